@@ -1,0 +1,69 @@
+"""Every failure that kbackup raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class Error(Exception):
+    """The base of all of kbackup's failures."""
+
+
+class UsageError(Error, ValueError):
+    """An argument is malformed, or names a kind or namespace that does not exist."""
+
+
+class NotFoundError(Error):
+    """The backup, object or moment that was asked for is not there."""
+
+
+class ExistsError(Error):
+    """Something is in the way, and kbackup was not told to change it."""
+
+
+class ClusterError(Error):
+    """The cluster could not be reached, or refused a request."""
+
+
+class StoreError(Error):
+    """The store could not be reached, or refused a request."""
+
+
+class DamagedError(Error):
+    """Stored data is missing, fails its checksum or is beyond a safety limit."""
+
+
+class EncryptionError(Error):
+    """The key is missing, malformed or not the right one."""
+
+
+class PartialError(Error):
+    """Part of the work was done. `result` is the backup, diff or report that says which."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a restore. `result` reports what was done.
+
+    It is no `Error`, so that `except kbackup.Error` cannot swallow a Ctrl-C.
+    """
+
+    def __init__(self, result: Any = None) -> None:
+        super().__init__("The restore was interrupted. Run it again to finish.")
+        self.result = result
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known word; or nothing."""
+    nearest = get_close_matches(word, sorted(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def missing_extra(feature: str, extra: str) -> Error:
+    return Error(
+        f"{feature} needs the {extra!r} extra. Install it with: pip install 'kbackup-k8s[{extra}]' "
+        f"(from a clone: pip install '.[{extra}]')."
+    )

@@ -1,0 +1,152 @@
+"""What calls return, as data. The API layer adds the behaviour."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, computed_field
+
+from kbackup._model.base import Frozen
+from kbackup._model.filters import Filters
+from kbackup._model.identity import Key
+
+
+class Gap(Frozen):
+    """Something that could not be read. A `resource` of "*" is a whole API group."""
+
+    group: str
+    resource: str
+    namespace: str | None = None
+    reason: str
+    accepted: bool = False
+    """True under `skip_forbidden`: it is on record, but makes nothing partial."""
+
+    @property
+    def type_id(self) -> str:
+        return f"{self.resource}.{self.group}" if self.group else self.resource
+
+    def covers(self, group: str, resource: str, namespace: str) -> bool:
+        in_type = self.group == group and self.resource in ("*", resource)
+        return in_type and self.namespace in (None, namespace)
+
+    def __str__(self) -> str:
+        return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
+
+
+class Source(Frozen):
+    """Where a backup came from."""
+
+    id: str
+    name: str = ""
+    server: str = ""
+    version: str = ""
+
+
+class BackupInfo(Frozen):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    name: str
+    store: str
+    created: datetime
+    object_count: int = Field(serialization_alias="objects")
+    size: int
+    complete: bool
+    point_in_time: bool
+    gaps: tuple[Gap, ...] = ()
+    unpinned: tuple[str, ...] = ()
+    """Types that were read at another moment than the rest."""
+    source: Source
+    filters: Filters | None = None
+    """None while an encrypted backup has not been unlocked."""
+    series: str
+    labels: dict[str, str] = {}
+    expires: datetime | None = None
+    duration: float = 0
+    encrypted: bool = False
+    safety: bool = False
+    continuous: bool = False
+    coverage: tuple[tuple[datetime, datetime], ...] = ()
+    """For a continuous backup, the stretches of time that it can restore."""
+    warnings: tuple[str, ...] = ()
+    damage: str | None = None
+    """Why the backup cannot be read, if it cannot."""
+
+
+class ObjectResult(Frozen):
+    group: str
+    kind: str
+    namespace: str | None
+    name: str
+
+    @property
+    def key(self) -> Key:
+        return Key(self.group, self.kind, self.namespace or "", self.name)
+
+
+def identify(key: Key) -> dict[str, Any]:
+    """The arguments of an ObjectResult."""
+    return {**key._asdict(), "namespace": key.namespace or None}
+
+
+class FieldChange(Frozen):
+    """One field's two values. None stands for an absent field."""
+
+    path: str
+    before: Any = None
+    after: Any = None
+
+
+Verb = Literal["create", "update", "replace", "unchanged", "skip", "fail"]
+VERBS: tuple[Verb, ...] = ("create", "update", "replace", "unchanged", "skip", "fail")
+
+
+class Action(ObjectResult):
+    """What a restore does, or did, with one object."""
+
+    action: Verb
+    reason: str
+    wave: int | None = None
+    fields: tuple[FieldChange, ...] = ()
+    """For an update: from the live object to the saved one."""
+    warnings: tuple[str, ...] = ()
+
+
+class Problem(ObjectResult):
+    """An object, and what is the matter with it."""
+
+    reason: str
+
+
+class Actions(Frozen):
+    """What a plan and a report have in common."""
+
+    backup: str
+    cluster: str
+    items: tuple[Action, ...]
+    gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(item.action for item in self.items)
+        return {verb: found[verb] for verb in VERBS if found[verb]}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return not self.failures and all(gap.accepted for gap in self.gaps)
+
+    @property
+    def failures(self) -> tuple[Action, ...]:
+        return tuple(item for item in self.items if item.action == "fail")
+
+
+class ReportInfo(Actions):
+    dry_run: Literal["client", "server"] | None = None
+    duration: float = 0
+    safety_backup: str | None = None
+    undo_command: str | None = None
+    not_ready: tuple[Problem, ...] = ()
+    unchecked: tuple[Problem, ...] = ()
+    """What a server-side dry run could not ask about."""
