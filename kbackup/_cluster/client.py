@@ -1,0 +1,94 @@
+"""Reading and writing single objects."""
+
+from typing import Any
+from urllib.parse import quote
+
+from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.transport import Answer, Transport
+from kbackup._model.identity import ResourceType
+from kbackup._model.manifests import Manifest, decode, dig, encode
+from kbackup._model.results import Source
+
+_MERGE_PATCH = "application/merge-patch+json"
+_JSON_PATCH = "application/json-patch+json"
+
+
+def path_of(type: ResourceType, namespace: str = "", name: str = "") -> str:
+    root = ["apis", type.group] if type.group else ["api"]
+    scope = ["namespaces", namespace] if namespace and type.namespaced else []
+    parts = [*root, type.version, *scope, type.resource, *([name] if name else [])]
+    # Escaped dots keep a name such as ".." from being taken for a step up.
+    return "".join(f"/{quote(p, safe='') if p.strip('.') else '%2E' * len(p)}" for p in parts)
+
+
+class Client:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.concurrency = transport.concurrency
+
+    def source(self) -> Source:
+        connection = self.transport.connection
+        identity, version = connection.fingerprint, ""
+        try:
+            version = decode(self.transport.request("GET", "/version").body).get("gitVersion", "")
+            system = self.transport.request("GET", "/api/v1/namespaces/kube-system")
+            identity = dig(decode(system.body), "metadata", "uid")
+        except Refusal as refusal:
+            # Any other fallback would move the backup to another series.
+            if refusal.status not in (403, 404):
+                raise
+        return Source(id=identity, name=connection.name, server=connection.server, version=version)
+
+    def get_raw(self, type: ResourceType, namespace: str, name: str) -> bytes | None:
+        try:
+            return self.transport.request("GET", path_of(type, namespace, name)).body
+        except Refusal as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    def get(self, type: ResourceType, namespace: str, name: str) -> Manifest | None:
+        raw = self.get_raw(type, namespace, name)
+        return None if raw is None else decode(raw)
+
+    def create(
+        self, type: ResourceType, manifest: Manifest, manager: str, dry_run: bool = False
+    ) -> Answer:
+        path = path_of(type, manifest["metadata"].get("namespace", ""))
+        return self.transport.request("POST", path, _query(manager, dry_run), body=encode(manifest))
+
+    def patch(
+        self,
+        type: ResourceType,
+        namespace: str,
+        name: str,
+        patch: Manifest | list[Manifest],
+        *,
+        manager: str = "kbackup",
+        status: bool = False,
+        dry_run: bool = False,
+    ) -> Answer:
+        """A mapping is a merge patch, and a list is a JSON Patch."""
+        return self.transport.request(
+            "PATCH",
+            path_of(type, namespace, name) + ("/status" if status else ""),
+            _query(manager, dry_run),
+            body=encode(patch),
+            content_type=_JSON_PATCH if isinstance(patch, list) else _MERGE_PATCH,
+        )
+
+    def delete_alone(self, type: ResourceType, live: Manifest) -> None:
+        """Delete exactly this version of an object, and none of its dependents."""
+        metadata = live["metadata"]
+        options = {
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "propagationPolicy": "Orphan",
+            "preconditions": {name: metadata[name] for name in ("uid", "resourceVersion")},
+        }
+        path = path_of(type, metadata.get("namespace", ""), metadata["name"])
+        self.transport.request("DELETE", path, body=encode(options))
+
+
+def _query(manager: str, dry_run: bool) -> dict[str, Any]:
+    return {"fieldManager": manager, "dryRun": "All" if dry_run else None}

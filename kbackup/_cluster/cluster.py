@@ -1,0 +1,86 @@
+"""The public handle on a cluster."""
+
+import os
+from typing import Any, Self
+
+from kbackup._cluster.client import Client
+from kbackup._cluster.connection import ApiClientConnection, Connection, KubeconfigConnection
+from kbackup._cluster.kubeconfig import choose_context
+from kbackup._cluster.transport import Transport
+from kbackup._model.errors import UsageError
+
+# Hides the latency of a distant server, yet takes a small share of its default 600 seats.
+DEFAULT_CONCURRENCY = 16
+# Just over the server's own limit on a request, so that its explanation arrives first.
+DEFAULT_TIMEOUT = 70
+
+
+class Cluster:
+    """A cluster and the credentials for it. Nothing is sent until it is used.
+
+    By default it is the cluster that kubectl would use, or else the one that this Pod runs in.
+    `concurrency` bounds the requests under way, `qps` their rate, and `timeout` the seconds that
+    each waits for data. It is safe to share between threads.
+    """
+
+    def __init__(
+        self,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        qps: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._connect(
+            KubeconfigConnection(choose_context(kubeconfig, context)), concurrency, qps, timeout
+        )
+        self._flags = ["--kubeconfig", os.fspath(kubeconfig)] if kubeconfig else []
+        if self.name != "in-cluster":
+            self._flags += ["--context", self.name]
+
+    @classmethod
+    def from_api_client(
+        cls,
+        client: Any,
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        qps: float | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Self:
+        """Use the address and credentials of a `kubernetes.client.ApiClient`."""
+        cluster = cls.__new__(cls)
+        cluster._connect(ApiClientConnection(client), concurrency, qps, timeout)
+        cluster._flags = []
+        return cluster
+
+    def _connect(
+        self, connection: Connection, concurrency: int, qps: float | None, timeout: float
+    ) -> None:
+        if concurrency < 1 or timeout <= 0 or (qps is not None and qps <= 0):
+            raise UsageError("Concurrency, qps and timeout must be greater than zero.")
+        self._client = Client(Transport(connection, concurrency, qps, timeout))
+
+    @property
+    def name(self) -> str:
+        """The kubeconfig context."""
+        return self._client.transport.connection.name
+
+    @property
+    def server(self) -> str:
+        """The API server's address."""
+        return self._client.transport.connection.server
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.name!r} at {self.server}>"
+
+
+def client_of(cluster: Cluster | None) -> Client:
+    if cluster is not None and not isinstance(cluster, Cluster):
+        raise UsageError(f"Expected a kbackup.Cluster, not {type(cluster).__name__}.")
+    return (cluster or Cluster())._client
+
+
+def flags_of(cluster: Cluster) -> list[str]:
+    """The command-line options that choose the same cluster."""
+    return cluster._flags

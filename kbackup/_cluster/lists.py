@@ -1,0 +1,115 @@
+"""Paged lists whose pages stay small however large the objects are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kbackup._cluster.client import path_of
+from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.transport import JSON, TooLarge, Transport
+from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.manifests import index_items
+from kbackup._model.parallel import pause
+
+METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+# More lists than this at once bring no speed, and each holds a page in memory.
+MOST_PARALLEL_LISTS = 8
+
+# The server counts pages in objects, but memory is spent in bytes. So each page is sized from the
+# one before, and an answer that runs far over is dropped and asked for again in smaller pieces.
+_FIRST_PAGE_OBJECTS = 250
+_MOST_PAGE_OBJECTS = 2000
+_PAGE_BYTES = 3 << 20
+_MOST_PAGE_BYTES = 8 << 20
+_TRIES_GARBLED = 4
+
+
+class _ListMetadata(msgspec.Struct):
+    revision: str = msgspec.field(default="", name="resourceVersion")
+    next: str = msgspec.field(default="", name="continue")
+
+
+class _List(msgspec.Struct):
+    # Aggregated APIs may omit either, but a body with no kind is no list at all.
+    kind: str
+    metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
+    items: list[msgspec.Raw] | None = None
+
+
+_decode_list = msgspec.json.Decoder(_List).decode
+
+
+@dataclass
+class Page:
+    objects: list[tuple[Entry, bytes]]
+    revision: str
+    next: str
+    size: int
+    consistent: bool = True
+
+
+def pages(
+    transport: Transport,
+    type: ResourceType,
+    namespace: str = "",
+    *,
+    revision: str = "",
+    query: dict[str, Any] | None = None,
+    accept: str = JSON,
+    outlast_compaction: bool = False,
+) -> Iterator[Page]:
+    """List at an exact `revision`, or at the current one.
+
+    With `outlast_compaction`, a list too slow to finish at one revision goes on at a later one.
+    """
+    position = {"resourceVersion": revision, "resourceVersionMatch": revision and "Exact"}
+    limit, consistent = _FIRST_PAGE_OBJECTS, True
+    while True:
+        try:
+            asked = {**(query or {}), **position, "limit": limit}
+            page = _page(transport, type, namespace, asked, accept)
+        except TooLarge:
+            limit = max(1, limit // 16)
+            continue
+        except Refusal as refusal:
+            if not (outlast_compaction and refusal.status == 410 and refusal.continue_token):
+                raise
+            position, consistent = {"continue": refusal.continue_token}, False
+            continue
+        page.consistent = consistent
+        position = {"continue": page.next}
+        if page.objects:
+            fitting = len(page.objects) * _PAGE_BYTES // page.size
+            limit = max(1, min(fitting, _MOST_PAGE_OBJECTS))
+        yield page
+        del page
+        if not position["continue"]:
+            return
+
+
+def current_revision(transport: Transport, type: ResourceType, namespace: str = "") -> str:
+    return _page(transport, type, namespace, {"limit": 1}, METADATA_ONLY).revision
+
+
+def _page(
+    transport: Transport, type: ResourceType, namespace: str, query: dict[str, Any], accept: str
+) -> Page:
+    most_bytes = _MOST_PAGE_BYTES if query["limit"] > 1 else None
+    for tries in range(1, _TRIES_GARBLED + 1):
+        body = transport.request(
+            "GET", path_of(type, namespace), query, accept=accept, most_bytes=most_bytes
+        ).body
+        try:
+            found = _decode_list(body)
+            objects = index_items(type, found.items or [])
+        except RecursionError:
+            raise Refusal(502, b"an object is nested too deeply to be read") from None
+        except msgspec.DecodeError:
+            # A server that fails mid-answer has already said 200.
+            pause(0.1 * tries)
+        else:
+            return Page(objects, found.metadata.revision, found.metadata.next, len(body))
+    raise Refusal(502, b"the list came back cut short or malformed, again and again")

@@ -1,0 +1,254 @@
+"""The one path that every request takes: limits, timeouts and retries."""
+
+import logging
+import random
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+
+from kbackup._cluster.connection import Connection, Headers
+from kbackup._cluster.refusals import Refusal, Unreachable
+from kbackup._model.errors import ClusterError
+from kbackup._model.parallel import check_cancelled, pause
+from kbackup._version import __version__
+
+log = logging.getLogger("kbackup")
+
+JSON = "application/json"
+
+_CONNECT_SECONDS = 10
+# Tries for each kind of trouble. With the backoff, a server that has answered before gets about a
+# minute to come back from a restart; one that never has is given up on within a second.
+_TRIES_THROTTLED = 12
+_TRIES_SERVER_ERROR = 5
+_TRIES_RECONNECT = 18
+_TRIES_TIMED_OUT = 3
+_TRIES_FIRST_CONTACT = 3
+_LONGEST_BACKOFF_SECONDS = 5
+_LONGEST_RETRY_AFTER_SECONDS = 30
+
+
+class TooLarge(Exception):
+    """The answer is longer than the caller is willing to hold."""
+
+
+@dataclass(slots=True)
+class Answer:
+    body: bytes
+    warnings: list[str]
+
+
+class Transport:
+    def __init__(
+        self, connection: Connection, concurrency: int, qps: float | None, timeout: float
+    ) -> None:
+        self.connection = connection
+        self.concurrency = concurrency
+        self._timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, timeout), read=timeout)
+        self._slots = threading.Semaphore(concurrency)
+        self._interval = 1 / qps if qps else 0
+        self._next_start = 0.0
+        self._pace_lock = threading.Lock()
+        self._has_answered = False
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        *,
+        body: bytes | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        most_bytes: int | None = None,
+    ) -> Answer:
+        """Send until there is a lasting answer. Callers make their writes safe to repeat."""
+        target = _target(path, query)
+        tries, lost_answer, refreshed = 0, False, False
+        while True:
+            tries += 1
+            self._pace()
+            pool, credentials = self.connection.session()
+            headers = self._headers(credentials, accept, content_type if body else None)
+            try:
+                with self._slots:
+                    response = self._open(pool, method, target, headers, body, self._timeout)
+                    data = _read(response, most_bytes)
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                self._give_up_or_wait(error, tries)
+                lost_answer = True
+                continue
+            self._has_answered = True
+            log.debug("%s %s: %d", method, target, response.status)
+            if response.status < 300:
+                return Answer(data, _warnings(response))
+            if response.status == 401 and not refreshed:
+                self.connection.refresh(credentials)
+                refreshed = True
+            elif tries < _tries_for(method, response):
+                lost_answer = lost_answer or response.status != 429
+                self._wait_after(response, tries)
+            else:
+                raise self._refusal(response.status, data, lost_answer)
+
+    def lines(self, path: str, query: Mapping[str, Any], seconds: int) -> Iterator[bytes]:
+        """The lines of a watch that the server ends after `seconds`. The caller retries."""
+        self._pace()
+        pool, credentials = self.connection.session()
+        headers = self._headers(credentials, JSON, None)
+        headers.discard("Accept-Encoding")
+        target = _target(path, {**query, "timeoutSeconds": seconds})
+        timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds + _CONNECT_SECONDS)
+        try:
+            response = self._open(pool, "GET", target, headers, None, timeout)
+            if response.status == 401:
+                self.connection.refresh(credentials)
+            if response.status >= 300:
+                raise Refusal(response.status, _read(response, None))
+            yield from _split_lines(response)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    def _open(
+        self,
+        pool: urllib3.PoolManager,
+        method: str,
+        target: str,
+        headers: urllib3.HTTPHeaderDict,
+        body: bytes | None,
+        timeout: urllib3.Timeout,
+    ) -> urllib3.BaseHTTPResponse:
+        return pool.urlopen(
+            method,
+            self.connection.server + target,
+            body=body,
+            headers=headers,
+            timeout=timeout,
+            retries=False,
+            redirect=False,
+            preload_content=False,
+        )
+
+    def _headers(
+        self, credentials: Headers, accept: str, content_type: str | None
+    ) -> urllib3.HTTPHeaderDict:
+        headers = urllib3.HTTPHeaderDict(credentials)
+        headers["User-Agent"] = f"kbackup/{__version__}"
+        headers["Accept"] = accept
+        if content_type:
+            headers["Content-Type"] = content_type
+        if self.connection.compress:
+            headers["Accept-Encoding"] = "gzip"
+        return headers
+
+    def _pace(self) -> None:
+        check_cancelled()
+        if self._interval or self._next_start > time.monotonic():
+            with self._pace_lock:
+                start = max(self._next_start, time.monotonic())
+                self._next_start = start + self._interval
+            pause(start - time.monotonic())
+
+    def _wait_after(self, response: urllib3.BaseHTTPResponse, tries: int) -> None:
+        asked = response.headers.get("Retry-After", "")
+        seconds = min(int(asked), _LONGEST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
+        seconds_to_wait = max(seconds, _backoff(tries))
+        if response.status == 429:
+            # The server is overloaded, so every thread holds back, not only this one.
+            with self._pace_lock:
+                self._next_start = max(self._next_start, time.monotonic() + seconds_to_wait)
+        pause(seconds_to_wait)
+
+    def _give_up_or_wait(self, error: Exception, tries: int) -> None:
+        if not self._has_answered:
+            allowed = _TRIES_FIRST_CONTACT
+        elif isinstance(error, urllib3.exceptions.ReadTimeoutError):
+            allowed = _TRIES_TIMED_OUT
+        else:
+            allowed = _TRIES_RECONNECT
+        if tries >= allowed or isinstance(_root_cause(error), ssl.SSLCertVerificationError):
+            raise self._unreachable(error) from error
+        log.debug("Retrying after %s", _root_cause(error))
+        pause(_backoff(tries))
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        cause = _root_cause(error)
+        return Unreachable(
+            f"Cannot reach the cluster {self.connection.name!r} at {self.connection.server}: "
+            f"{getattr(cause, 'strerror', None) or cause}."
+        )
+
+    def _refusal(self, status: int, data: bytes, lost_answer: bool) -> ClusterError:
+        if status == 401:
+            return ClusterError(
+                f"The cluster {self.connection.name!r} rejected the credentials (HTTP 401). "
+                "Log in again, or check the kubeconfig."
+            )
+        refusal = Refusal(status, data)
+        refusal.after_lost_answer = lost_answer
+        return refusal
+
+
+def _target(path: str, query: Mapping[str, Any] | None) -> str:
+    given = {name: value for name, value in (query or {}).items() if value}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def _read(response: urllib3.BaseHTTPResponse, most_bytes: int | None) -> bytes:
+    try:
+        if most_bytes is None:
+            return response.read()
+        parts, size = [], 0
+        for part in response.stream(1 << 20):
+            parts.append(part)
+            size += len(part)
+            if size > most_bytes:
+                response.close()
+                raise TooLarge
+        return b"".join(parts)
+    finally:
+        response.release_conn()
+
+
+def _split_lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    pending = bytearray()
+    try:
+        for part in response.stream(1 << 16):
+            pending += part
+            if b"\n" in part:
+                *whole, pending = pending.split(b"\n")
+                yield from map(bytes, whole)
+    except BaseException:
+        response.close()
+        raise
+    finally:
+        response.release_conn()
+
+
+def _tries_for(method: str, response: urllib3.BaseHTTPResponse) -> int:
+    if response.status == 429 or (response.status == 503 and "Retry-After" in response.headers):
+        return _TRIES_THROTTLED
+    # A 500 to a write is usually a webhook's, and the restore's later passes deal with it.
+    if response.status in (502, 503, 504) or (response.status == 500 and method == "GET"):
+        return _TRIES_SERVER_ERROR
+    return 1
+
+
+def _backoff(tries: int) -> float:
+    return min(0.1 * 2.0 ** (tries - 1), _LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1.2)
+
+
+def _warnings(response: urllib3.BaseHTTPResponse) -> list[str]:
+    quoted = (header.partition('"')[2] for header in response.headers.getlist("Warning"))
+    return [text.removesuffix('"').replace('\\"', '"') for text in quoted]
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    inner = error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None)
+    return _root_cause(inner) if inner else error
