@@ -1,0 +1,75 @@
+"""What a store must do. `kbackup.testing.StoreConformance` checks each obligation."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from kbackup._model.errors import StoreError
+
+
+class KeyMissingError(StoreError):
+    """There is nothing under this key."""
+
+
+class KeyExistsError(StoreError):
+    """There is something under this key already."""
+
+
+class KeyLockedError(StoreError):
+    """A retention period or legal hold protects this key."""
+
+
+class StoredKey(NamedTuple):
+    key: str
+    size: int
+    modified: datetime
+    """By the store's own clock, with a time zone."""
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes:
+        """Up to `size` bytes; none only at the end. A failure raises StoreError."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Bytes under keys such as `a/b/c`, safe to use from many threads.
+
+    Every failure is a `kbackup.StoreError`, and no call waits for ever.
+    """
+
+    @property
+    def url(self) -> str:
+        """Opens the same store again. It is shown to people, so it holds no secret."""
+
+    def put(self, key: str, data: bytes) -> None:
+        """Create the key, durably and all at once, or raise KeyExistsError. Never overwrite."""
+
+    def open(self, key: str) -> Readable:
+        """Start reading, or raise KeyMissingError."""
+
+    def list(self, prefix: str) -> Iterator[StoredKey]:
+        """Every key below `prefix`, which is empty or ends in a slash, in any order."""
+
+    def delete(self, key: str) -> None:
+        """Remove the key if it is there, or raise KeyLockedError."""
+
+
+@runtime_checkable
+class LockingStore(Store, Protocol):
+    """A store on which deleting may be forbidden, or may only hide the data."""
+
+    def lock_on(self, key: str) -> str | None:
+        """What protects the key from deletion, in words, if anything does."""
+
+    def hidden_versions(self, prefix: str) -> int:
+        """How many deleted or replaced versions the store still keeps below `prefix`."""
+
+
+def check_key(key: str) -> str:
+    """Refuse a key that could lead outside the store."""
+    if "\\" in key or "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
+        raise StoreError(f"The key {key!r} is not a plain relative path.")
+    return key

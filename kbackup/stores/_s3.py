@@ -1,0 +1,183 @@
+"""A store in S3, or in a service that speaks its protocol."""
+
+import base64
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import boto3
+import botocore.config
+import urllib3
+from botocore.exceptions import BotoCoreError, ClientError
+
+from kbackup._model.errors import StoreError, UsageError
+from kbackup._model.parallel import pause
+from kbackup._model.times import now, parse_duration, timestamp
+from kbackup.stores._bucket_url import BucketUrl
+from kbackup.stores._protocol import (
+    KeyExistsError,
+    KeyLockedError,
+    KeyMissingError,
+    Readable,
+    StoredKey,
+    check_key,
+)
+
+_OPTIONS = (
+    "endpoint",
+    "region",
+    "profile",
+    "addressing",
+    "sse",
+    "kms_key",
+    "storage_class",
+    "lock_mode",
+    "lock_for",
+    "timeout",
+)
+_PUT_OPTIONS = {
+    "sse": "ServerSideEncryption",
+    "kms_key": "SSEKMSKeyId",
+    "storage_class": "StorageClass",
+}
+_TRIES = 4
+
+
+class S3Store:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._bucket, self._prefix, options = BucketUrl.parse(url, _OPTIONS)
+        self._put_options = {to: options[name] for name, to in _PUT_OPTIONS.items() if name in options}
+        if "kms_key" in options:
+            self._put_options.setdefault("ServerSideEncryption", "aws:kms")
+        self._lock_mode = options.get("lock_mode", "governance").upper()
+        self._lock_for = parse_duration(options["lock_for"]) if "lock_for" in options else None
+        if "lock_mode" in options and (
+            not self._lock_for or self._lock_mode not in ("GOVERNANCE", "COMPLIANCE")
+        ):
+            raise UsageError("lock_mode is governance or compliance, and needs lock_for, as in 30d.")
+        self._conditional = True
+        seconds = parse_duration(options.get("timeout", "60s")).total_seconds()
+        try:
+            config = botocore.config.Config(
+                connect_timeout=min(10, seconds),
+                read_timeout=seconds,
+                max_pool_connections=32,
+                retries={"mode": "standard", "total_max_attempts": _TRIES},
+                s3={"addressing_style": options.get("addressing", "auto")},
+                # The newer default checksums break several compatible stores; all know MD5.
+                request_checksum_calculation="when_required",
+                response_checksum_validation="when_required",
+            )
+            session = boto3.Session(
+                profile_name=options.get("profile"), region_name=options.get("region")
+            )
+            self._s3 = session.client("s3", endpoint_url=options.get("endpoint"), config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise StoreError(f"Cannot open {url}: {error}.") from error
+
+    def put(self, key: str, data: bytes) -> None:
+        digest = hashlib.md5(data, usedforsecurity=False).digest()
+        request = self._at(key) | self._put_options
+        request |= {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+        if self._lock_for:
+            request["ObjectLockMode"] = self._lock_mode
+            request["ObjectLockRetainUntilDate"] = now() + self._lock_for
+        with self._errors("write", key):
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    condition = {"IfNoneMatch": "*"} if self._conditional else {}
+                    self._s3.put_object(**request, **condition)
+                    return
+                except ClientError as error:
+                    if _code(error) == "NotImplemented" and tries_left:
+                        self._conditional = False  # The writer's probe notices, and warns.
+                    elif _code(error) == "ConditionalRequestConflict" and tries_left:
+                        pause(0.2)
+                    else:
+                        raise
+
+    def open(self, key: str) -> Readable:
+        with self._errors("read", key):
+            return _Download(self, key, self._s3.get_object(**self._at(key))["Body"])
+
+    def list(self, prefix: str) -> Iterator[StoredKey]:
+        with self._errors("list", prefix):
+            for item in self._paged("list_objects_v2", prefix, "Contents"):
+                key = item["Key"].removeprefix(self._prefix)
+                yield StoredKey(key, item["Size"], item["LastModified"])
+
+    def delete(self, key: str) -> None:
+        # A plain delete would succeed on a locked key, and only hide it.
+        if lock := self.lock_on(key):
+            raise KeyLockedError(f"{key} in {self.url} is {lock}.")
+        with self._errors("delete", key):
+            self._s3.delete_object(**self._at(key))
+
+    def lock_on(self, key: str) -> str | None:
+        if not self._may_lock:
+            return None
+        with contextlib.suppress(KeyMissingError), self._errors("inspect", key):
+            head = self._s3.head_object(**self._at(key))
+            if head.get("ObjectLockLegalHoldStatus") == "ON":
+                return "under a legal hold"
+            until = head.get("ObjectLockRetainUntilDate")
+            if until and until > now():
+                return f"locked until {timestamp(until)} ({head['ObjectLockMode'].lower()} mode)"
+        return None
+
+    def hidden_versions(self, prefix: str) -> int:
+        with self._errors("list the versions of", prefix):
+            versions = self._paged("list_object_versions", prefix, "Versions")
+            return sum(not version["IsLatest"] for version in versions)
+
+    @cached_property
+    def _may_lock(self) -> bool:
+        with self._errors("inspect", ""):
+            try:
+                self._s3.get_object_lock_configuration(Bucket=self._bucket)
+            except ClientError as error:
+                # Where the answer is withheld, each key is asked instead.
+                return _code(error) != "ObjectLockConfigurationNotFoundError"
+        return True
+
+    def _at(self, key: str) -> dict[str, Any]:
+        return {"Bucket": self._bucket, "Key": self._prefix + check_key(key)}
+
+    def _paged(self, operation: str, prefix: str, field: str) -> Iterator[dict[str, Any]]:
+        paginator = self._s3.get_paginator(operation)
+        for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
+            yield from page.get(field, ())
+
+    @contextlib.contextmanager
+    def _errors(self, verb: str, key: str) -> Iterator[None]:
+        where = f"s3://{self._bucket}/{self._prefix}{key}"
+        try:
+            yield
+        except ClientError as error:
+            if _code(error) in ("NoSuchKey", "404"):
+                raise KeyMissingError(f"{where} is missing.") from None
+            if _code(error) == "PreconditionFailed":
+                raise KeyExistsError(f"{where} exists already.") from None
+            message = error.response.get("Error", {}).get("Message", "").rstrip(".")
+            raise StoreError(f"Cannot {verb} {where}: {message} ({_code(error)}).") from error
+        except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
+            raise StoreError(f"Cannot {verb} {where}: {str(error).rstrip('.')}.") from error
+
+
+class _Download:
+    def __init__(self, store: S3Store, key: str, body: Any) -> None:
+        self._store, self._key, self._body = store, key, body
+
+    def read(self, size: int, /) -> bytes:
+        with self._store._errors("read", self._key):
+            return bytes(self._body.read(size))
+
+    def close(self) -> None:
+        self._body.close()
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code", ""))
