@@ -1,0 +1,35 @@
+"""Choosing where progress events go."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kbackup._model.events import ProgressCallback
+
+ProgressOption = ProgressCallback | bool | None
+"""A callback, True for a bar, False for nothing, or None for a bar where someone is watching."""
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+@contextmanager
+def reporting(progress: ProgressOption) -> Iterator[ProgressCallback | None]:
+    if callable(progress):
+        yield progress
+    elif progress is not False and in_notebook():
+        from kbackup._display.bars import NotebookBar
+
+        yield NotebookBar()
+    elif progress or (progress is None and sys.stderr and sys.stderr.isatty()):
+        from kbackup._display.bars import TerminalBar
+
+        bar = TerminalBar()
+        try:
+            yield bar
+        finally:
+            bar.close()
+    else:
+        yield None

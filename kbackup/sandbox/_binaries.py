@@ -1,0 +1,82 @@
+"""Finding the control plane's programs, or fetching them from conda-forge once."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import platformdirs
+
+from kbackup._model.errors import Error, UsageError, missing_extra
+from kbackup._model.events import Meter
+
+# The newest conda-forge build of each minor release. Older ones are left out because their
+# flags differ; a backup of an older cluster is drilled on the oldest of these.
+VERSIONS = ("1.21.2", "1.22.4", "1.23.6", "1.24.3", "1.25.3", "1.29.4", "1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3")
+_ETCD = "3.4.16"
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
+
+
+def nearest_version(wanted: str | None) -> str:
+    """Between two that are equally near, the newer."""
+    if not wanted:
+        return VERSIONS[-1]
+    found = re.match(r"v?1\.([0-9]+)", wanted)
+    if found is None:
+        raise UsageError(f"Cannot read the Kubernetes version {wanted!r}. Write it like 1.34.")
+    return min(reversed(VERSIONS), key=lambda have: abs(int(have.split(".")[1]) - int(found[1])))
+
+
+def control_plane(version: str | None, meter: Meter) -> Path:
+    if setting := os.environ.get("KBACKUP_SANDBOX_BIN"):
+        folder = Path(setting).expanduser().absolute()
+        if missing := [name for name in _PROGRAMS if not (folder / name).exists()]:
+            raise UsageError(f"KBACKUP_SANDBOX_BIN ({folder}) lacks {', '.join(missing)}.")
+        return folder
+    return installed([f"kubernetes-server=={nearest_version(version)}", f"etcd=={_ETCD}"], meter)
+
+
+def installed(specs: list[str], meter: Meter | None = None) -> Path:
+    """The folder with these packages' programs."""
+    cache = Path(os.environ.get("KBACKUP_CACHE") or platformdirs.user_cache_dir("kbackup"))
+    prefix = cache / f"env-{hashlib.sha256(' '.join(specs).encode()).hexdigest()[:12]}"
+    ready = prefix / ".ready"
+    if ready.exists():
+        return prefix / "bin"
+    import fcntl
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not ready.exists():
+            if meter:
+                meter.advance(0, f"fetching {', '.join(specs)} from conda-forge, once")
+            shutil.rmtree(prefix, ignore_errors=True)
+            # In a thread, because a notebook's own event loop is already running in this one.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(asyncio.run, _install(specs, prefix, cache)).result()
+            ready.touch()
+    return prefix / "bin"
+
+
+async def _install(specs: list[str], prefix: Path, cache: Path) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise missing_extra("The sandbox", "sandbox") from None
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache / "packages", show_progress=False)
+    except Exception as error:
+        raise Error(
+            f"Cannot fetch {', '.join(specs)} from conda-forge: {error}. Set KBACKUP_SANDBOX_BIN "
+            f"to a folder that holds {', '.join(_PROGRAMS)}."
+        ) from error

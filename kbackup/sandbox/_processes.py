@@ -1,0 +1,76 @@
+"""Servers and a private folder that cannot outlive their owner."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+# Waits for the end of a pipe, which comes however the owner dies, kill -9 included.
+_WATCHDOG = """
+trap '' INT HUP TERM
+while read -r line; do running=$line; done
+[ -z "$running" ] || { kill -9 $running; sleep 1; }
+rm -rf "$1"
+"""
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="kbackup-sandbox-"))
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "kbackup-watchdog", self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            bufsize=0,
+        )
+
+    def start(self, name: str, command: list[str], environment: dict[str, str] | None = None) -> None:
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self._running[name] = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                # No credential or proxy setting of the user's reaches these servers.
+                env={"PATH": os.defpath, "HOME": str(self.folder), **(environment or {})},
+                start_new_session=True,
+            )
+        self._tell_watchdog()
+
+    def stop(self, name: str) -> None:
+        process = self._running.pop(name)
+        process.send_signal(signal.SIGKILL)  # The data is thrown away, so nothing needs flushing.
+        self._tell_watchdog()
+        process.wait()
+
+    def first_failure(self) -> str | None:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                log = (self.folder / f"{name}.log").read_text(errors="replace")
+                return f"{name} exited: {' '.join(log.splitlines()[-3:])[-600:]}"
+        return None
+
+    def close(self) -> None:
+        for name in reversed(list(self._running)):
+            self.stop(name)
+        self._watchdog.communicate()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _tell_watchdog(self) -> None:
+        assert self._watchdog.stdin
+        ids = " ".join(str(process.pid) for process in self._running.values())
+        self._watchdog.stdin.write(f"{ids}\n".encode())
