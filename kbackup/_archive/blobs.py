@@ -1,0 +1,110 @@
+"""Moving checked bytes in and out of a store."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import zstandard
+
+from kbackup._archive.encryption import Lock
+from kbackup._archive.records import Blob, digest
+from kbackup._model.errors import DamagedError, StoreError
+from kbackup._model.parallel import pause
+from kbackup.stores import KeyExistsError, KeyMissingError, Store
+
+# Limits on what is read, each far above what is written: a chunk holds 4 MiB and one more object,
+# and an index takes about 60 bytes an object.
+MAX_RECORD_BYTES = 32 << 20
+MAX_CHUNK_BYTES = 64 << 20
+MAX_INDEX_BYTES = 512 << 20
+
+PARALLEL_TRANSFERS = 8
+
+_COMPRESSION_LEVEL = 3
+# On top of a store's own retries, for a download that breaks off or an answer that is lost.
+_TRIES = 3
+
+
+def read_key(store: Store, key: str, most_bytes: int) -> bytes:
+    for tries in range(1, _TRIES):
+        try:
+            return _read_once(store, key, most_bytes)
+        except KeyMissingError:
+            raise
+        except StoreError:
+            pause(0.1 * tries)
+    return _read_once(store, key, most_bytes)
+
+
+def _read_once(store: Store, key: str, most_bytes: int) -> bytes:
+    parts, size = [], 0
+    try:
+        with closing(store.open(key)) as stream:
+            while part := stream.read(1 << 22):
+                parts.append(part)
+                size += len(part)
+                if size > most_bytes:
+                    raise DamagedError(f"{key} is longer than the {most_bytes:,} bytes expected.")
+    except OSError as error:
+        raise StoreError(f"Cannot read {key} from {store.url}: {error}.") from error
+    return b"".join(parts)
+
+
+def create_key(store: Store, key: str, data: bytes) -> None:
+    """Put, and take it for success if the key holds these very bytes: an answer was lost."""
+    for tries in range(1, _TRIES + 1):
+        try:
+            store.put(key, data)
+            return
+        except StoreError as error:
+            if _holds(store, key, data):
+                return
+            if isinstance(error, KeyExistsError) or tries == _TRIES:
+                raise
+            pause(0.1 * tries)
+
+
+def _holds(store: Store, key: str, data: bytes) -> bool:
+    try:
+        return read_key(store, key, len(data)) == data
+    except (StoreError, DamagedError):
+        return False
+
+
+def put_blob(store: Store, prefix: str, name: str, data: bytes) -> Blob:
+    create_key(store, prefix + name, data)
+    return Blob(name=name, size=len(data), sha256=digest(data))
+
+
+def put_packed(store: Store, prefix: str, stem: str, lines: bytes, lock: Lock) -> Blob:
+    name = f"{stem}.jsonl.zst{'.age' if lock.recipients else ''}"
+    packed = zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL, write_checksum=True).compress(lines)
+    return put_blob(store, prefix, name, lock.encrypt(packed))
+
+
+def _limit(blob: Blob) -> int:
+    return MAX_INDEX_BYTES if "index." in blob.name else MAX_CHUNK_BYTES
+
+
+def fetch_blob(store: Store, prefix: str, blob: Blob) -> bytes:
+    key = prefix + blob.name
+    if blob.size > _limit(blob):
+        raise DamagedError(f"{key} is larger than the limit of {_limit(blob) >> 20} MiB.")
+    try:
+        data = read_key(store, key, blob.size)
+    except KeyMissingError:
+        raise DamagedError(f"{key} is missing.") from None
+    if len(data) != blob.size or digest(data) != blob.sha256:
+        raise DamagedError(f"{key} does not match its checksum.")
+    return data
+
+
+def unpack(blob: Blob, data: bytes, decrypt: Callable[[bytes], bytes] | None) -> bytes:
+    limit = _limit(blob)
+    try:
+        packed = decrypt(data) if decrypt else data
+        # The frame states its size, and zstd holds it to that.
+        if not 0 <= zstandard.frame_content_size(packed) <= limit:
+            raise ValueError(f"it would expand beyond the limit of {limit >> 20} MiB")
+        return zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
+    except (zstandard.ZstdError, ValueError) as error:
+        raise DamagedError(f"{blob.name} is refused: {error}.") from None

@@ -1,0 +1,127 @@
+"""Writing objects as chunks and an index."""
+
+import contextlib
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Iterable
+
+from kbackup._archive.blobs import MAX_CHUNK_BYTES, put_packed
+from kbackup._archive.encryption import Lock
+from kbackup._archive.index import Run, encode_index
+from kbackup._archive.records import Blob, Contents, Details
+from kbackup._model.errors import Error, StoreError
+from kbackup._model.identity import Entry, ResourceType
+from kbackup.stores import Store
+
+# Large enough to compress well and keep requests few, small enough to fetch for one object.
+CHUNK_BYTES = 4 << 20
+# Most types hold little, and share a chunk instead of costing a request each.
+_SHARED_BELOW_BYTES = 256 << 10
+MAX_OBJECT_BYTES = MAX_CHUNK_BYTES // 2
+
+
+class ContentsWriter:
+    """Safe to use from several threads, each with its own Batch."""
+
+    def __init__(self, store: Store, prefix: str, lock: Lock, folder: str = "") -> None:
+        self._store, self._prefix, self._lock, self._folder = store, prefix, lock, folder
+        self._numbers = itertools.count(1)
+        self._guard = threading.Lock()
+        self._chunks: list[Blob] = []
+        self._runs: list[Run] = []
+        self._shared: list[tuple[Run, bytes]] = []
+        self.counts: Counter[str] = Counter()
+        """Objects kept so far, by type."""
+
+    def batch(self) -> "Batch":
+        return Batch(self)
+
+    def add_all(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
+        for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].type.id):
+            batch = self.batch()
+            batch.add(of_one_type)
+            batch.keep()
+
+    def finish(
+        self, details: Details, types: Iterable[ResourceType], point_in_time: bool
+    ) -> Contents:
+        self._flush_shared()
+        runs = sorted(self._runs, key=lambda run: run.type)
+        index = encode_index(details, types, runs)
+        return Contents(
+            index=put_packed(self._store, self._prefix, f"{self._folder}index", index, self._lock),
+            chunks=tuple(sorted(self._chunks, key=lambda blob: blob.name)),
+            objects=self.counts.total(),
+            complete=all(gap.accepted for gap in details.gaps),
+            point_in_time=point_in_time,
+            details=None if self._lock.recipients else details,
+        )
+
+    def _put(self, parts: list[tuple[Run, bytes]]) -> Blob:
+        stem = f"{self._folder}{next(self._numbers):06}"
+        lines = b"".join(text for _, text in parts)
+        blob = put_packed(self._store, self._prefix, stem, lines, self._lock)
+        line = 0
+        for run, _ in parts:
+            run.chunk, run.line = blob.name, line
+            line += run.count
+        return blob
+
+    def _keep(self, written: list[tuple[Run, Blob]], rest: tuple[Run, bytes] | None) -> None:
+        with self._guard:
+            runs = [run for run, _ in written] + ([rest[0]] if rest else [])
+            self._runs += runs
+            self._chunks += [blob for _, blob in written]
+            for run in runs:
+                self.counts[run.type] += run.count
+            if rest:
+                self._shared.append(rest)
+                if sum(len(text) for _, text in self._shared) >= CHUNK_BYTES:
+                    self._flush_shared()
+
+    def _flush_shared(self) -> None:
+        if self._shared:
+            self._chunks.append(self._put(self._shared))
+            self._shared = []
+
+
+class Batch:
+    """One try at reading one type. It counts only once it is kept."""
+
+    def __init__(self, writer: ContentsWriter) -> None:
+        self._writer = writer
+        self._written: list[tuple[Run, Blob]] = []
+        self._entries: list[Entry] = []
+        self._lines: list[bytes] = []
+        self._size = 0
+
+    def add(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
+        for entry, body in objects:
+            if len(body) > MAX_OBJECT_BYTES:
+                raise Error(f"{entry.key} is over the limit of {MAX_OBJECT_BYTES >> 20} MiB.")
+            self._entries.append(entry)
+            self._lines.append(body)
+            self._size += len(body)
+            if self._size >= CHUNK_BYTES:
+                self._flush()
+
+    def keep(self) -> None:
+        if self._size >= _SHARED_BELOW_BYTES:
+            self._flush()
+        self._writer._keep(self._written, self._take() if self._entries else None)
+
+    def discard(self) -> None:
+        for _, blob in self._written:
+            # A write-once bucket keeps it. No record names it, so it does no harm.
+            with contextlib.suppress(StoreError):
+                self._writer._store.delete(self._writer._prefix + blob.name)
+
+    def _flush(self) -> None:
+        part = self._take()
+        self._written.append((part[0], self._writer._put([part])))
+
+    def _take(self) -> tuple[Run, bytes]:
+        part = Run.of(self._entries), b"\n".join([*self._lines, b""])
+        self._entries, self._lines, self._size = [], [], 0
+        return part

@@ -1,0 +1,50 @@
+"""Removing backups, and only what is certainly theirs."""
+
+import contextlib
+from collections.abc import Iterable
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import PARALLEL_TRANSFERS
+from kbackup._archive.commits import read_record
+from kbackup._model.errors import DamagedError, StoreError
+from kbackup._model.parallel import map_each, run_each
+from kbackup.stores import KeyLockedError, LockingStore, Store
+
+
+def delete_backup(store: Store, name: str) -> int:
+    """Returns how many versions of its files the store still keeps, hidden."""
+    commit = layout.commit_key(name)
+    try:
+        prefix = read_record(store, name).prefix
+    except DamagedError:
+        # Without the record its data cannot be told from a running attempt's. Prune clears it.
+        refuse_locked(store, name, [commit])
+        store.delete(commit)
+        return 0
+    keys = own_keys(store, prefix)
+    refuse_locked(store, name, [commit, *keys])
+    store.delete(commit)  # First, so that a crash leaves no backup with holes.
+    delete_keys(store, keys)
+    return hidden_versions(store, prefix)
+
+
+def own_keys(store: Store, prefix: str) -> list[str]:
+    return [each.key for each in store.list(prefix) if layout.DATA_KEY.fullmatch(each.key)]
+
+
+def refuse_locked(store: Store, name: str, keys: list[str]) -> None:
+    if isinstance(store, LockingStore):
+        for key, lock in zip(keys, map_each(store.lock_on, keys, PARALLEL_TRANSFERS), strict=True):
+            if lock:
+                raise KeyLockedError(f"Nothing of {name!r} was deleted: {key} is {lock}.")
+
+
+def delete_keys(store: Store, keys: Iterable[str]) -> None:
+    run_each(store.delete, keys, PARALLEL_TRANSFERS)
+
+
+def hidden_versions(store: Store, prefix: str) -> int:
+    if isinstance(store, LockingStore):
+        with contextlib.suppress(StoreError):  # Not every caller may list versions.
+            return store.hidden_versions(prefix)
+    return 0

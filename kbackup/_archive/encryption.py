@@ -1,0 +1,153 @@
+"""Encryption with age. Nothing else imports pyrage."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kbackup._model.errors import EncryptionError, ExistsError, UsageError, missing_extra
+from kbackup._model.times import now, timestamp
+
+PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
+IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
+
+_SECRET_PREFIX = "AGE-SECRET-KEY-"
+
+Identity = str | os.PathLike[str]
+Passphrase = str | Callable[[], str]
+
+
+def _age() -> Any:
+    try:
+        import pyrage
+    except ImportError:
+        raise missing_extra("Encryption", "encryption") from None
+    return pyrage
+
+
+def write_key_file(path: Path) -> str:
+    identity = _age().x509.Identity.generate()
+    public = str(identity.to_public())
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "w") as file:
+            file.write(f"# created: {timestamp(now())}\n# public key: {public}\n{identity}\n")
+            file.flush()
+            os.fsync(descriptor)
+    except FileExistsError:
+        raise ExistsError(f"{path} exists already, and backups may depend on it.") from None
+    except OSError as error:
+        raise EncryptionError(f"Cannot write {path}: {error.strerror}.") from None
+    return public
+
+
+@dataclass(frozen=True)
+class Lock:
+    """Whom a backup is encrypted to. A passphrase wraps one more key, made for this backup."""
+
+    recipients: tuple[str, ...] = ()
+    wrapped_key: bytes | None = None
+
+    @classmethod
+    def make(cls, recipients: Iterable[str], passphrase: str | None) -> "Lock":
+        public = [str(_recipient(text)) for text in recipients]
+        if passphrase is None:
+            return cls(tuple(public))
+        if not passphrase:
+            raise UsageError("The passphrase is empty.")
+        # A passphrase costs a second or two to apply, too much for each chunk.
+        identity = _age().x509.Identity.generate()
+        wrapped = _age().passphrase.encrypt(f"{identity}\n".encode(), passphrase)
+        return cls((*public, str(identity.to_public())), wrapped)
+
+    def encrypt(self, data: bytes) -> bytes:
+        if not self.recipients:
+            return data
+        return bytes(_age().encrypt(data, [_recipient(text) for text in self.recipients]))
+
+
+def _recipient(text: str) -> Any:
+    if text.strip().upper().startswith(_SECRET_PREFIX):
+        raise UsageError("That is a private key. Encrypt to the public one, which starts with age1.")
+    age = _age()
+    try:
+        return age.x509.Recipient.from_str(text.strip())
+    except age.RecipientError:
+        raise UsageError(
+            "The recipient is not an age public key, which starts with age1. "
+            "`kbackup keygen FILE` makes one."
+        ) from None
+
+
+@dataclass
+class Keys:
+    """What the caller has for reading encrypted backups. Nothing is loaded until one is read."""
+
+    identity: Identity | None = field(default=None, repr=False)
+    passphrase: Passphrase | None = field(default=None, repr=False)
+
+    @property
+    def offered(self) -> bool:
+        given = self.identity or isinstance(self.passphrase, str)
+        return bool(given or os.environ.get(IDENTITY_VARIABLE) or os.environ.get(PASSPHRASE_VARIABLE))
+
+    def unlock(
+        self, name: str, recipients: tuple[str, ...], wrapped_key: Callable[[], bytes] | None
+    ) -> Callable[[bytes], bytes]:
+        """A function that decrypts this backup's files."""
+        age = _age()
+        source = self.identity or os.environ.get(IDENTITY_VARIABLE)
+        fitting = [key for key in _load(source) if str(key.to_public()) in recipients] if source else []
+        if not fitting and wrapped_key:
+            fitting = self._unwrap(name, wrapped_key())
+        if not fitting:
+            problem = "the given identity is not among them" if source else "no identity was given"
+            raise EncryptionError(
+                f"The backup {name!r} is encrypted to {', '.join(recipients)}, and {problem}. "
+                f"Pass --identity FILE, or set {IDENTITY_VARIABLE}."
+            )
+
+        def decrypt(data: bytes) -> bytes:
+            try:
+                return bytes(age.decrypt(data, fitting))
+            except (age.DecryptError, OSError) as error:
+                raise ValueError(f"it cannot be decrypted ({error})") from None
+
+        return decrypt
+
+    def _unwrap(self, name: str, wrapped: bytes) -> list[Any]:
+        given = self.passphrase if isinstance(self.passphrase, str) else None
+        passphrase = given or os.environ.get(PASSPHRASE_VARIABLE)
+        if not passphrase and callable(self.passphrase):
+            passphrase = self.passphrase = self.passphrase()
+        if not passphrase:
+            raise EncryptionError(
+                f"The backup {name!r} is encrypted with a passphrase. Set {PASSPHRASE_VARIABLE}."
+            )
+        age = _age()
+        try:
+            return _parse(age.passphrase.decrypt(wrapped, passphrase), "the wrapped key")
+        except age.DecryptError:
+            raise EncryptionError(f"The passphrase does not open the backup {name!r}.") from None
+
+
+def _load(source: Identity) -> list[Any]:
+    if isinstance(source, str) and _SECRET_PREFIX in source:
+        return _parse(source.encode(), "the identity")
+    try:
+        return _parse(Path(source).expanduser().read_bytes(), str(source))
+    except OSError as error:
+        raise EncryptionError(f"Cannot read the identity {source}: {error.strerror}.") from None
+
+
+def _parse(content: bytes, where: str) -> list[Any]:
+    age = _age()
+    lines = [line.strip() for line in content.decode("utf-8-sig", "replace").splitlines()]
+    try:
+        keys = [age.x509.Identity.from_str(line) for line in lines if line and line[0] != "#"]
+    except age.IdentityError:
+        keys = []
+    if not keys:
+        raise EncryptionError(f"Expected an age private key ({_SECRET_PREFIX}...) in {where}.")
+    return keys

@@ -1,0 +1,68 @@
+"""The index: a header line, then a line for each run of one type's objects in one chunk."""
+
+from collections.abc import Iterable
+
+import msgspec
+from pydantic import ValidationError
+
+from kbackup._archive.records import Details
+from kbackup._model.catalog import Catalog
+from kbackup._model.errors import DamagedError
+from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.manifests import NO_LABELS
+
+_Row = tuple[str, str, dict[str, str], str]
+
+
+class Run(msgspec.Struct):
+    type: str
+    chunk: str
+    line: int
+    count: int
+    namespaces: list[str]
+    objects: msgspec.Raw
+    """Rows of namespace, name, labels and Helm release; decoded only when they are asked for."""
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> "Run":
+        rows = [(entry.namespace, entry.name, entry.labels, entry.release) for entry in entries]
+        namespaces = sorted({entry.namespace for entry in entries})
+        encoded = msgspec.Raw(msgspec.json.encode(rows))
+        return cls(entries[0].type.id, "", 0, len(rows), namespaces, encoded)
+
+    def entries(self, type: ResourceType) -> list[Entry]:
+        try:
+            rows = _decode_rows(self.objects)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise DamagedError(f"The index is malformed: {error}.") from None
+        return [
+            Entry(type, namespace, name, labels or NO_LABELS, release, self.chunk, line)
+            for line, (namespace, name, labels, release) in enumerate(rows, self.line)
+        ]
+
+
+class _Header(msgspec.Struct):
+    details: msgspec.Raw
+    types: list[ResourceType]
+
+
+_decode_rows = msgspec.json.Decoder(list[_Row]).decode
+
+
+def encode_index(details: Details, types: Iterable[ResourceType], runs: Iterable[Run]) -> bytes:
+    header = _Header(msgspec.Raw(details.model_dump_json().encode()), list(types))
+    return msgspec.json.Encoder().encode_lines([header, *runs])
+
+
+def decode_index(data: bytes) -> tuple[Details, Catalog, list[Run]]:
+    end = data.find(b"\n")
+    try:
+        header = msgspec.json.decode(data[:end], type=_Header)
+        runs = msgspec.json.Decoder(Run).decode_lines(memoryview(data)[end + 1 :])
+        details = Details.model_validate_json(bytes(header.details))
+    except (msgspec.DecodeError, ValidationError, RecursionError, UnicodeDecodeError):
+        raise DamagedError("The index is malformed.") from None
+    catalog = Catalog(header.types)
+    if any(catalog.by_id(run.type) is None for run in runs):
+        raise DamagedError("The index names a type that it does not describe.")
+    return details, catalog, runs

@@ -1,0 +1,119 @@
+"""The commit record, and the envelope that lets a record check itself."""
+
+import hashlib
+from typing import Annotated, TypeVar
+
+import msgspec
+from pydantic import AwareDatetime, BeforeValidator, Field, ValidationError
+
+from kbackup._archive import layout
+from kbackup._model.base import Frozen
+from kbackup._model.errors import DamagedError, Error
+from kbackup._model.filters import Filters
+from kbackup._model.results import Gap, Source
+
+FORMAT = 1
+
+RecordType = TypeVar("RecordType", bound=Frozen)
+
+
+class NewerFormatError(Error):
+    """The backup is sound, as far as this release can tell, but it cannot read it."""
+
+
+class Blob(Frozen):
+    """A file below the attempt's prefix. The digest is of the bytes as stored."""
+
+    name: str = Field(pattern=f"^(?:{layout.FILE})$")
+    size: int = Field(ge=0)
+    sha256: str
+
+
+def _known_filters(stored: object) -> object:
+    if isinstance(stored, dict):
+        return {name: value for name, value in stored.items() if name in Filters.model_fields}
+    return stored
+
+
+class Details(Frozen):
+    """What is said about a backup's contents, and so is secret under encryption."""
+
+    filters: Annotated[Filters, BeforeValidator(_known_filters)] = Field(default_factory=Filters)
+    gaps: tuple[Gap, ...] = ()
+    unpinned: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    exhaustive: bool = True
+    """False for a set of chosen objects, whose lacking an object says nothing about it."""
+
+
+class Contents(Frozen):
+    index: Blob
+    chunks: tuple[Blob, ...]
+    objects: int
+    complete: bool
+    point_in_time: bool
+    details: Details | None = None
+
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        return (self.index, *self.chunks)
+
+
+class Record(Frozen):
+    name: str = Field(pattern=f"^{layout.NAME}$")
+    attempt: str = Field(pattern=f"^{layout.ATTEMPT}$")
+    created: AwareDatetime
+    duration: float = 0
+    source: Source
+    series: str
+    labels: dict[str, str] = Field(default_factory=dict)
+    expires: AwareDatetime | None = None
+    safety: bool = False
+    recipients: tuple[str, ...] = ()
+    wrapped_key: Blob | None = None
+    contents: Contents | None = None
+    """None for a continuous backup, whose log holds its contents."""
+
+    @property
+    def prefix(self) -> str:
+        return layout.attempt_prefix(self.name, self.attempt)
+
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        key = (self.wrapped_key,) if self.wrapped_key else ()
+        return (*key, *(self.contents.blobs if self.contents else ()))
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Envelope(msgspec.Struct):
+    sha256: str
+    record: msgspec.Raw
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def seal(record: Frozen) -> bytes:
+    payload = record.model_dump_json(exclude_none=True).encode()
+    return b'{"format":%d,"sha256":"%s","record":%s}' % (FORMAT, digest(payload).encode(), payload)
+
+
+def unseal(data: bytes, model: type[RecordType], key: str) -> RecordType:
+    try:
+        version = msgspec.json.decode(data, type=_Version).format
+        if version > FORMAT:
+            raise NewerFormatError(
+                f"{key} has format version {version}, and this kbackup reads up to {FORMAT}. "
+                "Upgrade kbackup."
+            )
+        envelope = msgspec.json.decode(data, type=_Envelope)
+        payload = bytes(envelope.record)
+        if version != FORMAT or digest(payload) != envelope.sha256 or data != data.strip():
+            raise DamagedError(f"{key} does not match its own checksum.")
+        return model.model_validate_json(payload)
+    except (msgspec.DecodeError, ValidationError, RecursionError, UnicodeDecodeError):
+        raise DamagedError(f"{key} is not a valid record.") from None

@@ -1,0 +1,1 @@
+"""Reading the selected objects out of a cluster."""

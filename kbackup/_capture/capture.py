@@ -1,0 +1,173 @@
+"""Reading everything that a scope selects, and what that needs, at one moment."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, list_type
+from kbackup._capture.related import ROUNDS, Needs
+from kbackup._capture.revision import choose_pin
+from kbackup._capture.scope import Scope
+from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._cluster.refusals import Refusal
+from kbackup._model.events import Meter
+from kbackup._model.identity import NAMESPACE, Entry, Key, ResourceType
+from kbackup._model.manifests import decode, dig, index_items
+from kbackup._model.parallel import map_each
+from kbackup._model.references import GRANT_KINDS
+from kbackup._model.results import Gap
+
+# Up to this many needed objects are fetched by name. Beyond it, one list is cheaper.
+_FEW_OBJECTS = 8
+
+
+@dataclass
+class Captured:
+    lists: list[Listed]
+    gaps: list[Gap]
+    opted_out: int
+    related: list[Listed] = field(default_factory=list)
+
+    @property
+    def unpinned(self) -> list[str]:
+        return sorted({each.type.id for each in self.lists + self.related if not each.pinned})
+
+    @property
+    def types(self) -> list[ResourceType]:
+        """In the versions in which they were read."""
+        return [each.type for each in self.related + self.lists]
+
+
+def capture(
+    scope: Scope, new_batch: Callable[[], Sink], meter: Meter, skip_forbidden: bool = False
+) -> Captured:
+    captured = _Capture(scope, new_batch, meter).run()
+    if skip_forbidden:
+        captured.gaps = accepting_forbidden(captured.gaps)
+    return captured
+
+
+def accepting_forbidden(gaps: list[Gap]) -> list[Gap]:
+    return [gap.model_copy(update={"accepted": gap.reason == FORBIDDEN}) for gap in gaps]
+
+
+def related_rounds(scope: Scope) -> list[list[ResourceType]]:
+    """The types from which objects may have to come along."""
+    selection = scope.selection
+    return [
+        [
+            type
+            for type in filter(None, map(scope.catalog.named, kinds))
+            if selection.may_add(type) and not selection.takes_all_of(type)
+        ]
+        for kinds in ROUNDS
+    ]
+
+
+def server_side_filter(scope: Scope) -> dict[str, str | None]:
+    return {"labelSelector": scope.selection.filters.selector}
+
+
+class _Capture:
+    def __init__(self, scope: Scope, new_batch: Callable[[], Sink], meter: Meter) -> None:
+        self.scope, self.new_batch, self.meter = scope, new_batch, meter
+        self.rounds = related_rounds(scope)
+        self.needs = Needs() if any(self.rounds) else None
+        self.taken: dict[str, set[str]] = defaultdict(set)
+        """Names of the cluster-scoped objects that are in the backup already, by type."""
+        self.opted_out: set[Key] = set()
+        self.workers = min(scope.client.concurrency, MOST_PARALLEL_LISTS)
+        everything = {type.id: type for type in itertools.chain(scope.types, *self.rounds)}
+        self.pin = choose_pin(scope, list(everything.values()))
+
+    def run(self) -> Captured:
+        selection = self.scope.selection
+        lists = map_each(self._selected, self.scope.types, self.workers)
+        related: list[Listed] = []
+        if self.needs:
+            if selection.takes_whole_namespaces:
+                self.needs.names[NAMESPACE].update(self.scope.wanted_namespaces)
+            for types in self.rounds:
+                needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
+                related += map_each(self._related, needed, self.workers)
+        gaps = {gap: None for each in lists + related for gap in each.gaps}
+        return Captured(lists, [*self.scope.discovery_gaps, *gaps], len(self.opted_out), related)
+
+    def _selected(self, type: ResourceType) -> Listed:
+        wanted = self.scope.selection.wants_object
+        return list_type(
+            self.scope,
+            type,
+            self.pin.of(type),
+            lambda: _FilteredBatch(self, type, lambda entry, _: wanted(entry)),
+            server_side_filter(self.scope),
+        )
+
+    def _related(self, type: ResourceType) -> Listed:
+        needs, taken = self.needs, self.taken[type.id]
+        assert needs
+
+        def new_sink() -> Sink:
+            return _FilteredBatch(
+                self, type, lambda entry, body: entry.name not in taken and needs.includes(entry, body)
+            )
+
+        names = sorted(needs.names[type.qualified_kind] - taken)
+        by_name = type.qualified_kind not in GRANT_KINDS
+        if by_name and len(names) <= _FEW_OBJECTS:
+            return self._fetch(type, names, new_sink())
+        listed = list_type(self.scope, type, self.pin.of(type), new_sink)
+        # A tenant may get its own Namespace, but not list them.
+        return self._fetch(type, names, new_sink()) if by_name and listed.gaps else listed
+
+    def _fetch(self, type: ResourceType, names: list[str], sink: Sink) -> Listed:
+        listed = Listed(type)
+        for name in names:
+            try:
+                raw = self.scope.client.get_raw(type, "", name)
+            except Refusal as refusal:
+                listed.gap("", refusal)
+                continue
+            if raw is not None:
+                # What has not changed since the pinned revision is just as it was then.
+                revision, pinned = dig(decode(raw), "metadata", "resourceVersion"), self.pin.revision
+                listed.pinned &= bool(pinned) and revision.isdecimal() and int(revision) <= int(pinned)
+                sink.add(index_items(type, [raw]))
+        sink.keep()
+        return listed
+
+
+class _FilteredBatch:
+    def __init__(
+        self, capture: _Capture, type: ResourceType, wanted: Callable[[Entry, bytes], bool]
+    ) -> None:
+        self._capture, self._type, self._wanted = capture, type, wanted
+        self._batch = capture.new_batch()
+        self._count = 0
+        self._names: set[str] = set()
+
+    def add(self, objects: Objects) -> None:
+        capture, kept = self._capture, []
+        for entry, body in objects:
+            if not self._wanted(entry, body):
+                continue
+            if capture.scope.opts_out(entry):
+                capture.opted_out.add(entry.key)
+                continue
+            kept.append((entry, body))
+            if capture.needs:
+                capture.needs.note(entry, body)
+                if not entry.namespace:
+                    self._names.add(entry.name)
+        self._batch.add(kept)
+        self._count += len(kept)
+        capture.meter.advance(len(kept), self._type.id)
+
+    def keep(self) -> None:
+        self._batch.keep()
+        self._capture.taken[self._type.id] |= self._names
+
+    def discard(self) -> None:
+        self._batch.discard()
+        self._capture.meter.advance(-self._count)

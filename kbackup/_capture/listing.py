@@ -1,0 +1,125 @@
+"""Listing one type to the end, whatever the server answers on the way."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from kbackup._capture.scope import Scope
+from kbackup._cluster.lists import pages
+from kbackup._cluster.refusals import Refusal
+from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.results import Gap
+
+Objects = Iterable[tuple[Entry, bytes]]
+
+FORBIDDEN = "forbidden"
+
+
+class Sink(Protocol):
+    """Takes one try at one list. Tries are never mixed: each is kept or discarded whole."""
+
+    def add(self, objects: Objects) -> None: ...
+    def keep(self) -> None: ...
+    def discard(self) -> None: ...
+
+
+@dataclass
+class Listed:
+    type: ResourceType
+    pinned: bool = True
+    gaps: list[Gap] = field(default_factory=list)
+    revisions: dict[str, str] = field(default_factory=dict)
+    """Where each list stood, by namespace; "" is the list across all."""
+
+    def gap(self, namespace: str, refusal: Refusal) -> None:
+        reason = FORBIDDEN if refusal.status == 403 else str(refusal)
+        self.gaps.append(
+            Gap(
+                group=self.type.group,
+                resource=self.type.resource,
+                namespace=namespace or None,
+                reason=reason,
+            )
+        )
+
+
+def list_type(
+    scope: Scope,
+    type: ResourceType,
+    revision: str,
+    new_sink: Callable[[], Sink],
+    query: dict[str, Any] | None = None,
+) -> Listed:
+    listing = _Listing(scope, Listed(type), revision, new_sink, query or {})
+    if type.namespaced and scope.lists_one_by_one:
+        listing.each_namespace()
+    else:
+        listing.across_namespaces()
+    return listing.listed
+
+
+@dataclass
+class _Listing:
+    scope: Scope
+    listed: Listed
+    revision: str
+    new_sink: Callable[[], Sink]
+    query: dict[str, Any]
+
+    def across_namespaces(self) -> None:
+        refusal = self._list("")
+        if refusal is None:
+            return
+        if refusal.status == 403 and self.listed.type.namespaced:
+            self.each_namespace()
+            forbidden = [gap for gap in self.listed.gaps if gap.reason == FORBIDDEN]
+            if self.scope.knows_every_wanted_namespace and (self.listed.revisions or not forbidden):
+                return
+            self.listed.gaps = [gap for gap in self.listed.gaps if gap not in forbidden]
+        self.listed.gap("", refusal)
+
+    def each_namespace(self) -> None:
+        for namespace in self.scope.wanted_namespaces:
+            if refusal := self._list(namespace):
+                self.listed.gap(namespace, refusal)
+
+    def _list(self, namespace: str) -> Refusal | None:
+        type = self.listed.type
+        # The ways to try, best first. Another version may need no conversion webhook.
+        ways = [(type, self.revision)] if self.revision else []
+        ways += [(type, ""), *((type.at(v), "") for v in type.versions if v != type.version)]
+        first: Refusal | None = None
+        for version, revision in ways:
+            try:
+                self._try(version, namespace, revision)
+            except Refusal as refusal:
+                first = refusal if first is None or version is type else first
+                if refusal.status in (403, 429):
+                    break
+            else:
+                return None
+        return first
+
+    def _try(self, type: ResourceType, namespace: str, revision: str) -> None:
+        sink, stood_at = self.new_sink(), ""
+        try:
+            for page in pages(
+                self.scope.client.transport,
+                type,
+                namespace,
+                revision=revision,
+                query=self.query,
+                outlast_compaction=not revision,
+            ):
+                # Replaying changes from the earliest revision mends an inconsistent list.
+                stood_at = stood_at or page.revision
+                sink.add(page.objects)
+                del page
+        except Refusal:
+            sink.discard()
+            raise
+        sink.keep()
+        self.listed.type = type
+        self.listed.revisions[namespace] = stood_at
+        # An aggregated API may ignore the pin and answer from the present.
+        self.listed.pinned &= bool(revision) and stood_at == revision

@@ -1,0 +1,60 @@
+"""Choosing one revision at which to list every type.
+
+Kubernetes does not promise that types share a revision counter. A type in a second etcd answers a
+pinned list with 200 and the objects of quite another moment. So a type is pinned only if its own
+current revision lies between two readings of a reference type, taken before and after.
+"""
+
+from dataclasses import dataclass, field
+
+from kbackup._capture.scope import Scope
+from kbackup._cluster.lists import current_revision
+from kbackup._cluster.refusals import Refusal
+from kbackup._model.identity import ResourceType
+from kbackup._model.parallel import map_each
+
+# Nobody moves these to an etcd of their own, and a tenant may list the first.
+_REFERENCE_TYPES = ("serviceaccounts", "namespaces")
+
+
+@dataclass(frozen=True)
+class Pin:
+    revision: str = ""
+    types: frozenset[str] = field(default_factory=frozenset)
+
+    def of(self, type: ResourceType) -> str:
+        return self.revision if type.id in self.types else ""
+
+
+def choose_pin(scope: Scope, types: list[ResourceType]) -> Pin:
+    usual = filter(None, map(scope.catalog.by_id, _REFERENCE_TYPES))
+    readings = ((type, _revision(scope, type)) for type in (*usual, *types))
+    reference, before = next((pair for pair in readings if pair[1] is not None), (None, None))
+    if reference is None or before is None:
+        return Pin()
+    own = map_each(lambda type: _revision(scope, type), types, scope.client.concurrency)
+    after = _revision(scope, reference)
+    if after is None:
+        return Pin()
+    sharing = (
+        type.id
+        for type, revision in zip(types, own, strict=True)
+        if revision is not None and before <= revision <= after
+    )
+    return Pin(str(after), frozenset(sharing))
+
+
+def _revision(scope: Scope, type: ResourceType) -> int | None:
+    places = [""]
+    if type.namespaced:
+        # One namespace is far cheaper for etcd to count than all of them.
+        places = [*scope.wanted_namespaces[:1], "", *scope.wanted_namespaces[1:3]]
+    for namespace in places:
+        try:
+            revision = current_revision(scope.client.transport, type, namespace)
+        except Refusal as refusal:
+            if refusal.status != 403:
+                break
+        else:
+            return int(revision) if revision.isdecimal() else None
+    return None

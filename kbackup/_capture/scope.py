@@ -1,0 +1,127 @@
+"""What the filters select in one cluster, and which lists will fetch it."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from kbackup._cluster.client import Client
+from kbackup._cluster.discovery import discover
+from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._cluster.refusals import Refusal
+from kbackup._model.catalog import Catalog, is_glob
+from kbackup._model.errors import ClusterError
+from kbackup._model.filters import Filters
+from kbackup._model.identity import Entry, ResourceType, is_builtin_group
+from kbackup._model.manifests import dig
+from kbackup._model.parallel import map_each
+from kbackup._model.results import Gap
+from kbackup._model.selection import Selection, opted_out
+
+# Up to this many named namespaces are listed one by one. Beyond it, one list of all is cheaper.
+_FEW_NAMESPACES = 8
+
+_NAMESPACES = ResourceType("", "v1", "namespaces", "Namespace", namespaced=False)
+_CRDS = "customresourcedefinitions.apiextensions.k8s.io"
+
+
+@dataclass
+class Scope:
+    client: Client
+    catalog: Catalog
+    selection: Selection
+    types: list[ResourceType]
+    namespaces: dict[str, dict[str, str]]
+    """Those that are known to exist, with their labels."""
+    knows_every_wanted_namespace: bool
+
+    @property
+    def wanted_namespaces(self) -> list[str]:
+        return [
+            name
+            for name, labels in sorted(self.namespaces.items())
+            if self.selection.wants_namespace(name) and not opted_out(labels)
+        ]
+
+    @property
+    def lists_one_by_one(self) -> bool:
+        few = len(self.wanted_namespaces) <= _FEW_NAMESPACES
+        return few and self.selection.names_namespaces and self.knows_every_wanted_namespace
+
+    def opts_out(self, entry: Entry) -> bool:
+        return opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
+
+    @property
+    def discovery_gaps(self) -> list[Gap]:
+        return [
+            Gap(group=group, resource="*", reason=reason)
+            for group, reason in self.catalog.unavailable.items()
+            if self.selection.may_want_group(group)
+        ]
+
+
+def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
+    """With `lenient`, kinds and namespaces that do not exist select nothing, and are no error."""
+    catalog = discover(client.transport)
+    namespaces, everything = _namespaces(client, filters)
+    selection = Selection(filters, catalog, namespaces, lenient=lenient)
+    named_plainly = bool(filters.namespaces) and not any(map(is_glob, filters.namespaces))
+    if not lenient and (everything or named_plainly):
+        unknowable = () if everything else filters.exclude_namespaces
+        where = f"the cluster {client.transport.connection.name!r}"
+        selection.check_namespaces({*namespaces, *unknowable}, where)
+    collected = filter(selection.collects, catalog)
+    types = _in_storage_versions(client, catalog, list(collected))
+    return Scope(client, catalog, selection, types, namespaces, everything or named_plainly)
+
+
+def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, str]], bool]:
+    try:
+        listed = pages(client.transport, _NAMESPACES, accept=METADATA_ONLY, outlast_compaction=True)
+        return {e.name: dict(e.labels) for page in listed for e, _ in page.objects}, True
+    except Refusal as refusal:
+        if refusal.status != 403:
+            raise
+    names = [name for name in filters.namespaces if not is_glob(name)]
+    if filters.namespace_selector and (not names or names != list(filters.namespaces)):
+        raise ClusterError(
+            "A namespace selector needs the right to list namespaces. Name them with -n instead."
+        )
+    if not filters.namespaces and (own := client.transport.connection.namespace):
+        names = [own]
+    labels = map_each(lambda name: _labels_of(client, name, filters), names, client.concurrency)
+    return {name: each for name, each in zip(names, labels, strict=True) if each is not None}, False
+
+
+def _labels_of(client: Client, name: str, filters: Filters) -> dict[str, str] | None:
+    try:
+        found = client.get(_NAMESPACES, "", name)
+    except Refusal as refusal:
+        if refusal.status != 403 or filters.namespace_selector:
+            raise
+        return {}  # It may well exist, and its lists will tell.
+    return found and (found["metadata"].get("labels") or {})
+
+
+def _in_storage_versions(
+    client: Client, catalog: Catalog, types: list[ResourceType]
+) -> list[ResourceType]:
+    """Where a webhook converts, only the storage version can be read and created without it."""
+    definitions = catalog.by_id(_CRDS)
+
+    def adjusted(type: ResourceType) -> ResourceType:
+        assert definitions
+        try:
+            spec = dig(client.get(definitions, "", type.id), "spec")
+        except Refusal:
+            return type
+        if dig(spec, "conversion", "strategy") != "Webhook":
+            return type
+        stored = next(version["name"] for version in spec["versions"] if version.get("storage"))
+        if stored not in type.versions:
+            return type
+        others = (version for version in type.versions if version != stored)
+        return msgspec.structs.replace(type, version=stored, versions=(stored, *others))
+
+    several = [t for t in types if len(t.versions) > 1 and not is_builtin_group(t.group)]
+    better = {t.id: t for t in map_each(adjusted, several if definitions else [], client.concurrency)}
+    return [better.get(type.id, type) for type in types]
