@@ -44,11 +44,12 @@ class Options(Frozen):
     model_config = ConfigDict(extra="forbid")
 
     @classmethod
-    def parse(cls, arguments: Any) -> Self:
+    def parse(cls, arguments: Any, also_known: Iterable[str] = ()) -> Self:
         """Validate keyword arguments. None stands for the default."""
         given = {name: value for name, value in arguments.items() if value is not None}
         for name in given.keys() - cls.model_fields.keys():
-            raise UsageError(f"Unknown argument {name!r}.{suggestion(name, cls.model_fields)}")
+            hint = suggestion(name, [*cls.model_fields, *also_known])
+            raise UsageError(f"Unknown argument {name!r}.{hint}")
         try:
             return cls(**given)
         except ValidationError as error:

@@ -8,6 +8,11 @@ from typing import Any
 class Error(Exception):
     """The base of all of kbackup's failures."""
 
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+        """What there is to show for the call, if anything."""
+
 
 class UsageError(Error, ValueError):
     """An argument is malformed, or names a kind or namespace that does not exist."""
@@ -39,10 +44,6 @@ class EncryptionError(Error):
 
 class PartialError(Error):
     """Part of the work was done. `result` is the backup, diff or report that says which."""
-
-    def __init__(self, message: str, result: Any = None) -> None:
-        super().__init__(message)
-        self.result = result
 
 
 class Interrupted(KeyboardInterrupt):

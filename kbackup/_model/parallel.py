@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,6 +27,17 @@ class Cancelled(BaseException):
 def stop_with(event: threading.Event) -> None:
     """Make this thread's pauses raise Cancelled once the event is set."""
     _local.stops = (*getattr(_local, "stops", ()), event)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For steps that would do harm if only the first were taken."""
+    check_cancelled()
+    stops, _local.stops = getattr(_local, "stops", ()), ()
+    try:
+        yield
+    finally:
+        _local.stops = stops
 
 
 def check_cancelled() -> None:

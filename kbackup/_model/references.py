@@ -17,6 +17,7 @@ from kbackup._model.manifests import Manifest, each
 POD_SPEC_PATHS = {
     "Pod": ("spec",),
     "PodTemplate": ("template", "spec"),
+    "ControllerRevision.apps": ("data", "spec", "template", "spec"),
     "CronJob.batch": ("spec", "jobTemplate", "spec", "template", "spec"),
     **dict.fromkeys(
         (

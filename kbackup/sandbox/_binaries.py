@@ -30,7 +30,7 @@ def nearest_version(wanted: str | None) -> str:
     return min(reversed(VERSIONS), key=lambda have: abs(int(have.split(".")[1]) - int(found[1])))
 
 
-def control_plane(version: str | None, meter: Meter) -> Path:
+def control_plane(version: str | None, meter: Meter | None) -> Path:
     if setting := os.environ.get("KBACKUP_SANDBOX_BIN"):
         folder = Path(setting).expanduser().absolute()
         if missing := [name for name in _PROGRAMS if not (folder / name).exists()]:

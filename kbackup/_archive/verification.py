@@ -1,0 +1,35 @@
+"""Checking every stored byte of a backup."""
+
+from kbackup._archive.blobs import PARALLEL_TRANSFERS
+from kbackup._archive.files import Files
+from kbackup._archive.records import Blob, Contents
+from kbackup._archive.snapshot import Snapshot, checked_manifest
+from kbackup._model.errors import DamagedError
+from kbackup._model.events import Meter
+from kbackup._model.parallel import map_each
+
+
+def check_digests(files: Files, blobs: list[Blob], meter: Meter) -> list[str]:
+    """This needs no key."""
+
+    def problem(blob: Blob) -> str:
+        try:
+            files.fetch(blob)
+        except DamagedError as error:
+            return str(error)
+        finally:
+            meter.advance(1, files.record.name)
+        return ""
+
+    return list(filter(None, map_each(problem, blobs, PARALLEL_TRANSFERS)))
+
+
+def check_objects(files: Files, contents: Contents) -> list[str]:
+    """That the index leads to every object, and that each can be decoded."""
+    try:
+        snapshot = Snapshot(files, contents)
+        entries = (entry for type in snapshot.types for entry in snapshot.entries(type))
+        count = sum(1 for pair in snapshot.read(entries) if checked_manifest(*pair))
+    except DamagedError as error:
+        return [str(error)]
+    return [] if count == contents.objects else [f"It has {count} objects, not {contents.objects}."]

@@ -1,0 +1,73 @@
+"""How to restore."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from kbackup._model.base import Names, OneOrMany, Options
+from kbackup._model.filters import FilterArguments
+from kbackup._model.manifests import Manifest
+from kbackup._model.times import Duration, parse_duration
+
+Existing = Literal["skip", "update", "replace", "fail"]
+Transform = Callable[[Manifest], Manifest | None]
+TransformOrFile = Transform | str | os.PathLike[str]
+
+_NAMESPACE_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+
+
+def _one_or_many(value: Any) -> Any:
+    return (value,) if callable(value) or isinstance(value, str | os.PathLike) else value
+
+
+class RestoreOptions(Options):
+    """docs/restore.md explains each option."""
+
+    existing: Existing = "skip"
+    namespace_map: dict[str, str] = Field(default_factory=dict)
+    storage_class_map: dict[str, str] = Field(default_factory=dict)
+    image_map: dict[str, str] = Field(default_factory=dict)
+    rename: dict[str, str] = Field(default_factory=dict)
+    transforms: Annotated[tuple[Any, ...], BeforeValidator(_one_or_many)] = ()
+    with_dependencies: bool = False
+    restore_status: Names = ()
+    rebind_volumes: bool = False
+    empty_volumes: bool = False
+    disable_plugins: Names = ()
+    salvage: bool = False
+    timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=60)
+
+    @field_validator("namespace_map")
+    @classmethod
+    def _check_namespaces(cls, mapping: dict[str, str]) -> dict[str, str]:
+        for name in mapping.values():
+            if not _NAMESPACE_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} cannot name a namespace")
+        return mapping
+
+    @field_validator("rename", "image_map")
+    @classmethod
+    def _check_filled(cls, mapping: dict[str, str]) -> dict[str, str]:
+        if "" in mapping or "" in mapping.values():
+            raise ValueError("neither side may be empty")
+        return mapping
+
+
+class RestoreArguments(FilterArguments, total=False):
+    existing: Existing | None
+    namespace_map: Mapping[str, str] | None
+    storage_class_map: Mapping[str, str] | None
+    image_map: Mapping[str, str] | None
+    rename: Mapping[str, str] | None
+    transforms: TransformOrFile | Iterable[TransformOrFile] | None
+    with_dependencies: bool
+    restore_status: OneOrMany | None
+    rebind_volumes: bool
+    empty_volumes: bool
+    disable_plugins: OneOrMany | None
+    salvage: bool
+    timeout: Duration | None

@@ -1,0 +1,1 @@
+"""Planning a restore, which writes nothing, and applying the plan."""

@@ -1,0 +1,152 @@
+"""Running one saved object through the rules and the user's transforms."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kbackup._model.errors import Error
+from kbackup._model.fields import only_declared
+from kbackup._model.identity import Key
+from kbackup._model.manifests import Manifest, clone, encode, key_of
+from kbackup._model.secrecy import scrubbed
+from kbackup._recovery.context import Context, Surroundings, Verdict
+from kbackup._recovery.metadata import essence, unmark
+from kbackup._recovery.rulebook import RuleBook
+from kbackup.rules import Stage
+
+BoundTransform = Callable[[Manifest, Key], Manifest | None]
+"""Gets the mapped manifest and the object's identity in the backup."""
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A saved object, split into the body to send and what is put back afterwards."""
+
+    key: Key
+    body: Manifest
+    context: Context
+    uid: str
+    generation: int | None
+    owners: list[Manifest]
+    managed_fields: list[Manifest]
+    status: Manifest | None
+    same_as_live: bool = False
+
+
+@dataclass(slots=True)
+class Comparison:
+    live: Manifest
+    saved: Manifest
+
+    @property
+    def equal(self) -> bool:
+        return encode(self.live) == encode(self.saved)
+
+    @property
+    def live_digest(self) -> bytes:
+        return hashlib.sha256(encode(self.live)).digest()
+
+    @property
+    def live_is_blank(self) -> bool:
+        contents = self.live.keys() - {"apiVersion", "kind", "metadata"}
+        return not contents and self.live["metadata"].keys() <= {"name", "namespace"}
+
+
+class Preparer:
+    def __init__(
+        self, around: Surroundings, rulebook: RuleBook, transforms: Sequence[BoundTransform] = ()
+    ) -> None:
+        self.around = around
+        self.rulebook = rulebook
+        self._transforms = transforms
+        self._one_transform_at_a_time = threading.Lock()
+
+    def prepare(
+        self,
+        source: Key,
+        manifest: Manifest,
+        existing: Manifest | None = None,
+        *,
+        comparing: bool = False,
+    ) -> Prepared:
+        """Takes the manifest over. Raises a Verdict if it is not to be restored."""
+        context = Context(self.around, source, existing, comparing)
+        metadata = manifest["metadata"]
+        if metadata.get("deletionTimestamp"):
+            raise Verdict("skip", "it was being deleted when it was saved")
+        unmark(manifest)
+        self._run("select", manifest, context)
+        metadata["name"] = context.target.name
+        if context.target.namespace:
+            metadata["namespace"] = context.target.namespace
+        self._run("rewrite", manifest, context)
+        if self._transforms:
+            manifest = self._transformed(manifest, source)
+            context.target = key_of(manifest)
+        same = bool(comparing and existing and encode(essence(manifest)) == encode(essence(existing)))
+        self._run("clean", manifest, context)
+        metadata = manifest["metadata"]
+        return Prepared(
+            context.target,
+            essence(manifest),
+            context,
+            metadata.get("uid") or "",
+            metadata.get("generation"),
+            metadata.get("ownerReferences") or [],
+            metadata.get("managedFields") or [],
+            manifest.get("status"),
+            same,
+        )
+
+    def compare(self, prepared: Prepared, live: Manifest) -> Comparison:
+        """Both sides are cleaned alike, so that cleaning is never a difference."""
+        cleaned = self.cleaned(prepared.context.source, clone(live), live)
+        # A manifest that never was in a cluster lacks every default.
+        return Comparison(cleaned if prepared.uid else only_declared(cleaned, prepared.body), prepared.body)
+
+    def cleaned(self, source: Key, manifest: Manifest, existing: Manifest | None = None) -> Manifest:
+        try:
+            self._run("clean", manifest, Context(self.around, source, existing, comparing=True))
+        except Verdict as verdict:
+            if verdict.action == "fail":
+                raise
+        return essence(manifest)
+
+    def is_left_to_the_cluster(self, source: Key, manifest: Manifest) -> bool:
+        context = Context(self.around, source, None, comparing=True)
+        try:
+            self._run("select", manifest, context)
+        except Verdict as verdict:
+            return verdict.action == "skip"
+        return context.subordinate
+
+    def _run(self, stage: Stage, manifest: Manifest, context: Context) -> None:
+        for context.pack, rule in self.rulebook.rules_for(context.source.qualified_kind, stage):
+            try:
+                rule(manifest, context)
+            except Error:
+                raise
+            except Exception as error:
+                cause = scrubbed(f"{type(error).__name__}: {error}", [manifest])
+                context.fail(f"the rule {rule.name} failed ({cause})")
+        context.pack = ""
+
+    def _transformed(self, manifest: Manifest, source: Key) -> Manifest:
+        before = clone(manifest)
+        try:
+            with self._one_transform_at_a_time:
+                for transform in self._transforms:
+                    result = transform(manifest, source)
+                    manifest = manifest if result is None else result
+                    if not isinstance(manifest, dict):
+                        raise TypeError(f"it returned {type(result).__name__}, not a dict or None")
+            manifest = clone(manifest)  # Also proves that it is JSON.
+            key = key_of(manifest)
+            if key[:2] != source[:2] or not all(isinstance(part, str) for part in key):
+                raise ValueError("it changed the kind, or spoilt the name")
+        except Exception as error:
+            secrets = [before, manifest if isinstance(manifest, dict) else None]
+            cause = scrubbed(f"{type(error).__name__}: {error}", secrets)
+            raise Verdict("fail", f"a transform failed ({cause})") from None
+        return manifest

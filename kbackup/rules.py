@@ -1,0 +1,176 @@
+"""Rules: small functions that hold what is known about restoring one kind.
+
+    @rule("Route.route.openshift.io")
+    def release_generated_host(route: Manifest, restore: RestoreContext) -> None:
+        if dig(route, "metadata", "annotations", "openshift.io/host.generated") == "true":
+            drop(route, "spec", "host")
+            restore.note("the router picks a new host")
+
+A rule changes its manifest in place. It is called more than once for an object, so it must give
+the same result each time, and do no I/O of its own. docs/plugins.md shows how to ship rules.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NoReturn, Protocol, runtime_checkable
+
+from kbackup._model.identity import Key
+from kbackup._model.manifests import Manifest, controller_of, dig, drop, each
+from kbackup._model.restore_options import RestoreOptions
+
+__all__ = [
+    "Key",
+    "Manifest",
+    "Phase",
+    "RestoreContext",
+    "RestoreOptions",
+    "Rule",
+    "controller_of",
+    "dig",
+    "drop",
+    "each",
+    "rule",
+]
+
+Stage = Literal["select", "rewrite", "clean"]
+
+
+class Phase(IntEnum):
+    """The broad order of a restore. An object goes later if what it needs does."""
+
+    DEFINITIONS = 10
+    CONFIGURATION = 20
+    ASSIGNED_ADDRESSES = 30
+    BARE_PODS = 40
+    LIMITS = 50
+    WORKLOADS = 60
+    CUSTOM_RESOURCES = 70
+    ADMISSION = 80
+
+
+class RestoreContext(Protocol):
+    """What a rule can see and decide about one object.
+
+    Kinds are written `Secret` or `Deployment.apps`. A namespace defaults to the object's own.
+    """
+
+    phase: Phase
+    """When the object is created. A rule may set it."""
+
+    @property
+    def source(self) -> Key:
+        """The object's identity in the backup."""
+
+    @property
+    def options(self) -> RestoreOptions: ...
+
+    @property
+    def existing(self) -> Manifest | None:
+        """The object that has this one's name in the target. Do not change it."""
+
+    @property
+    def comparing(self) -> bool:
+        """True when the result is only compared: the saved and the live object each come by."""
+
+    def namespace(self, saved: str) -> str:
+        """What a saved namespace is called in the target."""
+
+    def name(self, kind: str, saved: str, namespace: str | None = None) -> str:
+        """What a saved object is called in the target."""
+
+    def subject(self, saved: str) -> str:
+        """The same for a user or group, such as `system:serviceaccount:shop:web`."""
+
+    def saved(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        """An object of the backup, by its saved name, whether selected or not."""
+
+    def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]: ...
+
+    def live(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        """An object of the target at the time of planning, if it exists and may be read."""
+
+    def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]: ...
+
+    def note(self, effect: str) -> None:
+        """Add to the reason that the plan gives."""
+
+    def warn(self, warning: str) -> None: ...
+
+    def skip(self, reason: str) -> NoReturn: ...
+
+    def fail(self, reason: str) -> NoReturn: ...
+
+    def leave_to_controller(self) -> None:
+        """Restore it only along with its controller, and leave it out of diffs."""
+
+    def needs(
+        self, kind: str, name: str, namespace: str | None = None, *, required: bool = False
+    ) -> None:
+        """Create it after another, named as in the target. If `required`, fail when that fails."""
+
+    def provides(self, pattern: str) -> None:
+        """Once it exists, the target comes to serve the types that match `resource.group`."""
+
+    def fill_in(self) -> None:
+        """The cluster makes a blank one; if that is what is there, give it the saved contents."""
+
+    def keep_status(self, *, required: bool = False) -> None:
+        """Write the status after the create. If `required`, skip it where that is forbidden."""
+
+    def patch_first(self, kind: str, name: str, operations: list[Manifest]) -> None:
+        """Apply a JSON Patch to another object just before the create."""
+
+    def patch_afterwards(self, patch: Manifest) -> None:
+        """Apply a merge patch once the object and its status are there."""
+
+    def wait_until(self, condition: Callable[[Manifest], object], meaning: str) -> None:
+        """Hold later waves back, briefly, until the created object meets the condition."""
+
+    def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
+        """`mend` gets the manifest and the server's message. If it returns a warning, try again."""
+
+    def never_replace(self, reason: str) -> None: ...
+
+
+@runtime_checkable
+class Rule(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Such as `Secret` or `Deployment.apps`, or globs such as `*.kudo.dev` and `*`."""
+
+    @property
+    def stage(self) -> Stage:
+        """When it runs, and what its changes mean.
+
+        select: decides whether to skip. What it skips is left out of diffs too.
+        rewrite: changes what the object should be, so an update brings the change about.
+        clean: makes it fit to create. This never counts as a difference.
+        """
+
+    def __call__(self, manifest: Manifest, restore: RestoreContext, /) -> None: ...
+
+
+@dataclass(frozen=True)
+class _FunctionRule:
+    name: str
+    kinds: tuple[str, ...]
+    stage: Stage
+    function: Callable[[Manifest, RestoreContext], None]
+
+    def __call__(self, manifest: Manifest, restore: RestoreContext, /) -> None:
+        self.function(manifest, restore)
+
+
+def rule(
+    *kinds: str, stage: Stage = "clean"
+) -> Callable[[Callable[[Manifest, RestoreContext], None]], Rule]:
+    """Make a function into a Rule. Within a stage, rules run in the order of their definition."""
+    if not kinds or not all(isinstance(kind, str) for kind in kinds):
+        raise TypeError('Name the kinds, as in @rule("Secret", "Deployment.apps").')
+    if stage not in ("select", "rewrite", "clean"):
+        raise TypeError(f"The stage is select, rewrite or clean, not {stage!r}.")
+    return lambda function: _FunctionRule(function.__name__, kinds, stage, function)
