@@ -1,0 +1,125 @@
+"""Taking a backup."""
+
+import logging
+from collections.abc import Mapping
+from typing import Unpack
+
+from kbackup._api.saved import Backup, described
+from kbackup._archive.attempt import Attempt
+from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.encryption import Keys, Lock
+from kbackup._archive.files import Files
+from kbackup._archive.layout import generated_name
+from kbackup._archive.records import Contents, Details
+from kbackup._archive.series import series_of
+from kbackup._capture.capture import Captured, capture
+from kbackup._capture.scope import Scope, survey
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._display.progress import ProgressOption, reporting
+from kbackup._model.base import OneOrMany, listed
+from kbackup._model.catalog import Catalog
+from kbackup._model.errors import ClusterError, PartialError, UsageError
+from kbackup._model.events import Meter
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.selection import EXCLUDE_LABEL
+from kbackup._model.selectors import is_label
+from kbackup._model.times import Duration, parse_duration
+from kbackup._model.wording import counted, some_of
+from kbackup.stores import StoreLike, open_store
+
+log = logging.getLogger("kbackup")
+
+
+def backup(
+    store: StoreLike | None = None,
+    name: str | None = None,
+    *,
+    cluster: Cluster | None = None,
+    labels: Mapping[str, str] | None = None,
+    ttl: Duration | None = None,
+    encrypt_to: OneOrMany | None = None,
+    passphrase: str | None = None,
+    skip_forbidden: bool = False,
+    allow_partial: bool = False,
+    progress: ProgressOption = None,
+    **filters: Unpack[FilterArguments],
+) -> Backup:
+    """Save the selected objects, and the cluster-scoped ones that they need, under a new name.
+
+    What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
+    """
+    chosen, opened, client = Filters.parse(filters), open_store(store), client_of(cluster)
+    lifetime = None if ttl is None else parse_duration(ttl)
+    labels = checked_labels(labels)
+    lock = Lock.make(listed(encrypt_to), passphrase)
+    with Attempt(opened, generated_name("backup") if name is None else name, lock) as attempt:
+        source, scope = client.source(), survey(client, chosen)
+        writer = attempt.contents()
+        with reporting(progress) as report, Meter(report, "backup") as meter:
+            captured = capture(scope, writer.batch, meter, skip_forbidden)
+            contents, details = finish_contents(writer, scope, captured)
+        record = attempt.commit(
+            source=source,
+            series=series_of(source.id, chosen, scope.catalog),
+            labels=labels,
+            expires=attempt.started + lifetime if lifetime else None,
+            contents=contents,
+        )
+    warn_about(attempt, writer, details)
+    result = described(Files(opened, record, Keys(passphrase=passphrase)), unlock=False)
+    # The caller has seen all this already, even if reading it back would take a key.
+    known = {"filters": chosen, "gaps": details.gaps, "unpinned": details.unpinned}
+    result = result.model_copy(update=known | {"warnings": (*details.warnings, *attempt.warnings)})
+    if not (result.complete or allow_partial):
+        raise PartialError(_why_partial(result), result)
+    return result
+
+
+def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    for key, value in (labels or {}).items():
+        if not (isinstance(key, str) and isinstance(value, str) and is_label(key, value)):
+            raise UsageError(f"{key}={value} is not a valid label.")
+    return dict(labels or {})
+
+
+def finish_contents(writer: ContentsWriter, scope: Scope, captured: Captured) -> tuple[Contents, Details]:
+    if captured.gaps and not any(each.revisions for each in captured.lists):
+        raise ClusterError(
+            f"Nothing could be read: {some_of(captured.gaps, 2)}. "
+            "If your rights cover only some namespaces, name them with -n."
+        )
+    warnings = [] if writer.counts else [f"The backup is EMPTY. {scope.selection.why_empty()}"]
+    warnings += volume_warnings(writer)
+    if captured.opted_out:
+        warnings.append(f"Left out by the label {EXCLUDE_LABEL}: {counted(captured.opted_out, 'object')}.")
+    details = Details(
+        filters=scope.selection.filters,
+        gaps=tuple(captured.gaps),
+        unpinned=tuple(captured.unpinned),
+        warnings=tuple(warnings),
+    )
+    types = Catalog([*scope.catalog, *captured.types])
+    return writer.finish(details, types, point_in_time=not captured.unpinned), details
+
+
+def volume_warnings(writer: ContentsWriter) -> list[str]:
+    claims = writer.counts["persistentvolumeclaims"]
+    text = f"The backup holds {counted(claims, 'claim')}, but NOT the data in the volumes."
+    return [text] if claims else []
+
+
+def warn_about(attempt: Attempt, writer: ContentsWriter, details: Details) -> None:
+    if writer.counts["secrets"] and not attempt.lock.recipients:
+        attempt.warnings.append(
+            f"{counted(writer.counts['secrets'], 'Secret')} stored unencrypted. "
+            "Use --encrypt-to, or --exclude-kind secrets."
+        )
+    for warning in (*details.warnings, *attempt.warnings):
+        log.warning("%s", warning)
+
+
+def _why_partial(result: Backup) -> str:
+    gaps = [gap for gap in result.gaps if not gap.accepted]
+    forbidden = all(gap.reason == "forbidden" for gap in gaps)
+    hint = " Pass --skip-forbidden if that is expected." if forbidden else ""
+    return f"The backup {result.name!r} is stored, but lacks {some_of(gaps, 3)}.{hint}"

@@ -1,0 +1,85 @@
+"""The whole job, from backup to a checked restore, on a throwaway control plane."""
+
+import logging
+from typing import Any
+
+from kbackup._api.backing_up import backup
+from kbackup._api.restoring import Report, plan, restore
+from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.cluster import client_of
+from kbackup._cluster.discovery import discover
+from kbackup._cluster.lists import pages
+from kbackup._display.progress import ProgressOption
+from kbackup._model.catalog import Catalog
+from kbackup._model.errors import Error
+from kbackup._model.manifests import Manifest, decode, dig
+from kbackup._model.parallel import poll
+from kbackup._model.wording import some_of
+from kbackup.sandbox import Sandbox
+from kbackup.stores import MemoryStore
+
+log = logging.getLogger("kbackup")
+
+_PATIENCE_SECONDS = 90
+
+
+def demonstrate(progress: ProgressOption) -> Report:
+    log.info("1/6 Starting etcd, kube-apiserver and kube-controller-manager on loopback")
+    with Sandbox(progress=progress) as sandbox:
+        cluster = sandbox.cluster
+        shop = _Shop(client_of(cluster))
+        log.info("2/6 Creating the namespace shop, with a Deployment, a Service and a ConfigMap")
+        shop.create()
+        saved = backup(MemoryStore(), "demo", cluster=cluster, namespaces="shop", progress=progress)
+        log.info("3/6 Backed up %d objects", saved.object_count)
+        log.info("4/6 Deleting the namespace")
+        shop.delete()
+        log.info("5/6 Restoring it")
+        report = restore(saved, cluster=cluster, progress=progress)
+        shop.check()
+        if left := [item.key for wave in plan(saved, cluster=cluster, existing="update", progress=False).waves for item in wave]:
+            raise Error(f"These did not come back as they were saved: {some_of(left)}.")
+        log.info("6/6 Checked: all is as it was saved, owners are linked, and Pods are made again")
+        return report
+
+
+class _Shop:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._catalog: Catalog = discover(client.transport)
+
+    def create(self) -> None:
+        labels = {"app": "web"}
+        container = {"name": "web", "image": "nginx:1.27", "envFrom": [{"configMapRef": {"name": "web"}}]}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+        self._create("namespace", "shop")
+        self._create("configmap", "web", data={"GREETING": "hello"})
+        self._create("service", "web", spec={"selector": labels, "ports": [{"port": 80}]})
+        self._create("deployment", "web", spec={"replicas": 2, "selector": {"matchLabels": labels}, "template": template})
+        self._await_pods()
+
+    def delete(self) -> None:
+        type = self._catalog.resolve_one("namespace")
+        self._client.transport.request("DELETE", path_of(type, name="shop"))
+        if not poll(lambda: self._client.get(type, "", "shop") is None, _PATIENCE_SECONDS):
+            raise Error("The namespace did not go away.")
+
+    def check(self) -> None:
+        self._await_pods()
+        owners = [owner["uid"] for each in self._all("replicasets") for owner in dig(each, "metadata", "ownerReferences") or ()]
+        if owners != [each["metadata"]["uid"] for each in self._all("deployments")]:
+            raise Error("The ReplicaSet is not owned by the restored Deployment.")
+
+    def _create(self, kind: str, name: str, **contents: Any) -> None:
+        type = self._catalog.resolve_one(kind)
+        metadata = {"name": name} | ({"namespace": "shop"} if type.namespaced else {})
+        manifest = {"apiVersion": type.api_version, "kind": type.kind, "metadata": metadata, **contents}
+        self._client.create(type, manifest, "demo")
+
+    def _all(self, kind: str) -> list[Manifest]:
+        listed = pages(self._client.transport, self._catalog.resolve_one(kind), "shop")
+        return [decode(raw) for page in listed for _, raw in page.objects]
+
+    def _await_pods(self) -> None:
+        if not poll(lambda: len(self._all("pods")) == 2, _PATIENCE_SECONDS):
+            raise Error("The Deployment's two Pods did not appear.")

@@ -1,0 +1,137 @@
+"""A stored backup, and what can be read from it with no cluster at hand."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Unpack
+
+from kbackup._archive.files import Files
+from kbackup._archive.snapshot import Snapshot, checked_manifest
+from kbackup._display.backup_views import Counts, backup_view, status_of
+from kbackup._display.displayed import Displayed
+from kbackup._display.view import View
+from kbackup._model.errors import DamagedError, NotFoundError, UsageError, suggestion
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.manifests import Manifest
+from kbackup._model.results import BackupInfo
+from kbackup._model.times import timestamp
+from kbackup._model.wording import counted, some_of
+
+
+class Backup(Displayed, BackupInfo):
+    """A backup in a store. Objects are fetched when they are asked for."""
+
+    _files: Files | None = None
+    _snapshot: Snapshot | None = None
+    _ambiguity: str = ""
+
+    def objects(self, **filters: Unpack[FilterArguments]) -> Iterator[Manifest]:
+        """The matching objects as plain dicts, read lazily, one kind after another."""
+        snapshot = snapshot_of(self)
+        entries = snapshot.select(snapshot.selection(Filters.parse(filters)))
+        return (checked_manifest(*pair) for pair in in_order(snapshot, entries))
+
+    def get(self, reference: str, namespace: str | None = None) -> Manifest:
+        """One object, named like `deployment/web`. The namespace may be left out if it is unique."""
+        snapshot = snapshot_of(self)
+        type, name = snapshot.catalog.resolve_object(reference)
+        entry = find_entry(snapshot, type, name, namespace)
+        if entry is None:
+            raise NotFoundError(self._why_absent(snapshot, type, name, namespace))
+        return snapshot.manifest(entry)
+
+    def _why_absent(
+        self, snapshot: Snapshot, type: ResourceType, name: str, namespace: str | None
+    ) -> str:
+        entries = snapshot.entries(type)
+        gaps = [g for g in snapshot.details.gaps if g.covers(type.group, type.resource, namespace or "")]
+        if gaps:
+            hint = f" It lies in a gap ({gaps[0]})."
+        elif elsewhere := [entry.namespace for entry in entries if entry.name == name]:
+            hint = f" There is one in: {some_of(elsewhere)}."
+        else:
+            hint = suggestion(name, {e.name for e in entries if namespace in (None, e.namespace)})
+        where = f" in {namespace}" if namespace and type.namespaced else ""
+        return f"The backup {self.name!r} has no {type.kind} {name!r}{where}.{hint}"
+
+    def _counts(self) -> Counts | None:
+        if self._files is None or not self._files.is_readable:
+            return None
+        snapshot = snapshot_of(self)
+        return Counter((e.namespace, t.kind) for t in snapshot.types for e in snapshot.entries(t))
+
+    def _summary(self) -> str:
+        objects = counted(self.object_count, "object")
+        return f"{self.name!r}: {objects}, {status_of(self)}, {timestamp(self.created)}"
+
+    def _view(self, limit: int | None) -> View:
+        counts = self._counts()
+        view = backup_view(self, counts, limit)
+        if counts is None and not self.damage:
+            view.notices.append("Its filters, gaps and counts are encrypted. Give an identity to see them.")
+        return view
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        snapshot = snapshot_of(self)
+        entries = (entry for type in snapshot.types for entry in snapshot.entries(type))
+        rows = ((e.type.group, e.type.kind, e.namespace or None, e.name, dict(e.labels)) for e in entries)
+        return ("group", "kind", "namespace", "name", "labels"), rows
+
+
+def described(files: Files, unlock: bool = True) -> Backup:
+    """With `unlock`, an encrypted backup's details are read too, if there is a key."""
+    record, contents = files.record, files.record.contents
+    assert contents
+    snapshot = None
+    if unlock and contents.details is None and files.is_readable:
+        snapshot = Snapshot(files, contents)
+    details = snapshot.details if snapshot else contents.details
+    backup = Backup(
+        **record.model_dump(include={"name", "created", "duration", "series", "labels", "expires", "safety"}),
+        **({name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")} if details else {}),
+        store=files.store.url,
+        source=record.source,
+        object_count=contents.objects,
+        size=sum(blob.size for blob in contents.blobs),
+        complete=contents.complete,
+        point_in_time=contents.point_in_time,
+        encrypted=bool(record.recipients),
+    )
+    backup._files, backup._snapshot = files, snapshot
+    return backup
+
+
+def files_of(backup: Backup) -> Files:
+    if not isinstance(backup, Backup):
+        raise UsageError(
+            f"Expected a Backup, not {type(backup).__name__}. Get one with kbackup.open(store, name)."
+        )
+    if backup._files is None:
+        raise DamagedError(f"The backup {backup.name!r} cannot be read: {backup.damage}")
+    return backup._files
+
+
+def snapshot_of(backup: Backup) -> Snapshot:
+    files = files_of(backup)
+    if backup._snapshot is None:
+        assert files.record.contents
+        backup._snapshot = Snapshot(files, files.record.contents)
+    return backup._snapshot
+
+
+def find_entry(
+    snapshot: Snapshot, type: ResourceType, name: str, namespace: str | None
+) -> Entry | None:
+    entries = snapshot.entries(type, namespace if type.namespaced else None)
+    found = [entry for entry in entries if entry.name == name]
+    if len(found) > 1:
+        places = some_of(entry.namespace for entry in found)
+        raise UsageError(f"There is a {type.kind} {name!r} in each of: {places}. Name the namespace.")
+    return next(iter(found), None)
+
+
+def in_order(snapshot: Snapshot, entries: Iterable[Entry]) -> Iterator[tuple[Entry, bytes]]:
+    """Types that share a chunk would otherwise come out of turn."""
+    for _, of_one_type in itertools.groupby(entries, lambda entry: entry.type.id):
+        yield from snapshot.read(of_one_type)

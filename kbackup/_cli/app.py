@@ -1,0 +1,124 @@
+"""The table of commands, and how a run ends. A command's module loads only when it is run."""
+
+import os
+import signal
+import sys
+import traceback
+from typing import Any, NoReturn
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from kbackup._model.errors import Error, PartialError, UsageError
+from kbackup._version import __version__
+
+FAILED, WRONG_USAGE, PARTIAL, INTERRUPTED = 1, 2, 3, 130
+
+_COMMANDS = {
+    "Save and restore": {
+        "backup": "Save a cluster's objects to a store.",
+        "restore": "Put a backup's objects into a cluster.",
+    },
+    "Look": {
+        "list": "List the backups in a store.",
+        "show": "Describe a backup.",
+        "get": "Print objects from a backup.",
+    },
+    "Look after backups": {
+        "delete": "Delete a backup.",
+    },
+    "Try": {
+        "demo": "Back up and restore on a throwaway control plane.",
+    },
+}
+
+_SUMMARY = "Back up Kubernetes objects through the API, and restore them. Volume data is not saved."
+_EPILOGUE = """Examples:
+  kbackup backup nightly -n shop --store s3://acme/prod
+  kbackup restore nightly --dry-run --store s3://acme/prod
+  kbackup COMMAND --help
+
+Exit status: 0 complete, 1 failed, 2 wrong usage, 3 partial."""
+
+
+def build_app(running: str = "") -> App:
+    app = App(
+        name="kbackup",
+        help=_SUMMARY,
+        help_epilogue="" if _is_command([running]) else _EPILOGUE,
+        help_format="plaintext",
+        version=__version__,
+        default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+    )
+    for order, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=order)
+        for position, (name, summary) in enumerate(commands.items()):
+            function = f"kbackup._cli.commands.{name}:run"
+            # Without a summary, the command's own docstring is loaded, with its examples.
+            brief: dict[str, Any] = {} if name == running else {"help": summary}
+            app.command(function, name=name, group=group, sort_key=position, **brief)
+    about = Group("About", sort_key=len(_COMMANDS))
+    app["--help"].group = app["--version"].group = about
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        status = build_app(*arguments[:1])(
+            _with_dry_run_side(arguments),
+            exit_on_error=False,
+            print_error=False,
+            result_action="return_value",
+        )
+        sys.stdout.flush()
+    except CycloptsError as error:
+        _complain(f"{error} See `kbackup {arguments[0] + ' ' if _is_command(arguments) else ''}--help`.")
+        return WRONG_USAGE
+    except KeyboardInterrupt as interruption:
+        _complain(str(interruption) or "Interrupted.")
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except Exception as error:
+        return _failed(error, verbose=not {"-v", "--verbose"}.isdisjoint(arguments))
+    return status or 0
+
+
+def main() -> NoReturn:
+    # Kubernetes stops a Pod with SIGTERM, and that should clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def _is_command(arguments: list[str]) -> bool:
+    return any(arguments[0] in commands for commands in _COMMANDS.values())
+
+
+def _with_dry_run_side(arguments: list[str]) -> list[str]:
+    """`restore --dry-run` may go without a value, as in kubectl."""
+    if arguments[:1] != ["restore"]:
+        return arguments
+    following = [*arguments[1:], ""]
+    return [
+        "--dry-run=client" if word == "--dry-run" and after not in ("client", "server") else word
+        for word, after in zip(arguments, following, strict=True)
+    ]
+
+
+def _failed(error: Exception, verbose: bool) -> int:
+    if verbose and not isinstance(error, PartialError):
+        traceback.print_exception(error)
+    if isinstance(error, Error):
+        _complain(str(error))
+    else:
+        _complain(f"Unexpected {type(error).__name__}: {error}. Run again with -v for a traceback.")
+    if isinstance(error, PartialError):
+        return PARTIAL
+    return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+
+
+def _complain(message: str) -> None:
+    from kbackup._display.view import printable
+
+    print(f"error: {printable(' '.join(message.split()))}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""One module for each command. Its `run` returns the exit status, or None for success."""

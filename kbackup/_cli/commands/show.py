@@ -1,0 +1,20 @@
+from kbackup._cli.options import BackupName, Labels, StoreFlags
+from kbackup._cli.output import print_data, print_result
+
+
+def run(name: BackupName, /, *, label: Labels = None, flags: StoreFlags = StoreFlags()) -> None:
+    """Describe a backup: its source, its gaps, and counts by namespace and kind.
+
+    Examples:
+      kbackup show latest
+      kbackup show nightly -o json
+    """
+    backup = flags.open(name, label)
+    if flags.output == "table":
+        print_result(backup, flags)
+        return
+    counts = [
+        {"namespace": namespace or None, "kind": kind, "objects": count}
+        for (namespace, kind), count in sorted((backup._counts() or {}).items())
+    ]
+    print_data(backup.model_dump(mode="json") | {"counts": counts}, flags.output)

@@ -1,0 +1,161 @@
+"""Groups of options that several commands share."""
+
+import getpass
+import logging
+import os
+import sys
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+import kbackup
+from kbackup._model.errors import Error, UsageError
+
+if TYPE_CHECKING:
+    from kbackup._model.filters import FilterArguments
+
+Many = list[str] | None
+
+_FILTERS = Group("Filters (lists repeat or take commas; names take globs)", sort_key=1)
+_CLUSTER = Group("Cluster", sort_key=2)
+_GENERAL = Group("Store and output", sort_key=3)
+
+
+def option(*names: str, help: str, metavar: str | None = None) -> Parameter:
+    return Parameter(name=names or None, help=help, metavar=metavar, show_default=False)
+
+
+BackupName = Annotated[str, Parameter(help="The backup's name, or latest.")]
+Labels = Annotated[Many, option("--label", help="Only backups with this label.", metavar="K=V")]
+
+
+@Parameter(name="*", group=_FILTERS)
+@dataclass(frozen=True, kw_only=True)
+class FilterFlags:
+    namespaces: Annotated[
+        Many, option("--namespace", "-n", "--include-namespaces", help="Only these namespaces.")
+    ] = None
+    exclude_namespaces: Annotated[
+        Many, option("--exclude-namespace", "--exclude-namespaces", help="Not these namespaces.")
+    ] = None
+    namespace_selector: Annotated[str | None, option(help="Only namespaces with these labels.")] = None
+    kinds: Annotated[
+        Many,
+        option("--kind", "-k", "--include-resources", help="Only these kinds: deploy, all, *.example.com."),
+    ] = None
+    exclude_kinds: Annotated[
+        Many, option("--exclude-kind", "--exclude-resources", help="Not these kinds.")
+    ] = None
+    names: Annotated[Many, option("--name", help="Only objects with these names.")] = None
+    selector: Annotated[
+        str | None, option("--selector", "-l", help="Only objects with these labels.")
+    ] = None
+    or_selectors: Annotated[
+        Many, option("--or-selector", help="Only objects that match one of these selectors.")
+    ] = None
+    helm_releases: Annotated[
+        Many, option("--helm-release", help="Only these Helm releases, with their history.")
+    ] = None
+    cluster_resources: Annotated[
+        Literal["auto", "all", "none"],
+        option(help="Cluster-scoped objects. auto: when no namespace is named."),
+    ] = "auto"
+
+    def arguments(self) -> "FilterArguments":
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[return-value]
+
+
+@Parameter(name="*", group=_CLUSTER)
+@dataclass(frozen=True, kw_only=True)
+class ClusterFlags:
+    kubeconfig: Annotated[str | None, option(help="By default, what kubectl uses.", metavar="FILE")] = None
+    context: Annotated[str | None, option(help="The kubeconfig context.")] = None
+    concurrency: Annotated[int | None, option(help="Most requests at once. By default 16.")] = None
+    qps: Annotated[float | None, option(help="Most requests a second. By default no limit.")] = None
+
+    def connect(self) -> "kbackup.Cluster":
+        limits: dict[str, Any] = {} if self.concurrency is None else {"concurrency": self.concurrency}
+        return kbackup.Cluster(self.kubeconfig, self.context, qps=self.qps, **limits)
+
+
+@Parameter(name="*", group=_GENERAL)
+@dataclass(frozen=True, kw_only=True)
+class OutputFlags:
+    output: Annotated[
+        Literal["table", "json", "yaml"], option("--output", "-o", help="How to print results.")
+    ] = "table"
+    verbose: Annotated[
+        bool, option("--verbose", "-v", help="Every row, every request, and tracebacks.")
+    ] = False
+    quiet: Annotated[bool, option("--quiet", "-q", help="No progress, warnings or summaries.")] = False
+
+    def __post_init__(self) -> None:
+        from kbackup._cli.output import log_to_stderr
+
+        log_to_stderr(logging.DEBUG if self.verbose else logging.ERROR if self.quiet else logging.INFO)
+
+    @property
+    def progress(self) -> bool | None:
+        return False if self.quiet or self.verbose else None
+
+
+@Parameter(name="*", group=_GENERAL)
+@dataclass(frozen=True, kw_only=True)
+class StoreFlags(OutputFlags):
+    store: Annotated[
+        str | None,
+        option(help="A folder or URL. By default $KBACKUP_STORE, or your data folder.", metavar="URL"),
+    ] = None
+    identity: Annotated[
+        str | None,
+        option(help="An age key, for encrypted backups. By default $KBACKUP_IDENTITY.", metavar="FILE"),
+    ] = None
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return {"identity": self.identity, "passphrase": _ask_passphrase if in_terminal() else None}
+
+    def open(self, name: str, labels: Many = None) -> "kbackup.Backup":
+        return kbackup.open(self.store, name, labels=pairs(labels, "=", "--label"), **self.keys)
+
+
+def in_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty()
+
+
+def confirm(question: str) -> None:
+    """Ask, if there is someone to ask."""
+    from kbackup._display.view import printable
+
+    if in_terminal():
+        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Error("Cancelled. Nothing was changed.")
+
+
+def _ask_passphrase() -> str:
+    return getpass.getpass("Passphrase: ")
+
+
+def new_passphrase() -> str:
+    if passphrase := os.environ.get("KBACKUP_PASSPHRASE"):
+        return passphrase
+    if not in_terminal():
+        raise UsageError("Without a terminal, --passphrase needs KBACKUP_PASSPHRASE to be set.")
+    passphrase = _ask_passphrase()
+    if passphrase != getpass.getpass("Once more: "):
+        raise UsageError("The two passphrases differ.")
+    return passphrase
+
+
+def pairs(values: Many, separator: str, flag: str) -> dict[str, str]:
+    """Read repeated or comma-separated pairs such as a:b."""
+    found: dict[str, str] = {}
+    for pair in (pair for value in values or () for pair in value.split(",")):
+        first, has_separator, second = pair.partition(separator)
+        if not (first and has_separator):
+            raise UsageError(f"{flag} takes A{separator}B, not {pair!r}.")
+        if found.setdefault(first, second) != second:
+            raise UsageError(f"{flag} gives two values for {first!r}.")
+    return found

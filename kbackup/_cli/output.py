@@ -1,0 +1,77 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kbackup._cli.options import OutputFlags
+    from kbackup._display.view import View
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from kbackup._display.view import printable
+
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time, because a progress bar stands in for stderr while it is drawn.
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+def log_to_stderr(level: int) -> None:
+    log = logging.getLogger("kbackup")
+    log.setLevel(level)
+    if not any(isinstance(handler, _Handler) for handler in log.handlers):
+        log.addHandler(_Handler())
+
+
+def print_view(view: "View", to_stderr: bool = False) -> None:
+    from rich.console import Console
+
+    from kbackup._display.terminal import lines_of
+
+    console = Console(stderr=to_stderr, soft_wrap=True, highlight=False)
+    for line in lines_of(view):
+        if console.is_terminal:
+            console.print(line)
+        else:
+            print(line.plain, file=console.file)
+
+
+def print_data(data: Any, format: str) -> None:
+    if format == "json":
+        print(json.dumps(data, indent=2))
+    else:
+        from kbackup._model.yaml_writing import to_yaml
+
+        print(to_yaml(data, sort_keys=False), end="")
+
+
+def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) -> None:
+    """A table, or with `summary` that line in its place; or else the data."""
+    from kbackup._display.view import DEFAULT_ROWS, printable
+
+    if flags.output != "table":
+        many = isinstance(result, list)
+        dumps = [each.model_dump(mode="json") for each in (result if many else [result])]
+        print_data(dumps if many else dumps[0], flags.output)
+    elif summary is None:
+        print_view(result._view(None if flags.verbose else DEFAULT_ROWS))
+    elif not flags.quiet:
+        print(printable(summary))
+
+
+def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
+    """A v1 List, printed item by item so that its size does not matter."""
+    from kbackup._model.yaml_writing import to_yaml
+
+    as_json, count = format == "json", 0
+    print('{"apiVersion": "v1", "kind": "List", "items": [' if as_json else "apiVersion: v1\nkind: List")
+    for count, manifest in enumerate(manifests, 1):
+        if as_json:
+            print("," * (count > 1) + json.dumps(manifest, indent=2))
+        else:
+            print("items:\n" * (count == 1) + to_yaml([manifest]), end="")
+    print("]}\n" if as_json else "" if count else "items: []\n", end="")

@@ -1,0 +1,106 @@
+"""Views of backups and of lists of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from kbackup._display.view import Row, View
+from kbackup._model.results import BackupInfo, Gap
+from kbackup._model.times import now, rough_duration, timestamp
+from kbackup._model.wording import counted, some_of
+
+Counts = Mapping[tuple[str, str], int]
+"""By namespace and kind."""
+
+
+def status_of(backup: BackupInfo) -> str:
+    return "damaged" if backup.damage else "complete" if backup.complete else "partial"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def labels_text(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be read") -> None:
+    view.add_table(
+        title,
+        ("type", "namespace", "reason"),
+        gaps,
+        lambda gap: Row((gap.type_id, gap.namespace or "-", gap.reason + " (accepted)" * gap.accepted)),
+    )
+
+
+def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
+    def row(backup: BackupInfo) -> Row:
+        marks = [name for name in ("encrypted", "safety", "continuous") if getattr(backup, name)]
+        filters = [str(backup.filters)] if backup.filters else []
+        cells = (
+            backup.name,
+            status_of(backup),
+            timestamp(backup.created),
+            rough_duration(now() - backup.created),
+            f"{backup.object_count:,}",
+            size_text(backup.size),
+            backup.source.name or "-",
+            "; ".join(filter(None, [*filters, *marks, labels_text(backup.labels)])),
+        )
+        return Row(cells, [backup.damage] if backup.damage else ())
+
+    view = View("" if backups else "No backups", limit=limit)
+    columns = ("name", "status", "created", "age", "objects", "size", "cluster", "contents")
+    view.add_table("", columns, backups, row, toned_column=1)
+    return view
+
+
+def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) -> View:
+    source = backup.source
+    apart = f"no; read apart: {some_of(backup.unpinned)}" if backup.unpinned else "no"
+    ranges = (f"{timestamp(start)} to {timestamp(end)}" for start, end in backup.coverage)
+    facts = {
+        "created": f"{timestamp(backup.created)} ({rough_duration(now() - backup.created)} ago)",
+        "covers": some_of(ranges),
+        "source": " ".join(filter(None, (source.name, source.server, source.version))),
+        "filters": str(backup.filters or ""),
+        "objects": f"{backup.object_count:,} in {size_text(backup.size)}" + ", encrypted" * backup.encrypted,
+        "one moment": "yes" if backup.point_in_time else apart,
+        "labels": labels_text(backup.labels),
+        "expires": timestamp(backup.expires) if backup.expires else "",
+        "store": backup.store,
+    }
+    view = View(f"Backup {backup.name}", status_of(backup), limit=limit)
+    view.facts = [(name, value) for name, value in facts.items() if value]
+    view.add_notices([backup.damage] if backup.damage else backup.warnings)
+    add_gaps(view, backup.gaps)
+    if counts is not None:
+        _add_counts(view, counts)
+    return view
+
+
+def _add_counts(view: View, counts: Counts) -> None:
+    by_namespace: dict[str, Counter[str]] = defaultdict(Counter)
+    by_kind: Counter[str] = Counter()
+    for (namespace, kind), count in counts.items():
+        by_namespace[namespace][kind] += count
+        by_kind[kind] += count
+
+    def row(item: tuple[str, Counter[str]]) -> Row:
+        namespace, kinds = item
+        parts = (f"{count:,} {kind}" for kind, count in kinds.most_common())
+        return Row((namespace or "(cluster)", f"{kinds.total():,}", some_of(parts, 6)))
+
+    columns = ("namespace", "objects", "kinds")
+    view.add_table("By namespace", columns, sorted(by_namespace.items()), row)
+    view.add_table(
+        f"By kind ({counted(len(by_kind), 'kind')})",
+        ("kind", "objects"),
+        by_kind.most_common(),
+        lambda item: Row((item[0], f"{item[1]:,}")),
+        folded=True,
+    )

@@ -1,0 +1,76 @@
+"""Views as coloured text. Rows are whole lines, so that grep works on them."""
+
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from kbackup._display.field_lines import field_lines
+from kbackup._display.view import TONES, Row, Table, View, printable
+from kbackup._model.wording import some_of
+
+_STYLES = {"good": "green", "change": "yellow", "bad": "red", "quiet": "dim", "plain": ""}
+_MOST_WAVES = 20
+
+
+def lines_of(view: View) -> Iterator[Text]:
+    blocks = [_heading(view), _waves(view), *(_table(table, view) for table in view.tables), _notices(view)]
+    started = False
+    for block in blocks:
+        for position, line in enumerate(block):
+            if started and position == 0:
+                yield Text()
+            started = True
+            yield line
+
+
+def _toned(word: str) -> Text:
+    return Text(printable(word), _STYLES[TONES.get(word.strip(), "plain")])
+
+
+def _heading(view: View) -> Iterator[Text]:
+    if view.title:
+        status = (Text("  "), _toned(view.status)) if view.status else ()
+        yield Text.assemble((printable(view.title), "bold"), *status)
+    width = max((len(name) for name, _ in view.facts), default=0)
+    for name, value in view.facts:
+        yield Text.assemble((f"  {name:{width}}  ", "dim"), printable(value))
+
+
+def _waves(view: View) -> Iterator[Text]:
+    for number, wave in enumerate(view.waves[:_MOST_WAVES], 1):
+        parts = (f"{count:,} {kind}" + ("" if verb == "create" else f" ({verb})") for verb, kind, count in wave)
+        yield Text.assemble((f"  wave {number:<2} ", "dim"), printable(some_of(parts, 8)))
+    if len(view.waves) > _MOST_WAVES:
+        yield Text(f"  … {len(view.waves) - _MOST_WAVES:,} more waves", "dim")
+
+
+def _notices(view: View) -> Iterator[Text]:
+    for notice in view.notices:
+        yield Text.assemble(("! ", "yellow"), printable(notice))
+
+
+def _table(table: Table, view: View) -> Iterator[Text]:
+    grid = [[name.upper() for name in table.columns], *([*map(printable, r.cells)] for r in table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+
+    def padded(cells: list[str]) -> list[str]:
+        spaced = (cell + " " * (width - cell_len(cell) + 2) for cell, width in zip(cells[:-1], widths, strict=False))
+        return [*spaced, cells[-1]]
+
+    if table.title:
+        yield Text(printable(table.title), "bold")
+    yield Text("".join(padded(grid[0])), "dim")
+    for row, cells in zip(table.rows, grid[1:], strict=True):
+        parts = (_toned(cell) if at == table.toned_column else cell for at, cell in enumerate(padded(cells)))
+        yield Text.assemble(*parts)
+        yield from _details(row, bounded=view.limit is not None)
+    if table.omitted:
+        yield Text(f"… and {table.omitted:,} more (-v or -o json shows all)", "dim")
+
+
+def _details(row: Row, bounded: bool) -> Iterator[Text]:
+    for warning in row.warnings:
+        yield Text.assemble(("    ! ", "yellow"), printable(warning))
+    for tone, text in field_lines(row.fields, bounded):
+        yield Text(f"    {printable(text)}", _STYLES[tone])

@@ -1,0 +1,94 @@
+"""What a result shows, in terms that both the terminal and HTML can render."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from kbackup._model.results import FieldChange
+
+Tone = Literal["good", "change", "bad", "quiet", "plain"]
+T = TypeVar("T")
+
+# Rows in one table. People read no more, and a page of 200,000 would freeze a browser.
+DEFAULT_ROWS = 50
+
+TONES: dict[str, Tone] = {
+    "create": "good",
+    "added": "good",
+    "complete": "good",
+    "ok": "good",
+    "keep": "good",
+    "update": "change",
+    "replace": "change",
+    "changed": "change",
+    "partial": "change",
+    "locked": "change",
+    "fail": "bad",
+    "removed": "bad",
+    "damaged": "bad",
+    "delete": "bad",
+    "unchanged": "quiet",
+    "skip": "quiet",
+}
+
+# Control characters, and those that reorder text, could make a name lie about itself.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+@dataclass
+class Row:
+    cells: Sequence[str]
+    warnings: Sequence[str] = ()
+    fields: Sequence[FieldChange] = ()
+
+
+@dataclass
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: list[Row]
+    omitted: int = 0
+    toned_column: int | None = None
+    """The column whose words are coloured by TONES."""
+    folded: bool = False
+    timeline: bool = False
+
+
+@dataclass
+class View:
+    title: str
+    status: str = ""
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    waves: list[list[tuple[str, str, int]]] = field(default_factory=list)
+    """For each wave: action, kind and how many."""
+    tables: list[Table] = field(default_factory=list)
+    limit: int | None = DEFAULT_ROWS
+
+    def add_table(
+        self,
+        title: str,
+        columns: Sequence[str],
+        items: Sequence[T],
+        row: Callable[[T], Row],
+        *,
+        toned_column: int | None = None,
+        folded: bool = False,
+        timeline: bool = False,
+    ) -> None:
+        if items:
+            rows = [row(item) for item in items[: self.limit]]
+            omitted = len(items) - len(rows)
+            self.tables.append(Table(title, columns, rows, omitted, toned_column, folded, timeline))
+
+    def add_notices(self, notices: Iterable[str]) -> None:
+        remaining = iter(notices)
+        self.notices += itertools.islice(remaining, self.limit)
+        if more := sum(1 for _ in remaining):
+            self.notices.append(f"… and {more:,} more")
