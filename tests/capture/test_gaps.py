@@ -1,0 +1,72 @@
+import pytest
+
+import kbackup
+from tests.support import make
+from tests.support.checks import actions, contents
+from tests.support.kube import eventually
+
+
+def test_a_tenant_backs_up_and_restores_its_namespace(source, ns, save, tmp_path, cli):
+    source.create(ns, make.config_map("a"), make.role("reader"), make.binding("reader", "Role", "reader"))
+    kubeconfig = source.tenant(tmp_path / "tenant", ns)
+    tenant = kbackup.Cluster(kubeconfig)
+    with pytest.raises(kbackup.PartialError, match="--skip-forbidden") as caught:
+        save(cluster=tenant)
+    gaps = {(gap.resource, gap.namespace, gap.reason) for gap in caught.value.result.gaps}
+    assert ("podtemplates", ns, "forbidden") in gaps
+    assert cli("backup", "-n", ns, "--kubeconfig", kubeconfig).status == 3
+
+    backup = save(cluster=tenant, skip_forbidden=True)
+    assert (backup.complete, backup.point_in_time, len(backup.gaps)) == (True, True, len(gaps))
+    assert {f"Namespace/{ns}", "ConfigMap/a"} <= contents(backup)
+    for kind, name in (("ConfigMap", "a"), ("Role", "reader"), ("RoleBinding", "reader")):
+        source.delete(kind, ns, name)
+    report = kbackup.restore(backup, cluster=tenant)
+    assert actions(report, "create") == {"ConfigMap/a", "Role/reader", "RoleBinding/reader"}
+
+
+def test_a_tenant_who_names_no_namespace_gets_its_own_and_gaps_for_the_rest(source, ns, save, tmp_path):
+    source.create(ns, make.config_map("a"))
+    backup = save(cluster=kbackup.Cluster(source.tenant(tmp_path / "t", ns)), namespaces=None, allow_partial=True)
+    assert "ConfigMap/a" in contents(backup)
+    assert ("configmaps", None) in {(gap.resource, gap.namespace) for gap in backup.gaps}
+
+
+def test_a_user_without_rights_gets_an_error_not_an_empty_backup(source, store, tmp_path):
+    nobody = kbackup.Cluster(source.kubeconfig_for(tmp_path / "c", {"token": source.token, "as": "nobody"}))
+    with pytest.raises(kbackup.ClusterError, match="Nothing could be read"):
+        kbackup.backup(store, cluster=nobody, skip_forbidden=True)
+    assert kbackup.backups(store) == []
+
+
+def test_a_dead_aggregated_api_is_a_gap_unless_excluded(source, ns, save, target):
+    group = f"{ns}.example.com"
+    source.create(ns, make.config_map("a"))
+    with source.having(make.api_service(group, ns), make.api_service("metrics.k8s.io", ns)):
+        backup = eventually(lambda: (b := save(allow_partial=True)).gaps and b)
+        assert [(gap.group, gap.resource) for gap in backup.gaps] == [(group, "*")]
+        assert save(exclude_kinds=f"*.{group}").complete
+        assert save(kinds="cm").complete
+    assert not kbackup.restore(backup, cluster=target.cluster, allow_partial=True).complete
+    assert kbackup.restore(backup, cluster=target.cluster, kinds="cm").complete
+
+
+def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source, ns, save, target):
+    group = f"{ns}.example.com"
+    conversion = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": make.dead_backend(ns)}}
+    definition = make.definition("Thing", group, ["v1beta1", "v1"], conversion=conversion)
+    try:
+        source.define(definition)
+        source.create(ns, make.any(f"{group}/v1beta1", "Thing", "t"))
+        backup = save()
+        assert backup.get("thing/t")["apiVersion"] == f"{group}/v1beta1"
+        assert "Thing/t" in actions(kbackup.restore(backup, cluster=target.cluster), "create")
+
+        versions = [{**v, "storage": not v["storage"]} for v in definition["spec"]["versions"]]
+        source.patch("CustomResourceDefinition", None, f"things.{group}", {"spec": {"versions": versions}})
+        (gap,) = eventually(lambda: save(kinds=f"things.{group},cm", allow_partial=True).gaps)
+        assert "conversion webhook" in gap.reason or "HTTP 429" in gap.reason
+    finally:
+        for kube in (source, target):
+            plain = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
+            kube.patch("CustomResourceDefinition", None, f"things.{group}", plain)

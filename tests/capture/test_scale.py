@@ -1,0 +1,49 @@
+import os
+import tracemalloc
+
+import kbackup
+from kbackup._cluster import lists
+from tests.support import make
+
+
+def test_memory_does_not_follow_the_bodies(source, ns, save):
+    small = [make.config_map(f"a{n:03}") for n in range(260)]
+    large = (make.config_map(f"z{n:03}", {"blob": os.urandom(500_000).hex()}) for n in range(120))
+    source.create_many(ns, [*small, *large])
+    try:
+        tracemalloc.start()
+        backup = save(kinds="cm")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        source.request("DELETE", source.path("ConfigMap", ns))
+    assert backup.object_count == 260 + 120 + 2
+    assert peak < 60e6, "half of what was read"
+
+
+def test_requests_grow_with_types_not_with_namespaces(source, ns, store, proxy):
+    names = [f"{ns}-{n}" for n in range(20)]
+    source.create_many(None, [make.any("v1", "Namespace", name) for name in names])
+    through = proxy(source)
+    kbackup.backup(store, cluster=through.cluster, namespaces=f"{ns}-*", selector="app=web")
+    listed = [request.path for request in through.requests if request.query.get("limit", "1") != "1"]
+    assert not [path for path in listed if "/namespaces/" in path]
+    assert len(through.requests) <= 2 * len(set(listed)) + 25
+
+
+def test_later_pages_send_only_the_continue_token(source, ns, save, proxy, monkeypatch):
+    monkeypatch.setattr(lists, "_FIRST_PAGE_OBJECTS", 2)
+    source.create_many(ns, [make.secret(f"s{n}") for n in range(5)])
+    through = proxy(source)
+    save(cluster=through.cluster, kinds="secrets")
+    _, first, second = [request.query for request in through.requests if request.path.endswith("/secrets")]
+    assert first["resourceVersionMatch"] == "Exact"
+    assert second.keys() == {"continue", "limit"}
+
+
+def test_progress_events(source, ns, save):
+    events = []
+    backup = save(progress=events.append)
+    assert {event.stage for event in events} == {"backup"}
+    assert [event.finished for event in events].count(True) == 1
+    assert events[-1].done == backup.object_count

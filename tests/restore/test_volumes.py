@@ -1,0 +1,113 @@
+import pytest
+
+import kbackup
+from tests.support import make
+from tests.support.checks import actions, item, uid
+from tests.support.kube import eventually
+
+CLAIM, VOLUME = "PersistentVolumeClaim", "PersistentVolume"
+
+
+def phase(kube, kind, ns, name):
+    return kube.get(kind, ns, name)["status"]["phase"]
+
+
+@pytest.fixture
+def bound(source, ns):
+    def bind(policy="Retain", claim="data", **spec):
+        source.create(None, make.volume(ns, policy, storageClassName=ns))
+        source.create(ns, make.claim(claim, **{"storageClassName": ns} | spec))
+        eventually(lambda: phase(source, CLAIM, ns, claim) == "Bound")
+
+    return bind
+
+
+def test_a_claim_binds_to_its_volume_which_is_retained(source, target, ns, save, bound):
+    bound("Delete")
+    backup = save()
+    report = kbackup.restore(backup, cluster=target.cluster)
+    eventually(lambda: phase(target, CLAIM, ns, "data") == "Bound")
+    volume = target.get(VOLUME, None, ns)
+    assert volume["spec"]["claimRef"]["uid"] == uid(target.get(CLAIM, ns, "data"))
+    assert volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    assert volume["metadata"]["annotations"]["kbackup.io/original-reclaim-policy"] == "Delete"
+    assert "its disk may be gone" in item(report, VOLUME, ns).warnings[0]
+    for kube in (source, target):
+        plan = kbackup.plan(backup, cluster=kube.cluster, existing="update", kinds="pv,pvc")
+        assert plan.counts.keys() == {"unchanged"}
+
+
+def test_a_restored_volume_is_reserved_for_its_claim(source, target, ns, save, bound):
+    bound()
+    kbackup.restore(save(), cluster=target.cluster, kinds="pv")
+    reserved = target.get(VOLUME, None, ns)["spec"]["claimRef"]
+    assert (reserved["namespace"], reserved["name"], reserved.get("uid")) == (ns, "data", None)
+
+
+def test_a_released_volume_is_given_back_only_on_request(source, ns, save, bound):
+    bound(claim="data-db-0")
+    source.create(ns, make.stateful_set("db", replicas=1))
+    backup = save()
+    source.delete("Namespace", None, ns)
+    eventually(lambda: phase(source, VOLUME, None, ns) == "Released")
+
+    report = kbackup.restore(backup, cluster=source.cluster, allow_partial=True)
+    assert f"{ns} is Released. Pass --rebind-volumes" in item(report, CLAIM, "data-db-0").reason
+    assert source.list("StatefulSet", ns) == [], "it would have made an empty claim"
+    assert phase(source, VOLUME, None, ns) == "Released"
+
+    copy = kbackup.plan(backup, cluster=source.cluster, rebind_volumes=True, namespace_map={ns: f"{ns}-copy"})
+    assert item(copy, CLAIM, "data-db-0").action == "fail"
+
+    report = kbackup.restore(backup, cluster=source.cluster, rebind_volumes=True)
+    assert item(report, VOLUME, ns).action == "update"
+    eventually(lambda: phase(source, CLAIM, ns, "data-db-0") == "Bound")
+    assert source.get(VOLUME, None, ns)["spec"]["claimRef"]["uid"] == uid(source.get(CLAIM, ns, "data-db-0"))
+
+
+def test_a_volume_that_another_claim_took_since_the_plan_is_not_freed(source, ns, save, bound):
+    bound()
+    backup = save()
+    source.delete(CLAIM, ns, "data")
+    plan = kbackup.plan(backup, cluster=source.cluster, rebind_volumes=True)
+    source.patch(VOLUME, None, ns, {"spec": {"claimRef": {"name": "other", "uid": "another"}}})
+    assert "changed since the plan" in item(plan.apply(allow_partial=True), CLAIM, "data").reason
+    assert source.get(VOLUME, None, ns)["spec"]["claimRef"]["uid"] == "another"
+
+
+def test_a_clone_never_takes_the_originals_volume(source, ns, save, bound):
+    bound()
+    backup, before, mapping = save(), source.get(VOLUME, None, ns), {ns: f"{ns}-copy"}
+    report = kbackup.restore(backup, cluster=source.cluster, namespace_map=mapping, existing="update", allow_partial=True)
+    assert "--empty-volumes" in item(report, CLAIM, "data").reason
+    report = kbackup.restore(backup, cluster=source.cluster, namespace_map=mapping, empty_volumes=True)
+    assert "EMPTY" in item(report, CLAIM, "data").warnings[0]
+    assert "volumeName" not in source.get(CLAIM, f"{ns}-copy", "data")["spec"]
+    assert source.get(VOLUME, None, ns) == before
+
+
+def test_a_migration_maps_the_claim_and_the_class(source, target, ns, save, bound):
+    source.create(None, make.any("storage.k8s.io/v1", "StorageClass", ns, provisioner="kubernetes.io/no-provisioner"))
+    bound()
+    source.create(ns, make.stateful_set("db", replicas=0))
+    moved, classes = f"{ns}-moved", {ns: f"{ns}-fast", "none": "other"}
+    report = kbackup.restore(save(), cluster=target.cluster, namespace_map={ns: moved}, storage_class_map=classes, namespaces=ns)
+    eventually(lambda: phase(target, CLAIM, moved, "data") == "Bound")
+    assert target.get(VOLUME, None, ns)["spec"]["storageClassName"] == f"{ns}-fast"
+    assert target.get("StatefulSet", moved, "db")["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] == "other"
+    assert f"StorageClass/{ns}" not in actions(report, "create")
+
+
+def test_a_claim_without_a_class_does_not_get_the_default(source, target, ns, save):
+    source.create(None, make.volume(ns, storageClassName=None))
+    source.create(ns, make.claim("data", storageClassName=None, volumeName=ns))
+    default = {"storageclass.kubernetes.io/is-default-class": "true"}
+    with target.having(make.any("storage.k8s.io/v1", "StorageClass", ns, annotations=default, provisioner="none")):
+        kbackup.restore(save(), cluster=target.cluster)
+        eventually(lambda: phase(target, CLAIM, ns, "data") == "Bound")
+
+
+def test_a_missing_volume_is_said(source, target, ns, save, bound):
+    bound()
+    report = kbackup.restore(save(exclude_kinds="pv"), cluster=target.cluster)
+    assert "stays Pending" in item(report, CLAIM, "data").warnings[0]
