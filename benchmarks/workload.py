@@ -55,7 +55,9 @@ def contents(namespace: str) -> Iterator[Manifest]:
         spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
         yield make("apps/v1", "Deployment", n, spec=spec)
         yield make("v1", "Service", n, spec={"selector": labels, "ports": [{"port": 80}]})
-        yield make("bench.example.com/v1", "Widget", n, spec={"size": n, "id": rng.randbytes(8).hex()})
+        yield make(
+            "bench.example.com/v1", "Widget", n, spec={"size": n, "id": rng.randbytes(8).hex()}
+        )
     rbac = "rbac.authorization.k8s.io"
     for n in range(10):
         yield make("v1", "ServiceAccount", n)

@@ -63,6 +63,10 @@ class RestoreContext(Protocol):
         """The object's identity in the backup."""
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it is restored under another name, or into another namespace."""
+
+    @property
     def options(self) -> RestoreOptions: ...
 
     @property

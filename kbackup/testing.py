@@ -1,9 +1,9 @@
 """The tests that every store must pass. They need pytest.
 
-    class TestMyStore(StoreConformance):
-        @pytest.fixture
-        def store(self):
-            return MyStore(...)  # new and empty for each test
+class TestMyStore(StoreConformance):
+    @pytest.fixture
+    def store(self):
+        return MyStore(...)  # new and empty for each test
 """
 
 import random

@@ -16,7 +16,9 @@ from tests.support.proxy import Proxy
 
 pytest_plugins = ["tests.support.object_stores"]
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=150, database=None
+)
 settings.load_profile("seeded")
 
 
@@ -53,7 +55,9 @@ def source():
 def target():
     """Another, with other ranges for Services."""
     flags = ["--service-cluster-ip-range=127.97.0.0/16", "--service-node-port-range=30000-32000"]
-    with Sandbox(api_server_flags=flags, controller_flags=["--pvclaimbinder-sync-period=1s"]) as sandbox:
+    with Sandbox(
+        api_server_flags=flags, controller_flags=["--pvclaimbinder-sync-period=1s"]
+    ) as sandbox:
         yield Kube(sandbox)
 
 
@@ -73,7 +77,9 @@ def save(source, store, ns):
     import kbackup
 
     def save(name=None, **arguments):
-        return kbackup.backup(store, name, **{"cluster": source.cluster, "namespaces": ns} | arguments)
+        return kbackup.backup(
+            store, name, **{"cluster": source.cluster, "namespaces": ns} | arguments
+        )
 
     return save
 

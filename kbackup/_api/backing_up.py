@@ -10,18 +10,17 @@ from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Keys, Lock
 from kbackup._archive.files import Files
 from kbackup._archive.layout import generated_name
-from kbackup._archive.records import Contents, Details
+from kbackup._archive.records import Details
 from kbackup._archive.series import series_of
-from kbackup._capture.capture import Captured, capture
-from kbackup._capture.scope import Scope, survey
+from kbackup._capture.capture import capture
+from kbackup._capture.finishing import finish_contents
+from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.base import OneOrMany, listed
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import ClusterError, PartialError, UsageError
+from kbackup._model.errors import PartialError, UsageError
 from kbackup._model.events import Meter
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.selection import EXCLUDE_LABEL
 from kbackup._model.selectors import is_label
 from kbackup._model.times import Duration, parse_duration
 from kbackup._model.wording import counted, some_of
@@ -80,32 +79,6 @@ def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
         if not (isinstance(key, str) and isinstance(value, str) and is_label(key, value)):
             raise UsageError(f"{key}={value} is not a valid label.")
     return dict(labels or {})
-
-
-def finish_contents(writer: ContentsWriter, scope: Scope, captured: Captured) -> tuple[Contents, Details]:
-    if captured.gaps and not any(each.revisions for each in captured.lists):
-        raise ClusterError(
-            f"Nothing could be read: {some_of(captured.gaps, 2)}. "
-            "If your rights cover only some namespaces, name them with -n."
-        )
-    warnings = [] if writer.counts else [f"The backup is EMPTY. {scope.selection.why_empty()}"]
-    warnings += volume_warnings(writer)
-    if captured.opted_out:
-        warnings.append(f"Left out by the label {EXCLUDE_LABEL}: {counted(captured.opted_out, 'object')}.")
-    details = Details(
-        filters=scope.selection.filters,
-        gaps=tuple(captured.gaps),
-        unpinned=tuple(captured.unpinned),
-        warnings=tuple(warnings),
-    )
-    types = Catalog([*scope.catalog, *captured.types])
-    return writer.finish(details, types, point_in_time=not captured.unpinned), details
-
-
-def volume_warnings(writer: ContentsWriter) -> list[str]:
-    claims = writer.counts["persistentvolumeclaims"]
-    text = f"The backup holds {counted(claims, 'claim')}, but NOT the data in the volumes."
-    return [text] if claims else []
 
 
 def warn_about(attempt: Attempt, writer: ContentsWriter, details: Details) -> None:

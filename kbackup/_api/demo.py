@@ -37,7 +37,11 @@ def demonstrate(progress: ProgressOption) -> Report:
         log.info("5/6 Restoring it")
         report = restore(saved, cluster=cluster, progress=progress)
         shop.check()
-        if left := [item.key for wave in plan(saved, cluster=cluster, existing="update", progress=False).waves for item in wave]:
+        if left := [
+            item.key
+            for wave in plan(saved, cluster=cluster, existing="update", progress=False).waves
+            for item in wave
+        ]:
             raise Error(f"These did not come back as they were saved: {some_of(left)}.")
         log.info("6/6 Checked: all is as it was saved, owners are linked, and Pods are made again")
         return report
@@ -50,12 +54,20 @@ class _Shop:
 
     def create(self) -> None:
         labels = {"app": "web"}
-        container = {"name": "web", "image": "nginx:1.27", "envFrom": [{"configMapRef": {"name": "web"}}]}
+        container = {
+            "name": "web",
+            "image": "nginx:1.27",
+            "envFrom": [{"configMapRef": {"name": "web"}}],
+        }
         template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
         self._create("namespace", "shop")
         self._create("configmap", "web", data={"GREETING": "hello"})
         self._create("service", "web", spec={"selector": labels, "ports": [{"port": 80}]})
-        self._create("deployment", "web", spec={"replicas": 2, "selector": {"matchLabels": labels}, "template": template})
+        self._create(
+            "deployment",
+            "web",
+            spec={"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
+        )
         self._await_pods()
 
     def delete(self) -> None:
@@ -66,14 +78,23 @@ class _Shop:
 
     def check(self) -> None:
         self._await_pods()
-        owners = [owner["uid"] for each in self._all("replicasets") for owner in dig(each, "metadata", "ownerReferences") or ()]
+        owners = [
+            owner["uid"]
+            for each in self._all("replicasets")
+            for owner in dig(each, "metadata", "ownerReferences") or ()
+        ]
         if owners != [each["metadata"]["uid"] for each in self._all("deployments")]:
             raise Error("The ReplicaSet is not owned by the restored Deployment.")
 
     def _create(self, kind: str, name: str, **contents: Any) -> None:
         type = self._catalog.resolve_one(kind)
         metadata = {"name": name} | ({"namespace": "shop"} if type.namespaced else {})
-        manifest = {"apiVersion": type.api_version, "kind": type.kind, "metadata": metadata, **contents}
+        manifest = {
+            "apiVersion": type.api_version,
+            "kind": type.kind,
+            "metadata": metadata,
+            **contents,
+        }
         self._client.create(type, manifest, "demo")
 
     def _all(self, kind: str) -> list[Manifest]:

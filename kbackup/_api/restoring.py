@@ -6,22 +6,33 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
 from kbackup._api.safety import save_live_versions, steps_at_risk, undo_command
-from kbackup._api.saved import Backup, snapshot_of
+from kbackup._api.saved import Backup, files_of, not_continuous, snapshot_of
 from kbackup._archive.snapshot import Snapshot
+from kbackup._archive.timeline import Timeline
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
+from kbackup._continuous.undeleting import with_deleted
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.restore_views import counts_text, plan_view, report_view
 from kbackup._display.view import View
-from kbackup._model.errors import DamagedError, Error, ExistsError, Interrupted, PartialError, UsageError
+from kbackup._model.errors import (
+    DamagedError,
+    Error,
+    ExistsError,
+    Interrupted,
+    PartialError,
+    UsageError,
+)
 from kbackup._model.events import Meter, ProgressCallback
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.identity import Key
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
 from kbackup._model.results import Action, Actions, Problem, ReportInfo
+from kbackup._model.times import Moment, parse_moment
 from kbackup._model.wording import counted, some_of
 from kbackup._recovery.applying import Applier
 from kbackup._recovery.planning import Blueprint, make_blueprint, narrowed
+from kbackup._recovery.preparation import BoundTransform
 from kbackup._recovery.readiness import await_ready
 from kbackup._recovery.rehearsal import rehearse
 from kbackup.stores import StoreLike, open_store
@@ -82,7 +93,11 @@ class Plan(_ShownActions):
         if dry_run not in (False, True, "client", "server"):
             raise UsageError(f"dry_run is True, 'client' or 'server', not {dry_run!r}.")
         with reporting(progress) as callback:
-            report = self._rehearse(dry_run, callback) if dry_run else self._run(wait, safety_store, callback)
+            report = (
+                self._rehearse(dry_run, callback)
+                if dry_run
+                else self._run(wait, safety_store, callback)
+            )
         if not (report.complete or allow_partial):
             raise PartialError(_why_partial(report), report)
         return report
@@ -94,7 +109,9 @@ class Plan(_ShownActions):
             items, unchecked = rehearse(self._blueprint, meter)
         return self._report(items, dry_run="server", unchecked=unchecked)
 
-    def _run(self, wait: bool, safety_store: StoreLike | None, callback: ProgressCallback | None) -> Report:
+    def _run(
+        self, wait: bool, safety_store: StoreLike | None, callback: ProgressCallback | None
+    ) -> Report:
         blueprint, started = self._blueprint, time.monotonic()
         refuse_conflicts(self)
         safety = self._save_live_versions(safety_store)
@@ -130,7 +147,11 @@ class Plan(_ShownActions):
         blueprint, options = self._blueprint, self._blueprint.options
         there = {item.key for item in applier.actions() if item.action not in ("skip", "fail")}
         steps = (s for s in blueprint.arrangement.steps if s.key in there and not s.subordinate)
-        seconds = options.timeout.total_seconds() if "timeout" in options.model_fields_set else _READY_SECONDS
+        seconds = (
+            options.timeout.total_seconds()
+            if "timeout" in options.model_fields_set
+            else _READY_SECONDS
+        )
         with Meter(callback, "wait") as meter:
             return await_ready(blueprint.client, ((s.key, s.type) for s in steps), seconds, meter)
 
@@ -152,20 +173,35 @@ def plan(
     backup: Backup,
     *,
     cluster: Cluster | None = None,
+    at: Moment | None = None,
+    deleted_since: Moment | None = None,
     progress: ProgressOption = None,
     **arguments: Unpack[RestoreArguments],
 ) -> Plan:
-    """Work out a restore without writing anything. It takes the filters and the restore options."""
-    snapshot = snapshot_of(backup)
+    """Work out a restore without writing anything. It takes the filters and the restore options.
+
+    For a continuous backup, `at` is the moment to restore, and `deleted_since` chooses what was
+    deleted after a moment, as it was just before.
+    """
+    files = files_of(backup)
     if backup._ambiguity:
         raise UsageError(backup._ambiguity)
-    return make_plan(snapshot, cluster or Cluster(), arguments, progress)
+    if deleted_since is None:
+        return make_plan(snapshot_of(backup, at), cluster or Cluster(), arguments, progress)
+    if not backup.continuous:
+        raise not_continuous(files)
+    if at is not None:
+        raise UsageError("Give either a moment (--at) or --deleted-since, not both.")
+    snapshot, deleted = with_deleted(Timeline(files), parse_moment(deleted_since))
+    return make_plan(snapshot, cluster or Cluster(), arguments, progress, deleted)
 
 
 def restore(
     backup: Backup,
     *,
     cluster: Cluster | None = None,
+    at: Moment | None = None,
+    deleted_since: Moment | None = None,
     dry_run: DryRun = False,
     wait: bool = False,
     safety_store: StoreLike | None = None,
@@ -174,7 +210,9 @@ def restore(
     **arguments: Unpack[RestoreArguments],
 ) -> Report:
     """Plan a restore and apply it. It is safe to run again after any interruption."""
-    return plan(backup, cluster=cluster, progress=progress, **arguments).apply(
+    return plan(
+        backup, cluster=cluster, at=at, deleted_since=deleted_since, progress=progress, **arguments
+    ).apply(
         dry_run=dry_run,
         wait=wait,
         safety_store=safety_store,
@@ -195,13 +233,18 @@ def make_plan(
     arguments: Mapping[str, Any],
     progress: ProgressOption,
     only: Collection[Key] | None = None,
+    transforms: Iterable[BoundTransform] = (),
 ) -> Plan:
     filters, options = parse_arguments(arguments)
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         try:
-            blueprint = make_blueprint(snapshot, client_of(cluster), filters, options, meter, only)
+            blueprint = make_blueprint(
+                snapshot, client_of(cluster), filters, options, meter, only, transforms
+            )
         except DamagedError as error:
-            raise DamagedError(f"{error} Nothing was written. --salvage restores the rest.") from error
+            raise DamagedError(
+                f"{error} Nothing was written. --salvage restores the rest."
+            ) from error
     for warning in blueprint.warnings:
         log.warning("%s", warning)
     return as_plan(blueprint, cluster)
@@ -210,10 +253,14 @@ def make_plan(
 def as_plan(blueprint: Blueprint, cluster: Cluster) -> Plan:
     steps = blueprint.arrangement.steps
     claims = sum(step.writes and step.type.id == "persistentvolumeclaims" for step in steps)
-    volumes = [f"The data in volumes is not restored ({counted(claims, 'claim')})."] if claims else []
+    volumes = (
+        [f"The data in volumes is not restored ({counted(claims, 'claim')})."] if claims else []
+    )
     result = Plan(
         backup=blueprint.snapshot.files.record.name,
-        cluster=cluster.name if cluster.name == cluster.server else f"{cluster.name} ({cluster.server})",
+        cluster=cluster.name
+        if cluster.name == cluster.server
+        else f"{cluster.name} ({cluster.server})",
         items=tuple(step.as_action() for step in steps),
         gaps=blueprint.gaps,
         warnings=(*blueprint.warnings, *volumes, *blueprint.arrangement.warnings),

@@ -40,7 +40,9 @@ def save_live_versions(blueprint: Blueprint, store: Store) -> str:
             writer = attempt.contents()
             for _, of_one_type in itertools.groupby(steps, lambda step: step.type.id):
                 writer.add_all(stream_each(read, list(of_one_type), client.concurrency))
-            types = Catalog([*blueprint.preparer.around.live.catalog, *(step.type for step in steps)])
+            types = Catalog(
+                [*blueprint.preparer.around.live.catalog, *(step.type for step in steps)]
+            )
             contents = writer.finish(Details(exhaustive=False), types, point_in_time=False)
             series = f"safety-{source.id[:8]}"
             return attempt.commit(source=source, series=series, safety=True, contents=contents).name
@@ -56,7 +58,10 @@ def undo_command(blueprint: Blueprint, name: str, store: Store, cluster_flags: l
     words += ["--existing", blueprint.options.existing]
     if blueprint.options.existing == "replace":
         if blueprint.selection.named_kinds:
-            words += ["--kind", ",".join(sorted({step.type.id for step in steps_at_risk(blueprint)}))]
+            words += [
+                "--kind",
+                ",".join(sorted({step.type.id for step in steps_at_risk(blueprint)})),
+            ]
         words += [] if os.isatty(0) else ["--yes"]
     files = blueprint.snapshot.files
     identity = files.keys.identity

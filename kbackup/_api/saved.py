@@ -3,10 +3,13 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any, Unpack
 
 from kbackup._archive.files import Files
+from kbackup._archive.records import Contents
 from kbackup._archive.snapshot import Snapshot, checked_manifest
+from kbackup._archive.timeline import Timeline
 from kbackup._display.backup_views import Counts, backup_view, status_of
 from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
@@ -15,7 +18,7 @@ from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.identity import Entry, ResourceType
 from kbackup._model.manifests import Manifest
 from kbackup._model.results import BackupInfo
-from kbackup._model.times import timestamp
+from kbackup._model.times import Moment, parse_moment, timestamp
 from kbackup._model.wording import counted, some_of
 
 
@@ -26,15 +29,19 @@ class Backup(Displayed, BackupInfo):
     _snapshot: Snapshot | None = None
     _ambiguity: str = ""
 
-    def objects(self, **filters: Unpack[FilterArguments]) -> Iterator[Manifest]:
+    def objects(
+        self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
+    ) -> Iterator[Manifest]:
         """The matching objects as plain dicts, read lazily, one kind after another."""
-        snapshot = snapshot_of(self)
+        snapshot = snapshot_of(self, at)
         entries = snapshot.select(snapshot.selection(Filters.parse(filters)))
         return (checked_manifest(*pair) for pair in in_order(snapshot, entries))
 
-    def get(self, reference: str, namespace: str | None = None) -> Manifest:
+    def get(
+        self, reference: str, namespace: str | None = None, *, at: Moment | None = None
+    ) -> Manifest:
         """One object, named like `deployment/web`. The namespace may be left out if it is unique."""
-        snapshot = snapshot_of(self)
+        snapshot = snapshot_of(self, at)
         type, name = snapshot.catalog.resolve_object(reference)
         entry = find_entry(snapshot, type, name, namespace)
         if entry is None:
@@ -45,7 +52,9 @@ class Backup(Displayed, BackupInfo):
         self, snapshot: Snapshot, type: ResourceType, name: str, namespace: str | None
     ) -> str:
         entries = snapshot.entries(type)
-        gaps = [g for g in snapshot.details.gaps if g.covers(type.group, type.resource, namespace or "")]
+        gaps = [
+            g for g in snapshot.details.gaps if g.covers(type.group, type.resource, namespace or "")
+        ]
         if gaps:
             hint = f" It lies in a gap ({gaps[0]})."
         elif elsewhere := [entry.namespace for entry in entries if entry.name == name]:
@@ -69,37 +78,73 @@ class Backup(Displayed, BackupInfo):
         counts = self._counts()
         view = backup_view(self, counts, limit)
         if counts is None and not self.damage:
-            view.notices.append("Its filters, gaps and counts are encrypted. Give an identity to see them.")
+            view.notices.append(
+                "Its filters, gaps and counts are encrypted. Give an identity to see them."
+            )
         return view
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         snapshot = snapshot_of(self)
         entries = (entry for type in snapshot.types for entry in snapshot.entries(type))
-        rows = ((e.type.group, e.type.kind, e.namespace or None, e.name, dict(e.labels)) for e in entries)
+        rows = (
+            (e.type.group, e.type.kind, e.namespace or None, e.name, dict(e.labels))
+            for e in entries
+        )
         return ("group", "kind", "namespace", "name", "labels"), rows
 
 
-def described(files: Files, unlock: bool = True) -> Backup:
-    """With `unlock`, an encrypted backup's details are read too, if there is a key."""
-    record, contents = files.record, files.record.contents
-    assert contents
-    snapshot = None
-    if unlock and contents.details is None and files.is_readable:
-        snapshot = Snapshot(files, contents)
-    details = snapshot.details if snapshot else contents.details
-    backup = Backup(
-        **record.model_dump(include={"name", "created", "duration", "series", "labels", "expires", "safety"}),
-        **({name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")} if details else {}),
-        store=files.store.url,
-        source=record.source,
-        object_count=contents.objects,
-        size=sum(blob.size for blob in contents.blobs),
-        complete=contents.complete,
-        point_in_time=contents.point_in_time,
-        encrypted=bool(record.recipients),
-    )
+def described(files: Files, at: datetime | None = None, unlock: bool = True) -> Backup:
+    """With `unlock`, what only the index or the log's changes can tell is read too, given a key."""
+    record = files.record
+    timeline = None if record.contents else Timeline(files)
+    contents = record.contents or _latest_base(timeline)
+    shared = {"name", "created", "duration", "source", "series", "labels", "expires", "safety"}
+    facts = {name: getattr(record, name) for name in shared} | {
+        "store": files.store.url,
+        "object_count": contents.objects,
+        "size": sum(blob.size for blob in contents.blobs),
+        "complete": contents.complete,
+        "point_in_time": contents.point_in_time,
+        "encrypted": bool(record.recipients),
+    }
+    if timeline:
+        tail = timeline.tail
+        facts |= {"continuous": True, "coverage": timeline.coverage, "point_in_time": False}
+        facts |= {"created": at or tail.end, "object_count": tail.objects, "size": tail.size}
+    snapshot, details = None, contents.details
+    if at or (unlock and files.is_readable and (timeline or details is None)):
+        snapshot = _load(files, timeline, at)
+        details = snapshot.details
+        facts["complete"] = all(gap.accepted for gap in details.gaps)
+        if timeline:
+            facts["object_count"] = sum(len(snapshot.entries(type)) for type in snapshot.types)
+    if details:
+        facts |= {
+            name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")
+        }
+    backup = Backup(**facts)
     backup._files, backup._snapshot = files, snapshot
     return backup
+
+
+def _latest_base(timeline: Timeline | None) -> Contents:
+    assert timeline
+    return timeline.base(timeline.tail.base_number).contents
+
+
+def _load(files: Files, timeline: Timeline | None, at: datetime | None) -> Snapshot:
+    if files.record.contents is None:
+        return (timeline or Timeline(files)).snapshot(at)
+    if at:
+        raise not_continuous(files)
+    return Snapshot(files, files.record.contents)
+
+
+def not_continuous(files: Files) -> UsageError:
+    return UsageError(
+        f"The backup {files.record.name!r} holds one moment, {timestamp(files.record.created)}. "
+        "Other moments need a continuous backup, which `watch` makes."
+    )
 
 
 def files_of(backup: Backup) -> Files:
@@ -112,11 +157,12 @@ def files_of(backup: Backup) -> Files:
     return backup._files
 
 
-def snapshot_of(backup: Backup) -> Snapshot:
+def snapshot_of(backup: Backup, at: Moment | None = None) -> Snapshot:
     files = files_of(backup)
+    if at is not None:
+        return _load(files, None, parse_moment(at))
     if backup._snapshot is None:
-        assert files.record.contents
-        backup._snapshot = Snapshot(files, files.record.contents)
+        backup._snapshot = _load(files, None, None)
     return backup._snapshot
 
 
@@ -127,7 +173,9 @@ def find_entry(
     found = [entry for entry in entries if entry.name == name]
     if len(found) > 1:
         places = some_of(entry.namespace for entry in found)
-        raise UsageError(f"There is a {type.kind} {name!r} in each of: {places}. Name the namespace.")
+        raise UsageError(
+            f"There is a {type.kind} {name!r} in each of: {places}. Name the namespace."
+        )
     return next(iter(found), None)
 
 

@@ -10,7 +10,8 @@ from kbackup._archive.commits import all_records, read_record
 from kbackup._archive.encryption import Identity, Keys, Passphrase
 from kbackup._archive.files import Files
 from kbackup._archive.records import NewerFormatError, Record
-from kbackup._archive.verification import check_digests, check_objects
+from kbackup._archive.timeline import Timeline
+from kbackup._archive.verification import check_changes, check_digests, check_objects
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import Row, View
@@ -95,10 +96,15 @@ def _records(store: Store, name: str | None) -> tuple[list[Record], list[Verifie
 
 def _verified(files: Files, meter: Meter, one_of_many: bool) -> Verified:
     record = files.record
-    problems = check_digests(files, list(record.blobs), meter)
+    segments, problems = ([], []) if record.contents else Timeline(files).sound_segments()
+    blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
+    problems += check_digests(files, blobs, meter)
     decoded = not problems and _can_decode(files, one_of_many)
     if decoded and record.contents:
-        problems = check_objects(files, record.contents)
+        problems += check_objects(files, record.contents)
+    for segment in segments if decoded else ():
+        problems += check_objects(files, segment.base.contents) if segment.base else []
+        problems += check_changes(files, segment.changes) if segment.changes else []
     return Verified(name=record.name, ok=not problems, decoded=decoded, problems=tuple(problems))
 
 

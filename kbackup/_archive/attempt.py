@@ -33,7 +33,7 @@ class Attempt:
 
     def __enter__(self) -> Self:
         self._refuse_existing()
-        _refuse_velero_prefix(self.store)
+        refuse_velero_prefix(self.store)
         try:
             self._probe_store()
             if wrapped := self.lock.wrapped_key:
@@ -83,11 +83,8 @@ class Attempt:
 
     def _probe_store(self) -> None:
         """Fail early if the store is not writable, and learn whether it would overwrite."""
-        key = f"{self.prefix}started"
-        create_key(self.store, key, b"")
-        with contextlib.suppress(StoreError):
-            self.store.put(key, b"")
-            self.create_only = False
+        self.create_only = refuses_overwriting(self.store, self.prefix)
+        if not self.create_only:
             self.warnings.append(
                 f"{self.store.url} ignores create-only writes (If-None-Match), so two backups that "
                 "are given one name at the same instant could replace each other."
@@ -118,7 +115,16 @@ class Attempt:
         )
 
 
-def _refuse_velero_prefix(store: Store) -> None:
+def refuses_overwriting(store: Store, prefix: str) -> bool:
+    create_key(store, f"{prefix}started", b"")
+    try:
+        store.put(f"{prefix}started", b"")
+    except StoreError:
+        return True
+    return False
+
+
+def refuse_velero_prefix(store: Store) -> None:
     # Each of Velero's backups has about ten files, so the first few tell.
     for stored in itertools.islice(store.list("backups/"), 50):
         if stored.key.count("/") == 2 and stored.key.endswith("/velero-backup.json"):

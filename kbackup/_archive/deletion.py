@@ -11,21 +11,23 @@ from kbackup._model.parallel import map_each, run_each
 from kbackup.stores import KeyLockedError, LockingStore, Store
 
 
-def delete_backup(store: Store, name: str) -> int:
-    """Returns how many versions of its files the store still keeps, hidden."""
+def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | None:
+    """Returns the prefix of its data. With `attempt`, a newer backup of this name is spared."""
     commit = layout.commit_key(name)
     try:
-        prefix = read_record(store, name).prefix
+        record = read_record(store, name)
     except DamagedError:
         # Without the record its data cannot be told from a running attempt's. Prune clears it.
         refuse_locked(store, name, [commit])
         store.delete(commit)
-        return 0
-    keys = own_keys(store, prefix)
+        return None
+    if attempt not in (None, record.attempt):
+        return None
+    keys = own_keys(store, record.prefix)
     refuse_locked(store, name, [commit, *keys])
     store.delete(commit)  # First, so that a crash leaves no backup with holes.
     delete_keys(store, keys)
-    return hidden_versions(store, prefix)
+    return record.prefix
 
 
 def own_keys(store: Store, prefix: str) -> list[str]:

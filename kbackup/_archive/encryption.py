@@ -69,7 +69,9 @@ class Lock:
 
 def _recipient(text: str) -> Any:
     if text.strip().upper().startswith(_SECRET_PREFIX):
-        raise UsageError("That is a private key. Encrypt to the public one, which starts with age1.")
+        raise UsageError(
+            "That is a private key. Encrypt to the public one, which starts with age1."
+        )
     age = _age()
     try:
         return age.x509.Recipient.from_str(text.strip())
@@ -90,7 +92,9 @@ class Keys:
     @property
     def offered(self) -> bool:
         given = self.identity or isinstance(self.passphrase, str)
-        return bool(given or os.environ.get(IDENTITY_VARIABLE) or os.environ.get(PASSPHRASE_VARIABLE))
+        return bool(
+            given or os.environ.get(IDENTITY_VARIABLE) or os.environ.get(PASSPHRASE_VARIABLE)
+        )
 
     def unlock(
         self, name: str, recipients: tuple[str, ...], wrapped_key: Callable[[], bytes] | None
@@ -98,7 +102,9 @@ class Keys:
         """A function that decrypts this backup's files."""
         age = _age()
         source = self.identity or os.environ.get(IDENTITY_VARIABLE)
-        fitting = [key for key in _load(source) if str(key.to_public()) in recipients] if source else []
+        fitting = (
+            [key for key in _load(source) if str(key.to_public()) in recipients] if source else []
+        )
         if not fitting and wrapped_key:
             fitting = self._unwrap(name, wrapped_key())
         if not fitting:

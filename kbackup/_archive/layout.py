@@ -10,9 +10,9 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 ATTEMPT = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{16}"
 _PACKED = r"jsonl\.zst(?:\.age)?"
 FILE = (
-    rf"(?:base-[0-9a-f]{{16}}/)?(?:index|[0-9]{{6,}})\.{_PACKED}"
+    rf"(?:bases/[0-9]{{12}}-[0-9a-f]{{16}}/)?(?:index|[0-9]{{6,}})\.{_PACKED}"
     rf"|log/[0-9]{{12}}\.json|changes/[0-9]{{12}}-[0-9a-f]{{16}}\.{_PACKED}"
-    r"|started|key\.age"
+    r"|pruned/[0-9]{12}-[0-9]{12}|started|key\.age"
 )
 # What the file store leaves behind when it is killed in the middle of a write.
 _DRAFT = r"\.[0-9a-f]{8}\.tmp"

@@ -37,11 +37,23 @@ class Snapshot:
         self._by_name = lru_cache(256)(self._index_by_name)
         self._run_entries = lru_cache(32)(self._decode_run)
 
+    def blob_of(self, entry: Entry) -> Blob:
+        return self._blobs[entry.chunk]
+
     def change(self, entry: Entry, blob: Blob | None) -> None:
-        """Lay a later version of an object over the base, or with no blob, its deletion."""
+        """Lay a later version of an object over the base, or with no blob, its deletion.
+
+        Changes come before any reading.
+        """
+        if self.catalog.by_id(entry.type.id) is None:
+            self.catalog = self.catalog.joined([entry.type])
         self._changed[entry.type.id][entry.namespace, entry.name] = entry if blob else None
         if blob:
-            self._blobs[blob.name] = blob
+            self.know(blob)
+
+    def know(self, blob: Blob) -> None:
+        """Let it read bodies from a file of the log."""
+        self._blobs[blob.name] = blob
 
     @property
     def types(self) -> list[ResourceType]:

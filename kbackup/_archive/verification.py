@@ -3,6 +3,7 @@
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.files import Files
 from kbackup._archive.records import Blob, Contents
+from kbackup._archive.segments import decode_changes
 from kbackup._archive.snapshot import Snapshot, checked_manifest
 from kbackup._model.errors import DamagedError
 from kbackup._model.events import Meter
@@ -22,6 +23,17 @@ def check_digests(files: Files, blobs: list[Blob], meter: Meter) -> list[str]:
         return ""
 
     return list(filter(None, map_each(problem, blobs, PARALLEL_TRANSFERS)))
+
+
+def check_changes(files: Files, blob: Blob) -> list[str]:
+    try:
+        data = files.read(blob)
+        lines = data.split(b"\n")
+        for change in decode_changes(data, blob):
+            checked_manifest(change.entry, lines[min(change.entry.line, len(lines) - 1)])
+    except DamagedError as error:
+        return [str(error)]
+    return []
 
 
 def check_objects(files: Files, contents: Contents) -> list[str]:

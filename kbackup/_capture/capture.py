@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, list_type
 from kbackup._capture.related import ROUNDS, Needs
@@ -27,7 +27,8 @@ class Captured:
     lists: list[Listed]
     gaps: list[Gap]
     opted_out: int
-    related: list[Listed] = field(default_factory=list)
+    related: list[Listed]
+    needs: Needs | None
 
     @property
     def unpinned(self) -> list[str]:
@@ -92,7 +93,8 @@ class _Capture:
                 needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
                 related += map_each(self._related, needed, self.workers)
         gaps = {gap: None for each in lists + related for gap in each.gaps}
-        return Captured(lists, [*self.scope.discovery_gaps, *gaps], len(self.opted_out), related)
+        all_gaps = [*self.scope.discovery_gaps, *gaps]
+        return Captured(lists, all_gaps, len(self.opted_out), related, self.needs)
 
     def _selected(self, type: ResourceType) -> Listed:
         wanted = self.scope.selection.wants_object
@@ -110,7 +112,9 @@ class _Capture:
 
         def new_sink() -> Sink:
             return _FilteredBatch(
-                self, type, lambda entry, body: entry.name not in taken and needs.includes(entry, body)
+                self,
+                type,
+                lambda entry, body: entry.name not in taken and needs.includes(entry, body),
             )
 
         names = sorted(needs.names[type.qualified_kind] - taken)
@@ -131,8 +135,13 @@ class _Capture:
                 continue
             if raw is not None:
                 # What has not changed since the pinned revision is just as it was then.
-                revision, pinned = dig(decode(raw), "metadata", "resourceVersion"), self.pin.revision
-                listed.pinned &= bool(pinned) and revision.isdecimal() and int(revision) <= int(pinned)
+                revision, pinned = (
+                    dig(decode(raw), "metadata", "resourceVersion"),
+                    self.pin.revision,
+                )
+                listed.pinned &= (
+                    bool(pinned) and revision.isdecimal() and int(revision) <= int(pinned)
+                )
                 sink.add(index_items(type, [raw]))
         sink.keep()
         return listed

@@ -26,18 +26,28 @@ class Needs:
         self.names: dict[str, set[str]] = defaultdict(set, {k: set() for r in ROUNDS for k in r})
         self._accounts: set[Key] = set()
 
-    def note(self, entry: Entry, body: bytes) -> None:
+    def note(self, entry: Entry, body: bytes) -> list[tuple[str, str]]:
+        """Returns the kinds and names that were not needed before."""
         kind = entry.type.qualified_kind
-        if entry.namespace:
-            self.names[NAMESPACE].add(entry.namespace)
+        needed = [(NAMESPACE, entry.namespace)] if entry.namespace else []
         if not is_builtin_group(entry.type.group):
-            self.names[CRD].add(entry.type.id)
+            needed.append((CRD, entry.type.id))
         if kind == "ServiceAccount":
             self._accounts.add(entry.key)
         elif kind in REFERRING_KINDS:
-            for target, _, _ in references(kind, decode(body)):
-                if not target.namespace:
-                    self.names[target.qualified_kind].add(target.name)
+            targets = (reference.target for reference in references(kind, decode(body)))
+            needed += [(key.qualified_kind, key.name) for key in targets if not key.namespace]
+        new = [(kind, name) for kind, name in needed if name not in self.names[kind]]
+        for kind, name in new:
+            self.names[kind].add(name)
+        return new
+
+    def joined(self, earlier: "Needs | None") -> "Needs":
+        if earlier:
+            for kind, names in earlier.names.copy().items():
+                self.names[kind] |= names
+            self._accounts |= earlier._accounts
+        return self
 
     def any_of(self, kind: str) -> bool:
         return bool(self._accounts if kind in GRANT_KINDS else self.names[kind])

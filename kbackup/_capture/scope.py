@@ -11,7 +11,7 @@ from kbackup._cluster.refusals import Refusal
 from kbackup._model.catalog import Catalog, is_glob
 from kbackup._model.errors import ClusterError
 from kbackup._model.filters import Filters
-from kbackup._model.identity import Entry, ResourceType, is_builtin_group
+from kbackup._model.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
 from kbackup._model.manifests import dig
 from kbackup._model.parallel import map_each
 from kbackup._model.results import Gap
@@ -20,7 +20,6 @@ from kbackup._model.selection import Selection, opted_out
 # Up to this many named namespaces are listed one by one. Beyond it, one list of all is cheaper.
 _FEW_NAMESPACES = 8
 
-_NAMESPACES = ResourceType("", "v1", "namespaces", "Namespace", namespaced=False)
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 
 
@@ -33,6 +32,7 @@ class Scope:
     namespaces: dict[str, dict[str, str]]
     """Those that are known to exist, with their labels."""
     knows_every_wanted_namespace: bool
+    expects_more_namespaces: bool = False
 
     @property
     def wanted_namespaces(self) -> list[str]:
@@ -45,7 +45,8 @@ class Scope:
     @property
     def lists_one_by_one(self) -> bool:
         few = len(self.wanted_namespaces) <= _FEW_NAMESPACES
-        return few and self.selection.names_namespaces and self.knows_every_wanted_namespace
+        settled = self.knows_every_wanted_namespace and not self.expects_more_namespaces
+        return few and settled and self.selection.names_namespaces
 
     def opts_out(self, entry: Entry) -> bool:
         return opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
@@ -70,13 +71,13 @@ def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
         where = f"the cluster {client.transport.connection.name!r}"
         selection.check_namespaces({*namespaces, *unknowable}, where)
     collected = filter(selection.collects, catalog)
-    types = _in_storage_versions(client, catalog, list(collected))
+    types = in_storage_versions(client, catalog, list(collected))
     return Scope(client, catalog, selection, types, namespaces, everything or named_plainly)
 
 
 def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, str]], bool]:
     try:
-        listed = pages(client.transport, _NAMESPACES, accept=METADATA_ONLY, outlast_compaction=True)
+        listed = pages(client.transport, NAMESPACES, accept=METADATA_ONLY, outlast_compaction=True)
         return {e.name: dict(e.labels) for page in listed for e, _ in page.objects}, True
     except Refusal as refusal:
         if refusal.status != 403:
@@ -94,7 +95,7 @@ def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, s
 
 def _labels_of(client: Client, name: str, filters: Filters) -> dict[str, str] | None:
     try:
-        found = client.get(_NAMESPACES, "", name)
+        found = client.get(NAMESPACES, "", name)
     except Refusal as refusal:
         if refusal.status != 403 or filters.namespace_selector:
             raise
@@ -102,7 +103,7 @@ def _labels_of(client: Client, name: str, filters: Filters) -> dict[str, str] | 
     return found and (found["metadata"].get("labels") or {})
 
 
-def _in_storage_versions(
+def in_storage_versions(
     client: Client, catalog: Catalog, types: list[ResourceType]
 ) -> list[ResourceType]:
     """Where a webhook converts, only the storage version can be read and created without it."""
@@ -123,5 +124,7 @@ def _in_storage_versions(
         return msgspec.structs.replace(type, version=stored, versions=(stored, *others))
 
     several = [t for t in types if len(t.versions) > 1 and not is_builtin_group(t.group)]
-    better = {t.id: t for t in map_each(adjusted, several if definitions else [], client.concurrency)}
+    better = {
+        t.id: t for t in map_each(adjusted, several if definitions else [], client.concurrency)
+    }
     return [better.get(type.id, type) for type in types]

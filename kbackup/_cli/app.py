@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import traceback
+from keyword import iskeyword
 from typing import Any, NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter
@@ -17,16 +18,27 @@ _COMMANDS = {
     "Save and restore": {
         "backup": "Save a cluster's objects to a store.",
         "restore": "Put a backup's objects into a cluster.",
+        "watch": "Back up continuously, to restore to any second.",
+        "schedule": "Print a CronJob that takes backups.",
     },
     "Look": {
         "list": "List the backups in a store.",
         "show": "Describe a backup.",
         "get": "Print objects from a backup.",
+        "diff": "Compare a backup with the cluster, or with another.",
+        "history": "Follow one object through the backups.",
+        "export": "Write a backup out as a folder of YAML.",
     },
     "Look after backups": {
+        "verify": "Check every stored byte.",
+        "drill": "Rehearse a restore in a sandbox.",
+        "prune": "Remove old backups by a retention policy.",
         "delete": "Delete a backup.",
+        "copy": "Copy a backup to another store.",
+        "import": "Make a backup from Velero's, or from manifests.",
     },
-    "Try": {
+    "Set up": {
+        "keygen": "Make a key for encrypted backups.",
         "demo": "Back up and restore on a throwaway control plane.",
     },
 }
@@ -47,12 +59,13 @@ def build_app(running: str = "") -> App:
         help_epilogue="" if _is_command([running]) else _EPILOGUE,
         help_format="plaintext",
         version=__version__,
+        suppress_keyboard_interrupt=False,
         default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
     )
     for order, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=order)
         for position, (name, summary) in enumerate(commands.items()):
-            function = f"kbackup._cli.commands.{name}:run"
+            function = f"kbackup._cli.commands.{name}{'_' * iskeyword(name)}:run"
             # Without a summary, the command's own docstring is loaded, with its examples.
             brief: dict[str, Any] = {} if name == running else {"help": summary}
             app.command(function, name=name, group=group, sort_key=position, **brief)
@@ -71,7 +84,9 @@ def run(arguments: list[str]) -> int:
         )
         sys.stdout.flush()
     except CycloptsError as error:
-        _complain(f"{error} See `kbackup {arguments[0] + ' ' if _is_command(arguments) else ''}--help`.")
+        _complain(
+            f"{error} See `kbackup {arguments[0] + ' ' if _is_command(arguments) else ''}--help`."
+        )
         return WRONG_USAGE
     except KeyboardInterrupt as interruption:
         _complain(str(interruption) or "Interrupted.")

@@ -4,16 +4,13 @@ import getpass
 import logging
 import os
 import sys
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
 import kbackup
 from kbackup._model.errors import Error, UsageError
-
-if TYPE_CHECKING:
-    from kbackup._model.filters import FilterArguments
 
 Many = list[str] | None
 
@@ -28,6 +25,20 @@ def option(*names: str, help: str, metavar: str | None = None) -> Parameter:
 
 BackupName = Annotated[str, Parameter(help="The backup's name, or latest.")]
 Labels = Annotated[Many, option("--label", help="Only backups with this label.", metavar="K=V")]
+NewLabels = Annotated[Many, option("--label", help="Label the backup.", metavar="K=V")]
+At = Annotated[
+    str | None,
+    option(
+        "--at",
+        help="A moment of a continuous backup: RFC 3339, or 15m for that long ago.",
+        metavar="TIME",
+    ),
+]
+ShowSecrets = Annotated[bool, option("--show-secrets", help="Include the values of Secrets.")]
+SkipForbidden = Annotated[
+    bool,
+    option("--skip-forbidden", help="Record what you may not list, but call the backup complete."),
+]
 
 
 @Parameter(name="*", group=_FILTERS)
@@ -39,10 +50,17 @@ class FilterFlags:
     exclude_namespaces: Annotated[
         Many, option("--exclude-namespace", "--exclude-namespaces", help="Not these namespaces.")
     ] = None
-    namespace_selector: Annotated[str | None, option(help="Only namespaces with these labels.")] = None
+    namespace_selector: Annotated[str | None, option(help="Only namespaces with these labels.")] = (
+        None
+    )
     kinds: Annotated[
         Many,
-        option("--kind", "-k", "--include-resources", help="Only these kinds: deploy, all, *.example.com."),
+        option(
+            "--kind",
+            "-k",
+            "--include-resources",
+            help="Only these kinds: deploy, all, *.example.com.",
+        ),
     ] = None
     exclude_kinds: Annotated[
         Many, option("--exclude-kind", "--exclude-resources", help="Not these kinds.")
@@ -62,20 +80,50 @@ class FilterFlags:
         option(help="Cluster-scoped objects. auto: when no namespace is named."),
     ] = "auto"
 
-    def arguments(self) -> "FilterArguments":
-        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[return-value]
+    def arguments(self) -> Any:
+        return asdict(self)
+
+
+@Parameter(name="*", group=Group("Retention, for each series", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class RetentionFlags:
+    keep_last: Annotated[int | None, option(help="The newest N complete backups.", metavar="N")] = (
+        None
+    )
+    keep_hourly: Annotated[
+        int | None, option(help="The newest of each of N hours.", metavar="N")
+    ] = None
+    keep_daily: Annotated[int | None, option(help="The newest of each of N days.", metavar="N")] = (
+        None
+    )
+    keep_weekly: Annotated[
+        int | None, option(help="The newest of each of N weeks.", metavar="N")
+    ] = None
+    keep_monthly: Annotated[
+        int | None, option(help="The newest of each of N months.", metavar="N")
+    ] = None
+    keep_within: Annotated[
+        str | None, option(help="All within this span of the newest.", metavar="7d")
+    ] = None
+
+    def arguments(self) -> Any:
+        return asdict(self)
 
 
 @Parameter(name="*", group=_CLUSTER)
 @dataclass(frozen=True, kw_only=True)
 class ClusterFlags:
-    kubeconfig: Annotated[str | None, option(help="By default, what kubectl uses.", metavar="FILE")] = None
+    kubeconfig: Annotated[
+        str | None, option(help="By default, what kubectl uses.", metavar="FILE")
+    ] = None
     context: Annotated[str | None, option(help="The kubeconfig context.")] = None
     concurrency: Annotated[int | None, option(help="Most requests at once. By default 16.")] = None
     qps: Annotated[float | None, option(help="Most requests a second. By default no limit.")] = None
 
     def connect(self) -> "kbackup.Cluster":
-        limits: dict[str, Any] = {} if self.concurrency is None else {"concurrency": self.concurrency}
+        limits: dict[str, Any] = (
+            {} if self.concurrency is None else {"concurrency": self.concurrency}
+        )
         return kbackup.Cluster(self.kubeconfig, self.context, qps=self.qps, **limits)
 
 
@@ -88,12 +136,16 @@ class OutputFlags:
     verbose: Annotated[
         bool, option("--verbose", "-v", help="Every row, every request, and tracebacks.")
     ] = False
-    quiet: Annotated[bool, option("--quiet", "-q", help="No progress, warnings or summaries.")] = False
+    quiet: Annotated[bool, option("--quiet", "-q", help="No progress, warnings or summaries.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         from kbackup._cli.output import log_to_stderr
 
-        log_to_stderr(logging.DEBUG if self.verbose else logging.ERROR if self.quiet else logging.INFO)
+        log_to_stderr(
+            logging.DEBUG if self.verbose else logging.ERROR if self.quiet else logging.INFO
+        )
 
     @property
     def progress(self) -> bool | None:
@@ -105,19 +157,25 @@ class OutputFlags:
 class StoreFlags(OutputFlags):
     store: Annotated[
         str | None,
-        option(help="A folder or URL. By default $KBACKUP_STORE, or your data folder.", metavar="URL"),
+        option(
+            help="A folder or URL. By default $KBACKUP_STORE, or your data folder.", metavar="URL"
+        ),
     ] = None
     identity: Annotated[
         str | None,
-        option(help="An age key, for encrypted backups. By default $KBACKUP_IDENTITY.", metavar="FILE"),
+        option(
+            help="An age key, for encrypted backups. By default $KBACKUP_IDENTITY.", metavar="FILE"
+        ),
     ] = None
 
     @property
     def keys(self) -> dict[str, Any]:
         return {"identity": self.identity, "passphrase": _ask_passphrase if in_terminal() else None}
 
-    def open(self, name: str, labels: Many = None) -> "kbackup.Backup":
-        return kbackup.open(self.store, name, labels=pairs(labels, "=", "--label"), **self.keys)
+    def open(self, name: str, labels: Many = None, at: str | None = None) -> "kbackup.Backup":
+        return kbackup.open(
+            self.store, name, at=at, labels=pairs(labels, "=", "--label"), **self.keys
+        )
 
 
 def in_terminal() -> bool:

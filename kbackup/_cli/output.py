@@ -3,8 +3,10 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
+
+from kbackup._model.errors import Error, Interrupted
 
 if TYPE_CHECKING:
     from kbackup._cli.options import OutputFlags
@@ -63,12 +65,32 @@ def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) 
         print(printable(summary))
 
 
+def print_outcome(
+    call: Callable[[], Any],
+    flags: "OutputFlags",
+    summary: Callable[[Any], str | None] = lambda _: None,
+) -> Any:
+    """Print the result of a call, also when it comes with an error."""
+    try:
+        result = call()
+    except (Error, Interrupted) as error:
+        if error.result is not None:
+            print_result(error.result, flags, summary(error.result))
+        raise
+    print_result(result, flags, summary(result))
+    return result
+
+
 def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
     """A v1 List, printed item by item so that its size does not matter."""
     from kbackup._model.yaml_writing import to_yaml
 
     as_json, count = format == "json", 0
-    print('{"apiVersion": "v1", "kind": "List", "items": [' if as_json else "apiVersion: v1\nkind: List")
+    print(
+        '{"apiVersion": "v1", "kind": "List", "items": ['
+        if as_json
+        else "apiVersion: v1\nkind: List"
+    )
     for count, manifest in enumerate(manifests, 1):
         if as_json:
             print("," * (count > 1) + json.dumps(manifest, indent=2))

@@ -8,11 +8,17 @@ from cyclopts import Parameter
 import kbackup
 from kbackup._cli.options import Many, new_passphrase, option
 
+NewName = Annotated[
+    str | None, Parameter(help="The new backup's name. By default, made from the time.")
+]
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class EncryptionFlags:
-    encrypt_to: Annotated[Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")] = None
+    encrypt_to: Annotated[
+        Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")
+    ] = None
     passphrase: Annotated[
         bool, option(help="Encrypt with $KBACKUP_PASSPHRASE, or ask for a passphrase.")
     ] = False

@@ -23,6 +23,16 @@ Headers = list[tuple[str, str]]
 # A continuous backup holds one connection for each type. Idle slots cost nothing.
 _POOL_SIZE = 1024
 _EXPIRY_MARGIN_SECONDS = 10
+# A watch is silent when all is well, so only keepalives show, within 25 s, that its peer is gone.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
+_SOCKET_OPTIONS = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, n), v)
+        for n, v in _KEEPALIVE.items()
+        if hasattr(socket, n)
+    ),
+]
 
 
 class Connection(Protocol):
@@ -80,10 +90,7 @@ class KubeconfigConnection:
         cluster = self._context.cluster
         options: dict[str, Any] = {
             "maxsize": _POOL_SIZE,
-            "socket_options": [
-                (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-                (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-            ],
+            "socket_options": _SOCKET_OPTIONS,
         }
         if self.server.startswith("https://"):
             options["ssl_context"] = self._tls(credential)

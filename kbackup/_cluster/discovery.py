@@ -79,7 +79,9 @@ def _walk(transport: Transport, root: dict[str, Any]) -> list[_GroupVersion]:
     wanted = [_GroupVersion("", version) for version in root.get("versions") or ()]
     for group in root.get("groups") or ():
         preferred = (group.get("preferredVersion") or {}).get("version")
-        names = sorted((each["version"] for each in group["versions"]), key=lambda v: v != preferred)
+        names = sorted(
+            (each["version"] for each in group["versions"]), key=lambda v: v != preferred
+        )
         wanted += [_GroupVersion(group["name"], name) for name in names]
     return map_each(lambda each: _filled(transport, each), wanted, transport.concurrency)
 

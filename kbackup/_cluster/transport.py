@@ -5,7 +5,7 @@ import random
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -97,8 +97,17 @@ class Transport:
             else:
                 raise self._refusal(response.status, data, lost_answer)
 
-    def lines(self, path: str, query: Mapping[str, Any], seconds: int) -> Iterator[bytes]:
-        """The lines of a watch that the server ends after `seconds`. The caller retries."""
+    def lines(
+        self,
+        path: str,
+        query: Mapping[str, Any],
+        seconds: int,
+        on_open: Callable[[Callable[[], None]], None],
+    ) -> Iterator[bytes]:
+        """The lines of a watch that the server ends after `seconds`. The caller retries.
+
+        Once it has begun, `on_open` gets a function that ends it from another thread.
+        """
         self._pace()
         pool, credentials = self.connection.session()
         headers = self._headers(credentials, JSON, None)
@@ -111,6 +120,7 @@ class Transport:
                 self.connection.refresh(credentials)
             if response.status >= 300:
                 raise Refusal(response.status, _read(response, None))
+            on_open(response.shutdown)
             yield from _split_lines(response)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._unreachable(error) from error

@@ -33,7 +33,9 @@ def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be r
         title,
         ("type", "namespace", "reason"),
         gaps,
-        lambda gap: Row((gap.type_id, gap.namespace or "-", gap.reason + " (accepted)" * gap.accepted)),
+        lambda gap: Row(
+            (gap.type_id, gap.namespace or "-", gap.reason + " (accepted)" * gap.accepted)
+        ),
     )
 
 
@@ -68,7 +70,8 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "covers": some_of(ranges),
         "source": " ".join(filter(None, (source.name, source.server, source.version))),
         "filters": str(backup.filters or ""),
-        "objects": f"{backup.object_count:,} in {size_text(backup.size)}" + ", encrypted" * backup.encrypted,
+        "objects": f"{backup.object_count:,} in {size_text(backup.size)}"
+        + ", encrypted" * backup.encrypted,
         "one moment": "yes" if backup.point_in_time else apart,
         "labels": labels_text(backup.labels),
         "expires": timestamp(backup.expires) if backup.expires else "",

@@ -51,5 +51,7 @@ class Displayed:
         return pandas.DataFrame(list(rows), columns=list(columns))
 
 
-def attribute_rows(items: Iterable[object], *names: str) -> tuple[Iterable[str], Iterable[list[Any]]]:
+def attribute_rows(
+    items: Iterable[object], *names: str
+) -> tuple[Iterable[str], Iterable[list[Any]]]:
     return names, ([getattr(item, name) for name in names] for item in items)

@@ -66,10 +66,14 @@ def to_html(view: View) -> str:
 def _waves(view: View) -> str:
     boxes = []
     for number, wave in enumerate(view.waves[:_MOST_WAVES], 1):
-        pills = [_pill(verb, f"{count:,} {kind}") for verb, kind, count in wave[:_MOST_KINDS_IN_A_WAVE]]
+        pills = [
+            _pill(verb, f"{count:,} {kind}") for verb, kind, count in wave[:_MOST_KINDS_IN_A_WAVE]
+        ]
         if rest := wave[_MOST_KINDS_IN_A_WAVE:]:
             pills.append(_pill("", f"{sum(count for _, _, count in rest):,} of other kinds"))
-        boxes.append(f'<div class="wave"><span class="faint">wave {number}</span>{"".join(pills)}</div>')
+        boxes.append(
+            f'<div class="wave"><span class="faint">wave {number}</span>{"".join(pills)}</div>'
+        )
     if len(view.waves) > _MOST_WAVES:
         boxes.append(f'<div class="wave faint">{len(view.waves) - _MOST_WAVES:,} more waves</div>')
     arrow = '<span class="faint">→</span>'
@@ -91,9 +95,12 @@ def _table(table: Table) -> str:
 def _row(table: Table, row: Row, unfolded: bool) -> str:
     toned = table.toned_column
     cells = "".join(
-        f"<td>{_pill(cell) if at == toned else _text(cell)}</td>" for at, cell in enumerate(row.cells)
+        f"<td>{_pill(cell) if at == toned else _text(cell)}</td>"
+        for at, cell in enumerate(row.cells)
     )
-    details = "".join(f'<div class="notice">{_text(warning)}</div>' for warning in row.warnings[:10])
+    details = "".join(
+        f'<div class="notice">{_text(warning)}</div>' for warning in row.warnings[:10]
+    )
     if row.fields:
         lines = "".join(
             f'<div class="line {tone}">{_text(text)}</div>'

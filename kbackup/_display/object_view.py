@@ -41,7 +41,11 @@ _COLUMNS: dict[str, dict[str, Callable[[Manifest], Any]]] = {
     "ReplicaSet.apps": {**_WORKLOAD},
     "DaemonSet.apps": {"images": _images},
     "CronJob.batch": {"schedule": _at("spec", "schedule"), "suspend": _at("spec", "suspend")},
-    "Service": {"type": _at("spec", "type"), "cluster-ip": _at("spec", "clusterIP"), "ports": _ports},
+    "Service": {
+        "type": _at("spec", "type"),
+        "cluster-ip": _at("spec", "clusterIP"),
+        "ports": _ports,
+    },
     "ConfigMap": {"data": _data},
     "Secret": {"type": _at("type"), "data": _data},
     "PersistentVolumeClaim": {**_PHASE, "volume": _at("spec", "volumeName")},
@@ -66,8 +70,15 @@ def _cells(manifest: Manifest, extra: Iterable[Callable[[Manifest], Any]]) -> li
     key = key_of(manifest)
     values = (column(manifest) for column in extra)
     try:
-        age = rough_duration(now() - datetime.fromisoformat(manifest["metadata"]["creationTimestamp"]))
+        age = rough_duration(
+            now() - datetime.fromisoformat(manifest["metadata"]["creationTimestamp"])
+        )
     except (KeyError, TypeError, ValueError):
         age = "-"
     name = f"{key.qualified_kind.lower()}/{key.name}"
-    return [key.namespace, name, *("-" if value in (None, "") else str(value) for value in values), age]
+    return [
+        key.namespace,
+        name,
+        *("-" if value in (None, "") else str(value) for value in values),
+        age,
+    ]

@@ -55,21 +55,22 @@ def _view(title: str, actions: Actions, written: str, limit: int | None) -> View
         writes.sort(key=lambda item: (item.action == "create", not item.warnings))
     skipped = [item for item in actions.items if item.action == "skip"]
     differing = [item for item in skipped if " differs in " in item.reason or item.warnings]
+    differing += [item for item in actions.items if item.action == "unchanged" and item.warnings]
     view.add_table(written, _COLUMNS, writes, _row, toned_column=0)
-    view.add_table("Left as they are, though different", _COLUMNS, differing, _row, toned_column=0)
+    view.add_table("Left as they are", _COLUMNS, differing, _row, toned_column=0)
     shown = set(map(id, differing))
     rest = [item for item in skipped if id(item) not in shown]
     if limit is None:
-        rest += [item for item in actions.items if item.action == "unchanged"]
+        rest += [item for item in actions.items if item.action == "unchanged" and not item.warnings]
         view.add_table("Not written", _COLUMNS, rest, _row, toned_column=0)
     else:
-        _add_skipped(view, rest)
+        add_skipped(view, rest)
     view.add_table("Failures", _COLUMNS, actions.failures, _row, toned_column=0)
     add_gaps(view, actions.gaps, "Gaps: not in the backup")
     return view
 
 
-def _add_skipped(view: View, skipped: list[Action]) -> None:
+def add_skipped(view: View, skipped: Sequence[Action | Problem]) -> None:
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     for item in skipped:
         kinds[item.reason][item.kind] += 1

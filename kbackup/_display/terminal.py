@@ -14,7 +14,12 @@ _MOST_WAVES = 20
 
 
 def lines_of(view: View) -> Iterator[Text]:
-    blocks = [_heading(view), _waves(view), *(_table(table, view) for table in view.tables), _notices(view)]
+    blocks = [
+        _heading(view),
+        _waves(view),
+        *(_table(table, view) for table in view.tables),
+        _notices(view),
+    ]
     started = False
     for block in blocks:
         for position, line in enumerate(block):
@@ -39,7 +44,10 @@ def _heading(view: View) -> Iterator[Text]:
 
 def _waves(view: View) -> Iterator[Text]:
     for number, wave in enumerate(view.waves[:_MOST_WAVES], 1):
-        parts = (f"{count:,} {kind}" + ("" if verb == "create" else f" ({verb})") for verb, kind, count in wave)
+        parts = (
+            f"{count:,} {kind}" + ("" if verb == "create" else f" ({verb})")
+            for verb, kind, count in wave
+        )
         yield Text.assemble((f"  wave {number:<2} ", "dim"), printable(some_of(parts, 8)))
     if len(view.waves) > _MOST_WAVES:
         yield Text(f"  … {len(view.waves) - _MOST_WAVES:,} more waves", "dim")
@@ -51,18 +59,27 @@ def _notices(view: View) -> Iterator[Text]:
 
 
 def _table(table: Table, view: View) -> Iterator[Text]:
-    grid = [[name.upper() for name in table.columns], *([*map(printable, r.cells)] for r in table.rows)]
+    grid = [
+        [name.upper() for name in table.columns],
+        *([*map(printable, r.cells)] for r in table.rows),
+    ]
     widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
 
     def padded(cells: list[str]) -> list[str]:
-        spaced = (cell + " " * (width - cell_len(cell) + 2) for cell, width in zip(cells[:-1], widths, strict=False))
+        spaced = (
+            cell + " " * (width - cell_len(cell) + 2)
+            for cell, width in zip(cells[:-1], widths, strict=False)
+        )
         return [*spaced, cells[-1]]
 
     if table.title:
         yield Text(printable(table.title), "bold")
     yield Text("".join(padded(grid[0])), "dim")
     for row, cells in zip(table.rows, grid[1:], strict=True):
-        parts = (_toned(cell) if at == table.toned_column else cell for at, cell in enumerate(padded(cells)))
+        parts = (
+            _toned(cell) if at == table.toned_column else cell
+            for at, cell in enumerate(padded(cells))
+        )
         yield Text.assemble(*parts)
         yield from _details(row, bounded=view.limit is not None)
     if table.omitted:

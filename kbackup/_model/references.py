@@ -181,3 +181,8 @@ def granted_accounts(grant: Manifest) -> Iterator[Key]:
         match user.split(":"):
             case ["system", "serviceaccount", namespace, name]:
                 yield Key.of("ServiceAccount", name, namespace)
+
+
+def kinds_referred_to(kind: str) -> set[str]:
+    by_role = {CLUSTER_ROLE} if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING) else set()
+    return {target for target, _ in _rows_for(kind)} | by_role

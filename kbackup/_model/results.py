@@ -12,7 +12,7 @@ from kbackup._model.identity import Key
 
 
 class Gap(Frozen):
-    """Something that could not be read. A `resource` of "*" is a whole API group."""
+    """Something that could not be read. A `resource` of "*" is a whole API group, or all."""
 
     group: str
     resource: str
@@ -26,7 +26,7 @@ class Gap(Frozen):
         return f"{self.resource}.{self.group}" if self.group else self.resource
 
     def covers(self, group: str, resource: str, namespace: str) -> bool:
-        in_type = self.group == group and self.resource in ("*", resource)
+        in_type = self.group in ("*", group) and self.resource in ("*", resource)
         return in_type and self.namespace in (None, namespace)
 
     def __str__(self) -> str:
@@ -150,3 +150,37 @@ class ReportInfo(Actions):
     not_ready: tuple[Problem, ...] = ()
     unchecked: tuple[Problem, ...] = ()
     """What a server-side dry run could not ask about."""
+
+
+class Change(ObjectResult):
+    """How one object differs, read from the first side of a diff to the second."""
+
+    change: Literal["added", "removed", "changed"]
+    fields: tuple[FieldChange, ...] = ()
+
+
+class DiffInfo(Frozen):
+    first: str
+    second: str
+    items: tuple[Change, ...]
+    unknown: tuple[Problem, ...] = ()
+    """Objects on one side that lie in a gap of the other."""
+    gaps: tuple[Gap, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return all(gap.accepted for gap in self.gaps)
+
+
+class Version(Frozen):
+    """One object, as one backup or one recorded change has it."""
+
+    time: datetime
+    backup: str
+    cluster: str
+    change: Literal["added", "changed", "unchanged", "removed", "unknown"]
+    manager: str | None = None
+    """The field manager that wrote it last."""
+    fields: tuple[FieldChange, ...] = ()
+    note: str = ""

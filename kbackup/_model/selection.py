@@ -123,7 +123,9 @@ class Selection:
         """Whether an object may come along because a selected one needs it."""
         if type.id in self._excluded_kinds:
             return False
-        return type.namespaced or type.id == "namespaces" or self.filters.cluster_resources != "none"
+        return (
+            type.namespaced or type.id == "namespaces" or self.filters.cluster_resources != "none"
+        )
 
     def wants_object(self, entry: Entry) -> bool:
         """Every filter but those on types."""
@@ -166,6 +168,8 @@ class Selection:
     def touches(self, gap: Gap) -> bool:
         if gap.namespace and not self.wants_namespace(gap.namespace):
             return False
+        if gap.group == "*":
+            return True
         type = self.catalog.by_id(gap.type_id)
         return self.wants_type(type) if type else self.may_want_group(gap.group)
 

@@ -141,7 +141,9 @@ class _Builder:
         own: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for event in self._until(yaml.MappingEndEvent):
-            plain_merge = isinstance(event, yaml.ScalarEvent) and event.implicit[0] and event.value == "<<"
+            plain_merge = (
+                isinstance(event, yaml.ScalarEvent) and event.implicit[0] and event.value == "<<"
+            )
             key = _MERGE if plain_merge else self._value(event, depth)
             line, value = self.line, self._value(next(self._events), depth)
             if key is _MERGE:
@@ -168,7 +170,9 @@ def _scalar(event: Any) -> Any:
     if event.tag == f"{_TAG}binary":
         return base64.b64decode(event.value).decode(errors="replace")
     typed = event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null"))
-    return plain_scalar(event.value) if typed or (event.implicit[0] and not event.tag) else event.value
+    return (
+        plain_scalar(event.value) if typed or (event.implicit[0] and not event.tag) else event.value
+    )
 
 
 def _key_text(key: Any) -> str:

@@ -82,7 +82,9 @@ class Applier:
             if step.writes:
                 yield self._action(step, stopped)
             elif step.amended_by and step.amended_by not in self._executor.uids:
-                yield Action(**identify(step.key), action="skip", reason=f"{step.amended_by} failed")
+                yield Action(
+                    **identify(step.key), action="skip", reason=f"{step.amended_by} failed"
+                )
             else:
                 yield step.as_action()
 
@@ -114,10 +116,16 @@ class Applier:
         while steps:
             self._executor.dependents.forget()
             ready = [step for step in steps if not self._is_held_back(step)]
-            run_each(self._try, with_bodies(self._blueprint, ready), self._blueprint.client.concurrency)
+            run_each(
+                self._try, with_bodies(self._blueprint, ready), self._blueprint.client.concurrency
+            )
             arrived = (step.key for step in ready if step.key in self._executor.uids)
             waited = {each.key: each for key in arrived for each in self._awaiting.pop(key, ())}
-            steps = [s for s in waited.values() if self._is_open(s) and not self._executor.missing_owners(s)]
+            steps = [
+                s
+                for s in waited.values()
+                if self._is_open(s) and not self._executor.missing_owners(s)
+            ]
 
     def _is_open(self, step: Step) -> bool:
         setback = self._setbacks.get(step.key)
@@ -127,7 +135,9 @@ class Applier:
         if not self._setbacks or step.key in self._executor.uids:
             return False
         # An owner waits too, while a dependent that should come first may still succeed.
-        soon = (key for key in self._arrangement.comes_after.get(step.key, ()) if self._may_pass(key))
+        soon = (
+            key for key in self._arrangement.comes_after.get(step.key, ()) if self._may_pass(key)
+        )
         for key in (*step.requires, *soon):
             if key in self._setbacks and key not in self._executor.uids:
                 self._setbacks[step.key] = _Setback(f"it needs {key}, which failed", 0)
@@ -136,7 +146,9 @@ class Applier:
 
     def _may_pass(self, key: Key) -> bool:
         setback = self._setbacks.get(key)
-        return bool(setback and setback.passing and time.monotonic() - setback.since < self._timeout)
+        return bool(
+            setback and setback.passing and time.monotonic() - setback.since < self._timeout
+        )
 
     def _try(self, item: tuple[Step, bytes]) -> None:
         step, body = item
@@ -145,7 +157,9 @@ class Applier:
         missing = self._executor.missing_owners(step)
         setback = self._execute(step, body, standing)
         if standing.warnings:
-            standing.warnings[:] = [hiding_secrets(w, step, body, self._blueprint) for w in standing.warnings]
+            standing.warnings[:] = [
+                hiding_secrets(w, step, body, self._blueprint) for w in standing.warnings
+            ]
         with self._lock:
             if setback:
                 setback.reason = hiding_secrets(setback.reason, step, body, self._blueprint)
@@ -168,7 +182,11 @@ class Applier:
         except Verdict as verdict:
             if verdict.action == "fail":
                 return _Setback(verdict.reason, now, final=True)
-            standing.action, standing.reason, standing.finished = verdict.action, verdict.reason, True
+            standing.action, standing.reason, standing.finished = (
+                verdict.action,
+                verdict.reason,
+                True,
+            )
         except Refusal as refusal:
             return _Setback(str(refusal), now, refusal.is_passing, refusal.is_final)
         except Unreachable as error:
@@ -183,7 +201,9 @@ class Applier:
         delay = 0.1
         while open_keys := [key for key, setback in self._setbacks.items() if not setback.final]:
             before, worth_waiting = next(self._advances), any(map(self._may_pass, open_keys))
-            steps = sorted(map(self._arrangement.by_key.__getitem__, open_keys), key=lambda s: s.wave or 0)
+            steps = sorted(
+                map(self._arrangement.by_key.__getitem__, open_keys), key=lambda s: s.wave or 0
+            )
             for _, wave in itertools.groupby(steps, lambda step: step.wave):
                 self._try_all([step for step in wave if step.key in self._setbacks])
             if next(self._advances) > before + 1:

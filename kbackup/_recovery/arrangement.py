@@ -32,28 +32,34 @@ def arrange(drafts: Mapping[Key, Step], find_owner: FindOwner) -> Arrangement:
     by_key = {step.key: step for step in reversed(steps)}
     for step in steps:
         if step.subordinate:
-            _yield_to_live_controller(step, by_source, find_owner)
+            _follow_controller(step, by_source, find_owner)
     _require_definitions(steps, by_key)
     _spread_failures(steps, by_key)
     writing = {step.key: step for step in steps if step.writes}
     for step in writing.values():
-        step.owners = tuple(filter(None, [_placed(o, step, by_source, find_owner) for o in step.owners]))
+        step.owners = tuple(
+            filter(None, [_placed(o, step, by_source, find_owner) for o in step.owners])
+        )
         for amended in filter(None, map(by_key.get, step.amends)):
             if not amended.writes:
                 amended.action, amended.amended_by = "update", step.key
                 amended.reason = f"it is made ready for {step.key}"
     arrangement = _in_waves(steps, by_key, writing)
-    steps.sort(key=lambda step: (step.wave is None, step.wave or 0, step.key.namespace, step.key[1::2]))
+    steps.sort(
+        key=lambda step: (step.wave is None, step.wave or 0, step.key.namespace, step.key[1::2])
+    )
     return arrangement
 
 
-def _yield_to_live_controller(step: Step, by_source: Mapping[Key, Step], find: FindOwner) -> None:
+def _follow_controller(step: Step, by_source: Mapping[Key, Step], find: FindOwner) -> None:
     for owner in step.owners:
         planned = by_source.get(owner.key)
         is_live = planned.exists if planned else bool(find(owner.key)[1])
         if owner.controller and is_live and step.action != "unchanged" and not step.resumes:
             step.action, step.fields, step.warnings = "skip", (), ()
             step.reason = f"its {owner.key.kind} is live, and keeps its own history"
+        elif owner.controller and planned and planned.action == "skip" and step.writes:
+            step.action, step.reason = "skip", f"its {owner.key.kind} is skipped"
 
 
 def _require_definitions(steps: list[Step], by_key: Mapping[Key, Step]) -> None:
@@ -64,7 +70,9 @@ def _require_definitions(steps: list[Step], by_key: Mapping[Key, Step]) -> None:
         own = by_key.get(Key.of(CRD, type_id))
         if own and own.action != "skip":
             return (own.key,)
-        return tuple(p.key for p in providers if any(fnmatchcase(type_id, g) for g in p.provides))[:1]
+        return tuple(p.key for p in providers if any(fnmatchcase(type_id, g) for g in p.provides))[
+            :1
+        ]
 
     namespace_key = cache(lambda name: (Key.of(NAMESPACE, name),) if name else ())
     for step in steps:
@@ -92,7 +100,9 @@ def _spread_failures(steps: list[Step], by_key: Mapping[Key, Step]) -> None:
                 failed.append(step)
 
 
-def _placed(owner: Owner, step: Step, by_source: Mapping[Key, Step], find: FindOwner) -> Owner | None:
+def _placed(
+    owner: Owner, step: Step, by_source: Mapping[Key, Step], find: FindOwner
+) -> Owner | None:
     """A stale UID would get the dependent deleted, so an owner that will not exist is dropped."""
     planned = by_source.get(owner.key)
     key, uid = (planned.key, planned.live_uid) if planned else find(owner.key)

@@ -74,6 +74,10 @@ class Context:
         self.needed: dict[Key, bool] = {}
         """Each with whether it is required."""
 
+    @property
+    def is_copy(self) -> bool:
+        return self.target != self.source
+
     def namespace(self, saved: str) -> str:
         mapped = self.options.namespace_map.get(saved, saved)
         self.remapped |= mapped != saved
@@ -96,7 +100,9 @@ class Context:
         return saved
 
     def saved(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
-        return self._around.saved.get(self._around.key(kind, name, namespace or self.source.namespace))
+        return self._around.saved.get(
+            self._around.key(kind, name, namespace or self.source.namespace)
+        )
 
     def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]:
         return self._around.saved.all(kind, namespace or self.source.namespace)

@@ -18,7 +18,9 @@ from kbackup._recovery.steps import Owner, Step
 _LONGEST_VALUE = 4000
 
 
-def decide(step: Step, saved: Callable[[], Manifest], live: Manifest | None, preparer: Preparer) -> None:
+def decide(
+    step: Step, saved: Callable[[], Manifest], live: Manifest | None, preparer: Preparer
+) -> None:
     """Fill the step in. `saved` gives a fresh copy each time."""
     ending = live is not None and bool(live["metadata"].get("deletionTimestamp"))
     live = None if ending else live
@@ -27,21 +29,25 @@ def decide(step: Step, saved: Callable[[], Manifest], live: Manifest | None, pre
     step.exists = live is not None
     try:
         prepared = preparer.prepare(source, saved(), live, comparing=live is not None)
-        step.key = step.key if prepared.key == step.key else prepared.key
+        step.key = prepared.key
         if live is None:
             _create(step, prepared, "its deletion is awaited first" if ending else "", preparer)
+        elif pending_for(live) == prepared.uid:
+            # Never an update: it may differ on purpose, as a Job that is still suspended does.
+            step.resumes, step.exists = True, False
+            prepared = preparer.prepare(source, saved(), live)
+            _create(step, prepared, "an interrupted restore began it", preparer)
         else:
-            step.resumes = pending_for(live) == prepared.uid
-            step.exists = not step.resumes
             _meet(step, prepared, live, preparer)
-            if step.resumes and step.action != "update":
-                prepared = preparer.prepare(source, saved(), live)
-                _create(step, prepared, "an interrupted restore began it", preparer)
     except Verdict as verdict:
         step.action, step.reason = verdict.action, sys.intern(verdict.reason)
         return
     context = prepared.context
-    step.phase, step.provides, step.subordinate = context.phase, context.provided, context.subordinate
+    step.phase, step.provides, step.subordinate = (
+        context.phase,
+        context.provided,
+        context.subordinate,
+    )
     step.needs = tuple(context.needed)
     step.requires = tuple(key for key, required in context.needed.items() if required)
     step.owners = tuple(_owner(each, source, preparer.around) for each in prepared.owners)
@@ -62,7 +68,7 @@ def _meet(step: Step, prepared: Prepared, live: Manifest, preparer: Preparer) ->
     unowned = _lacks_owners(prepared, live, preparer.around)
     step.fills_in = bool(comparison and prepared.context.fills_in and comparison.live_is_blank)
     may_change = policy in ("update", "replace")
-    if policy == "fail" and step.exists and not (step.shared or step.fills_in or _is_namespace(step)):
+    if policy == "fail" and not (step.shared or step.fills_in or _is_namespace(step)):
         step.action, step.reason = "fail", "it exists already"
     elif not differs and not (unowned and may_change):
         step.action, step.reason = "unchanged", "it is as it was saved"
@@ -70,6 +76,7 @@ def _meet(step: Step, prepared: Prepared, live: Manifest, preparer: Preparer) ->
         _differing(step, prepared, comparison or preparer.compare(prepared, live), may_change)
         if step.action == "update":
             step.warnings = _mentions(step, prepared, preparer)
+    step.warnings += prepared.context.warnings
 
 
 def _differing(step: Step, prepared: Prepared, comparison: Comparison, may_change: bool) -> None:
@@ -92,9 +99,15 @@ def _differing(step: Step, prepared: Prepared, comparison: Comparison, may_chang
 
 
 def _lacks_owners(prepared: Prepared, live: Manifest, around: Surroundings) -> bool:
-    present = {(each["kind"], each["name"]) for each in live["metadata"].get("ownerReferences") or ()}
+    present = {
+        (each["kind"], each["name"]) for each in live["metadata"].get("ownerReferences") or ()
+    }
     owners = (_owner(each, prepared.context.source, around) for each in prepared.owners)
-    keys = (around.naming.target(owner.key) for owner in owners if (owner.key.kind, owner.key.name) not in present)
+    keys = (
+        around.naming.target(owner.key)
+        for owner in owners
+        if (owner.key.kind, owner.key.name) not in present
+    )
     return any(
         (key.kind, key.name) not in present and (around.saved.get(key) or around.live.get(key))
         for key in keys

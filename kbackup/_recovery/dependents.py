@@ -43,7 +43,9 @@ class Dependents:
 
     def await_owner(self, key: Key) -> bool:
         note = _annotation(key)
-        return any(dig(found, "metadata", "annotations", note) for _, found in self._scan(key.namespace))
+        return any(
+            dig(found, "metadata", "annotations", note) for _, found in self._scan(key.namespace)
+        )
 
     def relink(self, key: Key, uid: str) -> list[Found]:
         relinked = []
@@ -78,7 +80,9 @@ class Dependents:
                     and type.resource != "events"
                     and self._catalog.original(type) is type
                 ]
-                each = map_each(lambda t: list(self._owned(t, namespace)), types, self._client.concurrency)
+                each = map_each(
+                    lambda t: list(self._owned(t, namespace)), types, self._client.concurrency
+                )
                 self._scans[namespace] = [found for of_type in each for found in of_type]
             return self._scans[namespace]
 

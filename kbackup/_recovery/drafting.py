@@ -9,7 +9,15 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.errors import DamagedError
 from kbackup._model.events import Meter
-from kbackup._model.identity import CRD, NAMESPACE, Entry, Key, ResourceType, split_api_version
+from kbackup._model.identity import (
+    CRD,
+    NAMESPACE,
+    NAMESPACES,
+    Entry,
+    Key,
+    ResourceType,
+    split_api_version,
+)
 from kbackup._model.manifests import NO_LABELS, Manifest, decode, encode
 from kbackup._model.references import GRANT_KINDS, granted_accounts
 from kbackup._model.selection import Selection
@@ -18,8 +26,6 @@ from kbackup._recovery.pairing import Live, Pairs, Wanted, pair_with_live
 from kbackup._recovery.preparation import Preparer
 from kbackup._recovery.steps import Step
 from kbackup._recovery.versions import Choice, choose_version
-
-_NAMESPACES = ResourceType("", "v1", "namespaces", NAMESPACE, namespaced=False, verbs=("create",))
 
 
 def saved_manifest(step: Step, body: bytes) -> Manifest:
@@ -35,7 +41,12 @@ def bare_namespace(name: str) -> bytes:
 
 class Drafter:
     def __init__(
-        self, snapshot: Snapshot, selection: Selection, client: Client, preparer: Preparer, meter: Meter
+        self,
+        snapshot: Snapshot,
+        selection: Selection,
+        client: Client,
+        preparer: Preparer,
+        meter: Meter,
     ) -> None:
         self._snapshot, self._selection, self._client = snapshot, selection, client
         self._preparer, self._around, self._meter = preparer, preparer.around, meter
@@ -67,7 +78,7 @@ class Drafter:
     def _namespace(self, name: str) -> Entry:
         stored = self._snapshot.find(Key.of(NAMESPACE, name))
         usable = stored and self._selection.may_add(stored.type)
-        return stored if stored and usable else Entry(_NAMESPACES, "", name, NO_LABELS)
+        return stored if stored and usable else Entry(NAMESPACES, "", name, NO_LABELS)
 
     def _definitions_of(self, entries: Iterable[Entry]) -> list[Entry]:
         return self._addable(Key.of(CRD, id) for id in sorted({entry.type.id for entry in entries}))
@@ -135,7 +146,9 @@ class Drafter:
     def _claim(self, step: Step) -> None:
         first = self._claimed.setdefault(step.key, step)
         if first is not step:
-            step.action = "skip" if step.type.id == "namespaces" else "fail"
+            source, saved = step.entry.key, self._around.saved.get(step.entry.key)
+            harmless = saved is None or self._preparer.is_left_to_the_cluster(source, saved)
+            step.action = "skip" if harmless or step.type.id == "namespaces" else "fail"
             step.reason = f"{first.entry.key} is restored under the same name"
             step.live_uid, step.exists = "", False
 

@@ -8,15 +8,13 @@ from kbackup._model.fields import merge_patch
 from kbackup._model.identity import Key, ResourceType
 from kbackup._model.manifests import Manifest, clone, decode, dig
 from kbackup._model.parallel import uninterrupted
-from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Verb
 from kbackup._model.selectors import Selector
 from kbackup._model.wording import counted
-from kbackup._recovery.context import Surroundings, Verdict
+from kbackup._recovery.context import Verdict
 from kbackup._recovery.dependents import Dependents
 from kbackup._recovery.drafting import saved_manifest
 from kbackup._recovery.metadata import mark_pending
-from kbackup._recovery.naming import Naming
 from kbackup._recovery.ownership import TRIES_ON_CONFLICT
 from kbackup._recovery.planning import Blueprint
 from kbackup._recovery.preparation import Comparison, Preparer
@@ -66,7 +64,7 @@ class _Execution:
 
     def run(self) -> None:
         step, standing = self.step, self.standing
-        if standing.written or (step.resumes and step.action == "create"):
+        if standing.written or step.resumes:
             written = self._resume()
         elif step.action == "update":
             written = self._update()
@@ -105,7 +103,9 @@ class _Execution:
         if prepared.key != step.key:
             raise Verdict("fail", "a transform gave it another name than in the plan")
         awaits_owners = bool(step.owners and self.executor.missing_owners(step))
-        write = self.writer.begin(step.type, prepared, self._references(prepared.owners), awaits_owners)
+        write = self.writer.begin(
+            step.type, prepared, self._references(prepared.owners), awaits_owners
+        )
         write.warnings = self.standing.warnings
         return write
 
@@ -123,7 +123,9 @@ class _Execution:
 
     def _resume(self) -> tuple[Write, Manifest] | None:
         live = self.writer.read(self.step.type, self.step.key)
-        if live is None or live["metadata"]["uid"] != self.executor.uids.get(self.step.key, self.step.live_uid):
+        if live is None or live["metadata"]["uid"] != self.executor.uids.get(
+            self.step.key, self.step.live_uid
+        ):
             self.standing.warnings.append("it was deleted before the restore had finished with it")
             return None
         updated = self.standing.action == "update"
@@ -144,14 +146,19 @@ class _Execution:
         elif write.prepared.context.fills_in and comparison.live_is_blank:
             return write, self._patch(write, comparison, live)
         elif self.blueprint.options.existing == "skip" or self.step.shared or self.step.subordinate:
-            raise Verdict("skip", "another one appeared after the plan was made, and was left alone")
+            raise Verdict(
+                "skip", "another one appeared after the plan was made, and was left alone"
+            )
         else:
             raise Verdict("fail", _OVERTAKEN)
         return None
 
     def _post(self, write: Write) -> Manifest:
         if self._may_have_orphans and not self.executor.dry_run:
-            write.needs_more = self.standing.action == "replace" or self.executor.dependents.await_owner(self.step.key)
+            write.needs_more = (
+                self.standing.action == "replace"
+                or self.executor.dependents.await_owner(self.step.key)
+            )
             if write.type.id == STATEFUL_SETS:
                 write.needs_more |= self._stateful_pods().hold_orphans(write.prepared.body)
         return self.writer.create(write, self.executor.dry_run)
@@ -196,7 +203,9 @@ class _Execution:
                 raise
             write = self._write(live)
             check_replaceable(self.blueprint, write, live, refusal)
-            reason = f"{', '.join(refusal.fields)} cannot be updated, so it is deleted and re-created"
+            reason = (
+                f"{', '.join(refusal.fields)} cannot be updated, so it is deleted and re-created"
+            )
         replaced = None if self.executor.dry_run else self._replace(write, live)
         self.standing.action, self.standing.reason = "replace", reason
         return replaced and (write, replaced)
@@ -207,7 +216,12 @@ class _Execution:
         prepared, key = write.prepared, self.step.key
         manager = write.one_step_manager or mark_pending(prepared.body, prepared.uid, patch)
         answer = self.writer.client.patch(
-            write.type, key.namespace, key.name, patch, manager=manager, dry_run=self.executor.dry_run
+            write.type,
+            key.namespace,
+            key.name,
+            patch,
+            manager=manager,
+            dry_run=self.executor.dry_run,
         )
         write.warnings += answer.warnings
         return decode(answer.body)
@@ -231,7 +245,9 @@ class _Execution:
                 raise Verdict("fail", "it was deleted, and someone else created it first") from None
             except (Refusal, Verdict) as refusal:
                 cause = refusal.reason if isinstance(refusal, Verdict) else refusal
-                raise Verdict("fail", f"the saved one was refused: {cause}. {self._put_back(live)}") from None
+                raise Verdict(
+                    "fail", f"the saved one was refused: {cause}. {self._put_back(live)}"
+                ) from None
 
     def _is_going(self, old: Manifest) -> bool:
         live = self.writer.read(self.step.type, self.step.key)
@@ -240,10 +256,9 @@ class _Execution:
 
     def _put_back(self, old: Manifest) -> str:
         around = self.executor.preparer.around
-        as_it_is = Surroundings(around.saved, around.live, RestoreOptions(), Naming({}, {}, around.saved.catalog))
         owners = {each["uid"]: each for each in old["metadata"].get("ownerReferences") or ()}
         try:
-            preparer = Preparer(as_it_is, self.executor.preparer.rulebook)
+            preparer = Preparer.plain(around.saved, around.live, self.executor.preparer.rulebook)
             prepared = preparer.prepare(self.step.key, clone(old), old)
             if self.step.type.id == "services":
                 prepared.body["spec"] = old["spec"]
@@ -263,7 +278,9 @@ class _Execution:
         """From this run's replace, or from one that was killed half-way."""
         if self.blueprint.options.existing != "replace" or self.standing.action == "update":
             return False
-        namespace = self.blueprint.arrangement.by_key.get(Key.of("Namespace", self.step.key.namespace))
+        namespace = self.blueprint.arrangement.by_key.get(
+            Key.of("Namespace", self.step.key.namespace)
+        )
         in_new_namespace = namespace is not None and namespace.action == "create"
         return self.step.phase > Phase.DEFINITIONS and not in_new_namespace
 
@@ -293,5 +310,6 @@ def _strays(owner: Manifest, relinked: list[tuple[ResourceType, Manifest]]) -> l
     return [
         f"{type.kind} {live['metadata']['name']} does not match the saved selector, and stays unowned"
         for type, live in relinked
-        if type.kind in ("ReplicaSet", "Pod") and not selector.matches(live["metadata"].get("labels") or {})
+        if type.kind in ("ReplicaSet", "Pod")
+        and not selector.matches(live["metadata"].get("labels") or {})
     ]

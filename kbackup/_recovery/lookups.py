@@ -36,6 +36,18 @@ class SavedObjects:
         return list(filter(None, (self.get(entry.key) for entry in entries)))
 
 
+class NoObjects:
+    """The target, where there is none."""
+
+    catalog = Catalog(())
+
+    def get(self, key: Key) -> Manifest | None:
+        return None
+
+    def all(self, kind: str, namespace: str) -> list[Manifest]:
+        return []
+
+
 class LiveObjects:
     """Answers are remembered, so that the rules decide at apply as they did in the plan."""
 

@@ -27,7 +27,9 @@ def _typed(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value.lower() if value.lower() in ("true", "false") else value, parse_constant=str)
+        return json.loads(
+            value.lower() if value.lower() in ("true", "false") else value, parse_constant=str
+        )
     except ValueError:
         return value
 
@@ -47,10 +49,14 @@ class _Operation(_Match):
     def applied(self, manifest: Manifest) -> Manifest:
         operation = {"op": self.operation, "path": self.path, "from": self.source}
         try:
-            patched: Manifest = jsonpatch.apply_patch(manifest, [{**operation, "value": _typed(self.value)}])
+            patched: Manifest = jsonpatch.apply_patch(
+                manifest, [{**operation, "value": _typed(self.value)}]
+            )
         except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
             # The library's own message quotes the object.
-            raise ValueError(f"cannot {self.operation} {self.path}: the path does not fit") from None
+            raise ValueError(
+                f"cannot {self.operation} {self.path}: the path does not fit"
+            ) from None
         return patched
 
 
@@ -60,7 +66,9 @@ class _Patch(Options):
     @field_validator("data", mode="before")
     @classmethod
     def _parse(cls, text: Any) -> Any:
-        documents = read_documents(text.encode(), "patchData") if isinstance(text, str) else [(0, text)]
+        documents = (
+            read_documents(text.encode(), "patchData") if isinstance(text, str) else [(0, text)]
+        )
         return next((document for _, document in documents), None)
 
 
@@ -159,7 +167,9 @@ def _read(path: Path) -> list[_Rule]:
     for line, document in documents:
         if dig(document, "kind") == "ConfigMap" and len(document.get("data") or ()) == 1:
             (text,) = document["data"].values()
-            document = next((d for _, d in read_documents(str(text).encode(), f"{path}, data")), None)
+            document = next(
+                (d for _, d in read_documents(str(text).encode(), f"{path}, data")), None
+            )
         try:
             rules += _File.model_validate(document).rules
         except ValidationError as error:

@@ -29,7 +29,9 @@ def pair_with_live(
         for namespace in by_namespace.keys() & absent_namespaces:
             yield [(entry, None) for entry in by_namespace.pop(namespace).values()]
         if len(by_namespace) > _FEW_NAMESPACES:
-            jobs.append((type, "", {k: e for part in by_namespace.values() for k, e in part.items()}))
+            jobs.append(
+                (type, "", {k: e for part in by_namespace.values() for k, e in part.items()})
+            )
         else:
             jobs += [(type, namespace, part) for namespace, part in by_namespace.items()]
     jobs.sort(key=lambda job: -len(job[2]))

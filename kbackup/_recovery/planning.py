@@ -104,7 +104,9 @@ def narrowed(blueprint: Blueprint, filters: Filters) -> Blueprint:
     )
 
 
-def _selected(snapshot: Snapshot, selection: Selection, only: Collection[Key] | None) -> list[Entry]:
+def _selected(
+    snapshot: Snapshot, selection: Selection, only: Collection[Key] | None
+) -> list[Entry]:
     entries = list(snapshot.select(selection))
     if (type := snapshot.catalog.named(NAMESPACE)) and not selection.wants_type(type):
         entries += filter(selection.owns, snapshot.entries(type))

@@ -9,9 +9,11 @@ from kbackup._model.errors import Error
 from kbackup._model.fields import only_declared
 from kbackup._model.identity import Key
 from kbackup._model.manifests import Manifest, clone, encode, key_of
+from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.secrecy import scrubbed
-from kbackup._recovery.context import Context, Surroundings, Verdict
+from kbackup._recovery.context import Context, Objects, Surroundings, Verdict
 from kbackup._recovery.metadata import essence, unmark
+from kbackup._recovery.naming import Naming
 from kbackup._recovery.rulebook import RuleBook
 from kbackup.rules import Stage
 
@@ -62,6 +64,12 @@ class Preparer:
         self._transforms = transforms
         self._one_transform_at_a_time = threading.Lock()
 
+    @classmethod
+    def plain(cls, saved: Objects, live: Objects, rulebook: RuleBook) -> "Preparer":
+        """With no mapping, option or transform."""
+        naming = Naming({}, {}, saved.catalog)
+        return cls(Surroundings(saved, live, RestoreOptions(), naming), rulebook)
+
     def prepare(
         self,
         source: Key,
@@ -84,7 +92,9 @@ class Preparer:
         if self._transforms:
             manifest = self._transformed(manifest, source)
             context.target = key_of(manifest)
-        same = bool(comparing and existing and encode(essence(manifest)) == encode(essence(existing)))
+        same = bool(
+            comparing and existing and encode(essence(manifest)) == encode(essence(existing))
+        )
         self._run("clean", manifest, context)
         metadata = manifest["metadata"]
         return Prepared(
@@ -103,9 +113,13 @@ class Preparer:
         """Both sides are cleaned alike, so that cleaning is never a difference."""
         cleaned = self.cleaned(prepared.context.source, clone(live), live)
         # A manifest that never was in a cluster lacks every default.
-        return Comparison(cleaned if prepared.uid else only_declared(cleaned, prepared.body), prepared.body)
+        return Comparison(
+            cleaned if prepared.uid else only_declared(cleaned, prepared.body), prepared.body
+        )
 
-    def cleaned(self, source: Key, manifest: Manifest, existing: Manifest | None = None) -> Manifest:
+    def cleaned(
+        self, source: Key, manifest: Manifest, existing: Manifest | None = None
+    ) -> Manifest:
         try:
             self._run("clean", manifest, Context(self.around, source, existing, comparing=True))
         except Verdict as verdict:

@@ -6,13 +6,11 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.lists import pages
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.events import Meter
-from kbackup._model.identity import Key, ResourceType
+from kbackup._model.identity import PODS, Key, ResourceType
 from kbackup._model.manifests import Manifest, decode, dig, each
 from kbackup._model.parallel import map_each, poll
 from kbackup._model.results import Problem, identify
 from kbackup._model.selectors import Selector
-
-_PODS = ResourceType("", "v1", "pods", "Pod", namespaced=True)
 
 
 def _replicas(workload: Manifest) -> str:
@@ -97,9 +95,11 @@ def _cause(client: Client, workload: Manifest) -> str:
             return f": {condition.get('message')}"
     if not dig(workload, "spec", "template"):
         return ""
-    selector = Selector.from_manifest({"matchLabels": dig(workload, "spec", "template", "metadata", "labels")})
+    selector = Selector.from_manifest(
+        {"matchLabels": dig(workload, "spec", "template", "metadata", "labels")}
+    )
     try:
-        for page in pages(client.transport, _PODS, workload["metadata"]["namespace"]):
+        for page in pages(client.transport, PODS, workload["metadata"]["namespace"]):
             for entry, raw in page.objects:
                 if selector.matches(entry.labels) and (reason := _pod(decode(raw))):
                     return f"; Pod {entry.name}: {reason}"

@@ -35,8 +35,14 @@ def rehearse(blueprint: Blueprint, meter: Meter) -> tuple[list[Action], list[Pro
                 unchecked[step.key] = f"{awaited[0]} does not exist yet"
             else:
                 standing.action, standing.reason = "fail", str(refusal)
-        texts = [hiding_secrets(t, step, body, blueprint) for t in (standing.reason, *standing.warnings)]
-        update = {"action": standing.action, "reason": texts[0], "warnings": (*step.warnings, *texts[1:])}
+        texts = [
+            hiding_secrets(t, step, body, blueprint) for t in (standing.reason, *standing.warnings)
+        ]
+        update = {
+            "action": standing.action,
+            "reason": texts[0],
+            "warnings": (*step.warnings, *texts[1:]),
+        }
         outcomes[step.key] = step.as_action().model_copy(update=update)
         meter.advance()
 
@@ -48,5 +54,7 @@ def rehearse(blueprint: Blueprint, meter: Meter) -> tuple[list[Action], list[Pro
     askable = [step for step in steps if step.key not in unchecked]
     meter.total = len(askable)
     run_each(ask, with_bodies(blueprint, askable), blueprint.client.concurrency)
-    actions = [(step.writes and outcomes.get(step.key)) or step.as_action() for step in arrangement.steps]
+    actions = [
+        (step.writes and outcomes.get(step.key)) or step.as_action() for step in arrangement.steps
+    ]
     return actions, [Problem(**identify(key), reason=reason) for key, reason in unchecked.items()]

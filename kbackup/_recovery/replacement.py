@@ -36,7 +36,9 @@ def check_replaceable(blueprint: Blueprint, write: Write, live: Manifest, refusa
             body["metadata"]["ownerReferences"] = list(write.owners.values())
         blueprint.client.create(type, body, "kbackup", dry_run=True)
     except Refusal as trial:
-        if trial.status != 409 and not any(text in trial.message for text in _CAUSED_BY_THE_OLD_ONE):
+        if trial.status != 409 and not any(
+            text in trial.message for text in _CAUSED_BY_THE_OLD_ONE
+        ):
             raise Verdict(
                 "fail", f"{problem}, and it was not deleted, as the saved one is refused: {trial}"
             ) from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import pages
-from kbackup._model.identity import ResourceType
+from kbackup._model.identity import PODS, ResourceType
 from kbackup._model.manifests import Manifest, controller_of, decode, dig, drop
 from kbackup._model.parallel import poll
 from kbackup._model.wording import counted
@@ -13,8 +13,9 @@ from kbackup._recovery.ownership import patch_live
 
 STATEFUL_SETS = "statefulsets.apps"
 
-_PODS = ResourceType("", "v1", "pods", "Pod", namespaced=True)
-_REVISIONS = ResourceType("apps", "v1", "controllerrevisions", "ControllerRevision", namespaced=True)
+_REVISIONS = ResourceType(
+    "apps", "v1", "controllerrevisions", "ControllerRevision", namespaced=True
+)
 _HASH = "controller-revision-hash"
 _HOLD = {"type": "OnDelete"}
 
@@ -32,10 +33,12 @@ class StatefulPods:
         if not orphans:
             return False
         for pod in orphans:
-            patch_live(self._client, _PODS, pod, {"metadata": {"labels": self._labels}})
+            patch_live(self._client, PODS, pod, {"metadata": {"labels": self._labels}})
         for revision in self._named(_REVISIONS, "[a-z0-9]{1,10}"):
             if not controller_of(revision):
-                patch_live(self._client, _REVISIONS, revision, {"metadata": {"labels": self._labels}})
+                patch_live(
+                    self._client, _REVISIONS, revision, {"metadata": {"labels": self._labels}}
+                )
         body["spec"]["updateStrategy"] = dict(_HOLD)
         return True
 
@@ -52,11 +55,15 @@ class StatefulPods:
         if None not in removed:
             for pod, names in zip(stale, removed, strict=True):
                 labels = {**dict.fromkeys(names or ()), _HASH: revision}
-                patch_live(self._client, _PODS, pod, {"metadata": {"labels": labels}})
+                patch_live(self._client, PODS, pod, {"metadata": {"labels": labels}})
             # Until the controller has seen the new labels, it would take the Pods for outdated.
             if poll(self._sees_every_pod_current, self._timeout):
                 patch = {"spec": {"updateStrategy": self._strategy}}
-                return patch_live(self._client, self._type, live, patch), f"{kept}, relabelled to match", ""
+                return (
+                    patch_live(self._client, self._type, live, patch),
+                    f"{kept}, relabelled to match",
+                    "",
+                )
         if self._strategy == _HOLD:
             return live, kept, ""
         warning = (
@@ -67,11 +74,15 @@ class StatefulPods:
 
     def _sees_every_pod_current(self) -> bool:
         replicas = self._status("replicas")
-        return bool(replicas == (self._status("updatedReplicas") or 0) and replicas >= len(self._pods()))
+        return bool(
+            replicas == (self._status("updatedReplicas") or 0) and replicas >= len(self._pods())
+        )
 
     def _labels_to_remove(self, pod: Manifest, current: str) -> list[str] | None:
         """None if the Pod's template differs from the saved one in more than labels."""
-        templates = [self._template_of(name) for name in (dig(pod, "metadata", "labels", _HASH), current)]
+        templates = [
+            self._template_of(name) for name in (dig(pod, "metadata", "labels", _HASH), current)
+        ]
         old_labels, _ = [drop(template, "metadata", "labels") or {} for template in templates]
         if templates[0] is None or templates[0] != templates[1]:
             return None
@@ -86,10 +97,16 @@ class StatefulPods:
         return dig(self._client.get(self._type, self._namespace, self._name), "status", field)
 
     def _pods(self) -> list[Manifest]:
-        pods = self._named(_PODS, "[0-9]+")
-        return [pod for pod in pods if dig(pod, "metadata", "labels", "statefulset.kubernetes.io/pod-name")]
+        pods = self._named(PODS, "[0-9]+")
+        return [
+            pod
+            for pod in pods
+            if dig(pod, "metadata", "labels", "statefulset.kubernetes.io/pod-name")
+        ]
 
     def _named(self, type: ResourceType, suffix: str) -> list[Manifest]:
         pattern = re.compile(f"{re.escape(self._name)}-{suffix}")
         listed = pages(self._client.transport, type, self._namespace)
-        return [decode(raw) for page in listed for e, raw in page.objects if pattern.fullmatch(e.name)]
+        return [
+            decode(raw) for page in listed for e, raw in page.objects if pattern.fullmatch(e.name)
+        ]

@@ -40,11 +40,18 @@ def choose_version(saved: ResourceType, around: Surroundings) -> Choice:
     if served is None:
         down = around.live.catalog.unavailable.get(saved.group)
         cause = down or "install its CRD or operator first"
-        return Choice(saved, f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}")
+        return Choice(
+            saved, f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}"
+        )
+    if served.namespaced != saved.namespaced:
+        scope = "namespaced" if served.namespaced else "cluster-scoped"
+        return Choice(saved, f"{saved.kind} is {scope} in the cluster, but not in the backup")
     if saved.version in served.versions:
         return Choice(served.at(saved.version))
     for version in served.versions:
-        if _PROMOTED.get(saved.id, {}).get(saved.version) == version or _alike(saved, version, around):
+        if _PROMOTED.get(saved.id, {}).get(saved.version) == version or _alike(
+            saved, version, around
+        ):
             return Choice(served.at(version))
     return Choice(
         served.at(saved.version),
@@ -66,4 +73,6 @@ def _alike(saved: ResourceType, version: str, around: Surroundings) -> bool:
 
 
 def _schemas(definition: Manifest | None) -> dict[str, Manifest | None]:
-    return {version["name"]: version.get("schema") for version in each(definition, "spec", "versions")}
+    return {
+        version["name"]: version.get("schema") for version in each(definition, "spec", "versions")
+    }

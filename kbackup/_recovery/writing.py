@@ -59,7 +59,11 @@ class Writer:
         return self.client.get(type, key.namespace, key.name)
 
     def begin(
-        self, type: ResourceType, prepared: Prepared, owners: dict[str, Manifest], awaits_owners: bool
+        self,
+        type: ResourceType,
+        prepared: Prepared,
+        owners: dict[str, Manifest],
+        awaits_owners: bool,
     ) -> Write:
         asked = prepared.context.wants_status or type.id in self._blueprint.status_types
         if prepared.status is not None and not type.has_status:
@@ -119,7 +123,9 @@ class Writer:
         if poll(is_gone, self.timeout):
             return
         live = self.read(type, key)
-        held = [c.get("message") for c in each(live, "status", "conditions") if c["status"] == "True"]
+        held = [
+            c.get("message") for c in each(live, "status", "conditions") if c["status"] == "True"
+        ]
         causes = held if type.id == "namespaces" else dig(live, "metadata", "finalizers")
         detail = f" ({'; '.join(map(str, causes))})" if causes else ""
         raise Verdict("fail", f"it is still being deleted after {self.timeout:g} s{detail}")
@@ -129,13 +135,17 @@ class Writer:
         place = write.type.id, key.namespace
         if place not in self._may_write_status:
             try:
-                self.client.patch(write.type, key.namespace, key.name, {}, status=True, dry_run=True)
+                self.client.patch(
+                    write.type, key.namespace, key.name, {}, status=True, dry_run=True
+                )
                 self._may_write_status[place] = True
             except Refusal as refusal:
                 self._may_write_status[place] = refusal.status != 403
         if not self._may_write_status[place]:
             resource = write.type.resource
-            raise Verdict("skip", f"without the right to patch {resource}/status it would run again")
+            raise Verdict(
+                "skip", f"without the right to patch {resource}/status it would run again"
+            )
 
     def _patch_first(self, key: Key, operations: list[Manifest]) -> None:
         type = self._blueprint.preparer.around.live.catalog.by_kind(key.group, key.kind)
@@ -165,7 +175,9 @@ class Writer:
         for patch in context.patches_afterwards:
             live = patch_live(self.client, write.type, live, patch)
         for condition, meaning in context.waits:
-            seconds = 0 if write.type.id in self._waits_in_vain else min(_WAIT_SECONDS, self.timeout)
+            seconds = (
+                0 if write.type.id in self._waits_in_vain else min(_WAIT_SECONDS, self.timeout)
+            )
             key = write.prepared.key
             if not poll(lambda: condition(self.read(write.type, key) or {}), seconds):  # noqa: B023
                 self._waits_in_vain.add(write.type.id)

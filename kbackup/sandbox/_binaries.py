@@ -15,7 +15,19 @@ from kbackup._model.events import Meter
 
 # The newest conda-forge build of each minor release. Older ones are left out because their
 # flags differ; a backup of an older cluster is drilled on the oldest of these.
-VERSIONS = ("1.21.2", "1.22.4", "1.23.6", "1.24.3", "1.25.3", "1.29.4", "1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3")
+VERSIONS = (
+    "1.21.2",
+    "1.22.4",
+    "1.23.6",
+    "1.24.3",
+    "1.25.3",
+    "1.29.4",
+    "1.30.3",
+    "1.31.4",
+    "1.32.3",
+    "1.33.4",
+    "1.34.3",
+)
 _ETCD = "3.4.16"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
 

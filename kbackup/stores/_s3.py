@@ -49,7 +49,9 @@ class S3Store:
     def __init__(self, url: str) -> None:
         self.url = url
         self._bucket, self._prefix, options = BucketUrl.parse(url, _OPTIONS)
-        self._put_options = {to: options[name] for name, to in _PUT_OPTIONS.items() if name in options}
+        self._put_options = {
+            to: options[name] for name, to in _PUT_OPTIONS.items() if name in options
+        }
         if "kms_key" in options:
             self._put_options.setdefault("ServerSideEncryption", "aws:kms")
         self._lock_mode = options.get("lock_mode", "governance").upper()
@@ -57,7 +59,9 @@ class S3Store:
         if "lock_mode" in options and (
             not self._lock_for or self._lock_mode not in ("GOVERNANCE", "COMPLIANCE")
         ):
-            raise UsageError("lock_mode is governance or compliance, and needs lock_for, as in 30d.")
+            raise UsageError(
+                "lock_mode is governance or compliance, and needs lock_for, as in 30d."
+            )
         self._conditional = True
         seconds = parse_duration(options.get("timeout", "60s")).total_seconds()
         try:

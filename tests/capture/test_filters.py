@@ -20,7 +20,9 @@ def world(source):
     )
     source.create("f-blog", make.config_map("post", labels={"app": "web"}))
     source.create(None, make.role("f-reader", "ClusterRole", labels={"app": "web"}))
-    return kbackup.backup("memory://filters", cluster=source.cluster, namespaces="f-*", cluster_resources="all")
+    return kbackup.backup(
+        "memory://filters", cluster=source.cluster, namespaces="f-*", cluster_resources="all"
+    )
 
 
 SHOP = {"namespaces": "f-shop"}
@@ -43,7 +45,10 @@ SHOP = {"namespaces": "f-shop"}
         ({**SHOP, "or_selectors": "tier or app=db", "selector": "rank"}, "ConfigMap/db"),
         ({"namespaces": "f-*", "exclude_namespaces": "f-s*"}, "ConfigMap/post"),
         ({"namespaces": "f-*", "namespace_selector": "team=blue"}, "ConfigMap/post"),
-        ({"names": ["f-reader", "post"], "selector": "app=web"}, "ConfigMap/post ClusterRole/f-reader"),
+        (
+            {"names": ["f-reader", "post"], "selector": "app=web"},
+            "ConfigMap/post ClusterRole/f-reader",
+        ),
         ({"names": ["f-reader", "post"], "cluster_resources": "none"}, "ConfigMap/post"),
         ({"namespaces": "f-blog", "selector": "app=web"}, "ConfigMap/post"),
         (
@@ -88,7 +93,9 @@ def test_events_and_leases_only_when_named(source, ns, save):
     event = make.any("v1", "Event", "e", involvedObject={"namespace": ns, "name": "x"})
     source.create(ns, event, make.any("coordination.k8s.io/v1", "Lease", "l"))
     assert contents(save()) == {f"Namespace/{ns}"}
-    assert [each["kind"] for each in save(kinds="events,lease,*.events.k8s.io").objects(namespaces=ns)] == [
+    assert [
+        each["kind"] for each in save(kinds="events,lease,*.events.k8s.io").objects(namespaces=ns)
+    ] == [
         "Event",
         "Lease",
     ]
@@ -126,7 +133,11 @@ def test_needed_cluster_scoped_objects_come_along(source, ns, save):
     )
 
     def cluster_scoped(backup):
-        return {f"{o['kind']}/{o['metadata']['name']}" for o in backup.objects() if "namespace" not in o["metadata"]}
+        return {
+            f"{o['kind']}/{o['metadata']['name']}"
+            for o in backup.objects()
+            if "namespace" not in o["metadata"]
+        }
 
     backup = save()
     kinds = "Namespace StorageClass PriorityClass PersistentVolume ClusterRole ClusterRoleBinding"
@@ -141,8 +152,19 @@ def test_needed_cluster_scoped_objects_come_along(source, ns, save):
 
 def test_kinds_outside_the_preferred_version_are_found_and_stored_once(source, ns, save):
     group = f"{ns}.example.com"
-    source.create(None, make.definition("Old", group, ["v1alpha1"]), make.definition("New", group, ["v1", "v1alpha1"]))
+    source.create(
+        None,
+        make.definition("Old", group, ["v1alpha1"]),
+        make.definition("New", group, ["v1", "v1alpha1"]),
+    )
     source.define(make.definition("New", group))
     source.create(ns, make.any(f"{group}/v1", "New", "n"))
-    source.request("POST", f"/apis/{group}/v1alpha1/namespaces/{ns}/olds", make.any(f"{group}/v1alpha1", "Old", "o"))
-    assert [each["apiVersion"] for each in save().objects(kinds=f"*.{group}")] == [f"{group}/v1", f"{group}/v1alpha1"]
+    source.request(
+        "POST",
+        f"/apis/{group}/v1alpha1/namespaces/{ns}/olds",
+        make.any(f"{group}/v1alpha1", "Old", "o"),
+    )
+    assert [each["apiVersion"] for each in save().objects(kinds=f"*.{group}")] == [
+        f"{group}/v1",
+        f"{group}/v1alpha1",
+    ]

@@ -3,11 +3,20 @@ import pytest
 import kbackup
 from tests.support import make
 from tests.support.checks import actions, contents
-from tests.support.kube import eventually
+from tests.support.kube import Refused, eventually
+
+
+def accepted(kube, ns, manifest):
+    try:
+        return kube.create(ns, manifest)
+    except Refused:
+        return None
 
 
 def test_a_tenant_backs_up_and_restores_its_namespace(source, ns, save, tmp_path, cli):
-    source.create(ns, make.config_map("a"), make.role("reader"), make.binding("reader", "Role", "reader"))
+    source.create(
+        ns, make.config_map("a"), make.role("reader"), make.binding("reader", "Role", "reader")
+    )
     kubeconfig = source.tenant(tmp_path / "tenant", ns)
     tenant = kbackup.Cluster(kubeconfig)
     with pytest.raises(kbackup.PartialError, match="--skip-forbidden") as caught:
@@ -25,15 +34,23 @@ def test_a_tenant_backs_up_and_restores_its_namespace(source, ns, save, tmp_path
     assert actions(report, "create") == {"ConfigMap/a", "Role/reader", "RoleBinding/reader"}
 
 
-def test_a_tenant_who_names_no_namespace_gets_its_own_and_gaps_for_the_rest(source, ns, save, tmp_path):
+def test_a_tenant_who_names_no_namespace_gets_its_own_and_gaps_for_the_rest(
+    source, ns, save, tmp_path
+):
     source.create(ns, make.config_map("a"))
-    backup = save(cluster=kbackup.Cluster(source.tenant(tmp_path / "t", ns)), namespaces=None, allow_partial=True)
+    backup = save(
+        cluster=kbackup.Cluster(source.tenant(tmp_path / "t", ns)),
+        namespaces=None,
+        allow_partial=True,
+    )
     assert "ConfigMap/a" in contents(backup)
     assert ("configmaps", None) in {(gap.resource, gap.namespace) for gap in backup.gaps}
 
 
 def test_a_user_without_rights_gets_an_error_not_an_empty_backup(source, store, tmp_path):
-    nobody = kbackup.Cluster(source.kubeconfig_for(tmp_path / "c", {"token": source.token, "as": "nobody"}))
+    nobody = kbackup.Cluster(
+        source.kubeconfig_for(tmp_path / "c", {"token": source.token, "as": "nobody"})
+    )
     with pytest.raises(kbackup.ClusterError, match="Nothing could be read"):
         kbackup.backup(store, cluster=nobody, skip_forbidden=True)
     assert kbackup.backups(store) == []
@@ -53,7 +70,10 @@ def test_a_dead_aggregated_api_is_a_gap_unless_excluded(source, ns, save, target
 
 def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source, ns, save, target):
     group = f"{ns}.example.com"
-    conversion = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": make.dead_backend(ns)}}
+    conversion = {
+        "strategy": "Webhook",
+        "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": make.dead_backend(ns)},
+    }
     definition = make.definition("Thing", group, ["v1beta1", "v1"], conversion=conversion)
     try:
         source.define(definition)
@@ -63,8 +83,13 @@ def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source
         assert "Thing/t" in actions(kbackup.restore(backup, cluster=target.cluster), "create")
 
         versions = [{**v, "storage": not v["storage"]} for v in definition["spec"]["versions"]]
-        source.patch("CustomResourceDefinition", None, f"things.{group}", {"spec": {"versions": versions}})
-        (gap,) = eventually(lambda: save(kinds=f"things.{group},cm", allow_partial=True).gaps)
+        source.patch(
+            "CustomResourceDefinition", None, f"things.{group}", {"spec": {"versions": versions}}
+        )
+        assert save().get("thing/t")["apiVersion"] == f"{group}/v1beta1", "it is still stored so"
+
+        eventually(lambda: accepted(source, ns, make.any(f"{group}/v1", "Thing", "newer")))
+        (gap,) = save(allow_partial=True).gaps
         assert "conversion webhook" in gap.reason or "HTTP 429" in gap.reason
     finally:
         for kube in (source, target):

@@ -36,7 +36,9 @@ def test_all_kinds_are_from_one_moment(source, ns, save):
     finally:
         stop.set()
         writer.join()
-    seen = [[int(b.get(f"{kind}/turn")["metadata"]["labels"]["n"]) for kind in kinds] for b in backups]
+    seen = [
+        [int(b.get(f"{kind}/turn")["metadata"]["labels"]["n"]) for kind in kinds] for b in backups
+    ]
     assert all(backup.point_in_time for backup in backups)
     assert all(first >= second >= third >= first - 1 for first, second, third in seen)
     assert seen[0] != seen[-1]
@@ -70,7 +72,13 @@ def split(tmp_path_factory):
     provider = {"aescbc": {"keys": [{"name": "k", "secret": make.b64(os.urandom(16).hex())}]}}
     resources = [{"resources": ["secrets"], "providers": [provider]}]
     config.write_text(
-        json.dumps({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources})
+        json.dumps(
+            {
+                "apiVersion": "apiserver.config.k8s.io/v1",
+                "kind": "EncryptionConfiguration",
+                "resources": resources,
+            }
+        )
     )
     with external_etcd() as main, external_etcd() as ahead, external_etcd() as behind:
         for _ in range(1500):
@@ -89,7 +97,9 @@ def split(tmp_path_factory):
 def test_kinds_in_another_etcd_are_whole_but_not_pinned(split, store):
     split.create_many("default", [make.config_map(f"c{n}") for n in range(60)])
     template = {"spec": make.pod_spec()}
-    split.create_many("default", [make.any("v1", "PodTemplate", f"p{n}", template=template) for n in range(5)])
+    split.create_many(
+        "default", [make.any("v1", "PodTemplate", f"p{n}", template=template) for n in range(5)]
+    )
     backup = kbackup.backup(store, cluster=split.cluster)
     assert (backup.complete, backup.point_in_time) == (True, False)
     assert backup.unpinned == ("configmaps", "podtemplates")
@@ -99,7 +109,9 @@ def test_kinds_in_another_etcd_are_whole_but_not_pinned(split, store):
 
 def test_encryption_at_rest_is_invisible(split, store):
     split.create("default", make.secret("at-rest"))
-    (stored,) = etcd_call(split.etcd, "range", key=make.b64("/registry/secrets/default/at-rest"))["kvs"]
+    (stored,) = etcd_call(split.etcd, "range", key=make.b64("/registry/secrets/default/at-rest"))[
+        "kvs"
+    ]
     assert stored["value"].startswith(make.b64("k8s:enc:aescb")[:16])
     backup = kbackup.backup(store, cluster=split.cluster, kinds="secrets")
     assert backup.point_in_time
@@ -107,7 +119,9 @@ def test_encryption_at_rest_is_invisible(split, store):
 
 
 @pytest.mark.parametrize("compactions", [1, 1000], ids=["once", "at every page"])
-def test_after_compaction_a_type_is_read_again_and_tries_are_not_mixed(split, store, proxy, monkeypatch, compactions):
+def test_after_compaction_a_type_is_read_again_and_tries_are_not_mixed(
+    split, store, proxy, monkeypatch, compactions
+):
     monkeypatch.setattr(lists, "_FIRST_PAGE_OBJECTS", 4)
     monkeypatch.setattr(lists, "_MOST_PAGE_OBJECTS", 4)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
@@ -122,8 +136,14 @@ def test_after_compaction_a_type_is_read_again_and_tries_are_not_mixed(split, st
         passes.append(split.create("default", make.account(f"{ns}-{len(passes)}")))
         etcd_call(split.etcd, "compaction", revision=passes[-1]["metadata"]["resourceVersion"])
 
-    through.inject(lambda r: "continue" in r.query and "secrets" in r.path and len(passes) < 3, compact, compactions)
+    through.inject(
+        lambda r: "continue" in r.query and "secrets" in r.path and len(passes) < 3,
+        compact,
+        compactions,
+    )
     backup = kbackup.backup(store, cluster=through.cluster, namespaces=ns, kinds="secrets")
-    assert [each["metadata"]["name"] for each in backup.objects(kinds="secret")] == split.names("Secret", ns)
+    assert [each["metadata"]["name"] for each in backup.objects(kinds="secret")] == split.names(
+        "Secret", ns
+    )
     assert (backup.complete, backup.point_in_time, backup.unpinned) == (True, False, ("secrets",))
     assert len(list(kbackup.stores.open_store(store).list("data/"))) == 11 + 1 + 2

@@ -26,7 +26,9 @@ def test_requests_grow_with_types_not_with_namespaces(source, ns, store, proxy):
     source.create_many(None, [make.any("v1", "Namespace", name) for name in names])
     through = proxy(source)
     kbackup.backup(store, cluster=through.cluster, namespaces=f"{ns}-*", selector="app=web")
-    listed = [request.path for request in through.requests if request.query.get("limit", "1") != "1"]
+    listed = [
+        request.path for request in through.requests if request.query.get("limit", "1") != "1"
+    ]
     assert not [path for path in listed if "/namespaces/" in path]
     assert len(through.requests) <= 2 * len(set(listed)) + 25
 
@@ -36,7 +38,9 @@ def test_later_pages_send_only_the_continue_token(source, ns, save, proxy, monke
     source.create_many(ns, [make.secret(f"s{n}") for n in range(5)])
     through = proxy(source)
     save(cluster=through.cluster, kinds="secrets")
-    _, first, second = [request.query for request in through.requests if request.path.endswith("/secrets")]
+    _, first, second = [
+        request.query for request in through.requests if request.path.endswith("/secrets")
+    ]
     assert first["resourceVersionMatch"] == "Exact"
     assert second.keys() == {"continue", "limit"}
 

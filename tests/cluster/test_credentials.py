@@ -25,7 +25,9 @@ def who(cluster):
 
 @pytest.fixture
 def signed_in(source, tmp_path):
-    return lambda user, **cluster: kbackup.Cluster(source.kubeconfig_for(tmp_path / "config", user, **cluster))
+    return lambda user, **cluster: kbackup.Cluster(
+        source.kubeconfig_for(tmp_path / "config", user, **cluster)
+    )
 
 
 @pytest.fixture
@@ -33,7 +35,13 @@ def plugin(tmp_path):
     def write(program):
         (tmp_path / "plugin.py").write_text(f"import json, os, sys, time\n{program}")
         version = "client.authentication.k8s.io/v1"
-        return {"exec": {"apiVersion": version, "command": sys.executable, "args": [str(tmp_path / "plugin.py")]}}
+        return {
+            "exec": {
+                "apiVersion": version,
+                "command": sys.executable,
+                "args": [str(tmp_path / "plugin.py")],
+            }
+        }
 
     return write
 
@@ -53,15 +61,29 @@ def test_first_current_context_wins_as_in_kubectl(source, tmp_path, monkeypatch)
 
 
 def test_impersonation(source, signed_in):
-    user = {"token": source.token, "as": "ada", "as-groups": ["a", "b"], "as-user-extra": {"x/y": ["z"]}}
+    user = {
+        "token": source.token,
+        "as": "ada",
+        "as-groups": ["a", "b"],
+        "as-user-extra": {"x/y": ["z"]},
+    }
     found = who(signed_in(user))
-    assert (found["username"], found["groups"][:2], found["extra"]) == ("ada", ["a", "b"], {"x/y": ["z"]})
+    assert (found["username"], found["groups"][:2], found["extra"]) == (
+        "ada",
+        ["a", "b"],
+        {"x/y": ["z"]},
+    )
 
 
 def test_client_certificate_inline_and_by_relative_path(source, signed_in, tmp_path):
     source.sandbox._authority.issue("grace")
-    certificate, key = (shutil.copy(source.folder / f"grace.{end}", tmp_path) for end in ("crt", "key"))
-    assert who(signed_in({"client-certificate": "grace.crt", "client-key": "grace.key"}))["username"] == "grace"
+    certificate, key = (
+        shutil.copy(source.folder / f"grace.{end}", tmp_path) for end in ("crt", "key")
+    )
+    assert (
+        who(signed_in({"client-certificate": "grace.crt", "client-key": "grace.key"}))["username"]
+        == "grace"
+    )
     inline = {
         f"client-{name}-data": base64.b64encode((tmp_path / file).read_bytes()).decode()
         for name, file in (("certificate", certificate), ("key", key))
@@ -78,7 +100,9 @@ def test_a_rejected_token_file_is_read_again(source, ns, signed_in, tmp_path):
     assert who(cluster)["username"] == "admin"
 
 
-def test_exec_plugin_runs_once_for_many_threads_and_again_on_401(source, signed_in, plugin, tmp_path):
+def test_exec_plugin_runs_once_for_many_threads_and_again_on_401(
+    source, signed_in, plugin, tmp_path
+):
     runs = tmp_path / "runs"
     cluster = signed_in(
         plugin(
@@ -97,7 +121,10 @@ def test_exec_plugin_may_give_a_certificate(source, signed_in, plugin):
         "clientCertificateData": (source.folder / "linus.crt").read_text(),
         "clientKeyData": (source.folder / "linus.key").read_text(),
     }
-    assert who(signed_in(plugin(f"print(json.dumps({{'status': {status!r}}}))")))["username"] == "linus"
+    assert (
+        who(signed_in(plugin(f"print(json.dumps({{'status': {status!r}}}))")))["username"]
+        == "linus"
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +144,10 @@ def test_a_failing_exec_plugin_is_an_error(signed_in, plugin, program, message, 
 
 def test_legacy_oidc_provider(source, ns, signed_in):
     provider = {"name": "oidc", "config": {"id-token": source.token_of(ns, "default")}}
-    assert who(signed_in({"auth-provider": provider}))["username"] == f"system:serviceaccount:{ns}:default"
+    assert (
+        who(signed_in({"auth-provider": provider}))["username"]
+        == f"system:serviceaccount:{ns}:default"
+    )
 
 
 def test_basic_authentication_is_sent(source, proxy, signed_in):
@@ -149,11 +179,17 @@ def test_from_api_client_inside_an_event_loop(source, ns, save):
 
 def test_certificates_are_checked(source, target, signed_in):
     user = {"token": source.token}
-    foreign = {"certificate-authority-data": target.config["clusters"][0]["cluster"]["certificate-authority-data"]}
+    foreign = {
+        "certificate-authority-data": target.config["clusters"][0]["cluster"][
+            "certificate-authority-data"
+        ]
+    }
     for wrong in (foreign, {"tls-server-name": "other.example.com"}):
         with pytest.raises(kbackup.ClusterError, match="certificate verify failed"):
             who(signed_in(user, **wrong))
-    assert who(signed_in(user, **foreign, **{"insecure-skip-tls-verify": True}))["username"] == "admin"
+    assert (
+        who(signed_in(user, **foreign, **{"insecure-skip-tls-verify": True}))["username"] == "admin"
+    )
     assert who(signed_in(user, **{"tls-server-name": "localhost"}))["username"] == "admin"
 
 

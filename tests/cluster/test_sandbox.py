@@ -28,8 +28,14 @@ def is_running(pid):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_leaves_nothing_behind(ending):
-    command = [sys.executable, "-c", f"import signal; signal.signal(2, signal.default_int_handler){OWNER}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as owner:
+    command = [
+        sys.executable,
+        "-c",
+        f"import signal; signal.signal(2, signal.default_int_handler){OWNER}",
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as owner:
         folder, *servers = owner.stdout.readline().split()
         assert len(servers) == 2
         assert os.stat(folder).st_mode & 0o777 == 0o700
@@ -50,7 +56,13 @@ def test_a_folder_of_programs_is_checked(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("wanted", "nearest"),
-    [("v1.29.9-eks-1", "1.29.4"), ("1.27", "1.29.4"), ("v1.16.0", "1.21.2"), ("1.99", "1.34.3"), (None, "1.34.3")],
+    [
+        ("v1.29.9-eks-1", "1.29.4"),
+        ("1.27", "1.29.4"),
+        ("v1.16.0", "1.21.2"),
+        ("1.99", "1.34.3"),
+        (None, "1.34.3"),
+    ],
 )
 def test_nearest_version(wanted, nearest):
     assert nearest_version(wanted) == nearest

@@ -67,7 +67,9 @@ def test_a_stalled_request_times_out_and_is_retried(source, save, proxy):
 def test_an_unreachable_cluster_stores_nothing(source, store, tmp_path):
     server = f"https://127.0.0.1:{free_ports(1)[0]}"
     cluster = kbackup.Cluster(source.kubeconfig_for(tmp_path / "config", {}, server=server))
-    with pytest.raises(kbackup.ClusterError, match=r"Cannot reach the cluster .* Connection refused"):
+    with pytest.raises(
+        kbackup.ClusterError, match=r"Cannot reach the cluster .* Connection refused"
+    ):
         kbackup.backup(store, cluster=cluster)
     assert list(kbackup.stores.open_store(store).list("")) == []
 

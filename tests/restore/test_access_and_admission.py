@@ -24,14 +24,33 @@ def refuses_config_maps(kube, ns):
 def test_token_secrets_are_reissued(source, target, ns, save):
     annotations = {"kubernetes.io/service-account.name": "robot"}
     source.create(ns, make.account("robot"))
-    source.create(ns, make.any("v1", "Secret", "token", annotations=annotations, type="kubernetes.io/service-account-token"))
+    source.create(
+        ns,
+        make.any(
+            "v1",
+            "Secret",
+            "token",
+            annotations=annotations,
+            type="kubernetes.io/service-account-token",
+        ),
+    )
     old = eventually(lambda: token(source, ns))
     backup = save()
-    assert "issued anew" in item(kbackup.restore(backup, cluster=target.cluster), "Secret", "token").warnings[0]
+    assert (
+        "issued anew"
+        in item(kbackup.restore(backup, cluster=target.cluster), "Secret", "token").warnings[0]
+    )
     assert eventually(lambda: token(target, ns)) != old
     marks = target.get("Secret", ns, "token")["metadata"]["annotations"]
-    assert marks["kubernetes.io/service-account.uid"] == uid(target.get("ServiceAccount", ns, "robot"))
-    assert item(kbackup.plan(backup, cluster=target.cluster, existing="update"), "Secret", "token").action == "unchanged"
+    assert marks["kubernetes.io/service-account.uid"] == uid(
+        target.get("ServiceAccount", ns, "robot")
+    )
+    assert (
+        item(
+            kbackup.plan(backup, cluster=target.cluster, existing="update"), "Secret", "token"
+        ).action
+        == "unchanged"
+    )
 
 
 @pytest.mark.parametrize("namespace_exists", [False, True])
@@ -54,7 +73,9 @@ def test_an_aggregated_role_does_not_keep_its_saved_rules(source, target, ns, sa
     backup = save(namespaces=None, kinds="clusterrole", names=ns)
     kbackup.restore(backup, cluster=target.cluster)
     assert not target.get("ClusterRole", None, ns)["rules"]
-    assert item(kbackup.plan(backup, cluster=target.cluster), "ClusterRole", ns).action == "unchanged"
+    assert (
+        item(kbackup.plan(backup, cluster=target.cluster), "ClusterRole", ns).action == "unchanged"
+    )
 
 
 def test_a_second_default_priority_class_is_reported(source, target, ns, save):
@@ -62,14 +83,33 @@ def test_a_second_default_priority_class_is_reported(source, target, ns, save):
         return make.any("scheduling.k8s.io/v1", "PriorityClass", name, value=1, globalDefault=True)
 
     with source.having(default(ns)), target.having(default(f"{ns}-theirs")):
-        report = kbackup.restore(save(namespaces=None, kinds="pc"), cluster=target.cluster, names=ns, allow_partial=True)
+        report = kbackup.restore(
+            save(namespaces=None, kinds="pc"), cluster=target.cluster, names=ns, allow_partial=True
+        )
     assert "already marked as default" in item(report, "PriorityClass", ns).reason
 
 
 def test_dead_guards_in_the_backup_block_nothing(source, target, ns, save):
-    source.create(ns, make.config_map("child", owner=source.apply(ns, make.config_map("parent"))), make.deployment("web"))
-    match = {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps"]}]}
-    policy = {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}, "matchConstraints": match, "validations": [{"expression": "true"}]}
+    source.create(
+        ns,
+        make.config_map("child", owner=source.apply(ns, make.config_map("parent"))),
+        make.deployment("web"),
+    )
+    match = {
+        "resourceRules": [
+            {
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "operations": ["*"],
+                "resources": ["configmaps"],
+            }
+        ]
+    }
+    policy = {
+        "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "matchConstraints": match,
+        "validations": [{"expression": "true"}],
+    }
     bound = {
         "policyName": ns,
         "validationActions": ["Deny"],
@@ -84,7 +124,11 @@ def test_dead_guards_in_the_backup_block_nothing(source, target, ns, save):
         make.api_service(f"{ns}.example.com", ns),
     ]
     with source.having(*guards):
-        backup = save(cluster_resources="all", names=[f"*{ns}*", "parent", "child", "web"], exclude_kinds="*.example.com")
+        backup = save(
+            cluster_resources="all",
+            names=[f"*{ns}*", "parent", "child", "web"],
+            exclude_kinds="*.example.com",
+        )
     try:
         report = kbackup.restore(backup, cluster=target.cluster)
     finally:
@@ -107,10 +151,14 @@ def test_a_dead_webhook_in_the_target_is_waited_for_and_named(source, target, ns
             if event.detail.startswith("retrying"):
                 target.remove(guard)
 
-        assert "ConfigMap/a" in actions(kbackup.restore(backup, cluster=target.cluster, progress=repair), "create")
+        assert "ConfigMap/a" in actions(
+            kbackup.restore(backup, cluster=target.cluster, progress=repair), "create"
+        )
 
 
-def test_what_admission_refuses_for_want_of_another_object_gets_another_pass(source, target, ns, save):
+def test_what_admission_refuses_for_want_of_another_object_gets_another_pass(
+    source, target, ns, save
+):
     source.create(ns, make.config_map("early"), make.deployment("late"))
     target.new_namespace(ns)
     refused = threading.Event()
@@ -122,13 +170,19 @@ def test_what_admission_refuses_for_want_of_another_object_gets_another_pass(sou
         return None
 
     with admission(target, ns, wants_the_deployment, ["configmaps"]):
-        assert "ConfigMap/early" in actions(kbackup.restore(save(), cluster=target.cluster), "create")
+        assert "ConfigMap/early" in actions(
+            kbackup.restore(save(), cluster=target.cluster), "create"
+        )
     assert refused.is_set()
 
 
 def test_sidecars_are_injected_once(source, target, ns, save):
     def inject(request):
-        sidecar = {"op": "add", "path": "/spec/containers/-", "value": {"name": "sidecar", "image": "proxy"}}
+        sidecar = {
+            "op": "add",
+            "path": "/spec/containers/-",
+            "value": {"name": "sidecar", "image": "proxy"},
+        }
         return [sidecar] if request["operation"] == "CREATE" else None
 
     with admission(source, ns, inject, ["pods"], "Mutating"):

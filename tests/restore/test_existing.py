@@ -19,7 +19,9 @@ def drifted(source, ns, save):
     source.apply(ns, make.config_map("c", {"a": "1", "b": "2"}))
     source.create(ns, make.config_map("same"), make.config_map("lost"))
     backup = save()
-    source.patch("ConfigMap", ns, "c", {"data": {"a": "9", "b": None, "new": "3"}}, manager="editor")
+    source.patch(
+        "ConfigMap", ns, "c", {"data": {"a": "9", "b": None, "new": "3"}}, manager="editor"
+    )
     source.delete("ConfigMap", ns, "lost")
     source.create(ns, make.config_map("newer"))
     return backup
@@ -41,7 +43,10 @@ def frozen(source, ns, save):
 
 def test_skip_tells_unchanged_from_differing(source, ns, drifted):
     report = kbackup.restore(drifted, cluster=source.cluster)
-    assert (item(report, "ConfigMap", "same").action, item(report, "ConfigMap", "c").action) == ("unchanged", "skip")
+    assert (item(report, "ConfigMap", "same").action, item(report, "ConfigMap", "c").action) == (
+        "unchanged",
+        "skip",
+    )
     assert "differs in data.a, data.b, data.new" in item(report, "ConfigMap", "c").reason
     assert (data(source, ns)["a"], report.safety_backup) == ("9", None)
 
@@ -76,7 +81,9 @@ def test_a_read_only_store_needs_a_safety_store(source, ns, drifted, store, tmp_
     with pytest.raises(kbackup.StoreError, match="--safety-store"):
         kbackup.restore(backup, cluster=source.cluster, existing="update")
     assert (data(source, ns)["a"], source.get("ConfigMap", ns, "lost")) == ("9", None)
-    report = kbackup.restore(backup, cluster=source.cluster, existing="update", safety_store=tmp_path / "safe")
+    report = kbackup.restore(
+        backup, cluster=source.cluster, existing="update", safety_store=tmp_path / "safe"
+    )
     assert kbackup.open(tmp_path / "safe", report.safety_backup).get("cm/c")["data"]["a"] == "9"
 
 
@@ -88,26 +95,40 @@ def test_namespaces_are_updated_but_shared_objects_never(source, ns, save):
         source.patch(kind, None, ns, {"metadata": {"labels": {"changed": "yes"}}})
     narrow = kbackup.plan(backup, cluster=source.cluster, existing="update", kinds="rolebinding")
     assert actions(narrow, "update") == set()
-    assert actions(kbackup.restore(backup, cluster=source.cluster, existing="update"), "update") == {f"Namespace/{ns}"}
+    assert actions(
+        kbackup.restore(backup, cluster=source.cluster, existing="update"), "update"
+    ) == {f"Namespace/{ns}"}
     assert "changed" not in source.get("Namespace", None, ns)["metadata"]["labels"]
     named = kbackup.plan(backup, cluster=source.cluster, existing="update", kinds="clusterrole")
     assert actions(named, "update") == {f"ClusterRole/{ns}"}
 
 
 def test_update_keeps_assigned_addresses_and_relinks_orphans(source, ns, save):
-    source.create(ns, make.service("web", type="NodePort"), make.secret("child", owner=source.create(ns, make.account("owner"))))
+    source.create(
+        ns,
+        make.service("web", type="NodePort"),
+        make.secret("child", owner=source.create(ns, make.account("owner"))),
+    )
     backup = save()
     before = source.get("Service", ns, "web")["spec"]
-    source.patch("Service", ns, "web", {"spec": {"ports": [{**before["ports"][0], "targetPort": 8080}]}})
+    source.patch(
+        "Service", ns, "web", {"spec": {"ports": [{**before["ports"][0], "targetPort": 8080}]}}
+    )
     source.delete("ServiceAccount", ns, "owner", propagationPolicy="Orphan")
     kbackup.restore(backup, cluster=source.cluster, existing="update")
     assert source.get("Service", ns, "web")["spec"] == before
-    assert owners(source.get("Secret", ns, "child")) == [uid(source.get("ServiceAccount", ns, "owner"))]
+    assert owners(source.get("Secret", ns, "child")) == [
+        uid(source.get("ServiceAccount", ns, "owner"))
+    ]
 
 
 def test_update_names_an_immutable_field(source, ns, frozen):
-    report = kbackup.restore(frozen(), cluster=source.cluster, existing="update", allow_partial=True)
-    assert item(report, "ConfigMap", "c").reason.startswith("data cannot be updated; --existing replace")
+    report = kbackup.restore(
+        frozen(), cluster=source.cluster, existing="update", allow_partial=True
+    )
+    assert item(report, "ConfigMap", "c").reason.startswith(
+        "data cannot be updated; --existing replace"
+    )
     assert data(source, ns) == {"v": "new"}
 
 
@@ -119,11 +140,18 @@ def test_replace_deletes_only_what_it_must_and_relinks(source, ns, save, frozen,
     source.patch("ConfigMap", ns, "plain", {"data": {"key": "changed"}})
     through = proxy(source)
     report = kbackup.restore(backup, cluster=through.cluster, existing="replace")
-    assert (actions(report, "replace"), actions(report, "update")) == ({"ConfigMap/c"}, {"ConfigMap/plain"})
-    (deletion,) = [request.body.decode() for request in through.writes if request.method == "DELETE"]
+    assert (actions(report, "replace"), actions(report, "update")) == (
+        {"ConfigMap/c"},
+        {"ConfigMap/plain"},
+    )
+    (deletion,) = [
+        request.body.decode() for request in through.writes if request.method == "DELETE"
+    ]
     assert all(text in deletion for text in ("Orphan", uid(old), "resourceVersion"))
     assert data(source, ns) == {"v": "old"}
-    assert owners(source.get("Secret", ns, "not-in-backup")) == [uid(source.get("ConfigMap", ns, "c"))]
+    assert owners(source.get("Secret", ns, "not-in-backup")) == [
+        uid(source.get("ConfigMap", ns, "c"))
+    ]
     assert_unmarked(source, ns, "Secret", "ConfigMap")
 
 
@@ -153,15 +181,22 @@ def test_replace_never_deletes_a_claim(source, ns, save):
     backup = save()
     source.delete("PersistentVolumeClaim", ns, "data")
     live = source.create(ns, make.claim("data", accessModes=["ReadWriteMany"]))
-    report = kbackup.restore(backup, cluster=source.cluster, existing="replace", kinds="pvc", allow_partial=True)
+    report = kbackup.restore(
+        backup, cluster=source.cluster, existing="replace", kinds="pvc", allow_partial=True
+    )
     assert "never replaced" in item(report, "PersistentVolumeClaim", "data").reason
     assert uid(source.get("PersistentVolumeClaim", ns, "data")) == uid(live)
 
 
 def test_replace_wants_risky_kinds_named(source, ns, save, frozen):
     group = f"{ns}.example.com"
-    fixed = {"type": "string", "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "it is immutable"}]}
-    source.define(make.definition("Disk", group, schema={"type": "object", "properties": {"zone": fixed}}))
+    fixed = {
+        "type": "string",
+        "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "it is immutable"}],
+    }
+    source.define(
+        make.definition("Disk", group, schema={"type": "object", "properties": {"zone": fixed}})
+    )
 
     def risky(n):
         balancer = make.service("lb", type="LoadBalancer", loadBalancerClass=f"example.com/{n}")
@@ -190,9 +225,13 @@ def test_a_refused_replacement_leaves_the_old_one(source, ns, frozen, foreseeabl
         return "no old data" if creating and request["object"]["data"] == {"v": "old"} else None
 
     with admission(source, ns, refuse_old, ["configmaps"]):
-        report = kbackup.restore(backup, cluster=source.cluster, existing="replace", allow_partial=True)
+        report = kbackup.restore(
+            backup, cluster=source.cluster, existing="replace", allow_partial=True
+        )
     after = source.get("ConfigMap", ns, "c")
-    assert ("was not deleted" if foreseeable else "was put back") in item(report, "ConfigMap", "c").reason
+    assert ("was not deleted" if foreseeable else "was put back") in item(
+        report, "ConfigMap", "c"
+    ).reason
     assert (after["data"], uid(after) == uid(before)) == ({"v": "new"}, foreseeable)
     assert owners(source.get("Secret", ns, "child")) == [uid(after)]
 

@@ -16,7 +16,9 @@ from tests.support.kube import eventually
 @pytest.fixture
 def family(source, ns, save):
     web = source.apply(ns, make.deployment("web"))
-    source.create(ns, make.account("empty", owner=source.create(ns, make.secret("child", owner=web))))
+    source.create(
+        ns, make.account("empty", owner=source.create(ns, make.secret("child", owner=web)))
+    )
     eventually(lambda: source.list("ReplicaSet", ns))
     return save()
 
@@ -52,7 +54,9 @@ def test_a_broken_connection_at_any_write_is_ridden_out(target, ns, family, prox
     through = proxy(target)
     for nth in itertools.count(1):
         counter = itertools.count(1)
-        hit = through.inject(lambda r: is_write(r) and next(counter) == nth, lambda r: getattr(r, fault)())  # noqa: B023
+        hit = through.inject(
+            lambda r: is_write(r) and next(counter) == nth, lambda r: getattr(r, fault)()
+        )
         report = kbackup.restore(family, cluster=through.cluster, namespace_map={ns: f"{ns}-{nth}"})
         assert len(actions(report, "create")) == 5
         assert_whole(target, f"{ns}-{nth}")
@@ -66,12 +70,17 @@ def test_one_undeliverable_object_fails_alone(source, target, ns, save, proxy, m
     through = proxy(target)
     through.inject(lambda r: b'"cursed"' in r.body, lambda r: r.reset(), times=999)
     report = kbackup.restore(save(), cluster=through.cluster, timeout="0.2s", allow_partial=True)
-    assert (actions(report, "fail"), item(report, "Deployment", "later").action) == ({"ConfigMap/cursed"}, "create")
+    assert (actions(report, "fail"), item(report, "Deployment", "later").action) == (
+        {"ConfigMap/cursed"},
+        "create",
+    )
 
 
 def test_a_restore_does_not_finish_anothers_work(source, target, ns, save):
     source.apply(ns, make.config_map("c"))
-    theirs = target.create(target.new_namespace(ns), make.config_map("c", annotations={"kbackup.io/pending": "other"}))
+    theirs = target.create(
+        target.new_namespace(ns), make.config_map("c", annotations={"kbackup.io/pending": "other"})
+    )
     kbackup.restore(save(), cluster=target.cluster)
     assert target.get("ConfigMap", ns, "c") == theirs
 
@@ -84,8 +93,19 @@ def test_ctrl_c_stops_promptly_and_reports(target, ns, family, store, proxy):
         return release.wait(120)
 
     through.inject(lambda r: r.method == "POST" and r.path.endswith("/replicasets"), interrupt)
-    arguments = ["restore", family.name, "--store", store, "-o", "json", "--kubeconfig", through.kubeconfig]
-    process = start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    arguments = [
+        "restore",
+        family.name,
+        "--store",
+        store,
+        "-o",
+        "json",
+        "--kubeconfig",
+        through.kubeconfig,
+    ]
+    process = start(
+        *arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+    )
     out, err = process.communicate(timeout=60)
     release.set()
     done = {each["kind"]: each for each in json.loads(out)["items"] if each["action"] != "skip"}

@@ -43,7 +43,12 @@ def test_filters_choose_what_comes_back_with_what_it_needs(source, target, ns, s
     group = f"{ns}.example.com"
     source.define(make.definition("Thing", group))
     source.create(None, make.any("scheduling.k8s.io/v1", "PriorityClass", ns, value=1))
-    source.create(ns, make.any(f"{group}/v1", "Thing", "web"), make.pod("web", priorityClassName=ns), make.secret("db"))
+    source.create(
+        ns,
+        make.any(f"{group}/v1", "Thing", "web"),
+        make.pod("web", priorityClassName=ns),
+        make.secret("db"),
+    )
     report = kbackup.restore(save(), cluster=target.cluster, namespaces=ns, names="web")
     assert actions(report, "create") == {
         f"Namespace/{ns}",
@@ -70,15 +75,44 @@ def test_one_failure_does_not_stop_the_rest(source, target, ns, save):
 def test_odd_names_numbers_and_text_survive(source, target, ns, save):
     group = f"{ns}.example.com"
     source.define(make.definition("Thing", group))
-    names = ["a:b", "with space", "what?", "#", "back\\slash", "é", "x" * 300, "Case", "case", "a[1]"]
-    values = {"max": 2**63 - 1, "odd": 2**53 + 1, "tenth": 0.1, "big": 1e21, "text": "\0🙂<&>\u2028", "none": None}
-    source.create(ns, *map(make.role, names), make.config_map("n" * 253), make.any(f"{group}/v1", "Thing", "t", spec=values))
+    names = [
+        "a:b",
+        "with space",
+        "what?",
+        "#",
+        "back\\slash",
+        "é",
+        "x" * 300,
+        "Case",
+        "case",
+        "a[1]",
+    ]
+    values = {
+        "max": 2**63 - 1,
+        "odd": 2**53 + 1,
+        "tenth": 0.1,
+        "big": 1e21,
+        "text": "\0🙂<&>\u2028",
+        "none": None,
+    }
+    source.create(
+        ns,
+        *map(make.role, names),
+        make.config_map("n" * 253),
+        make.any(f"{group}/v1", "Thing", "t", spec=values),
+    )
     backup = save()
     kbackup.restore(backup, cluster=target.cluster)
     assert target.names("Role", ns) == sorted(names)
-    assert target.get(f"Thing.{group}", ns, "t")["spec"] == source.get(f"Thing.{group}", ns, "t")["spec"]
+    assert (
+        target.get(f"Thing.{group}", ns, "t")["spec"]
+        == source.get(f"Thing.{group}", ns, "t")["spec"]
+    )
     for name in names:
-        assert item(kbackup.plan(backup, cluster=target.cluster, names=[name]), "Role", name).action == "unchanged"
+        assert (
+            item(kbackup.plan(backup, cluster=target.cluster, names=[name]), "Role", name).action
+            == "unchanged"
+        )
 
 
 def test_objects_being_deleted_are_skipped_and_finalizers_kept(source, target, ns, save):
@@ -99,12 +133,19 @@ def test_records_of_the_old_cluster_stay_out(source, target, ns, save):
     with source.having(make.any("v1", "Node", ns)):
         backup = save(kinds="event,lease,ipaddress,node,csr", cluster_resources="all")
     report = kbackup.restore(backup, cluster=target.cluster)
-    assert {each.kind for each in report.items if each.action == "skip"} == {"Event", "Lease", "IPAddress", "Node"}
+    assert {each.kind for each in report.items if each.action == "skip"} == {
+        "Event",
+        "Lease",
+        "IPAddress",
+        "Node",
+    }
     assert actions(report, "create") == {f"Namespace/{ns}"}
 
 
 def test_a_namespace_that_is_being_deleted_is_awaited(source, ns, save):
-    source.create(ns, make.config_map("a"), make.config_map("held", meta={"finalizers": ["example.com/hold"]}))
+    source.create(
+        ns, make.config_map("a"), make.config_map("held", meta={"finalizers": ["example.com/hold"]})
+    )
     backup = save()
     source.delete("Namespace", None, ns, wait=False)
     eventually(lambda: source.get("Namespace", None, ns)["status"].get("conditions"))

@@ -10,21 +10,45 @@ NAME = "kubernetes.io/metadata.name"
 
 def test_a_clone_refers_to_itself_and_leaves_the_original_alone(source, ns, save, proxy):
     copy, robot = f"{ns}-copy", make.subject(ns, "robot")
-    named = [{"kind": "User", "name": f"system:serviceaccount:{ns}:robot"}, {"kind": "Group", "name": f"system:serviceaccounts:{ns}"}]
-    peers = [{"namespaceSelector": make.only_in(ns)}, {"namespaceSelector": {"matchExpressions": [{"key": NAME, "operator": "In", "values": [ns, "x"]}]}}]
+    named = [
+        {"kind": "User", "name": f"system:serviceaccount:{ns}:robot"},
+        {"kind": "Group", "name": f"system:serviceaccounts:{ns}"},
+    ]
+    peers = [
+        {"namespaceSelector": make.only_in(ns)},
+        {
+            "namespaceSelector": {
+                "matchExpressions": [{"key": NAME, "operator": "In", "values": [ns, "x"]}]
+            }
+        },
+    ]
     source.create(None, make.binding(ns, "ClusterRole", "view", robot, kind="ClusterRoleBinding"))
     source.create(
         ns,
         make.binding("b", "ClusterRole", "view", robot, *named, make.subject("other", "x")),
-        make.any("networking.k8s.io/v1", "NetworkPolicy", "p", spec={"podSelector": {}, "ingress": [{"from": peers}]}),
-        make.config_map("c", {"url": f"http://db.{ns}.svc", "other": f"not{ns}"}, owner=source.create(ns, make.account("robot"))),
+        make.any(
+            "networking.k8s.io/v1",
+            "NetworkPolicy",
+            "p",
+            spec={"podSelector": {}, "ingress": [{"from": peers}]},
+        ),
+        make.config_map(
+            "c",
+            {"url": f"http://db.{ns}.svc", "other": f"not{ns}"},
+            owner=source.create(ns, make.account("robot")),
+        ),
         make.secret("s", f"postgres://hunter2@db.{ns}.svc"),
     )
     through = proxy(source)
     backup = save(cluster_resources="all", names=[ns, "b", "p", "c", "s", "robot"])
-    report = kbackup.restore(backup, cluster=through.cluster, namespace_map={ns: copy}, existing="update")
+    report = kbackup.restore(
+        backup, cluster=through.cluster, namespace_map={ns: copy}, existing="update"
+    )
 
-    assert all(f"/{copy}/" in request.path or request.path == "/api/v1/namespaces" for request in through.writes)
+    assert all(
+        f"/{copy}/" in request.path or request.path == "/api/v1/namespaces"
+        for request in through.writes
+    )
     subjects = source.get("RoleBinding", copy, "b")["subjects"]
     assert [each.get("namespace") or each["name"] for each in subjects] == [
         copy,
@@ -35,7 +59,9 @@ def test_a_clone_refers_to_itself_and_leaves_the_original_alone(source, ns, save
     first, second = source.get("NetworkPolicy", copy, "p")["spec"]["ingress"][0]["from"]
     assert first["namespaceSelector"] == make.only_in(copy)
     assert second["namespaceSelector"]["matchExpressions"][0]["values"] == [copy, "x"]
-    assert owners(source.get("ConfigMap", copy, "c")) == [uid(source.get("ServiceAccount", copy, "robot"))]
+    assert owners(source.get("ConfigMap", copy, "c")) == [
+        uid(source.get("ServiceAccount", copy, "robot"))
+    ]
     assert item(report, "ConfigMap", "c").warnings == (f"it still mentions '{ns}' at data.url",)
     assert item(report, "Secret", "s").warnings == (f"it still mentions '{ns}' at data.password",)
     assert "serves the original" in item(report, "ClusterRoleBinding", ns).reason
@@ -43,27 +69,55 @@ def test_a_clone_refers_to_itself_and_leaves_the_original_alone(source, ns, save
 
 def test_a_migration_maps_backend_services(source, target, ns, save):
     moved, group = f"{ns}-moved", f"{ns}.example.com"
-    conversion = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": make.dead_backend(ns)}}
-    guards = [make.webhook(ns, make.dead_backend(ns)), make.api_service(f"api.{group}", ns), make.definition("Thing", group, conversion=conversion)]
+    conversion = {
+        "strategy": "Webhook",
+        "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": make.dead_backend(ns)},
+    }
+    guards = [
+        make.webhook(ns, make.dead_backend(ns)),
+        make.api_service(f"api.{group}", ns),
+        make.definition("Thing", group, conversion=conversion),
+    ]
     with source.having(*guards):
-        backup = save(cluster_resources="all", names=f"*{ns}*", kinds="ns,crd,apiservice,validatingwebhookconfiguration")
+        backup = save(
+            cluster_resources="all",
+            names=f"*{ns}*",
+            kinds="ns,crd,apiservice,validatingwebhookconfiguration",
+        )
     try:
         kbackup.restore(backup, cluster=target.cluster, namespace_map={ns: moved})
         (hook,) = target.get("ValidatingWebhookConfiguration", None, ns)["webhooks"]
         api = target.get("APIService", None, f"v1.api.{group}")["spec"]
-        converter = target.get("CustomResourceDefinition", None, f"things.{group}")["spec"]["conversion"]["webhook"]
+        converter = target.get("CustomResourceDefinition", None, f"things.{group}")["spec"][
+            "conversion"
+        ]["webhook"]
     finally:
         target.remove(*guards)
     assert hook["namespaceSelector"] == make.only_in(moved)
-    assert {each["service"]["namespace"] for each in (hook["clientConfig"], api, converter["clientConfig"])} == {moved}
+    assert {
+        each["service"]["namespace"]
+        for each in (hook["clientConfig"], api, converter["clientConfig"])
+    } == {moved}
 
 
 def test_images_are_mapped_in_history_too(source, target, ns, save, cli):
-    source.create(ns, make.deployment("web", image="old.example.com:5000/team/web:1"), make.stateful_set("db", replicas=0, image="old.example.com:5000/db"))
+    source.create(
+        ns,
+        make.deployment("web", image="old.example.com:5000/team/web:1"),
+        make.stateful_set("db", replicas=0, image="old.example.com:5000/db"),
+    )
     eventually(lambda: source.list("ReplicaSet", ns) and source.list("ControllerRevision", ns))
-    flags = ["--map-image", "old.example.com:5000/=new.example.com/", "--map-image", "old.example.com:5000/team=team.example.com"]
+    flags = [
+        "--map-image",
+        "old.example.com:5000/=new.example.com/",
+        "--map-image",
+        "old.example.com:5000/team=team.example.com",
+    ]
     assert cli("restore", save().name, *flags, on=target).status == 0
-    assert target.get("Deployment", ns, "web")["spec"]["template"]["spec"]["containers"][0]["image"] == "team.example.com/web:1"
+    assert (
+        target.get("Deployment", ns, "web")["spec"]["template"]["spec"]["containers"][0]["image"]
+        == "team.example.com/web:1"
+    )
     eventually(lambda: target.get("StatefulSet", ns, "db")["status"].get("updateRevision"))
     eventually(lambda: target.get("Deployment", ns, "web")["status"])
     assert [len(target.list(kind, ns)) for kind in ("ReplicaSet", "ControllerRevision")] == [1, 1]
@@ -74,11 +128,18 @@ def uses(secret):
 
 
 def test_rename_puts_a_copy_beside_the_live_object(source, ns, save):
-    source.create(ns, make.secret("db", "old-password"), make.deployment("web", env=uses("db")), make.pod("tool", env=uses("db")))
+    source.create(
+        ns,
+        make.secret("db", "old-password"),
+        make.deployment("web", env=uses("db")),
+        make.pod("tool", env=uses("db")),
+    )
     backup = save()
     source.patch("Secret", ns, "db", {"data": {"password": make.b64("new-password")}})
     source.delete("Pod", ns, "tool")
-    report = kbackup.restore(backup, cluster=source.cluster, rename={"secret/db": "db-old"}, existing="update")
+    report = kbackup.restore(
+        backup, cluster=source.cluster, rename={"secret/db": "db-old"}, existing="update"
+    )
     assert actions(report, "create") | actions(report, "update") == {"Secret/db-old", "Pod/tool"}
     assert source.get("Secret", ns, "db-old")["data"]["password"] == make.b64("old-password")
     assert source.get("Pod", ns, "tool")["spec"]["containers"][0]["env"] == uses("db-old")
@@ -105,13 +166,24 @@ def test_two_objects_never_land_on_one_name(source, target, ns, save):
     other = source.new_namespace(f"{ns}-b")
     for each in (ns, other):
         source.create(each, make.config_map("c", {"from": each}))
-    report = kbackup.restore(save(namespaces=f"{ns}*"), cluster=target.cluster, namespace_map={other: ns}, allow_partial=True)
+    report = kbackup.restore(
+        save(namespaces=f"{ns}*"),
+        cluster=target.cluster,
+        namespace_map={other: ns},
+        allow_partial=True,
+    )
     (failure,) = report.failures
-    assert (failure.name, failure.reason) == ("c", f"ConfigMap {ns}/c is restored under the same name")
+    assert (failure.name, failure.reason) == (
+        "c",
+        f"ConfigMap {ns}/c is restored under the same name",
+    )
 
 
 def test_with_dependencies(source, target, ns, save):
-    volumes = [{"name": "a", "configMap": {"name": "settings"}}, {"name": "b", "persistentVolumeClaim": {"claimName": "data"}}]
+    volumes = [
+        {"name": "a", "configMap": {"name": "settings"}},
+        {"name": "b", "persistentVolumeClaim": {"claimName": "data"}},
+    ]
     source.create(
         ns,
         make.deployment("web", env=uses("db"), volumes=volumes, serviceAccountName="robot"),
@@ -123,7 +195,13 @@ def test_with_dependencies(source, target, ns, save):
     backup, only = save(), {"kinds": "deploy", "cluster": target.cluster}
     assert actions(kbackup.plan(backup, **only), "create") == {f"Namespace/{ns}", "Deployment/web"}
     plan = kbackup.plan(backup, with_dependencies=True, **only)
-    needed = {"Secret/db", "Secret/registry", "ConfigMap/settings", "PersistentVolumeClaim/data", "ServiceAccount/robot"}
+    needed = {
+        "Secret/db",
+        "Secret/registry",
+        "ConfigMap/settings",
+        "PersistentVolumeClaim/data",
+        "ServiceAccount/robot",
+    }
     assert actions(plan, "create") == {f"Namespace/{ns}", "Deployment/web"} | needed
     assert [each.name for each in plan.waves[-1]] == ["web"]
 
@@ -141,9 +219,14 @@ def test_transforms_may_change_rename_and_fail(source, target, ns, save):
 
     backup = save()
     for expected in ("create", "unchanged"):
-        report = kbackup.restore(backup, cluster=target.cluster, transforms=[edit], allow_partial=True)
+        report = kbackup.restore(
+            backup, cluster=target.cluster, transforms=[edit], allow_partial=True
+        )
         assert item(report, "ConfigMap", "b").action == expected
-    assert item(report, "Secret", "s").reason == "a transform failed (ValueError: cannot handle {'password': '(hidden)'})"
+    assert (
+        item(report, "Secret", "s").reason
+        == "a transform failed (ValueError: cannot handle {'password': '(hidden)'})"
+    )
     assert target.get("Secret", ns, "s") is None
     assert target.get("Namespace", None, ns)["metadata"]["labels"]["seen"] == "yes"
 
@@ -160,6 +243,16 @@ resourceModifierRules:
   patches:
   - {{operation: remove, path: /data/absent}}
 """)
-    ran = cli("restore", save().name, "--transform", tmp_path / "rules.yaml", "--map-namespace", f"{ns}:{ns}-b", on=target)
+    ran = cli(
+        "restore",
+        save().name,
+        "--transform",
+        tmp_path / "rules.yaml",
+        "--map-namespace",
+        f"{ns}:{ns}-b",
+        on=target,
+    )
     assert (ran.status, "cannot remove /data/absent" in ran.out) == (3, True)
-    assert [each["spec"]["revisionHistoryLimit"] for each in target.list("Deployment", f"{ns}-b")] == [10, 3]
+    assert [
+        each["spec"]["revisionHistoryLimit"] for each in target.list("Deployment", f"{ns}-b")
+    ] == [10, 3]

@@ -21,18 +21,39 @@ def test_history_comes_back_and_rollout_undo_works(source, target, ns, save):
         source.apply(ns, daemons)
         source.apply(ns, make.deployment("web", image=f"app:{version}"))
         source.apply(ns, make.stateful_set("db", replicas=1, image=f"app:{version}", env=TRICKY))
-        eventually(lambda: len(source.list("ReplicaSet", ns) + source.list("ControllerRevision", ns)) == 3 * version)  # noqa: B023
-    eventually(lambda: source.list("Pod", ns) and owners(source.get("PersistentVolumeClaim", ns, "data-db-0")))
+        eventually(
+            lambda: (
+                len(source.list("ReplicaSet", ns) + source.list("ControllerRevision", ns))
+                == 3 * version
+            )
+        )
+    eventually(
+        lambda: (
+            source.list("Pod", ns) and owners(source.get("PersistentVolumeClaim", ns, "data-db-0"))
+        )
+    )
 
     report = kbackup.restore(save(), cluster=target.cluster)
     assert item(report, "Pod", "db-0").action == "skip"
     eventually(lambda: target.get("Pod", ns, "db-0"))
     for kind in ("ReplicaSet", "ControllerRevision", "PersistentVolumeClaim"):
         assert target.names(kind, ns) == source.names(kind, ns)
-    live = {uid(each) for kind in ("Deployment", "StatefulSet", "DaemonSet") for each in target.list(kind, ns)}
+    live = {
+        uid(each)
+        for kind in ("Deployment", "StatefulSet", "DaemonSet")
+        for each in target.list(kind, ns)
+    }
     for kind in ("ReplicaSet", "ControllerRevision", "PersistentVolumeClaim"):
         assert all(owners(each) and set(owners(each)) <= live for each in target.list(kind, ns))
-    assert_unmarked(target, ns, "Deployment", "ReplicaSet", "StatefulSet", "ControllerRevision", "PersistentVolumeClaim")
+    assert_unmarked(
+        target,
+        ns,
+        "Deployment",
+        "ReplicaSet",
+        "StatefulSet",
+        "ControllerRevision",
+        "PersistentVolumeClaim",
+    )
 
     for kind, name in (("Deployment", "web"), ("StatefulSet", "db"), ("DaemonSet", "agent")):
         target.run("kubectl", "-n", ns, "rollout", "undo", f"{kind}/{name}")
@@ -41,19 +62,32 @@ def test_history_comes_back_and_rollout_undo_works(source, target, ns, save):
 
 def test_custom_owners_are_linked_and_collect_their_children(source, target, ns, save):
     group = f"{ns}.example.com"
-    source.define(make.definition("Parent", group), make.definition("Fleet", group, scope="Cluster"))
+    source.define(
+        make.definition("Parent", group), make.definition("Fleet", group, scope="Cluster")
+    )
     fleet = source.create(None, make.any(f"{group}/v1", "Fleet", ns))
     parent = source.create(ns, make.any(f"{group}/v1", "Parent", "p", owner=fleet))
     web = source.create(ns, make.deployment("web"))
     both = {"ownerReferences": [make.reference(parent), make.reference(web, controller=False)]}
-    source.create(ns, make.secret("ca", meta=both), make.any("v1", "Service", "web", owner=web, spec={"ports": [{"port": 80}]}))
+    source.create(
+        ns,
+        make.secret("ca", meta=both),
+        make.any("v1", "Service", "web", owner=web, spec={"ports": [{"port": 80}]}),
+    )
 
-    report = kbackup.restore(save(kinds=f"*.{group},secret,deploy,svc", cluster_resources="all"), cluster=target.cluster)
-    new_parent, new_web = target.get(f"Parent.{group}", ns, "p"), target.get("Deployment", ns, "web")
+    report = kbackup.restore(
+        save(kinds=f"*.{group},secret,deploy,svc", cluster_resources="all"), cluster=target.cluster
+    )
+    new_parent, new_web = (
+        target.get(f"Parent.{group}", ns, "p"),
+        target.get("Deployment", ns, "web"),
+    )
     assert owners(target.get("Secret", ns, "ca")) == [uid(new_parent), uid(new_web)]
     assert owners(new_parent) == [uid(target.get(f"Fleet.{group}", None, ns))]
     assert item(report, "Secret", "ca").wave < item(report, "Parent", "p").wave
-    saved, restored = (json.dumps(k.get("Secret", ns, "ca")["metadata"]["managedFields"]) for k in (source, target))
+    saved, restored = (
+        json.dumps(k.get("Secret", ns, "ca")["metadata"]["managedFields"]) for k in (source, target)
+    )
     assert restored.count(uid(new_parent)) == saved.count(uid(parent)) == 1
     assert managers(target.get("Secret", ns, "ca")) == {("tester", "Update")}
 
@@ -74,7 +108,9 @@ def test_an_owner_outside_the_restore_is_looked_up_or_dropped(source, target, ns
 def test_objects_that_own_each_other(source, target, ns, save):
     first = source.create(ns, make.config_map("first"))
     second = source.create(ns, make.config_map("second", owner=first))
-    source.patch("ConfigMap", ns, "first", {"metadata": {"ownerReferences": [make.reference(second)]}})
+    source.patch(
+        "ConfigMap", ns, "first", {"metadata": {"ownerReferences": [make.reference(second)]}}
+    )
     kbackup.restore(save(), cluster=target.cluster)
     first, second = (target.get("ConfigMap", ns, name) for name in ("first", "second"))
     assert (owners(first), owners(second)) == ([uid(second)], [uid(first)])
@@ -117,7 +153,9 @@ def test_server_side_apply_meets_no_conflict_and_removes_fields(source, target, 
 
 def test_status_is_restored_on_request(source, target, ns, save):
     group = f"{ns}.example.com"
-    source.define(make.definition("Asked", group, status=True), make.definition("Other", group, status=True))
+    source.define(
+        make.definition("Asked", group, status=True), make.definition("Other", group, status=True)
+    )
     source.define(make.definition("Plain", group))
     source.create(ns, make.any(f"{group}/v1", "Plain", "x", status={"phase": "Done"}))
     for kind in ("Asked", "Other"):
@@ -125,6 +163,9 @@ def test_status_is_restored_on_request(source, target, ns, save):
         source.patch(f"{kind}.{group}", ns, "x", {"spec": {"n": 2}})
         source.set_status(f"{kind}.{group}", ns, "x", phase="Done", observedGeneration=2)
     kbackup.restore(save(), cluster=target.cluster, restore_status=f"askeds.{group}")
-    assert target.get(f"Asked.{group}", ns, "x")["status"] == {"phase": "Done", "observedGeneration": 1}
+    assert target.get(f"Asked.{group}", ns, "x")["status"] == {
+        "phase": "Done",
+        "observedGeneration": 1,
+    }
     assert "status" not in target.get(f"Other.{group}", ns, "x")
     assert target.get(f"Plain.{group}", ns, "x")["status"] == {"phase": "Done"}

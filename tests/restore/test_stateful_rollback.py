@@ -55,7 +55,10 @@ def test_a_changed_selector_rolls_back_without_a_restart(source, ns, upgraded, c
     assert "2 Pods kept running" in ran.out
     live = settled(source, ns, old, uids)
     assert live["spec"]["updateStrategy"]["type"] == "RollingUpdate"
-    assert item(kbackup.plan(backup, cluster=source.cluster), "StatefulSet", "etcd").action == "unchanged"
+    assert (
+        item(kbackup.plan(backup, cluster=source.cluster), "StatefulSet", "etcd").action
+        == "unchanged"
+    )
 
 
 def test_pods_of_another_template_are_not_passed_off_as_current(source, ns, upgraded):
@@ -66,9 +69,13 @@ def test_pods_of_another_template_are_not_passed_off_as_current(source, ns, upgr
 
 
 @pytest.mark.parametrize("method", ["DELETE", "POST"])
-def test_a_killed_replacement_is_finished_by_the_next_run(source, ns, upgraded, proxy, store, method):
+def test_a_killed_replacement_is_finished_by_the_next_run(
+    source, ns, upgraded, proxy, store, method
+):
     backup, uids = upgraded(LONGER, PLAIN)
     arguments = ["restore", backup.name, "--store", store, "--existing", "replace", "--yes"]
-    assert kill_at(proxy(source), arguments, lambda r: r.method == method and "dryRun" not in r.query)
+    assert kill_at(
+        proxy(source), arguments, lambda r: r.method == method and "dryRun" not in r.query
+    )
     kbackup.restore(backup, cluster=source.cluster, existing="replace")
     assert settled(source, ns, LONGER, uids)["spec"]["updateStrategy"]["type"] == "RollingUpdate"

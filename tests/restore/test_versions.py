@@ -36,15 +36,29 @@ def test_another_version_is_used_where_the_schemas_agree(target, ns, save, group
 def test_otherwise_the_versions_are_named_and_the_definition_left_alone(target, save, group):
     target.define(make.definition("Thing", group, ["v1"], schema=schema(**SIZE)))
     plan = kbackup.plan(save(), cluster=target.cluster, existing="update")
-    assert f"saved as {group}/v1beta1, but the cluster serves things.{group} only in v1" in item(plan, "Thing", "t").reason
+    assert (
+        f"saved as {group}/v1beta1, but the cluster serves things.{group} only in v1"
+        in item(plan, "Thing", "t").reason
+    )
     assert item(plan, "CustomResourceDefinition", f"things.{group}").action == "skip"
 
 
 def test_pruned_fields_are_reported(target, save, group):
     target.define(make.definition("Thing", group, ["v1beta1"], schema=schema(**SIZE)))
-    assert item(kbackup.restore(save(), cluster=target.cluster), "Thing", "t").warnings == ('unknown field "spec.colour"',)
+    assert item(kbackup.restore(save(), cluster=target.cluster), "Thing", "t").warnings == (
+        'unknown field "spec.colour"',
+    )
 
 
 def test_a_tighter_schema_is_reported(target, save, group):
-    target.define(make.definition("Thing", group, ["v1beta1"], schema=schema(size={"type": "integer", "maximum": 5})))
-    assert "spec.size" in item(kbackup.restore(save(), cluster=target.cluster, allow_partial=True), "Thing", "t").reason
+    target.define(
+        make.definition(
+            "Thing", group, ["v1beta1"], schema=schema(size={"type": "integer", "maximum": 5})
+        )
+    )
+    assert (
+        "spec.size"
+        in item(
+            kbackup.restore(save(), cluster=target.cluster, allow_partial=True), "Thing", "t"
+        ).reason
+    )

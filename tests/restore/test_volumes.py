@@ -56,13 +56,17 @@ def test_a_released_volume_is_given_back_only_on_request(source, ns, save, bound
     assert source.list("StatefulSet", ns) == [], "it would have made an empty claim"
     assert phase(source, VOLUME, None, ns) == "Released"
 
-    copy = kbackup.plan(backup, cluster=source.cluster, rebind_volumes=True, namespace_map={ns: f"{ns}-copy"})
+    copy = kbackup.plan(
+        backup, cluster=source.cluster, rebind_volumes=True, namespace_map={ns: f"{ns}-copy"}
+    )
     assert item(copy, CLAIM, "data-db-0").action == "fail"
 
     report = kbackup.restore(backup, cluster=source.cluster, rebind_volumes=True)
     assert item(report, VOLUME, ns).action == "update"
     eventually(lambda: phase(source, CLAIM, ns, "data-db-0") == "Bound")
-    assert source.get(VOLUME, None, ns)["spec"]["claimRef"]["uid"] == uid(source.get(CLAIM, ns, "data-db-0"))
+    assert source.get(VOLUME, None, ns)["spec"]["claimRef"]["uid"] == uid(
+        source.get(CLAIM, ns, "data-db-0")
+    )
 
 
 def test_a_volume_that_another_claim_took_since_the_plan_is_not_freed(source, ns, save, bound):
@@ -78,23 +82,43 @@ def test_a_volume_that_another_claim_took_since_the_plan_is_not_freed(source, ns
 def test_a_clone_never_takes_the_originals_volume(source, ns, save, bound):
     bound()
     backup, before, mapping = save(), source.get(VOLUME, None, ns), {ns: f"{ns}-copy"}
-    report = kbackup.restore(backup, cluster=source.cluster, namespace_map=mapping, existing="update", allow_partial=True)
+    report = kbackup.restore(
+        backup, cluster=source.cluster, namespace_map=mapping, existing="update", allow_partial=True
+    )
     assert "--empty-volumes" in item(report, CLAIM, "data").reason
-    report = kbackup.restore(backup, cluster=source.cluster, namespace_map=mapping, empty_volumes=True)
+    report = kbackup.restore(
+        backup, cluster=source.cluster, namespace_map=mapping, empty_volumes=True
+    )
     assert "EMPTY" in item(report, CLAIM, "data").warnings[0]
     assert "volumeName" not in source.get(CLAIM, f"{ns}-copy", "data")["spec"]
     assert source.get(VOLUME, None, ns) == before
 
 
 def test_a_migration_maps_the_claim_and_the_class(source, target, ns, save, bound):
-    source.create(None, make.any("storage.k8s.io/v1", "StorageClass", ns, provisioner="kubernetes.io/no-provisioner"))
+    source.create(
+        None,
+        make.any(
+            "storage.k8s.io/v1", "StorageClass", ns, provisioner="kubernetes.io/no-provisioner"
+        ),
+    )
     bound()
     source.create(ns, make.stateful_set("db", replicas=0))
     moved, classes = f"{ns}-moved", {ns: f"{ns}-fast", "none": "other"}
-    report = kbackup.restore(save(), cluster=target.cluster, namespace_map={ns: moved}, storage_class_map=classes, namespaces=ns)
+    report = kbackup.restore(
+        save(),
+        cluster=target.cluster,
+        namespace_map={ns: moved},
+        storage_class_map=classes,
+        namespaces=ns,
+    )
     eventually(lambda: phase(target, CLAIM, moved, "data") == "Bound")
     assert target.get(VOLUME, None, ns)["spec"]["storageClassName"] == f"{ns}-fast"
-    assert target.get("StatefulSet", moved, "db")["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] == "other"
+    assert (
+        target.get("StatefulSet", moved, "db")["spec"]["volumeClaimTemplates"][0]["spec"][
+            "storageClassName"
+        ]
+        == "other"
+    )
     assert f"StorageClass/{ns}" not in actions(report, "create")
 
 
@@ -102,7 +126,9 @@ def test_a_claim_without_a_class_does_not_get_the_default(source, target, ns, sa
     source.create(None, make.volume(ns, storageClassName=None))
     source.create(ns, make.claim("data", storageClassName=None, volumeName=ns))
     default = {"storageclass.kubernetes.io/is-default-class": "true"}
-    with target.having(make.any("storage.k8s.io/v1", "StorageClass", ns, annotations=default, provisioner="none")):
+    with target.having(
+        make.any("storage.k8s.io/v1", "StorageClass", ns, annotations=default, provisioner="none")
+    ):
         kbackup.restore(save(), cluster=target.cluster)
         eventually(lambda: phase(target, CLAIM, ns, "data") == "Bound")
 

@@ -10,7 +10,9 @@ def test_backup_and_restore_through_minio(source, target, ns, minio):
     source.create(ns, make.config_map("a"))
     url = minio.url()
     assert kbackup.backup(url, "one", cluster=source.cluster, namespaces=ns).warnings == ()
-    assert "ConfigMap/a" in actions(kbackup.restore(kbackup.open(url), cluster=target.cluster), "create")
+    assert "ConfigMap/a" in actions(
+        kbackup.restore(kbackup.open(url), cluster=target.cluster), "create"
+    )
     kbackup.delete(url, "one")
     assert list(open_store(url).list("")) == []
 
@@ -26,16 +28,24 @@ def test_a_store_without_create_only_writes_is_warned_about(source, ns, moto, pr
 
     through.fault = without_condition
     url = moto.url(endpoint=through.url)
-    assert "If-None-Match" in kbackup.backup(url, "one", cluster=source.cluster, namespaces=ns).warnings[0]
+    assert (
+        "If-None-Match"
+        in kbackup.backup(url, "one", cluster=source.cluster, namespaces=ns).warnings[0]
+    )
     with pytest.raises(kbackup.ExistsError):
         kbackup.backup(url, "one", cluster=source.cluster, namespaces=ns)
 
 
-@pytest.mark.parametrize(("option", "expected"), [("sse=AES256", "AES256"), ("kms_key=test-key", "aws:kms")])
+@pytest.mark.parametrize(
+    ("option", "expected"), [("sse=AES256", "AES256"), ("kms_key=test-key", "aws:kms")]
+)
 def test_server_side_encryption(minio, option, expected):
     bucket = minio.new_bucket()
     open_store(minio.url(bucket, f"&{option}")).put("key", b"data")
-    assert minio.client.head_object(Bucket=bucket, Key="some/prefix/key")["ServerSideEncryption"] == expected
+    assert (
+        minio.client.head_object(Bucket=bucket, Key="some/prefix/key")["ServerSideEncryption"]
+        == expected
+    )
 
 
 def test_profiles(minio, tmp_path, monkeypatch):

@@ -6,8 +6,14 @@ import sys
 
 
 def start(*arguments, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL} | options
-    return subprocess.Popen([sys.executable, "-m", "kbackup", *map(str, arguments)], text=True, **options)
+    options = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "stdin": subprocess.DEVNULL,
+    } | options
+    return subprocess.Popen(
+        [sys.executable, "-m", "kbackup", *map(str, arguments)], text=True, **options
+    )
 
 
 def kill_at(proxy, arguments, matches, nth=1):

@@ -69,7 +69,9 @@ class Kube:
 
     def _discover(self, kind):
         wanted_group = kind.partition(".")[2]
-        groups = [g for g in self.request("GET", "/apis")["groups"] if wanted_group in ("", g["name"])]
+        groups = [
+            g for g in self.request("GET", "/apis")["groups"] if wanted_group in ("", g["name"])
+        ]
         for version in [*(g["preferredVersion"]["groupVersion"] for g in reversed(groups)), "v1"]:
             with contextlib.suppress(Refused):
                 for resource in self.request("GET", _root(version))["resources"]:
@@ -84,7 +86,9 @@ class Kube:
     def path(self, kind, namespace=None, name=None, version=None):
         preferred, plural, namespaced = self._type(kind)
         scope = f"/namespaces/{namespace}" if namespace and namespaced else ""
-        return f"{_root(version or preferred)}{scope}/{plural}" + (f"/{quote(name, safe='')}" if name else "")
+        return f"{_root(version or preferred)}{scope}/{plural}" + (
+            f"/{quote(name, safe='')}" if name else ""
+        )
 
     def _path_of(self, manifest, namespace, named=False):
         kind = f"{manifest['kind']}.{manifest['apiVersion'].rpartition('/')[0]}".rstrip(".")
@@ -105,7 +109,9 @@ class Kube:
 
     def apply(self, namespace, manifest, manager="gitops"):
         path = self._path_of(manifest, namespace, named=True)
-        return self.request("PATCH", path, manifest, "application/apply-patch+yaml", fieldManager=manager)
+        return self.request(
+            "PATCH", path, manifest, "application/apply-patch+yaml", fieldManager=manager
+        )
 
     def get(self, kind, namespace, name):
         try:
@@ -122,11 +128,15 @@ class Kube:
         return sorted(each["metadata"]["name"] for each in self.list(kind, namespace))
 
     def uids(self, kind, namespace):
-        return {each["metadata"]["name"]: each["metadata"]["uid"] for each in self.list(kind, namespace)}
+        return {
+            each["metadata"]["name"]: each["metadata"]["uid"] for each in self.list(kind, namespace)
+        }
 
     def patch(self, kind, namespace, name, patch, subresource="", manager="tester"):
         path = self.path(kind, namespace, name) + subresource
-        return self.request("PATCH", path, patch, "application/merge-patch+json", fieldManager=manager)
+        return self.request(
+            "PATCH", path, patch, "application/merge-patch+json", fieldManager=manager
+        )
 
     def set_status(self, kind, namespace, name, **status):
         return self.patch(kind, namespace, name, {"status": status}, "/status", "controller")
@@ -171,7 +181,13 @@ class Kube:
                 if pod["status"]["phase"] == "Pending":
                     ready = [{"type": "Ready", "status": "True"}]
                     with contextlib.suppress(Refused):
-                        self.set_status("Pod", namespace, pod["metadata"]["name"], phase="Running", conditions=ready)
+                        self.set_status(
+                            "Pod",
+                            namespace,
+                            pod["metadata"]["name"],
+                            phase="Running",
+                            conditions=ready,
+                        )
             return len(pods) == count and all(pod["status"]["phase"] == "Running" for pod in pods)
 
         eventually(all_running)
@@ -191,7 +207,10 @@ class Kube:
 
     def tenant(self, path, namespace):
         """A kubeconfig with the `admin` role in one namespace, and nothing else."""
-        self.create(namespace, make.binding("tenant", "ClusterRole", "admin", {"kind": "User", "name": namespace}))
+        self.create(
+            namespace,
+            make.binding("tenant", "ClusterRole", "admin", {"kind": "User", "name": namespace}),
+        )
         eventually(lambda: self.get("ClusterRole", None, "admin").get("rules"))
         return self.kubeconfig_for(path, {"token": self.token, "as": namespace}, namespace)
 

@@ -16,7 +16,12 @@ def any(api_version, kind, name, /, labels=None, annotations=None, owner=None, m
 
 def reference(owner, controller=True):
     identity = {key: owner["metadata"][key] for key in ("name", "uid")}
-    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": controller, **identity}
+    return {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "controller": controller,
+        **identity,
+    }
 
 
 def config_map(name, data=None, **rest):
@@ -70,7 +75,12 @@ def stateful_set(name, replicas=2, **rest):
 
 
 def job(name, **spec):
-    return any("batch/v1", "Job", name, spec={"template": {"spec": pod_spec(restartPolicy="Never")}, **spec})
+    return any(
+        "batch/v1",
+        "Job",
+        name,
+        spec={"template": {"spec": pod_spec(restartPolicy="Never")}, **spec},
+    )
 
 
 def claim(name, **spec):
@@ -103,7 +113,16 @@ def subject(namespace, name):
     return {"kind": "ServiceAccount", "namespace": namespace, "name": name}
 
 
-def definition(kind, group, versions=("v1",), status=False, scope="Namespaced", schema=None, plural=None, **spec):
+def definition(
+    kind,
+    group,
+    versions=("v1",),
+    status=False,
+    scope="Namespaced",
+    schema=None,
+    plural=None,
+    **spec,
+):
     schema = schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     plural = plural or f"{kind.lower()}s"
     served = [
@@ -118,15 +137,24 @@ def definition(kind, group, versions=("v1",), status=False, scope="Namespaced", 
     ]
     names = {"kind": kind, "plural": plural}
     spec = {"group": group, "scope": scope, "names": names, "versions": served, **spec}
-    return any("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
+    return any(
+        "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec
+    )
 
 
 def only_in(namespace):
     return {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
 
 
-def webhook(namespace, client, resources=("configmaps",), kind="Validating", operations=("CREATE", "UPDATE")):
-    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": list(operations), "resources": list(resources)}
+def webhook(
+    namespace, client, resources=("configmaps",), kind="Validating", operations=("CREATE", "UPDATE")
+):
+    rule = {
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "operations": list(operations),
+        "resources": list(resources),
+    }
     hook = {
         "name": "guard.example.com",
         "clientConfig": client,

@@ -46,7 +46,9 @@ def running_minio():
     }
     program = installed(["minio-server==2025.01.20.14.49.07"]) / "minio"
     with contextlib.closing(processes):
-        processes.start("minio", [str(program), "server", "data", f"--address=127.0.0.1:{port}"], environment)
+        processes.start(
+            "minio", [str(program), "server", "data", f"--address=127.0.0.1:{port}"], environment
+        )
         eventually(lambda: answers(f"http://127.0.0.1:{port}/minio/health/cluster"))
         yield S3(f"http://127.0.0.1:{port}")
 

@@ -32,7 +32,12 @@ class Request:
         url = self._proxy.upstream + self._handler.path
         headers = urllib3.HTTPHeaderDict(self.headers)
         return self._proxy.pool.request(
-            self.method, url, body=self.body or None, headers=headers, retries=False, preload_content=not stream
+            self.method,
+            url,
+            body=self.body or None,
+            headers=headers,
+            retries=False,
+            preload_content=not stream,
         )
 
     def answer(self, status, body=b"", headers=None, length=None):
@@ -49,10 +54,14 @@ class Request:
         return True
 
     def refuse(self, status, message="injected fault", headers=None, **more):
-        return self.answer(status, {"kind": "Status", "code": status, "message": message, **more}, headers)
+        return self.answer(
+            status, {"kind": "Status", "code": status, "message": message, **more}, headers
+        )
 
     def reset(self):
-        self._handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._handler.connection.setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+        )
         self._handler.close_connection = True
         return True
 
@@ -102,7 +111,9 @@ class _Server(ThreadingHTTPServer):
         if certificates:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(certificates / "server.crt", certificates / "server.key")
-            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+            self.socket = tls.wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.url = f"http{'s' * bool(certificates)}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -122,17 +133,23 @@ class Proxy:
         self.fault = lambda request: False
         folder = None if isinstance(upstream, str) else upstream.folder
         self.upstream = upstream.server if folder else upstream
-        self.pool = urllib3.PoolManager(maxsize=512, **({"ca_certs": str(folder / "ca.crt")} if folder else {}))
+        self.pool = urllib3.PoolManager(
+            maxsize=512, **({"ca_certs": str(folder / "ca.crt")} if folder else {})
+        )
         self._server = _Server(self._handle, folder)
         self.url = self._server.url
         if folder:
-            self.kubeconfig = upstream.kubeconfig_for(kubeconfig, {"token": upstream.token}, server=self.url)
+            self.kubeconfig = upstream.kubeconfig_for(
+                kubeconfig, {"token": upstream.token}, server=self.url
+            )
 
     def _handle(self, handler, body):
         path, _, query = handler.path.partition("?")
         headers = urllib3.HTTPHeaderDict(handler.headers.items())
         headers.discard("Expect")
-        request = Request(handler.command, path, dict(parse_qsl(query)), headers, body, handler, self)
+        request = Request(
+            handler.command, path, dict(parse_qsl(query)), headers, body, handler, self
+        )
         self.requests.append(request)
         if not self.fault(request):
             request.relay()
@@ -177,7 +194,7 @@ def admission(kube, namespace, judge, resources, kind="Validating"):
     def handle(handler, body):
         review = json.loads(body)
         request = review.pop("request")
-        is_probe = request["name"] == "probe"
+        is_probe = request.get("name") == "probe"
         verdict = "probe" if is_probe else judge(request)
         response = {"uid": request["uid"], "allowed": not isinstance(verdict, str)}
         if isinstance(verdict, list):
@@ -185,7 +202,9 @@ def admission(kube, namespace, judge, resources, kind="Validating"):
         elif verdict:
             response["status"] = {"message": verdict}
         called.set()
-        Request("POST", "", {}, {}, b"", handler, None).answer(200, {**review, "response": response})
+        Request("POST", "", {}, {}, b"", handler, None).answer(
+            200, {**review, "response": response}
+        )
 
     def is_in_force():
         with contextlib.suppress(Refused):

@@ -1,22 +1,32 @@
 from typing import Annotated
 
-from cyclopts import Parameter
-
 import kbackup
-from kbackup._cli.options import ClusterFlags, FilterFlags, Many, StoreFlags, option, pairs
-from kbackup._cli.output import print_result
-from kbackup._cli.writing import EncryptionFlags, summary_of
+from kbackup._cli.metrics import measured
+from kbackup._cli.options import (
+    ClusterFlags,
+    FilterFlags,
+    NewLabels,
+    SkipForbidden,
+    StoreFlags,
+    option,
+    pairs,
+)
+from kbackup._cli.output import print_outcome
+from kbackup._cli.writing import EncryptionFlags, NewName, summary_of
 
 
 def run(
-    name: Annotated[str | None, Parameter(help="By default, made from the time.")] = None,
+    name: NewName = None,
     /,
     *,
-    label: Annotated[Many, option(help="Label the backup.", metavar="K=V")] = None,
-    ttl: Annotated[str | None, option(help="Let prune remove it after this long: 30d.")] = None,
-    skip_forbidden: Annotated[
-        bool, option(help="Record what you may not list, but call the backup complete.")
-    ] = False,
+    label: NewLabels = None,
+    ttl: Annotated[
+        str | None, option(help="Let prune remove it after this long.", metavar="30d")
+    ] = None,
+    skip_forbidden: SkipForbidden = False,
+    metrics_file: Annotated[
+        str | None, option(help="Write Prometheus metrics.", metavar="FILE")
+    ] = None,
     encryption: EncryptionFlags = EncryptionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
@@ -29,8 +39,9 @@ def run(
       kbackup backup before-upgrade -n shop --store s3://acme/prod
       kbackup backup -n 'team-*' -l app=web --exclude-kind secrets
     """
-    try:
-        backup = kbackup.backup(
+
+    def take() -> kbackup.Backup:
+        return kbackup.backup(
             flags.store,
             name,
             cluster=cluster.connect(),
@@ -41,7 +52,5 @@ def run(
             **encryption.arguments(),
             **filters.arguments(),
         )
-    except kbackup.PartialError as error:
-        print_result(error.result, flags, summary_of(error.result))
-        raise
-    print_result(backup, flags, summary_of(backup))
+
+    print_outcome(lambda: measured(take, metrics_file), flags, summary_of)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import BackupName, FilterFlags, Labels, StoreFlags
+from kbackup._cli.options import At, BackupName, FilterFlags, Labels, StoreFlags
 from kbackup._cli.output import print_list_object, print_view
 
 log = logging.getLogger("kbackup")
@@ -16,6 +16,7 @@ def run(
     objects: Annotated[str | None, Parameter(help="KIND or KIND/NAME, as for kubectl.")] = None,
     /,
     *,
+    at: At = None,
     label: Labels = None,
     filters: FilterFlags = FilterFlags(),
     flags: StoreFlags = StoreFlags(),
@@ -35,7 +36,7 @@ def run(
         if filters.kinds or (object_name and filters.names):
             raise kbackup.UsageError(f"Give either {objects} or --kind and --name, not both.")
         arguments["kinds"], arguments["names"] = kind, object_name or filters.names
-    manifests = _with_warnings(flags.open(name, label), arguments)
+    manifests = _with_warnings(flags.open(name, label, at), arguments)
     if flags.output == "table":
         print_view(objects_view(manifests))
     else:

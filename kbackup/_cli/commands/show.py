@@ -1,15 +1,17 @@
-from kbackup._cli.options import BackupName, Labels, StoreFlags
+from kbackup._cli.options import At, BackupName, Labels, StoreFlags
 from kbackup._cli.output import print_data, print_result
 
 
-def run(name: BackupName, /, *, label: Labels = None, flags: StoreFlags = StoreFlags()) -> None:
+def run(
+    name: BackupName, /, *, at: At = None, label: Labels = None, flags: StoreFlags = StoreFlags()
+) -> None:
     """Describe a backup: its source, its gaps, and counts by namespace and kind.
 
     Examples:
       kbackup show latest
       kbackup show nightly -o json
     """
-    backup = flags.open(name, label)
+    backup = flags.open(name, label, at)
     if flags.output == "table":
         print_result(backup, flags)
         return

@@ -1,6 +1,12 @@
 """What the target makes by itself, or what only described the old cluster."""
 
-from kbackup._model.identity import API_SERVICE, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING
+from kbackup._model.identity import (
+    API_SERVICE,
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    ROLE,
+    ROLE_BINDING,
+)
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, rule
 
 _MADE = "the cluster makes it"
@@ -125,6 +131,12 @@ def skip_claims_of_one_pod(claim: Manifest, restore: RestoreContext) -> None:
 def keep_history_for_restored_owners(history: Manifest, restore: RestoreContext) -> None:
     """A controller that has moved on would adopt it, and renumber its own revisions."""
     if controller_of(history):
+        restore.leave_to_controller()
+
+
+@rule("Job.batch", stage="select")
+def keep_past_runs_for_restored_cron_jobs(job: Manifest, restore: RestoreContext) -> None:
+    if dig(controller_of(job), "kind") == "CronJob":
         restore.leave_to_controller()
 
 

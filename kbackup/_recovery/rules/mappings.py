@@ -2,7 +2,13 @@
 
 from collections.abc import Iterator
 
-from kbackup._model.identity import API_SERVICE, CLUSTER_ROLE_BINDING, CRD, ROLE_BINDING, STORAGE_CLASS
+from kbackup._model.identity import (
+    API_SERVICE,
+    CLUSTER_ROLE_BINDING,
+    CRD,
+    ROLE_BINDING,
+    STORAGE_CLASS,
+)
 from kbackup._model.references import CONTAINER_LISTS, POD_SPEC_PATHS, REFERRING_KINDS, references
 from kbackup.rules import Manifest, RestoreContext, dig, each, rule
 

@@ -14,7 +14,7 @@ def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
         return
     original = _original(service, restore)
     chosen = _chose(original, "clusterIP") or _chose(original, "clusterIPs")
-    if not chosen or (restore.comparing and _is_copy(service, restore)):
+    if not chosen or (restore.comparing and restore.is_copy):
         drop(service, "spec", "clusterIPs")
         if drop(service, "spec", "clusterIP"):
             restore.note("it gets a new cluster IP")
@@ -23,7 +23,7 @@ def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
 @rule("Service")
 def release_node_ports(service: Manifest, restore: RestoreContext) -> None:
     """Firewalls may know an assigned port, so a recovery asks for it again. A copy must not."""
-    original, copy = _original(service, restore), _is_copy(service, restore)
+    original, copy = _original(service, restore), restore.is_copy
     ignore_chosen = restore.comparing and copy
     if ignore_chosen or not _chose(original, "healthCheckNodePort"):
         drop(service, "spec", "healthCheckNodePort")
@@ -59,17 +59,15 @@ def _give_up_refused_address(service: Manifest, message: str) -> str | None:
         addresses = drop(spec, "clusterIPs") or [spec.get("clusterIP")]
         drop(spec, "clusterIP")
         chosen = ", ".join(filter(None, addresses))
-        return chosen and f"the chosen address {chosen} is taken or out of range, so it has a new one"
+        return (
+            chosen and f"the chosen address {chosen} is taken or out of range, so it has a new one"
+        )
     return None
 
 
 def _original(service: Manifest, restore: RestoreContext) -> Manifest:
     """Both sides of a comparison must go by the same choices: the saved ones."""
     return (restore.comparing and restore.saved("Service", restore.source.name)) or service
-
-
-def _is_copy(service: Manifest, restore: RestoreContext) -> bool:
-    return (service["metadata"].get("namespace"), service["metadata"]["name"]) != restore.source[2:]
 
 
 def _declared(service: Manifest) -> Manifest | None:

@@ -55,7 +55,9 @@ def keep_the_default_class_out(claim: Manifest, restore: RestoreContext) -> None
     """The target's default class would not match the volume's."""
     spec = claim.get("spec", {})
     if spec.get("volumeName") and "storageClassName" not in spec:
-        saved = dig(restore.saved("PersistentVolume", spec["volumeName"]), "spec", "storageClassName")
+        saved = dig(
+            restore.saved("PersistentVolume", spec["volumeName"]), "spec", "storageClassName"
+        )
         spec["storageClassName"] = restore.options.storage_class_map.get(saved, saved or "")
 
 
@@ -80,10 +82,9 @@ def _may_bind(claim: Manifest, volume: Manifest, restore: RestoreContext) -> boo
     name, holder = volume["metadata"]["name"], dig(volume, "spec", "claimRef") or {}
     held_by = holder.get("namespace"), holder.get("name")
     wanted_by = claim["metadata"]["namespace"], claim["metadata"]["name"]
-    is_copy = wanted_by != restore.source[2:]
     if held_by == wanted_by and holder.get("uid"):
         return _rebind(volume, restore)
-    if held_by == wanted_by or not (holder or is_copy):
+    if held_by == wanted_by or not (holder or restore.is_copy):
         restore.note(f"it binds to the volume {name}")
         return True
     if not restore.options.empty_volumes:

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import kbackup
+from kbackup._cli.options import At, BackupName, FilterFlags, Labels, ShowSecrets, StoreFlags
+from kbackup._cli.output import print_outcome
+
+
+def run(
+    name: BackupName,
+    folder: Annotated[str, Parameter(help="Where to write.")],
+    /,
+    *,
+    show_secrets: ShowSecrets = False,
+    at: At = None,
+    label: Labels = None,
+    filters: FilterFlags = FilterFlags(),
+    flags: StoreFlags = StoreFlags(),
+) -> None:
+    """Write a backup out as clean YAML, one file for each object. Secrets are left out unless asked for.
+
+    Examples:
+      kbackup export latest manifests/ -n shop
+      kubectl apply -R -f manifests/
+    """
+    backup = flags.open(name, label, at)
+    print_outcome(
+        lambda: kbackup.export(
+            backup,
+            folder,
+            show_secrets=show_secrets,
+            progress=flags.progress,
+            **filters.arguments(),
+        ),
+        flags,
+    )

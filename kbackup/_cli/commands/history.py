@@ -1,0 +1,30 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import kbackup
+from kbackup._cli.options import Labels, ShowSecrets, StoreFlags, option, pairs
+from kbackup._cli.output import print_result
+
+
+def run(
+    reference: Annotated[str, Parameter(name="KIND/NAME", help="Such as deploy/web.")],
+    /,
+    *,
+    namespace: Annotated[
+        str | None, option("--namespace", "-n", help="The object's namespace.")
+    ] = None,
+    backup: Annotated[str | None, option(help="Look only in this backup.", metavar="NAME")] = None,
+    show_secrets: ShowSecrets = False,
+    label: Labels = None,
+    flags: StoreFlags = StoreFlags(),
+) -> None:
+    """Show one object's versions across a store's backups: what changed, by whom, and when it vanished.
+
+    Examples:
+      kbackup history deploy/web -n shop
+      kbackup history secret/db -n shop --backup live
+    """
+    labels = pairs(label, "=", "--label")
+    options = {"backup": backup, "labels": labels, "show_secrets": show_secrets, **flags.keys}
+    print_result(kbackup.history(flags.store, reference, namespace, **options), flags)

@@ -1,0 +1,82 @@
+import os
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import kbackup
+from kbackup._cli.options import (
+    ClusterFlags,
+    FilterFlags,
+    Many,
+    NewLabels,
+    RetentionFlags,
+    SkipForbidden,
+    StoreFlags,
+    option,
+    pairs,
+)
+from kbackup._cli.output import print_list_object
+
+
+def run(
+    name: Annotated[str, Parameter(help="Its backups get the label schedule=NAME.")],
+    /,
+    *,
+    image: Annotated[str, option(help="An image built from kbackup's Dockerfile.")],
+    cron: Annotated[str | None, option(help="When to run, in UTC.", metavar="EXPR")] = None,
+    continuous: Annotated[bool, option(help="A Deployment that runs `watch` instead.")] = False,
+    run_in: Annotated[
+        str, option(help="The namespace to run in.", metavar="NAMESPACE")
+    ] = "kbackup",
+    credentials_secret: Annotated[
+        str | None,
+        option(
+            help="A Secret with the store's variables. By default kbackup-credentials.",
+            metavar="NAME",
+        ),
+    ] = None,
+    claim: Annotated[
+        str | None, option(help="The claim that holds a folder store.", metavar="NAME")
+    ] = None,
+    encrypt_to: Annotated[
+        Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")
+    ] = None,
+    ttl: Annotated[
+        str | None, option(help="Prune each backup after this long.", metavar="30d")
+    ] = None,
+    label: NewLabels = None,
+    skip_forbidden: SkipForbidden = False,
+    retention: RetentionFlags = RetentionFlags(),
+    filters: FilterFlags = FilterFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
+    flags: StoreFlags = StoreFlags(),
+) -> None:
+    """Print a CronJob that takes backups, with its account and read-only rights. Nothing is applied.
+
+    Examples:
+      kbackup schedule hourly --cron '0 * * * *' --image IMAGE --store s3://acme/prod --keep-daily 14
+      kbackup schedule live --continuous --image IMAGE --store s3://acme/prod | kubectl apply -f -
+    """
+    from kbackup._model.yaml_writing import to_yaml
+
+    manifests = kbackup.schedule(
+        flags.store or os.environ.get("KBACKUP_STORE", ""),
+        name,
+        image=image,
+        cron=cron,
+        continuous=continuous,
+        run_in=run_in,
+        credentials_secret=credentials_secret,
+        claim=claim,
+        cluster=cluster.connect() if cluster.kubeconfig or cluster.context else None,
+        labels=pairs(label, "=", "--label"),
+        ttl=ttl,
+        encrypt_to=encrypt_to,
+        skip_forbidden=skip_forbidden,
+        **retention.arguments(),
+        **filters.arguments(),
+    )
+    if flags.output == "json":
+        print_list_object(manifests, "json")
+    else:
+        print("---\n".join(to_yaml(each, sort_keys=False) for each in manifests), end="")

@@ -1,0 +1,101 @@
+"""A cluster as one side of a diff."""
+
+from collections.abc import Callable
+
+from kbackup._archive.attempt import Attempt
+from kbackup._archive.encryption import Keys, Lock
+from kbackup._archive.files import Files
+from kbackup._archive.records import Details
+from kbackup._archive.snapshot import Snapshot
+from kbackup._capture.capture import accepting_forbidden
+from kbackup._capture.listing import Listed, Objects, Sink, list_type
+from kbackup._capture.scope import Scope, survey
+from kbackup._cluster.client import Client
+from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._cluster.refusals import Refusal
+from kbackup._model.catalog import Catalog
+from kbackup._model.events import Meter
+from kbackup._model.filters import Filters
+from kbackup._model.identity import NAMESPACES, Entry, ResourceType
+from kbackup._model.manifests import index_items
+from kbackup._model.parallel import map_each
+from kbackup._model.results import Gap, Source
+from kbackup._model.selection import Selection
+from kbackup.stores import MemoryStore
+
+
+def read_live(client: Client, other: Snapshot | None, filters: Filters, meter: Meter) -> Snapshot:
+    """What the other side's own filters and the given ones select, held compressed in memory.
+
+    Labels are disregarded here, so that an object whose labels changed is not taken for removed.
+    """
+    own = other.details.filters if other else filters
+    by_name_only = Filters(
+        namespaces=filters.namespaces or own.namespaces,
+        exclude_namespaces=own.exclude_namespaces + filters.exclude_namespaces,
+        kinds=own.kinds,
+        exclude_kinds=own.exclude_kinds,
+        names=filters.names or own.names,
+        cluster_resources="all" if own.helm_releases else own.cluster_resources,
+    )
+    scope = survey(client, by_name_only, lenient=True)
+    scope.namespaces = {name: {} for name in scope.namespaces}
+    asked = Selection(filters, scope.catalog, {}, lenient=True)
+    types = [_as_saved(type, other) for type in scope.types if asked.wants_type(type)]
+    if other and not other.details.exhaustive:
+        types = [type for type in types if other.entries(type)]
+    with Attempt(MemoryStore(), "live", Lock()) as attempt:
+        writer = attempt.contents()
+
+        def sink() -> Sink:
+            return _Counted(writer.batch(), scope.selection.wants_object, meter)
+
+        workers = min(client.concurrency, MOST_PARALLEL_LISTS)
+        lists = map_each(lambda type: list_type(scope, type, "", sink), types, workers)
+        gaps = [*scope.discovery_gaps, *(gap for each in lists for gap in each.gaps)]
+        if not any(type.id == "namespaces" for type in types):
+            gaps += _add_namespaces(scope, sink)
+        # What the backup was content not to read need not spoil the comparison.
+        if other and any(gap.accepted for gap in other.details.gaps):
+            gaps = accepting_forbidden(gaps)
+        catalog = Catalog([*scope.catalog, *(each.type for each in lists)])
+        contents = writer.finish(Details(gaps=tuple(gaps)), catalog, point_in_time=False)
+        record = attempt.commit(source=Source(id=""), series="", contents=contents)
+    return Snapshot(Files(attempt.store, record, Keys()), contents)
+
+
+def _as_saved(type: ResourceType, other: Snapshot | None) -> ResourceType:
+    saved = other and other.catalog.by_id(type.id)
+    return type.at(saved.version) if saved and saved.version in type.versions else type
+
+
+def _add_namespaces(scope: Scope, new_sink: Callable[[], Sink]) -> list[Gap]:
+    """Their labels decide what a namespace selector covers, and a whole one includes itself."""
+    if not list_type(scope, NAMESPACES, "", new_sink).gaps:
+        return []
+    listed, sink = Listed(NAMESPACES), new_sink()
+    for name in scope.wanted_namespaces:
+        try:
+            raw = scope.client.get_raw(NAMESPACES, "", name)
+        except Refusal as refusal:
+            listed.gap("", refusal)
+        else:
+            sink.add(index_items(NAMESPACES, [raw] if raw else []))
+    sink.keep()
+    return listed.gaps[:1]
+
+
+class _Counted:
+    def __init__(self, batch: Sink, wanted: Callable[[Entry], bool], meter: Meter) -> None:
+        self._batch, self._wanted, self._meter = batch, wanted, meter
+
+    def keep(self) -> None:
+        self._batch.keep()
+
+    def discard(self) -> None:
+        self._batch.discard()
+
+    def add(self, objects: Objects) -> None:
+        kept = [(entry, body) for entry, body in objects if self._wanted(entry)]
+        self._batch.add(kept)
+        self._meter.advance(len(kept))

@@ -1,0 +1,1 @@
+"""Continuous backup: following changes into a log, and undoing deletions from it."""

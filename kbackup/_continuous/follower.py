@@ -1,0 +1,259 @@
+"""Keeping a watch on every selected type, and taking a new base when one is needed."""
+
+import contextlib
+import logging
+import time
+from functools import partial
+
+from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.records import Details, digest
+from kbackup._archive.segments import Base, unique_stem
+from kbackup._capture.capture import capture, related_rounds
+from kbackup._capture.finishing import finish_contents
+from kbackup._capture.listing import Objects, list_type
+from kbackup._capture.scope import Scope, survey
+from kbackup._cluster.lists import current_revision
+from kbackup._cluster.refusals import Refusal
+from kbackup._continuous.journal import Journal
+from kbackup._continuous.recorder import Recorder
+from kbackup._continuous.stream import Stream
+from kbackup._model.catalog import is_glob
+from kbackup._model.errors import ClusterError
+from kbackup._model.events import Meter
+from kbackup._model.identity import API_SERVICE, CRD, NAMESPACE, ResourceType
+from kbackup._model.selection import opted_out
+
+log = logging.getLogger("kbackup")
+
+# A new base keeps replay short: hourly if anything changed, sooner after very many changes, and
+# daily in any case, because a day's heartbeats are 1,440 records to read.
+BASE_AFTER_CHANGES = 100_000
+_IDLE_BASE_SECONDS = 24 * 3600
+# For callers who may not watch CRDs, and because discovery lags a little behind them.
+_REDISCOVER_SECONDS = 60
+_REDISCOVER_AFTER_CHANGE_SECONDS = (0.3, 1.5, 6)
+
+_Place = tuple[str, str]
+"""A type's id and a namespace, which is empty for all."""
+
+
+class Follower:
+    def __init__(
+        self, scope: Scope, journal: Journal, base_every: float, skip_forbidden: bool
+    ) -> None:
+        self._journal, self._base_every, self._skip_forbidden = journal, base_every, skip_forbidden
+        self._recorder = Recorder(_for_the_future(scope), journal)
+        self._streams: dict[_Place, Stream] = {}
+        self._essential: set[_Place] = set()
+        """The rest only keep an eye on definitions and shared objects, where that is allowed."""
+        self._unreadable: set[str] = set()
+        self._based_at = time.monotonic()
+        self._rediscover_at = [time.monotonic() + _REDISCOVER_SECONDS]
+        self._needs_base = False
+
+    @property
+    def _scope(self) -> Scope:
+        return self._recorder.scope
+
+    @property
+    def is_current(self) -> bool:
+        behind = self._needs_base or self._recorder.namespaces_changed.is_set()
+        streams = list(self._streams.items())
+        return not behind and all(
+            s.is_current for p, s in streams if p in self._essential or not s.ended_by
+        )
+
+    @property
+    def is_quiet(self) -> bool:
+        waiting = self._recorder.types_changed.is_set() or len(self._rediscover_at) > 2
+        return not waiting and all(s.is_quiet or s.ended_by for s in list(self._streams.values()))
+
+    def stop(self) -> None:
+        for stream in list(self._streams.values()):
+            stream.stop()
+
+    def resume(self, based_ago: float) -> None:
+        """Go on from the journal's cursors. What they cannot vouch for takes a new base."""
+        scope, cursors = self._scope, self._journal.cursors
+        self._based_at -= based_ago
+        for type in scope.types:
+            for namespace in ("", *scope.wanted_namespaces):
+                if revision := cursors.pop(self._journal.cursor_name(type.id, namespace), None):
+                    self._start(type, namespace, revision, essential=True)
+        for name in cursors:
+            self._journal.move_cursor(name, None)
+        # Which shared objects are needed is known only from reading everything.
+        self._needs_base = (
+            bool(cursors) or any(related_rounds(scope)) or self._shape() != self._journal.shape
+        )
+        if not self._needs_base:
+            self._start_lookouts(self._lookout_revisions())
+            self._adopt_new_types()
+
+    def take_base(self, meter: Meter) -> tuple[ContentsWriter, Details]:
+        """The watches go on meanwhile, so a routine base leaves no hole."""
+        journal, recorder = self._journal, self._recorder
+        recorder.namespaces_changed.clear()
+        dead = [place for place, stream in self._streams.items() if stream.ended_by]
+        replay_from = journal.seal() + 1 if journal.number else 1
+        scope, lookouts = self._scope, self._lookout_revisions()
+        writer = ContentsWriter(
+            journal.store, journal.prefix, journal.lock, unique_stem("bases", replay_from) + "/"
+        )
+        captured = capture(scope, writer.batch, meter, self._skip_forbidden)
+        contents, details = finish_contents(writer, scope, captured)
+        recorder.needs = captured.needs and captured.needs.joined(recorder.needs)
+        wanted = {
+            (e.type.id, n): (e.type, r) for e in captured.lists for n, r in e.revisions.items()
+        }
+        with journal.changed:
+            for place in {*dead, *(self._essential - wanted.keys())}:
+                self._drop(place)
+            for (_, namespace), (type, revision) in wanted.items():
+                self._start(type, namespace, revision, essential=True)
+            journal.shape = self._shape()
+            journal.seal(Base(contents=contents, replay_from=replay_from))
+        self._unreadable = {each.type.id for each in captured.lists if not each.revisions}
+        self._start_lookouts(lookouts)
+        self._based_at, self._needs_base = time.monotonic(), False
+        return writer, details
+
+    def tend(self) -> None:
+        """Called again and again. Raises only what cannot be mended."""
+        for place, stream in list(self._streams.items()):
+            self._mourn(place, stream)
+        now = time.monotonic()
+        if self._recorder.types_changed.is_set():
+            self._rediscover_at = [now + delay for delay in _REDISCOVER_AFTER_CHANGE_SECONDS]
+            self._recorder.types_changed.clear()
+        self._needs_base |= self._recorder.namespaces_changed.is_set()
+        if (self._needs_base or self._base_is_due(now)) and not self._journal.is_full:
+            self._look_again()
+            self.take_base(Meter(None, "backup"))
+        elif now >= self._rediscover_at[0]:
+            self._look_again()
+            self._adopt_new_types()
+            self._rediscover_at = self._rediscover_at[1:] or [now + _REDISCOVER_SECONDS]
+
+    def _base_is_due(self, now: float) -> bool:
+        age, changes = now - self._based_at, self._journal.changes_since_base
+        return changes >= BASE_AFTER_CHANGES or age >= (
+            self._base_every if changes else max(self._base_every, _IDLE_BASE_SECONDS)
+        )
+
+    def _mourn(self, place: _Place, stream: Stream) -> None:
+        cause = stream.ended_by
+        if cause is None or self._needs_base:
+            return
+        if not isinstance(cause, Refusal):
+            raise cause
+        if cause.status in (403, 405) and place not in self._essential:
+            return
+        if cause.status in (403, 405) and not stream.has_worked:
+            raise PermanentRefusal(
+                f"Cannot watch {place[0]}: {cause}. Grant `watch`, or exclude the kind."
+            )
+        log.warning(
+            "Lost track of %s (%s). Taking a new base; the stretch before it is unknown.",
+            place[0],
+            cause,
+        )
+        self._needs_base = True
+
+    def _look_again(self) -> None:
+        old = self._scope
+        scope = _for_the_future(survey(old.client, old.selection.filters, lenient=True))
+        # Labels come from the watch on namespaces, which must be able to see them change.
+        watched = self._streams.get(("namespaces", ""))
+        if watched and not watched.ended_by:
+            for name, labels in scope.namespaces.items():
+                old.namespaces.setdefault(name, labels)
+            scope.namespaces = old.namespaces
+            scope.selection.namespace_labels = old.namespaces
+        self._recorder.scope = scope
+
+    def _adopt_new_types(self) -> None:
+        followed = {type_id for type_id, _ in self._essential} | self._unreadable
+        for type in self._scope.types:
+            if type.id not in followed and "watch" in type.verbs:
+                listed = list_type(self._scope, type, "", partial(_AsChanges, self._recorder))
+                for namespace, revision in listed.revisions.items():
+                    self._start(listed.type, namespace, revision, essential=True)
+                self._needs_base |= bool(listed.gaps)  # Only a base can record a gap.
+
+    def _lookout_revisions(self) -> dict[ResourceType, str]:
+        scope = self._scope
+        types = {*filter(None, map(scope.catalog.named, (NAMESPACE, CRD, API_SERVICE)))}
+        types.update(*related_rounds(scope))
+        revisions = {}
+        for type in types.difference(scope.types):
+            with contextlib.suppress(Refusal):
+                revisions[type] = current_revision(scope.client.transport, type)
+        return revisions
+
+    def _start_lookouts(self, revisions: dict[ResourceType, str]) -> None:
+        for type, revision in revisions.items():
+            self._start(type, "", revision, essential=False)
+
+    def _start(self, type: ResourceType, namespace: str, revision: str, essential: bool) -> None:
+        place = type.id, namespace
+        if place in self._streams:
+            return
+        if "watch" not in type.verbs:
+            log.warning("%s cannot be watched, so it is only as new as each base.", type.id)
+            return
+        name = self._journal.cursor_name(*place)
+        on_progress = partial(self._journal.move_cursor, name) if essential else lambda _: None
+        on_progress(revision)
+        self._essential |= {place} if essential else set()
+        transport = self._scope.client.transport
+        self._streams[place] = Stream(
+            transport, type, namespace, revision, self._recorder.take, on_progress
+        )
+
+    def _drop(self, place: _Place) -> None:
+        self._streams.pop(place).stop()
+        self._essential.discard(place)
+        self._journal.move_cursor(self._journal.cursor_name(*place), None)
+
+    def _shape(self) -> str:
+        scope = self._scope
+        if scope.selection.filters.namespace_selector:
+            names = scope.wanted_namespaces
+        else:
+            names = sorted(
+                name for name, labels in scope.namespaces.copy().items() if opted_out(labels)
+            )
+        return digest(repr(names).encode())[:12] if names else ""
+
+
+class PermanentRefusal(ClusterError):
+    """Trying again will not help."""
+
+
+class _AsChanges:
+    """A try that is thrown away does no harm here: the next one records the same objects."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def add(self, objects: Objects) -> None:
+        self._recorder.take_all(objects)
+
+    def keep(self) -> None:
+        pass
+
+    def discard(self) -> None:
+        pass
+
+
+def _for_the_future(scope: Scope) -> Scope:
+    """Namespaces that do not exist yet, or not any more, must be followed too."""
+    filters = scope.selection.filters
+    plain = [name for name in filters.namespaces if not is_glob(name)]
+    for name in plain:
+        scope.namespaces.setdefault(name, {})
+    scope.expects_more_namespaces = bool(filters.namespace_selector) or len(plain) < len(
+        filters.namespaces
+    )
+    return scope

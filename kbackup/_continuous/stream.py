@@ -1,0 +1,155 @@
+"""One watch on one type, kept going across dropped connections."""
+
+import contextlib
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from kbackup._cluster.client import path_of
+from kbackup._cluster.lists import current_revision
+from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.transport import Transport
+from kbackup._model.errors import ClusterError
+from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.manifests import decode, dig, index_items
+from kbackup._model.parallel import check_cancelled, pause, stop_with
+
+log = logging.getLogger("kbackup")
+
+OnEvent = Callable[[str, Entry, bytes], None]
+
+# After connecting, the server sends what was missed without a pause. Silence means it is done.
+_QUIET_SECONDS = 0.4
+# A watch that the server ends on schedule is renewed within this, and that is no loss of coverage.
+_RENEWAL_SECONDS = 2
+_WATCH_SECONDS = (300, 600)
+# A type that is refused for this long is left to the next base, which records it as a gap.
+_GIVE_UP_SECONDS = 30
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Revision(msgspec.Struct):
+    value: str = msgspec.field(default="", name="resourceVersion")
+
+
+class _Revised(msgspec.Struct):
+    metadata: _Revision
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_revised = msgspec.json.Decoder(_Revised).decode
+
+
+class Stream:
+    def __init__(
+        self,
+        transport: Transport,
+        type: ResourceType,
+        namespace: str,
+        revision: str,
+        on_event: OnEvent,
+        on_progress: Callable[[str], None],
+    ) -> None:
+        self.type, self.namespace = type, namespace
+        self.ended_by: BaseException | None = None
+        self.has_worked = False
+        self._transport, self._revision = transport, revision
+        self._on_event, self._on_progress = on_event, on_progress
+        self._stop = threading.Event()
+        self._hang_up: Callable[[], None] = lambda: None
+        self._idle_since: float | None = None
+        """None while it is disconnected, or busy with an event."""
+        self._caught_up = False
+        self._renewing_until = 0.0
+        self._goal = ""
+        threading.Thread(target=self._run, daemon=True, name=f"kbackup watch {type.id}").start()
+
+    @property
+    def is_current(self) -> bool:
+        if self.is_quiet:
+            self._caught_up = True
+        renewing = self._renewing_until
+        return (
+            self._caught_up
+            and self.ended_by is None
+            and (not renewing or time.monotonic() < renewing)
+        )
+
+    @property
+    def is_quiet(self) -> bool:
+        idle_since = self._idle_since
+        return idle_since is not None and time.monotonic() - idle_since > _QUIET_SECONDS
+
+    def stop(self) -> None:
+        self._stop.set()
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            self._hang_up()
+
+    def _run(self) -> None:
+        stop_with(self._stop)
+        try:
+            self._keep_watching()
+        except BaseException as error:
+            self.ended_by = error
+
+    def _keep_watching(self) -> None:
+        delay, refused_since = 0.0, None
+        while True:
+            started = time.monotonic()
+            try:
+                self._watch()
+                delay, refused_since = 0 if time.monotonic() - started > 1 else 0.2, None
+                self._renewing_until = time.monotonic() + _RENEWAL_SECONDS
+            except (ClusterError, msgspec.DecodeError) as error:
+                self._caught_up = False
+                if isinstance(error, Refusal):
+                    refused_since = refused_since or started
+                    if (
+                        error.status in (403, 404, 405, 410)
+                        or started - refused_since > _GIVE_UP_SECONDS
+                    ):
+                        raise
+                log.debug("The watch on %s broke off: %s", self.type.id, error)
+                delay = min(max(2 * delay, 0.1), 3)
+            finally:
+                self._idle_since = None
+            pause(delay * random.uniform(0.8, 1.2))
+
+    def _watch(self) -> None:
+        self._goal = ""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._revision}
+        path, seconds = path_of(self.type, self.namespace), random.randint(*_WATCH_SECONDS)
+        for line in self._transport.lines(path, query, seconds, self._opened):
+            self._idle_since = None
+            check_cancelled()
+            self._take(_decode_event(line))
+            self._idle_since = time.monotonic()
+
+    def _opened(self, hang_up: Callable[[], None]) -> None:
+        self._hang_up, self.has_worked = hang_up, True
+        check_cancelled()
+        if self._renewing_until and time.monotonic() > self._renewing_until:
+            self._caught_up = False
+        self._renewing_until, self._idle_since = 0, time.monotonic()
+
+    def _take(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            status = bytes(event.object)
+            raise Refusal(dig(decode(status), "code") or 500, status)
+        if event.type != "BOOKMARK":
+            self._on_event(event.type, *index_items(self.type, [event.object])[0])
+        self._revision = _decode_revised(event.object).metadata.value or self._revision
+        self._on_progress(self._revision)
+        if not self._caught_up:
+            # A busy type is never quiet. It has caught up once it passes the present revision.
+            self._goal = self._goal or current_revision(self._transport, self.type, self.namespace)
+            numeric = self._goal.isdecimal() and self._revision.isdecimal()
+            self._caught_up = numeric and int(self._revision) >= int(self._goal)

@@ -1,0 +1,1 @@
+"""Reading objects from Velero archives and from manifests."""

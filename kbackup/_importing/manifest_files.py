@@ -1,0 +1,171 @@
+"""Objects from files of manifests, as people and kubectl write them."""
+
+import base64
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kbackup._model.catalog import Catalog
+from kbackup._model.errors import DamagedError, UsageError
+from kbackup._model.identity import CRD, Entry, Key, ResourceType, split_api_version
+from kbackup._model.known_types import builtin_catalog, defined_by, plural_of
+from kbackup._model.manifests import Manifest, check_depth, dig, encode, index_items, key_of
+from kbackup._model.wording import counted, some_of
+from kbackup._model.yaml_reading import read_documents
+
+MAX_FILE_BYTES = 1 << 30
+
+_ENDINGS = (".yaml", ".yml", ".json")
+# Common neighbours of manifests that are no objects of a cluster.
+_TOOL_FILES = ("chart.yaml", "values.yaml", "kustomization.yaml", "kustomization.yml")
+_TOOL_GROUPS = ("kustomize.config.k8s.io",)
+
+
+@dataclass
+class Manifests:
+    default_namespace: str
+    warnings: list[str] = field(default_factory=list)
+    _found: list[tuple[str, Manifest]] = field(default_factory=list)
+    _ignored: list[str] = field(default_factory=list)
+
+    def read_path(self, path: Path) -> None:
+        try:
+            for file in self._files_in(path) if path.is_dir() else [path]:
+                with file.open("rb") as stream:
+                    self.read(stream.read(MAX_FILE_BYTES + 1), str(file))
+        except OSError as error:
+            raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+    def _files_in(self, folder: Path) -> Iterator[Path]:
+        for path in sorted(folder.iterdir()):
+            name = path.name.lower()
+            if name.startswith((".", "__macosx")) or name in _TOOL_FILES:
+                self._ignored.append(str(path))
+            elif path.is_dir() and not path.is_symlink():
+                yield from self._files_in(path)
+            elif name.endswith(_ENDINGS) and not path.is_dir():
+                yield path
+            else:
+                self._ignored.append(f"{path}{os.sep * path.is_dir()}")
+
+    def read(self, content: bytes, where: str) -> None:
+        if len(content) > MAX_FILE_BYTES:
+            raise UsageError(f"{where} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        for line, document in read_documents(content, where):
+            self._add(document, f"{where}, line {line}")
+
+    def _add(self, document: Any, where: str) -> None:
+        kind = dig(document, "kind")
+        if isinstance(document, list) or (
+            isinstance(kind, str) and kind.endswith("List") and "items" in document
+        ):
+            try:
+                check_depth(document)
+            except DamagedError as error:
+                raise UsageError(f"{where}: {error}") from None
+            # The items of a server's own list lack their kind.
+            implied = {"apiVersion": document.get("apiVersion"), "kind": kind[:-4]} if kind else {}
+            for number, item in enumerate((document["items"] if kind else document) or (), 1):
+                self._add(
+                    implied | item if isinstance(item, dict) else item, f"{where}, item {number}"
+                )
+        elif str(dig(document, "apiVersion")).startswith(_TOOL_GROUPS):
+            self._ignored.append(where)
+        else:
+            self._found.append((where, _checked(document, where)))
+
+    def objects(self) -> tuple[list[tuple[Entry, bytes]], Catalog]:
+        definitions = (m for _, m in self._found if key_of(m).qualified_kind == CRD)
+        catalog = builtin_catalog().joined(filter(None, map(defined_by, definitions)))
+        placed = {key_of(m)[:2] for _, m in self._found if m["metadata"].get("namespace")}
+        unique: dict[Key, tuple[str, Entry, bytes]] = {}
+        defaulted = 0
+        for where, manifest in self._found:
+            key, metadata = key_of(manifest), manifest["metadata"]
+            if (type := catalog.by_kind(key.group, key.kind)) is None:
+                type = self._guessed(manifest, key[:2] in placed)
+                catalog = catalog.joined([type])
+            defaulted += type.namespaced and not key.namespace
+            metadata.pop("namespace", None)
+            if type.namespaced:
+                metadata["namespace"] = key.namespace or self.default_namespace
+            entry, body = _indexed(type, manifest, where)
+            first = unique.setdefault(entry.key, (where, entry, body))
+            if first[2] != body:
+                raise UsageError(
+                    f"{entry.key} is defined twice, and differently: in {first[0]}, and in {where}."
+                )
+        if defaulted:
+            self.warnings.append(
+                f"{counted(defaulted, 'object')} named no namespace, and went into {self.default_namespace!r}."
+            )
+        if self._ignored:
+            self.warnings.append(
+                f"Ignored, as they are not manifests: {some_of(self._ignored, 200)}."
+            )
+        ordered = sorted(unique.values(), key=lambda found: (found[1].type.id, found[1].key))
+        return [(entry, body) for _, entry, body in ordered], catalog
+
+    def _guessed(self, manifest: Manifest, seen_in_a_namespace: bool) -> ResourceType:
+        group, version = split_api_version(manifest["apiVersion"])
+        kind = manifest["kind"]
+        # A dump from a cluster always names the namespace. A hand-written manifest may not.
+        namespaced = seen_in_a_namespace or not (
+            "uid" in manifest["metadata"] or kind.startswith("Cluster")
+        )
+        if not seen_in_a_namespace and "uid" not in manifest["metadata"]:
+            scope = "namespaced" if namespaced else "cluster-scoped"
+            self.warnings.append(
+                f"No CRD defines {kind}.{group}, so it is taken to be {scope}. Import its CRD too."
+            )
+        return ResourceType(group, version, plural_of(kind), kind, namespaced)
+
+
+def _checked(document: Any, where: str) -> Manifest:
+    if not isinstance(document, dict):
+        raise UsageError(f"{where}: this is not a Kubernetes object.")
+    for path in (("apiVersion",), ("kind",), ("metadata", "name")):
+        value = dig(document, *path)
+        if not (value and isinstance(value, str)):
+            problem = "is missing" if value in (None, "") else "must be text; put it in quotes"
+            raise UsageError(f"{where}: {'.'.join(path)} {problem}.")
+    metadata = document["metadata"] = dict(document["metadata"])  # An anchor may share it.
+    if not isinstance(metadata.get("namespace") or "", str):
+        raise UsageError(f"{where}: metadata.namespace must be text; put it in quotes.")
+    is_core_data = document["apiVersion"] == "v1" and document["kind"] in ("Secret", "ConfigMap")
+    maps = [(metadata, "labels"), (metadata, "annotations")]
+    for holder, name in maps + (
+        [(document, "data"), (document, "stringData")] if is_core_data else []
+    ):
+        _require_texts(holder, name, where)
+    if document["kind"] == "Secret" and (texts := document.pop("stringData", None)):
+        encoded = {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}
+        document["data"] = (document.get("data") or {}) | encoded
+    return document
+
+
+def _require_texts(holder: Manifest, name: str, where: str) -> None:
+    values = holder.get(name)
+    if values is None:
+        return
+    if not isinstance(values, dict):
+        raise UsageError(f"{where}: {name} must be a mapping.")
+    for key, value in values.items():
+        if not isinstance(value, str | None):
+            raise UsageError(
+                f"{where}: the value of {key!r} in {name} is not text to kubectl; put it in quotes."
+            )
+    holder[name] = {key: value or "" for key, value in values.items()}
+
+
+def _indexed(type: ResourceType, manifest: Manifest, where: str) -> tuple[Entry, bytes]:
+    try:
+        check_depth(manifest)
+        return index_items(type, [encode(manifest)])[0]
+    except (DamagedError, UnicodeError) as error:
+        cause = (
+            error if isinstance(error, DamagedError) else "it holds text that is not valid Unicode."
+        )
+        raise UsageError(f"{where}: {cause}") from None

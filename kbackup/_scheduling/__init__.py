@@ -1,0 +1,1 @@
+"""The manifests of a scheduled or continuous backup."""

@@ -1,0 +1,97 @@
+"""The narrowest read-only RBAC with which a backup with given filters is complete."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from kbackup._model.catalog import Catalog, is_glob
+from kbackup._model.filters import Filters
+from kbackup._model.identity import CRD, ResourceType, is_builtin_group
+from kbackup._model.manifests import Manifest
+from kbackup._model.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
+from kbackup._model.selection import Selection
+
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def rbac_for(
+    account: str, home: str, filters: Filters, catalog: Catalog, watches: bool
+) -> list[Manifest]:
+    selection = Selection(filters, catalog, {})
+    verbs = ["get", "list", *(["watch"] if watches else [])]
+    plain = bool(filters.namespaces) and not any(map(is_glob, filters.namespaces))
+    chosen = [
+        type for type in catalog if selection.wants_type(type) and catalog.original(type) is type
+    ]
+    # RBAC cannot say "all but", nor "all namespaced", and CRDs may come later.
+    everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", *verbs[2:]]}]
+    inside = _rules((t for t in chosen if t.namespaced), verbs) if filters.kinds else everything
+    outside = _rules((t for t in chosen if not t.namespaced), verbs) if filters.kinds else []
+    if not filters.kinds and any(not type.namespaced for type in chosen):
+        outside = everything
+    outside = (
+        outside
+        + _rules(_related(chosen, selection, catalog), verbs)
+        + _namespace_rules(filters, plain, verbs)
+    )
+    if not plain:
+        outside = outside + [rule for rule in inside if rule not in outside]
+    manifests = _granted("ClusterRole", f"{account}-{home}", None, outside, account, home)
+    for namespace in filters.namespaces if plain and inside else ():
+        manifests += _granted("Role", account, namespace, inside, account, home)
+    return manifests
+
+
+def _related(
+    chosen: list[ResourceType], selection: Selection, catalog: Catalog
+) -> list[ResourceType]:
+    kinds = {type.qualified_kind for type in chosen}
+    needed = set(GRANT_KINDS if "ServiceAccount" in kinds else ())
+    if not selection.filters.kinds or any(not is_builtin_group(type.group) for type in chosen):
+        needed.add(CRD)
+    for _ in range(2):  # A claim leads to its volume, and that to its class.
+        referring = (kinds | needed) & REFERRING_KINDS
+        needed |= {target for kind in referring for target in kinds_referred_to(kind)} & set(
+            SHARED_KINDS
+        )
+    return [
+        type for type in filter(None, map(catalog.named, sorted(needed))) if selection.may_add(type)
+    ]
+
+
+def _namespace_rules(filters: Filters, plain: bool, verbs: list[str]) -> list[Manifest]:
+    rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": verbs}
+    if not plain or "watch" in verbs:
+        return [rule]
+    # The UID of kube-system identifies the cluster.
+    return [
+        rule | {"verbs": ["get"], "resourceNames": sorted({*filters.namespaces, "kube-system"})}
+    ]
+
+
+def _rules(types: Iterable[ResourceType], verbs: list[str]) -> list[Manifest]:
+    by_group = defaultdict(set)
+    for type in types:
+        by_group[type.group].add(type.resource)
+    return [
+        {"apiGroups": [group], "resources": sorted(resources), "verbs": verbs}
+        for group, resources in sorted(by_group.items())
+    ]
+
+
+def _granted(
+    kind: str, name: str, namespace: str | None, rules: list[Manifest], account: str, home: str
+) -> list[Manifest]:
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    binding = {
+        "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": home}],
+    }
+    return [
+        {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules},
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": f"{kind}Binding",
+            "metadata": dict(metadata),
+            **binding,
+        },
+    ]

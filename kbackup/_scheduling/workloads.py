@@ -1,0 +1,118 @@
+"""The account, CronJob and Deployment that run kbackup."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import unquote
+
+from kbackup._archive.attempt import GIVE_UP_SECONDS
+from kbackup._model.base import Options
+from kbackup._model.manifests import Manifest
+
+_NOBODY = 65532
+_FLAGS = {
+    "namespaces": "namespace",
+    "exclude_namespaces": "exclude-namespace",
+    "kinds": "kind",
+    "exclude_kinds": "exclude-kind",
+    "names": "name",
+    "or_selectors": "or-selector",
+    "helm_releases": "helm-release",
+}
+
+
+def flags_for(options: Options) -> list[str]:
+    flags = []
+    for name, value in options.model_dump(exclude_defaults=True).items():
+        text = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
+        flag = _FLAGS.get(name, name.replace("_", "-"))
+        flags += [f"--{flag}={each}" for each in (value if isinstance(value, tuple) else [text])]
+    return flags
+
+
+@dataclass(frozen=True)
+class Runner:
+    name: str
+    namespace: str
+    image: str
+    store: str
+    secret: str | None
+    claim: str | None
+
+    def account(self) -> Manifest:
+        return self._object("v1", "ServiceAccount")
+
+    def cron_job(self, cron: str, *commands: list[str]) -> Manifest:
+        """Each command runs only if the one before it succeeded."""
+        pod = self._pod(*commands) | {"restartPolicy": "Never"}
+        # A partial backup is stored all the same, and trying again would only store another.
+        partial = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2, 3]}}
+        job = {
+            "backoffLimit": 2,
+            "activeDeadlineSeconds": GIVE_UP_SECONDS,
+            "podFailurePolicy": {"rules": [partial]},
+            "template": {"spec": pod},
+        }
+        spec = {
+            "schedule": cron,
+            "timeZone": "Etc/UTC",
+            "concurrencyPolicy": "Forbid",
+            "jobTemplate": {"spec": job},
+        }
+        return self._object("batch/v1", "CronJob") | {"spec": spec}
+
+    def deployment(self, command: list[str]) -> Manifest:
+        labels = {"app.kubernetes.io/name": "kbackup", "app.kubernetes.io/instance": self.name}
+        spec = {
+            "replicas": 1,
+            "strategy": {"type": "Recreate"},  # Of two watchers, one would have to stop.
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": self._pod(command)},
+        }
+        return self._object("apps/v1", "Deployment") | {"spec": spec}
+
+    def _object(self, api_version: str, kind: str) -> Manifest:
+        metadata = {"name": self.name, "namespace": self.namespace}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+    def _pod(self, *commands: list[str]) -> Manifest:
+        *earlier, last = map(self._container, commands)
+        volumes: list[Manifest] = [{"name": "tmp", "emptyDir": {}}]
+        if self.claim:
+            volumes.append({"name": "store", "persistentVolumeClaim": {"claimName": self.claim}})
+        identity = {"runAsUser": _NOBODY, "runAsGroup": _NOBODY, "fsGroup": _NOBODY}
+        return {
+            "serviceAccountName": self.name,
+            "securityContext": {
+                "runAsNonRoot": True,
+                **identity,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            **({"initContainers": earlier} if earlier else {}),
+            "containers": [last],
+            "volumes": volumes,
+        }
+
+    def _container(self, command: list[str]) -> Manifest:
+        mounts = [{"name": "tmp", "mountPath": "/tmp"}]
+        if self.claim:
+            folder = (
+                unquote(self.store.removeprefix("file://")) if "://" in self.store else self.store
+            )
+            mounts.append({"name": "store", "mountPath": folder})
+        # Unless one is named, the Pod may get its credentials from its account instead.
+        secret = {"name": self.secret or "kbackup-credentials", "optional": self.secret is None}
+        return {
+            "name": command[0],
+            "image": self.image,
+            "command": ["python", "-m", "kbackup"],
+            # Kubernetes would expand $(NAME).
+            "args": [word.replace("$", "$$") for word in command],
+            "envFrom": [{"secretRef": secret}],
+            "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "volumeMounts": mounts,
+        }

@@ -1,0 +1,34 @@
+"""etcd-operator: a cluster starts afresh, and no one-shot request runs twice."""
+
+from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
+
+_GROUP = "etcd.database.coreos.com"
+
+
+@rule("Pod", "PersistentVolumeClaim", stage="select")
+def skip_members(member: Manifest, restore: RestoreContext) -> None:
+    """Each names its old peers, and the operator never reuses a member's name or claim."""
+    labelled = dig(member, "metadata", "labels", "etcd_node") and dig(
+        member, "metadata", "labels", "etcd_cluster"
+    )
+    if labelled or any(
+        o.get("kind") == "EtcdCluster" for o in each(member, "metadata", "ownerReferences")
+    ):
+        restore.skip("it belongs to a member of the old etcd cluster")
+
+
+@rule(f"EtcdBackup.{_GROUP}", f"EtcdRestore.{_GROUP}", stage="select")
+def skip_one_shot_requests(request: Manifest, restore: RestoreContext) -> None:
+    if not dig(request, "spec", "backupPolicy", "backupIntervalInSecond"):
+        restore.skip("it is a one-shot request, and must not run again")
+
+
+@rule(f"EtcdCluster.{_GROUP}")
+def start_afresh(cluster: Manifest, restore: RestoreContext) -> None:
+    """Its status is plain data. Left at Running, the operator would wait for the old members."""
+    drop(cluster, "status")
+    if not restore.comparing:
+        restore.note("the operator starts new members")
+        restore.warn(
+            "it comes back EMPTY, since etcd's data is not in the backup; use an EtcdRestore"
+        )

@@ -1,0 +1,178 @@
+"""OpenShift: leave out what the platform generates, and keep what files on volumes depend on."""
+
+import re
+
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
+
+_DEPLOYMENT_CONFIG = "DeploymentConfig.apps.openshift.io"
+_BUILD_CONFIG = "BuildConfig.build.openshift.io"
+_IMAGE_STREAM = "ImageStream.image.openshift.io"
+_PULL_SECRET = re.compile(r".+-dockercfg-[a-z0-9]{5}")
+_DEFAULT_BINDINGS = ("system:image-pullers", "system:image-builders", "system:deployers")
+_RANGES = tuple(
+    f"openshift.io/sa.scc.{name}" for name in ("uid-range", "supplemental-groups", "mcs")
+)
+
+
+@rule("Secret", stage="select")
+def skip_generated_secrets(secret: Manifest, restore: RestoreContext) -> None:
+    marks = secret["metadata"].get("annotations") or {}
+    if any(
+        f"service.{stage}.openshift.io/originating-service-name" in marks
+        for stage in ("alpha", "beta")
+    ):
+        restore.skip("the service CA issues it again")
+    for_account = {
+        "kubernetes.io/service-account.name",
+        "openshift.io/internal-registry-auth-token.service-account",
+    }
+    is_pull_secret = secret.get("type") == "kubernetes.io/dockercfg" and for_account & marks.keys()
+    if (
+        is_pull_secret
+        or marks.get("kubernetes.io/created-by") == "openshift.io/create-dockercfg-secrets"
+    ):
+        restore.skip("it is generated for its account")
+
+
+@rule("RoleBinding.rbac.authorization.k8s.io", "ConfigMap", stage="select")
+def skip_project_defaults(_: Manifest, restore: RestoreContext) -> None:
+    names = (
+        _DEFAULT_BINDINGS if restore.source.kind == "RoleBinding" else ("openshift-service-ca.crt",)
+    )
+    if restore.source.name in names:
+        restore.skip("every project is given its own")
+
+
+@rule("Build.build.openshift.io", stage="select")
+def skip_builds(_: Manifest, restore: RestoreContext) -> None:
+    restore.skip("it would run again")
+
+
+@rule(
+    "Image.image.openshift.io",
+    "ImageTag.image.openshift.io",
+    "ImageStreamTag.image.openshift.io",
+    stage="select",
+)
+def skip_image_views(_: Manifest, restore: RestoreContext) -> None:
+    restore.skip("it comes from its ImageStream")
+
+
+@rule("ReplicationController", "Pod", stage="select")
+def skip_past_rollouts(manifest: Manifest, restore: RestoreContext) -> None:
+    is_deployer = dig(manifest, "metadata", "labels", "openshift.io/deployer-pod-for.name")
+    if is_deployer or dig(controller_of(manifest), "kind") == "DeploymentConfig":
+        restore.skip("its DeploymentConfig rolls out anew")
+
+
+@rule("SecurityContextConstraints.security.openshift.io", stage="rewrite")
+def map_users(constraints: Manifest, restore: RestoreContext) -> None:
+    for field in ("users", "groups"):
+        mapped = [restore.subject(name) for name in constraints.get(field) or ()]
+        if mapped and mapped != constraints[field]:
+            constraints[field] = mapped
+            restore.note(f"the accounts among its {field} are mapped")
+
+
+@rule(_DEPLOYMENT_CONFIG, _BUILD_CONFIG, _IMAGE_STREAM, stage="rewrite")
+def map_image_stream_namespaces(manifest: Manifest, restore: RestoreContext) -> None:
+    spec = manifest.get("spec") or {}
+    for reference in (
+        *each(spec, "triggers", "imageChangeParams", "from"),
+        *each(spec, "triggers", "imageChange", "from"),
+        *each(list((spec.get("strategy") or {}).values()), "from"),
+        *each(spec, "output", "to"),
+        *each(spec, "tags", "from"),
+    ):
+        if (old := reference.get("namespace")) and restore.namespace(old) != old:
+            reference["namespace"] = restore.namespace(old)
+            restore.note(f"it uses the ImageStreams in {reference['namespace']}")
+
+
+@rule("Route.route.openshift.io")
+def release_generated_host(route: Manifest, restore: RestoreContext) -> None:
+    """A generated host holds the old namespace and the old cluster's domain."""
+    if drop(route, "metadata", "annotations", "openshift.io/host.generated") == "true":
+        drop(route, "spec", "host")
+        restore.note("the router generates a new host")
+    elif restore.is_copy and not restore.comparing and dig(route, "spec", "host"):
+        restore.warn("it keeps its chosen host, which the original may hold")
+
+
+@rule("ServiceAccount", "Pod")
+def drop_generated_pull_secrets(manifest: Manifest, restore: RestoreContext) -> None:
+    """They get new names in the target, and a Pod is given its account's."""
+    holder = manifest["spec"] if manifest["kind"] == "Pod" else manifest
+    drop(manifest, "metadata", "annotations", "openshift.io/internal-registry-pull-secret-ref")
+    for field in ("secrets", "imagePullSecrets"):
+        kept = [
+            secret
+            for secret in each(holder, field)
+            if not _PULL_SECRET.fullmatch(secret.get("name", ""))
+        ]
+        if len(kept) < len(holder.get(field) or ()):
+            del holder[field]
+            holder.update({field: kept} if kept else {})
+            restore.note("its generated pull secret is left to the platform")
+            if manifest["kind"] == "ServiceAccount" and restore.source.name in (
+                "builder",
+                "deployer",
+            ):
+                restore.fill_in()
+
+
+@rule("Service")
+def drop_signer_marks(service: Manifest, _: RestoreContext) -> None:
+    for stage in ("alpha", "beta"):
+        drop(
+            service,
+            "metadata",
+            "annotations",
+            f"service.{stage}.openshift.io/serving-cert-signed-by",
+        )
+
+
+@rule(_DEPLOYMENT_CONFIG, _BUILD_CONFIG)
+def trigger_anew(config: Manifest, restore: RestoreContext) -> None:
+    """A trigger that remembers the old registry's image would never fire for it again."""
+    spec = config.get("spec") or {}
+    remembered = [
+        drop(t, "imageChangeParams", "lastTriggeredImage") for t in each(spec, "triggers")
+    ]
+    remembered += [drop(t, "imageChange", "lastTriggeredImageID") for t in each(spec, "triggers")]
+    if any(remembered):
+        restore.note("its image triggers fire anew")
+    for holder in each([spec.get("output"), *(spec.get("strategy") or {}).values()]):
+        for field in ("pushSecret", "pullSecret"):
+            if _PULL_SECRET.fullmatch(dig(holder, field, "name") or ""):
+                del holder[field]
+
+
+@rule(_IMAGE_STREAM)
+def import_tags_anew(stream: Manifest, restore: RestoreContext) -> None:
+    drop(stream, "metadata", "annotations", "openshift.io/image.dockerRepositoryCheck")
+    declared = {tag.get("name") for tag in each(stream, "spec", "tags") if tag.get("from")}
+    for tag in each(stream, "spec", "tags"):
+        drop(tag, "generation")
+    pushed = [tag["tag"] for tag in each(stream, "status", "tags") if tag["tag"] not in declared]
+    drop(stream, "status")
+    if pushed and not restore.comparing:
+        restore.warn(f"the images pushed to {', '.join(pushed)} are not in the backup")
+
+
+@rule("Namespace")
+def keep_uid_range_for_a_recovery(namespace: Manifest, restore: RestoreContext) -> None:
+    """Files on volumes belong to that range; but two projects must not share one."""
+    saved = dig(namespace, "metadata", "annotations", _RANGES[0])
+    live = dig(restore.existing, "metadata", "annotations", _RANGES[0])
+    if saved and live and saved != live and not restore.is_copy:
+        restore.warn(
+            f"its UID range is {live}, not the saved {saved}, so Pods may be unable to read their files"
+        )
+    if restore.is_copy or restore.comparing:
+        for name in _RANGES:
+            drop(namespace, "metadata", "annotations", name)
+    if saved and not restore.comparing:
+        restore.note(
+            "it gets a new UID range" if restore.is_copy else f"it keeps the UID range {saved}"
+        )
