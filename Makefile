@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-azure lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/python -m kbackup demo
@@ -10,6 +10,14 @@ demo: $(INSTALLED)
 # Most tests wait for controllers, so there are more workers than a small machine has cores.
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n 3 --dist loadfile
+
+# Apart from `make test`, because it needs Node.js and a large download.
+test-azure: $(INSTALLED)
+	npm install --silent --no-audit --no-fund --prefix .venv/azurite azurite@3.35.0
+	AZURITE=.venv/azurite/node_modules/.bin/azurite-blob $(BIN)/python -m pytest tests/azure/check_azurite.py
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks --chart docs/performance.svg $(SCENARIOS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ def _age() -> Any:
 
 
 def write_key_file(path: Path) -> str:
-    identity = _age().x509.Identity.generate()
+    identity = _age().x25519.Identity.generate()
     public = str(identity.to_public())
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -57,7 +57,7 @@ class Lock:
         if not passphrase:
             raise UsageError("The passphrase is empty.")
         # A passphrase costs a second or two to apply, too much for each chunk.
-        identity = _age().x509.Identity.generate()
+        identity = _age().x25519.Identity.generate()
         wrapped = _age().passphrase.encrypt(f"{identity}\n".encode(), passphrase)
         return cls((*public, str(identity.to_public())), wrapped)
 
@@ -74,7 +74,7 @@ def _recipient(text: str) -> Any:
         )
     age = _age()
     try:
-        return age.x509.Recipient.from_str(text.strip())
+        return age.x25519.Recipient.from_str(text.strip())
     except age.RecipientError:
         raise UsageError(
             "The recipient is not an age public key, which starts with age1. "
@@ -151,7 +151,7 @@ def _parse(content: bytes, where: str) -> list[Any]:
     age = _age()
     lines = [line.strip() for line in content.decode("utf-8-sig", "replace").splitlines()]
     try:
-        keys = [age.x509.Identity.from_str(line) for line in lines if line and line[0] != "#"]
+        keys = [age.x25519.Identity.from_str(line) for line in lines if line and line[0] != "#"]
     except age.IdentityError:
         keys = []
     if not keys:

@@ -26,7 +26,7 @@ class Files:
     def lock(self) -> Lock:
         """Encrypts to whoever can read this backup."""
         wrapped = self.record.wrapped_key
-        return Lock(self.record.recipients, wrapped and self.fetch(wrapped))
+        return Lock(self.record.recipients, self.fetch(wrapped) if wrapped else None)
 
     @property
     def is_readable(self) -> bool:
@@ -39,7 +39,7 @@ class Files:
         record = self.record
         with self._guard:
             if record.recipients and self._decrypt is None:
-                wrapped = record.wrapped_key and partial(self.fetch, record.wrapped_key)
+                wrapped = partial(self.fetch, record.wrapped_key) if record.wrapped_key else None
                 self._decrypt = self.keys.unlock(record.name, record.recipients, wrapped)
 
     def unpack(self, blob: Blob, data: bytes) -> bytes:

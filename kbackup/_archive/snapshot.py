@@ -77,7 +77,9 @@ class Snapshot:
 
     def find(self, key: Key) -> Entry | None:
         type = self.catalog.by_kind(key.group, key.kind)
-        return type and self._by_name(type, key.namespace if type.namespaced else "").get(key.name)
+        if type is None:
+            return None
+        return self._by_name(type, key.namespace if type.namespaced else "").get(key.name)
 
     @cached_property
     def namespaces(self) -> NamespaceLabels:

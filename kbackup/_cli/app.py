@@ -1,9 +1,11 @@
 """The table of commands, and how a run ends. A command's module loads only when it is run."""
 
+import inspect
 import os
 import signal
 import sys
 import traceback
+from importlib import import_module
 from keyword import iskeyword
 from typing import Any, NoReturn
 
@@ -56,7 +58,7 @@ def build_app(running: str = "") -> App:
     app = App(
         name="kbackup",
         help=_SUMMARY,
-        help_epilogue="" if _is_command([running]) else _EPILOGUE,
+        help_epilogue=_examples(running) if _is_command(running) else _EPILOGUE,
         help_format="plaintext",
         version=__version__,
         suppress_keyboard_interrupt=False,
@@ -65,13 +67,22 @@ def build_app(running: str = "") -> App:
     for order, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=order)
         for position, (name, summary) in enumerate(commands.items()):
-            function = f"kbackup._cli.commands.{name}{'_' * iskeyword(name)}:run"
-            # Without a summary, the command's own docstring is loaded, with its examples.
+            # Without a summary, the command's own docstring is loaded.
             brief: dict[str, Any] = {} if name == running else {"help": summary}
-            app.command(function, name=name, group=group, sort_key=position, **brief)
+            app.command(f"{_module(name)}:run", name=name, group=group, sort_key=position, **brief)
     about = Group("About", sort_key=len(_COMMANDS))
     app["--help"].group = app["--version"].group = about
     return app
+
+
+def _module(command: str) -> str:
+    return f"kbackup._cli.commands.{command}{'_' * iskeyword(command)}"
+
+
+def _examples(command: str) -> str:
+    """cyclopts leaves this section of a docstring out."""
+    text = inspect.getdoc(import_module(_module(command)).run) or ""
+    return "".join(text.partition("Examples:")[1:])
 
 
 def run(arguments: list[str]) -> int:
@@ -84,9 +95,8 @@ def run(arguments: list[str]) -> int:
         )
         sys.stdout.flush()
     except CycloptsError as error:
-        _complain(
-            f"{error} See `kbackup {arguments[0] + ' ' if _is_command(arguments) else ''}--help`."
-        )
+        command = f"{arguments[0]} " if _is_command(arguments[0]) else ""
+        _complain(f"{error} See `kbackup {command}--help`.")
         return WRONG_USAGE
     except KeyboardInterrupt as interruption:
         _complain(str(interruption) or "Interrupted.")
@@ -106,8 +116,8 @@ def main() -> NoReturn:
     sys.exit(run(sys.argv[1:]))
 
 
-def _is_command(arguments: list[str]) -> bool:
-    return any(arguments[0] in commands for commands in _COMMANDS.values())
+def _is_command(word: str) -> bool:
+    return any(word in commands for commands in _COMMANDS.values())
 
 
 def _with_dry_run_side(arguments: list[str]) -> list[str]:

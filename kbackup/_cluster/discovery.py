@@ -29,7 +29,7 @@ class _GroupVersion:
 
 def discover(transport: Transport) -> Catalog:
     roots = map_each(lambda path: _get(transport, path, f"{_AGGREGATED},{JSON}"), _ROOTS, 2)
-    served = []
+    served: list[_GroupVersion] = []
     for root in roots:
         aggregated = root.get("kind") == "APIGroupDiscoveryList"
         served += _from_aggregated(root) if aggregated else _walk(transport, root)

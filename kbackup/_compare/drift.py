@@ -88,7 +88,7 @@ class _Comparer:
         for entry, body in self.sides[0].snapshot.read(e for key, e in old.items() if key in keys):
             twin = new.pop(entry.key, None)
             if twin is None or self.sides[1].snapshot.body(twin) != body:
-                after = twin and self.sides[1].snapshot.manifest(twin)
+                after = self.sides[1].snapshot.manifest(twin) if twin else None
                 self._compare(entry, checked_manifest(entry, body), after)
         for entry, body in self.sides[1].snapshot.read(e for key, e in new.items() if key in keys):
             self._compare(entry, None, checked_manifest(entry, body))

@@ -203,7 +203,11 @@ class Follower:
             log.warning("%s cannot be watched, so it is only as new as each base.", type.id)
             return
         name = self._journal.cursor_name(*place)
-        on_progress = partial(self._journal.move_cursor, name) if essential else lambda _: None
+
+        def on_progress(revision: str) -> None:
+            if essential:
+                self._journal.move_cursor(name, revision)
+
         on_progress(revision)
         self._essential |= {place} if essential else set()
         transport = self._scope.client.transport

@@ -35,7 +35,7 @@ _STYLE = """
 .kb table.timeline tr td:first-child{border-left:2px solid #888;padding-left:14px;position:relative}
 .kb table.timeline{margin-left:6px}
 .kb table.timeline tr.row td:first-child:before{content:"";position:absolute;left:-6px;top:8px;width:10px;height:10px;border-radius:5px;background:rgb(var(--tint))}
-""".replace("\n", "")  # noqa: E501
+""".replace("\n", "")
 
 
 def _text(text: str) -> str:

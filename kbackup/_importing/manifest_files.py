@@ -17,6 +17,7 @@ from kbackup._model.yaml_reading import read_documents
 
 MAX_FILE_BYTES = 1 << 30
 
+_MOST_NESTED_LISTS = 8
 _ENDINGS = (".yaml", ".yml", ".json")
 # Common neighbours of manifests that are no objects of a cluster.
 _TOOL_FILES = ("chart.yaml", "values.yaml", "kustomization.yaml", "kustomization.yml")
@@ -58,23 +59,22 @@ class Manifests:
 
     def _add(self, document: Any, where: str) -> None:
         kind = dig(document, "kind")
-        if isinstance(document, list) or (
-            isinstance(kind, str) and kind.endswith("List") and "items" in document
-        ):
-            try:
-                check_depth(document)
-            except DamagedError as error:
-                raise UsageError(f"{where}: {error}") from None
+        if isinstance(document, list):
+            self._add_items(document, {}, where)
+        elif isinstance(kind, str) and kind.endswith("List") and "items" in document:
             # The items of a server's own list lack their kind.
-            implied = {"apiVersion": document.get("apiVersion"), "kind": kind[:-4]} if kind else {}
-            for number, item in enumerate((document["items"] if kind else document) or (), 1):
-                self._add(
-                    implied | item if isinstance(item, dict) else item, f"{where}, item {number}"
-                )
+            implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+            self._add_items(document["items"] or [], implied, where)
         elif str(dig(document, "apiVersion")).startswith(_TOOL_GROUPS):
             self._ignored.append(where)
         else:
             self._found.append((where, _checked(document, where)))
+
+    def _add_items(self, items: Any, implied: Manifest, where: str) -> None:
+        if not isinstance(items, list) or where.count(", item ") > _MOST_NESTED_LISTS:
+            raise UsageError(f"{where}: this is not a list of Kubernetes objects.")
+        for number, item in enumerate(items, 1):
+            self._add(implied | item if isinstance(item, dict) else item, f"{where}, item {number}")
 
     def objects(self) -> tuple[list[tuple[Entry, bytes]], Catalog]:
         definitions = (m for _, m in self._found if key_of(m).qualified_kind == CRD)

@@ -59,7 +59,7 @@ class BackupInfo(Frozen):
     filters: Filters | None = None
     """None while an encrypted backup has not been unlocked."""
     series: str
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = Field(default_factory=dict)
     expires: datetime | None = None
     duration: float = 0
     encrypted: bool = False

@@ -208,7 +208,7 @@ class _Execution:
             )
         replaced = None if self.executor.dry_run else self._replace(write, live)
         self.standing.action, self.standing.reason = "replace", reason
-        return replaced and (write, replaced)
+        return (write, replaced) if replaced else None
 
     def _patch(self, write: Write, comparison: Comparison, live: Manifest) -> Manifest:
         patch = merge_patch(comparison.live, comparison.saved)

@@ -24,7 +24,7 @@ class SavedObjects:
     def get(self, key: Key) -> Manifest | None:
         entry = self._snapshot.find(key)
         try:
-            return entry and self._snapshot.manifest(entry)
+            return self._snapshot.manifest(entry) if entry else None
         except DamagedError:
             if not self._salvage:
                 raise

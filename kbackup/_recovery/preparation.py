@@ -136,7 +136,8 @@ class Preparer:
         return context.subordinate
 
     def _run(self, stage: Stage, manifest: Manifest, context: Context) -> None:
-        for context.pack, rule in self.rulebook.rules_for(context.source.qualified_kind, stage):
+        for pack, rule in self.rulebook.rules_for(context.source.qualified_kind, stage):
+            context.pack = pack
             try:
                 rule(manifest, context)
             except Error:

@@ -40,5 +40,5 @@ class RuleBook:
 
 
 def _rules_in(pack: ModuleType | Iterable[Rule]) -> list[Rule]:
-    members = vars(pack).values() if isinstance(pack, ModuleType) else pack
+    members: Iterable[object] = vars(pack).values() if isinstance(pack, ModuleType) else list(pack)
     return [each for each in members if not isinstance(each, type) and isinstance(each, Rule)]

@@ -66,7 +66,7 @@ def test_one_failure_does_not_stop_the_rest(source, target, ns, save):
         if manifest["metadata"]["name"] == "bad":
             manifest["data"] = {"not a key": ""}
 
-    with pytest.raises(kbackup.PartialError, match="ConfigMap .*bad") as caught:
+    with pytest.raises(kbackup.PartialError, match=r"ConfigMap .*bad") as caught:
         kbackup.restore(save(), cluster=target.cluster, transforms=spoil)
     assert "a valid config key" in item(caught.value.result, "ConfigMap", "bad").reason
     assert target.get("ConfigMap", ns, "good")

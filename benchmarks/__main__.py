@@ -1,0 +1,69 @@
+"""`make bench`. It prints a table, and with --chart draws the comparison of backups.
+
+Name scenarios to run only those; `backup_20k` and `restore_20k` prepare for the later ones.
+"""
+
+import argparse
+import tempfile
+from html import escape
+from pathlib import Path
+
+from benchmarks import scenarios, workload
+from benchmarks.harness import Run, control_plane, use_dummy_credentials
+from tests.support.object_stores import running_minio
+
+ON_THE_REFERENCE_CLUSTER = ("backup_20k", "restore_20k", "latency", "continuous", "large")
+ON_THEIR_OWN = ("heavy_objects", "many_types")
+
+
+def measure(chosen: list[str], chart: Path | None):
+    if "start_up" in chosen:
+        yield from scenarios.start_up()
+    with tempfile.TemporaryDirectory() as folder:
+        use_dummy_credentials(Path(folder))
+        with running_minio() as minio, control_plane() as plane:
+            bench = scenarios.Bench(plane, Path(folder), minio.url())
+            if set(chosen) & set(ON_THE_REFERENCE_CLUSTER):
+                plane.define([workload.definition()])
+                plane.fill(0, 100)
+            for name in (name for name in ON_THE_REFERENCE_CLUSTER if name in chosen):
+                yield from getattr(scenarios, name)(bench)
+                if chart and name == "backup_20k":
+                    chart.write_text(bar_chart(bench.chart))
+        for name in (name for name in ON_THEIR_OWN if name in chosen):
+            yield from getattr(scenarios, name)(bench)
+
+
+def bar_chart(runs: dict[str, Run]) -> str:
+    longest, parts = max(run.seconds for run in runs.values()), []
+    for row, (name, run) in enumerate(sorted(runs.items(), key=lambda item: item[1].seconds)):
+        y, width = 44 + 28 * row, 380 * run.seconds / longest
+        colour = "#2f81f7" if name.startswith("kbackup") else "#8b949e"
+        parts += [
+            f'<text x="200" y="{y + 14}" text-anchor="end">{escape(name)}</text>',
+            f'<rect x="210" y="{y}" width="{width:.0f}" height="20" rx="3" fill="{colour}"/>',
+            f'<text x="{218 + width:.0f}" y="{y + 14}">{run.seconds:.1f} s, {run.megabytes:.0f} MB</text>',
+        ]
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{56 + 28 * len(runs)}" '
+        'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>\n'
+        '<text x="16" y="26" font-weight="bold">Reading 20,000 objects: wall time and peak memory</text>\n'
+        + "\n".join(parts)
+        + "</svg>\n"
+    )
+
+
+def main() -> None:
+    every = ["start_up", *ON_THE_REFERENCE_CLUSTER, *ON_THEIR_OWN]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", help=", ".join(every))
+    parser.add_argument("--chart", type=Path)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.scenarios) - set(every):
+        parser.error(f"unknown scenarios: {', '.join(unknown)}")
+    print("| Work | Target | Measured | Met |\n|---|---|---|---|")
+    for work, target, measured, met in measure(arguments.scenarios or every, arguments.chart):
+        print(f"| {work} | {target} | {measured} | {'yes' if met else '**no**'} |", flush=True)
+
+
+main()

@@ -1,0 +1,175 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import kbackup
+from kbackup._model.yaml_reading import read_documents
+from tests.support import make
+from tests.support.checks import actions, contents, owners, uid
+from tests.support.kube import eventually
+
+CLEAN = """apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: a
+  labels: {app: café}
+data:
+  text: |
+    one
+    two
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: b
+  labels: {app: café}
+stringData: {password: hunter2}
+"""
+ANCHORED = CLEAN.replace(
+    "name: a\n  labels: {app: café}", "name: a\n  labels: {<<: &x {app: café}}"
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(files, **options):
+        folder = tmp_path / f"in{len(list(tmp_path.iterdir()))}"
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return kbackup.import_backup(folder, kbackup.stores.MemoryStore(), **options)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        f"# comment\n---\n---\n{CLEAN}...\n---\n# only a comment\n",
+        ANCHORED,
+        f"{CLEAN}---\n{CLEAN}",
+    ],
+    ids=["bom", "powershell", "utf-16 without bom", "empty documents", "anchors", "repeated"],
+)
+def test_files_as_people_save_them(load, content):
+    assert list(load({"sub/X.YML": content}).objects()) == list(load({"x.yaml": CLEAN}).objects())
+
+
+def test_json_and_lists(load):
+    a, b, c = (make.config_map(name) for name in "abc")
+    untyped = {"apiVersion": "v1", "kind": "SecretList", "items": [{"metadata": {"name": "d"}}]}
+    files = {
+        "1.json": f"{json.dumps(a, indent=1)}\n{json.dumps(untyped)}",
+        "2.yaml": json.dumps({"kind": "List", "items": [b, c]}),
+    }
+    assert contents(load(files)) == {"ConfigMap/a", "ConfigMap/b", "ConfigMap/c", "Secret/d"}
+
+
+def test_scalars_are_read_as_kubectl_reads_them(source):
+    scalars = (
+        "y N yes Off tRue ~ null 1e3 1.0e3 1_0e3 1234e56 -.5 .5 1. 08 089 0755 0o755 0O7 0X1F 0b11 -0x1F +1 1_000 "
+        "= 1:30 2001-01-01 2001-01-01T00:00:00Z 1.10 1.2.3 0x 1e 9223372036854775807 '1' \"y\" _1 -_1 0.0 1e999"
+    ).split() + ["!!str 1", "!!binary aGk="]
+    text = "apiVersion: a.io/v1\nkind: A\nmetadata: {name: a}\nspec:\n  y: key\n  1e3: key\n  values:\n"
+    text += "".join(f"  - {scalar}\n" for scalar in scalars)
+    theirs = json.loads(
+        source.run("kubectl", "label", "--local", "-f", "-", "a=b", "-o", "json", input=text)
+    )
+    ((_, ours),) = read_documents(text.encode(), "x")
+    assert list(zip(scalars, ours["spec"]["values"], strict=True)) == list(
+        zip(scalars, theirs["spec"]["values"], strict=True)
+    )
+    assert ours["spec"].keys() == theirs["spec"].keys()
+
+
+def test_strays_are_ignored_and_listed(load):
+    strays = ["etcd.yaml.orig", "README.md", "._etcd.yaml", "kustomization.yaml"]
+    backup = load({"etcd.yaml": CLEAN} | dict.fromkeys(strays, "\0"))
+    assert backup.object_count == 2
+    assert all(name in backup.warnings[1] for name in strays)
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            CLEAN.replace("two", "three"),
+            r"defined twice, and differently: in .*a\.yaml, line 1, and in .*b\.yaml, line 1",
+        ),
+        (CLEAN.replace("hunter2}", "hunter2"), r"b\.yaml, line 17: not valid YAML"),
+        (CLEAN.replace("---\n", ""), r"b\.yaml, line 11: the key 'kind' has two values"),
+        (CLEAN.replace("name: b", "name: 1e3"), r"b\.yaml, line 11: metadata\.name must be text"),
+        (
+            CLEAN.replace("hunter2", "0755"),
+            r"line 11: the value of 'password' in stringData is not text",
+        ),
+        ("replicas: 3", r"b\.yaml, line 1: apiVersion is missing"),
+        ("name: {{ .Values.name }}", "template that was not rendered"),
+        (CLEAN.encode("latin-1"), r"b\.yaml, line 5: the text is neither"),
+        (LAUGHS, "aliases expand beyond"),
+        ("[" * 100_000, "nest(ed|ing) de"),
+    ],
+    ids=range(10),
+)
+def test_errors_name_the_file_and_line_but_no_value(load, content, message):
+    with pytest.raises(kbackup.UsageError, match=message) as caught:
+        load({"a.yaml": CLEAN, "b.yaml": content})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_standard_input(store):
+    command = [
+        sys.executable,
+        "-m",
+        "kbackup",
+        "import",
+        "-",
+        "piped",
+        "-n",
+        "shop",
+        "--store",
+        store,
+    ]
+    subprocess.run(command, input=CLEAN.encode("utf-16"), check=True, capture_output=True)
+    assert kbackup.open(store, "piped").get("secret/b", "shop")["data"] == {
+        "password": make.b64("hunter2")
+    }
+
+
+def test_hand_written_manifests_restore_and_show_only_real_drift(target, ns, load):
+    group = f"{ns}.example.com"
+    manifests = [
+        make.deployment("web"),
+        make.service("web"),
+        make.any(f"{group}/v1", "Mouse", ns),
+        make.definition("Mouse", group, plural="mice", scope="Cluster"),
+    ]
+    backup = load({"all.json": json.dumps(manifests)}, default_namespace=ns)
+    assert len(actions(kbackup.restore(backup, cluster=target.cluster), "create")) == 5
+    target.create(ns, make.service("unrelated"))
+    assert not kbackup.diff(backup, target.cluster)
+    target.patch("Deployment", ns, "web", {"spec": {"replicas": 2}})
+    diff = kbackup.diff(backup, target.cluster)
+    assert [field.path for each in diff.items for field in each.fields] == ["spec.replicas"]
+    diff.plan().apply()
+    assert target.get("Deployment", ns, "web")["spec"]["replicas"] == 0
+
+
+def test_a_kubectl_dump_keeps_its_owners(source, target, ns, load):
+    source.create(ns, make.deployment("web"), make.service("web"))
+    eventually(lambda: source.list("ReplicaSet", ns))
+    kbackup.restore(
+        load({"dump.yaml": source.run("kubectl", "-n", ns, "get", "all", "-o", "yaml")}),
+        cluster=target.cluster,
+    )
+    assert [owners(each) for each in target.list("ReplicaSet", ns)] == [
+        [uid(target.get("Deployment", ns, "web"))]
+    ]

@@ -1,0 +1,66 @@
+import pytest
+
+import kbackup
+from kbackup._archive import contents
+from tests.support import make
+from tests.support.offline import GAP, imported, written
+from tests.support.stores import Spied
+
+
+def test_one_object_takes_the_index_and_one_chunk(store, monkeypatch):
+    monkeypatch.setattr(contents, "CHUNK_BYTES", 1000)
+    imported(store, "one", *(make.config_map(f"c{n}") for n in range(200)))
+    spy = Spied(store)
+    assert (
+        kbackup.open(spy, "one").get("configmap/c150", namespace="default")["kind"] == "ConfigMap"
+    )
+    record, index, chunk = (key.rpartition("/")[2] for _, key in spy.calls)
+    assert (record, index, chunk[0]) == ("one.json", "index.jsonl.zst", "0")
+    spy.calls.clear()
+    next(kbackup.open(spy, "one").objects())
+    assert len(spy.calls) < 15, "objects() is lazy"
+
+
+def test_get_explains_what_it_cannot_find(store):
+    places = [make.config_map("web", meta={"namespace": name}) for name in ("a", "b")]
+    backup = written(store, "one", *places, gaps=(GAP,))
+    for arguments, error, message in [
+        (["cm/web"], kbackup.UsageError, "in each of: a, b"),
+        (["cm/web", "c"], kbackup.NotFoundError, "There is one in: a, b"),
+        (["cm/wep", "a"], kbackup.NotFoundError, "Did you mean 'web'"),
+        (["secret/s", "a"], kbackup.NotFoundError, "in a gap"),
+        (["web"], kbackup.UsageError, "KIND/NAME"),
+    ]:
+        with pytest.raises(error, match=message):
+            backup.get(*arguments)
+
+
+def test_history_across_backups(source, ns, save, store, cli, tmp_path):
+    save("before")
+    source.create(ns, make.any("v1", "PodTemplate", "p", template={"spec": make.pod_spec()}))
+    save("made")
+    save("same")
+    source.patch(
+        "PodTemplate", ns, "p", {"template": {"spec": make.pod_spec("app:2")}}, manager="editor"
+    )
+    save("edited")
+    save("elsewhere", kinds="secrets")
+    save("blind", cluster=kbackup.Cluster(source.tenant(tmp_path / "t", ns)), allow_partial=True)
+    source.delete("PodTemplate", ns, "p")
+    save("gone")
+    save("still-gone")
+    history = kbackup.history(store, "podtemplate/p", ns)
+    assert [(each.backup, each.change) for each in history.items] == [
+        ("made", "added"),
+        ("same", "unchanged"),
+        ("edited", "changed"),
+        ("blind", "unknown"),
+        ("gone", "removed"),
+    ]
+    assert (history.items[2].manager, history.items[2].fields[0].after) == ("editor", "app:2")
+    assert '+ "app:2"' in cli("history", "podtemplate/p", "-n", ns).out
+    assert [cli("history", each).status for each in ("podtemplate/q", "podtemplte/p", "p")] == [
+        1,
+        2,
+        2,
+    ]

@@ -1,0 +1,153 @@
+import pytest
+
+import kbackup
+from tests.support import make
+from tests.support.checks import actions, contents, item
+
+RANGE = "openshift.io/sa.scc.uid-range"
+GROUPS = {
+    "Route": "route",
+    "DeploymentConfig": "apps",
+    "ImageStream": "image",
+    "Build": "build",
+    "BuildConfig": "build",
+    "RoleBinding": "authorization",
+}
+DEFINITIONS = [
+    *(
+        make.definition(kind, f"{group}.openshift.io", status=True)
+        for kind, group in GROUPS.items()
+    ),
+    make.definition("Project", "project.openshift.io", scope="Cluster"),
+    make.definition(
+        "SecurityContextConstraints",
+        "security.openshift.io",
+        scope="Cluster",
+        plural="securitycontextconstraints",
+    ),
+]
+
+
+def shift(kind, name, **rest):
+    return make.any(f"{GROUPS[kind]}.openshift.io/v1", kind, name, **rest)
+
+
+def get(kube, kind, ns, name):
+    return kube.get(f"{kind}.{GROUPS[kind]}.openshift.io", ns, name)
+
+
+@pytest.fixture
+def project(source, target, ns):
+    source.define(*DEFINITIONS)
+    target.define(*DEFINITIONS)
+    source.patch("Namespace", None, ns, {"metadata": {"annotations": {RANGE: "1000/10"}}})
+    users = [f"system:serviceaccount:{ns}:robot", "someone"]
+    source.create(
+        None,
+        make.any("project.openshift.io/v1", "Project", ns),
+        make.any("security.openshift.io/v1", "SecurityContextConstraints", ns, users=users),
+    )
+    pull = [{"name": "robot-dockercfg-x7k2p"}, {"name": "mine"}]
+    trigger = {
+        "imageChangeParams": {
+            "from": {"name": "web:1", "namespace": ns},
+            "lastTriggeredImage": "old",
+        }
+    }
+    config, *_ = source.create(
+        ns,
+        shift("DeploymentConfig", "web", spec={"triggers": [trigger]}),
+        shift(
+            "Route",
+            "generated",
+            annotations={"openshift.io/host.generated": "true"},
+            spec={"host": "a.old.example.com"},
+        ),
+        shift("Route", "chosen", spec={"host": "shop.example.com"}),
+        shift("ImageStream", "web"),
+        shift(
+            "BuildConfig",
+            "web",
+            spec={"output": {"pushSecret": {"name": "builder-dockercfg-x7k2p"}}},
+        ),
+        shift("Build", "web-1"),
+        shift("RoleBinding", "mine"),
+        make.binding("mine", "ClusterRole", "view"),
+        make.binding("system:image-pullers", "ClusterRole", "view"),
+        make.account("robot", imagePullSecrets=pull, secrets=pull[:1]),
+        make.secret(
+            "tls", annotations={"service.beta.openshift.io/originating-service-name": "web"}
+        ),
+        make.any(
+            "v1",
+            "Secret",
+            pull[0]["name"],
+            annotations={"kubernetes.io/service-account.name": "robot"},
+            type="kubernetes.io/dockercfg",
+            data={".dockercfg": make.b64("{}")},
+        ),
+    )
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": make.pod_spec()}
+    source.create(
+        ns,
+        make.any(
+            "v1",
+            "ReplicationController",
+            "web-1",
+            owner=config,
+            spec={"replicas": 0, "template": template},
+        ),
+    )
+    source.set_status("ImageStream.image.openshift.io", ns, "web", tags=[{"tag": "built"}])
+
+
+def test_mirrored_kinds_are_stored_once(ns, save, project):
+    backup = save(cluster_resources="all")
+    assert [each["apiVersion"] for each in backup.objects(names="mine")] == [f"{make.RBAC}/v1"]
+    assert contents(backup, names=ns, exclude_kinds="*.security.openshift.io") == {
+        f"Namespace/{ns}"
+    }
+
+
+def test_a_recovery(target, ns, save, project):
+    backup = save()
+    report = kbackup.restore(backup, cluster=target.cluster)
+    generated = {
+        "Build/web-1",
+        "RoleBinding/system:image-pullers",
+        "Secret/tls",
+        "Secret/robot-dockercfg-x7k2p",
+        "ReplicationController/web-1",
+    }
+    assert generated <= actions(report, "skip")
+    assert target.get("Namespace", None, ns)["metadata"]["annotations"][RANGE] == "1000/10"
+    assert [
+        get(target, "Route", ns, name)["spec"].get("host") for name in ("generated", "chosen")
+    ] == [None, "shop.example.com"]
+    account = target.get("ServiceAccount", ns, "robot")
+    assert (account["imagePullSecrets"], "secrets" in account) == ([{"name": "mine"}], False)
+    assert get(target, "BuildConfig", ns, "web")["spec"] == {"output": {}}
+    assert "pushed to built" in item(report, "ImageStream", "web").warnings[0]
+    assert f"SecurityContextConstraints/{ns}" in actions(report, "create")
+    assert not kbackup.diff(backup, target.cluster)
+
+    target.patch("Namespace", None, ns, {"metadata": {"annotations": {RANGE: "2000/10"}}})
+    plan = kbackup.plan(backup, cluster=target.cluster, existing="update")
+    assert (
+        item(plan, "Namespace", ns).action,
+        "is 2000/10, not the saved 1000/10" in str(plan),
+    ) == ("unchanged", True)
+
+
+def test_a_clone(target, ns, save, project):
+    copy = f"{ns}-copy"
+    report = kbackup.restore(
+        save(), cluster=target.cluster, namespace_map={ns: copy}, namespaces=ns
+    )
+    assert "annotations" not in target.get("Namespace", None, copy)["metadata"]
+    constraints = target.get("SecurityContextConstraints.security.openshift.io", None, ns)
+    assert constraints["users"] == [f"system:serviceaccount:{copy}:robot", "someone"]
+    assert get(target, "DeploymentConfig", copy, "web")["spec"]["triggers"] == [
+        {"imageChangeParams": {"from": {"name": "web:1", "namespace": copy}}}
+    ]
+    assert "chosen host" in item(report, "Route", "chosen").warnings[0]

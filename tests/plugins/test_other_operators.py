@@ -1,0 +1,128 @@
+import kbackup
+from tests.support import make
+from tests.support.checks import actions, item, owners, uid
+
+
+def test_etcd_operator(source, target, ns, save):
+    group = "etcd.database.coreos.com"
+    source.define(
+        *(
+            make.definition(kind, group, ["v1beta2"])
+            for kind in ("EtcdCluster", "EtcdBackup", "EtcdRestore")
+        )
+    )
+    version = f"{group}/v1beta2"
+    cluster = source.create(
+        ns, make.any(version, "EtcdCluster", "db", spec={"size": 3}, status={"phase": "Running"})
+    )
+    source.create(
+        ns,
+        make.pod("db-abc", labels={"etcd_cluster": "db", "etcd_node": "db-abc"}),
+        make.any(
+            "v1", "PersistentVolumeClaim", "db-abc", owner=cluster, spec=make.claim("x")["spec"]
+        ),
+        make.any(version, "EtcdBackup", "once"),
+        make.any(
+            version, "EtcdBackup", "periodic", spec={"backupPolicy": {"backupIntervalInSecond": 60}}
+        ),
+        make.any(version, "EtcdRestore", "db"),
+    )
+    report = kbackup.restore(save(), cluster=target.cluster)
+    assert {
+        "Pod/db-abc",
+        "PersistentVolumeClaim/db-abc",
+        "EtcdBackup/once",
+        "EtcdRestore/db",
+    } <= actions(report, "skip")
+    assert target.names(f"EtcdBackup.{group}", ns) == ["periodic"]
+    assert "status" not in target.get(f"EtcdCluster.{group}", ns, "db")
+    assert "data is not in the backup" in item(report, "EtcdCluster", "db").warnings[0]
+
+
+def test_cert_manager(source, target, ns, save):
+    source.define(
+        *(
+            make.definition(kind, "cert-manager.io", status=True)
+            for kind in ("Issuer", "Certificate", "CertificateRequest")
+        )
+    )
+    source.define(make.definition("Order", "acme.cert-manager.io", status=True))
+
+    def certificate(name):
+        return make.any(
+            "cert-manager.io/v1",
+            "Certificate",
+            name,
+            spec={"secretName": name, "issuerRef": {"name": "acme"}},
+        )
+
+    site = {
+        "tls": [{"secretName": "tls"}],
+        "defaultBackend": {"service": {"name": "web", "port": {"number": 80}}},
+    }
+    owner = source.create(ns, certificate("tls"))
+    source.create(
+        ns,
+        make.secret("tls", owner=owner),
+        certificate("bare"),
+        make.any("cert-manager.io/v1", "Issuer", "acme"),
+        make.any("cert-manager.io/v1", "CertificateRequest", "tls-1", owner=owner),
+        make.any("acme.cert-manager.io/v1", "Order", "tls-1"),
+        make.secret("next", labels={"cert-manager.io/next-private-key": "true"}),
+        make.any(
+            "networking.k8s.io/v1",
+            "Ingress",
+            "site",
+            annotations={"cert-manager.io/issuer": "acme"},
+            spec=site,
+        ),
+    )
+    report = kbackup.restore(save(), cluster=target.cluster)
+    assert {"CertificateRequest/tls-1", "Order/tls-1", "Secret/next"} <= actions(report, "skip")
+    waves = [
+        item(report, *each).wave
+        for each in (
+            ("Secret", "tls"),
+            ("Issuer", "acme"),
+            ("Certificate", "tls"),
+            ("Ingress", "site"),
+        )
+    ]
+    assert waves == sorted(set(waves))
+    assert owners(target.get("Secret", ns, "tls")) == [
+        uid(target.get("Certificate.cert-manager.io", ns, "tls"))
+    ]
+    assert [bool(item(report, "Certificate", name).warnings) for name in ("tls", "bare")] == [
+        False,
+        True,
+    ]
+
+
+def test_only_a_clone_loses_argo_cds_marks(source, target, ns, save):
+    chart = {"app.kubernetes.io/instance": "shop"}
+    source.create(
+        ns,
+        make.config_map(
+            "marked",
+            labels={"argocd.argoproj.io/instance": "shop", "a": "b"},
+            annotations={"argocd.argoproj.io/tracking-id": "x"},
+        ),
+    )
+    source.create(
+        ns, make.deployment("labelled", labels=chart, selector=chart), manager="argocd-controller"
+    )
+    source.create(ns, make.config_map("from-a-chart", labels=chart))
+    backup, copy = save(), f"{ns}-copy"
+    report = kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: copy})
+    assert "argocd: the copy does not carry" in item(report, "ConfigMap", "marked").reason
+    assert "argo" not in str(
+        {**source.get("ConfigMap", copy, "marked")["metadata"], "managedFields": None}
+    )
+    labelled = source.get("Deployment", copy, "labelled")
+    assert ("labels" in labelled["metadata"], labelled["spec"]["selector"]["matchLabels"]) == (
+        False,
+        chart,
+    )
+    assert source.get("ConfigMap", copy, "from-a-chart")["metadata"]["labels"] == chart
+    kbackup.restore(backup, cluster=target.cluster)
+    assert not kbackup.diff(backup, target.cluster)

@@ -1,0 +1,169 @@
+import json
+import re
+from datetime import timedelta
+
+import pytest
+import yaml
+
+import kbackup
+from kbackup._model.times import now
+from tests.support import make
+from tests.support.checks import contents
+from tests.support.killing import start
+from tests.support.kube import eventually
+from tests.support.offline import GAP, written
+
+
+@pytest.fixture
+def scheduled(source, ns, cli, store, tmp_path):
+    """Applies a schedule in a restricted namespace. Returns its manifests and its account's kubeconfig."""
+
+    def apply(*flags):
+        home = source.new_namespace(
+            f"{ns}-home", **{"pod-security.kubernetes.io/warn": "restricted"}
+        )
+        printed = cli(
+            "schedule",
+            "hourly",
+            "--image",
+            "example.com/kbackup",
+            "--run-in",
+            home,
+            "--claim",
+            "c",
+            *flags,
+        )
+        assert printed.status == 0, printed.err
+        source.run("kubectl", "apply", "--warnings-as-errors", "-f", "-", input=printed.out)
+        user = {"token": source.token_of(home, "kbackup-hourly")}
+        return list(yaml.safe_load_all(printed.out)), source.kubeconfig_for(
+            tmp_path / "account", user
+        )
+
+    return apply
+
+
+def rules_of(manifests):
+    return [(each["kind"], rule) for each in manifests for rule in each.get("rules", [])]
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        "-n NS",
+        "-n NS -k deploy,pvc,sa,rolebinding",
+        "-n NS* -k cm -l app",
+        "--exclude-kind secrets",
+    ],
+)
+def test_the_account_can_run_its_own_command(source, ns, store, cli, scheduled, filters):
+    source.create(
+        ns,
+        make.config_map("c", labels={"app": "x"}),
+        make.claim("data", volumeName="v"),
+        make.deployment("web"),
+    )
+    manifests, account = scheduled(
+        "--cron", "0 * * * *", "--keep-last", "1", *filters.replace("NS", ns).split()
+    )
+    spec = manifests[-1]["spec"]
+    pod = spec["jobTemplate"]["spec"]["template"]["spec"]
+    assert (spec["concurrencyPolicy"], pod["securityContext"]["runAsNonRoot"]) == ("Forbid", True)
+    assert {verb for _, rule in rules_of(manifests) for verb in rule["verbs"]} <= {"get", "list"}
+    for _ in range(2):
+        ran = cli(*pod["initContainers"][0]["args"], "--kubeconfig", account)
+        assert ran.status == 0, ran.err
+        assert cli(*pod["containers"][0]["args"]).status == 0
+    (backup,) = kbackup.backups(store)
+    assert (backup.gaps, backup.point_in_time, backup.labels) == ((), True, {"schedule": "hourly"})
+    assert f"Namespace/{ns}" in contents(backup)
+
+
+def test_rights_are_narrow(cli):
+    flags = [
+        "--cron",
+        "@daily",
+        "--image",
+        "i",
+        "--store",
+        "s3://b/$(HOME)",
+        "-n",
+        "shop",
+        "-k",
+        "cm",
+        "-o",
+        "json",
+    ]
+    manifests = cli("schedule", "x", *flags, "--credentials-secret", "keys").json["items"]
+    assert rules_of(manifests) == [
+        (
+            "ClusterRole",
+            {
+                "apiGroups": [""],
+                "resources": ["namespaces"],
+                "verbs": ["get"],
+                "resourceNames": ["kube-system", "shop"],
+            },
+        ),
+        ("Role", {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list"]}),
+    ]
+    assert all(
+        text in json.dumps(manifests[-1]) for text in ('"secretRef": {"name": "keys"', "$$(HOME)")
+    )
+
+
+def test_a_continuous_schedule_runs_a_watch(source, ns, store, scheduled):
+    manifests, account = scheduled("--continuous", "-n", ns, "--keep-within", "7d")
+    deployment, pruner = manifests[-2:]
+    assert (deployment["spec"]["strategy"], pruner["kind"]) == ({"type": "Recreate"}, "CronJob")
+    with start(
+        *deployment["spec"]["template"]["spec"]["containers"][0]["args"], "--kubeconfig", account
+    ) as watcher:
+        assert "Watching" in watcher.stderr.readline()
+        source.create(ns, make.config_map("later"))
+        eventually(lambda: "ConfigMap/later" in contents(kbackup.open(store, "hourly")))
+        watcher.terminate()
+        assert watcher.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"cron": "soon"}, "Cannot read the schedule"),
+        ({}, "Give --cron"),
+        ({"cron": "@daily", "run_in": "A"}, "lower-case"),
+    ],
+)
+def test_mistakes(arguments, message):
+    with pytest.raises(kbackup.UsageError, match=message):
+        kbackup.schedule("s3://b", "x", image="i", **arguments)
+
+
+def test_metrics_keep_the_last_success_through_a_failure(source, ns, cli, tmp_path):
+    def metrics(status, *flags):
+        assert (
+            cli("backup", *flags, "--metrics-file", tmp_path / "m.prom", on=source).status == status
+        )
+        return {
+            name: float(value)
+            for name, value in re.findall(
+                r"(?m)^kbackup_(\w+) (.+)$", (tmp_path / "m.prom").read_text()
+            )
+        }
+
+    good, bad = metrics(0, "-n", ns), metrics(2, "-n", "absent")
+    assert (good["objects"], good["gaps"], good["last_run_success"], bad["last_run_success"]) == (
+        3,
+        0,
+        1,
+        0,
+    )
+    assert bad["last_success_timestamp_seconds"] == good["last_success_timestamp_seconds"] > 0
+
+
+def test_max_age_counts_only_complete_backups(cli, store):
+    assert cli("list", "--max-age", "2h").status == 1
+    written(store, "old", created=now() - timedelta(hours=3))
+    written(store, "partial", gaps=(GAP,))
+    written(store, "safety", safety=True)
+    assert (cli("list", "--max-age", "2h").status, cli("list", "--max-age", "4h").status) == (1, 0)

@@ -1,0 +1,50 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kbackup._model.fields import differences, merge_patch, merged, only_declared, same
+from kbackup._model.manifests import decode, encode
+
+names = st.sampled_from(["a", "b", "name", "x.y"])
+values = st.recursive(
+    st.booleans() | st.integers(0, 2) | st.text("a<&\u2028é", max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner, max_size=3),
+    max_leaves=10,
+)
+documents = st.dictionaries(names, values)
+
+
+@given(documents, documents)
+def test_a_merge_patch_leads_from_one_to_the_other(before, after):
+    assert same(merged(before, merge_patch(before, after)), after)
+
+
+@given(documents, documents)
+def test_there_are_differences_exactly_when_the_json_differs(before, after):
+    assert bool(list(differences(before, after))) == (encode(before) != encode(after))
+
+
+@given(documents)
+def test_encoding_round_trips_and_escapes_as_go_does(document):
+    assert same(decode(encode(document)), document)
+    assert not set("<&\u2028 ") & set(encode(document).decode())
+
+
+def test_lists_are_matched_by_their_keys():
+    before = {"containers": [{"name": "a", "image": "1"}, {"name": "b"}, {"name": "gone"}]}
+    after = {"containers": [{"name": "b"}, {"name": "a", "image": "2"}], "labels": {"x.io/y": "z"}}
+    assert list(differences(before, after)) == [
+        ("containers[name=a].image", "1", "2"),
+        ("containers[name=gone]", {"name": "gone"}, None),
+        ("containers[order]", ["name=a", "name=b"], ["name=b", "name=a"]),
+        ('labels["x.io/y"]', None, "z"),
+    ]
+
+
+def test_defaults_do_not_count_against_a_declared_manifest():
+    declared = {"cpu": 1, "off": False, "ports": [{"port": 80}]}
+    assert (
+        only_declared(
+            {"cpu": "1", "default": 2, "ports": [{"port": 80, "protocol": "TCP"}]}, declared
+        )
+        == declared
+    )

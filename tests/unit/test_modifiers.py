@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from kbackup import UsageError
+from kbackup._model.known_types import builtin_catalog
+from kbackup._model.manifests import key_of
+from kbackup._recovery.modifiers import load_modifiers
+from tests.support import make
+
+
+@pytest.fixture
+def modified(tmp_path):
+    def modify(*rules, encoding="utf-8", wrap=lambda text: text):
+        rules = [{"conditions": {"groupResource": "deployments.apps"}} | rule for rule in rules]
+        text = wrap(json.dumps({"version": "v1", "resourceModifierRules": rules}))
+        (tmp_path / "rules.yaml").write_text(text, encoding)
+        manifest = make.deployment("web", labels={"app": "web"}, env=[{"name": "A", "value": "1"}])
+        manifest["metadata"]["namespace"] = "shop"
+        return load_modifiers(tmp_path / "rules.yaml", builtin_catalog())(
+            manifest, key_of(manifest)
+        )
+
+    return modify
+
+
+def add(path, value):
+    return {"patches": [{"operation": "add", "path": path, "value": value}]}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("3", 3),
+        ('"3"', "3"),
+        ("True", True),
+        ("null", None),
+        ('{"a": [1]}', {"a": [1]}),
+        ("fast", "fast"),
+        ("NaN", "NaN"),
+    ],
+)
+def test_the_type_of_a_value_is_guessed(modified, text, value):
+    assert modified(add("/x", text))["x"] == value
+
+
+@pytest.mark.parametrize(
+    ("conditions", "applies"),
+    [
+        ({"groupResource": "*.apps"}, True),
+        ({"groupResource": "*"}, False),
+        ({"resourceNameRegex": "e"}, True),
+        ({"namespaces": ["other"]}, False),
+        (
+            {
+                "labelSelector": {
+                    "matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["web"]}]
+                }
+            },
+            False,
+        ),
+        ({"matches": [{"path": "/spec/replicas", "value": "0"}]}, True),
+        ({"matches": [{"path": "/spec/absent", "value": "0"}]}, False),
+    ],
+)
+def test_conditions(modified, conditions, applies):
+    rule = add("/x", "1") | {"conditions": {"groupResource": "deployments.apps"} | conditions}
+    assert ("x" in modified(rule)) == applies
+
+
+def test_a_failed_test_skips_its_rule_and_conditions_see_the_original(modified):
+    tested = {
+        "patches": [
+            *add("/a", "1")["patches"],
+            {"operation": "test", "path": "/spec/replicas", "value": "9"},
+        ]
+    }
+    later = add("/c", "1") | {
+        "conditions": {
+            "groupResource": "deployments.apps",
+            "matches": [{"path": "/b", "value": "1"}],
+        }
+    }
+    assert {"a", "b", "c"} & modified(tested, add("/b", "1"), later).keys() == {"b"}
+
+
+def test_merge_and_strategic_patches(modified):
+    patch = "spec: {template: {spec: {containers: [{name: app, image: new}]}}}"
+    containers = [
+        modified({kind: [{"patchData": patch}]})["spec"]["template"]["spec"]["containers"]
+        for kind in ("mergePatches", "strategicPatches")
+    ]
+    assert containers == [
+        [{"name": "app", "image": "new"}],
+        [{"name": "app", "image": "new", "env": [{"name": "A", "value": "1"}]}],
+    ]
+
+
+def test_utf_16_and_veleros_config_map(modified):
+    def in_config_map(text):
+        return json.dumps(make.config_map("rules", {"any.yaml": text}))
+
+    assert modified(add("/x", "1"), encoding="utf-16", wrap=in_config_map)["x"] == 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({}, "exactly one of"),
+        ({"patches": [{"operation": "set", "path": "/x"}]}, "operation"),
+        (
+            add("/x", "1") | {"conditions": {"groupResource": "deployments"}},
+            "as 'deployments.apps'",
+        ),
+        (
+            add("/x", "1") | {"conditions": {"groupResource": "pods", "namespace": "x"}},
+            "conditions.namespace",
+        ),
+    ],
+)
+def test_mistakes_name_the_file(modified, rule, message):
+    with pytest.raises(UsageError, match=rf"rules\.yaml.*{message}"):
+        modified(rule)
