@@ -4,10 +4,13 @@ Name scenarios to run only those; `backup_20k` and `restore_20k` prepare for the
 """
 
 import argparse
+import compileall
 import tempfile
 from html import escape
 from pathlib import Path
 
+import kbackup
+import kbackup_plugins
 from benchmarks import scenarios, workload
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from tests.support.object_stores import running_minio
@@ -61,6 +64,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.scenarios) - set(every):
         parser.error(f"unknown scenarios: {', '.join(unknown)}")
+    # As pip does on installing. Otherwise each run could spend its start compiling.
+    for package in (kbackup, kbackup_plugins):
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
     print("| Work | Target | Measured | Met |\n|---|---|---|---|")
     for work, target, measured, met in measure(arguments.scenarios or every, arguments.chart):
         print(f"| {work} | {target} | {measured} | {'yes' if met else '**no**'} |", flush=True)

@@ -1,4 +1,4 @@
-from kbackup._cli.app import main
+from kbackup._cli.main import main
 
 if __name__ == "__main__":
     main()

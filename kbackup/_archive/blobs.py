@@ -19,7 +19,8 @@ MAX_INDEX_BYTES = 512 << 20
 
 PARALLEL_TRANSFERS = 8
 
-_COMPRESSION_LEVEL = 3
+# On manifests, as small as the default of 3 and a third quicker.
+_COMPRESSION_LEVEL = 2
 # On top of a store's own retries, for a download that breaks off or an answer that is lost.
 _TRIES = 3
 

@@ -2,12 +2,11 @@
 
 import inspect
 import os
-import signal
 import sys
 import traceback
 from importlib import import_module
 from keyword import iskeyword
-from typing import Any, NoReturn
+from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -108,12 +107,6 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         return _failed(error, verbose=not {"-v", "--verbose"}.isdisjoint(arguments))
     return status or 0
-
-
-def main() -> NoReturn:
-    # Kubernetes stops a Pod with SIGTERM, and that should clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
 
 
 def _is_command(word: str) -> bool:

@@ -1,5 +1,6 @@
 """Following mapped namespaces, new names, storage classes and images into references."""
 
+import re
 from collections.abc import Iterator
 
 from kbackup._model.identity import (
@@ -9,10 +10,12 @@ from kbackup._model.identity import (
     ROLE_BINDING,
     STORAGE_CLASS,
 )
+from kbackup._model.manifests import encode
 from kbackup._model.references import CONTAINER_LISTS, POD_SPEC_PATHS, REFERRING_KINDS, references
 from kbackup.rules import Manifest, RestoreContext, dig, each, rule
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
+_MAY_SELECT_NAMESPACES = re.compile(b"namespaceSelector|topologyKey")
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 
 
@@ -76,6 +79,8 @@ def map_name_label(namespace: Manifest, _: RestoreContext) -> None:
 def map_namespace_selectors(manifest: Manifest, restore: RestoreContext) -> None:
     """They go by the same field names in NetworkPolicies, webhooks, affinities and most CRDs."""
     if not restore.options.namespace_map or restore.source.qualified_kind == CRD:
+        return
+    if not _MAY_SELECT_NAMESPACES.search(encode(manifest)):  # Far quicker than the walk.
         return
     contents = [value for name, value in manifest.items() if name not in ("metadata", "status")]
     for node in _mappings(contents):
