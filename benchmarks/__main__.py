@@ -45,14 +45,14 @@ def bar_chart(runs: dict[str, Run]) -> str:
         parts += [
             f'<text x="200" y="{y + 14}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="210" y="{y}" width="{width:.0f}" height="20" rx="3" fill="{colour}"/>',
-            f'<text x="{218 + width:.0f}" y="{y + 14}">{run.seconds:.1f} s, {run.megabytes:.0f} MB</text>',
+            f'<text x="{218 + width:.0f}" y="{y + 14}">'
+            f"{run.seconds:.1f} s, {run.megabytes:.0f} MB</text>",
         ]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{56 + 28 * len(runs)}" '
         'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>\n'
-        '<text x="16" y="26" font-weight="bold">Reading 20,000 objects: wall time and peak memory</text>\n'
-        + "\n".join(parts)
-        + "</svg>\n"
+        '<text x="16" y="26" font-weight="bold">'
+        "Reading 20,000 objects: wall time and peak memory</text>\n" + "\n".join(parts) + "</svg>\n"
     )
 
 

@@ -77,7 +77,8 @@ def in_turns(contenders, rounds=ROUNDS) -> dict[str, Run]:
             statistics.median(seconds), max(run.megabytes for run in own), own[-1].out
         )
         print(
-            f"  {name}: {', '.join(f'{s:.2f}' for s in seconds)} s, {summary[name].megabytes:.0f} MB",
+            f"  {name}: {', '.join(f'{s:.2f}' for s in seconds)} s, "
+            f"{summary[name].megabytes:.0f} MB",
             file=sys.stderr,
         )
     return summary
@@ -129,7 +130,7 @@ class Plane:
         return survey(client_of(self.sandbox.cluster), Filters()).types
 
     def writes(self) -> int:
-        """Requests that changed something, by the server's own count. It makes IPAddresses itself."""
+        """By the server's own count, without the IPAddresses and Leases that it writes itself."""
         lines = self.request("GET", "/metrics").decode().splitlines()
         counters = (line for line in lines if line.startswith("apiserver_request_total{"))
         ours = (
@@ -149,7 +150,7 @@ def control_plane():
 
 @contextlib.contextmanager
 def distant(plane: Plane, seconds: float):
-    """A kubeconfig that reaches the plane through a proxy which delays all that the client sends."""
+    """A kubeconfig that reaches the plane through a proxy which delays what the client sends."""
     config = json.loads(plane.kubeconfig.read_text())
     cluster = config["clusters"][0]["cluster"]
     port = int(cluster["server"].rpartition(":")[2])

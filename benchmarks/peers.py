@@ -1,4 +1,4 @@
-"""What kbackup is measured against. Each runs as a process, and prints how many objects it handled."""
+"""What kbackup is measured against. Each runs as a process, and prints its count of objects."""
 
 import itertools
 import json

@@ -132,7 +132,8 @@ def backup_20k(bench: Bench):
         yield (
             f"Backup of 20,000: {name.removeprefix('kbackup, ')}",
             "at most 1.7 x floor, 5 x faster than kubectl, 150 MB",
-            f"{ratio:.2f} x floor ({run.seconds:.2f} s), {lead:.1f} x faster, {run.megabytes:.0f} MB",
+            f"{ratio:.2f} x floor ({run.seconds:.2f} s), {lead:.1f} x faster, "
+            f"{run.megabytes:.0f} MB",
             ratio <= 1.7 and lead >= 5 and run.megabytes <= 150,
         )
 
@@ -296,7 +297,8 @@ def continuous(bench: Bench):
     yield (
         "Watch on 20,000 objects and 200 types",
         "keeps up, durable in 5 s, under 200 MB",
-        f"all of {len(written) / seconds:.0f} writes a second, durable in at most {max(delays):.1f} s, {megabytes:.0f} MB",
+        f"all of {len(written) / seconds:.0f} writes a second, "
+        f"durable in at most {max(delays):.1f} s, {megabytes:.0f} MB",
         max(delays) <= 5 and megabytes < 200,
     )
 

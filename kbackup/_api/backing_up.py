@@ -17,10 +17,11 @@ from kbackup._capture.finishing import finish_contents
 from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._model.base import OneOrMany, listed
+from kbackup._model.base import OneOrMany, listed, parsed
 from kbackup._model.errors import PartialError, UsageError
 from kbackup._model.events import Meter
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.parallel import meanwhile
 from kbackup._model.selectors import is_label
 from kbackup._model.times import Duration, parse_duration
 from kbackup._model.wording import counted, some_of
@@ -47,12 +48,15 @@ def backup(
 
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
     """
-    chosen, opened, client = Filters.parse(filters), open_store(store), client_of(cluster)
+    chosen, client = parsed(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
     labels = checked_labels(labels)
     lock = Lock.make(listed(encrypt_to), passphrase)
+    # The cluster's round trips overlap with those to the store.
+    identifying, surveying = meanwhile(client.source), meanwhile(lambda: survey(client, chosen))
+    opened = open_store(store)
     with Attempt(opened, generated_name("backup") if name is None else name, lock) as attempt:
-        source, scope = client.source(), survey(client, chosen)
+        scope, source = surveying(), identifying()
         writer = attempt.contents()
         with reporting(progress) as report, Meter(report, "backup") as meter:
             captured = capture(scope, writer.batch, meter, skip_forbidden)

@@ -13,6 +13,7 @@ from kbackup._display.diff_views import changes_text, diff_view
 from kbackup._display.displayed import Displayed
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
+from kbackup._model.base import parsed
 from kbackup._model.errors import PartialError, UsageError
 from kbackup._model.events import Meter
 from kbackup._model.filters import FilterArguments, Filters
@@ -83,7 +84,7 @@ def diff(
 
     Server noise and what controllers make are left out. `at` is for the first backup given.
     """
-    chosen = Filters.parse(filters)
+    chosen = parsed(Filters, filters)
     sides = [first, Cluster() if second is None else second]
     backups = [side for side in sides if not isinstance(side, Cluster)]
     if at is not None and not backups:

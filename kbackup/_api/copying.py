@@ -11,7 +11,7 @@ from kbackup.stores import StoreLike, open_store
 def copy(
     backup: Backup, to: StoreLike, name: str | None = None, *, progress: ProgressOption = None
 ) -> Backup:
-    """Copy a backup, checking each file on both sides. It needs no key, and encrypted data stays so."""
+    """Copy a backup, checking each file on both sides. It needs no key, and decrypts nothing."""
     files, store = files_of(backup), open_store(to)
     with reporting(progress) as callback, Meter(callback, "copy") as meter:
         record = copy_backup(files, store, backup.name if name is None else name, meter)

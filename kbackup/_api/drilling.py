@@ -75,7 +75,7 @@ class Drill(Displayed, Frozen):
         view.facts = [
             (
                 "sandbox",
-                f"{self.sandbox_version} (saved from {self.source_version or 'an unknown version'})",
+                f"{self.sandbox_version} (saved from {self.source_version or 'unknown'})",
             ),
             ("took", f"{self.restore_duration:.1f} s to restore, {self.duration:.1f} s in all"),
             ("never tried", "running Pods, volume data, operators, the real cluster's admission"),
@@ -98,7 +98,7 @@ def drill(
     progress: ProgressOption = None,
     **arguments: Unpack[RestoreArguments],
 ) -> Drill:
-    """Restore into a sandbox of the nearest Kubernetes version, and compare. It needs no cluster."""
+    """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
     started, snapshot = time.monotonic(), snapshot_of(backup, at)
     snapshot.selection(parse_arguments(arguments)[0])  # Mistakes should not wait for a sandbox.
     offline = _Offline(snapshot)

@@ -15,7 +15,7 @@ from kbackup._display.displayed import Displayed
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.restore_views import add_problems, add_skipped
 from kbackup._display.view import View
-from kbackup._model.base import Frozen
+from kbackup._model.base import Frozen, parsed
 from kbackup._model.errors import PartialError
 from kbackup._model.events import Meter
 from kbackup._model.filters import FilterArguments, Filters
@@ -78,9 +78,9 @@ def export(
     progress: ProgressOption = None,
     **filters: Unpack[FilterArguments],
 ) -> Export:
-    """Write one clean YAML file for each object. Exporting there again changes only what changed."""
+    """Write one clean YAML file for each object, and remove an earlier export's stale ones."""
     snapshot = snapshot_of(backup, at)
-    selection = snapshot.selection(Filters.parse(filters))
+    selection = snapshot.selection(parsed(Filters, filters))
     entries, preparer = list(snapshot.select(selection)), preparer_for(snapshot, RuleBook())
     if not entries:
         log.warning("%s", selection.why_empty())

@@ -20,7 +20,7 @@ from kbackup._model.catalog import Catalog
 from kbackup._model.errors import DamagedError, EncryptionError, NotFoundError, UsageError
 from kbackup._model.identity import Entry, Key
 from kbackup._model.manifests import Manifest, clone, key_of
-from kbackup._model.results import Version
+from kbackup._model.results import Version, hides
 from kbackup._model.wording import counted, some_of
 from kbackup._recovery.rulebook import RuleBook
 from kbackup.stores import StoreLike
@@ -133,11 +133,7 @@ class _Search:
             and snapshot.details.exhaustive
             and snapshot.own_selection.owns(seen)
         ):
-            gaps = [
-                g
-                for g in snapshot.details.gaps
-                if g.covers(type.group, type.resource, seen.namespace)
-            ]
+            gaps = [g for g in snapshot.details.gaps if hides(g, type, seen.namespace)]
             note = f"it lies in a gap: {gaps[0].reason}" if gaps else ""
             yield _Sighting(
                 time, backup, "unknown" if gaps else "absent", note=note, routine=backup.continuous
@@ -224,20 +220,20 @@ def _versions(
             backup=sighting.backup.name,
             cluster=source.name,
             change=change,
-            manager=manifest and _last_manager(before, manifest),
+            manager=manifest and _last_manager(before, manifest, bool(before and not fields)),
             fields=fields,
             note=sighting.note or ("it was deleted and made again" if remade else ""),
         )
 
 
-def _last_manager(before: Manifest | None, after: Manifest) -> Any:
-    """Times have whole seconds only, so an entry that has gained a field or a new time comes first."""
+def _last_manager(before: Manifest | None, after: Manifest, status_only: bool) -> Any:
+    """Times have whole seconds only, so an entry with a new field or time comes first."""
     earlier = {_who(e): e for e in (before or {}).get("metadata", {}).get("managedFields") or ()}
 
     def likelihood(entry: Manifest) -> tuple[bool, bool, str]:
         old = earlier.get(_who(entry), {})
         wrote = entry.get("time") != old.get("time") or len(str(entry)) > len(str(old))
-        return wrote, entry.get("subresource") != "status", entry.get("time", "")
+        return wrote, (entry.get("subresource") == "status") == status_only, entry.get("time", "")
 
     return max(after["metadata"].get("managedFields") or [{}], key=likelihood).get("manager")
 

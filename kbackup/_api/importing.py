@@ -171,7 +171,7 @@ class _Reader:
         if not names:
             raise UsageError(f"There is no Velero backup in {store.url}.")
         raise UsageError(
-            f"{store.url} holds Velero's backups {some_of(names, 20)}. Give one of these as the name, "
+            f"{store.url} holds Velero's backups {some_of(names, 20)}. Give one as the name, "
             f"or add /backups/NAME to the source.{suggestion(self._name or '', names)}"
         )
 

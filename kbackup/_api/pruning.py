@@ -24,7 +24,7 @@ from kbackup._archive.retention import Candidate, Policy, judge
 from kbackup._archive.timeline import Timeline
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
-from kbackup._model.base import Frozen
+from kbackup._model.base import Frozen, parsed
 from kbackup._model.errors import DamagedError, NotFoundError, PartialError, StoreError
 from kbackup._model.times import Duration, now, timestamp
 from kbackup._model.wording import counted
@@ -100,7 +100,7 @@ def prune(
     abandoned attempts go. It needs no key.
     """
     result = Pruning(
-        items=tuple(_Pruner(open_store(store), Policy.parse(keep), dry_run).run(labels or {})),
+        items=tuple(_Pruner(open_store(store), parsed(Policy, keep), dry_run).run(labels or {})),
         dry_run=dry_run,
     )
     failures = [item for item in result.items if item.action == "fail"]
@@ -132,9 +132,8 @@ class _Pruner:
             yield from self._thin(members)
         for each in unreadable:
             yield Pruned(name=each.name, action="keep", reason=each.reason)
-        in_use = [record.prefix for record in records] + [
-            f"{layout.DATA}{u.name}/" for u in unreadable
-        ]
+        in_use = {record.prefix for record in records}
+        in_use |= {f"{layout.DATA}{each.name}/" for each in unreadable}
         for prefix, keys in abandoned(self._store, attempts, in_use, not self._dry_run).items():
             entry = Pruned(
                 name=prefix, action="delete", reason="an attempt that was never committed"

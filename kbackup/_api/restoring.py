@@ -15,6 +15,7 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.restore_views import counts_text, plan_view, report_view
 from kbackup._display.view import View
+from kbackup._model.base import parsed
 from kbackup._model.errors import (
     DamagedError,
     Error,
@@ -77,8 +78,8 @@ class Plan(_ShownActions):
         return waves
 
     def narrow(self, **filters: Unpack[FilterArguments]) -> "Plan":
-        """The part of this plan for the matching objects, by their saved names, and what they need."""
-        return as_plan(narrowed(self._blueprint, Filters.parse(filters)), self._cluster)
+        """This plan for only the matching objects, by their saved names, and what they need."""
+        return as_plan(narrowed(self._blueprint, parsed(Filters, filters)), self._cluster)
 
     def apply(
         self,
@@ -224,7 +225,7 @@ def restore(
 def parse_arguments(arguments: Mapping[str, Any]) -> tuple[Filters, RestoreOptions]:
     filters = {name: value for name, value in arguments.items() if name in Filters.model_fields}
     others = {name: value for name, value in arguments.items() if name not in filters}
-    return Filters.parse(filters), RestoreOptions.parse(others, Filters.model_fields)
+    return parsed(Filters, filters), parsed(RestoreOptions, others, Filters.model_fields)
 
 
 def make_plan(

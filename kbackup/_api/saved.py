@@ -1,6 +1,7 @@
 """A stored backup, and what can be read from it with no cluster at hand."""
 
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -13,13 +14,16 @@ from kbackup._archive.timeline import Timeline
 from kbackup._display.backup_views import Counts, backup_view, status_of
 from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
+from kbackup._model.base import parsed
 from kbackup._model.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.identity import Entry, ResourceType
 from kbackup._model.manifests import Manifest
-from kbackup._model.results import BackupInfo
+from kbackup._model.results import BackupInfo, hides
 from kbackup._model.times import Moment, parse_moment, timestamp
 from kbackup._model.wording import counted, some_of
+
+log = logging.getLogger("kbackup")
 
 
 class Backup(Displayed, BackupInfo):
@@ -34,13 +38,18 @@ class Backup(Displayed, BackupInfo):
     ) -> Iterator[Manifest]:
         """The matching objects as plain dicts, read lazily, one kind after another."""
         snapshot = snapshot_of(self, at)
-        entries = snapshot.select(snapshot.selection(Filters.parse(filters)))
+        selection = snapshot.selection(parsed(Filters, filters))
+        if gaps := [g for g in snapshot.details.gaps if selection.touches(g) and not g.accepted]:
+            log.warning("The backup lacks %s.", some_of(gaps, 3))
+        if next(snapshot.select(selection), None) is None:
+            log.warning("%s", selection.why_empty())
+        entries = snapshot.select(selection)
         return (checked_manifest(*pair) for pair in in_order(snapshot, entries))
 
     def get(
         self, reference: str, namespace: str | None = None, *, at: Moment | None = None
     ) -> Manifest:
-        """One object, named like `deployment/web`. The namespace may be left out if it is unique."""
+        """One object, named like `deployment/web`. A unique name needs no namespace."""
         snapshot = snapshot_of(self, at)
         type, name = snapshot.catalog.resolve_object(reference)
         entry = find_entry(snapshot, type, name, namespace)
@@ -52,9 +61,7 @@ class Backup(Displayed, BackupInfo):
         self, snapshot: Snapshot, type: ResourceType, name: str, namespace: str | None
     ) -> str:
         entries = snapshot.entries(type)
-        gaps = [
-            g for g in snapshot.details.gaps if g.covers(type.group, type.resource, namespace or "")
-        ]
+        gaps = [g for g in snapshot.details.gaps if hides(g, type, namespace or "")]
         if gaps:
             hint = f" It lies in a gap ({gaps[0]})."
         elif elsewhere := [entry.namespace for entry in entries if entry.name == name]:
@@ -150,7 +157,7 @@ def not_continuous(files: Files) -> UsageError:
 def files_of(backup: Backup) -> Files:
     if not isinstance(backup, Backup):
         raise UsageError(
-            f"Expected a Backup, not {type(backup).__name__}. Get one with kbackup.open(store, name)."
+            f"Expected a Backup, not {type(backup).__name__}. See kbackup.open(store, name)."
         )
     if backup._files is None:
         raise DamagedError(f"The backup {backup.name!r} cannot be read: {backup.damage}")

@@ -7,11 +7,11 @@ from typing import Unpack
 
 from kbackup._api.backing_up import checked_labels
 from kbackup._api.pruning import RetentionArguments
-from kbackup._archive.encryption import Lock
+from kbackup._archive.encryption import public_keys
 from kbackup._archive.retention import Policy
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
-from kbackup._model.base import OneOrMany, listed
+from kbackup._model.base import OneOrMany, listed, parsed
 from kbackup._model.catalog import Catalog, is_glob
 from kbackup._model.errors import UsageError
 from kbackup._model.filters import FilterArguments, Filters
@@ -54,8 +54,8 @@ def schedule(
     Nothing is applied. A cluster is asked only to resolve kinds that are not Kubernetes' own.
     """
     keep = {key: value for key, value in arguments.items() if key in Policy.model_fields}
-    filters = Filters.parse({key: value for key, value in arguments.items() if key not in keep})
-    policy, recipients = Policy.parse(keep), Lock.make(listed(encrypt_to), None).recipients
+    filters = parsed(Filters, {key: value for key, value in arguments.items() if key not in keep})
+    policy, recipients = parsed(Policy, keep), public_keys(listed(encrypt_to))
     _check(store, name, run_in, claim, cron, continuous, ttl)
     own_label = {"schedule": name}
     common = ["--store", store]

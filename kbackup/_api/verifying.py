@@ -41,7 +41,8 @@ class Verification(Displayed, Frozen):
         return all(item.ok for item in self.items)
 
     def _summary(self) -> str:
-        return f"{counted(len(self.items), 'backup')}, {sum(not item.ok for item in self.items)} damaged"
+        damaged = sum(not item.ok for item in self.items)
+        return f"{counted(len(self.items), 'backup')}, {damaged} damaged"
 
     def _view(self, limit: int | None) -> View:
         def row(item: Verified) -> Row:
@@ -66,7 +67,7 @@ def verify(
     allow_damaged: bool = False,
     progress: ProgressOption = None,
 ) -> Verification:
-    """Check every stored byte of one backup, or of all. With a key at hand, decode every object too.
+    """Check every stored byte of one backup, or of all. With a key, decode every object too.
 
     Damage raises DamagedError, whose `result` is the Verification, unless `allow_damaged`.
     """

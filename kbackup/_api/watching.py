@@ -20,7 +20,7 @@ from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.follower import Follower, PermanentRefusal
 from kbackup._continuous.journal import Journal
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._model.base import OneOrMany, listed
+from kbackup._model.base import OneOrMany, listed, parsed
 from kbackup._model.errors import (
     ClusterError,
     Error,
@@ -181,7 +181,7 @@ def watch(
 
     It returns once the base is stored. A change is durable within `max_delay`.
     """
-    chosen, opened, client = Filters.parse(filters), open_store(store), client_of(cluster)
+    chosen, opened, client = parsed(Filters, filters), open_store(store), client_of(cluster)
     delay, period = (parse_duration(each).total_seconds() for each in (max_delay, base_every))
     labels, lock = checked_labels(labels), Lock.make(listed(encrypt_to), passphrase)
     try:

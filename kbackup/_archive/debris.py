@@ -29,11 +29,14 @@ def attempts_in(store: Store) -> dict[str, list[StoredKey]]:
 def abandoned(
     store: Store, attempts: dict[str, list[StoredKey]], in_use: Collection[str], may_write: bool
 ) -> dict[str, list[str]]:
-    """`attempts` must have been listed before the records that `in_use` comes from."""
+    """`attempts` must have been listed before the records that `in_use` comes from.
+
+    `in_use` holds the prefixes of attempts, or of all the attempts of one name.
+    """
     ages = {
         prefix: max(stored.modified for stored in keys)
         for prefix, keys in attempts.items()
-        if not prefix.startswith(tuple(in_use))
+        if prefix not in in_use and prefix.rpartition("/")[0].rpartition("/")[0] + "/" not in in_use
     }
     # This machine's clock only saves asking the store, and may be wrong either way.
     if not any(now() - modified > ABANDONED_AFTER / 2 for modified in ages.values()):

@@ -51,7 +51,10 @@ class Lock:
 
     @classmethod
     def make(cls, recipients: Iterable[str], passphrase: str | None) -> "Lock":
-        public = [str(_recipient(text)) for text in recipients]
+        public = public_keys(recipients)
+        if passphrase is None and not public:
+            # Whoever set it would be worse off with a plain backup than with an encrypted one.
+            passphrase = os.environ.get(PASSPHRASE_VARIABLE) or None
         if passphrase is None:
             return cls(tuple(public))
         if not passphrase:
@@ -65,6 +68,10 @@ class Lock:
         if not self.recipients:
             return data
         return bytes(_age().encrypt(data, [_recipient(text) for text in self.recipients]))
+
+
+def public_keys(recipients: Iterable[str]) -> list[str]:
+    return [str(_recipient(text)) for text in recipients]
 
 
 def _recipient(text: str) -> Any:

@@ -119,7 +119,7 @@ class Snapshot:
     def read(
         self, entries: Iterable[Entry], on_damage: OnDamage | None = None
     ) -> Iterator[tuple[Entry, bytes]]:
-        """The bodies, a chunk at a time, in the order in which the entries first name the chunks."""
+        """The bodies, a chunk at a time, in the order in which the entries name the chunks."""
         by_chunk: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             by_chunk[entry.chunk].append(entry)

@@ -105,7 +105,8 @@ class Timeline:
                 for a, b in reversed(self.coverage)
             )
             raise NotFoundError(
-                f"The backup {self.files.record.name!r} does not cover {timestamp(moment, precise=True)}. "
+                f"The backup {self.files.record.name!r} does not cover "
+                f"{timestamp(moment, precise=True)}. "
                 f"It covers: {some_of(ranges, 10) or 'only its latest state'}."
             )
         return self.last_known(moment)

@@ -13,7 +13,7 @@ from kbackup._model.errors import ClusterError
 from kbackup._model.filters import Filters
 from kbackup._model.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
 from kbackup._model.manifests import dig
-from kbackup._model.parallel import map_each
+from kbackup._model.parallel import map_each, meanwhile
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection, opted_out
 
@@ -62,8 +62,9 @@ class Scope:
 
 def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
     """With `lenient`, kinds and namespaces that do not exist select nothing, and are no error."""
+    listing = meanwhile(lambda: _namespaces(client, filters))
     catalog = discover(client.transport)
-    namespaces, everything = _namespaces(client, filters)
+    namespaces, everything = listing()
     selection = Selection(filters, catalog, namespaces, lenient=lenient)
     named_plainly = bool(filters.namespaces) and not any(map(is_glob, filters.namespaces))
     if not lenient and (everything or named_plainly):

@@ -46,7 +46,8 @@ def _write(path: Path, backup: "kbackup.Backup | None", seconds: float) -> None:
         "duration_seconds": round(seconds, 3),
     }
     text = "".join(
-        f"# HELP kbackup_{name} {_HELP[name]}\n# TYPE kbackup_{name} gauge\nkbackup_{name} {value}\n"
+        f"# HELP kbackup_{name} {_HELP[name]}\n# TYPE kbackup_{name} gauge\n"
+        f"kbackup_{name} {value}\n"
         for name, value in values.items()
     )
     draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")

@@ -20,7 +20,7 @@ class EncryptionFlags:
         Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")
     ] = None
     passphrase: Annotated[
-        bool, option(help="Encrypt with $KBACKUP_PASSPHRASE, or ask for a passphrase.")
+        bool, option(help="Encrypt with a passphrase. Setting $KBACKUP_PASSPHRASE does too.")
     ] = False
 
     def arguments(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from kbackup._model.events import Meter
 from kbackup._model.filters import Filters
 from kbackup._model.identity import Entry, Key, ResourceType
 from kbackup._model.manifests import Manifest
-from kbackup._model.results import Change, Gap, Problem, identify
+from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
 from kbackup._recovery.rulebook import RuleBook
 
@@ -35,8 +35,8 @@ class _Side:
         return {entry.key: entry for entry in self.snapshot.entries(own)} if own else {}
 
     def gap_over(self, entry: Entry) -> Gap | None:
-        place = entry.type.group, entry.type.resource, entry.namespace
-        return next((gap for gap in self.snapshot.details.gaps if gap.covers(*place)), None)
+        gaps = self.snapshot.details.gaps
+        return next((gap for gap in gaps if hides(gap, entry.type, entry.namespace)), None)
 
 
 def find_drift(

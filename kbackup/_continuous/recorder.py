@@ -9,6 +9,7 @@ from kbackup._capture.related import Needs
 from kbackup._capture.scope import Scope
 from kbackup._cluster.refusals import Refusal
 from kbackup._continuous.journal import Journal
+from kbackup._model.errors import DamagedError
 from kbackup._model.identity import Entry, Key
 from kbackup._model.manifests import Manifest, decode, encode, index_items
 from kbackup._model.parallel import poll
@@ -65,7 +66,10 @@ class Recorder:
             self.take("ADDED", entry, body)
 
     def _record(self, event: str, entry: Entry, body: bytes, before: bytes | None) -> None:
-        manifest = decode(body)
+        try:
+            manifest = decode(body)
+        except DamagedError:  # Too deep to look into, but that must not stop the watch.
+            manifest = {"metadata": {}, "digest": hashlib.sha256(body).hexdigest()}
         metadata = manifest["metadata"]
         revision, terminating = metadata.get("resourceVersion", ""), "deletionTimestamp" in metadata
         operation: Operation = "deleted"

@@ -108,6 +108,8 @@ class Stream:
                 self._watch()
                 delay, refused_since = 0 if time.monotonic() - started > 1 else 0.2, None
                 self._renewing_until = time.monotonic() + _RENEWAL_SECONDS
+            except RecursionError:  # The next base records the type as a gap.
+                raise Refusal(410, b"an object is nested too deeply to be read") from None
             except (ClusterError, msgspec.DecodeError) as error:
                 self._caught_up = False
                 if isinstance(error, Refusal):

@@ -139,7 +139,7 @@ class _Search:
         return revision if revision <= began else _NEVER
 
     def _is_debris(self, key: Key, found: dict[Key, _Casualty]) -> bool:
-        """What is cleared away routinely counts only if it went down with its namespace or owner."""
+        """What goes routinely counts only if it went down with its namespace or its owner."""
         casualty = found[key]
         if self._namespace_deletion(key, casualty.began) != _NEVER:
             return False

@@ -42,7 +42,7 @@ def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be r
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
     def row(backup: BackupInfo) -> Row:
         marks = [name for name in ("encrypted", "safety", "continuous") if getattr(backup, name)]
-        filters = [str(backup.filters)] if backup.filters else []
+        filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (
             backup.name,
             status_of(backup),
@@ -69,7 +69,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "created": f"{timestamp(backup.created)} ({rough_duration(now() - backup.created)} ago)",
         "covers": some_of(ranges),
         "source": " ".join(filter(None, (source.name, source.server, source.version))),
-        "filters": str(backup.filters or ""),
+        "filters": "what a restore changed" if backup.safety else str(backup.filters or ""),
         "objects": f"{backup.object_count:,} in {size_text(backup.size)}"
         + ", encrypted" * backup.encrypted,
         "one moment": "yes" if backup.point_in_time else apart,
@@ -96,7 +96,13 @@ def _add_counts(view: View, counts: Counts) -> None:
     def row(item: tuple[str, Counter[str]]) -> Row:
         namespace, kinds = item
         parts = (f"{count:,} {kind}" for kind, count in kinds.most_common())
-        return Row((namespace or "(cluster)", f"{kinds.total():,}", some_of(parts, 6)))
+        return Row(
+            (
+                namespace or "(cluster)",
+                f"{kinds.total():,}",
+                some_of(parts, 6 if view.limit else len(kinds)),
+            )
+        )
 
     columns = ("namespace", "objects", "kinds")
     view.add_table("By namespace", columns, sorted(by_namespace.items()), row)

@@ -17,6 +17,7 @@ def counts_text(actions: Actions) -> str:
 
 def plan_view(plan: Actions, limit: int | None) -> View:
     view = _view(f"Plan to restore {plan.backup}", plan, "To be written", limit)
+    view.status = "" if plan.complete else view.status  # "complete" would read as "done".
     waves: dict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
     for item in plan.items:
         if item.wave:

@@ -99,7 +99,8 @@ class Manifests:
                 )
         if defaulted:
             self.warnings.append(
-                f"{counted(defaulted, 'object')} named no namespace, and went into {self.default_namespace!r}."
+                f"{counted(defaulted, 'object')} named no namespace, "
+                f"and went into {self.default_namespace!r}."
             )
         if self._ignored:
             self.warnings.append(

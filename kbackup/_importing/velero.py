@@ -126,7 +126,8 @@ class Archive:
         version = content.decode(errors="replace").strip()
         if version not in _FORMATS:
             raise Error(
-                f"{self.where} has Velero's format {version[:20]!r}; kbackup reads {' and '.join(_FORMATS)}."
+                f"{self.where} has Velero's format {version[:20]!r}; "
+                f"kbackup reads {' and '.join(_FORMATS)}."
             )
 
     def _indexed(self, path: str, type_id: str, namespace: str, body: bytes) -> tuple[Entry, bytes]:

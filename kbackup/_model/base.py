@@ -1,7 +1,7 @@
 """The base of options and results, and the argument forms that they accept."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -43,18 +43,21 @@ class Frozen(BaseModel):
 class Options(Frozen):
     model_config = ConfigDict(extra="forbid")
 
-    @classmethod
-    def parse(cls, arguments: Any, also_known: Iterable[str] = ()) -> Self:
-        """Validate keyword arguments. None stands for the default."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        for name in given.keys() - cls.model_fields.keys():
-            hint = suggestion(name, [*cls.model_fields, *also_known])
-            raise UsageError(f"Unknown argument {name!r}.{hint}")
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = first.get("ctx", {}).get("error")
-            if isinstance(cause, UsageError):
-                raise cause from None
-            raise UsageError(f"Invalid {first['loc'][0]}: {cause or first['msg']}.") from None
+
+OptionsType = TypeVar("OptionsType", bound=Options)
+
+
+def parsed(model: type[OptionsType], arguments: Any, also_known: Iterable[str] = ()) -> OptionsType:
+    """Validate keyword arguments. None stands for the default."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    for name in given.keys() - model.model_fields.keys():
+        hint = suggestion(name, [*model.model_fields, *also_known])
+        raise UsageError(f"Unknown argument {name!r}.{hint}")
+    try:
+        return model(**given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first.get("ctx", {}).get("error")
+        if isinstance(cause, UsageError):
+            raise cause from None
+        raise UsageError(f"Invalid {first['loc'][0]}: {cause or first['msg']}.") from None

@@ -89,7 +89,7 @@ class Catalog:
         return self.resolve_one(kind), name
 
     def _preferred(self, spelling: str, named: list[ResourceType]) -> ResourceType:
-        """Kubernetes' own kind wins, as in kubectl. Between custom kinds, a guess could lose data."""
+        """Kubernetes' own kind wins, as in kubectl. Among custom ones a guess could lose data."""
         distinct = list({(kept := self.original(type)).id: kept for type in named}.values())
         builtin = [type for type in distinct if is_builtin_group(type.group)]
         if builtin or len(distinct) == 1:

@@ -9,11 +9,13 @@ _BUILTIN = {
     "v1": "ConfigMap:cm Endpoints:ep Event:ev LimitRange:limits *Namespace:ns *Node:no "
     "*PersistentVolume:pv PersistentVolumeClaim:pvc +Pod:po PodTemplate +ReplicationController:rc "
     "ResourceQuota:quota Secret +Service:svc ServiceAccount:sa",
-    "apps/v1": "ControllerRevision +DaemonSet:ds +Deployment:deploy +ReplicaSet:rs +StatefulSet:sts",
+    "apps/v1": "ControllerRevision +DaemonSet:ds +Deployment:deploy +ReplicaSet:rs "
+    "+StatefulSet:sts",
     "batch/v1": "+CronJob:cj +Job",
     "autoscaling/v2": "+HorizontalPodAutoscaler:hpa",
     "policy/v1": "PodDisruptionBudget:pdb *PodSecurityPolicy:psp",
-    "networking.k8s.io/v1": "Ingress:ing *IngressClass *IPAddress:ip NetworkPolicy:netpol *ServiceCIDR",
+    "networking.k8s.io/v1": "Ingress:ing *IngressClass *IPAddress:ip NetworkPolicy:netpol "
+    "*ServiceCIDR",
     "rbac.authorization.k8s.io/v1": "*ClusterRole *ClusterRoleBinding Role RoleBinding",
     "storage.k8s.io/v1": "*CSIDriver *CSINode CSIStorageCapacity *StorageClass:sc "
     "*VolumeAttachment *VolumeAttributesClass:vac",

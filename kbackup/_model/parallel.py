@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -61,6 +62,20 @@ def poll(check: Callable[[], T], seconds: float) -> T:
         pause(min(delay, left))
         delay = min(delay * 1.5, 1.0)
     return result
+
+
+def meanwhile(work: Callable[[], R]) -> Callable[[], R]:
+    """Begin work that changes nothing, and so may be abandoned. Returns a way to await it."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True, name="kbackup").start()
+    return future.result
 
 
 def run_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> None:

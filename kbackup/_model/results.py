@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, computed_field
 
 from kbackup._model.base import Frozen
 from kbackup._model.filters import Filters
-from kbackup._model.identity import Key
+from kbackup._model.identity import Key, ResourceType
 
 
 class Gap(Frozen):
@@ -25,12 +25,13 @@ class Gap(Frozen):
     def type_id(self) -> str:
         return f"{self.resource}.{self.group}" if self.group else self.resource
 
-    def covers(self, group: str, resource: str, namespace: str) -> bool:
-        in_type = self.group in ("*", group) and self.resource in ("*", resource)
-        return in_type and self.namespace in (None, namespace)
-
     def __str__(self) -> str:
         return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
+
+
+def hides(gap: Gap, type: ResourceType, namespace: str) -> bool:
+    in_type = gap.group in ("*", type.group) and gap.resource in ("*", type.resource)
+    return in_type and gap.namespace in (None, namespace)
 
 
 class Source(Frozen):

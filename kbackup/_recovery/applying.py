@@ -65,7 +65,7 @@ class Applier:
         self._awaiting: dict[Key, list[Step]] = defaultdict(list)
         """Steps to take up again once this owner exists."""
         self._unreachable = 0
-        self._advances = itertools.count()
+        self._successes = 0
         self._lock = threading.Lock()
 
     def run(self) -> None:
@@ -114,7 +114,7 @@ class Applier:
     def _try_all(self, steps: list[Step]) -> None:
         """Then link their dependents at once, so that none is without its owner for long."""
         while steps:
-            self._executor.dependents.forget()
+            self._executor.replacer.dependents.forget()
             ready = [step for step in steps if not self._is_held_back(step)]
             run_each(
                 self._try, with_bodies(self._blueprint, ready), self._blueprint.client.concurrency
@@ -168,7 +168,7 @@ class Applier:
                 self._setbacks[step.key] = setback
             else:
                 self._setbacks.pop(step.key, None)
-                next(self._advances)
+                self._successes += 1
             for owner in missing if first_try else ():
                 self._awaiting[owner].append(step)
         if first_try:
@@ -194,19 +194,22 @@ class Applier:
             if self._unreachable >= _UNREACHABLE_IN_A_ROW:
                 raise
             return _Setback(str(error), now, passing=True)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # A rule's callback, or a server that answers in an unheard-of shape.
+            return _Setback(f"unexpected {type(error).__name__}: {error}", now, final=True)
         return None
 
     def _retry(self) -> None:
         """Go on while anything succeeds, or may yet by waiting."""
         delay = 0.1
         while open_keys := [key for key, setback in self._setbacks.items() if not setback.final]:
-            before, worth_waiting = next(self._advances), any(map(self._may_pass, open_keys))
+            before, worth_waiting = self._successes, any(map(self._may_pass, open_keys))
             steps = sorted(
                 map(self._arrangement.by_key.__getitem__, open_keys), key=lambda s: s.wave or 0
             )
             for _, wave in itertools.groupby(steps, lambda step: step.wave):
                 self._try_all([step for step in wave if step.key in self._setbacks])
-            if next(self._advances) > before + 1:
+            if self._successes > before:
                 continue
             if not worth_waiting:
                 return

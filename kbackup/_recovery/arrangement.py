@@ -128,11 +128,14 @@ def _in_waves(steps: list[Step], by_key: dict[Key, Step], writing: dict[Key, Ste
 
 
 def _dependents_first(writing: Mapping[Key, Step]) -> dict[Key, list[Key]]:
-    """An owner that came first would make its dependents anew, before they could be restored."""
+    """An owner that came first would make its dependents anew, before they could be restored.
+
+    One that is being replaced must not have a dependent written beside it, with its old UID.
+    """
     dependents = defaultdict(list)
     for step in writing.values():
         for owner in step.owners if step.phase < Phase.ADMISSION else ():
             planned = writing.get(owner.key)
-            if planned and not owner.live_uid and planned.phase > Phase.DEFINITIONS:
+            if planned and planned.phase > Phase.DEFINITIONS:
                 dependents[owner.key].append(step.key)
     return dependents

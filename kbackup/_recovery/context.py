@@ -38,6 +38,7 @@ class Verdict(BaseException):
     """Ends the rules for one object. A rule's own `except Exception` does not catch it."""
 
     def __init__(self, action: Verb, reason: str) -> None:
+        super().__init__(reason)
         self.action: Verb = action
         self.reason = reason
 

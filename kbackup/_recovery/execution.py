@@ -5,24 +5,18 @@ from dataclasses import dataclass, field
 
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.fields import merge_patch
-from kbackup._model.identity import Key, ResourceType
-from kbackup._model.manifests import Manifest, clone, decode, dig
-from kbackup._model.parallel import uninterrupted
+from kbackup._model.identity import Key
+from kbackup._model.manifests import Manifest, decode
 from kbackup._model.results import Verb
-from kbackup._model.selectors import Selector
-from kbackup._model.wording import counted
 from kbackup._recovery.context import Verdict
-from kbackup._recovery.dependents import Dependents
 from kbackup._recovery.drafting import saved_manifest
 from kbackup._recovery.metadata import mark_pending
 from kbackup._recovery.ownership import TRIES_ON_CONFLICT
 from kbackup._recovery.planning import Blueprint
-from kbackup._recovery.preparation import Comparison, Preparer
-from kbackup._recovery.replacement import check_replaceable
-from kbackup._recovery.stateful_pods import STATEFUL_SETS, StatefulPods
-from kbackup._recovery.steps import Step
+from kbackup._recovery.preparation import Comparison
+from kbackup._recovery.replacement import Replacer
+from kbackup._recovery.steps import Owner, Step
 from kbackup._recovery.writing import Occupied, Write, Writer
-from kbackup.rules import Phase
 
 _OVERTAKEN = "it has changed since the plan was made, and was left alone; plan again"
 
@@ -45,12 +39,16 @@ class Executor:
         self.blueprint, self.dry_run = blueprint, dry_run
         self.preparer = blueprint.preparer
         self.writer = Writer(blueprint)
-        self.dependents = Dependents(blueprint.client, self.preparer.around.live.catalog)
         self.uids: dict[Key, str] = {}
         """Of the objects that this run has written or met."""
+        self.replacer = Replacer(blueprint, self.writer, self.uids)
+
+    def uid_of(self, owner: Owner) -> str:
+        planned = "" if owner.key in self.replacer.deleted else owner.live_uid
+        return self.uids.get(owner.key, planned)
 
     def missing_owners(self, step: Step) -> list[Key]:
-        return [o.key for o in step.owners if not (o.live_uid or o.key in self.uids)]
+        return [owner.key for owner in step.owners if not self.uid_of(owner)]
 
     def execute(self, step: Step, body: bytes, standing: Standing) -> None:
         _Execution(self, step, body, standing).run()
@@ -60,13 +58,14 @@ class _Execution:
     def __init__(self, executor: Executor, step: Step, body: bytes, standing: Standing) -> None:
         self.executor, self.step, self.standing = executor, step, standing
         self.blueprint, self.writer = executor.blueprint, executor.writer
+        self.replacer = executor.replacer
         self.saved: Callable[[], Manifest] = lambda: saved_manifest(step, body)
 
     def run(self) -> None:
         step, standing = self.step, self.standing
         if standing.written or step.resumes:
             written = self._resume()
-        elif step.action == "update":
+        elif standing.action == "update":
             written = self._update()
         else:
             written = self._create()
@@ -88,8 +87,9 @@ class _Execution:
         standing = self.standing
         if not standing.going:
             live = self.writer.set_going(write, live)
-            if self._may_have_orphans:
-                live = self._take_over_orphans(write, live)
+            if standing.action != "update" and self.replacer.may_have_orphans(self.step):
+                live, notes = self.replacer.take_over_orphans(write, live)
+                standing.reason = "; ".join([standing.reason, *notes])
             standing.going = True
         if not write.awaits_owners:
             self.writer.finish(write, live)
@@ -113,7 +113,7 @@ class _Execution:
         by_uid = {reference.get("uid", ""): reference for reference in saved}
         references = {}
         for owner in self.step.owners:
-            if uid := self.executor.uids.get(owner.key) or owner.live_uid:
+            if uid := self.executor.uid_of(owner):
                 reference = {**by_uid[owner.saved_uid], "name": owner.key.name, "uid": uid}
                 served = self.executor.preparer.around.live.catalog.by_kind(*owner.key[:2])
                 if served and reference["apiVersion"].rpartition("/")[2] not in served.versions:
@@ -154,13 +154,8 @@ class _Execution:
         return None
 
     def _post(self, write: Write) -> Manifest:
-        if self._may_have_orphans and not self.executor.dry_run:
-            write.needs_more = (
-                self.standing.action == "replace"
-                or self.executor.dependents.await_owner(self.step.key)
-            )
-            if write.type.id == STATEFUL_SETS:
-                write.needs_more |= self._stateful_pods().hold_orphans(write.prepared.body)
+        if self.replacer.may_have_orphans(self.step) and not self.executor.dry_run:
+            return self.replacer.create(write)
         return self.writer.create(write, self.executor.dry_run)
 
     def _compare(self, live: Manifest) -> tuple[Write, Comparison]:
@@ -202,13 +197,14 @@ class _Execution:
             if not refusal.is_immutable_field:
                 raise
             write = self._write(live)
-            check_replaceable(self.blueprint, write, live, refusal)
-            reason = (
-                f"{', '.join(refusal.fields)} cannot be updated, so it is deleted and re-created"
-            )
-        replaced = None if self.executor.dry_run else self._replace(write, live)
-        self.standing.action, self.standing.reason = "replace", reason
-        return (write, replaced) if replaced else None
+            self.replacer.check(write, live, refusal)
+            fields = ", ".join(refusal.fields)
+        reason = f"{fields} cannot be updated, so it is deleted and re-created"
+        try:
+            return None if self.executor.dry_run else (write, self.replacer.replace(write, live))
+        finally:
+            if self.executor.dry_run or self.step.key in self.replacer.deleted:
+                self.standing.action, self.standing.reason = "replace", reason
 
     def _patch(self, write: Write, comparison: Comparison, live: Manifest) -> Manifest:
         patch = merge_patch(comparison.live, comparison.saved)
@@ -225,91 +221,3 @@ class _Execution:
         )
         write.warnings += answer.warnings
         return decode(answer.body)
-
-    def _replace(self, write: Write, live: Manifest) -> Manifest:
-        key, dependents = self.step.key, self.executor.dependents
-        dependents.note(key, live["metadata"]["uid"])
-        with uninterrupted():
-            try:
-                self.writer.client.delete_alone(write.type, live)
-            except Refusal as refusal:
-                if not (refusal.after_lost_answer and self._is_going(live)):
-                    dependents.relink(key, live["metadata"]["uid"])
-                    raise
-            self.standing.action = "replace"
-            self.writer.await_deletion(write.type, key)
-            try:
-                return self._post(write)
-            except Occupied as occupied:
-                dependents.relink(key, occupied.live["metadata"]["uid"])
-                raise Verdict("fail", "it was deleted, and someone else created it first") from None
-            except (Refusal, Verdict) as refusal:
-                cause = refusal.reason if isinstance(refusal, Verdict) else refusal
-                raise Verdict(
-                    "fail", f"the saved one was refused: {cause}. {self._put_back(live)}"
-                ) from None
-
-    def _is_going(self, old: Manifest) -> bool:
-        live = self.writer.read(self.step.type, self.step.key)
-        ending = dig(live, "metadata", "deletionTimestamp")
-        return bool(ending) or dig(live, "metadata", "uid") != old["metadata"]["uid"]
-
-    def _put_back(self, old: Manifest) -> str:
-        around = self.executor.preparer.around
-        owners = {each["uid"]: each for each in old["metadata"].get("ownerReferences") or ()}
-        try:
-            preparer = Preparer.plain(around.saved, around.live, self.executor.preparer.rulebook)
-            prepared = preparer.prepare(self.step.key, clone(old), old)
-            if self.step.type.id == "services":
-                prepared.body["spec"] = old["spec"]
-            write = self.writer.begin(self.step.type, prepared, owners, awaits_owners=False)
-            pods = self._stateful_pods(old) if self.step.type.id == STATEFUL_SETS else None
-            held = pods and pods.hold_orphans(prepared.body)
-            live = self.writer.set_going(write, self.writer.create(write))
-            self.executor.dependents.relink(self.step.key, live["metadata"]["uid"])
-            self.writer.finish(write, pods.release(live)[0] if pods and held else live)
-        except (Refusal, Occupied, Verdict) as failure:
-            return f"The old one could NOT be put back ({failure}); the safety backup has it"
-        self.executor.uids[self.step.key] = live["metadata"]["uid"]
-        return "The old one was put back"
-
-    @property
-    def _may_have_orphans(self) -> bool:
-        """From this run's replace, or from one that was killed half-way."""
-        if self.blueprint.options.existing != "replace" or self.standing.action == "update":
-            return False
-        namespace = self.blueprint.arrangement.by_key.get(
-            Key.of("Namespace", self.step.key.namespace)
-        )
-        in_new_namespace = namespace is not None and namespace.action == "create"
-        return self.step.phase > Phase.DEFINITIONS and not in_new_namespace
-
-    def _stateful_pods(self, manifest: Manifest | None = None) -> StatefulPods:
-        saved = manifest or self._write().prepared.body
-        return StatefulPods(self.writer.client, self.step.type, saved, self.writer.timeout)
-
-    def _take_over_orphans(self, write: Write, live: Manifest) -> Manifest:
-        relinked = self.executor.dependents.relink(self.step.key, live["metadata"]["uid"])
-        notes = [f"{counted(len(relinked), 'dependent')} relinked"] if relinked else []
-        write.warnings += _strays(live, relinked)
-        if write.type.id == STATEFUL_SETS and write.needs_more:
-            pods = self._stateful_pods()
-            if relinked or pods.is_held(live):
-                live, note, warning = pods.release(live)
-                notes.append(note)
-                write.warnings += [warning] if warning else []
-        self.standing.reason = "; ".join([self.standing.reason, *notes])
-        return live
-
-
-def _strays(owner: Manifest, relinked: list[tuple[ResourceType, Manifest]]) -> list[str]:
-    """A controller lets go of what its new selector does not match."""
-    if owner["kind"] not in ("Deployment", "DaemonSet", "ReplicaSet"):
-        return []
-    selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})
-    return [
-        f"{type.kind} {live['metadata']['name']} does not match the saved selector, and stays unowned"
-        for type, live in relinked
-        if type.kind in ("ReplicaSet", "Pod")
-        and not selector.matches(live["metadata"].get("labels") or {})
-    ]

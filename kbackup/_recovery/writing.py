@@ -43,6 +43,7 @@ class Occupied(Exception):
     """Another's object has the name."""
 
     def __init__(self, live: Manifest) -> None:
+        super().__init__("another object has its name")
         self.live = live
 
 

@@ -10,7 +10,7 @@ _SUBSCRIPTION = "Subscription.operators.coreos.com"
 
 @rule(_CSV, stage="select")
 def leave_versions_to_olm(version: Manifest, restore: RestoreContext) -> None:
-    """Only a Subscription's status ties it to its CSV, and OLM refuses a CSV that none refers to."""
+    """Only its status ties a Subscription to a CSV, and OLM refuses a CSV that none refers to."""
     if dig(version, "metadata", "labels", "olm.copiedFrom"):
         restore.skip("OLM copies it from the operator's own namespace")
     installed = {dig(each, "status", "installedCSV") for each in restore.all_saved(_SUBSCRIPTION)}

@@ -167,7 +167,8 @@ def keep_uid_range_for_a_recovery(namespace: Manifest, restore: RestoreContext) 
     live = dig(restore.existing, "metadata", "annotations", _RANGES[0])
     if saved and live and saved != live and not restore.is_copy:
         restore.warn(
-            f"its UID range is {live}, not the saved {saved}, so Pods may be unable to read their files"
+            f"its UID range is {live}, not the saved {saved}, "
+            "so Pods may be unable to read their files"
         )
     if restore.is_copy or restore.comparing:
         for name in _RANGES:

@@ -86,7 +86,7 @@ def test_age_and_zstd_open_a_chunk(store, key):
 def test_a_safety_backup_is_encrypted_too(source, ns, store, cli, monkeypatch, tmp_path):
     source.create(ns, make.secret("db"))
     monkeypatch.setenv("KBACKUP_PASSPHRASE", "correct horse")
-    assert cli("backup", "one", "-n", ns, "--passphrase", on=source).err == ""
+    assert cli("backup", "one", "-n", ns, on=source).err == ""
     source.patch("Secret", ns, "db", {"data": {"password": make.b64("newer-password")}})
     report = cli(
         "restore",
@@ -107,6 +107,7 @@ def test_a_safety_backup_is_encrypted_too(source, ns, store, cli, monkeypatch, t
     assert "does not open" in cli("get", "one").err
     monkeypatch.delenv("KBACKUP_PASSPHRASE")
     assert "Set KBACKUP_PASSPHRASE" in cli("get", "one").err
+    assert cli("backup", "--passphrase", on=source).status == 2
     assert kbackup.open(store, passphrase=lambda: "correct horse").get("secret/db")
 
 

@@ -72,6 +72,7 @@ def test_changes_become_durable_unasked_and_status_is_coalesced(source, ns, stor
         "",
         "status only",
     ]
+    assert kbackup.history(store, "meter/m").items[-1].manager == "controller"
     running.close()
     watch()
     source.create(ns, make.config_map("later"))
@@ -112,6 +113,16 @@ def test_what_a_later_object_needs_is_fetched(source, ns, watch):
     source.create(ns, make.claim("data", storageClassName=ns, volumeName=ns))
     eventually(lambda: source.get("PersistentVolume", None, ns)["status"]["phase"] == "Bound")
     assert running.flush().get(f"pv/{ns}")["status"]["phase"] == "Bound"
+
+
+def test_one_absurdly_deep_object_does_not_stop_it(source, ns, watch):
+    source.define(make.definition("Deep", "deep.example.com"))
+    running, nested = watch(), {}
+    for _ in range(250):
+        nested = {"a": nested}
+    source.create(ns, make.any("deep.example.com/v1", "Deep", "d", spec=nested), make.secret("s"))
+    assert running.flush().get("secret/s")
+    source.delete("Deep.deep.example.com", ns, "d")
 
 
 def test_a_tenant_can_watch(source, ns, watch, tmp_path):

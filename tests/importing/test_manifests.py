@@ -72,10 +72,13 @@ def test_json_and_lists(load):
 
 def test_scalars_are_read_as_kubectl_reads_them(source):
     scalars = (
-        "y N yes Off tRue ~ null 1e3 1.0e3 1_0e3 1234e56 -.5 .5 1. 08 089 0755 0o755 0O7 0X1F 0b11 -0x1F +1 1_000 "
-        "= 1:30 2001-01-01 2001-01-01T00:00:00Z 1.10 1.2.3 0x 1e 9223372036854775807 '1' \"y\" _1 -_1 0.0 1e999"
+        "y N yes Off tRue ~ null 1e3 1.0e3 1_0e3 1234e56 -.5 .5 1. 08 089 0755 0o755 0O7 "
+        "0X1F 0b11 -0x1F +1 1_000 "
+        "= 1:30 2001-01-01 2001-01-01T00:00:00Z 1.10 1.2.3 0x 1e "
+        "9223372036854775807 '1' \"y\" _1 -_1 0.0 1e999"
     ).split() + ["!!str 1", "!!binary aGk="]
-    text = "apiVersion: a.io/v1\nkind: A\nmetadata: {name: a}\nspec:\n  y: key\n  1e3: key\n  values:\n"
+    text = "apiVersion: a.io/v1\nkind: A\nmetadata: {name: a}\n"
+    text += "spec:\n  y: key\n  1e3: key\n  values:\n"
     text += "".join(f"  - {scalar}\n" for scalar in scalars)
     theirs = json.loads(
         source.run("kubectl", "label", "--local", "-f", "-", "a=b", "-o", "json", input=text)

@@ -3,6 +3,7 @@ import shlex
 import pytest
 
 import kbackup
+from kbackup._cluster import transport
 from kbackup.stores import FileStore
 from tests.support import make
 from tests.support.checks import actions, assert_unmarked, item, managers, owners, uid
@@ -234,6 +235,27 @@ def test_a_refused_replacement_leaves_the_old_one(source, ns, frozen, foreseeabl
     ).reason
     assert (after["data"], uid(after) == uid(before)) == ({"v": "new"}, foreseeable)
     assert owners(source.get("Secret", ns, "child")) == [uid(after)]
+
+
+def test_a_dependent_restored_with_a_replaced_owner_gets_its_new_uid(source, ns, save):
+    owner = source.create(ns, make.config_map("c", {"v": "old"}, immutable=True))
+    source.create(ns, make.secret("child", owner=owner))
+    backup = save()
+    source.delete("ConfigMap", ns, "c", propagationPolicy="Foreground")
+    source.create(ns, make.config_map("c", {"v": "new"}, immutable=True))
+    report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
+    assert item(report, "Secret", "child").wave < item(report, "ConfigMap", "c").wave
+    assert owners(source.get("Secret", ns, "child")) == [uid(source.get("ConfigMap", ns, "c"))]
+
+
+def test_a_replacement_whose_create_does_not_get_through_is_tried_again(
+    source, ns, frozen, proxy, monkeypatch
+):
+    monkeypatch.setattr(transport, "_TRIES_RECONNECT", 2)
+    backup, through = frozen(), proxy(source)
+    through.inject(lambda r: r.method == "POST" and "dryRun" not in r.query, lambda r: r.reset(), 2)
+    report = kbackup.restore(backup, cluster=through.cluster, existing="replace")
+    assert (actions(report, "replace"), data(source, ns)) == ({"ConfigMap/c"}, {"v": "old"})
 
 
 def test_replace_needs_yes_without_a_terminal(source, ns, frozen, cli):

@@ -1,4 +1,4 @@
-"""The adapter that gs:// and az:// share, on obstore's S3 client. `make test-azure` tries Azurite."""
+"""The adapter that gs:// and az:// share, on obstore's S3 client. See also `make test-azure`."""
 
 import pytest
 

@@ -25,7 +25,8 @@ class S3:
         return name
 
     def url(self, bucket=None, options="", endpoint=None):
-        return f"s3://{bucket or self.new_bucket()}/some/prefix?endpoint={endpoint or self.endpoint}{options}"
+        address = f"s3://{bucket or self.new_bucket()}/some/prefix"
+        return f"{address}?endpoint={endpoint or self.endpoint}{options}"
 
 
 def answers(url):

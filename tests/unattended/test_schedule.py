@@ -16,7 +16,7 @@ from tests.support.offline import GAP, written
 
 @pytest.fixture
 def scheduled(source, ns, cli, store, tmp_path):
-    """Applies a schedule in a restricted namespace. Returns its manifests and its account's kubeconfig."""
+    """Applies one in a restricted namespace. Returns the manifests and its account's kubeconfig."""
 
     def apply(*flags):
         home = source.new_namespace(

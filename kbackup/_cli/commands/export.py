@@ -18,7 +18,7 @@ def run(
     filters: FilterFlags = FilterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Write a backup out as clean YAML, one file for each object. Secrets are left out unless asked for.
+    """Write a backup out as clean YAML, one file for each object. Secrets only if asked for.
 
     Examples:
       kbackup export latest manifests/ -n shop

@@ -1,14 +1,10 @@
-import logging
-from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import kbackup
 from kbackup._cli.options import At, BackupName, FilterFlags, Labels, StoreFlags
 from kbackup._cli.output import print_list_object, print_view
-
-log = logging.getLogger("kbackup")
 
 
 def run(
@@ -36,20 +32,8 @@ def run(
         if filters.kinds or (object_name and filters.names):
             raise kbackup.UsageError(f"Give either {objects} or --kind and --name, not both.")
         arguments["kinds"], arguments["names"] = kind, object_name or filters.names
-    manifests = _with_warnings(flags.open(name, label, at), arguments)
+    manifests = flags.open(name, label, at).objects(**arguments)
     if flags.output == "table":
         print_view(objects_view(manifests))
     else:
         print_list_object(manifests, flags.output)
-
-
-def _with_warnings(backup: "kbackup.Backup", filters: Any) -> Iterator[dict[str, Any]]:
-    from kbackup._api.saved import snapshot_of
-
-    snapshot = snapshot_of(backup)
-    selection = snapshot.selection(kbackup.Filters.parse(filters))
-    for gap in filter(selection.touches, snapshot.details.gaps):
-        log.warning("The backup lacks %s.", gap)
-    if next(snapshot.select(selection), None) is None:
-        log.warning("%s", selection.why_empty())
-    return backup.objects(**filters)

@@ -19,7 +19,7 @@ def run(
     label: Labels = None,
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Show one object's versions across a store's backups: what changed, by whom, and when it vanished.
+    """Show one object's versions across backups: what changed, by whom, and when it vanished.
 
     Examples:
       kbackup history deploy/web -n shop

@@ -33,5 +33,6 @@ def run(
         raise kbackup.Error("There is no complete backup.")
     if (age := now() - newest.created) > limit:
         raise kbackup.Error(
-            f"The newest complete backup, {newest.name}, is {rough_duration(age)} old: over {max_age}."
+            f"The newest complete backup, {newest.name}, is {rough_duration(age)} old, "
+            f"which is over {max_age}."
         )

@@ -51,10 +51,10 @@ def run(
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Print a CronJob that takes backups, with its account and read-only rights. Nothing is applied.
+    """Print a CronJob that takes backups, with its account and read-only rights.
 
     Examples:
-      kbackup schedule hourly --cron '0 * * * *' --image IMAGE --store s3://acme/prod --keep-daily 14
+      kbackup schedule hourly --cron '0 * * * *' --image IMAGE --store s3://acme/prod
       kbackup schedule live --continuous --image IMAGE --store s3://acme/prod | kubectl apply -f -
     """
     from kbackup._model.yaml_writing import to_yaml
