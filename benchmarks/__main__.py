@@ -1,6 +1,6 @@
 """`make bench`. It prints a table, and with --chart draws the comparison of backups.
 
-Name scenarios to run only those; `backup_20k` and `restore_20k` prepare for the later ones.
+Name scenarios to run only those.
 """
 
 import argparse
@@ -15,7 +15,14 @@ from benchmarks import scenarios, workload
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from tests.support.object_stores import running_minio
 
-ON_THE_REFERENCE_CLUSTER = ("backup_20k", "restore_20k", "latency", "continuous", "large")
+ON_THE_REFERENCE_CLUSTER = (
+    "backup_20k",
+    "restore_20k",
+    "latency",
+    "planning",
+    "continuous",
+    "large",
+)
 ON_THEIR_OWN = ("heavy_objects", "many_types")
 
 
@@ -29,6 +36,7 @@ def measure(chosen: list[str], chart: Path | None):
             if set(chosen) & set(ON_THE_REFERENCE_CLUSTER):
                 plane.define([workload.definition()])
                 plane.fill(0, 100)
+                bench.backup("small")
             for name in (name for name in ON_THE_REFERENCE_CLUSTER if name in chosen):
                 yield from getattr(scenarios, name)(bench)
                 if chart and name == "backup_20k":

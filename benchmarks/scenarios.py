@@ -24,7 +24,13 @@ from benchmarks.harness import (
     post_for,
     timed,
 )
+from kbackup._api.saved import files_of, snapshot_of
+from kbackup._archive.attempt import Attempt
+from kbackup._archive.encryption import Lock
+from kbackup._archive.segments import record_name
+from kbackup._archive.timeline import Timeline
 from kbackup._cluster.client import path_of
+from kbackup._model.manifests import index_items
 from kbackup._model.times import now
 from tests.support.kube import tool
 
@@ -155,7 +161,6 @@ def _restore(bench: Bench, plane: Plane, name: str, *flags, kubeconfig=None):
 
 
 def restore_20k(bench: Bench):
-    bench.backup("small")
     names = namespace_names(0, 100)
     contents = [each for name in names for each in workload.contents(name)]
     custom = [each for each in contents if each["kind"] == "Widget"]
@@ -304,10 +309,6 @@ def continuous(bench: Bench):
 
 
 def _delays_until_durable(bench: Bench, written):
-    from kbackup._api.saved import files_of
-    from kbackup._archive.segments import record_name
-    from kbackup._archive.timeline import Timeline
-
     timeline, delays = Timeline(files_of(library.open(bench.store, "live"))), []
     for number in range(1, timeline.last + 1):
         durable = (bench.store / timeline.files.record.prefix / record_name(number)).stat().st_mtime
@@ -346,6 +347,9 @@ def large(bench: Bench):
         chunks <= 2 and share < 0.02,
     )
 
+
+def planning(bench: Bench):
+    _multiply(bench, "small", "tenfold")
     with control_plane() as empty:
 
         def plan(name):
@@ -359,8 +363,7 @@ def large(bench: Bench):
                 empty.kubeconfig,
             )
 
-        newest = json.loads(run.out)["name"]
-        plans = in_turns({"20,000": lambda: plan("small"), "200,000": lambda: plan(newest)}, 2)
+        plans = in_turns({"20,000": lambda: plan("small"), "200,000": lambda: plan("tenfold")})
     assert "201,001 create" in plans["200,000"].out
     growth, run = plans["200,000"].seconds / plans["20,000"].seconds, plans["200,000"]
     measured = f"{growth:.1f} x the time of 20,000 ({run.seconds:.1f} s), {run.megabytes:.0f} MB"
@@ -370,6 +373,28 @@ def large(bench: Bench):
         measured,
         growth <= 11 and run.megabytes <= 500,
     )
+
+
+def _multiply(bench: Bench, name: str, new_name: str) -> None:
+    """A plan reads only the backup, so copying its namespaces spares filling a cluster."""
+    backup = library.open(bench.store, name)
+    snapshot = snapshot_of(backup)
+    with Attempt(snapshot.files.store, new_name, Lock()) as attempt:
+        writer = attempt.contents()
+        for type in snapshot.types:
+            bodies = [body for _, body in snapshot.read(snapshot.entries(type))]
+            ours = [body for body in bodies if b'"bench-00' in body]
+            batch = writer.batch()
+            batch.add(index_items(type, bodies))
+            for digit in range(1, 10):
+                batch.add(
+                    index_items(
+                        type, [b.replace(b'"bench-00', b'"bench-0%d' % digit) for b in ours]
+                    )
+                )
+            batch.keep()
+        contents = writer.finish(snapshot.details, snapshot.catalog, point_in_time=False)
+        attempt.commit(source=backup.source, series="", contents=contents)
 
 
 def heavy_objects(bench: Bench):

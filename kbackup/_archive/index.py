@@ -1,5 +1,6 @@
 """The index: a header line, then a line for each run of one type's objects in one chunk."""
 
+import sys
 from collections.abc import Iterable
 
 import msgspec
@@ -9,7 +10,6 @@ from kbackup._archive.records import Details
 from kbackup._model.catalog import Catalog
 from kbackup._model.errors import DamagedError
 from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.manifests import NO_LABELS
 
 _Row = tuple[str, str, dict[str, str], str]
 
@@ -35,8 +35,14 @@ class Run(msgspec.Struct):
             rows = _decode_rows(self.objects)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise DamagedError(f"The index is malformed: {error}.") from None
+        # Neighbours mostly have the same namespace, and often the same labels.
+        label_sets: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+
+        def shared(labels: dict[str, str]) -> dict[str, str]:
+            return label_sets.setdefault(tuple(labels.items()), labels)
+
         return [
-            Entry(type, namespace, name, labels or NO_LABELS, release, self.chunk, line)
+            Entry(type, sys.intern(namespace), name, shared(labels), release, self.chunk, line)
             for line, (namespace, name, labels, release) in enumerate(rows, self.line)
         ]
 

@@ -12,6 +12,7 @@ from kbackup._capture.capture import capture, related_rounds
 from kbackup._capture.finishing import finish_contents
 from kbackup._capture.listing import Objects, list_type
 from kbackup._capture.scope import Scope, survey
+from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import current_revision
 from kbackup._cluster.refusals import Refusal
 from kbackup._continuous.journal import Journal
@@ -131,9 +132,15 @@ class Follower:
             self._look_again()
             self.take_base(Meter(None, "backup"))
         elif now >= self._rediscover_at[0]:
-            self._look_again()
+            if self._types_have_changed():
+                self._look_again()
             self._adopt_new_types()
             self._rediscover_at = self._rediscover_at[1:] or [now + _REDISCOVER_SECONDS]
+
+    def _types_have_changed(self) -> bool:
+        """Two requests, where a survey reads every namespace and many a CRD."""
+        served = discover(self._scope.client.transport)
+        return {type.id for type in served} != {type.id for type in self._scope.catalog}
 
     def _base_is_due(self, now: float) -> bool:
         age, changes = now - self._based_at, self._journal.changes_since_base

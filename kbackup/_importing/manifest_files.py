@@ -2,13 +2,14 @@
 
 import base64
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kbackup._model.catalog import Catalog
-from kbackup._model.errors import DamagedError, UsageError
+from kbackup._model.errors import DamagedError, UsageError, suggestion
 from kbackup._model.identity import CRD, Entry, Key, ResourceType, split_api_version
 from kbackup._model.known_types import builtin_catalog, defined_by, plural_of
 from kbackup._model.manifests import Manifest, check_depth, dig, encode, index_items, key_of
@@ -18,6 +19,8 @@ from kbackup._model.yaml_reading import read_documents
 MAX_FILE_BYTES = 1 << 30
 
 _MOST_NESTED_LISTS = 8
+_API_VERSION = re.compile("(?:[a-z0-9.-]+/)?[a-z][a-z0-9-]*")
+_KIND = re.compile("[A-Za-z][A-Za-z0-9-]*")
 _ENDINGS = (".yaml", ".yml", ".json")
 # Common neighbours of manifests that are no objects of a cluster.
 _TOOL_FILES = ("chart.yaml", "values.yaml", "kustomization.yaml", "kustomization.yml")
@@ -81,12 +84,17 @@ class Manifests:
         catalog = builtin_catalog().joined(filter(None, map(defined_by, definitions)))
         placed = {key_of(m)[:2] for _, m in self._found if m["metadata"].get("namespace")}
         unique: dict[Key, tuple[str, Entry, bytes]] = {}
+        seen: dict[str, ResourceType] = {}
         defaulted = 0
         for where, manifest in self._found:
             key, metadata = key_of(manifest), manifest["metadata"]
             if (type := catalog.by_kind(key.group, key.kind)) is None:
                 type = self._guessed(manifest, key[:2] in placed)
-                catalog = catalog.joined([type])
+                _refuse_misspelt(type, catalog, where)
+            # A diff reads the cluster in the version that the type's first manifest has.
+            if type.id not in seen:
+                type = seen[type.id] = type.at(split_api_version(manifest["apiVersion"])[1])
+                catalog = Catalog([*catalog, type])
             defaulted += type.namespaced and not key.namespace
             metadata.pop("namespace", None)
             if type.namespaced:
@@ -124,6 +132,15 @@ class Manifests:
         return ResourceType(group, version, plural_of(kind), kind, namespaced)
 
 
+def _refuse_misspelt(guess: ResourceType, catalog: Catalog, where: str) -> None:
+    known = [type.kind for type in catalog if type.group == guess.group]
+    same = catalog.by_id(guess.id)
+    hint = f" Did you mean {same.kind!r}?" if same else suggestion(guess.kind, known)
+    # The core group's kinds are all known, but others may have newer ones.
+    if same or not _KIND.fullmatch(guess.kind) or (hint and not guess.group):
+        raise UsageError(f"{where}: {guess.api_version!r} has no kind {guess.kind!r}.{hint}")
+
+
 def _checked(document: Any, where: str) -> Manifest:
     if not isinstance(document, dict):
         raise UsageError(f"{where}: this is not a Kubernetes object.")
@@ -132,6 +149,8 @@ def _checked(document: Any, where: str) -> Manifest:
         if not (value and isinstance(value, str)):
             problem = "is missing" if value in (None, "") else "must be text; put it in quotes"
             raise UsageError(f"{where}: {'.'.join(path)} {problem}.")
+    if not _API_VERSION.fullmatch(document["apiVersion"]):
+        raise UsageError(f"{where}: {document['apiVersion']!r} is no apiVersion, as apps/v1 is.")
     metadata = document["metadata"] = dict(document["metadata"])  # An anchor may share it.
     if not isinstance(metadata.get("namespace") or "", str):
         raise UsageError(f"{where}: metadata.namespace must be text; put it in quotes.")

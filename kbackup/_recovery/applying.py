@@ -13,7 +13,7 @@ from kbackup._model.events import Meter
 from kbackup._model.identity import Key
 from kbackup._model.manifests import decode
 from kbackup._model.parallel import pause, run_each
-from kbackup._model.results import Action, identify
+from kbackup._model.results import Action
 from kbackup._model.secrecy import is_secret, scrubbed
 from kbackup._recovery.context import Verdict
 from kbackup._recovery.drafting import bare_namespace
@@ -82,9 +82,7 @@ class Applier:
             if step.writes:
                 yield self._action(step, stopped)
             elif step.amended_by and step.amended_by not in self._executor.uids:
-                yield Action(
-                    **identify(step.key), action="skip", reason=f"{step.amended_by} failed"
-                )
+                yield step.as_action(action="skip", reason=f"{step.amended_by} failed")
             else:
                 yield step.as_action()
 
@@ -102,14 +100,8 @@ class Applier:
             action, reason = "fail", setback.reason if setback else f"{stopped}{untried}"
             reason = f"it was written, but not finished: {reason}" if standing.written else reason
         planned = step.warnings if standing.written else ()
-        return Action(
-            **identify(step.key),
-            action=action,
-            reason=reason,
-            wave=step.wave,
-            fields=step.fields,
-            warnings=tuple(dict.fromkeys([*planned, *warnings])),
-        )
+        warned = tuple(dict.fromkeys([*planned, *warnings]))
+        return step.as_action(action=action, reason=reason, warnings=warned)
 
     def _try_all(self, steps: list[Step]) -> None:
         """Then link their dependents at once, so that none is without its owner for long."""

@@ -29,7 +29,8 @@ def decide(
     step.exists = live is not None
     try:
         prepared = preparer.prepare(source, saved(), live, comparing=live is not None)
-        step.key = prepared.key
+        if prepared.key != step.key:
+            step.key = prepared.key
         if live is None:
             _create(step, prepared, "its deletion is awaited first" if ending else "", preparer)
         elif pending_for(live) == prepared.uid:

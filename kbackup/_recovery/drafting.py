@@ -190,7 +190,7 @@ class Drafter:
         decide(step, lambda: saved_manifest(step, body), manifest, self._preparer)
         if isinstance(live, Refusal) and step.action == "create":
             step.reason += f"; or it may exist, since reading it gave HTTP {live.status}"
-            if step.type.id == "namespaces":
+            if live.status == 403 and (step.shared or step.type.id == "namespaces"):
                 step.action = "skip"
                 step.reason = "it cannot be read with these rights, so it is taken to exist"
 

@@ -28,7 +28,10 @@ class Waves(Generic[Node]):
         for edges, firm in ((prefers, False), (needs, True)):
             for node, others in edges.items():
                 for other in others:
-                    if other in ranks and other != node:
+                    if other not in ranks or other == node:
+                        continue
+                    # Most edges lead to a Namespace, which its rank alone puts first.
+                    if ranks[other] >= ranks[node] or needs.get(other) or prefers.get(other):
                         self._waiting[node][other] = firm
                         self._waited_for_by[other].append(node)
         self._settle([node for node in ranks if node not in self._waiting])

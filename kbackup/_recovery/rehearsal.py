@@ -43,7 +43,7 @@ def rehearse(blueprint: Blueprint, meter: Meter) -> tuple[list[Action], list[Pro
             "reason": texts[0],
             "warnings": (*step.warnings, *texts[1:]),
         }
-        outcomes[step.key] = step.as_action().model_copy(update=update)
+        outcomes[step.key] = step.as_action(**update)
         meter.advance()
 
     steps = [step for wave in arrangement.waves for step in wave]

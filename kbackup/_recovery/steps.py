@@ -1,11 +1,14 @@
 """What the plan knows about one object. It holds no body, so memory follows the index."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kbackup._model.identity import Entry, Key, ResourceType
 from kbackup._model.results import Action, FieldChange, Verb, identify
 from kbackup.rules import Phase
+
+# Left to pydantic, each Action would have a set of its own, larger than all the rest of it.
+_EVERY_FIELD = set(Action.model_fields)
 
 
 class Owner(NamedTuple):
@@ -50,12 +53,13 @@ class Step:
     def writes(self) -> bool:
         return self.action in ("create", "update") and self.amended_by is None
 
-    def as_action(self) -> Action:
-        return Action(
-            **identify(self.key),
-            action=self.action,
-            reason=self.reason,
-            wave=self.wave,
-            fields=self.fields,
-            warnings=self.warnings,
-        )
+    def as_action(self, **outcome: Any) -> Action:
+        """As planned, or with some fields as they turned out."""
+        planned = {
+            "action": self.action,
+            "reason": self.reason,
+            "wave": self.wave,
+            "fields": self.fields,
+            "warnings": self.warnings,
+        }
+        return Action.model_construct(_EVERY_FIELD, **identify(self.key), **planned | outcome)

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,18 +9,13 @@ import zstandard
 import kbackup
 from tests.support import make
 from tests.support.checks import contents
+from tests.support.kube import common_tool
 from tests.support.offline import imported
 
 
 @pytest.fixture
 def key(tmp_path):
     return tmp_path / "key.txt", kbackup.keygen(tmp_path / "key.txt")
-
-
-def program(name):
-    found = shutil.which(name)
-    assert found, f"these tests need {name} on the PATH"
-    return found
 
 
 def stored_text(store):
@@ -37,7 +31,10 @@ def test_keygen(cli, tmp_path):
     public = cli("keygen", path).out.strip()
     assert f"# public key: {public}\nAGE-SECRET-KEY-" in path.read_text()
     assert path.stat().st_mode & 0o777 == 0o600
-    assert subprocess.check_output([program("age-keygen"), "-y", path], text=True).strip() == public
+    assert (
+        subprocess.check_output([common_tool("age-keygen"), "-y", path], text=True).strip()
+        == public
+    )
     assert (cli("keygen", path).status, public in path.read_text()) == (1, True)
 
 
@@ -75,10 +72,10 @@ def test_nothing_about_the_contents_is_readable_without_a_key(
 def test_age_and_zstd_open_a_chunk(store, key):
     imported(store, "one", make.secret("s"), encrypt_to=key[1])
     packed = subprocess.check_output(
-        [program("age"), "-d", "-i", key[0], next(Path(store).rglob("000001.jsonl.zst.age"))]
+        [common_tool("age"), "-d", "-i", key[0], next(Path(store).rglob("000001.jsonl.zst.age"))]
     )
     assert (
-        json.loads(subprocess.check_output([program("zstd"), "-dc"], input=packed))["kind"]
+        json.loads(subprocess.check_output([common_tool("zstd"), "-dc"], input=packed))["kind"]
         == "Secret"
     )
 

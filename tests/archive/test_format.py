@@ -1,6 +1,5 @@
 import hashlib
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from kbackup._archive.segments import decode_changes
 from kbackup._model.yaml_reading import read_documents
 from tests.support import make
 from tests.support.checks import actions, item
+from tests.support.kube import common_tool
 from tests.support.offline import imported, written
 
 
@@ -46,7 +46,7 @@ def test_a_reader_written_from_the_document(source, ns, save, store):
     def lines(blob):
         assert hashlib.sha256((folder / blob["name"]).read_bytes()).hexdigest() == blob["sha256"]
         text = subprocess.run(
-            [shutil.which("zstd"), "-dc", folder / blob["name"]], capture_output=True
+            [common_tool("zstd"), "-dc", folder / blob["name"]], capture_output=True
         ).stdout
         return [json.loads(line) for line in text.splitlines()]
 

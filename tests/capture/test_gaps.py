@@ -34,6 +34,15 @@ def test_a_tenant_backs_up_and_restores_its_namespace(source, ns, save, tmp_path
     assert actions(report, "create") == {"ConfigMap/a", "Role/reader", "RoleBinding/reader"}
 
 
+def test_a_tenant_restores_an_administrators_backup(source, ns, save, tmp_path):
+    source.create(None, make.any("scheduling.k8s.io/v1", "PriorityClass", ns, value=1))
+    source.create(ns, make.pod("p", priorityClassName=ns))
+    backup = save()
+    source.delete("Pod", ns, "p")
+    report = kbackup.restore(backup, cluster=kbackup.Cluster(source.tenant(tmp_path / "t", ns)))
+    assert actions(report, "create") == {"Pod/p"}
+
+
 def test_a_tenant_who_names_no_namespace_gets_its_own_and_gaps_for_the_rest(
     source, ns, save, tmp_path
 ):

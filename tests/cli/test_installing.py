@@ -1,5 +1,6 @@
 """The package as users get it. Only its dependencies are borrowed from the tests' environment."""
 
+import os
 import shutil
 import site
 import subprocess
@@ -10,12 +11,16 @@ from pathlib import Path
 import pytest
 
 from tests.support import make
+from tests.support.kube import common_tool
 
 ROOT = Path(__file__).parents[2]
 
 
 def run(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    path = {"PATH": f"{os.environ['PATH']}{os.pathsep}{common_tool('git').parent}"}
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | path, cwd=cwd, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

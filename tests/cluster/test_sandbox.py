@@ -22,8 +22,12 @@ with Sandbox(controllers=False) as sandbox:
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
+    """An orphan that was killed stays a zombie where nothing reaps it."""
+    try:
+        os.kill(int(pid), 0)
+        return sys.platform != "linux" or ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

@@ -11,7 +11,7 @@ import pytest
 import kbackup
 from kbackup.sandbox import Sandbox
 from tests.support import make
-from tests.support.kube import Kube, tool
+from tests.support.kube import Kube, common_tool, tool
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,6 +33,7 @@ def shop(minio):
 def test_the_examples_run(page, shop, minio, store, tmp_path):
     kbackup.backup(store, "nightly", cluster=shop.cluster, namespaces="shop")
     folders = [Path(sys.executable).parent, tool("kubectl").parent, os.environ["PATH"]]
+    folders += [common_tool(name).parent for name in ("age", "zstd")]
     environment = os.environ | {
         "PATH": os.pathsep.join(map(str, folders)),
         "KUBECONFIG": str(shop.kubeconfig),

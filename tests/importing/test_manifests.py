@@ -114,13 +114,16 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
             CLEAN.replace("hunter2", "0755"),
             r"line 11: the value of 'password' in stringData is not text",
         ),
+        (CLEAN.replace("ConfigMap", "configmap"), "line 1: .* Did you mean 'ConfigMap'"),
+        (CLEAN.replace("Secret", "Secert"), "line 11: .* Did you mean 'Secret'"),
+        (CLEAN.replace("v1", "V1"), "is no apiVersion"),
         ("replicas: 3", r"b\.yaml, line 1: apiVersion is missing"),
         ("name: {{ .Values.name }}", "template that was not rendered"),
         (CLEAN.encode("latin-1"), r"b\.yaml, line 5: the text is neither"),
         (LAUGHS, "aliases expand beyond"),
         ("[" * 100_000, "nest(ed|ing) de"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_errors_name_the_file_and_line_but_no_value(load, content, message):
     with pytest.raises(kbackup.UsageError, match=message) as caught:
@@ -164,6 +167,22 @@ def test_hand_written_manifests_restore_and_show_only_real_drift(target, ns, loa
     assert [field.path for each in diff.items for field in each.fields] == ["spec.replicas"]
     diff.plan().apply()
     assert target.get("Deployment", ns, "web")["spec"]["replicas"] == 0
+
+
+def test_a_manifest_is_compared_in_its_own_version(target, ns, load):
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "maxReplicas": 2,
+    }
+    scaler = make.any(
+        "autoscaling/v1",
+        "HorizontalPodAutoscaler",
+        "web",
+        spec=spec | {"targetCPUUtilizationPercentage": 9},
+    )
+    backup = load({"hpa.json": json.dumps(scaler)}, default_namespace=ns)
+    kbackup.restore(backup, cluster=target.cluster)
+    assert not kbackup.diff(backup, target.cluster)
 
 
 def test_a_kubectl_dump_keeps_its_owners(source, target, ns, load):

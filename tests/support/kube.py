@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -31,6 +33,12 @@ def eventually(check, seconds=60):
 
 def tool(name):
     return installed(["kubernetes-client==1.34.3", "kubernetes-helm==4.2.0"]) / name
+
+
+def common_tool(name):
+    """The system's own if it has one, as in CI; otherwise conda-forge's."""
+    package = {"age-keygen": "age"}.get(name, name)
+    return Path(shutil.which(name) or installed([package]) / name)
 
 
 class Kube:
