@@ -55,7 +55,7 @@ class Step:
 
     def as_action(self, **outcome: Any) -> Action:
         """As planned, or with some fields as they turned out."""
-        planned = {
+        planned: dict[str, Any] = {
             "action": self.action,
             "reason": self.reason,
             "wave": self.wave,
