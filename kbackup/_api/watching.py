@@ -43,6 +43,7 @@ _TICK_SECONDS = 0.1
 _SEALING_SHARE = 0.5
 # Under the 30 seconds that Kubernetes allows between SIGTERM and SIGKILL.
 _CLOSING_SECONDS = 20
+_IN_FLIGHT_SECONDS = 0.5
 _SETTLING_SECONDS = 2
 
 
@@ -65,7 +66,7 @@ class Watch:
         return self._files.record.name
 
     def flush(self, timeout: Duration = 60) -> Backup:
-        """Wait until what the cluster has done so far is durable, and return the backup."""
+        """Let the changes that are on their way arrive, store them, and return the backup."""
         seconds = parse_duration(timeout).total_seconds()
         self._check_running()
         if not poll(lambda: self._failure or self._follower.is_current, seconds):
@@ -106,7 +107,7 @@ class Watch:
 
     def _settle(self) -> None:
         """Give the events that are on their way the time to arrive."""
-        time.sleep(2 * _TICK_SECONDS)
+        time.sleep(_IN_FLIGHT_SECONDS)
         poll(lambda: self._failure or self._follower.is_quiet, _SETTLING_SECONDS)
 
     def _make_durable(self, seconds: float) -> None:

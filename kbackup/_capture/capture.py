@@ -9,6 +9,7 @@ from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, list_type
 from kbackup._capture.related import ROUNDS, Needs
 from kbackup._capture.revision import choose_pin
 from kbackup._capture.scope import Scope
+from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.events import Meter
@@ -92,9 +93,18 @@ class _Capture:
             for types in self.rounds:
                 needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
                 related += map_each(self._related, needed, self.workers)
+        self._excuse_deleted_types(lists)
         gaps = {gap: None for each in lists + related for gap in each.gaps}
         all_gaps = [*self.scope.discovery_gaps, *gaps]
         return Captured(lists, all_gaps, len(self.opted_out), related, self.needs)
+
+    def _excuse_deleted_types(self, lists: list[Listed]) -> None:
+        """A CRD that was deleted since discovery took its objects with it: nothing lacks."""
+        if missing := [each for each in lists if each.not_found]:
+            served = discover(self.scope.client.transport)
+            for each in missing:
+                if not (served.by_id(each.type.id) or each.type.group in served.unavailable):
+                    each.gaps = []
 
     def _selected(self, type: ResourceType) -> Listed:
         wanted = self.scope.selection.wants_object

@@ -28,10 +28,12 @@ class Listed:
     type: ResourceType
     pinned: bool = True
     gaps: list[Gap] = field(default_factory=list)
+    not_found: bool = False
     revisions: dict[str, str] = field(default_factory=dict)
     """Where each list stood, by namespace; "" is the list across all."""
 
     def gap(self, namespace: str, refusal: Refusal) -> None:
+        self.not_found |= refusal.status == 404
         reason = FORBIDDEN if refusal.status == 403 else str(refusal)
         self.gaps.append(
             Gap(

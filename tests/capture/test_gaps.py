@@ -77,6 +77,13 @@ def test_a_dead_aggregated_api_is_a_gap_unless_excluded(source, ns, save, target
     assert kbackup.restore(backup, cluster=target.cluster, kinds="cm").complete
 
 
+def test_a_type_that_is_deleted_meanwhile_is_no_gap(source, ns, save, proxy):
+    definition, through = make.definition("Brief", f"{ns}.example.com"), proxy(source)
+    source.define(definition)
+    through.inject(lambda r: r.path.endswith("/briefs"), lambda r: source.remove(definition))
+    assert save(cluster=through.cluster).gaps == ()
+
+
 def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source, ns, save, target):
     group = f"{ns}.example.com"
     conversion = {

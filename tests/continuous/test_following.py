@@ -60,7 +60,7 @@ def test_any_moment_can_be_read_compared_exported_and_restored(
 def test_changes_become_durable_unasked_and_status_is_coalesced(source, ns, store, watch):
     source.define(make.definition("Meter", "status.example.com", status=True))
     running = watch(max_delay="1h")
-    source.create(ns, make.any("status.example.com/v1", "Meter", "m"))
+    source.create(ns, make.any("status.example.com/v1", "Meter", "m", spec={"n": 1}))
     for n in range(1, 21):
         source.set_status("Meter.status.example.com", ns, "m", n=n)
         if n == 10:
@@ -191,10 +191,11 @@ def test_while_the_store_is_down_memory_is_bounded_and_nothing_is_skipped(
 
 
 def test_of_two_watchers_one_stops(source, ns, store, watch):
-    first, second = (
-        kbackup.watch(store, "live", cluster=source.cluster, namespaces=ns, kinds="cm")
-        for _ in range(2)
-    )
+    same = {"cluster": source.cluster, "namespaces": ns, "kinds": "cm"}
+    first = kbackup.watch(store, "live", **same)
+    first.flush()
+    second = kbackup.watch(store, "live", **same)
+    second.flush()
     source.create(ns, make.config_map("c"))
     failures = []
     for running in (first, second):

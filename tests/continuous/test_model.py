@@ -61,11 +61,11 @@ def test_every_checkpoint_equals_a_list(source, ns, store, seed):
                 source.patch(kind, ns, name, {"metadata": {"labels": labels}})
 
     def checkpoint():
-        """The first moment, after all is quiet, that the backup says it covers."""
+        """The first moment that the backup covers, once it has caught up."""
         expected = versions(
             each for kind in KINDS for each in source.list(kind, ns, labelSelector="in=yes")
         )
-        time.sleep(0.5)
+        eventually(lambda: versions(kbackup.open(store, "live").objects(kinds=KINDS)) == expected)
         quiet = now()
 
         def covered():

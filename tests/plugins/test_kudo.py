@@ -82,7 +82,8 @@ def test_kafka_and_zookeeper_come_back_before_kudos_webhook(source, target, ns, 
         )
     try:
         kbackup.restore(save(kinds="pvc"), cluster=target.cluster, kinds="pv")
-        report = kbackup.restore(backup, cluster=target.cluster)
+        names = [ns, "*kafka*", "*zookeeper*", "manager*"]
+        report = kbackup.restore(backup, cluster=target.cluster, names=names)
     finally:
         target.remove(guard)
     order = [

@@ -242,6 +242,7 @@ def test_a_dependent_restored_with_a_replaced_owner_gets_its_new_uid(source, ns,
     source.create(ns, make.secret("child", owner=owner))
     backup = save()
     source.delete("ConfigMap", ns, "c", propagationPolicy="Foreground")
+    eventually(lambda: source.get("Secret", ns, "child") is None)
     source.create(ns, make.config_map("c", {"v": "new"}, immutable=True))
     report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
     assert item(report, "Secret", "child").wave < item(report, "ConfigMap", "c").wave

@@ -166,6 +166,16 @@ class Kube:
         for each in manifests:
             with contextlib.suppress(Refused):
                 self.request("DELETE", self._path_of(each, None, named=True))
+        # The next test's backup must not find their types half gone.
+        for each in manifests:
+            if each["kind"] in ("APIService", "CustomResourceDefinition"):
+                eventually(lambda: each["spec"]["group"] not in self._groups())
+
+    def _groups(self):
+        accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+        headers = {"Authorization": f"Bearer {self.token}", "Accept": accept}
+        found = self.pool.request("GET", f"{self.server}/apis", headers=headers).json()
+        return {group["metadata"]["name"] for group in found["items"]}
 
     def new_namespace(self, name, **labels):
         self.create(None, make.any("v1", "Namespace", name, labels=labels))
