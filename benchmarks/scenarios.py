@@ -188,7 +188,7 @@ def restore_20k(bench: Bench):
                 afterwards.update(_nothing_to_change(bench, empty))
             return run
 
-    runs = in_turns({"bare POSTs": floor, "restore": restore}, 2)
+    runs = in_turns({"bare POSTs": floor, "restore": restore})
     share = runs["bare POSTs"].seconds / runs["restore"].seconds
     rate = total / runs["restore"].seconds
     measured = f"{share:.0%} ({rate:.0f} a second), {max(writes):.2f} writes"

@@ -1,3 +1,5 @@
+"""data/velero is a bucket prefix that a real Velero 1.1.0 wrote, from invented objects."""
+
 import gzip
 import io
 import json
