@@ -14,6 +14,7 @@ from kbackup._archive.records import Details
 from kbackup._archive.series import series_of
 from kbackup._capture.capture import capture
 from kbackup._capture.finishing import finish_contents
+from kbackup._capture.listing import FORBIDDEN
 from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
@@ -97,6 +98,6 @@ def warn_about(attempt: Attempt, writer: ContentsWriter, details: Details) -> No
 
 def _why_partial(result: Backup) -> str:
     gaps = [gap for gap in result.gaps if not gap.accepted]
-    forbidden = all(gap.reason == "forbidden" for gap in gaps)
+    forbidden = all(gap.reason == FORBIDDEN for gap in gaps)
     hint = " Pass --skip-forbidden if that is expected." if forbidden else ""
     return f"The backup {result.name!r} is stored, but lacks {some_of(gaps, 3)}.{hint}"

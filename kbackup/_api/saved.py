@@ -41,9 +41,11 @@ class Backup(Displayed, BackupInfo):
         selection = snapshot.selection(parsed(Filters, filters))
         if gaps := [g for g in snapshot.details.gaps if selection.touches(g) and not g.accepted]:
             log.warning("The backup lacks %s.", some_of(gaps, 3))
-        if next(snapshot.select(selection), None) is None:
+        selected = snapshot.select(selection)
+        first = list(itertools.islice(selected, 1))
+        if not first:
             log.warning("%s", selection.why_empty())
-        entries = snapshot.select(selection)
+        entries = itertools.chain(first, selected)
         return (checked_manifest(*pair) for pair in in_order(snapshot, entries))
 
     def get(

@@ -12,7 +12,7 @@ from kbackup._archive.index import Run, decode_index
 from kbackup._archive.records import Blob, Contents
 from kbackup._model.errors import DamagedError
 from kbackup._model.filters import Filters
-from kbackup._model.identity import Entry, Key, ResourceType
+from kbackup._model.identity import Entry, Key, ResourceType, split_api_version
 from kbackup._model.manifests import Manifest, decode
 from kbackup._model.parallel import run_each
 from kbackup._model.selection import NamespaceLabels, Selection
@@ -26,7 +26,6 @@ _PREFETCH_BYTES = 12 << 20
 class Snapshot:
     def __init__(self, files: Files, contents: Contents) -> None:
         self.files = files
-        self.point_in_time = contents.point_in_time
         self.details, self.catalog, runs = decode_index(files.read(contents.index))
         self._blobs = {blob.name: blob for blob in contents.chunks}
         self._runs: dict[str, list[Run]] = defaultdict(list)
@@ -173,7 +172,7 @@ def checked_manifest(entry: Entry, body: bytes) -> Manifest:
     if not (
         isinstance(metadata, dict)
         and isinstance(manifest.get("apiVersion"), str)
-        and manifest["apiVersion"].rpartition("/")[0] == entry.type.group
+        and split_api_version(manifest["apiVersion"])[0] == entry.type.group
         and manifest.get("kind") == entry.type.kind
         and metadata.get("name") == entry.name
         and (metadata.get("namespace") or "") == entry.namespace

@@ -137,7 +137,6 @@ class Timeline:
         for change, blob in self.changes(range(base.replay_from, last + 1)):
             if moment is None or change.time <= moment:
                 snapshot.change(change.entry, None if change.removes else blob)
-                snapshot.point_in_time = False
         return snapshot
 
     def changes(self, numbers: Iterable[int]) -> Iterator[tuple[RecordedChange, Blob]]:

@@ -5,16 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, list_type
+from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, fetch_by_name, list_type
 from kbackup._capture.related import ROUNDS, Needs
 from kbackup._capture.revision import choose_pin
 from kbackup._capture.scope import Scope
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
-from kbackup._cluster.refusals import Refusal
 from kbackup._model.events import Meter
 from kbackup._model.identity import NAMESPACE, Entry, Key, ResourceType
-from kbackup._model.manifests import decode, dig, index_items
 from kbackup._model.parallel import map_each
 from kbackup._model.references import GRANT_KINDS
 from kbackup._model.results import Gap
@@ -67,10 +65,6 @@ def related_rounds(scope: Scope) -> list[list[ResourceType]]:
     ]
 
 
-def server_side_filter(scope: Scope) -> dict[str, str | None]:
-    return {"labelSelector": scope.selection.filters.selector}
-
-
 class _Capture:
     def __init__(self, scope: Scope, new_batch: Callable[[], Sink], meter: Meter) -> None:
         self.scope, self.new_batch, self.meter = scope, new_batch, meter
@@ -113,7 +107,7 @@ class _Capture:
             type,
             self.pin.of(type),
             lambda: _FilteredBatch(self, type, lambda entry, _: wanted(entry)),
-            server_side_filter(self.scope),
+            {"labelSelector": self.scope.selection.filters.selector},
         )
 
     def _related(self, type: ResourceType) -> Listed:
@@ -128,33 +122,16 @@ class _Capture:
             )
 
         names = sorted(needs.names[type.qualified_kind] - taken)
+
+        def fetch() -> Listed:
+            return fetch_by_name(self.scope, type, names, new_sink(), self.pin.revision)
+
         by_name = type.qualified_kind not in GRANT_KINDS
         if by_name and len(names) <= _FEW_OBJECTS:
-            return self._fetch(type, names, new_sink())
+            return fetch()
         listed = list_type(self.scope, type, self.pin.of(type), new_sink)
         # A tenant may get its own Namespace, but not list them.
-        return self._fetch(type, names, new_sink()) if by_name and listed.gaps else listed
-
-    def _fetch(self, type: ResourceType, names: list[str], sink: Sink) -> Listed:
-        listed = Listed(type)
-        for name in names:
-            try:
-                raw = self.scope.client.get_raw(type, "", name)
-            except Refusal as refusal:
-                listed.gap("", refusal)
-                continue
-            if raw is not None:
-                # What has not changed since the pinned revision is just as it was then.
-                revision, pinned = (
-                    dig(decode(raw), "metadata", "resourceVersion"),
-                    self.pin.revision,
-                )
-                listed.pinned &= (
-                    bool(pinned) and revision.isdecimal() and int(revision) <= int(pinned)
-                )
-                sink.add(index_items(type, [raw]))
-        sink.keep()
-        return listed
+        return fetch() if by_name and listed.gaps else listed
 
 
 class _FilteredBatch:

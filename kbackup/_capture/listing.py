@@ -8,6 +8,7 @@ from kbackup._capture.scope import Scope
 from kbackup._cluster.lists import pages
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.manifests import decode, dig, index_items
 from kbackup._model.results import Gap
 
 Objects = Iterable[tuple[Entry, bytes]]
@@ -58,6 +59,26 @@ def list_type(
     else:
         listing.across_namespaces()
     return listing.listed
+
+
+def fetch_by_name(
+    scope: Scope, type: ResourceType, names: list[str], sink: Sink, pinned: str = ""
+) -> Listed:
+    """For cluster-scoped objects that are few, or that may be read but not listed."""
+    listed = Listed(type)
+    for name in names:
+        try:
+            raw = scope.client.get_raw(type, "", name)
+        except Refusal as refusal:
+            listed.gap("", refusal)
+            continue
+        if raw is not None:
+            # What has not changed since the pinned revision is just as it was then.
+            revision = dig(decode(raw), "metadata", "resourceVersion")
+            listed.pinned &= bool(pinned) and revision.isdecimal() and int(revision) <= int(pinned)
+            sink.add(index_items(type, [raw]))
+    sink.keep()
+    return listed
 
 
 @dataclass

@@ -48,7 +48,8 @@ def _revision(scope: Scope, type: ResourceType) -> int | None:
     places = [""]
     if type.namespaced:
         # One namespace is far cheaper for etcd to count than all of them.
-        places = [*scope.wanted_namespaces[:1], "", *scope.wanted_namespaces[1:3]]
+        wanted = scope.wanted_namespaces
+        places = [*wanted[:1], "", *wanted[1:3]]
     for namespace in places:
         try:
             revision = current_revision(scope.client.transport, type, namespace)

@@ -44,9 +44,9 @@ class Scope:
 
     @property
     def lists_one_by_one(self) -> bool:
-        few = len(self.wanted_namespaces) <= _FEW_NAMESPACES
         settled = self.knows_every_wanted_namespace and not self.expects_more_namespaces
-        return few and settled and self.selection.names_namespaces
+        named = settled and self.selection.names_namespaces
+        return named and len(self.wanted_namespaces) <= _FEW_NAMESPACES
 
     def opts_out(self, entry: Entry) -> bool:
         return opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))

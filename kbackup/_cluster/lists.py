@@ -48,7 +48,6 @@ class Page:
     revision: str
     next: str
     size: int
-    consistent: bool = True
 
 
 def pages(
@@ -66,7 +65,7 @@ def pages(
     With `outlast_compaction`, a list too slow to finish at one revision goes on at a later one.
     """
     position = {"resourceVersion": revision, "resourceVersionMatch": revision and "Exact"}
-    limit, consistent = _FIRST_PAGE_OBJECTS, True
+    limit = _FIRST_PAGE_OBJECTS
     while True:
         try:
             asked = {**(query or {}), **position, "limit": limit}
@@ -77,9 +76,8 @@ def pages(
         except Refusal as refusal:
             if not (outlast_compaction and refusal.status == 410 and refusal.continue_token):
                 raise
-            position, consistent = {"continue": refusal.continue_token}, False
+            position = {"continue": refusal.continue_token}
             continue
-        page.consistent = consistent
         position = {"continue": page.next}
         if page.objects:
             fitting = len(page.objects) * _PAGE_BYTES // page.size

@@ -8,16 +8,14 @@ from kbackup._archive.files import Files
 from kbackup._archive.records import Details
 from kbackup._archive.snapshot import Snapshot
 from kbackup._capture.capture import accepting_forbidden
-from kbackup._capture.listing import Listed, Objects, Sink, list_type
+from kbackup._capture.listing import Objects, Sink, fetch_by_name, list_type
 from kbackup._capture.scope import Scope, survey
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
-from kbackup._cluster.refusals import Refusal
 from kbackup._model.catalog import Catalog
 from kbackup._model.events import Meter
 from kbackup._model.filters import Filters
 from kbackup._model.identity import NAMESPACES, Entry, ResourceType
-from kbackup._model.manifests import index_items
 from kbackup._model.parallel import map_each
 from kbackup._model.results import Gap, Source
 from kbackup._model.selection import Selection
@@ -73,16 +71,7 @@ def _add_namespaces(scope: Scope, new_sink: Callable[[], Sink]) -> list[Gap]:
     """Their labels decide what a namespace selector covers, and a whole one includes itself."""
     if not list_type(scope, NAMESPACES, "", new_sink).gaps:
         return []
-    listed, sink = Listed(NAMESPACES), new_sink()
-    for name in scope.wanted_namespaces:
-        try:
-            raw = scope.client.get_raw(NAMESPACES, "", name)
-        except Refusal as refusal:
-            listed.gap("", refusal)
-        else:
-            sink.add(index_items(NAMESPACES, [raw] if raw else []))
-    sink.keep()
-    return listed.gaps[:1]
+    return fetch_by_name(scope, NAMESPACES, scope.wanted_namespaces, new_sink()).gaps[:1]
 
 
 class _Counted:

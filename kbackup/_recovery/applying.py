@@ -152,9 +152,10 @@ class Applier:
             standing.warnings[:] = [
                 hiding_secrets(w, step, body, self._blueprint) for w in standing.warnings
             ]
+        if setback:
+            setback.reason = hiding_secrets(setback.reason, step, body, self._blueprint)
         with self._lock:
             if setback:
-                setback.reason = hiding_secrets(setback.reason, step, body, self._blueprint)
                 earlier = self._setbacks.get(step.key)
                 setback.since = (earlier and earlier.since) or setback.since
                 self._setbacks[step.key] = setback

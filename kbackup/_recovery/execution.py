@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.fields import merge_patch
-from kbackup._model.identity import Key
+from kbackup._model.identity import Key, split_api_version
 from kbackup._model.manifests import Manifest, decode
 from kbackup._model.results import Verb
 from kbackup._recovery.context import Verdict
@@ -116,7 +116,7 @@ class _Execution:
             if uid := self.executor.uid_of(owner):
                 reference = {**by_uid[owner.saved_uid], "name": owner.key.name, "uid": uid}
                 served = self.executor.preparer.around.live.catalog.by_kind(*owner.key[:2])
-                if served and reference["apiVersion"].rpartition("/")[2] not in served.versions:
+                if served and split_api_version(reference["apiVersion"])[1] not in served.versions:
                     reference["apiVersion"] = served.api_version
                 references[owner.saved_uid] = reference
         return references

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kbackup._cluster.client import Client
 from kbackup._cluster.refusals import Refusal
-from kbackup._model.identity import ResourceType
+from kbackup._model.identity import ResourceType, split_api_version
 from kbackup._model.manifests import Manifest, decode, dig
 from kbackup._recovery.metadata import PENDING, unmark, with_owner_uids
 
@@ -73,7 +73,7 @@ def hand_back(
     unmark(live)
     managers = with_owner_uids(managed_fields, owner_uids) or live["metadata"].get("managedFields")
     for entry in managers or ():
-        if entry.get("apiVersion", "").rpartition("/")[2] not in (type.version, *type.versions):
+        if split_api_version(entry.get("apiVersion", ""))[1] not in (type.version, *type.versions):
             entry["apiVersion"] = type.api_version  # The server drops what it cannot convert.
     if managers:
         patch["managedFields"] = managers
