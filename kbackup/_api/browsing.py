@@ -96,11 +96,12 @@ def open(
     `identity` is an age key file or its text. `passphrase` may be a function that asks for one.
     """
     opened, ambiguity = open_store(store), ""
-    if name == "latest":
+    is_latest = name == "latest"
+    if is_latest:
         name, ambiguity = _latest(opened, labels or {})
     files = Files(opened, read_record(opened, name), Keys(identity, passphrase))
     backup = described(files, None if at is None else parse_moment(at))
-    backup._ambiguity = ambiguity
+    backup._ambiguity, backup._is_latest = ambiguity, is_latest
     return backup
 
 

@@ -32,6 +32,10 @@ class Backup(Displayed, BackupInfo):
     _files: Files | None = None
     _snapshot: Snapshot | None = None
     _ambiguity: str = ""
+    _is_latest: bool = False
+    """Whether it was opened as `latest`, so that the caller may not know which backup it is."""
+    _latest_warnings: tuple[str, ...] = ()
+    """What a plan must say if so."""
 
     def objects(
         self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
