@@ -129,7 +129,7 @@ class Selection:
 
     def wants_object(self, entry: Entry) -> bool:
         """Every filter but those on types."""
-        namespace = entry.name if entry.type.resource == "namespaces" else entry.namespace
+        namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
         if namespace and not self.wants_namespace(namespace):
             return False
         if not self._narrows_objects:
