@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Unpack
 
+from kbackup._api.caveats import caveats_of
 from kbackup._api.restoring import Plan, make_plan
 from kbackup._api.saved import Backup, snapshot_of
 from kbackup._archive.snapshot import Snapshot
@@ -30,7 +31,7 @@ class Diff(Displayed, DiffInfo):
     _saved: Snapshot | None = None
     _cluster: Cluster | None = None
     _found: frozenset[Key] = frozenset()
-    _ambiguity: str = ""
+    _backup: Backup | None = None
 
     def __bool__(self) -> bool:
         return bool(self.items)
@@ -46,14 +47,13 @@ class Diff(Displayed, DiffInfo):
 
         What was added stays. `existing` defaults to "update" here.
         """
-        if self._saved is None:
+        if self._saved is None or self._backup is None:
             raise UsageError("A plan needs a backup on one side of the diff.")
-        if self._ambiguity:
-            raise UsageError(self._ambiguity)
+        if self._backup._ambiguity:
+            raise UsageError(self._backup._ambiguity)
         target = cluster or self._cluster or Cluster()
-        return make_plan(
-            self._saved, target, {"existing": "update", **arguments}, progress, self._found
-        )
+        given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup)
+        return make_plan(self._saved, target, given, progress, self._found, caveats=caveats)
 
     def _summary(self) -> str:
         return f"{self.first} to {self.second}: {changes_text(self)}"
@@ -112,7 +112,7 @@ def diff(
         gaps=tuple(drift.gaps),
     )
     result._saved = reference
-    result._ambiguity = backups[0]._ambiguity if backups else ""
+    result._backup = backups[0] if backups else None
     result._cluster = next((side for side in sides if isinstance(side, Cluster)), None)
     result._found = frozenset([*(change.key for change in drift.changes), *drift.unshown])
     if not (result.complete or allow_partial):

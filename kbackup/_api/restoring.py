@@ -5,8 +5,10 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
+from kbackup._api.caveats import caveats_of
 from kbackup._api.safety import save_live_versions, steps_at_risk, undo_command
 from kbackup._api.saved import Backup, files_of, not_continuous, snapshot_of
+from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.snapshot import Snapshot
 from kbackup._archive.timeline import Timeline
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
@@ -67,6 +69,7 @@ class Plan(_ShownActions):
 
     _blueprint: Blueprint
     _cluster: Cluster
+    _caveats: Caveats
 
     @property
     def waves(self) -> list[list[Action]]:
@@ -79,7 +82,8 @@ class Plan(_ShownActions):
 
     def narrow(self, **filters: Unpack[FilterArguments]) -> "Plan":
         """This plan for only the matching objects, by their saved names, and what they need."""
-        return as_plan(narrowed(self._blueprint, parsed(Filters, filters)), self._cluster)
+        blueprint = narrowed(self._blueprint, parsed(Filters, filters))
+        return as_plan(blueprint, self._cluster, self._caveats)
 
     def apply(
         self,
@@ -188,7 +192,8 @@ def plan(
     if backup._ambiguity:
         raise UsageError(backup._ambiguity)
     if deleted_since is None:
-        return make_plan(snapshot_of(backup, at), cluster or Cluster(), arguments, progress)
+        snapshot, caveats = snapshot_of(backup, at), caveats_of(backup)
+        return make_plan(snapshot, cluster or Cluster(), arguments, progress, caveats=caveats)
     if not backup.continuous:
         raise not_continuous(files)
     if at is not None:
@@ -235,8 +240,12 @@ def make_plan(
     progress: ProgressOption,
     only: Collection[Key] | None = None,
     transforms: Iterable[BoundTransform] = (),
+    caveats: Caveats = NO_CAVEATS,
 ) -> Plan:
     filters, options = parse_arguments(arguments)
+    # These come first, because they may explain why planning finds no such namespace.
+    for warning in caveats.warnings:
+        log.warning("%s", warning)
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         try:
             blueprint = make_blueprint(
@@ -248,10 +257,10 @@ def make_plan(
             ) from error
     for warning in blueprint.warnings:
         log.warning("%s", warning)
-    return as_plan(blueprint, cluster)
+    return as_plan(blueprint, cluster, caveats)
 
 
-def as_plan(blueprint: Blueprint, cluster: Cluster) -> Plan:
+def as_plan(blueprint: Blueprint, cluster: Cluster, caveats: Caveats) -> Plan:
     steps = blueprint.arrangement.steps
     claims = sum(step.writes and step.type.id == "persistentvolumeclaims" for step in steps)
     volumes = (
@@ -263,10 +272,15 @@ def as_plan(blueprint: Blueprint, cluster: Cluster) -> Plan:
         if cluster.name == cluster.server
         else f"{cluster.name} ({cluster.server})",
         items=tuple(step.as_action() for step in steps),
-        gaps=blueprint.gaps,
-        warnings=(*blueprint.warnings, *volumes, *blueprint.arrangement.warnings),
+        gaps=(*caveats.gaps, *blueprint.gaps),
+        warnings=(
+            *caveats.warnings,
+            *blueprint.warnings,
+            *volumes,
+            *blueprint.arrangement.warnings,
+        ),
     )
-    result._blueprint, result._cluster = blueprint, cluster
+    result._blueprint, result._cluster, result._caveats = blueprint, cluster, caveats
     return result
 
 
