@@ -6,13 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kbackup._model.errors import EncryptionError, ExistsError, UsageError, missing_extra
+from kbackup._model.errors import (
+    DamagedError,
+    EncryptionError,
+    ExistsError,
+    UsageError,
+    missing_extra,
+)
+from kbackup._model.limited_reading import TooLargeError, read_limited
 from kbackup._model.times import now, timestamp
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
 IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
 
 _SECRET_PREFIX = "AGE-SECRET-KEY-"
+_MAX_KEY_FILE_BYTES = 1 << 20
 
 Identity = str | os.PathLike[str]
 Passphrase = str | Callable[[], str]
@@ -24,6 +32,14 @@ def _age() -> Any:
     except ImportError:
         raise missing_extra("Encryption", "encryption") from None
     return pyrage
+
+
+def _passphrases() -> Any:
+    try:
+        from kbackup._archive import passphrases
+    except ImportError:
+        raise missing_extra("A passphrase", "encryption") from None
+    return passphrases
 
 
 def write_key_file(path: Path) -> str:
@@ -61,7 +77,7 @@ class Lock:
             raise UsageError("The passphrase is empty.")
         # A passphrase costs a second or two to apply, too much for each chunk.
         identity = _age().x25519.Identity.generate()
-        wrapped = _age().passphrase.encrypt(f"{identity}\n".encode(), passphrase)
+        wrapped = _passphrases().encrypt(f"{identity}\n".encode(), passphrase)
         return cls((*public, str(identity.to_public())), wrapped)
 
     def encrypt(self, data: bytes) -> bytes:
@@ -138,18 +154,23 @@ class Keys:
             raise EncryptionError(
                 f"The backup {name!r} is encrypted with a passphrase. Set {PASSPHRASE_VARIABLE}."
             )
-        age = _age()
+        passphrases = _passphrases()
         try:
-            return _parse(age.passphrase.decrypt(wrapped, passphrase), "the wrapped key")
-        except age.DecryptError:
+            return _parse(passphrases.decrypt(wrapped, passphrase), "the wrapped key")
+        except passphrases.WrongPassphraseError:
             raise EncryptionError(f"The passphrase does not open the backup {name!r}.") from None
+        except ValueError as error:
+            raise DamagedError(f"key.age of the backup {name!r} is refused: {error}.") from None
 
 
 def _load(source: Identity) -> list[Any]:
-    if isinstance(source, str) and _SECRET_PREFIX in source:
+    if isinstance(source, str) and _SECRET_PREFIX in source.upper():
         return _parse(source.encode(), "the identity")
     try:
-        return _parse(Path(source).expanduser().read_bytes(), str(source))
+        with Path(source).expanduser().open("rb") as file:
+            return _parse(read_limited(file, _MAX_KEY_FILE_BYTES), str(source))
+    except TooLargeError as error:
+        raise EncryptionError(f"The identity {source} {error}, so it is no key file.") from None
     except OSError as error:
         raise EncryptionError(f"Cannot read the identity {source}: {error.strerror}.") from None
 

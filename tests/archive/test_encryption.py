@@ -1,12 +1,15 @@
 import json
+import pty
 import subprocess
 import sys
 from pathlib import Path
 
+import pyrage
 import pytest
 import zstandard
 
 import kbackup
+from kbackup._archive import passphrases
 from tests.support import make
 from tests.support.checks import contents
 from tests.support.kube import common_tool
@@ -80,6 +83,43 @@ def test_age_and_zstd_open_a_chunk(store, key):
     )
 
 
+def age_with_passphrase(passphrase, *arguments):
+    """age takes a passphrase only from a terminal."""
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs, "rb") as terminal:
+        keyboard.write(f"{passphrase}\n".encode())
+        return subprocess.check_output(
+            [common_tool("age"), *arguments], stdin=terminal, start_new_session=True, timeout=120
+        )
+
+
+def test_the_wrapped_key_has_a_fixed_work_factor_and_age_opens_it(store):
+    imported(store, "one", make.secret("s"), passphrase="correct hörse")
+    path = next(Path(store).rglob("key.age"))
+    assert path.read_bytes().split(b"\n")[1].endswith(b" 18")
+    identity = age_with_passphrase("correct hörse", "-d", path).decode()
+    assert kbackup.open(store, identity=identity).get("secret/s")
+
+
+def test_keys_that_earlier_versions_wrapped_still_open():
+    assert passphrases.decrypt(pyrage.passphrase.encrypt(b"key", "hörse"), "hörse") == b"key"
+
+
+def test_a_weak_wrapped_key_opens_and_any_change_to_it_is_refused(monkeypatch):
+    monkeypatch.setattr(passphrases, "WORK_FACTOR", 2)
+    wrapped = passphrases.encrypt(b"key", "horse")
+    monkeypatch.undo()
+    assert pyrage.passphrase.decrypt(wrapped, "horse") == b"key"
+    assert passphrases.decrypt(wrapped, "horse") == b"key"
+    for at in range(len(wrapped)):
+        flipped = wrapped[:at] + bytes([wrapped[at] ^ 1]) + wrapped[at + 1 :]
+        for changed in (flipped, wrapped[:at]):
+            with pytest.raises((ValueError, passphrases.WrongPassphraseError)):
+                passphrases.decrypt(changed, "horse")
+    with pytest.raises(ValueError, match="work factor of 40 is over the limit"):
+        passphrases.decrypt(wrapped.replace(b" 2\n", b" 40\n", 1), "horse")
+
+
 def test_a_safety_backup_is_encrypted_too(source, ns, store, cli, monkeypatch, tmp_path):
     source.create(ns, make.secret("db"))
     monkeypatch.setenv("KBACKUP_PASSPHRASE", "correct horse")
@@ -130,6 +170,7 @@ def test_wrong_keys_are_explained_and_never_echoed(store, key, tmp_path):
         (key[0], "not among them"),
         (tmp_path / "absent", "Cannot read"),
         (tmp_path / "public", "private key"),
+        ("/dev/zero", "larger than the limit of 1 MiB"),
     ):
         with pytest.raises(kbackup.EncryptionError, match=message):
             kbackup.open(store, "one", identity=identity)
