@@ -2,9 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from kbackup import Error, StoreError
 from kbackup.stores import (
@@ -17,7 +21,15 @@ from kbackup.stores import (
     check_key,
 )
 
-_RETRIES = {"max_retries": 4, "retry_timeout": timedelta(minutes=2)}
+T = TypeVar("T")
+
+# obstore repeats neither a write nor a deletion whose connection broke, nor a listing that was cut
+# short. So each call is tried again here, on top of its retries.
+_TRIES = 4
+_RETRY_FOR = timedelta(minutes=2)
+_RETRIES = {"max_retries": 2, "retry_timeout": _RETRY_FOR}
+# Metadata that tells which call of `put` wrote an object. Azure allows no hyphen in the name.
+_WRITE_ID = "kbackupwrite"
 _CLIENT = {"timeout": timedelta(minutes=2), "connect_timeout": timedelta(seconds=10)}
 # What the two services say when a retention policy or a hold forbids a deletion.
 _LOCKED = ("retentionpolicynotmet", "blobimmutabledueto", "under active", "objectunderactivehold")
@@ -38,6 +50,10 @@ def azure_store(url: str) -> "ObjectStore":
     )
 
 
+class _TransientError(StoreError):
+    """No usable answer came. A write may have been carried out all the same."""
+
+
 class ObjectStore:
     def __init__(self, url: str, backend: str, bucket: str, prefix: str, settings: dict[str, str]):
         try:
@@ -56,26 +72,68 @@ class ObjectStore:
             )
 
     def put(self, key: str, data: bytes) -> None:
-        with self._errors("write", key):
-            self._store.put(self._prefix + check_key(key), data, mode="create")
+        path, write_id = self._prefix + check_key(key), secrets.token_hex(16)
+
+        def create() -> None:
+            self._store.put(path, data, mode="create", attributes={_WRITE_ID: write_id})
+
+        def create_or_recognise() -> None:
+            try:
+                self._call("write", key, create)
+            except KeyExistsError:
+                # After a lost answer, a retry meets its own write. Equal bytes would not tell.
+                if self._write_id_of(key) != write_id:
+                    raise
+
+        _retried(create_or_recognise)
+
+    def _write_id_of(self, key: str) -> str | None:
+        path = self._prefix + key
+        try:
+            head = self._call("read", key, lambda: self._store.get(path, options={"head": True}))
+        except KeyMissingError:
+            # The write that was in the way did not finish, or is deleted by now.
+            raise _TransientError(
+                f"Cannot write {key} in {self.url}: the store reports a conflict."
+            ) from None
+        write_id: str | None = head.attributes.get(_WRITE_ID)
+        return write_id
 
     def open(self, key: str) -> Readable:
-        with self._errors("read", key):
-            return _Download(
-                self, key, iter(self._store.get(self._prefix + check_key(key)).stream(1 << 20))
-            )
+        path = self._prefix + check_key(key)
+        answer = _retried(lambda: self._call("read", key, lambda: self._store.get(path)))
+        return _Download(self, key, iter(answer.stream(1 << 20)))
 
     def list(self, prefix: str) -> Iterator[StoredKey]:
+        seen, retries = set(), _Retries()
+        while True:
+            try:
+                # A failed listing cannot go on, so each try starts from the beginning.
+                for stored in self._list_once(prefix):
+                    if stored.key not in seen:
+                        seen.add(stored.key)
+                        yield stored
+                return
+            except _TransientError as error:
+                retries.wait_or_raise(error)
+
+    def _list_once(self, prefix: str) -> Iterator[StoredKey]:
         with self._errors("list", prefix):
-            for page in self._store.list((self._prefix + prefix) or None, chunk_size=1000):
+            pages = iter(self._store.list((self._prefix + prefix) or None, chunk_size=1000))
+            while page := _interruptibly(lambda: next(pages, None)):
                 for each in page:
                     yield StoredKey(
                         each["path"].removeprefix(self._prefix), each["size"], each["last_modified"]
                     )
 
     def delete(self, key: str) -> None:
-        with contextlib.suppress(KeyMissingError), self._errors("delete", key):
-            self._store.delete(self._prefix + check_key(key))
+        path = self._prefix + check_key(key)
+        with contextlib.suppress(KeyMissingError):
+            _retried(lambda: self._call("delete", key, lambda: self._store.delete(path)))
+
+    def _call(self, verb: str, key: str, request: Callable[[], T]) -> T:
+        with self._errors(verb, key):
+            return _interruptibly(request)
 
     @contextlib.contextmanager
     def _errors(self, verb: str, key: str) -> Iterator[None]:
@@ -97,9 +155,52 @@ class ObjectStore:
             locked = verb == "delete" and any(text in cause.lower() for text in _LOCKED)
             # A request's URL can carry a SAS token.
             cause = re.sub(r"\?\S*", "", cause)
-            raise (KeyLockedError if locked else StoreError)(
-                f"Cannot {verb} {key} in {self.url}: {cause}"
-            ) from None
+            message = f"Cannot {verb} {key} in {self.url}: {cause}"
+            if locked:
+                raise KeyLockedError(message) from None
+            if isinstance(error, self._errors_of.GenericError):
+                raise _TransientError(message) from None
+            raise StoreError(message) from None
+
+
+class _Retries:
+    """Counts the failures of one call."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._deadline = time.monotonic() + _RETRY_FOR.total_seconds()
+
+    def wait_or_raise(self, error: StoreError) -> None:
+        self._failures += 1
+        # A first failure is tried again even if it is a timeout that used up the time.
+        if self._failures >= _TRIES or (self._failures > 1 and time.monotonic() > self._deadline):
+            raise StoreError(str(error)) from None
+        time.sleep(0.05 * 2**self._failures)
+
+
+def _retried(call: Callable[[], T]) -> T:
+    retries = _Retries()
+    while True:
+        try:
+            return call()
+        except _TransientError as error:
+            retries.wait_or_raise(error)
+
+
+def _interruptibly(request: Callable[[], T]) -> T:
+    """Keep the main thread out of obstore's native code, where it would not see a signal."""
+    if threading.current_thread() is not threading.main_thread():
+        return request()
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(request())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True, name="kbackup store").start()
+    return future.result()
 
 
 class _Download:
@@ -108,8 +209,9 @@ class _Download:
         self._unread = memoryview(b"")
 
     def read(self, size: int, /) -> bytes:
-        with self._store._errors("read", self._key):
-            self._unread = self._unread or memoryview(bytes(next(self._parts, b"")))
+        if not self._unread:
+            part = self._store._call("read", self._key, lambda: next(self._parts, b""))
+            self._unread = memoryview(bytes(part))
         taken, self._unread = self._unread[:size], self._unread[size:]
         return bytes(taken)
 

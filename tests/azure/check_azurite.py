@@ -14,7 +14,7 @@ import urllib3
 
 import kbackup
 from kbackup.sandbox._processes import Processes, free_ports
-from kbackup.stores import open_store
+from kbackup.stores import KeyExistsError, open_store
 from kbackup.testing import StoreConformance
 from tests.support.kube import eventually
 from tests.support.object_stores import answers
@@ -71,6 +71,17 @@ class TestAzurite(StoreConformance):
     @pytest.fixture
     def store(self, url):
         return open_store(url)
+
+
+def test_a_write_survives_a_lost_answer(url, azurite, proxy):
+    server = azurite.removesuffix("/test")
+    through = proxy(server)
+    store = open_store(url.replace(server, through.url))
+    hit = through.inject(lambda request: request.method == "PUT", lambda r: r.lose_answer())
+    store.put("key", b"same")
+    assert hit
+    with pytest.raises(KeyExistsError):
+        store.put("key", b"same")
 
 
 def test_a_backups_life(url, store):
