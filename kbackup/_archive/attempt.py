@@ -2,20 +2,32 @@
 
 import contextlib
 import itertools
+import logging
 import time
 from typing import Any, Self
 
 from kbackup._archive import layout
-from kbackup._archive.blobs import create_key, put_blob
+from kbackup._archive.blobs import (
+    MAX_RECORD_BYTES,
+    PARALLEL_TRANSFERS,
+    create_key,
+    put_blob,
+    read_key,
+)
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Lock
 from kbackup._archive.records import Blob, Record, seal
 from kbackup._model.errors import ExistsError, StoreError, UsageError
+from kbackup._model.parallel import finishes_within, run_each
 from kbackup._model.times import now
 from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
+log = logging.getLogger("kbackup")
+
 # Half the age at which prune takes an attempt for abandoned, so that the two never meet.
 GIVE_UP_SECONDS = 24 * 3600
+# After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
+CLEAN_UP_SECONDS = 5
 
 
 class Attempt:
@@ -38,16 +50,29 @@ class Attempt:
             self._probe_store()
             if wrapped := self.lock.wrapped_key:
                 self._wrapped_key = put_blob(self.store, self.prefix, "key.age", wrapped)
-        except BaseException:
-            self.__exit__()
+        except BaseException as error:
+            self._clean_up(error)
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if not self._may_be_committed:
-            with contextlib.suppress(StoreError):  # What stays is prune's to clear.
-                for stored in list(self.store.list(self.prefix)):
-                    self.store.delete(stored.key)
+            self._clean_up(error)
+
+    def _clean_up(self, cause: BaseException | None) -> None:
+        if isinstance(cause, Exception | None):
+            self._delete_keys()
+        elif not finishes_within(self._delete_keys, CLEAN_UP_SECONDS):
+            log.warning(
+                "%s did not remove the unfinished backup within %g s. A later prune removes it.",
+                self.store.url,
+                CLEAN_UP_SECONDS,
+            )
+
+    def _delete_keys(self) -> None:
+        with contextlib.suppress(StoreError):  # What stays is prune's to clear.
+            keys = [stored.key for stored in self.store.list(self.prefix)]
+            run_each(self.store.delete, keys, PARALLEL_TRANSFERS)
 
     def contents(self) -> ContentsWriter:
         return ContentsWriter(self.store, self.prefix, self.lock)
@@ -64,22 +89,28 @@ class Attempt:
         self._check_keys(record)
         if not self.create_only:
             self._refuse_existing()
+        sealed = seal(record)
         # If the answer is lost, the record may be there, and then its data must stay.
         self._may_be_committed = True
         try:
-            create_key(self.store, layout.commit_key(self.name), seal(record))
+            create_key(self.store, layout.commit_key(self.name), sealed)
         except KeyExistsError:
-            self._may_be_committed = not self._is_anothers()
-            raise self._name_taken() from None
+            if not self._holds_own_record(sealed):
+                raise self._name_taken() from None
         return record
 
-    def _is_anothers(self) -> bool:
-        with contextlib.suppress(StoreError):
-            key = layout.commit_key(self.name)
-            with contextlib.closing(self.store.open(key)) as stream:
-                start = stream.read(1024)
-            return b'"attempt"' in start and self.id.encode() not in start
-        return False
+    def _holds_own_record(self, sealed: bytes) -> bool:
+        """Whether the record that is in the way is this attempt's, from a lost answer."""
+        key = layout.commit_key(self.name)
+        try:
+            content = read_key(self.store, key, MAX_RECORD_BYTES)
+        except StoreError as error:
+            raise StoreError(
+                f"A backup named {self.name!r} is in {self.store.url}, but it is not known "
+                f"whether it is this one. {error}"
+            ) from error
+        self._may_be_committed = content == sealed
+        return self._may_be_committed
 
     def _probe_store(self) -> None:
         """Fail early if the store is not writable, and learn whether it would overwrite."""

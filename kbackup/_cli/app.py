@@ -129,6 +129,8 @@ def _failed(error: Exception, verbose: bool) -> int:
         traceback.print_exception(error)
     if isinstance(error, Error):
         _complain(str(error))
+    elif isinstance(error, MemoryError):
+        _complain("There is not enough memory. Raise the limit, or give it less to work on.")
     else:
         _complain(f"Unexpected {type(error).__name__}: {error}. Run again with -v for a traceback.")
     if isinstance(error, PartialError):

@@ -1,19 +1,75 @@
 """The entry point: what concerns the process as a whole, and so is no business of the library."""
 
 import gc
+import os
 import signal
+import socket
 import sys
+import threading
+import time
 from typing import NoReturn
+
+# From SIGTERM to the end of the process. Kubernetes sends SIGKILL after 30 seconds.
+STOP_SECONDS = 17
+
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def main() -> NoReturn:
     # Imports and indexes make many objects and few cycles. At its default threshold, and again at
     # exit, the collector would spend a tenth of a short run walking them.
     gc.set_threshold(100_000)
-    # Kubernetes stops a Pod with SIGTERM, and that should clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _fit_address_space_limit()
+    _stop_on_sigterm()
     from kbackup._cli.app import run
 
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
+
+
+def _fit_address_space_limit() -> None:
+    """Under `ulimit -v`, shrink what each thread reserves: 8 MiB of stack and a 64 MiB arena."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        return
+    import ctypes
+
+    threading.stack_size(2 << 20)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def _stop_on_sigterm() -> None:
+    """Clean up as after Ctrl-C, and end the process after STOP_SECONDS whatever it is doing.
+
+    Python runs a handler only once the main thread is back from native code, where a plugin's
+    store or a dead mount can hold it. The wakeup socket is written to at once.
+    """
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.detach(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(
+        target=_enforce_deadline, args=(receiver,), daemon=True, name="kbackup deadline"
+    ).start()
+
+
+def _enforce_deadline(signals: socket.socket) -> None:
+    while signal.SIGTERM not in signals.recv(64):
+        pass
+    time.sleep(STOP_SECONDS)
+    message = (
+        f"error: Still waiting {STOP_SECONDS} s after SIGTERM, so it stopped without finishing. "
+        "What the store has not confirmed may not be stored.\n"
+    )
+    # In a thread, because stderr may be a full pipe.
+    writer = threading.Thread(target=os.write, args=(2, message.encode()), daemon=True)
+    try:
+        writer.start()
+        writer.join(0.5)
+    finally:
+        os._exit(130)

@@ -65,7 +65,7 @@ def poll(check: Callable[[], T], seconds: float) -> T:
 
 
 def meanwhile(work: Callable[[], R]) -> Callable[[], R]:
-    """Begin work that changes nothing, and so may be abandoned. Returns a way to await it."""
+    """Begin work that is safe to abandon. Returns a way to await it."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -78,8 +78,33 @@ def meanwhile(work: Callable[[], R]) -> Callable[[], R]:
     return future.result
 
 
+def finishes_within(work: Callable[[], object], seconds: float) -> bool:
+    """Run `work` in a thread, and cancel it when the time is up. Returns whether it finished."""
+    done, given_up = threading.Event(), threading.Event()
+
+    def run() -> None:
+        stop_with(given_up)
+        try:
+            work()
+        finally:
+            done.set()
+
+    result = meanwhile(run)
+    try:
+        if not done.wait(seconds):
+            return False
+    finally:
+        given_up.set()
+    result()
+    return True
+
+
 def run_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> None:
-    for _ in stream_each(lambda item: (work(item),)[:0], items, workers):
+    def without_results(item: T) -> tuple[()]:
+        work(item)
+        return ()
+
+    for _ in stream_each(without_results, items, workers):
         pass
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._archive import attempt
+from kbackup._archive import attempt, blobs
 from kbackup._cluster import lists
 from kbackup._model.times import now
 from kbackup.sandbox import Sandbox
+from kbackup.stores import KeyExistsError
 from tests.support import make
 from tests.support.kube import Kube
-from tests.support.offline import written
+from tests.support.offline import imported, written
 from tests.support.stores import Spied
 
 # Kills itself at the nth call that makes a change to the store visible or durable.
@@ -134,6 +135,29 @@ def test_a_store_that_goes_down_at_the_commit_keeps_the_data(source, ns, store):
     spy.broken = False
     with pytest.raises(kbackup.StoreError):
         kbackup.backup(spy, "one", cluster=source.cluster, namespaces=ns)
+    assert kbackup.verify(store, "one").ok
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_writer_does_not_take_its_own_record_for_anothers(store, recovers):
+    """The store's retry meets the record after a lost answer, and then reads fail."""
+    reads = itertools.count(1)
+
+    def unreadable(call, key):
+        is_stored = call == "open" and Path(store, key).exists() and key.startswith("commits/")
+        if is_stored and (next(reads) <= blobs._TRIES or not recovers):
+            raise kbackup.StoreError("The store is down.")
+
+    def retried(call, key):
+        if call == "put" and key.startswith("commits/"):
+            raise KeyExistsError(key)
+
+    spy = Spied(store, unreadable, retried)
+    if recovers:
+        imported(spy, "one", make.config_map("a"))
+    else:
+        with pytest.raises(kbackup.StoreError, match="not known whether it is this one"):
+            imported(spy, "one", make.config_map("a"))
     assert kbackup.verify(store, "one").ok
 
 
