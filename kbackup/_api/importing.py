@@ -20,7 +20,7 @@ from kbackup._archive.records import Details, digest
 from kbackup._capture.finishing import volume_warnings
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._importing import velero
-from kbackup._importing.manifest_files import MAX_FILE_BYTES, Manifests
+from kbackup._importing.manifest_files import Manifests
 from kbackup._model.base import OneOrMany, listed
 from kbackup._model.catalog import Catalog
 from kbackup._model.errors import PartialError, UsageError, suggestion
@@ -76,7 +76,8 @@ def import_backup(
         )
         metadata = dig(imported.record, "metadata") or {}
         marks = {**(metadata.get("labels") or {}), **(metadata.get("annotations") or {})}
-        identity = digest(origin.encode())[:16]
+        # Nothing says that two streams hold versions of the same objects.
+        identity = digest((attempt.id if _is_stream(origin) else origin).encode())[:16]
         record = attempt.commit(
             created=velero.started_at(imported.record) or attempt.started,
             source=Source(
@@ -134,7 +135,7 @@ class _Reader:
         buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
         if buffered.peek(2)[:2] == _GZIP:
             return self._archive(buffered, where)
-        self._manifests.read(buffered.read(MAX_FILE_BYTES + 1), where)
+        self._manifests.read(buffered, where)
         return self._from_manifests()
 
     def _from_manifests(self) -> _Imported:
@@ -187,6 +188,13 @@ class _Reader:
                 yield pair
 
         self._writer.add_all(counted())
+
+
+def _is_stream(origin: str) -> bool:
+    """Whether it is standard input, an open descriptor or a named pipe."""
+    if origin in ("-", "/dev/stdin") or origin.startswith(("/dev/fd/", "/proc/self/fd/")):
+        return True
+    return "://" not in origin and Path(origin).expanduser().is_fifo()
 
 
 def _refuse_writing_beside(source: str, store: Store) -> None:

@@ -6,25 +6,35 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from kbackup._model.catalog import Catalog
 from kbackup._model.errors import DamagedError, UsageError, suggestion
-from kbackup._model.identity import CRD, Entry, Key, ResourceType, split_api_version
+from kbackup._model.identity import (
+    CRD,
+    Entry,
+    Key,
+    ResourceType,
+    is_builtin_group,
+    split_api_version,
+)
 from kbackup._model.known_types import builtin_catalog, defined_by, plural_of
+from kbackup._model.limited_reading import TooLargeError, read_limited
 from kbackup._model.manifests import Manifest, check_depth, dig, encode, index_items, key_of
 from kbackup._model.wording import counted, some_of
-from kbackup._model.yaml_reading import read_documents
+from kbackup._model.yaml_reading import AliasBudget, read_documents
 
 MAX_FILE_BYTES = 1 << 30
 
 _MOST_NESTED_LISTS = 8
+# A group has up to 253 characters and a version 63. A list's items each get a copy of its type.
+_LONGEST_TYPE_NAME = 320
 _API_VERSION = re.compile("(?:[a-z0-9.-]+/)?[a-z][a-z0-9-]*")
 _KIND = re.compile("[A-Za-z][A-Za-z0-9-]*")
 _ENDINGS = (".yaml", ".yml", ".json")
 # Common neighbours of manifests that are no objects of a cluster.
 _TOOL_FILES = ("chart.yaml", "values.yaml", "kustomization.yaml", "kustomization.yml")
-_TOOL_GROUPS = ("kustomize.config.k8s.io",)
+_TOOL_GROUPS = ("kustomize.config.k8s.io/",)
 
 
 @dataclass
@@ -33,12 +43,13 @@ class Manifests:
     warnings: list[str] = field(default_factory=list)
     _found: list[tuple[str, Manifest]] = field(default_factory=list)
     _ignored: list[str] = field(default_factory=list)
+    _budget: AliasBudget = field(default_factory=AliasBudget)
 
     def read_path(self, path: Path) -> None:
         try:
             for file in self._files_in(path) if path.is_dir() else [path]:
                 with file.open("rb") as stream:
-                    self.read(stream.read(MAX_FILE_BYTES + 1), str(file))
+                    self.read(stream, str(file))
         except OSError as error:
             raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
@@ -54,19 +65,22 @@ class Manifests:
             else:
                 self._ignored.append(f"{path}{os.sep * path.is_dir()}")
 
-    def read(self, content: bytes, where: str) -> None:
-        if len(content) > MAX_FILE_BYTES:
-            raise UsageError(f"{where} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        for line, document in read_documents(content, where):
+    def read(self, stream: IO[bytes], where: str) -> None:
+        try:
+            content = read_limited(stream, MAX_FILE_BYTES)
+        except TooLargeError as error:
+            raise UsageError(f"{where} {error}.") from None
+        self._budget.add_input(content)
+        for line, document in read_documents(content, where, self._budget):
             self._add(document, f"{where}, line {line}")
 
     def _add(self, document: Any, where: str) -> None:
-        kind = dig(document, "kind")
         if isinstance(document, list):
             self._add_items(document, {}, where)
-        elif isinstance(kind, str) and kind.endswith("List") and "items" in document:
+        elif _is_list(document):
             # The items of a server's own list lack their kind.
-            implied = {"apiVersion": document.get("apiVersion"), "kind": kind.removesuffix("List")}
+            kind = document["kind"].removesuffix("List")
+            implied = {"apiVersion": document.get("apiVersion"), "kind": kind}
             self._add_items(document["items"] or [], implied, where)
         elif str(dig(document, "apiVersion")).startswith(_TOOL_GROUPS):
             self._ignored.append(where)
@@ -132,6 +146,20 @@ class Manifests:
         return ResourceType(group, version, plural_of(kind), kind, namespaced)
 
 
+def _is_list(document: Any) -> bool:
+    """Whether it only holds other objects. A custom AccessList can have `items` of its own."""
+    kind = dig(document, "kind")
+    if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
+        return False
+    group, _ = split_api_version(str(document.get("apiVersion") or ""))
+    if not dig(document, "metadata", "name") or is_builtin_group(group):
+        return True
+    items = document["items"]
+    if not (isinstance(items, list) and items):
+        return False
+    return all(dig(item, "kind") == kind.removesuffix("List") for item in items)
+
+
 def _refuse_misspelt(guess: ResourceType, catalog: Catalog, where: str) -> None:
     known = [type.kind for type in catalog if type.group == guess.group]
     same = catalog.by_id(guess.id)
@@ -149,21 +177,25 @@ def _checked(document: Any, where: str) -> Manifest:
         if not (value and isinstance(value, str)):
             problem = "is missing" if value in (None, "") else "must be text; put it in quotes"
             raise UsageError(f"{where}: {'.'.join(path)} {problem}.")
+    if max(len(document["apiVersion"]), len(document["kind"])) > _LONGEST_TYPE_NAME:
+        raise UsageError(f"{where}: its apiVersion or kind is longer than Kubernetes allows.")
     if not _API_VERSION.fullmatch(document["apiVersion"]):
         raise UsageError(f"{where}: {document['apiVersion']!r} is no apiVersion, as apps/v1 is.")
-    metadata = document["metadata"] = dict(document["metadata"])  # An anchor may share it.
+    # An anchor may share either.
+    metadata = dict(document["metadata"])
+    manifest: Manifest = document | {"metadata": metadata}
     if not isinstance(metadata.get("namespace") or "", str):
         raise UsageError(f"{where}: metadata.namespace must be text; put it in quotes.")
-    is_core_data = document["apiVersion"] == "v1" and document["kind"] in ("Secret", "ConfigMap")
-    maps = [(metadata, "labels"), (metadata, "annotations")]
-    for holder, name in maps + (
-        [(document, "data"), (document, "stringData")] if is_core_data else []
-    ):
-        _require_texts(holder, name, where)
-    if document["kind"] == "Secret" and (texts := document.pop("stringData", None)):
+    _require_texts(metadata, "labels", where)
+    _require_texts(metadata, "annotations", where)
+    kind = key_of(manifest).qualified_kind
+    if kind in ("Secret", "ConfigMap"):
+        _require_texts(manifest, "data", where)
+        _require_texts(manifest, "stringData", where)
+    if kind == "Secret" and (texts := manifest.pop("stringData", None)):
         encoded = {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}
-        document["data"] = (document.get("data") or {}) | encoded
-    return document
+        manifest["data"] = (manifest.get("data") or {}) | encoded
+    return manifest
 
 
 def _require_texts(holder: Manifest, name: str, where: str) -> None:

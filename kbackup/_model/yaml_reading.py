@@ -1,19 +1,22 @@
 """Reading YAML and JSON files as kubectl does."""
 
 import base64
-import io
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from kbackup._model.errors import UsageError
-from kbackup._model.manifests import MAX_DEPTH
+from kbackup._model.manifests import MAX_DEPTH, encode
 
-# Anchors can multiply a small file into billions of values.
-MAX_VALUES = 5_000_000
+# Aliases can multiply a small file into gigabytes. They may add this much to any input, and this
+# many bytes for each byte of it.
+ALIAS_ALLOWANCE = 32 << 20
+ALIAS_RATIO = 20
+# What a value counts for, besides its text.
+_VALUE_BYTES = 16
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -49,8 +52,34 @@ def plain_scalar(text: str) -> Any:
     return text
 
 
-def read_documents(content: bytes, where: str) -> list[tuple[int, Any]]:
-    """Each document that is not empty, with the line on which it starts."""
+class AliasBudget:
+    """How many bytes aliases may add, over all the documents and files that share it."""
+
+    def __init__(self, allowance: int = ALIAS_ALLOWANCE) -> None:
+        self._limit, self._spent = allowance, 0
+
+    def add_input(self, content: bytes) -> None:
+        self._limit += ALIAS_RATIO * len(content)
+
+    def spend(self, size: int) -> None:
+        self._spent += size
+        if self._spent > self._limit:
+            raise ValueError(
+                f"the aliases expand beyond the limit of {self._limit >> 20} MiB "
+                "for input of this size"
+            )
+
+
+def read_documents(
+    content: bytes, where: str, budget: AliasBudget | None = None
+) -> list[tuple[int, Any]]:
+    """Each document that is not empty, with the line on which it starts.
+
+    Whoever passes a budget has added the input to it.
+    """
+    if budget is None:
+        budget = AliasBudget()
+        budget.add_input(content)
     try:
         # This honours a byte order mark, and knows UTF-16 and UTF-32.
         text = content.decode(json.detect_encoding(content))
@@ -59,7 +88,7 @@ def read_documents(content: bytes, where: str) -> list[tuple[int, Any]]:
         raise UsageError(f"{where}, line {line}: the text is neither UTF-8 nor UTF-16.") from None
     if text.lstrip().startswith(("{", "[")) and (documents := _json_documents(text)):
         return documents
-    builder = _Builder(yaml.parse(io.StringIO(text), _Loader))
+    builder = _Builder(yaml.parse(text, _Loader), budget)
     try:
         return list(builder.documents())
     except yaml.MarkedYAMLError as error:
@@ -94,48 +123,69 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-class _Builder:
-    """Builds values from parser events, which is where depth and size can still be bounded."""
+class _Anchor(NamedTuple):
+    value: Any
+    size: int
+    levels: int
 
-    def __init__(self, events: Iterator[Any]) -> None:
+
+class _Builder:
+    """Builds values from parser events, which is where depth and size can still be bounded.
+
+    An alias may name an anchor of an earlier document, although kubectl refuses that.
+    """
+
+    def __init__(self, events: Iterator[Any], budget: AliasBudget) -> None:
         self.line = 1
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
+        self._events, self._budget = events, budget
+        self._anchors: dict[str, _Anchor] = {}
+        self._size = 0
+        """Of all values so far, with their aliases expanded."""
+        self._deepest = 0
+        """Within the value that is being built."""
 
     def documents(self) -> Iterator[tuple[int, Any]]:
         for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                self._values = 0
-                if (value := self._value(event, 0)) is not None:
-                    yield event.start_mark.line + 1, value  # type: ignore[union-attr]
+            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
+                yield event.start_mark.line + 1, value  # type: ignore[union-attr]
 
     def _value(self, event: Any, depth: int) -> Any:
         self.line = event.start_mark.line + 1
-        before = self._values
-        self._values += 1
-        if depth > MAX_DEPTH:
-            raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor)
-        if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
-        else:
-            value = self._mapping(depth + 1)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            return self._alias(event.anchor, depth)
+        if not event.anchor:
+            return self._written_out(event, depth)
+        size, deepest = self._size, self._deepest
+        self._deepest = depth
+        value = self._written_out(event, depth)
+        self._anchors[event.anchor] = _Anchor(value, self._size - size, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
         return value
 
-    def _alias(self, anchor: str | None) -> Any:
-        if anchor not in self._anchors:
+    def _written_out(self, event: Any, depth: int) -> Any:
+        self._count(_VALUE_BYTES, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            value = _scalar(event)
+            self._size += len(encode(value))  # Escapes can make a text six times as long.
+            return value
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self._value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
+        return self._mapping(depth + 1)
+
+    def _alias(self, name: str | None, depth: int) -> Any:
+        if name not in self._anchors:
             raise ValueError("an alias has no anchor before it")
-        value, size = self._anchors[anchor]
-        self._values += size + (len(value) // 16 if isinstance(value, str) else 0)
-        if self._values > MAX_VALUES:
-            raise ValueError(f"its aliases expand beyond the limit of {MAX_VALUES:,} values")
-        return value
+        anchor = self._anchors[name]
+        self._budget.spend(anchor.size)
+        self._count(anchor.size, depth + anchor.levels)
+        return anchor.value
+
+    def _count(self, size: int, depth: int) -> None:
+        self._size += size
+        if depth > self._deepest:
+            self._deepest = depth
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -68,6 +69,39 @@ def test_json_and_lists(load):
         "2.yaml": json.dumps({"kind": "List", "items": [b, c]}),
     }
     assert contents(load(files)) == {"ConfigMap/a", "ConfigMap/b", "ConfigMap/c", "Secret/d"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("Secret", {"stringData": {"a": "text"}, "data": {"b": 1}}),
+        ("ConfigMap", {"data": {"a": [1]}}),
+        ("Namespace", {}),
+        ("CustomResourceDefinition", {"spec": {"names": 1}}),
+        ("AccessList", {"items": ["alice"]}),
+        ("AccessList", {"items": []}),
+        ("List", {"items": [make.config_map("inner")]}),
+        ("SecretList", {"items": [{"metadata": {"name": "inner"}}]}),
+    ],
+)
+@pytest.mark.parametrize("group", ["example.com", "kustomize.config.k8s.io.example.com"])
+def test_custom_kinds_with_borrowed_names_are_imported_unchanged(load, group, kind, fields):
+    manifest = make.any(f"{group}/v1", kind, "a", meta={"namespace": "shop"}, **fields)
+    listed = {"apiVersion": f"{group}/v1", "kind": f"{kind}List", "items": [manifest]}
+    for document in (manifest, listed, listed | {"metadata": {"name": "all"}}):
+        assert list(load({"a.json": json.dumps(document)}).objects()) == [manifest]
+
+
+def test_each_stream_has_a_series_of_its_own(store, tmp_path):
+    (tmp_path / "a.yaml").write_text(CLEAN)
+    for name in ("a", "b"):
+        kbackup.import_backup(io.BytesIO(CLEAN.encode()), store, f"stream-{name}")
+        kbackup.import_backup(tmp_path / "a.yaml", store, f"file-{name}")
+        with (tmp_path / "a.yaml").open() as file:
+            kbackup.import_backup(f"/dev/fd/{file.fileno()}", store, f"descriptor-{name}")
+    backups = kbackup.backups(store)
+    assert len({each.series for each in backups}) == len({each.source.id for each in backups}) == 5
+    assert {(each.source.name, each.source.server) for each in backups} == {("imported", "")}
 
 
 def test_scalars_are_read_as_kubectl_reads_them(source):
