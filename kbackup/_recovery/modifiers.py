@@ -8,18 +8,24 @@ from typing import Any, Literal
 
 import jsonpatch
 import jsonpointer
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from kbackup._model.base import Options
 from kbackup._model.catalog import Catalog
 from kbackup._model.errors import UsageError
 from kbackup._model.fields import merged, same
 from kbackup._model.identity import Key
+from kbackup._model.limited_reading import TooLargeError, read_limited
 from kbackup._model.manifests import Manifest, clone, dig
 from kbackup._model.selectors import Selector
-from kbackup._model.yaml_reading import read_documents
+from kbackup._model.yaml_reading import AliasBudget, read_documents
+from kbackup._recovery.crashes import TransformError
 from kbackup._recovery.preparation import BoundTransform
 from kbackup._recovery.strategic_merge import strategically_merged
+
+# Velero keeps such a file in a ConfigMap, which holds 1 MiB.
+_MAX_FILE_BYTES = 16 << 20
+_ALIAS_ALLOWANCE = 4 << 20
 
 
 def _typed(value: Any) -> Any:
@@ -32,6 +38,11 @@ def _typed(value: Any) -> Any:
         )
     except ValueError:
         return value
+
+
+def _embedded(text: str, where: str, budget: AliasBudget | None) -> Any:
+    """The first document of YAML that a transform file holds as a string."""
+    return next((document for _, document in read_documents(text.encode(), where, budget)), None)
 
 
 class _Match(Options):
@@ -54,7 +65,7 @@ class _Operation(_Match):
             )
         except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
             # The library's own message quotes the object.
-            raise ValueError(
+            raise TransformError(
                 f"cannot {self.operation} {self.path}: the path does not fit"
             ) from None
         return patched
@@ -65,11 +76,8 @@ class _Patch(Options):
 
     @field_validator("data", mode="before")
     @classmethod
-    def _parse(cls, text: Any) -> Any:
-        documents = (
-            read_documents(text.encode(), "patchData") if isinstance(text, str) else [(0, text)]
-        )
-        return next((document for _, document in documents), None)
+    def _parse(cls, text: Any, info: ValidationInfo) -> Any:
+        return _embedded(text, "patchData", info.context) if isinstance(text, str) else text
 
 
 class _Conditions(Options):
@@ -119,7 +127,10 @@ class _Rule(Options):
         for patch in self.merges or ():
             result = merged(result, clone(patch.data))
         for patch in self.strategic or ():
-            result = strategically_merged(result, clone(patch.data))
+            try:
+                result = strategically_merged(result, clone(patch.data))
+            except ValueError as error:  # It speaks only of the patch.
+                raise TransformError(str(error)) from None
         return result
 
 
@@ -156,22 +167,31 @@ def _refuse_misspelling(spelling: str, catalog: Catalog, path: object) -> None:
     raise UsageError(f"{path}: write the groupResource {spelling!r} as {meant!r}.")
 
 
+def _is_config_map(document: Any) -> bool:
+    return dig(document, "kind") == "ConfigMap" and dig(document, "apiVersion") in ("v1", None)
+
+
 def _read(path: Path) -> list[_Rule]:
     try:
-        documents = read_documents(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            content = read_limited(file, _MAX_FILE_BYTES)
+    except TooLargeError as error:
+        raise UsageError(f"The transform file {path} {error}.") from None
     except OSError as error:
         raise UsageError(f"Cannot read the transform file {path}: {error.strerror}.") from None
+    budget = AliasBudget(_ALIAS_ALLOWANCE)
+    budget.add_input(content)
+    documents = read_documents(content, str(path), budget)
     if not documents:
         raise UsageError(f"The transform file {path} is empty.")
     rules = []
     for line, document in documents:
-        if dig(document, "kind") == "ConfigMap" and len(document.get("data") or ()) == 1:
-            (text,) = document["data"].values()
-            document = next(
-                (d for _, d in read_documents(str(text).encode(), f"{path}, data")), None
-            )
+        data = dig(document, "data")
+        if _is_config_map(document) and isinstance(data, dict) and len(data) == 1:
+            (text,) = data.values()
+            document = _embedded(str(text), f"{path}, data", budget)
         try:
-            rules += _File.model_validate(document).rules
+            rules += _File.model_validate(document, context=budget).rules
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"])) or "the document"

@@ -4,14 +4,14 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from kbackup._model.errors import Error
 from kbackup._model.fields import only_declared
 from kbackup._model.identity import Key
 from kbackup._model.manifests import Manifest, clone, encode, key_of
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.secrecy import scrubbed
 from kbackup._recovery.context import Context, Objects, Surroundings, Verdict
+from kbackup._recovery.crashes import GuardedContext, TransformError
 from kbackup._recovery.metadata import essence, unmark
 from kbackup._recovery.naming import Naming
 from kbackup._recovery.rulebook import RuleBook
@@ -79,7 +79,7 @@ class Preparer:
         comparing: bool = False,
     ) -> Prepared:
         """Takes the manifest over. Raises a Verdict if it is not to be restored."""
-        context = Context(self.around, source, existing, comparing)
+        context = GuardedContext(self.around, source, existing, comparing)
         metadata = manifest["metadata"]
         if metadata.get("deletionTimestamp"):
             raise Verdict("skip", "it was being deleted when it was saved")
@@ -90,7 +90,7 @@ class Preparer:
             metadata["namespace"] = context.target.namespace
         self._run("rewrite", manifest, context)
         if self._transforms:
-            manifest = self._transformed(manifest, source)
+            manifest = self._transformed(manifest, context)
             context.target = key_of(manifest)
         same = bool(
             comparing and existing and encode(essence(manifest)) == encode(essence(existing))
@@ -121,47 +121,54 @@ class Preparer:
         self, source: Key, manifest: Manifest, existing: Manifest | None = None
     ) -> Manifest:
         try:
-            self._run("clean", manifest, Context(self.around, source, existing, comparing=True))
+            self._run(
+                "clean", manifest, GuardedContext(self.around, source, existing, comparing=True)
+            )
         except Verdict as verdict:
             if verdict.action == "fail":
                 raise
         return essence(manifest)
 
     def is_left_to_the_cluster(self, source: Key, manifest: Manifest) -> bool:
-        context = Context(self.around, source, None, comparing=True)
+        context = GuardedContext(self.around, source, None, comparing=True)
         try:
             self._run("select", manifest, context)
         except Verdict as verdict:
             return verdict.action == "skip"
         return context.subordinate
 
-    def _run(self, stage: Stage, manifest: Manifest, context: Context) -> None:
+    def _run(self, stage: Stage, manifest: Manifest, context: GuardedContext) -> None:
         for pack, rule in self.rulebook.rules_for(context.source.qualified_kind, stage):
             context.pack = pack
-            try:
-                rule(manifest, context)
-            except Error:
-                raise
-            except Exception as error:
-                cause = scrubbed(f"{type(error).__name__}: {error}", [manifest])
-                context.fail(f"the rule {rule.name} failed ({cause})")
+            context.run_rule(f"the rule {rule.name}", partial(rule, manifest, context))
         context.pack = ""
 
-    def _transformed(self, manifest: Manifest, source: Key) -> Manifest:
-        before = clone(manifest)
+    def _transformed(self, manifest: Manifest, context: GuardedContext) -> Manifest:
         try:
             with self._one_transform_at_a_time:
                 for transform in self._transforms:
-                    result = transform(manifest, source)
+                    result = transform(manifest, context.source)
                     manifest = manifest if result is None else result
                     if not isinstance(manifest, dict):
-                        raise TypeError(f"it returned {type(result).__name__}, not a dict or None")
-            manifest = clone(manifest)  # Also proves that it is JSON.
-            key = key_of(manifest)
-            if key[:2] != source[:2] or not all(isinstance(part, str) for part in key):
-                raise ValueError("it changed the kind, or spoilt the name")
+                        returned = type(result).__name__
+                        raise TransformError(f"it returned {returned}, not a dict or None")
+            return _checked_result(manifest, context.source)
         except Exception as error:
-            secrets = [before, manifest if isinstance(manifest, dict) else None]
-            cause = scrubbed(f"{type(error).__name__}: {error}", secrets)
-            raise Verdict("fail", f"a transform failed ({cause})") from None
-        return manifest
+            cause = context.describe(error)
+        # Outside the `except`, so that the Verdict is not chained to the crash.
+        raise Verdict("fail", f"a transform failed ({cause})")
+
+
+def _checked_result(manifest: Manifest, source: Key) -> Manifest:
+    """A copy of what the transforms made, if that is still the same kind of object."""
+    try:
+        manifest = clone(manifest)
+    except TypeError as error:  # It names the type, not the value.
+        raise TransformError(f"its result is not JSON: {error}") from None
+    try:
+        key = key_of(manifest)
+    except (KeyError, TypeError, AttributeError):
+        raise TransformError("its result lacks apiVersion, kind or metadata.name") from None
+    if key[:2] != source[:2] or not all(isinstance(part, str) for part in key):
+        raise TransformError("it changed the kind, or spoilt the name")
+    return manifest

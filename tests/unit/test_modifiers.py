@@ -96,6 +96,18 @@ def test_merge_and_strategic_patches(modified):
     ]
 
 
+def test_patches_share_one_alias_budget(modified):
+    patch = f"a: &a {'x' * 1000}\nb: [{'*a,' * 1000}]"
+    assert len(modified({"mergePatches": [{"patchData": patch}]})["b"]) == 1000
+    with pytest.raises(UsageError, match="aliases expand beyond"):
+        modified({"mergePatches": [{"patchData": patch}] * 10})
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(UsageError, match="larger than the limit of 16 MiB"):
+        load_modifiers("/dev/zero", builtin_catalog())
+
+
 def test_utf_16_and_veleros_config_map(modified):
     def in_config_map(text):
         return json.dumps(make.config_map("rules", {"any.yaml": text}))
