@@ -170,7 +170,7 @@ class _Offline:
         self._aggregated = {dig(s, "spec", "group") for s in services if dig(s, "spec", "service")}
 
     def adapt(self, manifest: Manifest, key: Key) -> None:
-        if key.kind.endswith("WebhookConfiguration"):
+        if key.qualified_kind.endswith("WebhookConfiguration.admissionregistration.k8s.io"):
             self.untried[key] = "it was restored, but its webhooks were not called"
         elif key.qualified_kind == CRD and dig(manifest, "spec", "conversion", "webhook"):
             manifest["spec"]["conversion"] = {"strategy": "None"}
@@ -190,7 +190,7 @@ def _shortfall(
     for item in again.items:
         # A field that only the sandbox has is a default of its version.
         fields = [field for field in item.fields if field.after is not None]
-        if item.kind == "Service" and any(
+        if item.key.qualified_kind == "Service" and any(
             "out of range" in text for text in warned.get(item.key, ())
         ):
             offline.untried[item.key] = "its chosen address lies outside the sandbox's range"

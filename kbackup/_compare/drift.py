@@ -73,7 +73,7 @@ class _Comparer:
             gap for gap in gaps if all(s.touches(gap) for s in (self.asked, *self.own))
         ]
         self.drift.changes.sort(
-            key=lambda change: (change.namespace or "", change.kind, change.name)
+            key=lambda change: (change.namespace or "", change.kind, change.group, change.name)
         )
         return self.drift
 

@@ -1,9 +1,11 @@
 """An object without the server's noise, fit to be compared with another version of itself."""
 
+import logging
+
 from kbackup._archive.snapshot import Snapshot
 from kbackup._model.fields import only_declared
-from kbackup._model.identity import Key
-from kbackup._model.manifests import Manifest, encode
+from kbackup._model.identity import Key, is_builtin_group
+from kbackup._model.manifests import Manifest, clone, encode, kind_of
 from kbackup._model.results import FieldChange
 from kbackup._model.secrecy import field_changes
 from kbackup._recovery.context import Verdict
@@ -11,6 +13,8 @@ from kbackup._recovery.lookups import NoObjects, SavedObjects
 from kbackup._recovery.metadata import essence
 from kbackup._recovery.preparation import Preparer
 from kbackup._recovery.rulebook import RuleBook
+
+log = logging.getLogger("kbackup")
 
 
 def preparer_for(snapshot: Snapshot, rulebook: RuleBook) -> Preparer:
@@ -20,14 +24,16 @@ def preparer_for(snapshot: Snapshot, rulebook: RuleBook) -> Preparer:
 def changes_between(
     key: Key, first: Manifest, second: Manifest, preparer: Preparer, show_secrets: bool
 ) -> tuple[FieldChange, ...]:
-    """Takes both manifests over."""
+    """Return the fields that differ after cleaning."""
     owners = [_owners(first), _owners(second)]
     if owners[0] == owners[1] and encode(essence(first)) == encode(essence(second)):
         return ()
     declared = ["uid" not in side["metadata"] for side in (first, second)]
     try:
-        before, after = preparer.cleaned(key, first), preparer.cleaned(key, second)
-    except Verdict:
+        # Copies, because a rule that fails may have cleaned one side halfway.
+        before, after = preparer.cleaned(key, clone(first)), preparer.cleaned(key, clone(second))
+    except Verdict as verdict:
+        log.warning("%s is compared as stored, without cleaning: %s.", key, verdict.reason)
         before, after = essence(first), essence(second)
     for side, references in zip((before, after), owners, strict=True):
         if references:
@@ -43,5 +49,11 @@ def changes_between(
 def _owners(manifest: Manifest) -> list[Manifest]:
     """UIDs differ between clusters, and order means nothing."""
     references = manifest["metadata"].get("ownerReferences") or ()
-    names = sorted((each.get("kind", ""), each.get("name", "")) for each in references)
-    return [{"kind": kind, "name": name} for kind, name in names]
+    owners = []
+    for key in sorted(Key.of(kind_of(each), each.get("name", "")) for each in references):
+        owner = {"kind": key.kind, "name": key.name}
+        # Built-in kinds have moved between groups, and stayed the same kind.
+        if not is_builtin_group(key.group):
+            owner["group"] = key.group
+        owners.append(owner)
+    return owners

@@ -1,14 +1,19 @@
 """Views of plans and reports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kbackup._display.backup_views import add_gaps
 from kbackup._display.view import Row, View
-from kbackup._model.results import Action, Actions, Problem, ReportInfo
+from kbackup._model.identity import KindNames, kind_names
+from kbackup._model.results import Action, Actions, ObjectResult, Problem, ReportInfo
 from kbackup._model.wording import some_of
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
+
+
+def kinds_among(items: Iterable[ObjectResult]) -> KindNames:
+    return kind_names((item.group, item.kind) for item in items)
 
 
 def counts_text(actions: Actions) -> str:
@@ -19,9 +24,10 @@ def plan_view(plan: Actions, limit: int | None) -> View:
     view = _view(f"Plan to restore {plan.backup}", plan, "To be written", limit)
     view.status = "" if plan.complete else view.status  # "complete" would read as "done".
     waves: dict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
+    kinds = kinds_among(plan.items)
     for item in plan.items:
         if item.wave:
-            waves[item.wave][item.action, item.kind] += 1
+            waves[item.wave][item.action, kinds[item.group, item.kind]] += 1
     view.waves = [[(*what, n) for what, n in waves[at].most_common()] for at in sorted(waves)]
     return view
 
@@ -41,12 +47,22 @@ def report_view(report: ReportInfo, limit: int | None) -> View:
 
 
 def add_problems(view: View, title: str, problems: Sequence[Problem]) -> None:
-    view.add_table(
-        title, _COLUMNS[1:], problems, lambda p: Row((p.kind, p.namespace or "-", p.name, p.reason))
-    )
+    kinds = kinds_among(problems)
+
+    def row(item: Problem) -> Row:
+        return Row((kinds[item.group, item.kind], item.namespace or "-", item.name, item.reason))
+
+    view.add_table(title, _COLUMNS[1:], problems, row)
 
 
 def _view(title: str, actions: Actions, written: str, limit: int | None) -> View:
+    kinds = kinds_among(actions.items)
+
+    def row(item: Action) -> Row:
+        kind = kinds[item.group, item.kind]
+        cells = (item.action, kind, item.namespace or "-", item.name, item.reason)
+        return Row(cells, item.warnings, item.fields)
+
     view = View(title, "complete" if actions.complete else "partial", limit=limit)
     view.facts = [("cluster", actions.cluster), ("objects", counts_text(actions))]
     view.add_notices(actions.warnings)
@@ -57,24 +73,25 @@ def _view(title: str, actions: Actions, written: str, limit: int | None) -> View
     skipped = [item for item in actions.items if item.action == "skip"]
     differing = [item for item in skipped if " differs in " in item.reason or item.warnings]
     differing += [item for item in actions.items if item.action == "unchanged" and item.warnings]
-    view.add_table(written, _COLUMNS, writes, _row, toned_column=0)
-    view.add_table("Left as they are", _COLUMNS, differing, _row, toned_column=0)
+    view.add_table(written, _COLUMNS, writes, row, toned_column=0)
+    view.add_table("Left as they are", _COLUMNS, differing, row, toned_column=0)
     shown = set(map(id, differing))
     rest = [item for item in skipped if id(item) not in shown]
     if limit is None:
         rest += [item for item in actions.items if item.action == "unchanged" and not item.warnings]
-        view.add_table("Not written", _COLUMNS, rest, _row, toned_column=0)
+        view.add_table("Not written", _COLUMNS, rest, row, toned_column=0)
     else:
         add_skipped(view, rest)
-    view.add_table("Failures", _COLUMNS, actions.failures, _row, toned_column=0)
+    view.add_table("Failures", _COLUMNS, actions.failures, row, toned_column=0)
     add_gaps(view, actions.gaps, "Gaps: not in the backup")
     return view
 
 
 def add_skipped(view: View, skipped: Sequence[Action | Problem]) -> None:
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    names = kinds_among(skipped)
     for item in skipped:
-        kinds[item.reason][item.kind] += 1
+        kinds[item.reason][names[item.group, item.kind]] += 1
     view.add_table(
         f"Skipped ({len(skipped):,})",
         ("because", "objects"),
@@ -82,8 +99,3 @@ def add_skipped(view: View, skipped: Sequence[Action | Problem]) -> None:
         lambda item: Row((item[0], some_of(f"{n:,} {kind}" for kind, n in item[1].most_common()))),
         folded=True,
     )
-
-
-def _row(item: Action) -> Row:
-    cells = (item.action, item.kind, item.namespace or "-", item.name, item.reason)
-    return Row(cells, item.warnings, item.fields)

@@ -1,9 +1,12 @@
 """What identifies a type and an object."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
+
+from kbackup._model.builtin_kinds import BUILTIN_KINDS
 
 
 class Key(NamedTuple):
@@ -25,7 +28,8 @@ class Key(NamedTuple):
         return f"{self.kind}.{self.group}" if self.group else self.kind
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace + '/' if self.namespace else ''}{self.name}"
+        place = f"{self.namespace}/" if self.namespace else ""
+        return f"{kind_name(self.group, self.kind)} {place}{self.name}"
 
 
 class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -77,6 +81,25 @@ class Entry(msgspec.Struct, gc=False):
 def split_api_version(api_version: str) -> tuple[str, str]:
     group, _, version = api_version.rpartition("/")
     return group, version
+
+
+def kind_name(group: str, kind: str) -> str:
+    """A kind as people read it: with its group only if it has the name of a built-in one."""
+    return f"{kind}.{group}" if kind in BUILTIN_KINDS and not is_builtin_group(group) else kind
+
+
+KindNames = Mapping[tuple[str, str], str]
+"""By group and kind."""
+
+
+def kind_names(kinds: Iterable[tuple[str, str]]) -> KindNames:
+    """Name kinds that are shown together. Those that would read alike get their groups too."""
+    names = {pair: kind_name(*pair) for pair in set(kinds)}
+    uses = Counter(names.values())
+    return {
+        (group, kind): f"{kind}.{group}" if group and uses[name] > 1 else name
+        for (group, kind), name in names.items()
+    }
 
 
 def is_builtin_group(group: str) -> bool:

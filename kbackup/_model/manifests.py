@@ -100,6 +100,14 @@ def controller_of(manifest: Manifest) -> Manifest | None:
     return next((owner for owner in owners if owner.get("controller")), None)
 
 
+def kind_of(reference: Manifest | None) -> str:
+    """The kind of a manifest or of a reference to one, written as `Pod` or `Job.batch`."""
+    if not reference:
+        return ""
+    group, _ = split_api_version(reference.get("apiVersion", ""))
+    return f"{reference.get('kind')}.{group}".rstrip(".")
+
+
 class _Annotations(msgspec.Struct, gc=False):
     release: str = msgspec.field(default="", name="meta.helm.sh/release-name")
     release_namespace: str = msgspec.field(default="", name="meta.helm.sh/release-namespace")

@@ -10,9 +10,8 @@ from kbackup._model.identity import (
     ROLE_BINDING,
     STORAGE_CLASS,
     Key,
-    split_api_version,
 )
-from kbackup._model.manifests import Manifest, each
+from kbackup._model.manifests import Manifest, each, kind_of
 
 POD_SPEC_PATHS = {
     "Pod": ("spec",),
@@ -165,8 +164,7 @@ def _typed_references(kind: str, manifest: Manifest) -> Iterator[tuple[str, Mani
             yield ROLE if role.get("kind") == "Role" else CLUSTER_ROLE, role, "name"
     elif kind == _AUTOSCALER:
         for scaled in each(manifest, "spec", "scaleTargetRef"):
-            group, _ = split_api_version(scaled.get("apiVersion", ""))
-            yield f"{scaled.get('kind')}.{group}".rstrip("."), scaled, "name"
+            yield kind_of(scaled), scaled, "name"
 
 
 def granted_accounts(grant: Manifest) -> Iterator[Key]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 
-from kbackup._model.identity import CRD, NAMESPACE, Key
+from kbackup._model.identity import CRD, NAMESPACE, Key, kind_name
 from kbackup._recovery.graph import Waves
 from kbackup._recovery.steps import Owner, Step
 from kbackup.rules import Phase
@@ -54,12 +54,13 @@ def arrange(drafts: Mapping[Key, Step], find_owner: FindOwner) -> Arrangement:
 def _follow_controller(step: Step, by_source: Mapping[Key, Step], find: FindOwner) -> None:
     for owner in step.owners:
         planned = by_source.get(owner.key)
+        kind = kind_name(owner.key.group, owner.key.kind)
         is_live = planned.exists if planned else bool(find(owner.key)[1])
         if owner.controller and is_live and step.action != "unchanged" and not step.resumes:
             step.action, step.fields, step.warnings = "skip", (), ()
-            step.reason = f"its {owner.key.kind} is live, and keeps its own history"
+            step.reason = f"its {kind} is live, and keeps its own history"
         elif owner.controller and planned and planned.action == "skip" and step.writes:
-            step.action, step.reason = "skip", f"its {owner.key.kind} is skipped"
+            step.action, step.reason = "skip", f"its {kind} is skipped"
 
 
 def _require_definitions(steps: list[Step], by_key: Mapping[Key, Step]) -> None:

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable
 
-from kbackup._model.identity import NAMESPACE, Key, split_api_version
-from kbackup._model.manifests import Manifest
+from kbackup._model.identity import NAMESPACE, Key
+from kbackup._model.manifests import Manifest, kind_of
 from kbackup._model.results import FieldChange
 from kbackup._model.secrecy import field_changes
 from kbackup._model.wording import some_of
@@ -101,25 +101,24 @@ def _differing(step: Step, prepared: Prepared, comparison: Comparison, may_chang
 
 def _lacks_owners(prepared: Prepared, live: Manifest, around: Surroundings) -> bool:
     present = {
-        (each["kind"], each["name"]) for each in live["metadata"].get("ownerReferences") or ()
+        (kind_of(each), each["name"]) for each in live["metadata"].get("ownerReferences") or ()
     }
     owners = (_owner(each, prepared.context.source, around) for each in prepared.owners)
     keys = (
         around.naming.target(owner.key)
         for owner in owners
-        if (owner.key.kind, owner.key.name) not in present
+        if (owner.key.qualified_kind, owner.key.name) not in present
     )
     return any(
-        (key.kind, key.name) not in present and (around.saved.get(key) or around.live.get(key))
+        (key.qualified_kind, key.name) not in present
+        and (around.saved.get(key) or around.live.get(key))
         for key in keys
     )
 
 
 def _owner(reference: Manifest, source: Key, around: Surroundings) -> Owner:
     """With the owner's key as it is in the backup; arranging the plan maps it."""
-    group, _ = split_api_version(reference.get("apiVersion", ""))
-    kind = f"{reference.get('kind')}.{group}".rstrip(".")
-    key = around.key(kind, reference.get("name", ""), source.namespace)
+    key = around.key(kind_of(reference), reference.get("name", ""), source.namespace)
     return Owner(reference.get("uid", ""), key, bool(reference.get("controller")))
 
 

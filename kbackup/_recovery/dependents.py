@@ -77,7 +77,7 @@ class Dependents:
                     for type in self._catalog
                     if {"list", "patch"} <= set(type.verbs)
                     and (type.namespaced or not namespace)
-                    and type.resource != "events"
+                    and type.id != "events"
                     and self._catalog.original(type) is type
                 ]
                 each = map_each(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from kbackup._model.fields import child_path
-from kbackup._model.manifests import LAST_APPLIED, Manifest, encode
+from kbackup._model.manifests import LAST_APPLIED, Manifest, encode, kind_of
 from kbackup._model.secrecy import decoded
 from kbackup._model.wording import some_of
 
@@ -14,7 +14,7 @@ _IGNORED = {"metadata.name", "metadata.namespace", child_path("metadata.annotati
 
 def leftover_mentions(body: Manifest, old_names: Collection[str]) -> list[str]:
     """Warnings that give paths, never values."""
-    encoded = body["kind"] == "Secret"
+    encoded = kind_of(body) == "Secret"
     raw = b"" if encoded else encode(body)
     warnings = []
     for name in old_names:

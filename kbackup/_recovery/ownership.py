@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from kbackup._cluster.client import Client
 from kbackup._cluster.refusals import Refusal
-from kbackup._model.identity import ResourceType, split_api_version
-from kbackup._model.manifests import Manifest, decode, dig
+from kbackup._model.identity import Key, ResourceType, split_api_version
+from kbackup._model.manifests import Manifest, decode, dig, kind_of
 from kbackup._recovery.metadata import PENDING, unmark, with_owner_uids
 
 TRIES_ON_CONFLICT = 8
@@ -50,10 +50,11 @@ def _merged(present: list[Manifest], owners: list[Manifest]) -> tuple[list[Manif
         if any(each["uid"] == owner["uid"] for each in merged):
             continue
         # A reference to an earlier object of the same name is stale.
-        merged = [e for e in merged if (e["kind"], e["name"]) != (owner["kind"], owner["name"])]
+        merged = [e for e in merged if (kind_of(e), e["name"]) != (kind_of(owner), owner["name"])]
         rival = next((each for each in merged if each.get("controller")), None)
         if rival and owner.get("controller"):
-            warnings.append(f"{rival['kind']} {rival['name']} took control of it before its owner")
+            controller = Key.of(kind_of(rival), rival["name"])
+            warnings.append(f"{controller} took control of it before its owner")
             owner = {**owner, "controller": False}
         merged.append(owner)
     return merged, warnings

@@ -2,7 +2,7 @@
 
 from kbackup._cluster.refusals import Refusal
 from kbackup._model.identity import NAMESPACE, Key, is_builtin_group
-from kbackup._model.manifests import Manifest, clone, dig
+from kbackup._model.manifests import Manifest, clone, dig, kind_of
 from kbackup._model.parallel import uninterrupted
 from kbackup._model.selectors import Selector
 from kbackup._model.wording import counted
@@ -145,11 +145,11 @@ def _risk(write: Write, live: Manifest) -> str:
 
 def _strays(owner: Manifest, relinked: list[Found]) -> list[str]:
     """A controller lets go of what its new selector does not match."""
-    if owner["kind"] not in ("Deployment", "DaemonSet", "ReplicaSet"):
+    if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps"):
         return []
     selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})
     selected = (
-        (t.kind, live["metadata"]) for t, live in relinked if t.kind in ("ReplicaSet", "Pod")
+        (t.kind, live["metadata"]) for t, live in relinked if t.id in ("replicasets.apps", "pods")
     )
     return [
         f"{kind} {metadata['name']} does not match the saved selector, and stays unowned"

@@ -12,7 +12,8 @@ def skip_members(member: Manifest, restore: RestoreContext) -> None:
         member, "metadata", "labels", "etcd_cluster"
     )
     if labelled or any(
-        o.get("kind") == "EtcdCluster" for o in each(member, "metadata", "ownerReferences")
+        owner.get("kind") == "EtcdCluster" and owner.get("apiVersion", "").startswith(f"{_GROUP}/")
+        for owner in each(member, "metadata", "ownerReferences")
     ):
         restore.skip("it belongs to a member of the old etcd cluster")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from kbackup.rules import Manifest, RestoreContext, dig, rule
+from kbackup.rules import Key, Manifest, RestoreContext, dig, rule
 
 _OWNER_NAMESPACE = "meta.helm.sh/release-namespace"
 _NAMESPACE_KEYS = ("namespace", "kubernetes.io/metadata.name")
@@ -111,7 +111,7 @@ def _still_the_originals(root: yaml.MappingNode, restore: RestoreContext) -> str
         return ""
     live = restore.live(kind, name, restore.namespace(namespace))
     is_theirs = dig(live, "metadata", "annotations", _OWNER_NAMESPACE) == restore.source.namespace
-    return f"{_text(root, 'kind')} {name}" if is_theirs else ""
+    return str(Key.of(kind, name)) if is_theirs else ""
 
 
 def _text(node: yaml.Node | None, *path: str) -> str:

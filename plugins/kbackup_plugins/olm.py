@@ -38,7 +38,7 @@ def leave_installed_objects_to_olm(manifest: Manifest, restore: RestoreContext) 
         owner.get("apiVersion", "").startswith("operators.coreos.com/")
         for owner in metadata.get("ownerReferences") or ()
     )
-    if owned and restore.source.kind != "CustomResourceDefinition":
+    if owned and restore.source.qualified_kind != "CustomResourceDefinition.apiextensions.k8s.io":
         restore.skip("OLM makes it when it installs the operator")
 
 

@@ -61,7 +61,10 @@ def skip_image_views(_: Manifest, restore: RestoreContext) -> None:
 @rule("ReplicationController", "Pod", stage="select")
 def skip_past_rollouts(manifest: Manifest, restore: RestoreContext) -> None:
     is_deployer = dig(manifest, "metadata", "labels", "openshift.io/deployer-pod-for.name")
-    if is_deployer or dig(controller_of(manifest), "kind") == "DeploymentConfig":
+    controller = controller_of(manifest) or {}
+    # OpenShift 3 served DeploymentConfigs in the core group too.
+    is_openshifts = controller.get("apiVersion") in ("apps.openshift.io/v1", "v1")
+    if is_deployer or (is_openshifts and controller.get("kind") == "DeploymentConfig"):
         restore.skip("its DeploymentConfig rolls out anew")
 
 

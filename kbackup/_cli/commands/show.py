@@ -1,3 +1,7 @@
+from collections import Counter
+from typing import Any
+
+import kbackup
 from kbackup._cli.options import At, BackupName, Labels, StoreFlags
 from kbackup._cli.output import print_data, print_result
 
@@ -15,8 +19,15 @@ def run(
     if flags.output == "table":
         print_result(backup, flags)
         return
-    counts = [
-        {"namespace": namespace or None, "kind": kind, "objects": count}
-        for (namespace, kind), count in sorted((backup._counts() or {}).items())
+    print_data(backup.model_dump(mode="json") | {"counts": _counts(backup)}, flags.output)
+
+
+def _counts(backup: "kbackup.Backup") -> list[dict[str, Any]]:
+    if backup._files is None or not backup._files.is_readable:
+        return []
+    _, rows = backup._rows()
+    found = Counter((namespace or "", kind, group) for group, kind, namespace, *_ in rows)
+    return [
+        {"namespace": namespace or None, "group": group, "kind": kind, "objects": count}
+        for (namespace, kind, group), count in sorted(found.items())
     ]
-    print_data(backup.model_dump(mode="json") | {"counts": counts}, flags.output)

@@ -6,7 +6,10 @@ from kbackup._model.identity import (
     CLUSTER_ROLE_BINDING,
     ROLE,
     ROLE_BINDING,
+    kind_name,
+    split_api_version,
 )
+from kbackup._model.manifests import kind_of
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, rule
 
 _MADE = "the cluster makes it"
@@ -118,12 +121,13 @@ def skip_pods_that_come_back_or_are_over(pod: Manifest, restore: RestoreContext)
     if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
         restore.skip("it has finished, and would run again")
     if controller := controller_of(pod):
-        restore.skip(f"its {controller['kind']} makes new Pods")
+        group, _ = split_api_version(controller.get("apiVersion", ""))
+        restore.skip(f"its {kind_name(group, controller['kind'])} makes new Pods")
 
 
 @rule("PersistentVolumeClaim", "ResourceClaim.resource.k8s.io", stage="select")
 def skip_claims_of_one_pod(claim: Manifest, restore: RestoreContext) -> None:
-    if dig(controller_of(claim), "kind") == "Pod":
+    if kind_of(controller_of(claim)) == "Pod":
         restore.skip("it lasts only as long as its Pod")
 
 
@@ -136,7 +140,7 @@ def keep_history_for_restored_owners(history: Manifest, restore: RestoreContext)
 
 @rule("Job.batch", stage="select")
 def keep_past_runs_for_restored_cron_jobs(job: Manifest, restore: RestoreContext) -> None:
-    if dig(controller_of(job), "kind") == "CronJob":
+    if kind_of(controller_of(job)) == "CronJob.batch":
         restore.leave_to_controller()
 
 
