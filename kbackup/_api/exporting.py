@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from kbackup._api.saved import Backup, snapshot_of
+from kbackup._archive.releases import selection_in
 from kbackup._archive.snapshot import checked_manifest
 from kbackup._compare.folder import ExportFolder, path_for
 from kbackup._compare.normalising import preparer_for
@@ -80,7 +81,7 @@ def export(
 ) -> Export:
     """Write one clean YAML file for each object, and remove an earlier export's stale ones."""
     snapshot = snapshot_of(backup, at)
-    selection = snapshot.selection(parsed(Filters, filters))
+    selection = selection_in(snapshot, parsed(Filters, filters))
     entries, preparer = list(snapshot.select(selection)), preparer_for(snapshot, RuleBook())
     if not entries:
         log.warning("%s", selection.why_empty())

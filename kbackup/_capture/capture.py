@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, fetch_by_name, list_type
 from kbackup._capture.related import ROUNDS, Needs
+from kbackup._capture.releases import SavedReleases, read_claims, split_warnings
 from kbackup._capture.revision import choose_pin
 from kbackup._capture.scope import Scope
 from kbackup._cluster.discovery import discover
@@ -15,6 +16,7 @@ from kbackup._model.events import Meter
 from kbackup._model.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._model.parallel import map_each
 from kbackup._model.references import GRANT_KINDS
+from kbackup._model.releases import STATEFUL_SETS, ReleaseClaims
 from kbackup._model.results import Gap
 
 # Up to this many needed objects are fetched by name. Beyond it, one list is cheaper.
@@ -28,6 +30,7 @@ class Captured:
     opted_out: int
     related: list[Listed]
     needs: Needs | None
+    warnings: list[str]
 
     @property
     def unpinned(self) -> list[str]:
@@ -76,10 +79,17 @@ class _Capture:
         self.workers = min(scope.client.concurrency, MOST_PARALLEL_LISTS)
         everything = {type.id: type for type in itertools.chain(scope.types, *self.rounds)}
         self.pin = choose_pin(scope, list(everything.values()))
+        self.claims = ReleaseClaims()
+        self.releases = SavedReleases()
 
     def run(self) -> Captured:
         selection = self.scope.selection
+        claim_gaps: list[Gap] = []
+        if selection.filters.helm_releases:
+            self.claims, claim_gaps = read_claims(self.scope, self.pin.of(STATEFUL_SETS))
         lists = map_each(self._selected, self.scope.types, self.workers)
+        # Before what is needed comes along: a CRD or class of some release does not split it.
+        warnings = split_warnings(self.scope, self.pin, self.releases)
         related: list[Listed] = []
         if self.needs:
             if selection.takes_whole_namespaces:
@@ -88,9 +98,9 @@ class _Capture:
                 needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
                 related += map_each(self._related, needed, self.workers)
         self._excuse_deleted_types(lists)
-        gaps = {gap: None for each in lists + related for gap in each.gaps}
-        all_gaps = [*self.scope.discovery_gaps, *gaps]
-        return Captured(lists, all_gaps, len(self.opted_out), related, self.needs)
+        gaps = [gap for each in lists + related for gap in each.gaps] + claim_gaps
+        all_gaps = [*self.scope.discovery_gaps, *dict.fromkeys(gaps)]
+        return Captured(lists, all_gaps, len(self.opted_out), related, self.needs, warnings)
 
     def _excuse_deleted_types(self, lists: list[Listed]) -> None:
         """A CRD that was deleted since discovery took its objects with it: nothing lacks."""
@@ -101,12 +111,20 @@ class _Capture:
                     each.gaps = []
 
     def _selected(self, type: ResourceType) -> Listed:
-        wanted = self.scope.selection.wants_object
+        selection = self.scope.selection.with_claims(self.claims)
+        by_release = bool(selection.filters.helm_releases)
+
+        def wanted(entry: Entry, _: bytes) -> bool:
+            if by_release and not entry.release:
+                # The index records a claim's release, because its set may not be in the backup.
+                entry.release = self.claims.release_of(entry)
+            return selection.wants_object(entry)
+
         return list_type(
             self.scope,
             type,
             self.pin.of(type),
-            lambda: _FilteredBatch(self, type, lambda entry, _: wanted(entry)),
+            lambda: _FilteredBatch(self, type, wanted),
             {"labelSelector": self.scope.selection.filters.selector},
         )
 
@@ -142,6 +160,7 @@ class _FilteredBatch:
         self._batch = capture.new_batch()
         self._count = 0
         self._names: set[str] = set()
+        self._releases = SavedReleases()
 
     def add(self, objects: Objects) -> None:
         capture, kept = self._capture, []
@@ -152,6 +171,8 @@ class _FilteredBatch:
                 capture.opted_out.add(entry.key)
                 continue
             kept.append((entry, body))
+            if entry.release:
+                self._releases.note(entry)
             if capture.needs:
                 capture.needs.note(entry, body)
                 if not entry.namespace:
@@ -163,6 +184,7 @@ class _FilteredBatch:
     def keep(self) -> None:
         self._batch.keep()
         self._capture.taken[self._type.id] |= self._names
+        self._capture.releases.update(self._releases)
 
     def discard(self) -> None:
         self._batch.discard()

@@ -19,7 +19,7 @@ def finish_contents(
             "If your rights cover only some namespaces, name them with -n."
         )
     warnings = [] if writer.counts else [f"The backup is EMPTY. {scope.selection.why_empty()}"]
-    warnings += volume_warnings(writer)
+    warnings += volume_warnings(writer) + captured.warnings
     if captured.opted_out:
         warnings.append(
             f"Left out by the label {EXCLUDE_LABEL}: {counted(captured.opted_out, 'object')}."

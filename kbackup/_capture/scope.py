@@ -8,6 +8,7 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.releases import LiveReleaseClaims
 from kbackup._model.catalog import Catalog, is_glob
 from kbackup._model.errors import ClusterError
 from kbackup._model.filters import Filters
@@ -73,7 +74,11 @@ def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
         selection.check_namespaces({*namespaces, *unknowable}, where)
     collected = filter(selection.collects, catalog)
     types = in_storage_versions(client, catalog, list(collected))
-    return Scope(client, catalog, selection, types, namespaces, everything or named_plainly)
+    scope = Scope(client, catalog, selection, types, namespaces, everything or named_plainly)
+    if filters.helm_releases:
+        places = scope.wanted_namespaces if scope.lists_one_by_one else [""]
+        scope.selection = selection.with_claims(LiveReleaseClaims(client.transport, places))
+    return scope
 
 
 def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, str]], bool]:

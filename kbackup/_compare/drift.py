@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kbackup._archive.releases import SavedReleaseClaims
 from kbackup._archive.snapshot import Snapshot, checked_manifest
 from kbackup._compare.normalising import changes_between, preparer_for
 from kbackup._model.catalog import is_glob
@@ -54,14 +55,16 @@ class _Comparer:
         self.show_secrets, self.meter, self.drift = show_secrets, meter, Drift()
         self.catalog = first.catalog.joined(second.catalog)
         self.namespaces = {**second.namespaces, **first.namespaces}
-        self.asked = Selection(filters, self.catalog, self.namespaces)
+        claims = SavedReleaseClaims(first, second)
+        self.asked = Selection(filters, self.catalog, self.namespaces).with_claims(claims)
         named = any(not is_glob(name) for name in filters.namespaces)
         if named and not (first.details.gaps or second.details.gaps):
             self.asked.check_namespaces(self.namespaces, "either side")
-        self.own = [
+        own = (
             Selection(side.details.filters, self.catalog, self.namespaces, lenient=True)
             for side in (first, second)
-        ]
+        )
+        self.own = [selection.with_claims(claims) for selection in own]
 
     def run(self) -> Drift:
         first, second = (side.snapshot for side in self.sides)

@@ -9,6 +9,7 @@ from kbackup._archive.records import Details
 from kbackup._archive.snapshot import Snapshot
 from kbackup._capture.capture import accepting_forbidden
 from kbackup._capture.listing import Objects, Sink, fetch_by_name, list_type
+from kbackup._capture.releases import read_claims
 from kbackup._capture.scope import Scope, survey
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
@@ -17,6 +18,7 @@ from kbackup._model.events import Meter
 from kbackup._model.filters import Filters
 from kbackup._model.identity import NAMESPACES, Entry, ResourceType
 from kbackup._model.parallel import map_each
+from kbackup._model.releases import ReleaseClaims
 from kbackup._model.results import Gap, Source
 from kbackup._model.selection import Selection
 from kbackup.stores import MemoryStore
@@ -42,15 +44,25 @@ def read_live(client: Client, other: Snapshot | None, filters: Filters, meter: M
     types = [_as_saved(type, other) for type in scope.types if asked.wants_type(type)]
     if other and not other.details.exhaustive:
         types = [type for type in types if other.entries(type)]
+    claims = ReleaseClaims()
+    claim_gaps: list[Gap] = []
+    if own.helm_releases or filters.helm_releases:
+        claims, claim_gaps = read_claims(scope)
+
+    def wanted(entry: Entry) -> bool:
+        entry.release = entry.release or claims.release_of(entry)
+        return scope.selection.wants_object(entry)
+
     with Attempt(MemoryStore(), "live", Lock()) as attempt:
         writer = attempt.contents()
 
         def sink() -> Sink:
-            return _Counted(writer.batch(), scope.selection.wants_object, meter)
+            return _Counted(writer.batch(), wanted, meter)
 
         workers = min(client.concurrency, MOST_PARALLEL_LISTS)
         lists = map_each(lambda type: list_type(scope, type, "", sink), types, workers)
         gaps = [*scope.discovery_gaps, *(gap for each in lists for gap in each.gaps)]
+        gaps += [gap for gap in claim_gaps if gap not in gaps]
         if not any(type.id == "namespaces" for type in types):
             gaps += _add_namespaces(scope, sink)
         # What the backup was content not to read need not spoil the comparison.

@@ -1,5 +1,6 @@
 """Filters resolved against the types and namespaces of one cluster or backup."""
 
+import copy
 import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -9,6 +10,7 @@ from kbackup._model.catalog import Catalog, is_glob
 from kbackup._model.errors import UsageError, suggestion
 from kbackup._model.filters import Filters
 from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.releases import STATEFUL_SETS, ReleaseClaims
 from kbackup._model.results import Gap
 from kbackup._model.selectors import Selector
 
@@ -56,6 +58,7 @@ class Selection:
         self._namespace_selector = _parse(filters.namespace_selector)
         self._name = _matcher(filters.names)
         self._release = _matcher(filters.helm_releases)
+        self._claims = ReleaseClaims()
         self._selector = _parse(filters.selector)
         self._alternatives = [Selector.parse(text) for text in filters.or_selectors]
         self.names_namespaces = bool(
@@ -66,6 +69,12 @@ class Selection:
         )
         self._narrows_namespaces = self.names_namespaces or bool(filters.exclude_namespaces)
         self.takes_whole_namespaces = not (self._narrows_objects or filters.kinds)
+
+    def with_claims(self, claims: ReleaseClaims) -> "Selection":
+        """A copy in which a Helm release also has the claims of its StatefulSets."""
+        selection = copy.copy(self)
+        selection._claims = claims
+        return selection
 
     def _resolve(self, spellings: Iterable[str], singly: bool = False) -> set[str]:
         ids: set[str] = set()
@@ -143,7 +152,8 @@ class Selection:
         )
 
     def _in_release(self, entry: Entry) -> bool:
-        namespace, _, name = entry.release.partition("/")
+        release = entry.release or self._claims.release_of(entry)
+        namespace, _, name = release.partition("/")
         return bool(name and self._release(name) and self.wants_namespace(namespace))
 
     def matches(self, entry: Entry) -> bool:
@@ -170,6 +180,10 @@ class Selection:
             return False
         if gap.group == "*":
             return True
+        if self.filters.helm_releases and gap.type_id == STATEFUL_SETS.id:
+            claims = self.catalog.by_id("persistentvolumeclaims")
+            if claims and self.wants_type(claims):  # Only the sets tell which claims belong.
+                return True
         type = self.catalog.by_id(gap.type_id)
         return self.wants_type(type) if type else self.may_want_group(gap.group)
 

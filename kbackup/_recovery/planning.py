@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
+from kbackup._archive.releases import selection_in
 from kbackup._archive.snapshot import Snapshot
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
@@ -22,6 +23,7 @@ from kbackup._recovery.lookups import LiveObjects, SavedObjects
 from kbackup._recovery.modifiers import load_modifiers
 from kbackup._recovery.naming import Naming
 from kbackup._recovery.preparation import BoundTransform, Preparer
+from kbackup._recovery.releases import split_warnings
 from kbackup._recovery.rulebook import RuleBook
 from kbackup._recovery.steps import Step
 
@@ -54,7 +56,7 @@ def make_blueprint(
     only: Collection[Key] | None = None,
     extra_transforms: Iterable[BoundTransform] = (),
 ) -> Blueprint:
-    selection = snapshot.selection(filters)
+    selection = selection_in(snapshot, filters, options.salvage)
     naming = Naming(options.namespace_map, options.rename, snapshot.catalog)
     transforms = [*(_bound(each, snapshot) for each in options.transforms), *extra_transforms]
     rulebook = RuleBook(options.disable_plugins)
@@ -68,6 +70,7 @@ def make_blueprint(
     preparer = Preparer(around, rulebook, transforms)
     drafts = Drafter(snapshot, selection, client, preparer, meter).draft(entries)
     _check_renames(naming, drafts)
+    warnings = split_warnings(snapshot, drafts, client, around)
     return Blueprint(
         snapshot,
         client,
@@ -77,13 +80,14 @@ def make_blueprint(
         drafts,
         _arranged(drafts, drafts, around, client),
         tuple(filter(selection.touches, snapshot.details.gaps)),
-        () if entries or only is not None else (selection.why_empty(),),
+        tuple(warnings) if entries or only is not None else (selection.why_empty(),),
     )
 
 
 def narrowed(blueprint: Blueprint, filters: Filters) -> Blueprint:
     """The same decisions for fewer objects, and for what those need."""
-    selection, around = blueprint.snapshot.selection(filters), blueprint.preparer.around
+    snapshot, around = blueprint.snapshot, blueprint.preparer.around
+    selection = selection_in(snapshot, filters, around.options.salvage)
     sources = {step.key: source for source, step in reversed(blueprint.drafts.items())}
     waiting = [source for source, step in blueprint.drafts.items() if selection.owns(step.entry)]
     kept: dict[Key, Step] = {}
@@ -95,12 +99,13 @@ def narrowed(blueprint: Blueprint, filters: Filters) -> Blueprint:
             needs += [Key.of(NAMESPACE, step.key.namespace), Key.of(CRD, step.type.id)]
             found = (sources[key] for key in needs if key in sources)
             waiting += [key for key in found if blueprint.drafts[key].action == "create"]
+    warnings = split_warnings(snapshot, kept, blueprint.client, around)
     return replace(
         blueprint,
         drafts=kept,
         arrangement=_arranged(kept, blueprint.drafts, around, blueprint.client),
         gaps=tuple(filter(selection.touches, blueprint.gaps)),
-        warnings=() if kept else (selection.why_empty(),),
+        warnings=tuple(warnings) if kept else (selection.why_empty(),),
     )
 
 

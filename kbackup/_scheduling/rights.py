@@ -8,6 +8,7 @@ from kbackup._model.filters import Filters
 from kbackup._model.identity import CRD, ResourceType, is_builtin_group
 from kbackup._model.manifests import Manifest
 from kbackup._model.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
+from kbackup._model.releases import STATEFUL_SETS
 from kbackup._model.selection import Selection
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -22,6 +23,8 @@ def rbac_for(
     chosen = [
         type for type in catalog if selection.wants_type(type) and catalog.original(type) is type
     ]
+    if filters.helm_releases and any(type.id == "persistentvolumeclaims" for type in chosen):
+        chosen.append(STATEFUL_SETS)  # They tell which claims belong to a release.
     # RBAC cannot say "all but", nor "all namespaced", and CRDs may come later.
     everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", *verbs[2:]]}]
     inside = _rules((t for t in chosen if t.namespaced), verbs) if filters.kinds else everything

@@ -1,0 +1,115 @@
+"""Capturing Helm releases whole, and warning where the filters split one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kbackup._capture.listing import Objects, list_type
+from kbackup._capture.revision import Pin
+from kbackup._capture.scope import Scope
+from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.releases import list_history
+from kbackup._model.identity import Entry
+from kbackup._model.manifests import decode
+from kbackup._model.parallel import map_each
+from kbackup._model.releases import (
+    HISTORY_TYPES,
+    STATEFUL_SETS,
+    ReleaseClaims,
+    describe_releases,
+    filters_for,
+    is_history,
+    newest_records,
+)
+from kbackup._model.results import Gap
+
+
+def read_claims(scope: Scope, revision: str = "") -> tuple[ReleaseClaims, list[Gap]]:
+    """List the StatefulSets, whatever the filters on kinds and labels say."""
+    claims = ReleaseClaims()
+    if not any(type.id == "persistentvolumeclaims" for type in scope.types):
+        return claims, []
+    return claims, list_type(scope, STATEFUL_SETS, revision, lambda: _SetReader(claims)).gaps
+
+
+@dataclass
+class _SetReader:
+    claims: ReleaseClaims
+
+    def add(self, objects: Objects) -> None:
+        for entry, body in objects:
+            self.claims.add_set(entry, decode(body))
+
+    def keep(self) -> None:
+        pass
+
+    def discard(self) -> None:
+        """A set from an abandoned try did exist, so its claims may as well be saved."""
+
+
+@dataclass
+class SavedReleases:
+    """Which parts of each release a backup holds."""
+
+    with_objects: set[str] = field(default_factory=set)
+    records: list[Entry] = field(default_factory=list)
+
+    def note(self, entry: Entry) -> None:
+        if is_history(entry):
+            self.records.append(entry)
+        elif entry.labels.get("owner") != "helm":
+            self.with_objects.add(entry.release)
+
+    def update(self, other: "SavedReleases") -> None:
+        self.with_objects.update(other.with_objects)
+        self.records.extend(other.records)
+
+
+def split_warnings(scope: Scope, pin: Pin, saved: SavedReleases) -> list[str]:
+    warnings = []
+    if releases := _without_history(scope, pin, saved):
+        warnings.append(
+            f"The backup has objects of {describe_releases(releases)}, but not the current "
+            f"history, so Helm will not know what is restored. {_advice(releases)}"
+        )
+    if releases := _without_objects(scope, saved):
+        warnings.append(
+            f"The backup has the history of {describe_releases(releases)}, but none of the "
+            f"objects. {_advice(releases)}"
+        )
+    return warnings
+
+
+def _advice(releases: Iterable[str]) -> str:
+    return f"To save both, use {filters_for(releases)}, and leave no kind out."
+
+
+def _without_history(scope: Scope, pin: Pin, saved: SavedReleases) -> set[str]:
+    newest = newest_records(saved.records)
+    whole = {r for r, record in newest.items() if scope.selection.takes_all_of(record.type)}
+    doubtful = saved.with_objects - whole
+    namespaces = sorted({release.partition("/")[0] for release in doubtful} - {""})
+    saved_keys = {record.key for record in saved.records}
+
+    def check(namespace: str) -> set[str]:
+        records, unreadable = [], False
+        for type in HISTORY_TYPES:
+            try:
+                records += list_history(scope.client.transport, type, namespace, pin.of(type))
+            except Refusal:
+                unreadable = True
+        live = newest_records(records)
+        split = {release for release, record in live.items() if record.key not in saved_keys}
+        if unreadable:  # Helm has marked the objects, so expect it to have records too.
+            split |= {r for r in doubtful - newest.keys() if r.startswith(f"{namespace}/")}
+        return split & doubtful
+
+    return set().union(*map_each(check, namespaces, scope.client.concurrency))
+
+
+def _without_objects(scope: Scope, saved: SavedReleases) -> set[str]:
+    filters = scope.selection.filters
+    if not (filters.kinds or filters.names or filters.selector or filters.or_selectors):
+        return set()
+    newest = newest_records(saved.records)
+    deployed = {r for r, record in newest.items() if record.labels.get("status") == "deployed"}
+    return deployed - saved.with_objects
