@@ -1,10 +1,10 @@
-"""Writing a folder of manifests that holds nothing stale, and harms nothing else."""
+"""Writing a folder of manifests without harming any other file in it."""
 
 import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kbackup._model.errors import Error, ExistsError
@@ -12,6 +12,7 @@ from kbackup._model.identity import Key
 
 # Names the files that are ours to change. kubectl reads only .yaml, .yml and .json.
 LEDGER = ".kbackup-export"
+_DRAFT = ".kbackup-export.tmp"
 
 _SAFE = re.compile(r"[a-z0-9](?:[a-z0-9.-]{0,98}[a-z0-9])?")
 _RESERVED_ON_WINDOWS = re.compile(r"(?:con|prn|aux|nul|com[0-9]|lpt[0-9])(?:\..*)?")
@@ -55,29 +56,44 @@ class ExportFolder:
 
     def write(self, path: str, text: str, private: bool) -> None:
         with self._errors():
-            file = self._inside(path)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.unlink(missing_ok=True)
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with os.fdopen(os.open(file, flags, 0o600 if private else 0o666), "wb") as stream:
-                stream.write(text.encode())
+            self._replace(path, text, private)
         self.written.append(path)
 
-    def close(self, keep_stale: bool) -> list[str]:
-        """Remove what an earlier export wrote and this one did not, and return those paths."""
-        stale = [] if keep_stale else sorted(self._earlier.difference(self.written))
+    def unwritten(self) -> Iterator[tuple[str, bytes]]:
+        """The files that an earlier export wrote and this one did not, with their contents."""
         with self._errors():
-            for path in stale:
+            for path in sorted(self._earlier.difference(self.written)):
+                file = self._inside(path)
+                if file.exists():
+                    yield path, file.read_bytes()
+
+    def close(self, remove: list[str], keep: Iterable[str]) -> None:
+        """Remove some of the unwritten files, and keep others on record."""
+        with self._errors():
+            for path in remove:
                 file = self._inside(path)
                 file.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):
                     for folder in file.parents[: path.count("/")]:
                         folder.rmdir()
-            self._write_ledger(self._earlier.union(self.written).difference(stale))
-        return stale
+            self._write_ledger({*self.written, *keep})
 
     def _write_ledger(self, paths: set[str]) -> None:
-        self._inside(LEDGER).write_bytes("".join(f"{path}\n" for path in sorted(paths)).encode())
+        self._replace(LEDGER, "".join(f"{path}\n" for path in sorted(paths)), private=False)
+
+    def _replace(self, path: str, text: str, private: bool) -> None:
+        """Write beside the file and then rename, so that a full disk costs no earlier file."""
+        file = self._inside(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(_DRAFT)
+        draft.unlink(missing_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            with os.fdopen(os.open(draft, flags, 0o600 if private else 0o666), "wb") as stream:
+                stream.write(text.encode())
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _inside(self, path: str) -> Path:
         file = self._root / path
