@@ -19,13 +19,17 @@ def read_limited(stream: IO[bytes], limit: int) -> bytes:
     """Read to the end, or raise TooLargeError: for a file at once, for a pipe at the limit."""
     if _known_size(stream) > limit:
         raise TooLargeError(limit)
-    parts, size = [], 0
-    while part := stream.read(min(_PART_BYTES, limit + 1 - size)):
-        size += len(part)
-        if size > limit:
-            raise TooLargeError(limit)
-        parts.append(part)
-    return b"".join(parts)
+    parts: list[bytes] = []
+    size = 0
+    try:
+        while part := stream.read(min(_PART_BYTES, limit + 1 - size)):
+            size += len(part)
+            if size > limit:
+                raise TooLargeError(limit)
+            parts.append(part)
+        return b"".join(parts)
+    finally:
+        parts.clear()  # A traceback would hold them, and leave no memory to clean up with.
 
 
 def _known_size(stream: IO[bytes]) -> int:

@@ -7,7 +7,7 @@ import pytest
 
 import kbackup
 from kbackup._importing import manifest_files
-from kbackup.stores import MemoryStore
+from kbackup.stores import MemoryStore, open_store
 from tests.support import make
 
 
@@ -96,6 +96,12 @@ def test_imports_under_an_address_space_limit(limited, tmp_path):
     for origin in (path, path.parent):
         refused = limited("import", origin)
         assert (refused.returncode, "limit of 1024 MiB" in refused.stderr) == (2, True)
+
+
+def test_a_stream_that_outgrows_the_address_space_is_explained(limited, store):
+    ran = limited("import", "/dev/zero")
+    assert (ran.returncode, "not enough memory" in ran.stderr) == (1, True)
+    assert list(open_store(store).list("")) == []
 
 
 def test_parallel_commands_under_an_address_space_limit(limited, source, ns, monkeypatch):
