@@ -21,7 +21,7 @@ def test_a_tenant_backs_up_and_restores_its_namespace(source, ns, save, tmp_path
     tenant = kbackup.Cluster(kubeconfig)
     with pytest.raises(kbackup.PartialError, match="--skip-forbidden") as caught:
         save(cluster=tenant)
-    gaps = {(gap.resource, gap.namespace, gap.reason) for gap in caught.value.result.gaps}
+    gaps = {(gap.type_id, gap.namespace, gap.reason) for gap in caught.value.result.gaps}
     assert ("podtemplates", ns, "forbidden") in gaps
     assert cli("backup", "-n", ns, "--kubeconfig", kubeconfig).status == 3
 

@@ -251,3 +251,10 @@ def test_no_rule_can_put_a_value_into_a_file(store, tmp_path, add_rule):
         "a restore would change data.added, data.changed, but the file is as saved",
         "a restore would bring its status back, but the file has none",
     ]
+
+
+def test_a_volume_with_the_default_policy_needs_no_warning(store, tmp_path):
+    volume = make.volume("v")
+    del volume["spec"]["persistentVolumeReclaimPolicy"]
+    result = kbackup.export(imported(store, "one", volume), tmp_path / "out")
+    assert (read(tmp_path / "out", result.files[0]), result.warnings) == (volume, ())

@@ -42,8 +42,10 @@ def retain_the_disk(volume: Manifest, restore: RestoreContext) -> None:
     if restore.comparing:
         drop(volume, "metadata", "annotations", ORIGINAL_POLICY)
         return
+    if policy is None:  # The server's default is Retain.
+        return
     volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain"
-    if policy not in (None, "Retain"):
+    if policy != "Retain":
         volume["metadata"].setdefault("annotations", {})[ORIGINAL_POLICY] = policy
         restore.warn(
             f"its reclaim policy was {policy}, so its disk may be gone; it comes back as Retain"
