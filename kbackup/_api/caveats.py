@@ -2,7 +2,30 @@
 
 from kbackup._api.saved import Backup
 from kbackup._archive.caveats import Caveats
+from kbackup._archive.coverage import about_latest_state
+from kbackup._archive.replay import State
+from kbackup._archive.snapshot import Snapshot
+from kbackup._archive.timeline import Timeline
+from kbackup._continuous.shrinking import shrinking_warnings
+from kbackup._model.times import timestamp
 
 
-def caveats_of(backup: Backup) -> Caveats:
-    return Caveats(warnings=backup._latest_warnings)
+def caveats_of(backup: Backup, snapshot: Snapshot) -> Caveats:
+    caveats = Caveats(warnings=backup._latest_warnings)
+    if not isinstance(snapshot, State):
+        return caveats
+    caveats += Caveats(snapshot.losses.gaps, tuple(snapshot.warnings))
+    if snapshot.moment is not None:
+        return caveats
+    if backup._is_latest:
+        caveats += Caveats(warnings=shrinking_warnings(snapshot.timeline))
+    opened, present = snapshot.timeline.tail, Timeline(snapshot.files)
+    tail = present.tail
+    last_changes = tail.number if tail.changes or tail.last_changes is None else tail.last_changes
+    if max(last_changes, tail.base_number) > opened.number:
+        warning = (
+            f"This is the state at {timestamp(opened.end, precise=True)}, when the backup was "
+            "opened. More has been recorded since."
+        )
+        caveats += Caveats(warnings=(warning,))
+    return caveats + about_latest_state(present)

@@ -52,7 +52,7 @@ class Diff(Displayed, DiffInfo):
         if self._backup._ambiguity:
             raise UsageError(self._backup._ambiguity)
         target = cluster or self._cluster or Cluster()
-        given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup)
+        given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup, self._saved)
         return make_plan(self._saved, target, given, progress, self._found, caveats=caveats)
 
     def _summary(self) -> str:

@@ -8,7 +8,11 @@ from typing import Any, Literal
 from kbackup._api.browsing import backups
 from kbackup._api.browsing import open as open_backup
 from kbackup._api.saved import Backup, files_of, find_entry, snapshot_of
+from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.coverage import about_span
 from kbackup._archive.encryption import Identity, Passphrase
+from kbackup._archive.replay import Losses, last_known
+from kbackup._archive.segments import RecordedChange
 from kbackup._archive.snapshot import Snapshot
 from kbackup._archive.timeline import Timeline
 from kbackup._compare.normalising import changes_between, preparer_for
@@ -20,7 +24,8 @@ from kbackup._model.catalog import Catalog
 from kbackup._model.errors import DamagedError, EncryptionError, NotFoundError, UsageError
 from kbackup._model.identity import Entry, Key
 from kbackup._model.manifests import Manifest, clone, key_of
-from kbackup._model.results import Version, hides
+from kbackup._model.results import Gap, Version, hides
+from kbackup._model.times import timestamp
 from kbackup._model.wording import counted, some_of
 from kbackup._recovery.rulebook import RuleBook
 from kbackup.stores import StoreLike
@@ -31,6 +36,9 @@ class History(Displayed, Frozen):
 
     subject: str
     items: tuple[Version, ...]
+    gaps: tuple[Gap, ...] = ()
+    """The stretches of continuous backups from which versions may be missing."""
+    warnings: tuple[str, ...] = ()
 
     def _summary(self) -> str:
         return (
@@ -38,7 +46,7 @@ class History(Displayed, Frozen):
         )
 
     def _view(self, limit: int | None) -> View:
-        return history_view(self.subject, self.items, limit)
+        return history_view(self.subject, self.items, self.gaps, self.warnings, limit)
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         return attribute_rows(self.items, "time", "change", "manager", "backup", "cluster", "note")
@@ -79,14 +87,18 @@ def history(
     sightings = [each for one in reversed(searched) for each in search.within(one)]
     keys = {key_of(each.manifest) for each in sightings if each.manifest}
     if len(keys) > 1:
+        if len(kinds := {key.qualified_kind for key in keys}) > 1:
+            raise UsageError(f"{reference} could be: {some_of(sorted(kinds))}. Name the group.")
         raise UsageError(f"{reference} could be: {some_of(sorted(keys))}. Name the namespace.")
+    gaps, warnings = search.caveats.gaps, search.caveats.warnings
     if not keys:
-        raise search.failure or NotFoundError(
-            f"None of {counted(len(searched), 'backup')} has {reference}."
-        )
+        unseen = [f"Not seen: {some_of((gap.reason for gap in gaps), 3)}."] if gaps else []
+        absent = f"None of {counted(len(searched), 'backup')} has {reference}."
+        raise search.failure or NotFoundError(" ".join([absent, *unseen, *warnings]))
     sightings.sort(key=lambda sighting: sighting.time)
     key = keys.pop()
-    return History(subject=str(key), items=tuple(_versions(key, sightings, search, show_secrets)))
+    items = tuple(_versions(key, sightings, search, show_secrets))
+    return History(subject=str(key), items=items, gaps=gaps, warnings=warnings)
 
 
 class _Search:
@@ -97,6 +109,7 @@ class _Search:
         """The likeliest explanation, should nothing be found."""
         self.some_snapshot: Snapshot | None = None
         self._kind_is_known = False
+        self.caveats = NO_CAVEATS
 
     def within(self, backup: Backup) -> Iterator[_Sighting]:
         try:
@@ -140,24 +153,43 @@ class _Search:
             )
 
     def _in_log(self, backup: Backup, timeline: Timeline) -> Iterator[_Sighting]:
-        bases = {base.number: base for base in timeline.bases()}
-        starts = sorted(bases)
-        for start, end in zip(starts, [*starts[1:], timeline.last], strict=True):
-            snapshot = timeline.last_known(bases[start].end)
-            yield from self._in_snapshot(backup, snapshot, bases[start].end)
-            for change, blob in timeline.changes(range(start + 1, end + 1)):
+        losses = Losses(timeline)
+        self._note_caveats(backup, timeline, about_span(timeline))
+        starts = sorted({timeline.first_base, *timeline.base_numbers(timeline.last)})
+        for start, end in zip(starts, [*starts[1:], timeline.tail.number], strict=True):
+            time = min(timeline.time_of(start)[1], timeline.tail.end)
+            state = last_known(timeline, time)
+            losses.update(state.losses)
+            self.some_snapshot = state if not state.losses.gaps else self.some_snapshot or state
+            try:
+                if not state.losses.gaps:
+                    yield from self._in_snapshot(backup, state, time)
+            except DamagedError as error:
+                losses.add_base(start, error)
+                yield _Sighting(time, backup, "unknown", note="it is damaged")
+            for change, blob in timeline.changes(range(start + 1, end + 1), losses.add_changes):
                 if self._is_sought(change.entry):
-                    snapshot.know(blob)
-                    self._last_seen = (
-                        self._last_seen if change.operation == "left" else change.entry
-                    )
-                    manifest = None if change.removes else snapshot.manifest(change.entry)
-                    note = _NOTES.get(
-                        "terminating" if change.terminating and manifest else change.operation, ""
-                    )
-                    yield _Sighting(
-                        change.time, backup, "present" if manifest else "absent", manifest, note
-                    )
+                    state.know(blob)
+                    yield self._in_change(backup, state, change)
+        self.caveats += Caveats(_in_backup(backup, losses.gaps))
+        if losses.gaps:
+            self.failure = self.failure or DamagedError(
+                f"{self._reference} was not found, but {backup.name!r} lacks "
+                f"{losses.gaps[0].reason}."
+            )
+
+    def _note_caveats(self, backup: Backup, timeline: Timeline, caveats: Caveats) -> None:
+        begins = f"The backup begins at {timestamp(timeline.start, precise=True)}."
+        warnings = (f"{backup.name}: {warning}" for warning in (begins, *caveats.warnings))
+        self.caveats += Caveats(_in_backup(backup, caveats.gaps), tuple(warnings))
+
+    def _in_change(self, backup: Backup, snapshot: Snapshot, change: RecordedChange) -> _Sighting:
+        if change.operation != "left":
+            self._last_seen = change.entry
+        if change.removes:
+            return _Sighting(change.time, backup, "absent", note=_NOTES.get(change.operation, ""))
+        note = _NOTES.get("terminating" if change.terminating else change.operation, "")
+        return _Sighting(change.time, backup, "present", snapshot.manifest(change.entry), note)
 
     def _is_sought(self, entry: Entry) -> bool:
         kind, _, name = self._reference.partition("/")
@@ -174,6 +206,10 @@ class _Search:
             return known.resolve_one(kind).id == entry.type.id
         except UsageError:
             return False
+
+
+def _in_backup(backup: Backup, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+    return tuple(g.model_copy(update={"reason": f"in {backup.name}, {g.reason}"}) for g in gaps)
 
 
 _NOTES = {

@@ -2,13 +2,15 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
 from kbackup._api.caveats import caveats_of
 from kbackup._api.safety import save_live_versions, steps_at_risk, undo_command
-from kbackup._api.saved import Backup, files_of, not_continuous, snapshot_of
+from kbackup._api.saved import Backup, files_of, not_continuous, salvaged_snapshot_of
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.replay import State, gap_in_time
 from kbackup._archive.snapshot import Snapshot
 from kbackup._archive.timeline import Timeline
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
@@ -30,7 +32,7 @@ from kbackup._model.events import Meter, ProgressCallback
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.identity import Key
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
-from kbackup._model.results import Action, Actions, Problem, ReportInfo
+from kbackup._model.results import Action, Actions, Gap, Problem, ReportInfo
 from kbackup._model.times import Moment, parse_moment
 from kbackup._model.wording import counted, some_of
 from kbackup._recovery.applying import Applier
@@ -191,15 +193,19 @@ def plan(
     files = files_of(backup)
     if backup._ambiguity:
         raise UsageError(backup._ambiguity)
+    salvage = parsed(RestoreOptions, {"salvage": arguments.get("salvage")}).salvage
     if deleted_since is None:
-        snapshot, caveats = snapshot_of(backup, at), caveats_of(backup)
+        snapshot = salvaged_snapshot_of(backup, at)
+        if isinstance(snapshot, State) and not salvage:
+            snapshot.losses.refuse()
+        caveats = caveats_of(backup, snapshot)
         return make_plan(snapshot, cluster or Cluster(), arguments, progress, caveats=caveats)
     if not backup.continuous:
         raise not_continuous(files)
     if at is not None:
         raise UsageError("Give either a moment (--at) or --deleted-since, not both.")
-    snapshot, deleted = with_deleted(Timeline(files), parse_moment(deleted_since))
-    return make_plan(snapshot, cluster or Cluster(), arguments, progress, deleted)
+    snapshot, deleted, caveats = with_deleted(Timeline(files), parse_moment(deleted_since), salvage)
+    return make_plan(snapshot, cluster or Cluster(), arguments, progress, deleted, caveats=caveats)
 
 
 def restore(
@@ -251,6 +257,10 @@ def make_plan(
             blueprint = make_blueprint(
                 snapshot, client_of(cluster), filters, options, meter, only, transforms
             )
+        except UsageError as error:
+            if not caveats.gaps:
+                raise
+            raise UsageError(f"{error} The backup lacks {caveats.gaps[0].reason}.") from error
         except DamagedError as error:
             raise DamagedError(
                 f"{error} Nothing was written. --salvage restores the rest."
@@ -272,7 +282,7 @@ def as_plan(blueprint: Blueprint, cluster: Cluster, caveats: Caveats) -> Plan:
         if cluster.name == cluster.server
         else f"{cluster.name} ({cluster.server})",
         items=tuple(step.as_action() for step in steps),
-        gaps=(*caveats.gaps, *blueprint.gaps),
+        gaps=(*caveats.gaps, *blueprint.gaps, *_lost_chunks(blueprint)),
         warnings=(
             *caveats.warnings,
             *blueprint.warnings,
@@ -284,6 +294,17 @@ def as_plan(blueprint: Blueprint, cluster: Cluster, caveats: Caveats) -> Plan:
     return result
 
 
+def _lost_chunks(blueprint: Blueprint) -> list[Gap]:
+    """Gaps for the salvage of a log, so that all of its damage is named in one place."""
+    if not isinstance(blueprint.snapshot, State):
+        return []
+    lost = Counter(step.entry.chunk for step in blueprint.drafts.values() if step.lost)
+    return [
+        gap_in_time(f"{counted(count, 'object')}, because of damage to {chunk}")
+        for chunk, count in lost.items()
+    ]
+
+
 def refuse_conflicts(plan: Plan) -> None:
     steps = plan._blueprint.arrangement.steps
     existing = [step.key for step in steps if step.exists and step.action == "fail"]
@@ -293,7 +314,11 @@ def refuse_conflicts(plan: Plan) -> None:
 
 def _why_partial(report: Report) -> str:
     causes = [f"{item.key}: {item.reason}" for item in report.failures]
-    causes += [f"the backup lacks {gap}" for gap in report.gaps if not gap.accepted]
+    causes += [
+        f"the backup lacks {gap.reason if gap.group == '*' and not gap.namespace else gap}"
+        for gap in report.gaps
+        if not gap.accepted
+    ]
     more = f", and {len(causes) - 1:,} more" if len(causes) > 1 else ""
     verb = "would be" if report.dry_run else "is"
     return f"The restore {verb} partial ({counts_text(report)}). {causes[0]}{more}."

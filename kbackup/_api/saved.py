@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Unpack
 
+from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.coverage import about_latest_state
 from kbackup._archive.files import Files
-from kbackup._archive.records import Contents
+from kbackup._archive.replay import State, state_at
 from kbackup._archive.snapshot import Snapshot, checked_manifest
 from kbackup._archive.timeline import Timeline
 from kbackup._display.backup_views import Counts, backup_view, status_of
@@ -31,6 +33,7 @@ class Backup(Displayed, BackupInfo):
 
     _files: Files | None = None
     _snapshot: Snapshot | None = None
+    _has_warned: bool = False
     _ambiguity: str = ""
     _is_latest: bool = False
     """Whether it was opened as `latest`, so that the caller may not know which backup it is."""
@@ -80,7 +83,7 @@ class Backup(Displayed, BackupInfo):
     def _counts(self) -> Counts | None:
         if self._files is None or not self._files.is_readable:
             return None
-        snapshot = snapshot_of(self)
+        snapshot = salvaged_snapshot_of(self)
         return Counter((e.namespace, t.kind) for t in snapshot.types for e in snapshot.entries(t))
 
     def _summary(self) -> str:
@@ -110,21 +113,27 @@ def described(files: Files, at: datetime | None = None, unlock: bool = True) -> 
     """With `unlock`, what only the index or the log's changes can tell is read too, given a key."""
     record = files.record
     timeline = None if record.contents else Timeline(files)
-    contents = record.contents or _latest_base(timeline)
     shared = {"name", "created", "duration", "source", "series", "labels", "expires", "safety"}
-    facts = {name: getattr(record, name) for name in shared} | {
+    facts: dict[str, Any] = {name: getattr(record, name) for name in shared} | {
         "store": files.store.url,
-        "object_count": contents.objects,
-        "size": sum(blob.size for blob in contents.blobs),
-        "complete": contents.complete,
-        "point_in_time": contents.point_in_time,
         "encrypted": bool(record.recipients),
     }
-    if timeline:
-        tail = timeline.tail
+    snapshot, contents = None, record.contents
+    if contents:
+        facts |= {
+            "object_count": contents.objects,
+            "size": sum(blob.size for blob in contents.blobs),
+            "complete": contents.complete,
+            "point_in_time": contents.point_in_time,
+        }
+    elif timeline:
+        tail, base = timeline.tail, next(timeline.bases(), None)
+        contents = timeline.base(base.number).contents if base else None
+        is_newest = base is not None and base.number == tail.base_number
         facts |= {"continuous": True, "coverage": timeline.coverage, "point_in_time": False}
         facts |= {"created": at or tail.end, "object_count": tail.objects, "size": tail.size}
-    snapshot, details = None, contents.details
+        facts["complete"] = bool(contents and contents.complete and is_newest)
+    details = contents.details if contents else None
     if at or (unlock and files.is_readable and (timeline or details is None)):
         snapshot = _load(files, timeline, at)
         details = snapshot.details
@@ -135,19 +144,23 @@ def described(files: Files, at: datetime | None = None, unlock: bool = True) -> 
         facts |= {
             name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")
         }
+    if timeline:
+        caveats = NO_CAVEATS if at else about_latest_state(timeline)
+        if isinstance(snapshot, State):
+            caveats += Caveats(snapshot.losses.gaps, tuple(snapshot.warnings))
+        else:
+            caveats += Caveats(warnings=tuple(timeline.known_damage()))
+        facts["gaps"] = (*caveats.gaps, *facts.get("gaps", ()))
+        facts["warnings"] = (*caveats.warnings, *facts.get("warnings", ()))
+        facts["complete"] &= not caveats.gaps
     backup = Backup(**facts)
     backup._files, backup._snapshot = files, snapshot
     return backup
 
 
-def _latest_base(timeline: Timeline | None) -> Contents:
-    assert timeline
-    return timeline.base(timeline.tail.base_number).contents
-
-
 def _load(files: Files, timeline: Timeline | None, at: datetime | None) -> Snapshot:
     if files.record.contents is None:
-        return (timeline or Timeline(files)).snapshot(at)
+        return state_at(timeline or Timeline(files), at)
     if at:
         raise not_continuous(files)
     return Snapshot(files, files.record.contents)
@@ -171,6 +184,22 @@ def files_of(backup: Backup) -> Files:
 
 
 def snapshot_of(backup: Backup, at: Moment | None = None) -> Snapshot:
+    """The objects at a moment. It is refused if that needs a damaged part of a log."""
+    snapshot = salvaged_snapshot_of(backup, at)
+    if not isinstance(snapshot, State):
+        return snapshot
+    snapshot.losses.refuse()
+    if not backup._has_warned:
+        caveats = NO_CAVEATS if snapshot.moment else about_latest_state(Timeline(snapshot.files))
+        lacking = (f"The backup lacks {gap.reason}." for gap in caveats.gaps)
+        for warning in (*snapshot.warnings, *caveats.warnings, *lacking):
+            log.warning("%s", warning)
+        backup._has_warned = True
+    return snapshot
+
+
+def salvaged_snapshot_of(backup: Backup, at: Moment | None = None) -> Snapshot:
+    """What can be known of a moment. The caller must report the losses of a log's State."""
     files = files_of(backup)
     if at is not None:
         return _load(files, None, parse_moment(at))

@@ -17,12 +17,14 @@ from kbackup._archive.series import series_of
 from kbackup._archive.timeline import Timeline
 from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
-from kbackup._continuous.follower import Follower, PermanentRefusal
+from kbackup._continuous.cluster_identity import PermanentRefusal
+from kbackup._continuous.follower import Follower
 from kbackup._continuous.journal import Journal
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.base import OneOrMany, listed, parsed
 from kbackup._model.errors import (
     ClusterError,
+    DamagedError,
     Error,
     ExistsError,
     NotFoundError,
@@ -32,7 +34,7 @@ from kbackup._model.errors import (
 from kbackup._model.events import Meter
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.parallel import Cancelled, pause, poll, stop_with
-from kbackup._model.times import Duration, now, parse_duration
+from kbackup._model.times import Duration, parse_duration
 from kbackup._model.wording import some_of
 from kbackup.stores import Store, StoreLike, open_store
 
@@ -87,10 +89,11 @@ class Watch:
             return
         try:
             if self._failure is None:
+                poll(lambda: self._failure or self._follower.is_current, _SETTLING_SECONDS)
                 self._settle()
             self._stop.set()
             self._threads[0].join()
-            self._make_durable(_CLOSING_SECONDS)
+            self._make_durable(_CLOSING_SECONDS, stopped=True)
         finally:
             self._stop.set()
             self._follower.stop()
@@ -110,10 +113,10 @@ class Watch:
         time.sleep(_IN_FLIGHT_SECONDS)
         poll(lambda: self._failure or self._follower.is_quiet, _SETTLING_SECONDS)
 
-    def _make_durable(self, seconds: float) -> None:
+    def _make_durable(self, seconds: float, stopped: bool = False) -> None:
         self._raise_failure()
-        self._journal.tick(self._follower.is_current, self._delay)
-        number = self._journal.seal()
+        self._journal.tick(self._follower.lag, self._delay)
+        number = self._journal.seal(stopped=stopped)
         if not poll(lambda: self._failure or self._journal.durable >= number, seconds):
             raise StoreError(
                 f"The latest changes could not be written in {seconds:g} s. The next watcher of "
@@ -132,7 +135,7 @@ class Watch:
 
     def _tick(self) -> None:
         while not self._stop.wait(_TICK_SECONDS):
-            self._journal.tick(self._follower.is_current, self._delay)
+            self._journal.tick(self._follower.lag, self._delay)
 
     def _tend(self) -> None:
         delay = _TICK_SECONDS
@@ -142,10 +145,17 @@ class Watch:
                 self._follower.tend()
                 delay = _TICK_SECONDS
             except PermanentRefusal:
+                self._store_what_was_received()
                 raise
             except (ClusterError, StoreError) as error:
                 delay = min(max(2 * delay, 0.5), 30)
                 log.warning("%s Trying again in %g s.", error, delay)
+
+    def _store_what_was_received(self) -> None:
+        self._follower.stop()
+        self._journal.interrupt()
+        number = self._journal.seal(stopped=True)
+        poll(lambda: self._failure or self._journal.durable >= number, _CLOSING_SECONDS)
 
     def _in_background(self, work: Callable[[], None], until: threading.Event) -> threading.Thread:
         def run() -> None:
@@ -194,11 +204,12 @@ def watch(
     series = series_of(source.id, chosen, scope.catalog)
 
     def follow(journal: Journal) -> Follower:
-        return Follower(scope, journal, period, skip_forbidden)
+        return Follower(scope, source.id, journal, period, skip_forbidden)
 
     if record:
         _check_resumable(record, series, lock)
-        parts = _resume(Files(opened, record, Keys(passphrase=passphrase)), follow)
+        files = Files(opened, record, Keys(passphrase=passphrase))
+        journal, follower = _resume(files, follow)
     else:
         with Attempt(opened, name, lock) as attempt:
             journal, follower = _begin(attempt, follow, progress)
@@ -207,11 +218,12 @@ def watch(
             except BaseException:
                 follower.stop()
                 raise
-        parts = Files(opened, record, Keys(passphrase=passphrase)), journal, follower
-    running = Watch(*parts, delay)
-    poll(lambda: running._failure or parts[2].is_current, 10)
-    running._raise_failure()
-    parts[1].tick(parts[2].is_current, delay)
+        files = Files(opened, record, Keys(passphrase=passphrase))
+    running = Watch(files, journal, follower, delay)
+    poll(lambda: running._failure or follower.is_current, 10)
+    if running._failure:
+        running.close()
+    journal.tick(follower.lag, delay)
     return running
 
 
@@ -219,7 +231,7 @@ def _begin(
     attempt: Attempt, follow: Callable[[Journal], Follower], progress: ProgressOption
 ) -> tuple[Journal, Follower]:
     _require_create_only(attempt.store, attempt.create_only)
-    journal = Journal(attempt.store, attempt.prefix, attempt.lock, None, "")
+    journal = Journal(attempt.store, attempt.prefix, attempt.lock)
     follower = follow(journal)
     try:
         with reporting(progress) as callback, Meter(callback, "backup") as meter:
@@ -234,20 +246,23 @@ def _begin(
     return journal, follower
 
 
-def _resume(files: Files, follow: Callable[[Journal], Follower]) -> tuple[Files, Journal, Follower]:
+def _resume(files: Files, follow: Callable[[Journal], Follower]) -> tuple[Journal, Follower]:
     _require_create_only(files.store, refuses_overwriting(files.store, files.record.prefix))
     timeline = Timeline(files)
-    tail = timeline.tail
-    journal = Journal(
-        files.store, files.record.prefix, files.lock, tail, timeline.as_blob(tail.number).sha256
-    )
+    if timeline.last < timeline.first_base:
+        raise DamagedError(
+            f"The log of {files.record.name!r} has no records left. Choose another name."
+        )
+    journal = Journal(files.store, files.record.prefix, files.lock, timeline)
+    for problem in timeline.known_damage():
+        log.warning("%s Resuming after it, with a new base.", problem)
     follower = follow(journal)
     try:
-        follower.resume((now() - timeline.segment(tail.base_number).end).total_seconds())
+        follower.resume()
     except BaseException:
         follower.stop()
         raise
-    return files, journal, follower
+    return journal, follower
 
 
 def _require_create_only(store: Store, create_only: bool) -> None:

@@ -1,41 +1,72 @@
 """Copying a backup's bytes as they are, so that encrypted data needs no key and stays encrypted."""
 
+import contextlib
+
 from kbackup._archive.attempt import Attempt
 from kbackup._archive.blobs import (
+    MAX_CHUNK_BYTES,
     PARALLEL_TRANSFERS,
     create_key,
     fetch_blob,
+    read_key,
 )
 from kbackup._archive.files import Files
 from kbackup._archive.records import Blob, Record
-from kbackup._archive.segments import mark_name
+from kbackup._archive.segments import mark_name, record_name
 from kbackup._archive.timeline import Timeline
-from kbackup._model.errors import DamagedError
+from kbackup._model.errors import DamagedError, PartialError
 from kbackup._model.events import Meter
 from kbackup._model.parallel import run_each
-from kbackup.stores import Store
+from kbackup._model.wording import some_of
+from kbackup.stores import KeyMissingError, Store
 
 
 def copy_backup(files: Files, to: Store, name: str, meter: Meter) -> Record:
+    """A damaged log is copied for the moments that it still has, and then raises PartialError."""
     record = files.record
+    problems: list[str] = []
     with Attempt(to, name, files.lock) as attempt:
-        blobs = list(record.contents.blobs) if record.contents else _log_blobs(files, attempt)
+        if record.contents:
+            blobs = list(record.contents.blobs)
+        else:
+            blobs, problems = _begin_log(files, attempt)
         meter.total = len(blobs)
 
         def copy(blob: Blob) -> None:
-            create_key(to, attempt.prefix + blob.name, files.fetch(blob))
-            fetch_blob(to, attempt.prefix, blob)  # Read back: the copy is checked too.
+            try:
+                data = files.fetch(blob)
+            except DamagedError as error:
+                if record.contents:
+                    raise
+                problems.append(str(error))
+            else:
+                create_key(to, attempt.prefix + blob.name, data)
+                fetch_blob(to, attempt.prefix, blob)  # Read back: the copy is checked too.
             meter.advance()
 
         run_each(copy, blobs, PARALLEL_TRANSFERS)
-        return attempt.commit(**dict(record))
+        copied = attempt.commit(**dict(record))
+    if problems:
+        listed = some_of((problem.rstrip(".") for problem in problems), 3)
+        raise PartialError(
+            f"{name!r} was copied to {to.url}, but the copy has the original's damage: {listed}. "
+            "The moments that do not need these files can be restored from it."
+        )
+    return copied
 
 
-def _log_blobs(files: Files, attempt: Attempt) -> list[Blob]:
+def _begin_log(files: Files, attempt: Attempt) -> tuple[list[Blob], list[str]]:
+    """Copy what has no checksum to go by. Returns the other files, and what is damaged."""
     timeline = Timeline(files)
     segments, problems = timeline.sound_segments()
-    if problems:
+    if not segments:
         raise DamagedError(problems[0])
-
     create_key(attempt.store, attempt.prefix + mark_name(timeline.first, timeline.first_base), b"")
-    return [blob for each in segments for blob in (timeline.as_blob(each.number), *each.blobs)]
+    # A damaged last record shows that the log went on, and its changes may yet be salvaged.
+    for number in set(range(timeline.first, timeline.last + 1)) - {s.number for s in segments}:
+        for name in (record_name(number), *timeline.changes_files.get(number, ())):
+            with contextlib.suppress(KeyMissingError, DamagedError):
+                data = read_key(files.store, files.record.prefix + name, MAX_CHUNK_BYTES)
+                create_key(attempt.store, attempt.prefix + name, data)
+    blobs = [blob for each in segments for blob in (timeline.as_blob(each.number), *each.blobs)]
+    return blobs, problems

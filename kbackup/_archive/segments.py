@@ -19,11 +19,25 @@ Operation = Literal["added", "changed", "status", "deleted", "left"]
 
 Range = tuple[AwareDatetime, AwareDatetime]
 
+RANGES_KEPT = 50
+HEARTBEAT_SECONDS = 60
+
 
 class Base(Frozen):
     contents: Contents
     replay_from: int
     """The first segment with changes from after the reading of this base began."""
+
+
+class NamespaceMark(Frozen):
+    """Identifies the cluster for a watcher that may not read kube-system."""
+
+    name: str
+    """Spelt like a cursor, and so hashed under encryption."""
+    uid: str
+    revision: int
+    seen: AwareDatetime
+    """At this time and revision, the namespace had this UID."""
 
 
 class Segment(Frozen):
@@ -45,6 +59,13 @@ class Segment(Frozen):
     """The revision from which to resume each watch."""
     shape: str = ""
     """Changes when a namespace's labels take it into or out of the backup."""
+    last_changes: int | None = None
+    """No segment after that one and before this one has changes."""
+    rewound: Literal[True] | None = None
+    """etcd was restored: the revisions of later segments cannot be compared with earlier ones."""
+    stopped: Literal[True] | None = None
+    """The watcher stopped after writing this."""
+    namespace_mark: NamespaceMark | None = None
 
     @property
     def blobs(self) -> tuple[Blob, ...]:

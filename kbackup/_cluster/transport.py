@@ -122,7 +122,12 @@ class Transport:
                 self.connection.refresh(credentials)
             if response.status >= 300:
                 raise Refusal(response.status, _read(response, None))
-            on_open(response.shutdown)
+            try:
+                on_open(response.shutdown)
+            except BaseException:
+                response.close()
+                response.release_conn()
+                raise
             yield from _split_lines(response)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._unreachable(error) from error

@@ -15,11 +15,13 @@ from kbackup._capture.scope import Scope, survey
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import current_revision
 from kbackup._cluster.refusals import Refusal
+from kbackup._continuous.cluster_identity import ClusterIdentity, PermanentRefusal
+from kbackup._continuous.continuity import Continuity, Position, Rewound
 from kbackup._continuous.journal import Journal
 from kbackup._continuous.recorder import Recorder
 from kbackup._continuous.stream import Stream
+from kbackup._continuous.witness import Newest, NotingNewest
 from kbackup._model.catalog import is_glob
-from kbackup._model.errors import ClusterError
 from kbackup._model.events import Meter
 from kbackup._model.identity import API_SERVICE, CRD, NAMESPACE, ResourceType
 from kbackup._model.selection import opted_out
@@ -33,6 +35,8 @@ _IDLE_BASE_SECONDS = 24 * 3600
 # For callers who may not watch CRDs, and because discovery lags a little behind them.
 _REDISCOVER_SECONDS = 60
 _REDISCOVER_AFTER_CHANGE_SECONDS = (0.3, 1.5, 6)
+# Watches that catch up before a base is read do not replay over it, or need a second one.
+_CATCH_UP_SECONDS = 5
 
 _Place = tuple[str, str]
 """A type's id and a namespace, which is empty for all."""
@@ -40,7 +44,12 @@ _Place = tuple[str, str]
 
 class Follower:
     def __init__(
-        self, scope: Scope, journal: Journal, base_every: float, skip_forbidden: bool
+        self,
+        scope: Scope,
+        source_id: str,
+        journal: Journal,
+        base_every: float,
+        skip_forbidden: bool,
     ) -> None:
         self._journal, self._base_every, self._skip_forbidden = journal, base_every, skip_forbidden
         self._recorder = Recorder(_for_the_future(scope), journal)
@@ -51,6 +60,15 @@ class Follower:
         self._based_at = time.monotonic()
         self._rediscover_at = [time.monotonic() + _REDISCOVER_SECONDS]
         self._needs_base = False
+        self._continuity = Continuity(
+            scope.client,
+            ClusterIdentity(scope.client, source_id, journal),
+            self._positions,
+            lambda: self._scope.wanted_namespaces,
+        )
+        self._doubts_settled = 0
+        self._base_at: float | None = None
+        """When a base that is needed stops waiting for the watches."""
 
     @property
     def _scope(self) -> Scope:
@@ -58,11 +76,26 @@ class Follower:
 
     @property
     def is_current(self) -> bool:
-        behind = self._needs_base or self._recorder.namespaces_changed.is_set()
+        return self.lag() == 0
+
+    def lag(self) -> float | None:
+        """How many seconds ago every watch was current, or None if the coverage is broken."""
         streams = list(self._streams.items())
-        return not behind and all(
-            s.is_current for p, s in streams if p in self._essential or not s.ended_by
-        )
+        needed = [s for place, s in streams if place in self._essential or not s.ended_by]
+        lags = [stream.lag for stream in needed]
+        # A check notes its findings before it lets a watch become current, so they are read last.
+        if self._continuity.failure or self._is_in_doubt or self._needs_base:
+            return None
+        if self._recorder.namespaces_changed.is_set() or None in lags:
+            return None
+        return max(filter(None, lags), default=0)
+
+    @property
+    def _is_in_doubt(self) -> bool:
+        return self._continuity.doubts > self._doubts_settled
+
+    def _positions(self) -> list[Position]:
+        return [each for stream in list(self._streams.values()) if (each := stream.position)]
 
     @property
     def is_quiet(self) -> bool:
@@ -73,27 +106,30 @@ class Follower:
         for stream in list(self._streams.values()):
             stream.stop()
 
-    def resume(self, based_ago: float) -> None:
-        """Go on from the journal's cursors. What they cannot vouch for takes a new base."""
+    def resume(self) -> None:
+        """Go on from the journal's cursors, to receive what was missed, and then take a base.
+
+        The base is needed because etcd may have been restored meanwhile, and may have passed the
+        cursors again.
+        """
         scope, cursors = self._scope, self._journal.cursors
-        self._based_at -= based_ago
         for type in scope.types:
             for namespace in ("", *scope.wanted_namespaces):
                 if revision := cursors.pop(self._journal.cursor_name(type.id, namespace), None):
                     self._start(type, namespace, revision, essential=True)
         for name in cursors:
             self._journal.move_cursor(name, None)
-        # Which shared objects are needed is known only from reading everything.
-        self._needs_base = (
-            bool(cursors) or any(related_rounds(scope)) or self._shape() != self._journal.shape
-        )
-        if not self._needs_base:
-            self._start_lookouts(self._lookout_revisions())
-            self._adopt_new_types()
+        self._needs_base = True
 
     def take_base(self, meter: Meter) -> tuple[ContentsWriter, Details]:
         """The watches go on meanwhile, so a routine base leaves no hole."""
         journal, recorder = self._journal, self._recorder
+        continuity = self._continuity
+        continuity.check()
+        doubts, witness, began = continuity.doubts, continuity.witness, time.monotonic()
+        if self._needs_base or self._is_in_doubt:
+            journal.interrupt()
+            recorder.forget()
         recorder.namespaces_changed.clear()
         dead = [place for place, stream in self._streams.items() if stream.ended_by]
         replay_from = journal.seal() + 1 if journal.number else 1
@@ -101,7 +137,12 @@ class Follower:
         writer = ContentsWriter(
             journal.store, journal.prefix, journal.lock, unique_stem("bases", replay_from) + "/"
         )
-        captured = capture(scope, writer.batch, meter, self._skip_forbidden)
+        newest = Newest()
+        captured = capture(
+            scope, lambda: NotingNewest(writer.batch(), newest), meter, self._skip_forbidden
+        )
+        continuity.check()  # A base must not be half of one history and half of another.
+        continuity.based(newest.witness, replacing=witness, began=began)
         contents, details = finish_contents(writer, scope, captured)
         recorder.needs = captured.needs and captured.needs.joined(recorder.needs)
         wanted = {
@@ -116,11 +157,22 @@ class Follower:
             journal.seal(Base(contents=contents, replay_from=replay_from))
         self._unreadable = {each.type.id for each in captured.lists if not each.revisions}
         self._start_lookouts(lookouts)
-        self._based_at, self._needs_base = time.monotonic(), False
+        self._based_at, self._base_at = time.monotonic(), None
+        self._needs_base, self._doubts_settled = False, doubts
         return writer, details
 
     def tend(self) -> None:
         """Called again and again. Raises only what cannot be mended."""
+        if isinstance(self._continuity.failure, Rewound):
+            self._start_over()
+        elif self._continuity.failure:
+            raise self._continuity.failure
+        if self._is_in_doubt and not self._needs_base:
+            log.warning(
+                "Lost contact with the cluster, and etcd may have been restored meanwhile. "
+                "Taking a new base; the stretch before it is unknown."
+            )
+            self._needs_base = True
         for place, stream in list(self._streams.items()):
             self._mourn(place, stream)
         now = time.monotonic()
@@ -128,14 +180,40 @@ class Follower:
             self._rediscover_at = [now + delay for delay in _REDISCOVER_AFTER_CHANGE_SECONDS]
             self._recorder.types_changed.clear()
         self._needs_base |= self._recorder.namespaces_changed.is_set()
+        if self._needs_base and self._waits_for_watches(now):
+            return
         if (self._needs_base or self._base_is_due(now)) and not self._journal.is_full:
             self._look_again()
-            self.take_base(Meter(None, "backup"))
+            with contextlib.suppress(Rewound):  # The next call starts over.
+                self.take_base(Meter(None, "backup"))
         elif now >= self._rediscover_at[0]:
             if self._types_have_changed():
                 self._look_again()
             self._adopt_new_types()
             self._rediscover_at = self._rediscover_at[1:] or [now + _REDISCOVER_SECONDS]
+
+    def _waits_for_watches(self, now: float) -> bool:
+        self._base_at = self._base_at or now + _CATCH_UP_SECONDS
+        settled = all(s.is_current or s.ended_by for s in self._streams.values())
+        return not settled and now < self._base_at
+
+    def _start_over(self) -> None:
+        """Drop every watch, so that nothing of the lost history is replayed over the next base."""
+        self._needs_base = True
+        self._journal.interrupt()
+        if streams := list(self._streams.values()):
+            log.warning(
+                "etcd seems to have been restored: %s. Taking a new base; the stretch before it "
+                "is unknown, and earlier moments stay readable.",
+                self._continuity.failure,
+            )
+            self.stop()
+            for stream in streams:
+                stream.await_last_event()
+            for place in list(self._streams):
+                self._drop(place)
+            self._journal.seal(rewound=True)
+        self._continuity.start_over()
 
     def _types_have_changed(self) -> bool:
         """Two requests, where a survey reads every namespace and many a CRD."""
@@ -150,7 +228,7 @@ class Follower:
 
     def _mourn(self, place: _Place, stream: Stream) -> None:
         cause = stream.ended_by
-        if cause is None or self._needs_base:
+        if cause is None or self._needs_base or isinstance(cause, Rewound):
             return
         if not isinstance(cause, Refusal):
             raise cause
@@ -174,7 +252,8 @@ class Follower:
         watched = self._streams.get(("namespaces", ""))
         if watched and not watched.ended_by:
             for name, labels in scope.namespaces.items():
-                old.namespaces.setdefault(name, labels)
+                if self._needs_base or name not in old.namespaces:
+                    old.namespaces[name] = labels
             scope.namespaces = old.namespaces
             scope.selection.namespace_labels = old.namespaces
         self._recorder.scope = scope
@@ -183,6 +262,7 @@ class Follower:
         followed = {type_id for type_id, _ in self._essential} | self._unreadable
         for type in self._scope.types:
             if type.id not in followed and "watch" in type.verbs:
+                self._continuity.check()
                 listed = list_type(self._scope, type, "", partial(_AsChanges, self._recorder))
                 for namespace, revision in listed.revisions.items():
                     self._start(listed.type, namespace, revision, essential=True)
@@ -219,8 +299,9 @@ class Follower:
         self._essential |= {place} if essential else set()
         transport = self._scope.client.transport
         self._streams[place] = Stream(
-            transport, type, namespace, revision, self._recorder.take, on_progress
+            transport, self._continuity, type, namespace, revision, self._recorder.take, on_progress
         )
+        self._streams[place].start()
 
     def _drop(self, place: _Place) -> None:
         self._streams.pop(place).stop()
@@ -236,10 +317,6 @@ class Follower:
                 name for name, labels in scope.namespaces.copy().items() if opted_out(labels)
             )
         return digest(repr(names).encode())[:12] if names else ""
-
-
-class PermanentRefusal(ClusterError):
-    """Trying again will not help."""
 
 
 class _AsChanges:

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,6 +15,8 @@ from kbackup._archive.contents import CHUNK_BYTES
 from kbackup._archive.encryption import Lock
 from kbackup._archive.records import digest, seal
 from kbackup._archive.segments import (
+    HEARTBEAT_SECONDS,
+    RANGES_KEPT,
     Base,
     Operation,
     Range,
@@ -23,6 +26,7 @@ from kbackup._archive.segments import (
     record_name,
     unique_stem,
 )
+from kbackup._archive.timeline import Timeline
 from kbackup._model.errors import ExistsError, NotFoundError, StoreError
 from kbackup._model.identity import Entry, Key
 from kbackup._model.parallel import check_cancelled, pause
@@ -31,11 +35,9 @@ from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
 log = logging.getLogger("kbackup")
 
-HEARTBEAT_SECONDS = 60
 # When this much waits for the store, the watches stop reading, and the API server holds the rest.
 MOST_WAITING_BYTES = 32 << 20
 _LEAST_DRAFT_BYTES = 64 << 10
-_RANGES_KEPT = 50
 # A longer pause between two ticks means that this process was not running.
 _LONGEST_TICK = timedelta(seconds=10)
 _LONGEST_RETRY_SECONDS = 10
@@ -55,18 +57,26 @@ class _Draft:
 class Journal:
     """Watches record into it from their threads. One thread ticks it, and one runs `upload`."""
 
-    def __init__(self, store: Store, prefix: str, lock: Lock, tail: Segment | None, previous: str):
+    def __init__(self, store: Store, prefix: str, lock: Lock, earlier: Timeline | None = None):
         self.store, self.prefix, self.lock = store, prefix, lock
-        self.number = self.durable = tail.number if tail else 0
+        # Damaged records at the end keep their numbers, and the last sound one gives the state.
+        self.number = self.durable = earlier.last if earlier else 0
+        tail = earlier.sound_until(earlier.last) if earlier else None
+        self._previous, self._last_changes = "", self.number
+        if earlier and tail and tail.number == earlier.last:
+            self._previous = earlier.as_blob(tail.number).sha256
+            if tail.last_changes is not None and not tail.changes:
+                self._last_changes = tail.last_changes
+        self.namespace_mark = tail.namespace_mark if tail else None
         self.objects = tail.objects if tail else 0
         self.shape = tail.shape if tail else ""
         self.changes_since_base = 0
-        self._base_number = tail.base_number if tail else 0
+        self._base_number = tail.base_number if tail else self.number
         self._cursors = dict(tail.cursors) if tail else {}
         self._covered: list[Range] = list(tail.covered) if tail else []
         self._clock = tail.end if tail else now()
-        self._size, self._previous = tail.size if tail else 0, previous
-        self._covering = False
+        self._size = tail.size if tail else 0
+        self._covering = self._renewing = False
         self._open: _Changes = []
         self._open_bytes = 0
         self._status_at: dict[Key, int] = {}
@@ -124,32 +134,43 @@ class Journal:
             if self._open_bytes >= CHUNK_BYTES:
                 self.seal()
 
-    def tick(self, following: bool, delay: float) -> None:
-        """Extend the coverage if every type is being followed, and seal a segment if one is due."""
+    def tick(self, ask_lag: Callable[[], float | None], delay: float) -> None:
+        """Extend the coverage if every type is being followed, and seal a segment if one is due.
+
+        The time for which a watch is being renewed is covered only once that has succeeded.
+        """
         with self.changed:
-            moment = self._now()
-            following = following and not self.is_full
+            moment, lag = self._now(), ask_lag()
+            following = lag is not None and not self.is_full
             resumed = following and not (
                 self._covering and moment - self._covered[-1][1] < _LONGEST_TICK
             )
+            if resumed and lag:  # A stretch begins only when every watch is current.
+                following = resumed = False
             if resumed:
-                self._covered = [*self._covered[1 - _RANGES_KEPT :], (moment, moment)]
+                self._covered = [*self._covered[1 - RANGES_KEPT :], (moment, moment)]
             elif following:
-                self._covered[-1] = self._covered[-1][0], moment
-            self._covering = following
+                start, end = self._covered[-1]
+                self._covered[-1] = start, max(end, moment - timedelta(seconds=lag or 0))
+            self._covering, self._renewing = following, bool(lag)
             due = self._opened_at + delay if self._open else self._sealed_at + HEARTBEAT_SECONDS
             # With nothing new, not even coverage, a segment would only hide that it is stuck.
             if resumed or (time.monotonic() >= due and (self._open or following)):
                 self.seal()
 
-    def seal(self, base: Base | None = None) -> int:
+    def interrupt(self) -> None:
+        """End the covered stretch where it stands."""
+        with self.changed:
+            self._covering = False
+
+    def seal(self, base: Base | None = None, rewound: bool = False, stopped: bool = False) -> int:
         with self.changed:
             self.number += 1
             if base:
                 self._base_number, self.objects = self.number, base.contents.objects
                 self.changes_since_base = 0
             end = self._now()
-            if self._covering and end - self._covered[-1][1] < _LONGEST_TICK:
+            if self._covering and end - self._covered[-1][1] < _LONGEST_TICK and not self._renewing:
                 self._covered[-1] = self._covered[-1][0], end
             fields = {
                 "number": self.number,
@@ -160,7 +181,13 @@ class Journal:
                 "objects": max(self.objects, 0),
                 "cursors": dict(self._cursors),
                 "shape": self.shape,
+                "last_changes": self._last_changes,
+                "rewound": rewound or None,
+                "stopped": stopped or None,
+                "namespace_mark": self.namespace_mark,
             }
+            if self._open:
+                self._last_changes = self.number
             weight = max(self._open_bytes, _LEAST_DRAFT_BYTES)
             self._drafts.append(_Draft(fields, [pair for pair in self._open if pair[1]], weight))
             self._waiting_bytes += weight

@@ -61,6 +61,10 @@ class Recorder:
                 "left", Entry(entry.type, entry.namespace, entry.name, {}), encode(stub), "", False
             )
 
+    def forget(self) -> None:
+        """Forget what the events showed, because some may have been missed or undone."""
+        self._seen.clear()
+
     def take_all(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
         for entry, body in objects:
             self.take("ADDED", entry, body)

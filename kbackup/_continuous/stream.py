@@ -13,6 +13,8 @@ from kbackup._cluster.client import path_of
 from kbackup._cluster.lists import current_revision
 from kbackup._cluster.refusals import Refusal
 from kbackup._cluster.transport import Transport
+from kbackup._continuous.continuity import Continuity, Position
+from kbackup._continuous.witness import Witness, metadata_of
 from kbackup._model.errors import ClusterError
 from kbackup._model.identity import Entry, ResourceType
 from kbackup._model.manifests import decode, dig, index_items
@@ -36,22 +38,14 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-class _Revision(msgspec.Struct):
-    value: str = msgspec.field(default="", name="resourceVersion")
-
-
-class _Revised(msgspec.Struct):
-    metadata: _Revision
-
-
 _decode_event = msgspec.json.Decoder(_Event).decode
-_decode_revised = msgspec.json.Decoder(_Revised).decode
 
 
 class Stream:
     def __init__(
         self,
         transport: Transport,
+        continuity: Continuity,
         type: ResourceType,
         namespace: str,
         revision: str,
@@ -63,25 +57,47 @@ class Stream:
         self.has_worked = False
         self._transport, self._revision = transport, revision
         self._on_event, self._on_progress = on_event, on_progress
-        self._stop = threading.Event()
+        self._continuity = continuity
+        self._stop, self._delivering = threading.Event(), threading.Lock()
+        self._is_open = self._is_checked = False
         self._hang_up: Callable[[], None] = lambda: None
         self._idle_since: float | None = None
         """None while it is disconnected, or busy with an event."""
         self._caught_up = False
-        self._renewing_until = 0.0
+        self._renewing_since: float | None = None
         self._goal = ""
-        threading.Thread(target=self._run, daemon=True, name=f"kbackup watch {type.id}").start()
+
+    def start(self) -> None:
+        name = f"kbackup watch {self.type.id}"
+        threading.Thread(target=self._run, daemon=True, name=name).start()
+
+    @property
+    def position(self) -> Position | None:
+        revision = self._revision
+        if not revision.isdecimal():
+            return None
+        return Position(self.type, self.namespace, int(revision), self._is_checked)
 
     @property
     def is_current(self) -> bool:
         if self.is_quiet:
             self._caught_up = True
-        renewing = self._renewing_until
-        return (
-            self._caught_up
-            and self.ended_by is None
-            and (not renewing or time.monotonic() < renewing)
-        )
+        return self._caught_up and self._is_checked
+
+    @property
+    def is_renewing(self) -> bool:
+        """Whether it was current until the server ended it, and may be so again in a moment."""
+        if self._renewing_since is None or self.ended_by or not self._caught_up:
+            return False
+        return time.monotonic() - self._renewing_since < _RENEWAL_SECONDS
+
+    @property
+    def lag(self) -> float | None:
+        """How many seconds ago it was last current, or None if it has lost that."""
+        if self.is_current:
+            return 0
+        since = self._renewing_since
+        return time.monotonic() - since if since and self.is_renewing else None
 
     @property
     def is_quiet(self) -> bool:
@@ -92,6 +108,11 @@ class Stream:
         self._stop.set()
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             self._hang_up()
+
+    def await_last_event(self) -> None:
+        """After `stop`, wait until it hands over nothing more."""
+        with self._delivering:
+            pass
 
     def _run(self) -> None:
         stop_with(self._stop)
@@ -107,11 +128,12 @@ class Stream:
             try:
                 self._watch()
                 delay, refused_since = 0 if time.monotonic() - started > 1 else 0.2, None
-                self._renewing_until = time.monotonic() + _RENEWAL_SECONDS
             except RecursionError:  # The next base records the type as a gap.
                 raise Refusal(410, b"an object is nested too deeply to be read") from None
             except (ClusterError, msgspec.DecodeError) as error:
                 self._caught_up = False
+                if error is self._continuity.failure:
+                    raise
                 if isinstance(error, Refusal):
                     refused_since = refused_since or started
                     if (
@@ -121,34 +143,49 @@ class Stream:
                         raise
                 log.debug("The watch on %s broke off: %s", self.type.id, error)
                 delay = min(max(2 * delay, 0.1), 3)
-            finally:
-                self._idle_since = None
             pause(delay * random.uniform(0.8, 1.2))
 
     def _watch(self) -> None:
         self._goal = ""
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._revision}
         path, seconds = path_of(self.type, self.namespace), random.randint(*_WATCH_SECONDS)
-        for line in self._transport.lines(path, query, seconds, self._opened):
-            self._idle_since = None
-            check_cancelled()
-            self._take(_decode_event(line))
-            self._idle_since = time.monotonic()
+        due, on_schedule = time.monotonic() + seconds, False
+        try:
+            for line in self._transport.lines(path, query, seconds, self._opened):
+                self._idle_since = None
+                with self._delivering:
+                    check_cancelled()
+                    self._take(_decode_event(line))
+                self._idle_since = time.monotonic()
+            on_schedule = time.monotonic() > due - _RENEWAL_SECONDS
+            self._renewing_since = time.monotonic()
+        finally:
+            was_open = self._is_open
+            self._idle_since, self._is_open, self._is_checked = None, False, False
+            self._continuity.disconnected(was_open, not (on_schedule or self._stop.is_set()))
 
     def _opened(self, hang_up: Callable[[], None]) -> None:
         self._hang_up, self.has_worked = hang_up, True
         check_cancelled()
-        if self._renewing_until and time.monotonic() > self._renewing_until:
+        self._is_open = True
+        self._continuity.connected()
+        # Checking after connecting leaves no time in which the server could be exchanged.
+        self._continuity.check()
+        if not self.is_renewing:
             self._caught_up = False
-        self._renewing_until, self._idle_since = 0, time.monotonic()
+        self._idle_since, self._is_checked = time.monotonic(), True
 
     def _take(self, event: _Event) -> None:
         if event.type == "ERROR":
             status = bytes(event.object)
             raise Refusal(dig(decode(status), "code") or 500, status)
+        metadata = metadata_of(event.object)
         if event.type != "BOOKMARK":
-            self._on_event(event.type, *index_items(self.type, [event.object])[0])
-        self._revision = _decode_revised(event.object).metadata.value or self._revision
+            entry, body = index_items(self.type, [event.object])[0]
+            self._on_event(event.type, entry, body)
+            if witness := Witness.of(entry, metadata, event.type == "DELETED"):
+                self._continuity.witness = witness
+        self._revision = metadata.revision or self._revision
         self._on_progress(self._revision)
         if not self._caught_up:
             # A busy type is never quiet. It has caught up once it passes the present revision.

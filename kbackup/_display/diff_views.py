@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kbackup._display.backup_views import add_gaps
 from kbackup._display.restore_views import add_problems
 from kbackup._display.view import Row, View
-from kbackup._model.results import Change, DiffInfo, Version
+from kbackup._model.results import Change, DiffInfo, Gap, Version
 from kbackup._model.times import timestamp
 
 # What is missing is what people come to look for.
@@ -41,12 +41,19 @@ def diff_view(diff: DiffInfo, limit: int | None) -> View:
     return view
 
 
-def history_view(subject: str, versions: Sequence[Version], limit: int | None) -> View:
+def history_view(
+    subject: str,
+    versions: Sequence[Version],
+    gaps: Sequence[Gap],
+    warnings: Sequence[str],
+    limit: int | None,
+) -> View:
     def row(version: Version) -> Row:
         cells = (timestamp(version.time, precise=True), version.change, version.manager or "-")
         return Row((*cells, version.backup, version.cluster, version.note), fields=version.fields)
 
     view = View(f"History of {subject}", limit=limit)
+    view.add_notices(warnings)
     if limit is not None and len(versions) > limit:
         notable = [version for version in versions if version.change != "unchanged"][-limit:]
         view.notices.append(
@@ -55,4 +62,5 @@ def history_view(subject: str, versions: Sequence[Version], limit: int | None) -
         versions = notable
     columns = ("time", "change", "manager", "backup", "cluster", "note")
     view.add_table("", columns, versions, row, toned_column=1, timeline=True)
+    view.add_table("Not covered", ("what",), gaps, lambda gap: Row((gap.reason,)))
     return view

@@ -93,3 +93,41 @@ def test_a_namespace_whose_deletion_began_earlier_comes_back_whole(source, targe
 def test_an_ordinary_backup_has_no_deletions(source, save):
     with pytest.raises(kbackup.UsageError, match="holds one moment"):
         kbackup.plan(save(), cluster=source.cluster, deleted_since="5m")
+
+
+def test_a_namespace_that_came_back_no_longer_dates_later_deletions(source, ns, watch):
+    source.create(ns, make.config_map("c", {"v": "first"}))
+    running = watch()
+    source.delete("Namespace", None, ns)
+    source.new_namespace(ns)
+    source.create(ns, make.config_map("c", {"v": "second"}))
+    source.delete("ConfigMap", ns, "c")
+    kbackup.restore(running.flush(), cluster=source.cluster, deleted_since="1h", names="c")
+    assert source.get("ConfigMap", ns, "c")["data"] == {"v": "second"}
+
+
+def test_custom_kinds_with_built_in_names_are_kinds_of_their_own(source, ns, store, watch):
+    group, kinds = "borrowed.example.com", ("Job", "Pod", "Secret", "Namespace")
+    definitions = [make.definition(kind, group) for kind in kinds]
+    with source.having(*definitions):
+        source.define(*definitions)
+        owner = source.create(ns, make.config_map("owner"))
+        running = watch()
+        source.create(ns, make.secret(ns))
+        like_debris = {"labels": {"owner": "helm", "status": "superseded"}, "owner": owner}
+        for kind in kinds:
+            source.create(ns, make.any(f"{group}/v1", kind, ns, **like_debris))
+        assert len(list(running.flush().objects(kinds=f"*.{group}"))) == 4
+        for kind in kinds:
+            source.delete(f"{kind}.{group}", ns, ns)
+        plan = kbackup.plan(running.flush(), cluster=source.cluster, deleted_since="1h")
+        created = {(each.group, each.kind) for each in plan.items if each.action == "create"}
+        assert created == {(group, kind) for kind in kinds}
+        for kind in kinds:
+            history = kbackup.history(store, f"{kind}.{group}/{ns}")
+            assert [each.change for each in history.items] == ["added", "removed"]
+        for kind in ("secret", "namespace"):
+            assert [each.change for each in kbackup.history(store, f"{kind}/{ns}").items] == [
+                "added"
+            ]
+        running.close()

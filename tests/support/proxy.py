@@ -82,6 +82,7 @@ class Request:
         self._handler.close_connection = True
         self._handler.send_response(real.status)
         self._handler.send_header("Transfer-Encoding", "chunked")
+        self._handler.send_header("Connection", "close")
         self._handler.end_headers()
         self._proxy.streams.append(self._handler.connection)
         with contextlib.closing(real):

@@ -1,0 +1,157 @@
+"""Asking a cluster whether it still knows of a change that it once reported."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from kbackup._capture.listing import Objects, Sink
+from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.transport import JSON
+from kbackup._model.identity import Entry, is_builtin_group
+
+Verdict = Literal["kept", "undone", "unknown"]
+
+_ONE_METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+
+
+class Metadata(msgspec.Struct):
+    uid: str = ""
+    revision: str = msgspec.field(default="", name="resourceVersion")
+    created: str | None = msgspec.field(default=None, name="creationTimestamp")
+
+
+class _Object(msgspec.Struct):
+    metadata: Metadata
+
+
+_decode_object = msgspec.json.Decoder(_Object).decode
+
+
+def metadata_of(body: bytes | msgspec.Raw) -> Metadata:
+    return _decode_object(body).metadata
+
+
+def read_metadata(client: Client, path: str) -> Metadata | None:
+    """The object's metadata, which the API server reads from etcd and never from its cache."""
+    try:
+        return metadata_of(client.transport.request("GET", path, accept=_ONE_METADATA_ONLY).body)
+    except Refusal as refusal:
+        if refusal.status == 404:
+            return None
+        raise
+
+
+@dataclass(frozen=True)
+class Witness:
+    """One change. An etcd that has it also has every change before it."""
+
+    entry: Entry
+    uid: str
+    revision: int
+    deleted: bool
+
+    @classmethod
+    def of(cls, entry: Entry, metadata: Metadata, deleted: bool = False) -> "Witness | None":
+        if not (metadata.uid and metadata.revision.isdecimal()):
+            return None
+        return cls(entry, metadata.uid, int(metadata.revision), deleted)
+
+    def verdict(self, client: Client) -> Verdict:
+        """Judge by the live object if that tells, or else by the server's history."""
+        try:
+            verdict = self._by_live_object(client)
+            return self._by_history(client) if verdict == "unknown" else verdict
+        except (Refusal, msgspec.DecodeError):
+            return "unknown"
+
+    def is_only_in_cache(self, client: Client) -> bool:
+        """Whether a list shows this change, although etcd has lost it."""
+        try:
+            if self._by_live_object(client) == "kept":
+                return False
+            cached, live = self._listed(client, None)[1], read_metadata(client, self._path)
+        except (Refusal, msgspec.DecodeError):
+            return False
+        if self.deleted:
+            return cached is None and live is not None and live.uid == self.uid
+        return self._is(cached) and not self._is(live)
+
+    @property
+    def _path(self) -> str:
+        return path_of(self.entry.type, self.entry.namespace, self.entry.name)
+
+    def _is(self, found: Metadata | None) -> bool:
+        return found is not None and (found.uid, found.revision) == (self.uid, str(self.revision))
+
+    def _by_live_object(self, client: Client) -> Verdict:
+        try:
+            live = read_metadata(client, self._path)
+        except Refusal:  # A caller may be allowed to list, but not to get.
+            return "unknown"
+        if live is None or not live.revision.isdecimal():
+            return "unknown"
+        if int(live.revision) < self.revision or (self.deleted and live.uid == self.uid):
+            return "undone"
+        return "kept" if self._is(live) else "unknown"
+
+    def _by_history(self, client: Client) -> Verdict:
+        is_exact, found = self._listed(client, self.revision)
+        if not is_exact:
+            return "unknown"
+        if not self.deleted:
+            return "kept" if self._is(found) else "undone"
+        _, before = self._listed(client, self.revision - 1)
+        return "kept" if found is None and before and before.uid == self.uid else "undone"
+
+    def _listed(self, client: Client, revision: int | None) -> tuple[bool, Metadata | None]:
+        """Whether the server answered for that very revision, and the object if it had it."""
+        entry = self.entry
+        name = entry.name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+        found = list(
+            pages(
+                client.transport,
+                entry.type,
+                entry.namespace,
+                revision=str(revision or ""),
+                query={"fieldSelector": f"metadata.name={name}"},
+                accept=METADATA_ONLY,
+            )
+        )
+        bodies = (body for page in found for each, body in page.objects if each.name == entry.name)
+        return found[0].revision == str(revision), next(map(metadata_of, bodies), None)
+
+
+class Newest:
+    """The latest change in a base. Built-in types come first: an aggregated API may count apart."""
+
+    def __init__(self) -> None:
+        self.witness: Witness | None = None
+        self._rank = False, 0
+
+    def note(self, entry: Entry, body: bytes) -> None:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            if witness := Witness.of(entry, metadata_of(body)):
+                rank = is_builtin_group(entry.type.group), witness.revision
+                if rank > self._rank:
+                    self.witness, self._rank = witness, rank
+
+
+class NotingNewest:
+    def __init__(self, sink: Sink, newest: Newest) -> None:
+        self._sink, self._newest = sink, newest
+
+    def add(self, objects: Objects) -> None:
+        objects = list(objects)
+        for entry, body in objects:
+            self._newest.note(entry, body)
+        self._sink.add(objects)
+
+    def keep(self) -> None:
+        self._sink.keep()
+
+    def discard(self) -> None:
+        self._sink.discard()
