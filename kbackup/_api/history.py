@@ -30,6 +30,8 @@ from kbackup._model.wording import counted, some_of
 from kbackup._recovery.rulebook import RuleBook
 from kbackup.stores import StoreLike
 
+_GAPS_IN_ERROR = 5
+
 
 class History(Displayed, Frozen):
     """One object through time, oldest first."""
@@ -92,7 +94,9 @@ def history(
         raise UsageError(f"{reference} could be: {some_of(sorted(keys))}. Name the namespace.")
     gaps, warnings = search.caveats.gaps, search.caveats.warnings
     if not keys:
-        unseen = [f"Not seen: {some_of((gap.reason for gap in gaps), 3)}."] if gaps else []
+        unseen = [f"Not seen: {gap.reason}." for gap in gaps[-_GAPS_IN_ERROR:]]
+        if earlier := gaps[:-_GAPS_IN_ERROR]:
+            unseen.append(f"It has {counted(len(earlier), 'more gap')}.")
         absent = f"None of {counted(len(searched), 'backup')} has {reference}."
         raise search.failure or NotFoundError(" ".join([absent, *unseen, *warnings]))
     sightings.sort(key=lambda sighting: sighting.time)
