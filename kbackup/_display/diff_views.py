@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kbackup._display.backup_views import add_gaps
-from kbackup._display.restore_views import add_problems
+from kbackup._display.restore_views import add_problems, kinds_among
 from kbackup._display.view import Row, View
 from kbackup._model.results import Change, DiffInfo, Gap, Version
 from kbackup._model.times import timestamp
@@ -21,12 +21,14 @@ def changes_text(diff: DiffInfo) -> str:
 
 
 def add_changes(view: View, title: str, changes: Sequence[Change]) -> None:
+    kinds = kinds_among(changes)
     view.add_table(
         title,
         ("change", "kind", "namespace", "name"),
         sorted(changes, key=lambda item: _ORDER.index(item.change)),
         lambda item: Row(
-            (item.change, item.kind, item.namespace or "-", item.name), fields=item.fields
+            (item.change, kinds[item.group, item.kind], item.namespace or "-", item.name),
+            fields=item.fields,
         ),
         toned_column=0,
     )

@@ -143,6 +143,7 @@ def test_a_release_is_taken_from_a_whole_backup_with_its_claims(
     database, source, target, ns, save, tmp_path
 ):
     backup = save()
+    assert claims_in(backup, helm_releases="shop") == CLAIMS
     files = kbackup.export(backup, tmp_path / "out", helm_releases="shop").files
     assert [path.rpartition("/")[2] for path in files if "claims" in path] == [
         f"{name}.yaml" for name in CLAIMS

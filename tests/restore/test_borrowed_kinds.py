@@ -68,6 +68,7 @@ def test_backup_get_show_and_export(both, ns, cli, source, tmp_path):
     table = cli("get", "one").out
     assert "job.batch/x" in table
     assert f"job.{GROUP}/x" in table
+    assert f"Job.{GROUP}" in cli("show", "one", "-v").out
     counts = cli("show", "one", "-o", "json").json["counts"]
     jobs = {each["group"]: each["objects"] for each in counts if each["kind"] == "Job"}
     assert jobs == {"batch": 1, GROUP: 1}
@@ -94,6 +95,7 @@ def test_restore_diff_and_update(both, ns, cli, source, target, save):
     for kind in KINDS:
         assert target.get(f"{kind}.{GROUP}", ns, "x")["spec"] == {"colour": "red"}
         target.patch(f"{kind}.{GROUP}", ns, "x", {"spec": {"colour": "blue"}})
+    assert f"Job.{GROUP}" in cli("diff", "one", on=target).out
     changes = kbackup.diff(backup, target.cluster).items
     assert {(i.group, i.kind, i.fields[0].after) for i in changes} == {
         (GROUP, kind, "blue") for kind in KINDS

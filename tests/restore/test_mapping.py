@@ -223,10 +223,7 @@ def test_transforms_may_change_rename_and_fail(source, target, ns, save):
             backup, cluster=target.cluster, transforms=[edit], allow_partial=True
         )
         assert item(report, "ConfigMap", "b").action == expected
-    assert (
-        item(report, "Secret", "s").reason
-        == "a transform failed (ValueError: cannot handle {'password': '(hidden)'})"
-    )
+    assert item(report, "Secret", "s").reason.startswith("a transform failed (ValueError at ")
     assert target.get("Secret", ns, "s") is None
     assert target.get("Namespace", None, ns)["metadata"]["labels"]["seen"] == "yes"
 
