@@ -76,7 +76,7 @@ def store(tmp_path):
 def save(source, store, ns):
     import kbackup
 
-    def save(name=None, **arguments):
+    def save(name=None, store=store, **arguments):
         return kbackup.backup(
             store, name, **{"cluster": source.cluster, "namespaces": ns} | arguments
         )

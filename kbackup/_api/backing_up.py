@@ -1,7 +1,7 @@
 """Taking a backup."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Unpack
 
 from kbackup._api.saved import Backup, described
@@ -10,7 +10,7 @@ from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Keys, Lock
 from kbackup._archive.files import Files
 from kbackup._archive.layout import generated_name
-from kbackup._archive.records import Details
+from kbackup._archive.records import Contents, Details, Loss
 from kbackup._archive.series import series_of
 from kbackup._capture.capture import capture
 from kbackup._capture.finishing import finish_contents
@@ -18,8 +18,15 @@ from kbackup._capture.listing import FORBIDDEN
 from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
+from kbackup._maintenance.losses import (
+    Summary,
+    loss_warnings,
+    losses_to_record,
+    new_losses,
+    stored_predecessors,
+)
 from kbackup._model.base import OneOrMany, listed, parsed
-from kbackup._model.errors import PartialError, UsageError
+from kbackup._model.errors import PartialError, StoreError, UsageError
 from kbackup._model.events import Meter
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.parallel import meanwhile
@@ -58,16 +65,19 @@ def backup(
     opened = open_store(store)
     with Attempt(opened, generated_name("backup") if name is None else name, lock) as attempt:
         scope, source = surveying(), identifying()
+        series = series_of(source.id, chosen, scope.catalog)
+        looking_back = meanwhile(lambda: stored_predecessors(opened, series))
         writer = attempt.contents()
         with reporting(progress) as report, Meter(report, "backup") as meter:
             captured = capture(scope, writer.batch, meter, skip_forbidden)
             contents, details = finish_contents(writer, scope, captured)
         record = attempt.commit(
             source=source,
-            series=series_of(source.id, chosen, scope.catalog),
+            series=series,
             labels=labels,
-            expires=attempt.started + lifetime if lifetime else None,
+            expires=None if lifetime is None else attempt.started + lifetime,
             contents=contents,
+            losses=_compare_with_predecessors(attempt, writer, contents, looking_back),
         )
     warn_about(attempt, writer, details)
     result = described(Files(opened, record, Keys(passphrase=passphrase)), unlock=False)
@@ -77,6 +87,24 @@ def backup(
     if not (result.complete or allow_partial):
         raise PartialError(_why_partial(result), result)
     return result
+
+
+def _compare_with_predecessors(
+    attempt: Attempt,
+    writer: ContentsWriter,
+    contents: Contents,
+    looking_back: Callable[[], list[Summary]],
+) -> tuple[Loss, ...] | None:
+    """Warn if the backup has shrunk, and return the losses for its record."""
+    try:
+        earlier = looking_back()
+    except StoreError as error:
+        attempt.warnings.append(f"It could not be compared with the backup before it. {error}")
+        return None
+    new = Summary(attempt.name, attempt.started, None, contents, bool(attempt.lock.recipients))
+    names = {digest: name for name, digest in writer.namespace_digests.items()}
+    attempt.warnings += loss_warnings(new, new_losses(new, earlier), names)
+    return losses_to_record(new, earlier)
 
 
 def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
@@ -92,6 +120,8 @@ def warn_about(attempt: Attempt, writer: ContentsWriter, details: Details) -> No
             f"{counted(writer.counts['secrets'], 'Secret')} stored unencrypted. "
             "Use --encrypt-to, or --exclude-kind secrets."
         )
+    if warning := getattr(attempt.store, "write_warning", ""):
+        attempt.warnings.append(warning)
     for warning in (*details.warnings, *attempt.warnings):
         log.warning("%s", warning)
 

@@ -11,7 +11,7 @@ from kbackup._model.times import timestamp
 
 
 def caveats_of(backup: Backup, snapshot: Snapshot) -> Caveats:
-    caveats = Caveats(warnings=backup._latest_warnings)
+    caveats = Caveats(warnings=backup._latest_warnings, logged=backup._latest_warnings)
     if not isinstance(snapshot, State):
         return caveats
     caveats += Caveats(snapshot.losses.gaps, tuple(snapshot.warnings))

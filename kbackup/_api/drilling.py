@@ -10,8 +10,10 @@ from typing import Any, Unpack
 
 from pydantic import computed_field
 
+from kbackup._api.caveats import caveats_of
 from kbackup._api.restoring import Plan, Report, make_plan, parse_arguments
-from kbackup._api.saved import Backup, snapshot_of
+from kbackup._api.saved import Backup, salvaged_snapshot_of, snapshot_of
+from kbackup._archive.caveats import Caveats
 from kbackup._archive.snapshot import Snapshot
 from kbackup._cluster.cluster import client_of
 from kbackup._display.backup_views import add_gaps
@@ -99,15 +101,19 @@ def drill(
     **arguments: Unpack[RestoreArguments],
 ) -> Drill:
     """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
-    started, snapshot = time.monotonic(), snapshot_of(backup, at)
-    snapshot.selection(parse_arguments(arguments)[0])  # Mistakes should not wait for a sandbox.
+    started, (filters, options) = time.monotonic(), parse_arguments(arguments)
+    snapshot = salvaged_snapshot_of(backup, at) if options.salvage else snapshot_of(backup, at)
+    snapshot.selection(filters)  # Mistakes should not wait for a sandbox.
+    gaps = Caveats(caveats_of(backup, snapshot).gaps)
     offline = _Offline(snapshot)
     given = {"timeout": "10s", **arguments, "existing": "update"}
     with _sealed_sandbox(backup.source.version, progress) as sandbox:
         cluster = sandbox.cluster
 
         def plan() -> Plan:
-            return make_plan(snapshot, cluster, given, progress, transforms=[offline.adapt])
+            return make_plan(
+                snapshot, cluster, given, progress, transforms=[offline.adapt], caveats=gaps
+            )
 
         report = plan().apply(safety_store=MemoryStore(), allow_partial=True, progress=progress)
         failures, differences = _shortfall(report, plan(), offline)

@@ -76,8 +76,10 @@ def import_backup(
         )
         metadata = dig(imported.record, "metadata") or {}
         marks = {**(metadata.get("labels") or {}), **(metadata.get("annotations") or {})}
-        # Nothing says that two streams hold versions of the same objects.
-        identity = digest((attempt.id if _is_stream(origin) else origin).encode())[:16]
+        # Only the imports of one file or folder of manifests are versions of the same objects.
+        stands_alone = imported.record or _is_stream(origin) or "://" in origin
+        place = attempt.id if stands_alone else os.path.abspath(os.path.expanduser(origin))
+        identity = digest(os.fsencode(place))[:16]
         record = attempt.commit(
             created=velero.started_at(imported.record) or attempt.started,
             source=Source(

@@ -1,34 +1,27 @@
 """Removing what a retention policy does not keep."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
-from functools import partial
-from typing import Any, Literal, TypedDict, Unpack
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
 
-from kbackup._archive import layout
-from kbackup._archive.commits import all_records
-from kbackup._archive.debris import abandoned, attempts_in
-from kbackup._archive.deletion import (
-    delete_backup,
-    delete_keys,
-    hidden_versions,
-    own_keys,
-    refuse_locked,
-)
-from kbackup._archive.encryption import Keys
-from kbackup._archive.files import Files
-from kbackup._archive.log_pruning import choose_cut
 from kbackup._archive.records import Record
-from kbackup._archive.retention import Candidate, Policy, judge
-from kbackup._archive.timeline import Timeline
+from kbackup._archive.series import series_of
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.discovery import discover
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
+from kbackup._maintenance.prune import Pruned as Pruned
+from kbackup._maintenance.prune import Pruner
+from kbackup._maintenance.retention import Policy
 from kbackup._model.base import Frozen, parsed
-from kbackup._model.errors import DamagedError, NotFoundError, PartialError, StoreError
-from kbackup._model.times import Duration, now, timestamp
+from kbackup._model.errors import PartialError, UsageError
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.times import Duration, timestamp
 from kbackup._model.wording import counted
-from kbackup.stores import KeyLockedError, Store, StoreLike, open_store
+from kbackup.stores import StoreLike, open_store
+
+log = logging.getLogger("kbackup")
 
 
 class RetentionArguments(TypedDict, total=False):
@@ -40,14 +33,8 @@ class RetentionArguments(TypedDict, total=False):
     keep_within: Duration | None
 
 
-class Pruned(Frozen):
-    name: str
-    action: Literal["keep", "delete", "locked", "fail"]
-    reason: str
-    series: str = ""
-    created: datetime | None = None
-    hidden_versions: int = 0
-    """Files that a versioned bucket still keeps, and bills for."""
+class PruneArguments(FilterArguments, RetentionArguments, total=False):
+    pass
 
 
 class Pruning(Displayed, Frozen):
@@ -90,19 +77,38 @@ def prune(
     store: StoreLike | None = None,
     *,
     labels: Mapping[str, str] | None = None,
+    own_series: bool = False,
+    cluster: Cluster | None = None,
     dry_run: bool = False,
     allow_partial: bool = False,
-    **keep: Unpack[RetentionArguments],
+    **keep: Unpack[PruneArguments],
 ) -> Pruning:
     """Delete, series by series, the backups with these labels that no rule or ttl keeps.
 
-    The newest complete backup of a series always stays. With no rule, only expired backups and
-    abandoned attempts go. It needs no key.
+    A sound backup of each series always stays. With no rule, only expired backups and abandoned
+    attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
+    exactly these labels and filters. It needs no key.
     """
-    result = Pruning(
-        items=tuple(_Pruner(open_store(store), parsed(Policy, keep), dry_run).run(labels or {})),
-        dry_run=dry_run,
-    )
+    filters, policy = parse_retention(keep)
+    wanted = dict(labels or {})
+    if not own_series and (cluster or filters != Filters()):
+        raise UsageError("A cluster and filters tell prune which series is meant by --own-series.")
+    series = _series(cluster, filters) if own_series else None
+
+    def is_chosen(record: Record) -> bool:
+        if own_series:
+            return record.series == series and record.labels == wanted
+        return wanted.items() <= record.labels.items()
+
+    pruner = Pruner(open_store(store), policy, dry_run)
+    clusters = {each.record.source.id for each in pruner.commits if is_chosen(each.record)}
+    if "schedule" in wanted and len(clusters) > 1:
+        log.warning(
+            "This prunes the schedules of %d clusters alike. If it runs in a CronJob, print that "
+            "again with `kbackup schedule`, so that it prunes only its own backups.",
+            len(clusters),
+        )
+    result = Pruning(items=tuple(pruner.run(is_chosen)), dry_run=dry_run)
     failures = [item for item in result.items if item.action == "fail"]
     if failures and not allow_partial:
         raise PartialError(
@@ -111,95 +117,12 @@ def prune(
     return result
 
 
-class _Pruner:
-    def __init__(self, store: Store, policy: Policy, dry_run: bool) -> None:
-        self._store, self._policy, self._dry_run = store, policy, dry_run
+def parse_retention(arguments: Mapping[str, Any]) -> tuple[Filters, Policy]:
+    filters = {name: value for name, value in arguments.items() if name in Filters.model_fields}
+    keep = {name: value for name, value in arguments.items() if name not in filters}
+    return parsed(Filters, filters), parsed(Policy, keep, Filters.model_fields)
 
-    def run(self, labels: Mapping[str, str]) -> Iterator[Pruned]:
-        attempts = attempts_in(self._store)
-        records, unreadable = all_records(self._store)
-        series: dict[str, list[Record]] = defaultdict(list)
-        for record in sorted(records, key=lambda record: record.created, reverse=True):
-            if not labels.items() <= record.labels.items():
-                continue
-            if record.contents is None:
-                yield self._trim(record)
-            elif self._is_whole(record, attempts):
-                series[record.series].append(record)
-            else:
-                yield self._entry(record, "keep", "some of its files are missing; see `verify`")
-        for members in series.values():
-            yield from self._thin(members)
-        for each in unreadable:
-            yield Pruned(name=each.name, action="keep", reason=each.reason)
-        in_use = {record.prefix for record in records}
-        in_use |= {f"{layout.DATA}{each.name}/" for each in unreadable}
-        for prefix, keys in abandoned(self._store, attempts, in_use, not self._dry_run).items():
-            entry = Pruned(
-                name=prefix, action="delete", reason="an attempt that was never committed"
-            )
-            yield self._carry_out(entry, keys, prefix, partial(delete_keys, self._store, keys))
 
-    def _is_whole(self, record: Record, attempts: Mapping[str, Any]) -> bool:
-        """A backup with holes must not be the reason why a sound one is deleted."""
-        expected = {(record.prefix + blob.name, blob.size) for blob in record.blobs}
-        # It may have been committed since the attempts were listed.
-        listings = (
-            lambda: attempts.get(record.prefix, ()),
-            lambda: self._store.list(record.prefix),
-        )
-        return any(
-            expected <= {(each.key, each.size) for each in listing()} for listing in listings
-        )
-
-    def _thin(self, members: list[Record]) -> Iterator[Pruned]:
-        candidates = [
-            Candidate(r.created, bool(r.contents and r.contents.complete), r.expires)
-            for r in members
-        ]
-        for record, (keep, reason) in zip(
-            members, judge(candidates, self._policy, now()), strict=True
-        ):
-            entry = self._entry(record, "keep" if keep else "delete", reason)
-            if keep:
-                yield entry
-            else:
-                keys = [layout.commit_key(record.name), *own_keys(self._store, record.prefix)]
-                remove = partial(delete_backup, self._store, record.name, record.attempt)
-                yield self._carry_out(entry, keys, record.prefix, remove)
-
-    def _trim(self, record: Record) -> Pruned:
-        try:
-            cut = choose_cut(Timeline(Files(self._store, record, Keys())), self._policy, now())
-        except DamagedError as error:
-            return self._entry(record, "keep", str(error))
-        if cut is None:
-            return self._entry(record, "keep", "it is continuous, and every stretch is needed")
-        entry = self._entry(record, "delete", f"only its stretches before {timestamp(cut.before)}")
-        return self._carry_out(entry, cut.keys, record.prefix, cut.make)
-
-    def _carry_out(
-        self, entry: Pruned, keys: list[str], prefix: str, remove: Callable[[], object]
-    ) -> Pruned:
-        try:
-            if self._dry_run:
-                refuse_locked(self._store, entry.name, keys)
-                return entry
-            remove()
-        except NotFoundError:
-            pass  # Another prune was quicker.
-        except StoreError as error:
-            action = "locked" if isinstance(error, KeyLockedError) else "fail"
-            return entry.model_copy(update={"action": action, "reason": str(error)})
-        hidden = hidden_versions(self._store, prefix) if prefix.endswith("/") else 0
-        return entry.model_copy(update={"hidden_versions": hidden})
-
-    @staticmethod
-    def _entry(record: Record, action: Literal["keep", "delete"], reason: str) -> Pruned:
-        return Pruned(
-            name=record.name,
-            action=action,
-            reason=reason,
-            series=record.series,
-            created=record.created,
-        )
+def _series(cluster: Cluster | None, filters: Filters) -> str:
+    client = client_of(cluster)
+    return series_of(client.source().id, filters, discover(client.transport))

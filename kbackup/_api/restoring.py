@@ -251,7 +251,8 @@ def make_plan(
     filters, options = parse_arguments(arguments)
     # These come first, because they may explain why planning finds no such namespace.
     for warning in caveats.warnings:
-        log.warning("%s", warning)
+        if warning not in caveats.logged:
+            log.warning("%s", warning)
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         try:
             blueprint = make_blueprint(

@@ -10,16 +10,18 @@ from typing import Any, Unpack
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.coverage import about_latest_state
 from kbackup._archive.files import Files
+from kbackup._archive.releases import selection_in
 from kbackup._archive.replay import State, state_at
 from kbackup._archive.snapshot import Snapshot, checked_manifest
 from kbackup._archive.timeline import Timeline
 from kbackup._display.backup_views import Counts, backup_view, status_of
 from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
+from kbackup._maintenance.losses import Summary, loss_warnings
 from kbackup._model.base import parsed
 from kbackup._model.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.identity import Entry, ResourceType, kind_name, kind_names
 from kbackup._model.manifests import Manifest
 from kbackup._model.results import BackupInfo, hides
 from kbackup._model.times import Moment, parse_moment, timestamp
@@ -45,7 +47,7 @@ class Backup(Displayed, BackupInfo):
     ) -> Iterator[Manifest]:
         """The matching objects as plain dicts, read lazily, one kind after another."""
         snapshot = snapshot_of(self, at)
-        selection = snapshot.selection(parsed(Filters, filters))
+        selection = selection_in(snapshot, parsed(Filters, filters))
         if gaps := [g for g in snapshot.details.gaps if selection.touches(g) and not g.accepted]:
             log.warning("The backup lacks %s.", some_of(gaps, 3))
         selected = snapshot.select(selection)
@@ -78,13 +80,19 @@ class Backup(Displayed, BackupInfo):
         else:
             hint = suggestion(name, {e.name for e in entries if namespace in (None, e.namespace)})
         where = f" in {namespace}" if namespace and type.namespaced else ""
-        return f"The backup {self.name!r} has no {type.kind} {name!r}{where}.{hint}"
+        kind = kind_name(type.group, type.kind)
+        return f"The backup {self.name!r} has no {kind} {name!r}{where}.{hint}"
 
     def _counts(self) -> Counts | None:
         if self._files is None or not self._files.is_readable:
             return None
         snapshot = salvaged_snapshot_of(self)
-        return Counter((e.namespace, t.kind) for t in snapshot.types for e in snapshot.entries(t))
+        names = kind_names((type.group, type.kind) for type in snapshot.types)
+        return Counter(
+            (entry.namespace, names[type.group, type.kind])
+            for type in snapshot.types
+            for entry in snapshot.entries(type)
+        )
 
     def _summary(self) -> str:
         objects = counted(self.object_count, "object")
@@ -144,6 +152,9 @@ def described(files: Files, at: datetime | None = None, unlock: bool = True) -> 
         facts |= {
             name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")
         }
+    if own_losses := [loss for loss in record.losses or () if loss.found == record.created]:
+        shrunk = loss_warnings(Summary.of(files), own_losses)
+        facts["warnings"] = (*shrunk, *facts.get("warnings", ()))
     if timeline:
         caveats = NO_CAVEATS if at else about_latest_state(timeline)
         if isinstance(snapshot, State):

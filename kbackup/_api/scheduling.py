@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from typing import Unpack
 
 from kbackup._api.backing_up import checked_labels
-from kbackup._api.pruning import RetentionArguments
+from kbackup._api.pruning import RetentionArguments, parse_retention
 from kbackup._archive.encryption import public_keys
-from kbackup._archive.retention import Policy
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
-from kbackup._model.base import OneOrMany, listed, parsed
+from kbackup._model.base import OneOrMany, listed
 from kbackup._model.catalog import Catalog, is_glob
 from kbackup._model.errors import UsageError
 from kbackup._model.filters import FilterArguments, Filters
@@ -53,20 +52,16 @@ def schedule(
 
     Nothing is applied. A cluster is asked only to resolve kinds that are not Kubernetes' own.
     """
-    keep = {key: value for key, value in arguments.items() if key in Policy.model_fields}
-    filters = parsed(Filters, {key: value for key, value in arguments.items() if key not in keep})
-    policy, recipients = parsed(Policy, keep), public_keys(listed(encrypt_to))
+    filters, policy = parse_retention(arguments)
+    recipients = public_keys(listed(encrypt_to))
     _check(store, name, run_in, claim, cron, continuous, ttl)
-    own_label = {"schedule": name}
-    common = ["--store", store]
-    taking = [
-        *common,
-        *flags_for(filters),
-        *(f"--label={k}={v}" for k, v in (checked_labels(labels) | own_label).items()),
-    ]
-    taking += [f"--encrypt-to={key}" for key in recipients] + ["--skip-forbidden"] * skip_forbidden
+    own_labels = checked_labels(labels) | {"schedule": name}
+    common = ["--store", store, *flags_for(filters)]
+    common += [f"--label={key}={value}" for key, value in own_labels.items()]
+    taking = [*common, *(f"--encrypt-to={key}" for key in recipients)]
+    taking += ["--skip-forbidden"] if skip_forbidden else []
     taking += [] if ttl is None else [f"--ttl={parse_duration(ttl).total_seconds():.0f}s"]
-    pruning = ["prune", *common, f"--label=schedule={name}", *flags_for(policy)]
+    pruning = ["prune", *common, "--own-series", *flags_for(policy)]
     prunes = not policy.is_empty or ttl is not None
 
     runner = Runner(f"kbackup-{name}", run_in, image, store, credentials_secret, claim)

@@ -1,12 +1,13 @@
 """Verifying backups."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
 from pydantic import computed_field
 
 from kbackup._api.browsing import open as open_backup
-from kbackup._archive.commits import all_records, read_record
+from kbackup._archive.commits import all_commits, is_deleted, read_record
 from kbackup._archive.encryption import Identity, Keys, Passphrase
 from kbackup._archive.files import Files
 from kbackup._archive.records import NewerFormatError, Record
@@ -16,18 +17,24 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import Row, View
 from kbackup._model.base import Frozen
-from kbackup._model.errors import DamagedError, EncryptionError, NotFoundError
+from kbackup._model.errors import DamagedError, EncryptionError, Error, NotFoundError, PartialError
 from kbackup._model.events import Meter
 from kbackup._model.wording import counted
-from kbackup.stores import Store, StoreLike, open_store
+from kbackup.stores import KeyArchivedError, Store, StoreLike, open_store
+
+log = logging.getLogger("kbackup")
 
 
 class Verified(Frozen):
+    """What verifying found for one backup."""
+
     name: str
     ok: bool
     decoded: bool = False
     """False if only checksums were checked, as they are without the key."""
     problems: tuple[str, ...] = ()
+    archived: bool = False
+    """It could not be checked, because some of its files are archived."""
 
 
 class Verification(Displayed, Frozen):
@@ -41,11 +48,15 @@ class Verification(Displayed, Frozen):
         return all(item.ok for item in self.items)
 
     def _summary(self) -> str:
-        damaged = sum(not item.ok for item in self.items)
-        return f"{counted(len(self.items), 'backup')}, {damaged} damaged"
+        archived = sum(item.archived for item in self.items)
+        damaged = sum(not item.ok for item in self.items) - archived
+        unchecked = f", {archived} archived" if archived else ""
+        return f"{counted(len(self.items), 'backup')}, {damaged} damaged{unchecked}"
 
     def _view(self, limit: int | None) -> View:
         def row(item: Verified) -> Row:
+            if item.archived:
+                return Row((item.name, "archived", "no"), item.problems)
             checked = "checksums and objects" if item.decoded else "checksums"
             return Row((item.name, "ok" if item.ok else "damaged", checked), item.problems)
 
@@ -69,35 +80,65 @@ def verify(
 ) -> Verification:
     """Check every stored byte of one backup, or of all. With a key, decode every object too.
 
-    Damage raises DamagedError, whose `result` is the Verification, unless `allow_damaged`.
+    Damage raises DamagedError, and a backup that is archived PartialError, unless `allow_damaged`.
+    The error's `result` is the Verification.
     """
     opened, keys = open_store(store), Keys(identity, passphrase)
     records, items = _records(opened, name)
     with reporting(progress) as callback, Meter(callback, "verify") as meter:
-        items += [_verified(Files(opened, record, keys), meter, name is None) for record in records]
+        for record in records:
+            if item := _verified(Files(opened, record, keys), meter, name is None):
+                items.append(item)
+            elif name is None:
+                log.info("%s was deleted while it was being verified.", record.name)
+            else:
+                raise NotFoundError(f"{record.name!r} was deleted while it was being verified.")
     result = Verification(items=tuple(sorted(items, key=lambda item: item.name)))
-    if not (result.ok or allow_damaged):
-        first = next(item for item in result.items if not item.ok)
-        raise DamagedError(f"The backup {first.name!r} is damaged: {first.problems[0]}", result)
-    return result
+    if result.ok or allow_damaged:
+        return result
+    first = min((item for item in result.items if not item.ok), key=lambda item: item.archived)
+    if first.archived:
+        raise PartialError(f"{first.name!r} could not be verified: {first.problems[0]}", result)
+    raise DamagedError(f"The backup {first.name!r} is damaged: {first.problems[0]}", result)
 
 
 def _records(store: Store, name: str | None) -> tuple[list[Record], list[Verified]]:
     if name is None:
-        records, unreadable = all_records(store)
-        if not (records or unreadable):
+        commits, unreadable = all_commits(store)
+        if not (commits or unreadable):
             raise NotFoundError(f"There are no backups to verify in {store.url}.")
-        return records, [Verified(name=u.name, ok=False, problems=(u.reason,)) for u in unreadable]
+        return [each.record for each in commits], [_failed(u.name, u.error) for u in unreadable]
     name = open_backup(store, name).name if name == "latest" else name
     try:
         return [read_record(store, name)], []
-    except (DamagedError, NewerFormatError) as error:
-        return [], [Verified(name=name, ok=False, problems=(str(error),))]
+    except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+        return [], [_failed(name, error)]
 
 
-def _verified(files: Files, meter: Meter, one_of_many: bool) -> Verified:
+def _failed(name: str, error: Error) -> Verified:
+    archived = isinstance(error, KeyArchivedError)
+    return Verified(name=name, ok=False, problems=(str(error),), archived=archived)
+
+
+def _verified(files: Files, meter: Meter, one_of_many: bool) -> Verified | None:
+    """None if the backup is gone. Files that a prune removes meanwhile are no damage."""
+    while True:
+        timeline = None if files.record.contents else Timeline(files)
+        try:
+            result = _check(files, timeline, meter, one_of_many)
+        except (DamagedError, KeyArchivedError) as error:
+            result = _failed(files.record.name, error)
+        if result.ok:
+            return result
+        if is_deleted(files.store, files.record):
+            return None
+        if timeline is None or Timeline(files).first == timeline.first:
+            return result
+
+
+def _check(files: Files, timeline: Timeline | None, meter: Meter, one_of_many: bool) -> Verified:
     record = files.record
-    segments, problems = ([], []) if record.contents else Timeline(files).sound_segments()
+    segments, problems = timeline.sound_segments() if timeline else ([], [])
     blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
     problems += check_digests(files, blobs, meter)
     decoded = not problems and _can_decode(files, one_of_many)

@@ -43,8 +43,8 @@ log = logging.getLogger("kbackup")
 _TICK_SECONDS = 0.1
 # A segment is sealed after this share of the allowed delay; the rest is for writing it.
 _SEALING_SHARE = 0.5
-# Under the 30 seconds that Kubernetes allows between SIGTERM and SIGKILL.
-_CLOSING_SECONDS = 20
+# With the time to settle, this is under what the command allows itself after SIGTERM.
+_CLOSING_SECONDS = 12
 _IN_FLIGHT_SECONDS = 0.5
 _SETTLING_SECONDS = 2
 

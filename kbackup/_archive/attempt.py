@@ -14,13 +14,14 @@ from kbackup._archive.blobs import (
     put_blob,
     read_key,
 )
+from kbackup._archive.clock import TOLERANCE
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Lock
 from kbackup._archive.records import Blob, Record, seal
 from kbackup._model.errors import ExistsError, StoreError, UsageError
 from kbackup._model.parallel import finishes_within, run_each
-from kbackup._model.times import now
-from kbackup.stores import KeyExistsError, KeyMissingError, Store
+from kbackup._model.times import now, timestamp
+from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
 
 log = logging.getLogger("kbackup")
 
@@ -38,6 +39,8 @@ class Attempt:
         self.id = layout.new_attempt()
         self.prefix = layout.attempt_prefix(name, self.id)
         self.started = now()
+        """By the store's clock, if this machine's turns out to be wrong."""
+        self._began = time.time()
         self.warnings: list[str] = []
         self.create_only = True
         self._wrapped_key: Blob | None = None
@@ -48,6 +51,7 @@ class Attempt:
         refuse_velero_prefix(self.store)
         try:
             self._probe_store()
+            self._check_clock()
             if wrapped := self.lock.wrapped_key:
                 self._wrapped_key = put_blob(self.store, self.prefix, "key.age", wrapped)
         except BaseException as error:
@@ -78,7 +82,7 @@ class Attempt:
         return ContentsWriter(self.store, self.prefix, self.lock)
 
     def commit(self, **fields: Any) -> Record:
-        defaults = {"created": self.started, "duration": (now() - self.started).total_seconds()}
+        defaults = {"created": self.started, "duration": time.time() - self._began}
         own = {
             "name": self.name,
             "attempt": self.id,
@@ -121,8 +125,18 @@ class Attempt:
                 "are given one name at the same instant could replace each other."
             )
 
+    def _check_clock(self) -> None:
+        """A wrong date would make this backup displace newer ones, or get it pruned at once."""
+        for probe in self.store.list(self.prefix):
+            if abs(now() - probe.modified) > TOLERANCE:
+                self.started = probe.modified
+                self.warnings.append(
+                    f"This machine's clock says {timestamp(now())}, and the store's "
+                    f"{timestamp(probe.modified)}. The backup is dated by the store's."
+                )
+
     def _check_keys(self, record: Record) -> None:
-        if time.time() - self.started.timestamp() > GIVE_UP_SECONDS:
+        if time.time() - self._began > GIVE_UP_SECONDS:
             raise StoreError("The backup took over 24 hours, so prune may have cleared its start.")
         sizes = {stored.key: stored.size for stored in self.store.list(self.prefix)}
         for blob in record.blobs:
@@ -137,6 +151,8 @@ class Attempt:
             self.store.open(layout.commit_key(self.name)).close()
         except KeyMissingError:
             return
+        except KeyArchivedError:
+            pass
         raise self._name_taken()
 
     def _name_taken(self) -> ExistsError:

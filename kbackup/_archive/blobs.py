@@ -9,7 +9,7 @@ from kbackup._archive.encryption import Lock
 from kbackup._archive.records import Blob, digest
 from kbackup._model.errors import DamagedError, StoreError
 from kbackup._model.parallel import pause
-from kbackup.stores import KeyExistsError, KeyMissingError, Store
+from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
 
 # Limits on what is read, each far above what is written: a chunk holds 4 MiB and one more object,
 # and an index takes about 60 bytes an object.
@@ -29,7 +29,7 @@ def read_key(store: Store, key: str, most_bytes: int) -> bytes:
     for tries in range(1, _TRIES):
         try:
             return _read_once(store, key, most_bytes)
-        except KeyMissingError:
+        except (KeyMissingError, KeyArchivedError):
             raise
         except StoreError:
             pause(0.1 * tries)

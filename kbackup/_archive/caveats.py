@@ -11,9 +11,12 @@ class Caveats:
 
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
+    logged: tuple[str, ...] = ()
+    """Those of the warnings that have been logged already."""
 
     def __add__(self, other: "Caveats") -> "Caveats":
-        return Caveats(self.gaps + other.gaps, self.warnings + other.warnings)
+        warnings, logged = self.warnings + other.warnings, self.logged + other.logged
+        return Caveats(self.gaps + other.gaps, warnings, logged)
 
 
 NO_CAVEATS = Caveats()

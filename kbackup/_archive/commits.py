@@ -1,23 +1,56 @@
 """Finding the committed backups in a store."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import MAX_RECORD_BYTES, read_key
+from kbackup._archive.clock import is_ahead
 from kbackup._archive.records import NewerFormatError, Record, unseal
-from kbackup._model.errors import DamagedError, NotFoundError, suggestion
+from kbackup._model.errors import DamagedError, Error, NotFoundError, StoreError, suggestion
 from kbackup._model.parallel import map_each
-from kbackup.stores import KeyMissingError, Store, StoredKey
+from kbackup._model.times import timestamp
+from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 
 # Records are small, so the time goes into round trips.
 PARALLEL_RECORD_READS = 16
+# With this many failed reads, it is the store that is at fault, and not some of its records.
+_FAILURES_IN_AN_OUTAGE = 2 * PARALLEL_RECORD_READS
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A commit record, and when it was stored by the store's clock."""
+
+    record: Record
+    stored: datetime
+
+    def wrong_date(self, present: datetime) -> str:
+        """Why the record's date cannot be true, if it cannot."""
+        limit = min(self.stored, present)
+        if not is_ahead(self.record.created, limit):
+            return ""
+        claimed = timestamp(self.record.created)
+        return f"it is dated {claimed}, but by the store's clock it was there at {timestamp(limit)}"
 
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A commit record that is damaged, of a newer format, archived or refused."""
+
     name: str
-    stored: StoredKey
-    reason: str
+    stored: datetime
+    error: Error
+
+    @property
+    def is_archived(self) -> bool:
+        return isinstance(self.error, KeyArchivedError)
+
+    @property
+    def read_failed(self) -> bool:
+        """Whether another try, or another caller, may be able to read it."""
+        return isinstance(self.error, StoreError) and not self.is_archived
 
 
 def read_record(store: Store, name: str) -> Record:
@@ -28,18 +61,48 @@ def read_record(store: Store, name: str) -> Record:
         raise NotFoundError(f"No backup named {name!r} in {store.url}.{hint}") from None
 
 
-def all_records(store: Store) -> tuple[list[Record], list[Unreadable]]:
-    def attempt(item: tuple[str, StoredKey]) -> Record | Unreadable | None:
+def is_deleted(store: Store, record: Record) -> bool:
+    """Whether the backup was deleted since its record was read."""
+    try:
+        return _read(store, record.name).attempt != record.attempt
+    except KeyMissingError:
+        return True
+
+
+def all_commits(store: Store) -> tuple[list[Commit], list[Unreadable]]:
+    """Read every commit record. One that cannot be read does not stop the others."""
+    found = _read_all(store, list(_commit_keys(store).items()))
+    unreadable = [each for each in found if isinstance(each, Unreadable)]
+    if found and len(found) == sum(each.read_failed for each in unreadable):
+        raise unreadable[0].error
+    return [each for each in found if isinstance(each, Commit)], unreadable
+
+
+def recent_commits(store: Store) -> Iterator[Commit | Unreadable]:
+    """The commit records, last stored first, read a few at a time."""
+    keys = sorted(_commit_keys(store).items(), key=lambda item: item[1].modified, reverse=True)
+    for start in range(0, len(keys), PARALLEL_RECORD_READS):
+        yield from _read_all(store, keys[start : start + PARALLEL_RECORD_READS])
+
+
+def _read_all(store: Store, keys: list[tuple[str, StoredKey]]) -> list[Commit | Unreadable]:
+    failed = []
+
+    def read(item: tuple[str, StoredKey]) -> Commit | Unreadable | None:
+        name, key = item
         try:
-            return _read(store, item[0])
+            return Commit(_read(store, name), key.modified)
         except KeyMissingError:
             return None  # Deleted since it was listed.
-        except (DamagedError, NewerFormatError) as error:
-            return Unreadable(*item, str(error))
+        except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+            return Unreadable(name, key.modified, error)
+        except StoreError as error:
+            failed.append(name)
+            if len(failed) >= _FAILURES_IN_AN_OUTAGE:
+                raise
+            return Unreadable(name, key.modified, error)
 
-    found = map_each(attempt, _commit_keys(store).items(), PARALLEL_RECORD_READS)
-    records = [each for each in found if isinstance(each, Record)]
-    return records, [each for each in found if isinstance(each, Unreadable)]
+    return [each for each in map_each(read, keys, PARALLEL_RECORD_READS) if each]
 
 
 def _read(store: Store, name: str) -> Record:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import secrets
 import threading
 from collections import Counter
 from collections.abc import Iterable
@@ -9,9 +10,10 @@ from collections.abc import Iterable
 from kbackup._archive.blobs import MAX_CHUNK_BYTES, put_packed
 from kbackup._archive.encryption import Lock
 from kbackup._archive.index import Run, encode_index
-from kbackup._archive.records import Blob, Contents, Details
+from kbackup._archive.records import Blob, Contents, Details, digest
 from kbackup._model.errors import Error, StoreError
 from kbackup._model.identity import Entry, ResourceType
+from kbackup._model.manifests import decode, dig
 from kbackup.stores import Store
 
 # Large enough to compress well and keep requests few, small enough to fetch for one object.
@@ -33,6 +35,9 @@ class ContentsWriter:
         self._shared: list[tuple[Run, bytes]] = []
         self.counts: Counter[str] = Counter()
         """Objects kept so far, by type."""
+        self._in_namespace: Counter[str] = Counter()
+        self.namespace_digests: dict[str, str] = {}
+        """Under encryption, what stands for each Namespace in the record: a digest of its UID."""
 
     def batch(self) -> "Batch":
         return Batch(self)
@@ -56,7 +61,15 @@ class ContentsWriter:
             complete=all(gap.accepted for gap in details.gaps),
             point_in_time=point_in_time,
             details=None if self._lock.recipients else details,
+            namespace_counts=self._namespace_counts(),
         )
+
+    def _namespace_counts(self) -> dict[str, int]:
+        counts = {name: count for name, count in self._in_namespace.items() if name}
+        if not self._lock.recipients:
+            return counts
+        # A digest of the name could be matched against guesses.
+        return {mark: counts.get(name, 0) for name, mark in self.namespace_digests.items()}
 
     def _put(self, parts: list[tuple[Run, bytes]]) -> Blob:
         stem = f"{self._folder}{next(self._numbers):06}"
@@ -68,8 +81,11 @@ class ContentsWriter:
             line += run.count
         return blob
 
-    def _keep(self, written: list[tuple[Run, Blob]], rest: tuple[Run, bytes] | None) -> None:
+    def _keep(
+        self, written: list[tuple[Run, Blob]], rest: tuple[Run, bytes] | None, places: Counter[str]
+    ) -> None:
         with self._guard:
+            self._in_namespace.update(places)
             runs = [run for run, _ in written] + ([rest[0]] if rest else [])
             self._runs += runs
             self._chunks += [blob for _, blob in written]
@@ -95,11 +111,16 @@ class Batch:
         self._entries: list[Entry] = []
         self._lines: list[bytes] = []
         self._size = 0
+        self._in_namespace: Counter[str] = Counter()
 
     def add(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
+        is_encrypted = bool(self._writer._lock.recipients)
         for entry, body in objects:
             if len(body) > MAX_OBJECT_BYTES:
                 raise Error(f"{entry.key} is over the limit of {MAX_OBJECT_BYTES >> 20} MiB.")
+            if is_encrypted and entry.type.id == "namespaces":
+                uid = str(dig(decode(body), "metadata", "uid") or secrets.token_hex())
+                self._writer.namespace_digests[entry.name] = digest(uid.encode())[:12]
             self._entries.append(entry)
             self._lines.append(body)
             self._size += len(body)
@@ -109,7 +130,8 @@ class Batch:
     def keep(self) -> None:
         if self._size >= _SHARED_BELOW_BYTES:
             self._flush()
-        self._writer._keep(self._written, self._take() if self._entries else None)
+        rest = self._take() if self._entries else None
+        self._writer._keep(self._written, rest, self._in_namespace)
 
     def discard(self) -> None:
         for _, blob in self._written:
@@ -122,6 +144,7 @@ class Batch:
         self._written.append((part[0], self._writer._put([part])))
 
     def _take(self) -> tuple[Run, bytes]:
+        self._in_namespace.update(entry.namespace for entry in self._entries)
         part = Run.of(self._entries), b"\n".join([*self._lines, b""])
         self._entries, self._lines, self._size = [], [], 0
         return part

@@ -14,15 +14,14 @@ from kbackup._archive.files import Files
 from kbackup._archive.records import Blob, Record
 from kbackup._archive.segments import mark_name, record_name
 from kbackup._archive.timeline import Timeline
-from kbackup._model.errors import DamagedError, PartialError
+from kbackup._model.errors import DamagedError
 from kbackup._model.events import Meter
 from kbackup._model.parallel import run_each
-from kbackup._model.wording import some_of
-from kbackup.stores import KeyMissingError, Store
+from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
 
-def copy_backup(files: Files, to: Store, name: str, meter: Meter) -> Record:
-    """A damaged log is copied for the moments that it still has, and then raises PartialError."""
+def copy_backup(files: Files, to: Store, name: str, meter: Meter) -> tuple[Record, list[str]]:
+    """Return the copy's record, and the damage of a log, which is copied for what it still has."""
     record = files.record
     problems: list[str] = []
     with Attempt(to, name, files.lock) as attempt:
@@ -41,18 +40,13 @@ def copy_backup(files: Files, to: Store, name: str, meter: Meter) -> Record:
                 problems.append(str(error))
             else:
                 create_key(to, attempt.prefix + blob.name, data)
-                fetch_blob(to, attempt.prefix, blob)  # Read back: the copy is checked too.
+                with contextlib.suppress(KeyArchivedError):
+                    fetch_blob(to, attempt.prefix, blob)  # Read back: the copy is checked too.
             meter.advance()
 
         run_each(copy, blobs, PARALLEL_TRANSFERS)
-        copied = attempt.commit(**dict(record))
-    if problems:
-        listed = some_of((problem.rstrip(".") for problem in problems), 3)
-        raise PartialError(
-            f"{name!r} was copied to {to.url}, but the copy has the original's damage: {listed}. "
-            "The moments that do not need these files can be restored from it."
-        )
-    return copied
+        # Its predecessor in the other store may be another backup.
+        return attempt.commit(**dict(record) | {"losses": None}), problems
 
 
 def _begin_log(files: Files, attempt: Attempt) -> tuple[list[Blob], list[str]]:

@@ -8,7 +8,7 @@ from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.commits import read_record
 from kbackup._model.errors import DamagedError, StoreError
 from kbackup._model.parallel import map_each, run_each
-from kbackup.stores import KeyLockedError, LockingStore, Store
+from kbackup.stores import KeyArchivedError, KeyLockedError, LockingStore, Store
 
 
 def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | None:
@@ -16,7 +16,7 @@ def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | 
     commit = layout.commit_key(name)
     try:
         record = read_record(store, name)
-    except DamagedError:
+    except (DamagedError, KeyArchivedError):
         # Without the record its data cannot be told from a running attempt's. Prune clears it.
         refuse_locked(store, name, [commit])
         store.delete(commit)

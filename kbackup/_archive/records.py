@@ -53,13 +53,28 @@ class Contents(Frozen):
     complete: bool
     point_in_time: bool
     details: Details | None = None
+    namespace_counts: dict[str, int] | None = None
+    """Objects in each namespace. Under encryption, a digest of its UID stands for its name."""
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
         return (self.index, *self.chunks)
 
 
+class Loss(Frozen):
+    """An earlier backup of the series, most of whose objects its successor lacks."""
+
+    backup: str
+    created: AwareDatetime
+    found: AwareDatetime
+    """When the successor was taken."""
+    counts: dict[str, int]
+    """The earlier backup's counts that fell: by namespace, and "*" for all."""
+
+
 class Record(Frozen):
+    """The commit record, whose presence makes an attempt a backup."""
+
     name: str = Field(pattern=f"^{layout.NAME}$")
     attempt: str = Field(pattern=f"^{layout.ATTEMPT}$")
     created: AwareDatetime
@@ -73,6 +88,8 @@ class Record(Frozen):
     wrapped_key: Blob | None = None
     contents: Contents | None = None
     """None for a continuous backup, whose log holds its contents."""
+    losses: tuple[Loss, ...] | None = None
+    """The recent losses of its series. None if it was not compared with its predecessor."""
 
     @property
     def prefix(self) -> str:

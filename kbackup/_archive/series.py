@@ -2,14 +2,32 @@
 
 import json
 
-from kbackup._archive.records import digest
+from kbackup._archive.records import Record, digest
 from kbackup._model.catalog import Catalog
 from kbackup._model.errors import UsageError
 from kbackup._model.filters import Filters
 
+# An import's series may be a digest of its path, and these paths stand for any stream.
+_STREAMS = (
+    "-",
+    "/dev/stdin",
+    *(f"{d}/{n}" for d in ("/dev/fd", "/proc/self/fd") for n in range(64)),
+)
+_STREAM_SERIES = frozenset(digest(path.encode())[:16] for path in _STREAMS)
+
+
+def series_key(record: Record) -> str:
+    """What a stored backup shares with those that it supersedes.
+
+    Imports from streams may be of anything, and those from one Velero bucket of any schedule.
+    """
+    source = record.source
+    is_from_velero = source.name == "imported" and source.version and not source.server
+    return record.prefix if is_from_velero or record.series in _STREAM_SERIES else record.series
+
 
 def series_of(source_id: str, filters: Filters, catalog: Catalog) -> str:
-    """Neither the order of a list nor the spelling of a kind starts a new series."""
+    """A digest of the cluster and the filters, whatever their order and spelling."""
     given = filters.model_dump(exclude_defaults=True)
     for name in given.keys() & {"kinds", "exclude_kinds"}:
         given[name] = tuple(_canonical(spelling, catalog) for spelling in given[name])

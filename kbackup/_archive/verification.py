@@ -1,17 +1,30 @@
 """Checking every stored byte of a backup."""
 
+from collections.abc import Iterable
+
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.files import Files
 from kbackup._archive.records import Blob, Contents
 from kbackup._archive.segments import decode_changes
 from kbackup._archive.snapshot import Snapshot, checked_manifest
-from kbackup._model.errors import DamagedError
+from kbackup._model.errors import DamagedError, StoreError
 from kbackup._model.events import Meter
-from kbackup._model.parallel import map_each
+from kbackup._model.parallel import map_each, run_each
+
+
+def first_problem(files: Files, blobs: Iterable[Blob]) -> str:
+    """Why these files cannot be relied on, if they cannot. This needs no key."""
+    try:
+        run_each(files.fetch, blobs, PARALLEL_TRANSFERS)
+    except DamagedError as error:
+        return f"it is damaged: {error}"
+    except StoreError as error:
+        return f"it cannot be verified: {error}"
+    return ""
 
 
 def check_digests(files: Files, blobs: list[Blob], meter: Meter) -> list[str]:
-    """This needs no key."""
+    """What is wrong with each of these files. This needs no key."""
 
     def problem(blob: Blob) -> str:
         try:

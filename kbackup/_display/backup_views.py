@@ -13,7 +13,9 @@ Counts = Mapping[tuple[str, str], int]
 
 
 def status_of(backup: BackupInfo) -> str:
-    return "damaged" if backup.damage else "complete" if backup.complete else "partial"
+    if backup.damage:
+        return "archived" if backup.archived else "damaged"
+    return "complete" if backup.complete else "partial"
 
 
 def size_text(size: float) -> str:
@@ -41,7 +43,8 @@ def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be r
 
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
     def row(backup: BackupInfo) -> Row:
-        marks = [name for name in ("encrypted", "safety", "continuous") if getattr(backup, name)]
+        traits = ("encrypted", "safety", "continuous", "misdated")
+        marks = [name for name in traits if getattr(backup, name)]
         filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (
             backup.name,

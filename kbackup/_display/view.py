@@ -25,6 +25,7 @@ TONES: dict[str, Tone] = {
     "changed": "change",
     "partial": "change",
     "locked": "change",
+    "archived": "change",
     "fail": "bad",
     "removed": "bad",
     "damaged": "bad",

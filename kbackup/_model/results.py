@@ -71,6 +71,10 @@ class BackupInfo(Frozen):
     warnings: tuple[str, ...] = ()
     damage: str | None = None
     """Why the backup cannot be read, if it cannot."""
+    archived: bool = False
+    """Its record must be retrieved from an archive before it can be read. `damage` names it."""
+    misdated: bool = False
+    """Its record's date is ahead of the store's clock, and `created` is the store's instead."""
 
 
 class ObjectResult(Frozen):

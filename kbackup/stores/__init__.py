@@ -4,6 +4,7 @@ from kbackup.stores._bucket_url import BucketUrl
 from kbackup.stores._file import FileStore
 from kbackup.stores._memory import MemoryStore
 from kbackup.stores._protocol import (
+    KeyArchivedError,
     KeyExistsError,
     KeyLockedError,
     KeyMissingError,
@@ -18,6 +19,7 @@ from kbackup.stores._registry import StoreLike, open_store
 __all__ = [
     "BucketUrl",
     "FileStore",
+    "KeyArchivedError",
     "KeyExistsError",
     "KeyLockedError",
     "KeyMissingError",

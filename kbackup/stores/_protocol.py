@@ -19,6 +19,10 @@ class KeyLockedError(StoreError):
     """A retention period or legal hold protects this key."""
 
 
+class KeyArchivedError(StoreError):
+    """The key is there, but must be retrieved from an archive before it can be read."""
+
+
 class StoredKey(NamedTuple):
     key: str
     size: int
@@ -48,7 +52,7 @@ class Store(Protocol):
         """Create the key, durably and all at once, or raise KeyExistsError. Never overwrite."""
 
     def open(self, key: str) -> Readable:
-        """Start reading, or raise KeyMissingError."""
+        """Start reading, or raise KeyMissingError or KeyArchivedError."""
 
     def list(self, prefix: str) -> Iterator[StoredKey]:
         """Every key below `prefix`, which is empty or ends in a slash, in any order."""

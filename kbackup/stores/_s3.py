@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from kbackup._model.parallel import pause
 from kbackup._model.times import now, parse_duration, timestamp
 from kbackup.stores._bucket_url import BucketUrl
 from kbackup.stores._protocol import (
+    KeyArchivedError,
     KeyExistsError,
     KeyLockedError,
     KeyMissingError,
@@ -43,9 +45,14 @@ _PUT_OPTIONS = {
     "storage_class": "StorageClass",
 }
 _TRIES = 4
+_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
+# Only chunks go into those. Records, indexes and changes are what kbackup reads to find its way.
+_CHUNK_KEY = re.compile(r".*/[0-9]+\.jsonl\.zst(?:\.age)?")
 
 
 class S3Store:
+    """A Store at s3://bucket/prefix. docs/stores.md has the options."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._bucket, self._prefix, options = BucketUrl.parse(url, _OPTIONS)
@@ -54,6 +61,14 @@ class S3Store:
         }
         if "kms_key" in options:
             self._put_options.setdefault("ServerSideEncryption", "aws:kms")
+        self._archives = options.get("storage_class", "").upper() in _ARCHIVE_CLASSES
+        self.write_warning = ""
+        """What whoever stores a backup here must be told."""
+        if self._archives:
+            self.write_warning = (
+                f"The objects are stored in the class {options['storage_class']}. They cannot be "
+                "restored or verified until they are retrieved from it, which can take hours."
+            )
         self._lock_mode = options.get("lock_mode", "governance").upper()
         self._lock_for = parse_duration(options["lock_for"]) if "lock_for" in options else None
         if "lock_mode" in options and (
@@ -86,6 +101,8 @@ class S3Store:
         digest = hashlib.md5(data, usedforsecurity=False).digest()
         request = self._at(key) | self._put_options
         request |= {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+        if self._archives and not _CHUNK_KEY.fullmatch(key):
+            del request["StorageClass"]
         if self._lock_for:
             request["ObjectLockMode"] = self._lock_mode
             request["ObjectLockRetainUntilDate"] = now() + self._lock_for
@@ -163,6 +180,12 @@ class S3Store:
         except ClientError as error:
             if _code(error) in ("NoSuchKey", "404"):
                 raise KeyMissingError(f"{where} is missing.") from None
+            if _code(error) == "InvalidObjectState":
+                storage_class = error.response.get("Error", {}).get("StorageClass")
+                raise KeyArchivedError(
+                    f"{where} is archived{f' in {storage_class}' if storage_class else ''}. "
+                    "Retrieve it first, as with `aws s3api restore-object`."
+                ) from None
             if _code(error) == "PreconditionFailed":
                 raise KeyExistsError(f"{where} exists already.") from None
             message = error.response.get("Error", {}).get("Message", "").rstrip(".")

@@ -5,10 +5,14 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._archive import debris
+from kbackup._archive.records import digest
+from kbackup._maintenance import prune
 from kbackup._model.times import now
-from kbackup.stores import KeyLockedError, open_store
-from tests.support.offline import GAP, written
+from kbackup.stores import KeyLockedError, MemoryStore, open_store
+from tests.support import make
+from tests.support.kube import eventually
+from tests.support.offline import GAP, imported, written
+from tests.support.stores import Spied
 
 
 def names(store):
@@ -46,8 +50,8 @@ def test_series_follow_the_cluster_and_the_meaning_of_the_filters(source, target
 
 
 def test_expiry_spares_the_last_good_backup(save, store):
-    for name in ("older", "newer"):
-        save(name, ttl="1ms")
+    for name, ttl in (("oldest", "0s"), ("older", "1ms"), ("newer", "1ms")):
+        save(name, ttl=ttl)
     save("lasting", ttl="1d", kinds="cm")
     kbackup.prune(store)
     assert names(store) == ["lasting", "newer"]
@@ -71,9 +75,8 @@ def test_only_our_own_abandoned_keys_go(store, monkeypatch):
         os.utime(
             Path(store, key), (0, (now() - timedelta(hours=47 if key == young else 49)).timestamp())
         )
-    monkeypatch.setattr(
-        debris, "now", lambda: now() + timedelta(days=30)
-    )  # Only the store's clock counts.
+    # Only the store's clock counts.
+    monkeypatch.setattr(prune, "now", lambda: now() + timedelta(days=30))
     kbackup.prune(store)
     assert [key for key in (ours, young, *foreign) if not Path(store, key).exists()] == [ours]
 
@@ -109,3 +112,55 @@ def test_copy_checks_both_sides_and_never_overwrites(store, minio, tmp_path):
     with pytest.raises(kbackup.DamagedError):
         kbackup.copy(backup, url, "two")
     assert names(url) == ["one"]
+
+
+def test_one_dead_api_service_does_not_empty_the_store(source, save, store, ns):
+    with source.having(make.api_service(f"{ns}.example.com", ns)):
+        eventually(lambda: not save(store=MemoryStore(), allow_partial=True).complete)
+        for name in "abcd":
+            assert not save(name, allow_partial=True).complete
+    kbackup.prune(store, keep_last=10, keep_daily=14)
+    assert names(store) == list("abcd")
+    kbackup.prune(store, keep_last=2)
+    assert names(store) == list("cd")
+
+
+@pytest.mark.parametrize("file", ["000001*", "index*"])
+def test_a_flipped_bit_in_the_newest_spares_the_next(store, file):
+    for name in ("old", "sound", "flipped"):
+        written(store, name)
+    path = next(Path(store, "data/flipped").rglob(file))
+    path.write_bytes(bytes([path.read_bytes()[0] ^ 1]) + path.read_bytes()[1:])
+    for dry_run in (True, False):
+        items = kbackup.prune(store, keep_last=1, dry_run=dry_run).items
+        assert [each.action for each in items] == ["keep", "keep", "delete"]
+    assert "does not match its checksum" in items[0].reason
+    assert names(store) == ["flipped", "sound"]
+
+
+def test_imports_from_streams_stand_alone(store, cli, source):
+    stored_earlier = {
+        "source": kbackup.Source(id="x", name="imported"),
+        "series": digest(b"-")[:16],
+    }
+    for name in "ab":
+        written(store, f"earlier-{name}", **stored_earlier)
+    assert "ambiguous" in cli("restore", "latest", "--dry-run", on=source).err
+    for name in "ab":
+        imported(store, f"new-{name}", make.config_map(name))
+    kbackup.prune(store, keep_last=1)
+    assert names(store) == ["earlier-a", "earlier-b", "new-a", "new-b"]
+
+
+def test_a_backup_that_is_pruned_while_it_is_verified_is_not_damaged(store):
+    def prune_once(call, key):
+        if key.startswith("data/old/"):
+            kbackup.prune(store, keep_last=1)
+
+    written(store, "old")
+    written(store, "new")
+    result = kbackup.verify(Spied(store, prune_once))
+    assert ([each.name for each in result.items], result.ok) == (["new"], True)
+    written(store, "old", created=now() - timedelta(1))
+    with pytest.raises(kbackup.NotFoundError, match="deleted while"):
+        kbackup.verify(Spied(store, prune_once), "old")

@@ -5,15 +5,12 @@ import inspect
 import re
 from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
 from pydantic import BaseModel
 
 import kbackup
-from kbackup._api.pruning import Pruned
-from kbackup._api.scheduling import ScheduleArguments
-from kbackup._api.verifying import Verified
 from kbackup._cli.app import _COMMANDS, build_app
-from kbackup._model.restore_options import RestoreArguments
 
 HERE = Path(__file__).parent
 MODULES = ("kbackup", "kbackup.rules", "kbackup.sandbox", "kbackup.stores", "kbackup.testing")
@@ -58,9 +55,11 @@ def interface():
                 yield from members(path, value)
             else:
                 yield from parameters(path, value) if inspect.isfunction(value) else [path]
-    for part in (Pruned, Verified):
+    for result in (kbackup.Pruning, kbackup.Verification):
+        part = get_args(result.model_fields["items"].annotation)[0]
         yield from members(part.__name__, part)
-    for arguments in (RestoreArguments, ScheduleArguments):
+    for call in (kbackup.restore, kbackup.schedule):
+        (arguments,) = get_args(call.__annotations__["arguments"])
         yield from (f"**{name}" for name in arguments.__annotations__)
     for command in (name for group in _COMMANDS.values() for name in group):
         yield f"$ {command}"

@@ -67,3 +67,37 @@ def test_verify_finds_a_missing_or_damaged_segment(store, moments):
         assert len(kbackup.backups(store)) == 1
         path.write_bytes(sound)
     assert kbackup.verify(store).ok
+
+
+def bases_in(store):
+    return sorted(Path(store).rglob("bases/*/index*"))
+
+
+def test_partial_bases_fill_the_quota(source, ns, store, watch, tmp_path):
+    tenant = kbackup.Cluster(source.tenant(tmp_path / "t", ns))
+    for _ in range(4):
+        watch(cluster=tenant, kinds="cm,podtemplates").close()
+    assert (len(bases_in(store)), kbackup.open(store, "live").complete) == (4, False)
+    kbackup.prune(store, keep_last=3)
+    assert len(bases_in(store)) == 3
+
+
+def test_a_damaged_newest_base_spares_the_one_before(store, moments):
+    *_, sound, newest = bases_in(store)
+    newest.write_bytes(newest.read_bytes()[::-1])
+    kbackup.prune(store, keep_last=1)
+    assert bases_in(store) == [sound, newest]
+
+
+def test_the_base_before_a_loss_stays(source, ns, store, watch):
+    source.create_many(ns, [make.config_map(f"c{n}", labels={"a": "b"}) for n in range(9)])
+    for _ in range(2):
+        with watch(kinds="cm") as running:
+            before = running.flush().coverage[-1][1]
+    source.request("DELETE", source.path("ConfigMap", ns), labelSelector="a=b")
+    for _ in range(2):
+        watch(kinds="cm").close()
+    for _ in range(2):
+        (item,) = kbackup.prune(store, keep_last=1).items
+    assert (len(bases_in(store)), "has lost most" in item.reason) == (3, True)
+    assert count_at(store, before) == 10

@@ -5,8 +5,10 @@ import json
 
 import kbackup
 from kbackup._archive.attempt import Attempt
+from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Lock
-from kbackup._archive.records import Details
+from kbackup._archive.records import Details, seal
+from kbackup._maintenance.losses import Summary, losses_to_record, stored_predecessors
 from kbackup._model.known_types import builtin_catalog
 from kbackup._model.manifests import index_items, key_of
 from kbackup.stores import open_store
@@ -18,8 +20,11 @@ def imported(store, name, *manifests, **options):
     return kbackup.import_backup(stream, store, name, **options)
 
 
-def written(store, name, *manifests, gaps=(), **record):
-    """With a record of the test's choosing: its time, series, ttl or labels."""
+def written(store, name, *manifests, gaps=(), compared=False, **record):
+    """With a record of the test's choosing: its time, series, ttl or labels.
+
+    Unless `compared`, it records no losses and no counts, as a copy or an older release would.
+    """
     catalog = builtin_catalog()
     with Attempt(open_store(store), name, Lock()) as attempt:
         writer = attempt.contents()
@@ -27,11 +32,23 @@ def written(store, name, *manifests, gaps=(), **record):
             type = catalog.by_kind(*key_of(manifest)[:2])
             writer.add_all(index_items(type, [json.dumps(manifest).encode()]))
         contents = writer.finish(Details(gaps=gaps), catalog, point_in_time=True)
-        attempt.commit(
-            **{"source": kbackup.Source(id="x", name="prod"), "series": "s", "contents": contents}
-            | record
-        )
+        record = {"source": kbackup.Source(id="x", name="prod"), "series": "s"} | record
+        if compared:
+            new = Summary(name, record.get("created", attempt.started), None, contents, False)
+            earlier = stored_predecessors(attempt.store, record["series"])
+            record["losses"] = losses_to_record(new, earlier)
+        else:
+            contents = contents.model_copy(update={"namespace_counts": None})
+        attempt.commit(contents=contents, **record)
     return kbackup.open(store, name)
+
+
+def redate(store, name, created):
+    """As if a writer with a wrong clock had made it."""
+    opened = open_store(store)
+    record = read_record(opened, name).model_copy(update={"created": created})
+    opened.delete(f"commits/{name}.json")
+    opened.put(f"commits/{name}.json", seal(record))
 
 
 GAP = kbackup.Gap(group="", resource="secrets", reason="forbidden")

@@ -73,7 +73,7 @@ def test_the_account_can_run_its_own_command(source, ns, store, cli, scheduled, 
     for _ in range(2):
         ran = cli(*pod["initContainers"][0]["args"], "--kubeconfig", account)
         assert ran.status == 0, ran.err
-        assert cli(*pod["containers"][0]["args"]).status == 0
+        assert cli(*pod["containers"][0]["args"], "--kubeconfig", account).status == 0
     (backup,) = kbackup.backups(store)
     assert (backup.gaps, backup.point_in_time, backup.labels) == ((), True, {"schedule": "hourly"})
     assert f"Namespace/{ns}" in contents(backup)
@@ -167,3 +167,27 @@ def test_max_age_counts_only_complete_backups(cli, store):
     written(store, "partial", gaps=(GAP,))
     written(store, "safety", safety=True)
     assert (cli("list", "--max-age", "2h").status, cli("list", "--max-age", "4h").status) == (1, 0)
+
+
+def test_a_schedule_prunes_only_what_it_made(source, target, ns, store, cli):
+    def job(*flags):
+        common = ["--cron", "@hourly", "--image", "i", "--claim", "c", "-n", ns, "-o", "json"]
+        printed = cli("schedule", "hourly", *common, *flags).json
+        pod = printed["items"][-1]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+        return [each["args"] for each in (*pod["initContainers"], *pod["containers"])]
+
+    def run(cluster, commands):
+        for _ in range(3):
+            assert [cli(*each, on=cluster).status for each in commands] == [0, 0]
+
+    target.new_namespace(ns)
+    run(target, job("--keep-last", "3"))
+    run(source, job("--keep-last", "3", "--label", "team=b"))
+    run(source, job("--keep-last", "3", "-k", "cm"))
+    others = {each.name for each in kbackup.backups(store)}
+    run(source, job("--keep-last", "1"))
+    left = {each.name for each in kbackup.backups(store)}
+    assert (len(others), others < left, len(left)) == (9, True, 10)
+    unscoped = cli("prune", "--label", "schedule=hourly", "--keep-last", "1", "--dry-run")
+    assert "the schedules of 2 clusters" in unscoped.err
+    assert cli("prune", "--keep-last", "1", "-n", ns).status == 2

@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbackup._archive.retention import Candidate, Policy, judge
+from kbackup._archive.records import Loss
+from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 
 NOW = datetime(2026, 3, 4, 12, 30, tzinfo=UTC)
 
@@ -13,11 +14,19 @@ def ago(hours):
 
 
 def kept(series, **policy):
-    return [at for at, (keep, _) in enumerate(judge(series, Policy(**policy), NOW)) if keep]
+    return [at for at, ruling in enumerate(judge(series, Policy(**policy), NOW)) if ruling.keep]
 
 
 times = st.integers(0, 3000).map(ago)
-candidates = st.builds(Candidate, times, st.booleans(), st.none() | times | st.just(ago(-1)))
+candidates = st.builds(
+    Candidate,
+    times,
+    st.booleans(),
+    st.none() | times | st.just(ago(-1)),
+    st.just(()),
+    st.just(""),
+    st.just(True),
+)
 many = st.lists(candidates, min_size=1, max_size=15, unique_by=lambda each: each.created)
 counts = {
     f"keep_{name}": st.integers(1, 3) for name in ("last", "hourly", "daily", "weekly", "monthly")
@@ -61,3 +70,44 @@ def test_a_ttl_expires_only_what_no_rule_keeps():
     assert kept(series) == [0, 1, 4]
     assert kept(series, keep_last=3) == [0, 1, 2]
     assert kept(series, keep_last=1) == [0, 1]
+
+
+@given(many, policies)
+def test_partial_backups_never_cost_a_complete_one_its_place(series, policy):
+    complete = [each for each in series if each.complete]
+    alone = {complete[at] for at in kept(complete, **policy)}
+    assert alone <= {series[at] for at in kept(series, **policy)}
+
+
+def test_partial_backups_fill_the_quotas_that_complete_ones_cannot():
+    daily = [Candidate(ago(24 * days), False) for days in range(6)]
+    assert kept(daily, keep_last=3) == kept(daily, keep_daily=3) == [0, 1, 2]
+    assert kept([*daily, Candidate(ago(999))], keep_last=2) == [0, 1, 6]
+    mended = [Candidate(ago(-0.1)), *daily]
+    assert kept(mended, keep_last=1) == [0]
+    assert kept(mended, keep_last=3) == [0, 1, 2]
+    assert kept(mended, keep_daily=3) == [0, 2, 3]
+
+
+def test_a_loss_keeps_its_backup_for_30_days_from_when_it_was_found():
+    def series(days):
+        found = ago(24 * days)
+        loss = Loss(backup="good", created=ago(2000), found=found, counts={"*": 9})
+        return [Candidate(NOW), Candidate(found, losses=(loss,)), Candidate(ago(2000), True, NOW)]
+
+    assert kept(series(29), keep_last=1) == [0, 1, 2]
+    assert kept(series(31), keep_last=1) == [0]
+    assert kept(series(29)[:2], keep_last=1) == [0]
+
+
+def test_only_what_a_deletion_relies_on_is_verified():
+    series, asked = [Candidate(ago(hours)) for hours in range(4)], []
+
+    def verify(at):
+        asked.append(at)
+        return "damaged" if at == 0 else ""
+
+    judge_verified(series, Policy(keep_last=4), NOW, verify)
+    assert asked == []
+    rulings = judge_verified(series, Policy(keep_last=1), NOW, verify)
+    assert (asked, [each.keep for each in rulings]) == ([0, 1], [True, True, False, False])

@@ -28,9 +28,11 @@ def run(
         print_view(backups._view(None), to_stderr=not backups)
     if limit is None:
         return
-    newest = next((backup for backup in backups if backup.complete and not backup.safety), None)
+    complete = [backup for backup in backups if backup.complete and not backup.safety]
+    newest = next((backup for backup in complete if not backup.misdated), None)
     if newest is None:
-        raise kbackup.Error("There is no complete backup.")
+        which = " whose date can be true" if complete else ""
+        raise kbackup.Error(f"There is no complete backup{which}.")
     if (age := now() - newest.created) > limit:
         raise kbackup.Error(
             f"The newest complete backup, {newest.name}, is {rough_duration(age)} old, "

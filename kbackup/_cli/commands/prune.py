@@ -1,7 +1,15 @@
 from typing import Annotated
 
 import kbackup
-from kbackup._cli.options import Labels, RetentionFlags, StoreFlags, option, pairs
+from kbackup._cli.options import (
+    ClusterFlags,
+    FilterFlags,
+    Labels,
+    RetentionFlags,
+    StoreFlags,
+    option,
+    pairs,
+)
 from kbackup._cli.output import print_outcome
 
 
@@ -9,20 +17,34 @@ def run(
     *,
     dry_run: Annotated[bool, option(help="Say what would go, and delete nothing.")] = False,
     label: Labels = None,
+    own_series: Annotated[
+        bool, option(help="Only backups of this cluster with exactly these filters and labels.")
+    ] = False,
     retention: RetentionFlags = RetentionFlags(),
+    filters: FilterFlags = FilterFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Delete the backups that no rule keeps. A series' newest complete backup always stays.
+    """Delete the backups that no rule keeps. A verified backup of each series always stays.
 
     With no rule, only backups past their ttl and abandoned attempts go.
 
     Examples:
       kbackup prune --keep-hourly 24 --keep-daily 14 --dry-run
       kbackup prune --keep-within 7d --label schedule=live
+      kbackup prune --keep-last 3 --own-series --context prod -n shop
     """
-    labels = pairs(label, "=", "--label")
+    names_cluster = own_series or cluster != ClusterFlags()
     print_outcome(
-        lambda: kbackup.prune(flags.store, labels=labels, dry_run=dry_run, **retention.arguments()),
+        lambda: kbackup.prune(
+            flags.store,
+            labels=pairs(label, "=", "--label"),
+            own_series=own_series,
+            cluster=cluster.connect() if names_cluster else None,
+            dry_run=dry_run,
+            **retention.arguments(),
+            **filters.arguments(),
+        ),
         flags,
         lambda _: "" if flags.quiet and not dry_run else None,
     )

@@ -1,0 +1,177 @@
+"""Noticing that a backup lacks most of the objects that the one before it has."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from kbackup._archive.commits import Unreadable, recent_commits
+from kbackup._archive.encryption import Keys
+from kbackup._archive.files import Files
+from kbackup._archive.records import Contents, Loss
+from kbackup._archive.snapshot import Snapshot
+from kbackup._model.errors import DamagedError
+from kbackup._model.wording import some_of
+from kbackup.stores import KeyArchivedError, Store
+
+KEEP_AFTER_LOSS = timedelta(days=30)
+OVERALL = "*"
+
+# Every namespace holds two objects that the cluster makes, and losing those is no loss.
+_FEWEST_LOST = 3
+# These bound a record's size where namespaces come and go all the time.
+_MOST_NAMESPACES = 10
+_MOST_LOSSES = 50
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is compared of a backup, or of one base of a continuous backup."""
+
+    name: str
+    created: datetime
+    files: Files | None
+    contents: Contents
+    encrypted: bool
+    losses: tuple[Loss, ...] | None = None
+    """None if it was not compared with its predecessors when it was written."""
+
+    @classmethod
+    def of(cls, files: Files) -> "Summary":
+        record = files.record
+        assert record.contents
+        encrypted = bool(record.recipients)
+        return cls(record.name, record.created, files, record.contents, encrypted, record.losses)
+
+    def with_counts(self) -> "Summary":
+        """Count by namespace from the index, if the record has no counts and no key is needed."""
+        if self.contents.namespace_counts is not None or self.encrypted or not self.files:
+            return self
+        try:
+            snapshot = Snapshot(self.files, self.contents)
+            counts = Counter(e.namespace for t in snapshot.types for e in snapshot.entries(t))
+        except (DamagedError, KeyArchivedError):
+            return self
+        counts.pop("", None)
+        contents = self.contents.model_copy(update={"namespace_counts": dict(counts)})
+        return Summary(self.name, self.created, None, contents, self.encrypted, self.losses)
+
+    def lacks_most_of(self, counts: Mapping[str, int]) -> dict[str, int]:
+        """Those of an earlier backup's counts of which this has less than half."""
+        lost = {}
+        for place, before in counts.items():
+            after = self.count(place)
+            if after is not None and 2 * after < before and before - after >= _FEWEST_LOST:
+                lost[place] = before
+        return lost
+
+    def count(self, place: str) -> int | None:
+        if place == OVERALL:
+            return self.contents.objects
+        counts = self.contents.namespace_counts
+        return None if counts is None else counts.get(place, 0)
+
+
+def predecessors(newest_first: Iterable[Summary]) -> list[Summary]:
+    """The first of these earlier backups, and the first complete one if that is another."""
+    found: list[Summary] = []
+    for each in newest_first:
+        if not found or each.contents.complete:
+            found.append(each)
+        if each.contents.complete:
+            break
+    return found
+
+
+def stored_predecessors(store: Store, series: str) -> list[Summary]:
+    """The predecessors that a new backup of this series would have."""
+    return [each.with_counts() for each in predecessors(_stored_backups(store, series))]
+
+
+def _stored_backups(store: Store, series: str) -> Iterator[Summary]:
+    for each in recent_commits(store):
+        if isinstance(each, Unreadable):
+            if each.read_failed:
+                raise each.error
+            continue
+        record = each.record
+        if record.series == series and record.contents and not each.wrong_date(each.stored):
+            yield Summary.of(Files(store, record, Keys()))
+
+
+def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:
+    losses = []
+    for each in earlier:
+        counts = {OVERALL: each.contents.objects}
+        if each.encrypted == backup.encrypted:  # Otherwise namespaces go by other names.
+            counts |= each.contents.namespace_counts or {}
+        if lost := backup.lacks_most_of(counts):
+            largest = sorted(lost.items(), key=lambda item: -item[1])[:_MOST_NAMESPACES]
+            losses.append(
+                Loss(
+                    backup=each.name,
+                    created=each.created,
+                    found=backup.created,
+                    counts=dict(largest),
+                )
+            )
+    return losses
+
+
+def losses_to_record(backup: Summary, earlier: Sequence[Summary]) -> tuple[Loss, ...]:
+    """Its own losses, then its predecessor's recent ones, which must outlive that record."""
+    losses = {}
+    for each in earlier:
+        for loss in each.losses or ():
+            if each.encrypted != backup.encrypted:
+                overall = {p: count for p, count in loss.counts.items() if p == OVERALL}
+                loss = loss.model_copy(update={"counts": overall})
+            if is_recent(loss, backup.created):
+                losses[loss.created] = loss
+    for loss in new_losses(backup, earlier):
+        losses.setdefault(loss.created, loss)
+    newest_first = sorted(losses.values(), key=lambda loss: loss.found, reverse=True)
+    return tuple(newest_first[:_MOST_LOSSES])
+
+
+def losses_of(newest_first: Sequence[Summary], present: datetime) -> list[tuple[Loss, ...]]:
+    """The losses of each backup of a series: as recorded, or else found by comparing now."""
+    series, found = list(newest_first), []
+    for at, backup in enumerate(newest_first):
+        if backup.losses is not None or present - backup.created > KEEP_AFTER_LOSS:
+            found.append(backup.losses or ())
+            continue
+        earlier = [each.with_counts() for each in predecessors(series[at + 1 :])]
+        found.append(tuple(new_losses(series[at].with_counts(), earlier)) if earlier else ())
+        series[at + 1 : at + 2] = earlier[:1]  # Its index need not be read again.
+    return found
+
+
+def is_recent(loss: Loss, present: datetime) -> bool:
+    return present - loss.found <= KEEP_AFTER_LOSS
+
+
+def loss_warnings(
+    backup: Summary, losses: Iterable[Loss], names: Mapping[str, str] | None = None
+) -> list[str]:
+    """A warning for each loss that the backup has not made up.
+
+    `names` has the namespaces for the digests that stand for them under encryption.
+    """
+    warnings = []
+    for loss in losses:
+        parts = []
+        for place, before in backup.lacks_most_of(loss.counts).items():
+            if place == OVERALL:
+                where = "overall"
+            elif backup.encrypted:
+                where = f"in {(names or {}).get(place, 'one namespace')}"
+            else:
+                where = f"in {place}"
+            parts.append(f"{before:,} down to {backup.count(place):,} {where}")
+        if parts:
+            warnings.append(
+                f"The backup {backup.name!r} has lost most of the objects that {loss.backup!r} "
+                f"has: {some_of(parts)}. See `kbackup diff {loss.backup} {backup.name}`."
+            )
+    return warnings

@@ -1,0 +1,168 @@
+"""Removing what a retention policy does not keep."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+from kbackup._archive import layout
+from kbackup._archive.clock import TOLERANCE, store_time
+from kbackup._archive.commits import Commit, all_commits
+from kbackup._archive.deletion import (
+    delete_backup,
+    delete_keys,
+    hidden_versions,
+    own_keys,
+    refuse_locked,
+)
+from kbackup._archive.encryption import Keys
+from kbackup._archive.files import Files
+from kbackup._archive.records import NewerFormatError, Record
+from kbackup._archive.series import series_key
+from kbackup._archive.timeline import Timeline
+from kbackup._archive.verification import first_problem
+from kbackup._maintenance.debris import abandoned, attempts_in
+from kbackup._maintenance.log_pruning import choose_cut
+from kbackup._maintenance.losses import Summary, losses_of
+from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
+from kbackup._model.base import Frozen
+from kbackup._model.errors import DamagedError, NotFoundError, StoreError
+from kbackup._model.times import now, timestamp
+from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
+
+
+class Pruned(Frozen):
+    """What prune did with one backup, and why."""
+
+    name: str
+    action: Literal["keep", "delete", "locked", "fail"]
+    reason: str
+    series: str = ""
+    created: datetime | None = None
+    hidden_versions: int = 0
+    """Files that a versioned bucket still keeps, and bills for."""
+
+
+class Pruner:
+    """One run of prune over a store. Making one lists the store."""
+
+    def __init__(self, store: Store, policy: Policy, dry_run: bool) -> None:
+        self._store, self._policy, self._dry_run = store, policy, dry_run
+        self._attempts = attempts_in(store)
+        self.commits, self._unreadable = all_commits(store)
+        self._present = self._read_clock(self._attempts)
+
+    def run(self, is_chosen: Callable[[Record], bool]) -> Iterator[Pruned]:
+        series: dict[str, list[Commit]] = defaultdict(list)
+        for commit in sorted(self.commits, key=lambda each: each.record.created, reverse=True):
+            if commit.record.contents:
+                series[series_key(commit.record)].append(commit)
+            elif is_chosen(commit.record):
+                yield self._prune_log(commit.record)
+        for members in series.values():
+            yield from self._prune_series(members, is_chosen)
+        for each in self._unreadable:
+            yield Pruned(name=each.name, action="keep", reason=str(each.error))
+        in_use = {commit.record.prefix for commit in self.commits}
+        in_use |= {f"{layout.DATA}{each.name}/" for each in self._unreadable}
+        for prefix, keys in abandoned(self._attempts, in_use, self._present).items():
+            entry = Pruned(
+                name=prefix, action="delete", reason="an attempt that was never committed"
+            )
+            yield self._carry_out(entry, keys, prefix, partial(delete_keys, self._store, keys))
+
+    def _read_clock(self, attempts: Mapping[str, list[StoredKey]]) -> datetime:
+        """The time by the store's clock. A key that was just written saves asking for it."""
+        newest = max((key.modified for keys in attempts.values() for key in keys), default=now())
+        if self._dry_run or abs(now() - newest) <= TOLERANCE:
+            return now()
+        return store_time(self._store)
+
+    def _prune_series(
+        self, members: list[Commit], is_chosen: Callable[[Record], bool]
+    ) -> Iterator[Pruned]:
+        files = [Files(self._store, commit.record, Keys()) for commit in members]
+        candidates = [self._candidate(each, is_chosen(each.record)) for each in members]
+        rulings = judge(candidates, self._policy, self._present)
+        if not all(ruling.keep for ruling in rulings):
+            rulings = judge_verified(
+                self._with_losses(candidates, files),
+                self._policy,
+                self._present,
+                lambda at: first_problem(files[at], files[at].record.blobs),
+            )
+        for commit, ruling in zip(members, rulings, strict=True):
+            record = commit.record
+            if not is_chosen(record):
+                continue
+            entry = _entry(record, "keep" if ruling.keep else "delete", ruling.reason)
+            if ruling.keep:
+                yield entry
+            else:
+                keys = [layout.commit_key(record.name), *own_keys(self._store, record.prefix)]
+                remove = partial(delete_backup, self._store, record.name, record.attempt)
+                yield self._carry_out(entry, keys, record.prefix, remove)
+
+    def _candidate(self, commit: Commit, chosen: bool) -> Candidate:
+        record = commit.record
+        assert record.contents
+        problem = commit.wrong_date(self._present)
+        if not self._has_all_files(record):
+            problem = "some of its files are missing; see `verify`"
+        complete, losses = record.contents.complete, record.losses or ()
+        return Candidate(record.created, complete, record.expires, losses, problem, chosen)
+
+    def _with_losses(self, candidates: list[Candidate], files: list[Files]) -> list[Candidate]:
+        """Add the losses of backups that were not compared when they were written."""
+        result = list(candidates)
+        # Safety backups each hold other objects, so a smaller one has lost nothing.
+        compared = [
+            at
+            for at, each in enumerate(candidates)
+            if not (each.problem or files[at].record.safety)
+        ]
+        summaries = [Summary.of(files[at]) for at in compared]
+        for at, losses in zip(compared, losses_of(summaries, self._present), strict=True):
+            result[at] = result[at]._replace(losses=losses)
+        return result
+
+    def _has_all_files(self, record: Record) -> bool:
+        expected = {(record.prefix + blob.name, blob.size) for blob in record.blobs}
+        if expected <= {(each.key, each.size) for each in self._attempts.get(record.prefix, ())}:
+            return True
+        # It may have been committed since the attempts were listed.
+        return expected <= {(each.key, each.size) for each in self._store.list(record.prefix)}
+
+    def _prune_log(self, record: Record) -> Pruned:
+        try:
+            timeline = Timeline(Files(self._store, record, Keys()))
+            cut = choose_cut(timeline, self._policy, self._present)
+        except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+            return _entry(record, "keep", str(error))
+        if isinstance(cut, str):
+            return _entry(record, "keep", f"it is continuous, and its first base stays: {cut}")
+        reason = f"changes before {timestamp(cut.before)} are removed; the backup stays"
+        return self._carry_out(_entry(record, "delete", reason), cut.keys, record.prefix, cut.make)
+
+    def _carry_out(
+        self, entry: Pruned, keys: list[str], prefix: str, remove: Callable[[], object]
+    ) -> Pruned:
+        try:
+            if self._dry_run:
+                refuse_locked(self._store, entry.name, keys)
+                return entry
+            remove()
+        except NotFoundError:
+            pass  # Another prune was quicker.
+        except StoreError as error:
+            action = "locked" if isinstance(error, KeyLockedError) else "fail"
+            return entry.model_copy(update={"action": action, "reason": str(error)})
+        hidden = hidden_versions(self._store, prefix) if prefix.endswith("/") else 0
+        return entry.model_copy(update={"hidden_versions": hidden})
+
+
+def _entry(record: Record, action: Literal["keep", "delete"], reason: str) -> Pruned:
+    return Pruned(
+        name=record.name, action=action, reason=reason, series=record.series, created=record.created
+    )

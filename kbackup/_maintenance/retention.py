@@ -1,0 +1,168 @@
+"""Which backups of a series a retention policy keeps. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, NamedTuple
+
+from pydantic import BeforeValidator, PositiveInt
+
+from kbackup._archive.records import Loss
+from kbackup._maintenance.losses import KEEP_AFTER_LOSS, is_recent
+from kbackup._model.base import Options
+from kbackup._model.times import parse_duration, timestamp
+
+_PERIODS: dict[str, Callable[[datetime], Hashable]] = {
+    "hourly": lambda time: (time.date(), time.hour),
+    "daily": lambda time: time.date(),
+    "weekly": lambda time: time.isocalendar()[:2],
+    "monthly": lambda time: (time.year, time.month),
+}
+
+
+class Policy(Options):
+    """The --keep rules."""
+
+    keep_last: PositiveInt | None = None
+    keep_hourly: PositiveInt | None = None
+    keep_daily: PositiveInt | None = None
+    keep_weekly: PositiveInt | None = None
+    keep_monthly: PositiveInt | None = None
+    keep_within: Annotated[timedelta, BeforeValidator(parse_duration)] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.model_dump(exclude_none=True)
+
+
+class Candidate(NamedTuple):
+    """What retention needs to know of one backup."""
+
+    created: datetime
+    complete: bool = True
+    expires: datetime | None = None
+    losses: tuple[Loss, ...] = ()
+    problem: str = ""
+    """Why it cannot be relied on. It then stays, and takes no other backup's place."""
+    chosen: bool = True
+    """False if it is not being pruned, and only takes part in a loss."""
+
+
+class Ruling(NamedTuple):
+    """Whether a backup stays, and why."""
+
+    keep: bool
+    reason: str
+    relied_on: bool = False
+    """Older backups go because this one stays, so it must be sound."""
+
+
+def judge_verified(
+    series: Sequence[Candidate], policy: Policy, now: datetime, verify: Callable[[int], str]
+) -> list[Ruling]:
+    """Judge, and verify each backup that a deletion relies on. `verify` returns the problem."""
+    series, verified = list(series), set()
+    while True:
+        rulings = judge(series, policy, now)
+        going = [each.created for each, r in zip(series, rulings, strict=True) if not r.keep]
+        due = [
+            at
+            for at, ruling in enumerate(rulings)
+            if ruling.relied_on and going and min(going) <= series[at].created
+            if at not in verified
+        ]
+        if not due:
+            return rulings
+        for at in due:
+            verified.add(at)
+            series[at] = series[at]._replace(problem=verify(at))
+
+
+def judge(series: Sequence[Candidate], policy: Policy, now: datetime) -> list[Ruling]:
+    """A ruling for each backup, in the order given."""
+    newest_first = sorted(range(len(series)), key=lambda at: series[at].created, reverse=True)
+    sound = [at for at in newest_first if series[at].chosen and not series[at].problem]
+    complete = [at for at in sound if series[at].complete]
+
+    rules: dict[int, list[str]] = defaultdict(list)
+    for rule, kept in _kept_by_rules(series, sound, complete, policy, now):
+        for at in kept:
+            rules[at].append(f"--keep-{rule}")
+    rulings = [_ordinary(each, rules[at], policy, now) for at, each in enumerate(series)]
+
+    # The user may have deleted by name the backup that a loss is about.
+    is_chosen = {each.created: each.chosen for each in series}
+    losses = (loss for each in series for loss in each.losses if loss.created in is_chosen)
+    recent = list({(x.created, x.found): x for x in losses if is_recent(x, now)}.values())
+    for loss in (each for each in recent if is_chosen[each.created]):
+        until = timestamp(loss.found + KEEP_AFTER_LOSS)
+        for at in [at for at in sound if series[at].created <= loss.created][:1]:
+            reason = f"a later backup has lost most of its objects, so it stays until {until}"
+            rulings[at] = Ruling(True, reason, relied_on=True)
+    for at in sound[:1]:
+        rulings[at] = Ruling(True, "the newest sound backup of its series", relied_on=True)
+    for at in complete[:1]:
+        rulings[at] = Ruling(True, "the newest complete backup of its series", relied_on=True)
+
+    for loss in recent:
+        holders = [at for at in newest_first if loss in series[at].losses]
+        if not any(rulings[at].keep for at in holders):
+            rulings[holders[0]] = Ruling(True, f"it shows why {loss.backup} must stay")
+    return rulings
+
+
+def _ordinary(backup: Candidate, rules: list[str], policy: Policy, now: datetime) -> Ruling:
+    if backup.problem or not backup.chosen:
+        return Ruling(True, backup.problem)
+    if rules:
+        return Ruling(True, f"kept by {', '.join(rules)}")
+    if backup.expires is not None and backup.expires <= now:
+        return Ruling(False, "its ttl has expired")
+    if backup.expires is not None:
+        return Ruling(True, "its ttl has not expired")
+    if policy.is_empty:
+        return Ruling(True, "no --keep rule was given")
+    return Ruling(False, "no rule keeps it")
+
+
+def _kept_by_rules(
+    series: Sequence[Candidate],
+    sound: list[int],
+    complete: list[int],
+    policy: Policy,
+    now: datetime,
+) -> Iterator[tuple[str, Iterable[int]]]:
+    """Each rule with the backups that it keeps. Both lists are newest first.
+
+    Each rule is applied to the complete backups alone, so that a run of partial ones cannot push
+    them out, and then again with the partial ones, which may be all there is.
+    """
+    if policy.keep_last:
+        last = complete[: policy.keep_last]
+        partial = [at for at in sound if not series[at].complete]
+        newer = [at for at in partial if not last or series[at].created > series[last[0]].created]
+        spare = policy.keep_last - len(last)
+        yield "last", {*last, *newer[: policy.keep_last], *partial[:spare]}
+    for name, period_of in _PERIODS.items():
+        if count := getattr(policy, f"keep_{name}"):
+            each_way = (_best_of_periods(series, g, period_of)[:count] for g in (complete, sound))
+            yield name, {at for kept in each_way for at in kept}
+    if policy.keep_within is not None:
+        kept: set[int] = set()
+        for group in filter(None, (complete, sound)):
+            # Counted back from the newest backup, so that an outage does not age the rest away.
+            start = min(series[group[0]].created, now) - policy.keep_within
+            kept.update(at for at in group if series[at].created >= start)
+        yield "within", kept
+
+
+def _best_of_periods(
+    series: Sequence[Candidate], newest_first: list[int], period_of: Callable[[datetime], Hashable]
+) -> list[int]:
+    """For each period, newest first: its newest complete backup, or else its newest."""
+    best: dict[Hashable, int] = {}
+    for at in newest_first:
+        period = period_of(series[at].created.astimezone(UTC))
+        if period not in best or series[at].complete > series[best[period]].complete:
+            best[period] = at
+    return list(best.values())
