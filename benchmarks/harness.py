@@ -18,10 +18,10 @@ from benchmarks import peers, workload
 from kbackup._capture.scope import survey
 from kbackup._cluster.client import path_of
 from kbackup._cluster.cluster import client_of
+from kbackup._kube.builtin_types import builtin_catalog, plural_of
+from kbackup._kube.identity import ResourceType
+from kbackup._kube.manifests import key_of
 from kbackup._model.filters import Filters
-from kbackup._model.identity import ResourceType
-from kbackup._model.known_types import builtin_catalog, plural_of
-from kbackup._model.manifests import key_of
 from kbackup.sandbox import Sandbox
 
 ROUNDS = 3

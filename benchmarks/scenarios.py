@@ -24,14 +24,14 @@ from benchmarks.harness import (
     post_for,
     timed,
 )
-from kbackup._api.saved import files_of, snapshot_of
-from kbackup._archive.attempt import Attempt
-from kbackup._archive.encryption import Lock
-from kbackup._archive.segments import record_name
-from kbackup._archive.timeline import Timeline
+from kbackup._api.stored_backup import files_of, snapshot_of
+from kbackup._archive.encryption import Recipients
+from kbackup._archive.log.format import record_name
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.times import now
 from kbackup._cluster.client import path_of
-from kbackup._model.manifests import index_items
-from kbackup._model.times import now
+from kbackup._kube.manifests import index_items
 from tests.support.kube import tool
 
 
@@ -379,7 +379,7 @@ def _multiply(bench: Bench, name: str, new_name: str) -> None:
     """A plan reads only the backup, so copying its namespaces spares filling a cluster."""
     backup = library.open(bench.store, name)
     snapshot = snapshot_of(backup)
-    with Attempt(snapshot.files.store, new_name, Lock()) as attempt:
+    with BackupWriter(snapshot.files.store, new_name, Recipients()) as attempt:
         writer = attempt.contents()
         for type in snapshot.types:
             bodies = [body for _, body in snapshot.read(snapshot.entries(type))]

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal, NoReturn, Protocol, runtime_checkable
 
-from kbackup._model.identity import Key
-from kbackup._model.manifests import Manifest, controller_of, dig, drop, each
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest, controller_of, dig, drop, each
 from kbackup._model.restore_options import RestoreOptions
 
 __all__ = [

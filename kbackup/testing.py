@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kbackup._model.errors import StoreError
+from kbackup._base.errors import StoreError
 from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
 __all__ = ["StoreConformance"]

@@ -1,16 +1,16 @@
 """What a plan must say about the backup that it was made from."""
 
-from kbackup._api.saved import Backup
+from kbackup._api.stored_backup import Backup
 from kbackup._archive.caveats import Caveats
-from kbackup._archive.coverage import about_latest_state
-from kbackup._archive.replay import State
-from kbackup._archive.snapshot import Snapshot
-from kbackup._archive.timeline import Timeline
+from kbackup._archive.log.coverage import about_latest_state
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.replay import State
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.times import timestamp
 from kbackup._continuous.shrinking import shrinking_warnings
-from kbackup._model.times import timestamp
 
 
-def caveats_of(backup: Backup, snapshot: Snapshot) -> Caveats:
+def caveats_of(backup: Backup, snapshot: StoredObjects) -> Caveats:
     caveats = Caveats(warnings=backup._latest_warnings, logged=backup._latest_warnings)
     if not isinstance(snapshot, State):
         return caveats

@@ -3,18 +3,18 @@
 import logging
 from typing import Any
 
-from kbackup._api.backing_up import backup
-from kbackup._api.restoring import Report, plan, restore
+from kbackup._api.backup import backup
+from kbackup._api.restore import Report, plan, restore
+from kbackup._base.errors import Error
+from kbackup._base.text import some_of
+from kbackup._base.threads import poll
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import pages
 from kbackup._display.progress import ProgressOption
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import Error
-from kbackup._model.manifests import Manifest, decode, dig
-from kbackup._model.parallel import poll
-from kbackup._model.wording import some_of
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.manifests import Manifest, decode, dig
 from kbackup.sandbox import Sandbox
 from kbackup.stores import MemoryStore
 

@@ -5,29 +5,29 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from kbackup._api.browsing import backups
-from kbackup._api.browsing import open as open_backup
-from kbackup._api.saved import Backup, files_of, find_entry, snapshot_of
+from kbackup._api.open import backups
+from kbackup._api.open import open as open_backup
+from kbackup._api.stored_backup import Backup, files_of, find_entry, snapshot_of
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
-from kbackup._archive.coverage import about_span
 from kbackup._archive.encryption import Identity, Passphrase
-from kbackup._archive.replay import Losses, last_known
-from kbackup._archive.segments import RecordedChange
-from kbackup._archive.snapshot import Snapshot
-from kbackup._archive.timeline import Timeline
-from kbackup._compare.normalising import changes_between, preparer_for
+from kbackup._archive.log.coverage import about_span
+from kbackup._archive.log.format import RecordedChange
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.replay import Losses, last_known
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
+from kbackup._base.schema import Frozen
+from kbackup._base.text import counted, some_of
+from kbackup._base.times import timestamp
+from kbackup._compare.normalize import changes_between, preparer_for
 from kbackup._display.diff_views import history_view
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
-from kbackup._model.base import Frozen
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import DamagedError, EncryptionError, NotFoundError, UsageError
-from kbackup._model.identity import Entry, Key
-from kbackup._model.manifests import Manifest, clone, key_of
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Entry, Key
+from kbackup._kube.manifests import Manifest, clone, key_of
 from kbackup._model.results import Gap, Version, hides
-from kbackup._model.times import timestamp
-from kbackup._model.wording import counted, some_of
-from kbackup._recovery.rulebook import RuleBook
+from kbackup._rules.registry import RuleRegistry
 from kbackup.stores import StoreLike
 
 _GAPS_IN_ERROR = 5
@@ -111,7 +111,7 @@ class _Search:
         self._last_seen: Entry | None = None
         self.failure: Exception | None = None
         """The likeliest explanation, should nothing be found."""
-        self.some_snapshot: Snapshot | None = None
+        self.some_snapshot: StoredObjects | None = None
         self._kind_is_known = False
         self.caveats = NO_CAVEATS
 
@@ -128,7 +128,7 @@ class _Search:
         backup._snapshot = None  # A store may hold thousands of indexes.
 
     def _in_snapshot(
-        self, backup: Backup, snapshot: Snapshot, time: datetime
+        self, backup: Backup, snapshot: StoredObjects, time: datetime
     ) -> Iterator[_Sighting]:
         self.some_snapshot = snapshot
         try:
@@ -187,7 +187,9 @@ class _Search:
         warnings = (f"{backup.name}: {warning}" for warning in (begins, *caveats.warnings))
         self.caveats += Caveats(_in_backup(backup, caveats.gaps), tuple(warnings))
 
-    def _in_change(self, backup: Backup, snapshot: Snapshot, change: RecordedChange) -> _Sighting:
+    def _in_change(
+        self, backup: Backup, snapshot: StoredObjects, change: RecordedChange
+    ) -> _Sighting:
         if change.operation != "left":
             self._last_seen = change.entry
         if change.removes:
@@ -227,7 +229,7 @@ def _versions(
     key: Key, sightings: list[_Sighting], search: _Search, show_secrets: bool
 ) -> Iterator[Version]:
     assert search.some_snapshot
-    preparer = preparer_for(search.some_snapshot, RuleBook())
+    preparer = preparer_for(search.some_snapshot, RuleRegistry())
     last: dict[str, Manifest | None] = {}
     """By cluster."""
     for sighting in sightings:

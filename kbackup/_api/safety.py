@@ -5,16 +5,16 @@ import os
 import shlex
 from collections.abc import Iterator
 
-from kbackup._archive.attempt import Attempt
 from kbackup._archive.layout import generated_name
 from kbackup._archive.records import Details
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import StoreError
-from kbackup._model.identity import Entry
-from kbackup._model.manifests import index_items
-from kbackup._model.parallel import stream_each
-from kbackup._recovery.planning import Blueprint
-from kbackup._recovery.steps import Step
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.errors import StoreError
+from kbackup._base.threads import stream_each
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Entry
+from kbackup._kube.manifests import index_items
+from kbackup._restore.plan.planner import Blueprint
+from kbackup._restore.types import Step
 from kbackup.stores import Store
 
 
@@ -36,7 +36,9 @@ def save_live_versions(blueprint: Blueprint, store: Store) -> str:
 
     source = client.source()
     try:
-        with Attempt(store, generated_name("safety"), blueprint.snapshot.files.lock) as attempt:
+        with BackupWriter(
+            store, generated_name("safety"), blueprint.snapshot.files.lock
+        ) as attempt:
             writer = attempt.contents()
             for _, of_one_type in itertools.groupby(steps, lambda step: step.type.id):
                 writer.add_all(stream_each(read, list(of_one_type), client.concurrency))

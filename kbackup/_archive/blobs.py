@@ -5,10 +5,10 @@ from contextlib import closing
 
 import zstandard
 
-from kbackup._archive.encryption import Lock
+from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Blob, digest
-from kbackup._model.errors import DamagedError, StoreError
-from kbackup._model.parallel import pause
+from kbackup._base.errors import DamagedError, StoreError
+from kbackup._base.threads import pause
 from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
 
 # Limits on what is read, each far above what is written: a chunk holds 4 MiB and one more object,
@@ -76,7 +76,7 @@ def put_blob(store: Store, prefix: str, name: str, data: bytes) -> Blob:
     return Blob(name=name, size=len(data), sha256=digest(data))
 
 
-def put_packed(store: Store, prefix: str, stem: str, lines: bytes, lock: Lock) -> Blob:
+def put_packed(store: Store, prefix: str, stem: str, lines: bytes, lock: Recipients) -> Blob:
     name = f"{stem}.jsonl.zst{'.age' if lock.recipients else ''}"
     packed = zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL, write_checksum=True).compress(lines)
     return put_blob(store, prefix, name, lock.encrypt(packed))

@@ -4,8 +4,8 @@ import contextlib
 from datetime import datetime, timedelta
 
 from kbackup._archive import layout
-from kbackup._model.errors import StoreError
-from kbackup._model.times import now
+from kbackup._base.errors import StoreError
+from kbackup._base.times import now
 from kbackup.stores import Store
 
 # What S3 allows between a client's clock and its own.

@@ -8,9 +8,9 @@ from kbackup._archive import layout
 from kbackup._archive.blobs import MAX_RECORD_BYTES, read_key
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.records import NewerFormatError, Record, unseal
-from kbackup._model.errors import DamagedError, Error, NotFoundError, StoreError, suggestion
-from kbackup._model.parallel import map_each
-from kbackup._model.times import timestamp
+from kbackup._base.errors import DamagedError, Error, NotFoundError, StoreError, suggestion
+from kbackup._base.threads import map_each
+from kbackup._base.times import timestamp
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 
 # Records are small, so the time goes into round trips.

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kbackup._archive.blobs import MAX_CHUNK_BYTES, put_packed
-from kbackup._archive.encryption import Lock
+from kbackup._archive.encryption import Recipients
 from kbackup._archive.index import Run, encode_index
 from kbackup._archive.records import Blob, Contents, Details, digest
-from kbackup._model.errors import Error, StoreError
-from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.manifests import decode, dig
+from kbackup._base.errors import Error, StoreError
+from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.manifests import decode, dig
 from kbackup.stores import Store
 
 # Large enough to compress well and keep requests few, small enough to fetch for one object.
@@ -26,7 +26,7 @@ MAX_OBJECT_BYTES = MAX_CHUNK_BYTES // 2
 class ContentsWriter:
     """Safe to use from several threads, each with its own Batch."""
 
-    def __init__(self, store: Store, prefix: str, lock: Lock, folder: str = "") -> None:
+    def __init__(self, store: Store, prefix: str, lock: Recipients, folder: str = "") -> None:
         self._store, self._prefix, self._lock, self._folder = store, prefix, lock, folder
         self._numbers = itertools.count(1)
         self._guard = threading.Lock()

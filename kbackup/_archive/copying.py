@@ -2,7 +2,6 @@
 
 import contextlib
 
-from kbackup._archive.attempt import Attempt
 from kbackup._archive.blobs import (
     MAX_CHUNK_BYTES,
     PARALLEL_TRANSFERS,
@@ -10,21 +9,24 @@ from kbackup._archive.blobs import (
     fetch_blob,
     read_key,
 )
-from kbackup._archive.files import Files
+from kbackup._archive.log.format import mark_name, record_name
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Record
-from kbackup._archive.segments import mark_name, record_name
-from kbackup._archive.timeline import Timeline
-from kbackup._model.errors import DamagedError
-from kbackup._model.events import Meter
-from kbackup._model.parallel import run_each
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.errors import DamagedError
+from kbackup._base.threads import run_each
+from kbackup._model.progress import Meter
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
 
-def copy_backup(files: Files, to: Store, name: str, meter: Meter) -> tuple[Record, list[str]]:
+def copy_backup(
+    files: BackupReader, to: Store, name: str, meter: Meter
+) -> tuple[Record, list[str]]:
     """Return the copy's record, and the damage of a log, which is copied for what it still has."""
     record = files.record
     problems: list[str] = []
-    with Attempt(to, name, files.lock) as attempt:
+    with BackupWriter(to, name, files.lock) as attempt:
         if record.contents:
             blobs = list(record.contents.blobs)
         else:
@@ -49,7 +51,7 @@ def copy_backup(files: Files, to: Store, name: str, meter: Meter) -> tuple[Recor
         return attempt.commit(**dict(record) | {"losses": None}), problems
 
 
-def _begin_log(files: Files, attempt: Attempt) -> tuple[list[Blob], list[str]]:
+def _begin_log(files: BackupReader, attempt: BackupWriter) -> tuple[list[Blob], list[str]]:
     """Copy what has no checksum to go by. Returns the other files, and what is damaged."""
     timeline = Timeline(files)
     segments, problems = timeline.sound_segments()

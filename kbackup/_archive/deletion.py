@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from kbackup._archive import layout
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.commits import read_record
-from kbackup._model.errors import DamagedError, StoreError
-from kbackup._model.parallel import map_each, run_each
+from kbackup._base.errors import DamagedError, StoreError
+from kbackup._base.threads import map_each, run_each
 from kbackup.stores import KeyArchivedError, KeyLockedError, LockingStore, Store
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kbackup._model.errors import (
+from kbackup._base.errors import (
     DamagedError,
     EncryptionError,
     ExistsError,
     UsageError,
     missing_extra,
 )
-from kbackup._model.limited_reading import TooLargeError, read_limited
-from kbackup._model.times import now, timestamp
+from kbackup._base.limited_reading import TooLargeError, read_limited
+from kbackup._base.times import now, timestamp
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
 IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
@@ -59,14 +59,14 @@ def write_key_file(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Lock:
+class Recipients:
     """Whom a backup is encrypted to. A passphrase wraps one more key, made for this backup."""
 
     recipients: tuple[str, ...] = ()
     wrapped_key: bytes | None = None
 
     @classmethod
-    def make(cls, recipients: Iterable[str], passphrase: str | None) -> "Lock":
+    def make(cls, recipients: Iterable[str], passphrase: str | None) -> "Recipients":
         public = public_keys(recipients)
         if passphrase is None and not public:
             # Whoever set it would be worse off with a plain backup than with an encrypted one.
@@ -106,7 +106,7 @@ def _recipient(text: str) -> Any:
 
 
 @dataclass
-class Keys:
+class Identities:
     """What the caller has for reading encrypted backups. Nothing is loaded until one is read."""
 
     identity: Identity | None = field(default=None, repr=False)

@@ -7,9 +7,9 @@ import msgspec
 from pydantic import ValidationError
 
 from kbackup._archive.records import Details
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import DamagedError
-from kbackup._model.identity import Entry, ResourceType
+from kbackup._base.errors import DamagedError
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Entry, ResourceType
 
 _Row = tuple[str, str, dict[str, str], str]
 

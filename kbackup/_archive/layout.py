@@ -3,8 +3,8 @@
 import re
 import secrets
 
-from kbackup._model.errors import UsageError
-from kbackup._model.times import now
+from kbackup._base.errors import UsageError
+from kbackup._base.times import now
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 ATTEMPT = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{16}"

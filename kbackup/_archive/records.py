@@ -7,8 +7,8 @@ import msgspec
 from pydantic import AwareDatetime, BeforeValidator, Field, ValidationError
 
 from kbackup._archive import layout
-from kbackup._model.base import Frozen
-from kbackup._model.errors import DamagedError, Error
+from kbackup._base.errors import DamagedError, Error
+from kbackup._base.schema import Frozen
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap, Source
 

@@ -1,21 +1,21 @@
 """Selecting from a backup, with the claims that Helm releases' StatefulSets made."""
 
-from kbackup._archive.snapshot import Snapshot
-from kbackup._model.errors import DamagedError
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.errors import DamagedError
+from kbackup._kube.identity import Entry
+from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
 from kbackup._model.filters import Filters
-from kbackup._model.identity import Entry
-from kbackup._model.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
 from kbackup._model.selection import Selection
 
 
-def selection_in(snapshot: Snapshot, filters: Filters, salvage: bool = False) -> Selection:
+def selection_in(snapshot: StoredObjects, filters: Filters, salvage: bool = False) -> Selection:
     return snapshot.selection(filters).with_claims(SavedReleaseClaims(snapshot, salvage=salvage))
 
 
 class SavedReleaseClaims(ReleaseClaims):
     """Reads a namespace's StatefulSets when it is first asked about a claim there."""
 
-    def __init__(self, *snapshots: Snapshot, salvage: bool = False) -> None:
+    def __init__(self, *snapshots: StoredObjects, salvage: bool = False) -> None:
         super().__init__()
         self._snapshots, self._salvage = snapshots, salvage
         self._read: set[str] = set()
@@ -27,7 +27,7 @@ class SavedReleaseClaims(ReleaseClaims):
             self._read.add(entry.namespace)
         return super().release_of(entry)
 
-    def _read_sets(self, snapshot: Snapshot, namespace: str) -> None:
+    def _read_sets(self, snapshot: StoredObjects, namespace: str) -> None:
         for entry in snapshot.entries(STATEFUL_SETS, namespace):
             if not entry.release:
                 continue

@@ -3,8 +3,8 @@
 import json
 
 from kbackup._archive.records import Record, digest
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import UsageError
+from kbackup._base.errors import UsageError
+from kbackup._kube.catalog import Catalog
 from kbackup._model.filters import Filters
 
 # An import's series may be a digest of its path, and these paths stand for any stream.

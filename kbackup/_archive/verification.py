@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
-from kbackup._archive.files import Files
+from kbackup._archive.log.format import decode_changes
+from kbackup._archive.objects import StoredObjects, checked_manifest
+from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents
-from kbackup._archive.segments import decode_changes
-from kbackup._archive.snapshot import Snapshot, checked_manifest
-from kbackup._model.errors import DamagedError, StoreError
-from kbackup._model.events import Meter
-from kbackup._model.parallel import map_each, run_each
+from kbackup._base.errors import DamagedError, StoreError
+from kbackup._base.threads import map_each, run_each
+from kbackup._model.progress import Meter
 
 
-def first_problem(files: Files, blobs: Iterable[Blob]) -> str:
+def first_problem(files: BackupReader, blobs: Iterable[Blob]) -> str:
     """Why these files cannot be relied on, if they cannot. This needs no key."""
     try:
         run_each(files.fetch, blobs, PARALLEL_TRANSFERS)
@@ -23,7 +23,7 @@ def first_problem(files: Files, blobs: Iterable[Blob]) -> str:
     return ""
 
 
-def check_digests(files: Files, blobs: list[Blob], meter: Meter) -> list[str]:
+def check_digests(files: BackupReader, blobs: list[Blob], meter: Meter) -> list[str]:
     """What is wrong with each of these files. This needs no key."""
 
     def problem(blob: Blob) -> str:
@@ -38,7 +38,7 @@ def check_digests(files: Files, blobs: list[Blob], meter: Meter) -> list[str]:
     return list(filter(None, map_each(problem, blobs, PARALLEL_TRANSFERS)))
 
 
-def check_changes(files: Files, blob: Blob) -> list[str]:
+def check_changes(files: BackupReader, blob: Blob) -> list[str]:
     try:
         data = files.read(blob)
         lines = data.split(b"\n")
@@ -49,10 +49,10 @@ def check_changes(files: Files, blob: Blob) -> list[str]:
     return []
 
 
-def check_objects(files: Files, contents: Contents) -> list[str]:
+def check_objects(files: BackupReader, contents: Contents) -> list[str]:
     """That the index leads to every object, and that each can be decoded."""
     try:
-        snapshot = Snapshot(files, contents)
+        snapshot = StoredObjects(files, contents)
         entries = (entry for type in snapshot.types for entry in snapshot.entries(type))
         count = sum(1 for pair in snapshot.read(entries) if checked_manifest(*pair))
     except DamagedError as error:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kbackup._base.threads import map_each
 from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, fetch_by_name, list_type
 from kbackup._capture.related import ROUNDS, Needs
 from kbackup._capture.releases import SavedReleases, read_claims, split_warnings
@@ -12,11 +13,10 @@ from kbackup._capture.revision import choose_pin
 from kbackup._capture.scope import Scope
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
-from kbackup._model.events import Meter
-from kbackup._model.identity import NAMESPACE, Entry, Key, ResourceType
-from kbackup._model.parallel import map_each
-from kbackup._model.references import GRANT_KINDS
-from kbackup._model.releases import STATEFUL_SETS, ReleaseClaims
+from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
+from kbackup._kube.references import GRANT_KINDS
+from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
+from kbackup._model.progress import Meter
 from kbackup._model.results import Gap
 
 # Up to this many needed objects are fetched by name. Beyond it, one list is cheaper.

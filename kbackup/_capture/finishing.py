@@ -2,12 +2,12 @@
 
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.records import Contents, Details
+from kbackup._base.errors import ClusterError
+from kbackup._base.text import counted, some_of
 from kbackup._capture.capture import Captured
 from kbackup._capture.scope import Scope
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import ClusterError
+from kbackup._kube.catalog import Catalog
 from kbackup._model.selection import EXCLUDE_LABEL
-from kbackup._model.wording import counted, some_of
 
 
 def finish_contents(

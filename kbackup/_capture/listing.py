@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kbackup._capture.scope import Scope
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import pages
-from kbackup._cluster.refusals import Refusal
-from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.manifests import decode, dig, index_items
+from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.manifests import decode, dig, index_items
 from kbackup._model.results import Gap
 
 Objects = Iterable[tuple[Entry, bytes]]
@@ -33,7 +33,7 @@ class Listed:
     revisions: dict[str, str] = field(default_factory=dict)
     """Where each list stood, by namespace; "" is the list across all."""
 
-    def gap(self, namespace: str, refusal: Refusal) -> None:
+    def gap(self, namespace: str, refusal: ApiError) -> None:
         self.not_found |= refusal.status == 404
         reason = FORBIDDEN if refusal.status == 403 else str(refusal)
         self.gaps.append(
@@ -69,7 +69,7 @@ def fetch_by_name(
     for name in names:
         try:
             raw = scope.client.get_raw(type, "", name)
-        except Refusal as refusal:
+        except ApiError as refusal:
             listed.gap("", refusal)
             continue
         if raw is not None:
@@ -106,16 +106,16 @@ class _Listing:
             if refusal := self._list(namespace):
                 self.listed.gap(namespace, refusal)
 
-    def _list(self, namespace: str) -> Refusal | None:
+    def _list(self, namespace: str) -> ApiError | None:
         type = self.listed.type
         # The ways to try, best first. Another version may need no conversion webhook.
         ways = [(type, self.revision)] if self.revision else []
         ways += [(type, ""), *((type.at(v), "") for v in type.versions if v != type.version)]
-        first: Refusal | None = None
+        first: ApiError | None = None
         for version, revision in ways:
             try:
                 self._try(version, namespace, revision)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 first = refusal if first is None or version is type else first
                 if refusal.status in (403, 429):
                     break
@@ -138,7 +138,7 @@ class _Listing:
                 stood_at = stood_at or page.revision
                 sink.add(page.objects)
                 del page
-        except Refusal:
+        except ApiError:
             sink.discard()
             raise
         sink.keep()

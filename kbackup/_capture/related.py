@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from kbackup._model.identity import CRD, NAMESPACE, Entry, Key, is_builtin_group
-from kbackup._model.manifests import decode
-from kbackup._model.references import (
+from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, is_builtin_group
+from kbackup._kube.manifests import decode
+from kbackup._kube.references import (
     GRANT_KINDS,
     REFERRING_KINDS,
     SHARED_KINDS,

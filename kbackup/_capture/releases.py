@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from kbackup._base.threads import map_each
 from kbackup._capture.listing import Objects, list_type
 from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
-from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.releases import list_history
-from kbackup._model.identity import Entry
-from kbackup._model.manifests import decode
-from kbackup._model.parallel import map_each
-from kbackup._model.releases import (
+from kbackup._kube.identity import Entry
+from kbackup._kube.manifests import decode
+from kbackup._kube.releases import (
     HISTORY_TYPES,
     STATEFUL_SETS,
     ReleaseClaims,
@@ -95,7 +95,7 @@ def _without_history(scope: Scope, pin: Pin, saved: SavedReleases) -> set[str]:
         for type in HISTORY_TYPES:
             try:
                 records += list_history(scope.client.transport, type, namespace, pin.of(type))
-            except Refusal:
+            except ApiError:
                 unreadable = True
         live = newest_records(records)
         split = {release for release, record in live.items() if record.key not in saved_keys}

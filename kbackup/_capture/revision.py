@@ -7,11 +7,11 @@ current revision lies between two readings of a reference type, taken before and
 
 from dataclasses import dataclass, field
 
+from kbackup._base.threads import map_each
 from kbackup._capture.scope import Scope
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
-from kbackup._cluster.refusals import Refusal
-from kbackup._model.identity import ResourceType
-from kbackup._model.parallel import map_each
+from kbackup._kube.identity import ResourceType
 
 # Nobody moves these to an etcd of their own, and a tenant may list the first.
 _REFERENCE_TYPES = ("serviceaccounts", "namespaces")
@@ -53,7 +53,7 @@ def _revision(scope: Scope, type: ResourceType) -> int | None:
     for namespace in places:
         try:
             revision = current_revision(scope.client.transport, type, namespace)
-        except Refusal as refusal:
+        except ApiError as refusal:
             if refusal.status != 403:
                 break
         else:

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import msgspec
 
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import in_background, map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
-from kbackup._cluster.refusals import Refusal
 from kbackup._cluster.releases import LiveReleaseClaims
-from kbackup._model.catalog import Catalog, is_glob
-from kbackup._model.errors import ClusterError
+from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
+from kbackup._kube.manifests import dig
 from kbackup._model.filters import Filters
-from kbackup._model.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
-from kbackup._model.manifests import dig
-from kbackup._model.parallel import map_each, meanwhile
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection, opted_out
 
@@ -63,7 +63,7 @@ class Scope:
 
 def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
     """With `lenient`, kinds and namespaces that do not exist select nothing, and are no error."""
-    listing = meanwhile(lambda: _namespaces(client, filters))
+    listing = in_background(lambda: _namespaces(client, filters))
     catalog = discover(client.transport)
     namespaces, everything = listing()
     selection = Selection(filters, catalog, namespaces, lenient=lenient)
@@ -85,7 +85,7 @@ def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, s
     try:
         listed = pages(client.transport, NAMESPACES, accept=METADATA_ONLY, outlast_compaction=True)
         return {e.name: dict(e.labels) for page in listed for e, _ in page.objects}, True
-    except Refusal as refusal:
+    except ApiError as refusal:
         if refusal.status != 403:
             raise
     names = [name for name in filters.namespaces if not is_glob(name)]
@@ -102,7 +102,7 @@ def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, s
 def _labels_of(client: Client, name: str, filters: Filters) -> dict[str, str] | None:
     try:
         found = client.get(NAMESPACES, "", name)
-    except Refusal as refusal:
+    except ApiError as refusal:
         if refusal.status != 403 or filters.namespace_selector:
             raise
         return {}  # It may well exist, and its lists will tell.
@@ -119,7 +119,7 @@ def in_storage_versions(
         assert definitions
         try:
             spec = dig(client.get(definitions, "", type.id), "spec")
-        except Refusal:
+        except ApiError:
             return type
         if dig(spec, "conversion", "strategy") != "Webhook":
             return type

@@ -10,7 +10,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from kbackup._model.errors import Error, PartialError, UsageError
+from kbackup._base.errors import Error, PartialError, UsageError
 from kbackup._version import __version__
 
 FAILED, WRONG_USAGE, PARTIAL, INTERRUPTED = 1, 2, 3, 130

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 import kbackup
-from kbackup._model.errors import Error, UsageError
+from kbackup._base.errors import Error, UsageError
 
 Many = list[str] | None
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from kbackup._model.errors import Error, Interrupted
+from kbackup._base.errors import Error, Interrupted
 
 if TYPE_CHECKING:
     from kbackup._cli.options import OutputFlags
@@ -46,7 +46,7 @@ def print_data(data: Any, format: str) -> None:
     if format == "json":
         print(json.dumps(data, indent=2))
     else:
-        from kbackup._model.yaml_writing import to_yaml
+        from kbackup._kube.yaml_writing import to_yaml
 
         print(to_yaml(data, sort_keys=False), end="")
 
@@ -83,7 +83,7 @@ def print_outcome(
 
 def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
     """A v1 List, printed item by item so that its size does not matter."""
-    from kbackup._model.yaml_writing import to_yaml
+    from kbackup._kube.yaml_writing import to_yaml
 
     as_json, count = format == "json", 0
     print(

@@ -31,8 +31,8 @@ class EncryptionFlags:
 
 
 def summary_of(backup: "kbackup.Backup") -> str:
+    from kbackup._base.text import counted
     from kbackup._display.backup_views import size_text, status_of
-    from kbackup._model.wording import counted
 
     traits = [status_of(backup), *(["encrypted"] if backup.encrypted else [])]
     traits += ["not at one moment"] if backup.unpinned else []

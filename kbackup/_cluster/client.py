@@ -3,10 +3,10 @@
 from typing import Any
 from urllib.parse import quote
 
-from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.transport import Answer, Transport
-from kbackup._model.identity import ResourceType
-from kbackup._model.manifests import Manifest, decode, dig, encode
+from kbackup._kube.identity import ResourceType
+from kbackup._kube.manifests import Manifest, decode, dig, encode
 from kbackup._model.results import Source
 
 _MERGE_PATCH = "application/merge-patch+json"
@@ -33,7 +33,7 @@ class Client:
             version = decode(self.transport.request("GET", "/version").body).get("gitVersion", "")
             system = self.transport.request("GET", "/api/v1/namespaces/kube-system")
             identity = dig(decode(system.body), "metadata", "uid")
-        except Refusal as refusal:
+        except ApiError as refusal:
             # Any other fallback would move the backup to another series.
             if refusal.status not in (403, 404):
                 raise
@@ -42,7 +42,7 @@ class Client:
     def get_raw(self, type: ResourceType, namespace: str, name: str) -> bytes | None:
         try:
             return self.transport.request("GET", path_of(type, namespace, name)).body
-        except Refusal as refusal:
+        except ApiError as refusal:
             if refusal.status == 404:
                 return None
             raise

@@ -3,11 +3,11 @@
 import os
 from typing import Any, Self
 
+from kbackup._base.errors import UsageError
 from kbackup._cluster.client import Client
 from kbackup._cluster.connection import ApiClientConnection, Connection, KubeconfigConnection
 from kbackup._cluster.kubeconfig import choose_context
 from kbackup._cluster.transport import Transport
-from kbackup._model.errors import UsageError
 
 # Hides the latency of a distant server, yet takes a small share of its default 600 seats.
 DEFAULT_CONCURRENCY = 16

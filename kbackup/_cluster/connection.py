@@ -14,9 +14,9 @@ from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
+from kbackup._base.errors import ClusterError
 from kbackup._cluster.credentials import Credential, fetch_credential, impersonation_headers, pem
 from kbackup._cluster.kubeconfig import Context
-from kbackup._model.errors import ClusterError
 
 Headers = list[tuple[str, str]]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from kbackup._base.errors import ClusterError
 from kbackup._cluster.kubeconfig import Context
-from kbackup._model.errors import ClusterError
 
 # Long enough for a person to sign in through a browser.
 EXEC_TIMEOUT_SECONDS = 180

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from kbackup._cluster.refusals import Refusal
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import map_each
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.transport import JSON, Transport
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import ClusterError
-from kbackup._model.identity import ResourceType
-from kbackup._model.parallel import map_each
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import ResourceType
 
 _AGGREGATED = ",".join(
     f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
@@ -90,7 +90,7 @@ def _filled(transport: Transport, found: _GroupVersion) -> _GroupVersion:
     path = f"/apis/{found.group}/{found.version}" if found.group else f"/api/{found.version}"
     try:
         resources = _get(transport, path).get("resources") or []
-    except Refusal as refusal:
+    except ApiError as refusal:
         found.failure = f"the API {found.group}/{found.version} is not answering: {refusal}"
         return found
     names = {resource["name"] for resource in resources}

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from kbackup._model.errors import ClusterError, UsageError, suggestion
+from kbackup._base.errors import ClusterError, UsageError, suggestion
 
 SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

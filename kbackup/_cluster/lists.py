@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from kbackup._base.threads import pause
 from kbackup._cluster.client import path_of
-from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.transport import JSON, TooLarge, Transport
-from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.manifests import index_items
-from kbackup._model.parallel import pause
+from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.manifests import index_items
 
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
@@ -73,7 +73,7 @@ def pages(
         except TooLarge:
             limit = max(1, limit // 16)
             continue
-        except Refusal as refusal:
+        except ApiError as refusal:
             if not (outlast_compaction and refusal.status == 410 and refusal.continue_token):
                 raise
             position = {"continue": refusal.continue_token}
@@ -104,10 +104,10 @@ def _page(
             found = _decode_list(body)
             objects = index_items(type, found.items or [])
         except RecursionError:
-            raise Refusal(502, b"an object is nested too deeply to be read") from None
+            raise ApiError(502, b"an object is nested too deeply to be read") from None
         except msgspec.DecodeError:
             # A server that fails mid-answer has already said 200.
             pause(0.1 * tries)
         else:
             return Page(objects, found.metadata.revision, found.metadata.next, len(body))
-    raise Refusal(502, b"the list came back cut short or malformed, again and again")
+    raise ApiError(502, b"the list came back cut short or malformed, again and again")

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Iterable
 
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
-from kbackup._cluster.refusals import Refusal
 from kbackup._cluster.transport import Transport
-from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.manifests import decode
-from kbackup._model.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
+from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.manifests import decode
+from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
 
 
 def list_history(
@@ -27,14 +27,14 @@ class LiveReleaseClaims(ReleaseClaims):
         super().__init__()
         self._transport = transport
         for namespace in namespaces:
-            with contextlib.suppress(Refusal):  # The capture records it as a gap.
+            with contextlib.suppress(ApiError):  # The capture records it as a gap.
                 self._read_sets(namespace)
 
     def release_of(self, entry: Entry) -> str:
         if claim_stem(entry) and not super().release_of(entry):
             try:
                 self._read_sets(entry.namespace)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 if refusal.status != 403:
                     raise
         return super().release_of(entry)

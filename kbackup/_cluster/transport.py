@@ -13,10 +13,10 @@ from urllib.parse import urlencode
 
 import urllib3
 
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import check_cancelled, pause
 from kbackup._cluster.connection import Connection, Headers
-from kbackup._cluster.refusals import Refusal, Unreachable
-from kbackup._model.errors import ClusterError
-from kbackup._model.parallel import check_cancelled, pause
+from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._version import __version__
 
 log = logging.getLogger("kbackup")
@@ -121,7 +121,7 @@ class Transport:
             if response.status == 401:
                 self.connection.refresh(credentials)
             if response.status >= 300:
-                raise Refusal(response.status, _read(response, None))
+                raise ApiError(response.status, _read(response, None))
             try:
                 on_open(response.shutdown)
             except BaseException:
@@ -205,9 +205,9 @@ class Transport:
         log.debug("Retrying after %s", _root_cause(error))
         pause(_backoff(tries))
 
-    def _unreachable(self, error: Exception) -> Unreachable:
+    def _unreachable(self, error: Exception) -> UnreachableError:
         cause = _root_cause(error)
-        return Unreachable(
+        return UnreachableError(
             f"Cannot reach the cluster {self.connection.name!r} at {self.connection.server}: "
             f"{getattr(cause, 'strerror', None) or cause}."
         )
@@ -218,7 +218,7 @@ class Transport:
                 f"The cluster {self.connection.name!r} rejected the credentials (HTTP 401). "
                 "Log in again, or check the kubeconfig."
             )
-        refusal = Refusal(status, data)
+        refusal = ApiError(status, data)
         refusal.after_lost_answer = lost_answer
         return refusal
 

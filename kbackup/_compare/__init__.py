@@ -1,1 +1,1 @@
-"""Comparing backups and clusters, and turning objects into clean manifests."""
+"""Comparing backups and clusters."""

@@ -2,29 +2,31 @@
 
 from collections.abc import Callable
 
-from kbackup._archive.attempt import Attempt
-from kbackup._archive.encryption import Keys, Lock
-from kbackup._archive.files import Files
+from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.objects import StoredObjects
+from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details
-from kbackup._archive.snapshot import Snapshot
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.threads import map_each
 from kbackup._capture.capture import accepting_forbidden
 from kbackup._capture.listing import Objects, Sink, fetch_by_name, list_type
 from kbackup._capture.releases import read_claims
 from kbackup._capture.scope import Scope, survey
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
-from kbackup._model.catalog import Catalog
-from kbackup._model.events import Meter
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import NAMESPACES, Entry, ResourceType
+from kbackup._kube.releases import ReleaseClaims
 from kbackup._model.filters import Filters
-from kbackup._model.identity import NAMESPACES, Entry, ResourceType
-from kbackup._model.parallel import map_each
-from kbackup._model.releases import ReleaseClaims
+from kbackup._model.progress import Meter
 from kbackup._model.results import Gap, Source
 from kbackup._model.selection import Selection
 from kbackup.stores import MemoryStore
 
 
-def read_live(client: Client, other: Snapshot | None, filters: Filters, meter: Meter) -> Snapshot:
+def read_live(
+    client: Client, other: StoredObjects | None, filters: Filters, meter: Meter
+) -> StoredObjects:
     """What the other side's own filters and the given ones select, held compressed in memory.
 
     Labels are disregarded here, so that an object whose labels changed is not taken for removed.
@@ -53,7 +55,7 @@ def read_live(client: Client, other: Snapshot | None, filters: Filters, meter: M
         entry.release = entry.release or claims.release_of(entry)
         return scope.selection.wants_object(entry)
 
-    with Attempt(MemoryStore(), "live", Lock()) as attempt:
+    with BackupWriter(MemoryStore(), "live", Recipients()) as attempt:
         writer = attempt.contents()
 
         def sink() -> Sink:
@@ -71,10 +73,10 @@ def read_live(client: Client, other: Snapshot | None, filters: Filters, meter: M
         catalog = Catalog([*scope.catalog, *(each.type for each in lists)])
         contents = writer.finish(Details(gaps=tuple(gaps)), catalog, point_in_time=False)
         record = attempt.commit(source=Source(id=""), series="", contents=contents)
-    return Snapshot(Files(attempt.store, record, Keys()), contents)
+    return StoredObjects(BackupReader(attempt.store, record, Identities()), contents)
 
 
-def _as_saved(type: ResourceType, other: Snapshot | None) -> ResourceType:
+def _as_saved(type: ResourceType, other: StoredObjects | None) -> ResourceType:
     saved = other and other.catalog.by_id(type.id)
     return type.at(saved.version) if saved and saved.version in type.versions else type
 

@@ -2,14 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from kbackup._archive.segments import NamespaceMark
+from kbackup._archive.log.format import NamespaceMark
+from kbackup._base.errors import ClusterError
+from kbackup._base.times import now
 from kbackup._cluster.client import Client, path_of
-from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.errors import ApiError
 from kbackup._continuous.journal import Journal
 from kbackup._continuous.witness import Metadata, read_metadata
-from kbackup._model.errors import ClusterError
-from kbackup._model.identity import NAMESPACES
-from kbackup._model.times import now
+from kbackup._kube.identity import NAMESPACES
 
 # A creation time is by the server's clock, and a mark's time is by ours.
 _CLOCK_MARGIN = timedelta(minutes=5)
@@ -58,7 +58,7 @@ class ClusterIdentity:
     def _namespace(self, name: str) -> Metadata | None:
         try:
             return read_metadata(self._client, path_of(NAMESPACES, "", name))
-        except Refusal as refusal:
+        except ApiError as refusal:
             if refusal.status != 403:
                 raise
             return None

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 import msgspec
 
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import check_cancelled, pause
 from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
-from kbackup._cluster.refusals import Refusal
 from kbackup._continuous.cluster_identity import ClusterIdentity, PermanentRefusal
 from kbackup._continuous.witness import Witness
-from kbackup._model.errors import ClusterError
-from kbackup._model.identity import ResourceType
-from kbackup._model.parallel import check_cancelled, pause
+from kbackup._kube.identity import ResourceType
 
 log = logging.getLogger("kbackup")
 
@@ -170,6 +170,6 @@ class Continuity:
     def _revision_of(self, position: Position) -> int | None:
         try:
             revision = current_revision(self._client.transport, position.type, position.namespace)
-        except Refusal:  # Its own watch deals with that.
+        except ApiError:  # Its own watch deals with that.
             return None
         return int(revision) if revision.isdecimal() else None

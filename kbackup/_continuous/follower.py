@@ -6,24 +6,24 @@ import time
 from functools import partial
 
 from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.log.format import Base, unique_stem
 from kbackup._archive.records import Details, digest
-from kbackup._archive.segments import Base, unique_stem
 from kbackup._capture.capture import capture, related_rounds
 from kbackup._capture.finishing import finish_contents
 from kbackup._capture.listing import Objects, list_type
 from kbackup._capture.scope import Scope, survey
 from kbackup._cluster.discovery import discover
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
-from kbackup._cluster.refusals import Refusal
 from kbackup._continuous.cluster_identity import ClusterIdentity, PermanentRefusal
 from kbackup._continuous.continuity import Continuity, Position, Rewound
 from kbackup._continuous.journal import Journal
 from kbackup._continuous.recorder import Recorder
 from kbackup._continuous.stream import Stream
 from kbackup._continuous.witness import Newest, NotingNewest
-from kbackup._model.catalog import is_glob
-from kbackup._model.events import Meter
-from kbackup._model.identity import API_SERVICE, CRD, NAMESPACE, ResourceType
+from kbackup._kube.catalog import is_glob
+from kbackup._kube.identity import API_SERVICE, CRD, NAMESPACE, ResourceType
+from kbackup._model.progress import Meter
 from kbackup._model.selection import opted_out
 
 log = logging.getLogger("kbackup")
@@ -230,7 +230,7 @@ class Follower:
         cause = stream.ended_by
         if cause is None or self._needs_base or isinstance(cause, Rewound):
             return
-        if not isinstance(cause, Refusal):
+        if not isinstance(cause, ApiError):
             raise cause
         if cause.status in (403, 405) and place not in self._essential:
             return
@@ -274,7 +274,7 @@ class Follower:
         types.update(*related_rounds(scope))
         revisions = {}
         for type in types.difference(scope.types):
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(ApiError):
                 revisions[type] = current_revision(scope.client.transport, type)
         return revisions
 

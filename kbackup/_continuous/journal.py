@@ -12,9 +12,8 @@ from typing import Any
 
 from kbackup._archive.blobs import MAX_RECORD_BYTES, create_key, put_packed, read_key
 from kbackup._archive.contents import CHUNK_BYTES
-from kbackup._archive.encryption import Lock
-from kbackup._archive.records import digest, seal
-from kbackup._archive.segments import (
+from kbackup._archive.encryption import Recipients
+from kbackup._archive.log.format import (
     HEARTBEAT_SECONDS,
     RANGES_KEPT,
     Base,
@@ -26,11 +25,12 @@ from kbackup._archive.segments import (
     record_name,
     unique_stem,
 )
-from kbackup._archive.timeline import Timeline
-from kbackup._model.errors import ExistsError, NotFoundError, StoreError
-from kbackup._model.identity import Entry, Key
-from kbackup._model.parallel import check_cancelled, pause
-from kbackup._model.times import now
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.records import digest, seal
+from kbackup._base.errors import ExistsError, NotFoundError, StoreError
+from kbackup._base.threads import check_cancelled, pause
+from kbackup._base.times import now
+from kbackup._kube.identity import Entry, Key
 from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
 log = logging.getLogger("kbackup")
@@ -57,7 +57,9 @@ class _Draft:
 class Journal:
     """Watches record into it from their threads. One thread ticks it, and one runs `upload`."""
 
-    def __init__(self, store: Store, prefix: str, lock: Lock, earlier: Timeline | None = None):
+    def __init__(
+        self, store: Store, prefix: str, lock: Recipients, earlier: Timeline | None = None
+    ):
         self.store, self.prefix, self.lock = store, prefix, lock
         # Damaged records at the end keep their numbers, and the last sound one gives the state.
         self.number = self.durable = earlier.last if earlier else 0

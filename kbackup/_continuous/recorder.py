@@ -4,15 +4,15 @@ import hashlib
 import threading
 from collections.abc import Iterable
 
-from kbackup._archive.segments import Operation
+from kbackup._archive.log.format import Operation
+from kbackup._base.errors import DamagedError
+from kbackup._base.threads import poll
 from kbackup._capture.related import Needs
 from kbackup._capture.scope import Scope
-from kbackup._cluster.refusals import Refusal
+from kbackup._cluster.errors import ApiError
 from kbackup._continuous.journal import Journal
-from kbackup._model.errors import DamagedError
-from kbackup._model.identity import Entry, Key
-from kbackup._model.manifests import Manifest, decode, encode, index_items
-from kbackup._model.parallel import poll
+from kbackup._kube.identity import Entry, Key
+from kbackup._kube.manifests import Manifest, decode, encode, index_items
 from kbackup._model.selection import opted_out
 
 _DEFINING_TYPES = (
@@ -92,7 +92,7 @@ class Recorder:
             return
         try:
             raw = self.scope.client.get_raw(type, "", name)
-        except Refusal as refusal:
+        except ApiError as refusal:
             if refusal.status != 403:  # Otherwise the base has it as a gap.
                 raise
             return

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from kbackup._archive.replay import Losses, State
-from kbackup._archive.segments import Segment
-from kbackup._archive.timeline import Timeline
+from kbackup._archive.log.format import Segment
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.replay import Losses, State
+from kbackup._base.errors import DamagedError
+from kbackup._base.text import some_of
+from kbackup._base.times import timestamp
 from kbackup._continuous.undeleting import DEBRIS_KINDS, keys_of
-from kbackup._model.errors import DamagedError
-from kbackup._model.identity import Key
-from kbackup._model.times import timestamp
-from kbackup._model.wording import some_of
+from kbackup._kube.identity import Key
 
 # Both are counted back from the log's end. Before the second, only bases are compared.
 _RECENT = timedelta(hours=24)

@@ -9,16 +9,16 @@ from collections.abc import Callable
 
 import msgspec
 
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import check_cancelled, pause, stop_with
 from kbackup._cluster.client import path_of
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
-from kbackup._cluster.refusals import Refusal
 from kbackup._cluster.transport import Transport
 from kbackup._continuous.continuity import Continuity, Position
 from kbackup._continuous.witness import Witness, metadata_of
-from kbackup._model.errors import ClusterError
-from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.manifests import decode, dig, index_items
-from kbackup._model.parallel import check_cancelled, pause, stop_with
+from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.manifests import decode, dig, index_items
 
 log = logging.getLogger("kbackup")
 
@@ -129,12 +129,12 @@ class Stream:
                 self._watch()
                 delay, refused_since = 0 if time.monotonic() - started > 1 else 0.2, None
             except RecursionError:  # The next base records the type as a gap.
-                raise Refusal(410, b"an object is nested too deeply to be read") from None
+                raise ApiError(410, b"an object is nested too deeply to be read") from None
             except (ClusterError, msgspec.DecodeError) as error:
                 self._caught_up = False
                 if error is self._continuity.failure:
                     raise
-                if isinstance(error, Refusal):
+                if isinstance(error, ApiError):
                     refused_since = refused_since or started
                     if (
                         error.status in (403, 404, 405, 410)
@@ -178,7 +178,7 @@ class Stream:
     def _take(self, event: _Event) -> None:
         if event.type == "ERROR":
             status = bytes(event.object)
-            raise Refusal(dig(decode(status), "code") or 500, status)
+            raise ApiError(dig(decode(status), "code") or 500, status)
         metadata = metadata_of(event.object)
         if event.type != "BOOKMARK":
             entry, body = index_items(self.type, [event.object])[0]

@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from kbackup._archive.caveats import Caveats
-from kbackup._archive.coverage import about_span, covered_until
+from kbackup._archive.log.coverage import about_span, covered_until
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.replay import Losses, State, last_known, span_text
+from kbackup._archive.objects import StoredObjects, checked_manifest
 from kbackup._archive.records import Blob
-from kbackup._archive.replay import Losses, State, last_known, span_text
-from kbackup._archive.snapshot import Snapshot, checked_manifest
-from kbackup._archive.timeline import Timeline
-from kbackup._model.errors import DamagedError
-from kbackup._model.identity import NAMESPACE, NAMESPACES, Entry, Key, split_api_version
-from kbackup._model.manifests import controller_of, dig
+from kbackup._base.errors import DamagedError
+from kbackup._kube.identity import NAMESPACE, NAMESPACES, Entry, Key, split_api_version
+from kbackup._kube.manifests import controller_of, dig
 
 # What controllers make and clear away in the ordinary course of things.
 DEBRIS_KINDS = (
@@ -57,7 +57,7 @@ class _Casualty:
 
 def with_deleted(
     timeline: Timeline, since: datetime, salvage: bool
-) -> tuple[Snapshot, set[Key], Caveats]:
+) -> tuple[StoredObjects, set[Key], Caveats]:
     """The latest state with the deleted objects put back, which those are, and what is unknown."""
     latest = last_known(timeline, None)
     search = _Search(timeline, since, latest)
@@ -74,7 +74,7 @@ def with_deleted(
     return latest, set(casualties), caveats
 
 
-def keys_of(snapshot: Snapshot) -> Iterator[Key]:
+def keys_of(snapshot: StoredObjects) -> Iterator[Key]:
     return (entry.key for type in snapshot.types for entry in snapshot.entries(type))
 
 

@@ -8,10 +8,10 @@ import msgspec
 
 from kbackup._capture.listing import Objects, Sink
 from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
-from kbackup._cluster.refusals import Refusal
 from kbackup._cluster.transport import JSON
-from kbackup._model.identity import Entry, is_builtin_group
+from kbackup._kube.identity import Entry, is_builtin_group
 
 Verdict = Literal["kept", "undone", "unknown"]
 
@@ -39,7 +39,7 @@ def read_metadata(client: Client, path: str) -> Metadata | None:
     """The object's metadata, which the API server reads from etcd and never from its cache."""
     try:
         return metadata_of(client.transport.request("GET", path, accept=_ONE_METADATA_ONLY).body)
-    except Refusal as refusal:
+    except ApiError as refusal:
         if refusal.status == 404:
             return None
         raise
@@ -65,7 +65,7 @@ class Witness:
         try:
             verdict = self._by_live_object(client)
             return self._by_history(client) if verdict == "unknown" else verdict
-        except (Refusal, msgspec.DecodeError):
+        except (ApiError, msgspec.DecodeError):
             return "unknown"
 
     def is_only_in_cache(self, client: Client) -> bool:
@@ -74,7 +74,7 @@ class Witness:
             if self._by_live_object(client) == "kept":
                 return False
             cached, live = self._listed(client, None)[1], read_metadata(client, self._path)
-        except (Refusal, msgspec.DecodeError):
+        except (ApiError, msgspec.DecodeError):
             return False
         if self.deleted:
             return cached is None and live is not None and live.uid == self.uid
@@ -90,7 +90,7 @@ class Witness:
     def _by_live_object(self, client: Client) -> Verdict:
         try:
             live = read_metadata(client, self._path)
-        except Refusal:  # A caller may be allowed to list, but not to get.
+        except ApiError:  # A caller may be allowed to list, but not to get.
             return "unknown"
         if live is None or not live.revision.isdecimal():
             return "unknown"

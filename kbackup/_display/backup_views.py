@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from kbackup._base.text import counted, some_of
+from kbackup._base.times import now, rough_duration, timestamp
 from kbackup._display.view import Row, View
 from kbackup._model.results import BackupInfo, Gap
-from kbackup._model.times import now, rough_duration, timestamp
-from kbackup._model.wording import counted, some_of
 
 Counts = Mapping[tuple[str, str], int]
 """By namespace and kind."""

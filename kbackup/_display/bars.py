@@ -4,7 +4,7 @@ import time
 from html import escape
 from typing import Any
 
-from kbackup._model.events import Progress
+from kbackup._model.progress import Progress
 
 _TITLES = {
     "backup": "Backing up",

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from kbackup._base.times import timestamp
 from kbackup._display.backup_views import add_gaps
 from kbackup._display.restore_views import add_problems, kinds_among
 from kbackup._display.view import Row, View
 from kbackup._model.results import Change, DiffInfo, Gap, Version
-from kbackup._model.times import timestamp
 
 # What is missing is what people come to look for.
 _ORDER = ("removed", "changed", "added")

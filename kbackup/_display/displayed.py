@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from kbackup._base.errors import missing_extra
 from kbackup._display.view import DEFAULT_ROWS, View, printable
-from kbackup._model.errors import missing_extra
 
 
 class Displayed:

@@ -3,9 +3,9 @@
 import html
 from importlib.resources import files
 
+from kbackup._base.text import counted
 from kbackup._display.field_lines import field_lines
 from kbackup._display.view import TONES, Row, Table, View, printable
-from kbackup._model.wording import counted
 
 _MOST_WAVES = 12
 _MOST_KINDS_IN_A_WAVE = 6

@@ -5,9 +5,9 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
+from kbackup._base.times import now, rough_duration
 from kbackup._display.view import Row, View
-from kbackup._model.manifests import Manifest, dig, each, key_of
-from kbackup._model.times import now, rough_duration
+from kbackup._kube.manifests import Manifest, dig, each, key_of
 
 
 def _ready(workload: Manifest) -> str:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kbackup._model.events import ProgressCallback
+from kbackup._model.progress import ProgressCallback
 
 ProgressOption = ProgressCallback | bool | None
 """A callback, True for a bar, False for nothing, or None for a bar where someone is watching."""

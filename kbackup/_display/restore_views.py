@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from kbackup._base.text import some_of
 from kbackup._display.backup_views import add_gaps
 from kbackup._display.view import Row, View
-from kbackup._model.identity import KindNames, kind_names
+from kbackup._kube.identity import KindNames, kind_names
 from kbackup._model.results import Action, Actions, ObjectResult, Problem, ReportInfo
-from kbackup._model.wording import some_of
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
 

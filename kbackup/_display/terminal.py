@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
+from kbackup._base.text import some_of
 from kbackup._display.field_lines import field_lines
 from kbackup._display.view import TONES, Row, Table, View, printable
-from kbackup._model.wording import some_of
 
 _STYLES = {"good": "green", "change": "yellow", "bad": "red", "quiet": "dim", "plain": ""}
 _MOST_WAVES = 20

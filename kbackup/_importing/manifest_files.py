@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from kbackup._model.catalog import Catalog
-from kbackup._model.errors import DamagedError, UsageError, suggestion
-from kbackup._model.identity import (
+from kbackup._base.errors import DamagedError, UsageError, suggestion
+from kbackup._base.limited_reading import TooLargeError, read_limited
+from kbackup._base.text import counted, some_of
+from kbackup._kube.builtin_types import builtin_catalog, defined_by, plural_of
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import (
     CRD,
     Entry,
     Key,
@@ -18,11 +21,8 @@ from kbackup._model.identity import (
     is_builtin_group,
     split_api_version,
 )
-from kbackup._model.known_types import builtin_catalog, defined_by, plural_of
-from kbackup._model.limited_reading import TooLargeError, read_limited
-from kbackup._model.manifests import Manifest, check_depth, dig, encode, index_items, key_of
-from kbackup._model.wording import counted, some_of
-from kbackup._model.yaml_reading import AliasBudget, read_documents
+from kbackup._kube.manifests import Manifest, check_depth, dig, encode, index_items, key_of
+from kbackup._kube.yaml_reading import AliasBudget, read_documents
 
 MAX_FILE_BYTES = 1 << 30
 

@@ -13,13 +13,13 @@ import msgspec
 
 from kbackup._archive.blobs import read_key
 from kbackup._archive.contents import MAX_OBJECT_BYTES
-from kbackup._model.catalog import MIRRORS, Catalog
-from kbackup._model.errors import DamagedError, Error, UsageError
-from kbackup._model.identity import CRD, Entry, ResourceType, split_api_version
-from kbackup._model.known_types import builtin_catalog, defined_by
-from kbackup._model.manifests import Manifest, decode, dig, index_items
+from kbackup._base.errors import DamagedError, Error, UsageError
+from kbackup._base.text import counted, some_of
+from kbackup._kube.builtin_types import builtin_catalog, defined_by
+from kbackup._kube.catalog import MIRRORS, Catalog
+from kbackup._kube.identity import CRD, Entry, ResourceType, split_api_version
+from kbackup._kube.manifests import Manifest, decode, dig, index_items
 from kbackup._model.results import Gap
-from kbackup._model.wording import counted, some_of
 from kbackup.stores import KeyMissingError, Readable, Store
 
 RECORD = "velero-backup.json"

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from kbackup._archive import layout
-from kbackup._archive.attempt import GIVE_UP_SECONDS
+from kbackup._archive.writer import GIVE_UP_SECONDS
 from kbackup.stores import Store, StoredKey
 
 ABANDONED_AFTER = timedelta(seconds=2 * GIVE_UP_SECONDS)

@@ -8,12 +8,12 @@ from functools import cache
 from kbackup._archive.blobs import create_key
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.deletion import delete_keys, own_keys, refuse_locked
-from kbackup._archive.segments import Segment, mark_name
-from kbackup._archive.timeline import Timeline
+from kbackup._archive.log.format import Segment, mark_name
+from kbackup._archive.log.reader import Timeline
 from kbackup._archive.verification import first_problem
+from kbackup._base.times import timestamp
 from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.retention import Candidate, Policy, Ruling, judge, judge_verified
-from kbackup._model.times import timestamp
 
 _NUMBERED = re.compile(r"(?:log|changes|bases|pruned)/([0-9]{12})")
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from kbackup._archive.commits import Unreadable, recent_commits
-from kbackup._archive.encryption import Keys
-from kbackup._archive.files import Files
+from kbackup._archive.encryption import Identities
+from kbackup._archive.objects import StoredObjects
+from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Loss
-from kbackup._archive.snapshot import Snapshot
-from kbackup._model.errors import DamagedError
-from kbackup._model.wording import some_of
+from kbackup._base.errors import DamagedError
+from kbackup._base.text import some_of
 from kbackup.stores import KeyArchivedError, Store
 
 KEEP_AFTER_LOSS = timedelta(days=30)
@@ -30,14 +30,14 @@ class Summary:
 
     name: str
     created: datetime
-    files: Files | None
+    files: BackupReader | None
     contents: Contents
     encrypted: bool
     losses: tuple[Loss, ...] | None = None
     """None if it was not compared with its predecessors when it was written."""
 
     @classmethod
-    def of(cls, files: Files) -> "Summary":
+    def of(cls, files: BackupReader) -> "Summary":
         record = files.record
         assert record.contents
         encrypted = bool(record.recipients)
@@ -48,7 +48,7 @@ class Summary:
         if self.contents.namespace_counts is not None or self.encrypted or not self.files:
             return self
         try:
-            snapshot = Snapshot(self.files, self.contents)
+            snapshot = StoredObjects(self.files, self.contents)
             counts = Counter(e.namespace for t in snapshot.types for e in snapshot.entries(t))
         except (DamagedError, KeyArchivedError):
             return self
@@ -96,7 +96,7 @@ def _stored_backups(store: Store, series: str) -> Iterator[Summary]:
             continue
         record = each.record
         if record.series == series and record.contents and not each.wrong_date(each.stored):
-            yield Summary.of(Files(store, record, Keys()))
+            yield Summary.of(BackupReader(store, record, Identities()))
 
 
 def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:

@@ -16,19 +16,19 @@ from kbackup._archive.deletion import (
     own_keys,
     refuse_locked,
 )
-from kbackup._archive.encryption import Keys
-from kbackup._archive.files import Files
+from kbackup._archive.encryption import Identities
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.series import series_key
-from kbackup._archive.timeline import Timeline
 from kbackup._archive.verification import first_problem
+from kbackup._base.errors import DamagedError, NotFoundError, StoreError
+from kbackup._base.schema import Frozen
+from kbackup._base.times import now, timestamp
 from kbackup._maintenance.debris import abandoned, attempts_in
 from kbackup._maintenance.log_pruning import choose_cut
 from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
-from kbackup._model.base import Frozen
-from kbackup._model.errors import DamagedError, NotFoundError, StoreError
-from kbackup._model.times import now, timestamp
 from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
 
 
@@ -82,7 +82,7 @@ class Pruner:
     def _prune_series(
         self, members: list[Commit], is_chosen: Callable[[Record], bool]
     ) -> Iterator[Pruned]:
-        files = [Files(self._store, commit.record, Keys()) for commit in members]
+        files = [BackupReader(self._store, commit.record, Identities()) for commit in members]
         candidates = [self._candidate(each, is_chosen(each.record)) for each in members]
         rulings = judge(candidates, self._policy, self._present)
         if not all(ruling.keep for ruling in rulings):
@@ -113,7 +113,9 @@ class Pruner:
         complete, losses = record.contents.complete, record.losses or ()
         return Candidate(record.created, complete, record.expires, losses, problem, chosen)
 
-    def _with_losses(self, candidates: list[Candidate], files: list[Files]) -> list[Candidate]:
+    def _with_losses(
+        self, candidates: list[Candidate], files: list[BackupReader]
+    ) -> list[Candidate]:
         """Add the losses of backups that were not compared when they were written."""
         result = list(candidates)
         # Safety backups each hold other objects, so a smaller one has lost nothing.
@@ -136,7 +138,7 @@ class Pruner:
 
     def _prune_log(self, record: Record) -> Pruned:
         try:
-            timeline = Timeline(Files(self._store, record, Keys()))
+            timeline = Timeline(BackupReader(self._store, record, Identities()))
             cut = choose_cut(timeline, self._policy, self._present)
         except (DamagedError, NewerFormatError, KeyArchivedError) as error:
             return _entry(record, "keep", str(error))

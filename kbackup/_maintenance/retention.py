@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, PositiveInt
 
 from kbackup._archive.records import Loss
+from kbackup._base.schema import Options
+from kbackup._base.times import parse_duration, timestamp
 from kbackup._maintenance.losses import KEEP_AFTER_LOSS, is_recent
-from kbackup._model.base import Options
-from kbackup._model.times import parse_duration, timestamp
 
 _PERIODS: dict[str, Callable[[datetime], Hashable]] = {
     "hourly": lambda time: (time.date(), time.hour),

@@ -1,1 +1,1 @@
-"""Values and pure logic that every other layer shares. Nothing here does I/O."""
+"""kbackup's own vocabulary: filters, options, sets of objects and results. No I/O."""

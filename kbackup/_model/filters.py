@@ -4,8 +4,8 @@ from typing import Literal, TypedDict
 
 from pydantic import field_validator
 
-from kbackup._model.base import Names, OneOrMany, Options, Texts
-from kbackup._model.selectors import Selector
+from kbackup._base.schema import Names, OneOrMany, Options, Texts
+from kbackup._kube.selectors import Selector
 
 ClusterResources = Literal["auto", "all", "none"]
 

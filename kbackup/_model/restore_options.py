@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from kbackup._model.base import Names, OneOrMany, Options
+from kbackup._base.schema import Names, OneOrMany, Options
+from kbackup._base.times import Duration, parse_duration
+from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import FilterArguments
-from kbackup._model.manifests import Manifest
-from kbackup._model.times import Duration, parse_duration
 
 Existing = Literal["skip", "update", "replace", "fail"]
 Transform = Callable[[Manifest], Manifest | None]

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, computed_field
 
-from kbackup._model.base import Frozen
+from kbackup._base.schema import Frozen
+from kbackup._kube.identity import Key, ResourceType
 from kbackup._model.filters import Filters
-from kbackup._model.identity import Key, ResourceType
 
 
 class Gap(Frozen):

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase, translate
 
-from kbackup._model.catalog import Catalog, is_glob
-from kbackup._model.errors import UsageError, suggestion
+from kbackup._base.errors import UsageError, suggestion
+from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
+from kbackup._kube.selectors import Selector
 from kbackup._model.filters import Filters
-from kbackup._model.identity import Entry, ResourceType
-from kbackup._model.releases import STATEFUL_SETS, ReleaseClaims
 from kbackup._model.results import Gap
-from kbackup._model.selectors import Selector
 
 log = logging.getLogger("kbackup")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from kbackup._model.errors import UsageError
+from kbackup._base.errors import UsageError
 
 _MACRO = re.compile(r"@(?:yearly|annually|monthly|weekly|daily|midnight|hourly|every \w+)")
 _TERM = r"(?:[*?]|(?:[0-9]+|[A-Za-z]{3})(?:-(?:[0-9]+|[A-Za-z]{3}))?)(?:/[0-9]+)?"

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kbackup._model.catalog import Catalog, is_glob
+from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.identity import CRD, ResourceType, is_builtin_group
+from kbackup._kube.manifests import Manifest
+from kbackup._kube.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
+from kbackup._kube.releases import STATEFUL_SETS
 from kbackup._model.filters import Filters
-from kbackup._model.identity import CRD, ResourceType, is_builtin_group
-from kbackup._model.manifests import Manifest
-from kbackup._model.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
-from kbackup._model.releases import STATEFUL_SETS
 from kbackup._model.selection import Selection
 
 _RBAC = "rbac.authorization.k8s.io"

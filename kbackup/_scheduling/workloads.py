@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import unquote
 
-from kbackup._archive.attempt import GIVE_UP_SECONDS
-from kbackup._model.base import Options
-from kbackup._model.manifests import Manifest
+from kbackup._archive.writer import GIVE_UP_SECONDS
+from kbackup._base.schema import Options
+from kbackup._kube.manifests import Manifest
 
 _NOBODY = 65532
 _FLAGS = {

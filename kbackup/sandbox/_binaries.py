@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from kbackup._model.errors import Error, UsageError, missing_extra
-from kbackup._model.events import Meter
+from kbackup._base.errors import Error, UsageError, missing_extra
+from kbackup._model.progress import Meter
 
 # The newest conda-forge build of each minor release. Older ones are left out because their
 # flags differ; a backup of an older cluster is drilled on the oldest of these.

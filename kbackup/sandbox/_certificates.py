@@ -4,8 +4,8 @@ import ipaddress
 from datetime import timedelta
 from pathlib import Path
 
-from kbackup._model.errors import missing_extra
-from kbackup._model.times import now
+from kbackup._base.errors import missing_extra
+from kbackup._base.times import now
 
 try:
     from cryptography import x509

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
+from kbackup._base.errors import ClusterError, Error
+from kbackup._base.threads import poll
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._model.errors import ClusterError, Error
-from kbackup._model.events import Meter
-from kbackup._model.parallel import poll
+from kbackup._model.progress import Meter
 from kbackup.sandbox._binaries import control_plane
 from kbackup.sandbox._processes import Processes, free_ports
 

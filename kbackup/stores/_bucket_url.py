@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kbackup._model.errors import StoreError, UsageError, suggestion
+from kbackup._base.errors import StoreError, UsageError, suggestion
 from kbackup.stores._protocol import check_key
 
 

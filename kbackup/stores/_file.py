@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kbackup._model.errors import StoreError
+from kbackup._base.errors import StoreError
 from kbackup.stores._protocol import KeyExistsError, KeyMissingError, Readable, StoredKey, check_key
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator
 from datetime import datetime
 
-from kbackup._model.times import now
+from kbackup._base.times import now
 from kbackup.stores._protocol import KeyExistsError, KeyMissingError, Readable, StoredKey, check_key
 
 _named: dict[str, dict[str, tuple[bytes, datetime]]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from kbackup._model.errors import StoreError
+from kbackup._base.errors import StoreError
 
 
 class KeyMissingError(StoreError):

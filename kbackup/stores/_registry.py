@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from kbackup._model.errors import UsageError, suggestion
+from kbackup._base.errors import UsageError, suggestion
 from kbackup.stores._file import FileStore
 from kbackup.stores._memory import MemoryStore
 from kbackup.stores._protocol import Store

@@ -13,9 +13,9 @@ import botocore.config
 import urllib3
 from botocore.exceptions import BotoCoreError, ClientError
 
-from kbackup._model.errors import StoreError, UsageError
-from kbackup._model.parallel import pause
-from kbackup._model.times import now, parse_duration, timestamp
+from kbackup._base.errors import StoreError, UsageError
+from kbackup._base.threads import pause
+from kbackup._base.times import now, parse_duration, timestamp
 from kbackup.stores._bucket_url import BucketUrl
 from kbackup.stores._protocol import (
     KeyArchivedError,

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._api import browsing
-from kbackup._archive import attempt
+from kbackup._api import open as browsing
+from kbackup._archive import writer as attempt
+from kbackup._base.times import now
 from kbackup._maintenance import prune
-from kbackup._model.times import now
 from tests.support.offline import redate, written
 
 YEAR = timedelta(days=365)

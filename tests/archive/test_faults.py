@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._archive import attempt, blobs
+from kbackup._archive import blobs
+from kbackup._archive import writer as attempt
+from kbackup._base.times import now
 from kbackup._cluster import lists
-from kbackup._model.times import now
 from kbackup.sandbox import Sandbox
 from kbackup.stores import KeyExistsError
 from tests.support import make

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._model.times import now
+from kbackup._base.times import now
 from tests.support import make
 from tests.support.offline import GAP, written
 from tests.support.stores import Spied

@@ -6,8 +6,8 @@ import pytest
 
 import kbackup
 from kbackup._archive.records import digest
+from kbackup._base.times import now
 from kbackup._maintenance import prune
-from kbackup._model.times import now
 from kbackup.stores import KeyLockedError, MemoryStore, open_store
 from tests.support import make
 from tests.support.kube import eventually

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 import kbackup
-from kbackup._model.times import now
+from kbackup._base.times import now
 from kbackup.stores import MemoryStore
 from tests.support import make
 from tests.support.offline import GAP, redate, written

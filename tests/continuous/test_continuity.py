@@ -6,8 +6,8 @@ import threading
 import pytest
 
 import kbackup
+from kbackup._base.times import now
 from kbackup._continuous import continuity, stream
-from kbackup._model.times import now
 from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.checks import actions, contents

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._api.saved import files_of, salvaged_snapshot_of
-from kbackup._archive.segments import record_name
-from kbackup._archive.timeline import Timeline
+from kbackup._api.stored_backup import files_of, salvaged_snapshot_of
+from kbackup._archive.log.format import record_name
+from kbackup._archive.log.reader import Timeline
 from tests.support import make
 from tests.support.checks import actions
 from tests.support.kube import eventually

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import kbackup
+from kbackup._base.times import now
 from kbackup._continuous import journal
-from kbackup._model.times import now
 from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.checks import contents

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import kbackup
-from kbackup._model.times import now
+from kbackup._base.times import now
 from tests.support import make
 from tests.support.killing import start
 from tests.support.kube import eventually

@@ -5,10 +5,11 @@ from datetime import timedelta
 import pytest
 
 import kbackup
-from kbackup._api.saved import files_of
-from kbackup._archive import coverage, timeline
+from kbackup._api.stored_backup import files_of
+from kbackup._archive.log import coverage
+from kbackup._archive.log import reader as timeline
+from kbackup._base.times import now, timestamp
 from kbackup._continuous import journal
-from kbackup._model.times import now, timestamp
 from tests.support import make
 from tests.support.killing import start
 

@@ -1,7 +1,7 @@
 import pytest
 
 import kbackup
-from kbackup._model.times import now
+from kbackup._base.times import now
 from tests.support import make
 from tests.support.checks import actions, owners, uid
 from tests.support.kube import eventually

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._model.times import now
+from kbackup._base.times import now
 from tests.support import make
 from tests.support.checks import contents
 from tests.support.kube import eventually

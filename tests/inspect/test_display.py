@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 import kbackup
-from kbackup._api.restoring import Report
+from kbackup._api.restore import Report
 from tests.support import make
 from tests.support.offline import written
 

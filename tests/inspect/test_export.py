@@ -5,7 +5,7 @@ import yaml
 
 import kbackup
 from kbackup._archive import contents
-from kbackup._recovery.rules import workloads
+from kbackup._rules.builtin import workloads
 from kbackup.rules import drop, rule
 from tests.support import make
 from tests.support.kube import eventually

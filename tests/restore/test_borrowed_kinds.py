@@ -8,7 +8,7 @@ import pytest
 
 import kbackup
 import kbackup.rules
-from kbackup._model.identity import kind_names
+from kbackup._kube.identity import kind_names
 from tests.support import make
 from tests.support.checks import owners, uid
 from tests.support.kube import eventually

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kbackup
-from kbackup._model.manifests import LAST_APPLIED, encode
-from kbackup._model.secrecy import scrubbed
-from kbackup._recovery import rulebook
+from kbackup._kube.manifests import LAST_APPLIED, encode
+from kbackup._model.redaction import scrubbed
+from kbackup._rules import registry as rulebook
 from kbackup.rules import rule
 from tests.support import make
 from tests.support.checks import item

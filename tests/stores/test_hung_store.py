@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import kbackup
-from kbackup._archive import attempt
+from kbackup._archive import writer as attempt
 from tests.support import make
 from tests.support.offline import imported, written
 from tests.support.stores import Spied
@@ -17,7 +17,7 @@ from tests.support.stores import Spied
 # The command, with a short clean-up, and with s3:// served by the client that is named first.
 COMMAND = """
 import signal, sys, time
-from kbackup._archive import attempt
+from kbackup._archive import writer as attempt
 from kbackup._cli import main
 from kbackup.stores import BucketUrl, MemoryStore, _s3
 from kbackup_plugins.cloud_stores import ObjectStore

@@ -4,13 +4,13 @@ import io
 import json
 
 import kbackup
-from kbackup._archive.attempt import Attempt
 from kbackup._archive.commits import read_record
-from kbackup._archive.encryption import Lock
+from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Details, seal
+from kbackup._archive.writer import BackupWriter
+from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._kube.manifests import index_items, key_of
 from kbackup._maintenance.losses import Summary, losses_to_record, stored_predecessors
-from kbackup._model.known_types import builtin_catalog
-from kbackup._model.manifests import index_items, key_of
 from kbackup.stores import open_store
 from tests.support import make
 
@@ -26,7 +26,7 @@ def written(store, name, *manifests, gaps=(), compared=False, **record):
     Unless `compared`, it records no losses and no counts, as a copy or an older release would.
     """
     catalog = builtin_catalog()
-    with Attempt(open_store(store), name, Lock()) as attempt:
+    with BackupWriter(open_store(store), name, Recipients()) as attempt:
         writer = attempt.contents()
         for manifest in manifests or [make.config_map("c", meta={"namespace": "a"})]:
             type = catalog.by_kind(*key_of(manifest)[:2])

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import kbackup
-from kbackup._model.times import now
+from kbackup._base.times import now
 from tests.support import make
 from tests.support.checks import contents
 from tests.support.killing import start

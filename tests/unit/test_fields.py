@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbackup._model.fields import differences, merge_patch, merged, only_declared, same
-from kbackup._model.manifests import decode, encode
+from kbackup._kube.fields import differences, merge_patch, merged, only_declared, same
+from kbackup._kube.manifests import decode, encode
 
 names = st.sampled_from(["a", "b", "name", "x.y"])
 values = st.recursive(

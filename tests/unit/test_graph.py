@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbackup._recovery.graph import Waves
+from kbackup._restore.plan.graph import Waves
 
 nodes = st.integers(0, 11)
 edges = st.dictionaries(nodes, st.lists(nodes, max_size=3))

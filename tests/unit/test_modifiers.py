@@ -3,9 +3,9 @@ import json
 import pytest
 
 from kbackup import UsageError
-from kbackup._model.known_types import builtin_catalog
-from kbackup._model.manifests import key_of
-from kbackup._recovery.modifiers import load_modifiers
+from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._kube.manifests import key_of
+from kbackup._rules.transforms import load_modifiers
 from tests.support import make
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbackup import UsageError
-from kbackup._model.catalog import Catalog
-from kbackup._model.identity import ResourceType
-from kbackup._model.selectors import Selector
-from kbackup._model.times import now, parse_duration, parse_moment
+from kbackup._base.times import now, parse_duration, parse_moment
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import ResourceType
+from kbackup._kube.selectors import Selector
 from kbackup._scheduling.cron import check_cron
 
 keys, values = st.sampled_from(["a", "b", "x.io/c"]), st.sampled_from(["1", "2", "z", ""])

@@ -1,9 +1,9 @@
 from typing import Annotated
 
 import kbackup
+from kbackup._base.times import now, parse_duration, rough_duration
 from kbackup._cli.options import Labels, StoreFlags, option, pairs
 from kbackup._cli.output import print_result, print_view
-from kbackup._model.times import now, parse_duration, rough_duration
 
 
 def run(

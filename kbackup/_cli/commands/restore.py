@@ -1,6 +1,7 @@
 from typing import Annotated, Literal
 
 import kbackup
+from kbackup._base.text import counted
 from kbackup._cli.mappings import MappingFlags
 from kbackup._cli.options import (
     At,
@@ -14,7 +15,6 @@ from kbackup._cli.options import (
     option,
 )
 from kbackup._cli.output import print_outcome, print_view
-from kbackup._model.wording import counted
 
 _ROWS_BEFORE_ASKING = 15
 
@@ -103,7 +103,7 @@ def run(
 
 
 def _confirm(plan: "kbackup.Plan") -> None:
-    from kbackup._api.restoring import refuse_conflicts
+    from kbackup._api.restore import refuse_conflicts
 
     refuse_conflicts(plan)
     if writes := sum(map(len, plan.waves)):

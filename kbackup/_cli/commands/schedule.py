@@ -57,7 +57,7 @@ def run(
       kbackup schedule hourly --cron '0 * * * *' --image IMAGE --store s3://acme/prod
       kbackup schedule live --continuous --image IMAGE --store s3://acme/prod | kubectl apply -f -
     """
-    from kbackup._model.yaml_writing import to_yaml
+    from kbackup._kube.yaml_writing import to_yaml
 
     manifests = kbackup.schedule(
         flags.store or os.environ.get("KBACKUP_STORE", ""),

@@ -1,0 +1,34 @@
+"""Copying a backup to another store."""
+
+import logging
+
+from kbackup._api.stored_backup import Backup, files_of, load_backup
+from kbackup._archive.copying import copy_backup
+from kbackup._archive.reader import BackupReader
+from kbackup._base.errors import PartialError
+from kbackup._base.text import some_of
+from kbackup._display.progress import ProgressOption, reporting
+from kbackup._model.progress import Meter
+from kbackup.stores import StoreLike, open_store
+
+log = logging.getLogger("kbackup")
+
+
+def copy(
+    backup: Backup, to: StoreLike, name: str | None = None, *, progress: ProgressOption = None
+) -> Backup:
+    """Copy a backup, checking each file on both sides. It needs no key, and decrypts nothing."""
+    files, store = files_of(backup), open_store(to)
+    with reporting(progress) as callback, Meter(callback, "copy") as meter:
+        record, damage = copy_backup(files, store, backup.name if name is None else name, meter)
+    if warning := getattr(store, "write_warning", ""):
+        log.warning("%s", warning)
+    copied = load_backup(BackupReader(store, record, files.keys), unlock=False)
+    if damage:
+        listed = some_of((problem.rstrip(".") for problem in damage), 3)
+        raise PartialError(
+            f"{copied.name!r} was copied to {store.url}, but the copy has the original's damage: "
+            f"{listed}. The moments that do not need these files can be restored from it.",
+            copied,
+        )
+    return copied

@@ -1,0 +1,123 @@
+"""Comparing a backup with a cluster, or with another backup."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from kbackup._api.caveats import caveats_of
+from kbackup._api.restore import Plan, make_plan
+from kbackup._api.stored_backup import Backup, snapshot_of
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.errors import PartialError, UsageError
+from kbackup._base.schema import validate_options
+from kbackup._base.text import some_of
+from kbackup._base.times import Moment
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._compare.diff import find_drift
+from kbackup._compare.live import read_live
+from kbackup._display.diff_views import changes_text, diff_view
+from kbackup._display.displayed import Displayed
+from kbackup._display.progress import ProgressOption, reporting
+from kbackup._display.view import View
+from kbackup._kube.identity import Key
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.progress import Meter
+from kbackup._model.restore_options import RestoreArguments
+from kbackup._model.results import DiffInfo, FieldChange
+
+
+class Diff(Displayed, DiffInfo):
+    """What differs, read from the first side to the second. It is true if anything does."""
+
+    _saved: StoredObjects | None = None
+    _cluster: Cluster | None = None
+    _found: frozenset[Key] = frozenset()
+    _backup: Backup | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.items)
+
+    def plan(
+        self,
+        *,
+        cluster: Cluster | None = None,
+        progress: ProgressOption = None,
+        **arguments: Unpack[RestoreArguments],
+    ) -> Plan:
+        """A plan that brings back what was removed or changed, from the first backup.
+
+        What was added stays. `existing` defaults to "update" here.
+        """
+        if self._saved is None or self._backup is None:
+            raise UsageError("A plan needs a backup on one side of the diff.")
+        if self._backup._ambiguity:
+            raise UsageError(self._backup._ambiguity)
+        target = cluster or self._cluster or Cluster()
+        given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup, self._saved)
+        return make_plan(self._saved, target, given, progress, self._found, caveats=caveats)
+
+    def _summary(self) -> str:
+        return f"{self.first} to {self.second}: {changes_text(self)}"
+
+    def _view(self, limit: int | None) -> View:
+        return diff_view(self, limit)
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        rows = (
+            (i.group, i.kind, i.namespace, i.name, i.change, f.path or None, f.before, f.after)
+            for i in self.items
+            for f in i.fields or [FieldChange(path="")]
+        )
+        return ("group", "kind", "namespace", "name", "change", "path", "before", "after"), rows
+
+
+def diff(
+    first: Backup | Cluster,
+    second: Backup | Cluster | None = None,
+    *,
+    at: Moment | None = None,
+    show_secrets: bool = False,
+    allow_partial: bool = False,
+    progress: ProgressOption = None,
+    **filters: Unpack[FilterArguments],
+) -> Diff:
+    """Compare two sides, within each backup's own filters. `second` defaults to the cluster.
+
+    Server noise and what controllers make are left out. `at` is for the first backup given.
+    """
+    chosen = validate_options(Filters, filters)
+    sides = [first, Cluster() if second is None else second]
+    backups = [side for side in sides if not isinstance(side, Cluster)]
+    if at is not None and not backups:
+        raise UsageError("`at` needs a backup on one side of the diff.")
+    saved = [snapshot_of(side, None if position else at) for position, side in enumerate(backups)]
+    reference, unused = next(iter(saved), None), iter(saved)
+    with reporting(progress) as callback:
+        with Meter(callback, "diff") as meter:
+            old, new = (
+                read_live(client_of(side), reference, chosen, meter)
+                if isinstance(side, Cluster)
+                else next(unused)
+                for side in sides
+            )
+        with Meter(callback, "diff") as meter:
+            drift = find_drift(old, new, chosen, show_secrets, meter)
+    names = [
+        f"{'cluster' if isinstance(side, Cluster) else 'backup'} {side.name}" for side in sides
+    ]
+    result = Diff(
+        first=names[0],
+        second=names[1],
+        items=tuple(drift.changes),
+        unknown=tuple(drift.unknown),
+        gaps=tuple(drift.gaps),
+    )
+    result._saved = reference
+    result._backup = backups[0] if backups else None
+    result._cluster = next((side for side in sides if isinstance(side, Cluster)), None)
+    result._found = frozenset([*(change.key for change in drift.changes), *drift.unshown])
+    if not (result.complete or allow_partial):
+        unread = some_of((gap for gap in result.gaps if not gap.accepted), 3)
+        raise PartialError(
+            f"The comparison is partial, because these were not read: {unread}.", result
+        )
+    return result

@@ -1,0 +1,213 @@
+"""Rehearsing a restore on a throwaway control plane."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Unpack
+
+from pydantic import computed_field
+
+from kbackup._api.caveats import caveats_of
+from kbackup._api.restore import Plan, Report, make_plan, parse_arguments
+from kbackup._api.stored_backup import Backup, salvaged_snapshot_of, snapshot_of
+from kbackup._archive.caveats import Caveats
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.errors import PartialError
+from kbackup._base.schema import Frozen
+from kbackup._base.text import counted
+from kbackup._base.times import Moment
+from kbackup._cluster.cluster import client_of
+from kbackup._display.backup_views import add_gaps
+from kbackup._display.diff_views import add_changes
+from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.progress import ProgressOption
+from kbackup._display.restore_views import add_problems
+from kbackup._display.view import View
+from kbackup._kube.identity import API_SERVICE, CRD, Key
+from kbackup._kube.manifests import Manifest, dig
+from kbackup._model.restore_options import RestoreArguments
+from kbackup._model.results import Change, Gap, Problem, identify
+from kbackup._rules.context import Verdict
+from kbackup._rules.lookups import SavedObjects
+from kbackup.sandbox import Sandbox
+from kbackup.stores import MemoryStore
+
+# These would act on the backup's objects: call a provisioner, start Jobs or delete finished ones.
+_IDLE_CONTROLLERS = (
+    "attachdetach",
+    "persistentvolume-expander",
+    "horizontalpodautoscaling",
+    "cronjob",
+    "ttl-after-finished",
+)
+_ADDRESS_FIELDS = ("spec.clusterIP", "spec.healthCheckNodePort", "spec.ports")
+
+
+class Drill(Displayed, Frozen):
+    """What came back, and what did not, when a backup was restored into a sandbox."""
+
+    backup: str
+    source_version: str
+    sandbox_version: str
+    restored: int
+    duration: float
+    restore_duration: float
+    failures: tuple[Problem, ...]
+    differences: tuple[Change, ...]
+    """From the backup to the sandbox."""
+    not_exercised: tuple[Problem, ...]
+    gaps: tuple[Gap, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return not (self.failures or self.differences) and all(gap.accepted for gap in self.gaps)
+
+    def _summary(self) -> str:
+        lost = f"{len(self.failures):,} would not, {len(self.differences):,} differ"
+        return f"{self.backup!r}: {counted(self.restored, 'object')} came back, {lost}"
+
+    def _view(self, limit: int | None) -> View:
+        view = View(
+            f"Drill of {self._summary()}", "complete" if self.complete else "partial", limit=limit
+        )
+        view.facts = [
+            (
+                "sandbox",
+                f"{self.sandbox_version} (saved from {self.source_version or 'unknown'})",
+            ),
+            ("took", f"{self.restore_duration:.1f} s to restore, {self.duration:.1f} s in all"),
+            ("never tried", "running Pods, volume data, operators, the real cluster's admission"),
+        ]
+        add_problems(view, "Would not come back", self.failures)
+        add_changes(view, "Came back different", self.differences)
+        add_problems(view, "Not exercised", self.not_exercised)
+        add_gaps(view, self.gaps, "Gaps: not in the backup")
+        return view
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        return attribute_rows(self.failures, *Problem.model_fields)
+
+
+def drill(
+    backup: Backup,
+    *,
+    at: Moment | None = None,
+    allow_partial: bool = False,
+    progress: ProgressOption = None,
+    **arguments: Unpack[RestoreArguments],
+) -> Drill:
+    """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
+    started, (filters, options) = time.monotonic(), parse_arguments(arguments)
+    snapshot = salvaged_snapshot_of(backup, at) if options.salvage else snapshot_of(backup, at)
+    snapshot.selection(filters)  # Mistakes should not wait for a sandbox.
+    gaps = Caveats(caveats_of(backup, snapshot).gaps)
+    offline = _Offline(snapshot)
+    given = {"timeout": "10s", **arguments, "existing": "update"}
+    with _sealed_sandbox(backup.source.version, progress) as sandbox:
+        cluster = sandbox.cluster
+
+        def plan() -> Plan:
+            return make_plan(
+                snapshot, cluster, given, progress, transforms=[offline.adapt], caveats=gaps
+            )
+
+        report = plan().apply(safety_store=MemoryStore(), allow_partial=True, progress=progress)
+        failures, differences = _shortfall(report, plan(), offline)
+        version = client_of(cluster).source().version
+    result = Drill(
+        backup=backup.name,
+        source_version=backup.source.version,
+        sandbox_version=version,
+        restored=sum(item.action not in ("skip", "fail") for item in report.items),
+        duration=time.monotonic() - started,
+        restore_duration=report.duration,
+        failures=failures,
+        differences=differences,
+        not_exercised=tuple(
+            Problem(**identify(key), reason=why) for key, why in offline.untried.items()
+        ),
+        gaps=report.gaps,
+    )
+    if not (result.complete or allow_partial):
+        raise PartialError(
+            f"The drill fell short. {result._summary()}, {counted(len(result.gaps), 'gap')}.",
+            result,
+        )
+    return result
+
+
+@contextmanager
+def _sealed_sandbox(version: str, progress: ProgressOption) -> Iterator[Sandbox]:
+    with tempfile.TemporaryDirectory(prefix="kbackup-drill-") as folder:
+        # Should anything try to call out after all, it is routed to a socket that does not exist.
+        dead_end = {
+            "proxyProtocol": "HTTPConnect",
+            "transport": {"uds": {"udsName": f"{folder}/nowhere"}},
+        }
+        routes = [{"name": name, "connection": dead_end} for name in ("cluster", "controlplane")]
+        egress = Path(folder, "egress.json")
+        kind = {"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration"}
+        egress.write_text(json.dumps({**kind, "egressSelections": routes}))
+        api_server = [
+            "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
+            f"--egress-selector-config-file={egress}",
+            "--service-node-port-range=1-65535",
+        ]
+        controllers = [
+            f"--controllers=*,{','.join(f'-{name}' for name in _IDLE_CONTROLLERS)}",
+            "--enable-dynamic-provisioning=false",
+        ]
+        with Sandbox(
+            version, api_server_flags=api_server, controller_flags=controllers, progress=progress
+        ) as sandbox:
+            yield sandbox
+
+
+class _Offline:
+    """Takes out what would need a backend, and remembers what that leaves untried."""
+
+    def __init__(self, snapshot: StoredObjects) -> None:
+        self.untried: dict[Key, str] = {}
+        services = SavedObjects(snapshot, salvage=True).all(API_SERVICE, "")
+        self._aggregated = {dig(s, "spec", "group") for s in services if dig(s, "spec", "service")}
+
+    def adapt(self, manifest: Manifest, key: Key) -> None:
+        if key.qualified_kind.endswith("WebhookConfiguration.admissionregistration.k8s.io"):
+            self.untried[key] = "it was restored, but its webhooks were not called"
+        elif key.qualified_kind == CRD and dig(manifest, "spec", "conversion", "webhook"):
+            manifest["spec"]["conversion"] = {"strategy": "None"}
+            self.untried[key] = "it was restored without its conversion webhook"
+        elif key.qualified_kind == API_SERVICE or key.group in self._aggregated:
+            self.untried[key] = "it needs an aggregated API server"
+            raise Verdict("skip", self.untried[key])
+
+
+def _shortfall(
+    report: Report, again: Plan, offline: _Offline
+) -> tuple[tuple[Problem, ...], tuple[Change, ...]]:
+    """Whatever a second restore would still do did not come back as it was saved."""
+    failures = {item.key: item.reason for item in report.failures}
+    warned = {item.key: item.warnings for item in report.items}
+    differences = []
+    for item in again.items:
+        # A field that only the sandbox has is a default of its version.
+        fields = [field for field in item.fields if field.after is not None]
+        if item.key.qualified_kind == "Service" and any(
+            "out of range" in text for text in warned.get(item.key, ())
+        ):
+            offline.untried[item.key] = "its chosen address lies outside the sandbox's range"
+            fields = [field for field in fields if not field.path.startswith(_ADDRESS_FIELDS)]
+        if item.action == "create":
+            failures.setdefault(item.key, "the cluster deleted it after it was restored")
+        elif fields and item.key not in failures:
+            swapped = tuple(
+                f.model_copy(update={"before": f.after, "after": f.before}) for f in fields
+            )
+            differences.append(Change(**identify(item.key), change="changed", fields=swapped))
+    return tuple(Problem(**identify(k), reason=why) for k, why in failures.items()), tuple(
+        differences
+    )

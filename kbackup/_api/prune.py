@@ -1,0 +1,128 @@
+"""Removing what a retention policy does not keep."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from kbackup._archive.records import Record
+from kbackup._archive.series import series_of
+from kbackup._base.errors import PartialError, UsageError
+from kbackup._base.schema import Frozen, validate_options
+from kbackup._base.text import counted
+from kbackup._base.times import Duration, timestamp
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.discovery import discover
+from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.view import Row, View
+from kbackup._maintenance.prune import Pruned as Pruned
+from kbackup._maintenance.prune import Pruner
+from kbackup._maintenance.retention import Policy
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup.stores import StoreLike, open_store
+
+log = logging.getLogger("kbackup")
+
+
+class RetentionArguments(TypedDict, total=False):
+    keep_last: int | None
+    keep_hourly: int | None
+    keep_daily: int | None
+    keep_weekly: int | None
+    keep_monthly: int | None
+    keep_within: Duration | None
+
+
+class PruneArguments(FilterArguments, RetentionArguments, total=False):
+    pass
+
+
+class Pruning(Displayed, Frozen):
+    """What prune did with each backup, and why."""
+
+    items: tuple[Pruned, ...]
+    dry_run: bool
+
+    def _summary(self) -> str:
+        found = Counter(item.action for item in self.items)
+        counts = ", ".join(f"{count:,} {action}" for action, count in sorted(found.items()))
+        return (counts or "no backups") + " (dry run)" * self.dry_run
+
+    def _view(self, limit: int | None) -> View:
+        def row(item: Pruned) -> Row:
+            created = timestamp(item.created) if item.created else "-"
+            return Row((item.action, item.name, created, item.series[:8] or "-", item.reason))
+
+        view = View(f"Prune: {self._summary()}", limit=limit)
+        changes_first = sorted(self.items, key=lambda item: item.action == "keep")
+        view.add_table(
+            "",
+            ("action", "name", "created", "series", "reason"),
+            changes_first,
+            row,
+            toned_column=0,
+        )
+        if hidden := sum(item.hidden_versions for item in self.items):
+            view.notices.append(
+                f"The bucket keeps versions: {counted(hidden, 'deleted file')} remain, hidden, "
+                "until a lifecycle rule removes them."
+            )
+        return view
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        return attribute_rows(self.items, *Pruned.model_fields)
+
+
+def prune(
+    store: StoreLike | None = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    own_series: bool = False,
+    cluster: Cluster | None = None,
+    dry_run: bool = False,
+    allow_partial: bool = False,
+    **keep: Unpack[PruneArguments],
+) -> Pruning:
+    """Delete, series by series, the backups with these labels that no rule or ttl keeps.
+
+    A sound backup of each series always stays. With no rule, only expired backups and abandoned
+    attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
+    exactly these labels and filters. It needs no key.
+    """
+    filters, policy = parse_retention(keep)
+    wanted = dict(labels or {})
+    if not own_series and (cluster or filters != Filters()):
+        raise UsageError("A cluster and filters tell prune which series is meant by --own-series.")
+    series = _series(cluster, filters) if own_series else None
+
+    def is_chosen(record: Record) -> bool:
+        if own_series:
+            return record.series == series and record.labels == wanted
+        return wanted.items() <= record.labels.items()
+
+    pruner = Pruner(open_store(store), policy, dry_run)
+    clusters = {each.record.source.id for each in pruner.commits if is_chosen(each.record)}
+    if "schedule" in wanted and len(clusters) > 1:
+        log.warning(
+            "This prunes the schedules of %d clusters alike. If it runs in a CronJob, print that "
+            "again with `kbackup schedule`, so that it prunes only its own backups.",
+            len(clusters),
+        )
+    result = Pruning(items=tuple(pruner.run(is_chosen)), dry_run=dry_run)
+    failures = [item for item in result.items if item.action == "fail"]
+    if failures and not allow_partial:
+        raise PartialError(
+            f"Prune could not remove {failures[0].name}: {failures[0].reason}", result
+        )
+    return result
+
+
+def parse_retention(arguments: Mapping[str, Any]) -> tuple[Filters, Policy]:
+    filters = {name: value for name, value in arguments.items() if name in Filters.model_fields}
+    keep = {name: value for name, value in arguments.items() if name not in filters}
+    return validate_options(Filters, filters), validate_options(Policy, keep, Filters.model_fields)
+
+
+def _series(cluster: Cluster | None, filters: Filters) -> str:
+    client = client_of(cluster)
+    return series_of(client.source().id, filters, discover(client.transport))

@@ -1,0 +1,118 @@
+"""Manifests with which Kubernetes itself takes the backups."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Unpack
+
+from kbackup._api.backup import checked_labels
+from kbackup._api.prune import RetentionArguments, parse_retention
+from kbackup._archive.encryption import public_keys
+from kbackup._base.errors import UsageError
+from kbackup._base.schema import OneOrMany, listed
+from kbackup._base.times import Duration, parse_duration
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.discovery import discover
+from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.manifests import Manifest
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup._scheduling.cron import check_cron
+from kbackup._scheduling.rights import rbac_for
+from kbackup._scheduling.workloads import Runner, flags_for
+
+log = logging.getLogger("kbackup")
+
+# A CronJob's name may have 52 characters, and ours begin with "kbackup-".
+_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,42}[a-z0-9])?")
+
+
+class ScheduleArguments(FilterArguments, RetentionArguments, total=False):
+    pass
+
+
+def schedule(
+    store: str,
+    name: str,
+    *,
+    image: str,
+    cron: str | None = None,
+    continuous: bool = False,
+    run_in: str = "kbackup",
+    credentials_secret: str | None = None,
+    claim: str | None = None,
+    cluster: Cluster | None = None,
+    labels: Mapping[str, str] | None = None,
+    ttl: Duration | None = None,
+    encrypt_to: OneOrMany | None = None,
+    skip_forbidden: bool = False,
+    **arguments: Unpack[ScheduleArguments],
+) -> list[Manifest]:
+    """A CronJob, or with `continuous` a Deployment, with its account and read-only rights.
+
+    Nothing is applied. A cluster is asked only to resolve kinds that are not Kubernetes' own.
+    """
+    filters, policy = parse_retention(arguments)
+    recipients = public_keys(listed(encrypt_to))
+    _check(store, name, run_in, claim, cron, continuous, ttl)
+    own_labels = checked_labels(labels) | {"schedule": name}
+    common = ["--store", store, *flags_for(filters)]
+    common += [f"--label={key}={value}" for key, value in own_labels.items()]
+    taking = [*common, *(f"--encrypt-to={key}" for key in recipients)]
+    taking += ["--skip-forbidden"] if skip_forbidden else []
+    taking += [] if ttl is None else [f"--ttl={parse_duration(ttl).total_seconds():.0f}s"]
+    pruning = ["prune", *common, "--own-series", *flags_for(policy)]
+    prunes = not policy.is_empty or ttl is not None
+
+    runner = Runner(f"kbackup-{name}", run_in, image, store, credentials_secret, claim)
+    if continuous:
+        workloads = [runner.deployment(["watch", name, *taking])]
+        workloads += [runner.cron_job(cron or "@hourly", pruning)] if prunes else []
+    else:
+        workloads = [
+            runner.cron_job(str(cron), ["backup", *taking], *([pruning] if prunes else []))
+        ]
+    rights = rbac_for(runner.name, run_in, filters, _catalog(filters, cluster), continuous)
+    return [runner.account(), *rights, *workloads]
+
+
+def _check(
+    store: str,
+    name: str,
+    run_in: str,
+    claim: str | None,
+    cron: str | None,
+    continuous: bool,
+    ttl: object,
+) -> None:
+    for text in (name, run_in):
+        if not _NAME.fullmatch(text):
+            raise UsageError(f"{text!r} must be up to 44 lower-case letters, digits and dashes.")
+    if cron is not None:
+        check_cron(cron)
+    elif not continuous:
+        raise UsageError("Give --cron, such as '0 * * * *', or --continuous.")
+    if continuous and ttl is not None:
+        raise UsageError("A continuous backup has no ttl. Use --keep-within.")
+    if not store or store.startswith("memory:"):
+        raise UsageError("A schedule needs --store: a bucket, or a folder on a claim.")
+    if "://" not in store or store.startswith("file:"):
+        if not store.startswith(("/", "file:///")):
+            raise UsageError("A folder in the Pod must be an absolute path.")
+        if claim is None:
+            log.warning(
+                "The folder %s ends with the Pod, and the backups with it. Give --claim.", store
+            )
+
+
+def _catalog(filters: Filters, cluster: Cluster | None) -> Catalog:
+    catalog = builtin_catalog()
+    try:
+        for kind in (*filters.kinds, *filters.exclude_kinds):
+            catalog.resolve(kind)
+        # What a glob or category covers, only the cluster knows.
+        if cluster is None and not any(is_glob(kind) or kind == "all" for kind in filters.kinds):
+            return catalog
+    except UsageError:
+        pass
+    return discover(client_of(cluster).transport)

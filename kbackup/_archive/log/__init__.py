@@ -1,0 +1,1 @@
+"""The log of a continuous backup: a base, and numbered segments of changes."""

@@ -1,0 +1,158 @@
+"""The numbered segments of a continuous backup's log."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+from pydantic import AwareDatetime
+
+from kbackup._archive.records import Blob, Contents
+from kbackup._base.errors import DamagedError
+from kbackup._base.schema import Frozen
+from kbackup._kube.identity import Entry, ResourceType
+
+Operation = Literal["added", "changed", "status", "deleted", "left"]
+"""`status` changed nothing else; `left` still exists, but no longer matches the filters."""
+
+Range = tuple[AwareDatetime, AwareDatetime]
+
+RANGES_KEPT = 50
+HEARTBEAT_SECONDS = 60
+
+
+class Base(Frozen):
+    contents: Contents
+    replay_from: int
+    """The first segment with changes from after the reading of this base began."""
+
+
+class NamespaceMark(Frozen):
+    """Identifies the cluster for a watcher that may not read kube-system."""
+
+    name: str
+    """Spelt like a cursor, and so hashed under encryption."""
+    uid: str
+    revision: int
+    seen: AwareDatetime
+    """At this time and revision, the namespace had this UID."""
+
+
+class Segment(Frozen):
+    """A record that is readable without the key. It adds changes, a base, or only coverage."""
+
+    number: int
+    previous: str
+    """The digest of the record before it, which ties the log together."""
+    end: AwareDatetime
+    """Its changes were received after the previous segment's end, and no later than this."""
+    covered: tuple[Range, ...]
+    """The latest stretches, up to `end`, in which every type was being followed."""
+    base_number: int
+    base: Base | None = None
+    changes: Blob | None = None
+    objects: int
+    size: int
+    cursors: dict[str, str]
+    """The revision from which to resume each watch."""
+    shape: str = ""
+    """Changes when a namespace's labels take it into or out of the backup."""
+    last_changes: int | None = None
+    """No segment after that one and before this one has changes."""
+    rewound: Literal[True] | None = None
+    """etcd was restored: the revisions of later segments cannot be compared with earlier ones."""
+    stopped: Literal[True] | None = None
+    """The watcher stopped after writing this."""
+    namespace_mark: NamespaceMark | None = None
+
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        return (
+            *(self.base.contents.blobs if self.base else ()),
+            *([self.changes] if self.changes else []),
+        )
+
+
+def record_name(number: int) -> str:
+    return f"log/{number:012}.json"
+
+
+def mark_name(first: int, first_base: int) -> str:
+    """An empty file that says where the log begins, once prune has dropped its start."""
+    return f"pruned/{first:012}-{first_base:012}"
+
+
+def unique_stem(folder: str, number: int) -> str:
+    """Two writers may try one number. Only one gets the record, and their data must not meet."""
+    return f"{folder}/{number:012}-{secrets.token_hex(8)}"
+
+
+@dataclass(slots=True)
+class RecordedChange:
+    time: datetime
+    operation: Operation
+    entry: Entry
+    revision: str
+    terminating: bool
+
+    @property
+    def removes(self) -> bool:
+        return self.operation in ("deleted", "left")
+
+
+_Row = tuple[float, Operation, str, str, str, dict[str, str], str, str, bool]
+
+
+class _Header(msgspec.Struct):
+    types: list[ResourceType]
+    changes: list[_Row]
+
+
+def encode_changes(changes: Iterable[tuple[RecordedChange, bytes]]) -> bytes:
+    """A header line that lists the changes, then each one's object."""
+    types, rows, bodies = {}, [], []
+    for change, body in changes:
+        entry = change.entry
+        types[entry.type.id] = entry.type
+        identity = entry.type.id, entry.namespace, entry.name, dict(entry.labels), entry.release
+        rows.append(
+            (
+                change.time.timestamp(),
+                change.operation,
+                *identity,
+                change.revision,
+                change.terminating,
+            )
+        )
+        bodies.append(body)
+    return b"\n".join([msgspec.json.encode(_Header(list(types.values()), rows)), *bodies, b""])
+
+
+def decode_changes(data: bytes, blob: Blob) -> list[RecordedChange]:
+    try:
+        header = msgspec.json.decode(data[: data.find(b"\n")], type=_Header)
+        types = {type.id: type for type in header.types}
+        return [
+            RecordedChange(
+                datetime.fromtimestamp(time, UTC),
+                operation,
+                Entry(types[type], namespace, name, labels, release, blob.name, line),
+                revision,
+                terminating,
+            )
+            for line, (
+                time,
+                operation,
+                type,
+                namespace,
+                name,
+                labels,
+                release,
+                revision,
+                terminating,
+            ) in enumerate(header.changes, 1)
+        ]
+    except (ValueError, KeyError, OverflowError, RecursionError, msgspec.DecodeError):
+        raise DamagedError(f"{blob.name} is malformed.") from None

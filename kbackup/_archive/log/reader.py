@@ -1,0 +1,260 @@
+"""Reading a continuous backup's log: its records, and the stretches of time that they cover."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+
+from kbackup._archive.blobs import MAX_CHUNK_BYTES, MAX_RECORD_BYTES, read_key
+from kbackup._archive.commits import PARALLEL_RECORD_READS
+from kbackup._archive.log.format import (
+    RANGES_KEPT,
+    Base,
+    Range,
+    RecordedChange,
+    Segment,
+    decode_changes,
+    record_name,
+)
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Blob, digest, unseal
+from kbackup._base.errors import DamagedError
+from kbackup._base.threads import map_each
+from kbackup.stores import KeyMissingError
+
+_RECORD = re.compile(r"log/([0-9]{12})\.json")
+_CHANGES = re.compile(r"changes/([0-9]{12})-[0-9a-f]{16}\.jsonl\.zst(?:\.age)?")
+_PRUNED = re.compile(r"pruned/([0-9]{12})-([0-9]{12})")
+
+EARLIEST = datetime.min.replace(tzinfo=UTC)
+LATEST = datetime.max.replace(tzinfo=UTC)
+
+Recorded = tuple[RecordedChange, Blob]
+OnDamage = Callable[[int, DamagedError], None]
+"""Gets the number of a segment whose changes are lost, and why."""
+
+
+class Timeline:
+    """The log as it stood when this was made.
+
+    Only `segment`, `as_blob` and `base` insist on one record. The rest pass over damaged ones.
+    """
+
+    def __init__(self, files: BackupReader) -> None:
+        self.files = files
+        self._numbers = sorted(int(found[1]) for found in self._listed("log/", _RECORD))
+        marks = [(int(found[1]), int(found[2])) for found in self._listed("pruned/", _PRUNED)]
+        self.first, self.first_base = max(marks, default=(1, 1))
+        """Prune has dropped what lies before."""
+        self.last = max(self._numbers, default=0)
+        self._numbers = [number for number in self._numbers if number >= self.first]
+        self._read: dict[int, tuple[Segment, Blob]] = {}
+        self._damage: dict[int, str] = {}
+
+    def _listed(self, folder: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        prefix = self.files.record.prefix
+        keys = (each.key.removeprefix(prefix) for each in self.files.store.list(prefix + folder))
+        return filter(None, map(pattern.fullmatch, keys))
+
+    def segment(self, number: int) -> Segment:
+        if number in self._damage:
+            raise DamagedError(self._damage[number])
+        if number not in self._read:
+            try:
+                self._read[number] = self._read_record(number)
+            except DamagedError as error:
+                self._damage[number] = str(error)
+                raise
+        return self._read[number][0]
+
+    def _read_record(self, number: int) -> tuple[Segment, Blob]:
+        key = self.files.record.prefix + record_name(number)
+        try:
+            data = read_key(self.files.store, key, MAX_RECORD_BYTES)
+        except KeyMissingError:
+            raise DamagedError(f"Segment {number} ({key}) is missing.") from None
+        segment = unseal(data, Segment, key)
+        if segment.number != number or not 0 < segment.base_number <= number:
+            raise DamagedError(f"{key} does not belong at number {number}.")
+        return segment, Blob(name=record_name(number), size=len(data), sha256=digest(data))
+
+    def sound(self, number: int) -> Segment | None:
+        try:
+            return self.segment(number)
+        except DamagedError:
+            return None
+
+    def sound_from(self, number: int) -> Segment | None:
+        """The first sound record with this number or a higher one."""
+        positions = range(bisect.bisect_left(self._numbers, number), len(self._numbers))
+        return next(filter(None, (self.sound(self._numbers[at]) for at in positions)), None)
+
+    def sound_until(self, number: int) -> Segment | None:
+        """The last sound record with this number or a lower one."""
+        positions = reversed(range(bisect.bisect_right(self._numbers, number)))
+        return next(filter(None, (self.sound(self._numbers[at]) for at in positions)), None)
+
+    def known_damage(self) -> list[str]:
+        """What is wrong with the records that were read so far. `sound_segments` reads all."""
+        return [self._damage[number] for number in sorted(self._damage)]
+
+    def as_blob(self, number: int) -> Blob:
+        """A segment's record, as a file."""
+        self.segment(number)
+        return self._read[number][1]
+
+    @property
+    def tail(self) -> Segment:
+        """The last sound record."""
+        return self.sound_until(self.last) or self.segment(max(self.last, self.first))
+
+    def base(self, number: int) -> Base:
+        base = self.segment(number).base
+        if base is None:
+            raise DamagedError(f"Segment {number} should hold a base, but does not.")
+        return base
+
+    def base_numbers(self, until: int) -> Iterator[int]:
+        """The segments up to this one that are known to hold a base, sound or not, newest first."""
+        while (segment := self.sound_until(until)) and segment.base_number >= self.first_base:
+            yield segment.base_number
+            until = segment.base_number - 1
+
+    def bases(self) -> Iterator[Segment]:
+        """The sound records that hold a base, newest first."""
+        found = map(self.sound, self.base_numbers(self.last))
+        return (segment for segment in found if segment and segment.base)
+
+    def time_of(self, number: int) -> tuple[datetime, datetime]:
+        """The times between which a segment lies, as far as the sound records tell."""
+        before, after = self.sound_until(number - 1), self.sound_from(number)
+        return before.end if before else EARLIEST, after.end if after else LATEST
+
+    @cached_property
+    def start(self) -> datetime:
+        """When the first base that prune has left was stored."""
+        if first := self.sound(self.first_base):
+            return first.end
+        return max(self.time_of(self.first_base)[0], self.files.record.created)
+
+    @cached_property
+    def coverage(self) -> tuple[Range, ...]:
+        """The latest covered stretches that have a base."""
+        if self.sound(self.first_base):
+            earliest = self.start
+        else:
+            earliest = min((base.end for base in self.bases()), default=LATEST)
+        return tuple(
+            (max(start, earliest), end) for start, end in self.tail.covered if end >= earliest
+        )
+
+    def stretches(self, since: datetime) -> list[Range]:
+        """Every covered stretch that reaches this moment or a later one, oldest first."""
+        segment = self.tail
+        ends = dict(segment.covered)
+        # A record names only the latest stretches. The one that began the oldest knows more.
+        while len(segment.covered) >= RANGES_KEPT and segment.covered[0][0] > since:
+            earlier = self.sound_from(self.number_at(segment.covered[0][0]))
+            if earlier is None or earlier.number >= segment.number:
+                break
+            segment, ends = earlier, dict(earlier.covered) | ends
+        return [(start, end) for start, end in sorted(ends.items()) if end >= since]
+
+    def number_at(self, moment: datetime) -> int:
+        """The first segment in whose time the moment may lie; past the last sound one if none."""
+
+        def end_of(number: int) -> datetime:
+            segment = self.sound_from(number)
+            return segment.end if segment else LATEST
+
+        return self.first + bisect.bisect_left(range(self.first, self.last + 1), moment, key=end_of)
+
+    def covers(self, start: datetime, end: datetime | None = None) -> bool:
+        """Whether one covered stretch holds this moment, or all of this span."""
+        segment = self.sound_from(self.number_at(end or start))
+        if segment is None or start < self.start:
+            return False
+        if any(a <= start and (end or start) <= b for a, b in segment.covered):
+            return True
+        # A later record may know that a stretch went on for longer than this one could say.
+        return any(a <= start and (end or start) <= b for a, b in self.stretches(start))
+
+    def changes(
+        self, numbers: Iterable[int], on_damage: OnDamage | None = None
+    ) -> Iterator[Recorded]:
+        """The changes in order. With `on_damage`, those that can still be read."""
+
+        def read(number: int) -> tuple[list[Recorded], DamagedError | None]:
+            try:
+                return self._changes_in(self.segment(number).changes), None
+            except DamagedError as error:
+                if self._had_no_changes(number):
+                    return [], None
+                return self._unchecked_changes(number) if on_damage else [], error
+
+        remaining = iter(numbers)
+        while batch := list(itertools.islice(remaining, 4 * PARALLEL_RECORD_READS)):
+            results = map_each(read, batch, PARALLEL_RECORD_READS // 2)
+            for number, (found, error) in zip(batch, results, strict=True):
+                if error and on_damage:
+                    on_damage(number, error)
+                elif error:
+                    raise error
+                yield from found
+
+    def _changes_in(self, blob: Blob | None) -> list[Recorded]:
+        return [(c, blob) for c in decode_changes(self.files.read(blob), blob)] if blob else []
+
+    def _had_no_changes(self, number: int) -> bool:
+        """Whether the sound records around a damaged one show that it had no changes."""
+        before, after = self.sound_until(number), self.sound_from(number)
+        if after is None or after.number == number:
+            return False
+        if after.last_changes is not None:
+            return after.last_changes < number
+        if before is None or before.base_number != after.base_number:
+            return False
+        return after.size == before.size + (after.changes.size if after.changes else 0)
+
+    def _unchecked_changes(self, number: int) -> list[Recorded]:
+        """The changes of a damaged record, if its file is there and passes zstd's own checksum."""
+        names = self.changes_files.get(number, [])
+        if self.sound(number) or len(names) != 1:
+            return []
+        try:
+            data = read_key(self.files.store, self.files.record.prefix + names[0], MAX_CHUNK_BYTES)
+            return self._changes_in(Blob(name=names[0], size=len(data), sha256=digest(data)))
+        except (DamagedError, KeyMissingError):
+            return []
+
+    @cached_property
+    def changes_files(self) -> dict[int, list[str]]:
+        """The names of the files of changes in the store, by segment."""
+        names: dict[int, list[str]] = {}
+        for found in self._listed("changes/", _CHANGES):
+            names.setdefault(int(found[1]), []).append(found[0])
+        return names
+
+    def sound_segments(self) -> tuple[list[Segment], list[str]]:
+        """Every record that can be read, and what is wrong with the log."""
+
+        def read(number: int) -> Segment | str:
+            try:
+                return self.segment(number)
+            except DamagedError as error:
+                return str(error)
+
+        found = map_each(
+            read, range(self.first, max(self.last, self.first_base) + 1), PARALLEL_RECORD_READS
+        )
+        segments = [each for each in found if isinstance(each, Segment)]
+        problems = [each for each in found if isinstance(each, str)]
+        problems += [
+            f"Segment {later.number} does not follow from the one before it."
+            for earlier, later in itertools.pairwise(segments)
+            if later.number == earlier.number + 1
+            and later.previous != self.as_blob(earlier.number).sha256
+        ]
+        return segments, problems

@@ -1,0 +1,70 @@
+"""Reading one committed backup's files."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+
+from kbackup._archive.blobs import fetch_blob, unpack
+from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.records import Blob, Record
+from kbackup.stores import Store
+
+# A restore reads each chunk to plan and again to apply; most backups then download only once.
+_KEPT_BYTES = 32 << 20
+
+
+class BackupReader:
+    def __init__(self, store: Store, record: Record, keys: Identities) -> None:
+        self.store, self.record, self.keys = store, record, keys
+        self._decrypt: Callable[[bytes], bytes] | None = None
+        self._kept: OrderedDict[str, bytes] = OrderedDict()
+        self._kept_bytes = 0
+        self._guard = threading.Lock()
+
+    @property
+    def lock(self) -> Recipients:
+        """Encrypts to whoever can read this backup."""
+        wrapped = self.record.wrapped_key
+        return Recipients(self.record.recipients, self.fetch(wrapped) if wrapped else None)
+
+    @property
+    def is_readable(self) -> bool:
+        return not self.record.recipients or self._decrypt is not None or self.keys.offered
+
+    def fetch(self, blob: Blob) -> bytes:
+        return fetch_blob(self.store, self.record.prefix, blob)
+
+    def unlock(self) -> None:
+        record = self.record
+        with self._guard:
+            if record.recipients and self._decrypt is None:
+                wrapped = partial(self.fetch, record.wrapped_key) if record.wrapped_key else None
+                self._decrypt = self.keys.unlock(record.name, record.recipients, wrapped)
+
+    def unpack(self, blob: Blob, data: bytes) -> bytes:
+        self.unlock()
+        return unpack(blob, data, self._decrypt)
+
+    def read(self, blob: Blob) -> bytes:
+        self.unlock()
+        return self.unpack(blob, self.stored(blob))
+
+    def stored(self, blob: Blob) -> bytes:
+        """Like fetch, but it remembers the latest few."""
+        if (data := self._kept.get(blob.name)) is not None:
+            return data
+        data = self.fetch(blob)
+        with self._guard:
+            if blob.name not in self._kept:
+                self._kept[blob.name] = data
+                self._kept_bytes += len(data)
+            while self._kept_bytes > _KEPT_BYTES:
+                self._kept_bytes -= len(self._kept.popitem(last=False)[1])
+        return data
+
+    def forget(self) -> None:
+        """Make the next reads go to the store again."""
+        with self._guard:
+            self._kept.clear()
+            self._kept_bytes = 0

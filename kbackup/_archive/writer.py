@@ -1,0 +1,181 @@
+"""One try at writing a backup. Data goes first, and the commit record last."""
+
+import contextlib
+import itertools
+import logging
+import time
+from typing import Any, Self
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import (
+    MAX_RECORD_BYTES,
+    PARALLEL_TRANSFERS,
+    create_key,
+    put_blob,
+    read_key,
+)
+from kbackup._archive.clock import TOLERANCE
+from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.encryption import Recipients
+from kbackup._archive.records import Blob, Record, seal
+from kbackup._base.errors import ExistsError, StoreError, UsageError
+from kbackup._base.threads import finishes_within, run_each
+from kbackup._base.times import now, timestamp
+from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
+
+log = logging.getLogger("kbackup")
+
+# Half the age at which prune takes an attempt for abandoned, so that the two never meet.
+GIVE_UP_SECONDS = 24 * 3600
+# After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
+CLEAN_UP_SECONDS = 5
+
+
+class BackupWriter:
+    """As a context manager, it clears its keys away unless it may have committed."""
+
+    def __init__(self, store: Store, name: str, lock: Recipients) -> None:
+        self.store, self.name, self.lock = store, layout.check_name(name), lock
+        self.id = layout.new_attempt()
+        self.prefix = layout.attempt_prefix(name, self.id)
+        self.started = now()
+        """By the store's clock, if this machine's turns out to be wrong."""
+        self._began = time.time()
+        self.warnings: list[str] = []
+        self.create_only = True
+        self._wrapped_key: Blob | None = None
+        self._may_be_committed = False
+
+    def __enter__(self) -> Self:
+        self._refuse_existing()
+        refuse_velero_prefix(self.store)
+        try:
+            self._probe_store()
+            self._check_clock()
+            if wrapped := self.lock.wrapped_key:
+                self._wrapped_key = put_blob(self.store, self.prefix, "key.age", wrapped)
+        except BaseException as error:
+            self._clean_up(error)
+            raise
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if not self._may_be_committed:
+            self._clean_up(error)
+
+    def _clean_up(self, cause: BaseException | None) -> None:
+        if isinstance(cause, Exception | None):
+            self._delete_keys()
+        elif not finishes_within(self._delete_keys, CLEAN_UP_SECONDS):
+            log.warning(
+                "%s did not remove the unfinished backup within %g s. A later prune removes it.",
+                self.store.url,
+                CLEAN_UP_SECONDS,
+            )
+
+    def _delete_keys(self) -> None:
+        with contextlib.suppress(StoreError):  # What stays is prune's to clear.
+            keys = [stored.key for stored in self.store.list(self.prefix)]
+            run_each(self.store.delete, keys, PARALLEL_TRANSFERS)
+
+    def contents(self) -> ContentsWriter:
+        return ContentsWriter(self.store, self.prefix, self.lock)
+
+    def commit(self, **fields: Any) -> Record:
+        defaults = {"created": self.started, "duration": time.time() - self._began}
+        own = {
+            "name": self.name,
+            "attempt": self.id,
+            "recipients": self.lock.recipients,
+            "wrapped_key": self._wrapped_key,
+        }
+        record = Record(**defaults | fields | own)
+        self._check_keys(record)
+        if not self.create_only:
+            self._refuse_existing()
+        sealed = seal(record)
+        # If the answer is lost, the record may be there, and then its data must stay.
+        self._may_be_committed = True
+        try:
+            create_key(self.store, layout.commit_key(self.name), sealed)
+        except KeyExistsError:
+            if not self._holds_own_record(sealed):
+                raise self._name_taken() from None
+        return record
+
+    def _holds_own_record(self, sealed: bytes) -> bool:
+        """Whether the record that is in the way is this attempt's, from a lost answer."""
+        key = layout.commit_key(self.name)
+        try:
+            content = read_key(self.store, key, MAX_RECORD_BYTES)
+        except StoreError as error:
+            raise StoreError(
+                f"A backup named {self.name!r} is in {self.store.url}, but it is not known "
+                f"whether it is this one. {error}"
+            ) from error
+        self._may_be_committed = content == sealed
+        return self._may_be_committed
+
+    def _probe_store(self) -> None:
+        """Fail early if the store is not writable, and learn whether it would overwrite."""
+        self.create_only = refuses_overwriting(self.store, self.prefix)
+        if not self.create_only:
+            self.warnings.append(
+                f"{self.store.url} ignores create-only writes (If-None-Match), so two backups that "
+                "are given one name at the same instant could replace each other."
+            )
+
+    def _check_clock(self) -> None:
+        """A wrong date would make this backup displace newer ones, or get it pruned at once."""
+        for probe in self.store.list(self.prefix):
+            if abs(now() - probe.modified) > TOLERANCE:
+                self.started = probe.modified
+                self.warnings.append(
+                    f"This machine's clock says {timestamp(now())}, and the store's "
+                    f"{timestamp(probe.modified)}. The backup is dated by the store's."
+                )
+
+    def _check_keys(self, record: Record) -> None:
+        if time.time() - self._began > GIVE_UP_SECONDS:
+            raise StoreError("The backup took over 24 hours, so prune may have cleared its start.")
+        sizes = {stored.key: stored.size for stored in self.store.list(self.prefix)}
+        for blob in record.blobs:
+            if sizes.get(self.prefix + blob.name) != blob.size:
+                raise StoreError(
+                    f"{self.prefix}{blob.name} was removed or changed while the backup ran, so "
+                    "the backup was not committed."
+                )
+
+    def _refuse_existing(self) -> None:
+        try:
+            self.store.open(layout.commit_key(self.name)).close()
+        except KeyMissingError:
+            return
+        except KeyArchivedError:
+            pass
+        raise self._name_taken()
+
+    def _name_taken(self) -> ExistsError:
+        return ExistsError(
+            f"A backup named {self.name!r} exists already in {self.store.url}. "
+            "Choose another name, or delete that one first."
+        )
+
+
+def refuses_overwriting(store: Store, prefix: str) -> bool:
+    create_key(store, f"{prefix}started", b"")
+    try:
+        store.put(f"{prefix}started", b"")
+    except StoreError:
+        return True
+    return False
+
+
+def refuse_velero_prefix(store: Store) -> None:
+    # Each of Velero's backups has about ten files, so the first few tell.
+    for stored in itertools.islice(store.list("backups/"), 50):
+        if stored.key.count("/") == 2 and stored.key.endswith("/velero-backup.json"):
+            raise UsageError(
+                f"{store.url} holds Velero's backups, and Velero stops working when other folders "
+                "appear there. Choose another prefix."
+            )

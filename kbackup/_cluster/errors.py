@@ -1,0 +1,62 @@
+"""What the API server's error answers mean."""
+
+import re
+
+import msgspec
+
+from kbackup._base.errors import ClusterError
+from kbackup._kube.manifests import dig
+
+_IMMUTABLE = re.compile(
+    "immutable|may not change|cannot change|may not be changed|may not be updated"
+    "|updates to statefulset spec"
+)
+_PASSING = re.compile(
+    "failed calling webhook|conversion webhook|error looking up service account"
+    "|status unknown for quota|could not find the requested resource|404 page not found"
+    "|not yet (?:ready|synced)|no PriorityClass with name"
+)
+
+
+class UnreachableError(ClusterError):
+    """No answer came. A write may have been carried out all the same."""
+
+
+class ApiError(ClusterError):
+    """An answer with a status of 400 or more."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        try:
+            answer = msgspec.json.decode(body)
+        except (msgspec.DecodeError, RecursionError):
+            answer = None
+        self.status = status
+        self.reason: str = dig(answer, "reason") or ""
+        self.message: str = dig(answer, "message") or body[:300].decode(errors="replace").strip()
+        self.causes: list[dict[str, str]] = dig(answer, "details", "causes") or []
+        self.continue_token: str = dig(answer, "metadata", "continue") or ""
+        self.after_lost_answer = False
+        """An earlier try of the same request may have been carried out."""
+        super().__init__(f"{self.message or 'no explanation'} (HTTP {status})")
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys(cause["field"] for cause in self.causes if cause.get("field")))
+
+    @property
+    def is_immutable_field(self) -> bool:
+        """Policies also answer 422, but name no field."""
+        return self.status == 422 and any(
+            cause.get("field") and _IMMUTABLE.search(cause.get("message", ""))
+            for cause in self.causes
+        )
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether time alone may cure it."""
+        return self.status in (429, 502, 503, 504) or bool(_PASSING.search(self.message))
+
+    @property
+    def is_permanent(self) -> bool:
+        """Whether no other object's arrival can cure it."""
+        return (self.status == 422 and bool(self.fields)) or self.status in (401, 405, 413)

@@ -1,0 +1,128 @@
+"""Which objects differ between two snapshots, and how."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kbackup._archive.objects import StoredObjects, checked_manifest
+from kbackup._archive.releases import SavedReleaseClaims
+from kbackup._compare.normalize import changes_between, preparer_for
+from kbackup._kube.catalog import is_glob
+from kbackup._kube.identity import Entry, Key, ResourceType
+from kbackup._kube.manifests import Manifest
+from kbackup._model.filters import Filters
+from kbackup._model.progress import Meter
+from kbackup._model.results import Change, Gap, Problem, hides, identify
+from kbackup._model.selection import Selection, opted_out
+from kbackup._rules.registry import RuleRegistry
+
+
+@dataclass
+class Drift:
+    changes: list[Change] = field(default_factory=list)
+    unknown: list[Problem] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    unshown: list[Key] = field(default_factory=list)
+    """Controller-made objects that only one side has. A plan may bring them back as history."""
+
+
+class _Side:
+    def __init__(self, snapshot: StoredObjects, rulebook: RuleRegistry) -> None:
+        self.snapshot = snapshot
+        self.preparer = preparer_for(snapshot, rulebook)
+
+    def entries(self, type: ResourceType) -> dict[Key, Entry]:
+        own = self.snapshot.catalog.by_id(type.id)
+        return {entry.key: entry for entry in self.snapshot.entries(own)} if own else {}
+
+    def gap_over(self, entry: Entry) -> Gap | None:
+        gaps = self.snapshot.details.gaps
+        return next((gap for gap in gaps if hides(gap, entry.type, entry.namespace)), None)
+
+
+def find_drift(
+    first: StoredObjects, second: StoredObjects, filters: Filters, show_secrets: bool, meter: Meter
+) -> Drift:
+    return _Comparer(first, second, filters, show_secrets, meter).run()
+
+
+class _Comparer:
+    def __init__(
+        self,
+        first: StoredObjects,
+        second: StoredObjects,
+        filters: Filters,
+        show_secrets: bool,
+        meter: Meter,
+    ) -> None:
+        rulebook = RuleRegistry()
+        self.sides = _Side(first, rulebook), _Side(second, rulebook)
+        self.show_secrets, self.meter, self.drift = show_secrets, meter, Drift()
+        self.catalog = first.catalog.joined(second.catalog)
+        self.namespaces = {**second.namespaces, **first.namespaces}
+        claims = SavedReleaseClaims(first, second)
+        self.asked = Selection(filters, self.catalog, self.namespaces).with_claims(claims)
+        named = any(not is_glob(name) for name in filters.namespaces)
+        if named and not (first.details.gaps or second.details.gaps):
+            self.asked.check_namespaces(self.namespaces, "either side")
+        own = (
+            Selection(side.details.filters, self.catalog, self.namespaces, lenient=True)
+            for side in (first, second)
+        )
+        self.own = [selection.with_claims(claims) for selection in own]
+
+    def run(self) -> Drift:
+        first, second = (side.snapshot for side in self.sides)
+        for type in {type.id: type for type in (*second.types, *first.types)}.values():
+            if self.asked.wants_type(type):
+                self._compare_type(type)
+        gaps = dict.fromkeys((*first.details.gaps, *second.details.gaps))
+        self.drift.gaps = [
+            gap for gap in gaps if all(s.touches(gap) for s in (self.asked, *self.own))
+        ]
+        self.drift.changes.sort(
+            key=lambda change: (change.namespace or "", change.kind, change.group, change.name)
+        )
+        return self.drift
+
+    def _is_in_scope(self, entry: Entry) -> bool:
+        return self.asked.matches(entry) and all(own.owns(entry) for own in self.own)
+
+    def _compare_type(self, type: ResourceType) -> None:
+        old, new = (side.entries(type) for side in self.sides)
+        keys = {
+            key for side in (old, new) for key, entry in side.items() if self._is_in_scope(entry)
+        }
+        for entry, body in self.sides[0].snapshot.read(e for key, e in old.items() if key in keys):
+            twin = new.pop(entry.key, None)
+            if twin is None or self.sides[1].snapshot.body(twin) != body:
+                after = self.sides[1].snapshot.manifest(twin) if twin else None
+                self._compare(entry, checked_manifest(entry, body), after)
+        for entry, body in self.sides[1].snapshot.read(e for key, e in new.items() if key in keys):
+            self._compare(entry, None, checked_manifest(entry, body))
+        self.meter.advance(len(keys), type.id)
+
+    def _compare(self, entry: Entry, *pair: Manifest | None) -> None:
+        key = entry.key
+        # An object that is being deleted is as good as gone.
+        before, after = (
+            m if m and not m["metadata"].get("deletionTimestamp") else None for m in pair
+        )
+        there = [(side, m) for side, m in zip(self.sides, (before, after), strict=True) if m]
+        if all(side.preparer.is_left_to_the_cluster(key, manifest) for side, manifest in there):
+            self.drift.unshown += [key] if len(there) == 1 else []
+        elif before and after:
+            if fields := changes_between(
+                key, before, after, self.sides[0].preparer, self.show_secrets
+            ):
+                self.drift.changes.append(Change(**identify(key), change="changed", fields=fields))
+        else:
+            self.drift.changes += self._one_sided(entry, "removed" if before else "added")
+
+    def _one_sided(self, entry: Entry, change: Literal["added", "removed"]) -> Iterator[Change]:
+        lacking = self.sides[change == "removed"]
+        never_saved = opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
+        if gap := lacking.gap_over(entry):
+            self.drift.unknown.append(Problem(**identify(entry.key), reason=str(gap)))
+        elif lacking.snapshot.details.exhaustive and not never_saved:
+            yield Change(**identify(entry.key), change=change)

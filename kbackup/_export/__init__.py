@@ -1,0 +1,1 @@
+"""Exporting objects as a folder of manifests."""

@@ -1,0 +1,1 @@
+"""Facts about Kubernetes: identities, types, manifests, selectors and patches. No I/O."""

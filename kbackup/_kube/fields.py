@@ -1,0 +1,138 @@
+"""Field-by-field differences between two manifests, and merge patches."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kbackup._kube.manifests import Manifest
+
+# What identifies an item in Kubernetes' lists, best first. A choice counts only where every item
+# has it and no two are alike.
+_LIST_KEYS = (
+    ("name",),
+    ("mountPath",),
+    ("containerPort",),
+    ("port",),
+    ("containerPort", "protocol"),
+    ("port", "protocol"),
+    ("kind", "name"),
+    ("kind", "namespace", "name"),
+    ("host",),
+    ("path",),
+    ("key",),
+    ("type",),
+    ("ip",),
+    ("topologyKey",),
+)
+_PLAIN_NAME = re.compile(r"[A-Za-z_][\w-]*")
+
+Difference = tuple[str, Any, Any]
+
+
+def child_path(path: str, name: str) -> str:
+    if _PLAIN_NAME.fullmatch(name):
+        return f"{path}.{name}" if path else name
+    return f"{path}[{json.dumps(name, ensure_ascii=False)}]"
+
+
+def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]:
+    """Each path whose value differs, with both values. None stands for an absent field."""
+    if same(before, after):
+        return
+    if isinstance(before, dict | None) and isinstance(after, dict | None) and (before or after):
+        whole_item = path.endswith("]") and None in (before, after)
+        if not whole_item:
+            before, after = before or {}, after or {}
+            for name in sorted(before.keys() | after.keys()):
+                yield from differences(before.get(name), after.get(name), child_path(path, name))
+            return
+    if isinstance(before, list) and isinstance(after, list):
+        yield from _list_differences(before, after, path)
+    else:
+        yield path, before, after
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equality in JSON, where true is not 1."""
+    if first != second:
+        return False
+    if isinstance(first, dict):
+        return all(same(value, second[name]) for name, value in first.items())
+    if isinstance(first, list):
+        return all(map(same, first, second))
+    return isinstance(first, bool) == isinstance(second, bool)
+
+
+def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterator[Difference]:
+    if keyed := _by_key(before, after):
+        old, new = keyed
+        for key in {**old, **new}:
+            yield from differences(old.get(key), new.get(key), f"{path}[{key}]")
+        # Order matters: init containers run in it, and a variable sees only earlier ones.
+        orders = [key for key in old if key in new], [key for key in new if key in old]
+        if orders[0] != orders[1]:
+            yield f"{path}[order]", *orders
+    elif len(before) == len(after) and all(isinstance(item, dict) for item in before + after):
+        for position, pair in enumerate(zip(before, after, strict=True)):
+            yield from differences(*pair, f"{path}[{position}]")
+    else:
+        yield path, before, after
+
+
+def _by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | None:
+    items = before + after
+    for names in _LIST_KEYS:
+        if all(isinstance(item, dict) and all(name in item for name in names) for item in items):
+            old, new = (
+                {",".join(f"{name}={item[name]}" for name in names): item for item in side}
+                for side in (before, after)
+            )
+            if len(old) == len(before) and len(new) == len(after):
+                return old, new
+    return None
+
+
+def only_declared(actual: Any, declared: Any) -> Any:
+    """`actual` without the fields that `declared` leaves to the server's defaults."""
+    if isinstance(actual, dict) and isinstance(declared, dict):
+        kept = {n: only_declared(actual[n], v) for n, v in declared.items() if n in actual}
+        # The server omits what is empty or false.
+        return kept | {n: v for n, v in declared.items() if n not in actual and not v}
+    if isinstance(actual, list) and isinstance(declared, list):
+        if keyed := _by_key(actual, declared):
+            return [only_declared(item, keyed[1].get(key)) for key, item in keyed[0].items()]
+        if len(actual) == len(declared):
+            return list(map(only_declared, actual, declared))
+    # A quantity written as a number comes back as a string.
+    return declared if isinstance(actual, str) and actual == str(declared) else actual
+
+
+def merge_patch(before: Manifest, after: Manifest) -> Manifest:
+    """The RFC 7386 patch that turns one manifest into the other."""
+    patch: Manifest = dict.fromkeys(before.keys() - after.keys())
+    for name, value in after.items():
+        old = before.get(name)
+        if isinstance(old, dict) and isinstance(value, dict):
+            if nested := merge_patch(old, value):
+                patch[name] = nested
+        elif not same(old, value):
+            patch[name] = value
+    # Nulling a whole map would also remove the keys that were left out of the comparison.
+    for name in patch.keys() & {"labels", "annotations"} - after.keys():
+        if isinstance(before[name], dict):
+            patch[name] = dict.fromkeys(before[name])
+    return patch
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """Apply an RFC 7386 merge patch."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            result.pop(name, None)
+        else:
+            result[name] = merged(result.get(name), value)
+    return result

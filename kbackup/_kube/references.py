@@ -1,0 +1,186 @@
+"""Where Kubernetes' own kinds name other objects."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kbackup._kube.identity import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    ROLE,
+    ROLE_BINDING,
+    STORAGE_CLASS,
+    Key,
+)
+from kbackup._kube.manifests import Manifest, each, kind_of
+
+POD_SPEC_PATHS = {
+    "Pod": ("spec",),
+    "PodTemplate": ("template", "spec"),
+    "ControllerRevision.apps": ("data", "spec", "template", "spec"),
+    "CronJob.batch": ("spec", "jobTemplate", "spec", "template", "spec"),
+    **dict.fromkeys(
+        (
+            "Deployment.apps",
+            "StatefulSet.apps",
+            "DaemonSet.apps",
+            "ReplicaSet.apps",
+            "ReplicationController",
+            "Job.batch",
+            "DeploymentConfig.apps.openshift.io",
+        ),
+        ("spec", "template", "spec"),
+    ),
+}
+CONTAINER_LISTS = ("containers", "initContainers", "ephemeralContainers")
+
+_PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
+_RUNTIME_CLASS = "RuntimeClass.node.k8s.io"
+_INGRESS_CLASS = "IngressClass.networking.k8s.io"
+
+SHARED_KINDS = (
+    "PersistentVolume",
+    STORAGE_CLASS,
+    _PRIORITY_CLASS,
+    _RUNTIME_CLASS,
+    _INGRESS_CLASS,
+    CLUSTER_ROLE,
+)
+"""The cluster-scoped kinds that a reference can lead to, each before those that it refers to."""
+
+GRANT_KINDS = (CLUSTER_ROLE_BINDING, "SecurityContextConstraints.security.openshift.io")
+"""Cluster-scoped kinds that give rights to the accounts that they name."""
+
+# Each row is the kind referred to, and the dotted path of the field that holds its name.
+_IN_CONTAINER = (
+    ("ConfigMap", "env.valueFrom.configMapKeyRef.name"),
+    ("Secret", "env.valueFrom.secretKeyRef.name"),
+    ("ConfigMap", "envFrom.configMapRef.name"),
+    ("Secret", "envFrom.secretRef.name"),
+)
+_IN_POD_SPEC = (
+    ("ServiceAccount", "serviceAccountName"),
+    ("ServiceAccount", "serviceAccount"),
+    (_PRIORITY_CLASS, "priorityClassName"),
+    (_RUNTIME_CLASS, "runtimeClassName"),
+    ("Secret", "imagePullSecrets.name"),
+    ("ConfigMap", "volumes.configMap.name"),
+    ("Secret", "volumes.secret.secretName"),
+    ("Secret", "volumes.csi.nodePublishSecretRef.name"),
+    ("PersistentVolumeClaim", "volumes.persistentVolumeClaim.claimName"),
+    ("ConfigMap", "volumes.projected.sources.configMap.name"),
+    ("Secret", "volumes.projected.sources.secret.name"),
+    (STORAGE_CLASS, "volumes.ephemeral.volumeClaimTemplate.spec.storageClassName"),
+    *((kind, f"{field}.{path}") for field in CONTAINER_LISTS[:2] for kind, path in _IN_CONTAINER),
+)
+_IN_OBJECT = {
+    "PersistentVolumeClaim": (
+        ("PersistentVolume", "spec.volumeName"),
+        (STORAGE_CLASS, "spec.storageClassName"),
+    ),
+    "PersistentVolume": ((STORAGE_CLASS, "spec.storageClassName"),),
+    "StatefulSet.apps": (
+        ("Service", "spec.serviceName"),
+        (STORAGE_CLASS, "spec.volumeClaimTemplates.spec.storageClassName"),
+    ),
+    "ServiceAccount": (("Secret", "imagePullSecrets.name"),),
+    "Ingress.networking.k8s.io": (
+        (_INGRESS_CLASS, "spec.ingressClassName"),
+        ("Secret", "spec.tls.secretName"),
+        ("Service", "spec.defaultBackend.service.name"),
+        ("Service", "spec.rules.http.paths.backend.service.name"),
+    ),
+}
+_AUTOSCALER = "HorizontalPodAutoscaler.autoscaling"
+REFERRING_KINDS = frozenset(
+    {*POD_SPEC_PATHS, *_IN_OBJECT, ROLE_BINDING, CLUSTER_ROLE_BINDING, _AUTOSCALER}
+)
+
+_Tree = dict[str, "_Tree | str"]
+
+
+def _tree(rows: tuple[tuple[str, str], ...]) -> _Tree:
+    """Merge paths, so that one walk finds them all."""
+    root: _Tree = {}
+    for kind, path in rows:
+        *parents, field = path.split(".")
+        node = root
+        for parent in parents:
+            child = node.setdefault(parent, {})
+            assert isinstance(child, dict)
+            node = child
+        node[field] = kind
+    return root
+
+
+def _rows_for(kind: str) -> tuple[tuple[str, str], ...]:
+    prefix = ".".join(POD_SPEC_PATHS.get(kind, ()))
+    in_pod = tuple((target, f"{prefix}.{path}") for target, path in _IN_POD_SPEC) if prefix else ()
+    return _IN_OBJECT.get(kind, ()) + in_pod
+
+
+_TREES = {kind: _tree(_rows_for(kind)) for kind in REFERRING_KINDS}
+
+
+class Reference(NamedTuple):
+    """`holder[field]` is the name of `target`."""
+
+    target: Key
+    holder: Manifest
+    field: str
+
+
+def references(kind: str, manifest: Manifest) -> list[Reference]:
+    if kind not in REFERRING_KINDS:
+        return []
+    namespace = manifest["metadata"].get("namespace") or ""
+    found: list[tuple[str, Manifest, str]] = []
+    _walk(manifest, _TREES[kind], found)
+    found += _typed_references(kind, manifest)
+    return [
+        Reference(Key.of(to, holder[field], "" if to in SHARED_KINDS else namespace), holder, field)
+        for to, holder, field in found
+        if holder.get(field) and isinstance(holder[field], str)
+    ]
+
+
+def _walk(value: object, tree: _Tree, found: list[tuple[str, Manifest, str]]) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _walk(item, tree, found)
+    elif isinstance(value, dict):
+        for field, branch in tree.items():
+            if field not in value:
+                continue
+            if isinstance(branch, str):
+                found.append((branch, value, field))
+            else:
+                _walk(value[field], branch, found)
+
+
+def _typed_references(kind: str, manifest: Manifest) -> Iterator[tuple[str, Manifest, str]]:
+    """References that state their own kind."""
+    if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING):
+        for role in each(manifest, "roleRef"):
+            yield ROLE if role.get("kind") == "Role" else CLUSTER_ROLE, role, "name"
+    elif kind == _AUTOSCALER:
+        for scaled in each(manifest, "spec", "scaleTargetRef"):
+            yield kind_of(scaled), scaled, "name"
+
+
+def granted_accounts(grant: Manifest) -> Iterator[Key]:
+    """The ServiceAccounts that an object of one of the GRANT_KINDS names."""
+    users = list(grant.get("users") or ())
+    for subject in each(grant, "subjects"):
+        if subject.get("kind") == "ServiceAccount":
+            yield Key.of("ServiceAccount", subject.get("name", ""), subject.get("namespace", ""))
+        elif subject.get("kind") == "User":
+            users.append(subject.get("name", ""))
+    for user in users:
+        match user.split(":"):
+            case ["system", "serviceaccount", namespace, name]:
+                yield Key.of("ServiceAccount", name, namespace)
+
+
+def kinds_referred_to(kind: str) -> set[str]:
+    by_role = {CLUSTER_ROLE} if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING) else set()
+    return {target for target, _ in _rows_for(kind)} | by_role

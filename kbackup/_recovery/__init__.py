@@ -1,1 +1,0 @@
-"""Planning a restore, which writes nothing, and applying the plan."""

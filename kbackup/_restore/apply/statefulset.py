@@ -1,0 +1,112 @@
+"""Letting a re-created StatefulSet take over running Pods without restarting them."""
+
+import re
+from typing import Any
+
+from kbackup._base.text import counted
+from kbackup._base.threads import poll
+from kbackup._cluster.client import Client
+from kbackup._cluster.lists import pages
+from kbackup._kube.identity import PODS, ResourceType
+from kbackup._kube.manifests import Manifest, controller_of, decode, dig, drop
+from kbackup._restore.apply.owners import patch_live
+
+STATEFUL_SETS = "statefulsets.apps"
+
+_REVISIONS = ResourceType(
+    "apps", "v1", "controllerrevisions", "ControllerRevision", namespaced=True
+)
+_HASH = "controller-revision-hash"
+_HOLD = {"type": "OnDelete"}
+
+
+class StatefulPods:
+    def __init__(self, client: Client, type: ResourceType, saved: Manifest, timeout: float) -> None:
+        self._client, self._type, self._timeout = client, type, timeout
+        self._name, self._namespace = saved["metadata"]["name"], saved["metadata"]["namespace"]
+        self._labels = dig(saved, "spec", "template", "metadata", "labels") or {}
+        self._strategy = saved["spec"].get("updateStrategy") or {"type": "RollingUpdate"}
+
+    def hold_orphans(self, body: Manifest) -> bool:
+        """Label orphaned Pods and revisions to match, and keep the new set from restarting them."""
+        orphans = [pod for pod in self._pods() if not controller_of(pod)]
+        if not orphans:
+            return False
+        for pod in orphans:
+            patch_live(self._client, PODS, pod, {"metadata": {"labels": self._labels}})
+        for revision in self._named(_REVISIONS, "[a-z0-9]{1,10}"):
+            if not controller_of(revision):
+                patch_live(
+                    self._client, _REVISIONS, revision, {"metadata": {"labels": self._labels}}
+                )
+        body["spec"]["updateStrategy"] = dict(_HOLD)
+        return True
+
+    def is_held(self, live: Manifest) -> bool:
+        return bool(dig(live, "spec", "updateStrategy") == _HOLD != self._strategy)
+
+    def release(self, live: Manifest) -> tuple[Manifest, str, str]:
+        """Returns the set, a note and a warning. Where only labels differ, the Pods are current."""
+        pods = self._pods()
+        kept = f"{counted(len(pods), 'Pod')} kept running"
+        revision = poll(lambda: self._status("updateRevision"), self._timeout)
+        stale = [pod for pod in pods if dig(pod, "metadata", "labels", _HASH) != revision]
+        removed = [self._labels_to_remove(pod, revision) for pod in stale] if revision else [None]
+        if None not in removed:
+            for pod, names in zip(stale, removed, strict=True):
+                labels = {**dict.fromkeys(names or ()), _HASH: revision}
+                patch_live(self._client, PODS, pod, {"metadata": {"labels": labels}})
+            # Until the controller has seen the new labels, it would take the Pods for outdated.
+            if poll(self._sees_every_pod_current, self._timeout):
+                patch = {"spec": {"updateStrategy": self._strategy}}
+                return (
+                    patch_live(self._client, self._type, live, patch),
+                    f"{kept}, relabelled to match",
+                    "",
+                )
+        if self._strategy == _HOLD:
+            return live, kept, ""
+        warning = (
+            "its Pods do not run the saved template, so it is left with updateStrategy OnDelete. "
+            "Delete them one by one, or restore again with --existing update to roll them"
+        )
+        return live, kept, warning
+
+    def _sees_every_pod_current(self) -> bool:
+        replicas = self._status("replicas")
+        return bool(
+            replicas == (self._status("updatedReplicas") or 0) and replicas >= len(self._pods())
+        )
+
+    def _labels_to_remove(self, pod: Manifest, current: str) -> list[str] | None:
+        """None if the Pod's template differs from the saved one in more than labels."""
+        templates = [
+            self._template_of(name) for name in (dig(pod, "metadata", "labels", _HASH), current)
+        ]
+        old_labels, _ = [drop(template, "metadata", "labels") or {} for template in templates]
+        if templates[0] is None or templates[0] != templates[1]:
+            return None
+        return [name for name in old_labels if name not in self._labels]
+
+    def _template_of(self, revision: str | None) -> Manifest | None:
+        found = self._client.get(_REVISIONS, self._namespace, revision) if revision else None
+        template: Manifest | None = dig(found, "data", "spec", "template")
+        return template
+
+    def _status(self, field: str) -> Any:
+        return dig(self._client.get(self._type, self._namespace, self._name), "status", field)
+
+    def _pods(self) -> list[Manifest]:
+        pods = self._named(PODS, "[0-9]+")
+        return [
+            pod
+            for pod in pods
+            if dig(pod, "metadata", "labels", "statefulset.kubernetes.io/pod-name")
+        ]
+
+    def _named(self, type: ResourceType, suffix: str) -> list[Manifest]:
+        pattern = re.compile(f"{re.escape(self._name)}-{suffix}")
+        listed = pages(self._client.transport, type, self._namespace)
+        return [
+            decode(raw) for page in listed for e, raw in page.objects if pattern.fullmatch(e.name)
+        ]

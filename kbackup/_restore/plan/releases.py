@@ -1,0 +1,98 @@
+"""Warning where a restore's filters split a Helm release that the backup has whole."""
+
+import contextlib
+from collections.abc import Mapping
+
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.text import some_of
+from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.releases import list_history
+from kbackup._kube.identity import Entry, Key
+from kbackup._kube.releases import (
+    HISTORY_TYPES,
+    describe_releases,
+    filters_for,
+    is_history,
+    newest_records,
+)
+from kbackup._restore.types import Step
+from kbackup._rules.context import RuleInputs
+
+# A Deployment copies Helm's annotations to its ReplicaSets, and makes those again by itself.
+_NOT_RENDERED = ("replicasets.apps", "controllerrevisions.apps")
+
+
+def split_warnings(
+    snapshot: StoredObjects, drafts: Mapping[Key, Step], client: Client, around: RuleInputs
+) -> list[str]:
+    # What merely came along, such as a CRD or a Namespace, does not split its release.
+    written = [
+        step.entry
+        for step in drafts.values()
+        if step.entry.release and step.writes and not step.shared and step.type.id != "namespaces"
+    ]
+    with_objects = {entry.release for entry in written if not is_history(entry)}
+    unknown = [
+        release
+        for release in sorted(with_objects)
+        if _history_is_left_out(release, snapshot, drafts)
+        and not _is_installed(release, client, around)
+    ]
+    warnings = []
+    if unknown:
+        warnings.append(
+            f"This restores objects of {describe_releases(unknown)}, but not the current history, "
+            f"so Helm will not know them. To restore both, use {filters_for(unknown)}, "
+            "and leave no kind out."
+        )
+    with_history = {entry.release for entry in written if is_history(entry)}
+    for release, keys in _missing_objects(with_history, snapshot, drafts, around).items():
+        warnings.append(
+            f"This restores the history of {describe_releases([release])}, but not "
+            f"{some_of(keys, 3)}. To restore both, use {filters_for([release])}, "
+            "and leave no kind out."
+        )
+    return warnings
+
+
+def _history_is_left_out(release: str, snapshot: StoredObjects, drafts: Mapping[Key, Step]) -> bool:
+    namespace = release.partition("/")[0]
+    saved = (entry for type in HISTORY_TYPES for entry in snapshot.entries(type, namespace))
+    record = newest_records(saved).get(release)
+    return record is not None and record.key not in drafts
+
+
+def _is_installed(release: str, client: Client, around: RuleInputs) -> bool:
+    """Whether the target has records of the release that the caller may see."""
+    saved_namespace, _, name = release.partition("/")
+    namespace = around.naming.namespaces.get(saved_namespace, saved_namespace)
+    records: list[Entry] = []
+    for type in HISTORY_TYPES:
+        with contextlib.suppress(ApiError):
+            records += list_history(client.transport, type, namespace)
+    return f"{namespace}/{name}" in newest_records(records)
+
+
+def _missing_objects(
+    releases: set[str], snapshot: StoredObjects, drafts: Mapping[Key, Step], around: RuleInputs
+) -> dict[str, list[Key]]:
+    """By release, the saved objects that are neither in the plan nor in the target."""
+    missing: dict[str, list[Key]] = {}
+    if not releases:
+        return missing
+    for type in snapshot.types:
+        if type.id in _NOT_RENDERED:
+            continue
+        for entry in snapshot.entries(type):
+            left_out = entry.release in releases and entry.key not in drafts
+            if left_out and not is_history(entry) and not _is_live(entry, around):
+                missing.setdefault(entry.release, []).append(entry.key)
+    return missing
+
+
+def _is_live(entry: Entry, around: RuleInputs) -> bool:
+    try:
+        return around.live.get(around.naming.target(entry.key)) is not None
+    except ApiError:  # A kind that the plan leaves out must not be able to stop it.
+        return False

@@ -1,0 +1,1 @@
+"""Running rules over one manifest. It knows no cluster and no store."""

@@ -1,0 +1,13 @@
+"""Rules for Kubernetes' own kinds. docs/restore.md has them as a table."""
+
+from kbackup._rules.builtin import (
+    access,
+    cluster_made,
+    mappings,
+    order,
+    services,
+    volumes,
+    workloads,
+)
+
+MODULES = (cluster_made, mappings, order, access, services, volumes, workloads)

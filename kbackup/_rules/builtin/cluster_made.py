@@ -1,0 +1,157 @@
+"""What the target makes by itself, or what only described the old cluster."""
+
+from kbackup._kube.identity import (
+    API_SERVICE,
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    ROLE,
+    ROLE_BINDING,
+    kind_name,
+    split_api_version,
+)
+from kbackup._kube.manifests import kind_of
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, rule
+
+_MADE = "the cluster makes it"
+
+_BY_NAME = {
+    ("ServiceCIDR", "", "kubernetes"),
+    ("Service", "default", "kubernetes"),
+    ("Endpoints", "default", "kubernetes"),
+    ("EndpointSlice", "default", "kubernetes"),
+    ("ConfigMap", "kube-system", "extension-apiserver-authentication"),
+    ("ConfigMap", "kube-system", "kube-apiserver-legacy-service-account-token-tracking"),
+}
+_SLICE_CONTROLLERS = (
+    "endpointslice-controller.k8s.io",
+    "endpointslicemirroring-controller.k8s.io",
+)
+
+
+@rule(
+    "Node",
+    "CSINode.storage.k8s.io",
+    "VolumeAttachment.storage.k8s.io",
+    "CSIStorageCapacity.storage.k8s.io",
+    "ResourceSlice.resource.k8s.io",
+    "CertificateSigningRequest.certificates.k8s.io",
+    "PodCertificateRequest.certificates.k8s.io",
+    "StorageVersion.internal.apiserver.k8s.io",
+    "LeaseCandidate.coordination.k8s.io",
+    "Event",
+    "Event.events.k8s.io",
+    "IPAddress.networking.k8s.io",  # A restored one would block its own Service's address.
+    stage="select",
+)
+def skip_records_of_the_old_cluster(_: Manifest, restore: RestoreContext) -> None:
+    restore.skip("it records the state of the old cluster")
+
+
+@rule("Lease.coordination.k8s.io", "ConfigMap", "Endpoints", stage="select")
+def skip_leader_locks(lock: Manifest, restore: RestoreContext) -> None:
+    legacy = dig(lock, "metadata", "annotations", "control-plane.alpha.kubernetes.io/leader")
+    if dig(lock, "spec", "holderIdentity") or (legacy and not lock.get("data")):
+        restore.skip("it is a lock held by a running process")
+
+
+@rule(
+    "ServiceCIDR.networking.k8s.io",
+    "Service",
+    "Endpoints",
+    "EndpointSlice.discovery.k8s.io",
+    "ConfigMap",
+    stage="select",
+)
+def skip_by_name(_: Manifest, restore: RestoreContext) -> None:
+    source = restore.source
+    if source[1:] in _BY_NAME or (source.kind, source.name) == ("ConfigMap", "kube-root-ca.crt"):
+        restore.skip(_MADE)
+
+
+@rule("PriorityClass.scheduling.k8s.io", stage="select")
+def skip_system_priorities(_: Manifest, restore: RestoreContext) -> None:
+    if restore.source.name.startswith("system-"):
+        restore.skip(_MADE)
+
+
+@rule(ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, stage="select")
+def skip_default_rbac(rbac: Manifest, restore: RestoreContext) -> None:
+    """Turning autoupdate off is how an administrator takes one over."""
+    default = dig(rbac, "metadata", "labels", "kubernetes.io/bootstrapping") == "rbac-defaults"
+    autoupdate = dig(rbac, "metadata", "annotations", "rbac.authorization.kubernetes.io/autoupdate")
+    if default and autoupdate != "false":
+        restore.skip(_MADE)
+
+
+@rule("*.flowcontrol.apiserver.k8s.io", stage="select")
+def skip_default_flow_control(flow: Manifest, restore: RestoreContext) -> None:
+    if dig(flow, "metadata", "annotations", "apf.kubernetes.io/autoupdate-spec") == "true":
+        restore.skip(_MADE)
+
+
+@rule(API_SERVICE, stage="select")
+def skip_local_api_services(service: Manifest, restore: RestoreContext) -> None:
+    if dig(service, "metadata", "labels", "kube-aggregator.kubernetes.io/automanaged"):
+        restore.skip(_MADE)
+
+
+@rule("Endpoints", stage="select")
+def skip_selected_endpoints(endpoints: Manifest, restore: RestoreContext) -> None:
+    """Without a selector on their Service, they are the user's own data."""
+    labelled = dig(endpoints, "metadata", "labels", "endpoints.kubernetes.io/managed-by")
+    name = restore.source.name
+    service = restore.saved("Service", name)
+    if service is None and not labelled:
+        service = restore.live("Service", name)
+    if dig(service, "spec", "selector") or (service is None and labelled):
+        restore.skip("the cluster makes it from the Service's selector")
+
+
+@rule("EndpointSlice.discovery.k8s.io", stage="select")
+def skip_managed_slices(slice: Manifest, restore: RestoreContext) -> None:
+    manager = dig(slice, "metadata", "labels", "endpointslice.kubernetes.io/managed-by")
+    if manager in _SLICE_CONTROLLERS:
+        restore.skip(_MADE)
+
+
+@rule("Pod", stage="select")
+def skip_pods_that_come_back_or_are_over(pod: Manifest, restore: RestoreContext) -> None:
+    if dig(pod, "metadata", "annotations", "kubernetes.io/config.mirror"):
+        restore.skip("it mirrors a static Pod of a node")
+    if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
+        restore.skip("it has finished, and would run again")
+    if controller := controller_of(pod):
+        group, _ = split_api_version(controller.get("apiVersion", ""))
+        restore.skip(f"its {kind_name(group, controller['kind'])} makes new Pods")
+
+
+@rule("PersistentVolumeClaim", "ResourceClaim.resource.k8s.io", stage="select")
+def skip_claims_of_one_pod(claim: Manifest, restore: RestoreContext) -> None:
+    if kind_of(controller_of(claim)) == "Pod":
+        restore.skip("it lasts only as long as its Pod")
+
+
+@rule("ReplicaSet.apps", "ControllerRevision.apps", "ReplicationController", stage="select")
+def keep_history_for_restored_owners(history: Manifest, restore: RestoreContext) -> None:
+    """A controller that has moved on would adopt it, and renumber its own revisions."""
+    if controller_of(history):
+        restore.leave_to_controller()
+
+
+@rule("Job.batch", stage="select")
+def keep_past_runs_for_restored_cron_jobs(job: Manifest, restore: RestoreContext) -> None:
+    if kind_of(controller_of(job)) == "CronJob.batch":
+        restore.leave_to_controller()
+
+
+@rule("ServiceAccount", stage="select")
+def skip_blank_default_account(account: Manifest, restore: RestoreContext) -> None:
+    if restore.source.name == "default" and _is_blank(account) and _is_blank(restore.existing):
+        restore.skip(_MADE)
+
+
+def _is_blank(account: Manifest | None) -> bool:
+    if account is None:
+        return True
+    has_settings = account.get("imagePullSecrets") or "automountServiceAccountToken" in account
+    return not (has_settings or any(map(account["metadata"].get, ("labels", "annotations"))))

@@ -1,0 +1,92 @@
+"""Which objects wait for which."""
+
+import re
+
+from kbackup._kube.identity import API_SERVICE, CRD
+from kbackup._kube.references import POD_SPEC_PATHS, REFERRING_KINDS, references
+from kbackup.rules import Manifest, Phase, RestoreContext, dig, each, rule
+
+_WORKLOAD_COUNT = re.compile(r"count/(?:replicationcontrollers|.+\..+)|replicationcontrollers")
+
+
+@rule("Namespace", CRD)
+def define_first(_: Manifest, restore: RestoreContext) -> None:
+    restore.phase = Phase.DEFINITIONS
+    restore.never_replace("deleting it would delete everything in it")
+
+
+@rule(CRD)
+def wait_until_served(_: Manifest, restore: RestoreContext) -> None:
+    restore.wait_until(_is_established, "established")
+
+
+def _is_established(definition: Manifest) -> bool:
+    conditions = each(definition, "status", "conditions")
+    return any((c.get("type"), c.get("status")) == ("Established", "True") for c in conditions)
+
+
+@rule(*POD_SPEC_PATHS, "HorizontalPodAutoscaler.autoscaling")
+def run_after_limits(_: Manifest, restore: RestoreContext) -> None:
+    """Except a bare Pod: it was admitted once, and a LimitRange would now alter or refuse it."""
+    restore.phase = Phase.BARE_PODS if restore.source.kind == "Pod" else Phase.WORKLOADS
+
+
+@rule("ResourceQuota", "LimitRange")
+def limit_after_passive_objects(_: Manifest, restore: RestoreContext) -> None:
+    restore.phase = Phase.LIMITS
+
+
+@rule("ResourceQuota")
+def put_quota_in_force(quota: Manifest, restore: RestoreContext) -> None:
+    """A quota holds nothing back until its controller has counted."""
+    restore.wait_until(lambda live: dig(live, "status", "hard"), "in force")
+    hard, used = dig(quota, "status", "hard") or {}, dig(quota, "status", "used") or {}
+    for name in () if restore.comparing else filter(_WORKLOAD_COUNT.fullmatch, hard):
+        numbers = str(hard[name]), str(used.get(name))
+        if all(map(str.isdecimal, numbers)) and int(numbers[1]) > int(numbers[0]):
+            restore.phase = Phase.ADMISSION
+            restore.warn(f"it comes last, because {name} was already over its limit")
+
+
+@rule("*.admissionregistration.k8s.io", API_SERVICE)
+def guard_last(_: Manifest, restore: RestoreContext) -> None:
+    """Their backends are not running yet, and until they are, they refuse everything."""
+    restore.phase = Phase.ADMISSION
+
+
+@rule("*PolicyBinding.admissionregistration.k8s.io")
+def bind_after_policy(binding: Manifest, restore: RestoreContext) -> None:
+    policy = restore.source.qualified_kind.replace("Binding", "")
+    restore.needs(policy, dig(binding, "spec", "policyName") or "")
+
+
+@rule(API_SERVICE)
+def serve_before_its_objects(service: Manifest, restore: RestoreContext) -> None:
+    restore.provides(f"*.{dig(service, 'spec', 'group')}")
+
+
+@rule("MutatingWebhookConfiguration.admissionregistration.k8s.io")
+def warn_of_unmutated_pods(configuration: Manifest, restore: RestoreContext) -> None:
+    covered = {r for rule in each(configuration, "webhooks", "rules") for r in rule["resources"]}
+    if restore.existing is None and covered & {"pods", "*", "*/*"}:
+        restore.warn(
+            "Pods that this restore started came before this webhook, and were not mutated by it; "
+            "restart those that need it"
+        )
+
+
+@rule(*REFERRING_KINDS)
+def follow_references(manifest: Manifest, restore: RestoreContext) -> None:
+    for target, _, _ in references(restore.source.qualified_kind, manifest):
+        restore.needs(target.qualified_kind, target.name)
+
+
+@rule("StatefulSet.apps")
+def wait_for_claims(workload: Manifest, restore: RestoreContext) -> None:
+    """Were its claim missing, it would make an empty one under the same name."""
+    first = dig(workload, "spec", "ordinals", "start") or 0
+    replicas = dig(workload, "spec", "replicas")
+    for template in each(workload, "spec", "volumeClaimTemplates", "metadata"):
+        for ordinal in range(first, first + min(1 if replicas is None else replicas, 10_000)):
+            name = f"{template.get('name')}-{workload['metadata']['name']}-{ordinal}"
+            restore.needs("PersistentVolumeClaim", name, required=True)

@@ -1,0 +1,74 @@
+"""Pods, Jobs and their controllers."""
+
+import re
+
+from kbackup._kube.references import CONTAINER_LISTS
+from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
+
+_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+# Newer servers accept a final condition only beside the one that announces it.
+_ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
+
+
+@rule("Pod")
+def schedule_anew(pod: Manifest, restore: RestoreContext) -> None:
+    """Admission fills in the priority itself, and refuses any other."""
+    for field in ("priority", "preemptionPolicy", "ephemeralContainers"):
+        drop(pod, "spec", field)
+    if drop(pod, "spec", "nodeName"):
+        restore.note("it is scheduled anew")
+    finalizers = pod["metadata"].get("finalizers") or []
+    finalizers[:] = [name for name in finalizers if name != "batch.kubernetes.io/job-tracking"]
+
+
+@rule("Pod")
+def drop_legacy_token_volume(pod: Manifest, _: RestoreContext) -> None:
+    spec = pod.get("spec", {})
+    generated = re.compile(re.escape(spec.get("serviceAccountName", "default")) + r"-token-\w{5}")
+    for volume in list(each(spec, "volumes")):
+        name = volume.get("name", "")
+        if generated.fullmatch(name) and dig(volume, "secret", "secretName") == name:
+            spec["volumes"].remove(volume)
+            for container in (c for field in CONTAINER_LISTS for c in each(spec, field)):
+                mounts = container.get("volumeMounts") or []
+                mounts[:] = [mount for mount in mounts if mount["name"] != name]
+
+
+@rule("Job.batch")
+def drop_generated_selector(job: Manifest, _: RestoreContext) -> None:
+    """It holds the old UID."""
+    if not dig(job, "spec", "manualSelector"):
+        drop(job, "spec", "selector")
+        for label in _UID_LABELS:
+            drop(job, "metadata", "labels", label)
+            drop(job, "spec", "template", "metadata", "labels", label)
+
+
+@rule("Job.batch")
+def keep_finished(job: Manifest, restore: RestoreContext) -> None:
+    """Created suspended, it has its status back before its controller can start a Pod."""
+    conditions = {c["type"]: c for c in each(job, "status", "conditions") if c["status"] == "True"}
+    final = next((name for name in _ANNOUNCED_BY if name in conditions), None)
+    if final is None or restore.comparing:
+        return
+    if _ANNOUNCED_BY[final] not in conditions:
+        job["status"]["conditions"].insert(0, {**conditions[final], "type": _ANNOUNCED_BY[final]})
+    restore.keep_status(required=True)
+    restore.patch_afterwards({"spec": {"suspend": job["spec"].get("suspend", False)}})
+    job["spec"]["suspend"] = True
+    restore.note(f"it comes back {final}, and does not run again")
+
+
+@rule("Deployment.apps", "DaemonSet.apps")
+def ignore_rollout_counters(workload: Manifest, restore: RestoreContext) -> None:
+    if restore.comparing:
+        drop(workload, "metadata", "annotations", "deployment.kubernetes.io/revision")
+        drop(workload, "metadata", "annotations", "deprecated.daemonset.template.generation")
+
+
+@rule("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps")
+def warn_of_shared_labels(workload: Manifest, restore: RestoreContext) -> None:
+    metadata = workload["metadata"]
+    same_place = metadata.get("namespace") == restore.source.namespace
+    if same_place and metadata["name"] != restore.source.name and not restore.comparing:
+        restore.warn("its Pods have the original's labels, so the same Services select them")

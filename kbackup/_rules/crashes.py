@@ -1,0 +1,106 @@
+"""Reporting a crash of a rule or a transform without the Secret values that it may quote."""
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from kbackup._base.errors import Error
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest
+from kbackup._model.redaction import is_secret
+from kbackup._rules.context import Context
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+class TransformError(ValueError):
+    """kbackup's own complaint about a transform. It quotes no value, so it is always shown."""
+
+
+class GuardedContext(Context):
+    """A Context that knows whether the code that ran for its object has seen a Secret."""
+
+    _looked_up_secret = False
+
+    @property
+    def has_seen_secret(self) -> bool:
+        return self._looked_up_secret or is_secret(self.source)
+
+    def saved(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        self._record_lookup(kind)
+        return super().saved(kind, name, namespace)
+
+    def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]:
+        self._record_lookup(kind)
+        return super().all_saved(kind, namespace)
+
+    def live(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        self._record_lookup(kind)
+        return super().live(kind, name, namespace)
+
+    def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]:
+        self._record_lookup(kind)
+        return super().all_live(kind, namespace)
+
+    def wait_until(self, condition: Callable[[Manifest], object], meaning: str) -> None:
+        super().wait_until(self._guarded(condition), meaning)
+
+    def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
+        super().on_refusal(self._guarded(mend))
+
+    def run_rule(self, label: str, call: Callable[[], R]) -> R:
+        """Call a rule's code. A crash fails the object, and a kbackup.Error ends the whole run."""
+        try:
+            return call()
+        except Exception as error:
+            crash = error
+        # Outside the `except`, so that what is raised here is not chained to the crash.
+        if not isinstance(crash, Error):
+            self.fail(f"{label} failed ({self.describe(crash)})")
+        if not self.has_seen_secret:
+            raise crash
+        if _is_own(_frames(crash)[-1]):
+            crash.__cause__ = crash.__context__ = None
+            raise crash
+        raise Error(f"On {self.source}, {label} failed ({self.describe(crash)}).")
+
+    def describe(self, error: Exception) -> str:
+        """The exception's type, with its text, or with its place once a Secret was seen."""
+        if isinstance(error, TransformError):
+            return str(error)
+        if not self.has_seen_secret:
+            return f"{type(error).__name__}: {error}"
+        place = _place(error)
+        return (
+            f"{type(error).__name__} at {place.filename}, line {place.lineno}, in {place.name}; "
+            "its text is hidden, as it may quote a Secret"
+        )
+
+    def _record_lookup(self, kind: str) -> None:
+        if is_secret(Key.of(kind, "", "")):
+            self._looked_up_secret = True
+
+    def _guarded(self, callback: Callable[P, R]) -> Callable[P, R]:
+        def guarded(*arguments: P.args, **options: P.kwargs) -> R:
+            return self.run_rule("a rule's callback", lambda: callback(*arguments, **options))
+
+        return guarded
+
+
+def _place(error: Exception) -> traceback.FrameSummary:
+    """The innermost frame in the file of the rule or transform, not in a library that it called."""
+    frames = _frames(error)
+    entry = next((frame for frame in frames if not _is_own(frame)), frames[-1])
+    return [frame for frame in frames if frame.filename == entry.filename][-1]
+
+
+def _frames(error: Exception) -> list[traceback.FrameSummary]:
+    return traceback.extract_tb(error.__traceback__)
+
+
+def _is_own(frame: traceback.FrameSummary) -> bool:
+    return Path(frame.filename).is_relative_to(_PACKAGE)

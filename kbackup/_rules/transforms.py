@@ -1,0 +1,199 @@
+"""Transform files, in the format of Velero's resource modifiers."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import jsonpatch
+import jsonpointer
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+
+from kbackup._base.errors import UsageError
+from kbackup._base.limited_reading import TooLargeError, read_limited
+from kbackup._base.schema import Options
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.fields import merged, same
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest, clone, dig
+from kbackup._kube.patches import strategically_merged
+from kbackup._kube.selectors import Selector
+from kbackup._kube.yaml_reading import AliasBudget, read_documents
+from kbackup._rules.crashes import TransformError
+from kbackup._rules.engine import BoundTransform
+
+# Velero keeps such a file in a ConfigMap, which holds 1 MiB.
+_MAX_FILE_BYTES = 16 << 20
+_ALIAS_ALLOWANCE = 4 << 20
+
+
+def _typed(value: Any) -> Any:
+    """Velero's values are strings whose JSON type is guessed; inner quotes force a string."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(
+            value.lower() if value.lower() in ("true", "false") else value, parse_constant=str
+        )
+    except ValueError:
+        return value
+
+
+def _embedded(text: str, where: str, budget: AliasBudget | None) -> Any:
+    """The first document of YAML that a transform file holds as a string."""
+    return next((document for _, document in read_documents(text.encode(), where, budget)), None)
+
+
+class _Match(Options):
+    path: str = Field(pattern="^/")
+    value: Any = None
+
+    def holds(self, manifest: Manifest) -> bool:
+        return same(jsonpointer.resolve_pointer(manifest, self.path, None), _typed(self.value))
+
+
+class _Operation(_Match):
+    operation: Literal["add", "remove", "replace", "move", "copy", "test"]
+    source: str = Field("", alias="from")
+
+    def applied(self, manifest: Manifest) -> Manifest:
+        operation = {"op": self.operation, "path": self.path, "from": self.source}
+        try:
+            patched: Manifest = jsonpatch.apply_patch(
+                manifest, [{**operation, "value": _typed(self.value)}]
+            )
+        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
+            # The library's own message quotes the object.
+            raise TransformError(
+                f"cannot {self.operation} {self.path}: the path does not fit"
+            ) from None
+        return patched
+
+
+class _Patch(Options):
+    data: Manifest = Field(alias="patchData")
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _parse(cls, text: Any, info: ValidationInfo) -> Any:
+        return _embedded(text, "patchData", info.context) if isinstance(text, str) else text
+
+
+class _Conditions(Options):
+    group_resource: str = Field(alias="groupResource", min_length=1)
+    name: re.Pattern[str] | None = Field(None, alias="resourceNameRegex")
+    namespaces: list[str] | None = None
+    labels: Manifest | None = Field(None, alias="labelSelector")
+    matches: list[_Match] | None = None
+
+    @field_validator("labels")
+    @classmethod
+    def _check(cls, selector: Manifest | None) -> Manifest | None:
+        Selector.from_manifest(selector or {})
+        return selector
+
+    def hold(self, manifest: Manifest, source: Key, type_id: str) -> bool:
+        glob = re.escape(self.group_resource).replace(r"\*\*", ".*").replace(r"\*", "[^.]*")
+        labels = dig(manifest, "metadata", "labels") or {}
+        return bool(
+            re.fullmatch(glob, type_id)
+            and (not self.name or self.name.search(source.name))
+            and (not self.namespaces or source.namespace in ("", *self.namespaces))
+            and Selector.from_manifest(self.labels or {}).matches(labels)
+            and all(match.holds(manifest) for match in self.matches or ())
+        )
+
+
+class _Rule(Options):
+    conditions: _Conditions
+    patches: list[_Operation] | None = None
+    merges: list[_Patch] | None = Field(None, alias="mergePatches")
+    strategic: list[_Patch] | None = Field(None, alias="strategicPatches")
+
+    @model_validator(mode="after")
+    def _one_kind_of_patch(self) -> "_Rule":
+        if sum(map(bool, (self.patches, self.merges, self.strategic))) != 1:
+            raise ValueError("give exactly one of patches, mergePatches and strategicPatches")
+        return self
+
+    def applied(self, manifest: Manifest) -> Manifest:
+        result = manifest
+        for operation in self.patches or ():
+            if operation.operation != "test":
+                result = operation.applied(result)
+            elif not operation.holds(result):
+                return manifest
+        for patch in self.merges or ():
+            result = merged(result, clone(patch.data))
+        for patch in self.strategic or ():
+            try:
+                result = strategically_merged(result, clone(patch.data))
+            except ValueError as error:  # It speaks only of the patch.
+                raise TransformError(str(error)) from None
+        return result
+
+
+class _File(Options):
+    version: Literal["v1"]
+    rules: list[_Rule] = Field(alias="resourceModifierRules", min_length=1)
+
+
+def load_modifiers(path: object, catalog: Catalog) -> BoundTransform:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"A transform is a function or a file, not {type(path).__name__}.")
+    rules = _read(Path(path))
+    for rule in rules:
+        spelling = rule.conditions.group_resource
+        if "*" not in spelling and not catalog.by_id(spelling):
+            _refuse_misspelling(spelling, catalog, path)
+
+    def transform(manifest: Manifest, source: Key) -> Manifest:
+        type = catalog.by_kind(source.group, source.kind)
+        # Every rule's conditions see the object as it was before the first.
+        for rule in [r for r in rules if type and r.conditions.hold(manifest, source, type.id)]:
+            manifest = rule.applied(manifest)
+        return manifest
+
+    return transform
+
+
+def _refuse_misspelling(spelling: str, catalog: Catalog, path: object) -> None:
+    """A type that this backup lacks is fine, but `deployments` would silently match nothing."""
+    try:
+        meant = catalog.resolve_one(spelling).id
+    except UsageError:
+        return
+    raise UsageError(f"{path}: write the groupResource {spelling!r} as {meant!r}.")
+
+
+def _is_config_map(document: Any) -> bool:
+    return dig(document, "kind") == "ConfigMap" and dig(document, "apiVersion") in ("v1", None)
+
+
+def _read(path: Path) -> list[_Rule]:
+    try:
+        with path.open("rb") as file:
+            content = read_limited(file, _MAX_FILE_BYTES)
+    except TooLargeError as error:
+        raise UsageError(f"The transform file {path} {error}.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read the transform file {path}: {error.strerror}.") from None
+    budget = AliasBudget(_ALIAS_ALLOWANCE)
+    budget.add_input(content)
+    documents = read_documents(content, str(path), budget)
+    if not documents:
+        raise UsageError(f"The transform file {path} is empty.")
+    rules = []
+    for line, document in documents:
+        data = dig(document, "data")
+        if _is_config_map(document) and isinstance(data, dict) and len(data) == 1:
+            (text,) = data.values()
+            document = _embedded(str(text), f"{path}, data", budget)
+        try:
+            rules += _File.model_validate(document, context=budget).rules
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "the document"
+            raise UsageError(f"{path}, document at line {line}: {where}: {first['msg']}.") from None
+    return rules
