@@ -9,8 +9,7 @@ from typing import Any, Unpack
 from pydantic import Field, computed_field
 
 from kbackup._api.stored_backup import Backup, snapshot_of
-from kbackup._archive.objects import StoredObjects, checked_manifest
-from kbackup._archive.releases import selection_in
+from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import Frozen, validate_options
 from kbackup._base.text import counted, some_of
@@ -26,6 +25,7 @@ from kbackup._export.folder import ExportFolder, path_for
 from kbackup._kube.identity import Entry
 from kbackup._kube.yaml_writing import to_yaml
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.redaction import is_secret
 from kbackup._model.results import Gap, Problem, identify
@@ -94,7 +94,7 @@ def export(
 ) -> Export:
     """Write one clean YAML file for each object, and remove the files of objects that are gone."""
     snapshot = snapshot_of(backup, at)
-    selection = selection_in(snapshot, validate_options(Filters, filters))
+    selection = snapshot.selection(validate_options(Filters, filters))
     entries = list(snapshot.select(selection))
     if not entries:
         log.warning("%s", selection.why_empty())

@@ -11,9 +11,8 @@ from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.coverage import about_latest_state
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, state_at
-from kbackup._archive.objects import StoredObjects, checked_manifest
+from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.releases import selection_in
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
@@ -25,6 +24,7 @@ from kbackup._kube.identity import Entry, ResourceType, kind_name, kind_names
 from kbackup._kube.manifests import Manifest
 from kbackup._maintenance.losses import Summary, loss_warnings
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.objects import checked_manifest
 from kbackup._model.results import BackupInfo, hides
 
 log = logging.getLogger("kbackup")
@@ -47,7 +47,7 @@ class Backup(Displayed, BackupInfo):
     ) -> Iterator[Manifest]:
         """The matching objects as plain dicts, read lazily, one kind after another."""
         snapshot = snapshot_of(self, at)
-        selection = selection_in(snapshot, validate_options(Filters, filters))
+        selection = snapshot.selection(validate_options(Filters, filters))
         if gaps := [g for g in snapshot.details.gaps if selection.touches(g) and not g.accepted]:
             log.warning("The backup lacks %s.", some_of(gaps, 3))
         selected = snapshot.select(selection)

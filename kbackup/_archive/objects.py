@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
@@ -12,21 +12,22 @@ from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
-from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
-from kbackup._kube.manifests import Manifest, decode
-from kbackup._model.filters import Filters
-from kbackup._model.selection import NamespaceLabels, Selection
-
-OnDamage = Callable[[list[Entry], DamagedError], None]
+from kbackup._kube.identity import Entry, Key, ResourceType
+from kbackup._model.objects import ObjectSet, OnDamage
+from kbackup._model.selection import NamespaceLabels
 
 _OPEN_CHUNKS = 12
 _PREFETCH_BYTES = 12 << 20
 
 
-class StoredObjects:
+class StoredObjects(ObjectSet):
+    """The objects of a stored backup, read through its index."""
+
     def __init__(self, files: BackupReader, contents: Contents) -> None:
         self.files = files
         self.details, self.catalog, runs = decode_index(files.read(contents.index))
+        self.name, self.gaps = files.record.name, self.details.gaps
+        self.filters, self.exhaustive = self.details.filters, self.details.exhaustive
         self._blobs = {blob.name: blob for blob in contents.chunks}
         self._runs: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
@@ -89,31 +90,11 @@ class StoredObjects:
         stored = {entry.name: entry.labels for entry in self.entries(type)} if type else {}
         return {name: {} for name in names if name} | stored
 
-    @cached_property
-    def own_selection(self) -> Selection:
-        return Selection(self.details.filters, self.catalog, self.namespaces, lenient=True)
-
-    def selection(self, filters: Filters) -> Selection:
-        selection = Selection(filters, self.catalog, self.namespaces)
-        with_gaps = (gap.namespace for gap in self.details.gaps if gap.namespace)
-        where = f"the backup {self.files.record.name!r}"
-        selection.check_namespaces({*self.namespaces, *with_gaps}, where)
-        return selection
-
-    def select(self, selection: Selection) -> Iterator[Entry]:
-        wanted = [name for name in self.namespaces if selection.wants_namespace(name)]
-        for type in filter(selection.wants_type, self.types):
-            only = wanted[0] if type.namespaced and len(wanted) == 1 else None
-            yield from filter(selection.wants_object, self.entries(type, only))
-
     def body(self, entry: Entry) -> bytes:
         lines = self._lines(entry.chunk)
         if not 0 <= entry.line < len(lines):
             raise DamagedError(f"The index places {entry.key} outside {entry.chunk}.")
         return lines[entry.line]
-
-    def manifest(self, entry: Entry) -> Manifest:
-        return checked_manifest(entry, self.body(entry))
 
     def read(
         self, entries: Iterable[Entry], on_damage: OnDamage | None = None
@@ -163,19 +144,3 @@ class StoredObjects:
     def forget(self) -> None:
         self._lines.cache_clear()
         self.files.forget()
-
-
-def checked_manifest(entry: Entry, body: bytes) -> Manifest:
-    """Filters go by the index, so a body that is something else must not get through."""
-    manifest = decode(body)
-    metadata = manifest.get("metadata")
-    if not (
-        isinstance(metadata, dict)
-        and isinstance(manifest.get("apiVersion"), str)
-        and split_api_version(manifest["apiVersion"])[0] == entry.type.group
-        and manifest.get("kind") == entry.type.kind
-        and metadata.get("name") == entry.name
-        and (metadata.get("namespace") or "") == entry.namespace
-    ):
-        raise DamagedError(f"The object stored as {entry.key} is another one.")
-    return manifest

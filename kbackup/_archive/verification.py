@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.log.format import decode_changes
-from kbackup._archive.objects import StoredObjects, checked_manifest
+from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.threads import map_each, run_each
+from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 
 

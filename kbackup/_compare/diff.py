@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kbackup._archive.objects import StoredObjects, checked_manifest
-from kbackup._archive.releases import SavedReleaseClaims
+from kbackup._archive.objects import StoredObjects
 from kbackup._compare.normalize import changes_between, preparer_for
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import Filters
+from kbackup._model.objects import SavedReleaseClaims, checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out

@@ -11,11 +11,12 @@ from kbackup._archive.caveats import Caveats
 from kbackup._archive.log.coverage import about_span, covered_until
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import Losses, State, last_known, span_text
-from kbackup._archive.objects import StoredObjects, checked_manifest
+from kbackup._archive.objects import StoredObjects
 from kbackup._archive.records import Blob
 from kbackup._base.errors import DamagedError
 from kbackup._kube.identity import NAMESPACE, NAMESPACES, Entry, Key, split_api_version
 from kbackup._kube.manifests import controller_of, dig
+from kbackup._model.objects import checked_manifest
 
 # What controllers make and clear away in the ordinary course of things.
 DEBRIS_KINDS = (

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from kbackup._archive.objects import StoredObjects
-from kbackup._archive.releases import selection_in
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.threads import run_each
 from kbackup._cluster.client import Client
@@ -56,7 +55,7 @@ def make_blueprint(
     only: Collection[Key] | None = None,
     extra_transforms: Iterable[BoundTransform] = (),
 ) -> Blueprint:
-    selection = selection_in(snapshot, filters, options.salvage)
+    selection = snapshot.selection(filters, options.salvage)
     naming = Renames(options.namespace_map, options.rename, snapshot.catalog)
     transforms = [*(_bound(each, snapshot) for each in options.transforms), *extra_transforms]
     rulebook = RuleRegistry(options.disable_plugins)
@@ -87,7 +86,7 @@ def make_blueprint(
 def narrowed(blueprint: Blueprint, filters: Filters) -> Blueprint:
     """The same decisions for fewer objects, and for what those need."""
     snapshot, around = blueprint.snapshot, blueprint.preparer.around
-    selection = selection_in(snapshot, filters, around.options.salvage)
+    selection = snapshot.selection(filters, around.options.salvage)
     sources = {step.key: source for source, step in reversed(blueprint.drafts.items())}
     waiting = [source for source, step in blueprint.drafts.items() if selection.owns(step.entry)]
     kept: dict[Key, Step] = {}

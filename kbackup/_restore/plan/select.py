@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from kbackup._archive.objects import StoredObjects, checked_manifest
+from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import DamagedError
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
@@ -19,6 +19,7 @@ from kbackup._kube.identity import (
 )
 from kbackup._kube.manifests import NO_LABELS, Manifest, decode, encode
 from kbackup._kube.references import GRANT_KINDS, granted_accounts
+from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.selection import Selection
 from kbackup._restore.plan.decide import decide

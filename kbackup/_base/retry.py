@@ -1,0 +1,72 @@
+"""The one retry policy: exponential backoff, with a budget for each kind of failure."""
+
+import random
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from kbackup._base.threads import pause
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Budget:
+    """How many tries one kind of failure may cost, and the seconds to wait between them."""
+
+    tries: float
+    first_wait: float = 0.1
+    longest_wait: float = 5
+
+    def wait_after(self, failures: int) -> float:
+        seconds = min(self.first_wait * 2.0 ** min(failures - 1, 30), self.longest_wait)
+        return seconds * random.uniform(0.8, 1.2)
+
+
+def with_retries(
+    call: Callable[[], T],
+    budget_for: Callable[[Exception], Budget | None],
+    before_wait: Callable[[Exception, float], float] = lambda _, seconds: seconds,
+) -> T:
+    """Call until it succeeds, or raise the failure that has no budget or has spent it.
+
+    `before_wait` hears of each failure that is retried, and returns the seconds to wait.
+    """
+    try:
+        return call()
+    except Exception as error:
+        if budget_for(error) is None:
+            raise
+        unhandled = [error]
+    # Nearly every call succeeds at once, and so pays neither for the import nor for the set-up.
+    import tenacity
+
+    spent: Counter[Budget] = Counter()
+    seconds = 0.0
+
+    def attempt() -> T:
+        if unhandled:
+            raise unhandled.pop()
+        return call()
+
+    def has_budget(error: BaseException) -> bool:
+        nonlocal seconds
+        if not isinstance(error, Exception) or (budget := budget_for(error)) is None:
+            return False
+        spent[budget] += 1
+        if spent[budget] >= budget.tries:
+            return False
+        seconds = before_wait(error, budget.wait_after(spent[budget]))
+        return True
+
+    def wait(_: "RetryCallState") -> float:
+        return seconds
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(has_budget), wait=wait, sleep=pause
+    )
+    return retrying(attempt)

@@ -1,0 +1,116 @@
+"""A set of objects, whether it is stored, live or a moment of a log."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+from kbackup._base.errors import DamagedError
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
+from kbackup._kube.manifests import Manifest, decode
+from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
+from kbackup._model.filters import Filters
+from kbackup._model.results import Gap
+from kbackup._model.selection import NamespaceLabels, Selection
+
+OnDamage = Callable[[list[Entry], DamagedError], None]
+
+
+class ObjectSet(ABC):
+    """Objects that can be restored, compared or exported: an index, and bodies read on demand."""
+
+    name: str
+    catalog: Catalog
+    gaps: tuple[Gap, ...]
+    filters: Filters
+    """Those with which the objects were collected."""
+    exhaustive: bool
+    """Whether an object that the filters select, and that is not here, did not exist."""
+
+    @property
+    @abstractmethod
+    def types(self) -> list[ResourceType]:
+        """The types that have objects here."""
+
+    @property
+    @abstractmethod
+    def namespaces(self) -> NamespaceLabels:
+        """Every namespace that has objects here or is one, with its labels if they are known."""
+
+    @abstractmethod
+    def entries(self, type: ResourceType, namespace: str | None = None) -> list[Entry]: ...
+
+    @abstractmethod
+    def find(self, key: Key) -> Entry | None: ...
+
+    @abstractmethod
+    def body(self, entry: Entry) -> bytes: ...
+
+    @abstractmethod
+    def read(
+        self, entries: Iterable[Entry], on_damage: OnDamage | None = None
+    ) -> Iterator[tuple[Entry, bytes]]:
+        """Read many bodies, in whatever order is cheapest. Damage raises, unless it is handled."""
+
+    def manifest(self, entry: Entry) -> Manifest:
+        return checked_manifest(entry, self.body(entry))
+
+    @cached_property
+    def own_selection(self) -> Selection:
+        """What was asked for when the objects were collected."""
+        return Selection(self.filters, self.catalog, self.namespaces, lenient=True)
+
+    def selection(self, filters: Filters, salvage: bool = False) -> Selection:
+        """Resolve filters against these objects. An unknown kind or namespace is refused."""
+        selection = Selection(filters, self.catalog, self.namespaces)
+        with_gaps = (gap.namespace for gap in self.gaps if gap.namespace)
+        selection.check_namespaces({*self.namespaces, *with_gaps}, f"the backup {self.name!r}")
+        return selection.with_claims(SavedReleaseClaims(self, salvage=salvage))
+
+    def select(self, selection: Selection) -> Iterator[Entry]:
+        wanted = [name for name in self.namespaces if selection.wants_namespace(name)]
+        for type in filter(selection.wants_type, self.types):
+            only = wanted[0] if type.namespaced and len(wanted) == 1 else None
+            yield from filter(selection.wants_object, self.entries(type, only))
+
+
+class SavedReleaseClaims(ReleaseClaims):
+    """Reads a namespace's StatefulSets when it is first asked about a claim there."""
+
+    def __init__(self, *sets: ObjectSet, salvage: bool = False) -> None:
+        super().__init__()
+        self._sets, self._salvage = sets, salvage
+        self._read: set[str] = set()
+
+    def release_of(self, entry: Entry) -> str:
+        if claim_stem(entry) and entry.namespace not in self._read:
+            for objects in self._sets:
+                self._read_sets(objects, entry.namespace)
+            self._read.add(entry.namespace)
+        return super().release_of(entry)
+
+    def _read_sets(self, objects: ObjectSet, namespace: str) -> None:
+        for entry in objects.entries(STATEFUL_SETS, namespace):
+            if not entry.release:
+                continue
+            try:
+                self.add_set(entry, objects.manifest(entry))
+            except DamagedError:
+                if not self._salvage:
+                    raise
+
+
+def checked_manifest(entry: Entry, body: bytes) -> Manifest:
+    """Decode a body, and refuse one that is not the object which the index says it is."""
+    manifest = decode(body)
+    metadata = manifest.get("metadata")
+    if not (
+        isinstance(metadata, dict)
+        and isinstance(manifest.get("apiVersion"), str)
+        and split_api_version(manifest["apiVersion"])[0] == entry.type.group
+        and manifest.get("kind") == entry.type.kind
+        and metadata.get("name") == entry.name
+        and (metadata.get("namespace") or "") == entry.namespace
+    ):
+        raise DamagedError(f"The object stored as {entry.key} is another one.")
+    return manifest
