@@ -1,6 +1,7 @@
 """Encryption with age. Nothing else imports pyrage."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from kbackup._base.errors import (
     missing_extra,
 )
 from kbackup._base.limited_reading import TooLargeError, read_limited
+from kbackup._base.text import decode_text
 from kbackup._base.times import now, timestamp
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
@@ -21,6 +23,8 @@ IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
 
 _SECRET_PREFIX = "AGE-SECRET-KEY-"
 _MAX_KEY_FILE_BYTES = 1 << 20
+# age allows any bytes in a comment, so a comment must not keep a key from being read.
+_COMMENT = re.compile(rb"^#[^\r\n\0]*(?=[\r\n]|\Z)", re.MULTILINE)
 
 Identity = str | os.PathLike[str]
 Passphrase = str | Callable[[], str]
@@ -177,7 +181,8 @@ def _load(source: Identity) -> list[Any]:
 
 def _parse(content: bytes, where: str) -> list[Any]:
     age = _age()
-    lines = [line.strip() for line in content.decode("utf-8-sig", "replace").splitlines()]
+    text = decode_text(_COMMENT.sub(b"", content), where, EncryptionError)
+    lines = [line.strip() for line in text.splitlines()]
     try:
         keys = [age.x25519.Identity.from_str(line) for line in lines if line and line[0] != "#"]
     except age.IdentityError:

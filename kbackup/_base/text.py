@@ -1,6 +1,33 @@
-"""Small pieces of English for messages."""
+"""Turning a file's bytes into text, and small pieces of English for messages."""
 
+import json
 from collections.abc import Iterable
+from typing import Any
+
+from kbackup._base.errors import Error, UsageError
+
+
+def decode_text(data: bytes, where: object, failure: type[Error] = UsageError) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or raise `failure`.
+
+    `json.loads` takes bytes in just these encodings, and tells them apart by fixed rules, as YAML
+    does. A statistical detector such as charset-normalizer misreads some valid UTF-8 as UTF-16.
+    """
+    try:
+        return str(json.loads(data, cls=_Unparsed))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+    except UnicodeEncodeError as error:
+        line = error.object.count("\n", 0, error.start) + 1
+    raise failure(f"{where}, line {line}: the text is neither UTF-8, UTF-16 nor UTF-32.")
+
+
+class _Unparsed(json.JSONDecoder):
+    """Makes `json.loads` return the text that it has decoded."""
+
+    def decode(self, s: str, *_: Any) -> str:
+        s.encode()  # Raises for half a surrogate pair, which json lets through.
+        return s
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import kbackup
+from kbackup._base.text import decode_text
 
 _HELP = {
     "last_run_timestamp_seconds": "When the last backup ended.",
@@ -61,9 +62,8 @@ def _write(path: Path, backup: "kbackup.Backup | None", seconds: float) -> None:
 
 
 def _earlier_success(path: Path) -> str:
-    with contextlib.suppress(OSError, UnicodeError):
-        if found := re.search(
-            r"^kbackup_last_success_timestamp_seconds ([0-9.]+)$", path.read_text(), re.M
-        ):
+    with contextlib.suppress(OSError, kbackup.Error):
+        text = decode_text(path.read_bytes(), path)
+        if found := re.search(r"^kbackup_last_success_timestamp_seconds ([0-9.]+)\s", text, re.M):
             return found[1]
     return "0"

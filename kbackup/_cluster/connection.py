@@ -106,6 +106,7 @@ class KubeconfigConnection:
             if self._context.cluster.get("insecure-skip-tls-verify"):
                 tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
             elif self._authority:
+                # PEM is ASCII, and ssl refuses anything else, even in the comments around it.
                 tls.load_verify_locations(cadata=self._authority.decode("ascii", "ignore"))
                 tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             else:

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kbackup._base.errors import ClusterError
+from kbackup._base.text import decode_text
 from kbackup._cluster.kubeconfig import Context
 
 # Long enough for a person to sign in through a browser.
@@ -33,7 +34,7 @@ def fetch_credential(context: Context) -> Credential:
     certificate, key = pem(user, "client-certificate"), pem(user, "client-key")
     pair = (certificate, key) if certificate and key else None
     if user.get("tokenFile"):
-        token = _read(user["tokenFile"]).decode().strip()
+        token = decode_text(_read(user["tokenFile"]), user["tokenFile"], ClusterError).strip()
         return Credential(f"Bearer {token}", pair, time.time() + _REREAD_SECONDS)
     if user.get("token"):
         return Credential(f"Bearer {str(user['token']).strip()}", pair)

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from kbackup._base.errors import ClusterError, UsageError, suggestion
+from kbackup._base.text import decode_text
 
 SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -68,7 +69,7 @@ def _files(kubeconfig: str | os.PathLike[str] | None) -> list[Path]:
 def _read(path: Path) -> dict[str, Any]:
     try:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        document = yaml.load(path.read_bytes(), loader) or {}
+        document = yaml.load(decode_text(path.read_bytes(), path, ClusterError), loader) or {}
     except OSError as error:
         raise ClusterError(f"Cannot read the kubeconfig {path}: {error.strerror}.") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -112,7 +113,7 @@ def _in_cluster() -> Context | None:
     namespace = folder / "namespace"
     return Context(
         "in-cluster",
-        namespace.read_text().strip() if namespace.exists() else None,
+        decode_text(namespace.read_bytes(), namespace).strip() if namespace.exists() else None,
         {"server": f"https://{address}:{port}", "certificate-authority": str(folder / "ca.crt")},
         {"tokenFile": str(folder / "token")},
     )

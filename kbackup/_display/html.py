@@ -12,7 +12,7 @@ _MOST_KINDS_IN_A_WAVE = 6
 _LONGEST_TEXT = 1000
 _OPEN_DETAILS = 5
 
-_STYLE = files(__package__).joinpath("notebook.css").read_text().partition("*/")[2]
+_STYLE = files(__package__).joinpath("notebook.css").read_text("utf-8").partition("*/")[2]
 
 
 def _text(text: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kbackup._base.errors import Error, ExistsError
+from kbackup._base.text import decode_text
 from kbackup._kube.identity import Key
 
 # Names the files that are ours to change. kubectl reads only .yaml, .yml and .json.
@@ -45,7 +46,9 @@ class ExportFolder:
         with self._errors():
             self._root.mkdir(parents=True, exist_ok=True)
             ledger = self._inside(LEDGER)
-            listed = ledger.read_text().splitlines() if ledger.exists() else []
+            listed = (
+                decode_text(ledger.read_bytes(), ledger).splitlines() if ledger.exists() else []
+            )
             self._earlier = set(filter(_OWN_PATH.fullmatch, listed))
             for path in paths:
                 if self._inside(path).exists() and path not in self._earlier:

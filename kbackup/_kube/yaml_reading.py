@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from kbackup._base.errors import UsageError
+from kbackup._base.text import decode_text
 from kbackup._kube.manifests import MAX_DEPTH, encode
 
 # Aliases can multiply a small file into gigabytes. They may add this much to any input, and this
@@ -80,12 +81,7 @@ def read_documents(
     if budget is None:
         budget = AliasBudget()
         budget.add_input(content)
-    try:
-        # This honours a byte order mark, and knows UTF-16 and UTF-32.
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{where}, line {line}: the text is neither UTF-8 nor UTF-16.") from None
+    text = decode_text(content, where)
     if text.lstrip().startswith(("{", "[")) and (documents := _json_documents(text)):
         return documents
     builder = _Builder(yaml.parse(text, _Loader), budget)
@@ -218,6 +214,7 @@ class _Builder:
 
 def _scalar(event: Any) -> Any:
     if event.tag == f"{_TAG}binary":
+        # As in kubectl, bytes that are not UTF-8 become U+FFFD on their way into JSON.
         return base64.b64decode(event.value).decode(errors="replace")
     typed = event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null"))
     return (
