@@ -8,7 +8,7 @@ import zstandard
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Blob, digest
 from kbackup._base.errors import DamagedError, StoreError
-from kbackup._base.threads import pause
+from kbackup._base.retry import Budget, with_retries
 from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
 
 # Limits on what is read, each far above what is written: a chunk holds 4 MiB and one more object,
@@ -22,18 +22,16 @@ PARALLEL_TRANSFERS = 8
 # On manifests, as small as the default of 3 and a third quicker.
 _COMPRESSION_LEVEL = 2
 # On top of a store's own retries, for a download that breaks off or an answer that is lost.
-_TRIES = 3
+_RETRIES = Budget(3)
+
+
+def _budget_for(error: Exception) -> Budget | None:
+    permanent = isinstance(error, KeyMissingError | KeyArchivedError | KeyExistsError)
+    return _RETRIES if isinstance(error, StoreError) and not permanent else None
 
 
 def read_key(store: Store, key: str, most_bytes: int) -> bytes:
-    for tries in range(1, _TRIES):
-        try:
-            return _read_once(store, key, most_bytes)
-        except (KeyMissingError, KeyArchivedError):
-            raise
-        except StoreError:
-            pause(0.1 * tries)
-    return _read_once(store, key, most_bytes)
+    return with_retries(lambda: _read_once(store, key, most_bytes), _budget_for)
 
 
 def _read_once(store: Store, key: str, most_bytes: int) -> bytes:
@@ -52,16 +50,15 @@ def _read_once(store: Store, key: str, most_bytes: int) -> bytes:
 
 def create_key(store: Store, key: str, data: bytes) -> None:
     """Put, and take it for success if the key holds these very bytes: an answer was lost."""
-    for tries in range(1, _TRIES + 1):
+
+    def put() -> None:
         try:
             store.put(key, data)
-            return
-        except StoreError as error:
-            if _holds(store, key, data):
-                return
-            if isinstance(error, KeyExistsError) or tries == _TRIES:
+        except StoreError:
+            if not _holds(store, key, data):
                 raise
-            pause(0.1 * tries)
+
+    with_retries(put, _budget_for)
 
 
 def _holds(store: Store, key: str, data: bytes) -> bool:

@@ -26,6 +26,10 @@ class Budget:
         seconds = min(self.first_wait * 2.0 ** min(failures - 1, 30), self.longest_wait)
         return seconds * random.uniform(0.8, 1.2)
 
+    def only_for(self, failure: type[Exception]) -> Callable[[Exception], "Budget | None"]:
+        """A `budget_for` that retries one class of exception."""
+        return lambda error: self if isinstance(error, failure) else None
+
 
 def with_retries(
     call: Callable[[], T],

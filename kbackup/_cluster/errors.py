@@ -11,7 +11,7 @@ _IMMUTABLE = re.compile(
     "immutable|may not change|cannot change|may not be changed|may not be updated"
     "|updates to statefulset spec"
 )
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     "failed calling webhook|conversion webhook|error looking up service account"
     "|status unknown for quota|could not find the requested resource|404 page not found"
     "|not yet (?:ready|synced)|no PriorityClass with name"
@@ -23,15 +23,15 @@ class UnreachableError(ClusterError):
 
 
 class ApiError(ClusterError):
-    """An answer with a status of 400 or more."""
+    """The server answered, but not with what was asked for."""
 
-    def __init__(self, status: int, body: bytes) -> None:
+    def __init__(self, status: int, body: bytes, retry_after: str | None = None) -> None:
         try:
             answer = msgspec.json.decode(body)
         except (msgspec.DecodeError, RecursionError):
             answer = None
         self.status = status
-        self.reason: str = dig(answer, "reason") or ""
+        self.retry_after = retry_after
         self.message: str = dig(answer, "message") or body[:300].decode(errors="replace").strip()
         self.causes: list[dict[str, str]] = dig(answer, "details", "causes") or []
         self.continue_token: str = dig(answer, "metadata", "continue") or ""
@@ -45,7 +45,7 @@ class ApiError(ClusterError):
 
     @property
     def is_immutable_field(self) -> bool:
-        """Policies also answer 422, but name no field."""
+        """Whether an immutable field was changed. Policies also answer 422, but name no field."""
         return self.status == 422 and any(
             cause.get("field") and _IMMUTABLE.search(cause.get("message", ""))
             for cause in self.causes
@@ -54,9 +54,21 @@ class ApiError(ClusterError):
     @property
     def is_transient(self) -> bool:
         """Whether time alone may cure it."""
-        return self.status in (429, 502, 503, 504) or bool(_PASSING.search(self.message))
+        return self.status in (429, 502, 503, 504) or bool(_TRANSIENT.search(self.message))
 
     @property
     def is_permanent(self) -> bool:
         """Whether no other object's arrival can cure it."""
         return (self.status == 422 and bool(self.fields)) or self.status in (401, 405, 413)
+
+
+class UnreadableAnswerError(ApiError):
+    """The server answered 200, with a body that cannot be decoded."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(200, message.encode())
+        self.args = (message,)
+
+    @property
+    def is_transient(self) -> bool:
+        return True

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from kbackup._base.threads import pause
+from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.client import path_of
-from kbackup._cluster.errors import ApiError
+from kbackup._cluster.errors import ApiError, UnreadableAnswerError
 from kbackup._cluster.transport import JSON, TooLarge, Transport
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import index_items
@@ -24,7 +24,8 @@ _FIRST_PAGE_OBJECTS = 250
 _MOST_PAGE_OBJECTS = 2000
 _PAGE_BYTES = 3 << 20
 _MOST_PAGE_BYTES = 8 << 20
-_TRIES_GARBLED = 4
+# A server that fails mid-answer has already said 200.
+_MALFORMED = Budget(4)
 
 
 class _ListMetadata(msgspec.Struct):
@@ -44,6 +45,8 @@ _decode_list = msgspec.json.Decoder(_List).decode
 
 @dataclass
 class Page:
+    """One answer to a list: its objects, its continue token and its size in bytes."""
+
     objects: list[tuple[Entry, bytes]]
     revision: str
     next: str
@@ -96,18 +99,17 @@ def _page(
     transport: Transport, type: ResourceType, namespace: str, query: dict[str, Any], accept: str
 ) -> Page:
     most_bytes = _MOST_PAGE_BYTES if query["limit"] > 1 else None
-    for tries in range(1, _TRIES_GARBLED + 1):
-        body = transport.request(
-            "GET", path_of(type, namespace), query, accept=accept, most_bytes=most_bytes
-        ).body
-        try:
-            found = _decode_list(body)
-            objects = index_items(type, found.items or [])
-        except RecursionError:
-            raise ApiError(502, b"an object is nested too deeply to be read") from None
-        except msgspec.DecodeError:
-            # A server that fails mid-answer has already said 200.
-            pause(0.1 * tries)
-        else:
-            return Page(objects, found.metadata.revision, found.metadata.next, len(body))
-    raise ApiError(502, b"the list came back cut short or malformed, again and again")
+
+    def fetch() -> Page:
+        path = path_of(type, namespace)
+        body = transport.request("GET", path, query, accept=accept, most_bytes=most_bytes).body
+        found = _decode_list(body)
+        objects = index_items(type, found.items or [])
+        return Page(objects, found.metadata.revision, found.metadata.next, len(body))
+
+    try:
+        return with_retries(fetch, _MALFORMED.only_for(msgspec.DecodeError))
+    except RecursionError:
+        raise UnreadableAnswerError("an object is nested too deeply to be read") from None
+    except msgspec.DecodeError:
+        raise UnreadableAnswerError("the list came back cut short or malformed") from None

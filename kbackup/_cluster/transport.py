@@ -1,19 +1,19 @@
 """The one path that every request takes: limits, timeouts and retries."""
 
 import logging
-import random
 import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
 
 from kbackup._base.errors import ClusterError
+from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import check_cancelled, pause
 from kbackup._cluster.connection import Connection, Headers
 from kbackup._cluster.errors import ApiError, UnreachableError
@@ -24,14 +24,14 @@ log = logging.getLogger("kbackup")
 JSON = "application/json"
 
 _CONNECT_SECONDS = 10
-# Tries for each kind of trouble. With the backoff, a server that has answered before gets about a
-# minute to come back from a restart; one that never has is given up on within a second.
-_TRIES_THROTTLED = 12
-_TRIES_SERVER_ERROR = 5
-_TRIES_RECONNECT = 18
-_TRIES_TIMED_OUT = 3
-_TRIES_FIRST_CONTACT = 3
-_LONGEST_BACKOFF_SECONDS = 5
+# With the backoff, a server that has answered before gets about a minute to come back from a
+# restart; one that never has is given up on within a second.
+_THROTTLED = Budget(12)
+_SERVER_ERROR = Budget(5)
+_RECONNECT = Budget(18)
+_TIMED_OUT = Budget(3)
+_FIRST_CONTACT = Budget(3)
+_UNAUTHORIZED = Budget(2, first_wait=0)
 _LONGEST_RETRY_AFTER_SECONDS = 30
 
 
@@ -41,11 +41,15 @@ class TooLarge(Exception):
 
 @dataclass(slots=True)
 class Answer:
+    """The body of a successful answer, and the server's warnings."""
+
     body: bytes
     warnings: list[str]
 
 
 class Transport:
+    """Sends requests to one cluster, within its limits on concurrency and rate."""
+
     def __init__(
         self, connection: Connection, concurrency: int, qps: float | None, timeout: float
     ) -> None:
@@ -70,11 +74,13 @@ class Transport:
         accept: str = JSON,
         most_bytes: int | None = None,
     ) -> Answer:
-        """Send until there is a lasting answer. Callers make their writes safe to repeat."""
+        """Send a request, and retry transient failures. Writes must be safe to repeat."""
         target = _target(path, query)
-        tries, lost_answer, refreshed = 0, False, False
-        while True:
-            tries += 1
+        credentials: Headers = []
+        lost_answer = False
+
+        def send() -> Answer:
+            nonlocal credentials
             self._pace()
             pool, credentials = self.connection.session()
             headers = self._headers(credentials, accept, content_type if body else None)
@@ -83,21 +89,32 @@ class Transport:
                     response = self._open(pool, method, target, headers, body, self._timeout)
                     data = _read(response, most_bytes)
             except (urllib3.exceptions.HTTPError, OSError) as error:
-                self._give_up_or_wait(error, tries)
-                lost_answer = True
-                continue
+                raise self._unreachable(error) from error
             self._has_answered = True
             log.debug("%s %s: %d", method, target, response.status)
-            if response.status < 300:
-                return Answer(data, _warnings(response))
-            if response.status == 401 and not refreshed:
+            if response.status >= 300:
+                raise ApiError(response.status, data, response.headers.get("Retry-After"))
+            return Answer(data, _warnings(response))
+
+        def before_wait(error: Exception, seconds: float) -> float:
+            nonlocal lost_answer
+            log.debug("Retrying %s %s after: %s", method, target, getattr(error, "status", error))
+            if not isinstance(error, ApiError) or error.status not in (401, 429):
+                lost_answer = True
+            elif error.status == 401:
                 self.connection.refresh(credentials)
-                refreshed = True
-            elif tries < _tries_for(method, response):
-                lost_answer = lost_answer or response.status != 429
-                self._wait_after(response, tries)
-            else:
-                raise self._refusal(response.status, data, lost_answer)
+            return self._wait_after(error, seconds) if isinstance(error, ApiError) else seconds
+
+        try:
+            return with_retries(send, partial(self._budget_for, method), before_wait)
+        except ApiError as error:
+            if error.status == 401:
+                raise ClusterError(
+                    f"The cluster {self.connection.name!r} rejected the credentials (HTTP 401). "
+                    "Log in again, or check the kubeconfig."
+                ) from None
+            error.after_lost_answer = lost_answer
+            raise
 
     def lines(
         self,
@@ -157,7 +174,10 @@ class Transport:
     def _route_through(
         self, pool: urllib3.PoolManager
     ) -> tuple[urllib3.PoolManager | urllib3.HTTPConnectionPool, str]:
-        """Finding the host's pool for each request would cost a tenth of a restore's own time."""
+        """The pool to send through, and the prefix of each target.
+
+        Finding the host's pool for each request would cost a tenth of a restore's own time.
+        """
         server = self.connection.server
         if pool.proxy:
             return pool, server
@@ -183,27 +203,28 @@ class Transport:
                 self._next_start = start + self._interval
             pause(start - time.monotonic())
 
-    def _wait_after(self, response: urllib3.BaseHTTPResponse, tries: int) -> None:
-        asked = response.headers.get("Retry-After", "")
-        seconds = min(int(asked), _LONGEST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
-        seconds_to_wait = max(seconds, _backoff(tries))
-        if response.status == 429:
+    def _wait_after(self, error: ApiError, backoff: float) -> float:
+        asked = error.retry_after or ""
+        seconds = backoff
+        if asked.isdecimal():
+            seconds = max(backoff, min(int(asked), _LONGEST_RETRY_AFTER_SECONDS))
+        if error.status == 429:
             # The server is overloaded, so every thread holds back, not only this one.
             with self._pace_lock:
-                self._next_start = max(self._next_start, time.monotonic() + seconds_to_wait)
-        pause(seconds_to_wait)
+                self._next_start = max(self._next_start, time.monotonic() + seconds)
+        return seconds
 
-    def _give_up_or_wait(self, error: Exception, tries: int) -> None:
+    def _budget_for(self, method: str, error: Exception) -> Budget | None:
+        if isinstance(error, ApiError):
+            return _budget_for_answer(method, error)
+        if not isinstance(error, UnreachableError):
+            return None
+        if isinstance(_root_cause(error), ssl.SSLCertVerificationError):
+            return None
         if not self._has_answered:
-            allowed = _TRIES_FIRST_CONTACT
-        elif isinstance(error, urllib3.exceptions.ReadTimeoutError):
-            allowed = _TRIES_TIMED_OUT
-        else:
-            allowed = _TRIES_RECONNECT
-        if tries >= allowed or isinstance(_root_cause(error), ssl.SSLCertVerificationError):
-            raise self._unreachable(error) from error
-        log.debug("Retrying after %s", _root_cause(error))
-        pause(_backoff(tries))
+            return _FIRST_CONTACT
+        timed_out = isinstance(error.__cause__, urllib3.exceptions.ReadTimeoutError)
+        return _TIMED_OUT if timed_out else _RECONNECT
 
     def _unreachable(self, error: Exception) -> UnreachableError:
         cause = _root_cause(error)
@@ -211,16 +232,6 @@ class Transport:
             f"Cannot reach the cluster {self.connection.name!r} at {self.connection.server}: "
             f"{getattr(cause, 'strerror', None) or cause}."
         )
-
-    def _refusal(self, status: int, data: bytes, lost_answer: bool) -> ClusterError:
-        if status == 401:
-            return ClusterError(
-                f"The cluster {self.connection.name!r} rejected the credentials (HTTP 401). "
-                "Log in again, or check the kubeconfig."
-            )
-        refusal = ApiError(status, data)
-        refusal.after_lost_answer = lost_answer
-        return refusal
 
 
 def _target(path: str, query: Mapping[str, Any] | None) -> str:
@@ -259,17 +270,15 @@ def _split_lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
         response.release_conn()
 
 
-def _tries_for(method: str, response: urllib3.BaseHTTPResponse) -> int:
-    if response.status == 429 or (response.status == 503 and "Retry-After" in response.headers):
-        return _TRIES_THROTTLED
+def _budget_for_answer(method: str, error: ApiError) -> Budget | None:
+    if error.status == 401:
+        return _UNAUTHORIZED
+    if error.status == 429 or (error.status == 503 and error.retry_after is not None):
+        return _THROTTLED
     # A 500 to a write is usually a webhook's, and the restore's later passes deal with it.
-    if response.status in (502, 503, 504) or (response.status == 500 and method == "GET"):
-        return _TRIES_SERVER_ERROR
-    return 1
-
-
-def _backoff(tries: int) -> float:
-    return min(0.1 * 2.0 ** (tries - 1), _LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1.2)
+    if error.status in (502, 503, 504) or (error.status == 500 and method == "GET"):
+        return _SERVER_ERROR
+    return None
 
 
 def _warnings(response: urllib3.BaseHTTPResponse) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from kbackup._base.errors import ClusterError, Error
+from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import poll
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
@@ -17,7 +18,11 @@ from kbackup.sandbox._binaries import control_plane
 from kbackup.sandbox._processes import Processes, free_ports
 
 _START_SECONDS = 120
-_TRIES_PORT_TAKEN = 3
+_PORT_TAKEN = Budget(3, first_wait=0)
+
+
+def _budget_for(error: Exception) -> Budget | None:
+    return _PORT_TAKEN if "address already in use" in str(error) else None
 
 
 class Sandbox:
@@ -59,14 +64,7 @@ class Sandbox:
         with reporting(self._progress) as report, Meter(report, "sandbox") as meter:
             self._programs = control_plane(self._wanted_version, meter)
             meter.advance(0, "starting etcd and the API server")
-            for tries_left in reversed(range(_TRIES_PORT_TAKEN)):
-                try:
-                    self._launch()
-                    break
-                except BaseException as error:
-                    self.stop()
-                    if not (tries_left and "address already in use" in str(error)):
-                        raise
+            with_retries(self._launch_or_stop, _budget_for)
         return self
 
     def stop(self) -> None:
@@ -88,6 +86,13 @@ class Sandbox:
         if self._started is None:
             raise Error("The sandbox is not running. Use it in a `with` block, or call start().")
         return self._started
+
+    def _launch_or_stop(self) -> None:
+        try:
+            self._launch()
+        except BaseException:
+            self.stop()
+            raise
 
     def _launch(self) -> None:
         from kbackup.sandbox._certificates import Authority

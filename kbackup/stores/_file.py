@@ -9,14 +9,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kbackup._base.errors import StoreError
+from kbackup._base.retry import Budget, with_retries
 from kbackup.stores._protocol import KeyExistsError, KeyMissingError, Readable, StoredKey, check_key
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
-_TRIES_FOLDER_VANISHED = 5
+# A deletion elsewhere removes folders that it finds empty.
+_FOLDER_VANISHED = Budget(5, first_wait=0)
 
 
 class FileStore:
-    """Files are private to their owner, synced to disk, and appear whole or not at all."""
+    """A Store in a folder. Files are private, synced to disk, and appear whole or not at all."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._root = Path(folder).expanduser().absolute()
@@ -28,17 +30,17 @@ class FileStore:
     def put(self, key: str, data: bytes) -> None:
         path = self._root / check_key(key)
         # Listed like any key, so that what a crash leaves behind can be found and cleared.
-        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
+        temporary = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
         with self._errors("write", key):
             try:
-                with os.fdopen(_create(draft), "wb") as file:
+                with os.fdopen(_create(temporary), "wb") as file:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
-                _publish(draft, path)
+                _publish(temporary, path)
             finally:
                 with contextlib.suppress(OSError):
-                    draft.unlink()
+                    temporary.unlink()
             _sync(path.parent)
 
     def open(self, key: str) -> Readable:
@@ -79,12 +81,11 @@ class FileStore:
 
 
 def _create(path: Path) -> int:
-    for _ in range(_TRIES_FOLDER_VANISHED):
-        # A deletion elsewhere removes folders that it finds empty.
-        with contextlib.suppress(FileNotFoundError):
-            _make_folder(path.parent)
-            return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    def create() -> int:
+        _make_folder(path.parent)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+
+    return with_retries(create, _FOLDER_VANISHED.only_for(FileNotFoundError))
 
 
 def _make_folder(folder: Path) -> None:
@@ -95,14 +96,14 @@ def _make_folder(folder: Path) -> None:
         _sync(folder.parent)
 
 
-def _publish(draft: Path, path: Path) -> None:
+def _publish(temporary: Path, path: Path) -> None:
     try:
-        os.link(draft, path)  # Unlike a rename, a link refuses to overwrite.
+        os.link(temporary, path)  # Unlike a rename, a link refuses to overwrite.
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
         path.touch(0o600, exist_ok=False)
-        draft.replace(path)
+        temporary.replace(path)
 
 
 def _sync(folder: Path) -> None:

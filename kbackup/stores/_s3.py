@@ -14,7 +14,7 @@ import urllib3
 from botocore.exceptions import BotoCoreError, ClientError
 
 from kbackup._base.errors import StoreError, UsageError
-from kbackup._base.threads import pause
+from kbackup._base.retry import Budget, with_retries
 from kbackup._base.times import now, parse_duration, timestamp
 from kbackup.stores._bucket_url import BucketUrl
 from kbackup.stores._protocol import (
@@ -45,6 +45,11 @@ _PUT_OPTIONS = {
     "storage_class": "StorageClass",
 }
 _TRIES = 4
+# The failures of a conditional write, which botocore does not retry.
+_PUT_BUDGETS = {
+    "NotImplemented": Budget(2, first_wait=0),
+    "ConditionalRequestConflict": Budget(_TRIES, first_wait=0.2),
+}
 _ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 # Only chunks go into those. Records, indexes and changes are what kbackup reads to find its way.
 _CHUNK_KEY = re.compile(r".*/[0-9]+\.jsonl\.zst(?:\.age)?")
@@ -107,18 +112,15 @@ class S3Store:
             request["ObjectLockMode"] = self._lock_mode
             request["ObjectLockRetainUntilDate"] = now() + self._lock_for
         with self._errors("write", key):
-            for tries_left in reversed(range(_TRIES)):
-                try:
-                    condition = {"IfNoneMatch": "*"} if self._conditional else {}
-                    self._s3.put_object(**request, **condition)
-                    return
-                except ClientError as error:
-                    if _code(error) == "NotImplemented" and tries_left:
-                        self._conditional = False  # The writer's probe notices, and warns.
-                    elif _code(error) == "ConditionalRequestConflict" and tries_left:
-                        pause(0.2)
-                    else:
-                        raise
+            with_retries(lambda: self._put(request), lambda error: _PUT_BUDGETS.get(_code(error)))
+
+    def _put(self, request: dict[str, Any]) -> None:
+        try:
+            self._s3.put_object(**request, **({"IfNoneMatch": "*"} if self._conditional else {}))
+        except ClientError as error:
+            if _code(error) == "NotImplemented":
+                self._conditional = False  # The writer's probe notices, and warns.
+            raise
 
     def open(self, key: str) -> Readable:
         with self._errors("read", key):
@@ -206,5 +208,7 @@ class _Download:
         self._body.close()
 
 
-def _code(error: ClientError) -> str:
+def _code(error: Exception) -> str:
+    if not isinstance(error, ClientError):
+        return ""
     return str(error.response.get("Error", {}).get("Code", ""))

@@ -4,11 +4,12 @@ import contextlib
 import re
 import secrets
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import Any, TypeVar
+
+import tenacity
 
 from kbackup import Error, StoreError
 from kbackup.stores import (
@@ -55,6 +56,8 @@ class _TransientError(StoreError):
 
 
 class ObjectStore:
+    """A Store on one of obstore's back ends."""
+
     def __init__(self, url: str, backend: str, bucket: str, prefix: str, settings: dict[str, str]):
         try:
             import obstore.exceptions
@@ -85,7 +88,7 @@ class ObjectStore:
                 if self._write_id_of(key) != write_id:
                     raise
 
-        _retried(create_or_recognise)
+        _retrying()(create_or_recognise)
 
     def _write_id_of(self, key: str) -> str | None:
         path = self._prefix + key
@@ -101,21 +104,18 @@ class ObjectStore:
 
     def open(self, key: str) -> Readable:
         path = self._prefix + check_key(key)
-        answer = _retried(lambda: self._call("read", key, lambda: self._store.get(path)))
+        answer = _retrying()(self._call, "read", key, lambda: self._store.get(path))
         return _Download(self, key, iter(answer.stream(1 << 20)))
 
     def list(self, prefix: str) -> Iterator[StoredKey]:
-        seen, retries = set(), _Retries()
-        while True:
-            try:
+        seen = set()
+        for attempt in _retrying():
+            with attempt:
                 # A failed listing cannot go on, so each try starts from the beginning.
                 for stored in self._list_once(prefix):
                     if stored.key not in seen:
                         seen.add(stored.key)
                         yield stored
-                return
-            except _TransientError as error:
-                retries.wait_or_raise(error)
 
     def _list_once(self, prefix: str) -> Iterator[StoredKey]:
         with self._errors("list", prefix):
@@ -129,7 +129,7 @@ class ObjectStore:
     def delete(self, key: str) -> None:
         path = self._prefix + check_key(key)
         with contextlib.suppress(KeyMissingError):
-            _retried(lambda: self._call("delete", key, lambda: self._store.delete(path)))
+            _retrying()(self._call, "delete", key, lambda: self._store.delete(path))
 
     def _call(self, verb: str, key: str, request: Callable[[], T]) -> T:
         with self._errors(verb, key):
@@ -163,28 +163,15 @@ class ObjectStore:
             raise StoreError(message) from None
 
 
-class _Retries:
-    """Counts the failures of one call."""
-
-    def __init__(self) -> None:
-        self._failures = 0
-        self._deadline = time.monotonic() + _RETRY_FOR.total_seconds()
-
-    def wait_or_raise(self, error: StoreError) -> None:
-        self._failures += 1
-        # A first failure is tried again even if it is a timeout that used up the time.
-        if self._failures >= _TRIES or (self._failures > 1 and time.monotonic() > self._deadline):
-            raise StoreError(str(error)) from None
-        time.sleep(0.05 * 2**self._failures)
-
-
-def _retried(call: Callable[[], T]) -> T:
-    retries = _Retries()
-    while True:
-        try:
-            return call()
-        except _TransientError as error:
-            retries.wait_or_raise(error)
+def _retrying() -> tenacity.Retrying:
+    # A first failure is tried again even if it is a timeout that used up the time.
+    out_of_time = tenacity.stop_after_attempt(2) & tenacity.stop_after_delay(_RETRY_FOR)
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_TransientError),
+        stop=tenacity.stop_after_attempt(_TRIES) | out_of_time,
+        wait=tenacity.wait_exponential(multiplier=0.1),
+        reraise=True,
+    )
 
 
 def _interruptibly(request: Callable[[], T]) -> T:

@@ -146,7 +146,7 @@ def test_a_writer_does_not_take_its_own_record_for_anothers(store, recovers):
 
     def unreadable(call, key):
         is_stored = call == "open" and Path(store, key).exists() and key.startswith("commits/")
-        if is_stored and (next(reads) <= blobs._TRIES or not recovers):
+        if is_stored and (next(reads) <= blobs._RETRIES.tries or not recovers):
             raise kbackup.StoreError("The store is down.")
 
     def retried(call, key):

@@ -4,6 +4,7 @@ import time
 import pytest
 
 import kbackup
+from kbackup._base import retry
 from kbackup._cluster import transport
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.discovery import discover
@@ -28,7 +29,7 @@ def is_list(request):
     ],
     ids=["429", "500", "503", "reset", "truncated", "truncated-cleanly"],
 )
-def test_passing_faults_are_retried(source, ns, save, proxy, fault):
+def test_transient_faults_are_retried(source, ns, save, proxy, fault):
     source.create(ns, make.config_map("a"))
     through = proxy(source)
     hit = through.inject(is_list, fault, times=2)
@@ -39,9 +40,30 @@ def test_passing_faults_are_retried(source, ns, save, proxy, fault):
     assert kbackup.verify(backup.store, backup.name).ok
 
 
+def test_each_kind_of_failure_has_its_own_budget(source, proxy, monkeypatch):
+    for module in (transport, retry):
+        monkeypatch.setattr(module, "pause", lambda seconds: None)
+    through = proxy(source)
+    statuses = [429] * 11 + [502] * 4
+    through.inject(lambda r: True, lambda r: r.refuse(statuses.pop(0)), times=len(statuses))
+    assert b"gitVersion" in client_of(through.cluster).transport.request("GET", "/version").body
+    assert len(through.requests) == 16
+
+
+def test_a_list_that_stays_malformed_is_a_gap_with_no_made_up_status(
+    source, save, proxy, monkeypatch
+):
+    monkeypatch.setattr(retry, "pause", lambda seconds: None)
+    through = proxy(source)
+    through.inject(is_list, lambda r: r.answer(200, r.forward().data[:-40]), times=1000)
+    (gap,) = save(cluster=through.cluster, allow_partial=True).gaps
+    assert (gap.resource, gap.reason) == ("configmaps", "the list came back cut short or malformed")
+
+
 def test_retry_after_is_respected(source, save, proxy, monkeypatch):
     pauses = []
-    monkeypatch.setattr(transport, "pause", pauses.append)
+    for module in (transport, retry):
+        monkeypatch.setattr(module, "pause", pauses.append)
     through = proxy(source)
     through.inject(is_list, lambda r: r.refuse(429, headers={"Retry-After": "7"}))
     assert save(cluster=through.cluster).complete
@@ -49,7 +71,7 @@ def test_retry_after_is_respected(source, save, proxy, monkeypatch):
 
 
 def test_retries_are_bounded_and_leave_a_gap(source, save, proxy, monkeypatch):
-    monkeypatch.setattr(transport, "pause", lambda seconds: None)
+    monkeypatch.setattr(retry, "pause", lambda seconds: None)
     through = proxy(source)
     hit = through.inject(is_list, lambda r: r.refuse(500, "etcd is down"), times=1000)
     (gap,) = save(cluster=through.cluster, allow_partial=True).gaps

@@ -252,7 +252,7 @@ def test_a_dependent_restored_with_a_replaced_owner_gets_its_new_uid(source, ns,
 def test_a_replacement_whose_create_does_not_get_through_is_tried_again(
     source, ns, frozen, proxy, monkeypatch
 ):
-    monkeypatch.setattr(transport, "_TRIES_RECONNECT", 2)
+    monkeypatch.setattr(transport, "_RECONNECT", transport.Budget(2))
     backup, through = frozen(), proxy(source)
     through.inject(lambda r: r.method == "POST" and "dryRun" not in r.query, lambda r: r.reset(), 2)
     report = kbackup.restore(backup, cluster=through.cluster, existing="replace")

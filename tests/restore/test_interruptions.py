@@ -65,7 +65,7 @@ def test_a_broken_connection_at_any_write_is_ridden_out(target, ns, family, prox
 
 
 def test_one_undeliverable_object_fails_alone(source, target, ns, save, proxy, monkeypatch):
-    monkeypatch.setattr(transport, "_TRIES_RECONNECT", 2)
+    monkeypatch.setattr(transport, "_RECONNECT", transport.Budget(2))
     source.create(ns, make.config_map("cursed"), make.deployment("later"))
     through = proxy(target)
     through.inject(lambda r: b'"cursed"' in r.body, lambda r: r.reset(), times=999)
