@@ -24,7 +24,7 @@ from benchmarks.harness import (
     post_for,
     timed,
 )
-from kbackup._api.stored_backup import files_of, snapshot_of
+from kbackup._api.stored_backup import objects_of, reader_of
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.log.format import record_name
 from kbackup._archive.log.reader import Timeline
@@ -309,7 +309,7 @@ def continuous(bench: Bench):
 
 
 def _delays_until_durable(bench: Bench, written):
-    timeline, delays = Timeline(files_of(library.open(bench.store, "live"))), []
+    timeline, delays = Timeline(reader_of(library.open(bench.store, "live"))), []
     for number in range(1, timeline.last + 1):
         durable = (bench.store / timeline.files.record.prefix / record_name(number)).stat().st_mtime
         revisions = [change.revision for change, _ in timeline.changes([number])]
@@ -378,8 +378,8 @@ def planning(bench: Bench):
 def _multiply(bench: Bench, name: str, new_name: str) -> None:
     """A plan reads only the backup, so copying its namespaces spares filling a cluster."""
     backup = library.open(bench.store, name)
-    snapshot = snapshot_of(backup)
-    with BackupWriter(snapshot.files.store, new_name, Recipients()) as attempt:
+    snapshot = objects_of(backup)
+    with BackupWriter(snapshot.reader.store, new_name, Recipients()) as attempt:
         writer = attempt.contents()
         for type in snapshot.types:
             bodies = [body for _, body in snapshot.read(snapshot.entries(type))]

@@ -18,7 +18,7 @@ from kbackup._base.text import counted, some_of
 from kbackup._base.threads import in_background
 from kbackup._base.times import Duration, parse_duration
 from kbackup._capture.capture import capture
-from kbackup._capture.finishing import finish_contents
+from kbackup._capture.describe import finish_contents
 from kbackup._capture.listing import FORBIDDEN
 from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
@@ -59,14 +59,16 @@ def backup(
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
     labels = checked_labels(labels)
-    lock = Recipients.make(listed(encrypt_to), passphrase)
+    recipients = Recipients.make(listed(encrypt_to), passphrase)
     # The cluster's round trips overlap with those to the store.
     identifying, surveying = (
         in_background(client.source),
         in_background(lambda: survey(client, chosen)),
     )
     opened = open_store(store)
-    with BackupWriter(opened, generated_name("backup") if name is None else name, lock) as attempt:
+    with BackupWriter(
+        opened, generated_name("backup") if name is None else name, recipients
+    ) as attempt:
         scope, source = surveying(), identifying()
         series = series_of(source.id, chosen, scope.catalog)
         looking_back = in_background(lambda: stored_predecessors(opened, series))
@@ -106,7 +108,9 @@ def _compare_with_predecessors(
     except StoreError as error:
         attempt.warnings.append(f"It could not be compared with the backup before it. {error}")
         return None
-    new = Summary(attempt.name, attempt.started, None, contents, bool(attempt.lock.recipients))
+    new = Summary(
+        attempt.name, attempt.started, None, contents, bool(attempt.recipients.public_keys)
+    )
     names = {digest: name for name, digest in writer.namespace_digests.items()}
     attempt.warnings += loss_warnings(new, new_losses(new, earlier), names)
     return losses_to_record(new, earlier)
@@ -120,7 +124,7 @@ def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def warn_about(attempt: BackupWriter, writer: ContentsWriter, details: Details) -> None:
-    if writer.counts["secrets"] and not attempt.lock.recipients:
+    if writer.counts["secrets"] and not attempt.recipients.public_keys:
         attempt.warnings.append(
             f"{counted(writer.counts['secrets'], 'Secret')} stored unencrypted. "
             "Use --encrypt-to, or --exclude-kind secrets."

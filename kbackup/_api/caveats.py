@@ -7,7 +7,7 @@ from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.times import timestamp
-from kbackup._continuous.shrinking import shrinking_warnings
+from kbackup._compare.shrinking import shrinking_warnings
 
 
 def caveats_of(backup: Backup, snapshot: StoredObjects) -> Caveats:
@@ -19,7 +19,7 @@ def caveats_of(backup: Backup, snapshot: StoredObjects) -> Caveats:
         return caveats
     if backup._is_latest:
         caveats += Caveats(warnings=shrinking_warnings(snapshot.timeline))
-    opened, present = snapshot.timeline.tail, Timeline(snapshot.files)
+    opened, present = snapshot.timeline.tail, Timeline(snapshot.reader)
     tail = present.tail
     last_changes = tail.number if tail.changes or tail.last_changes is None else tail.last_changes
     if max(last_changes, tail.base_number) > opened.number:

@@ -2,12 +2,12 @@
 
 import logging
 
-from kbackup._api.stored_backup import Backup, files_of, load_backup
-from kbackup._archive.copying import copy_backup
+from kbackup._api.stored_backup import Backup, load_backup, reader_of
 from kbackup._archive.reader import BackupReader
 from kbackup._base.errors import PartialError
 from kbackup._base.text import some_of
 from kbackup._display.progress import ProgressOption, reporting
+from kbackup._maintenance.copy import copy_backup
 from kbackup._model.progress import Meter
 from kbackup.stores import StoreLike, open_store
 
@@ -18,12 +18,12 @@ def copy(
     backup: Backup, to: StoreLike, name: str | None = None, *, progress: ProgressOption = None
 ) -> Backup:
     """Copy a backup, checking each file on both sides. It needs no key, and decrypts nothing."""
-    files, store = files_of(backup), open_store(to)
+    reader, store = reader_of(backup), open_store(to)
     with reporting(progress) as callback, Meter(callback, "copy") as meter:
-        record, damage = copy_backup(files, store, backup.name if name is None else name, meter)
+        record, damage = copy_backup(reader, store, backup.name if name is None else name, meter)
     if warning := getattr(store, "write_warning", ""):
         log.warning("%s", warning)
-    copied = load_backup(BackupReader(store, record, files.keys), unlock=False)
+    copied = load_backup(BackupReader(store, record, reader.identities), unlock=False)
     if damage:
         listed = some_of((problem.rstrip(".") for problem in damage), 3)
         raise PartialError(

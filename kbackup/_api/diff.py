@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from kbackup._api.caveats import caveats_of
 from kbackup._api.restore import Plan, make_plan
-from kbackup._api.stored_backup import Backup, snapshot_of
+from kbackup._api.stored_backup import Backup, objects_of
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import validate_options
@@ -89,7 +89,7 @@ def diff(
     backups = [side for side in sides if not isinstance(side, Cluster)]
     if at is not None and not backups:
         raise UsageError("`at` needs a backup on one side of the diff.")
-    saved = [snapshot_of(side, None if position else at) for position, side in enumerate(backups)]
+    saved = [objects_of(side, None if position else at) for position, side in enumerate(backups)]
     reference, unused = next(iter(saved), None), iter(saved)
     with reporting(progress) as callback:
         with Meter(callback, "diff") as meter:

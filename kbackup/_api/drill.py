@@ -12,7 +12,7 @@ from pydantic import computed_field
 
 from kbackup._api.caveats import caveats_of
 from kbackup._api.restore import Plan, Report, make_plan, parse_arguments
-from kbackup._api.stored_backup import Backup, salvaged_snapshot_of, snapshot_of
+from kbackup._api.stored_backup import Backup, objects_of, salvaged_objects_of
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import PartialError
@@ -102,7 +102,7 @@ def drill(
 ) -> Drill:
     """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
     started, (filters, options) = time.monotonic(), parse_arguments(arguments)
-    snapshot = salvaged_snapshot_of(backup, at) if options.salvage else snapshot_of(backup, at)
+    snapshot = salvaged_objects_of(backup, at) if options.salvage else objects_of(backup, at)
     snapshot.selection(filters)  # Mistakes should not wait for a sandbox.
     gaps = Caveats(caveats_of(backup, snapshot).gaps)
     offline = _Offline(snapshot)

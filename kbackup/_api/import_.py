@@ -20,7 +20,7 @@ from kbackup._archive.writer import BackupWriter, refuse_velero_prefix
 from kbackup._base.errors import PartialError, UsageError, suggestion
 from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.text import some_of
-from kbackup._capture.finishing import volume_warnings
+from kbackup._capture.describe import volume_warnings
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._importing import velero
 from kbackup._importing.manifest_files import Manifests
@@ -58,10 +58,12 @@ def import_backup(
     Manifests may be a file, a folder, a binary stream, or "-" for standard input.
     """
     opened, labels = open_store(store), checked_labels(labels)
-    lock = Recipients.make(listed(encrypt_to), passphrase)
+    recipients = Recipients.make(listed(encrypt_to), passphrase)
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     _refuse_writing_beside(origin, opened)
-    with BackupWriter(opened, generated_name("import") if name is None else name, lock) as attempt:
+    with BackupWriter(
+        opened, generated_name("import") if name is None else name, recipients
+    ) as attempt:
         writer = attempt.contents()
         with reporting(progress) as callback, Meter(callback, "import") as meter:
             imported = _Reader(writer, meter, default_namespace, name).read(source)

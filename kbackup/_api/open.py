@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from kbackup._api.stored_backup import Backup, files_of, load_backup
+from kbackup._api.stored_backup import Backup, load_backup, reader_of
 from kbackup._archive.clock import is_ahead, store_time
 from kbackup._archive.commits import Commit, Unreadable, all_commits, is_deleted, read_record
-from kbackup._archive.deletion import delete_backup, hidden_versions
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError
@@ -19,6 +18,7 @@ from kbackup._base.times import Moment, now, parse_moment, timestamp
 from kbackup._display.backup_views import labels_text, list_view, status_of
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
+from kbackup._maintenance.delete import delete_backup, hidden_versions
 from kbackup._maintenance.losses import Summary, loss_warnings, new_losses, predecessors
 from kbackup._model.results import Source
 from kbackup.stores import KeyArchivedError, Store, StoreLike, open_store
@@ -62,11 +62,11 @@ def backups(
 
 
 def _list(
-    store: Store, labels: Mapping[str, str], keys: Identities
+    store: Store, labels: Mapping[str, str], identities: Identities
 ) -> tuple[Backups, list[Unreadable]]:
     commits, unreadable = all_commits(store)
     chosen = [each for each in commits if labels.items() <= each.record.labels.items()]
-    listed = [(each, _listed(BackupReader(store, each.record, keys))) for each in chosen]
+    listed = [(each, _listed(BackupReader(store, each.record, identities))) for each in chosen]
     present = now()
     # Only the store can tell whether this machine's clock is behind, or the writer's was ahead.
     if any(is_ahead(each.stored, present) for each in chosen):
@@ -76,13 +76,13 @@ def _list(
     return Backups(sorted(found, key=lambda backup: backup.created, reverse=True)), unreadable
 
 
-def _listed(files: BackupReader) -> Backup | None:
+def _listed(reader: BackupReader) -> Backup | None:
     try:
-        return load_backup(files, unlock=False)
+        return load_backup(reader, unlock=False)
     except (DamagedError, NewerFormatError, KeyArchivedError) as error:
-        if is_deleted(files.store, files.record):
+        if is_deleted(reader.store, reader.record):
             return None
-        return _placeholder(files.store, files.record.name, files.record.created, error)
+        return _placeholder(reader.store, reader.record.name, reader.record.created, error)
 
 
 def _with_date_checked(backup: Backup, commit: Commit, present: datetime) -> Backup:
@@ -132,17 +132,17 @@ def open(
     `at` is a moment of a continuous backup, such as "15m" for that long ago.
     `identity` is an age key file or its text. `passphrase` may be a function that asks for one.
     """
-    opened, keys = open_store(store), Identities(identity, passphrase)
+    opened, identities = open_store(store), Identities(identity, passphrase)
     moment = None if at is None else parse_moment(at)
     if name != "latest":
-        return load_backup(BackupReader(opened, read_record(opened, name), keys), moment)
-    listed, unreadable = _list(opened, labels or {}, keys)
+        return load_backup(BackupReader(opened, read_record(opened, name), identities), moment)
+    listed, unreadable = _list(opened, labels or {}, identities)
     candidates = [backup for backup in listed if not backup.safety]
     newest = _newest(candidates, opened, labels or {})
     for each in unreadable:
         if each.read_failed and each.stored > newest.created:
             raise StoreError(f"{each.name!r} may be the latest backup. {each.error}")
-    backup = load_backup(files_of(newest), moment)
+    backup = load_backup(reader_of(newest), moment)
     backup._is_latest, backup._ambiguity = True, _ambiguity(candidates)
     backup._latest_warnings = (*_passed_over(newest, candidates), *_losses(newest, candidates))
     for warning in backup._latest_warnings:
@@ -175,16 +175,16 @@ def _losses(newest: Backup, candidates: list[Backup]) -> list[str]:
     """A warning for each earlier backup in the store that has many objects that this one lacks."""
     if newest.continuous:
         return []
-    series = series_key(files_of(newest).record)
+    series = series_key(reader_of(newest).record)
     earlier = [
-        Summary.of(files_of(each))
+        Summary.of(reader_of(each))
         for each in candidates
         if not (each.damage or each.misdated or each.continuous)
-        if each.created < newest.created and series_key(files_of(each).record) == series
+        if each.created < newest.created and series_key(reader_of(each).record) == series
     ]
     if not earlier:
         return []
-    summary = Summary.of(files_of(newest)).with_counts()
+    summary = Summary.of(reader_of(newest)).with_counts()
     if summary.losses is None:
         losses = new_losses(summary, [each.with_counts() for each in predecessors(earlier)])
     else:
@@ -198,7 +198,7 @@ def _ambiguity(candidates: list[Backup]) -> str:
     by_series: dict[str, Backup] = {}
     for backup in sorted(candidates, key=lambda backup: not backup.complete):
         if not backup.damage:
-            by_series.setdefault(series_key(files_of(backup).record), backup)
+            by_series.setdefault(series_key(reader_of(backup).record), backup)
     if len(by_series) == 1:
         return ""
     listed = (f"{b.name} ({b.source.name}, {b.filters or 'encrypted'})" for b in by_series.values())

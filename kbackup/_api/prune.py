@@ -9,16 +9,16 @@ from kbackup._archive.records import Record
 from kbackup._archive.series import series_of
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import Frozen, validate_options
-from kbackup._base.text import counted
-from kbackup._base.times import Duration, timestamp
+from kbackup._base.times import Duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
 from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.view import Row, View
-from kbackup._maintenance.prune import Pruned as Pruned
+from kbackup._display.maintenance_views import pruning_view
+from kbackup._display.view import View
 from kbackup._maintenance.prune import Pruner
 from kbackup._maintenance.retention import Policy
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.results import Pruned
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
@@ -46,28 +46,11 @@ class Pruning(Displayed, Frozen):
     def _summary(self) -> str:
         found = Counter(item.action for item in self.items)
         counts = ", ".join(f"{count:,} {action}" for action, count in sorted(found.items()))
-        return (counts or "no backups") + " (dry run)" * self.dry_run
+        summary = counts or "no backups"
+        return f"{summary} (dry run)" if self.dry_run else summary
 
     def _view(self, limit: int | None) -> View:
-        def row(item: Pruned) -> Row:
-            created = timestamp(item.created) if item.created else "-"
-            return Row((item.action, item.name, created, item.series[:8] or "-", item.reason))
-
-        view = View(f"Prune: {self._summary()}", limit=limit)
-        changes_first = sorted(self.items, key=lambda item: item.action == "keep")
-        view.add_table(
-            "",
-            ("action", "name", "created", "series", "reason"),
-            changes_first,
-            row,
-            toned_column=0,
-        )
-        if hidden := sum(item.hidden_versions for item in self.items):
-            view.notices.append(
-                f"The bucket keeps versions: {counted(hidden, 'deleted file')} remain, hidden, "
-                "until a lifecycle rule removes them."
-            )
-        return view
+        return pruning_view(self.items, self._summary(), limit)
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         return attribute_rows(self.items, *Pruned.model_fields)

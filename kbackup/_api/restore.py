@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 
 from kbackup._api.caveats import caveats_of
 from kbackup._api.safety import save_live_versions, steps_at_risk, undo_command
-from kbackup._api.stored_backup import Backup, files_of, not_continuous, salvaged_snapshot_of
+from kbackup._api.stored_backup import Backup, not_continuous, reader_of, salvaged_objects_of
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, gap_in_time
@@ -25,7 +25,7 @@ from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import Moment, parse_moment
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
-from kbackup._continuous.undeleting import with_deleted
+from kbackup._compare.deleted import with_deleted
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.restore_views import counts_text, plan_view, report_view
@@ -145,7 +145,9 @@ class Plan(_ShownActions):
         blueprint = self._blueprint
         if not steps_at_risk(blueprint):
             return {}
-        store = blueprint.snapshot.files.store if safety_store is None else open_store(safety_store)
+        store = (
+            blueprint.snapshot.reader.store if safety_store is None else open_store(safety_store)
+        )
         name = save_live_versions(blueprint, store)
         command = undo_command(blueprint, name, store, flags_of(self._cluster))
         return {"safety_backup": name, "undo_command": command}
@@ -190,12 +192,12 @@ def plan(
     For a continuous backup, `at` is the moment to restore, and `deleted_since` chooses what was
     deleted after a moment, as it was just before.
     """
-    files = files_of(backup)
+    files = reader_of(backup)
     if backup._ambiguity:
         raise UsageError(backup._ambiguity)
     salvage = validate_options(RestoreOptions, {"salvage": arguments.get("salvage")}).salvage
     if deleted_since is None:
-        snapshot = salvaged_snapshot_of(backup, at)
+        snapshot = salvaged_objects_of(backup, at)
         if isinstance(snapshot, State) and not salvage:
             snapshot.losses.refuse()
         caveats = caveats_of(backup, snapshot)
@@ -280,7 +282,7 @@ def as_plan(blueprint: Blueprint, cluster: Cluster, caveats: Caveats) -> Plan:
         [f"The data in volumes is not restored ({counted(claims, 'claim')})."] if claims else []
     )
     result = Plan(
-        backup=blueprint.snapshot.files.record.name,
+        backup=blueprint.snapshot.reader.record.name,
         cluster=cluster.name
         if cluster.name == cluster.server
         else f"{cluster.name} ({cluster.server})",

@@ -37,7 +37,7 @@ def save_live_versions(blueprint: Blueprint, store: Store) -> str:
     source = client.source()
     try:
         with BackupWriter(
-            store, generated_name("safety"), blueprint.snapshot.files.lock
+            store, generated_name("safety"), blueprint.snapshot.reader.recipients
         ) as attempt:
             writer = attempt.contents()
             for _, of_one_type in itertools.groupby(steps, lambda step: step.type.id):
@@ -65,8 +65,8 @@ def undo_command(blueprint: Blueprint, name: str, store: Store, cluster_flags: l
                 ",".join(sorted({step.type.id for step in steps_at_risk(blueprint)})),
             ]
         words += [] if os.isatty(0) else ["--yes"]
-    files = blueprint.snapshot.files
-    identity = files.keys.identity
+    files = blueprint.snapshot.reader
+    identity = files.identities.identity
     if files.record.recipients and identity and os.path.isfile(identity):
         words += ["--identity", os.fspath(identity)]
     return shlex.join(words)

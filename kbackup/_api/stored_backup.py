@@ -25,7 +25,7 @@ from kbackup._kube.manifests import Manifest
 from kbackup._maintenance.losses import Summary, loss_warnings
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import checked_manifest
-from kbackup._model.results import BackupInfo, hides
+from kbackup._model.results import BackupInfo, all_accepted, hides
 
 log = logging.getLogger("kbackup")
 
@@ -33,8 +33,8 @@ log = logging.getLogger("kbackup")
 class Backup(Displayed, BackupInfo):
     """A backup in a store. Objects are fetched when they are asked for."""
 
-    _files: BackupReader | None = None
-    _snapshot: StoredObjects | None = None
+    _reader: BackupReader | None = None
+    _objects: StoredObjects | None = None
     _has_warned: bool = False
     _ambiguity: str = ""
     _is_latest: bool = False
@@ -46,33 +46,33 @@ class Backup(Displayed, BackupInfo):
         self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
     ) -> Iterator[Manifest]:
         """The matching objects as plain dicts, read lazily, one kind after another."""
-        snapshot = snapshot_of(self, at)
-        selection = snapshot.selection(validate_options(Filters, filters))
-        if gaps := [g for g in snapshot.details.gaps if selection.touches(g) and not g.accepted]:
+        objects = objects_of(self, at)
+        selection = objects.selection(validate_options(Filters, filters))
+        if gaps := [g for g in objects.details.gaps if selection.touches(g) and not g.accepted]:
             log.warning("The backup lacks %s.", some_of(gaps, 3))
-        selected = snapshot.select(selection)
+        selected = objects.select(selection)
         first = list(itertools.islice(selected, 1))
         if not first:
             log.warning("%s", selection.why_empty())
         entries = itertools.chain(first, selected)
-        return (checked_manifest(*pair) for pair in in_order(snapshot, entries))
+        return (checked_manifest(*pair) for pair in in_order(objects, entries))
 
     def get(
         self, reference: str, namespace: str | None = None, *, at: Moment | None = None
     ) -> Manifest:
         """One object, named like `deployment/web`. A unique name needs no namespace."""
-        snapshot = snapshot_of(self, at)
-        type, name = snapshot.catalog.resolve_object(reference)
-        entry = find_entry(snapshot, type, name, namespace)
+        objects = objects_of(self, at)
+        type, name = objects.catalog.resolve_object(reference)
+        entry = objects.named(type, name, namespace)
         if entry is None:
-            raise NotFoundError(self._why_absent(snapshot, type, name, namespace))
-        return snapshot.manifest(entry)
+            raise NotFoundError(self._why_absent(objects, type, name, namespace))
+        return objects.manifest(entry)
 
     def _why_absent(
-        self, snapshot: StoredObjects, type: ResourceType, name: str, namespace: str | None
+        self, objects: StoredObjects, type: ResourceType, name: str, namespace: str | None
     ) -> str:
-        entries = snapshot.entries(type)
-        gaps = [g for g in snapshot.details.gaps if hides(g, type, namespace or "")]
+        entries = objects.entries(type)
+        gaps = [g for g in objects.details.gaps if hides(g, type, namespace or "")]
         if gaps:
             hint = f" It lies in a gap ({gaps[0]})."
         elif elsewhere := [entry.namespace for entry in entries if entry.name == name]:
@@ -84,14 +84,14 @@ class Backup(Displayed, BackupInfo):
         return f"The backup {self.name!r} has no {kind} {name!r}{where}.{hint}"
 
     def _counts(self) -> Counts | None:
-        if self._files is None or not self._files.is_readable:
+        if self._reader is None or not self._reader.is_readable:
             return None
-        snapshot = salvaged_snapshot_of(self)
-        names = kind_names((type.group, type.kind) for type in snapshot.types)
+        objects = salvaged_objects_of(self)
+        names = kind_names((type.group, type.kind) for type in objects.types)
         return Counter(
             (entry.namespace, names[type.group, type.kind])
-            for type in snapshot.types
-            for entry in snapshot.entries(type)
+            for type in objects.types
+            for entry in objects.entries(type)
         )
 
     def _summary(self) -> str:
@@ -108,8 +108,8 @@ class Backup(Displayed, BackupInfo):
         return view
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        snapshot = snapshot_of(self)
-        entries = (entry for type in snapshot.types for entry in snapshot.entries(type))
+        objects = objects_of(self)
+        entries = (entry for type in objects.types for entry in objects.entries(type))
         rows = (
             (e.type.group, e.type.kind, e.namespace or None, e.name, dict(e.labels))
             for e in entries
@@ -117,16 +117,16 @@ class Backup(Displayed, BackupInfo):
         return ("group", "kind", "namespace", "name", "labels"), rows
 
 
-def load_backup(files: BackupReader, at: datetime | None = None, unlock: bool = True) -> Backup:
+def load_backup(reader: BackupReader, at: datetime | None = None, unlock: bool = True) -> Backup:
     """With `unlock`, what only the index or the log's changes can tell is read too, given a key."""
-    record = files.record
-    timeline = None if record.contents else Timeline(files)
+    record = reader.record
+    timeline = None if record.contents else Timeline(reader)
     shared = {"name", "created", "duration", "source", "series", "labels", "expires", "safety"}
     facts: dict[str, Any] = {name: getattr(record, name) for name in shared} | {
-        "store": files.store.url,
+        "store": reader.store.url,
         "encrypted": bool(record.recipients),
     }
-    snapshot, contents = None, record.contents
+    objects, contents = None, record.contents
     if contents:
         facts |= {
             "object_count": contents.objects,
@@ -142,97 +142,84 @@ def load_backup(files: BackupReader, at: datetime | None = None, unlock: bool = 
         facts |= {"created": at or tail.end, "object_count": tail.objects, "size": tail.size}
         facts["complete"] = bool(contents and contents.complete and is_newest)
     details = contents.details if contents else None
-    if at or (unlock and files.is_readable and (timeline or details is None)):
-        snapshot = _load(files, timeline, at)
-        details = snapshot.details
-        facts["complete"] = all(gap.accepted for gap in details.gaps)
+    if at or (unlock and reader.is_readable and (timeline or details is None)):
+        objects = _load(reader, timeline, at)
+        details = objects.details
+        facts["complete"] = all_accepted(details.gaps)
         if timeline:
-            facts["object_count"] = sum(len(snapshot.entries(type)) for type in snapshot.types)
+            facts["object_count"] = sum(len(objects.entries(type)) for type in objects.types)
     if details:
         facts |= {
             name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")
         }
     if own_losses := [loss for loss in record.losses or () if loss.found == record.created]:
-        shrunk = loss_warnings(Summary.of(files), own_losses)
+        shrunk = loss_warnings(Summary.of(reader), own_losses)
         facts["warnings"] = (*shrunk, *facts.get("warnings", ()))
     if timeline:
         caveats = NO_CAVEATS if at else about_latest_state(timeline)
-        if isinstance(snapshot, State):
-            caveats += Caveats(snapshot.losses.gaps, tuple(snapshot.warnings))
+        if isinstance(objects, State):
+            caveats += Caveats(objects.losses.gaps, tuple(objects.warnings))
         else:
             caveats += Caveats(warnings=tuple(timeline.known_damage()))
         facts["gaps"] = (*caveats.gaps, *facts.get("gaps", ()))
         facts["warnings"] = (*caveats.warnings, *facts.get("warnings", ()))
         facts["complete"] &= not caveats.gaps
     backup = Backup(**facts)
-    backup._files, backup._snapshot = files, snapshot
+    backup._reader, backup._objects = reader, objects
     return backup
 
 
-def _load(files: BackupReader, timeline: Timeline | None, at: datetime | None) -> StoredObjects:
-    if files.record.contents is None:
-        return state_at(timeline or Timeline(files), at)
+def _load(reader: BackupReader, timeline: Timeline | None, at: datetime | None) -> StoredObjects:
+    if reader.record.contents is None:
+        return state_at(timeline or Timeline(reader), at)
     if at:
-        raise not_continuous(files)
-    return StoredObjects(files, files.record.contents)
+        raise not_continuous(reader)
+    return StoredObjects(reader, reader.record.contents)
 
 
-def not_continuous(files: BackupReader) -> UsageError:
+def not_continuous(reader: BackupReader) -> UsageError:
     return UsageError(
-        f"The backup {files.record.name!r} holds one moment, {timestamp(files.record.created)}. "
+        f"The backup {reader.record.name!r} holds one moment, {timestamp(reader.record.created)}. "
         "Other moments need a continuous backup, which `watch` makes."
     )
 
 
-def files_of(backup: Backup) -> BackupReader:
+def reader_of(backup: Backup) -> BackupReader:
     if not isinstance(backup, Backup):
         raise UsageError(
             f"Expected a Backup, not {type(backup).__name__}. See kbackup.open(store, name)."
         )
-    if backup._files is None:
+    if backup._reader is None:
         raise DamagedError(f"The backup {backup.name!r} cannot be read: {backup.damage}")
-    return backup._files
+    return backup._reader
 
 
-def snapshot_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
+def objects_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
     """The objects at a moment. It is refused if that needs a damaged part of a log."""
-    snapshot = salvaged_snapshot_of(backup, at)
-    if not isinstance(snapshot, State):
-        return snapshot
-    snapshot.losses.refuse()
+    objects = salvaged_objects_of(backup, at)
+    if not isinstance(objects, State):
+        return objects
+    objects.losses.refuse()
     if not backup._has_warned:
-        caveats = NO_CAVEATS if snapshot.moment else about_latest_state(Timeline(snapshot.files))
+        caveats = NO_CAVEATS if objects.moment else about_latest_state(Timeline(objects.reader))
         lacking = (f"The backup lacks {gap.reason}." for gap in caveats.gaps)
-        for warning in (*snapshot.warnings, *caveats.warnings, *lacking):
+        for warning in (*objects.warnings, *caveats.warnings, *lacking):
             log.warning("%s", warning)
         backup._has_warned = True
-    return snapshot
+    return objects
 
 
-def salvaged_snapshot_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
+def salvaged_objects_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
     """What can be known of a moment. The caller must report the losses of a log's State."""
-    files = files_of(backup)
+    reader = reader_of(backup)
     if at is not None:
-        return _load(files, None, parse_moment(at))
-    if backup._snapshot is None:
-        backup._snapshot = _load(files, None, None)
-    return backup._snapshot
+        return _load(reader, None, parse_moment(at))
+    if backup._objects is None:
+        backup._objects = _load(reader, None, None)
+    return backup._objects
 
 
-def find_entry(
-    snapshot: StoredObjects, type: ResourceType, name: str, namespace: str | None
-) -> Entry | None:
-    entries = snapshot.entries(type, namespace if type.namespaced else None)
-    found = [entry for entry in entries if entry.name == name]
-    if len(found) > 1:
-        places = some_of(entry.namespace for entry in found)
-        raise UsageError(
-            f"There is a {type.kind} {name!r} in each of: {places}. Name the namespace."
-        )
-    return next(iter(found), None)
-
-
-def in_order(snapshot: StoredObjects, entries: Iterable[Entry]) -> Iterator[tuple[Entry, bytes]]:
+def in_order(objects: StoredObjects, entries: Iterable[Entry]) -> Iterator[tuple[Entry, bytes]]:
     """Types that share a chunk would otherwise come out of turn."""
     for _, of_one_type in itertools.groupby(entries, lambda entry: entry.type.id):
-        yield from snapshot.read(of_one_type)
+        yield from objects.read(of_one_type)

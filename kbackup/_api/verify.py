@@ -12,29 +12,19 @@ from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
-from kbackup._archive.verification import check_changes, check_digests, check_objects
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, PartialError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
 from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.maintenance_views import verification_view
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.view import Row, View
+from kbackup._display.view import View
+from kbackup._maintenance.verify import check_changes, check_digests, check_objects
 from kbackup._model.progress import Meter
+from kbackup._model.results import Verified
 from kbackup.stores import KeyArchivedError, Store, StoreLike, open_store
 
 log = logging.getLogger("kbackup")
-
-
-class Verified(Frozen):
-    """What verifying found for one backup."""
-
-    name: str
-    ok: bool
-    decoded: bool = False
-    """False if only checksums were checked, as they are without the key."""
-    problems: tuple[str, ...] = ()
-    archived: bool = False
-    """It could not be checked, because some of its files are archived."""
 
 
 class Verification(Displayed, Frozen):
@@ -54,16 +44,7 @@ class Verification(Displayed, Frozen):
         return f"{counted(len(self.items), 'backup')}, {damaged} damaged{unchecked}"
 
     def _view(self, limit: int | None) -> View:
-        def row(item: Verified) -> Row:
-            if item.archived:
-                return Row((item.name, "archived", "no"), item.problems)
-            checked = "checksums and objects" if item.decoded else "checksums"
-            return Row((item.name, "ok" if item.ok else "damaged", checked), item.problems)
-
-        view = View("", limit=limit)
-        worst_first = sorted(self.items, key=lambda item: item.ok)
-        view.add_table("", ("name", "status", "checked"), worst_first, row, toned_column=1)
-        return view
+        return verification_view(self.items, limit)
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         return attribute_rows(self.items, *Verified.model_fields)
@@ -83,11 +64,11 @@ def verify(
     Damage raises DamagedError, and a backup that is archived PartialError, unless `allow_damaged`.
     The error's `result` is the Verification.
     """
-    opened, keys = open_store(store), Identities(identity, passphrase)
+    opened, identities = open_store(store), Identities(identity, passphrase)
     records, items = _records(opened, name)
     with reporting(progress) as callback, Meter(callback, "verify") as meter:
         for record in records:
-            if item := _verified(BackupReader(opened, record, keys), meter, name is None):
+            if item := _verified(BackupReader(opened, record, identities), meter, name is None):
                 items.append(item)
             elif name is None:
                 log.info("%s was deleted while it was being verified.", record.name)
@@ -120,43 +101,43 @@ def _failed(name: str, error: Error) -> Verified:
     return Verified(name=name, ok=False, problems=(str(error),), archived=archived)
 
 
-def _verified(files: BackupReader, meter: Meter, one_of_many: bool) -> Verified | None:
+def _verified(reader: BackupReader, meter: Meter, one_of_many: bool) -> Verified | None:
     """None if the backup is gone. Files that a prune removes meanwhile are no damage."""
     while True:
-        timeline = None if files.record.contents else Timeline(files)
+        timeline = None if reader.record.contents else Timeline(reader)
         try:
-            result = _check(files, timeline, meter, one_of_many)
+            result = _check(reader, timeline, meter, one_of_many)
         except (DamagedError, KeyArchivedError) as error:
-            result = _failed(files.record.name, error)
+            result = _failed(reader.record.name, error)
         if result.ok:
             return result
-        if is_deleted(files.store, files.record):
+        if is_deleted(reader.store, reader.record):
             return None
-        if timeline is None or Timeline(files).first == timeline.first:
+        if timeline is None or Timeline(reader).first == timeline.first:
             return result
 
 
 def _check(
-    files: BackupReader, timeline: Timeline | None, meter: Meter, one_of_many: bool
+    reader: BackupReader, timeline: Timeline | None, meter: Meter, one_of_many: bool
 ) -> Verified:
-    record = files.record
+    record = reader.record
     segments, problems = timeline.sound_segments() if timeline else ([], [])
     blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
-    problems += check_digests(files, blobs, meter)
-    decoded = not problems and _can_decode(files, one_of_many)
+    problems += check_digests(reader, blobs, meter)
+    decoded = not problems and _can_decode(reader, one_of_many)
     if decoded and record.contents:
-        problems += check_objects(files, record.contents)
+        problems += check_objects(reader, record.contents)
     for segment in segments if decoded else ():
-        problems += check_objects(files, segment.base.contents) if segment.base else []
-        problems += check_changes(files, segment.changes) if segment.changes else []
+        problems += check_objects(reader, segment.base.contents) if segment.base else []
+        problems += check_changes(reader, segment.changes) if segment.changes else []
     return Verified(name=record.name, ok=not problems, decoded=decoded, problems=tuple(problems))
 
 
-def _can_decode(files: BackupReader, one_of_many: bool) -> bool:
-    if not files.is_readable:
+def _can_decode(reader: BackupReader, one_of_many: bool) -> bool:
+    if not reader.is_readable:
         return False
     try:
-        files.unlock()
+        reader.unlock()
     except EncryptionError:
         if not one_of_many:  # A store may hold backups for other keys.
             raise

@@ -11,6 +11,7 @@ from kbackup._api.stored_backup import Backup, load_backup
 from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Identities, Recipients
 from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import series_of
@@ -30,9 +31,8 @@ from kbackup._base.threads import Cancelled, pause, poll, stop_with
 from kbackup._base.times import Duration, parse_duration
 from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
-from kbackup._continuous.cluster_identity import PermanentRefusal
-from kbackup._continuous.follower import Follower
-from kbackup._continuous.journal import Journal
+from kbackup._continuous.cluster_identity import FatalWatchError
+from kbackup._continuous.watches import Watches
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
@@ -53,31 +53,31 @@ class Watch:
     """A continuous backup that is running in background threads. Leaving `with` stops it."""
 
     def __init__(
-        self, files: BackupReader, journal: Journal, follower: Follower, delay: float
+        self, reader: BackupReader, log_writer: LogWriter, watches: Watches, delay: float
     ) -> None:
-        self._files, self._journal, self._follower = files, journal, follower
+        self._reader, self._log_writer, self._watches = reader, log_writer, watches
         self._stop, self._stop_uploading = threading.Event(), threading.Event()
         self._failure: BaseException | None = None
         self._delay = delay * _SEALING_SHARE
         self._threads = [
             self._in_background(self._tick, self._stop),
-            self._in_background(self._tend, self._stop),
-            self._in_background(journal.upload, self._stop_uploading),
+            self._in_background(self._maintain, self._stop),
+            self._in_background(log_writer.upload, self._stop_uploading),
         ]
 
     @property
     def name(self) -> str:
-        return self._files.record.name
+        return self._reader.record.name
 
     def flush(self, timeout: Duration = 60) -> Backup:
         """Let the changes that are on their way arrive, store them, and return the backup."""
         seconds = parse_duration(timeout).total_seconds()
         self._check_running()
-        if not poll(lambda: self._failure or self._follower.is_current, seconds):
+        if not poll(lambda: self._failure or self._watches.is_current, seconds):
             raise ClusterError(f"The watch has not caught up with the cluster in {seconds:g} s.")
         self._settle()
         self._make_durable(seconds)
-        return load_backup(self._files)
+        return load_backup(self._reader)
 
     def wait(self) -> None:
         """Block until the watch is closed, or raise what made it stop."""
@@ -91,14 +91,14 @@ class Watch:
             return
         try:
             if self._failure is None:
-                poll(lambda: self._failure or self._follower.is_current, _SETTLING_SECONDS)
+                poll(lambda: self._failure or self._watches.is_current, _SETTLING_SECONDS)
                 self._settle()
             self._stop.set()
             self._threads[0].join()
             self._make_durable(_CLOSING_SECONDS, stopped=True)
         finally:
             self._stop.set()
-            self._follower.stop()
+            self._watches.stop()
             self._stop_uploading.set()
 
     def __enter__(self) -> Self:
@@ -113,13 +113,13 @@ class Watch:
     def _settle(self) -> None:
         """Give the events that are on their way the time to arrive."""
         time.sleep(_IN_FLIGHT_SECONDS)
-        poll(lambda: self._failure or self._follower.is_quiet, _SETTLING_SECONDS)
+        poll(lambda: self._failure or self._watches.is_quiet, _SETTLING_SECONDS)
 
     def _make_durable(self, seconds: float, stopped: bool = False) -> None:
         self._raise_failure()
-        self._journal.tick(self._follower.lag, self._delay)
-        number = self._journal.seal(stopped=stopped)
-        if not poll(lambda: self._failure or self._journal.durable >= number, seconds):
+        self._log_writer.tick(self._watches.lag, self._delay)
+        number = self._log_writer.seal(stopped=stopped)
+        if not poll(lambda: self._failure or self._log_writer.durable >= number, seconds):
             raise StoreError(
                 f"The latest changes could not be written in {seconds:g} s. The next watcher of "
                 "this name resumes from the last durable segment."
@@ -137,16 +137,16 @@ class Watch:
 
     def _tick(self) -> None:
         while not self._stop.wait(_TICK_SECONDS):
-            self._journal.tick(self._follower.lag, self._delay)
+            self._log_writer.tick(self._watches.lag, self._delay)
 
-    def _tend(self) -> None:
+    def _maintain(self) -> None:
         delay = _TICK_SECONDS
         while True:
             pause(delay)
             try:
-                self._follower.tend()
+                self._watches.maintain()
                 delay = _TICK_SECONDS
-            except PermanentRefusal:
+            except FatalWatchError:
                 self._store_what_was_received()
                 raise
             except (ClusterError, StoreError) as error:
@@ -154,10 +154,10 @@ class Watch:
                 log.warning("%s Trying again in %g s.", error, delay)
 
     def _store_what_was_received(self) -> None:
-        self._follower.stop()
-        self._journal.interrupt()
-        number = self._journal.seal(stopped=True)
-        poll(lambda: self._failure or self._journal.durable >= number, _CLOSING_SECONDS)
+        self._watches.stop()
+        self._log_writer.interrupt()
+        number = self._log_writer.seal(stopped=True)
+        poll(lambda: self._failure or self._log_writer.durable >= number, _CLOSING_SECONDS)
 
     def _in_background(self, work: Callable[[], None], until: threading.Event) -> threading.Thread:
         def run() -> None:
@@ -169,7 +169,7 @@ class Watch:
             except BaseException as error:
                 self._failure = self._failure or error
                 self._stop.set()
-                self._follower.stop()
+                self._watches.stop()
 
         thread = threading.Thread(target=run, daemon=True, name=f"kbackup {work.__name__}")
         thread.start()
@@ -200,7 +200,7 @@ def watch(
         client_of(cluster),
     )
     delay, period = (parse_duration(each).total_seconds() for each in (max_delay, base_every))
-    labels, lock = checked_labels(labels), Recipients.make(listed(encrypt_to), passphrase)
+    labels, recipients = checked_labels(labels), Recipients.make(listed(encrypt_to), passphrase)
     try:
         record = read_record(opened, name)
     except NotFoundError:
@@ -209,66 +209,68 @@ def watch(
     source, scope = client.source(), survey(client, chosen, lenient=record is not None)
     series = series_of(source.id, chosen, scope.catalog)
 
-    def follow(journal: Journal) -> Follower:
-        return Follower(scope, source.id, journal, period, skip_forbidden)
+    def follow(log_writer: LogWriter) -> Watches:
+        return Watches(scope, source.id, log_writer, period, skip_forbidden)
 
     if record:
-        _check_resumable(record, series, lock)
-        files = BackupReader(opened, record, Identities(passphrase=passphrase))
-        journal, follower = _resume(files, follow)
+        _check_resumable(record, series, recipients)
+        reader = BackupReader(opened, record, Identities(passphrase=passphrase))
+        log_writer, watches = _resume(reader, follow)
     else:
-        with BackupWriter(opened, name, lock) as attempt:
-            journal, follower = _begin(attempt, follow, progress)
+        with BackupWriter(opened, name, recipients) as attempt:
+            log_writer, watches = _begin(attempt, follow, progress)
             try:
                 record = attempt.commit(source=source, series=series, labels=labels)
             except BaseException:
-                follower.stop()
+                watches.stop()
                 raise
-        files = BackupReader(opened, record, Identities(passphrase=passphrase))
-    running = Watch(files, journal, follower, delay)
-    poll(lambda: running._failure or follower.is_current, 10)
+        reader = BackupReader(opened, record, Identities(passphrase=passphrase))
+    running = Watch(reader, log_writer, watches, delay)
+    poll(lambda: running._failure or watches.is_current, 10)
     if running._failure:
         running.close()
-    journal.tick(follower.lag, delay)
+    log_writer.tick(watches.lag, delay)
     return running
 
 
 def _begin(
-    attempt: BackupWriter, follow: Callable[[Journal], Follower], progress: ProgressOption
-) -> tuple[Journal, Follower]:
+    attempt: BackupWriter, follow: Callable[[LogWriter], Watches], progress: ProgressOption
+) -> tuple[LogWriter, Watches]:
     _require_create_only(attempt.store, attempt.create_only)
-    journal = Journal(attempt.store, attempt.prefix, attempt.lock)
-    follower = follow(journal)
+    log_writer = LogWriter(attempt.store, attempt.prefix, attempt.recipients)
+    watches = follow(log_writer)
     try:
         with reporting(progress) as callback, Meter(callback, "backup") as meter:
-            writer, details = follower.take_base(meter)
-        journal.write_next()
+            writer, details = watches.take_base(meter)
+        log_writer.write_next()
     except BaseException:
-        follower.stop()
+        watches.stop()
         raise
     warn_about(attempt, writer, details)
     if gaps := [gap for gap in details.gaps if not gap.accepted]:
         log.warning("The backup is partial. It lacks %s.", some_of(gaps, 3))
-    return journal, follower
+    return log_writer, watches
 
 
-def _resume(files: BackupReader, follow: Callable[[Journal], Follower]) -> tuple[Journal, Follower]:
-    _require_create_only(files.store, refuses_overwriting(files.store, files.record.prefix))
-    timeline = Timeline(files)
+def _resume(
+    reader: BackupReader, follow: Callable[[LogWriter], Watches]
+) -> tuple[LogWriter, Watches]:
+    _require_create_only(reader.store, refuses_overwriting(reader.store, reader.record.prefix))
+    timeline = Timeline(reader)
     if timeline.last < timeline.first_base:
         raise DamagedError(
-            f"The log of {files.record.name!r} has no records left. Choose another name."
+            f"The log of {reader.record.name!r} has no records left. Choose another name."
         )
-    journal = Journal(files.store, files.record.prefix, files.lock, timeline)
+    log_writer = LogWriter(reader.store, reader.record.prefix, reader.recipients, timeline)
     for problem in timeline.known_damage():
         log.warning("%s Resuming after it, with a new base.", problem)
-    follower = follow(journal)
+    watches = follow(log_writer)
     try:
-        follower.resume()
+        watches.resume()
     except BaseException:
-        follower.stop()
+        watches.stop()
         raise
-    return journal, follower
+    return log_writer, watches
 
 
 def _require_create_only(store: Store, create_only: bool) -> None:
@@ -279,7 +281,7 @@ def _require_create_only(store: Store, create_only: bool) -> None:
         )
 
 
-def _check_resumable(record: Record, series: str, lock: Recipients) -> None:
+def _check_resumable(record: Record, series: str, recipients: Recipients) -> None:
     def keys(recipients: tuple[str, ...], wrapped: object) -> tuple[set[str], bool]:
         # The last recipient belongs to the passphrase, and is new each time.
         return set(recipients[:-1] if wrapped else recipients), bool(wrapped)
@@ -288,7 +290,9 @@ def _check_resumable(record: Record, series: str, lock: Recipients) -> None:
         problem = "is not continuous"
     elif record.series != series:
         problem = "is of another cluster, or has other filters"
-    elif keys(record.recipients, record.wrapped_key) != keys(lock.recipients, lock.wrapped_key):
+    elif keys(record.recipients, record.wrapped_key) != keys(
+        recipients.public_keys, recipients.wrapped_key
+    ):
         problem = "is encrypted differently"
     else:
         return

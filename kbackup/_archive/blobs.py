@@ -73,10 +73,10 @@ def put_blob(store: Store, prefix: str, name: str, data: bytes) -> Blob:
     return Blob(name=name, size=len(data), sha256=digest(data))
 
 
-def put_packed(store: Store, prefix: str, stem: str, lines: bytes, lock: Recipients) -> Blob:
-    name = f"{stem}.jsonl.zst{'.age' if lock.recipients else ''}"
+def put_packed(store: Store, prefix: str, stem: str, lines: bytes, recipients: Recipients) -> Blob:
+    name = f"{stem}.jsonl.zst{'.age' if recipients.public_keys else ''}"
     packed = zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL, write_checksum=True).compress(lines)
-    return put_blob(store, prefix, name, lock.encrypt(packed))
+    return put_blob(store, prefix, name, recipients.encrypt(packed))
 
 
 def _limit(blob: Blob) -> int:

@@ -14,6 +14,7 @@ from kbackup._archive.records import Blob, Contents, Details, digest
 from kbackup._base.errors import Error, StoreError
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import decode, dig
+from kbackup._model.results import all_accepted
 from kbackup.stores import Store
 
 # Large enough to compress well and keep requests few, small enough to fetch for one object.
@@ -26,10 +27,15 @@ MAX_OBJECT_BYTES = MAX_CHUNK_BYTES // 2
 class ContentsWriter:
     """Safe to use from several threads, each with its own Batch."""
 
-    def __init__(self, store: Store, prefix: str, lock: Recipients, folder: str = "") -> None:
-        self._store, self._prefix, self._lock, self._folder = store, prefix, lock, folder
+    def __init__(self, store: Store, prefix: str, recipients: Recipients, folder: str = "") -> None:
+        self._store, self._prefix, self._recipients, self._folder = (
+            store,
+            prefix,
+            recipients,
+            folder,
+        )
         self._numbers = itertools.count(1)
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._chunks: list[Blob] = []
         self._runs: list[Run] = []
         self._shared: list[tuple[Run, bytes]] = []
@@ -55,18 +61,20 @@ class ContentsWriter:
         runs = sorted(self._runs, key=lambda run: run.type)
         index = encode_index(details, types, runs)
         return Contents(
-            index=put_packed(self._store, self._prefix, f"{self._folder}index", index, self._lock),
+            index=put_packed(
+                self._store, self._prefix, f"{self._folder}index", index, self._recipients
+            ),
             chunks=tuple(sorted(self._chunks, key=lambda blob: blob.name)),
             objects=self.counts.total(),
-            complete=all(gap.accepted for gap in details.gaps),
+            complete=all_accepted(details.gaps),
             point_in_time=point_in_time,
-            details=None if self._lock.recipients else details,
+            details=None if self._recipients.public_keys else details,
             namespace_counts=self._namespace_counts(),
         )
 
     def _namespace_counts(self) -> dict[str, int]:
         counts = {name: count for name, count in self._in_namespace.items() if name}
-        if not self._lock.recipients:
+        if not self._recipients.public_keys:
             return counts
         # A digest of the name could be matched against guesses.
         return {mark: counts.get(name, 0) for name, mark in self.namespace_digests.items()}
@@ -74,7 +82,7 @@ class ContentsWriter:
     def _put(self, parts: list[tuple[Run, bytes]]) -> Blob:
         stem = f"{self._folder}{next(self._numbers):06}"
         lines = b"".join(text for _, text in parts)
-        blob = put_packed(self._store, self._prefix, stem, lines, self._lock)
+        blob = put_packed(self._store, self._prefix, stem, lines, self._recipients)
         line = 0
         for run, _ in parts:
             run.chunk, run.line = blob.name, line
@@ -84,7 +92,7 @@ class ContentsWriter:
     def _keep(
         self, written: list[tuple[Run, Blob]], rest: tuple[Run, bytes] | None, places: Counter[str]
     ) -> None:
-        with self._guard:
+        with self._lock:
             self._in_namespace.update(places)
             runs = [run for run, _ in written] + ([rest[0]] if rest else [])
             self._runs += runs
@@ -114,7 +122,7 @@ class Batch:
         self._in_namespace: Counter[str] = Counter()
 
     def add(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
-        is_encrypted = bool(self._writer._lock.recipients)
+        is_encrypted = bool(self._writer._recipients.public_keys)
         for entry, body in objects:
             if len(body) > MAX_OBJECT_BYTES:
                 raise Error(f"{entry.key} is over the limit of {MAX_OBJECT_BYTES >> 20} MiB.")

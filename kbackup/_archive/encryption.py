@@ -66,7 +66,7 @@ def write_key_file(path: Path) -> str:
 class Recipients:
     """Whom a backup is encrypted to. A passphrase wraps one more key, made for this backup."""
 
-    recipients: tuple[str, ...] = ()
+    public_keys: tuple[str, ...] = ()
     wrapped_key: bytes | None = None
 
     @classmethod
@@ -85,9 +85,9 @@ class Recipients:
         return cls((*public, str(identity.to_public())), wrapped)
 
     def encrypt(self, data: bytes) -> bytes:
-        if not self.recipients:
+        if not self.public_keys:
             return data
-        return bytes(_age().encrypt(data, [_recipient(text) for text in self.recipients]))
+        return bytes(_age().encrypt(data, [_recipient(text) for text in self.public_keys]))
 
 
 def public_keys(recipients: Iterable[str]) -> list[str]:

@@ -23,10 +23,10 @@ _PREFETCH_BYTES = 12 << 20
 class StoredObjects(ObjectSet):
     """The objects of a stored backup, read through its index."""
 
-    def __init__(self, files: BackupReader, contents: Contents) -> None:
-        self.files = files
-        self.details, self.catalog, runs = decode_index(files.read(contents.index))
-        self.name, self.gaps = files.record.name, self.details.gaps
+    def __init__(self, reader: BackupReader, contents: Contents) -> None:
+        self.reader = reader
+        self.details, self.catalog, runs = decode_index(reader.read(contents.index))
+        self.name, self.gaps = reader.record.name, self.details.gaps
         self.filters, self.exhaustive = self.details.filters, self.details.exhaustive
         self._blobs = {blob.name: blob for blob in contents.chunks}
         self._runs: dict[str, list[Run]] = defaultdict(list)
@@ -124,7 +124,7 @@ class StoredObjects(ObjectSet):
 
         def fetch(blob: Blob) -> None:
             with contextlib.suppress(DamagedError):  # It is raised when its turn comes.
-                self.files.stored(blob)
+                self.reader.stored(blob)
 
         if len(blobs) > 1:
             run_each(fetch, blobs, PARALLEL_TRANSFERS)
@@ -133,7 +133,7 @@ class StoredObjects(ObjectSet):
     def _read_lines(self, chunk: str) -> list[bytes]:
         if chunk not in self._blobs:
             raise DamagedError(f"The index names {chunk!r}, which is no chunk of this backup.")
-        return self.files.read(self._blobs[chunk]).split(b"\n")[:-1]
+        return self.reader.read(self._blobs[chunk]).split(b"\n")[:-1]
 
     def _decode_run(self, type: ResourceType, position: int) -> list[Entry]:
         return self._runs[type.id][position].entries(type)
@@ -143,4 +143,4 @@ class StoredObjects(ObjectSet):
 
     def forget(self) -> None:
         self._lines.cache_clear()
-        self.files.forget()
+        self.reader.forget()

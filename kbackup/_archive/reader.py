@@ -15,32 +15,32 @@ _KEPT_BYTES = 32 << 20
 
 
 class BackupReader:
-    def __init__(self, store: Store, record: Record, keys: Identities) -> None:
-        self.store, self.record, self.keys = store, record, keys
+    def __init__(self, store: Store, record: Record, identities: Identities) -> None:
+        self.store, self.record, self.identities = store, record, identities
         self._decrypt: Callable[[bytes], bytes] | None = None
         self._kept: OrderedDict[str, bytes] = OrderedDict()
         self._kept_bytes = 0
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
 
     @property
-    def lock(self) -> Recipients:
+    def recipients(self) -> Recipients:
         """Encrypts to whoever can read this backup."""
         wrapped = self.record.wrapped_key
         return Recipients(self.record.recipients, self.fetch(wrapped) if wrapped else None)
 
     @property
     def is_readable(self) -> bool:
-        return not self.record.recipients or self._decrypt is not None or self.keys.offered
+        return not self.record.recipients or self._decrypt is not None or self.identities.offered
 
     def fetch(self, blob: Blob) -> bytes:
         return fetch_blob(self.store, self.record.prefix, blob)
 
     def unlock(self) -> None:
         record = self.record
-        with self._guard:
+        with self._lock:
             if record.recipients and self._decrypt is None:
                 wrapped = partial(self.fetch, record.wrapped_key) if record.wrapped_key else None
-                self._decrypt = self.keys.unlock(record.name, record.recipients, wrapped)
+                self._decrypt = self.identities.unlock(record.name, record.recipients, wrapped)
 
     def unpack(self, blob: Blob, data: bytes) -> bytes:
         self.unlock()
@@ -55,7 +55,7 @@ class BackupReader:
         if (data := self._kept.get(blob.name)) is not None:
             return data
         data = self.fetch(blob)
-        with self._guard:
+        with self._lock:
             if blob.name not in self._kept:
                 self._kept[blob.name] = data
                 self._kept_bytes += len(data)
@@ -65,6 +65,6 @@ class BackupReader:
 
     def forget(self) -> None:
         """Make the next reads go to the store again."""
-        with self._guard:
+        with self._lock:
             self._kept.clear()
             self._kept_bytes = 0

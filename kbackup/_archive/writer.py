@@ -34,8 +34,8 @@ CLEAN_UP_SECONDS = 5
 class BackupWriter:
     """As a context manager, it clears its keys away unless it may have committed."""
 
-    def __init__(self, store: Store, name: str, lock: Recipients) -> None:
-        self.store, self.name, self.lock = store, layout.check_name(name), lock
+    def __init__(self, store: Store, name: str, recipients: Recipients) -> None:
+        self.store, self.name, self.recipients = store, layout.check_name(name), recipients
         self.id = layout.new_attempt()
         self.prefix = layout.attempt_prefix(name, self.id)
         self.started = now()
@@ -52,7 +52,7 @@ class BackupWriter:
         try:
             self._probe_store()
             self._check_clock()
-            if wrapped := self.lock.wrapped_key:
+            if wrapped := self.recipients.wrapped_key:
                 self._wrapped_key = put_blob(self.store, self.prefix, "key.age", wrapped)
         except BaseException as error:
             self._clean_up(error)
@@ -79,18 +79,18 @@ class BackupWriter:
             run_each(self.store.delete, keys, PARALLEL_TRANSFERS)
 
     def contents(self) -> ContentsWriter:
-        return ContentsWriter(self.store, self.prefix, self.lock)
+        return ContentsWriter(self.store, self.prefix, self.recipients)
 
     def commit(self, **fields: Any) -> Record:
         defaults = {"created": self.started, "duration": time.time() - self._began}
         own = {
             "name": self.name,
             "attempt": self.id,
-            "recipients": self.lock.recipients,
+            "recipients": self.recipients.public_keys,
             "wrapped_key": self._wrapped_key,
         }
         record = Record(**defaults | fields | own)
-        self._check_keys(record)
+        self._check_stored(record)
         if not self.create_only:
             self._refuse_existing()
         sealed = seal(record)
@@ -135,7 +135,7 @@ class BackupWriter:
                     f"{timestamp(probe.modified)}. The backup is dated by the store's."
                 )
 
-    def _check_keys(self, record: Record) -> None:
+    def _check_stored(self, record: Record) -> None:
         if time.time() - self._began > GIVE_UP_SECONDS:
             raise StoreError("The backup took over 24 hours, so prune may have cleared its start.")
         sizes = {stored.key: stored.size for stored in self.store.list(self.prefix)}

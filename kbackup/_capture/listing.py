@@ -33,9 +33,9 @@ class Listed:
     revisions: dict[str, str] = field(default_factory=dict)
     """Where each list stood, by namespace; "" is the list across all."""
 
-    def gap(self, namespace: str, refusal: ApiError) -> None:
-        self.not_found |= refusal.status == 404
-        reason = FORBIDDEN if refusal.status == 403 else str(refusal)
+    def gap(self, namespace: str, error: ApiError) -> None:
+        self.not_found |= error.status == 404
+        reason = FORBIDDEN if error.status == 403 else str(error)
         self.gaps.append(
             Gap(
                 group=self.type.group,
@@ -69,8 +69,8 @@ def fetch_by_name(
     for name in names:
         try:
             raw = scope.client.get_raw(type, "", name)
-        except ApiError as refusal:
-            listed.gap("", refusal)
+        except ApiError as error:
+            listed.gap("", error)
             continue
         if raw is not None:
             # What has not changed since the pinned revision is just as it was then.
@@ -90,21 +90,21 @@ class _Listing:
     query: dict[str, Any]
 
     def across_namespaces(self) -> None:
-        refusal = self._list("")
-        if refusal is None:
+        error = self._list("")
+        if error is None:
             return
-        if refusal.status == 403 and self.listed.type.namespaced:
+        if error.status == 403 and self.listed.type.namespaced:
             self.each_namespace()
             forbidden = [gap for gap in self.listed.gaps if gap.reason == FORBIDDEN]
             if self.scope.knows_every_wanted_namespace and (self.listed.revisions or not forbidden):
                 return
             self.listed.gaps = [gap for gap in self.listed.gaps if gap not in forbidden]
-        self.listed.gap("", refusal)
+        self.listed.gap("", error)
 
     def each_namespace(self) -> None:
         for namespace in self.scope.wanted_namespaces:
-            if refusal := self._list(namespace):
-                self.listed.gap(namespace, refusal)
+            if error := self._list(namespace):
+                self.listed.gap(namespace, error)
 
     def _list(self, namespace: str) -> ApiError | None:
         type = self.listed.type
@@ -115,9 +115,9 @@ class _Listing:
         for version, revision in ways:
             try:
                 self._try(version, namespace, revision)
-            except ApiError as refusal:
-                first = refusal if first is None or version is type else first
-                if refusal.status in (403, 429):
+            except ApiError as error:
+                first = error if first is None or version is type else first
+                if error.status in (403, 429):
                     break
             else:
                 return None

@@ -53,8 +53,8 @@ def _revision(scope: Scope, type: ResourceType) -> int | None:
     for namespace in places:
         try:
             revision = current_revision(scope.client.transport, type, namespace)
-        except ApiError as refusal:
-            if refusal.status != 403:
+        except ApiError as error:
+            if error.status != 403:
                 break
         else:
             return int(revision) if revision.isdecimal() else None

@@ -85,8 +85,8 @@ def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, s
     try:
         listed = pages(client.transport, NAMESPACES, accept=METADATA_ONLY, outlast_compaction=True)
         return {e.name: dict(e.labels) for page in listed for e, _ in page.objects}, True
-    except ApiError as refusal:
-        if refusal.status != 403:
+    except ApiError as error:
+        if error.status != 403:
             raise
     names = [name for name in filters.namespaces if not is_glob(name)]
     if filters.namespace_selector and (not names or names != list(filters.namespaces)):
@@ -102,8 +102,8 @@ def _namespaces(client: Client, filters: Filters) -> tuple[dict[str, dict[str, s
 def _labels_of(client: Client, name: str, filters: Filters) -> dict[str, str] | None:
     try:
         found = client.get(NAMESPACES, "", name)
-    except ApiError as refusal:
-        if refusal.status != 403 or filters.namespace_selector:
+    except ApiError as error:
+        if error.status != 403 or filters.namespace_selector:
             raise
         return {}  # It may well exist, and its lists will tell.
     return found and (found["metadata"].get("labels") or {})

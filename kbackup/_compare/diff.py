@@ -1,16 +1,15 @@
-"""Which objects differ between two snapshots, and how."""
+"""Which objects differ between two sets of objects, and how."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kbackup._archive.objects import StoredObjects
 from kbackup._compare.normalize import changes_between, preparer_for
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import Filters
-from kbackup._model.objects import SavedReleaseClaims, checked_manifest
+from kbackup._model.objects import ObjectSet, SavedReleaseClaims, checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
@@ -19,6 +18,8 @@ from kbackup._rules.registry import RuleRegistry
 
 @dataclass
 class Drift:
+    """What differs between two sets of objects, and what could not be compared."""
+
     changes: list[Change] = field(default_factory=list)
     unknown: list[Problem] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -27,30 +28,34 @@ class Drift:
 
 
 class _Side:
-    def __init__(self, snapshot: StoredObjects, rulebook: RuleRegistry) -> None:
-        self.snapshot = snapshot
-        self.preparer = preparer_for(snapshot, rulebook)
+    """One of the two sets that are compared."""
+
+    def __init__(self, objects: ObjectSet, rulebook: RuleRegistry) -> None:
+        self.objects = objects
+        self.preparer = preparer_for(objects, rulebook)
 
     def entries(self, type: ResourceType) -> dict[Key, Entry]:
-        own = self.snapshot.catalog.by_id(type.id)
-        return {entry.key: entry for entry in self.snapshot.entries(own)} if own else {}
+        own = self.objects.catalog.by_id(type.id)
+        return {entry.key: entry for entry in self.objects.entries(own)} if own else {}
 
     def gap_over(self, entry: Entry) -> Gap | None:
-        gaps = self.snapshot.details.gaps
+        gaps = self.objects.gaps
         return next((gap for gap in gaps if hides(gap, entry.type, entry.namespace)), None)
 
 
 def find_drift(
-    first: StoredObjects, second: StoredObjects, filters: Filters, show_secrets: bool, meter: Meter
+    first: ObjectSet, second: ObjectSet, filters: Filters, show_secrets: bool, meter: Meter
 ) -> Drift:
     return _Comparer(first, second, filters, show_secrets, meter).run()
 
 
 class _Comparer:
+    """Compares two sides type by type, within the filters of both."""
+
     def __init__(
         self,
-        first: StoredObjects,
-        second: StoredObjects,
+        first: ObjectSet,
+        second: ObjectSet,
         filters: Filters,
         show_secrets: bool,
         meter: Meter,
@@ -63,20 +68,20 @@ class _Comparer:
         claims = SavedReleaseClaims(first, second)
         self.asked = Selection(filters, self.catalog, self.namespaces).with_claims(claims)
         named = any(not is_glob(name) for name in filters.namespaces)
-        if named and not (first.details.gaps or second.details.gaps):
+        if named and not (first.gaps or second.gaps):
             self.asked.check_namespaces(self.namespaces, "either side")
         own = (
-            Selection(side.details.filters, self.catalog, self.namespaces, lenient=True)
+            Selection(side.filters, self.catalog, self.namespaces, lenient=True)
             for side in (first, second)
         )
         self.own = [selection.with_claims(claims) for selection in own]
 
     def run(self) -> Drift:
-        first, second = (side.snapshot for side in self.sides)
+        first, second = (side.objects for side in self.sides)
         for type in {type.id: type for type in (*second.types, *first.types)}.values():
             if self.asked.wants_type(type):
                 self._compare_type(type)
-        gaps = dict.fromkeys((*first.details.gaps, *second.details.gaps))
+        gaps = dict.fromkeys((*first.gaps, *second.gaps))
         self.drift.gaps = [
             gap for gap in gaps if all(s.touches(gap) for s in (self.asked, *self.own))
         ]
@@ -93,12 +98,12 @@ class _Comparer:
         keys = {
             key for side in (old, new) for key, entry in side.items() if self._is_in_scope(entry)
         }
-        for entry, body in self.sides[0].snapshot.read(e for key, e in old.items() if key in keys):
+        for entry, body in self.sides[0].objects.read(e for key, e in old.items() if key in keys):
             twin = new.pop(entry.key, None)
-            if twin is None or self.sides[1].snapshot.body(twin) != body:
-                after = self.sides[1].snapshot.manifest(twin) if twin else None
+            if twin is None or self.sides[1].objects.body(twin) != body:
+                after = self.sides[1].objects.manifest(twin) if twin else None
                 self._compare(entry, checked_manifest(entry, body), after)
-        for entry, body in self.sides[1].snapshot.read(e for key, e in new.items() if key in keys):
+        for entry, body in self.sides[1].objects.read(e for key, e in new.items() if key in keys):
             self._compare(entry, None, checked_manifest(entry, body))
         self.meter.advance(len(keys), type.id)
 
@@ -110,7 +115,8 @@ class _Comparer:
         )
         there = [(side, m) for side, m in zip(self.sides, (before, after), strict=True) if m]
         if all(side.preparer.is_left_to_the_cluster(key, manifest) for side, manifest in there):
-            self.drift.unshown += [key] if len(there) == 1 else []
+            if len(there) == 1:
+                self.drift.unshown.append(key)
         elif before and after:
             if fields := changes_between(
                 key, before, after, self.sides[0].preparer, self.show_secrets
@@ -120,9 +126,9 @@ class _Comparer:
             self.drift.changes += self._one_sided(entry, "removed" if before else "added")
 
     def _one_sided(self, entry: Entry, change: Literal["added", "removed"]) -> Iterator[Change]:
-        lacking = self.sides[change == "removed"]
+        lacking = self.sides[1] if change == "removed" else self.sides[0]
         never_saved = opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
         if gap := lacking.gap_over(entry):
             self.drift.unknown.append(Problem(**identify(entry.key), reason=str(gap)))
-        elif lacking.snapshot.details.exhaustive and not never_saved:
+        elif lacking.objects.exhaustive and not never_saved:
             yield Change(**identify(entry.key), change=change)

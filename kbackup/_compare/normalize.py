@@ -2,10 +2,10 @@
 
 import logging
 
-from kbackup._archive.objects import StoredObjects
 from kbackup._kube.fields import only_declared
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, encode, kind_of
+from kbackup._model.objects import ObjectSet
 from kbackup._model.redaction import field_changes
 from kbackup._model.results import FieldChange
 from kbackup._rules.context import Verdict
@@ -17,7 +17,7 @@ from kbackup._rules.registry import RuleRegistry
 log = logging.getLogger("kbackup")
 
 
-def preparer_for(snapshot: StoredObjects, rulebook: RuleRegistry) -> Preparer:
+def preparer_for(snapshot: ObjectSet, rulebook: RuleRegistry) -> Preparer:
     return Preparer.plain(SavedObjects(snapshot), NoObjects(), rulebook)
 
 

@@ -3,11 +3,11 @@
 from datetime import datetime, timedelta
 
 from kbackup._archive.log.format import NamespaceMark
+from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import ClusterError
 from kbackup._base.times import now
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
-from kbackup._continuous.journal import Journal
 from kbackup._continuous.witness import Metadata, read_metadata
 from kbackup._kube.identity import NAMESPACES
 
@@ -15,15 +15,15 @@ from kbackup._kube.identity import NAMESPACES
 _CLOCK_MARGIN = timedelta(minutes=5)
 
 
-class PermanentRefusal(ClusterError):
+class FatalWatchError(ClusterError):
     """Trying again will not help."""
 
 
 class ClusterIdentity:
     """Goes by the UID of kube-system, or for a caller who may not read it, by a namespace."""
 
-    def __init__(self, client: Client, source_id: str, journal: Journal) -> None:
-        self._client, self._source_id, self._journal = client, source_id, journal
+    def __init__(self, client: Client, source_id: str, log_writer: LogWriter) -> None:
+        self._client, self._source_id, self._log_writer = client, source_id, log_writer
 
     def check(self, namespaces: list[str], revision: int | None) -> None:
         """Raise PermanentRefusal for another cluster, and ClusterError if it cannot be told yet."""
@@ -41,8 +41,8 @@ class ClusterIdentity:
             raise self._another_cluster("kube-system has another UID")
 
     def _check_namespace(self, namespaces: list[str], revision: int | None) -> None:
-        journal, mark = self._journal, self._journal.namespace_mark
-        by_cursor = {journal.cursor_name("namespaces", name): name for name in namespaces}
+        log_writer, mark = self._log_writer, self._log_writer.namespace_mark
+        by_cursor = {log_writer.cursor_name("namespaces", name): name for name in namespaces}
         cursor = mark.name if mark and mark.name in by_cursor else next(iter(by_cursor))
         found = self._namespace(by_cursor[cursor])
         if found is None:
@@ -51,20 +51,20 @@ class ClusterIdentity:
             raise self._another_cluster(
                 f"the namespace {by_cursor[cursor]} has another UID, and is not newer"
             )
-        journal.namespace_mark = NamespaceMark(
+        log_writer.namespace_mark = NamespaceMark(
             name=cursor, uid=found.uid, revision=revision or 0, seen=now()
         )
 
     def _namespace(self, name: str) -> Metadata | None:
         try:
             return read_metadata(self._client, path_of(NAMESPACES, "", name))
-        except ApiError as refusal:
-            if refusal.status != 403:
+        except ApiError as error:
+            if error.status != 403:
                 raise
             return None
 
-    def _another_cluster(self, evidence: str) -> PermanentRefusal:
-        return PermanentRefusal(
+    def _another_cluster(self, evidence: str) -> FatalWatchError:
+        return FatalWatchError(
             f"Another cluster now answers at {self._client.transport.connection.server} "
             f"({evidence}), so this watcher stops. The backup keeps what it has recorded. "
             "To watch the new cluster, choose another name."

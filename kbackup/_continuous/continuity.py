@@ -18,7 +18,7 @@ from kbackup._base.threads import check_cancelled, pause
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
-from kbackup._continuous.cluster_identity import ClusterIdentity, PermanentRefusal
+from kbackup._continuous.cluster_identity import ClusterIdentity, FatalWatchError
 from kbackup._continuous.witness import Witness
 from kbackup._kube.identity import ResourceType
 
@@ -119,7 +119,7 @@ class Continuity:
             self._checked_at = time.monotonic()
             try:
                 self._check()
-            except (PermanentRefusal, Rewound) as error:
+            except (FatalWatchError, Rewound) as error:
                 self.failure = error
                 raise
             except (ClusterError, msgspec.DecodeError) as error:

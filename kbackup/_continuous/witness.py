@@ -39,8 +39,8 @@ def read_metadata(client: Client, path: str) -> Metadata | None:
     """The object's metadata, which the API server reads from etcd and never from its cache."""
     try:
         return metadata_of(client.transport.request("GET", path, accept=_ONE_METADATA_ONLY).body)
-    except ApiError as refusal:
-        if refusal.status == 404:
+    except ApiError as error:
+        if error.status == 404:
             return None
         raise
 

@@ -7,13 +7,13 @@ from functools import cache
 
 from kbackup._archive.blobs import create_key
 from kbackup._archive.clock import is_ahead
-from kbackup._archive.deletion import delete_keys, own_keys, refuse_locked
 from kbackup._archive.log.format import Segment, mark_name
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.verification import first_problem
 from kbackup._base.times import timestamp
+from kbackup._maintenance.delete import delete_keys, own_keys, refuse_locked
 from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.retention import Candidate, Policy, Ruling, judge, judge_verified
+from kbackup._maintenance.verify import first_problem
 
 _NUMBERED = re.compile(r"(?:log|changes|bases|pruned)/([0-9]{12})")
 
@@ -32,7 +32,7 @@ class Cut:
         return self.timeline.segment(self.first_base).end
 
     def make(self) -> None:
-        store, record = self.timeline.files.store, self.timeline.files.record
+        store, record = self.timeline.reader.store, self.timeline.reader.record
         refuse_locked(store, record.name, self.keys)
         # The mark goes first, so that after a crash what is half gone is not missed.
         create_key(store, record.prefix + mark_name(self.first, self.first_base), b"")
@@ -49,9 +49,9 @@ def choose_cut(timeline: Timeline, policy: Policy, now: datetime) -> Cut | str:
         return "no base can be read"
     first_base, reason = _oldest_kept(timeline, bases, policy, now)
     first = timeline.base(first_base.number).replay_from
-    prefix = timeline.files.record.prefix
+    prefix = timeline.reader.record.prefix
     numbered = (
-        (key, _NUMBERED.match(key, len(prefix))) for key in own_keys(timeline.files.store, prefix)
+        (key, _NUMBERED.match(key, len(prefix))) for key in own_keys(timeline.reader.store, prefix)
     )
     keys = [key for key, found in numbered if found and int(found[1]) < first]
     return Cut(timeline, first, first_base.number, keys) if keys else reason
@@ -61,10 +61,10 @@ def _oldest_kept(
     timeline: Timeline, bases: list[Segment], policy: Policy, now: datetime
 ) -> tuple[Segment, str]:
     """`bases` are newest first."""
-    files, encrypted = timeline.files, bool(timeline.files.record.recipients)
+    reader, encrypted = timeline.reader, bool(timeline.reader.record.recipients)
     summaries = [
         Summary(
-            timestamp(each.end), each.end, files, timeline.base(each.number).contents, encrypted
+            timestamp(each.end), each.end, reader, timeline.base(each.number).contents, encrypted
         )
         for each in bases
     ]
@@ -84,7 +84,7 @@ def _oldest_kept(
         at = max(at for at, ruling in enumerate(rulings) if ruling.keep)
         return (at, rulings[at].reason) if at >= needed else (needed, "kept by --keep-within")
 
-    verify = cache(lambda at: first_problem(files, summaries[at].contents.blobs))
+    verify = cache(lambda at: first_problem(reader, summaries[at].contents.blobs))
     at, reason = oldest(judge(candidates, by_count, now))
     if at < len(bases) - 1:
         losses = losses_of(summaries, now)

@@ -30,26 +30,26 @@ class Summary:
 
     name: str
     created: datetime
-    files: BackupReader | None
+    reader: BackupReader | None
     contents: Contents
     encrypted: bool
     losses: tuple[Loss, ...] | None = None
     """None if it was not compared with its predecessors when it was written."""
 
     @classmethod
-    def of(cls, files: BackupReader) -> "Summary":
-        record = files.record
+    def of(cls, reader: BackupReader) -> "Summary":
+        record = reader.record
         assert record.contents
         encrypted = bool(record.recipients)
-        return cls(record.name, record.created, files, record.contents, encrypted, record.losses)
+        return cls(record.name, record.created, reader, record.contents, encrypted, record.losses)
 
     def with_counts(self) -> "Summary":
         """Count by namespace from the index, if the record has no counts and no key is needed."""
-        if self.contents.namespace_counts is not None or self.encrypted or not self.files:
+        if self.contents.namespace_counts is not None or self.encrypted or not self.reader:
             return self
         try:
-            snapshot = StoredObjects(self.files, self.contents)
-            counts = Counter(e.namespace for t in snapshot.types for e in snapshot.entries(t))
+            objects = StoredObjects(self.reader, self.contents)
+            counts = Counter(e.namespace for t in objects.types for e in objects.entries(t))
         except (DamagedError, KeyArchivedError):
             return self
         counts.pop("", None)

@@ -9,39 +9,27 @@ from typing import Literal
 from kbackup._archive import layout
 from kbackup._archive.clock import TOLERANCE, store_time
 from kbackup._archive.commits import Commit, all_commits
-from kbackup._archive.deletion import (
+from kbackup._archive.encryption import Identities
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import NewerFormatError, Record
+from kbackup._archive.series import series_key
+from kbackup._base.errors import DamagedError, NotFoundError, StoreError
+from kbackup._base.times import now, timestamp
+from kbackup._maintenance.debris import abandoned, attempts_in
+from kbackup._maintenance.delete import (
     delete_backup,
     delete_keys,
     hidden_versions,
     own_keys,
     refuse_locked,
 )
-from kbackup._archive.encryption import Identities
-from kbackup._archive.log.reader import Timeline
-from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import NewerFormatError, Record
-from kbackup._archive.series import series_key
-from kbackup._archive.verification import first_problem
-from kbackup._base.errors import DamagedError, NotFoundError, StoreError
-from kbackup._base.schema import Frozen
-from kbackup._base.times import now, timestamp
-from kbackup._maintenance.debris import abandoned, attempts_in
 from kbackup._maintenance.log_pruning import choose_cut
 from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
+from kbackup._maintenance.verify import first_problem
+from kbackup._model.results import Pruned
 from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
-
-
-class Pruned(Frozen):
-    """What prune did with one backup, and why."""
-
-    name: str
-    action: Literal["keep", "delete", "locked", "fail"]
-    reason: str
-    series: str = ""
-    created: datetime | None = None
-    hidden_versions: int = 0
-    """Files that a versioned bucket still keeps, and bills for."""
 
 
 class Pruner:
@@ -82,15 +70,15 @@ class Pruner:
     def _prune_series(
         self, members: list[Commit], is_chosen: Callable[[Record], bool]
     ) -> Iterator[Pruned]:
-        files = [BackupReader(self._store, commit.record, Identities()) for commit in members]
+        reader = [BackupReader(self._store, commit.record, Identities()) for commit in members]
         candidates = [self._candidate(each, is_chosen(each.record)) for each in members]
         rulings = judge(candidates, self._policy, self._present)
         if not all(ruling.keep for ruling in rulings):
             rulings = judge_verified(
-                self._with_losses(candidates, files),
+                self._with_losses(candidates, reader),
                 self._policy,
                 self._present,
-                lambda at: first_problem(files[at], files[at].record.blobs),
+                lambda at: first_problem(reader[at], reader[at].record.blobs),
             )
         for commit, ruling in zip(members, rulings, strict=True):
             record = commit.record
@@ -114,7 +102,7 @@ class Pruner:
         return Candidate(record.created, complete, record.expires, losses, problem, chosen)
 
     def _with_losses(
-        self, candidates: list[Candidate], files: list[BackupReader]
+        self, candidates: list[Candidate], reader: list[BackupReader]
     ) -> list[Candidate]:
         """Add the losses of backups that were not compared when they were written."""
         result = list(candidates)
@@ -122,9 +110,9 @@ class Pruner:
         compared = [
             at
             for at, each in enumerate(candidates)
-            if not (each.problem or files[at].record.safety)
+            if not (each.problem or reader[at].record.safety)
         ]
-        summaries = [Summary.of(files[at]) for at in compared]
+        summaries = [Summary.of(reader[at]) for at in compared]
         for at, losses in zip(compared, losses_of(summaries, self._present), strict=True):
             result[at] = result[at]._replace(losses=losses)
         return result

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from kbackup._base.errors import DamagedError
+from kbackup._base.errors import DamagedError, UsageError
+from kbackup._base.text import some_of
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode
@@ -51,6 +52,17 @@ class ObjectSet(ABC):
         self, entries: Iterable[Entry], on_damage: OnDamage | None = None
     ) -> Iterator[tuple[Entry, bytes]]:
         """Read many bodies, in whatever order is cheapest. Damage raises, unless it is handled."""
+
+    def named(self, type: ResourceType, name: str, namespace: str | None) -> Entry | None:
+        """Find an object by its name. Without a namespace, the name must be unique."""
+        entries = self.entries(type, namespace if type.namespaced else None)
+        found = [entry for entry in entries if entry.name == name]
+        if len(found) > 1:
+            places = some_of(entry.namespace for entry in found)
+            raise UsageError(
+                f"There is a {type.kind} {name!r} in each of: {places}. Name the namespace."
+            )
+        return next(iter(found), None)
 
     def manifest(self, entry: Entry) -> Manifest:
         return checked_manifest(entry, self.body(entry))

@@ -1,6 +1,7 @@
 """What calls return, as data. The API layer adds the behaviour."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -27,6 +28,11 @@ class Gap(Frozen):
 
     def __str__(self) -> str:
         return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
+
+
+def all_accepted(gaps: Iterable[Gap]) -> bool:
+    """Whether a result with these gaps is complete."""
+    return all(gap.accepted for gap in gaps)
 
 
 def hides(gap: Gap, type: ResourceType, namespace: str) -> bool:
@@ -140,7 +146,7 @@ class Actions(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
-        return not self.failures and all(gap.accepted for gap in self.gaps)
+        return not self.failures and all_accepted(self.gaps)
 
     @property
     def failures(self) -> tuple[Action, ...]:
@@ -175,7 +181,7 @@ class DiffInfo(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
-        return all(gap.accepted for gap in self.gaps)
+        return all_accepted(self.gaps)
 
 
 class Version(Frozen):
@@ -189,3 +195,49 @@ class Version(Frozen):
     """The field manager that wrote it last."""
     fields: tuple[FieldChange, ...] = ()
     note: str = ""
+
+
+class ExportInfo(Frozen):
+    """What an export wrote, and what it left out."""
+
+    folder: str
+    files: tuple[str, ...]
+    removed: tuple[str, ...]
+    """Files of an earlier export whose objects are gone, or are no longer to be applied."""
+    kept: dict[str, str] = Field(default_factory=dict)
+    """Files of an earlier export that were neither written nor removed, each with the reason."""
+    left_out: tuple[Problem, ...]
+    failures: tuple[Problem, ...] = ()
+    """Objects that a rule failed on, or that are damaged."""
+    warnings: tuple[Problem, ...] = ()
+    """Objects for which applying the file differs from a restore."""
+    gaps: tuple[Gap, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return not self.failures and all_accepted(self.gaps)
+
+
+class Verified(Frozen):
+    """What verifying found for one backup."""
+
+    name: str
+    ok: bool
+    decoded: bool = False
+    """False if only checksums were checked, as they are without the key."""
+    problems: tuple[str, ...] = ()
+    archived: bool = False
+    """It could not be checked, because some of its files are archived."""
+
+
+class Pruned(Frozen):
+    """What prune did with one backup, and why."""
+
+    name: str
+    action: Literal["keep", "delete", "locked", "fail"]
+    reason: str
+    series: str = ""
+    created: datetime | None = None
+    hidden_versions: int = 0
+    """Files that a versioned bucket still keeps, and bills for."""

@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 
-from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import DamagedError
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
@@ -11,13 +10,14 @@ from kbackup._cluster.lists import pages
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode
+from kbackup._model.objects import ObjectSet
 
 # After this many single reads of one cluster-scoped type, such as volumes, list it instead.
 _READS_BEFORE_LISTING = 8
 
 
 class SavedObjects:
-    def __init__(self, snapshot: StoredObjects, salvage: bool = False) -> None:
+    def __init__(self, snapshot: ObjectSet, salvage: bool = False) -> None:
         self.catalog = snapshot.catalog
         self._snapshot, self._salvage = snapshot, salvage
 

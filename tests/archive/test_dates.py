@@ -8,7 +8,7 @@ import pytest
 
 import kbackup
 from kbackup._api import open as browsing
-from kbackup._archive import writer as attempt
+from kbackup._archive import writer
 from kbackup._base.times import now
 from kbackup._maintenance import prune
 from tests.support.offline import redate, written
@@ -49,7 +49,7 @@ def test_a_misdated_backup_is_latest_if_it_is_the_only_one(store, cli):
 
 @pytest.mark.parametrize("skew", [YEAR, -YEAR], ids=["ahead", "behind"])
 def test_a_writer_with_a_wrong_clock_uses_the_stores(save, monkeypatch, skew):
-    monkeypatch.setattr(attempt, "now", lambda: now() + skew)
+    monkeypatch.setattr(writer, "now", lambda: now() + skew)
     backup = save(ttl="1d")
     assert abs(backup.created - now()) < timedelta(minutes=5)
     assert (backup.expires - backup.created, backup.duration < 300) == (timedelta(1), True)

@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._archive import blobs
-from kbackup._archive import writer as attempt
+from kbackup._archive import blobs, writer
 from kbackup._base.times import now
 from kbackup._cluster import lists
 from kbackup.sandbox import Sandbox
@@ -200,7 +199,7 @@ def test_a_writer_that_was_taken_for_dead_does_not_commit(source, ns, store, sav
 
     with pytest.raises(kbackup.StoreError, match="was removed or changed"):
         kbackup.backup(Spied(store, much_later), "one", cluster=source.cluster, namespaces=ns)
-    monkeypatch.setattr(attempt, "GIVE_UP_SECONDS", 0)
+    monkeypatch.setattr(writer, "GIVE_UP_SECONDS", 0)
     with pytest.raises(kbackup.StoreError, match="over 24 hours"):
         save()
     assert files(store) == set()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import files_of, salvaged_snapshot_of
+from kbackup._api.stored_backup import reader_of, salvaged_objects_of
 from kbackup._archive.log.format import record_name
 from kbackup._archive.log.reader import Timeline
 from tests.support import make
@@ -66,11 +66,11 @@ def log(source, tmp_path_factory):
                     act()
                 if step == 2:
                     bases = len(list(store.rglob("index*")))
-                    running._follower._based_at -= 48 * 3600
+                    running._watches._based_at -= 48 * 3600
                     eventually(lambda bases=bases: len(list(store.rglob("index*"))) > bases)
                 moment = running.flush().coverage[-1][1]
                 moments.append((moment, values(source.list("ConfigMap", ns))))
-    files = files_of(kbackup.open(store, "live"))
+    files = reader_of(kbackup.open(store, "live"))
     segments, _ = Timeline(files).sound_segments()
     return Log(store, store / files.record.prefix, ns, moments, segments, selected)
 
@@ -118,7 +118,7 @@ def test_damage_costs_only_the_moments_that_need_the_file(log, copy, store, how)
                 refused += 1
                 assert name in log.needed_by(moment)
                 assert name in found
-                assert salvaged_snapshot_of(backup, moment).losses.gaps or "bases/" in name
+                assert salvaged_objects_of(backup, moment).losses.gaps or "bases/" in name
         for n, count in enumerate(versions):
             history = kbackup.history(store, f"cm/c{n}")
             assert len(history.items) == count or name in str(history.gaps)

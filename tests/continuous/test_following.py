@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import kbackup
+from kbackup._archive.log import writer as log_writer
 from kbackup._base.times import now
-from kbackup._continuous import journal
 from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.checks import contents
@@ -80,7 +80,7 @@ def test_changes_become_durable_unasked_and_status_is_coalesced(source, ns, stor
 
 
 def test_an_idle_watch_only_records_its_coverage(source, store, watch, proxy, monkeypatch):
-    monkeypatch.setattr(journal, "HEARTBEAT_SECONDS", 0.3)
+    monkeypatch.setattr(log_writer, "HEARTBEAT_SECONDS", 0.3)
     through = proxy(source)
     began = moment(watch(cluster=through.cluster))
     through.requests.clear()
@@ -172,8 +172,8 @@ def test_after_a_restart_of_the_api_server_a_new_base_follows(store, watch):
 def test_while_the_store_is_down_memory_is_bounded_and_nothing_is_skipped(
     source, ns, store, watch, monkeypatch, caplog
 ):
-    monkeypatch.setattr(journal, "MOST_WAITING_BYTES", 1 << 20)
-    monkeypatch.setattr(journal, "CHUNK_BYTES", 1 << 18)
+    monkeypatch.setattr(log_writer, "MOST_WAITING_BYTES", 1 << 20)
+    monkeypatch.setattr(log_writer, "CHUNK_BYTES", 1 << 18)
     spy = Spied(store)
     running = watch(spy, kinds="cm")
 
@@ -182,9 +182,9 @@ def test_while_the_store_is_down_memory_is_bounded_and_nothing_is_skipped(
 
     spy.before = down
     source.create_many(ns, [make.config_map(f"c{n}", {"k": "x" * 100_000}) for n in range(40)])
-    eventually(lambda: running._journal.is_full and "not durable yet" in caplog.text)
+    eventually(lambda: running._log_writer.is_full and "not durable yet" in caplog.text)
     time.sleep(0.5)
-    assert running._journal._waiting_bytes + running._journal._open_bytes < 2 << 20
+    assert running._log_writer._waiting_bytes + running._log_writer._open_bytes < 2 << 20
     spy.before = lambda call, key: None
     eventually(lambda: len(contents(running.flush())) == 41)
     assert len(running.flush().coverage) > 1, "the time when it could not listen is not claimed"

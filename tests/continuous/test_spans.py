@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import files_of
+from kbackup._api.stored_backup import reader_of
 from kbackup._archive.log import coverage
 from kbackup._archive.log import reader as timeline
+from kbackup._archive.log import writer as log_writer
 from kbackup._base.times import now, timestamp
-from kbackup._continuous import journal
 from tests.support import make
 from tests.support.killing import start
 
@@ -47,7 +47,7 @@ def test_the_time_since_the_watcher_died_is_a_gap(source, ns, store, cli, monkey
 
 
 def test_every_stretch_without_a_watcher_is_a_gap(source, ns, store, watch, monkeypatch):
-    for module in (journal, timeline):
+    for module in (log_writer, timeline):
         monkeypatch.setattr(module, "RANGES_KEPT", 2)
     since, ends = now(), []
     for _ in range(3):
@@ -57,6 +57,6 @@ def test_every_stretch_without_a_watcher_is_a_gap(source, ns, store, watch, monk
     plan = kbackup.plan(backup, cluster=source.cluster, deleted_since=since)
     for gap, end in zip(plan.gaps, ends, strict=True):
         assert gap.reason.startswith(f"the time from {timestamp(end, precise=True)} ")
-    assert timeline.Timeline(files_of(backup)).covers(ends[0])
+    assert timeline.Timeline(reader_of(backup)).covers(ends[0])
     with pytest.raises(kbackup.PartialError, match="lacks the time from"):
         plan.narrow(kinds="cm").apply()

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import kbackup
-from kbackup._archive import writer as attempt
+from kbackup._archive import writer
 from tests.support import make
 from tests.support.offline import imported, written
 from tests.support.stores import Spied
@@ -17,7 +17,7 @@ from tests.support.stores import Spied
 # The command, with a short clean-up, and with s3:// served by the client that is named first.
 COMMAND = """
 import signal, sys, time
-from kbackup._archive import writer as attempt
+from kbackup._archive import writer
 from kbackup._cli import main
 from kbackup.stores import BucketUrl, MemoryStore, _s3
 from kbackup_plugins.cloud_stores import ObjectStore
@@ -32,7 +32,7 @@ class Deaf(MemoryStore):
         print("hung", flush=True)
         time.sleep(600)
 
-attempt.CLEAN_UP_SECONDS = 0.2
+writer.CLEAN_UP_SECONDS = 0.2
 client = sys.argv.pop(1)
 if client == "obstore":
     _s3.S3Store = adapter
@@ -163,7 +163,7 @@ def test_an_interrupted_call_cleans_up_unless_its_store_blocks(store, monkeypatc
         if call == "delete" and hangs:
             released.wait()
 
-    monkeypatch.setattr(attempt, "CLEAN_UP_SECONDS", 0.2 if hangs else 60)
+    monkeypatch.setattr(writer, "CLEAN_UP_SECONDS", 0.2 if hangs else 60)
     with pytest.raises(KeyboardInterrupt):
         imported(Spied(store, interrupt_then_block), "one", make.config_map("a"))
     assert any(files for _, _, files in os.walk(store)) == hangs

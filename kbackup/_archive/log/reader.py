@@ -42,8 +42,8 @@ class Timeline:
     Only `segment`, `as_blob` and `base` insist on one record. The rest pass over damaged ones.
     """
 
-    def __init__(self, files: BackupReader) -> None:
-        self.files = files
+    def __init__(self, reader: BackupReader) -> None:
+        self.reader = reader
         self._numbers = sorted(int(found[1]) for found in self._listed("log/", _RECORD))
         marks = [(int(found[1]), int(found[2])) for found in self._listed("pruned/", _PRUNED)]
         self.first, self.first_base = max(marks, default=(1, 1))
@@ -54,8 +54,8 @@ class Timeline:
         self._damage: dict[int, str] = {}
 
     def _listed(self, folder: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-        prefix = self.files.record.prefix
-        keys = (each.key.removeprefix(prefix) for each in self.files.store.list(prefix + folder))
+        prefix = self.reader.record.prefix
+        keys = (each.key.removeprefix(prefix) for each in self.reader.store.list(prefix + folder))
         return filter(None, map(pattern.fullmatch, keys))
 
     def segment(self, number: int) -> Segment:
@@ -70,9 +70,9 @@ class Timeline:
         return self._read[number][0]
 
     def _read_record(self, number: int) -> tuple[Segment, Blob]:
-        key = self.files.record.prefix + record_name(number)
+        key = self.reader.record.prefix + record_name(number)
         try:
-            data = read_key(self.files.store, key, MAX_RECORD_BYTES)
+            data = read_key(self.reader.store, key, MAX_RECORD_BYTES)
         except KeyMissingError:
             raise DamagedError(f"Segment {number} ({key}) is missing.") from None
         segment = unseal(data, Segment, key)
@@ -100,7 +100,7 @@ class Timeline:
         """What is wrong with the records that were read so far. `sound_segments` reads all."""
         return [self._damage[number] for number in sorted(self._damage)]
 
-    def as_blob(self, number: int) -> Blob:
+    def record_blob(self, number: int) -> Blob:
         """A segment's record, as a file."""
         self.segment(number)
         return self._read[number][1]
@@ -137,7 +137,7 @@ class Timeline:
         """When the first base that prune has left was stored."""
         if first := self.sound(self.first_base):
             return first.end
-        return max(self.time_of(self.first_base)[0], self.files.record.created)
+        return max(self.time_of(self.first_base)[0], self.reader.record.created)
 
     @cached_property
     def coverage(self) -> tuple[Range, ...]:
@@ -205,7 +205,7 @@ class Timeline:
                 yield from found
 
     def _changes_in(self, blob: Blob | None) -> list[Recorded]:
-        return [(c, blob) for c in decode_changes(self.files.read(blob), blob)] if blob else []
+        return [(c, blob) for c in decode_changes(self.reader.read(blob), blob)] if blob else []
 
     def _had_no_changes(self, number: int) -> bool:
         """Whether the sound records around a damaged one show that it had no changes."""
@@ -224,7 +224,9 @@ class Timeline:
         if self.sound(number) or len(names) != 1:
             return []
         try:
-            data = read_key(self.files.store, self.files.record.prefix + names[0], MAX_CHUNK_BYTES)
+            data = read_key(
+                self.reader.store, self.reader.record.prefix + names[0], MAX_CHUNK_BYTES
+            )
             return self._changes_in(Blob(name=names[0], size=len(data), sha256=digest(data)))
         except (DamagedError, KeyMissingError):
             return []
@@ -255,6 +257,6 @@ class Timeline:
             f"Segment {later.number} does not follow from the one before it."
             for earlier, later in itertools.pairwise(segments)
             if later.number == earlier.number + 1
-            and later.previous != self.as_blob(earlier.number).sha256
+            and later.previous != self.record_blob(earlier.number).sha256
         ]
         return segments, problems

@@ -45,7 +45,7 @@ class Losses:
         """Raise DamagedError if there are any."""
         if gaps := self.gaps:
             raise DamagedError(
-                f"The backup {self._timeline.files.record.name!r} lacks "
+                f"The backup {self._timeline.reader.record.name!r} lacks "
                 f"{some_of((gap.reason for gap in gaps), 2)}. Moments that do not need this can "
                 "still be read with --at, and --salvage restores what is left."
             )
@@ -65,10 +65,10 @@ class State(StoredObjects):
 
     def __init__(self, timeline: Timeline, base: Segment | None, losses: Losses) -> None:
         if base:
-            super().__init__(timeline.files, timeline.base(base.number).contents)
+            super().__init__(timeline.reader, timeline.base(base.number).contents)
         else:
             super().__init__(cast(BackupReader, _EmptyIndex()), _NO_CONTENTS)
-            self.files = timeline.files
+            self.reader = timeline.reader
         self.timeline, self.losses = timeline, losses
         self.replay_from = timeline.base(base.number).replay_from if base else timeline.first
         self.warnings: list[str] = []
@@ -105,7 +105,7 @@ def state_at(timeline: Timeline, moment: datetime | None = None) -> State:
     if moment > tail.end and tail.number < timeline.last:
         damage = f" Its last record is damaged: {timeline.known_damage()[-1]}"
     raise NotFoundError(
-        f"The backup {timeline.files.record.name!r} does not cover "
+        f"The backup {timeline.reader.record.name!r} does not cover "
         f"{timestamp(moment, precise=True)}. "
         f"It covers: {some_of(ranges, 10) or 'only its latest state'}.{damage}"
     )

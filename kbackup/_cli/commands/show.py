@@ -23,7 +23,7 @@ def run(
 
 
 def _counts(backup: "kbackup.Backup") -> list[dict[str, Any]]:
-    if backup._files is None or not backup._files.is_readable:
+    if backup._reader is None or not backup._reader.is_readable:
         return []
     _, rows = backup._rows()
     found = Counter((namespace or "", kind, group) for group, kind, namespace, *_ in rows)

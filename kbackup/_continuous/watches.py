@@ -7,18 +7,18 @@ from functools import partial
 
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.log.format import Base, unique_stem
+from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.records import Details, digest
 from kbackup._capture.capture import capture, related_rounds
-from kbackup._capture.finishing import finish_contents
+from kbackup._capture.describe import finish_contents
 from kbackup._capture.listing import Objects, list_type
 from kbackup._capture.scope import Scope, survey
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
-from kbackup._continuous.cluster_identity import ClusterIdentity, PermanentRefusal
+from kbackup._continuous.cluster_identity import ClusterIdentity, FatalWatchError
 from kbackup._continuous.continuity import Continuity, Position, Rewound
-from kbackup._continuous.journal import Journal
-from kbackup._continuous.recorder import Recorder
+from kbackup._continuous.events import EventRecorder
 from kbackup._continuous.stream import Stream
 from kbackup._continuous.witness import Newest, NotingNewest
 from kbackup._kube.catalog import is_glob
@@ -42,17 +42,21 @@ _Place = tuple[str, str]
 """A type's id and a namespace, which is empty for all."""
 
 
-class Follower:
+class Watches:
     def __init__(
         self,
         scope: Scope,
         source_id: str,
-        journal: Journal,
+        log_writer: LogWriter,
         base_every: float,
         skip_forbidden: bool,
     ) -> None:
-        self._journal, self._base_every, self._skip_forbidden = journal, base_every, skip_forbidden
-        self._recorder = Recorder(_for_the_future(scope), journal)
+        self._log_writer, self._base_every, self._skip_forbidden = (
+            log_writer,
+            base_every,
+            skip_forbidden,
+        )
+        self._recorder = EventRecorder(_include_future_namespaces(scope), log_writer)
         self._streams: dict[_Place, Stream] = {}
         self._essential: set[_Place] = set()
         """The rest only keep an eye on definitions and shared objects, where that is allowed."""
@@ -62,7 +66,7 @@ class Follower:
         self._needs_base = False
         self._continuity = Continuity(
             scope.client,
-            ClusterIdentity(scope.client, source_id, journal),
+            ClusterIdentity(scope.client, source_id, log_writer),
             self._positions,
             lambda: self._scope.wanted_namespaces,
         )
@@ -112,30 +116,33 @@ class Follower:
         The base is needed because etcd may have been restored meanwhile, and may have passed the
         cursors again.
         """
-        scope, cursors = self._scope, self._journal.cursors
+        scope, cursors = self._scope, self._log_writer.cursors
         for type in scope.types:
             for namespace in ("", *scope.wanted_namespaces):
-                if revision := cursors.pop(self._journal.cursor_name(type.id, namespace), None):
+                if revision := cursors.pop(self._log_writer.cursor_name(type.id, namespace), None):
                     self._start(type, namespace, revision, essential=True)
         for name in cursors:
-            self._journal.move_cursor(name, None)
+            self._log_writer.move_cursor(name, None)
         self._needs_base = True
 
     def take_base(self, meter: Meter) -> tuple[ContentsWriter, Details]:
         """The watches go on meanwhile, so a routine base leaves no hole."""
-        journal, recorder = self._journal, self._recorder
+        log_writer, recorder = self._log_writer, self._recorder
         continuity = self._continuity
         continuity.check()
         doubts, witness, began = continuity.doubts, continuity.witness, time.monotonic()
         if self._needs_base or self._is_in_doubt:
-            journal.interrupt()
+            log_writer.interrupt()
             recorder.forget()
         recorder.namespaces_changed.clear()
         dead = [place for place, stream in self._streams.items() if stream.ended_by]
-        replay_from = journal.seal() + 1 if journal.number else 1
+        replay_from = log_writer.seal() + 1 if log_writer.number else 1
         scope, lookouts = self._scope, self._lookout_revisions()
         writer = ContentsWriter(
-            journal.store, journal.prefix, journal.lock, unique_stem("bases", replay_from) + "/"
+            log_writer.store,
+            log_writer.prefix,
+            log_writer.recipients,
+            unique_stem("bases", replay_from) + "/",
         )
         newest = Newest()
         captured = capture(
@@ -148,20 +155,20 @@ class Follower:
         wanted = {
             (e.type.id, n): (e.type, r) for e in captured.lists for n, r in e.revisions.items()
         }
-        with journal.changed:
+        with log_writer.changed:
             for place in {*dead, *(self._essential - wanted.keys())}:
                 self._drop(place)
             for (_, namespace), (type, revision) in wanted.items():
                 self._start(type, namespace, revision, essential=True)
-            journal.shape = self._shape()
-            journal.seal(Base(contents=contents, replay_from=replay_from))
+            log_writer.shape = self._shape()
+            log_writer.seal(Base(contents=contents, replay_from=replay_from))
         self._unreadable = {each.type.id for each in captured.lists if not each.revisions}
         self._start_lookouts(lookouts)
         self._based_at, self._base_at = time.monotonic(), None
         self._needs_base, self._doubts_settled = False, doubts
         return writer, details
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         """Called again and again. Raises only what cannot be mended."""
         if isinstance(self._continuity.failure, Rewound):
             self._start_over()
@@ -174,7 +181,7 @@ class Follower:
             )
             self._needs_base = True
         for place, stream in list(self._streams.items()):
-            self._mourn(place, stream)
+            self._handle_ended_watch(place, stream)
         now = time.monotonic()
         if self._recorder.types_changed.is_set():
             self._rediscover_at = [now + delay for delay in _REDISCOVER_AFTER_CHANGE_SECONDS]
@@ -182,13 +189,13 @@ class Follower:
         self._needs_base |= self._recorder.namespaces_changed.is_set()
         if self._needs_base and self._waits_for_watches(now):
             return
-        if (self._needs_base or self._base_is_due(now)) and not self._journal.is_full:
-            self._look_again()
+        if (self._needs_base or self._base_is_due(now)) and not self._log_writer.is_full:
+            self._rediscover()
             with contextlib.suppress(Rewound):  # The next call starts over.
                 self.take_base(Meter(None, "backup"))
         elif now >= self._rediscover_at[0]:
             if self._types_have_changed():
-                self._look_again()
+                self._rediscover()
             self._adopt_new_types()
             self._rediscover_at = self._rediscover_at[1:] or [now + _REDISCOVER_SECONDS]
 
@@ -200,7 +207,7 @@ class Follower:
     def _start_over(self) -> None:
         """Drop every watch, so that nothing of the lost history is replayed over the next base."""
         self._needs_base = True
-        self._journal.interrupt()
+        self._log_writer.interrupt()
         if streams := list(self._streams.values()):
             log.warning(
                 "etcd seems to have been restored: %s. Taking a new base; the stretch before it "
@@ -212,7 +219,7 @@ class Follower:
                 stream.await_last_event()
             for place in list(self._streams):
                 self._drop(place)
-            self._journal.seal(rewound=True)
+            self._log_writer.seal(rewound=True)
         self._continuity.start_over()
 
     def _types_have_changed(self) -> bool:
@@ -221,12 +228,12 @@ class Follower:
         return {type.id for type in served} != {type.id for type in self._scope.catalog}
 
     def _base_is_due(self, now: float) -> bool:
-        age, changes = now - self._based_at, self._journal.changes_since_base
+        age, changes = now - self._based_at, self._log_writer.changes_since_base
         return changes >= BASE_AFTER_CHANGES or age >= (
             self._base_every if changes else max(self._base_every, _IDLE_BASE_SECONDS)
         )
 
-    def _mourn(self, place: _Place, stream: Stream) -> None:
+    def _handle_ended_watch(self, place: _Place, stream: Stream) -> None:
         cause = stream.ended_by
         if cause is None or self._needs_base or isinstance(cause, Rewound):
             return
@@ -235,7 +242,7 @@ class Follower:
         if cause.status in (403, 405) and place not in self._essential:
             return
         if cause.status in (403, 405) and not stream.has_worked:
-            raise PermanentRefusal(
+            raise FatalWatchError(
                 f"Cannot watch {place[0]}: {cause}. Grant `watch`, or exclude the kind."
             )
         log.warning(
@@ -245,9 +252,9 @@ class Follower:
         )
         self._needs_base = True
 
-    def _look_again(self) -> None:
+    def _rediscover(self) -> None:
         old = self._scope
-        scope = _for_the_future(survey(old.client, old.selection.filters, lenient=True))
+        scope = _include_future_namespaces(survey(old.client, old.selection.filters, lenient=True))
         # Labels come from the watch on namespaces, which must be able to see them change.
         watched = self._streams.get(("namespaces", ""))
         if watched and not watched.ended_by:
@@ -289,11 +296,11 @@ class Follower:
         if "watch" not in type.verbs:
             log.warning("%s cannot be watched, so it is only as new as each base.", type.id)
             return
-        name = self._journal.cursor_name(*place)
+        name = self._log_writer.cursor_name(*place)
 
         def on_progress(revision: str) -> None:
             if essential:
-                self._journal.move_cursor(name, revision)
+                self._log_writer.move_cursor(name, revision)
 
         on_progress(revision)
         self._essential |= {place} if essential else set()
@@ -306,7 +313,7 @@ class Follower:
     def _drop(self, place: _Place) -> None:
         self._streams.pop(place).stop()
         self._essential.discard(place)
-        self._journal.move_cursor(self._journal.cursor_name(*place), None)
+        self._log_writer.move_cursor(self._log_writer.cursor_name(*place), None)
 
     def _shape(self) -> str:
         scope = self._scope
@@ -322,7 +329,7 @@ class Follower:
 class _AsChanges:
     """A try that is thrown away does no harm here: the next one records the same objects."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: EventRecorder) -> None:
         self._recorder = recorder
 
     def add(self, objects: Objects) -> None:
@@ -335,7 +342,7 @@ class _AsChanges:
         pass
 
 
-def _for_the_future(scope: Scope) -> Scope:
+def _include_future_namespaces(scope: Scope) -> Scope:
     """Namespaces that do not exist yet, or not any more, must be followed too."""
     filters = scope.selection.filters
     plain = [name for name in filters.namespaces if not is_glob(name)]

@@ -21,21 +21,21 @@ from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
 
 def copy_backup(
-    files: BackupReader, to: Store, name: str, meter: Meter
+    reader: BackupReader, to: Store, name: str, meter: Meter
 ) -> tuple[Record, list[str]]:
     """Return the copy's record, and the damage of a log, which is copied for what it still has."""
-    record = files.record
+    record = reader.record
     problems: list[str] = []
-    with BackupWriter(to, name, files.lock) as attempt:
+    with BackupWriter(to, name, reader.recipients) as attempt:
         if record.contents:
             blobs = list(record.contents.blobs)
         else:
-            blobs, problems = _begin_log(files, attempt)
+            blobs, problems = _begin_log(reader, attempt)
         meter.total = len(blobs)
 
         def copy(blob: Blob) -> None:
             try:
-                data = files.fetch(blob)
+                data = reader.fetch(blob)
             except DamagedError as error:
                 if record.contents:
                     raise
@@ -51,9 +51,9 @@ def copy_backup(
         return attempt.commit(**dict(record) | {"losses": None}), problems
 
 
-def _begin_log(files: BackupReader, attempt: BackupWriter) -> tuple[list[Blob], list[str]]:
+def _begin_log(reader: BackupReader, attempt: BackupWriter) -> tuple[list[Blob], list[str]]:
     """Copy what has no checksum to go by. Returns the other files, and what is damaged."""
-    timeline = Timeline(files)
+    timeline = Timeline(reader)
     segments, problems = timeline.sound_segments()
     if not segments:
         raise DamagedError(problems[0])
@@ -62,7 +62,7 @@ def _begin_log(files: BackupReader, attempt: BackupWriter) -> tuple[list[Blob], 
     for number in set(range(timeline.first, timeline.last + 1)) - {s.number for s in segments}:
         for name in (record_name(number), *timeline.changes_files.get(number, ())):
             with contextlib.suppress(KeyMissingError, DamagedError):
-                data = read_key(files.store, files.record.prefix + name, MAX_CHUNK_BYTES)
+                data = read_key(reader.store, reader.record.prefix + name, MAX_CHUNK_BYTES)
                 create_key(attempt.store, attempt.prefix + name, data)
-    blobs = [blob for each in segments for blob in (timeline.as_blob(each.number), *each.blobs)]
+    blobs = [blob for each in segments for blob in (timeline.record_blob(each.number), *each.blobs)]
     return blobs, problems

@@ -19,7 +19,7 @@ from kbackup._kube.manifests import controller_of, dig
 from kbackup._model.objects import checked_manifest
 
 # What controllers make and clear away in the ordinary course of things.
-DEBRIS_KINDS = (
+SHORT_LIVED_KINDS = (
     "Pod",
     "ReplicaSet.apps",
     "ControllerRevision.apps",
@@ -49,7 +49,7 @@ class _Event:
 
 
 @dataclass
-class _Casualty:
+class DeletedObject:
     entry: Entry
     blob: Blob
     began: _Order
@@ -65,8 +65,8 @@ def with_deleted(
     casualties = search.casualties()
     if not salvage:
         search.losses.refuse()
-    for casualty in casualties.values():
-        latest.change(casualty.entry, casualty.blob)
+    for deleted in casualties.values():
+        latest.change(deleted.entry, deleted.blob)
     caveats = about_span(timeline, since) + Caveats(search.losses.gaps, tuple(latest.warnings))
     start, end = max(since, timeline.start), covered_until(timeline)
     if not casualties and start < end:
@@ -75,8 +75,8 @@ def with_deleted(
     return latest, set(casualties), caveats
 
 
-def keys_of(snapshot: StoredObjects) -> Iterator[Key]:
-    return (entry.key for type in snapshot.types for entry in snapshot.entries(type))
+def keys_of(objects: StoredObjects) -> Iterator[Key]:
+    return (entry.key for type in objects.types for entry in objects.entries(type))
 
 
 class _Search:
@@ -178,13 +178,13 @@ class _Search:
             return _NEVER
         return bisect.bisect_left(self._rewinds, time), int(revision)
 
-    def casualties(self) -> dict[Key, _Casualty]:
+    def casualties(self) -> dict[Key, DeletedObject]:
         found = {}
         for key in list(self._events):
-            if self._was_deleted(key) and (casualty := self._just_before(key)):
-                found[key] = casualty
+            if self._was_deleted(key) and (deleted := self._just_before(key)):
+                found[key] = deleted
         in_chunk_order = sorted(found, key=lambda key: found[key].entry.chunk)
-        return {key: found[key] for key in in_chunk_order if not self._is_debris(key, found)}
+        return {key: found[key] for key in in_chunk_order if not self._is_routine(key, found)}
 
     def _was_deleted(self, key: Key) -> bool:
         events = self._events[key]
@@ -204,15 +204,15 @@ class _Search:
             at -= 1
         return at, events[at].order
 
-    def _just_before(self, key: Key) -> _Casualty | None:
+    def _just_before(self, key: Key) -> DeletedObject | None:
         position, began = self._deletion_of(key)
         # A namespace's deletion sets controllers going, and what they did then is not wanted.
         cutoff = self._namespace_deletion(key, began)
         for event in reversed(self._events[key][:position]):
             if event.version and (event.order < cutoff or cutoff == _NEVER):
-                return _Casualty(*event.version, began)
+                return DeletedObject(*event.version, began)
         if entry := self._start.find(key):
-            return _Casualty(entry, self._start.blob_of(entry), began)
+            return DeletedObject(entry, self._start.blob_of(entry), began)
         return None
 
     def _namespace_deletion(self, key: Key, began: _Order) -> _Order:
@@ -223,19 +223,19 @@ class _Search:
         was_back = any(e.version and not e.terminating and e.order <= began for e in later)
         return order if order <= began and not was_back else _NEVER
 
-    def _is_debris(self, key: Key, found: dict[Key, _Casualty]) -> bool:
+    def _is_routine(self, key: Key, found: dict[Key, DeletedObject]) -> bool:
         """What goes routinely counts only if it went down with its namespace or its owner."""
-        casualty = found[key]
-        if self._namespace_deletion(key, casualty.began) != _NEVER:
+        deleted = found[key]
+        if self._namespace_deletion(key, deleted.began) != _NEVER:
             return False
-        labels = casualty.entry.labels
+        labels = deleted.entry.labels
         if key.qualified_kind == "Secret":
             return (labels.get("owner"), labels.get("status")) == ("helm", "superseded")
-        if key.qualified_kind not in DEBRIS_KINDS:
+        if key.qualified_kind not in SHORT_LIVED_KINDS:
             return False
-        self._start.know(casualty.blob)
+        self._start.know(deleted.blob)
         try:
-            manifest = self._start.manifest(casualty.entry)
+            manifest = self._start.manifest(deleted.entry)
         except DamagedError:  # The plan reports it, if it is selected.
             return False
         controller = controller_of(manifest)
@@ -243,9 +243,9 @@ class _Search:
             return dig(manifest, "spec", "ttlSecondsAfterFinished") is not None
         group, _ = split_api_version(controller["apiVersion"])
         owner = Key(group, controller["kind"], key.namespace, controller["name"])
-        if owner not in found or found[owner].began > casualty.began:
+        if owner not in found or found[owner].began > deleted.began:
             return True
-        return owner.qualified_kind != key.qualified_kind and self._is_debris(owner, found)
+        return owner.qualified_kind != key.qualified_kind and self._is_routine(owner, found)
 
 
 def _is_ending(event: _Event) -> bool:

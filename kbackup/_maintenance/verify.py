@@ -13,10 +13,10 @@ from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 
 
-def first_problem(files: BackupReader, blobs: Iterable[Blob]) -> str:
+def first_problem(reader: BackupReader, blobs: Iterable[Blob]) -> str:
     """Why these files cannot be relied on, if they cannot. This needs no key."""
     try:
-        run_each(files.fetch, blobs, PARALLEL_TRANSFERS)
+        run_each(reader.fetch, blobs, PARALLEL_TRANSFERS)
     except DamagedError as error:
         return f"it is damaged: {error}"
     except StoreError as error:
@@ -24,24 +24,24 @@ def first_problem(files: BackupReader, blobs: Iterable[Blob]) -> str:
     return ""
 
 
-def check_digests(files: BackupReader, blobs: list[Blob], meter: Meter) -> list[str]:
+def check_digests(reader: BackupReader, blobs: list[Blob], meter: Meter) -> list[str]:
     """What is wrong with each of these files. This needs no key."""
 
     def problem(blob: Blob) -> str:
         try:
-            files.fetch(blob)
+            reader.fetch(blob)
         except DamagedError as error:
             return str(error)
         finally:
-            meter.advance(1, files.record.name)
+            meter.advance(1, reader.record.name)
         return ""
 
     return list(filter(None, map_each(problem, blobs, PARALLEL_TRANSFERS)))
 
 
-def check_changes(files: BackupReader, blob: Blob) -> list[str]:
+def check_changes(reader: BackupReader, blob: Blob) -> list[str]:
     try:
-        data = files.read(blob)
+        data = reader.read(blob)
         lines = data.split(b"\n")
         for change in decode_changes(data, blob):
             checked_manifest(change.entry, lines[min(change.entry.line, len(lines) - 1)])
@@ -50,12 +50,12 @@ def check_changes(files: BackupReader, blob: Blob) -> list[str]:
     return []
 
 
-def check_objects(files: BackupReader, contents: Contents) -> list[str]:
+def check_objects(reader: BackupReader, contents: Contents) -> list[str]:
     """That the index leads to every object, and that each can be decoded."""
     try:
-        snapshot = StoredObjects(files, contents)
-        entries = (entry for type in snapshot.types for entry in snapshot.entries(type))
-        count = sum(1 for pair in snapshot.read(entries) if checked_manifest(*pair))
+        objects = StoredObjects(reader, contents)
+        entries = (entry for type in objects.types for entry in objects.entries(type))
+        count = sum(1 for pair in objects.read(entries) if checked_manifest(*pair))
     except DamagedError as error:
         return [str(error)]
     return [] if count == contents.objects else [f"It has {count} objects, not {contents.objects}."]

@@ -11,7 +11,7 @@ from kbackup._archive.log.replay import Losses, State
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
-from kbackup._continuous.undeleting import DEBRIS_KINDS, keys_of
+from kbackup._compare.deleted import SHORT_LIVED_KINDS, keys_of
 from kbackup._kube.identity import Key
 
 # Both are counted back from the log's end. Before the second, only bases are compared.
@@ -70,7 +70,7 @@ def shrinking_warnings(timeline: Timeline) -> tuple[str, ...]:
     worst = max(shrunk.values(), key=lambda tally: tally.peak - tally.count)
     before = timestamp(_covered_before(timeline, worst.began), precise=True)
     return (
-        f"'latest' is the newest state of the continuous backup {timeline.files.record.name!r}, "
+        f"'latest' is the newest state of the continuous backup {timeline.reader.record.name!r}, "
         f"and many objects were deleted after {before}: {some_of(places)}. That state lacks them. "
         f"To bring them back, use --deleted-since {before}, or --at {before}.",
     )
@@ -134,7 +134,7 @@ class _Tallies:
 
 
 def _counts(key: Key) -> bool:
-    return key.qualified_kind not in DEBRIS_KINDS
+    return key.qualified_kind not in SHORT_LIVED_KINDS
 
 
 def _places(key: Key) -> set[str]:

@@ -54,19 +54,19 @@ class _Draft:
     segment: bytes = field(default=b"", repr=False)
 
 
-class Journal:
+class LogWriter:
     """Watches record into it from their threads. One thread ticks it, and one runs `upload`."""
 
     def __init__(
-        self, store: Store, prefix: str, lock: Recipients, earlier: Timeline | None = None
+        self, store: Store, prefix: str, recipients: Recipients, earlier: Timeline | None = None
     ):
-        self.store, self.prefix, self.lock = store, prefix, lock
+        self.store, self.prefix, self.recipients = store, prefix, recipients
         # Damaged records at the end keep their numbers, and the last sound one gives the state.
         self.number = self.durable = earlier.last if earlier else 0
         tail = earlier.sound_until(earlier.last) if earlier else None
         self._previous, self._last_changes = "", self.number
         if earlier and tail and tail.number == earlier.last:
-            self._previous = earlier.as_blob(tail.number).sha256
+            self._previous = earlier.record_blob(tail.number).sha256
             if tail.last_changes is not None and not tail.changes:
                 self._last_changes = tail.last_changes
         self.namespace_mark = tail.namespace_mark if tail else None
@@ -92,7 +92,7 @@ class Journal:
         name = f"{type_id}/{namespace}".rstrip("/")
         return (
             hashlib.sha256((self.prefix + name).encode()).hexdigest()[:12]
-            if self.lock.recipients
+            if self.recipients.public_keys
             else name
         )
 
@@ -245,7 +245,7 @@ class Journal:
         if draft.changes:
             stem = unique_stem("changes", draft.fields["number"])
             blob = put_packed(
-                self.store, self.prefix, stem, encode_changes(draft.changes), self.lock
+                self.store, self.prefix, stem, encode_changes(draft.changes), self.recipients
             )
         self._size = sum(each.size for each in base.contents.blobs) if base else self._size
         self._size += blob.size if blob else 0

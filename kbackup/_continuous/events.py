@@ -5,12 +5,12 @@ import threading
 from collections.abc import Iterable
 
 from kbackup._archive.log.format import Operation
+from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import poll
 from kbackup._capture.related import Needs
 from kbackup._capture.scope import Scope
 from kbackup._cluster.errors import ApiError
-from kbackup._continuous.journal import Journal
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, decode, encode, index_items
 from kbackup._model.selection import opted_out
@@ -22,11 +22,11 @@ _DEFINING_TYPES = (
 _OUTSIDE = b"outside"
 
 
-class Recorder:
+class EventRecorder:
     """Filters are applied here, not by the server, which would report leaving them as deletion."""
 
-    def __init__(self, scope: Scope, journal: Journal) -> None:
-        self.scope, self._journal = scope, journal
+    def __init__(self, scope: Scope, log_writer: LogWriter) -> None:
+        self.scope, self._log_writer = scope, log_writer
         self.needs: Needs | None = None
         self.types_changed = threading.Event()
         self.namespaces_changed = threading.Event()
@@ -57,7 +57,7 @@ class Recorder:
                 "kind": entry.type.kind,
                 "metadata": identity,
             }
-            self._journal.record(
+            self._log_writer.record(
                 "left", Entry(entry.type, entry.namespace, entry.name, {}), encode(stub), "", False
             )
 
@@ -81,7 +81,7 @@ class Recorder:
             digest = self._seen[entry.key] = _digest_without_status(manifest)
             is_new = event == "ADDED" or before == _OUTSIDE
             operation = "added" if is_new else "status" if digest == before else "changed"
-        self._journal.record(operation, entry, body, revision, terminating)
+        self._log_writer.record(operation, entry, body, revision, terminating)
         if self.needs and operation in ("added", "changed"):
             for kind, name in self.needs.note(entry, body):
                 self._fetch_needed(kind, name)
@@ -92,8 +92,8 @@ class Recorder:
             return
         try:
             raw = self.scope.client.get_raw(type, "", name)
-        except ApiError as refusal:
-            if refusal.status != 403:  # Otherwise the base has it as a gap.
+        except ApiError as error:
+            if error.status != 403:  # Otherwise the base has it as a gap.
                 raise
             return
         # If its own watch has recorded it meanwhile, that version is no older.

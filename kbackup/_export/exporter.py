@@ -1,0 +1,106 @@
+"""Writing the selected objects into a folder, and settling the files of an earlier export."""
+
+import os
+from pathlib import Path
+
+from kbackup._base.errors import DamagedError
+from kbackup._compare.normalize import preparer_for
+from kbackup._export.absence import why_kept
+from kbackup._export.folder import ExportFolder, path_for
+from kbackup._kube.identity import Entry, Key
+from kbackup._kube.yaml_writing import to_yaml
+from kbackup._model.objects import ObjectSet, checked_manifest
+from kbackup._model.progress import Meter
+from kbackup._model.redaction import is_secret
+from kbackup._model.results import ExportInfo, Problem, identify
+from kbackup._model.selection import Selection
+from kbackup._rules.context import Verdict
+from kbackup._rules.exported import exported
+from kbackup._rules.registry import RuleRegistry
+
+
+class Exporter:
+    """Runs one export."""
+
+    def __init__(
+        self,
+        objects: ObjectSet,
+        selection: Selection,
+        folder: str | os.PathLike[str],
+        *,
+        show_secrets: bool,
+        is_safety_backup: bool,
+    ) -> None:
+        self._is_safety_backup = is_safety_backup
+        self._objects, self._selection, self._show_secrets = objects, selection, show_secrets
+        self._folder, self._out = os.fspath(folder), ExportFolder(Path(folder).expanduser())
+        self._preparer = preparer_for(objects, RuleRegistry())
+        self._left_out: list[Problem] = []
+        self._failures: list[Problem] = []
+        self._warnings: list[Problem] = []
+        self._keep_because: dict[str, str] = {}
+        """By path, for selected objects that got no file. With "", an earlier file is removed."""
+        self.secrets: set[Key] = set()
+        """Those that were left out for want of `show_secrets`."""
+        self.damage: DamagedError | None = None
+
+    def run(self, entries: list[Entry], meter: Meter) -> ExportInfo:
+        self._out.open([_path(entry) for entry in entries])
+        for entry, body in self._objects.read(entries, self._lose):
+            try:
+                self._write(entry, body)
+            except DamagedError as error:
+                self._lose([entry], error)
+            except Verdict as verdict:
+                if verdict.action == "fail":
+                    self._fail(entry, verdict.reason)
+                else:
+                    self._leave_out(entry, verdict.reason, keep_because="")
+            meter.advance()
+        reasons = {path: self._why_kept(path, content) for path, content in self._out.unwritten()}
+        kept = {path: reason for path, reason in reasons.items() if reason}
+        removed = [path for path in reasons if path not in kept]
+        self._out.close(removed, kept)
+        return ExportInfo(
+            folder=self._folder,
+            files=tuple(sorted(self._out.written)),
+            removed=tuple(removed),
+            kept=kept,
+            left_out=tuple(self._left_out),
+            failures=tuple(self._failures),
+            warnings=tuple(self._warnings),
+            gaps=tuple(filter(self._selection.touches, self._objects.gaps)),
+        )
+
+    def _write(self, entry: Entry, body: bytes) -> None:
+        key = entry.key
+        manifest, warnings = exported(key, checked_manifest(entry, body), self._preparer)
+        if is_secret(key) and not self._show_secrets:
+            self.secrets.add(key)
+            reason = "it is a Secret; --show-secrets exports it"
+            self._leave_out(entry, reason, keep_because="only --show-secrets brings it up to date")
+            return
+        self._out.write(_path(entry), to_yaml(manifest), private=is_secret(key))
+        self._warnings += [Problem(**identify(key), reason=warning) for warning in warnings]
+
+    def _leave_out(self, entry: Entry, reason: str, keep_because: str) -> None:
+        self._left_out.append(Problem(**identify(entry.key), reason=reason))
+        self._keep_because[_path(entry)] = keep_because
+
+    def _fail(self, entry: Entry, reason: str) -> None:
+        self._failures.append(Problem(**identify(entry.key), reason=reason))
+        self._keep_because[_path(entry)] = "its object could not be exported"
+
+    def _lose(self, entries: list[Entry], error: DamagedError) -> None:
+        self.damage = self.damage or error
+        for entry in entries:
+            self._fail(entry, str(error))
+
+    def _why_kept(self, path: str, content: bytes) -> str:
+        if path in self._keep_because:
+            return self._keep_because[path]
+        return why_kept(path, content, self._objects, self._selection, self._is_safety_backup)
+
+
+def _path(entry: Entry) -> str:
+    return path_for(entry.key, entry.type.id)
