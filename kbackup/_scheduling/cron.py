@@ -2,26 +2,34 @@
 
 import re
 
-from kbackup._base.errors import UsageError
+from cronsim import CronSim, CronSimError
 
-_MACRO = re.compile(r"@(?:yearly|annually|monthly|weekly|daily|midnight|hourly|every \w+)")
-_TERM = r"(?:[*?]|(?:[0-9]+|[A-Za-z]{3})(?:-(?:[0-9]+|[A-Za-z]{3}))?)(?:/[0-9]+)?"
-_FIELD = re.compile(rf"{_TERM}(?:,{_TERM})*")
-_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
+from kbackup._base.errors import UsageError
+from kbackup._base.times import now
+
+_MACRO = re.compile(
+    r"@(?:yearly|annually|monthly|weekly|daily|midnight|hourly|every (?:[0-9.]+(?:[num]?s|m|h))+)"
+)
+# cronsim knows these, but Kubernetes does not: L for last, # for nth, and weekday 7.
+_NOT_IN_KUBERNETES = re.compile(r"(?<!U)L|#|(?<![/0-9])0*7(?![0-9])\S*$", re.IGNORECASE)
 
 
 def check_cron(expression: str) -> None:
-    fields = expression.split()
-    if _MACRO.fullmatch(expression) or (
-        len(fields) == len(_RANGES) and all(map(_fits, fields, _RANGES))
-    ):
-        return
-    raise UsageError(
-        f"Cannot read the schedule {expression!r}. Write minute, hour, day, month and weekday, "
-        "as in '0 3 * * *', or @hourly."
-    )
+    if not (_MACRO.fullmatch(expression) or _has_valid_fields(expression.strip())):
+        raise UsageError(
+            f"Cannot read the schedule {expression!r}. Write minute, hour, day, month and weekday, "
+            "as in '0 3 * * *', or @hourly."
+        )
 
 
-def _fits(field: str, bounds: tuple[int, int]) -> bool:
-    numbers = re.findall(r"(?<![/0-9])[0-9]+", field)
-    return bool(_FIELD.fullmatch(field)) and all(bounds[0] <= int(n) <= bounds[1] for n in numbers)
+def _has_valid_fields(expression: str) -> bool:
+    if _NOT_IN_KUBERNETES.search(expression):
+        return False
+    try:
+        minute, hour, day, month, weekday = expression.replace("?", "*").split()
+        # Apart, because Kubernetes accepts a day that never comes, such as 31 February.
+        CronSim(f"{minute} {hour} {day} * *", now())
+        CronSim(f"* * * {month} {weekday}", now())
+    except (ValueError, CronSimError):
+        return False
+    return True

@@ -80,7 +80,8 @@ def test_an_installed_copy_backs_up_and_restores(
         cwd=tmp_path,
     )
     assert all(path.startswith(str(tmp_path / "env")) for path in where.split())
-    assert Path(where.split()[0]).with_name("py.typed").exists()
+    (tmp_path / "script.py").write_text("import kbackup\nreveal_type(kbackup.keygen('key'))\n")
+    assert 'str"' in run(python, "-m", "mypy", "--strict", "script.py", cwd=tmp_path)
     run(
         python.with_name("kbackup"),
         "backup",

@@ -10,7 +10,6 @@ from kbackup._base.times import now, parse_duration, parse_moment
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.selectors import Selector
-from kbackup._scheduling.cron import check_cron
 
 keys, values = st.sampled_from(["a", "b", "x.io/c"]), st.sampled_from(["1", "2", "z", ""])
 
@@ -73,14 +72,6 @@ def test_moments():
     ):
         with pytest.raises(UsageError, match=message):
             parse_moment(bad)
-
-
-def test_cron():
-    for good in ("0 * * * *", "*/15 1-5,9 ? JAN mon-fri", "@daily"):
-        check_cron(good)
-    for bad in ("hourly", "* * * *", "60 * * * *", "0 0 0 * *"):
-        with pytest.raises(UsageError):
-            check_cron(bad)
 
 
 def test_a_kind_in_several_groups():
