@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.text import some_of
-from kbackup._kube.identity import ResourceType, is_builtin_group
+from kbackup._kube.identity import ResourceType, is_builtin_group, qualified
 
 # Other names for objects that another resource serves too; the value is the one to keep.
 MIRRORS = {
@@ -100,7 +100,7 @@ class Catalog:
 
 def _spellings(type: ResourceType) -> set[str]:
     names = {type.resource, type.kind.lower(), *type.aliases}
-    suffixes = ["", *(f".{version}.{type.group}".rstrip(".") for version in type.versions)]
+    suffixes = ["", *(f".{qualified(version, type.group)}" for version in type.versions)]
     if type.group:
         suffixes.append(f".{type.group}")
     return {name + suffix for name in names for suffix in suffixes}

@@ -9,6 +9,11 @@ import msgspec
 from kbackup._kube.builtin_kinds import BUILTIN_KINDS
 
 
+def qualified(name: str, group: str) -> str:
+    """A kind or resource with its group, as in `Secret`, `Job.batch` or `jobs.batch`."""
+    return f"{name}.{group}" if group else name
+
+
 class Key(NamedTuple):
     """An object's identity, whatever its API version. Cluster-scoped objects have namespace ""."""
 
@@ -25,7 +30,7 @@ class Key(NamedTuple):
 
     @property
     def qualified_kind(self) -> str:
-        return f"{self.kind}.{self.group}" if self.group else self.kind
+        return qualified(self.kind, self.group)
 
     def __str__(self) -> str:
         place = f"{self.namespace}/" if self.namespace else ""
@@ -48,7 +53,7 @@ class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def id(self) -> str:
-        return f"{self.resource}.{self.group}" if self.group else self.resource
+        return qualified(self.resource, self.group)
 
     @property
     def api_version(self) -> str:
@@ -56,7 +61,7 @@ class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def qualified_kind(self) -> str:
-        return f"{self.kind}.{self.group}" if self.group else self.kind
+        return qualified(self.kind, self.group)
 
     def at(self, version: str) -> "ResourceType":
         return self if version == self.version else msgspec.structs.replace(self, version=version)
@@ -85,7 +90,7 @@ def split_api_version(api_version: str) -> tuple[str, str]:
 
 def kind_name(group: str, kind: str) -> str:
     """A kind as people read it: with its group only if it has the name of a built-in one."""
-    return f"{kind}.{group}" if kind in BUILTIN_KINDS and not is_builtin_group(group) else kind
+    return qualified(kind, group) if kind in BUILTIN_KINDS and not is_builtin_group(group) else kind
 
 
 KindNames = Mapping[tuple[str, str], str]
@@ -97,13 +102,13 @@ def kind_names(kinds: Iterable[tuple[str, str]]) -> KindNames:
     names = {pair: kind_name(*pair) for pair in set(kinds)}
     uses = Counter(names.values())
     return {
-        (group, kind): f"{kind}.{group}" if group and uses[name] > 1 else name
+        (group, kind): qualified(kind, group) if uses[name] > 1 else name
         for (group, kind), name in names.items()
     }
 
 
 def is_builtin_group(group: str) -> bool:
-    """Custom resources must have a dot in their group, and few may end in k8s.io."""
+    """Whether the group is Kubernetes' own. That of a custom resource must have a dot."""
     return "." not in group or group in _DOTTED_BUILTIN_GROUPS
 
 

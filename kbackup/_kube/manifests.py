@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kbackup._base.errors import DamagedError
-from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
+from kbackup._kube.identity import Entry, Key, ResourceType, qualified, split_api_version
 
 Manifest = dict[str, Any]
 
@@ -105,7 +105,7 @@ def kind_of(reference: Manifest | None) -> str:
     if not reference:
         return ""
     group, _ = split_api_version(reference.get("apiVersion", ""))
-    return f"{reference.get('kind')}.{group}".rstrip(".")
+    return qualified(str(reference.get("kind")), group)
 
 
 class _Annotations(msgspec.Struct, gc=False):

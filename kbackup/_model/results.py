@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, computed_field
 
 from kbackup._base.schema import Frozen
-from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.identity import Key, ResourceType, qualified
 from kbackup._model.filters import Filters
 
 
@@ -24,7 +24,7 @@ class Gap(Frozen):
 
     @property
     def type_id(self) -> str:
-        return f"{self.resource}.{self.group}" if self.group else self.resource
+        return qualified(self.resource, self.group)
 
     def __str__(self) -> str:
         return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
