@@ -75,27 +75,34 @@ def build_app(running: str = "") -> App:
 
 
 def _module(command: str) -> str:
-    return f"kbackup._cli.commands.{command}{'_' * iskeyword(command)}"
+    suffix = "_" if iskeyword(command) else ""
+    return f"kbackup._cli.commands.{command}{suffix}"
 
 
 def _examples(command: str) -> str:
-    """cyclopts leaves this section of a docstring out."""
+    """The Examples section of a command's docstring, which cyclopts leaves out."""
     text = inspect.getdoc(import_module(_module(command)).run) or ""
     return "".join(text.partition("Examples:")[1:])
 
 
 def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    verbose = not {"-v", "--verbose"}.isdisjoint(arguments)  # Until they are parsed.
     try:
-        status = build_app(*arguments[:1])(
-            _with_dry_run_side(arguments),
-            exit_on_error=False,
-            print_error=False,
-            result_action="return_value",
+        command, bound, _ = build_app(*arguments[:1]).parse_args(
+            _with_dry_run_side(arguments), exit_on_error=False, print_error=False
         )
+        bound.apply_defaults()
+        if flags := bound.arguments.get("flags"):  # --help and --version have none.
+            from kbackup._cli.output import log_to_stderr
+
+            log_to_stderr(flags)
+            verbose = flags.verbose
+        status: int | None = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
-        command = f"{arguments[0]} " if _is_command(arguments[0]) else ""
-        _complain(f"{error} See `kbackup {command}--help`.")
+        name = f"{arguments[0]} " if _is_command(arguments[0]) else ""
+        _complain(f"{error} See `kbackup {name}--help`.")
         return WRONG_USAGE
     except KeyboardInterrupt as interruption:
         _complain(str(interruption) or "Interrupted.")
@@ -105,7 +112,7 @@ def run(arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except Exception as error:
-        return _failed(error, verbose=not {"-v", "--verbose"}.isdisjoint(arguments))
+        return _failed(error, verbose)
     return status or 0
 
 
@@ -114,7 +121,7 @@ def _is_command(word: str) -> bool:
 
 
 def _with_dry_run_side(arguments: list[str]) -> list[str]:
-    """`restore --dry-run` may go without a value, as in kubectl."""
+    """Give a bare `restore --dry-run` the value client, as kubectl does."""
     if arguments[:1] != ["restore"]:
         return arguments
     following = [*arguments[1:], ""]
@@ -132,7 +139,8 @@ def _failed(error: Exception, verbose: bool) -> int:
     elif isinstance(error, MemoryError):
         _complain("There is not enough memory. Raise the limit, or give it less to work on.")
     else:
-        _complain(f"Unexpected {type(error).__name__}: {error}. Run again with -v for a traceback.")
+        hint = "" if verbose else " Run again with -v for a traceback."
+        _complain(f"Unexpected {type(error).__name__}: {error}.{hint}")
     if isinstance(error, PartialError):
         return PARTIAL
     return WRONG_USAGE if isinstance(error, UsageError) else FAILED

@@ -1,16 +1,13 @@
 """Groups of options that several commands share."""
 
-import getpass
-import logging
-import os
-import sys
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
 import kbackup
-from kbackup._base.errors import Error, UsageError
+from kbackup._base.errors import UsageError
+from kbackup._cli.prompts import ask_passphrase, in_terminal, new_passphrase
 
 Many = list[str] | None
 
@@ -24,6 +21,9 @@ def option(*names: str, help: str, metavar: str | None = None) -> Parameter:
 
 
 BackupName = Annotated[str, Parameter(help="The backup's name, or latest.")]
+NewName = Annotated[
+    str | None, Parameter(help="The new backup's name. By default, made from the time.")
+]
 Labels = Annotated[Many, option("--label", help="Only backups with this label.", metavar="K=V")]
 NewLabels = Annotated[Many, option("--label", help="Label the backup.", metavar="K=V")]
 At = Annotated[
@@ -44,6 +44,8 @@ SkipForbidden = Annotated[
 @Parameter(name="*", group=_FILTERS)
 @dataclass(frozen=True, kw_only=True)
 class FilterFlags:
+    """The flags for `Filters`."""
+
     namespaces: Annotated[
         Many, option("--namespace", "-n", "--include-namespaces", help="Only these namespaces.")
     ] = None
@@ -87,6 +89,8 @@ class FilterFlags:
 @Parameter(name="*", group=Group("Retention, for each series", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
 class RetentionFlags:
+    """The flags for a retention policy."""
+
     keep_last: Annotated[int | None, option(help="The newest N complete backups.", metavar="N")] = (
         None
     )
@@ -113,6 +117,8 @@ class RetentionFlags:
 @Parameter(name="*", group=_CLUSTER)
 @dataclass(frozen=True, kw_only=True)
 class ClusterFlags:
+    """The flags that choose a cluster, and limit the load on it."""
+
     kubeconfig: Annotated[
         str | None, option(help="By default, what kubectl uses.", metavar="FILE")
     ] = None
@@ -130,6 +136,8 @@ class ClusterFlags:
 @Parameter(name="*", group=_GENERAL)
 @dataclass(frozen=True, kw_only=True)
 class OutputFlags:
+    """The flags that every command has."""
+
     output: Annotated[
         Literal["table", "json", "yaml"], option("--output", "-o", help="How to print results.")
     ] = "table"
@@ -140,13 +148,6 @@ class OutputFlags:
         False
     )
 
-    def __post_init__(self) -> None:
-        from kbackup._cli.output import log_to_stderr
-
-        log_to_stderr(
-            logging.DEBUG if self.verbose else logging.ERROR if self.quiet else logging.INFO
-        )
-
     @property
     def progress(self) -> bool | None:
         return False if self.quiet or self.verbose else None
@@ -155,6 +156,8 @@ class OutputFlags:
 @Parameter(name="*", group=_GENERAL)
 @dataclass(frozen=True, kw_only=True)
 class StoreFlags(OutputFlags):
+    """The flags that open a store and its backups."""
+
     store: Annotated[
         str | None,
         option(
@@ -170,7 +173,7 @@ class StoreFlags(OutputFlags):
 
     @property
     def keys(self) -> dict[str, Any]:
-        return {"identity": self.identity, "passphrase": _ask_passphrase if in_terminal() else None}
+        return {"identity": self.identity, "passphrase": ask_passphrase if in_terminal() else None}
 
     def open(self, name: str, labels: Many = None, at: str | None = None) -> "kbackup.Backup":
         return kbackup.open(
@@ -178,33 +181,66 @@ class StoreFlags(OutputFlags):
         )
 
 
-def in_terminal() -> bool:
-    return bool(sys.stdin) and sys.stdin.isatty()
+@Parameter(name="*", group=Group("Changes on the way", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class MappingFlags:
+    """The flags that change objects on their way into a cluster."""
+
+    map_namespace: Annotated[
+        Many,
+        option("--map-namespace", "--namespace-mappings", help="Restore A into B.", metavar="A:B"),
+    ] = None
+    map_storage_class: Annotated[Many, option(help="Use class B for A.", metavar="A:B")] = None
+    map_image: Annotated[Many, option(help="Replace an image prefix.", metavar="OLD=NEW")] = None
+    rename: Annotated[Many, option(help="Restore under another name.", metavar="KIND/OLD:NEW")] = (
+        None
+    )
+    transform: Annotated[
+        Many, option(help="Apply Velero-style resource modifiers.", metavar="FILE")
+    ] = None
+    restore_status: Annotated[
+        Many, option(help="Restore these kinds' status.", metavar="KINDS")
+    ] = None
+    rebind_volumes: Annotated[bool, option(help="Give a claim its Released volume back.")] = False
+    empty_volumes: Annotated[
+        bool, option(help="Give a claim a new, empty volume if it cannot have its own.")
+    ] = False
+    disable_plugin: Annotated[Many, option(help="Turn a rule pack off.", metavar="NAME")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        # An image may hold colons of its own, so then the separator has to be "=".
+        images = self.map_image or []
+        separator = ":" if all("=" not in each and each.count(":") == 1 for each in images) else "="
+        return {
+            "namespace_map": pairs(self.map_namespace, ":", "--map-namespace"),
+            "storage_class_map": pairs(self.map_storage_class, ":", "--map-storage-class"),
+            "image_map": pairs(images, separator, "--map-image"),
+            "rename": pairs(self.rename, ":", "--rename"),
+            "transforms": self.transform,
+            "restore_status": self.restore_status,
+            "rebind_volumes": self.rebind_volumes,
+            "empty_volumes": self.empty_volumes,
+            "disable_plugins": self.disable_plugin,
+        }
 
 
-def confirm(question: str) -> None:
-    """Ask, if there is someone to ask."""
-    from kbackup._display.view import printable
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class EncryptionFlags:
+    """The flags that encrypt a new backup."""
 
-    if in_terminal():
-        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Error("Cancelled. Nothing was changed.")
+    encrypt_to: Annotated[
+        Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")
+    ] = None
+    passphrase: Annotated[
+        bool, option(help="Encrypt with a passphrase. Setting $KBACKUP_PASSPHRASE does too.")
+    ] = False
 
-
-def _ask_passphrase() -> str:
-    return getpass.getpass("Passphrase: ")
-
-
-def new_passphrase() -> str:
-    if passphrase := os.environ.get("KBACKUP_PASSPHRASE"):
-        return passphrase
-    if not in_terminal():
-        raise UsageError("Without a terminal, --passphrase needs KBACKUP_PASSPHRASE to be set.")
-    passphrase = _ask_passphrase()
-    if passphrase != getpass.getpass("Once more: "):
-        raise UsageError("The two passphrases differ.")
-    return passphrase
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "encrypt_to": [key for value in self.encrypt_to or () for key in value.split(",")],
+            "passphrase": new_passphrase() if self.passphrase else None,
+        }
 
 
 def pairs(values: Many, separator: str, flag: str) -> dict[str, str]:

@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+import kbackup
 from kbackup._base.errors import Error, Interrupted
+from kbackup._base.text import counted
+from kbackup._cli.options import OutputFlags
 
 if TYPE_CHECKING:
-    from kbackup._cli.options import OutputFlags
     from kbackup._display.view import View
 
 
@@ -22,9 +24,12 @@ class _Handler(logging.Handler):
         print(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
-def log_to_stderr(level: int) -> None:
+def log_to_stderr(flags: OutputFlags) -> None:
     log = logging.getLogger("kbackup")
-    log.setLevel(level)
+    if flags.verbose:
+        log.setLevel(logging.DEBUG)
+    else:
+        log.setLevel(logging.ERROR if flags.quiet else logging.INFO)
     if not any(isinstance(handler, _Handler) for handler in log.handlers):
         log.addHandler(_Handler())
 
@@ -51,8 +56,8 @@ def print_data(data: Any, format: str) -> None:
         print(to_yaml(data, sort_keys=False), end="")
 
 
-def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) -> None:
-    """A table, or with `summary` that line in its place; or else the data."""
+def print_result(result: Any, flags: OutputFlags, summary: str | None = None) -> None:
+    """Print JSON or YAML if asked to; otherwise the `summary` line, or without one a table."""
     from kbackup._display.view import DEFAULT_ROWS, printable
 
     if flags.output != "table":
@@ -67,7 +72,7 @@ def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) 
 
 def print_outcome(
     call: Callable[[], Any],
-    flags: "OutputFlags",
+    flags: OutputFlags,
     summary: Callable[[Any], str | None] = lambda _: None,
 ) -> Any:
     """Print the result of a call, also when it comes with an error."""
@@ -82,18 +87,29 @@ def print_outcome(
 
 
 def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
-    """A v1 List, printed item by item so that its size does not matter."""
+    """Print a v1 List item by item, so that its size does not matter."""
     from kbackup._kube.yaml_writing import to_yaml
 
-    as_json, count = format == "json", 0
-    print(
-        '{"apiVersion": "v1", "kind": "List", "items": ['
-        if as_json
-        else "apiVersion: v1\nkind: List"
-    )
+    count = 0
+    if format == "json":
+        print('{"apiVersion": "v1", "kind": "List", "items": [')
+        for count, manifest in enumerate(manifests, 1):
+            print("," if count > 1 else "", json.dumps(manifest, indent=2), sep="")
+        print("]}")
+        return
+    print("apiVersion: v1\nkind: List")
     for count, manifest in enumerate(manifests, 1):
-        if as_json:
-            print("," * (count > 1) + json.dumps(manifest, indent=2))
-        else:
-            print("items:\n" * (count == 1) + to_yaml([manifest]), end="")
-    print("]}\n" if as_json else "" if count else "items: []\n", end="")
+        if count == 1:
+            print("items:")
+        print(to_yaml([manifest]), end="")
+    if not count:
+        print("items: []")
+
+
+def summary_of(backup: "kbackup.Backup") -> str:
+    from kbackup._display.backup_views import size_text, status_of
+
+    traits = [status_of(backup), *(["encrypted"] if backup.encrypted else [])]
+    traits += ["not point-in-time"] if backup.unpinned else []
+    contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
+    return f"Saved {backup.name} in {backup.store}: {contents}, {', '.join(traits)}."

@@ -122,7 +122,7 @@ def test_latest_passes_over_partial_backups_and_refuses_to_guess_a_series(source
     shown = cli("show", "latest")
     assert (
         "Backup good" in shown.out,
-        "passing over newer partial or damaged: partial" in shown.err,
+        "passing over newer: partial (partial)" in shown.err,
     ) == (True, True)
     written(store, "other", series="another")
     refused = cli("restore", "latest", "--dry-run", on=source)

@@ -4,15 +4,16 @@ import kbackup
 from kbackup._cli.metrics import measured
 from kbackup._cli.options import (
     ClusterFlags,
+    EncryptionFlags,
     FilterFlags,
     NewLabels,
+    NewName,
     SkipForbidden,
     StoreFlags,
     option,
     pairs,
 )
-from kbackup._cli.output import print_outcome
-from kbackup._cli.writing import EncryptionFlags, NewName, summary_of
+from kbackup._cli.output import print_outcome, summary_of
 
 
 def run(

@@ -2,8 +2,7 @@ from typing import Annotated
 
 import kbackup
 from kbackup._cli.options import BackupName, Labels, StoreFlags, option
-from kbackup._cli.output import print_result
-from kbackup._cli.writing import summary_of
+from kbackup._cli.output import print_result, summary_of
 
 
 def run(

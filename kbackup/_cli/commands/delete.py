@@ -3,8 +3,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import StoreFlags, confirm, option
+from kbackup._cli.options import StoreFlags, option
 from kbackup._cli.output import print_data
+from kbackup._cli.prompts import confirm
 
 
 def run(

@@ -1,6 +1,5 @@
 import kbackup
-from kbackup._cli.mappings import MappingFlags
-from kbackup._cli.options import At, BackupName, FilterFlags, Labels, StoreFlags
+from kbackup._cli.options import At, BackupName, FilterFlags, Labels, MappingFlags, StoreFlags
 from kbackup._cli.output import print_outcome
 
 

@@ -3,9 +3,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import NewLabels, StoreFlags, option, pairs
-from kbackup._cli.output import print_outcome
-from kbackup._cli.writing import EncryptionFlags, NewName, summary_of
+from kbackup._cli.options import EncryptionFlags, NewLabels, NewName, StoreFlags, option, pairs
+from kbackup._cli.output import print_outcome, summary_of
 
 
 def run(

@@ -2,19 +2,18 @@ from typing import Annotated, Literal
 
 import kbackup
 from kbackup._base.text import counted
-from kbackup._cli.mappings import MappingFlags
 from kbackup._cli.options import (
     At,
     BackupName,
     ClusterFlags,
     FilterFlags,
     Labels,
+    MappingFlags,
     StoreFlags,
-    confirm,
-    in_terminal,
     option,
 )
 from kbackup._cli.output import print_outcome, print_view
+from kbackup._cli.prompts import confirm, in_terminal
 
 _ROWS_BEFORE_ASKING = 15
 

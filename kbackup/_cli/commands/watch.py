@@ -7,6 +7,7 @@ from cyclopts import Parameter
 import kbackup
 from kbackup._cli.options import (
     ClusterFlags,
+    EncryptionFlags,
     FilterFlags,
     NewLabels,
     SkipForbidden,
@@ -14,7 +15,6 @@ from kbackup._cli.options import (
     option,
     pairs,
 )
-from kbackup._cli.writing import EncryptionFlags
 
 log = logging.getLogger("kbackup")
 
