@@ -18,8 +18,9 @@ ROOT = Path(__file__).parents[2]
 
 def run(*command, cwd=None):
     path = {"PATH": f"{os.environ['PATH']}{os.pathsep}{common_tool('git').parent}"}
+    environment = os.environ | path | {"PYTHONPATH": ""}
     done = subprocess.run(
-        list(map(str, command)), env=os.environ | path, cwd=cwd, capture_output=True, text=True
+        list(map(str, command)), env=environment, cwd=cwd, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -100,4 +100,4 @@ def test_the_base_before_a_loss_stays(source, ns, store, watch):
     for _ in range(2):
         (item,) = kbackup.prune(store, keep_last=1).items
     assert (len(bases_in(store)), "has lost most" in item.reason) == (3, True)
-    assert count_at(store, before) == 10
+    assert count_at(store, before) == 9

@@ -28,7 +28,7 @@ def adapter(url):
 
 class Deaf(MemoryStore):
     def put(self, key, data):
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # As native code is.
+        signal.signal(signal.SIGTERM, lambda *_: None)  # Native code runs no handler.
         print("hung", flush=True)
         time.sleep(600)
 
