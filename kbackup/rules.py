@@ -75,7 +75,10 @@ class RestoreContext(Protocol):
 
     @property
     def comparing(self) -> bool:
-        """True when the result is only compared: the saved and the live object each come by."""
+        """True when the result is compared, not written.
+
+        The rule then runs on both the saved and the live object.
+        """
 
     def namespace(self, saved: str) -> str:
         """What a saved namespace is called in the target."""

@@ -8,13 +8,15 @@ from kbackup._api.restore import Report, plan, restore
 from kbackup._base.errors import Error
 from kbackup._base.text import some_of
 from kbackup._base.threads import poll
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import pages
 from kbackup._display.progress import ProgressOption
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, decode, dig
+from kbackup._restore.apply.writer import Writer, WriteRequest
 from kbackup.sandbox import Sandbox
 from kbackup.stores import MemoryStore
 
@@ -48,8 +50,10 @@ def demonstrate(progress: ProgressOption) -> Report:
 
 
 class _Shop:
+    """The demo's application."""
+
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._client, self._writer = client, Writer(client, _PATIENCE_SECONDS)
         self._catalog: Catalog = discover(client.transport)
 
     def create(self) -> None:
@@ -72,7 +76,7 @@ class _Shop:
 
     def delete(self) -> None:
         type = self._catalog.resolve_one("namespace")
-        self._client.transport.request("DELETE", path_of(type, name="shop"))
+        self._writer.send(WriteRequest("delete", type, Key.of("Namespace", "shop"), {}))
         if not poll(lambda: self._client.get(type, "", "shop") is None, _PATIENCE_SECONDS):
             raise Error("The namespace did not go away.")
 
@@ -95,7 +99,7 @@ class _Shop:
             "metadata": metadata,
             **contents,
         }
-        self._client.create(type, manifest, "demo")
+        self._writer.create(type, manifest, "demo")
 
     def _all(self, kind: str) -> list[Manifest]:
         listed = pages(self._client.transport, self._catalog.resolve_one(kind), "shop")

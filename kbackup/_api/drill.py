@@ -30,8 +30,8 @@ from kbackup._kube.identity import API_SERVICE, CRD, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.restore_options import RestoreArguments
 from kbackup._model.results import Change, Gap, Problem, identify
-from kbackup._rules.context import Verdict
-from kbackup._rules.lookups import SavedObjects
+from kbackup._rules.lookups import SavedLookup
+from kbackup.rules import RestoreContext, rule
 from kbackup.sandbox import Sandbox
 from kbackup.stores import MemoryStore
 
@@ -106,14 +106,13 @@ def drill(
     snapshot.selection(filters)  # Mistakes should not wait for a sandbox.
     gaps = Caveats(caveats_of(backup, snapshot).gaps)
     offline = _Offline(snapshot)
+    adapt = rule("*", stage="rewrite")(offline.adapt)
     given = {"timeout": "10s", **arguments, "existing": "update"}
     with _sealed_sandbox(backup.source.version, progress) as sandbox:
         cluster = sandbox.cluster
 
         def plan() -> Plan:
-            return make_plan(
-                snapshot, cluster, given, progress, transforms=[offline.adapt], caveats=gaps
-            )
+            return make_plan(snapshot, cluster, given, progress, extra_rules=[adapt], caveats=gaps)
 
         report = plan().apply(safety_store=MemoryStore(), allow_partial=True, progress=progress)
         failures, differences = _shortfall(report, plan(), offline)
@@ -172,10 +171,11 @@ class _Offline:
 
     def __init__(self, snapshot: StoredObjects) -> None:
         self.untried: dict[Key, str] = {}
-        services = SavedObjects(snapshot, salvage=True).all(API_SERVICE, "")
+        services = SavedLookup(snapshot, salvage=True).all(API_SERVICE, "")
         self._aggregated = {dig(s, "spec", "group") for s in services if dig(s, "spec", "service")}
 
-    def adapt(self, manifest: Manifest, key: Key) -> None:
+    def adapt(self, manifest: Manifest, restore: RestoreContext) -> None:
+        key = restore.source
         if key.qualified_kind.endswith("WebhookConfiguration.admissionregistration.k8s.io"):
             self.untried[key] = "it was restored, but its webhooks were not called"
         elif key.qualified_kind == CRD and dig(manifest, "spec", "conversion", "webhook"):
@@ -183,13 +183,13 @@ class _Offline:
             self.untried[key] = "it was restored without its conversion webhook"
         elif key.qualified_kind == API_SERVICE or key.group in self._aggregated:
             self.untried[key] = "it needs an aggregated API server"
-            raise Verdict("skip", self.untried[key])
+            restore.skip(self.untried[key])
 
 
 def _shortfall(
     report: Report, again: Plan, offline: _Offline
 ) -> tuple[tuple[Problem, ...], tuple[Change, ...]]:
-    """Whatever a second restore would still do did not come back as it was saved."""
+    """Return the failures and differences: whatever a second restore would still do."""
     failures = {item.key: item.reason for item in report.failures}
     warned = {item.key: item.warnings for item in report.items}
     differences = []

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
 from kbackup._api.caveats import caveats_of
-from kbackup._api.safety import save_live_versions, steps_at_risk, undo_command
 from kbackup._api.stored_backup import Backup, not_continuous, reader_of, salvaged_objects_of
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.reader import Timeline
@@ -19,6 +18,7 @@ from kbackup._base.errors import (
     ExistsError,
     Interrupted,
     PartialError,
+    StoreError,
     UsageError,
 )
 from kbackup._base.schema import validate_options
@@ -34,12 +34,15 @@ from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
-from kbackup._model.results import Action, Actions, Gap, Problem, ReportInfo
-from kbackup._restore.apply.dry_run import rehearse
-from kbackup._restore.apply.runner import Applier
+from kbackup._model.results import Action, Actions, Gap, Problem, ReportInfo, identify
+from kbackup._restore.apply.dry_run import DryRunWriter
+from kbackup._restore.apply.runner import Runner
 from kbackup._restore.apply.wait import await_ready
-from kbackup._restore.plan.planner import Blueprint, make_blueprint, narrowed
-from kbackup._rules.engine import BoundTransform
+from kbackup._restore.apply.writer import Writer
+from kbackup._restore.plan import planner
+from kbackup._restore.safety import at_risk, save_live_versions, undo_command
+from kbackup._restore.types import Fail, Update, as_action
+from kbackup.rules import Rule
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
@@ -69,14 +72,15 @@ class Report(_ShownActions, ReportInfo):
 class Plan(_ShownActions):
     """What a restore would do. Making one writes nothing."""
 
-    _blueprint: Blueprint
+    _planned: planner.Planned
+    _stored: StoredObjects
     _cluster: Cluster
     _caveats: Caveats
 
     @property
     def waves(self) -> list[list[Action]]:
         """The writes in order. Those of one wave are made in parallel."""
-        waves: list[list[Action]] = [[] for _ in self._blueprint.arrangement.waves]
+        waves: list[list[Action]] = [[] for _ in self._planned.plan.waves]
         for item in self.items:
             if item.wave:
                 waves[item.wave - 1].append(item)
@@ -84,8 +88,8 @@ class Plan(_ShownActions):
 
     def narrow(self, **filters: Unpack[FilterArguments]) -> "Plan":
         """This plan for only the matching objects, by their saved names, and what they need."""
-        blueprint = narrowed(self._blueprint, validate_options(Filters, filters))
-        return as_plan(blueprint, self._cluster, self._caveats)
+        planned = planner.narrow(self._planned, validate_options(Filters, filters))
+        return _as_plan(planned, self._stored, self._cluster, self._caveats)
 
     def apply(
         self,
@@ -100,69 +104,92 @@ class Plan(_ShownActions):
         if dry_run not in (False, True, "client", "server"):
             raise UsageError(f"dry_run is True, 'client' or 'server', not {dry_run!r}.")
         with reporting(progress) as callback:
-            report = (
-                self._rehearse(dry_run, callback)
-                if dry_run
-                else self._run(wait, safety_store, callback)
-            )
+            if dry_run == "server":
+                report = self._ask_server(callback)
+            elif dry_run:
+                report = self._report(self.items, dry_run="client")
+            else:
+                report = self._run(wait, safety_store, callback)
         if not (report.complete or allow_partial):
             raise PartialError(_why_partial(report), report)
         return report
 
-    def _rehearse(self, side: DryRun, callback: ProgressCallback | None) -> Report:
-        if side != "server":
-            return self._report(self.items, dry_run="client")
+    def _runner(self, writer: Writer, meter: Meter) -> Runner:
+        planned, request = self._planned, self._planned.request
+        meter.total = len(planned.plan.writes)
+        return Runner(
+            planned.plan, request.objects, planned.engine, writer, request.named_kinds, meter
+        )
+
+    def _ask_server(self, callback: ProgressCallback | None) -> Report:
+        writer = DryRunWriter(self._planned.client, self._planned.plan)
         with Meter(callback, "restore") as meter:
-            items, unchecked = rehearse(self._blueprint, meter)
-        return self._report(items, dry_run="server", unchecked=unchecked)
+            runner = self._runner(writer, meter)
+            runner.run()
+        unchecked = [Problem(**identify(key), reason=why) for key, why in writer.unchecked.items()]
+        return self._report(runner.actions(), dry_run="server", unchecked=unchecked)
 
     def _run(
         self, wait: bool, safety_store: StoreLike | None, callback: ProgressCallback | None
     ) -> Report:
-        blueprint, started = self._blueprint, time.monotonic()
+        planned, started = self._planned, time.monotonic()
         refuse_conflicts(self)
         safety = self._save_live_versions(safety_store)
-        total = sum(map(len, blueprint.arrangement.waves))
-        with Meter(callback, "restore", total) as meter:
-            applier = Applier(blueprint, meter)
+        writer = Writer(planned.client, planned.engine.inputs.options.timeout.total_seconds())
+        meter = Meter(callback, "restore")
+        runner = self._runner(writer, meter)
 
-            def report(stopped: str = "", **more: Any) -> Report:
-                seconds = time.monotonic() - started
-                return self._report(applier.actions(stopped), duration=seconds, **safety, **more)
+        def report(stopped: str = "", **more: Any) -> Report:
+            seconds = time.monotonic() - started
+            return self._report(runner.actions(stopped), duration=seconds, **safety | more)
 
-            try:
-                applier.run()
-            except KeyboardInterrupt:
-                raise Interrupted(report("the restore was interrupted")) from None
-            except Error as error:
-                return report("the restore stopped", warnings=[f"The restore stopped. {error}"])
         try:
-            return report(not_ready=self._await_ready(applier, callback) if wait else ())
+            with meter:
+                runner.run()
+        except KeyboardInterrupt:
+            raise Interrupted(report("the restore was interrupted")) from None
+        except Error as error:
+            return report("the restore stopped", warnings=[f"The restore stopped. {error}"])
+        try:
+            return report(not_ready=self._await_ready(runner, callback) if wait else ())
         except KeyboardInterrupt:
             raise Interrupted(report()) from None
 
-    def _save_live_versions(self, safety_store: StoreLike | None) -> dict[str, str]:
-        blueprint = self._blueprint
-        if not steps_at_risk(blueprint):
-            return {}
-        store = (
-            blueprint.snapshot.reader.store if safety_store is None else open_store(safety_store)
+    def _save_live_versions(self, safety_store: StoreLike | None) -> dict[str, Any]:
+        """Write the safety backup, and return the report's fields about it."""
+        planned, reader = self._planned, self._stored.reader
+        catalog, existing = (
+            planned.engine.inputs.live.catalog,
+            planned.engine.inputs.options.existing,
         )
-        name = save_live_versions(blueprint, store)
-        command = undo_command(blueprint, name, store, flags_of(self._cluster))
+        objects = at_risk(planned.plan, catalog)
+        if not objects:
+            return {}
+        store = reader.store if safety_store is None else open_store(safety_store)
+        try:
+            name = save_live_versions(objects, planned.client, catalog, store, reader)
+        except StoreError as error:
+            # Freeing a volume overwrites only a dead claim's UID, and needs no writable store.
+            if not any(isinstance(planned.plan.by_key.get(key), Update) for _, key in objects):
+                return {"warnings": [f"No safety backup was stored. {error}"]}
+            raise StoreError(
+                f"Nothing was changed, because the safety backup could not be stored. {error} "
+                "Name a store that can be written with --safety-store."
+            ) from error
+        kinds = {type.id for type, _ in objects} if planned.request.named_kinds else set()
+        command = undo_command(name, store, reader, flags_of(self._cluster), existing, kinds)
         return {"safety_backup": name, "undo_command": command}
 
-    def _await_ready(self, applier: Applier, callback: ProgressCallback | None) -> list[Problem]:
-        blueprint, options = self._blueprint, self._blueprint.options
-        there = {item.key for item in applier.actions() if item.action not in ("skip", "fail")}
-        steps = (s for s in blueprint.arrangement.steps if s.key in there and not s.subordinate)
-        seconds = (
-            options.timeout.total_seconds()
-            if "timeout" in options.model_fields_set
-            else _READY_SECONDS
-        )
+    def _await_ready(self, runner: Runner, callback: ProgressCallback | None) -> list[Problem]:
+        planned, options = self._planned, self._planned.engine.inputs.options
+        keys = (item.key for item in runner.actions() if item.action not in ("skip", "fail"))
+        there = map(planned.plan.by_key.__getitem__, keys)
+        objects = [(d.key, d.type) for d in there if not d.relations.left_to_controller]
+        seconds: float = _READY_SECONDS
+        if "timeout" in options.model_fields_set:
+            seconds = options.timeout.total_seconds()
         with Meter(callback, "wait") as meter:
-            return await_ready(blueprint.client, ((s.key, s.type) for s in steps), seconds, meter)
+            return await_ready(planned.client, objects, seconds, meter)
 
     def _report(self, items: Iterable[Action], warnings: Iterable[str] = (), **more: Any) -> Report:
         return Report(
@@ -192,22 +219,22 @@ def plan(
     For a continuous backup, `at` is the moment to restore, and `deleted_since` chooses what was
     deleted after a moment, as it was just before.
     """
-    files = reader_of(backup)
+    reader = reader_of(backup)
     if backup._ambiguity:
         raise UsageError(backup._ambiguity)
     salvage = validate_options(RestoreOptions, {"salvage": arguments.get("salvage")}).salvage
     if deleted_since is None:
-        snapshot = salvaged_objects_of(backup, at)
-        if isinstance(snapshot, State) and not salvage:
-            snapshot.losses.refuse()
-        caveats = caveats_of(backup, snapshot)
-        return make_plan(snapshot, cluster or Cluster(), arguments, progress, caveats=caveats)
+        stored = salvaged_objects_of(backup, at)
+        if isinstance(stored, State) and not salvage:
+            stored.losses.refuse()
+        caveats = caveats_of(backup, stored)
+        return make_plan(stored, cluster or Cluster(), arguments, progress, caveats=caveats)
     if not backup.continuous:
-        raise not_continuous(files)
+        raise not_continuous(reader)
     if at is not None:
         raise UsageError("Give either a moment (--at) or --deleted-since, not both.")
-    snapshot, deleted, caveats = with_deleted(Timeline(files), parse_moment(deleted_since), salvage)
-    return make_plan(snapshot, cluster or Cluster(), arguments, progress, deleted, caveats=caveats)
+    stored, deleted, caveats = with_deleted(Timeline(reader), parse_moment(deleted_since), salvage)
+    return make_plan(stored, cluster or Cluster(), arguments, progress, deleted, caveats=caveats)
 
 
 def restore(
@@ -244,23 +271,25 @@ def parse_arguments(arguments: Mapping[str, Any]) -> tuple[Filters, RestoreOptio
 
 
 def make_plan(
-    snapshot: StoredObjects,
+    stored: StoredObjects,
     cluster: Cluster,
     arguments: Mapping[str, Any],
     progress: ProgressOption,
     only: Collection[Key] | None = None,
-    transforms: Iterable[BoundTransform] = (),
+    extra_rules: Iterable[Rule] = (),
     caveats: Caveats = NO_CAVEATS,
 ) -> Plan:
+    """Plan the restore of stored objects, and log what the user must know first."""
     filters, options = parse_arguments(arguments)
+    stored.forget()  # What was read earlier says nothing about the store now.
     # These come first, because they may explain why planning finds no such namespace.
     for warning in caveats.warnings:
         if warning not in caveats.logged:
             log.warning("%s", warning)
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         try:
-            blueprint = make_blueprint(
-                snapshot, client_of(cluster), filters, options, meter, only, transforms
+            planned = planner.make_plan(
+                stored, client_of(cluster), filters, options, meter, only, extra_rules
             )
         except UsageError as error:
             if not caveats.gaps:
@@ -270,40 +299,41 @@ def make_plan(
             raise DamagedError(
                 f"{error} Nothing was written. --salvage restores the rest."
             ) from error
-    for warning in blueprint.warnings:
+    for warning in planned.warnings:
         log.warning("%s", warning)
-    return as_plan(blueprint, cluster, caveats)
+    return _as_plan(planned, stored, cluster, caveats)
 
 
-def as_plan(blueprint: Blueprint, cluster: Cluster, caveats: Caveats) -> Plan:
-    steps = blueprint.arrangement.steps
-    claims = sum(step.writes and step.type.id == "persistentvolumeclaims" for step in steps)
-    volumes = (
-        [f"The data in volumes is not restored ({counted(claims, 'claim')})."] if claims else []
-    )
+def _as_plan(
+    planned: planner.Planned, stored: StoredObjects, cluster: Cluster, caveats: Caveats
+) -> Plan:
+    plan, warnings = planned.plan, [*caveats.warnings, *planned.warnings]
+    if claims := sum(decision.type.id == "persistentvolumeclaims" for decision in plan.writes):
+        warnings.append(f"The data in volumes is not restored ({counted(claims, 'claim')}).")
+    warnings += [
+        f"{a} and {b} need each other, so {a} does not wait." for a, b in sorted(plan.broken)
+    ]
+    target = cluster.name
+    if cluster.name != cluster.server:
+        target += f" ({cluster.server})"
     result = Plan(
-        backup=blueprint.snapshot.reader.record.name,
-        cluster=cluster.name
-        if cluster.name == cluster.server
-        else f"{cluster.name} ({cluster.server})",
-        items=tuple(step.as_action() for step in steps),
-        gaps=(*caveats.gaps, *blueprint.gaps, *_lost_chunks(blueprint)),
-        warnings=(
-            *caveats.warnings,
-            *blueprint.warnings,
-            *volumes,
-            *blueprint.arrangement.warnings,
-        ),
+        backup=stored.name,
+        cluster=target,
+        items=tuple(as_action(decision, wave) for decision, wave in plan.numbered()),
+        gaps=(*caveats.gaps, *planned.gaps, *_lost_chunks(planned, stored)),
+        warnings=tuple(warnings),
     )
-    result._blueprint, result._cluster, result._caveats = blueprint, cluster, caveats
+    result._planned, result._stored = planned, stored
+    result._cluster, result._caveats = cluster, caveats
     return result
 
 
-def _lost_chunks(blueprint: Blueprint) -> list[Gap]:
-    """Gaps for the salvage of a log, so that all of its damage is named in one place."""
-    if not isinstance(blueprint.snapshot, State):
+def _lost_chunks(planned: planner.Planned, stored: StoredObjects) -> list[Gap]:
+    """Make gaps of a log's damaged chunks, so that all of its damage is named in one place."""
+    if not isinstance(stored, State):
         return []
-    lost = Counter(step.entry.chunk for step in blueprint.drafts.values() if step.lost)
+    damaged = (d for d in planned.plan.others if isinstance(d, Fail) and d.cause == "damaged")
+    lost = Counter(decision.candidate.entry.chunk for decision in damaged)
     return [
         gap_in_time(f"{counted(count, 'object')}, because of damage to {chunk}")
         for chunk, count in lost.items()
@@ -311,9 +341,9 @@ def _lost_chunks(blueprint: Blueprint) -> list[Gap]:
 
 
 def refuse_conflicts(plan: Plan) -> None:
-    steps = plan._blueprint.arrangement.steps
-    existing = [step.key for step in steps if step.exists and step.action == "fail"]
-    if existing and plan._blueprint.options.existing == "fail":
+    """With `existing="fail"`, refuse the whole restore if any object exists."""
+    failed = (d for d in plan._planned.plan.others if isinstance(d, Fail))
+    if existing := sorted(decision.key for decision in failed if decision.cause == "exists"):
         raise ExistsError(f"Nothing was written, because these exist already: {some_of(existing)}.")
 
 

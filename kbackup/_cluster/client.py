@@ -1,16 +1,12 @@
-"""Reading and writing single objects."""
+"""Reading single objects."""
 
-from typing import Any
 from urllib.parse import quote
 
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.transport import Answer, Transport
+from kbackup._cluster.transport import Transport
 from kbackup._kube.identity import ResourceType
-from kbackup._kube.manifests import Manifest, decode, dig, encode
+from kbackup._kube.manifests import Manifest, decode, dig
 from kbackup._model.results import Source
-
-_MERGE_PATCH = "application/merge-patch+json"
-_JSON_PATCH = "application/json-patch+json"
 
 
 def path_of(type: ResourceType, namespace: str = "", name: str = "") -> str:
@@ -50,45 +46,3 @@ class Client:
     def get(self, type: ResourceType, namespace: str, name: str) -> Manifest | None:
         raw = self.get_raw(type, namespace, name)
         return None if raw is None else decode(raw)
-
-    def create(
-        self, type: ResourceType, manifest: Manifest, manager: str, dry_run: bool = False
-    ) -> Answer:
-        path = path_of(type, manifest["metadata"].get("namespace", ""))
-        return self.transport.request("POST", path, _query(manager, dry_run), body=encode(manifest))
-
-    def patch(
-        self,
-        type: ResourceType,
-        namespace: str,
-        name: str,
-        patch: Manifest | list[Manifest],
-        *,
-        manager: str = "kbackup",
-        status: bool = False,
-        dry_run: bool = False,
-    ) -> Answer:
-        """A mapping is a merge patch, and a list is a JSON Patch."""
-        return self.transport.request(
-            "PATCH",
-            path_of(type, namespace, name) + ("/status" if status else ""),
-            _query(manager, dry_run),
-            body=encode(patch),
-            content_type=_JSON_PATCH if isinstance(patch, list) else _MERGE_PATCH,
-        )
-
-    def delete_alone(self, type: ResourceType, live: Manifest) -> None:
-        """Delete exactly this version of an object, and none of its dependents."""
-        metadata = live["metadata"]
-        options = {
-            "apiVersion": "v1",
-            "kind": "DeleteOptions",
-            "propagationPolicy": "Orphan",
-            "preconditions": {name: metadata[name] for name in ("uid", "resourceVersion")},
-        }
-        path = path_of(type, metadata.get("namespace", ""), metadata["name"])
-        self.transport.request("DELETE", path, body=encode(options))
-
-
-def _query(manager: str, dry_run: bool) -> dict[str, Any]:
-    return {"fieldManager": manager, "dryRun": "All" if dry_run else None}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kbackup._compare.normalize import changes_between, preparer_for
+from kbackup._compare.normalize import changes_between
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
@@ -13,6 +13,7 @@ from kbackup._model.objects import ObjectSet, SavedReleaseClaims, checked_manife
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
+from kbackup._rules.engine import RuleEngine
 from kbackup._rules.registry import RuleRegistry
 
 
@@ -30,9 +31,9 @@ class Drift:
 class _Side:
     """One of the two sets that are compared."""
 
-    def __init__(self, objects: ObjectSet, rulebook: RuleRegistry) -> None:
+    def __init__(self, objects: ObjectSet, registry: RuleRegistry) -> None:
         self.objects = objects
-        self.preparer = preparer_for(objects, rulebook)
+        self.engine = RuleEngine.without_target(objects, registry)
 
     def entries(self, type: ResourceType) -> dict[Key, Entry]:
         own = self.objects.catalog.by_id(type.id)
@@ -60,8 +61,8 @@ class _Comparer:
         show_secrets: bool,
         meter: Meter,
     ) -> None:
-        rulebook = RuleRegistry()
-        self.sides = _Side(first, rulebook), _Side(second, rulebook)
+        registry = RuleRegistry.installed()
+        self.sides = _Side(first, registry), _Side(second, registry)
         self.show_secrets, self.meter, self.drift = show_secrets, meter, Drift()
         self.catalog = first.catalog.joined(second.catalog)
         self.namespaces = {**second.namespaces, **first.namespaces}
@@ -114,12 +115,12 @@ class _Comparer:
             m if m and not m["metadata"].get("deletionTimestamp") else None for m in pair
         )
         there = [(side, m) for side, m in zip(self.sides, (before, after), strict=True) if m]
-        if all(side.preparer.is_left_to_the_cluster(key, manifest) for side, manifest in there):
+        if all(side.engine.is_left_to_the_cluster(key, manifest) for side, manifest in there):
             if len(there) == 1:
                 self.drift.unshown.append(key)
         elif before and after:
             if fields := changes_between(
-                key, before, after, self.sides[0].preparer, self.show_secrets
+                key, before, after, self.sides[0].engine, self.show_secrets
             ):
                 self.drift.changes.append(Change(**identify(key), change="changed", fields=fields))
         else:

@@ -15,12 +15,12 @@ from kbackup._archive.reader import BackupReader
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
-from kbackup._compare.normalize import changes_between, preparer_for
+from kbackup._compare.normalize import changes_between
 from kbackup._kube.identity import Entry, Key
-from kbackup._kube.manifests import Manifest, clone, key_of
+from kbackup._kube.manifests import Manifest, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import BackupInfo, FieldChange, Gap, Version, hides
-from kbackup._rules.registry import RuleRegistry
+from kbackup._rules.engine import RuleEngine
 
 _GAPS_IN_ERROR = 5
 
@@ -195,7 +195,7 @@ def _versions(
     key: Key, observations: list[Observation], search: _Search, show_secrets: bool
 ) -> Iterator[Version]:
     assert search.some_objects
-    preparer = preparer_for(search.some_objects, RuleRegistry())
+    engine = RuleEngine.without_target(search.some_objects)
     last: dict[str, Manifest | None] = {}
     """By cluster."""
     for seen in observations:
@@ -204,7 +204,7 @@ def _versions(
         fields: tuple[FieldChange, ...] = ()
         note = seen.note
         if before and manifest:
-            fields = changes_between(key, clone(before), clone(manifest), preparer, show_secrets)
+            fields = changes_between(key, before, manifest, engine, show_secrets)
             if before["metadata"].get("uid") != manifest["metadata"].get("uid"):
                 note = note or "it was deleted and made again"
         change = _change(seen, before, fields)

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from kbackup._base.errors import DamagedError
-from kbackup._compare.normalize import preparer_for
 from kbackup._export.absence import why_kept
 from kbackup._export.folder import ExportFolder, path_for
 from kbackup._kube.identity import Entry, Key
@@ -14,9 +13,8 @@ from kbackup._model.progress import Meter
 from kbackup._model.redaction import is_secret
 from kbackup._model.results import ExportInfo, Problem, identify
 from kbackup._model.selection import Selection
-from kbackup._rules.context import Verdict
-from kbackup._rules.exported import exported
-from kbackup._rules.registry import RuleRegistry
+from kbackup._rules.context import Rejection
+from kbackup._rules.engine import RuleEngine
 
 
 class Exporter:
@@ -34,7 +32,7 @@ class Exporter:
         self._is_safety_backup = is_safety_backup
         self._objects, self._selection, self._show_secrets = objects, selection, show_secrets
         self._folder, self._out = os.fspath(folder), ExportFolder(Path(folder).expanduser())
-        self._preparer = preparer_for(objects, RuleRegistry())
+        self._engine = RuleEngine.without_target(objects)
         self._left_out: list[Problem] = []
         self._failures: list[Problem] = []
         self._warnings: list[Problem] = []
@@ -51,11 +49,6 @@ class Exporter:
                 self._write(entry, body)
             except DamagedError as error:
                 self._lose([entry], error)
-            except Verdict as verdict:
-                if verdict.action == "fail":
-                    self._fail(entry, verdict.reason)
-                else:
-                    self._leave_out(entry, verdict.reason, keep_because="")
             meter.advance()
         reasons = {path: self._why_kept(path, content) for path, content in self._out.unwritten()}
         kept = {path: reason for path, reason in reasons.items() if reason}
@@ -74,7 +67,14 @@ class Exporter:
 
     def _write(self, entry: Entry, body: bytes) -> None:
         key = entry.key
-        manifest, warnings = exported(key, checked_manifest(entry, body), self._preparer)
+        exported = self._engine.for_export(key, checked_manifest(entry, body))
+        if isinstance(exported, Rejection):
+            if exported.action == "fail":
+                self._fail(entry, exported.reason)
+            else:
+                self._leave_out(entry, exported.reason, keep_because="")
+            return
+        manifest, warnings = exported
         if is_secret(key) and not self._show_secrets:
             self.secrets.add(key)
             reason = "it is a Secret; --show-secrets exports it"

@@ -1,4 +1,4 @@
-"""Field-by-field differences between two manifests, and merge patches."""
+"""Field-by-field differences between two manifests."""
 
 import json
 import re
@@ -106,33 +106,3 @@ def only_declared(actual: Any, declared: Any) -> Any:
             return list(map(only_declared, actual, declared))
     # A quantity written as a number comes back as a string.
     return declared if isinstance(actual, str) and actual == str(declared) else actual
-
-
-def merge_patch(before: Manifest, after: Manifest) -> Manifest:
-    """The RFC 7386 patch that turns one manifest into the other."""
-    patch: Manifest = dict.fromkeys(before.keys() - after.keys())
-    for name, value in after.items():
-        old = before.get(name)
-        if isinstance(old, dict) and isinstance(value, dict):
-            if nested := merge_patch(old, value):
-                patch[name] = nested
-        elif not same(old, value):
-            patch[name] = value
-    # Nulling a whole map would also remove the keys that were left out of the comparison.
-    for name in patch.keys() & {"labels", "annotations"} - after.keys():
-        if isinstance(before[name], dict):
-            patch[name] = dict.fromkeys(before[name])
-    return patch
-
-
-def merged(target: Any, patch: Any) -> Any:
-    """Apply an RFC 7386 merge patch."""
-    if not isinstance(patch, dict):
-        return patch
-    result = dict(target) if isinstance(target, dict) else {}
-    for name, value in patch.items():
-        if value is None:
-            result.pop(name, None)
-        else:
-            result[name] = merged(result.get(name), value)
-    return result

@@ -1,7 +1,11 @@
-"""Strategic merge patches, for the lists that Kubernetes' own kinds merge by a key."""
+"""Making and applying merge patches, plain and strategic."""
 
 from typing import Any
 
+from kbackup._kube.fields import same
+from kbackup._kube.manifests import Manifest
+
+# The lists that Kubernetes' own kinds merge by a key.
 _MERGE_KEYS = {
     "containers": ("name",),
     "initContainers": ("name",),
@@ -20,6 +24,36 @@ _MERGE_KEYS = {
     "ownerReferences": ("uid",),
     "ports": ("containerPort", "port"),
 }
+
+
+def merge_patch(before: Manifest, after: Manifest) -> Manifest:
+    """The RFC 7386 patch that turns one manifest into the other."""
+    patch: Manifest = dict.fromkeys(before.keys() - after.keys())
+    for name, value in after.items():
+        old = before.get(name)
+        if isinstance(old, dict) and isinstance(value, dict):
+            if nested := merge_patch(old, value):
+                patch[name] = nested
+        elif not same(old, value):
+            patch[name] = value
+    # Nulling a whole map would also remove the keys that were left out of the comparison.
+    for name in patch.keys() & {"labels", "annotations"} - after.keys():
+        if isinstance(before[name], dict):
+            patch[name] = dict.fromkeys(before[name])
+    return patch
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """Apply an RFC 7386 merge patch."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            result.pop(name, None)
+        else:
+            result[name] = merged(result.get(name), value)
+    return result
 
 
 def strategically_merged(target: Any, patch: Any, field: str = "") -> Any:
@@ -54,6 +88,10 @@ def _merged_list(target: list[Any], patch: list[Any], field: str) -> list[Any]:
         if key is None:
             raise ValueError(f"an item of {field} lacks its key, {_MERGE_KEYS[field][0]}")
         at = next((at for at, old in enumerate(result) if old.get(key) == item[key]), len(result))
-        gone = item.get("$patch") == "delete"
-        result[at : at + 1] = [] if gone else [strategically_merged((result[at:] or [{}])[0], item)]
+        if item.get("$patch") == "delete":
+            del result[at : at + 1]
+        elif at < len(result):
+            result[at] = strategically_merged(result[at], item)
+        else:
+            result.append(strategically_merged({}, item))
     return result

@@ -1,9 +1,15 @@
-"""What the plan knows about one object. It holds no body, so memory follows the index."""
+"""What the stages of a restore hand to each other."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from kbackup._kube.identity import Entry, Key, ResourceType
+from msgspec import Struct
+
+from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
+from kbackup._kube.manifests import Manifest, encode
+from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
 from kbackup._model.results import Action, FieldChange, Verb, identify
 from kbackup.rules import Phase
 
@@ -11,55 +17,264 @@ from kbackup.rules import Phase
 _EVERY_FIELD = set(Action.model_fields)
 
 
+class Candidate(Struct, frozen=True, gc=False):
+    """A saved object that the restore considers, with its key and type in the target."""
+
+    entry: Entry
+    key: Key
+    type: ResourceType
+    asked_for: bool = True
+    """False for a cluster-scoped object that came along because something needs it."""
+    unserved: str = ""
+    """Why the target cannot take its type, unless the restore brings the definition."""
+    saved: bool = True
+    """False for a Namespace that the backup lacks, which is created bare."""
+
+    def manifest(self, body: bytes) -> Manifest:
+        """Decode the saved body, in the version in which it is to be written."""
+        manifest = checked_manifest(self.entry, body)
+        manifest["apiVersion"] = self.type.api_version
+        return manifest
+
+
+def with_bodies(
+    objects: ObjectSet, candidates: Iterable[Candidate], on_damage: OnDamage | None = None
+) -> Iterator[tuple[Candidate, bytes]]:
+    """Read the candidates' saved bodies, in whatever order is cheapest."""
+    stored: dict[int, Candidate] = {}
+    for candidate in candidates:
+        if candidate.saved:
+            stored[id(candidate.entry)] = candidate
+        else:
+            metadata = {"name": candidate.entry.name}
+            yield candidate, encode({"apiVersion": "v1", "kind": NAMESPACE, "metadata": metadata})
+    for entry, body in objects.read((each.entry for each in stored.values()), on_damage):
+        yield stored[id(entry)], body
+
+
+class Unreadable(NamedTuple):
+    """A live object that may or may not exist."""
+
+    reason: str
+    forbidden: bool
+
+
 class Owner(NamedTuple):
+    """An owner of a saved object. Deciding gives its saved key, and ordering that in the target."""
+
     saved_uid: str
     key: Key
     controller: bool
     live_uid: str = ""
-    """Set if it exists already, and this restore does not create it."""
+    """Set if it exists already."""
 
 
-@dataclass(slots=True)
-class Step:
-    entry: Entry
-    key: Key
-    type: ResourceType
-    action: Verb = "create"
-    reason: str = ""
+class Relations(Struct, frozen=True, gc=False):
+    """How an object stands to others, which decides when it is written."""
+
     phase: Phase = Phase.CONFIGURATION
     needs: tuple[Key, ...] = ()
     requires: tuple[Key, ...] = ()
+    """Those of the needs without which it fails."""
     owners: tuple[Owner, ...] = ()
     provides: tuple[str, ...] = ()
-    amends: tuple[Key, ...] = ()
+    """Patterns of the types that the target serves once it exists."""
+    left_to_controller: bool = False
+
+
+class Decision(Struct, frozen=True, kw_only=True, gc=False):
+    """What to do with one object, and why."""
+
+    action: ClassVar[Verb]
+    writes: ClassVar[bool] = False
+
+    candidate: Candidate
+    reason: str
     warnings: tuple[str, ...] = ()
-    fields: tuple[FieldChange, ...] = ()
-    live_uid: str = ""
-    live_digest: bytes = b""
-    exists: bool = False
-    """There is a live object that no unfinished restore of this one made."""
-    resumes: bool = False
-    fills_in: bool = False
-    subordinate: bool = False
-    shared: bool = False
-    """It came along only because something needs it."""
-    unserved: str = ""
-    lost: bool = False
-    """Its saved body is damaged."""
-    amended_by: Key | None = None
-    wave: int | None = None
+    relations: Relations = Relations()
+    live_uid: str | None = None
+    """None if the target has no such object, or only one that is being deleted."""
 
     @property
-    def writes(self) -> bool:
-        return self.action in ("create", "update") and self.amended_by is None
+    def key(self) -> Key:
+        return self.candidate.key
 
-    def as_action(self, **outcome: Any) -> Action:
-        """As planned, or with some fields as they turned out."""
-        planned: dict[str, Any] = {
-            "action": self.action,
-            "reason": self.reason,
-            "wave": self.wave,
-            "fields": self.fields,
-            "warnings": self.warnings,
-        }
-        return Action.model_construct(_EVERY_FIELD, **identify(self.key), **planned | outcome)
+    @property
+    def type(self) -> ResourceType:
+        return self.candidate.type
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is a live object that no unfinished restore of this one made."""
+        return self.live_uid is not None and not isinstance(self, Resume)
+
+
+class Create(Decision, frozen=True, kw_only=True, gc=False):
+    """Create the object."""
+
+    action: ClassVar[Verb] = "create"
+    writes: ClassVar[bool] = True
+
+    patches_first: tuple[Key, ...] = ()
+    """Other objects that are patched just before."""
+
+
+class Resume(Decision, frozen=True, kw_only=True, gc=False):
+    """Finish an object that an interrupted restore wrote."""
+
+    action: ClassVar[Verb] = "create"
+    writes: ClassVar[bool] = True
+
+
+class Update(Decision, frozen=True, kw_only=True, gc=False):
+    """Change the live object back, if its contents still have this digest."""
+
+    action: ClassVar[Verb] = "update"
+    writes: ClassVar[bool] = True
+
+    live_digest: bytes = b""
+    fields: tuple[FieldChange, ...] = ()
+    fills_in: bool = False
+    """The live object is the blank one that the cluster made."""
+
+
+class PatchedForOther(Decision, frozen=True, kw_only=True, gc=False):
+    """Leave the object to another's create, which patches it first."""
+
+    action: ClassVar[Verb] = "update"
+
+    other: Key
+
+
+class Unchanged(Decision, frozen=True, kw_only=True, gc=False):
+    """The live object is as it was saved."""
+
+    action: ClassVar[Verb] = "unchanged"
+
+
+class Skip(Decision, frozen=True, kw_only=True, gc=False):
+    """Leave the object out."""
+
+    action: ClassVar[Verb] = "skip"
+
+
+class Fail(Decision, frozen=True, kw_only=True, gc=False):
+    """The object cannot be restored, which makes the restore partial."""
+
+    action: ClassVar[Verb] = "fail"
+
+    cause: Literal["exists", "unserved", "damaged", "rule", "dependency"]
+
+
+class Wave(NamedTuple):
+    """Writes that are made in parallel."""
+
+    phase: Phase
+    decisions: tuple[Decision, ...]
+
+
+@dataclass(frozen=True)
+class RestorePlan:
+    """Every decision, and the order of the writes."""
+
+    waves: tuple[Wave, ...]
+    others: tuple[Decision, ...]
+    """Those that write nothing."""
+    by_key: Mapping[Key, Decision]
+    definitions: Mapping[str, Key]
+    """For each unserved type, the object that makes the target serve it."""
+    dependents: Mapping[Key, list[Key]]
+    """For each owner, the objects that are better written before it."""
+    broken: frozenset[tuple[Key, Key]]
+    """Needs that were given up to break a cycle: the first does not wait for the second."""
+
+    @property
+    def writes(self) -> list[Decision]:
+        return [decision for wave in self.waves for decision in wave.decisions]
+
+    def requires(self, decision: Decision) -> list[Key]:
+        """The objects without which this one fails."""
+        keys = required_by(decision, self.definitions)
+        return [key for key in keys if (decision.key, key) not in self.broken]
+
+    def changed_objects(self) -> list[Key]:
+        """The live objects whose contents the plan overwrites."""
+        keys: list[Key] = []
+        for decision in self.writes:
+            if isinstance(decision, Update) and not decision.fills_in:
+                keys.append(decision.key)
+            elif isinstance(decision, Create):
+                keys += decision.patches_first
+        return list(dict.fromkeys(keys))
+
+    def numbered(self) -> Iterator[tuple[Decision, int | None]]:
+        """Every decision with the number of its wave, in the order in which they are shown."""
+        for number, wave in enumerate(self.waves, 1):
+            for decision in sorted(wave.decisions, key=_shown_order):
+                yield decision, number
+        for decision in sorted(self.others, key=_shown_order):
+            yield decision, None
+
+
+def _shown_order(decision: Decision) -> tuple[str, str, str]:
+    key = decision.key
+    return key.namespace, key.kind, key.name
+
+
+def required_by(decision: Decision, definitions: Mapping[str, Key]) -> list[Key]:
+    """What the rules require, and the object's own definition and Namespace."""
+    keys = list(decision.relations.requires)
+    if decision.candidate.unserved and decision.type.id in definitions:
+        keys.append(definitions[decision.type.id])
+    if decision.key.namespace:
+        keys.append(_namespace_key(decision.key.namespace))
+    return keys
+
+
+@lru_cache(1024)
+def _namespace_key(name: str) -> Key:
+    return Key.of(NAMESPACE, name)
+
+
+def as_action(decision: Decision, wave: int | None, **outcome: Any) -> Action:
+    """Make the public Action: as planned, or with some fields as they turned out."""
+    planned: dict[str, Any] = {
+        "action": decision.action,
+        "reason": decision.reason,
+        "wave": wave,
+        "fields": decision.fields if isinstance(decision, Update) else (),
+        "warnings": decision.warnings,
+    }
+    return Action.model_construct(_EVERY_FIELD, **identify(decision.key), **planned | outcome)
+
+
+class Failure(NamedTuple):
+    """Why the last try at an object failed."""
+
+    reason: str
+    cure: Literal["time", "other objects", "none"]
+    """What may make a later try succeed."""
+    since: float = 0
+    """When the first try failed, by the monotonic clock. 0 if it was never tried."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How far the write of one object has come. It lasts from one try to the next."""
+
+    action: Verb
+    reason: str
+    state: Literal["waiting", "awaiting_owner", "done"] = "waiting"
+    written: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+class Mutation(NamedTuple):
+    """One write that changed the cluster."""
+
+    key: Key
+    verb: Literal["create", "patch", "delete"]
+    uid: str
+    """Empty if the answer was lost, so that the write may or may not have been made."""
+    on_behalf_of: Key
+    """The restored object for whose sake it was made."""

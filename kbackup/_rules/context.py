@@ -2,78 +2,102 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NoReturn, Protocol
+from typing import Any, Literal, NamedTuple, NoReturn
 
-from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Verb
+from kbackup._rules.lookups import Lookup
 from kbackup._rules.renames import Renames
 from kbackup.rules import Phase
 
 
-class Objects(Protocol):
-    """A backup or a cluster, for looking things up. The caller may change what it gets."""
-
-    @property
-    def catalog(self) -> Catalog: ...
-    def get(self, key: Key) -> Manifest | None: ...
-    def all(self, kind: str, namespace: str) -> list[Manifest]: ...
-
-
 @dataclass(frozen=True)
 class RuleInputs:
-    saved: Objects
-    live: Objects
+    """Everything that rules can see, beside their own object."""
+
+    saved: Lookup
+    live: Lookup
     options: RestoreOptions
-    naming: Renames
+    renames: Renames
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
+        """The key of an object, without the namespace if its kind has none."""
         type = self.saved.catalog.named(kind) or self.live.catalog.named(kind)
-        return Key.of(kind, name, "" if type and not type.namespaced else namespace)
+        if type and not type.namespaced:
+            return Key.of(kind, name)
+        return Key.of(kind, name, namespace)
+
+
+class Rejection(NamedTuple):
+    """Why an object goes no further."""
+
+    action: Literal["skip", "fail"]
+    reason: str
+
+
+class RejectedError(Exception):
+    """Ends the work on one object while a plan is applied."""
+
+    def __init__(self, action: Literal["skip", "fail"], reason: str) -> None:
+        super().__init__(reason)
+        self.rejection = Rejection(action, reason)
 
 
 class Verdict(BaseException):
     """Ends the rules for one object. A rule's own `except Exception` does not catch it."""
 
-    def __init__(self, action: Verb, reason: str) -> None:
+    def __init__(self, action: Literal["skip", "fail"], reason: str) -> None:
         super().__init__(reason)
-        self.action: Verb = action
-        self.reason = reason
+        self.rejection = Rejection(action, reason)
 
 
-class Context:
-    # Most objects need none of these, so they start as class attributes.
-    remapped = False
-    """Whether a reference in it now leads to a copy."""
-    subordinate = False
-    fills_in = False
-    wants_status = False
-    requires_status = False
-    irreplaceable = ""
+class Effects(NamedTuple):
+    """What the rules asked for, beside their changes to the manifest."""
+
+    phase: Phase = Phase.CONFIGURATION
+    needs: tuple[Key, ...] = ()
+    requires: tuple[Key, ...] = ()
+    """Those of the needs without which the object fails."""
+    provides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    provided: tuple[str, ...] = ()
+    remapped: bool = False
+    """Whether a reference in it now leads to a copy."""
+    left_to_controller: bool = False
+    fills_in: bool = False
+    wants_status: bool = False
+    requires_status: bool = False
+    never_replaced_because: str = ""
     patches_first: tuple[tuple[Key, list[Manifest]], ...] = ()
     patches_afterwards: tuple[Manifest, ...] = ()
     waits: tuple[tuple[Callable[[Manifest], object], str], ...] = ()
-    menders: tuple[Callable[[Manifest, str], str | None], ...] = ()
-    pack = ""
+    on_refusal: tuple[Callable[[Manifest, str], str | None], ...] = ()
+
+
+class Context:
+    """Implements RestoreContext for one run of the rules over one object."""
 
     def __init__(
-        self, around: RuleInputs, source: Key, existing: Manifest | None, comparing: bool
+        self, inputs: RuleInputs, source: Key, existing: Manifest | None, comparing: bool
     ) -> None:
-        self._around = around
+        self._inputs = inputs
         self.source = source
-        self.target = around.naming.target(source)
-        self.options = around.options
+        self.target = inputs.renames.target(source)
+        self.options = inputs.options
         self.existing = existing
         self.comparing = comparing
         builtin = is_builtin_group(source.group)
         self.phase = Phase.CONFIGURATION if builtin else Phase.CUSTOM_RESOURCES
-        self.needed: dict[Key, bool] = {}
+        self.pack = ""
+        """The plugin whose rule is running."""
+        self._effects: dict[str, Any] = {}
+        self._needed: dict[Key, bool] = {}
         """Each with whether it is required."""
+
+    def effects(self) -> Effects:
+        requires = [key for key, required in self._needed.items() if required]
+        return Effects(self.phase, tuple(self._needed), tuple(requires), **self._effects)
 
     @property
     def is_copy(self) -> bool:
@@ -81,13 +105,14 @@ class Context:
 
     def namespace(self, saved: str) -> str:
         mapped = self.options.namespace_map.get(saved, saved)
-        self.remapped |= mapped != saved
+        if mapped != saved:
+            self._effects["remapped"] = True
         return mapped
 
     def name(self, kind: str, saved: str, namespace: str | None = None) -> str:
-        renamed = self._around.naming.renames.get((kind, saved), saved)
+        renamed = self._inputs.renames.names.get((kind, saved), saved)
         if renamed != saved and self.saved(kind, saved, namespace):
-            self.remapped = True
+            self._effects["remapped"] = True
             return renamed
         return saved
 
@@ -101,25 +126,24 @@ class Context:
         return saved
 
     def saved(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
-        return self._around.saved.get(
-            self._around.key(kind, name, namespace or self.source.namespace)
+        return self._inputs.saved.get(
+            self._inputs.key(kind, name, namespace or self.source.namespace)
         )
 
     def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]:
-        return self._around.saved.all(kind, namespace or self.source.namespace)
+        return self._inputs.saved.all(kind, namespace or self.source.namespace)
 
     def live(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
-        return self._around.live.get(self._in_target(kind, name, namespace))
+        return self._inputs.live.get(self._in_target(kind, name, namespace))
 
     def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]:
-        return self._around.live.all(kind, namespace or self.target.namespace)
+        return self._inputs.live.all(kind, namespace or self.target.namespace)
 
     def note(self, effect: str) -> None:
-        if (text := self._credited(effect)) not in self.notes:
-            self.notes += (text,)
+        self._add("notes", self._credited(effect))
 
     def warn(self, warning: str) -> None:
-        self.warnings += (self._credited(warning),)
+        self._add("warnings", self._credited(warning))
 
     def skip(self, reason: str) -> NoReturn:
         raise Verdict("skip", self._credited(reason))
@@ -128,41 +152,47 @@ class Context:
         raise Verdict("fail", self._credited(reason))
 
     def leave_to_controller(self) -> None:
-        self.subordinate = True
+        self._effects["left_to_controller"] = True
 
     def needs(
         self, kind: str, name: str, namespace: str | None = None, *, required: bool = False
     ) -> None:
         key = self._in_target(kind, name, namespace)
-        self.needed[key] = required or self.needed.get(key, False)
+        self._needed[key] = required or self._needed.get(key, False)
 
     def provides(self, pattern: str) -> None:
-        self.provided += (pattern,)
+        self._add("provides", pattern)
 
     def fill_in(self) -> None:
-        self.fills_in = True
+        self._effects["fills_in"] = True
 
     def keep_status(self, *, required: bool = False) -> None:
-        self.wants_status = True
-        self.requires_status |= required
+        self._effects["wants_status"] = True
+        if required:
+            self._effects["requires_status"] = True
 
     def patch_first(self, kind: str, name: str, operations: list[Manifest]) -> None:
-        self.patches_first += ((self._in_target(kind, name, None), operations),)
+        self._add("patches_first", (self._in_target(kind, name, None), operations))
 
     def patch_afterwards(self, patch: Manifest) -> None:
-        self.patches_afterwards += (patch,)
+        self._add("patches_afterwards", patch)
 
     def wait_until(self, condition: Callable[[Manifest], object], meaning: str) -> None:
-        self.waits += ((condition, meaning),)
+        self._add("waits", (condition, meaning))
 
     def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
-        self.menders += (mend,)
+        self._add("on_refusal", mend)
 
     def never_replace(self, reason: str) -> None:
-        self.irreplaceable = self._credited(reason)
+        self._effects["never_replaced_because"] = self._credited(reason)
+
+    def _add(self, effect: str, item: object) -> None:
+        items = self._effects.get(effect, ())
+        if not (isinstance(item, str) and item in items):
+            self._effects[effect] = (*items, item)
 
     def _in_target(self, kind: str, name: str, namespace: str | None) -> Key:
-        return self._around.key(kind, name, namespace or self.target.namespace)
+        return self._inputs.key(kind, name, namespace or self.target.namespace)
 
     def _credited(self, text: str) -> str:
         return f"{self.pack}: {text}" if self.pack else text

@@ -1,7 +1,9 @@
 """Reporting a crash of a rule or a transform without the Secret values that it may quote."""
 
+import logging
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -9,7 +11,9 @@ from kbackup._base.errors import Error
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest
 from kbackup._model.redaction import is_secret
-from kbackup._rules.context import Context
+from kbackup._rules.context import Context, RejectedError, Verdict
+
+log = logging.getLogger("kbackup")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -69,16 +73,7 @@ class GuardedContext(Context):
         raise Error(f"On {self.source}, {label} failed ({self.describe(crash)}).")
 
     def describe(self, error: Exception) -> str:
-        """The exception's type, with its text, or with its place once a Secret was seen."""
-        if isinstance(error, TransformError):
-            return str(error)
-        if not self.has_seen_secret:
-            return f"{type(error).__name__}: {error}"
-        place = _place(error)
-        return (
-            f"{type(error).__name__} at {place.filename}, line {place.lineno}, in {place.name}; "
-            "its text is hidden, as it may quote a Secret"
-        )
+        return describe_crash(error, self.source, self.has_seen_secret)
 
     def _record_lookup(self, kind: str) -> None:
         if is_secret(Key.of(kind, "", "")):
@@ -86,9 +81,29 @@ class GuardedContext(Context):
 
     def _guarded(self, callback: Callable[P, R]) -> Callable[P, R]:
         def guarded(*arguments: P.args, **options: P.kwargs) -> R:
-            return self.run_rule("a rule's callback", lambda: callback(*arguments, **options))
+            try:
+                return self.run_rule("a rule's callback", partial(callback, *arguments, **options))
+            except Verdict as verdict:  # It is called while applying, long after the rules.
+                raise RejectedError(*verdict.rejection) from None
 
         return guarded
+
+
+def describe_crash(error: Exception, key: Key, has_seen_secret: bool) -> str:
+    """Log the traceback for -v, and return the exception's type with its text or its place."""
+    if isinstance(error, TransformError):
+        return str(error)
+    description = f"{type(error).__name__}: {error}"
+    if has_seen_secret:
+        place = _place(error)
+        description = (
+            f"{type(error).__name__} at {place.filename}, line {place.lineno}, in {place.name}; "
+            "its text is hidden, as it may quote a Secret"
+        )
+    if log.isEnabledFor(logging.DEBUG):
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.debug("Traceback for %s:\n%s%s", key, frames, description)
+    return description
 
 
 def _place(error: Exception) -> traceback.FrameSummary:

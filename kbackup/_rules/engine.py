@@ -1,17 +1,20 @@
-"""Running one saved object through the rules and the user's transforms."""
+"""Running one object through the rules and the user's transforms."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from kbackup._kube.fields import only_declared
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, clone, encode, key_of
+from kbackup._kube.manifests import Manifest, clone, key_of
+from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._rules.context import Context, Objects, RuleInputs, Verdict
+from kbackup._rules.comparison import Comparison, is_same_as_stored
+from kbackup._rules.context import Effects, Rejection, RuleInputs, Verdict
 from kbackup._rules.crashes import GuardedContext, TransformError
+from kbackup._rules.exported import Exported, as_exported
+from kbackup._rules.lookups import FixedLookup, SavedLookup
 from kbackup._rules.metadata import unmark, without_server_fields
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
@@ -21,126 +24,135 @@ BoundTransform = Callable[[Manifest, Key], Manifest | None]
 """Gets the mapped manifest and the object's identity in the backup."""
 
 
-@dataclass(slots=True)
-class Prepared:
+class Prepared(NamedTuple):
     """A saved object, split into the body to send and what is put back afterwards."""
 
+    source: Key
     key: Key
     body: Manifest
-    context: Context
+    effects: Effects
     uid: str
     generation: int | None
     owners: list[Manifest]
     managed_fields: list[Manifest]
     status: Manifest | None
-    same_as_live: bool = False
+    same_as_live: bool
 
 
-@dataclass(slots=True)
-class Comparison:
-    live: Manifest
-    saved: Manifest
+class RuleEngine:
+    """Runs the rules for a create, a comparison or an export. It may modify what it is given."""
 
-    @property
-    def equal(self) -> bool:
-        return encode(self.live) == encode(self.saved)
-
-    @property
-    def live_digest(self) -> bytes:
-        return hashlib.sha256(encode(self.live)).digest()
-
-    @property
-    def live_is_blank(self) -> bool:
-        contents = self.live.keys() - {"apiVersion", "kind", "metadata"}
-        return not contents and self.live["metadata"].keys() <= {"name", "namespace"}
-
-
-class Preparer:
     def __init__(
-        self, around: RuleInputs, rulebook: RuleRegistry, transforms: Sequence[BoundTransform] = ()
+        self, inputs: RuleInputs, registry: RuleRegistry, transforms: Sequence[BoundTransform] = ()
     ) -> None:
-        self.around = around
-        self.rulebook = rulebook
-        self._transforms = transforms
+        self.inputs = inputs
+        self._registry, self._transforms = registry, transforms
         self._one_transform_at_a_time = threading.Lock()
 
     @classmethod
-    def plain(cls, saved: Objects, live: Objects, rulebook: RuleRegistry) -> "Preparer":
-        """With no mapping, option or transform."""
-        naming = Renames({}, {}, saved.catalog)
-        return cls(RuleInputs(saved, live, RestoreOptions(), naming), rulebook)
+    def without_target(cls, saved: ObjectSet, registry: RuleRegistry | None = None) -> "RuleEngine":
+        """Make an engine for diff and export, which restore into no cluster."""
+        renames = Renames({}, {}, saved.catalog)
+        inputs = RuleInputs(SavedLookup(saved), FixedLookup(), RestoreOptions(), renames)
+        return cls(inputs, registry or RuleRegistry.installed())
 
-    def prepare(
-        self,
-        source: Key,
-        manifest: Manifest,
-        existing: Manifest | None = None,
-        *,
-        comparing: bool = False,
-    ) -> Prepared:
-        """Takes the manifest over. Raises a Verdict if it is not to be restored."""
-        context = GuardedContext(self.around, source, existing, comparing)
+    def plain(self) -> "RuleEngine":
+        """Return this engine with no mapping, option or transform."""
+        renames = Renames({}, {}, self.inputs.saved.catalog)
+        inputs = replace(self.inputs, options=RestoreOptions(), renames=renames)
+        return RuleEngine(inputs, self._registry)
+
+    def for_create(
+        self, source: Key, manifest: Manifest, existing: Manifest | None = None
+    ) -> Prepared | Rejection:
+        """Make a saved object fit to be created. `existing` is one that the create replaces."""
+        return self._prepare(manifest, GuardedContext(self.inputs, source, existing, False))
+
+    def for_compare(self, source: Key, manifest: Manifest, live: Manifest) -> Prepared | Rejection:
+        """Make a saved object fit to be compared with the live one."""
+        return self._prepare(manifest, GuardedContext(self.inputs, source, live, True))
+
+    def for_export(self, source: Key, manifest: Manifest) -> Exported | Rejection:
+        """Return the saved object without what the rules remove."""
+        prepared = self.for_create(source, clone(manifest))
+        if isinstance(prepared, Rejection):
+            return prepared
+        if prepared.effects.left_to_controller:
+            return Rejection("skip", "its controller makes it")
+        restores_status = bool(prepared.effects.wants_status and prepared.status)
+        return as_exported(source, manifest, prepared.body, restores_status)
+
+    def compare_with_live(self, prepared: Prepared, live: Manifest) -> Comparison | Rejection:
+        """Compare the live object, before, with the result of `for_compare`, after."""
+        cleaned = self._cleaned(prepared.source, live, existing=live)
+        if isinstance(cleaned, Rejection):
+            return cleaned
+        return Comparison.of(cleaned, prepared.body, "live", prepared.uid)
+
+    def compare(self, key: Key, first: Manifest, second: Manifest) -> Comparison | Rejection:
+        """Compare two stored versions of an object."""
+        before, after = self._cleaned(key, first), self._cleaned(key, second)
+        if isinstance(before, Rejection):
+            return before
+        if isinstance(after, Rejection):
+            return after
+        return Comparison.of(before, after, *(m["metadata"].get("uid") for m in (first, second)))
+
+    def is_left_to_the_cluster(self, source: Key, manifest: Manifest) -> bool:
+        """Whether the cluster or a controller makes the object."""
+        context = GuardedContext(self.inputs, source, None, True)
+        try:
+            self._run("select", manifest, context)
+        except Verdict as verdict:
+            return verdict.rejection.action == "skip"
+        return context.effects().left_to_controller
+
+    def _prepare(self, manifest: Manifest, context: GuardedContext) -> Prepared | Rejection:
         metadata = manifest["metadata"]
         if metadata.get("deletionTimestamp"):
-            raise Verdict("skip", "it was being deleted when it was saved")
+            return Rejection("skip", "it was being deleted when it was saved")
         unmark(manifest)
-        self._run("select", manifest, context)
-        metadata["name"] = context.target.name
-        if context.target.namespace:
-            metadata["namespace"] = context.target.namespace
-        self._run("rewrite", manifest, context)
-        if self._transforms:
-            manifest = self._transformed(manifest, context)
-            context.target = key_of(manifest)
-        same = bool(
-            comparing
-            and existing
-            and encode(without_server_fields(manifest)) == encode(without_server_fields(existing))
-        )
-        self._run("clean", manifest, context)
+        try:
+            self._run("select", manifest, context)
+            metadata["name"] = context.target.name
+            if context.target.namespace:
+                metadata["namespace"] = context.target.namespace
+            self._run("rewrite", manifest, context)
+            if self._transforms:
+                manifest = self._transformed(manifest, context)
+                context.target = key_of(manifest)
+            live = context.existing if context.comparing else None
+            same_as_live = live is not None and is_same_as_stored(manifest, live)
+            self._run("clean", manifest, context)
+        except Verdict as verdict:
+            return verdict.rejection
         metadata = manifest["metadata"]
         return Prepared(
+            context.source,
             context.target,
             without_server_fields(manifest),
-            context,
+            context.effects(),
             metadata.get("uid") or "",
             metadata.get("generation"),
             metadata.get("ownerReferences") or [],
             metadata.get("managedFields") or [],
             manifest.get("status"),
-            same,
+            same_as_live,
         )
 
-    def compare(self, prepared: Prepared, live: Manifest) -> Comparison:
-        """Both sides are cleaned alike, so that cleaning is never a difference."""
-        cleaned = self.cleaned(prepared.context.source, clone(live), live)
-        # A manifest that never was in a cluster lacks every default.
-        return Comparison(
-            cleaned if prepared.uid else only_declared(cleaned, prepared.body), prepared.body
-        )
-
-    def cleaned(
+    def _cleaned(
         self, source: Key, manifest: Manifest, existing: Manifest | None = None
-    ) -> Manifest:
+    ) -> Manifest | Rejection:
+        manifest = clone(manifest)
         try:
-            self._run(
-                "clean", manifest, GuardedContext(self.around, source, existing, comparing=True)
-            )
+            self._run("clean", manifest, GuardedContext(self.inputs, source, existing, True))
         except Verdict as verdict:
-            if verdict.action == "fail":
-                raise
+            if verdict.rejection.action == "fail":
+                return verdict.rejection
         return without_server_fields(manifest)
 
-    def is_left_to_the_cluster(self, source: Key, manifest: Manifest) -> bool:
-        context = GuardedContext(self.around, source, None, comparing=True)
-        try:
-            self._run("select", manifest, context)
-        except Verdict as verdict:
-            return verdict.action == "skip"
-        return context.subordinate
-
     def _run(self, stage: Stage, manifest: Manifest, context: GuardedContext) -> None:
-        for pack, rule in self.rulebook.rules_for(context.source.qualified_kind, stage):
+        for pack, rule in self._registry.rules_for(context.source.qualified_kind, stage):
             context.pack = pack
             context.run_rule(f"the rule {rule.name}", partial(rule, manifest, context))
         context.pack = ""

@@ -4,16 +4,9 @@ from typing import Any, NamedTuple
 
 from kbackup._kube.fields import differences, same
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import LAST_APPLIED, Manifest, clone, drop
-from kbackup._rules.context import Verdict
-from kbackup._rules.engine import Prepared, Preparer
+from kbackup._kube.manifests import LAST_APPLIED, Manifest, drop
+from kbackup._rules.builtin.workloads import ROLLOUT_ANNOTATIONS
 from kbackup._rules.metadata import without_server_fields
-
-_NOISE = (
-    LAST_APPLIED,
-    "deployment.kubernetes.io/revision",
-    "deprecated.daemonset.template.generation",
-)
 
 # What it means that a file lacks a value which a restore would set, by kind and path.
 _CONSEQUENCES = {
@@ -28,23 +21,23 @@ _CONSEQUENCES = {
 
 
 class Exported(NamedTuple):
+    """The manifest that an export writes."""
+
     manifest: Manifest
     warnings: list[str]
     """How applying it differs from restoring it."""
 
 
-def exported(key: Key, saved: Manifest, preparer: Preparer) -> Exported:
-    """Return the saved object without what the rules remove. Raises a Verdict to leave it out.
+def as_exported(key: Key, saved: Manifest, for_create: Manifest, restores_status: bool) -> Exported:
+    """Return the saved object without what its form for a create lacks.
 
     What a rule adds or changes is one step of a restore, not a part of the object.
     """
-    prepared = preparer.prepare(key, clone(saved))
-    if prepared.context.subordinate:
-        raise Verdict("skip", "its controller makes it")
-    manifest = _only_removals(saved, prepared.body)
-    warnings = _consequences(prepared, manifest)
-    for annotation in _NOISE:
+    manifest = _only_removals(saved, for_create)
+    paths = [path for path, _, _ in differences(manifest, for_create)]
+    for annotation in (LAST_APPLIED, *ROLLOUT_ANNOTATIONS):
         drop(manifest, "metadata", "annotations", annotation)
+    warnings = _consequences(key.qualified_kind, paths, restores_status)
     return Exported(without_server_fields(manifest), warnings)
 
 
@@ -70,14 +63,12 @@ def _only_removed_items(saved: list[Any], cleaned: list[Any]) -> list[Any]:
     return cleaned
 
 
-def _consequences(prepared: Prepared, manifest: Manifest) -> list[str]:
-    kind = prepared.key.qualified_kind
-    paths = [path for path, _, _ in differences(manifest, prepared.body)]
+def _consequences(kind: str, paths: list[str], restores_status: bool) -> list[str]:
     if known := [_CONSEQUENCES[kind, path] for path in paths if (kind, path) in _CONSEQUENCES]:
         return known
     warnings = []
     if paths:
         warnings.append(f"a restore would change {', '.join(paths)}, but the file is as saved")
-    if prepared.context.wants_status and prepared.status:
+    if restores_status:
         warnings.append("a restore would bring its status back, but the file has none")
     return warnings

@@ -1,30 +1,35 @@
-"""The backup and the target, as the planner and the rules see them."""
+"""How rules look up other objects."""
 
-import threading
-from collections import Counter
+from collections.abc import Iterable
+from typing import Protocol
 
 from kbackup._base.errors import DamagedError
-from kbackup._cluster.client import Client
-from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import pages
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, decode
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest, clone, key_of
 from kbackup._model.objects import ObjectSet
 
-# After this many single reads of one cluster-scoped type, such as volumes, list it instead.
-_READS_BEFORE_LISTING = 8
+
+class Lookup(Protocol):
+    """Finds objects in a backup or a cluster. The caller may change what it gets."""
+
+    @property
+    def catalog(self) -> Catalog: ...
+    def get(self, key: Key) -> Manifest | None: ...
+    def all(self, kind: str, namespace: str) -> list[Manifest]: ...
 
 
-class SavedObjects:
-    def __init__(self, snapshot: ObjectSet, salvage: bool = False) -> None:
-        self.catalog = snapshot.catalog
-        self._snapshot, self._salvage = snapshot, salvage
+class SavedLookup:
+    """Finds objects in an ObjectSet. With `salvage`, a damaged one counts as absent."""
+
+    def __init__(self, objects: ObjectSet, salvage: bool = False) -> None:
+        self.catalog = objects.catalog
+        self._objects, self._salvage = objects, salvage
 
     def get(self, key: Key) -> Manifest | None:
-        entry = self._snapshot.find(key)
+        entry = self._objects.find(key)
         try:
-            return self._snapshot.manifest(entry) if entry else None
+            return self._objects.manifest(entry) if entry else None
         except DamagedError:
             if not self._salvage:
                 raise
@@ -32,68 +37,25 @@ class SavedObjects:
 
     def all(self, kind: str, namespace: str) -> list[Manifest]:
         type = self.catalog.named(kind)
-        entries = self._snapshot.entries(type, namespace if type.namespaced else "") if type else []
+        if type is None:
+            return []
+        entries = self._objects.entries(type, namespace if type.namespaced else "")
         return list(filter(None, (self.get(entry.key) for entry in entries)))
 
 
-class NoObjects:
-    """The target, where there is none."""
+class FixedLookup:
+    """Finds objects among the given manifests."""
 
-    catalog = Catalog(())
-
-    def get(self, key: Key) -> Manifest | None:
-        return None
-
-    def all(self, kind: str, namespace: str) -> list[Manifest]:
-        return []
-
-
-class LiveObjects:
-    """Answers are remembered, so that the rules decide at apply as they did in the plan."""
-
-    def __init__(self, client: Client, catalog: Catalog) -> None:
-        self.catalog = catalog
-        self._client = client
-        self._objects: dict[Key, bytes | None] = {}
-        self._lists: dict[tuple[str, str], dict[str, bytes] | None] = {}
-        self._reads: Counter[str] = Counter()
-        self._lock = threading.Lock()
+    def __init__(self, manifests: Iterable[Manifest] = (), catalog: Catalog | None = None) -> None:
+        self.catalog = catalog or Catalog(())
+        self._manifests = {key_of(manifest): manifest for manifest in manifests}
 
     def get(self, key: Key) -> Manifest | None:
-        type = self.catalog.by_kind(key.group, key.kind)
-        if type is None or not key.name:
-            return None
-        if key not in self._objects:
-            self._objects[key] = self._read(type, key)
-        raw = self._objects[key]
-        return None if raw is None else decode(raw)
+        return clone(self._manifests[key]) if key in self._manifests else None
 
     def all(self, kind: str, namespace: str) -> list[Manifest]:
-        type = self.catalog.named(kind)
-        listed = type and self._list(type, namespace if type.namespaced else "")
-        return [decode(raw) for raw in (listed or {}).values()]
-
-    def _read(self, type: ResourceType, key: Key) -> bytes | None:
-        self._reads[type.id] += 1
-        many = not type.namespaced and self._reads[type.id] > _READS_BEFORE_LISTING
-        if many and (listed := self._list(type, "")) is not None:
-            return listed.get(key.name)
-        try:
-            return self._client.get_raw(type, key.namespace, key.name)
-        except ApiError as refusal:
-            if refusal.status != 403:
-                raise
-            return None
-
-    def _list(self, type: ResourceType, namespace: str) -> dict[str, bytes] | None:
-        with self._lock:
-            if (type.id, namespace) not in self._lists:
-                try:
-                    listed = pages(self._client.transport, type, namespace)
-                    found = {entry.name: raw for page in listed for entry, raw in page.objects}
-                except ApiError as refusal:
-                    if refusal.status != 403:
-                        raise
-                    found = None
-                self._lists[type.id, namespace] = found
-            return self._lists[type.id, namespace]
+        return [
+            clone(manifest)
+            for key, manifest in self._manifests.items()
+            if key.qualified_kind == kind and key.namespace in ("", namespace)
+        ]

@@ -1,6 +1,4 @@
-"""The metadata that belongs to the server, to field managers and to an unfinished restore."""
-
-from collections.abc import Mapping
+"""The metadata that belongs to the server, and the mark of an unfinished restore."""
 
 from kbackup._kube.manifests import Manifest, dig, drop
 
@@ -60,28 +58,8 @@ def pending_for(live: Manifest) -> str | None:
 
 
 def unmark(manifest: Manifest) -> None:
-    """For an object that was backed up in the middle of a restore."""
+    """Remove the mark of an unfinished restore."""
     drop(manifest, "metadata", "annotations", PENDING)
     for entry in manifest["metadata"].get("managedFields") or ():
         if entry.get("manager", "").startswith(_PENDING_MANAGER):
             entry["manager"] = DEFAULT_MANAGER
-
-
-def lone_manager(managed_fields: list[Manifest]) -> str | None:
-    """The manager with which one write gives the saved ownership, if there is one."""
-    entries = [entry for entry in managed_fields if entry.get("subresource") != "status"]
-    if not entries:
-        return DEFAULT_MANAGER
-    only, *others = entries
-    plain = only.get("operation") == "Update" and not only.get("subresource")
-    return (only.get("manager") or DEFAULT_MANAGER) if plain and not others else None
-
-
-def with_owner_uids(managed_fields: list[Manifest], uids: Mapping[str, str]) -> list[Manifest]:
-    """Managers own references by UID, in keys like k:{"uid":"..."}."""
-    keys = {f'k:{{"uid":"{old}"}}': f'k:{{"uid":"{new}"}}' for old, new in uids.items()}
-    for entry in managed_fields:
-        if owned := dig(entry, "fieldsV1", "f:metadata", "f:ownerReferences"):
-            mapped = {keys.get(key, key): v for key, v in owned.items() if key in (".", *keys)}
-            entry["fieldsV1"]["f:metadata"]["f:ownerReferences"] = mapped
-    return managed_fields

@@ -12,26 +12,33 @@ from kbackup.rules import Rule, Stage
 
 
 class RuleRegistry:
-    def __init__(self, disabled: Iterable[str] = ()) -> None:
+    """Rules in the order in which they run, each with the name of its plugin or ""."""
+
+    def __init__(self, rules: Iterable[tuple[str, Rule]]) -> None:
+        self._rules = list(rules)
+        self.rules_for = cache(self._rules_for)
+
+    @classmethod
+    def installed(cls, disabled: Iterable[str] = (), extra: Iterable[Rule] = ()) -> "RuleRegistry":
+        """The built-in rules, then those of every plugin that is not disabled, then `extra`."""
         packs = entry_points(group="kbackup.rules")
         for name in set(disabled) - packs.names:
             raise UsageError(
                 f"No plugin named {name!r}.{suggestion(name, packs.names)} "
                 f"Installed: {', '.join(sorted(packs.names))}."
             )
-        self._rules = [("", rule) for module in MODULES for rule in _rules_in(module)]
+        rules = [("", rule) for module in MODULES for rule in rules_in(module)]
         for name in sorted(packs.names - set(disabled)):
             try:
-                self._rules += [(name, rule) for rule in _rules_in(packs[name].load())]
+                rules += [(name, rule) for rule in rules_in(packs[name].load())]
             except Exception as error:
                 raise Error(
                     f"The plugin {name!r} failed to load: {error}. "
                     f"Repair it, or pass --disable-plugin {name}."
                 ) from error
-        self.rules_for = cache(self._rules_for)
+        return cls([*rules, *(("", rule) for rule in extra)])
 
     def _rules_for(self, kind: str, stage: Stage) -> list[tuple[str, Rule]]:
-        """Each with the name of its pack, which is empty for the built-in ones."""
         return [
             (pack, rule)
             for pack, rule in self._rules
@@ -39,6 +46,6 @@ class RuleRegistry:
         ]
 
 
-def _rules_in(pack: ModuleType | Iterable[Rule]) -> list[Rule]:
+def rules_in(pack: ModuleType | Iterable[Rule]) -> list[Rule]:
     members: Iterable[object] = vars(pack).values() if isinstance(pack, ModuleType) else list(pack)
     return [each for each in members if not isinstance(each, type) and isinstance(each, Rule)]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,10 +15,10 @@ from kbackup._base.errors import UsageError
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.schema import Options
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.fields import merged, same
+from kbackup._kube.fields import same
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig
-from kbackup._kube.patches import strategically_merged
+from kbackup._kube.patches import merged, strategically_merged
 from kbackup._kube.selectors import Selector
 from kbackup._kube.yaml_reading import AliasBudget, read_documents
 from kbackup._rules.crashes import TransformError
@@ -29,7 +30,7 @@ _ALIAS_ALLOWANCE = 4 << 20
 
 
 def _typed(value: Any) -> Any:
-    """Velero's values are strings whose JSON type is guessed; inner quotes force a string."""
+    """Guess the JSON type of a string, as Velero does. Inner quotes force a string."""
     if not isinstance(value, str):
         return value
     try:
@@ -139,6 +140,14 @@ class _File(Options):
     rules: list[_Rule] = Field(alias="resourceModifierRules", min_length=1)
 
 
+def bind_transform(transform: object, catalog: Catalog) -> BoundTransform:
+    """Make a user's function, or the path of a transform file, into a BoundTransform."""
+    if callable(transform):
+        function: Callable[[Manifest], Manifest | None] = transform
+        return lambda manifest, _: function(manifest)
+    return load_modifiers(transform, catalog)
+
+
 def load_modifiers(path: object, catalog: Catalog) -> BoundTransform:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"A transform is a function or a file, not {type(path).__name__}.")
@@ -159,7 +168,7 @@ def load_modifiers(path: object, catalog: Catalog) -> BoundTransform:
 
 
 def _refuse_misspelling(spelling: str, catalog: Catalog, path: object) -> None:
-    """A type that this backup lacks is fine, but `deployments` would silently match nothing."""
+    """Refuse `deployments`, which would match nothing. A type that the backup lacks is fine."""
     try:
         meant = catalog.resolve_one(spelling).id
     except UsageError:

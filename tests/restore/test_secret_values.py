@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import kbackup
 from kbackup._kube.manifests import LAST_APPLIED, encode
 from kbackup._model.redaction import scrubbed
-from kbackup._rules import registry as rulebook
+from kbackup._rules import registry
 from kbackup.rules import rule
 from tests.support import make
 from tests.support.checks import item
@@ -40,7 +40,7 @@ def backup(store, ns):
 @pytest.fixture
 def install(monkeypatch):
     def install(*rules):
-        monkeypatch.setattr(rulebook, "MODULES", [*rulebook.MODULES, rules])
+        monkeypatch.setattr(registry, "MODULES", [*registry.MODULES, rules])
 
     return install
 

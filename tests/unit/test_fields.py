@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbackup._kube.fields import differences, merge_patch, merged, only_declared, same
+from kbackup._kube.fields import differences, only_declared, same
 from kbackup._kube.manifests import decode, encode
+from kbackup._kube.patches import merge_patch, merged
 
 names = st.sampled_from(["a", "b", "name", "x.y"])
 values = st.recursive(

@@ -41,3 +41,17 @@ def test_long_chains_need_no_recursion():
     count = 20_000
     order = Waves(dict.fromkeys(range(count), 0), {n: [(n + 1) % count] for n in range(count)}, {})
     assert (len(order.as_lists()), len(order.broken)) == (count, 1)
+
+
+@given(ranks, edges)
+def test_preferences_without_a_cycle_are_all_met(rank, prefers):
+    acyclic = {
+        node: [other for other in others if other < node] for node, others in prefers.items()
+    }
+    at = positions(Waves(rank, {}, acyclic))
+    assert all(at[other] < at[node] for node, others in acyclic.items() for other in others)
+
+
+def test_a_preference_gives_way_to_a_need_and_the_others_stay():
+    order = Waves(dict.fromkeys("abc", 0), needs={"b": ["a"]}, prefers={"a": ["b", "c"]})
+    assert (order.as_lists(), order.broken) == ([["c"], ["a"], ["b"]], [])

@@ -4,6 +4,7 @@ Each dependent carries a note of its lost reference meanwhile, so a restore that
 the two can still link them when it is run again.
 """
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -16,7 +17,8 @@ from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig
-from kbackup._restore.apply.owners import link, patch_live
+from kbackup._restore.apply.owners import DeletedError, link
+from kbackup._restore.apply.writer import Writer, key_in
 
 _NOTE_PREFIX = "kbackup.io/pending-owner-"
 
@@ -24,6 +26,8 @@ Found = tuple[ResourceType, Manifest]
 
 
 class Dependents:
+    """Finds the live dependents of an object, with one scan of a namespace for each wave."""
+
     def __init__(self, client: Client, catalog: Catalog) -> None:
         self._client, self._catalog = client, catalog
         self._scans: dict[str, list[Found]] = {}
@@ -32,42 +36,37 @@ class Dependents:
     def forget(self) -> None:
         self._scans.clear()
 
-    def note(self, key: Key, uid: str) -> None:
+    def note(self, writer: Writer, key: Key, uid: str) -> None:
+        """Leave a note on each dependent of the object that is about to be deleted."""
         for type, found in self._scan(key.namespace):
             for reference in found["metadata"].get("ownerReferences") or ():
                 if reference["uid"] == uid:
                     # With its own UID, a copy that a controller makes of the note is ignored.
                     note = {_annotation(key): json.dumps([found["metadata"]["uid"], reference])}
-                    if self._annotate(type, found, note):
+                    if _annotate(writer, type, found, note):
                         found["metadata"].setdefault("annotations", {}).update(note)
 
     def await_owner(self, key: Key) -> bool:
+        """Whether any dependent carries a note for this owner."""
         note = _annotation(key)
         return any(
             dig(found, "metadata", "annotations", note) for _, found in self._scan(key.namespace)
         )
 
-    def relink(self, key: Key, uid: str) -> list[Found]:
+    def relink(self, writer: Writer, key: Key, uid: str) -> list[Found]:
+        """Link the dependents that carry a note to the new object, and remove the notes."""
         relinked = []
         for type, found in self._scan(key.namespace):
             metadata = found["metadata"]
             if note := dig(metadata, "annotations", _annotation(key)):
                 noted_on, reference = json.loads(note)
-                live = self._client.get(type, metadata.get("namespace", ""), metadata["name"])
+                live = writer.read(type, key_in(type, found))
                 if live and live["metadata"]["uid"] == noted_on:
-                    link(self._client, type, live, [{**reference, "uid": uid}])
-                    relinked.append((type, live))
-                self._annotate(type, found, {_annotation(key): None})
+                    with contextlib.suppress(DeletedError):
+                        link(writer, type, live, [{**reference, "uid": uid}])
+                        relinked.append((type, live))
+                _annotate(writer, type, found, {_annotation(key): None})
         return relinked
-
-    def _annotate(self, type: ResourceType, found: Manifest, annotations: Manifest) -> bool:
-        try:
-            patch_live(self._client, type, found, {"metadata": {"annotations": annotations}})
-        except ApiError as refusal:
-            if refusal.status != 404 and "metadata.uid" not in refusal.fields:
-                raise
-            return False
-        return True
 
     def _scan(self, namespace: str) -> list[Found]:
         with self._lock:
@@ -94,9 +93,20 @@ class Dependents:
                         metadata = decode(raw)["metadata"]
                         metadata.pop("managedFields", None)
                         yield type, {"metadata": metadata}
-        except ApiError as refusal:
-            if refusal.status not in (403, 404):
+        except ApiError as error:
+            if error.status not in (403, 404):
                 raise
+
+
+def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: Manifest) -> bool:
+    """Annotate an object, and return whether it was still there."""
+    try:
+        writer.patch_live(type, found, {"metadata": {"annotations": annotations}})
+    except ApiError as error:
+        if error.status != 404 and "metadata.uid" not in error.fields:
+            raise
+        return False
+    return True
 
 
 def _annotation(owner: Key) -> str:

@@ -1,62 +1,76 @@
-"""Asking the server what it would say to a plan, without changing anything."""
+"""The writer of a server-side dry run."""
 
-from kbackup._base.threads import run_each
+import uuid
+
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import CRD, NAMESPACE, Key
-from kbackup._model.progress import Meter
-from kbackup._model.results import Action, Problem, identify
-from kbackup._restore.apply.runner import hiding_secrets, with_bodies
-from kbackup._restore.apply.step import Executor, Standing
-from kbackup._restore.plan.planner import Blueprint
-from kbackup._restore.types import Step
-from kbackup._rules.context import Verdict
+from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
+from kbackup._kube.manifests import Manifest
+from kbackup._restore.apply.replace import is_caused_by_the_old_one
+from kbackup._restore.apply.writer import Writer, WriteRequest, Written
+from kbackup._restore.types import RestorePlan
 
 
-def rehearse(blueprint: Blueprint, meter: Meter) -> tuple[list[Action], list[Problem]]:
-    """The actions as they would turn out, and the objects about which that cannot be said."""
-    executor, arrangement = Executor(blueprint, dry_run=True), blueprint.arrangement
-    outcomes: dict[Key, Action] = {}
-    unchecked: dict[Key, str] = {}
+class DryRunWriter(Writer):
+    """Asks the server about each write, and changes nothing.
 
-    def still_to_come(keys: tuple[Key, ...]) -> list[Key]:
-        found = filter(None, map(arrangement.by_key.get, keys))
-        return [step.key for step in found if step.action == "create" and not step.resumes]
+    The server cannot know of an object that was only said to be created or deleted. This writer
+    answers for such an object itself, and lists the writes that it could therefore not ask about.
+    """
 
-    def ask(item: tuple[Step, bytes]) -> None:
-        step, body = item
-        standing = Standing(step.action, step.reason)
+    takes_effect = False
+
+    def __init__(self, client: Client, plan: RestorePlan) -> None:
+        super().__init__(client, timeout=0)
+        self.unchecked: dict[Key, str] = {}
+        self._plan = plan
+        self._created: dict[Key, str] = {}
+        """Each with its UID."""
+        self._deleted: set[Key] = set()
+
+    def read(self, type: ResourceType, key: Key) -> Manifest | None:
+        if key in self._created:
+            return self._as_if_created(type, key)
+        return None if key in self._deleted else super().read(type, key)
+
+    def await_deletion(self, type: ResourceType, key: Key) -> None:
+        self._deleted.add(key)
+
+    def send(self, request: WriteRequest) -> Written:
+        key, warnings = request.key, []
+        if key not in self._created:
+            answer = self._ask(request)
+            if request.verb != "create":
+                return answer or Written(self.read(request.type, key) or {}, [])
+            self._created[key] = str(uuid.uuid4())
+            warnings = answer.warnings if answer else []
+        return Written(self._as_if_created(request.type, key), warnings)
+
+    def _ask(self, request: WriteRequest) -> Written | None:
+        """Return the server's answer, or None where it would be about what does not exist."""
+        key = request.key
+        decision = self._plan.by_key.get(key)
+        if decision is None:
+            return self.try_out(request)
+        for other in filter(self._created.__contains__, self._plan.requires(decision)):
+            if other.qualified_kind in (NAMESPACE, CRD) or decision.candidate.unserved:
+                self.unchecked[key] = f"{other} does not exist yet"
+                return None
         try:
-            executor.execute(step, body, standing)
-        except Verdict as verdict:
-            standing.action, standing.reason = verdict.action, verdict.reason
-        except ApiError as refusal:
-            awaited = [key for key in still_to_come(step.needs) if key.name in refusal.message]
-            if awaited := awaited or (
-                [] if refusal.is_permanent else executor.missing_owners(step)
-            ):
-                unchecked[step.key] = f"{awaited[0]} does not exist yet"
-            else:
-                standing.action, standing.reason = "fail", str(refusal)
-        texts = [
-            hiding_secrets(t, step, body, blueprint) for t in (standing.reason, *standing.warnings)
-        ]
-        update = {
-            "action": standing.action,
-            "reason": texts[0],
-            "warnings": (*step.warnings, *texts[1:]),
-        }
-        outcomes[step.key] = step.as_action(**update)
-        meter.advance()
+            return self.try_out(request)
+        except ApiError as error:
+            if key in self._deleted and is_caused_by_the_old_one(error):
+                return None
+            blamed = [other for other in decision.relations.needs if other.name in error.message]
+            if not error.is_permanent:
+                blamed += [owner.key for owner in decision.relations.owners]
+            for other in filter(self._created.__contains__, blamed):
+                self.unchecked[key] = f"{other} does not exist yet"
+                return None
+            raise
 
-    steps = [step for wave in arrangement.waves for step in wave]
-    for step in steps:
-        for key in still_to_come(step.requires):
-            if key.qualified_kind in (NAMESPACE, CRD) or step.unserved:
-                unchecked[step.key] = f"{key} does not exist yet"
-    askable = [step for step in steps if step.key not in unchecked]
-    meter.total = len(askable)
-    run_each(ask, with_bodies(blueprint, askable), blueprint.client.concurrency)
-    actions = [
-        (step.writes and outcomes.get(step.key)) or step.as_action() for step in arrangement.steps
-    ]
-    return actions, [Problem(**identify(key), reason=reason) for key, reason in unchecked.items()]
+    def _as_if_created(self, type: ResourceType, key: Key) -> Manifest:
+        metadata = {"name": key.name, "uid": self._created[key], "resourceVersion": "0"}
+        if key.namespace:
+            metadata["namespace"] = key.namespace
+        return {"apiVersion": type.api_version, "kind": type.kind, "metadata": metadata}

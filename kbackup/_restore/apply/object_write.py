@@ -1,45 +1,34 @@
-"""The requests that create or update one object, and finish it."""
+"""The requests that create one object, and those that follow a create or an update."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kbackup._base.threads import poll
-from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
+from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, decode, dig, each
-from kbackup._restore.apply.owners import link, patch_live, restore_field_managers
-from kbackup._restore.plan.planner import Blueprint
-from kbackup._rules.context import Verdict
+from kbackup._kube.manifests import Manifest, each
+from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers
+from kbackup._restore.apply.writer import Writer, WriteRequest
+from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import Prepared
-from kbackup._rules.metadata import lone_manager, mark_pending, pending_for
+from kbackup._rules.metadata import mark_pending, pending_for
 
 # Controllers answer within a second. Where there is none, waiting longer helps nobody.
 _WAIT_SECONDS = 10
 
 
 @dataclass
-class Write:
-    """One object on its way into the cluster."""
+class Learned:
+    """What one run has found out about the target, so as to ask or wait only once."""
 
-    type: ResourceType
-    prepared: Prepared
-    owners: dict[str, Manifest]
-    """References to the owners that exist so far, by their saved UID."""
-    awaits_owners: bool = False
-    wants_status: bool = False
-    needs_more: bool = False
-    """The caller has further writes of its own."""
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def one_step_manager(self) -> str | None:
-        later = self.awaits_owners or self.wants_status or self.needs_more
-        if later or self.prepared.context.patches_afterwards:
-            return None
-        return lone_manager(self.prepared.managed_fields)
+    catalog: Catalog
+    may_write_status: dict[tuple[str, str], bool] = field(default_factory=dict)
+    waits_in_vain: set[str] = field(default_factory=set)
+    patched_first: set[Key] = field(default_factory=set)
 
 
-class Occupied(Exception):
+class NameTakenError(Exception):
     """Another's object has the name."""
 
     def __init__(self, live: Manifest) -> None:
@@ -47,157 +36,160 @@ class Occupied(Exception):
         self.live = live
 
 
-class Writer:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.client: Client = blueprint.client
-        self.timeout = blueprint.options.timeout.total_seconds()
-        self._blueprint = blueprint
-        self._may_write_status: dict[tuple[str, str], bool] = {}
-        self._waits_in_vain: set[str] = set()
-        self._patched: set[Key] = set()
+@dataclass
+class ObjectWrite:
+    """One object on its way into the cluster."""
 
-    def read(self, type: ResourceType, key: Key) -> Manifest | None:
-        return self.client.get(type, key.namespace, key.name)
+    writer: Writer
+    learned: Learned
+    type: ResourceType
+    prepared: Prepared
+    owners: dict[str, Manifest]
+    """References to the owners that exist so far, by their saved UID."""
+    warnings: list[str]
+    """Where to add warnings."""
+    awaits_owners: bool = False
+    needs_more: bool = False
+    """The caller has further writes of its own."""
 
-    def begin(
-        self,
-        type: ResourceType,
-        prepared: Prepared,
-        owners: dict[str, Manifest],
-        awaits_owners: bool,
-    ) -> Write:
-        asked = prepared.context.wants_status or type.id in self._blueprint.status_types
-        if prepared.status is not None and not type.has_status:
-            prepared.body["status"] = prepared.status  # Without the subresource it is plain data.
-        wants_status = bool(asked and prepared.status and type.has_status)
-        return Write(type, prepared, owners, awaits_owners, wants_status)
+    @property
+    def wants_status(self) -> bool:
+        prepared = self.prepared
+        return bool(prepared.effects.wants_status and prepared.status and self.type.has_status)
 
-    def create(self, write: Write, dry_run: bool = False) -> Manifest:
-        """Raises Occupied if the name is taken, unless by an earlier try of this very create."""
-        prepared = write.prepared
-        if prepared.context.requires_status:
-            self._check_status_rights(write)
-        for key, operations in () if dry_run else prepared.context.patches_first:
+    @property
+    def one_step_manager(self) -> str | None:
+        """The field manager with which one write is enough, if there is one."""
+        later = self.awaits_owners or self.wants_status or self.needs_more
+        if later or self.prepared.effects.patches_afterwards:
+            return None
+        return lone_manager(self.prepared.managed_fields)
+
+    def body_to_create(self) -> Manifest:
+        prepared, body = self.prepared, self.prepared.body
+        if prepared.status is not None and not self.type.has_status:
+            body["status"] = prepared.status  # Without the subresource it is plain data.
+        if self.owners:
+            body["metadata"]["ownerReferences"] = list(self.owners.values())
+        return body
+
+    def create(self) -> Manifest:
+        """Create the object. Raises NameTakenError, unless an earlier try of this took the name."""
+        if self.prepared.effects.requires_status:
+            self._check_status_rights()
+        for key, operations in self.prepared.effects.patches_first:
             self._patch_first(key, operations)
-        if write.owners:
-            prepared.body["metadata"]["ownerReferences"] = list(write.owners.values())
-        manager = write.one_step_manager or mark_pending(prepared.body, prepared.uid)
+        body = self.body_to_create()
+        manager = self.one_step_manager or mark_pending(body, self.prepared.uid)
         while True:
             try:
-                answer = self.client.create(write.type, prepared.body, manager, dry_run)
-            except ApiError as refusal:
-                if live := self._after_refusal(write, refusal):
+                written = self.writer.create(self.type, body, manager)
+            except ApiError as error:
+                if live := self._after_refusal(error):
                     return live
             else:
-                write.warnings += answer.warnings
-                return decode(answer.body)
+                self.warnings += written.warnings
+                return written.manifest
 
-    def _after_refusal(self, write: Write, refusal: ApiError) -> Manifest | None:
-        """Returns the object if it was created after all, and None to try again."""
-        prepared = write.prepared
+    def after_create(self, live: Manifest) -> Manifest:
+        """Follow the create with the status, the rules' patches and their waits."""
+        effects = self.prepared.effects
+        if self.wants_status:
+            status = _renumbered(self.prepared, live["metadata"].get("generation"))
+            try:
+                live = self.writer.patch_live(self.type, live, {"status": status}, "status")
+            except ApiError as error:
+                if effects.requires_status or error.is_transient or error.status == 404:
+                    raise
+                self.warnings.append(f"its status could not be restored: {error}")
+        for patch in effects.patches_afterwards:
+            live = self.writer.patch_live(self.type, live, patch)
+        if self.writer.takes_effect:
+            for condition, meaning in effects.waits:
+                self._wait(condition, meaning)
+        return live
+
+    def finish(self, live: Manifest) -> None:
+        """Link the owners, and then bring the field managers back.
+
+        References go in a patch of their own, or the restorer would come to own that field.
+        """
+        marked = pending_for(live) is not None or not self.one_step_manager
+        if self.owners:
+            live, warnings = link(self.writer, self.type, live, list(self.owners.values()))
+            self.warnings += warnings
+        if marked:
+            uids = {saved: reference["uid"] for saved, reference in self.owners.items()}
+            managers = self.prepared.managed_fields
+            self.warnings += restore_field_managers(self.writer, self.type, live, managers, uids)
+
+    def _after_refusal(self, error: ApiError) -> Manifest | None:
+        """Return the object if it was created after all, and None to try again."""
+        prepared = self.prepared
         # Admission and allocation come before the check for the name, and hide its error.
         try:
-            live = self.read(write.type, prepared.key)
+            live = self.writer.read(self.type, prepared.key)
         except ApiError:
             live = None
         if live and live["metadata"].get("deletionTimestamp"):
-            self.await_deletion(write.type, prepared.key)
-        elif live and (refusal.after_lost_answer or pending_for(live) == prepared.uid):
+            self.writer.await_deletion(self.type, prepared.key)
+        elif live and (error.after_lost_answer or pending_for(live) == prepared.uid):
             return live
         elif live:
-            raise Occupied(live)
-        elif "object is being deleted" not in refusal.message:
-            self.mend(write, refusal)
+            raise NameTakenError(live)
+        elif "object is being deleted" not in error.message:
+            self._mend(error)
         return None
 
-    def mend(self, write: Write, refusal: ApiError) -> None:
-        for mend in write.prepared.context.menders:
-            if warning := mend(write.prepared.body, refusal.message):
-                write.warnings.append(warning)
+    def _mend(self, error: ApiError) -> None:
+        for mend in self.prepared.effects.on_refusal:
+            if warning := mend(self.prepared.body, error.message):
+                self.warnings.append(warning)
                 return
-        raise refusal
+        raise error
 
-    def await_deletion(self, type: ResourceType, key: Key) -> None:
-        def is_gone() -> bool:
-            return not dig(self.read(type, key), "metadata", "deletionTimestamp")
-
-        if poll(is_gone, self.timeout):
-            return
-        live = self.read(type, key)
-        held = [
-            c.get("message") for c in each(live, "status", "conditions") if c["status"] == "True"
-        ]
-        causes = held if type.id == "namespaces" else dig(live, "metadata", "finalizers")
-        detail = f" ({'; '.join(map(str, causes))})" if causes else ""
-        raise Verdict("fail", f"it is still being deleted after {self.timeout:g} s{detail}")
-
-    def _check_status_rights(self, write: Write) -> None:
-        key = write.prepared.key
-        place = write.type.id, key.namespace
-        if place not in self._may_write_status:
+    def _check_status_rights(self) -> None:
+        key, known = self.prepared.key, self.learned.may_write_status
+        place = self.type.id, key.namespace
+        if place not in known:
             try:
-                self.client.patch(
-                    write.type, key.namespace, key.name, {}, status=True, dry_run=True
-                )
-                self._may_write_status[place] = True
-            except ApiError as refusal:
-                self._may_write_status[place] = refusal.status != 403
-        if not self._may_write_status[place]:
-            resource = write.type.resource
-            raise Verdict(
-                "skip", f"without the right to patch {resource}/status it would run again"
-            )
+                self.writer.try_out(WriteRequest("patch", self.type, key, {}, subresource="status"))
+                known[place] = True
+            except ApiError as error:
+                known[place] = error.status != 403
+        if not known[place]:
+            reason = f"without the right to patch {self.type.resource}/status it would run again"
+            raise RejectedError("skip", reason)
 
     def _patch_first(self, key: Key, operations: list[Manifest]) -> None:
-        type = self._blueprint.preparer.around.live.catalog.by_kind(key.group, key.kind)
-        assert type
-        if key in self._patched:
+        if key in self.learned.patched_first:
             return
+        type = self.learned.catalog.by_kind(key.group, key.kind)
+        if type is None:
+            raise RejectedError("fail", f"the cluster does not serve the kind of {key}")
         try:
-            self.client.patch(type, key.namespace, key.name, operations)
-        except ApiError as refusal:
-            if refusal.status != 422:
+            self.writer.send(WriteRequest("patch", type, key, operations))
+        except ApiError as error:
+            if error.status != 422:
                 raise
-            if not refusal.after_lost_answer:
-                raise Verdict("fail", f"{key} has changed since the plan; plan again") from None
-        self._patched.add(key)
+            if not error.after_lost_answer:
+                raise RejectedError(
+                    "fail", f"{key} has changed since the plan; plan again"
+                ) from None
+        self.learned.patched_first.add(key)
 
-    def set_going(self, write: Write, live: Manifest) -> Manifest:
-        """What must follow the create at once: the status, the rules' patches and their waits."""
-        context = write.prepared.context
-        if write.wants_status:
-            status = _renumbered(write.prepared, live["metadata"].get("generation"))
-            try:
-                live = patch_live(self.client, write.type, live, {"status": status}, status=True)
-            except ApiError as refusal:
-                if context.requires_status or refusal.is_transient or refusal.status == 404:
-                    raise
-                write.warnings.append(f"its status could not be restored: {refusal}")
-        for patch in context.patches_afterwards:
-            live = patch_live(self.client, write.type, live, patch)
-        for condition, meaning in context.waits:
-            seconds = (
-                0 if write.type.id in self._waits_in_vain else min(_WAIT_SECONDS, self.timeout)
-            )
-            key = write.prepared.key
-            if not poll(lambda: condition(self.read(write.type, key) or {}), seconds):  # noqa: B023
-                self._waits_in_vain.add(write.type.id)
-                write.warnings.append(f"it was not yet {meaning} when the restore went on")
-        return live
-
-    def finish(self, write: Write, live: Manifest) -> None:
-        """References go in a patch of their own, or the restorer would come to own that field."""
-        marked = pending_for(live) is not None or not write.one_step_manager
-        live, warnings = link(self.client, write.type, live, list(write.owners.values()))
-        write.warnings += warnings
-        if marked:
-            uids = {saved: reference["uid"] for saved, reference in write.owners.items()}
-            managers = write.prepared.managed_fields
-            write.warnings += restore_field_managers(self.client, write.type, live, managers, uids)
+    def _wait(self, condition: Callable[[Manifest], object], meaning: str) -> None:
+        seconds = min(_WAIT_SECONDS, self.writer.timeout)
+        if self.type.id in self.learned.waits_in_vain:
+            seconds = 0
+        key = self.prepared.key
+        if not poll(lambda: condition(self.writer.read(self.type, key) or {}), seconds):
+            self.learned.waits_in_vain.add(self.type.id)
+            self.warnings.append(f"it was not yet {meaning} when the restore went on")
 
 
 def _renumbered(prepared: Prepared, generation: int | None) -> Manifest:
-    """Generations start again, so "observed" must be said in the new numbers."""
+    """Return the saved status, with observedGeneration in the new object's numbers."""
     status = prepared.status or {}
     for part in (status, *each(status, "conditions")):
         if "observedGeneration" in part and generation:

@@ -2,46 +2,65 @@
 
 from collections.abc import Mapping
 
-from kbackup._cluster.client import Client
+from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import Key, ResourceType, split_api_version
-from kbackup._kube.manifests import Manifest, decode, dig, kind_of
-from kbackup._rules.metadata import PENDING, unmark, with_owner_uids
+from kbackup._kube.manifests import Manifest, dig, kind_of
+from kbackup._restore.apply.writer import Writer, key_in
+from kbackup._restore.types import Decision, Owner
+from kbackup._rules.metadata import DEFAULT_MANAGER, PENDING, unmark
 
-TRIES_ON_CONFLICT = 8
+_CONFLICTS = Budget(tries=8, first_wait=0.005, longest_wait=0.2)
 
 
-def patch_live(
-    client: Client, type: ResourceType, live: Manifest, patch: Manifest, status: bool = False
-) -> Manifest:
-    """A merge patch that cannot land on a later object of the same name."""
-    metadata = live["metadata"]
-    guarded = {**patch, "metadata": {**patch.get("metadata", {}), "uid": metadata["uid"]}}
-    namespace, name = metadata.get("namespace", ""), metadata["name"]
-    return decode(client.patch(type, namespace, name, guarded, status=status).body)
+def on_conflict(error: Exception) -> Budget | None:
+    """The retry budget of a write that another writer overtook."""
+    return _CONFLICTS if isinstance(error, ApiError) and error.status == 409 else None
+
+
+class DeletedError(Exception):
+    """The object was deleted before the restore had finished with it."""
+
+
+class KnownUids:
+    """The UIDs in the target, as this run has changed them. Each key is set by one thread."""
+
+    def __init__(self) -> None:
+        self.written: dict[Key, str] = {}
+        """Of the objects that this run has written or found."""
+        self.deleted: set[Key] = set()
+        """The UIDs that the plan saw for these are stale."""
+
+    def of(self, owner: Owner) -> str:
+        if owner.key in self.written:
+            return self.written[owner.key]
+        return "" if owner.key in self.deleted else owner.live_uid
+
+    def missing_owners(self, decision: Decision) -> list[Key]:
+        return [owner.key for owner in decision.relations.owners if not self.of(owner)]
 
 
 def link(
-    client: Client, type: ResourceType, live: Manifest, owners: list[Manifest]
+    writer: Writer, type: ResourceType, live: Manifest, owners: list[Manifest]
 ) -> tuple[Manifest, list[str]]:
     """Add references, keeping those that others have added. Returns the object and warnings."""
-    for tries_left in reversed(range(TRIES_ON_CONFLICT)):
-        metadata = live["metadata"]
-        present = metadata.get("ownerReferences") or []
+    unused = [live]
+
+    def attempt() -> tuple[Manifest, list[str]]:
+        current = unused.pop() if unused else writer.read(type, key_in(type, live))
+        if current is None or current["metadata"].get("uid") != live["metadata"].get("uid"):
+            raise DeletedError
+        present = current["metadata"].get("ownerReferences") or []
         wanted, warnings = _merged(present, owners)
         if wanted == present:
-            break
-        patch = {"ownerReferences": wanted, "resourceVersion": metadata["resourceVersion"]}
-        try:
-            return patch_live(client, type, live, {"metadata": patch}), warnings
-        except ApiError as refusal:
-            if refusal.status != 409 or not tries_left:
-                raise
-            current = client.get(type, metadata.get("namespace", ""), metadata["name"])
-            if dig(current, "metadata", "uid") != metadata["uid"] or current is None:
-                raise ApiError(404, b"it was deleted") from None
-            live = current
-    return live, warnings
+            return current, warnings
+        patch = {
+            "ownerReferences": wanted,
+            "resourceVersion": current["metadata"]["resourceVersion"],
+        }
+        return writer.patch_live(type, current, {"metadata": patch}), warnings
+
+    return with_retries(attempt, on_conflict)
 
 
 def _merged(present: list[Manifest], owners: list[Manifest]) -> tuple[list[Manifest], list[str]]:
@@ -61,24 +80,44 @@ def _merged(present: list[Manifest], owners: list[Manifest]) -> tuple[list[Manif
 
 
 def restore_field_managers(
-    client: Client,
+    writer: Writer,
     type: ResourceType,
     live: Manifest,
     managed_fields: list[Manifest],
     owner_uids: Mapping[str, str],
 ) -> list[str]:
-    """The last patch: the saved field managers return, and the pending mark goes."""
+    """Send the last patch, which brings the saved managers back and removes the pending mark."""
     patch: Manifest = {}
     if dig(live, "metadata", "annotations", PENDING) is not None:
         patch["annotations"] = {PENDING: None}
     unmark(live)
-    managers = with_owner_uids(managed_fields, owner_uids) or live["metadata"].get("managedFields")
+    managers = _with_owner_uids(managed_fields, owner_uids) or live["metadata"].get("managedFields")
     for entry in managers or ():
         if split_api_version(entry.get("apiVersion", ""))[1] not in (type.version, *type.versions):
             entry["apiVersion"] = type.api_version  # The server drops what it cannot convert.
     if managers:
         patch["managedFields"] = managers
-    result = patch_live(client, type, live, {"metadata": patch})
-    if managed_fields and not result["metadata"].get("managedFields"):
+    result = writer.patch_live(type, live, {"metadata": patch})
+    if managed_fields and writer.takes_effect and not result["metadata"].get("managedFields"):
         return ["its field managers could not be restored; a conversion webhook may be down"]
     return []
+
+
+def lone_manager(managed_fields: list[Manifest]) -> str | None:
+    """The manager with which one write gives the saved ownership, if there is one."""
+    entries = [entry for entry in managed_fields if entry.get("subresource") != "status"]
+    if not entries:
+        return DEFAULT_MANAGER
+    only, *others = entries
+    plain = only.get("operation") == "Update" and not only.get("subresource")
+    return (only.get("manager") or DEFAULT_MANAGER) if plain and not others else None
+
+
+def _with_owner_uids(managed_fields: list[Manifest], uids: Mapping[str, str]) -> list[Manifest]:
+    """Map the UIDs by which managers own references, in keys like k:{"uid":"..."}."""
+    keys = {f'k:{{"uid":"{old}"}}': f'k:{{"uid":"{new}"}}' for old, new in uids.items()}
+    for entry in managed_fields:
+        if owned := dig(entry, "fieldsV1", "f:metadata", "f:ownerReferences"):
+            mapped = {keys.get(key, key): v for key, v in owned.items() if key in (".", *keys)}
+            entry["fieldsV1"]["f:metadata"]["f:ownerReferences"] = mapped
+    return managed_fields

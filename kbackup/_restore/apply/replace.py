@@ -1,5 +1,8 @@
 """Deleting an object to create it again, without losing it or its dependents."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from kbackup._base.text import counted
 from kbackup._base.threads import uninterrupted
 from kbackup._cluster.errors import ApiError
@@ -7,16 +10,15 @@ from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector
 from kbackup._restore.apply.dependents import Dependents, Found
-from kbackup._restore.apply.object_write import Occupied, Write, Writer
+from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
+from kbackup._restore.apply.owners import DeletedError, KnownUids
 from kbackup._restore.apply.statefulset import STATEFUL_SETS, StatefulPods
-from kbackup._restore.plan.planner import Blueprint
-from kbackup._restore.types import Step
-from kbackup._rules.context import Verdict
-from kbackup._rules.engine import Preparer
-from kbackup._rules.metadata import DEFAULT_MANAGER
+from kbackup._restore.apply.writer import WriteRequest
+from kbackup._restore.types import Decision, RestorePlan
+from kbackup._rules.context import RejectedError, Rejection
+from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
 
-# What a trial create meets only because the old object is still there.
 _CAUSED_BY_THE_OLD_ONE = (
     "already allocated",
     "exceeded quota",
@@ -25,117 +27,142 @@ _CAUSED_BY_THE_OLD_ONE = (
 )
 
 
-class Replacer:
-    def __init__(self, blueprint: Blueprint, writer: Writer, uids: dict[Key, str]) -> None:
-        self._blueprint, self._writer, self._uids = blueprint, writer, uids
-        self._pods: dict[Key, StatefulPods] = {}
-        self.dependents = Dependents(blueprint.client, blueprint.preparer.around.live.catalog)
-        self.deleted: set[Key] = set()
-        """The UIDs that the plan saw for these are stale."""
+def is_caused_by_the_old_one(error: ApiError) -> bool:
+    """Whether a trial create met this only because the old object is still there."""
+    return error.status == 409 or any(text in error.message for text in _CAUSED_BY_THE_OLD_ONE)
 
-    def check(self, write: Write, live: Manifest, refusal: ApiError) -> None:
-        """Raises a Verdict that names the immutable field and says what can be done."""
-        problem, type = f"{', '.join(refusal.fields)} cannot be updated", write.type
-        if reason := write.prepared.context.irreplaceable:
-            raise Verdict("fail", f"{problem}, and it is never replaced: {reason}")
-        if self._blueprint.options.existing != "replace":
-            raise Verdict("fail", f"{problem}; --existing replace deletes and re-creates it")
-        if (risk := _risk(write, live)) and type.id not in self._blueprint.selection.named_kinds:
-            raise Verdict(
+
+class Replacer:
+    """Replaces objects, and finishes what an interrupted replace left."""
+
+    def __init__(
+        self,
+        plan: RestorePlan,
+        engine: RuleEngine,
+        named_kinds: Collection[str],
+        dependents: Dependents,
+        uids: KnownUids,
+    ) -> None:
+        self._plan, self._engine, self._named_kinds = plan, engine, named_kinds
+        self._dependents, self._uids = dependents, uids
+        self._is_allowed = engine.inputs.options.existing == "replace"
+        self._pods: dict[Key, StatefulPods] = {}
+
+    def check(self, write: ObjectWrite, live: Manifest, problem: str) -> None:
+        """Fail the object unless it may be replaced, and say what can be done."""
+        type = write.type
+        if reason := write.prepared.effects.never_replaced_because:
+            raise RejectedError("fail", f"{problem}, and it is never replaced: {reason}")
+        if not self._is_allowed:
+            raise RejectedError("fail", f"{problem}; --existing replace deletes and re-creates it")
+        if (risk := _risk(write, live)) and type.id not in self._named_kinds:
+            raise RejectedError(
                 "fail",
                 f"{problem}. Deleting {risk} can destroy what stands behind it; "
                 f"to replace it all the same, pass --kind {type.id}",
             )
-        body = clone(write.prepared.body)
-        body["metadata"]["ownerReferences"] = list(write.owners.values())
         try:
-            self._writer.client.create(type, body, DEFAULT_MANAGER, dry_run=True)
+            write.writer.try_out(
+                WriteRequest("create", type, write.prepared.key, write.body_to_create())
+            )
         except ApiError as trial:
-            expected = any(text in trial.message for text in _CAUSED_BY_THE_OLD_ONE)
-            if trial.status != 409 and not expected:
+            if not is_caused_by_the_old_one(trial):
                 outcome = f"it was not deleted, as the saved one is refused: {trial}"
-                raise Verdict("fail", f"{problem}, and {outcome}") from None
+                raise RejectedError("fail", f"{problem}, and {outcome}") from None
 
-    def replace(self, write: Write, old: Manifest) -> Manifest:
-        key = write.prepared.key
-        self.dependents.note(key, old["metadata"]["uid"])
+    def replace(self, write: ObjectWrite, old: Manifest) -> Manifest:
+        """Delete the old object and create the saved one. If that is refused, put the old back."""
+        key, writer = write.prepared.key, write.writer
+        self._dependents.note(writer, key, old["metadata"]["uid"])
         with uninterrupted():
             self._delete(write, old)
             try:
                 return self.create(write)
-            except Occupied as occupied:
-                self.dependents.relink(key, occupied.live["metadata"]["uid"])
-                raise Verdict("fail", "it was deleted, and someone else created it first") from None
-            except (ApiError, Verdict) as refusal:
-                outcome = self._put_back(write, old)
-                raise Verdict("fail", f"the saved one was refused: {refusal}. {outcome}") from None
+            except NameTakenError as taken:
+                self._dependents.relink(writer, key, taken.live["metadata"]["uid"])
+                reason = "it was deleted, and someone else created it first"
+            except (ApiError, RejectedError) as error:
+                reason = f"the saved one was refused: {error}. {self._put_back(write, old)}"
+        raise RejectedError("fail", reason)
 
-    def may_have_orphans(self, step: Step) -> bool:
-        """From this run's replace, or from one that was killed half-way."""
-        if self._blueprint.options.existing != "replace" or step.phase == Phase.DEFINITIONS:
+    def may_have_orphans(self, decision: Decision) -> bool:
+        """Whether dependents may await it, from this run's replace or one that was killed."""
+        if not self._is_allowed or decision.relations.phase == Phase.DEFINITIONS:
             return False
-        namespace = self._blueprint.arrangement.by_key.get(Key.of(NAMESPACE, step.key.namespace))
+        namespace = self._plan.by_key.get(Key.of(NAMESPACE, decision.key.namespace))
         return namespace is None or namespace.action != "create"
 
-    def create(self, write: Write) -> Manifest:
+    def create(self, write: ObjectWrite) -> Manifest:
+        """Create an object that may have orphans."""
         key = write.prepared.key
-        write.needs_more = key in self.deleted or self.dependents.await_owner(key)
+        write.needs_more = key in self._uids.deleted or self._dependents.await_owner(key)
         if pods := self._pods_of(write):
             write.needs_more |= pods.hold_orphans(write.prepared.body)
-        return self._writer.create(write)
+        return write.create()
 
-    def take_over_orphans(self, write: Write, live: Manifest) -> tuple[Manifest, list[str]]:
-        """Returns the object, and notes on what was done."""
-        relinked = self.dependents.relink(write.prepared.key, live["metadata"]["uid"])
+    def take_over_orphans(self, write: ObjectWrite, live: Manifest) -> tuple[Manifest, list[str]]:
+        """Link the orphans to the new object. Returns it, and notes on what was done."""
+        relinked = self._dependents.relink(
+            write.writer, write.prepared.key, live["metadata"]["uid"]
+        )
         notes = [f"{counted(len(relinked), 'dependent')} relinked"] if relinked else []
-        write.warnings += _strays(live, relinked)
+        write.warnings += _strays(write.prepared.body, relinked)
         pods = self._pods_of(write)
-        if pods and write.needs_more and (relinked or pods.is_held(live)):
+        if (
+            pods
+            and write.needs_more
+            and write.writer.takes_effect
+            and (relinked or pods.is_held(live))
+        ):
             live, note, warning = pods.release(live)
             notes.append(note)
-            write.warnings += [warning] if warning else []
+            if warning:
+                write.warnings.append(warning)
         return live, notes
 
-    def _pods_of(self, write: Write) -> StatefulPods | None:
-        """Made from the body before holding the Pods alters it."""
+    def _pods_of(self, write: ObjectWrite) -> StatefulPods | None:
+        """The Pods of a StatefulSet, known by its body as it was before holding them altered it."""
         if write.type.id != STATEFUL_SETS:
             return None
-        writer, prepared = self._writer, write.prepared
-        pods = StatefulPods(writer.client, write.type, prepared.body, writer.timeout)
-        return self._pods.setdefault(prepared.key, pods)
+        pods = StatefulPods(write.writer, write.type, write.prepared.body)
+        return self._pods.setdefault(write.prepared.key, pods)
 
-    def _delete(self, write: Write, old: Manifest) -> None:
-        key, uid = write.prepared.key, old["metadata"]["uid"]
+    def _delete(self, write: ObjectWrite, old: Manifest) -> None:
+        writer, key, uid = write.writer, write.prepared.key, old["metadata"]["uid"]
         try:
-            self._writer.client.delete_alone(write.type, old)
-        except ApiError as refusal:
-            live = dig(self._writer.read(write.type, key), "metadata") or {}
+            writer.delete_alone(write.type, old)
+        except ApiError as error:
+            live = dig(writer.read(write.type, key), "metadata") or {}
             is_going = live.get("deletionTimestamp") or live.get("uid") != uid
-            if not (refusal.after_lost_answer and is_going):
-                self.dependents.relink(key, uid)
+            if not (error.after_lost_answer and is_going):
+                self._dependents.relink(writer, key, uid)
                 raise
-        self.deleted.add(key)
-        self._writer.await_deletion(write.type, key)
+        self._uids.deleted.add(key)
+        writer.await_deletion(write.type, key)
 
-    def _put_back(self, refused: Write, old: Manifest) -> str:
-        key, mapped = refused.prepared.key, self._blueprint.preparer
-        preparer = Preparer.plain(mapped.around.saved, mapped.around.live, mapped.rulebook)
+    def _put_back(self, refused: ObjectWrite, old: Manifest) -> str:
+        """Create the old object again, and say how that went."""
+        key = refused.prepared.key
         owners = {each["uid"]: each for each in old["metadata"].get("ownerReferences") or ()}
         self._pods.pop(key, None)
         try:
-            prepared = preparer.prepare(key, clone(old), old)
+            prepared = self._engine.plain().for_create(key, clone(old), old)
+            if isinstance(prepared, Rejection):
+                raise RejectedError(*prepared)
             if refused.type.id == "services":
                 prepared.body["spec"] = old["spec"]  # With the addresses that it had.
-            write = self._writer.begin(refused.type, prepared, owners, awaits_owners=False)
-            live = self._writer.set_going(write, self.create(write))
-            self._uids[key] = live["metadata"]["uid"]
-            self._writer.finish(write, self.take_over_orphans(write, live)[0])
-        except (ApiError, Occupied, Verdict) as failure:
+            write = replace(
+                refused, prepared=prepared, owners=owners, warnings=[], awaits_owners=False
+            )
+            live = write.after_create(self.create(write))
+            self._uids.written[key] = live["metadata"]["uid"]
+            write.finish(self.take_over_orphans(write, live)[0])
+        except (ApiError, NameTakenError, RejectedError, DeletedError) as failure:
             return f"The old one could NOT be put back ({failure}); the safety backup has it"
         return "The old one was put back"
 
 
-def _risk(write: Write, live: Manifest) -> str:
+def _risk(write: ObjectWrite, live: Manifest) -> str:
     if not is_builtin_group(write.type.group):
         return "a custom resource"
     if write.type.id == "services" and dig(live, "spec", "type") == "LoadBalancer":
@@ -144,7 +171,7 @@ def _risk(write: Write, live: Manifest) -> str:
 
 
 def _strays(owner: Manifest, relinked: list[Found]) -> list[str]:
-    """A controller lets go of what its new selector does not match."""
+    """Warn of the dependents that the new selector does not match: their controller lets go."""
     if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps"):
         return []
     selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})

@@ -1,211 +1,215 @@
-"""Running a plan's waves, and further passes for what failed for a passing reason."""
+"""Running a plan's waves, and further passes for what may yet succeed."""
 
-import itertools
+import contextlib
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 
 from kbackup._base.errors import Error
 from kbackup._base.threads import pause, run_each
 from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import decode
+from kbackup._kube.manifests import Manifest, decode
+from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._model.results import Action
-from kbackup._restore.apply.step import Executor, Standing
-from kbackup._restore.plan.planner import Blueprint
-from kbackup._restore.plan.select import bare_namespace
-from kbackup._restore.types import Step
-from kbackup._rules.context import Verdict
+from kbackup._restore.apply.dependents import Dependents
+from kbackup._restore.apply.object_write import Learned
+from kbackup._restore.apply.owners import KnownUids
+from kbackup._restore.apply.replace import Replacer
+from kbackup._restore.apply.step import Shared, Step
+from kbackup._restore.apply.writer import Writer
+from kbackup._restore.types import (
+    Candidate,
+    Decision,
+    Failure,
+    Outcome,
+    PatchedForOther,
+    RestorePlan,
+    as_action,
+    with_bodies,
+)
+from kbackup._rules.context import RejectedError
+from kbackup._rules.crashes import describe_crash
+from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup.rules import Phase
 
 # One object that cannot be delivered is that object's failure. This many in a row is an outage.
 _UNREACHABLE_IN_A_ROW = 3
 
 
-@dataclass(slots=True)
-class _Setback:
-    reason: str
-    since: float
-    passing: bool = False
-    final: bool = False
+class Runner:
+    """Applies a plan through a writer. With a DryRunWriter, that is a dry run."""
 
-
-def with_bodies(blueprint: Blueprint, steps: list[Step]) -> Iterator[tuple[Step, bytes]]:
-    by_entry = {id(step.entry): step for step in steps}
-    yield from ((step, bare_namespace(step.entry.name)) for step in steps if not step.entry.chunk)
-    stored = (step.entry for step in steps if step.entry.chunk)
-    yield from ((by_entry[id(entry)], body) for entry, body in blueprint.snapshot.read(stored))
-
-
-def hiding_secrets(text: str, step: Step, body: bytes, blueprint: Blueprint) -> str:
-    """A server or webhook may quote the Secret that it was sent, or the one that it has."""
-    if not (is_secret(step.key) and text):
-        return text
-    known = [decode(body)]
-    try:
-        known.append(blueprint.preparer.prepare(step.entry.key, decode(body)).body)
-        known.append(blueprint.client.get(step.type, step.key.namespace, step.key.name) or {})
-    except (Verdict, Error):
-        pass
-    return scrubbed(text, known)
-
-
-class Applier:
-    def __init__(self, blueprint: Blueprint, meter: Meter) -> None:
-        self._blueprint, self._meter = blueprint, meter
-        self._arrangement = blueprint.arrangement
-        self._executor = Executor(blueprint)
-        self._timeout = blueprint.options.timeout.total_seconds()
-        self._standings: dict[Key, Standing] = {}
-        self._setbacks: dict[Key, _Setback] = {}
-        self._awaiting: dict[Key, list[Step]] = defaultdict(list)
-        """Steps to take up again once this owner exists."""
+    def __init__(
+        self,
+        plan: RestorePlan,
+        objects: ObjectSet,
+        engine: RuleEngine,
+        writer: Writer,
+        named_kinds: Collection[str],
+        meter: Meter,
+    ) -> None:
+        self._plan, self._objects, self._writer, self._meter = plan, objects, writer, meter
+        catalog = engine.inputs.live.catalog
+        self._uids, self._dependents = KnownUids(), Dependents(writer.client, catalog)
+        replacer = Replacer(plan, engine, named_kinds, self._dependents, self._uids)
+        self._shared = Shared(engine, writer, self._uids, Learned(catalog), replacer)
+        self._outcomes: dict[Key, Outcome] = {}
+        self._failures: dict[Key, Failure] = {}
+        self._awaiting: dict[Key, list[Decision]] = defaultdict(list)
+        """What to take up again once this owner exists."""
         self._unreachable = 0
         self._successes = 0
         self._lock = threading.Lock()
 
     def run(self) -> None:
-        guarded = False
-        for wave in self._arrangement.waves:
-            if wave[0].phase >= Phase.ADMISSION and not guarded:
+        before_admission = True
+        for wave in self._plan.waves:
+            if wave.phase >= Phase.ADMISSION and before_admission:
                 self._retry()  # From here on, a dead webhook may refuse every write.
-                guarded = True
-            self._try_all(wave)
+                before_admission = False
+            self._write_all(wave.decisions)
         self._retry()
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
-        for step in self._arrangement.steps:
-            if step.writes:
-                yield self._action(step, stopped)
-            elif step.amended_by and step.amended_by not in self._executor.uids:
-                yield step.as_action(action="skip", reason=f"{step.amended_by} failed")
+        """What happened to each object so far. `stopped` says why the run ended early."""
+        for decision, wave in self._plan.numbered():
+            if decision.writes:
+                yield self._action(decision, wave, stopped)
+            elif isinstance(decision, PatchedForOther) and decision.other not in self._uids.written:
+                yield as_action(decision, wave, action="skip", reason=f"{decision.other} failed")
             else:
-                yield step.as_action()
+                yield as_action(decision, wave)
 
-    def _action(self, step: Step, stopped: str) -> Action:
-        standing = self._standings.get(step.key) or Standing(step.action, step.reason)
-        action, reason, warnings = standing.action, standing.reason, list(standing.warnings)
-        setback = self._setbacks.get(step.key)
-        if standing.finished:
-            pass
-        elif standing.going and not (setback or stopped):
-            missing = ", ".join(map(str, self._executor.missing_owners(step)))
+    def _action(self, decision: Decision, wave: int | None, stopped: str) -> Action:
+        outcome = self._outcomes.get(decision.key) or Outcome(decision.action, decision.reason)
+        action, reason, warnings = outcome.action, outcome.reason, list(outcome.warnings)
+        failure = self._failures.get(decision.key)
+        if outcome.state == "awaiting_owner" and not (failure or stopped):
+            missing = ", ".join(map(str, self._uids.missing_owners(decision)))
             warnings.append(f"it is linked to {missing} when a later restore has created that")
-        else:
-            untried = "" if step.key in self._standings else " before its turn"
-            action, reason = "fail", setback.reason if setback else f"{stopped}{untried}"
-            reason = f"it was written, but not finished: {reason}" if standing.written else reason
-        planned = step.warnings if standing.written else ()
-        warned = tuple(dict.fromkeys([*planned, *warnings]))
-        return step.as_action(action=action, reason=reason, warnings=warned)
+        elif outcome.state != "done":
+            action, reason = "fail", failure.reason if failure else stopped
+            if outcome.written:
+                reason = f"it was written, but not finished: {reason}"
+            elif not failure and decision.key not in self._outcomes:
+                reason += " before its turn"
+        if outcome.written:
+            warnings = [*decision.warnings, *warnings]
+        warned = tuple(dict.fromkeys(warnings))
+        return as_action(decision, wave, action=action, reason=reason, warnings=warned)
 
-    def _try_all(self, steps: list[Step]) -> None:
-        """Then link their dependents at once, so that none is without its owner for long."""
-        while steps:
-            self._executor.replacer.dependents.forget()
-            ready = [step for step in steps if not self._is_held_back(step)]
-            run_each(
-                self._try, with_bodies(self._blueprint, ready), self._blueprint.client.concurrency
-            )
-            arrived = (step.key for step in ready if step.key in self._executor.uids)
+    def _write_all(self, decisions: Sequence[Decision]) -> None:
+        """Write these objects in parallel, then link the dependents that were waiting for them."""
+        while decisions:
+            self._dependents.forget()
+            ready = [decision for decision in decisions if not self._is_held_back(decision)]
+            bodies = with_bodies(self._objects, (decision.candidate for decision in ready))
+            run_each(self._try, bodies, self._writer.client.concurrency)
+            arrived = (decision.key for decision in ready if decision.key in self._uids.written)
             waited = {each.key: each for key in arrived for each in self._awaiting.pop(key, ())}
-            steps = [
-                s
-                for s in waited.values()
-                if self._is_open(s) and not self._executor.missing_owners(s)
-            ]
+            decisions = [d for d in waited.values() if self._can_be_linked(d)]
 
-    def _is_open(self, step: Step) -> bool:
-        setback = self._setbacks.get(step.key)
-        return not (self._standings[step.key].finished or (setback and setback.final))
+    def _can_be_linked(self, decision: Decision) -> bool:
+        failure = self._failures.get(decision.key)
+        if self._outcomes[decision.key].state == "done" or (failure and failure.cure == "none"):
+            return False
+        return not self._uids.missing_owners(decision)
 
-    def _is_held_back(self, step: Step) -> bool:
-        if not self._setbacks or step.key in self._executor.uids:
+    def _is_held_back(self, decision: Decision) -> bool:
+        """Whether it must wait for an object that has failed so far. If so, it fails too."""
+        if not self._failures or decision.key in self._uids.written:
             return False
         # An owner waits too, while a dependent that should come first may still succeed.
-        soon = (
-            key for key in self._arrangement.comes_after.get(step.key, ()) if self._may_pass(key)
-        )
-        for key in (*step.requires, *soon):
-            if key in self._setbacks and key not in self._executor.uids:
-                self._setbacks[step.key] = _Setback(f"it needs {key}, which failed", 0)
+        dependents = filter(self._is_worth_waiting, self._plan.dependents.get(decision.key, ()))
+        for key in (*self._plan.requires(decision), *dependents):
+            if key in self._failures and key not in self._uids.written:
+                self._failures[decision.key] = Failure(
+                    f"it needs {key}, which failed", "other objects"
+                )
                 return True
         return False
 
-    def _may_pass(self, key: Key) -> bool:
-        setback = self._setbacks.get(key)
-        return bool(
-            setback and setback.passing and time.monotonic() - setback.since < self._timeout
-        )
+    def _is_worth_waiting(self, key: Key) -> bool:
+        failure = self._failures.get(key)
+        if failure is None or failure.cure != "time":
+            return False
+        return time.monotonic() - failure.since < self._writer.timeout
 
-    def _try(self, item: tuple[Step, bytes]) -> None:
-        step, body = item
-        first_try = step.key not in self._standings
-        standing = self._standings.setdefault(step.key, Standing(step.action, step.reason))
-        missing = self._executor.missing_owners(step)
-        setback = self._execute(step, body, standing)
-        if standing.warnings:
-            standing.warnings[:] = [
-                hiding_secrets(w, step, body, self._blueprint) for w in standing.warnings
-            ]
-        if setback:
-            setback.reason = hiding_secrets(setback.reason, step, body, self._blueprint)
+    def _try(self, item: tuple[Candidate, bytes]) -> None:
+        candidate, body = item
+        key, decision = candidate.key, self._plan.by_key[candidate.key]
+        first_try, started = key not in self._outcomes, time.monotonic()
+        outcome = self._outcomes.setdefault(key, Outcome(decision.action, decision.reason))
+        missing_owners = self._uids.missing_owners(decision)
+        failure = self._run_step(decision, body, outcome)
+        if is_secret(key) and (failure or outcome.warnings):
+            known = self._secret_versions(candidate, body)
+            outcome.warnings[:] = [scrubbed(warning, known) for warning in outcome.warnings]
+            failure = failure and failure._replace(reason=scrubbed(failure.reason, known))
         with self._lock:
-            if setback:
-                earlier = self._setbacks.get(step.key)
-                setback.since = (earlier and earlier.since) or setback.since
-                self._setbacks[step.key] = setback
+            earlier = self._failures.pop(key, None)
+            if failure:
+                self._failures[key] = failure._replace(since=(earlier and earlier.since) or started)
             else:
-                self._setbacks.pop(step.key, None)
                 self._successes += 1
-            for owner in missing if first_try else ():
-                self._awaiting[owner].append(step)
+            if first_try:
+                for owner in missing_owners:
+                    self._awaiting[owner].append(decision)
         if first_try:
-            self._meter.advance(1, step.type.id)
+            self._meter.advance(1, decision.type.id)
 
-    def _execute(self, step: Step, body: bytes, standing: Standing) -> _Setback | None:
-        now = time.monotonic()
+    def _run_step(self, decision: Decision, body: bytes, outcome: Outcome) -> Failure | None:
+        """Try one object, and turn whatever concerns only that object into its failure."""
         try:
-            self._executor.execute(step, body, standing)
+            Step(self._shared, decision, body, outcome).run()
             self._unreachable = 0
-        except Verdict as verdict:
-            if verdict.action == "fail":
-                return _Setback(verdict.reason, now, final=True)
-            standing.action, standing.reason, standing.finished = (
-                verdict.action,
-                verdict.reason,
-                True,
-            )
-        except ApiError as refusal:
-            return _Setback(str(refusal), now, refusal.is_transient, refusal.is_permanent)
+        except RejectedError as error:
+            action, reason = error.rejection
+            if action == "fail":
+                return Failure(reason, "none")
+            outcome.action, outcome.reason, outcome.state = action, reason, "done"
+        except ApiError as error:
+            if error.is_permanent:
+                return Failure(str(error), "none")
+            return Failure(str(error), "time" if error.is_transient else "other objects")
         except UnreachableError as error:
             self._unreachable += 1
             if self._unreachable >= _UNREACHABLE_IN_A_ROW:
                 raise
-            return _Setback(str(error), now, passing=True)
+            return Failure(str(error), "time")
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            # A rule's callback, or a server that answers in an unheard-of shape.
-            return _Setback(f"unexpected {type(error).__name__}: {error}", now, final=True)
+            crash = describe_crash(error, decision.key, is_secret(decision.key))
+            return Failure(f"kbackup itself failed ({crash}); -v shows the traceback", "none")
         return None
 
+    def _secret_versions(self, candidate: Candidate, body: bytes) -> list[Manifest | None]:
+        """The Secret as saved, as sent and as it is live. A server or webhook may quote any."""
+        known: list[Manifest | None] = [decode(body)]
+        with contextlib.suppress(Error):
+            prepared = self._shared.engine.for_create(candidate.entry.key, decode(body))
+            if isinstance(prepared, Prepared):
+                known.append(prepared.body)
+            key = candidate.key
+            known.append(self._writer.client.get(candidate.type, key.namespace, key.name))
+        return known
+
     def _retry(self) -> None:
-        """Go on while anything succeeds, or may yet by waiting."""
+        """Try the failed objects again while any succeeds, or may yet by waiting."""
         delay = 0.1
-        while open_keys := [key for key, setback in self._setbacks.items() if not setback.final]:
-            before, worth_waiting = self._successes, any(map(self._may_pass, open_keys))
-            steps = sorted(
-                map(self._arrangement.by_key.__getitem__, open_keys), key=lambda s: s.wave or 0
-            )
-            for _, wave in itertools.groupby(steps, lambda step: step.wave):
-                self._try_all([step for step in wave if step.key in self._setbacks])
+        while keys := {key for key, failure in self._failures.items() if failure.cure != "none"}:
+            before, worth_waiting = self._successes, any(map(self._is_worth_waiting, keys))
+            for wave in self._plan.waves:
+                self._write_all(
+                    [d for d in wave.decisions if d.key in keys and d.key in self._failures]
+                )
             if self._successes > before:
                 continue
             if not worth_waiting:
                 return
-            self._meter.advance(0, f"retrying {steps[0].key}")
+            self._meter.advance(0, f"retrying {min(keys)}")
             pause(delay)
             delay = min(delay * 2, 3)

@@ -5,11 +5,10 @@ from typing import Any
 
 from kbackup._base.text import counted
 from kbackup._base.threads import poll
-from kbackup._cluster.client import Client
 from kbackup._cluster.lists import pages
 from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, drop
-from kbackup._restore.apply.owners import patch_live
+from kbackup._restore.apply.writer import Writer
 
 STATEFUL_SETS = "statefulsets.apps"
 
@@ -21,8 +20,10 @@ _HOLD = {"type": "OnDelete"}
 
 
 class StatefulPods:
-    def __init__(self, client: Client, type: ResourceType, saved: Manifest, timeout: float) -> None:
-        self._client, self._type, self._timeout = client, type, timeout
+    """The Pods of one StatefulSet that is being replaced."""
+
+    def __init__(self, writer: Writer, type: ResourceType, saved: Manifest) -> None:
+        self._writer, self._client, self._type = writer, writer.client, type
         self._name, self._namespace = saved["metadata"]["name"], saved["metadata"]["namespace"]
         self._labels = dig(saved, "spec", "template", "metadata", "labels") or {}
         self._strategy = saved["spec"].get("updateStrategy") or {"type": "RollingUpdate"}
@@ -33,34 +34,37 @@ class StatefulPods:
         if not orphans:
             return False
         for pod in orphans:
-            patch_live(self._client, PODS, pod, {"metadata": {"labels": self._labels}})
+            self._writer.patch_live(PODS, pod, {"metadata": {"labels": self._labels}})
         for revision in self._named(_REVISIONS, "[a-z0-9]{1,10}"):
             if not controller_of(revision):
-                patch_live(
-                    self._client, _REVISIONS, revision, {"metadata": {"labels": self._labels}}
+                self._writer.patch_live(
+                    _REVISIONS, revision, {"metadata": {"labels": self._labels}}
                 )
         body["spec"]["updateStrategy"] = dict(_HOLD)
         return True
 
     def is_held(self, live: Manifest) -> bool:
-        return bool(dig(live, "spec", "updateStrategy") == _HOLD != self._strategy)
+        return self._strategy != _HOLD and dig(live, "spec", "updateStrategy") == _HOLD
 
     def release(self, live: Manifest) -> tuple[Manifest, str, str]:
-        """Returns the set, a note and a warning. Where only labels differ, the Pods are current."""
+        """Give the set its saved strategy back, if its Pods differ only in labels.
+
+        Returns the set, a note and a warning.
+        """
         pods = self._pods()
         kept = f"{counted(len(pods), 'Pod')} kept running"
-        revision = poll(lambda: self._status("updateRevision"), self._timeout)
+        revision = poll(lambda: self._status("updateRevision"), self._writer.timeout)
         stale = [pod for pod in pods if dig(pod, "metadata", "labels", _HASH) != revision]
-        removed = [self._labels_to_remove(pod, revision) for pod in stale] if revision else [None]
-        if None not in removed:
+        removed = [self._labels_to_remove(pod, revision) for pod in stale]
+        if revision and None not in removed:
             for pod, names in zip(stale, removed, strict=True):
                 labels = {**dict.fromkeys(names or ()), _HASH: revision}
-                patch_live(self._client, PODS, pod, {"metadata": {"labels": labels}})
+                self._writer.patch_live(PODS, pod, {"metadata": {"labels": labels}})
             # Until the controller has seen the new labels, it would take the Pods for outdated.
-            if poll(self._sees_every_pod_current, self._timeout):
+            if poll(self._sees_every_pod_current, self._writer.timeout):
                 patch = {"spec": {"updateStrategy": self._strategy}}
                 return (
-                    patch_live(self._client, self._type, live, patch),
+                    self._writer.patch_live(self._type, live, patch),
                     f"{kept}, relabelled to match",
                     "",
                 )
@@ -78,8 +82,8 @@ class StatefulPods:
             replicas == (self._status("updatedReplicas") or 0) and replicas >= len(self._pods())
         )
 
-    def _labels_to_remove(self, pod: Manifest, current: str) -> list[str] | None:
-        """None if the Pod's template differs from the saved one in more than labels."""
+    def _labels_to_remove(self, pod: Manifest, current: str | None) -> list[str] | None:
+        """The Pod's labels that the saved template lacks, or None if more than labels differ."""
         templates = [
             self._template_of(name) for name in (dig(pod, "metadata", "labels", _HASH), current)
         ]

@@ -1,223 +1,195 @@
-"""Carrying out one step of a plan."""
+"""Carrying out one decision: a create, an update, or the rest of an earlier one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from kbackup._base.retry import with_retries
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.fields import merge_patch
-from kbackup._kube.identity import Key, split_api_version
-from kbackup._kube.manifests import Manifest, decode
-from kbackup._model.results import Verb
-from kbackup._restore.apply.object_write import Occupied, Write, Writer
-from kbackup._restore.apply.owners import TRIES_ON_CONFLICT
+from kbackup._kube.identity import split_api_version
+from kbackup._kube.manifests import Manifest
+from kbackup._kube.patches import merge_patch
+from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
+from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
 from kbackup._restore.apply.replace import Replacer
-from kbackup._restore.plan.planner import Blueprint
-from kbackup._restore.plan.select import saved_manifest
-from kbackup._restore.types import Owner, Step
-from kbackup._rules.context import Verdict
-from kbackup._rules.engine import Comparison
+from kbackup._restore.apply.writer import Writer, WriteRequest
+from kbackup._restore.types import Decision, Outcome, Resume, Update
+from kbackup._rules.comparison import Comparison
+from kbackup._rules.context import RejectedError, Rejection
+from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import mark_pending
 
-_OVERTAKEN = "it has changed since the plan was made, and was left alone; plan again"
+_CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
+
+_Written = tuple[ObjectWrite, Manifest] | None
+"""The write and the server's answer, or None if nothing was left to write."""
 
 
-@dataclass(slots=True)
-class Standing:
-    """How far a step has come. It survives from one try to the next."""
+@dataclass(frozen=True)
+class Shared:
+    """What all steps of one run use."""
 
-    action: Verb
-    reason: str
-    written: bool = False
-    going: bool = False
-    """Everything is done that does not wait for an owner."""
-    finished: bool = False
-    warnings: list[str] = field(default_factory=list)
+    engine: RuleEngine
+    writer: Writer
+    uids: KnownUids
+    learned: Learned
+    replacer: Replacer
 
 
-class Executor:
-    def __init__(self, blueprint: Blueprint, dry_run: bool = False) -> None:
-        self.blueprint, self.dry_run = blueprint, dry_run
-        self.preparer = blueprint.preparer
-        self.writer = Writer(blueprint)
-        self.uids: dict[Key, str] = {}
-        """Of the objects that this run has written or met."""
-        self.replacer = Replacer(blueprint, self.writer, self.uids)
+class Step:
+    """One try at one decision. It records in the Outcome how far it came."""
 
-    def uid_of(self, owner: Owner) -> str:
-        planned = "" if owner.key in self.replacer.deleted else owner.live_uid
-        return self.uids.get(owner.key, planned)
-
-    def missing_owners(self, step: Step) -> list[Key]:
-        return [owner.key for owner in step.owners if not self.uid_of(owner)]
-
-    def execute(self, step: Step, body: bytes, standing: Standing) -> None:
-        _Execution(self, step, body, standing).run()
-
-
-class _Execution:
-    def __init__(self, executor: Executor, step: Step, body: bytes, standing: Standing) -> None:
-        self.executor, self.step, self.standing = executor, step, standing
-        self.blueprint, self.writer = executor.blueprint, executor.writer
-        self.replacer = executor.replacer
-        self.saved: Callable[[], Manifest] = lambda: saved_manifest(step, body)
+    def __init__(self, shared: Shared, decision: Decision, body: bytes, outcome: Outcome) -> None:
+        self._engine, self._uids, self._replacer = shared.engine, shared.uids, shared.replacer
+        self._writer, self._learned = shared.writer.on_behalf_of(decision.key), shared.learned
+        self._decision, self._body, self._outcome = decision, body, outcome
 
     def run(self) -> None:
-        step, standing = self.step, self.standing
-        if standing.written or step.resumes:
+        decision, outcome = self._decision, self._outcome
+        if outcome.written or isinstance(decision, Resume):
             written = self._resume()
-        elif standing.action == "update":
-            written = self._update()
+        elif isinstance(decision, Update) and outcome.action == "update":
+            written = with_retries(lambda: self._update(decision), on_conflict)
         else:
             written = self._create()
-        if written is None or self.executor.dry_run:
-            standing.finished = True
+        if written is None:
+            outcome.state = "done"
             return
         write, live = written
-        standing.written = True
-        self.executor.uids[step.key] = live["metadata"].get("uid", "")
+        outcome.written = True
+        self._uids.written[decision.key] = live["metadata"].get("uid", "")
         try:
             self._follow_up(write, live)
-        except ApiError as refusal:
-            if refusal.status != 404:
+        except (ApiError, DeletedError) as error:
+            if isinstance(error, ApiError) and error.status != 404:
                 raise
-            write.warnings.append("the cluster deleted it straight away")
-            standing.finished = True
+            outcome.warnings.append("the cluster deleted it straight away")
+            outcome.state = "done"
 
-    def _follow_up(self, write: Write, live: Manifest) -> None:
-        standing = self.standing
-        if not standing.going:
-            live = self.writer.set_going(write, live)
-            if standing.action != "update" and self.replacer.may_have_orphans(self.step):
-                live, notes = self.replacer.take_over_orphans(write, live)
-                standing.reason = "; ".join([standing.reason, *notes])
-            standing.going = True
+    def _follow_up(self, write: ObjectWrite, live: Manifest) -> None:
+        outcome = self._outcome
+        if outcome.state != "awaiting_owner":
+            live = write.after_create(live)
+            if outcome.action != "update" and self._replacer.may_have_orphans(self._decision):
+                live, notes = self._replacer.take_over_orphans(write, live)
+                outcome.reason = "; ".join([outcome.reason, *notes])
+            outcome.state = "awaiting_owner"
         if not write.awaits_owners:
-            self.writer.finish(write, live)
-            standing.finished = True
+            write.finish(live)
+            outcome.state = "done"
 
-    def _write(self, existing: Manifest | None = None, comparing: bool = False) -> Write:
-        step = self.step
-        prepared = self.executor.preparer.prepare(
-            step.entry.key, self.saved(), existing, comparing=comparing
+    def _create(self) -> _Written:
+        decision, write = self._decision, self._for_create()
+        try:
+            if self._replacer.may_have_orphans(decision):
+                return write, self._replacer.create(write)
+            return write, write.create()
+        except NameTakenError as taken:
+            live = taken.live
+        self._uids.written[decision.key] = live["metadata"]["uid"]
+        write = self._for_update(live)
+        comparison = self._compare(write, live)
+        if comparison.equal:
+            self._outcome.action = "unchanged"
+            self._outcome.reason = "it was created after planning, and matches the backup"
+            return None
+        if write.prepared.effects.fills_in and comparison.before_is_blank:
+            return write, self._patch(write, comparison, live)
+        is_optional = not decision.candidate.asked_for or decision.relations.left_to_controller
+        if is_optional or self._engine.inputs.options.existing == "skip":
+            reason = "another one appeared after the plan was made, and was left alone"
+            raise RejectedError("skip", reason)
+        raise RejectedError("fail", _CHANGED_SINCE_PLAN)
+
+    def _resume(self) -> _Written:
+        decision = self._decision
+        live = self._writer.read(decision.type, decision.key)
+        uid = self._uids.written.get(decision.key, decision.live_uid)
+        if live is None or live["metadata"]["uid"] != uid:
+            self._outcome.warnings.append("it was deleted before the restore had finished with it")
+            return None
+        write = (
+            self._for_update(live) if self._outcome.action == "update" else self._for_create(live)
         )
-        if prepared.key != step.key:
-            raise Verdict("fail", "a transform gave it another name than in the plan")
-        awaits_owners = bool(step.owners and self.executor.missing_owners(step))
-        write = self.writer.begin(
-            step.type, prepared, self._references(prepared.owners), awaits_owners
+        write.needs_more = True
+        return write, live
+
+    def _update(self, decision: Update) -> _Written:
+        """Patch or replace the object, if its contents are as planned. Its status may differ."""
+        live = self._writer.read(decision.type, decision.key)
+        if live is None or live["metadata"].get("uid", "") != decision.live_uid:
+            raise RejectedError("fail", _CHANGED_SINCE_PLAN)
+        write = self._for_update(live)
+        comparison = self._compare(write, live)
+        if comparison.equal:
+            return write, live
+        if comparison.before_digest != decision.live_digest:
+            raise RejectedError("fail", _CHANGED_SINCE_PLAN)
+        try:
+            return write, self._patch(write, comparison, live)
+        except ApiError as error:
+            if not error.is_immutable_field:
+                raise
+            problem = f"{', '.join(error.fields)} cannot be updated"
+        write = self._for_create(live)
+        self._replacer.check(write, live, problem)
+        try:
+            return write, self._replacer.replace(write, live)
+        finally:
+            if decision.key in self._uids.deleted:
+                self._outcome.action = "replace"
+                self._outcome.reason = f"{problem}, so it is deleted and re-created"
+
+    def _patch(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> Manifest:
+        patch = merge_patch(comparison.before, comparison.after)
+        patch.setdefault("metadata", {})["resourceVersion"] = live["metadata"]["resourceVersion"]
+        prepared = write.prepared
+        manager = write.one_step_manager or mark_pending(prepared.body, prepared.uid, patch)
+        written = self._writer.send(WriteRequest("patch", write.type, prepared.key, patch, manager))
+        write.warnings += written.warnings
+        return written.manifest
+
+    def _compare(self, write: ObjectWrite, live: Manifest) -> Comparison:
+        comparison = self._engine.compare_with_live(write.prepared, live)
+        if isinstance(comparison, Rejection):
+            raise RejectedError(*comparison)
+        return comparison
+
+    def _for_create(self, existing: Manifest | None = None) -> ObjectWrite:
+        candidate = self._decision.candidate
+        manifest = candidate.manifest(self._body)
+        return self._write_of(self._engine.for_create(candidate.entry.key, manifest, existing))
+
+    def _for_update(self, live: Manifest) -> ObjectWrite:
+        """Prepare a write with nothing that follows a create: a live status is its controller's."""
+        candidate = self._decision.candidate
+        manifest = candidate.manifest(self._body)
+        write = self._write_of(self._engine.for_compare(candidate.entry.key, manifest, live))
+        effects = write.prepared.effects._replace(
+            wants_status=False, waits=(), patches_afterwards=()
         )
-        write.warnings = self.standing.warnings
+        write.prepared = write.prepared._replace(effects=effects)
         return write
 
+    def _write_of(self, prepared: Prepared | Rejection) -> ObjectWrite:
+        decision = self._decision
+        if isinstance(prepared, Rejection):
+            raise RejectedError(*prepared)
+        if prepared.key != decision.key:
+            raise RejectedError("fail", "a transform gave it another name than in the plan")
+        awaits_owners = bool(self._uids.missing_owners(decision))
+        owners, warnings = self._references(prepared.owners), self._outcome.warnings
+        return ObjectWrite(
+            self._writer, self._learned, decision.type, prepared, owners, warnings, awaits_owners
+        )
+
     def _references(self, saved: list[Manifest]) -> dict[str, Manifest]:
+        """The references to the owners that exist so far, by their saved UID."""
         by_uid = {reference.get("uid", ""): reference for reference in saved}
         references = {}
-        for owner in self.step.owners:
-            if uid := self.executor.uid_of(owner):
+        for owner in self._decision.relations.owners:
+            if uid := self._uids.of(owner):
                 reference = {**by_uid[owner.saved_uid], "name": owner.key.name, "uid": uid}
-                served = self.executor.preparer.around.live.catalog.by_kind(*owner.key[:2])
+                served = self._learned.catalog.by_kind(owner.key.group, owner.key.kind)
                 if served and split_api_version(reference["apiVersion"])[1] not in served.versions:
                     reference["apiVersion"] = served.api_version
                 references[owner.saved_uid] = reference
         return references
-
-    def _resume(self) -> tuple[Write, Manifest] | None:
-        live = self.writer.read(self.step.type, self.step.key)
-        if live is None or live["metadata"]["uid"] != self.executor.uids.get(
-            self.step.key, self.step.live_uid
-        ):
-            self.standing.warnings.append("it was deleted before the restore had finished with it")
-            return None
-        updated = self.standing.action == "update"
-        write = self._write(live, comparing=updated)
-        write.needs_more = True
-        return self._as_update(write) if updated else write, live
-
-    def _create(self) -> tuple[Write, Manifest] | None:
-        write = self._write()
-        try:
-            return write, self._post(write)
-        except Occupied as occupied:
-            live = occupied.live
-        self.executor.uids[self.step.key] = live["metadata"]["uid"]
-        write, comparison = self._compare(live)
-        if comparison.equal:
-            self.standing.action, self.standing.reason = "unchanged", "it is there by now, as saved"
-        elif write.prepared.context.fills_in and comparison.live_is_blank:
-            return write, self._patch(write, comparison, live)
-        elif self.blueprint.options.existing == "skip" or self.step.shared or self.step.subordinate:
-            raise Verdict(
-                "skip", "another one appeared after the plan was made, and was left alone"
-            )
-        else:
-            raise Verdict("fail", _OVERTAKEN)
-        return None
-
-    def _post(self, write: Write) -> Manifest:
-        if self.replacer.may_have_orphans(self.step) and not self.executor.dry_run:
-            return self.replacer.create(write)
-        return self.writer.create(write, self.executor.dry_run)
-
-    def _compare(self, live: Manifest) -> tuple[Write, Comparison]:
-        write = self._as_update(self._write(live, comparing=True))
-        return write, self.executor.preparer.compare(write.prepared, live)
-
-    @staticmethod
-    def _as_update(write: Write) -> Write:
-        """A live object's status is its controller's business."""
-        write.prepared.body.pop("status", None)
-        write.wants_status = False
-        write.prepared.context.waits = write.prepared.context.patches_afterwards = ()
-        return write
-
-    def _update(self) -> tuple[Write, Manifest] | None:
-        """Status changes all the time, so it is the contents that must be as they were planned."""
-        for tries_left in reversed(range(TRIES_ON_CONFLICT)):
-            live = self.writer.read(self.step.type, self.step.key)
-            if live is None or live["metadata"].get("uid", "") != self.step.live_uid:
-                raise Verdict("fail", _OVERTAKEN)
-            write, comparison = self._compare(live)
-            if comparison.equal:
-                return write, live
-            if comparison.live_digest != self.step.live_digest:
-                raise Verdict("fail", _OVERTAKEN)
-            try:
-                return self._patch_or_replace(write, comparison, live)
-            except ApiError as refusal:
-                if refusal.status != 409 or not tries_left:
-                    raise
-        return None
-
-    def _patch_or_replace(
-        self, write: Write, comparison: Comparison, live: Manifest
-    ) -> tuple[Write, Manifest] | None:
-        try:
-            return write, self._patch(write, comparison, live)
-        except ApiError as refusal:
-            if not refusal.is_immutable_field:
-                raise
-            write = self._write(live)
-            self.replacer.check(write, live, refusal)
-            fields = ", ".join(refusal.fields)
-        reason = f"{fields} cannot be updated, so it is deleted and re-created"
-        try:
-            return None if self.executor.dry_run else (write, self.replacer.replace(write, live))
-        finally:
-            if self.executor.dry_run or self.step.key in self.replacer.deleted:
-                self.standing.action, self.standing.reason = "replace", reason
-
-    def _patch(self, write: Write, comparison: Comparison, live: Manifest) -> Manifest:
-        patch = merge_patch(comparison.live, comparison.saved)
-        patch.setdefault("metadata", {})["resourceVersion"] = live["metadata"]["resourceVersion"]
-        prepared, key = write.prepared, self.step.key
-        manager = write.one_step_manager or mark_pending(prepared.body, prepared.uid, patch)
-        answer = self.writer.client.patch(
-            write.type,
-            key.namespace,
-            key.name,
-            patch,
-            manager=manager,
-            dry_run=self.executor.dry_run,
-        )
-        write.warnings += answer.warnings
-        return decode(answer.body)

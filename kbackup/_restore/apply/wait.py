@@ -65,14 +65,15 @@ _CHECKS: dict[str, Callable[[Manifest], str]] = {
 def await_ready(
     client: Client, objects: Iterable[tuple[Key, ResourceType]], seconds: float, meter: Meter
 ) -> list[Problem]:
+    """Wait for the workloads and claims among the objects, and return those that are not ready."""
     waiting = {key: type for key, type in objects if type.id in _CHECKS}
     meter.total = len(waiting)
 
     def hindrance(key: Key, explain: bool = False) -> str:
         try:
             live = client.get(waiting[key], key.namespace, key.name)
-        except ApiError as refusal:
-            return str(refusal)
+        except ApiError as error:
+            return str(error)
         reason = _CHECKS[waiting[key].id](live) if live else "it no longer exists"
         return reason + _cause(client, live) if explain and live and reason else reason
 

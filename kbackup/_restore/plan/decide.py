@@ -1,149 +1,241 @@
-"""Deciding what to do with one object, from its saved and its live version. No I/O of its own."""
+"""Deciding what to do with one object, from its saved and its live version.
+
+It is pure: whatever else it needs comes from the engine's lookups.
+"""
 
 import sys
-from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec.structs import replace
 
 from kbackup._base.text import some_of
-from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, kind_of
 from kbackup._model.redaction import field_changes
 from kbackup._model.results import FieldChange
 from kbackup._restore.plan.mentions import leftover_mentions
-from kbackup._restore.types import Owner, Step
-from kbackup._rules.context import RuleInputs, Verdict
-from kbackup._rules.engine import Comparison, Prepared, Preparer
+from kbackup._restore.types import (
+    Candidate,
+    Create,
+    Decision,
+    Fail,
+    Owner,
+    Relations,
+    Resume,
+    Skip,
+    Unchanged,
+    Unreadable,
+    Update,
+)
+from kbackup._rules.comparison import Comparison
+from kbackup._rules.context import Rejection, RuleInputs
+from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import pending_for
 
 # A plan keeps no more of a changed value than this, so that its memory follows the index.
 _LONGEST_VALUE = 4000
 
+# Most objects have the same relations as their neighbours, and share one value.
+_relations = lru_cache(256)(Relations)
+
 
 def decide(
-    step: Step, saved: Callable[[], Manifest], live: Manifest | None, preparer: Preparer
-) -> None:
-    """Fill the step in. `saved` gives a fresh copy each time."""
-    ending = live is not None and bool(live["metadata"].get("deletionTimestamp"))
-    live = None if ending else live
-    source = step.entry.key
-    step.live_uid = live["metadata"].get("uid", "") if live else ""
-    step.exists = live is not None
-    try:
-        prepared = preparer.prepare(source, saved(), live, comparing=live is not None)
-        if prepared.key != step.key:
-            step.key = prepared.key
-        if live is None:
-            _create(step, prepared, "its deletion is awaited first" if ending else "", preparer)
-        elif pending_for(live) == prepared.uid:
-            # Never an update: it may differ on purpose, as a Job that is still suspended does.
-            step.resumes, step.exists = True, False
-            prepared = preparer.prepare(source, saved(), live)
-            _create(step, prepared, "an interrupted restore began it", preparer)
-        else:
-            _meet(step, prepared, live, preparer)
-    except Verdict as verdict:
-        step.action, step.reason = verdict.action, sys.intern(verdict.reason)
-        return
-    context = prepared.context
-    step.phase, step.provides, step.subordinate = (
-        context.phase,
-        context.provided,
-        context.subordinate,
+    candidate: Candidate, body: bytes, live: Manifest | Unreadable | None, engine: RuleEngine
+) -> Decision:
+    """Decide on one object. If a transform renames it, the decision has the new key."""
+    if candidate.type.verbs and "create" not in candidate.type.verbs:
+        return Skip(candidate=candidate, reason="this kind cannot be created")
+    if isinstance(live, Unreadable):
+        return _decide_unreadable(_decide_missing(candidate, body, "it is missing", engine), live)
+    if live is None:
+        return _decide_missing(candidate, body, "it is missing", engine)
+    if live["metadata"].get("deletionTimestamp"):
+        return _decide_missing(candidate, body, "its deletion is awaited first", engine)
+    return _decide_existing(candidate, body, live, engine)
+
+
+def decide_collision(loser: Decision, first: Decision, engine: RuleEngine) -> Decision:
+    """Decide on an object whose name in the target another has taken."""
+    candidate, source = loser.candidate, loser.candidate.entry.key
+    reason = f"{first.candidate.entry.key} is restored under the same name"
+    saved = engine.inputs.saved.get(source)
+    if (
+        saved is None
+        or loser.type.id == "namespaces"
+        or engine.is_left_to_the_cluster(source, saved)
+    ):
+        return Skip(candidate=candidate, reason=reason)
+    return Fail(candidate=candidate, reason=reason, cause="rule")
+
+
+def _decide_missing(candidate: Candidate, body: bytes, why: str, engine: RuleEngine) -> Decision:
+    prepared = engine.for_create(candidate.entry.key, candidate.manifest(body))
+    if isinstance(prepared, Rejection):
+        return _rejected(candidate, prepared, None)
+    candidate = _renamed(candidate, prepared)
+    return Create(
+        candidate=candidate,
+        reason=_joined(why, _origin(candidate), *prepared.effects.notes),
+        warnings=prepared.effects.warnings + _mentions(prepared, engine.inputs),
+        relations=_relations_of(prepared, engine.inputs),
+        patches_first=tuple(key for key, _ in prepared.effects.patches_first),
     )
-    step.needs = tuple(context.needed)
-    step.requires = tuple(key for key, required in context.needed.items() if required)
-    step.owners = tuple(_owner(each, source, preparer.around) for each in prepared.owners)
 
 
-def _create(step: Step, prepared: Prepared, why: str, preparer: Preparer) -> None:
-    context = prepared.context
-    step.action, step.fields = "create", ()
-    step.reason = _joined(why or "it is missing", _origin(step), *context.notes)
-    step.warnings = context.warnings + _mentions(step, prepared, preparer)
-    step.amends = () if step.resumes else tuple(key for key, _ in context.patches_first)
+def _decide_unreadable(decision: Decision, live: Unreadable) -> Decision:
+    if not isinstance(decision, Create):
+        return decision
+    if live.forbidden and (not decision.candidate.asked_for or decision.type.id == "namespaces"):
+        reason = "it cannot be read with these rights, so it is taken to exist"
+        return Skip(candidate=decision.candidate, reason=reason, relations=decision.relations)
+    reason = f"{decision.reason}; or it may exist, since reading it gave {live.reason}"
+    return replace(decision, reason=reason)
 
 
-def _meet(step: Step, prepared: Prepared, live: Manifest, preparer: Preparer) -> None:
-    policy = preparer.around.options.existing
-    comparison = None if prepared.same_as_live else preparer.compare(prepared, live)
-    differs = comparison is not None and not comparison.equal
-    unowned = _lacks_owners(prepared, live, preparer.around)
-    step.fills_in = bool(comparison and prepared.context.fills_in and comparison.live_is_blank)
-    may_change = policy in ("update", "replace")
-    if policy == "fail" and not (step.shared or step.fills_in or _is_namespace(step)):
-        step.action, step.reason = "fail", "it exists already"
-    elif not differs and not (unowned and may_change):
-        step.action, step.reason = "unchanged", "it is as it was saved"
-    else:
-        _differing(step, prepared, comparison or preparer.compare(prepared, live), may_change)
-        if step.action == "update":
-            step.warnings = _mentions(step, prepared, preparer)
-    step.warnings += prepared.context.warnings
+def _decide_existing(
+    candidate: Candidate, body: bytes, live: Manifest, engine: RuleEngine
+) -> Decision:
+    source, inputs, uid = candidate.entry.key, engine.inputs, live["metadata"].get("uid", "")
+    prepared = engine.for_compare(source, candidate.manifest(body), live)
+    if isinstance(prepared, Rejection):
+        return _rejected(candidate, prepared, uid)
+    candidate = _renamed(candidate, prepared)
+    if pending_for(live) == prepared.uid:
+        return _decide_unfinished(candidate, body, live, engine)
+    may_change = inputs.options.existing in ("update", "replace")
+    lacks_owners = may_change and _lacks_owners(prepared, live, inputs)
+    decision: Decision = Unchanged(candidate=candidate, reason="it is as it was saved")
+    if lacks_owners or not prepared.same_as_live:
+        comparison = engine.compare_with_live(prepared, live)
+        if isinstance(comparison, Rejection):
+            return _rejected(candidate, comparison, uid)
+        if lacks_owners or not comparison.equal:
+            decision = _decide_different(candidate, prepared, comparison, inputs)
+    is_conflict = candidate.asked_for and candidate.type.id != "namespaces"
+    if inputs.options.existing == "fail" and is_conflict and not isinstance(decision, Update):
+        decision = Fail(candidate=candidate, reason="it exists already", cause="exists")
+    return replace(
+        decision,
+        warnings=decision.warnings + prepared.effects.warnings,
+        relations=_relations_of(prepared, inputs),
+        live_uid=uid,
+    )
 
 
-def _differing(step: Step, prepared: Prepared, comparison: Comparison, may_change: bool) -> None:
-    changes = field_changes(step.key, comparison.live, comparison.saved)
+def _decide_unfinished(
+    candidate: Candidate, body: bytes, live: Manifest, engine: RuleEngine
+) -> Decision:
+    """Resume it. It is never updated, as it may differ on purpose: a Job is still suspended."""
+    uid = live["metadata"].get("uid", "")
+    prepared = engine.for_create(candidate.entry.key, candidate.manifest(body), live)
+    if isinstance(prepared, Rejection):
+        return _rejected(candidate, prepared, uid)
+    why = "an interrupted restore began it"
+    return Resume(
+        candidate=candidate,
+        reason=_joined(why, _origin(candidate), *prepared.effects.notes),
+        warnings=prepared.effects.warnings + _mentions(prepared, engine.inputs),
+        relations=_relations_of(prepared, engine.inputs),
+        live_uid=uid,
+    )
+
+
+def _decide_different(
+    candidate: Candidate, prepared: Prepared, comparison: Comparison, inputs: RuleInputs
+) -> Decision:
+    changes = field_changes(candidate.key, comparison.before, comparison.after)
     where = some_of([change.path for change in changes] or ["metadata.ownerReferences"], 3)
-    step.action = "skip"
-    if prepared.context.remapped and step.key == step.entry.key:
-        step.reason = f"it differs in {where}, and serves the original, so it is left alone"
-        step.warnings = ("it is not extended to the copy",)
-    elif step.shared:
-        step.reason = f"it differs in {where}, and others may share it, so it is left alone"
-    elif may_change or step.fills_in:
-        step.action = "update"
-        why = "the blank one that the cluster made is filled in" if step.fills_in else ""
-        step.reason = _joined(why or f"it differs in {where}", _origin(step))
-        step.fields = tuple(map(_shortened, changes))
-        step.live_digest = comparison.live_digest
+    if prepared.effects.remapped and candidate.key == prepared.source:
+        reason = f"it differs in {where}, and serves the original, so it is left alone"
+        return Skip(
+            candidate=candidate, reason=reason, warnings=("it is not extended to the copy",)
+        )
+    if not candidate.asked_for:
+        reason = f"it differs in {where}, and others may share it, so it is left alone"
+        return Skip(candidate=candidate, reason=reason)
+    fills_in = prepared.effects.fills_in and comparison.before_is_blank
+    if fills_in:
+        why = "the blank one that the cluster made is filled in"
+    elif inputs.options.existing in ("update", "replace"):
+        why = f"it differs in {where}"
     else:
-        step.reason = f"it exists, and differs in {where}"
-
-
-def _lacks_owners(prepared: Prepared, live: Manifest, around: RuleInputs) -> bool:
-    present = {
-        (kind_of(each), each["name"]) for each in live["metadata"].get("ownerReferences") or ()
-    }
-    owners = (_owner(each, prepared.context.source, around) for each in prepared.owners)
-    keys = (
-        around.naming.target(owner.key)
-        for owner in owners
-        if (owner.key.qualified_kind, owner.key.name) not in present
-    )
-    return any(
-        (key.qualified_kind, key.name) not in present
-        and (around.saved.get(key) or around.live.get(key))
-        for key in keys
+        return Skip(candidate=candidate, reason=f"it exists, and differs in {where}")
+    return Update(
+        candidate=candidate,
+        reason=_joined(why, _origin(candidate)),
+        warnings=_mentions(prepared, inputs),
+        live_digest=comparison.before_digest,
+        fields=tuple(map(_shortened, changes)),
+        fills_in=fills_in,
     )
 
 
-def _owner(reference: Manifest, source: Key, around: RuleInputs) -> Owner:
-    """With the owner's key as it is in the backup; arranging the plan maps it."""
-    key = around.key(kind_of(reference), reference.get("name", ""), source.namespace)
+def _rejected(candidate: Candidate, rejection: Rejection, live_uid: str | None) -> Decision:
+    reason = sys.intern(rejection.reason)
+    if rejection.action == "skip":
+        return Skip(candidate=candidate, reason=reason, live_uid=live_uid)
+    return Fail(candidate=candidate, reason=reason, live_uid=live_uid, cause="rule")
+
+
+def _renamed(candidate: Candidate, prepared: Prepared) -> Candidate:
+    if prepared.key == candidate.key:
+        return candidate
+    return replace(candidate, key=prepared.key)
+
+
+def _relations_of(prepared: Prepared, inputs: RuleInputs) -> Relations:
+    effects = prepared.effects
+    owners = tuple([_owner(reference, prepared.source, inputs) for reference in prepared.owners])
+    return _relations(
+        effects.phase,
+        effects.needs,
+        effects.requires,
+        owners,
+        effects.provides,
+        effects.left_to_controller,
+    )
+
+
+def _owner(reference: Manifest, source: Key, inputs: RuleInputs) -> Owner:
+    key = inputs.key(kind_of(reference), reference.get("name", ""), source.namespace)
     return Owner(reference.get("uid", ""), key, bool(reference.get("controller")))
 
 
-def _mentions(step: Step, prepared: Prepared, preparer: Preparer) -> tuple[str, ...]:
-    mapping = preparer.around.options.namespace_map
+def _lacks_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> bool:
+    """Whether the live object lacks a saved owner that is restored or live."""
+    present = {(kind_of(e), e["name"]) for e in live["metadata"].get("ownerReferences") or ()}
+    for reference in prepared.owners:
+        saved = _owner(reference, prepared.source, inputs).key
+        key = inputs.renames.target(saved)
+        if present.isdisjoint(
+            {(key.qualified_kind, saved.name), (key.qualified_kind, key.name)}
+        ) and (inputs.saved.get(key) or inputs.live.get(key)):
+            return True
+    return False
+
+
+def _mentions(prepared: Prepared, inputs: RuleInputs) -> tuple[str, ...]:
+    mapping = inputs.options.namespace_map
     if not mapping:
         return ()
     # After a swap of two names, a mention of either is no leftover.
     return tuple(leftover_mentions(prepared.body, mapping.keys() - set(mapping.values())))
 
 
-def _origin(step: Step) -> str:
-    source = step.entry.key
-    notes = [f"from {source}" if source != step.key else ""]
-    if step.type.version != step.entry.type.version:
-        notes.append(f"saved as {step.entry.type.api_version}, written as {step.type.api_version}")
-    return _joined(*notes, "what is selected needs it" if step.shared else "")
+def _origin(candidate: Candidate) -> str:
+    saved, type = candidate.entry, candidate.type
+    notes = []
+    if saved.key != candidate.key:
+        notes.append(f"from {saved.key}")
+    if type.version != saved.type.version:
+        notes.append(f"saved as {saved.type.api_version}, written as {type.api_version}")
+    if not candidate.asked_for:
+        notes.append("what is selected needs it")
+    return "; ".join(notes)
 
 
 def _joined(*parts: str) -> str:
     return sys.intern("; ".join(filter(None, parts)))
-
-
-def _is_namespace(step: Step) -> bool:
-    return step.key.qualified_kind == NAMESPACE
 
 
 def _shortened(change: FieldChange) -> FieldChange:

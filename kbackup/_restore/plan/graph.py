@@ -8,7 +8,7 @@ Node = TypeVar("Node", bound=Hashable)
 
 
 class Waves(Generic[Node]):
-    """Each node comes after those that it `needs`, and as far as possible those that it `prefers`.
+    """Puts each node after those that it `needs`, and where possible those that it `prefers`.
 
     Otherwise nodes go by rank, and one that waits for a higher rank takes that rank.
     """
@@ -62,7 +62,7 @@ class Waves(Generic[Node]):
         return [node]
 
     def _break_cycle_behind(self, node: Node) -> None:
-        """Whatever still waits, waits for something that waits too, so a walk must come round."""
+        """Give up one edge of a cycle. What still waits, waits for another, so a walk finds one."""
         path: dict[Node, int] = {}
         while node not in path:
             path[node] = len(path)

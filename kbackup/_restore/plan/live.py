@@ -1,74 +1,148 @@
-"""Meeting each saved object with the live one that has its name, a page at a time."""
+"""Reading the target while planning."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
 from kbackup._base.threads import stream_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
-from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.manifests import Manifest, decode
+from kbackup._restore.types import Candidate, Unreadable
 
-Live = bytes | ApiError | None
+Live = bytes | Unreadable | None
 """The live object, the reason why it could not be read, or None if there is none."""
-Pairs = list[tuple[Entry, Live]]
-Wanted = dict[tuple[str, str], Entry]
-"""Saved objects by their namespace and name in the target."""
+Pairs = list[tuple[Candidate, Live]]
+_Wanted = dict[tuple[str, str], list[Candidate]]
+"""By namespace and name in the target."""
 
 # Up to this many objects are read one by one, and up to this many namespaces listed one by one.
 _FEW_OBJECTS = 3
 _FEW_NAMESPACES = 8
 
 
-def pair_with_live(
-    client: Client, wanted: Mapping[ResourceType, Wanted], absent_namespaces: Collection[str]
+def read_live(
+    client: Client, candidates: Iterable[Candidate], absent_namespaces: Collection[str]
 ) -> Iterator[Pairs]:
-    jobs: list[tuple[ResourceType, str, Wanted]] = []
-    for type, objects in wanted.items():
-        by_namespace = _by_namespace(objects)
-        for namespace in by_namespace.keys() & absent_namespaces:
-            yield [(entry, None) for entry in by_namespace.pop(namespace).values()]
-        if len(by_namespace) > _FEW_NAMESPACES:
-            jobs.append(
-                (type, "", {k: e for part in by_namespace.values() for k, e in part.items()})
-            )
+    """Pair each candidate with the live object that has its name, a page at a time."""
+    absent: Pairs = []
+    by_type: dict[ResourceType, list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        if candidate.unserved or candidate.key.namespace in absent_namespaces:
+            absent.append((candidate, None))
         else:
-            jobs += [(type, namespace, part) for namespace, part in by_namespace.items()]
-    jobs.sort(key=lambda job: -len(job[2]))
+            by_type[candidate.type].append(candidate)
+    yield absent
+    jobs = []
+    for of_type in by_type.values():
+        by_namespace = _by_namespace(of_type)
+        if len(by_namespace) > _FEW_NAMESPACES:
+            jobs.append(("", of_type))
+        else:
+            jobs += by_namespace.items()
+    jobs.sort(key=lambda job: -len(job[1]))
     workers = min(client.concurrency, MOST_PARALLEL_LISTS)
-    yield from stream_each(lambda job: _look(client, *job), jobs, workers)
+    yield from stream_each(lambda job: _list(client, *job), jobs, workers)
 
 
-def _by_namespace(objects: Wanted) -> dict[str, Wanted]:
-    parts: dict[str, Wanted] = defaultdict(dict)
-    for place, entry in objects.items():
-        parts[place[0]][place] = entry
+def read_one(client: Client, candidate: Candidate) -> Live:
+    try:
+        return client.get_raw(candidate.type, candidate.key.namespace, candidate.key.name)
+    except ApiError as error:
+        return _unreadable(error)
+
+
+def _by_namespace(candidates: list[Candidate]) -> dict[str, list[Candidate]]:
+    parts = defaultdict(list)
+    for candidate in candidates:
+        parts[candidate.key.namespace].append(candidate)
     return parts
 
 
-def _look(client: Client, type: ResourceType, namespace: str, unseen: Wanted) -> Iterator[Pairs]:
-    if len(unseen) <= _FEW_OBJECTS:
-        yield from _get_each(client, type, unseen)
+def _list(client: Client, namespace: str, candidates: list[Candidate]) -> Iterator[Pairs]:
+    """List one type. Where that is forbidden, go namespace by namespace, and then name by name."""
+    if len(candidates) <= _FEW_OBJECTS:
+        yield from ([(candidate, read_one(client, candidate))] for candidate in candidates)
         return
+    type = candidates[0].type
+    unseen: _Wanted = defaultdict(list)
+    for candidate in candidates:
+        unseen[candidate.key.namespace, candidate.key.name].append(candidate)
+    problem = None
     try:
         for page in pages(client.transport, type, namespace, outlast_compaction=True):
-            met = ((unseen.pop((e.namespace, e.name), None), raw) for e, raw in page.objects)
-            yield [(entry, raw) for entry, raw in met if entry]
-    except ApiError as refusal:
-        if refusal.status != 403:
-            yield [(entry, refusal) for entry in unseen.values()]
-        elif type.namespaced and not namespace:
-            for name, part in _by_namespace(unseen).items():
-                yield from _look(client, type, name, part)
-        else:
-            yield from _get_each(client, type, unseen)
+            yield [
+                (candidate, raw)
+                for entry, raw in page.objects
+                for candidate in unseen.pop((entry.namespace, entry.name), ())
+            ]
+    except ApiError as error:
+        problem = _unreadable(error)
+    rest = [candidate for alike in unseen.values() for candidate in alike]
+    if problem is None or not problem.forbidden:
+        yield [(candidate, problem) for candidate in rest]
+    elif type.namespaced and not namespace:
+        for name, part in _by_namespace(rest).items():
+            yield from _list(client, name, part)
     else:
-        yield [(entry, None) for entry in unseen.values()]
+        yield from ([(candidate, read_one(client, candidate))] for candidate in rest)
 
 
-def _get_each(client: Client, type: ResourceType, wanted: Wanted) -> Iterator[Pairs]:
-    for (namespace, name), entry in wanted.items():
+def _unreadable(error: ApiError) -> Unreadable:
+    return Unreadable(
+        f"HTTP {error.status}" if error.status >= 300 else str(error), error.status == 403
+    )
+
+
+class LiveLookup:
+    """Finds objects in the target. It remembers them, so that rules decide alike when applying."""
+
+    def __init__(self, client: Client, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._client = client
+        self._objects: dict[Key, bytes | None] = {}
+        self._lists: dict[tuple[str, str], dict[str, bytes] | None] = {}
+        self._reads: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def get(self, key: Key) -> Manifest | None:
+        type = self.catalog.by_kind(key.group, key.kind)
+        if type is None or not key.name:
+            return None
+        if key not in self._objects:
+            self._objects[key] = self._read(type, key)
+        raw = self._objects[key]
+        return None if raw is None else decode(raw)
+
+    def all(self, kind: str, namespace: str) -> list[Manifest]:
+        type = self.catalog.named(kind)
+        listed = type and self._list(type, namespace if type.namespaced else "")
+        return [decode(raw) for raw in (listed or {}).values()]
+
+    def _read(self, type: ResourceType, key: Key) -> bytes | None:
+        self._reads[type.id] += 1
+        many = not type.namespaced and self._reads[type.id] > _FEW_OBJECTS
+        if many and (listed := self._list(type, "")) is not None:
+            return listed.get(key.name)
         try:
-            yield [(entry, client.get_raw(type, namespace, name))]
-        except ApiError as refusal:
-            yield [(entry, refusal)]
+            return self._client.get_raw(type, key.namespace, key.name)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+
+    def _list(self, type: ResourceType, namespace: str) -> dict[str, bytes] | None:
+        with self._lock:
+            if (type.id, namespace) not in self._lists:
+                try:
+                    listed = pages(self._client.transport, type, namespace)
+                    found = {entry.name: raw for page in listed for entry, raw in page.objects}
+                except ApiError as error:
+                    if error.status != 403:
+                        raise
+                    found = None
+                self._lists[type.id, namespace] = found
+            return self._lists[type.id, namespace]

@@ -13,7 +13,7 @@ _IGNORED = {"metadata.name", "metadata.namespace", child_path("metadata.annotati
 
 
 def leftover_mentions(body: Manifest, old_names: Collection[str]) -> list[str]:
-    """Warnings that give paths, never values."""
+    """Warn of each old name that the body still holds, by path and never by value."""
     encoded = kind_of(body) == "Secret"
     raw = b"" if encoded else encode(body)
     warnings = []
@@ -25,7 +25,8 @@ def leftover_mentions(body: Manifest, old_names: Collection[str]) -> list[str]:
                 for path, text in _texts(body, "")
                 if word.search(decoded(text) if encoded and path.startswith("data") else text)
             ]
-            warnings += [f"it still mentions {name!r} at {some_of(paths, 10)}"] if paths else []
+            if paths:
+                warnings.append(f"it still mentions {name!r} at {some_of(paths, 10)}")
     return warnings
 
 

@@ -1,142 +1,215 @@
-"""From decisions on single objects to an ordered plan. No I/O of its own."""
+"""Ordering decisions into waves. It is pure, and makes new decisions only where they change."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from copy import copy
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import cache
+from typing import Literal
 
-from kbackup._kube.identity import CRD, NAMESPACE, Key, kind_name
+from msgspec.structs import replace
+
+from kbackup._kube.identity import CRD, Key, kind_name
 from kbackup._restore.plan.graph import Waves
-from kbackup._restore.types import Owner, Step
+from kbackup._restore.types import (
+    Create,
+    Decision,
+    Fail,
+    PatchedForOther,
+    RestorePlan,
+    Resume,
+    Skip,
+    Unchanged,
+    Wave,
+    required_by,
+)
 from kbackup.rules import Phase
 
-FindOwner = Callable[[Key], tuple[Key, str]]
-"""From the saved identity of an owner outside the plan to its key and UID in the target, if any."""
+OutsideOwners = Mapping[Key, tuple[Key, str]]
+"""For the saved key of each owner outside the plan: its key in the target, and its UID or ""."""
+
+_BySource = dict[Key, Decision]
 
 
-@dataclass
-class Arrangement:
-    steps: list[Step]
-    by_key: dict[Key, Step]
-    waves: list[list[Step]]
-    comes_after: dict[Key, list[Key]]
-    warnings: list[str]
+def owners_outside(decisions: Mapping[Key, Decision]) -> set[Key]:
+    """The saved keys that `order` must be told about."""
+    concerned = (d for d in decisions.values() if d.writes or d.relations.left_to_controller)
+    return {owner.key for d in concerned for owner in d.relations.owners} - decisions.keys()
 
 
-def arrange(drafts: Mapping[Key, Step], find_owner: FindOwner) -> Arrangement:
-    """`drafts` is keyed by saved identity, and stays as it is, so that a plan can be narrowed."""
-    by_source = {source: copy(step) for source, step in drafts.items()}
-    steps = list(by_source.values())
-    by_key = {step.key: step for step in reversed(steps)}
-    for step in steps:
-        if step.subordinate:
-            _follow_controller(step, by_source, find_owner)
-    _require_definitions(steps, by_key)
-    _spread_failures(steps, by_key)
-    writing = {step.key: step for step in steps if step.writes}
-    for step in writing.values():
-        step.owners = tuple(
-            filter(None, [_placed(o, step, by_source, find_owner) for o in step.owners])
-        )
-        for amended in filter(None, map(by_key.get, step.amends)):
-            if not amended.writes:
-                amended.action, amended.amended_by = "update", step.key
-                amended.reason = f"it is made ready for {step.key}"
-    arrangement = _in_waves(steps, by_key, writing)
-    steps.sort(
-        key=lambda step: (step.wave is None, step.wave or 0, step.key.namespace, step.key[1::2])
-    )
-    return arrangement
+def order(decided: Mapping[Key, Decision], outside: OutsideOwners) -> RestorePlan:
+    """Make the plan from decisions, which are given by saved key."""
+    decisions = dict(decided)
+    for source, decision in decisions.items():
+        if decision.relations.left_to_controller:
+            decisions[source] = _follow_controller(decision, decisions, outside)
+    definitions = _definitions(decisions)
+    _fail_unserved(decisions, definitions)
+    _spread_failures(decisions, definitions)
+    for source, decision in decisions.items():
+        if decision.writes and decision.relations.owners:
+            decisions[source] = _with_target_owners(decision, decisions, outside)
+    _mark_patched(decisions)
+    return _in_waves(decisions, definitions)
 
 
-def _follow_controller(step: Step, by_source: Mapping[Key, Step], find: FindOwner) -> None:
-    for owner in step.owners:
-        planned = by_source.get(owner.key)
+def _follow_controller(
+    decision: Decision, decisions: _BySource, outside: OutsideOwners
+) -> Decision:
+    """Skip history whose controller is live or is skipped."""
+    for owner in decision.relations.owners:
+        if not owner.controller:
+            continue
+        planned = decisions.get(owner.key)
         kind = kind_name(owner.key.group, owner.key.kind)
-        is_live = planned.exists if planned else bool(find(owner.key)[1])
-        if owner.controller and is_live and step.action != "unchanged" and not step.resumes:
-            step.action, step.fields, step.warnings = "skip", (), ()
-            step.reason = f"its {kind} is live, and keeps its own history"
-        elif owner.controller and planned and planned.action == "skip" and step.writes:
-            step.action, step.reason = "skip", f"its {kind} is skipped"
+        is_live = planned.exists if planned else bool(outside[owner.key][1])
+        if is_live and not isinstance(decision, Unchanged | Resume):
+            return _skipped(decision, f"its {kind} is live, and keeps its own history")
+        if isinstance(planned, Skip) and decision.writes:
+            return _skipped(decision, f"its {kind} is skipped")
+    return decision
 
 
-def _require_definitions(steps: list[Step], by_key: Mapping[Key, Step]) -> None:
-    providers = [step for step in steps if step.provides and step.action not in ("skip", "fail")]
-
-    @cache
-    def definition_of(type_id: str) -> tuple[Key, ...]:
-        own = by_key.get(Key.of(CRD, type_id))
-        if own and own.action != "skip":
-            return (own.key,)
-        return tuple(p.key for p in providers if any(fnmatchcase(type_id, g) for g in p.provides))[
-            :1
-        ]
-
-    namespace_key = cache(lambda name: (Key.of(NAMESPACE, name),) if name else ())
-    for step in steps:
-        if step.writes:
-            definition = definition_of(step.type.id) if step.unserved else ()
-            if step.unserved and not definition:
-                step.action, step.reason = "fail", step.unserved
-            step.requires += definition + namespace_key(step.key.namespace)
+def _skipped(decision: Decision, reason: str) -> Skip:
+    return Skip(
+        candidate=decision.candidate,
+        reason=reason,
+        relations=decision.relations,
+        live_uid=decision.live_uid,
+    )
 
 
-def _spread_failures(steps: list[Step], by_key: Mapping[Key, Step]) -> None:
-    required_by = defaultdict(list)
-    for step in steps:
-        for key in step.requires if step.action == "create" and not step.resumes else ():
-            required_by[key].append(step)
-    failed = [step for step in by_key.values() if step.action == "fail" and not step.exists]
+def _failed(decision: Decision, reason: str, cause: Literal["unserved", "dependency"]) -> Fail:
+    return Fail(
+        candidate=decision.candidate, reason=reason, warnings=decision.warnings, cause=cause
+    )
+
+
+def _definitions(decisions: _BySource) -> dict[str, Key]:
+    """For each unserved type, the CRD or other object of the plan that provides it."""
+    unserved = {d.type.id for d in decisions.values() if d.writes and d.candidate.unserved}
+    providers = [
+        d for d in decisions.values() if d.relations.provides and not isinstance(d, Skip | Fail)
+    ]
+    definitions = {}
+    for type_id in unserved:
+        own = decisions.get(Key.of(CRD, type_id))
+        if own and not isinstance(own, Skip):
+            definitions[type_id] = own.key
+            continue
+        for provider in providers:
+            if any(fnmatchcase(type_id, pattern) for pattern in provider.relations.provides):
+                definitions.setdefault(type_id, provider.key)
+    return definitions
+
+
+def _fail_unserved(decisions: _BySource, definitions: Mapping[str, Key]) -> None:
+    for source, decision in decisions.items():
+        unserved = decision.candidate.unserved
+        if unserved and decision.writes and decision.type.id not in definitions:
+            decisions[source] = _failed(decision, unserved, "unserved")
+
+
+def _spread_failures(decisions: _BySource, definitions: Mapping[str, Key]) -> None:
+    """Fail each create that requires an object which will not exist."""
+    failed = [d.key for d in _by_key(decisions.values()).values() if _will_be_missing(d)]
+    if not failed:
+        return
+    required_for = defaultdict(list)
+    for source, decision in decisions.items():
+        if isinstance(decision, Create):
+            for key in required_by(decision, definitions):
+                required_for[key].append(source)
     while failed:
         cause = failed.pop()
-        # A Namespace or CRD that is lost from the backup may well be in the cluster.
-        if cause.lost and not cause.key.namespace:
-            continue
-        for step in required_by.pop(cause.key, ()):
-            if step.writes:
-                step.action, step.reason = "fail", f"it needs {cause.key}, which fails"
-                failed.append(step)
+        for source in required_for.pop(cause, ()):
+            if decisions[source].writes:
+                reason = f"it needs {cause}, which fails"
+                decisions[source] = _failed(decisions[source], reason, "dependency")
+                failed.append(decisions[source].key)
 
 
-def _placed(
-    owner: Owner, step: Step, by_source: Mapping[Key, Step], find: FindOwner
-) -> Owner | None:
-    """A stale UID would get the dependent deleted, so an owner that will not exist is dropped."""
-    planned = by_source.get(owner.key)
-    key, uid = (planned.key, planned.live_uid) if planned else find(owner.key)
-    in_reach = key.namespace in ("", step.key.namespace)
-    if in_reach and (uid or (planned and planned.action in ("create", "fail"))):
-        return owner._replace(key=key, live_uid=uid)
-    step.warnings += (f"its owner {key} is neither restored nor live, so it is left unowned",)
-    return None
+def _will_be_missing(decision: Decision) -> bool:
+    if not isinstance(decision, Fail) or decision.exists:
+        return False
+    # A Namespace or CRD that is lost from the backup may well be in the cluster.
+    return decision.cause != "damaged" or bool(decision.key.namespace)
 
 
-def _in_waves(steps: list[Step], by_key: dict[Key, Step], writing: dict[Key, Step]) -> Arrangement:
-    needs = {key: step.needs + step.requires for key, step in writing.items()}
-    dependents = _dependents_first(writing)
-    order = Waves({key: int(step.phase) for key, step in writing.items()}, needs, dependents)
-    waves = [[writing[key] for key in wave] for wave in order.as_lists()]
-    for number, wave in enumerate(waves, 1):
-        for step in wave:
-            step.wave, step.phase = number, Phase(order.place[step.key][0])
-    for first, second in order.broken:
-        writing[first].requires = tuple(key for key in writing[first].requires if key != second)
-    warnings = [f"{a} and {b} need each other, so {a} does not wait." for a, b in order.broken]
-    return Arrangement(steps, by_key, waves, dependents, warnings)
+def _with_target_owners(
+    decision: Decision, decisions: _BySource, outside: OutsideOwners
+) -> Decision:
+    """Map its owners. One that will not exist is dropped: a stale UID gets a dependent deleted."""
+    owners, warnings = [], list(decision.warnings)
+    for owner in decision.relations.owners:
+        planned = decisions.get(owner.key)
+        key, uid = (planned.key, planned.live_uid or "") if planned else outside[owner.key]
+        in_reach = key.namespace in ("", decision.key.namespace)
+        if in_reach and (uid or isinstance(planned, Create | Resume | Fail)):
+            owners.append(owner._replace(key=key, live_uid=uid))
+        else:
+            warnings.append(f"its owner {key} is neither restored nor live, so it is left unowned")
+    if tuple(owners) == decision.relations.owners:
+        return decision
+    relations = replace(decision.relations, owners=tuple(owners))
+    return replace(decision, relations=relations, warnings=tuple(warnings))
 
 
-def _dependents_first(writing: Mapping[Key, Step]) -> dict[Key, list[Key]]:
-    """An owner that came first would make its dependents anew, before they could be restored.
+def _mark_patched(decisions: _BySource) -> None:
+    """Show the objects that a create patches first as updated."""
+    creates = (d for d in decisions.values() if isinstance(d, Create))
+    patched_for = {key: create.key for create in creates for key in create.patches_first}
+    for source, decision in decisions.items():
+        if not decision.writes and (other := patched_for.get(decision.key)):
+            decisions[source] = PatchedForOther(
+                candidate=decision.candidate,
+                reason=f"it is patched so that {other} can use it",
+                warnings=decision.warnings,
+                live_uid=decision.live_uid,
+                other=other,
+            )
 
-    One that is being replaced must not have a dependent written beside it, with its old UID.
+
+def _by_key(decisions: Iterable[Decision]) -> dict[Key, Decision]:
+    """By key in the target. Where two collide, the one that is written, or else the first."""
+    by_key: dict[Key, Decision] = {}
+    for decision in decisions:
+        if decision.writes or decision.key not in by_key:
+            by_key[decision.key] = decision
+    return by_key
+
+
+def _in_waves(decisions: _BySource, definitions: Mapping[str, Key]) -> RestorePlan:
+    writes = {d.key: d for d in decisions.values() if d.writes}
+    ranks = {key: int(d.relations.phase) for key, d in writes.items()}
+    needs = {key: (*d.relations.needs, *required_by(d, definitions)) for key, d in writes.items()}
+    dependents = _dependents_first(writes)
+    graph = Waves(ranks, needs, dependents)
+    del ranks, needs
+    waves = (
+        Wave(Phase(graph.place[keys[0]][0]), tuple(writes[key] for key in keys))
+        for keys in graph.as_lists()
+    )
+    return RestorePlan(
+        waves=tuple(waves),
+        others=tuple(d for d in decisions.values() if not d.writes),
+        by_key=_by_key(decisions.values()),
+        definitions=definitions,
+        dependents=dependents,
+        broken=frozenset(graph.broken),
+    )
+
+
+def _dependents_first(writes: Mapping[Key, Decision]) -> dict[Key, list[Key]]:
+    """List, for each owner, the dependents to write before it.
+
+    An owner that came first would make its dependents anew, before they could be restored. One
+    that is being replaced must not have a dependent written beside it, with its old UID.
     """
     dependents = defaultdict(list)
-    for step in writing.values():
-        for owner in step.owners if step.phase < Phase.ADMISSION else ():
-            planned = writing.get(owner.key)
-            if planned and planned.phase > Phase.DEFINITIONS:
-                dependents[owner.key].append(step.key)
-    return dependents
+    for decision in writes.values():
+        if decision.relations.phase >= Phase.ADMISSION:
+            continue
+        for owner in decision.relations.owners:
+            planned = writes.get(owner.key)
+            if planned and planned.relations.phase > Phase.DEFINITIONS:
+                dependents[owner.key].append(decision.key)
+    return dict(dependents)

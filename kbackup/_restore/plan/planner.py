@@ -1,155 +1,207 @@
-"""Making a plan: everything that is decided before the first write."""
+"""Making a plan: select, read the target and decide until nothing is new, and then order."""
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
-from kbackup._archive.objects import StoredObjects
-from kbackup._base.errors import UsageError, suggestion
-from kbackup._base.threads import run_each
+from msgspec.structs import replace
+
+from kbackup._base.errors import DamagedError
+from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
-from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key
-from kbackup._kube.manifests import Manifest
+from kbackup._kube.identity import Entry, Key, split_api_version
+from kbackup._kube.manifests import decode
 from kbackup._model.filters import Filters
+from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Gap
-from kbackup._model.selection import Selection
-from kbackup._restore.plan.order import Arrangement, arrange
+from kbackup._restore.plan.decide import decide, decide_collision
+from kbackup._restore.plan.live import Live, LiveLookup, Pairs, read_live, read_one
+from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.releases import split_warnings
-from kbackup._restore.plan.select import Drafter
-from kbackup._restore.types import Step
+from kbackup._restore.plan.select import Candidates, Request
+from kbackup._restore.types import Candidate, Create, Decision, Fail, RestorePlan, with_bodies
 from kbackup._rules.context import RuleInputs
-from kbackup._rules.engine import BoundTransform, Preparer
-from kbackup._rules.lookups import LiveObjects, SavedObjects
+from kbackup._rules.engine import RuleEngine
+from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
-from kbackup._rules.transforms import load_modifiers
+from kbackup._rules.transforms import bind_transform
+from kbackup.rules import Manifest, RestoreContext, Rule, rule
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """A plan, with all that applying it takes."""
+class Planned:
+    """A plan, with what it was made from."""
 
-    snapshot: StoredObjects
-    client: Client
-    preparer: Preparer
-    selection: Selection
-    status_types: frozenset[str]
-    drafts: dict[Key, Step]
-    arrangement: Arrangement
+    plan: RestorePlan
     gaps: tuple[Gap, ...]
     warnings: tuple[str, ...]
+    request: Request
+    client: Client
+    engine: RuleEngine
+    decided: Mapping[Key, Decision]
+    """By saved key, as `decide` made them, for `narrow` to use again."""
 
-    @property
-    def options(self) -> RestoreOptions:
-        return self.preparer.around.options
 
-
-def make_blueprint(
-    snapshot: StoredObjects,
+def make_plan(
+    objects: ObjectSet,
     client: Client,
     filters: Filters,
     options: RestoreOptions,
     meter: Meter,
     only: Collection[Key] | None = None,
-    extra_transforms: Iterable[BoundTransform] = (),
-) -> Blueprint:
-    selection = snapshot.selection(filters, options.salvage)
-    naming = Renames(options.namespace_map, options.rename, snapshot.catalog)
-    transforms = [*(_bound(each, snapshot) for each in options.transforms), *extra_transforms]
-    rulebook = RuleRegistry(options.disable_plugins)
-    resolve = snapshot.catalog.resolve
-    status_types = frozenset(t.id for kind in options.restore_status for t in resolve(kind))
-    entries = _selected(snapshot, selection, only)
-    _check_mappings(naming, snapshot)
-    snapshot.forget()  # What was read earlier says nothing about the store now.
-    live = LiveObjects(client, discover(client.transport))
-    around = RuleInputs(SavedObjects(snapshot, options.salvage), live, options, naming)
-    preparer = Preparer(around, rulebook, transforms)
-    drafts = Drafter(snapshot, selection, client, preparer, meter).draft(entries)
-    _check_renames(naming, drafts)
-    warnings = split_warnings(snapshot, drafts, client, around)
-    return Blueprint(
-        snapshot,
-        client,
-        preparer,
-        selection,
-        status_types,
-        drafts,
-        _arranged(drafts, drafts, around, client),
-        tuple(filter(selection.touches, snapshot.details.gaps)),
-        tuple(warnings) if entries or only is not None else (selection.why_empty(),),
+    extra_rules: Iterable[Rule] = (),
+) -> Planned:
+    """Plan the restore of the selected objects. It writes nothing."""
+    request = Request(objects, (objects.selection(filters, options.salvage),), only)
+    renames = Renames(options.namespace_map, options.rename, objects.catalog)
+    renames.check_namespaces(objects.namespaces)
+    transforms = [bind_transform(each, objects.catalog) for each in options.transforms]
+    registry = RuleRegistry.installed(
+        options.disable_plugins, [*_status_rules(options, objects), *extra_rules]
     )
+    live = LiveLookup(client, discover(client.transport))
+    inputs = RuleInputs(SavedLookup(objects, options.salvage), live, options, renames)
+    planned = _Planner(request, client, RuleEngine(inputs, registry, transforms), meter, {}).run()
+    renames.check_names(planned.decided)
+    return planned
 
 
-def narrowed(blueprint: Blueprint, filters: Filters) -> Blueprint:
-    """The same decisions for fewer objects, and for what those need."""
-    snapshot, around = blueprint.snapshot, blueprint.preparer.around
-    selection = snapshot.selection(filters, around.options.salvage)
-    sources = {step.key: source for source, step in reversed(blueprint.drafts.items())}
-    waiting = [source for source, step in blueprint.drafts.items() if selection.owns(step.entry)]
-    kept: dict[Key, Step] = {}
-    while waiting:
-        source = waiting.pop()
-        if source not in kept:
-            step = kept[source] = blueprint.drafts[source]
-            needs = [k for k in step.needs if around.options.with_dependencies or not k.namespace]
-            needs += [Key.of(NAMESPACE, step.key.namespace), Key.of(CRD, step.type.id)]
-            found = (sources[key] for key in needs if key in sources)
-            waiting += [key for key in found if blueprint.drafts[key].action == "create"]
-    warnings = split_warnings(snapshot, kept, blueprint.client, around)
-    return replace(
-        blueprint,
-        drafts=kept,
-        arrangement=_arranged(kept, blueprint.drafts, around, blueprint.client),
-        gaps=tuple(filter(selection.touches, blueprint.gaps)),
-        warnings=tuple(warnings) if kept else (selection.why_empty(),),
-    )
+def narrow(planned: Planned, filters: Filters) -> Planned:
+    """Plan again for those of a plan's objects that the filters select, with the same decisions."""
+    objects, options = planned.request.objects, planned.engine.inputs.options
+    selections = (*planned.request.selections, objects.selection(filters, options.salvage))
+    request = Request(objects, selections, only=planned.decided)
+    meter = Meter(None, "plan")
+    return _Planner(request, planned.client, planned.engine, meter, planned.decided).run()
 
 
-def _selected(
-    snapshot: StoredObjects, selection: Selection, only: Collection[Key] | None
-) -> list[Entry]:
-    entries = list(snapshot.select(selection))
-    if (type := snapshot.catalog.named(NAMESPACE)) and not selection.wants_type(type):
-        entries += filter(selection.owns, snapshot.entries(type))
-    return entries if only is None else [entry for entry in entries if entry.key in only]
+def _status_rules(options: RestoreOptions, objects: ObjectSet) -> list[Rule]:
+    """Make --restore-status into a rule."""
+    kinds = [t.qualified_kind for k in options.restore_status for t in objects.catalog.resolve(k)]
+
+    def restore_status(_: Manifest, restore: RestoreContext) -> None:
+        restore.keep_status()
+
+    return [rule(*kinds)(restore_status)] if kinds else []
 
 
-def _arranged(
-    drafts: dict[Key, Step], known: dict[Key, Step], around: RuleInputs, client: Client
-) -> Arrangement:
-    def find_owner(source: Key) -> tuple[Key, str]:
-        if step := known.get(source):
-            return step.key, step.live_uid
-        key = around.naming.target(source)
-        metadata = (around.live.get(key) or {}).get("metadata", {})
-        return key, "" if metadata.get("deletionTimestamp") else metadata.get("uid", "")
+class _Planner:
+    """One run of the loop."""
 
-    undecided = (step for step in drafts.values() if step.writes or step.subordinate)
-    outside = {owner.key for step in undecided for owner in step.owners} - known.keys()
-    run_each(find_owner, outside, client.concurrency)  # Fills the lookups' memory in parallel.
-    return arrange(drafts, find_owner)
+    def __init__(
+        self,
+        request: Request,
+        client: Client,
+        engine: RuleEngine,
+        meter: Meter,
+        earlier: Mapping[Key, Decision],
+    ) -> None:
+        self._request, self._client, self._engine = request, client, engine
+        self._meter, self._earlier = meter, earlier
+        self._candidates = Candidates(request, engine.inputs)
+        self._decided: dict[Key, Decision] = {}
+        self._collisions: dict[Key, Decision] = {}
+        self._taken: dict[Key, Decision] = {}
+        """By key in the target."""
+        self._absent_namespaces: set[str] = set()
+
+    def run(self) -> Planned:
+        request, entries = self._request, self._request.entries()
+        self._meter.total = 0
+        for namespace in self._decide_batch(self._candidates.namespaces_of(entries)):
+            # What is in a namespace that is being deleted is as good as gone.
+            if isinstance(namespace, Create):
+                self._absent_namespaces.add(namespace.key.name)
+        batch = self._candidates.with_definitions(entries)
+        while batch:
+            batch = self._candidates.needed_by(self._decide_batch(batch), self._taken)
+        del self._candidates, self._taken  # Ordering is when memory peaks.
+        decisions = self._decided | self._collisions if self._collisions else self._decided
+        warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
+        if not entries and (request.only is None or self._earlier):
+            warnings = [request.selections[-1].why_empty()]
+        gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
+        outside = list(owners_outside(decisions))
+        found = map_each(self._find_owner, outside, self._client.concurrency)
+        plan = order(decisions, dict(zip(outside, found, strict=True)))
+        return Planned(
+            plan, tuple(gaps), tuple(warnings), request, self._client, self._engine, self._decided
+        )
+
+    def _decide_batch(self, candidates: list[Candidate]) -> list[Decision]:
+        """Decide on each, and return the decisions of those that get their name in the target."""
+        self._meter.total = len(self._decided) + len(candidates)
+        found: dict[int, Decision] = {}
+        for candidate in candidates:
+            earlier = self._earlier.get(candidate.entry.key) if self._earlier else None
+            if earlier and _is_alike(earlier.candidate, candidate):
+                found[id(candidate.entry)] = earlier
+        new = (each for each in candidates if id(each.entry) not in found)
+        for pairs in read_live(self._client, new, self._absent_namespaces):
+            self._decide_pairs(pairs, found)
+        # An object that a transform renamed gives way to one that has the name anyway.
+        winners = []
+        for candidate in sorted(candidates, key=lambda c: found[id(c.entry)].key != c.key):
+            decision = found.pop(id(candidate.entry))
+            source = candidate.entry.key
+            if source == decision.key:
+                source = decision.key  # One tuple for both, of which there may be 200,000.
+            self._decided[source] = decision
+            first = self._taken.setdefault(decision.key, decision)
+            if first is decision:
+                winners.append(decision)
+            else:
+                self._collisions[source] = decide_collision(decision, first, self._engine)
+        return winners
+
+    def _decide_pairs(self, pairs: Pairs, found: dict[int, Decision]) -> None:
+        by_entry = {id(pair[0].entry): pair for pair in pairs}
+
+        def lose(entries: list[Entry], error: DamagedError) -> None:
+            if not self._engine.inputs.options.salvage:
+                raise error
+            for entry in entries:
+                candidate, reason = by_entry[id(entry)][0], f"it is lost: {error}"
+                found[id(entry)] = Fail(candidate=candidate, reason=reason, cause="damaged")
+
+        for candidate, body in with_bodies(self._request.objects, (c for c, _ in pairs), lose):
+            entry = candidate.entry
+            try:
+                found[id(entry)] = self._decide(candidate, body, by_entry[id(entry)][1])
+            except DamagedError as error:
+                lose([entry], error)
+        self._meter.advance(len(pairs))
+
+    def _decide(self, candidate: Candidate, body: bytes, live: Live) -> Decision:
+        if not self._request.objects.exhaustive:
+            # Imported manifests of one kind may each have their own version.
+            _, version = split_api_version(checked_manifest(candidate.entry, body)["apiVersion"])
+            type, unserved = self._candidates.version_for(candidate.entry.type.at(version))
+            if (type, unserved) != (candidate.type, candidate.unserved):
+                candidate = replace(candidate, type=type, unserved=unserved)
+                live = read_one(self._client, candidate)
+        decision = self._decide_against(candidate, body, live)
+        if decision.key == candidate.key:
+            return decision
+        renamed = decision.candidate  # By a transform.
+        return self._decide_against(renamed, body, read_one(self._client, renamed))
+
+    def _decide_against(self, candidate: Candidate, body: bytes, live: Live) -> Decision:
+        decoded = decode(live) if isinstance(live, bytes) else live
+        return decide(candidate, body, decoded, self._engine)
+
+    def _find_owner(self, source: Key) -> tuple[Key, str]:
+        inputs = self._engine.inputs
+        key = inputs.renames.target(source)
+        metadata = (inputs.live.get(key) or {}).get("metadata", {})
+        if metadata.get("deletionTimestamp"):
+            return key, ""
+        return key, metadata.get("uid", "")
 
 
-def _bound(transform: object, snapshot: StoredObjects) -> BoundTransform:
-    if callable(transform):
-        function: Callable[[Manifest], Manifest | None] = transform
-        return lambda manifest, _: function(manifest)
-    return load_modifiers(transform, snapshot.catalog)
-
-
-def _check_mappings(naming: Renames, snapshot: StoredObjects) -> None:
-    """A misspelt source would restore over the original, not beside it."""
-    for name in naming.namespaces.keys() - snapshot.namespaces.keys():
-        hint = suggestion(name, snapshot.namespaces)
-        raise UsageError(f"No namespace {name!r} to map in the backup.{hint}")
-
-
-def _check_renames(naming: Renames, drafts: Collection[Key]) -> None:
-    for kind, name in naming.renames:
-        names = {key.name for key in drafts if key.qualified_kind == kind}
-        if name not in names:
-            hint = suggestion(name, names)
-            raise UsageError(f"No {kind} {name!r} to rename among the selected objects.{hint}")
+def _is_alike(first: Candidate, second: Candidate) -> bool:
+    """Whether two candidates for one saved object get the same decision."""
+    return (first.asked_for, first.saved) == (second.asked_for, second.saved)

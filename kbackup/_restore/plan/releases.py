@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Mapping
 
-from kbackup._archive.objects import StoredObjects
 from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
@@ -16,7 +15,8 @@ from kbackup._kube.releases import (
     is_history,
     newest_records,
 )
-from kbackup._restore.types import Step
+from kbackup._model.objects import ObjectSet
+from kbackup._restore.types import Decision
 from kbackup._rules.context import RuleInputs
 
 # A Deployment copies Helm's annotations to its ReplicaSets, and makes those again by itself.
@@ -24,20 +24,24 @@ _NOT_RENDERED = ("replicasets.apps", "controllerrevisions.apps")
 
 
 def split_warnings(
-    snapshot: StoredObjects, drafts: Mapping[Key, Step], client: Client, around: RuleInputs
+    objects: ObjectSet, decisions: Mapping[Key, Decision], client: Client, inputs: RuleInputs
 ) -> list[str]:
+    """Warn of each release of which only the objects, or only the history, is restored."""
     # What merely came along, such as a CRD or a Namespace, does not split its release.
     written = [
-        step.entry
-        for step in drafts.values()
-        if step.entry.release and step.writes and not step.shared and step.type.id != "namespaces"
+        d.candidate.entry
+        for d in decisions.values()
+        if d.writes
+        and d.candidate.entry.release
+        and d.candidate.asked_for
+        and d.type.id != "namespaces"
     ]
     with_objects = {entry.release for entry in written if not is_history(entry)}
     unknown = [
         release
         for release in sorted(with_objects)
-        if _history_is_left_out(release, snapshot, drafts)
-        and not _is_installed(release, client, around)
+        if _history_is_left_out(release, objects, decisions)
+        and not _is_installed(release, client, inputs)
     ]
     warnings = []
     if unknown:
@@ -47,7 +51,7 @@ def split_warnings(
             "and leave no kind out."
         )
     with_history = {entry.release for entry in written if is_history(entry)}
-    for release, keys in _missing_objects(with_history, snapshot, drafts, around).items():
+    for release, keys in _missing_objects(with_history, objects, decisions, inputs).items():
         warnings.append(
             f"This restores the history of {describe_releases([release])}, but not "
             f"{some_of(keys, 3)}. To restore both, use {filters_for([release])}, "
@@ -56,17 +60,19 @@ def split_warnings(
     return warnings
 
 
-def _history_is_left_out(release: str, snapshot: StoredObjects, drafts: Mapping[Key, Step]) -> bool:
+def _history_is_left_out(
+    release: str, objects: ObjectSet, decisions: Mapping[Key, Decision]
+) -> bool:
     namespace = release.partition("/")[0]
-    saved = (entry for type in HISTORY_TYPES for entry in snapshot.entries(type, namespace))
+    saved = (entry for type in HISTORY_TYPES for entry in objects.entries(type, namespace))
     record = newest_records(saved).get(release)
-    return record is not None and record.key not in drafts
+    return record is not None and record.key not in decisions
 
 
-def _is_installed(release: str, client: Client, around: RuleInputs) -> bool:
+def _is_installed(release: str, client: Client, inputs: RuleInputs) -> bool:
     """Whether the target has records of the release that the caller may see."""
     saved_namespace, _, name = release.partition("/")
-    namespace = around.naming.namespaces.get(saved_namespace, saved_namespace)
+    namespace = inputs.renames.namespaces.get(saved_namespace, saved_namespace)
     records: list[Entry] = []
     for type in HISTORY_TYPES:
         with contextlib.suppress(ApiError):
@@ -75,24 +81,24 @@ def _is_installed(release: str, client: Client, around: RuleInputs) -> bool:
 
 
 def _missing_objects(
-    releases: set[str], snapshot: StoredObjects, drafts: Mapping[Key, Step], around: RuleInputs
+    releases: set[str], objects: ObjectSet, decisions: Mapping[Key, Decision], inputs: RuleInputs
 ) -> dict[str, list[Key]]:
     """By release, the saved objects that are neither in the plan nor in the target."""
     missing: dict[str, list[Key]] = {}
     if not releases:
         return missing
-    for type in snapshot.types:
+    for type in objects.types:
         if type.id in _NOT_RENDERED:
             continue
-        for entry in snapshot.entries(type):
-            left_out = entry.release in releases and entry.key not in drafts
-            if left_out and not is_history(entry) and not _is_live(entry, around):
+        for entry in objects.entries(type):
+            left_out = entry.release in releases and entry.key not in decisions
+            if left_out and not is_history(entry) and not _is_live(entry, inputs):
                 missing.setdefault(entry.release, []).append(entry.key)
     return missing
 
 
-def _is_live(entry: Entry, around: RuleInputs) -> bool:
+def _is_live(entry: Entry, inputs: RuleInputs) -> bool:
     try:
-        return around.live.get(around.naming.target(entry.key)) is not None
+        return inputs.live.get(inputs.renames.target(entry.key)) is not None
     except ApiError:  # A kind that the plan leaves out must not be able to stop it.
         return False

@@ -1,202 +1,117 @@
-"""Gathering what the planner decides on: the selected objects, what they need, and the target."""
+"""Selecting what was asked for, and what that needs. It reads no cluster."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
 
-from kbackup._archive.objects import StoredObjects
-from kbackup._base.errors import DamagedError
-from kbackup._cluster.client import Client
-from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import (
-    CRD,
-    NAMESPACE,
-    NAMESPACES,
-    Entry,
-    Key,
-    ResourceType,
-    split_api_version,
-)
-from kbackup._kube.manifests import NO_LABELS, Manifest, decode, encode
+from kbackup._kube.identity import CRD, NAMESPACE, NAMESPACES, Entry, Key, ResourceType
+from kbackup._kube.manifests import NO_LABELS
 from kbackup._kube.references import GRANT_KINDS, granted_accounts
-from kbackup._model.objects import checked_manifest
-from kbackup._model.progress import Meter
+from kbackup._model.objects import ObjectSet
 from kbackup._model.selection import Selection
-from kbackup._restore.plan.decide import decide
-from kbackup._restore.plan.live import Live, Pairs, Wanted, pair_with_live
 from kbackup._restore.plan.versions import Choice, choose_version
-from kbackup._restore.types import Step
-from kbackup._rules.engine import Preparer
+from kbackup._restore.types import Candidate, Decision
+from kbackup._rules.context import RuleInputs
 
 
-def saved_manifest(step: Step, body: bytes) -> Manifest:
-    """In the version in which it is to be written."""
-    manifest = checked_manifest(step.entry, body)
-    manifest["apiVersion"] = step.type.api_version
-    return manifest
+@dataclass(frozen=True)
+class Request:
+    """Which of the saved objects to restore."""
+
+    objects: ObjectSet
+    selections: tuple[Selection, ...]
+    """The plan's filters, and then those of each narrowing."""
+    only: Collection[Key] | None = None
+    """If given, no other objects are asked for."""
+
+    @cached_property
+    def named_kinds(self) -> set[str]:
+        return {id for selection in self.selections for id in selection.named_kinds}
+
+    def entries(self) -> list[Entry]:
+        """The objects that the last filters select."""
+        objects, selection = self.objects, self.selections[-1]
+        entries = list(objects.select(selection))
+        if (type := objects.catalog.named(NAMESPACE)) and not selection.wants_type(type):
+            entries += filter(selection.owns, objects.entries(type))
+        if self.only is None:
+            return entries
+        return [entry for entry in entries if entry.key in self.only]
+
+    def may_add(self, type: ResourceType) -> bool:
+        return all(selection.may_add(type) for selection in self.selections)
+
+    def asks_for(self, entry: Entry) -> bool:
+        """Whether a cluster-scoped object is wanted for itself, and so may be changed."""
+        if not all(selection.owns(entry) for selection in self.selections):
+            return False
+        return self.objects.own_selection.owns(entry) or entry.type.id in self.named_kinds
 
 
-def bare_namespace(name: str) -> bytes:
-    return encode({"apiVersion": "v1", "kind": NAMESPACE, "metadata": {"name": name}})
+class Candidates:
+    """Makes a Candidate of each saved object that is asked for or needed, once."""
 
+    def __init__(self, request: Request, inputs: RuleInputs) -> None:
+        self._request, self._objects, self._inputs = request, request.objects, inputs
+        self._seen: set[Key] = set()
+        self.version_for = cache(self._version_for)
 
-class Drafter:
-    def __init__(
-        self,
-        snapshot: StoredObjects,
-        selection: Selection,
-        client: Client,
-        preparer: Preparer,
-        meter: Meter,
-    ) -> None:
-        self._snapshot, self._selection, self._client = snapshot, selection, client
-        self._preparer, self._around, self._meter = preparer, preparer.around, meter
-        self._version: Callable[[ResourceType], Choice] = cache(
-            lambda type: choose_version(type, self._around)
-        )
-        self._steps: dict[Key, Step] = {}
-        """By saved identity."""
-        self._claimed: dict[Key, Step] = {}
-        """By identity in the target."""
-        self._absent_namespaces: set[str] = set()
-
-    def draft(self, entries: list[Entry]) -> dict[Key, Step]:
-        self._meter.total = 0
-        namespaces = self._namespaces_of(entries)
-        for step in self._draft(namespaces):
-            # What is in a namespace that is being deleted is as good as gone.
-            if step.action == "create" and not step.live_uid:
-                self._absent_namespaces.add(step.key.name)
-        batch = entries + self._definitions_of(entries)
-        while steps := self._draft(batch):
-            batch = [*self._needed_by(steps), *self._grants_to(steps)]
-        return self._steps
-
-    def _namespaces_of(self, entries: list[Entry]) -> list[Entry]:
+    def namespaces_of(self, entries: Iterable[Entry]) -> list[Candidate]:
+        """The Namespaces that hold the entries or are among them."""
         names = {e.name if e.type.id == "namespaces" else e.namespace for e in entries} - {""}
-        return [self._namespace(name) for name in sorted(names)]
+        found = []
+        for name in sorted(names):
+            if saved := self._addable([Key.of(NAMESPACE, name)]):
+                found += self._new(saved)
+            else:
+                found += self._new([Entry(NAMESPACES, "", name, NO_LABELS)], saved=False)
+        return found
 
-    def _namespace(self, name: str) -> Entry:
-        stored = self._snapshot.find(Key.of(NAMESPACE, name))
-        usable = stored and self._selection.may_add(stored.type)
-        return stored if stored and usable else Entry(NAMESPACES, "", name, NO_LABELS)
+    def with_definitions(self, entries: list[Entry]) -> list[Candidate]:
+        """The entries, and the CRDs of their types."""
+        type_ids = sorted({entry.type.id for entry in entries})
+        return self._new(entries + self._addable(Key.of(CRD, id) for id in type_ids))
 
-    def _definitions_of(self, entries: Iterable[Entry]) -> list[Entry]:
-        return self._addable(Key.of(CRD, id) for id in sorted({entry.type.id for entry in entries}))
-
-    def _needed_by(self, steps: list[Step]) -> list[Entry]:
-        everything = self._around.options.with_dependencies
+    def needed_by(self, decisions: list[Decision], taken: Mapping[Key, object]) -> list[Candidate]:
+        """What these refer to, unless its name is taken already, and their accounts' rights."""
+        inputs = self._inputs
         sources = {
-            self._around.naming.source(key, step.entry.namespace): None
-            for step in steps
-            for key in step.needs
-            if (everything or not key.namespace) and key not in self._claimed
+            inputs.renames.source(key, decision.candidate.entry.namespace): None
+            for decision in decisions
+            for key in decision.relations.needs
+            if (inputs.options.with_dependencies or not key.namespace) and key not in taken
         }
-        found = self._addable(sources)
-        return found + self._namespaces_of(found) + self._definitions_of(found)
+        entries = self._addable(sources)
+        grants = self._grants_to(decisions)
+        return self.with_definitions(entries) + self.namespaces_of(entries) + self._new(grants)
 
-    def _grants_to(self, steps: list[Step]) -> list[Entry]:
-        accounts = {step.entry.key for step in steps if step.key.qualified_kind == "ServiceAccount"}
-        types = filter(None, map(self._snapshot.catalog.named, GRANT_KINDS if accounts else ()))
-        keys = (entry.key for type in types for entry in self._snapshot.entries(type))
+    def _grants_to(self, decisions: list[Decision]) -> list[Entry]:
+        accounts = {d.candidate.entry.key for d in decisions if d.type.id == "serviceaccounts"}
+        if not accounts:
+            return []
+        types = filter(None, map(self._objects.catalog.named, GRANT_KINDS))
+        keys = (entry.key for type in types for entry in self._objects.entries(type))
         return [
             entry
             for entry in self._addable(keys)
-            if not accounts.isdisjoint(granted_accounts(self._around.saved.get(entry.key) or {}))
+            if not accounts.isdisjoint(granted_accounts(self._inputs.saved.get(entry.key) or {}))
         ]
 
     def _addable(self, sources: Iterable[Key]) -> list[Entry]:
-        found = (self._snapshot.find(key) for key in sources if key not in self._steps)
-        return [entry for entry in found if entry and self._selection.may_add(entry.type)]
+        found = (self._objects.find(key) for key in sources if key not in self._seen)
+        return [entry for entry in found if entry and self._request.may_add(entry.type)]
 
-    def _draft(self, entries: list[Entry]) -> list[Step]:
-        steps = [step for entry in entries if (step := self._new_step(entry))]
-        self._meter.total = len(self._steps)
-        wanted: dict[ResourceType, Wanted] = defaultdict(dict)
-        unserved: Pairs = []
-        for step in steps:
-            if step.action != "create":
-                self._meter.advance()
-            elif step.unserved:
-                unserved.append((step.entry, None))
-            else:
-                wanted[step.type][step.key.namespace, step.key.name] = step.entry
-        self._decide_all(unserved)
-        for pairs in pair_with_live(self._client, wanted, self._absent_namespaces):
-            self._decide_all(pairs)
-        return steps
-
-    def _new_step(self, entry: Entry) -> Step | None:
-        source = entry.key
-        if source in self._steps:
-            return None
-        type, unserved = self._version(entry.type)
-        step = Step(entry, self._around.naming.target(source), type, unserved=unserved)
-        step.shared = not entry.namespace and not self._is_asked_for(entry)
-        self._steps[source] = step
-        if type.verbs and "create" not in type.verbs:
-            step.action, step.reason = "skip", "this kind cannot be created"
-        self._claim(step)
-        return step
-
-    def _is_asked_for(self, entry: Entry) -> bool:
-        saved_on_purpose = self._snapshot.own_selection.owns(entry)
-        named = entry.type.id in self._selection.named_kinds
-        return bool(entry.chunk) and self._selection.owns(entry) and (saved_on_purpose or named)
-
-    def _claim(self, step: Step) -> None:
-        first = self._claimed.setdefault(step.key, step)
-        if first is not step:
-            source, saved = step.entry.key, self._around.saved.get(step.entry.key)
-            harmless = saved is None or self._preparer.is_left_to_the_cluster(source, saved)
-            step.action = "skip" if harmless or step.type.id == "namespaces" else "fail"
-            step.reason = f"{first.entry.key} is restored under the same name"
-            step.live_uid, step.exists = "", False
-
-    def _decide_all(self, pairs: Pairs) -> None:
-        lives = {id(entry): live for entry, live in pairs}
-        on_damage = self._lose if self._around.options.salvage else None
-        for entry, _ in pairs:
-            if not entry.chunk:
-                self._decide(entry, bare_namespace(entry.name), lives[id(entry)])
-        for entry, body in self._snapshot.read((e for e, _ in pairs if e.chunk), on_damage):
-            try:
-                self._decide(entry, body, lives[id(entry)])
-            except DamagedError as error:
-                if on_damage is None:
-                    raise
-                on_damage([entry], error)
-        self._meter.advance(len(pairs))
-
-    def _lose(self, entries: list[Entry], error: DamagedError) -> None:
+    def _new(self, entries: list[Entry], saved: bool = True) -> list[Candidate]:
+        candidates = []
         for entry in entries:
-            step = self._steps[entry.key]
-            step.action, step.reason, step.lost = "fail", f"it is lost: {error}", True
+            source = entry.key
+            if source not in self._seen:
+                self._seen.add(source)
+                key = self._inputs.renames.target(source)
+                type, unserved = self.version_for(entry.type)
+                asked_for = bool(entry.namespace) or (saved and self._request.asks_for(entry))
+                candidates.append(Candidate(entry, key, type, asked_for, unserved, saved))
+        return candidates
 
-    def _decide(self, entry: Entry, body: bytes, live: Live) -> None:
-        step = self._steps[entry.key]
-        expected = step.key, step.type
-        if not self._snapshot.details.exhaustive:
-            # Imported manifests of one kind may each have their own version.
-            _, version = split_api_version(checked_manifest(entry, body)["apiVersion"])
-            step.type, step.unserved = self._version(entry.type.at(version))
-        self._decide_against(step, body, live if step.type == expected[1] else self._read(step))
-        if step.key != expected[0]:  # A transform gave it another name.
-            del self._claimed[expected[0]]
-            self._decide_against(step, body, self._read(step))
-            self._claim(step)
-
-    def _decide_against(self, step: Step, body: bytes, live: Live) -> None:
-        manifest = decode(live) if isinstance(live, bytes) else None
-        decide(step, lambda: saved_manifest(step, body), manifest, self._preparer)
-        if isinstance(live, ApiError) and step.action == "create":
-            step.reason += f"; or it may exist, since reading it gave HTTP {live.status}"
-            if live.status == 403 and (step.shared or step.type.id == "namespaces"):
-                step.action = "skip"
-                step.reason = "it cannot be read with these rights, so it is taken to exist"
-
-    def _read(self, step: Step) -> Live:
-        try:
-            return self._client.get_raw(step.type, step.key.namespace, step.key.name)
-        except ApiError as refusal:
-            return refusal
+    def _version_for(self, saved: ResourceType) -> Choice:
+        return choose_version(saved, self._inputs)

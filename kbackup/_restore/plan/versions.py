@@ -30,15 +30,17 @@ _PROMOTED = {
 
 
 class Choice(NamedTuple):
+    """The type to write."""
+
     type: ResourceType
     unserved: str = ""
     """Why it cannot be written, unless the restore itself brings its definition."""
 
 
-def choose_version(saved: ResourceType, around: RuleInputs) -> Choice:
-    served = around.live.catalog.by_kind(saved.group, saved.kind)
+def choose_version(saved: ResourceType, inputs: RuleInputs) -> Choice:
+    served = inputs.live.catalog.by_kind(saved.group, saved.kind)
     if served is None:
-        down = around.live.catalog.unavailable.get(saved.group)
+        down = inputs.live.catalog.unavailable.get(saved.group)
         cause = down or "install its CRD or operator first"
         return Choice(
             saved, f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}"
@@ -50,7 +52,7 @@ def choose_version(saved: ResourceType, around: RuleInputs) -> Choice:
         return Choice(served.at(saved.version))
     for version in served.versions:
         if _PROMOTED.get(saved.id, {}).get(saved.version) == version or _alike(
-            saved, version, around
+            saved, version, inputs
         ):
             return Choice(served.at(version))
     return Choice(
@@ -60,10 +62,10 @@ def choose_version(saved: ResourceType, around: RuleInputs) -> Choice:
     )
 
 
-def _alike(saved: ResourceType, version: str, around: RuleInputs) -> bool:
+def _alike(saved: ResourceType, version: str, inputs: RuleInputs) -> bool:
     """Whether a CRD's own converter would only have changed apiVersion, or the schemas agree."""
     key = Key.of(CRD, saved.id)
-    old, new = around.saved.get(key), around.live.get(key)
+    old, new = inputs.saved.get(key), inputs.live.get(key)
     for definition in (old, new):
         plain = dig(definition, "spec", "conversion", "strategy") in (None, "None")
         if plain and {saved.version, version} <= _schemas(definition).keys():

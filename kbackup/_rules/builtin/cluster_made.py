@@ -64,7 +64,10 @@ def skip_leader_locks(lock: Manifest, restore: RestoreContext) -> None:
 )
 def skip_by_name(_: Manifest, restore: RestoreContext) -> None:
     source = restore.source
-    if source[1:] in _BY_NAME or (source.kind, source.name) == ("ConfigMap", "kube-root-ca.crt"):
+    if (source.kind, source.namespace, source.name) in _BY_NAME or (source.kind, source.name) == (
+        "ConfigMap",
+        "kube-root-ca.crt",
+    ):
         restore.skip(_MADE)
 
 

@@ -39,8 +39,8 @@ def map_flow_subjects(schema: Manifest, restore: RestoreContext) -> None:
 def map_claim_and_secrets(volume: Manifest, restore: RestoreContext) -> None:
     for claim in each(volume, "spec", "claimRef"):
         _map_object_reference(claim, "PersistentVolumeClaim", restore)
-    for source in volume.get("spec", {}).values():
-        for field, secret in source.items() if isinstance(source, dict) else ():
+    for source in each(list(volume.get("spec", {}).values())):
+        for field, secret in source.items():
             if field.lower().endswith("secretref"):
                 _map_object_reference(secret, "Secret", restore)
 
@@ -114,8 +114,10 @@ def map_names_and_classes(manifest: Manifest, restore: RestoreContext) -> None:
 def map_images(manifest: Manifest, restore: RestoreContext) -> None:
     """History is mapped too, or the controller would not recognise its current revision."""
     images = restore.options.image_map
+    if not images:
+        return
     path = POD_SPEC_PATHS[restore.source.qualified_kind]
-    for field in CONTAINER_LISTS if images else ():
+    for field in CONTAINER_LISTS:
         for container in each(manifest, *path, field):
             image = container.get("image", "")
             if prefix := max(filter(image.startswith, images), key=len, default=None):

@@ -41,7 +41,9 @@ def put_quota_in_force(quota: Manifest, restore: RestoreContext) -> None:
     """A quota holds nothing back until its controller has counted."""
     restore.wait_until(lambda live: dig(live, "status", "hard"), "in force")
     hard, used = dig(quota, "status", "hard") or {}, dig(quota, "status", "used") or {}
-    for name in () if restore.comparing else filter(_WORKLOAD_COUNT.fullmatch, hard):
+    if restore.comparing:
+        return
+    for name in filter(_WORKLOAD_COUNT.fullmatch, hard):
         numbers = str(hard[name]), str(used.get(name))
         if all(map(str.isdecimal, numbers)) and int(numbers[1]) > int(numbers[0]):
             restore.phase = Phase.ADMISSION

@@ -27,7 +27,9 @@ def release_node_ports(service: Manifest, restore: RestoreContext) -> None:
     ignore_chosen = restore.comparing and copy
     if ignore_chosen or not _chose(original, "healthCheckNodePort"):
         drop(service, "spec", "healthCheckNodePort")
-    for port in each(service, "spec", "ports") if restore.comparing or copy else ():
+    if not (restore.comparing or copy):
+        return
+    for port in each(service, "spec", "ports"):
         if ignore_chosen or not _chose_node_port(original, port):
             drop(port, "nodePort")
 
@@ -66,8 +68,10 @@ def _give_up_refused_address(service: Manifest, message: str) -> str | None:
 
 
 def _original(service: Manifest, restore: RestoreContext) -> Manifest:
-    """Both sides of a comparison must go by the same choices: the saved ones."""
-    return (restore.comparing and restore.saved("Service", restore.source.name)) or service
+    """Return the Service whose choices count. Both sides of a comparison go by the saved one."""
+    if restore.comparing:
+        return restore.saved("Service", restore.source.name) or service
+    return service
 
 
 def _declared(service: Manifest) -> Manifest | None:
@@ -82,7 +86,7 @@ def _declared(service: Manifest) -> Manifest | None:
 
 
 def _owned(service: Manifest) -> list[Manifest]:
-    """The server assigns after it has recorded the managers, so it is none of them."""
+    """The spec's fields that each manager owns. No manager owns what the server assigned."""
     return list(each(service, "metadata", "managedFields", "fieldsV1", "f:spec"))
 
 

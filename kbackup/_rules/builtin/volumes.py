@@ -96,7 +96,7 @@ def _may_bind(claim: Manifest, volume: Manifest, restore: RestoreContext) -> boo
 
 
 def _rebind(volume: Manifest, restore: RestoreContext) -> bool:
-    """The volume remembers a deleted claim of this name."""
+    """Whether the claim gets a volume that still names a deleted claim of the same name."""
     name, spec = volume["metadata"]["name"], volume["spec"]
     if spec.get("persistentVolumeReclaimPolicy") != "Retain":
         problem = f"its volume {name} is being reclaimed. {_OFFER_EMPTY}"

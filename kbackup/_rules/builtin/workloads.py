@@ -5,6 +5,11 @@ import re
 from kbackup._kube.references import CONTAINER_LISTS
 from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
 
+ROLLOUT_ANNOTATIONS = (
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+)
+
 _UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 # Newer servers accept a final condition only beside the one that announces it.
 _ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
@@ -62,8 +67,8 @@ def keep_finished(job: Manifest, restore: RestoreContext) -> None:
 @rule("Deployment.apps", "DaemonSet.apps")
 def ignore_rollout_counters(workload: Manifest, restore: RestoreContext) -> None:
     if restore.comparing:
-        drop(workload, "metadata", "annotations", "deployment.kubernetes.io/revision")
-        drop(workload, "metadata", "annotations", "deprecated.daemonset.template.generation")
+        for annotation in ROLLOUT_ANNOTATIONS:
+            drop(workload, "metadata", "annotations", annotation)
 
 
 @rule("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps")

@@ -1,0 +1,134 @@
+"""The only code that sends a write to a cluster."""
+
+import copy
+from typing import Literal, NamedTuple, Self
+
+from kbackup._base.threads import poll
+from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.errors import ApiError, UnreachableError
+from kbackup._cluster.transport import JSON
+from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.manifests import Manifest, decode, dig, each, encode
+from kbackup._restore.types import Mutation
+from kbackup._rules.context import RejectedError
+from kbackup._rules.metadata import DEFAULT_MANAGER
+
+
+class Written(NamedTuple):
+    """The server's answer to a write."""
+
+    manifest: Manifest
+    warnings: list[str]
+
+
+class WriteRequest(NamedTuple):
+    """One write. A mapping as the body of a patch is a merge patch, and a list a JSON Patch."""
+
+    verb: Literal["create", "patch", "delete"]
+    type: ResourceType
+    key: Key
+    body: Manifest | list[Manifest]
+    manager: str = DEFAULT_MANAGER
+    subresource: str = ""
+
+
+def key_in(type: ResourceType, manifest: Manifest) -> Key:
+    metadata = manifest["metadata"]
+    return Key(type.group, type.kind, metadata.get("namespace") or "", metadata["name"])
+
+
+class Writer:
+    """Sends writes, and records each that changes the cluster."""
+
+    takes_effect = True
+    """Whether controllers see the writes, so that there is something to wait for."""
+
+    def __init__(self, client: Client, timeout: float) -> None:
+        self.client, self.timeout = client, timeout
+        self.mutations: list[Mutation] = []
+        self._on_behalf_of: Key | None = None
+
+    def on_behalf_of(self, key: Key) -> Self:
+        """Return a writer that shares this one's record, and notes for whose sake it writes."""
+        writer = copy.copy(self)
+        writer._on_behalf_of = key
+        return writer
+
+    def read(self, type: ResourceType, key: Key) -> Manifest | None:
+        return self.client.get(type, key.namespace, key.name)
+
+    def create(self, type: ResourceType, manifest: Manifest, manager: str) -> Written:
+        return self.send(WriteRequest("create", type, key_in(type, manifest), manifest, manager))
+
+    def patch_live(
+        self, type: ResourceType, live: Manifest, patch: Manifest, subresource: str = ""
+    ) -> Manifest:
+        """Send a merge patch that cannot land on a later object of the same name."""
+        body = {**patch, "metadata": {**patch.get("metadata", {}), "uid": live["metadata"]["uid"]}}
+        request = WriteRequest("patch", type, key_in(type, live), body, subresource=subresource)
+        return self.send(request).manifest
+
+    def delete_alone(self, type: ResourceType, live: Manifest) -> None:
+        """Delete exactly this version of an object, and none of its dependents."""
+        options = {
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "propagationPolicy": "Orphan",
+            "preconditions": {name: live["metadata"][name] for name in ("uid", "resourceVersion")},
+        }
+        self.send(WriteRequest("delete", type, key_in(type, live), options))
+
+    def send(self, request: WriteRequest) -> Written:
+        try:
+            written = self._request(request, dry_run=False)
+        except (ApiError, UnreachableError) as error:
+            if isinstance(error, UnreachableError) or error.after_lost_answer:
+                self._record(request, "")
+            raise
+        if request.verb == "delete":
+            self._record(request, dig(request.body, "preconditions", "uid"))
+        else:
+            self._record(request, dig(written.manifest, "metadata", "uid") or "")
+        return written
+
+    def try_out(self, request: WriteRequest) -> Written:
+        """Ask what the server would say, and change nothing."""
+        return self._request(request, dry_run=True)
+
+    def await_deletion(self, type: ResourceType, key: Key) -> None:
+        """Wait until the object that is being deleted is gone, or fail."""
+
+        def is_gone() -> bool:
+            return not dig(self.read(type, key), "metadata", "deletionTimestamp")
+
+        if poll(is_gone, self.timeout):
+            return
+        live = self.read(type, key)
+        causes = dig(live, "metadata", "finalizers")
+        if type.id == "namespaces":
+            conditions = each(live, "status", "conditions")
+            causes = [c.get("message") for c in conditions if c["status"] == "True"]
+        detail = f" ({'; '.join(map(str, causes))})" if causes else ""
+        raise RejectedError("fail", f"it is still being deleted after {self.timeout:g} s{detail}")
+
+    def _record(self, request: WriteRequest, uid: str) -> None:
+        key = request.key
+        self.mutations.append(Mutation(key, request.verb, uid, self._on_behalf_of or key))
+
+    def _request(self, request: WriteRequest, dry_run: bool) -> Written:
+        key, body, content_type = request.key, request.body, JSON
+        query = {"fieldManager": request.manager, "dryRun": "All" if dry_run else None}
+        method, path = "POST", path_of(request.type, key.namespace)
+        if request.verb != "create":
+            method, path = request.verb.upper(), path_of(request.type, key.namespace, key.name)
+        if request.subresource:
+            path += f"/{request.subresource}"
+        if request.verb == "patch":
+            format = "json" if isinstance(body, list) else "merge"
+            content_type = f"application/{format}-patch+json"
+        elif request.verb == "delete" and dry_run and isinstance(body, dict):
+            body = {**body, "dryRun": ["All"]}  # The server ignores a delete's query for its body.
+        answer = self.client.transport.request(
+            method, path, query, body=encode(body), content_type=content_type
+        )
+        return Written(decode(answer.body), answer.warnings)

@@ -1,0 +1,58 @@
+"""The one answer to whether two versions of an object are the same."""
+
+import hashlib
+from typing import NamedTuple
+
+from kbackup._kube.fields import only_declared
+from kbackup._kube.identity import Key, is_builtin_group
+from kbackup._kube.manifests import Manifest, encode, kind_of
+from kbackup._rules.metadata import without_server_fields
+
+
+class Comparison(NamedTuple):
+    """Two versions of an object that were cleaned alike, so that cleaning is no difference."""
+
+    before: Manifest
+    after: Manifest
+
+    @classmethod
+    def of(
+        cls, before: Manifest, after: Manifest, before_uid: str | None, after_uid: str | None
+    ) -> "Comparison":
+        """Pair them. A side with no UID never was in a cluster, and so lacks every default."""
+        if before_uid and not after_uid:
+            return cls(only_declared(before, after), after)
+        if after_uid and not before_uid:
+            return cls(before, only_declared(after, before))
+        return cls(before, after)
+
+    @property
+    def equal(self) -> bool:
+        return encode(self.before) == encode(self.after)
+
+    @property
+    def before_digest(self) -> bytes:
+        return hashlib.sha256(encode(self.before)).digest()
+
+    @property
+    def before_is_blank(self) -> bool:
+        contents = self.before.keys() - {"apiVersion", "kind", "metadata"}
+        return not contents and self.before["metadata"].keys() <= {"name", "namespace"}
+
+
+def is_same_as_stored(first: Manifest, second: Manifest) -> bool:
+    """Whether they are equal without cleaning, owners apart. Most are, and this is far quicker."""
+    return encode(without_server_fields(first)) == encode(without_server_fields(second))
+
+
+def owner_names(manifest: Manifest) -> list[Manifest]:
+    """Name an object's owners in a way that holds in any cluster: sorted, and without UIDs."""
+    references = manifest["metadata"].get("ownerReferences") or ()
+    owners = []
+    for key in sorted(Key.of(kind_of(each), each.get("name", "")) for each in references):
+        owner = {"kind": key.kind, "name": key.name}
+        # Built-in kinds have moved between groups, and stayed the same kind.
+        if not is_builtin_group(key.group):
+            owner["group"] = key.group
+        owners.append(owner)
+    return owners
