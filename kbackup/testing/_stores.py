@@ -1,10 +1,4 @@
-"""The tests that every store must pass. They need pytest.
-
-class TestMyStore(StoreConformance):
-    @pytest.fixture
-    def store(self):
-        return MyStore(...)  # new and empty for each test
-"""
+"""The tests that every store must pass."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +9,6 @@ import pytest
 
 from kbackup._base.errors import StoreError
 from kbackup.stores import KeyExistsError, KeyMissingError, Store
-
-__all__ = ["StoreConformance"]
 
 
 def _read(store: Store, key: str) -> bytes:
@@ -29,7 +21,13 @@ def _keys(store: Store, prefix: str = "") -> list[str]:
 
 
 class StoreConformance:
-    """Subclass this, and give it a `store` fixture."""
+    """The tests that every store must pass. Subclass this, and give it a `store` fixture.
+
+    class TestMyStore(StoreConformance):
+        @pytest.fixture
+        def store(self):
+            return MyStore(...)  # new and empty for each test
+    """
 
     def test_is_a_store_with_a_url(self, store: Store) -> None:
         assert isinstance(store, Store)
