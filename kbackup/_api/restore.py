@@ -1,7 +1,6 @@
 """Planning and applying a restore."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Unpack
@@ -14,15 +13,11 @@ from kbackup._archive.log.replay import State, gap_in_time
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import (
     DamagedError,
-    Error,
-    ExistsError,
-    Interrupted,
     PartialError,
-    StoreError,
     UsageError,
 )
 from kbackup._base.schema import validate_options
-from kbackup._base.text import counted, some_of
+from kbackup._base.text import counted
 from kbackup._base.times import Moment, parse_moment
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
 from kbackup._compare.deleted import with_deleted
@@ -32,25 +27,19 @@ from kbackup._display.restore_views import counts_text, plan_view, report_view
 from kbackup._display.view import View
 from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.progress import Meter, ProgressCallback
+from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
-from kbackup._model.results import Action, Actions, Gap, Problem, ReportInfo, identify
-from kbackup._restore.apply.dry_run import DryRunWriter
-from kbackup._restore.apply.runner import Runner
-from kbackup._restore.apply.wait import await_ready
-from kbackup._restore.apply.writer import Writer
+from kbackup._model.results import Action, Actions, Gap, ReportInfo
+from kbackup._restore import run
 from kbackup._restore.plan import planner
-from kbackup._restore.safety import at_risk, save_live_versions, undo_command
-from kbackup._restore.types import Fail, Update, as_action
+from kbackup._restore.safety import SafetyPlace
+from kbackup._restore.types import Fail, as_action
 from kbackup.rules import Rule
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
 
 DryRun = bool | Literal["client", "server"]
-
-# Pulling images takes longer than anything else that a restore waits for.
-_READY_SECONDS = 300
 
 
 class _ShownActions(Displayed, Actions):
@@ -105,91 +94,17 @@ class Plan(_ShownActions):
             raise UsageError(f"dry_run is True, 'client' or 'server', not {dry_run!r}.")
         with reporting(progress) as callback:
             if dry_run == "server":
-                report = self._ask_server(callback)
+                report = run.ask_server(self._planned, self._report, callback)
             elif dry_run:
                 report = self._report(self.items, dry_run="client")
             else:
-                report = self._run(wait, safety_store, callback)
+                reader = self._stored.reader
+                store = reader.store if safety_store is None else open_store(safety_store)
+                place = SafetyPlace(store, reader, flags_of(self._cluster))
+                report = run.apply(self._planned, place, wait, self._report, callback)
         if not (report.complete or allow_partial):
             raise PartialError(_why_partial(report), report)
         return report
-
-    def _runner(self, writer: Writer, meter: Meter) -> Runner:
-        planned, request = self._planned, self._planned.request
-        meter.total = len(planned.plan.writes)
-        return Runner(
-            planned.plan, request.objects, planned.engine, writer, request.named_kinds, meter
-        )
-
-    def _ask_server(self, callback: ProgressCallback | None) -> Report:
-        writer = DryRunWriter(self._planned.client, self._planned.plan)
-        with Meter(callback, "restore") as meter:
-            runner = self._runner(writer, meter)
-            runner.run()
-        unchecked = [Problem(**identify(key), reason=why) for key, why in writer.unchecked.items()]
-        return self._report(runner.actions(), dry_run="server", unchecked=unchecked)
-
-    def _run(
-        self, wait: bool, safety_store: StoreLike | None, callback: ProgressCallback | None
-    ) -> Report:
-        planned, started = self._planned, time.monotonic()
-        refuse_conflicts(self)
-        safety = self._save_live_versions(safety_store)
-        writer = Writer(planned.client, planned.engine.inputs.options.timeout.total_seconds())
-        meter = Meter(callback, "restore")
-        runner = self._runner(writer, meter)
-
-        def report(stopped: str = "", **more: Any) -> Report:
-            seconds = time.monotonic() - started
-            return self._report(runner.actions(stopped), duration=seconds, **safety | more)
-
-        try:
-            with meter:
-                runner.run()
-        except KeyboardInterrupt:
-            raise Interrupted(report("the restore was interrupted")) from None
-        except Error as error:
-            return report("the restore stopped", warnings=[f"The restore stopped. {error}"])
-        try:
-            return report(not_ready=self._await_ready(runner, callback) if wait else ())
-        except KeyboardInterrupt:
-            raise Interrupted(report()) from None
-
-    def _save_live_versions(self, safety_store: StoreLike | None) -> dict[str, Any]:
-        """Write the safety backup, and return the report's fields about it."""
-        planned, reader = self._planned, self._stored.reader
-        catalog, existing = (
-            planned.engine.inputs.live.catalog,
-            planned.engine.inputs.options.existing,
-        )
-        objects = at_risk(planned.plan, catalog)
-        if not objects:
-            return {}
-        store = reader.store if safety_store is None else open_store(safety_store)
-        try:
-            name = save_live_versions(objects, planned.client, catalog, store, reader)
-        except StoreError as error:
-            # Freeing a volume overwrites only a dead claim's UID, and needs no writable store.
-            if not any(isinstance(planned.plan.by_key.get(key), Update) for _, key in objects):
-                return {"warnings": [f"No safety backup was stored. {error}"]}
-            raise StoreError(
-                f"Nothing was changed, because the safety backup could not be stored. {error} "
-                "Name a store that can be written with --safety-store."
-            ) from error
-        kinds = {type.id for type, _ in objects} if planned.request.named_kinds else set()
-        command = undo_command(name, store, reader, flags_of(self._cluster), existing, kinds)
-        return {"safety_backup": name, "undo_command": command}
-
-    def _await_ready(self, runner: Runner, callback: ProgressCallback | None) -> list[Problem]:
-        planned, options = self._planned, self._planned.engine.inputs.options
-        keys = (item.key for item in runner.actions() if item.action not in ("skip", "fail"))
-        there = map(planned.plan.by_key.__getitem__, keys)
-        objects = [(d.key, d.type) for d in there if not d.relations.left_to_controller]
-        seconds: float = _READY_SECONDS
-        if "timeout" in options.model_fields_set:
-            seconds = options.timeout.total_seconds()
-        with Meter(callback, "wait") as meter:
-            return await_ready(planned.client, objects, seconds, meter)
 
     def _report(self, items: Iterable[Action], warnings: Iterable[str] = (), **more: Any) -> Report:
         return Report(
@@ -341,10 +256,7 @@ def _lost_chunks(planned: planner.Planned, stored: StoredObjects) -> list[Gap]:
 
 
 def refuse_conflicts(plan: Plan) -> None:
-    """With `existing="fail"`, refuse the whole restore if any object exists."""
-    failed = (d for d in plan._planned.plan.others if isinstance(d, Fail))
-    if existing := sorted(decision.key for decision in failed if decision.cause == "exists"):
-        raise ExistsError(f"Nothing was written, because these exist already: {some_of(existing)}.")
+    run.refuse_conflicts(plan._planned.plan)
 
 
 def _why_partial(report: Report) -> str:

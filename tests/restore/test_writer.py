@@ -3,7 +3,7 @@ import json
 import pytest
 
 import kbackup
-from kbackup._api import restore
+from kbackup._restore import run
 from kbackup._restore.apply import step
 from kbackup._restore.apply.writer import Writer
 from tests.support import make
@@ -44,7 +44,7 @@ def test_every_write_is_recorded(source, ns, damaged, proxy, monkeypatch):
         return request.answer(answer.status, answer.data, answer.headers)
 
     through.inject(lambda r: r.method != "GET" and "dryRun" not in r.query, watch, times=999)
-    monkeypatch.setattr(restore, "Writer", lambda *a: writers.append(Writer(*a)) or writers[-1])
+    monkeypatch.setattr(run, "Writer", lambda *a: writers.append(Writer(*a)) or writers[-1])
     kbackup.restore(damaged, cluster=through.cluster, existing="replace")
     mutations = writers[0].mutations
     sent = sorted((VERBS[request.method], name_in(request)) for request in accepted)
@@ -60,16 +60,16 @@ def test_a_dry_run_tries_what_the_real_run_does_and_changes_nothing(source, ns, 
     def state():
         return [source.list(kind, ns) for kind in ("ConfigMap", "Secret", "ServiceAccount")]
 
-    def run(**arguments):
+    def restore(**arguments):
         through = proxy(source)
         report = kbackup.restore(damaged, cluster=through.cluster, existing="replace", **arguments)
         tried = {(r.method, name_in(r)) for r in through.requests if r.method != "GET"}
         return [(each.name, each.action, each.reason) for each in report.items], tried
 
     before = state()
-    said, asked = run(dry_run="server")
+    said, asked = restore(dry_run="server")
     assert state() == before
-    done, sent = run()
+    done, sent = restore()
     assert said == done
     assert sent - asked == {("PATCH", "gone")}, "nobody can be asked about what does not exist"
 

@@ -12,7 +12,7 @@ from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, decode
 from kbackup._model.objects import ObjectSet
-from kbackup._model.progress import Meter
+from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._model.results import Action
 from kbackup._restore.apply.dependents import Dependents
@@ -50,9 +50,9 @@ class Runner:
         engine: RuleEngine,
         writer: Writer,
         named_kinds: Collection[str],
-        meter: Meter,
     ) -> None:
-        self._plan, self._objects, self._writer, self._meter = plan, objects, writer, meter
+        self._plan, self._objects, self._writer = plan, objects, writer
+        self._meter = Meter(None, "restore")
         catalog = engine.inputs.live.catalog
         self._uids, self._dependents = KnownUids(), Dependents(writer.client, catalog)
         replacer = Replacer(plan, engine, named_kinds, self._dependents, self._uids)
@@ -65,14 +65,15 @@ class Runner:
         self._successes = 0
         self._lock = threading.Lock()
 
-    def run(self) -> None:
-        before_admission = True
-        for wave in self._plan.waves:
-            if wave.phase >= Phase.ADMISSION and before_admission:
-                self._retry()  # From here on, a dead webhook may refuse every write.
-                before_admission = False
-            self._write_all(wave.decisions)
-        self._retry()
+    def run(self, callback: ProgressCallback | None) -> None:
+        with Meter(callback, "restore", len(self._plan.writes)) as self._meter:
+            before_admission = True
+            for wave in self._plan.waves:
+                if wave.phase >= Phase.ADMISSION and before_admission:
+                    self._retry()  # From here on, a dead webhook may refuse every write.
+                    before_admission = False
+                self._write_all(wave.decisions)
+            self._retry()
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
         """What happened to each object so far. `stopped` says why the run ended early."""
