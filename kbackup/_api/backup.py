@@ -12,6 +12,7 @@ from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Details, Loss
 from kbackup._archive.series import series_of
 from kbackup._archive.writer import BackupWriter
+from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, StoreError, UsageError
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.text import counted, some_of
@@ -38,6 +39,7 @@ from kbackup.stores import StoreLike, open_store
 log = logging.getLogger("kbackup")
 
 
+@checked
 def backup(
     store: StoreLike | None = None,
     name: str | None = None,

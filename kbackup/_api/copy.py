@@ -4,6 +4,7 @@ import logging
 
 from kbackup._api.stored_backup import Backup, load_backup, reader_of
 from kbackup._archive.reader import BackupReader
+from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.text import some_of
 from kbackup._display.progress import ProgressOption, reporting
@@ -14,6 +15,7 @@ from kbackup.stores import StoreLike, open_store
 log = logging.getLogger("kbackup")
 
 
+@checked
 def copy(
     backup: Backup, to: StoreLike, name: str | None = None, *, progress: ProgressOption = None
 ) -> Backup:

@@ -7,6 +7,7 @@ from kbackup._api.caveats import caveats_of
 from kbackup._api.restore import Plan, make_plan
 from kbackup._api.stored_backup import Backup, objects_of
 from kbackup._archive.objects import StoredObjects
+from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
@@ -70,6 +71,7 @@ class Diff(Displayed, DiffInfo):
         return ("group", "kind", "namespace", "name", "change", "path", "before", "after"), rows
 
 
+@checked
 def diff(
     first: Backup | Cluster,
     second: Backup | Cluster | None = None,

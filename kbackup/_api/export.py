@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from kbackup._api.stored_backup import Backup, objects_of
+from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
@@ -39,6 +40,7 @@ class Export(Displayed, ExportInfo):
         return ("file",), ((path,) for path in self.files)
 
 
+@checked
 def export(
     backup: Backup,
     folder: str | os.PathLike[str],

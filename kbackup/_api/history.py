@@ -6,6 +6,7 @@ from typing import Any
 from kbackup._api.open import backups
 from kbackup._api.open import open as open_backup
 from kbackup._archive.encryption import Identity, Passphrase
+from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
@@ -38,6 +39,7 @@ class History(Displayed, Frozen):
         return attribute_rows(self.items, "time", "change", "manager", "backup", "cluster", "note")
 
 
+@checked
 def history(
     store: StoreLike | None,
     reference: str,

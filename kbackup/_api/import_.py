@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 from kbackup._api.backup import checked_labels, warn_about
@@ -17,6 +16,7 @@ from kbackup._archive.layout import generated_name
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details, digest
 from kbackup._archive.writer import BackupWriter, refuse_velero_prefix
+from kbackup._base.arguments import checked, expand_path
 from kbackup._base.errors import PartialError, UsageError, suggestion
 from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.text import some_of
@@ -41,6 +41,7 @@ class _Imported:
     record: Manifest | None = None
 
 
+@checked
 def import_backup(
     source: str | os.PathLike[str] | IO[bytes],
     store: StoreLike | None = None,
@@ -119,7 +120,7 @@ class _Reader:
             return self._stream(source, "the stream")
         if source == "-":
             return self._stream(sys.stdin.buffer, "standard input")
-        location, path = os.fspath(source), Path(source).expanduser()
+        location, path = os.fspath(source), expand_path(source)
         if "://" in location:
             return self._bucket(location)
         if (path / velero.RECORD).exists() or any(path.glob(f"backups/*/{velero.RECORD}")):
@@ -200,14 +201,12 @@ def _is_stream(origin: str) -> bool:
     """Whether it is standard input, an open descriptor or a named pipe."""
     if origin in ("-", "/dev/stdin") or origin.startswith(("/dev/fd/", "/proc/self/fd/")):
         return True
-    return "://" not in origin and Path(origin).expanduser().is_fifo()
+    return "://" not in origin and expand_path(origin).is_fifo()
 
 
 def _refuse_writing_beside(source: str, store: Store) -> None:
     """The store itself can tell that it is Velero's prefix, but not that it lies inside one."""
-    address = (
-        source.partition("?")[0] if "://" in source else str(Path(source).expanduser().absolute())
-    )
+    address = source.partition("?")[0] if "://" in source else str(expand_path(source).absolute())
     root, marker, _ = f"{address}/".rpartition("/backups/")
     root = root if marker else address.rstrip("/")
     if f"{store.url.partition('?')[0]}/".startswith(f"{root}/") and source != "-":

@@ -12,6 +12,7 @@ from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError
 from kbackup._archive.series import series_key
+from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, Error, NotFoundError, StoreError
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import Moment, now, parse_moment, timestamp
@@ -43,6 +44,7 @@ class Backups(Displayed, list[Backup]):
         return attribute_rows(self, *names, *more)
 
 
+@checked
 def backups(
     store: StoreLike | None = None,
     *,
@@ -118,6 +120,7 @@ def _placeholder(store: Store, name: str, created: datetime, error: Error) -> Ba
     )
 
 
+@checked
 def open(
     store: StoreLike | None = None,
     name: str = "latest",
@@ -208,6 +211,7 @@ def _ambiguity(candidates: list[Backup]) -> str:
     )
 
 
+@checked
 def delete(store: StoreLike | None, name: str) -> None:
     """Delete one backup. If any of its files is locked, nothing is deleted."""
     opened = open_store(store)

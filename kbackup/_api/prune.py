@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 from kbackup._archive.records import Record
 from kbackup._archive.series import series_of
+from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import Frozen, validate_options
 from kbackup._base.times import Duration
@@ -56,6 +57,7 @@ class Pruning(Displayed, Frozen):
         return attribute_rows(self.items, *Pruned.model_fields)
 
 
+@checked
 def prune(
     store: StoreLike | None = None,
     *,

@@ -8,6 +8,7 @@ from typing import Unpack
 from kbackup._api.backup import checked_labels
 from kbackup._api.prune import RetentionArguments, parse_retention
 from kbackup._archive.encryption import public_keys
+from kbackup._base.arguments import check_unicode, checked
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.times import Duration, parse_duration
@@ -31,6 +32,7 @@ class ScheduleArguments(FilterArguments, RetentionArguments, total=False):
     pass
 
 
+@checked
 def schedule(
     store: str,
     name: str,
@@ -52,6 +54,7 @@ def schedule(
 
     Nothing is applied. A cluster is asked only to resolve kinds that are not Kubernetes' own.
     """
+    check_unicode(image, credentials_secret, claim, store)
     filters, policy = parse_retention(arguments)
     recipients = public_keys(listed(encrypt_to))
     _check(store, name, run_in, claim, cron, continuous, ttl)

@@ -13,6 +13,7 @@ from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, state_at
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
+from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
@@ -57,6 +58,7 @@ class Backup(Displayed, BackupInfo):
         entries = itertools.chain(first, selected)
         return (checked_manifest(*pair) for pair in in_order(objects, entries))
 
+    @checked
     def get(
         self, reference: str, namespace: str | None = None, *, at: Moment | None = None
     ) -> Manifest:

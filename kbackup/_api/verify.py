@@ -12,6 +12,7 @@ from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
+from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, PartialError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
@@ -50,6 +51,7 @@ class Verification(Displayed, Frozen):
         return attribute_rows(self.items, *Verified.model_fields)
 
 
+@checked
 def verify(
     store: StoreLike | None = None,
     name: str | None = None,

@@ -16,6 +16,7 @@ from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import series_of
 from kbackup._archive.writer import BackupWriter, refuses_overwriting
+from kbackup._base.arguments import checked
 from kbackup._base.errors import (
     ClusterError,
     DamagedError,
@@ -176,6 +177,7 @@ class Watch:
         return thread
 
 
+@checked
 def watch(
     store: StoreLike | None,
     name: str,

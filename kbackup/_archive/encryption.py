@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import (
     DamagedError,
     EncryptionError,
@@ -102,7 +103,7 @@ def _recipient(text: str) -> Any:
     age = _age()
     try:
         return age.x25519.Recipient.from_str(text.strip())
-    except age.RecipientError:
+    except (age.RecipientError, UnicodeError):
         raise UsageError(
             "The recipient is not an age public key, which starts with age1. "
             "`kbackup keygen FILE` makes one."
@@ -169,9 +170,9 @@ class Identities:
 
 def _load(source: Identity) -> list[Any]:
     if isinstance(source, str) and _SECRET_PREFIX in source.upper():
-        return _parse(source.encode(), "the identity")
+        return _parse(source.encode(errors="surrogatepass"), "the identity")
     try:
-        with Path(source).expanduser().open("rb") as file:
+        with expand_path(source).open("rb") as file:
             return _parse(read_limited(file, _MAX_KEY_FILE_BYTES), str(source))
     except TooLargeError as error:
         raise EncryptionError(f"The identity {source} {error}, so it is no key file.") from None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from kbackup._base.arguments import check_unicode
 from kbackup._base.errors import UsageError, suggestion
 
 OneOrMany = str | Iterable[str]
@@ -24,6 +25,7 @@ def split_commas(value: Any) -> Any:
     values = tuple(values)
     if not all(isinstance(each, str) for each in values):
         return values
+    check_unicode(*values)
     parts = [part.strip() for each in values for part in each.split(",")]
     # An unset shell variable must not turn `-n "$NS"` into "every namespace".
     if "" in parts:

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from kbackup._base.arguments import check_type
 from kbackup._base.errors import UsageError
 
 Duration = str | float | timedelta
@@ -20,6 +21,7 @@ def now() -> datetime:
 
 def parse_duration(value: Duration) -> timedelta:
     """Read `90s`, `1h30m`, `30d`, a timedelta or a number of seconds."""
+    check_type("duration", value, Duration)
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     elif not isinstance(value, str):
@@ -38,6 +40,7 @@ def parse_duration(value: Duration) -> timedelta:
 
 def parse_moment(value: Moment) -> datetime:
     """Read an RFC 3339 time, or a duration that means "that long ago"."""
+    check_type("time", value, Moment)
     if isinstance(value, timedelta) or (isinstance(value, str) and _DURATION.fullmatch(value)):
         return now() - parse_duration(value)
     try:
@@ -57,7 +60,7 @@ def timestamp(moment: datetime, precise: bool = False) -> str:
 
 
 def rough_duration(duration: timedelta) -> str:
-    """Like the AGE column of kubectl."""
+    """Format a duration like the AGE column of kubectl."""
     seconds = max(0, duration.total_seconds())
     for unit in "ydhm":
         if seconds >= 2 * _SECONDS[unit]:

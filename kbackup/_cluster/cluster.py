@@ -3,6 +3,7 @@
 import os
 from typing import Any, Self
 
+from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError
 from kbackup._cluster.client import Client
 from kbackup._cluster.connection import ApiClientConnection, Connection, KubeconfigConnection
@@ -23,6 +24,7 @@ class Cluster:
     each waits for data. It is safe to share between threads.
     """
 
+    @checked
     def __init__(
         self,
         kubeconfig: str | os.PathLike[str] | None = None,
@@ -40,6 +42,7 @@ class Cluster:
             self._flags += ["--context", self.name]
 
     @classmethod
+    @checked
     def from_api_client(
         cls,
         client: Any,
@@ -49,6 +52,8 @@ class Cluster:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Self:
         """Use the address and credentials of a `kubernetes.client.ApiClient`."""
+        if not hasattr(client, "rest_client"):
+            raise UsageError(f"Expected a kubernetes ApiClient, not {type(client).__name__}.")
         cluster = cls.__new__(cls)
         cluster._connect(ApiClientConnection(client), concurrency, qps, timeout)
         cluster._flags = []
@@ -57,7 +62,7 @@ class Cluster:
     def _connect(
         self, connection: Connection, concurrency: int, qps: float | None, timeout: float
     ) -> None:
-        if concurrency < 1 or timeout <= 0 or (qps is not None and qps <= 0):
+        if not (concurrency >= 1 and timeout > 0 and (qps is None or qps > 0)):
             raise UsageError("Concurrency, qps and timeout must be greater than zero.")
         self._client = Client(Transport(connection, concurrency, qps, timeout))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import re
 import socket
 import ssl
 import tempfile
@@ -16,13 +17,14 @@ import urllib3
 
 from kbackup._base.errors import ClusterError
 from kbackup._cluster.credentials import Credential, fetch_credential, impersonation_headers, pem
-from kbackup._cluster.kubeconfig import Context
+from kbackup._cluster.kubeconfig import KubeContext
 
 Headers = list[tuple[str, str]]
 
 # A continuous backup holds one connection for each type. Idle slots cost nothing.
 _POOL_SIZE = 1024
 _EXPIRY_MARGIN_SECONDS = 10
+_HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
 # A watch is silent when all is well, so only keepalives show, within 25 s, that its peer is gone.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
 _SOCKET_OPTIONS = [
@@ -50,7 +52,7 @@ class Connection(Protocol):
 
 
 class KubeconfigConnection:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: KubeContext) -> None:
         self.name = context.name
         self.namespace = context.namespace
         server = str(context.cluster["server"]).rstrip("/")
@@ -80,11 +82,17 @@ class KubeconfigConnection:
         credential = fetch_credential(self._context)
         if self._pool is None or credential.certificate != self._credential.certificate:
             self._pool = self._new_pool(credential)
-        self._credential = credential
-        self._headers = impersonation_headers(self._context.user)
+        headers = impersonation_headers(self._context.user)
         # Like kubectl, send no credential over plain HTTP.
         if credential.authorization and self.server.startswith("https://"):
-            self._headers.append(("Authorization", credential.authorization))
+            headers.append(("Authorization", credential.authorization))
+        for name, value in headers:
+            if not _HEADER_VALUE.fullmatch(value):  # http.client's own error would quote it.
+                raise ClusterError(
+                    f"The context {self.name!r} gives {name} a line break or another character "
+                    "that a header cannot hold."
+                )
+        self._credential, self._headers = credential, headers
 
     def _new_pool(self, credential: Credential) -> urllib3.PoolManager:
         cluster = self._context.cluster
@@ -98,7 +106,10 @@ class KubeconfigConnection:
             if cluster.get("insecure-skip-tls-verify"):
                 options["cert_reqs"] = ssl.CERT_NONE
         proxy = cluster.get("proxy-url") or _proxy_from_environment(self.server)
-        return _proxied_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
+        try:
+            return _proxied_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
+        except ValueError:  # Its text would quote the URL, which may hold a password.
+            raise ClusterError(f"The proxy of the context {self.name!r} is not a URL.") from None
 
     def _tls(self, credential: Credential) -> ssl.SSLContext:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -117,7 +128,7 @@ class KubeconfigConnection:
                     chain = Path(folder, "client.pem")
                     chain.write_bytes(b"\n".join(credential.certificate))
                     tls.load_cert_chain(chain)
-        except ssl.SSLError as error:
+        except (ssl.SSLError, ValueError) as error:
             message = f"The context {self.name!r} has an unusable certificate or key: {error}."
             raise ClusterError(message) from None
         return tls

@@ -8,13 +8,13 @@ import sys
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import ClusterError
 from kbackup._base.text import decode_text
-from kbackup._cluster.kubeconfig import Context
+from kbackup._cluster.kubeconfig import KubeContext
 
 # Long enough for a person to sign in through a browser.
 EXEC_TIMEOUT_SECONDS = 180
@@ -29,7 +29,7 @@ class Credential:
     expires: float = float("inf")
 
 
-def fetch_credential(context: Context) -> Credential:
+def fetch_credential(context: KubeContext) -> Credential:
     user = context.user
     certificate, key = pem(user, "client-certificate"), pem(user, "client-key")
     pair = (certificate, key) if certificate and key else None
@@ -68,12 +68,12 @@ def pem(settings: dict[str, Any], name: str) -> bytes | None:
 
 def _read(path: str) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return expand_path(path).read_bytes()
     except OSError as error:
         raise ClusterError(f"Cannot read the credential {path}: {error.strerror}.") from None
 
 
-def _from_plugin(context: Context, pair: tuple[bytes, bytes] | None) -> Credential:
+def _from_plugin(context: KubeContext, pair: tuple[bytes, bytes] | None) -> Credential:
     plugin = context.user["exec"]
     output = _run_plugin(plugin, context.cluster)
     try:
@@ -110,6 +110,8 @@ def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> bytes:
     except OSError as error:
         hint = plugin.get("installHint") or ""
         cause = f"could not be run: {error.strerror}. {hint}"
+    except ValueError as error:
+        cause = f"could not be run: {error}."
     except subprocess.TimeoutExpired:
         cause = f"gave no answer in {EXEC_TIMEOUT_SECONDS} seconds."
     else:
@@ -131,7 +133,7 @@ def _cluster_info(cluster: dict[str, Any]) -> dict[str, Any]:
     return info
 
 
-def _from_auth_provider(context: Context) -> str:
+def _from_auth_provider(context: KubeContext) -> str:
     """The legacy `oidc` and `gcp` providers, whose refresh the `kubernetes` package knows."""
     from kubernetes import client, config
 

@@ -7,10 +7,12 @@ That can aim a restore at another cluster, so the files are merged here.
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
+import msgspec
 import yaml
 
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import ClusterError, UsageError, suggestion
 from kbackup._base.text import decode_text
 
@@ -19,8 +21,31 @@ SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
+class _Variable(TypedDict):
+    name: str
+    value: Any
+
+
+class _Exec(TypedDict):
+    command: str
+    apiVersion: NotRequired[str | None]
+    args: NotRequired[list[Any] | None]
+    env: NotRequired[list[_Variable] | None]
+
+
+# The fields whose types kbackup relies on.
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["cluster", "user", "server", "proxy-url", "tls-server-name"], str),
+    "as-groups": list[Any],
+    "as-user-extra": dict[str, list[Any]],
+    "auth-provider": dict[str, Any],
+    "exec": _Exec,
+    "extensions": list[dict[str, Any]],
+}
+
+
 @dataclass(frozen=True)
-class Context:
+class KubeContext:
     """A kubeconfig context with its cluster and user filled in, and all paths absolute."""
 
     name: str
@@ -30,11 +55,11 @@ class Context:
     files: tuple[Path, ...] = ()
 
 
-def choose_context(kubeconfig: str | os.PathLike[str] | None, name: str | None) -> Context:
+def choose_context(kubeconfig: str | os.PathLike[str] | None, name: str | None) -> KubeContext:
     files = _files(kubeconfig)
     documents = [(path, _read(path)) for path in files]
-    current = next((d["current-context"] for _, d in documents if d.get("current-context")), None)
-    name = name or current
+    current = (str(d["current-context"]) for _, d in documents if d.get("current-context"))
+    name = name or next(current, None)
     contexts = _merge(documents, "context")
     if name is None:
         if not kubeconfig and (in_cluster := _in_cluster()):
@@ -46,20 +71,31 @@ def choose_context(kubeconfig: str | os.PathLike[str] | None, name: str | None) 
         )
     if name not in contexts:
         raise UsageError(f"No context {name!r} in the kubeconfig.{suggestion(name, contexts)}")
-    context = contexts[name]
-    cluster = _merge(documents, "cluster").get(context.get("cluster", ""), {})
+    context = _well_typed(contexts[name], name)
+    cluster = _well_typed(_merge(documents, "cluster").get(context.get("cluster") or "", {}), name)
     if not cluster.get("server"):
         raise ClusterError(f"The context {name!r} names no cluster that has a server address.")
     users = _merge(documents, "user")
     if context.get("user") and context["user"] not in users:
         raise ClusterError(f"The context {name!r} names the undefined user {context['user']!r}.")
-    user = users.get(context.get("user", ""), {})
-    return Context(name, context.get("namespace"), cluster, user, tuple(files))
+    user = _well_typed(users.get(context.get("user") or "", {}), name)
+    return KubeContext(name, context.get("namespace"), cluster, user, tuple(files))
+
+
+def _well_typed(settings: dict[str, Any], context: str) -> dict[str, Any]:
+    for name in filter(settings.get, _TYPES):
+        try:
+            msgspec.convert(settings[name], _TYPES[name])
+        except msgspec.ValidationError as error:
+            raise ClusterError(
+                f"The context {context!r} has a malformed {name}: {error}."
+            ) from None
+    return settings
 
 
 def _files(kubeconfig: str | os.PathLike[str] | None) -> list[Path]:
     named = os.fspath(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-    paths = [Path(part).expanduser().absolute() for part in named.split(os.pathsep) if part]
+    paths = [expand_path(part).absolute() for part in named.split(os.pathsep) if part]
     existing = [path for path in paths if path.exists()]
     if kubeconfig and not existing:
         raise UsageError(f"The kubeconfig {named} does not exist.")
@@ -104,14 +140,14 @@ def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     return settings
 
 
-def _in_cluster() -> Context | None:
+def _in_cluster() -> KubeContext | None:
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     folder = SERVICE_ACCOUNT_FOLDER
     if not (host and port and (folder / "token").exists()):
         return None
     address = f"[{host}]" if ":" in host else host
     namespace = folder / "namespace"
-    return Context(
+    return KubeContext(
         "in-cluster",
         decode_text(namespace.read_bytes(), namespace).strip() if namespace.exists() else None,
         {"server": f"https://{address}:{port}", "certificate-authority": str(folder / "ca.crt")},

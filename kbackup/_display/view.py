@@ -35,7 +35,8 @@ TONES: dict[str, Tone] = {
 }
 
 # Control characters, and those that reorder text, could make a name lie about itself.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# A surrogate, which stands for a stray byte in a path or an argument, cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:

@@ -1,8 +1,8 @@
 """Writing the selected objects into a folder, and settling the files of an earlier export."""
 
 import os
-from pathlib import Path
 
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import DamagedError
 from kbackup._export.absence import why_kept
 from kbackup._export.folder import ExportFolder, path_for
@@ -31,7 +31,7 @@ class Exporter:
     ) -> None:
         self._is_safety_backup = is_safety_backup
         self._objects, self._selection, self._show_secrets = objects, selection, show_secrets
-        self._folder, self._out = os.fspath(folder), ExportFolder(Path(folder).expanduser())
+        self._folder, self._out = os.fspath(folder), ExportFolder(expand_path(folder))
         self._engine = RuleEngine.without_target(objects)
         self._left_out: list[Problem] = []
         self._failures: list[Problem] = []

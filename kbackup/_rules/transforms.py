@@ -11,6 +11,7 @@ import jsonpatch
 import jsonpointer
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.schema import Options
@@ -151,7 +152,7 @@ def bind_transform(transform: object, catalog: Catalog) -> BoundTransform:
 def load_modifiers(path: object, catalog: Catalog) -> BoundTransform:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"A transform is a function or a file, not {type(path).__name__}.")
-    rules = _read(Path(path))
+    rules = _read(expand_path(path))
     for rule in rules:
         spelling = rule.conditions.group_resource
         if "*" not in spelling and not catalog.by_id(spelling):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import Error, UsageError, missing_extra
 from kbackup._model.progress import Meter
 
@@ -44,7 +45,7 @@ def nearest_version(wanted: str | None) -> str:
 
 def control_plane(version: str | None, meter: Meter | None) -> Path:
     if setting := os.environ.get("KBACKUP_SANDBOX_BIN"):
-        folder = Path(setting).expanduser().absolute()
+        folder = expand_path(setting).absolute()
         if missing := [name for name in _PROGRAMS if not (folder / name).exists()]:
             raise UsageError(f"KBACKUP_SANDBOX_BIN ({folder}) lacks {', '.join(missing)}.")
         return folder

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
+from kbackup._base.arguments import checked
 from kbackup._base.errors import ClusterError, Error
 from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import poll
@@ -33,6 +34,7 @@ class Sandbox:
     last, and so override the sandbox's own.
     """
 
+    @checked
     def __init__(
         self,
         version: str | None = None,

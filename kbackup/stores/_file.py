@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kbackup._base.arguments import checked, expand_path
 from kbackup._base.errors import StoreError
 from kbackup._base.retry import Budget, with_retries
 from kbackup.stores._protocol import KeyExistsError, KeyMissingError, Readable, StoredKey, check_key
@@ -20,8 +21,9 @@ _FOLDER_VANISHED = Budget(5, first_wait=0)
 class FileStore:
     """A Store in a folder. Files are private, synced to disk, and appear whole or not at all."""
 
+    @checked
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._root = Path(folder).expanduser().absolute()
+        self._root = expand_path(folder).absolute()
 
     @property
     def url(self) -> str:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 from datetime import datetime
 
+from kbackup._base.arguments import checked
 from kbackup._base.times import now
 from kbackup.stores._protocol import KeyExistsError, KeyMissingError, Readable, StoredKey, check_key
 
@@ -14,6 +15,7 @@ _named: dict[str, dict[str, tuple[bytes, datetime]]] = {}
 class MemoryStore:
     """Stores of one name share their contents. Without a name, the store is new and private."""
 
+    @checked
     def __init__(self, name: str | None = None) -> None:
         self._name = secrets.token_hex(4) if name is None else name
         self._contents = {} if name is None else _named.setdefault(name, {})
