@@ -380,7 +380,7 @@ def _multiply(bench: Bench, name: str, new_name: str) -> None:
     backup = library.open(bench.store, name)
     snapshot = objects_of(backup)
     with BackupWriter(snapshot.reader.store, new_name, Recipients()) as attempt:
-        writer = attempt.contents()
+        writer = attempt.contents
         for type in snapshot.types:
             bodies = [body for _, body in snapshot.read(snapshot.entries(type))]
             ours = [body for body in bodies if b'"bench-00' in body]

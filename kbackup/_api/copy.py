@@ -2,13 +2,14 @@
 
 import logging
 
-from kbackup._api.stored_backup import Backup, load_backup, reader_of
+from kbackup._api.stored_backup import Backup, as_backup, reader_of
 from kbackup._archive.reader import BackupReader
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.text import some_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._maintenance.copy import copy_backup
+from kbackup._maintenance.listing import info_of
 from kbackup._model.progress import Meter
 from kbackup.stores import StoreLike, open_store
 
@@ -25,7 +26,8 @@ def copy(
         record, damage = copy_backup(reader, store, backup.name if name is None else name, meter)
     if warning := getattr(store, "write_warning", ""):
         log.warning("%s", warning)
-    copied = load_backup(BackupReader(store, record, reader.identities), unlock=False)
+    written = BackupReader(store, record, reader.identities)
+    copied = as_backup(info_of(written), written)
     if damage:
         listed = some_of((problem.rstrip(".") for problem in damage), 3)
         raise PartialError(

@@ -21,6 +21,7 @@ from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
 from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments
 from kbackup._model.results import DiffInfo, FieldChange
@@ -91,18 +92,17 @@ def diff(
     backups = [side for side in sides if not isinstance(side, Cluster)]
     if at is not None and not backups:
         raise UsageError("`at` needs a backup on one side of the diff.")
-    saved = [objects_of(side, None if position else at) for position, side in enumerate(backups)]
-    reference, unused = next(iter(saved), None), iter(saved)
+    saved = [objects_of(side, at) for side in backups[:1]]
+    saved += [objects_of(side) for side in backups[1:]]
+    reference = saved[0] if saved else None
     with reporting(progress) as callback:
         with Meter(callback, "diff") as meter:
-            old, new = (
-                read_live(client_of(side), reference, chosen, meter)
-                if isinstance(side, Cluster)
-                else next(unused)
-                for side in sides
-            )
+            sets: list[ObjectSet] = list(saved)
+            for position, side in enumerate(sides):
+                if isinstance(side, Cluster):
+                    sets.insert(position, read_live(client_of(side), reference, chosen, meter))
         with Meter(callback, "diff") as meter:
-            drift = find_drift(old, new, chosen, show_secrets, meter)
+            drift = find_drift(sets[0], sets[1], chosen, show_secrets, meter)
     names = [
         f"{'cluster' if isinstance(side, Cluster) else 'backup'} {side.name}" for side in sides
     ]

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
 from kbackup._api.caveats import caveats_of
-from kbackup._api.stored_backup import Backup, not_continuous, reader_of, salvaged_objects_of
+from kbackup._api.stored_backup import Backup, reader_of, salvaged_objects_of
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.log.replay import State, gap_in_time
+from kbackup._archive.log.replay import State, gap_in_time, not_continuous
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import (
     DamagedError,

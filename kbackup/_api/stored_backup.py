@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Unpack
 
-from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.caveats import NO_CAVEATS
+from kbackup._archive.encryption import Identities
 from kbackup._archive.log.coverage import about_latest_state
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.log.replay import State, state_at
+from kbackup._archive.log.replay import State, objects_at
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Details, Record
+from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import validate_options
@@ -23,10 +26,11 @@ from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
 from kbackup._kube.identity import Entry, ResourceType, kind_name, kind_names
 from kbackup._kube.manifests import Manifest
-from kbackup._maintenance.losses import Summary, loss_warnings
+from kbackup._maintenance.latest import Latest
+from kbackup._maintenance.listing import info_of
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.objects import checked_manifest
-from kbackup._model.results import BackupInfo, all_accepted, hides
+from kbackup._model.objects import ObjectSet, checked_manifest
+from kbackup._model.results import BackupInfo, hides
 
 log = logging.getLogger("kbackup")
 
@@ -49,14 +53,14 @@ class Backup(Displayed, BackupInfo):
         """The matching objects as plain dicts, read lazily, one kind after another."""
         objects = objects_of(self, at)
         selection = objects.selection(validate_options(Filters, filters))
-        if gaps := [g for g in objects.details.gaps if selection.touches(g) and not g.accepted]:
+        if gaps := [g for g in objects.gaps if selection.touches(g) and not g.accepted]:
             log.warning("The backup lacks %s.", some_of(gaps, 3))
         selected = objects.select(selection)
         first = list(itertools.islice(selected, 1))
         if not first:
             log.warning("%s", selection.why_empty())
         entries = itertools.chain(first, selected)
-        return (checked_manifest(*pair) for pair in in_order(objects, entries))
+        return (checked_manifest(*pair) for pair in _by_type(objects, entries))
 
     @checked
     def get(
@@ -71,10 +75,10 @@ class Backup(Displayed, BackupInfo):
         return objects.manifest(entry)
 
     def _why_absent(
-        self, objects: StoredObjects, type: ResourceType, name: str, namespace: str | None
+        self, objects: ObjectSet, type: ResourceType, name: str, namespace: str | None
     ) -> str:
         entries = objects.entries(type)
-        gaps = [g for g in objects.details.gaps if hides(g, type, namespace or "")]
+        gaps = [g for g in objects.gaps if hides(g, type, namespace or "")]
         if gaps:
             hint = f" It lies in a gap ({gaps[0]})."
         elif elsewhere := [entry.namespace for entry in entries if entry.name == name]:
@@ -91,9 +95,8 @@ class Backup(Displayed, BackupInfo):
         objects = salvaged_objects_of(self)
         names = kind_names((type.group, type.kind) for type in objects.types)
         return Counter(
-            (entry.namespace, names[type.group, type.kind])
-            for type in objects.types
-            for entry in objects.entries(type)
+            (entry.namespace, names[entry.type.group, entry.type.kind])
+            for entry in objects.all_entries()
         )
 
     def _summary(self) -> str:
@@ -110,8 +113,7 @@ class Backup(Displayed, BackupInfo):
         return view
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        objects = objects_of(self)
-        entries = (entry for type in objects.types for entry in objects.entries(type))
+        entries = objects_of(self).all_entries()
         rows = (
             (e.type.group, e.type.kind, e.namespace or None, e.name, dict(e.labels))
             for e in entries
@@ -119,71 +121,40 @@ class Backup(Displayed, BackupInfo):
         return ("group", "kind", "namespace", "name", "labels"), rows
 
 
-def load_backup(reader: BackupReader, at: datetime | None = None, unlock: bool = True) -> Backup:
-    """With `unlock`, what only the index or the log's changes can tell is read too, given a key."""
-    record = reader.record
-    timeline = None if record.contents else Timeline(reader)
-    shared = {"name", "created", "duration", "source", "series", "labels", "expires", "safety"}
-    facts: dict[str, Any] = {name: getattr(record, name) for name in shared} | {
-        "store": reader.store.url,
-        "encrypted": bool(record.recipients),
-    }
-    objects, contents = None, record.contents
-    if contents:
-        facts |= {
-            "object_count": contents.objects,
-            "size": sum(blob.size for blob in contents.blobs),
-            "complete": contents.complete,
-            "point_in_time": contents.point_in_time,
-        }
-    elif timeline:
-        tail, base = timeline.tail, next(timeline.bases(), None)
-        contents = timeline.base(base.number).contents if base else None
-        is_newest = base is not None and base.number == tail.base_number
-        facts |= {"continuous": True, "coverage": timeline.coverage, "point_in_time": False}
-        facts |= {"created": at or tail.end, "object_count": tail.objects, "size": tail.size}
-        facts["complete"] = bool(contents and contents.complete and is_newest)
-    details = contents.details if contents else None
-    if at or (unlock and reader.is_readable and (timeline or details is None)):
-        objects = _load(reader, timeline, at)
-        details = objects.details
-        facts["complete"] = all_accepted(details.gaps)
-        if timeline:
-            facts["object_count"] = sum(len(objects.entries(type)) for type in objects.types)
-    if details:
-        facts |= {
-            name: getattr(details, name) for name in ("filters", "gaps", "unpinned", "warnings")
-        }
-    if own_losses := [loss for loss in record.losses or () if loss.found == record.created]:
-        shrunk = loss_warnings(Summary.of(reader), own_losses)
-        facts["warnings"] = (*shrunk, *facts.get("warnings", ()))
-    if timeline:
-        caveats = NO_CAVEATS if at else about_latest_state(timeline)
-        if isinstance(objects, State):
-            caveats += Caveats(objects.losses.gaps, tuple(objects.warnings))
-        else:
-            caveats += Caveats(warnings=tuple(timeline.known_damage()))
-        facts["gaps"] = (*caveats.gaps, *facts.get("gaps", ()))
-        facts["warnings"] = (*caveats.warnings, *facts.get("warnings", ()))
-        facts["complete"] &= not caveats.gaps
-    backup = Backup(**facts)
-    backup._reader, backup._objects = reader, objects
+def as_backup(info: BackupInfo, reader: BackupReader | None) -> Backup:
+    backup = Backup(**dict(info))
+    backup._reader = reader
     return backup
 
 
-def _load(reader: BackupReader, timeline: Timeline | None, at: datetime | None) -> StoredObjects:
-    if reader.record.contents is None:
-        return state_at(timeline or Timeline(reader), at)
-    if at:
-        raise not_continuous(reader)
-    return StoredObjects(reader, reader.record.contents)
+def load_backup(reader: BackupReader, at: datetime | None = None) -> Backup:
+    """Open a backup. Given a key, it also reads what only the index or the log's changes tell."""
+    contents, objects = reader.record.contents, None
+    record_tells_all = contents is not None and contents.details is not None
+    if at or (reader.is_readable and not record_tells_all):
+        objects = objects_at(reader, at)
+    backup = as_backup(info_of(reader, objects), reader)
+    backup._objects = objects
+    return backup
 
 
-def not_continuous(reader: BackupReader) -> UsageError:
-    return UsageError(
-        f"The backup {reader.record.name!r} holds one moment, {timestamp(reader.record.created)}. "
-        "Other moments need a continuous backup, which `watch` makes."
-    )
+def load_latest(latest: Latest, at: datetime | None) -> Backup:
+    backup = load_backup(latest.reader, at)
+    backup._is_latest, backup._ambiguity = True, latest.ambiguity
+    backup._latest_warnings = latest.warnings
+    for warning in latest.warnings:
+        log.warning("%s", warning)
+    return backup
+
+
+def just_written(
+    writer: BackupWriter, record: Record, details: Details, passphrase: str | None
+) -> Backup:
+    """Log a new backup's warnings, and return it with the details that would take a key to read."""
+    warnings = writer.log_warnings(details, writer.contents.counts)
+    reader = BackupReader(writer.store, record, Identities(passphrase=passphrase))
+    known = {"gaps": details.gaps, "unpinned": details.unpinned, "warnings": warnings}
+    return as_backup(info_of(reader).model_copy(update=known), reader)
 
 
 def reader_of(backup: Backup) -> BackupReader:
@@ -215,13 +186,13 @@ def salvaged_objects_of(backup: Backup, at: Moment | None = None) -> StoredObjec
     """What can be known of a moment. The caller must report the losses of a log's State."""
     reader = reader_of(backup)
     if at is not None:
-        return _load(reader, None, parse_moment(at))
+        return objects_at(reader, parse_moment(at))
     if backup._objects is None:
-        backup._objects = _load(reader, None, None)
+        backup._objects = objects_at(reader)
     return backup._objects
 
 
-def in_order(objects: StoredObjects, entries: Iterable[Entry]) -> Iterator[tuple[Entry, bytes]]:
-    """Types that share a chunk would otherwise come out of turn."""
+def _by_type(objects: ObjectSet, entries: Iterable[Entry]) -> Iterator[tuple[Entry, bytes]]:
+    """Read bodies one type at a time, so that output is grouped by type."""
     for _, of_one_type in itertools.groupby(entries, lambda entry: entry.type.id):
         yield from objects.read(of_one_type)

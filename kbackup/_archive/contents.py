@@ -25,7 +25,7 @@ MAX_OBJECT_BYTES = MAX_CHUNK_BYTES // 2
 
 
 class ContentsWriter:
-    """Safe to use from several threads, each with its own Batch."""
+    """Writes objects as chunks, and then their index. Each thread uses its own Batch."""
 
     def __init__(self, store: Store, prefix: str, recipients: Recipients, folder: str = "") -> None:
         self._store, self._prefix, self._recipients, self._folder = (
@@ -94,7 +94,9 @@ class ContentsWriter:
     ) -> None:
         with self._lock:
             self._in_namespace.update(places)
-            runs = [run for run, _ in written] + ([rest[0]] if rest else [])
+            runs = [run for run, _ in written]
+            if rest:
+                runs.append(rest[0])
             self._runs += runs
             self._chunks += [blob for _, blob in written]
             for run in runs:
@@ -111,7 +113,7 @@ class ContentsWriter:
 
 
 class Batch:
-    """One try at reading one type. It counts only once it is kept."""
+    """Takes one try at reading one type. It counts only once it is kept."""
 
     def __init__(self, writer: ContentsWriter) -> None:
         self._writer = writer

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 from pydantic import ValidationError
@@ -15,6 +16,8 @@ _Row = tuple[str, str, dict[str, str], str]
 
 
 class Run(msgspec.Struct):
+    """Consecutive objects of one type in one chunk."""
+
     type: str
     chunk: str
     line: int
@@ -47,6 +50,14 @@ class Run(msgspec.Struct):
         ]
 
 
+class Index(NamedTuple):
+    """A decoded index."""
+
+    details: Details
+    catalog: Catalog
+    runs: list[Run]
+
+
 class _Header(msgspec.Struct):
     details: msgspec.Raw
     types: list[ResourceType]
@@ -60,7 +71,7 @@ def encode_index(details: Details, types: Iterable[ResourceType], runs: Iterable
     return msgspec.json.Encoder().encode_lines([header, *runs])
 
 
-def decode_index(data: bytes) -> tuple[Details, Catalog, list[Run]]:
+def decode_index(data: bytes) -> Index:
     end = data.find(b"\n")
     try:
         header = msgspec.json.decode(data[:end], type=_Header)
@@ -71,4 +82,4 @@ def decode_index(data: bytes) -> tuple[Details, Catalog, list[Run]]:
     catalog = Catalog(header.types)
     if any(catalog.by_id(run.type) is None for run in runs):
         raise DamagedError("The index names a type that it does not describe.")
-    return details, catalog, runs
+    return Index(details, catalog, runs)

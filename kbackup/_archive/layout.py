@@ -15,13 +15,13 @@ FILE = (
     r"|pruned/[0-9]{12}-[0-9]{12}|started|key\.age"
 )
 # What the file store leaves behind when it is killed in the middle of a write.
-_DRAFT = r"\.[0-9a-f]{8}\.tmp"
+_TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
 
 COMMITS = "commits/"
 DATA = "data/"
 COMMIT_KEY = re.compile(rf"{COMMITS}({NAME})\.json")
-COMMIT_DRAFT_KEY = re.compile(rf"{COMMITS}{NAME}\.json{_DRAFT}")
-DATA_KEY = re.compile(rf"{DATA}({NAME})/({ATTEMPT})/(?:{FILE})(?:{_DRAFT})?")
+TEMPORARY_COMMIT_KEY = re.compile(rf"{COMMITS}{NAME}\.json{_TEMPORARY}")
+DATA_KEY = re.compile(rf"{DATA}({NAME})/({ATTEMPT})/(?:{FILE})(?:{_TEMPORARY})?")
 
 
 def check_name(name: str) -> str:

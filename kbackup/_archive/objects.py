@@ -3,61 +3,74 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
-from kbackup._archive.index import Run, decode_index
-from kbackup._archive.reader import BackupReader
+from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.encryption import Recipients
+from kbackup._archive.index import Index, Run, decode_index
+from kbackup._archive.reader import BackupReader, BlobReader
 from kbackup._archive.records import Blob, Contents
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
 from kbackup._kube.identity import Entry, Key, ResourceType
-from kbackup._model.objects import ObjectSet, OnDamage
+from kbackup._kube.manifests import Manifest
+from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
 from kbackup._model.selection import NamespaceLabels
+from kbackup.stores import MemoryStore
 
 _OPEN_CHUNKS = 12
 _PREFETCH_BYTES = 12 << 20
 
 
-class StoredObjects(ObjectSet):
-    """The objects of a stored backup, read through its index."""
+class Overlay:
+    """Later versions of objects, and deletions, to lay over an index.
 
-    def __init__(self, reader: BackupReader, contents: Contents) -> None:
-        self.reader = reader
-        self.details, self.catalog, runs = decode_index(reader.read(contents.index))
-        self.name, self.gaps = reader.record.name, self.details.gaps
-        self.filters, self.exhaustive = self.details.filters, self.details.exhaustive
-        self._blobs = {blob.name: blob for blob in contents.chunks}
+    A change is an entry with the file that has its body, or with None for its deletion.
+    """
+
+    def __init__(
+        self, changes: Iterable[tuple[Entry, Blob | None]] = (), over: "Overlay | None" = None
+    ) -> None:
+        self.entries: dict[str, dict[tuple[str, str], Entry | None]] = {}
+        """By type, and then by namespace and name."""
+        self.types: dict[str, ResourceType] = {}
+        self.blobs: dict[str, Blob] = {}
+        if over:
+            self.entries = {id: dict(entries) for id, entries in over.entries.items()}
+            self.types, self.blobs = dict(over.types), dict(over.blobs)
+        for entry, blob in changes:
+            self.types.setdefault(entry.type.id, entry.type)
+            of_type = self.entries.setdefault(entry.type.id, {})
+            of_type[entry.namespace, entry.name] = entry if blob else None
+            if blob:
+                self.blobs[blob.name] = blob
+
+
+class IndexedObjects(ObjectSet):
+    """Objects in compressed chunks, found through an index."""
+
+    def __init__(
+        self, name: str, reader: BlobReader, index: Index, chunks: Iterable[Blob], overlay: Overlay
+    ) -> None:
+        self.name, self._reader = name, reader
+        self.details, self.catalog = index.details, index.catalog
+        self.gaps, self.filters = self.details.gaps, self.details.filters
+        self.exhaustive = self.details.exhaustive
+        if new_types := [t for t in overlay.types.values() if not self.catalog.by_id(t.id)]:
+            self.catalog = self.catalog.joined(new_types)
+        self._blobs = {blob.name: blob for blob in chunks} | overlay.blobs
         self._runs: dict[str, list[Run]] = defaultdict(list)
-        for run in runs:
+        for run in index.runs:
             self._runs[run.type].append(run)
-        self._changed: dict[str, dict[tuple[str, str], Entry | None]] = defaultdict(dict)
+        self._changed = overlay.entries
         self._lines = lru_cache(_OPEN_CHUNKS)(self._read_lines)
         self._by_name = lru_cache(256)(self._index_by_name)
         self._run_entries = lru_cache(32)(self._decode_run)
 
-    def blob_of(self, entry: Entry) -> Blob:
-        return self._blobs[entry.chunk]
-
-    def change(self, entry: Entry, blob: Blob | None) -> None:
-        """Lay a later version of an object over the base, or with no blob, its deletion.
-
-        Changes come before any reading.
-        """
-        if self.catalog.by_id(entry.type.id) is None:
-            self.catalog = self.catalog.joined([entry.type])
-        self._changed[entry.type.id][entry.namespace, entry.name] = entry if blob else None
-        if blob:
-            self.know(blob)
-
-    def know(self, blob: Blob) -> None:
-        """Let it read bodies from a file of the log."""
-        self._blobs[blob.name] = blob
-
     @property
     def types(self) -> list[ResourceType]:
-        """Those that have objects here."""
         found = (self.catalog.by_id(id) for id in sorted({*self._runs, *self._changed}))
         return [type for type in found if type]
 
@@ -83,23 +96,30 @@ class StoredObjects(ObjectSet):
 
     @cached_property
     def namespaces(self) -> NamespaceLabels:
-        """Every namespace that has objects here or is one, with its labels if they are known."""
         names = {name for runs in self._runs.values() for run in runs for name in run.namespaces}
         names |= {name for changed in self._changed.values() for name, _ in changed}
         type = self.catalog.by_id("namespaces")
         stored = {entry.name: entry.labels for entry in self.entries(type)} if type else {}
         return {name: {} for name in names if name} | stored
 
+    def blob_of(self, entry: Entry) -> Blob:
+        if entry.chunk not in self._blobs:
+            raise DamagedError(
+                f"The index names {entry.chunk!r}, which is no chunk of this backup."
+            )
+        return self._blobs[entry.chunk]
+
     def body(self, entry: Entry) -> bytes:
-        lines = self._lines(entry.chunk)
-        if not 0 <= entry.line < len(lines):
-            raise DamagedError(f"The index places {entry.key} outside {entry.chunk}.")
-        return lines[entry.line]
+        return _line_of(entry, self._lines(self.blob_of(entry)))
+
+    def manifest_in(self, blob: Blob, entry: Entry) -> Manifest:
+        """Read a version of an object from any file of the same backup."""
+        return checked_manifest(entry, _line_of(entry, self._lines(blob)))
 
     def read(
         self, entries: Iterable[Entry], on_damage: OnDamage | None = None
     ) -> Iterator[tuple[Entry, bytes]]:
-        """The bodies, a chunk at a time, in the order in which the entries name the chunks."""
+        """Read the bodies a chunk at a time, in the order in which the entries name the chunks."""
         by_chunk: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             by_chunk[entry.chunk].append(entry)
@@ -109,13 +129,17 @@ class StoredObjects(ObjectSet):
             if position >= fetched_until:
                 fetched_until = position + self._prefetch(names[position:][:PARALLEL_TRANSFERS])
             try:
-                bodies = [self.body(entry) for entry in by_chunk[name]]
+                bodies = self._bodies(by_chunk[name])
             except DamagedError as error:
                 if on_damage is None:
                     raise
                 on_damage(by_chunk[name], error)
             else:
                 yield from zip(by_chunk[name], bodies, strict=True)
+
+    def _bodies(self, of_one_chunk: list[Entry]) -> list[bytes]:
+        lines = self._lines(self.blob_of(of_one_chunk[0]))
+        return [_line_of(entry, lines) for entry in of_one_chunk]
 
     def _prefetch(self, names: list[str]) -> int:
         blobs = [self._blobs[name] for name in names if name in self._blobs]
@@ -124,16 +148,14 @@ class StoredObjects(ObjectSet):
 
         def fetch(blob: Blob) -> None:
             with contextlib.suppress(DamagedError):  # It is raised when its turn comes.
-                self.reader.stored(blob)
+                self._reader.fetch_cached(blob)
 
         if len(blobs) > 1:
             run_each(fetch, blobs, PARALLEL_TRANSFERS)
         return len(blobs)
 
-    def _read_lines(self, chunk: str) -> list[bytes]:
-        if chunk not in self._blobs:
-            raise DamagedError(f"The index names {chunk!r}, which is no chunk of this backup.")
-        return self.reader.read(self._blobs[chunk]).split(b"\n")[:-1]
+    def _read_lines(self, blob: Blob) -> list[bytes]:
+        return self._reader.read(blob).split(b"\n")[:-1]
 
     def _decode_run(self, type: ResourceType, position: int) -> list[Entry]:
         return self._runs[type.id][position].entries(type)
@@ -142,5 +164,37 @@ class StoredObjects(ObjectSet):
         return {entry.name: entry for entry in self.entries(type, namespace)}
 
     def forget(self) -> None:
+        """Make the next reads go to the store again."""
         self._lines.cache_clear()
-        self.reader.forget()
+        self._reader.forget()
+
+
+def _line_of(entry: Entry, lines: list[bytes]) -> bytes:
+    if not 0 <= entry.line < len(lines):
+        raise DamagedError(f"The index places {entry.key} outside {entry.chunk}.")
+    return lines[entry.line]
+
+
+class StoredObjects(IndexedObjects):
+    """The objects of a committed backup, with any later changes laid over them."""
+
+    def __init__(
+        self, reader: BackupReader, index: Index, chunks: Iterable[Blob], overlay: Overlay
+    ) -> None:
+        super().__init__(reader.record.name, reader, index, chunks, overlay)
+        self.reader = reader
+
+
+def read_index(reader: BlobReader, contents: Contents) -> Index:
+    return decode_index(reader.read(contents.index))
+
+
+def read_objects(reader: BackupReader, contents: Contents) -> StoredObjects:
+    return StoredObjects(reader, read_index(reader, contents), contents.chunks, Overlay())
+
+
+def spool(name: str, write: Callable[[ContentsWriter], Contents]) -> ObjectSet:
+    """Hold what `write` writes in memory, compressed. Nothing is committed."""
+    store = MemoryStore()
+    contents, reader = write(ContentsWriter(store, "", Recipients())), BlobReader(store, "")
+    return IndexedObjects(name, reader, read_index(reader, contents), contents.chunks, Overlay())

@@ -14,44 +14,26 @@ from kbackup.stores import Store
 _KEPT_BYTES = 32 << 20
 
 
-class BackupReader:
-    def __init__(self, store: Store, record: Record, identities: Identities) -> None:
-        self.store, self.record, self.identities = store, record, identities
+class BlobReader:
+    """Reads the checked files below one prefix of a store."""
+
+    def __init__(self, store: Store, prefix: str) -> None:
+        self.store, self._prefix = store, prefix
         self._decrypt: Callable[[bytes], bytes] | None = None
         self._kept: OrderedDict[str, bytes] = OrderedDict()
         self._kept_bytes = 0
         self._lock = threading.Lock()
 
-    @property
-    def recipients(self) -> Recipients:
-        """Encrypts to whoever can read this backup."""
-        wrapped = self.record.wrapped_key
-        return Recipients(self.record.recipients, self.fetch(wrapped) if wrapped else None)
-
-    @property
-    def is_readable(self) -> bool:
-        return not self.record.recipients or self._decrypt is not None or self.identities.offered
-
     def fetch(self, blob: Blob) -> bytes:
-        return fetch_blob(self.store, self.record.prefix, blob)
-
-    def unlock(self) -> None:
-        record = self.record
-        with self._lock:
-            if record.recipients and self._decrypt is None:
-                wrapped = partial(self.fetch, record.wrapped_key) if record.wrapped_key else None
-                self._decrypt = self.identities.unlock(record.name, record.recipients, wrapped)
-
-    def unpack(self, blob: Blob, data: bytes) -> bytes:
-        self.unlock()
-        return unpack(blob, data, self._decrypt)
+        """Return a file as it is stored."""
+        return fetch_blob(self.store, self._prefix, blob)
 
     def read(self, blob: Blob) -> bytes:
-        self.unlock()
-        return self.unpack(blob, self.stored(blob))
+        """Return a file decrypted and decompressed."""
+        return unpack(blob, self.fetch_cached(blob), self._decrypt)
 
-    def stored(self, blob: Blob) -> bytes:
-        """Like fetch, but it remembers the latest few."""
+    def fetch_cached(self, blob: Blob) -> bytes:
+        """Fetch a file, and remember the latest few."""
         if (data := self._kept.get(blob.name)) is not None:
             return data
         data = self.fetch(blob)
@@ -68,3 +50,33 @@ class BackupReader:
         with self._lock:
             self._kept.clear()
             self._kept_bytes = 0
+
+
+class BackupReader(BlobReader):
+    """Reads one committed backup's files, and decrypts them with the caller's identities."""
+
+    def __init__(self, store: Store, record: Record, identities: Identities) -> None:
+        super().__init__(store, record.prefix)
+        self.record, self.identities = record, identities
+
+    @property
+    def recipients(self) -> Recipients:
+        """Whoever can read this backup."""
+        wrapped = self.record.wrapped_key
+        return Recipients(self.record.recipients, self.fetch(wrapped) if wrapped else None)
+
+    @property
+    def is_readable(self) -> bool:
+        return not self.record.recipients or self._decrypt is not None or self.identities.offered
+
+    def unlock(self) -> None:
+        """Find the identity that decrypts this backup, or raise EncryptionError."""
+        record = self.record
+        with self._lock:
+            if record.recipients and self._decrypt is None:
+                wrapped = partial(self.fetch, record.wrapped_key) if record.wrapped_key else None
+                self._decrypt = self.identities.unlock(record.name, record.recipients, wrapped)
+
+    def read(self, blob: Blob) -> bytes:
+        self.unlock()
+        return super().read(blob)

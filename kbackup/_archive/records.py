@@ -47,6 +47,8 @@ class Details(Frozen):
 
 
 class Contents(Frozen):
+    """The files that hold a set of objects, and what is known of them without a key."""
+
     index: Blob
     chunks: tuple[Blob, ...]
     objects: int
@@ -115,6 +117,7 @@ def digest(data: bytes) -> str:
 
 
 def seal(record: Frozen) -> bytes:
+    """Encode a record in an envelope that has its format version and checksum."""
     payload = record.model_dump_json(exclude_none=True).encode()
     return b'{"format":%d,"sha256":"%s","record":%s}' % (FORMAT, digest(payload).encode(), payload)
 

@@ -1,10 +1,13 @@
-"""One try at writing a backup. Data goes first, and the commit record last."""
+"""Writing a backup. Data goes first, and the commit record last."""
 
 import contextlib
 import itertools
 import logging
 import time
-from typing import Any, Self
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Self
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import (
@@ -17,10 +20,12 @@ from kbackup._archive.blobs import (
 from kbackup._archive.clock import TOLERANCE
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Recipients
-from kbackup._archive.records import Blob, Record, seal
+from kbackup._archive.records import Blob, Contents, Details, Loss, Record, seal
 from kbackup._base.errors import ExistsError, StoreError, UsageError
+from kbackup._base.text import counted
 from kbackup._base.threads import finishes_within, run_each
 from kbackup._base.times import now, timestamp
+from kbackup._model.results import Source
 from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
 
 log = logging.getLogger("kbackup")
@@ -32,7 +37,10 @@ CLEAN_UP_SECONDS = 5
 
 
 class BackupWriter:
-    """As a context manager, it clears its keys away unless it may have committed."""
+    """Writes one backup: its objects through `contents`, and then its record with `commit`.
+
+    As a context manager, it removes its files unless it may have committed.
+    """
 
     def __init__(self, store: Store, name: str, recipients: Recipients) -> None:
         self.store, self.name, self.recipients = store, layout.check_name(name), recipients
@@ -41,6 +49,7 @@ class BackupWriter:
         self.started = now()
         """By the store's clock, if this machine's turns out to be wrong."""
         self._began = time.time()
+        self.contents = ContentsWriter(store, self.prefix, recipients)
         self.warnings: list[str] = []
         self.create_only = True
         self._wrapped_key: Blob | None = None
@@ -78,18 +87,35 @@ class BackupWriter:
             keys = [stored.key for stored in self.store.list(self.prefix)]
             run_each(self.store.delete, keys, PARALLEL_TRANSFERS)
 
-    def contents(self) -> ContentsWriter:
-        return ContentsWriter(self.store, self.prefix, self.recipients)
-
-    def commit(self, **fields: Any) -> Record:
-        defaults = {"created": self.started, "duration": time.time() - self._began}
-        own = {
-            "name": self.name,
-            "attempt": self.id,
-            "recipients": self.recipients.public_keys,
-            "wrapped_key": self._wrapped_key,
-        }
-        record = Record(**defaults | fields | own)
+    def commit(
+        self,
+        contents: Contents | None,
+        *,
+        source: Source,
+        series: str,
+        labels: Mapping[str, str] | None = None,
+        created: datetime | None = None,
+        duration: float | None = None,
+        expires: datetime | None = None,
+        safety: bool = False,
+        losses: tuple[Loss, ...] | None = None,
+    ) -> Record:
+        """Write the record that makes this a backup. A continuous one has no `contents`."""
+        record = Record(
+            name=self.name,
+            attempt=self.id,
+            created=created or self.started,
+            duration=time.time() - self._began if duration is None else duration,
+            source=source,
+            series=series,
+            labels=dict(labels or {}),
+            expires=expires,
+            safety=safety,
+            recipients=self.recipients.public_keys,
+            wrapped_key=self._wrapped_key,
+            contents=contents,
+            losses=losses,
+        )
         self._check_stored(record)
         if not self.create_only:
             self._refuse_existing()
@@ -102,6 +128,20 @@ class BackupWriter:
             if not self._holds_own_record(sealed):
                 raise self._name_taken() from None
         return record
+
+    def log_warnings(self, details: Details, counts: Counter[str]) -> tuple[str, ...]:
+        """Log all that must be said about what was written, and return it."""
+        warnings = [*details.warnings, *self.warnings]
+        if counts["secrets"] and not self.recipients.public_keys:
+            warnings.append(
+                f"{counted(counts['secrets'], 'Secret')} stored unencrypted. "
+                "Use --encrypt-to, or --exclude-kind secrets."
+            )
+        if warning := getattr(self.store, "write_warning", ""):
+            warnings.append(warning)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return tuple(warnings)
 
     def _holds_own_record(self, sealed: bytes) -> bool:
         """Whether the record that is in the way is this attempt's, from a lost answer."""
@@ -126,7 +166,10 @@ class BackupWriter:
             )
 
     def _check_clock(self) -> None:
-        """A wrong date would make this backup displace newer ones, or get it pruned at once."""
+        """Date the backup by the store's clock, if this machine's is far from it.
+
+        A wrong date would make this backup displace newer ones, or get it pruned at once.
+        """
         for probe in self.store.list(self.prefix):
             if abs(now() - probe.modified) > TOLERANCE:
                 self.started = probe.modified

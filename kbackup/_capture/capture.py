@@ -1,18 +1,19 @@
 """Reading everything that a scope selects, and what that needs, at one moment."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbackup._base.threads import map_each
-from kbackup._capture.listing import FORBIDDEN, Listed, Objects, Sink, fetch_by_name, list_type
-from kbackup._capture.related import ROUNDS, Needs
+from kbackup._capture.listing import FORBIDDEN, Listed, fetch_by_name, list_type
+from kbackup._capture.related import Needs, related_rounds
 from kbackup._capture.releases import SavedReleases, read_claims, split_warnings
-from kbackup._capture.revision import choose_pin
+from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
+from kbackup._capture.sinks import FilteredSink, OnObject, Sink
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.references import GRANT_KINDS
 from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
@@ -23,31 +24,32 @@ from kbackup._model.results import Gap
 _FEW_OBJECTS = 8
 
 
-@dataclass
+@dataclass(frozen=True)
 class Captured:
+    """How a capture went. The objects themselves have gone to the sinks."""
+
     lists: list[Listed]
+    catalog: Catalog
+    """With each type in the version in which it was read."""
     gaps: list[Gap]
+    unpinned: list[str]
     opted_out: int
-    related: list[Listed]
     needs: Needs | None
     warnings: list[str]
 
-    @property
-    def unpinned(self) -> list[str]:
-        return sorted({each.type.id for each in self.lists + self.related if not each.pinned})
-
-    @property
-    def types(self) -> list[ResourceType]:
-        """In the versions in which they were read."""
-        return [each.type for each in self.related + self.lists]
-
 
 def capture(
-    scope: Scope, new_batch: Callable[[], Sink], meter: Meter, skip_forbidden: bool = False
+    scope: Scope,
+    pin: Pin,
+    new_sink: Callable[[], Sink],
+    meter: Meter,
+    skip_forbidden: bool,
+    on_object: OnObject | None = None,
 ) -> Captured:
-    captured = _Capture(scope, new_batch, meter).run()
+    """Stream the selected objects into sinks, and then the cluster-scoped ones that they need."""
+    captured = _Capture(scope, pin, new_sink, meter, on_object).run()
     if skip_forbidden:
-        captured.gaps = accepting_forbidden(captured.gaps)
+        return replace(captured, gaps=accepting_forbidden(captured.gaps))
     return captured
 
 
@@ -55,30 +57,25 @@ def accepting_forbidden(gaps: list[Gap]) -> list[Gap]:
     return [gap.model_copy(update={"accepted": gap.reason == FORBIDDEN}) for gap in gaps]
 
 
-def related_rounds(scope: Scope) -> list[list[ResourceType]]:
-    """The types from which objects may have to come along."""
-    selection = scope.selection
-    return [
-        [
-            type
-            for type in filter(None, map(scope.catalog.named, kinds))
-            if selection.may_add(type) and not selection.takes_all_of(type)
-        ]
-        for kinds in ROUNDS
-    ]
-
-
 class _Capture:
-    def __init__(self, scope: Scope, new_batch: Callable[[], Sink], meter: Meter) -> None:
-        self.scope, self.new_batch, self.meter = scope, new_batch, meter
+    """Lists types in parallel, and notes what their objects need."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        pin: Pin,
+        new_sink: Callable[[], Sink],
+        meter: Meter,
+        on_object: OnObject | None,
+    ) -> None:
+        self.on_object = on_object
+        self.scope, self.pin, self.new_sink, self.meter = scope, pin, new_sink, meter
         self.rounds = related_rounds(scope)
         self.needs = Needs() if any(self.rounds) else None
         self.taken: dict[str, set[str]] = defaultdict(set)
         """Names of the cluster-scoped objects that are in the backup already, by type."""
         self.opted_out: set[Key] = set()
         self.workers = min(scope.client.concurrency, MOST_PARALLEL_LISTS)
-        everything = {type.id: type for type in itertools.chain(scope.types, *self.rounds)}
-        self.pin = choose_pin(scope, list(everything.values()))
         self.claims = ReleaseClaims()
         self.releases = SavedReleases()
 
@@ -99,11 +96,18 @@ class _Capture:
                 related += map_each(self._related, needed, self.workers)
         self._excuse_deleted_types(lists)
         gaps = [gap for each in lists + related for gap in each.gaps] + claim_gaps
-        all_gaps = [*self.scope.discovery_gaps, *dict.fromkeys(gaps)]
-        return Captured(lists, all_gaps, len(self.opted_out), related, self.needs, warnings)
+        return Captured(
+            lists=lists,
+            catalog=Catalog([*self.scope.catalog, *(each.type for each in related + lists)]),
+            gaps=[*self.scope.discovery_gaps, *dict.fromkeys(gaps)],
+            unpinned=sorted({each.type.id for each in lists + related if not each.pinned}),
+            opted_out=len(self.opted_out),
+            needs=self.needs,
+            warnings=warnings,
+        )
 
     def _excuse_deleted_types(self, lists: list[Listed]) -> None:
-        """A CRD that was deleted since discovery took its objects with it: nothing lacks."""
+        """Drop the gaps of types that were deleted since discovery: their objects went too."""
         if missing := [each for each in lists if each.not_found]:
             served = discover(self.scope.client.transport)
             for each in missing:
@@ -124,7 +128,7 @@ class _Capture:
             self.scope,
             type,
             self.pin.of(type),
-            lambda: _FilteredBatch(self, type, wanted),
+            lambda: self._sink(type, wanted),
             {"labelSelector": self.scope.selection.filters.selector},
         )
 
@@ -133,8 +137,7 @@ class _Capture:
         assert needs
 
         def new_sink() -> Sink:
-            return _FilteredBatch(
-                self,
+            return self._sink(
                 type,
                 lambda entry, body: entry.name not in taken and needs.includes(entry, body),
             )
@@ -151,41 +154,29 @@ class _Capture:
         # A tenant may get its own Namespace, but not list them.
         return fetch() if by_name and listed.gaps else listed
 
+    def _sink(self, type: ResourceType, selects: Callable[[Entry, bytes], bool]) -> Sink:
+        """Make the sink for one try. Its names and releases count only if the try is kept."""
+        names: set[str] = set()
+        releases = SavedReleases()
 
-class _FilteredBatch:
-    def __init__(
-        self, capture: _Capture, type: ResourceType, wanted: Callable[[Entry, bytes], bool]
-    ) -> None:
-        self._capture, self._type, self._wanted = capture, type, wanted
-        self._batch = capture.new_batch()
-        self._count = 0
-        self._names: set[str] = set()
-        self._releases = SavedReleases()
-
-    def add(self, objects: Objects) -> None:
-        capture, kept = self._capture, []
-        for entry, body in objects:
-            if not self._wanted(entry, body):
-                continue
-            if capture.scope.opts_out(entry):
-                capture.opted_out.add(entry.key)
-                continue
-            kept.append((entry, body))
+        def wanted(entry: Entry, body: bytes) -> bool:
+            if not selects(entry, body):
+                return False
+            if self.scope.opts_out(entry):
+                self.opted_out.add(entry.key)
+                return False
+            if self.on_object:
+                self.on_object(entry, body)
             if entry.release:
-                self._releases.note(entry)
-            if capture.needs:
-                capture.needs.note(entry, body)
+                releases.note(entry)
+            if self.needs:
+                self.needs.note(entry, body)
                 if not entry.namespace:
-                    self._names.add(entry.name)
-        self._batch.add(kept)
-        self._count += len(kept)
-        capture.meter.advance(len(kept), self._type.id)
+                    names.add(entry.name)
+            return True
 
-    def keep(self) -> None:
-        self._batch.keep()
-        self._capture.taken[self._type.id] |= self._names
-        self._capture.releases.update(self._releases)
+        def on_keep() -> None:
+            self.taken[type.id] |= names
+            self.releases.update(releases)
 
-    def discard(self) -> None:
-        self._batch.discard()
-        self._capture.meter.advance(-self._count)
+        return FilteredSink(self.new_sink(), wanted, self.meter, type.id, on_keep)

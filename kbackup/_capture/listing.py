@@ -1,31 +1,24 @@
 """Listing one type to the end, whatever the server answers on the way."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from kbackup._capture.scope import Scope
+from kbackup._capture.sinks import Sink
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import pages
-from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import decode, dig, index_items
 from kbackup._model.results import Gap
-
-Objects = Iterable[tuple[Entry, bytes]]
 
 FORBIDDEN = "forbidden"
 
 
-class Sink(Protocol):
-    """Takes one try at one list. Tries are never mixed: each is kept or discarded whole."""
-
-    def add(self, objects: Objects) -> None: ...
-    def keep(self) -> None: ...
-    def discard(self) -> None: ...
-
-
 @dataclass
 class Listed:
+    """How the listing of one type went."""
+
     type: ResourceType
     pinned: bool = True
     gaps: list[Gap] = field(default_factory=list)
@@ -53,6 +46,7 @@ def list_type(
     new_sink: Callable[[], Sink],
     query: dict[str, Any] | None = None,
 ) -> Listed:
+    """List a type at a revision, or at the present for "". What is refused becomes a gap."""
     listing = _Listing(scope, Listed(type), revision, new_sink, query or {})
     if type.namespaced and scope.lists_one_by_one:
         listing.each_namespace()
@@ -64,7 +58,7 @@ def list_type(
 def fetch_by_name(
     scope: Scope, type: ResourceType, names: list[str], sink: Sink, pinned: str = ""
 ) -> Listed:
-    """For cluster-scoped objects that are few, or that may be read but not listed."""
+    """Get cluster-scoped objects one by one: for a few, or where listing is forbidden."""
     listed = Listed(type)
     for name in names:
         try:
@@ -83,6 +77,8 @@ def fetch_by_name(
 
 @dataclass
 class _Listing:
+    """Lists one type, falling back to single namespaces, the present and other versions."""
+
     scope: Scope
     listed: Listed
     revision: str
@@ -116,7 +112,8 @@ class _Listing:
             try:
                 self._try(version, namespace, revision)
             except ApiError as error:
-                first = error if first is None or version is type else first
+                if first is None or version is type:
+                    first = error
                 if error.status in (403, 429):
                     break
             else:

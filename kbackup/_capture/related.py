@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, is_builtin_group
+from kbackup._capture.scope import Scope
+from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import decode
 from kbackup._kube.references import (
     GRANT_KINDS,
@@ -19,15 +20,31 @@ ROUNDS = (
 )
 
 
+def related_rounds(scope: Scope) -> list[list[ResourceType]]:
+    """The types from which objects may have to come along."""
+    selection = scope.selection
+    return [
+        [
+            type
+            for type in filter(None, map(scope.catalog.named, kinds))
+            if selection.may_add(type) and not selection.takes_all_of(type)
+        ]
+        for kinds in ROUNDS
+    ]
+
+
 class Needs:
-    """Threads may add at once, because each step is one set operation."""
+    """The cluster-scoped objects that those noted so far need.
+
+    Threads may add at once, because each step is one set operation.
+    """
 
     def __init__(self) -> None:
         self.names: dict[str, set[str]] = defaultdict(set, {k: set() for r in ROUNDS for k in r})
         self._accounts: set[Key] = set()
 
     def note(self, entry: Entry, body: bytes) -> list[tuple[str, str]]:
-        """Returns the kinds and names that were not needed before."""
+        """Add what an object needs, and return the kinds and names that are new."""
         kind = entry.type.qualified_kind
         needed = [(NAMESPACE, entry.namespace)] if entry.namespace else []
         if not is_builtin_group(entry.type.group):

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kbackup._base.threads import map_each
-from kbackup._capture.listing import Objects, list_type
+from kbackup._capture.listing import list_type
 from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
+from kbackup._capture.sinks import CallbackSink
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.releases import list_history
 from kbackup._kube.identity import Entry
@@ -28,22 +29,9 @@ def read_claims(scope: Scope, revision: str = "") -> tuple[ReleaseClaims, list[G
     claims = ReleaseClaims()
     if not any(type.id == "persistentvolumeclaims" for type in scope.types):
         return claims, []
-    return claims, list_type(scope, STATEFUL_SETS, revision, lambda: _SetReader(claims)).gaps
-
-
-@dataclass
-class _SetReader:
-    claims: ReleaseClaims
-
-    def add(self, objects: Objects) -> None:
-        for entry, body in objects:
-            self.claims.add_set(entry, decode(body))
-
-    def keep(self) -> None:
-        pass
-
-    def discard(self) -> None:
-        """A set from an abandoned try did exist, so its claims may as well be saved."""
+    # A set from a discarded try did exist, so its claims may as well be saved.
+    sink = CallbackSink(lambda entry, body: claims.add_set(entry, decode(body)))
+    return claims, list_type(scope, STATEFUL_SETS, revision, lambda: sink).gaps
 
 
 @dataclass

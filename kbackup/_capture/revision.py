@@ -6,8 +6,10 @@ current revision lies between two readings of a reference type, taken before and
 """
 
 from dataclasses import dataclass, field
+from itertools import chain
 
 from kbackup._base.threads import map_each
+from kbackup._capture.related import related_rounds
 from kbackup._capture.scope import Scope
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
@@ -19,6 +21,8 @@ _REFERENCE_TYPES = ("serviceaccounts", "namespaces")
 
 @dataclass(frozen=True)
 class Pin:
+    """A revision, and the types that can be listed at it. The default pins nothing."""
+
     revision: str = ""
     types: frozenset[str] = field(default_factory=frozenset)
 
@@ -26,7 +30,9 @@ class Pin:
         return self.revision if type.id in self.types else ""
 
 
-def choose_pin(scope: Scope, types: list[ResourceType]) -> Pin:
+def choose_pin(scope: Scope) -> Pin:
+    """Take the present revision, for the types of the scope that share its counter."""
+    types = list({type.id: type for type in chain(scope.types, *related_rounds(scope))}.values())
     usual = filter(None, map(scope.catalog.by_id, _REFERENCE_TYPES))
     readings = ((type, _revision(scope, type)) for type in (*usual, *types))
     reference, before = next((pair for pair in readings if pair[1] is not None), (None, None))

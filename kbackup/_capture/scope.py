@@ -1,6 +1,7 @@
 """What the filters select in one cluster, and which lists will fetch it."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -16,7 +17,7 @@ from kbackup._kube.identity import NAMESPACES, Entry, ResourceType, is_builtin_g
 from kbackup._kube.manifests import dig
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
-from kbackup._model.selection import Selection, opted_out
+from kbackup._model.selection import NamespaceLabels, Selection, opted_out
 
 # Up to this many named namespaces are listed one by one. Beyond it, one list of all is cheaper.
 _FEW_NAMESPACES = 8
@@ -24,13 +25,15 @@ _FEW_NAMESPACES = 8
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scope:
+    """What filters select in one cluster: its types and namespaces."""
+
     client: Client
     catalog: Catalog
     selection: Selection
     types: list[ResourceType]
-    namespaces: dict[str, dict[str, str]]
+    namespaces: NamespaceLabels
     """Those that are known to exist, with their labels."""
     knows_every_wanted_namespace: bool
     expects_more_namespaces: bool = False
@@ -49,6 +52,11 @@ class Scope:
         named = settled and self.selection.names_namespaces
         return named and len(self.wanted_namespaces) <= _FEW_NAMESPACES
 
+    def with_namespaces(self, namespaces: NamespaceLabels) -> "Scope":
+        selection = copy.copy(self.selection)
+        selection.namespace_labels = namespaces
+        return replace(self, namespaces=namespaces, selection=selection)
+
     def opts_out(self, entry: Entry) -> bool:
         return opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
 
@@ -62,7 +70,10 @@ class Scope:
 
 
 def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
-    """With `lenient`, kinds and namespaces that do not exist select nothing, and are no error."""
+    """Resolve filters against a cluster.
+
+    With `lenient`, kinds and namespaces that do not exist select nothing, and are no error.
+    """
     listing = in_background(lambda: _namespaces(client, filters))
     catalog = discover(client.transport)
     namespaces, everything = listing()
@@ -77,7 +88,9 @@ def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
     scope = Scope(client, catalog, selection, types, namespaces, everything or named_plainly)
     if filters.helm_releases:
         places = scope.wanted_namespaces if scope.lists_one_by_one else [""]
-        scope.selection = selection.with_claims(LiveReleaseClaims(client.transport, places))
+        return replace(
+            scope, selection=selection.with_claims(LiveReleaseClaims(client.transport, places))
+        )
     return scope
 
 
@@ -112,11 +125,12 @@ def _labels_of(client: Client, name: str, filters: Filters) -> dict[str, str] | 
 def in_storage_versions(
     client: Client, catalog: Catalog, types: list[ResourceType]
 ) -> list[ResourceType]:
-    """Where a webhook converts, only the storage version can be read and created without it."""
+    """Put each type with a conversion webhook in its storage version, which needs no webhook."""
     definitions = catalog.by_id(_CRDS)
+    if definitions is None:
+        return types
 
     def adjusted(type: ResourceType) -> ResourceType:
-        assert definitions
         try:
             spec = dig(client.get(definitions, "", type.id), "spec")
         except ApiError:
@@ -130,7 +144,5 @@ def in_storage_versions(
         return msgspec.structs.replace(type, version=stored, versions=(stored, *others))
 
     several = [t for t in types if len(t.versions) > 1 and not is_builtin_group(t.group)]
-    better = {
-        t.id: t for t in map_each(adjusted, several if definitions else [], client.concurrency)
-    }
+    better = {type.id: type for type in map_each(adjusted, several, client.concurrency)}
     return [better.get(type.id, type) for type in types]

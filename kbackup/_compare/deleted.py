@@ -16,7 +16,7 @@ from kbackup._archive.records import Blob
 from kbackup._base.errors import DamagedError
 from kbackup._kube.identity import NAMESPACE, NAMESPACES, Entry, Key, split_api_version
 from kbackup._kube.manifests import controller_of, dig
-from kbackup._model.objects import checked_manifest
+from kbackup._model.objects import ObjectSet, checked_manifest
 
 # What controllers make and clear away in the ordinary course of things.
 SHORT_LIVED_KINDS = (
@@ -50,6 +50,8 @@ class _Event:
 
 @dataclass
 class DeletedObject:
+    """The last version of an object before its deletion."""
+
     entry: Entry
     blob: Blob
     began: _Order
@@ -59,27 +61,28 @@ class DeletedObject:
 def with_deleted(
     timeline: Timeline, since: datetime, salvage: bool
 ) -> tuple[StoredObjects, set[Key], Caveats]:
-    """The latest state with the deleted objects put back, which those are, and what is unknown."""
+    """Return the latest state with the deleted objects put back, their keys, and the caveats."""
     latest = last_known(timeline, None)
     search = _Search(timeline, since, latest)
-    casualties = search.casualties()
+    found = search.deleted_objects()
     if not salvage:
         search.losses.refuse()
-    for deleted in casualties.values():
-        latest.change(deleted.entry, deleted.blob)
-    caveats = about_span(timeline, since) + Caveats(search.losses.gaps, tuple(latest.warnings))
+    latest = latest.with_versions((each.entry, each.blob) for each in found.values())
+    caveats = about_span(timeline, since) + Caveats(search.losses.gaps, latest.warnings)
     start, end = max(since, timeline.start), covered_until(timeline)
-    if not casualties and start < end:
+    if not found and start < end:
         warning = f"No deletion is recorded {span_text(start, end)}."
         caveats = Caveats(warnings=(warning,)) + caveats
-    return latest, set(casualties), caveats
+    return latest, set(found), caveats
 
 
-def keys_of(objects: StoredObjects) -> Iterator[Key]:
-    return (entry.key for type in objects.types for entry in objects.entries(type))
+def keys_of(objects: ObjectSet) -> Iterator[Key]:
+    return (entry.key for entry in objects.all_entries())
 
 
 class _Search:
+    """Goes through a log's changes and bases for what was deleted since a moment."""
+
     def __init__(self, timeline: Timeline, since: datetime, latest: State) -> None:
         self._timeline, self._since, self._latest = timeline, since, latest
         self.losses = Losses(timeline)
@@ -178,7 +181,7 @@ class _Search:
             return _NEVER
         return bisect.bisect_left(self._rewinds, time), int(revision)
 
-    def casualties(self) -> dict[Key, DeletedObject]:
+    def deleted_objects(self) -> dict[Key, DeletedObject]:
         found = {}
         for key in list(self._events):
             if self._was_deleted(key) and (deleted := self._just_before(key)):
@@ -224,7 +227,7 @@ class _Search:
         return order if order <= began and not was_back else _NEVER
 
     def _is_routine(self, key: Key, found: dict[Key, DeletedObject]) -> bool:
-        """What goes routinely counts only if it went down with its namespace or its owner."""
+        """Whether controllers cleared it away, and not because its namespace or owner went."""
         deleted = found[key]
         if self._namespace_deletion(key, deleted.began) != _NEVER:
             return False
@@ -233,9 +236,8 @@ class _Search:
             return (labels.get("owner"), labels.get("status")) == ("helm", "superseded")
         if key.qualified_kind not in SHORT_LIVED_KINDS:
             return False
-        self._start.know(deleted.blob)
         try:
-            manifest = self._start.manifest(deleted.entry)
+            manifest = self._start.manifest_in(deleted.blob, deleted.entry)
         except DamagedError:  # The plan reports it, if it is selected.
             return False
         controller = controller_of(manifest)

@@ -9,9 +9,10 @@ from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.coverage import about_span
 from kbackup._archive.log.format import RecordedChange
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.log.replay import Losses, last_known
-from kbackup._archive.objects import StoredObjects
+from kbackup._archive.log.replay import Losses, State, last_known
+from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Blob
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
@@ -88,7 +89,7 @@ class _Search:
             if reader is None:
                 raise DamagedError(f"The backup {backup.name!r} cannot be read: {backup.damage}")
             if reader.record.contents:
-                objects = StoredObjects(reader, reader.record.contents)
+                objects = read_objects(reader, reader.record.contents)
                 yield from self._in_objects(backup, objects, backup.created)
             else:
                 yield from self._in_log(backup, Timeline(reader))
@@ -142,8 +143,7 @@ class _Search:
                 yield Observation(time, backup, "unknown", note="it is damaged")
             for change, blob in timeline.changes(range(start + 1, end + 1), losses.add_changes):
                 if self._is_sought(change.entry):
-                    state.know(blob)
-                    yield self._in_change(backup, state, change)
+                    yield self._in_change(backup, state, change, blob)
         self.caveats += Caveats(_in_backup(backup, losses.gaps))
         if losses.gaps:
             self.failure = self.failure or DamagedError(
@@ -157,14 +157,16 @@ class _Search:
         self.caveats += Caveats(_in_backup(backup, caveats.gaps), tuple(warnings))
 
     def _in_change(
-        self, backup: BackupInfo, objects: StoredObjects, change: RecordedChange
+        self, backup: BackupInfo, state: State, change: RecordedChange, blob: Blob
     ) -> Observation:
         if change.operation != "left":
             self._last_seen = change.entry
         if change.removes:
             return Observation(change.time, backup, "absent", note=_NOTES.get(change.operation, ""))
         note = _NOTES.get("terminating" if change.terminating else change.operation, "")
-        return Observation(change.time, backup, "present", objects.manifest(change.entry), note)
+        return Observation(
+            change.time, backup, "present", state.manifest_in(blob, change.entry), note
+        )
 
     def _is_sought(self, entry: Entry) -> bool:
         kind, _, name = self._reference.partition("/")

@@ -2,36 +2,33 @@
 
 from collections.abc import Callable
 
-from kbackup._archive.encryption import Identities, Recipients
-from kbackup._archive.objects import StoredObjects
-from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Details
-from kbackup._archive.writer import BackupWriter
+from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.objects import spool
+from kbackup._archive.records import Contents, Details
 from kbackup._base.threads import map_each
 from kbackup._capture.capture import accepting_forbidden
-from kbackup._capture.listing import Objects, Sink, fetch_by_name, list_type
+from kbackup._capture.listing import fetch_by_name, list_type
 from kbackup._capture.releases import read_claims
 from kbackup._capture.scope import Scope, survey
+from kbackup._capture.sinks import FilteredSink, Sink
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACES, Entry, ResourceType
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._model.filters import Filters
+from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
-from kbackup._model.results import Gap, Source
+from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
-from kbackup.stores import MemoryStore
 
 
-def read_live(
-    client: Client, other: StoredObjects | None, filters: Filters, meter: Meter
-) -> StoredObjects:
-    """What the other side's own filters and the given ones select, held compressed in memory.
+def read_live(client: Client, other: ObjectSet | None, filters: Filters, meter: Meter) -> ObjectSet:
+    """Read what the other side's own filters and the given ones select into memory.
 
     Labels are disregarded here, so that an object whose labels changed is not taken for removed.
     """
-    own = other.details.filters if other else filters
+    own = other.filters if other else filters
     by_name_only = Filters(
         namespaces=filters.namespaces or own.namespaces,
         exclude_namespaces=own.exclude_namespaces + filters.exclude_namespaces,
@@ -41,25 +38,23 @@ def read_live(
         cluster_resources="all" if own.helm_releases else own.cluster_resources,
     )
     scope = survey(client, by_name_only, lenient=True)
-    scope.namespaces = {name: {} for name in scope.namespaces}
+    scope = scope.with_namespaces({name: {} for name in scope.namespaces})
     asked = Selection(filters, scope.catalog, {}, lenient=True)
     types = [_as_saved(type, other) for type in scope.types if asked.wants_type(type)]
-    if other and not other.details.exhaustive:
+    if other and not other.exhaustive:
         types = [type for type in types if other.entries(type)]
     claims = ReleaseClaims()
     claim_gaps: list[Gap] = []
     if own.helm_releases or filters.helm_releases:
         claims, claim_gaps = read_claims(scope)
 
-    def wanted(entry: Entry) -> bool:
+    def wanted(entry: Entry, _: bytes) -> bool:
         entry.release = entry.release or claims.release_of(entry)
         return scope.selection.wants_object(entry)
 
-    with BackupWriter(MemoryStore(), "live", Recipients()) as attempt:
-        writer = attempt.contents()
-
+    def write(writer: ContentsWriter) -> Contents:
         def sink() -> Sink:
-            return _Counted(writer.batch(), wanted, meter)
+            return FilteredSink(writer.batch(), wanted, meter)
 
         workers = min(client.concurrency, MOST_PARALLEL_LISTS)
         lists = map_each(lambda type: list_type(scope, type, "", sink), types, workers)
@@ -68,37 +63,21 @@ def read_live(
         if not any(type.id == "namespaces" for type in types):
             gaps += _add_namespaces(scope, sink)
         # What the backup was content not to read need not spoil the comparison.
-        if other and any(gap.accepted for gap in other.details.gaps):
+        if other and any(gap.accepted for gap in other.gaps):
             gaps = accepting_forbidden(gaps)
         catalog = Catalog([*scope.catalog, *(each.type for each in lists)])
-        contents = writer.finish(Details(gaps=tuple(gaps)), catalog, point_in_time=False)
-        record = attempt.commit(source=Source(id=""), series="", contents=contents)
-    return StoredObjects(BackupReader(attempt.store, record, Identities()), contents)
+        return writer.finish(Details(gaps=tuple(gaps)), catalog, point_in_time=False)
+
+    return spool("live", write)
 
 
-def _as_saved(type: ResourceType, other: StoredObjects | None) -> ResourceType:
+def _as_saved(type: ResourceType, other: ObjectSet | None) -> ResourceType:
     saved = other and other.catalog.by_id(type.id)
     return type.at(saved.version) if saved and saved.version in type.versions else type
 
 
 def _add_namespaces(scope: Scope, new_sink: Callable[[], Sink]) -> list[Gap]:
-    """Their labels decide what a namespace selector covers, and a whole one includes itself."""
+    """Read the Namespaces too: selectors need their labels, and `-n` selects their objects."""
     if not list_type(scope, NAMESPACES, "", new_sink).gaps:
         return []
     return fetch_by_name(scope, NAMESPACES, scope.wanted_namespaces, new_sink()).gaps[:1]
-
-
-class _Counted:
-    def __init__(self, batch: Sink, wanted: Callable[[Entry], bool], meter: Meter) -> None:
-        self._batch, self._wanted, self._meter = batch, wanted, meter
-
-    def keep(self) -> None:
-        self._batch.keep()
-
-    def discard(self) -> None:
-        self._batch.discard()
-
-    def add(self, objects: Objects) -> None:
-        kept = [(entry, body) for entry, body in objects if self._wanted(entry)]
-        self._batch.add(kept)
-        self._meter.advance(len(kept))

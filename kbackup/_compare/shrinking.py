@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from kbackup._archive.log.format import Segment
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.log.replay import Losses, State
+from kbackup._archive.log.replay import state_with
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
@@ -25,6 +25,8 @@ _OVERALL = ""
 
 @dataclass
 class _Drop:
+    """Deletions that followed each other closely."""
+
     start: datetime
     end: datetime
     size: int = 0
@@ -84,7 +86,10 @@ def _covered_before(timeline: Timeline, moment: datetime) -> datetime:
 
 
 class _Tallies:
-    """Passes over damage, because that is reported by whatever needs the damaged file."""
+    """Counts a log's objects through its last day.
+
+    It passes over damage, because that is reported by whatever needs the damaged file.
+    """
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -97,12 +102,9 @@ class _Tallies:
         known_at = timeline.start
         for base, following in zip(bases, [*bases[1:], tail], strict=False):
             try:
-                state = State(timeline, base, Losses(timeline))
+                state = state_with(timeline, base)
             except DamagedError:
                 continue
-            # What changed while the base was read is not in it yet.
-            for change, blob in timeline.changes(range(state.replay_from, base.number + 1), _pass):
-                state.change(change.entry, None if change.removes else blob)
             self._replace(set(filter(_counts, keys_of(state))), known_at, base.end)
             known_at = base.end
             if following.end > tail.end - _IN_DETAIL:

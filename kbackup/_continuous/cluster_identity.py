@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from kbackup._archive.log.format import NamespaceMark
 from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import ClusterError
-from kbackup._base.times import now
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._continuous.witness import Metadata, read_metadata
@@ -16,11 +15,11 @@ _CLOCK_MARGIN = timedelta(minutes=5)
 
 
 class FatalWatchError(ClusterError):
-    """Trying again will not help."""
+    """The watcher must stop, because trying again will not help."""
 
 
 class ClusterIdentity:
-    """Goes by the UID of kube-system, or for a caller who may not read it, by a namespace."""
+    """Recognises a cluster by the UID of kube-system, or if that is forbidden, of a namespace."""
 
     def __init__(self, client: Client, source_id: str, log_writer: LogWriter) -> None:
         self._client, self._source_id, self._log_writer = client, source_id, log_writer
@@ -41,19 +40,13 @@ class ClusterIdentity:
             raise self._another_cluster("kube-system has another UID")
 
     def _check_namespace(self, namespaces: list[str], revision: int | None) -> None:
-        log_writer, mark = self._log_writer, self._log_writer.namespace_mark
-        by_cursor = {log_writer.cursor_name("namespaces", name): name for name in namespaces}
-        cursor = mark.name if mark and mark.name in by_cursor else next(iter(by_cursor))
-        found = self._namespace(by_cursor[cursor])
+        name, mark = self._log_writer.marked_namespace(namespaces)
+        found = self._namespace(name)
         if found is None:
             return
-        if mark and mark.name == cursor and mark.uid != found.uid and _predates(found, mark):
-            raise self._another_cluster(
-                f"the namespace {by_cursor[cursor]} has another UID, and is not newer"
-            )
-        log_writer.namespace_mark = NamespaceMark(
-            name=cursor, uid=found.uid, revision=revision or 0, seen=now()
-        )
+        if mark and mark.uid != found.uid and _predates(found, mark):
+            raise self._another_cluster(f"the namespace {name} has another UID, and is not newer")
+        self._log_writer.mark_namespace(name, found.uid, revision or 0)
 
     def _namespace(self, name: str) -> Metadata | None:
         try:

@@ -47,7 +47,10 @@ class Rewound(ClusterError):
 
 
 class Continuity:
-    """Watches report their connections to it, and wait for its check before they read."""
+    """Notices another cluster, or a restored etcd, at the watched address.
+
+    Watches report their connections to it, and wait for its check before they read.
+    """
 
     def __init__(
         self,
@@ -154,10 +157,10 @@ class Continuity:
             own = self._revision_of(position)
             if own is not None and own < position.revision:
                 raise Rewound(f"its revision went back from {position.revision} to {own}")
-        verdict = witness.verdict(self._client) if witness else "unknown"
-        if witness and verdict == "undone":
+        finding = witness.check(self._client) if witness else "unknown"
+        if witness and finding == "undone":
             raise Rewound(f"it has lost the change at revision {witness.revision}")
-        if verdict == "unknown" and breaks > self._breaks_checked:
+        if finding == "unknown" and breaks > self._breaks_checked:
             with self._counting:
                 self.doubts += 1
         self._breaks_checked = breaks

@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable
 
 from kbackup._archive.log.format import Operation
 from kbackup._archive.log.writer import LogWriter
@@ -23,15 +22,35 @@ _OUTSIDE = b"outside"
 
 
 class EventRecorder:
-    """Filters are applied here, not by the server, which would report leaving them as deletion."""
+    """Turns watch events into changes of the log, and keeps the namespaces' labels current.
+
+    Filters are applied here, not by the server, which would report leaving them as deletion.
+    """
 
     def __init__(self, scope: Scope, log_writer: LogWriter) -> None:
-        self.scope, self._log_writer = scope, log_writer
+        self._log_writer = log_writer
+        self._namespaces = dict(scope.namespaces)
+        self._namespaces_lock = threading.Lock()
+        self.scope = scope.with_namespaces(self._namespaces)
         self.needs: Needs | None = None
         self.types_changed = threading.Event()
         self.namespaces_changed = threading.Event()
         self._seen: dict[Key, bytes] = {}
         """For objects that have had an event: a digest of all but the status, or _OUTSIDE."""
+
+    def replace_scope(self, scope: Scope) -> None:
+        """Use a newly surveyed scope as it is."""
+        with self._namespaces_lock:
+            self._namespaces = dict(scope.namespaces)
+            self.scope = scope.with_namespaces(self._namespaces)
+
+    def extend_scope(self, scope: Scope, relabel: bool) -> None:
+        """Use a newly surveyed scope, but keep the known namespaces, and maybe their labels."""
+        with self._namespaces_lock:
+            for name, labels in scope.namespaces.items():
+                if relabel or name not in self._namespaces:
+                    self._namespaces[name] = labels
+            self.scope = scope.with_namespaces(self._namespaces)
 
     def take(self, event: str, entry: Entry, body: bytes) -> None:
         if entry.type.id in _DEFINING_TYPES:
@@ -49,25 +68,20 @@ class EventRecorder:
             self._seen[key] = _OUTSIDE
         # After a restart nothing is known of what is in the backup. A needless `left` is harmless.
         if event != "ADDED" and before != _OUTSIDE and self._could_have_matched(entry):
-            identity = {"name": entry.name} | (
-                {"namespace": entry.namespace} if entry.namespace else {}
-            )
-            stub = {
-                "apiVersion": entry.type.api_version,
-                "kind": entry.type.kind,
-                "metadata": identity,
-            }
-            self._log_writer.record(
-                "left", Entry(entry.type, entry.namespace, entry.name, {}), encode(stub), "", False
-            )
+            self._record_left(entry)
+
+    def _record_left(self, entry: Entry) -> None:
+        """Record that an object no longer matches, by its name alone."""
+        metadata = {"name": entry.name}
+        if entry.namespace:
+            metadata["namespace"] = entry.namespace
+        stub = {"apiVersion": entry.type.api_version, "kind": entry.type.kind, "metadata": metadata}
+        unlabelled = Entry(entry.type, entry.namespace, entry.name, {})
+        self._log_writer.record("left", unlabelled, encode(stub), "", False)
 
     def forget(self) -> None:
         """Forget what the events showed, because some may have been missed or undone."""
         self._seen.clear()
-
-    def take_all(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
-        for entry, body in objects:
-            self.take("ADDED", entry, body)
 
     def _record(self, event: str, entry: Entry, body: bytes, before: bytes | None) -> None:
         try:
@@ -79,8 +93,10 @@ class EventRecorder:
         operation: Operation = "deleted"
         if event != "DELETED":
             digest = self._seen[entry.key] = _digest_without_status(manifest)
-            is_new = event == "ADDED" or before == _OUTSIDE
-            operation = "added" if is_new else "status" if digest == before else "changed"
+            if event == "ADDED" or before == _OUTSIDE:
+                operation = "added"
+            else:
+                operation = "status" if digest == before else "changed"
         self._log_writer.record(operation, entry, body, revision, terminating)
         if self.needs and operation in ("added", "changed"):
             for kind, name in self.needs.note(entry, body):
@@ -98,17 +114,20 @@ class EventRecorder:
             return
         # If its own watch has recorded it meanwhile, that version is no older.
         if raw and self._seen.get(Key.of(kind, name), _OUTSIDE) == _OUTSIDE:
-            self.take_all(index_items(type, [raw]))
+            self.take("ADDED", *index_items(type, [raw])[0])
 
     def _may_ever_match(self, entry: Entry) -> bool:
         if not entry.namespace:
             return True
-        scope = self.scope
-        if scope.selection.filters.namespace_selector:
+        if self.scope.selection.filters.namespace_selector:
             # A new namespace's first objects can overtake the namespace itself.
-            poll(lambda: entry.namespace in scope.namespaces, 2)
-        wanted = scope.selection.wants_namespace(entry.namespace)
-        return wanted and not opted_out(scope.namespaces.get(entry.namespace, {}))
+            poll(lambda: entry.namespace in self._namespaces, 2)
+        return self._covers(entry.namespace)
+
+    def _covers(self, namespace: str) -> bool:
+        scope = self.scope
+        wanted = scope.selection.wants_namespace(namespace)
+        return wanted and not opted_out(scope.namespaces.get(namespace, {}))
 
     def _matches(self, entry: Entry, body: bytes) -> bool:
         selection = self.scope.selection
@@ -127,17 +146,11 @@ class EventRecorder:
         )
 
     def _follow_namespace(self, entry: Entry) -> None:
-        scope = self.scope
-
-        def is_in() -> bool:
-            return scope.selection.wants_namespace(entry.name) and not opted_out(
-                scope.namespaces[entry.name]
-            )
-
-        was_in = is_in() if entry.name in scope.namespaces else None
-        scope.namespaces[entry.name] = dict(entry.labels)
-        if was_in is not None and was_in != is_in():
-            self.namespaces_changed.set()
+        with self._namespaces_lock:
+            was_known, was_covered = entry.name in self._namespaces, self._covers(entry.name)
+            self._namespaces[entry.name] = dict(entry.labels)
+            if was_known and was_covered != self._covers(entry.name):
+                self.namespaces_changed.set()
 
 
 def _digest_without_status(manifest: Manifest) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import random
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from kbackup._base.errors import ClusterError
+from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import check_cancelled, pause, stop_with
 from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError
@@ -31,6 +33,7 @@ _RENEWAL_SECONDS = 2
 _WATCH_SECONDS = (300, 600)
 # A type that is refused for this long is left to the next base, which records it as a gap.
 _GIVE_UP_SECONDS = 30
+_RECONNECTING = Budget(tries=math.inf, first_wait=0.1, longest_wait=3)
 
 
 class _Event(msgspec.Struct):
@@ -42,6 +45,8 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Stream:
+    """Runs one watch in a thread, and reconnects until it is stopped or `ended_by` an error."""
+
     def __init__(
         self,
         transport: Transport,
@@ -66,6 +71,8 @@ class Stream:
         self._caught_up = False
         self._renewing_since: float | None = None
         self._goal = ""
+        self._tried_at = 0.0
+        self._refused_since: float | None = None
 
     def start(self) -> None:
         name = f"kbackup watch {self.type.id}"
@@ -80,9 +87,7 @@ class Stream:
 
     @property
     def is_current(self) -> bool:
-        if self.is_quiet:
-            self._caught_up = True
-        return self._caught_up and self._is_checked
+        return (self.is_quiet or self._caught_up) and self._is_checked
 
     @property
     def is_renewing(self) -> bool:
@@ -122,43 +127,51 @@ class Stream:
             self.ended_by = error
 
     def _keep_watching(self) -> None:
-        delay, refused_since = 0.0, None
         while True:
-            started = time.monotonic()
-            try:
-                self._watch()
-                delay, refused_since = 0 if time.monotonic() - started > 1 else 0.2, None
-            except RecursionError:  # The next base records the type as a gap.
-                raise ApiError(410, b"an object is nested too deeply to be read") from None
-            except (ClusterError, msgspec.DecodeError) as error:
-                self._caught_up = False
-                if error is self._continuity.failure:
-                    raise
-                if isinstance(error, ApiError):
-                    refused_since = refused_since or started
-                    if (
-                        error.status in (403, 404, 405, 410)
-                        or started - refused_since > _GIVE_UP_SECONDS
-                    ):
-                        raise
-                log.debug("The watch on %s broke off: %s", self.type.id, error)
-                delay = min(max(2 * delay, 0.1), 3)
-            pause(delay * random.uniform(0.8, 1.2))
+            self._refused_since = None
+            with_retries(self._watch, self._budget_for, self._broke_off)
+            if time.monotonic() - self._tried_at < 1:  # A server may end every watch at once.
+                pause(0.2 * random.uniform(0.8, 1.2))
+            check_cancelled()
+
+    def _budget_for(self, error: Exception) -> Budget | None:
+        if error is self._continuity.failure:
+            return None
+        if isinstance(error, ApiError):
+            self._refused_since = self._refused_since or self._tried_at
+            refused_for = self._tried_at - self._refused_since
+            if error.status in (403, 404, 405, 410) or refused_for > _GIVE_UP_SECONDS:
+                return None
+        return _RECONNECTING if isinstance(error, ClusterError | msgspec.DecodeError) else None
+
+    def _broke_off(self, error: Exception, seconds: float) -> float:
+        log.debug("The watch on %s broke off: %s", self.type.id, error)
+        return seconds
+
+    def _end_idling(self) -> None:
+        """Stop counting silence. If it was long enough, the watch has caught up."""
+        if self.is_quiet:
+            self._caught_up = True
+        self._idle_since = None
 
     def _watch(self) -> None:
-        self._goal = ""
+        self._goal, self._tried_at = "", time.monotonic()
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._revision}
         path, seconds = path_of(self.type, self.namespace), random.randint(*_WATCH_SECONDS)
         due, on_schedule = time.monotonic() + seconds, False
         try:
             for line in self._transport.lines(path, query, seconds, self._opened):
-                self._idle_since = None
+                self._end_idling()
                 with self._delivering:
                     check_cancelled()
                     self._take(_decode_event(line))
                 self._idle_since = time.monotonic()
             on_schedule = time.monotonic() > due - _RENEWAL_SECONDS
             self._renewing_since = time.monotonic()
+            self._end_idling()
+        except Exception:
+            self._caught_up = False
+            raise
         finally:
             was_open = self._is_open
             self._idle_since, self._is_open, self._is_checked = None, False, False

@@ -3,16 +3,21 @@
 import contextlib
 import logging
 import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from kbackup._archive.contents import ContentsWriter
-from kbackup._archive.log.format import Base, unique_stem
-from kbackup._archive.log.writer import LogWriter
+from kbackup._archive.log.format import Base
+from kbackup._archive.log.writer import LogWriter, Place
 from kbackup._archive.records import Details, digest
-from kbackup._capture.capture import capture, related_rounds
-from kbackup._capture.describe import finish_contents
-from kbackup._capture.listing import Objects, list_type
+from kbackup._capture.capture import capture
+from kbackup._capture.describe import describe
+from kbackup._capture.listing import Listed, list_type
+from kbackup._capture.related import related_rounds
+from kbackup._capture.revision import choose_pin
 from kbackup._capture.scope import Scope, survey
+from kbackup._capture.sinks import CallbackSink
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
@@ -20,11 +25,11 @@ from kbackup._continuous.cluster_identity import ClusterIdentity, FatalWatchErro
 from kbackup._continuous.continuity import Continuity, Position, Rewound
 from kbackup._continuous.events import EventRecorder
 from kbackup._continuous.stream import Stream
-from kbackup._continuous.witness import Newest, NotingNewest
+from kbackup._continuous.witness import Newest
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import API_SERVICE, CRD, NAMESPACE, ResourceType
 from kbackup._model.progress import Meter
-from kbackup._model.selection import opted_out
+from kbackup._model.selection import NamespaceLabels, opted_out
 
 log = logging.getLogger("kbackup")
 
@@ -38,11 +43,14 @@ _REDISCOVER_AFTER_CHANGE_SECONDS = (0.3, 1.5, 6)
 # Watches that catch up before a base is read do not replay over it, or need a second one.
 _CATCH_UP_SECONDS = 5
 
-_Place = tuple[str, str]
-"""A type's id and a namespace, which is empty for all."""
-
 
 class Watches:
+    """Keeps a watch on every selected type, and takes a new base when changes were missed.
+
+    Auxiliary watches follow definitions and shared objects, where that is allowed. They have no
+    cursor, and are needed for coverage only while they run.
+    """
+
     def __init__(
         self,
         scope: Scope,
@@ -51,15 +59,12 @@ class Watches:
         base_every: float,
         skip_forbidden: bool,
     ) -> None:
-        self._log_writer, self._base_every, self._skip_forbidden = (
-            log_writer,
-            base_every,
-            skip_forbidden,
-        )
+        self._log_writer = log_writer
+        self._base_every, self._skip_forbidden = base_every, skip_forbidden
         self._recorder = EventRecorder(_include_future_namespaces(scope), log_writer)
-        self._streams: dict[_Place, Stream] = {}
-        self._essential: set[_Place] = set()
-        """The rest only keep an eye on definitions and shared objects, where that is allowed."""
+        self._streams: dict[Place, Stream] = {}
+        self._selected: set[Place] = set()
+        """The places that are not auxiliary."""
         self._unreadable: set[str] = set()
         self._based_at = time.monotonic()
         self._rediscover_at = [time.monotonic() + _REDISCOVER_SECONDS]
@@ -85,7 +90,7 @@ class Watches:
     def lag(self) -> float | None:
         """How many seconds ago every watch was current, or None if the coverage is broken."""
         streams = list(self._streams.items())
-        needed = [s for place, s in streams if place in self._essential or not s.ended_by]
+        needed = [s for place, s in streams if place in self._selected or not s.ended_by]
         lags = [stream.lag for stream in needed]
         # A check notes its findings before it lets a watch become current, so they are read last.
         if self._continuity.failure or self._is_in_doubt or self._needs_base:
@@ -116,19 +121,18 @@ class Watches:
         The base is needed because etcd may have been restored meanwhile, and may have passed the
         cursors again.
         """
-        scope, cursors = self._scope, self._log_writer.cursors
-        for type in scope.types:
-            for namespace in ("", *scope.wanted_namespaces):
-                if revision := cursors.pop(self._log_writer.cursor_name(type.id, namespace), None):
-                    self._start(type, namespace, revision, essential=True)
-        for name in cursors:
-            self._log_writer.move_cursor(name, None)
+        namespaces = ("", *self._scope.wanted_namespaces)
+        types = {(type.id, name): type for type in self._scope.types for name in namespaces}
+        for place, revision in self._log_writer.keep_cursors(types).items():
+            self._start_selected(types[place], place[1], revision)
         self._needs_base = True
 
-    def take_base(self, meter: Meter) -> tuple[ContentsWriter, Details]:
-        """The watches go on meanwhile, so a routine base leaves no hole."""
-        log_writer, recorder = self._log_writer, self._recorder
-        continuity = self._continuity
+    def take_base(self, meter: Meter) -> tuple[Details, Counter[str]]:
+        """Take a base, and watch every type from it on. Returns its details, and counts by type.
+
+        The watches go on meanwhile, so a routine base leaves no hole.
+        """
+        log_writer, recorder, continuity = self._log_writer, self._recorder, self._continuity
         continuity.check()
         doubts, witness, began = continuity.doubts, continuity.witness, time.monotonic()
         if self._needs_base or self._is_in_doubt:
@@ -136,40 +140,33 @@ class Watches:
             recorder.forget()
         recorder.namespaces_changed.clear()
         dead = [place for place, stream in self._streams.items() if stream.ended_by]
-        replay_from = log_writer.seal() + 1 if log_writer.number else 1
-        scope, lookouts = self._scope, self._lookout_revisions()
-        writer = ContentsWriter(
-            log_writer.store,
-            log_writer.prefix,
-            log_writer.recipients,
-            unique_stem("bases", replay_from) + "/",
-        )
-        newest = Newest()
-        captured = capture(
-            scope, lambda: NotingNewest(writer.batch(), newest), meter, self._skip_forbidden
-        )
+        writer, replay_from = log_writer.begin_base()
+        scope, auxiliary, newest = self._scope, self._auxiliary_revisions(), Newest()
+        pin = choose_pin(scope)
+        captured = capture(scope, pin, writer.batch, meter, self._skip_forbidden, newest.note)
         continuity.check()  # A base must not be half of one history and half of another.
         continuity.based(newest.witness, replacing=witness, began=began)
-        contents, details = finish_contents(writer, scope, captured)
+        details = describe(scope, captured, writer.counts)
+        contents = writer.finish(details, captured.catalog, point_in_time=not details.unpinned)
         recorder.needs = captured.needs and captured.needs.joined(recorder.needs)
-        wanted = {
-            (e.type.id, n): (e.type, r) for e in captured.lists for n, r in e.revisions.items()
-        }
-        with log_writer.changed:
-            for place in {*dead, *(self._essential - wanted.keys())}:
+        wanted = {(each.type.id, name) for each in captured.lists for name in each.revisions}
+        with log_writer.adding_base(
+            Base(contents=contents, replay_from=replay_from), self._shape()
+        ):
+            for place in {*dead, *(self._selected - wanted)}:
                 self._drop(place)
-            for (_, namespace), (type, revision) in wanted.items():
-                self._start(type, namespace, revision, essential=True)
-            log_writer.shape = self._shape()
-            log_writer.seal(Base(contents=contents, replay_from=replay_from))
+            for listed in captured.lists:
+                self._follow(listed)
         self._unreadable = {each.type.id for each in captured.lists if not each.revisions}
-        self._start_lookouts(lookouts)
+        for type, revision in auxiliary.items():
+            if self._can_start(type, ""):
+                self._start(type, "", revision, on_progress=lambda _: None)
         self._based_at, self._base_at = time.monotonic(), None
         self._needs_base, self._doubts_settled = False, doubts
-        return writer, details
+        return details, writer.counts
 
     def maintain(self) -> None:
-        """Called again and again. Raises only what cannot be mended."""
+        """Do what is due: replace lost watches, take a base, or look for new types."""
         if isinstance(self._continuity.failure, Rewound):
             self._start_over()
         elif self._continuity.failure:
@@ -219,36 +216,40 @@ class Watches:
                 stream.await_last_event()
             for place in list(self._streams):
                 self._drop(place)
-            self._log_writer.seal(rewound=True)
+            self._log_writer.close_segment(rewound=True)
         self._continuity.start_over()
 
     def _types_have_changed(self) -> bool:
-        """Two requests, where a survey reads every namespace and many a CRD."""
+        """Whether the served types changed. It uses discovery, which is cheaper than `survey`."""
         served = discover(self._scope.client.transport)
         return {type.id for type in served} != {type.id for type in self._scope.catalog}
 
     def _base_is_due(self, now: float) -> bool:
         age, changes = now - self._based_at, self._log_writer.changes_since_base
-        return changes >= BASE_AFTER_CHANGES or age >= (
-            self._base_every if changes else max(self._base_every, _IDLE_BASE_SECONDS)
-        )
+        if not changes:
+            return age >= max(self._base_every, _IDLE_BASE_SECONDS)
+        return changes >= BASE_AFTER_CHANGES or age >= self._base_every
 
-    def _handle_ended_watch(self, place: _Place, stream: Stream) -> None:
+    def _handle_ended_watch(self, place: Place, stream: Stream) -> None:
+        """Ask for a new base if a watch has ended, or raise if that cannot help."""
         cause = stream.ended_by
         if cause is None or self._needs_base or isinstance(cause, Rewound):
             return
-        if not isinstance(cause, ApiError):
+        if not isinstance(cause, ApiError | RecursionError):
             raise cause
-        if cause.status in (403, 405) and place not in self._essential:
-            return
-        if cause.status in (403, 405) and not stream.has_worked:
-            raise FatalWatchError(
-                f"Cannot watch {place[0]}: {cause}. Grant `watch`, or exclude the kind."
-            )
+        if isinstance(cause, ApiError) and cause.status in (403, 405):
+            if place not in self._selected:
+                return
+            if not stream.has_worked:
+                raise FatalWatchError(
+                    f"Cannot watch {place[0]}: {cause}. Grant `watch`, or exclude the kind."
+                )
+        # The next base records a type with such an object as a gap.
+        too_deep = isinstance(cause, RecursionError)
         log.warning(
             "Lost track of %s (%s). Taking a new base; the stretch before it is unknown.",
             place[0],
-            cause,
+            "an object is nested too deeply to be read" if too_deep else cause,
         )
         self._needs_base = True
 
@@ -258,24 +259,22 @@ class Watches:
         # Labels come from the watch on namespaces, which must be able to see them change.
         watched = self._streams.get(("namespaces", ""))
         if watched and not watched.ended_by:
-            for name, labels in scope.namespaces.items():
-                if self._needs_base or name not in old.namespaces:
-                    old.namespaces[name] = labels
-            scope.namespaces = old.namespaces
-            scope.selection.namespace_labels = old.namespaces
-        self._recorder.scope = scope
+            self._recorder.extend_scope(scope, relabel=self._needs_base)
+        else:
+            self._recorder.replace_scope(scope)
 
     def _adopt_new_types(self) -> None:
-        followed = {type_id for type_id, _ in self._essential} | self._unreadable
+        # A discarded try does no harm here: the next one records the same objects.
+        as_changes = CallbackSink(partial(self._recorder.take, "ADDED"))
+        followed = {type_id for type_id, _ in self._selected} | self._unreadable
         for type in self._scope.types:
             if type.id not in followed and "watch" in type.verbs:
                 self._continuity.check()
-                listed = list_type(self._scope, type, "", partial(_AsChanges, self._recorder))
-                for namespace, revision in listed.revisions.items():
-                    self._start(listed.type, namespace, revision, essential=True)
+                listed = list_type(self._scope, type, "", lambda: as_changes)
+                self._follow(listed)
                 self._needs_base |= bool(listed.gaps)  # Only a base can record a gap.
 
-    def _lookout_revisions(self) -> dict[ResourceType, str]:
+    def _auxiliary_revisions(self) -> dict[ResourceType, str]:
         scope = self._scope
         types = {*filter(None, map(scope.catalog.named, (NAMESPACE, CRD, API_SERVICE)))}
         types.update(*related_rounds(scope))
@@ -285,35 +284,39 @@ class Watches:
                 revisions[type] = current_revision(scope.client.transport, type)
         return revisions
 
-    def _start_lookouts(self, revisions: dict[ResourceType, str]) -> None:
-        for type, revision in revisions.items():
-            self._start(type, "", revision, essential=False)
+    def _follow(self, listed: Listed) -> None:
+        for namespace, revision in listed.revisions.items():
+            self._start_selected(listed.type, namespace, revision)
 
-    def _start(self, type: ResourceType, namespace: str, revision: str, essential: bool) -> None:
-        place = type.id, namespace
-        if place in self._streams:
-            return
+    def _start_selected(self, type: ResourceType, namespace: str, revision: str) -> None:
+        if self._can_start(type, namespace):
+            place = type.id, namespace
+            self._log_writer.move_cursor(place, revision)
+            self._selected.add(place)
+            self._start(type, namespace, revision, partial(self._log_writer.move_cursor, place))
+
+    def _can_start(self, type: ResourceType, namespace: str) -> bool:
+        if (type.id, namespace) in self._streams:
+            return False
         if "watch" not in type.verbs:
             log.warning("%s cannot be watched, so it is only as new as each base.", type.id)
-            return
-        name = self._log_writer.cursor_name(*place)
+            return False
+        return True
 
-        def on_progress(revision: str) -> None:
-            if essential:
-                self._log_writer.move_cursor(name, revision)
-
-        on_progress(revision)
-        self._essential |= {place} if essential else set()
+    def _start(
+        self, type: ResourceType, namespace: str, revision: str, on_progress: Callable[[str], None]
+    ) -> None:
+        place = type.id, namespace
         transport = self._scope.client.transport
         self._streams[place] = Stream(
             transport, self._continuity, type, namespace, revision, self._recorder.take, on_progress
         )
         self._streams[place].start()
 
-    def _drop(self, place: _Place) -> None:
+    def _drop(self, place: Place) -> None:
         self._streams.pop(place).stop()
-        self._essential.discard(place)
-        self._log_writer.move_cursor(self._log_writer.cursor_name(*place), None)
+        self._selected.discard(place)
+        self._log_writer.move_cursor(place, None)
 
     def _shape(self) -> str:
         scope = self._scope
@@ -321,34 +324,15 @@ class Watches:
             names = scope.wanted_namespaces
         else:
             names = sorted(
-                name for name, labels in scope.namespaces.copy().items() if opted_out(labels)
+                name for name, labels in dict(scope.namespaces).items() if opted_out(labels)
             )
         return digest(repr(names).encode())[:12] if names else ""
 
 
-class _AsChanges:
-    """A try that is thrown away does no harm here: the next one records the same objects."""
-
-    def __init__(self, recorder: EventRecorder) -> None:
-        self._recorder = recorder
-
-    def add(self, objects: Objects) -> None:
-        self._recorder.take_all(objects)
-
-    def keep(self) -> None:
-        pass
-
-    def discard(self) -> None:
-        pass
-
-
 def _include_future_namespaces(scope: Scope) -> Scope:
-    """Namespaces that do not exist yet, or not any more, must be followed too."""
+    """Add the namespaces that the filters name, but that do not exist yet, or not any more."""
     filters = scope.selection.filters
-    plain = [name for name in filters.namespaces if not is_glob(name)]
-    for name in plain:
-        scope.namespaces.setdefault(name, {})
-    scope.expects_more_namespaces = bool(filters.namespace_selector) or len(plain) < len(
-        filters.namespaces
-    )
-    return scope
+    named: NamespaceLabels = {name: {} for name in filters.namespaces if not is_glob(name)}
+    open_ended = bool(filters.namespace_selector) or any(map(is_glob, filters.namespaces))
+    scope = scope.with_namespaces({**named, **scope.namespaces})
+    return replace(scope, expects_more_namespaces=open_ended)

@@ -6,14 +6,13 @@ from typing import Literal
 
 import msgspec
 
-from kbackup._capture.listing import Objects, Sink
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._cluster.transport import JSON
 from kbackup._kube.identity import Entry, is_builtin_group
 
-Verdict = Literal["kept", "undone", "unknown"]
+Finding = Literal["kept", "undone", "unknown"]
 
 _ONE_METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 
@@ -36,7 +35,7 @@ def metadata_of(body: bytes | msgspec.Raw) -> Metadata:
 
 
 def read_metadata(client: Client, path: str) -> Metadata | None:
-    """The object's metadata, which the API server reads from etcd and never from its cache."""
+    """Read an object's metadata, which the API server takes from etcd and never from its cache."""
     try:
         return metadata_of(client.transport.request("GET", path, accept=_ONE_METADATA_ONLY).body)
     except ApiError as error:
@@ -60,11 +59,11 @@ class Witness:
             return None
         return cls(entry, metadata.uid, int(metadata.revision), deleted)
 
-    def verdict(self, client: Client) -> Verdict:
+    def check(self, client: Client) -> Finding:
         """Judge by the live object if that tells, or else by the server's history."""
         try:
-            verdict = self._by_live_object(client)
-            return self._by_history(client) if verdict == "unknown" else verdict
+            finding = self._by_live_object(client)
+            return self._by_history(client) if finding == "unknown" else finding
         except (ApiError, msgspec.DecodeError):
             return "unknown"
 
@@ -87,7 +86,7 @@ class Witness:
     def _is(self, found: Metadata | None) -> bool:
         return found is not None and (found.uid, found.revision) == (self.uid, str(self.revision))
 
-    def _by_live_object(self, client: Client) -> Verdict:
+    def _by_live_object(self, client: Client) -> Finding:
         try:
             live = read_metadata(client, self._path)
         except ApiError:  # A caller may be allowed to list, but not to get.
@@ -98,7 +97,7 @@ class Witness:
             return "undone"
         return "kept" if self._is(live) else "unknown"
 
-    def _by_history(self, client: Client) -> Verdict:
+    def _by_history(self, client: Client) -> Finding:
         is_exact, found = self._listed(client, self.revision)
         if not is_exact:
             return "unknown"
@@ -126,7 +125,7 @@ class Witness:
 
 
 class Newest:
-    """The latest change in a base. Built-in types come first: an aggregated API may count apart."""
+    """Finds the latest change in a base. It prefers built-in types: others may count apart."""
 
     def __init__(self) -> None:
         self.witness: Witness | None = None
@@ -138,20 +137,3 @@ class Newest:
                 rank = is_builtin_group(entry.type.group), witness.revision
                 if rank > self._rank:
                     self.witness, self._rank = witness, rank
-
-
-class NotingNewest:
-    def __init__(self, sink: Sink, newest: Newest) -> None:
-        self._sink, self._newest = sink, newest
-
-    def add(self, objects: Objects) -> None:
-        objects = list(objects)
-        for entry, body in objects:
-            self._newest.note(entry, body)
-        self._sink.add(objects)
-
-    def keep(self) -> None:
-        self._sink.keep()
-
-    def discard(self) -> None:
-        self._sink.discard()

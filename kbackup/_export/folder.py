@@ -13,7 +13,7 @@ from kbackup._kube.identity import Key
 
 # Names the files that are ours to change. kubectl reads only .yaml, .yml and .json.
 LEDGER = ".kbackup-export"
-_DRAFT = ".kbackup-export.tmp"
+_TEMPORARY = ".kbackup-export.tmp"
 
 _SAFE = re.compile(r"[a-z0-9](?:[a-z0-9.-]{0,98}[a-z0-9])?")
 _RESERVED_ON_WINDOWS = re.compile(r"(?:con|prn|aux|nul|com[0-9]|lpt[0-9])(?:\..*)?")
@@ -22,7 +22,7 @@ _OWN_PATH = re.compile(rf"(?:cluster|namespaces/{_PART})/{_PART}/{_PART}\.yaml")
 
 
 def file_name(text: str) -> str:
-    """Distinct for distinct texts, even where case is ignored: only a digest adds an underscore."""
+    """Make a safe file name. Texts that differ, if only in case, give different names."""
     if _SAFE.fullmatch(text) and not _RESERVED_ON_WINDOWS.fullmatch(text):
         return text
     readable = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:80]
@@ -30,12 +30,14 @@ def file_name(text: str) -> str:
 
 
 def path_for(key: Key, type_id: str) -> str:
-    """kubectl walks in alphabetical order, and so meets Namespaces and CRDs first."""
+    """Return an object's path. kubectl walks alphabetically, so Namespaces and CRDs come first."""
     scope = f"namespaces/{file_name(key.namespace)}" if key.namespace else "cluster"
     return f"{scope}/{file_name(type_id)}/{file_name(key.name)}.yaml"
 
 
 class ExportFolder:
+    """A folder in which only the files that its ledger names are changed."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._earlier: set[str] = set()
@@ -46,14 +48,13 @@ class ExportFolder:
         with self._errors():
             self._root.mkdir(parents=True, exist_ok=True)
             ledger = self._inside(LEDGER)
-            listed = (
-                decode_text(ledger.read_bytes(), ledger).splitlines() if ledger.exists() else []
-            )
-            self._earlier = set(filter(_OWN_PATH.fullmatch, listed))
+            listed = decode_text(ledger.read_bytes(), ledger) if ledger.exists() else ""
+            self._earlier = set(filter(_OWN_PATH.fullmatch, listed.splitlines()))
             for path in paths:
                 if self._inside(path).exists() and path not in self._earlier:
                     raise ExistsError(
-                        f"{self._root / path} is there already, and is not an export's."
+                        f"{self._root / path} is there already, "
+                        "and was not written by kbackup export."
                     )
             self._write_ledger(self._earlier.union(paths))
 
@@ -88,15 +89,15 @@ class ExportFolder:
         """Write beside the file and then rename, so that a full disk costs no earlier file."""
         file = self._inside(path)
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(_DRAFT)
-        draft.unlink(missing_ok=True)
+        temporary = file.with_name(_TEMPORARY)
+        temporary.unlink(missing_ok=True)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
-            with os.fdopen(os.open(draft, flags, 0o600 if private else 0o666), "wb") as stream:
+            with os.fdopen(os.open(temporary, flags, 0o600 if private else 0o666), "wb") as stream:
                 stream.write(text.encode())
-            draft.replace(file)
+            temporary.replace(file)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
     def _inside(self, path: str) -> Path:
         file = self._root / path

@@ -39,6 +39,8 @@ _TOOL_GROUPS = ("kustomize.config.k8s.io/",)
 
 @dataclass
 class Manifests:
+    """Collects manifests from files, and then resolves their types and namespaces."""
+
     default_namespace: str
     warnings: list[str] = field(default_factory=list)
     _found: list[tuple[str, Manifest]] = field(default_factory=list)
@@ -63,7 +65,7 @@ class Manifests:
             elif name.endswith(_ENDINGS) and not path.is_dir():
                 yield path
             else:
-                self._ignored.append(f"{path}{os.sep * path.is_dir()}")
+                self._ignored.append(f"{path}{os.sep}" if path.is_dir() else str(path))
 
     def read(self, stream: IO[bytes], where: str) -> None:
         try:

@@ -57,6 +57,8 @@ def started_at(record: Manifest | None) -> datetime | None:
 
 @dataclass
 class Archive:
+    """Reads the objects of one Velero tarball."""
+
     where: str
     warnings: list[str] = field(
         default_factory=lambda: ["Volume snapshots and volume data are not imported."]
@@ -66,7 +68,7 @@ class Archive:
 
     @property
     def catalog(self) -> Catalog:
-        """Short names come from the CRDs and from what is known of Kubernetes."""
+        """The archive's types, with short names from its CRDs and from Kubernetes' own."""
         known = builtin_catalog().joined(self._defined)
         stored = ((type, known.by_id(type.id) or type) for type in self._types.values())
         named = (
@@ -149,7 +151,7 @@ class Archive:
 
 
 def _is_openshift_mirror(entry: Entry) -> bool:
-    """Velero stores Namespaces and RBAC a second time, under OpenShift's names for them."""
+    """Whether it is Velero's second copy of a Namespace or RBAC, under OpenShift's name."""
     return entry.type.id in MIRRORS and entry.type.group.endswith(".openshift.io")
 
 
@@ -178,6 +180,8 @@ class _Expanded:
 
 
 class _Counting:
+    """Counts the compressed bytes that gzip reads."""
+
     def __init__(self, owner: _Expanded) -> None:
         self._owner = owner
 

@@ -26,11 +26,11 @@ def copy_backup(
     """Return the copy's record, and the damage of a log, which is copied for what it still has."""
     record = reader.record
     problems: list[str] = []
-    with BackupWriter(to, name, reader.recipients) as attempt:
+    with BackupWriter(to, name, reader.recipients) as writer:
         if record.contents:
             blobs = list(record.contents.blobs)
         else:
-            blobs, problems = _begin_log(reader, attempt)
+            blobs, problems = _begin_log(reader, writer)
         meter.total = len(blobs)
 
         def copy(blob: Blob) -> None:
@@ -41,28 +41,38 @@ def copy_backup(
                     raise
                 problems.append(str(error))
             else:
-                create_key(to, attempt.prefix + blob.name, data)
+                create_key(to, writer.prefix + blob.name, data)
                 with contextlib.suppress(KeyArchivedError):
-                    fetch_blob(to, attempt.prefix, blob)  # Read back: the copy is checked too.
+                    fetch_blob(to, writer.prefix, blob)  # Read back: the copy is checked too.
             meter.advance()
 
         run_each(copy, blobs, PARALLEL_TRANSFERS)
-        # Its predecessor in the other store may be another backup.
-        return attempt.commit(**dict(record) | {"losses": None}), problems
+        # No losses: its predecessor in the other store may be another backup.
+        copied = writer.commit(
+            record.contents,
+            source=record.source,
+            series=record.series,
+            labels=record.labels,
+            created=record.created,
+            duration=record.duration,
+            expires=record.expires,
+            safety=record.safety,
+        )
+    return copied, problems
 
 
-def _begin_log(reader: BackupReader, attempt: BackupWriter) -> tuple[list[Blob], list[str]]:
+def _begin_log(reader: BackupReader, writer: BackupWriter) -> tuple[list[Blob], list[str]]:
     """Copy what has no checksum to go by. Returns the other files, and what is damaged."""
     timeline = Timeline(reader)
     segments, problems = timeline.sound_segments()
     if not segments:
         raise DamagedError(problems[0])
-    create_key(attempt.store, attempt.prefix + mark_name(timeline.first, timeline.first_base), b"")
+    create_key(writer.store, writer.prefix + mark_name(timeline.first, timeline.first_base), b"")
     # A damaged last record shows that the log went on, and its changes may yet be salvaged.
     for number in set(range(timeline.first, timeline.last + 1)) - {s.number for s in segments}:
         for name in (record_name(number), *timeline.changes_files.get(number, ())):
             with contextlib.suppress(KeyMissingError, DamagedError):
                 data = read_key(reader.store, reader.record.prefix + name, MAX_CHUNK_BYTES)
-                create_key(attempt.store, attempt.prefix + name, data)
+                create_key(writer.store, writer.prefix + name, data)
     blobs = [blob for each in segments for blob in (timeline.record_blob(each.number), *each.blobs)]
     return blobs, problems

@@ -12,13 +12,13 @@ ABANDONED_AFTER = timedelta(seconds=2 * GIVE_UP_SECONDS)
 
 
 def attempts_in(store: Store) -> dict[str, list[StoredKey]]:
-    """kbackup's own keys, by the prefix of their attempt. Drafts of records count as one more."""
+    """List kbackup's own keys by the prefix of their attempt. A half-written record is one more."""
     attempts = defaultdict(list)
     for stored in store.list(layout.DATA):
         if found := layout.DATA_KEY.fullmatch(stored.key):
             attempts[layout.attempt_prefix(found[1], found[2])].append(stored)
     for stored in store.list(layout.COMMITS):
-        if layout.COMMIT_DRAFT_KEY.fullmatch(stored.key):
+        if layout.TEMPORARY_COMMIT_KEY.fullmatch(stored.key):
             attempts[stored.key].append(stored)
     return attempts
 

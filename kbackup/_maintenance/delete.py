@@ -1,18 +1,36 @@
 """Removing backups, and only what is certainly theirs."""
 
 import contextlib
+import logging
 from collections.abc import Iterable
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.commits import read_record
 from kbackup._base.errors import DamagedError, StoreError
+from kbackup._base.text import counted
 from kbackup._base.threads import map_each, run_each
 from kbackup.stores import KeyArchivedError, KeyLockedError, LockingStore, Store
 
+log = logging.getLogger("kbackup")
+
+
+def delete_by_name(store: Store, name: str) -> None:
+    """Delete a backup, and warn of what remains of it."""
+    prefix = delete_backup(store, name)
+    if prefix is None:
+        log.warning("The record of %r could not be read, so its data is left for `prune`.", name)
+    if kept := prefix and hidden_versions(store, prefix):
+        log.warning(
+            "%s keeps versions: %s of %r remain, hidden, until a lifecycle rule removes them.",
+            store.url,
+            counted(kept, "file"),
+            name,
+        )
+
 
 def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | None:
-    """Returns the prefix of its data. With `attempt`, a newer backup of this name is spared."""
+    """Delete a backup, and return the prefix of its data. Any other than `attempt` is spared."""
     commit = layout.commit_key(name)
     try:
         record = read_record(store, name)
@@ -36,9 +54,11 @@ def own_keys(store: Store, prefix: str) -> list[str]:
 
 def refuse_locked(store: Store, name: str, keys: list[str]) -> None:
     if isinstance(store, LockingStore):
-        for key, lock in zip(keys, map_each(store.lock_on, keys, PARALLEL_TRANSFERS), strict=True):
-            if lock:
-                raise KeyLockedError(f"Nothing of {name!r} was deleted: {key} is {lock}.")
+        for key, protection in zip(
+            keys, map_each(store.lock_on, keys, PARALLEL_TRANSFERS), strict=True
+        ):
+            if protection:
+                raise KeyLockedError(f"Nothing of {name!r} was deleted: {key} is {protection}.")
 
 
 def delete_keys(store: Store, keys: Iterable[str]) -> None:

@@ -1,16 +1,17 @@
 """Noticing that a backup lacks most of the objects that the one before it has."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from kbackup._archive.commits import Unreadable, recent_commits
 from kbackup._archive.encryption import Identities
-from kbackup._archive.objects import StoredObjects
+from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Loss
-from kbackup._base.errors import DamagedError
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.text import some_of
 from kbackup.stores import KeyArchivedError, Store
 
@@ -48,8 +49,8 @@ class Summary:
         if self.contents.namespace_counts is not None or self.encrypted or not self.reader:
             return self
         try:
-            objects = StoredObjects(self.reader, self.contents)
-            counts = Counter(e.namespace for t in objects.types for e in objects.entries(t))
+            objects = read_objects(self.reader, self.contents)
+            counts = Counter(entry.namespace for entry in objects.all_entries())
         except (DamagedError, KeyArchivedError):
             return self
         counts.pop("", None)
@@ -97,6 +98,23 @@ def _stored_backups(store: Store, series: str) -> Iterator[Summary]:
         record = each.record
         if record.series == series and record.contents and not each.wrong_date(each.stored):
             yield Summary.of(BackupReader(store, record, Identities()))
+
+
+def compare_with_predecessors(
+    writer: BackupWriter,
+    contents: Contents,
+    looking_back: Callable[[], list[Summary]],
+) -> tuple[Loss, ...] | None:
+    """Add a warning if a new backup has shrunk, and return the losses for its record."""
+    try:
+        earlier = looking_back()
+    except StoreError as error:
+        writer.warnings.append(f"It could not be compared with the backup before it. {error}")
+        return None
+    new = Summary(writer.name, writer.started, None, contents, bool(writer.recipients.public_keys))
+    names = {digest: name for name, digest in writer.contents.namespace_digests.items()}
+    writer.warnings += loss_warnings(new, new_losses(new, earlier), names)
+    return losses_to_record(new, earlier)
 
 
 def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:

@@ -1,16 +1,92 @@
 """Checking every stored byte of a backup."""
 
+import logging
 from collections.abc import Iterable
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
+from kbackup._archive.commits import all_commits, is_deleted, read_record
+from kbackup._archive.encryption import Identities
 from kbackup._archive.log.format import decode_changes
-from kbackup._archive.objects import StoredObjects
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Blob, Contents
-from kbackup._base.errors import DamagedError, StoreError
+from kbackup._archive.records import Blob, Contents, NewerFormatError
+from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
 from kbackup._base.threads import map_each, run_each
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
+from kbackup._model.results import Verified
+from kbackup.stores import KeyArchivedError, Store
+
+log = logging.getLogger("kbackup")
+
+
+def verify_one(store: Store, name: str, identities: Identities, meter: Meter) -> Verified:
+    try:
+        record = read_record(store, name)
+    except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+        return _failed(name, error)
+    result = _verified(BackupReader(store, record, identities), meter)
+    if result is None:
+        raise NotFoundError(f"{name!r} was deleted while it was being verified.")
+    return result
+
+
+def verify_all(store: Store, identities: Identities, meter: Meter) -> list[Verified]:
+    commits, unreadable = all_commits(store)
+    if not (commits or unreadable):
+        raise NotFoundError(f"There are no backups to verify in {store.url}.")
+    results = [_failed(each.name, each.error) for each in unreadable]
+    for commit in commits:
+        try:
+            result = _verified(BackupReader(store, commit.record, identities), meter)
+        except EncryptionError:  # Its checksums are right, and it is encrypted to another key.
+            result = Verified(name=commit.record.name, ok=True)
+        if result:
+            results.append(result)
+        else:
+            log.info("%s was deleted while it was being verified.", commit.record.name)
+    return results
+
+
+def _failed(name: str, error: Error) -> Verified:
+    archived = isinstance(error, KeyArchivedError)
+    return Verified(name=name, ok=False, problems=(str(error),), archived=archived)
+
+
+def _verified(reader: BackupReader, meter: Meter) -> Verified | None:
+    """Verify a backup, or return None if it is gone. What a prune removes is no damage."""
+    while True:
+        timeline = None if reader.record.contents else Timeline(reader)
+        try:
+            result = _check(reader, timeline, meter)
+        except (DamagedError, KeyArchivedError) as error:
+            result = _failed(reader.record.name, error)
+        if result.ok:
+            return result
+        if is_deleted(reader.store, reader.record):
+            return None
+        if timeline is None or Timeline(reader).first == timeline.first:
+            return result
+
+
+def _check(reader: BackupReader, timeline: Timeline | None, meter: Meter) -> Verified:
+    """Check the checksums. If they are right and a key is offered, unlock and decode."""
+    record = reader.record
+    segments, problems = timeline.sound_segments() if timeline else ([], [])
+    blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
+    problems += _check_digests(reader, blobs, meter)
+    if problems or not reader.is_readable:
+        return Verified(name=record.name, ok=not problems, problems=tuple(problems))
+    reader.unlock()
+    if record.contents:
+        problems += _check_objects(reader, record.contents)
+    for segment in segments:
+        if segment.base:
+            problems += _check_objects(reader, segment.base.contents)
+        if segment.changes:
+            problems += _check_changes(reader, segment.changes)
+    return Verified(name=record.name, ok=not problems, decoded=True, problems=tuple(problems))
 
 
 def first_problem(reader: BackupReader, blobs: Iterable[Blob]) -> str:
@@ -24,7 +100,7 @@ def first_problem(reader: BackupReader, blobs: Iterable[Blob]) -> str:
     return ""
 
 
-def check_digests(reader: BackupReader, blobs: list[Blob], meter: Meter) -> list[str]:
+def _check_digests(reader: BackupReader, blobs: list[Blob], meter: Meter) -> list[str]:
     """What is wrong with each of these files. This needs no key."""
 
     def problem(blob: Blob) -> str:
@@ -39,7 +115,7 @@ def check_digests(reader: BackupReader, blobs: list[Blob], meter: Meter) -> list
     return list(filter(None, map_each(problem, blobs, PARALLEL_TRANSFERS)))
 
 
-def check_changes(reader: BackupReader, blob: Blob) -> list[str]:
+def _check_changes(reader: BackupReader, blob: Blob) -> list[str]:
     try:
         data = reader.read(blob)
         lines = data.split(b"\n")
@@ -50,11 +126,11 @@ def check_changes(reader: BackupReader, blob: Blob) -> list[str]:
     return []
 
 
-def check_objects(reader: BackupReader, contents: Contents) -> list[str]:
-    """That the index leads to every object, and that each can be decoded."""
+def _check_objects(reader: BackupReader, contents: Contents) -> list[str]:
+    """Check that the index leads to every object, and that each can be decoded."""
     try:
-        objects = StoredObjects(reader, contents)
-        entries = (entry for type in objects.types for entry in objects.entries(type))
+        objects = read_objects(reader, contents)
+        entries = objects.all_entries()
         count = sum(1 for pair in objects.read(entries) if checked_manifest(*pair))
     except DamagedError as error:
         return [str(error)]

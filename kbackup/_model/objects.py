@@ -53,6 +53,10 @@ class ObjectSet(ABC):
     ) -> Iterator[tuple[Entry, bytes]]:
         """Read many bodies, in whatever order is cheapest. Damage raises, unless it is handled."""
 
+    def all_entries(self) -> Iterator[Entry]:
+        for type in self.types:
+            yield from self.entries(type)
+
     def named(self, type: ResourceType, name: str, namespace: str | None) -> Entry | None:
         """Find an object by its name. Without a namespace, the name must be unique."""
         entries = self.entries(type, namespace if type.namespaced else None)

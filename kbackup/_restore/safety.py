@@ -69,7 +69,7 @@ def _write(
 
     source = client.source()
     with BackupWriter(place.store, generated_name("safety"), place.restored.recipients) as attempt:
-        writer = attempt.contents()
+        writer = attempt.contents
         for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].id):
             writer.add_all(stream_each(read, list(of_one_type), client.concurrency))
         types = Catalog([*catalog, *(type for type, _ in objects)])

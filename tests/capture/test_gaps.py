@@ -106,7 +106,7 @@ def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source
 
         eventually(lambda: accepted(source, ns, make.any(f"{group}/v1", "Thing", "newer")))
         (gap,) = save(allow_partial=True).gaps
-        assert "conversion webhook" in gap.reason or "HTTP 429" in gap.reason
+        assert "conversion webhook" in gap.reason
     finally:
         for kube in (source, target):
             plain = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}

@@ -66,7 +66,7 @@ def log(source, tmp_path_factory):
                     act()
                 if step == 2:
                     bases = len(list(store.rglob("index*")))
-                    running._watches._based_at -= 48 * 3600
+                    running._session._watches._based_at -= 48 * 3600
                     eventually(lambda bases=bases: len(list(store.rglob("index*"))) > bases)
                 moment = running.flush().coverage[-1][1]
                 moments.append((moment, values(source.list("ConfigMap", ns))))

@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 
 import kbackup
+from kbackup._api.stored_backup import reader_of
 from kbackup._archive.log import writer as log_writer
+from kbackup._archive.log.reader import Timeline
 from kbackup._base.times import now
 from kbackup.sandbox import Sandbox
+from kbackup.stores import MemoryStore
 from tests.support import make
 from tests.support.checks import contents
 from tests.support.killing import start
@@ -175,18 +178,21 @@ def test_while_the_store_is_down_memory_is_bounded_and_nothing_is_skipped(
     monkeypatch.setattr(log_writer, "MOST_WAITING_BYTES", 1 << 20)
     monkeypatch.setattr(log_writer, "CHUNK_BYTES", 1 << 18)
     spy = Spied(store)
-    running = watch(spy, kinds="cm")
+    running, unhindered = watch(spy, kinds="cm"), watch(MemoryStore(), kinds="cm")
 
     def down(call, key):
         raise kbackup.StoreError("The store is down.")
 
     spy.before = down
     source.create_many(ns, [make.config_map(f"c{n}", {"k": "x" * 100_000}) for n in range(40)])
-    eventually(lambda: running._log_writer.is_full and "not durable yet" in caplog.text)
-    time.sleep(0.5)
-    assert running._log_writer._waiting_bytes + running._log_writer._open_bytes < 2 << 20
+    eventually(lambda: "not durable yet" in caplog.text)
+    eventually(lambda: len(contents(unhindered.flush())) == 41)
+    back = now()
     spy.before = lambda call, key: None
     eventually(lambda: len(contents(running.flush())) == 41)
+    timeline = Timeline(reader_of(running.flush()))
+    held = [c for c, _ in timeline.changes(range(1, timeline.last + 1)) if c.time < back]
+    assert 0 < len(held) * 100_000 < 2 << 20, "it stopped reading, while the other one read all"
     assert len(running.flush().coverage) > 1, "the time when it could not listen is not claimed"
 
 

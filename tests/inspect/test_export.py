@@ -82,7 +82,7 @@ def test_exporting_again_removes_only_its_own_stale_files(store, tmp_path):
         "mine.yaml",
         "victim.yaml",
     ]
-    with pytest.raises(kbackup.ExistsError, match="is not an export's"):
+    with pytest.raises(kbackup.ExistsError, match="not written by kbackup export"):
         kbackup.export(imported(store, "three", make.config_map("mine")), out)
 
 

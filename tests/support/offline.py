@@ -27,7 +27,7 @@ def written(store, name, *manifests, gaps=(), compared=False, **record):
     """
     catalog = builtin_catalog()
     with BackupWriter(open_store(store), name, Recipients()) as attempt:
-        writer = attempt.contents()
+        writer = attempt.contents
         for manifest in manifests or [make.config_map("c", meta={"namespace": "a"})]:
             type = catalog.by_kind(*key_of(manifest)[:2])
             writer.add_all(index_items(type, [json.dumps(manifest).encode()]))

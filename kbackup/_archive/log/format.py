@@ -24,6 +24,8 @@ HEARTBEAT_SECONDS = 60
 
 
 class Base(Frozen):
+    """A full copy of the objects, over which later changes are replayed."""
+
     contents: Contents
     replay_from: int
     """The first segment with changes from after the reading of this base began."""
@@ -69,10 +71,8 @@ class Segment(Frozen):
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
-        return (
-            *(self.base.contents.blobs if self.base else ()),
-            *([self.changes] if self.changes else []),
-        )
+        of_base = self.base.contents.blobs if self.base else ()
+        return (*of_base, self.changes) if self.changes else of_base
 
 
 def record_name(number: int) -> str:
@@ -85,12 +85,14 @@ def mark_name(first: int, first_base: int) -> str:
 
 
 def unique_stem(folder: str, number: int) -> str:
-    """Two writers may try one number. Only one gets the record, and their data must not meet."""
+    """Name a segment's file so that two writers who try one number cannot mix their data."""
     return f"{folder}/{number:012}-{secrets.token_hex(8)}"
 
 
 @dataclass(slots=True)
 class RecordedChange:
+    """One change to one object, as a file of changes lists it."""
+
     time: datetime
     operation: Operation
     entry: Entry
@@ -134,25 +136,12 @@ def decode_changes(data: bytes, blob: Blob) -> list[RecordedChange]:
     try:
         header = msgspec.json.decode(data[: data.find(b"\n")], type=_Header)
         types = {type.id: type for type in header.types}
-        return [
-            RecordedChange(
-                datetime.fromtimestamp(time, UTC),
-                operation,
-                Entry(types[type], namespace, name, labels, release, blob.name, line),
-                revision,
-                terminating,
-            )
-            for line, (
-                time,
-                operation,
-                type,
-                namespace,
-                name,
-                labels,
-                release,
-                revision,
-                terminating,
-            ) in enumerate(header.changes, 1)
-        ]
+        changes = []
+        for line, row in enumerate(header.changes, 1):
+            time, operation, type, namespace, name, labels, release, revision, terminating = row
+            entry = Entry(types[type], namespace, name, labels, release, blob.name, line)
+            received = datetime.fromtimestamp(time, UTC)
+            changes.append(RecordedChange(received, operation, entry, revision, terminating))
+        return changes
     except (ValueError, KeyError, OverflowError, RecursionError, msgspec.DecodeError):
         raise DamagedError(f"{blob.name} is malformed.") from None

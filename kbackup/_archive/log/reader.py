@@ -37,9 +37,9 @@ OnDamage = Callable[[int, DamagedError], None]
 
 
 class Timeline:
-    """The log as it stood when this was made.
+    """Reads a log as it stood when this was made: its records, bases, changes and coverage.
 
-    Only `segment`, `as_blob` and `base` insist on one record. The rest pass over damaged ones.
+    Only `segment`, `record_blob` and `base` insist on one record. The rest pass over damaged ones.
     """
 
     def __init__(self, reader: BackupReader) -> None:
@@ -192,7 +192,8 @@ class Timeline:
             except DamagedError as error:
                 if self._had_no_changes(number):
                     return [], None
-                return self._unchecked_changes(number) if on_damage else [], error
+                salvaged = self._unchecked_changes(number) if on_damage else []
+                return salvaged, error
 
         remaining = iter(numbers)
         while batch := list(itertools.islice(remaining, 4 * PARALLEL_RECORD_READS)):

@@ -1,19 +1,20 @@
 """A continuous backup's objects at one moment: a base, with the later changes laid over it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import cast
 
-from kbackup._archive.index import encode_index
+from kbackup._archive.index import Index
 from kbackup._archive.log.format import Segment
 from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
-from kbackup._archive.objects import StoredObjects
+from kbackup._archive.objects import Overlay, StoredObjects, read_index, read_objects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Blob, Contents, Details
-from kbackup._base.errors import DamagedError, NotFoundError
+from kbackup._archive.records import Blob, Details
+from kbackup._base.errors import DamagedError, NotFoundError, UsageError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
-from kbackup._kube.identity import NAMESPACES
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import NAMESPACES, Entry
 from kbackup._model.results import Gap
 
 
@@ -60,39 +61,40 @@ def span_text(start: datetime, end: datetime) -> str:
     return f"from {first} to {'the end' if end == LATEST else timestamp(end, precise=True)}"
 
 
+@dataclass(frozen=True)
+class _Base:
+    """A base whose index could be read. The default is empty, so that changes can be salvaged."""
+
+    replay_from: int
+    index: Index = field(default_factory=lambda: Index(Details(), Catalog([NAMESPACES]), []))
+    chunks: tuple[Blob, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
 class State(StoredObjects):
-    """What can be known of a moment. It is right only if there are no `losses`."""
+    """What a log knows of one moment. It is right only if there are no `losses`."""
 
-    def __init__(self, timeline: Timeline, base: Segment | None, losses: Losses) -> None:
-        if base:
-            super().__init__(timeline.reader, timeline.base(base.number).contents)
-        else:
-            super().__init__(cast(BackupReader, _EmptyIndex()), _NO_CONTENTS)
-            self.reader = timeline.reader
-        self.timeline, self.losses = timeline, losses
-        self.replay_from = timeline.base(base.number).replay_from if base else timeline.first
-        self.warnings: list[str] = []
-        self.moment: datetime | None = None
+    def __init__(
+        self,
+        timeline: Timeline,
+        moment: datetime | None,
+        base: _Base,
+        overlay: Overlay,
+        losses: Losses,
+    ) -> None:
+        super().__init__(timeline.reader, base.index, base.chunks, overlay)
+        self.timeline, self.losses, self.warnings = timeline, losses, base.warnings
+        self.moment = moment
         """None for the latest state."""
+        self._base, self._overlay = base, overlay
+
+    def with_versions(self, versions: Iterable[tuple[Entry, Blob]]) -> "State":
+        """Return a copy that has these versions of some objects."""
+        overlay = Overlay(versions, over=self._overlay)
+        return State(self.timeline, self.moment, self._base, overlay, self.losses)
 
 
-class _EmptyIndex:
-    """Stands in for the files of a base when none is left, so that the changes can be salvaged."""
-
-    def read(self, blob: Blob) -> bytes:
-        return encode_index(Details(), [NAMESPACES], [])
-
-
-_NO_CONTENTS = Contents.model_construct(
-    index=Blob.model_construct(name="", size=0, sha256=""),
-    chunks=(),
-    objects=0,
-    complete=False,
-    point_in_time=False,
-)
-
-
-def state_at(timeline: Timeline, moment: datetime | None = None) -> State:
+def _state_at(timeline: Timeline, moment: datetime | None = None) -> State:
     """The state at a covered moment. Without one, the latest durable state."""
     if moment is None or timeline.covers(moment):
         return last_known(timeline, moment)
@@ -115,21 +117,40 @@ def last_known(timeline: Timeline, moment: datetime | None) -> State:
     """What had been recorded by then, whether or not the moment is covered."""
     until = timeline.tail.end if moment is None else max(moment, timeline.start)
     last = timeline.sound_from(timeline.number_at(until)) or timeline.tail
-    state = _newest_base(timeline, last, until)
-    state.moment = moment
-    numbers = range(state.replay_from, last.number + 1)
-    for change, blob in timeline.changes(numbers, state.losses.add_changes):
-        if moment is None or change.time <= moment:
-            state.change(change.entry, None if change.removes else blob)
-    return state
+    losses = Losses(timeline)
+    base = _newest_base(timeline, last, until, losses)
+    return _replayed(timeline, base, last, moment, losses)
 
 
-def _newest_base(timeline: Timeline, last: Segment, moment: datetime) -> State:
-    """The newest base up to the moment that can be read.
+def state_with(timeline: Timeline, segment: Segment) -> State:
+    """The state when this segment's base was stored. Raises if that base is damaged."""
+    base = _read_base(timeline, segment.number)
+    return _replayed(timeline, base, segment, segment.end, Losses(timeline))
+
+
+def _replayed(
+    timeline: Timeline, base: _Base, last: Segment, moment: datetime | None, losses: Losses
+) -> State:
+    recorded = timeline.changes(range(base.replay_from, last.number + 1), losses.add_changes)
+    overlay = Overlay(
+        (change.entry, None if change.removes else blob)
+        for change, blob in recorded
+        if moment is None or change.time <= moment
+    )
+    return State(timeline, moment, base, overlay, losses)
+
+
+def _read_base(timeline: Timeline, number: int) -> _Base:
+    base = timeline.base(number)
+    return _Base(base.replay_from, read_index(timeline.reader, base.contents), base.contents.chunks)
+
+
+def _newest_base(timeline: Timeline, last: Segment, moment: datetime, losses: Losses) -> _Base:
+    """Read the newest sound base up to the moment, and add what that leaves unknown to `losses`.
 
     An older one serves as well as a damaged one if the watches ran on without a break.
     """
-    losses, passed_over = Losses(timeline), []
+    passed_over = []
 
     def pass_over(number: int, problem: object) -> None:
         start, end = timeline.time_of(number)
@@ -140,22 +161,18 @@ def _newest_base(timeline: Timeline, last: Segment, moment: datetime) -> State:
 
     for number in _possible_bases(timeline, last):
         try:
-            segment = timeline.segment(number)
-            if segment.end > moment:
+            if timeline.segment(number).end > moment:
                 continue
-            state = State(timeline, segment, losses)
+            base = _read_base(timeline, number)
         except DamagedError as error:
             if timeline.time_of(number)[0] < moment:
                 pass_over(number, error)
             continue
-        state.warnings = [
-            f"{problem} An earlier base and the changes since stand in for it."
-            for problem in passed_over
-        ]
-        return state
+        stand_in = "An earlier base and the changes since stand in for it."
+        return replace(base, warnings=tuple(f"{problem} {stand_in}" for problem in passed_over))
     if not losses.gaps:
         losses.add("a base", next(iter(passed_over), "No record names one."))
-    return State(timeline, None, losses)
+    return _Base(timeline.first)
 
 
 def _possible_bases(timeline: Timeline, last: Segment) -> Iterator[int]:
@@ -166,3 +183,19 @@ def _possible_bases(timeline: Timeline, last: Segment) -> Iterator[int]:
         before = timeline.sound_until(number - 1)
         unknown = range(max(before.number + 1 if before else 0, timeline.first_base), number)
         yield from reversed(unknown)
+
+
+def objects_at(reader: BackupReader, moment: datetime | None = None) -> StoredObjects:
+    """Read any backup's objects. Only a continuous one has moments to choose from."""
+    if reader.record.contents is None:
+        return _state_at(Timeline(reader), moment)
+    if moment:
+        raise not_continuous(reader)
+    return read_objects(reader, reader.record.contents)
+
+
+def not_continuous(reader: BackupReader) -> UsageError:
+    return UsageError(
+        f"The backup {reader.record.name!r} holds one moment, {timestamp(reader.record.created)}. "
+        "Other moments need a continuous backup, which `watch` makes."
+    )

@@ -1,0 +1,159 @@
+"""The threads of a running continuous backup."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from kbackup._archive.log.writer import LogWriter
+from kbackup._archive.reader import BackupReader
+from kbackup._base.errors import (
+    ClusterError,
+    StoreError,
+    UsageError,
+)
+from kbackup._base.retry import Budget, with_retries
+from kbackup._base.threads import Cancelled, pause, poll, stop_with
+from kbackup._continuous.cluster_identity import FatalWatchError
+from kbackup._continuous.watches import Watches
+
+log = logging.getLogger("kbackup")
+
+_TICK_SECONDS = 0.1
+# A segment is closed after this share of the allowed delay; the rest is for writing it.
+_COLLECTING_SHARE = 0.5
+# With the time to settle, this is under what the command allows itself after SIGTERM.
+_CLOSING_SECONDS = 12
+_IN_FLIGHT_SECONDS = 0.5
+_SETTLING_SECONDS = 2
+_STARTING_SECONDS = 10
+_OUTAGE = Budget(tries=math.inf, first_wait=0.5, longest_wait=30)
+
+
+class Session:
+    """Runs a continuous backup: a thread ticks the log, one stores it, and one keeps the watches.
+
+    The first failure of any of them stops the session, and is raised by its next call.
+    """
+
+    def __init__(
+        self, reader: BackupReader, log_writer: LogWriter, watches: Watches, max_delay: float
+    ) -> None:
+        self.reader, self._log_writer, self._watches = reader, log_writer, watches
+        self._stop, self._stop_uploading = threading.Event(), threading.Event()
+        self._failure: BaseException | None = None
+        self._delay = max_delay * _COLLECTING_SHARE
+        self._ticker = self._in_background(self._tick, self._stop)
+        self._in_background(self._maintain, self._stop)
+        self._in_background(log_writer.upload, self._stop_uploading)
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._stop.is_set()
+
+    def await_start(self) -> None:
+        """Give the watches time to catch up, so that coverage has begun when the caller goes on."""
+        self._await(lambda: self._watches.is_current, _STARTING_SECONDS)
+        if self._failure:
+            self.close()
+        self._log_writer.tick(self._watches.lag, self._delay)
+
+    def flush(self, seconds: float) -> None:
+        self._raise_failure()
+        if self.has_stopped:
+            raise UsageError("The watch is closed.")
+        if not self._await(lambda: self._watches.is_current, seconds):
+            raise ClusterError(f"The watch has not caught up with the cluster in {seconds:g} s.")
+        self._settle()
+        self._make_durable(seconds)
+
+    def wait(self) -> None:
+        while not self._stop.wait(1):
+            pass
+        self._raise_failure()
+
+    def close(self) -> None:
+        if self._stop_uploading.is_set():
+            return
+        try:
+            if self._failure is None:
+                self._await(lambda: self._watches.is_current, _SETTLING_SECONDS)
+                self._settle()
+            self._stop.set()
+            self._ticker.join()
+            self._make_durable(_CLOSING_SECONDS, stopped=True)
+        finally:
+            self._stop.set()
+            self._watches.stop()
+            self._stop_uploading.set()
+
+    def _await(self, condition: Callable[[], bool], seconds: float) -> bool:
+        """Wait until the condition holds or the session fails. False means that time ran out."""
+        return poll(lambda: self._failure is not None or condition(), seconds)
+
+    def _settle(self) -> None:
+        """Give the events that are on their way the time to arrive."""
+        time.sleep(_IN_FLIGHT_SECONDS)
+        self._await(lambda: self._watches.is_quiet, _SETTLING_SECONDS)
+
+    def _make_durable(self, seconds: float, stopped: bool = False) -> None:
+        self._raise_failure()
+        self._log_writer.tick(self._watches.lag, self._delay)
+        number = self._log_writer.close_segment(stopped=stopped)
+        if not self._await(lambda: self._log_writer.durable >= number, seconds):
+            raise StoreError(
+                f"The latest changes could not be written in {seconds:g} s. The next watcher of "
+                "this name resumes from the last durable segment."
+            )
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def _tick(self) -> None:
+        while not self._stop.wait(_TICK_SECONDS):
+            self._log_writer.tick(self._watches.lag, self._delay)
+
+    def _maintain(self) -> None:
+        try:
+            while True:
+                pause(_TICK_SECONDS)
+                with_retries(self._watches.maintain, _budget_for, _warn)
+        except FatalWatchError:
+            self._store_what_was_received()
+            raise
+
+    def _store_what_was_received(self) -> None:
+        self._watches.stop()
+        self._log_writer.interrupt()
+        number = self._log_writer.close_segment(stopped=True)
+        self._await(lambda: self._log_writer.durable >= number, _CLOSING_SECONDS)
+
+    def _in_background(self, work: Callable[[], None], until: threading.Event) -> threading.Thread:
+        def run() -> None:
+            stop_with(until)
+            try:
+                work()
+            except Cancelled:
+                pass
+            except BaseException as error:
+                self._failure = self._failure or error
+                self._stop.set()
+                self._watches.stop()
+
+        thread = threading.Thread(target=run, daemon=True, name=f"kbackup {work.__name__}")
+        thread.start()
+        return thread
+
+
+def _budget_for(error: Exception) -> Budget | None:
+    if isinstance(error, ClusterError | StoreError) and not isinstance(error, FatalWatchError):
+        return _OUTAGE
+    return None
+
+
+def _warn(error: Exception, seconds: float) -> float:
+    log.warning("%s Trying again in %.1f s.", error, seconds)
+    return seconds

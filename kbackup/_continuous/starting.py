@@ -1,0 +1,138 @@
+"""Beginning a continuous backup, or resuming one."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kbackup._archive.commits import read_record
+from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.writer import LogWriter
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Record
+from kbackup._archive.series import series_of
+from kbackup._archive.writer import BackupWriter, refuses_overwriting
+from kbackup._base.errors import (
+    DamagedError,
+    Error,
+    ExistsError,
+    NotFoundError,
+)
+from kbackup._base.text import some_of
+from kbackup._capture.scope import survey
+from kbackup._cluster.client import Client
+from kbackup._continuous.session import Session
+from kbackup._continuous.watches import Watches
+from kbackup._display.progress import ProgressOption, reporting
+from kbackup._model.filters import Filters
+from kbackup._model.progress import Meter
+from kbackup.stores import Store
+
+log = logging.getLogger("kbackup")
+
+
+@dataclass(frozen=True)
+class WatchOptions:
+    """The checked arguments of `watch`. Times are in seconds."""
+
+    max_delay: float
+    base_every: float
+    skip_forbidden: bool
+    labels: Mapping[str, str]
+    recipients: Recipients
+    identities: Identities
+
+
+def start_session(
+    store: Store,
+    name: str,
+    client: Client,
+    filters: Filters,
+    options: WatchOptions,
+    progress: ProgressOption,
+) -> Session:
+    """Resume the continuous backup of this name, or else store a first base and commit it."""
+    try:
+        record = read_record(store, name)
+    except NotFoundError:
+        record = None
+    # What a running watch selects may have been deleted, which is just when it must go on.
+    source, scope = client.source(), survey(client, filters, lenient=record is not None)
+    series = series_of(source.id, filters, scope.catalog)
+
+    @contextmanager
+    def starting(log_writer: LogWriter) -> Iterator[Watches]:
+        watches = Watches(scope, source.id, log_writer, options.base_every, options.skip_forbidden)
+        try:
+            yield watches
+        except BaseException:
+            watches.stop()
+            raise
+
+    if record:
+        _check_resumable(record, series, options.recipients)
+        reader = BackupReader(store, record, options.identities)
+        log_writer = _reopen_log(reader)
+        with starting(log_writer) as watches:
+            watches.resume()
+    else:
+        with BackupWriter(store, name, options.recipients) as writer:
+            _require_create_only(store, writer.create_only)
+            log_writer = LogWriter(store, writer.prefix, options.recipients)
+            with starting(log_writer) as watches:
+                _store_first_base(writer, log_writer, watches, progress)
+                record = writer.commit(None, source=source, series=series, labels=options.labels)
+        reader = BackupReader(store, record, options.identities)
+    session = Session(reader, log_writer, watches, options.max_delay)
+    session.await_start()
+    return session
+
+
+def _store_first_base(
+    writer: BackupWriter, log_writer: LogWriter, watches: Watches, progress: ProgressOption
+) -> None:
+    with reporting(progress) as callback, Meter(callback, "backup") as meter:
+        details, counts = watches.take_base(meter)
+    log_writer.write_next()
+    writer.log_warnings(details, counts)
+    if gaps := [gap for gap in details.gaps if not gap.accepted]:
+        log.warning("The backup is partial. It lacks %s.", some_of(gaps, 3))
+
+
+def _reopen_log(reader: BackupReader) -> LogWriter:
+    store, record = reader.store, reader.record
+    _require_create_only(store, refuses_overwriting(store, record.prefix))
+    timeline = Timeline(reader)
+    if timeline.last < timeline.first_base:
+        raise DamagedError(f"The log of {record.name!r} has no records left. Choose another name.")
+    log_writer = LogWriter(store, record.prefix, reader.recipients, timeline)
+    for problem in timeline.known_damage():
+        log.warning("%s Resuming after it, with a new base.", problem)
+    return log_writer
+
+
+def _require_create_only(store: Store, create_only: bool) -> None:
+    if not create_only:
+        raise Error(
+            f"{store.url} ignores create-only writes (If-None-Match), so two watchers could "
+            "overwrite each other's segments. Use another store."
+        )
+
+
+def _check_resumable(record: Record, series: str, recipients: Recipients) -> None:
+    def readers(recipients: tuple[str, ...], wrapped: object) -> tuple[set[str], bool]:
+        # The last recipient belongs to the passphrase, and is new each time.
+        return set(recipients[:-1] if wrapped else recipients), bool(wrapped)
+
+    if record.contents:
+        problem = "is not continuous"
+    elif record.series != series:
+        problem = "is of another cluster, or has other filters"
+    elif readers(record.recipients, record.wrapped_key) != readers(
+        recipients.public_keys, recipients.wrapped_key
+    ):
+        problem = "is encrypted differently"
+    else:
+        return
+    raise ExistsError(f"The backup {record.name!r} exists, but {problem}. Choose another name.")

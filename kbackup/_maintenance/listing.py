@@ -1,0 +1,180 @@
+"""Describing the backups in a store."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.clock import is_ahead, store_time
+from kbackup._archive.commits import Commit, Unreadable, all_commits, is_deleted
+from kbackup._archive.encryption import Identities
+from kbackup._archive.log.coverage import about_latest_state
+from kbackup._archive.log.format import Range
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.replay import State
+from kbackup._archive.objects import StoredObjects
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Details, NewerFormatError
+from kbackup._base.errors import DamagedError, Error
+from kbackup._base.times import now, timestamp
+from kbackup._maintenance.losses import Summary, loss_warnings
+from kbackup._model.results import BackupInfo, Source, all_accepted
+from kbackup.stores import KeyArchivedError, Store
+
+
+class ListedBackup(NamedTuple):
+    """A backup in a store. One that cannot be read has no reader."""
+
+    info: BackupInfo
+    reader: BackupReader | None
+
+
+def list_backups(
+    store: Store, labels: Mapping[str, str], identities: Identities
+) -> tuple[list[ListedBackup], list[Unreadable]]:
+    """List the backups with these labels, newest first. Unreadable ones are in both lists."""
+    commits, unreadable = all_commits(store)
+    chosen = [each for each in commits if labels.items() <= each.record.labels.items()]
+    listed = [(each, _listed(BackupReader(store, each.record, identities))) for each in chosen]
+    present = now()
+    # Only the store can tell whether this machine's clock is behind, or the writer's was ahead.
+    if any(is_ahead(each.stored, present) for each in chosen):
+        present = store_time(store)
+    found = [
+        ListedBackup(_with_date_checked(backup.info, commit, present), backup.reader)
+        for commit, backup in listed
+        if backup
+    ]
+    found += [_placeholder(store, each.name, each.stored, each.error) for each in unreadable]
+    return sorted(found, key=lambda backup: backup.info.created, reverse=True), unreadable
+
+
+def info_of(reader: BackupReader, objects: StoredObjects | None = None) -> BackupInfo:
+    """Describe a backup by what needs no key, and by its objects if they have been read."""
+    record, contents = reader.record, reader.record.contents
+    if isinstance(objects, State):
+        return _info_of_state(objects)
+    if contents is None:
+        return _info_of_log(Timeline(reader))
+    own_losses = [loss for loss in record.losses or () if loss.found == record.created]
+    return _info(
+        reader,
+        objects.details if objects else contents.details,
+        Caveats(warnings=tuple(loss_warnings(Summary.of(reader), own_losses))),
+        created=record.created,
+        object_count=contents.objects,
+        size=sum(blob.size for blob in contents.blobs),
+        complete=contents.complete,
+    )
+
+
+def _info_of_log(timeline: Timeline) -> BackupInfo:
+    tail, base = timeline.tail, next(timeline.bases(), None)
+    details, complete = None, False
+    if base:
+        contents = timeline.base(base.number).contents
+        details, complete = contents.details, contents.complete and base.number == tail.base_number
+    return _info(
+        timeline.reader,
+        details,
+        coverage=timeline.coverage,
+        caveats=about_latest_state(timeline) + Caveats(warnings=tuple(timeline.known_damage())),
+        created=tail.end,
+        object_count=tail.objects,
+        size=tail.size,
+        complete=complete,
+    )
+
+
+def _info_of_state(state: State) -> BackupInfo:
+    timeline = state.timeline
+    caveats = NO_CAVEATS if state.moment else about_latest_state(timeline)
+    return _info(
+        state.reader,
+        state.details,
+        caveats + Caveats(state.losses.gaps, state.warnings),
+        coverage=timeline.coverage,
+        created=state.moment or timeline.tail.end,
+        object_count=sum(len(state.entries(type)) for type in state.types),
+        size=timeline.tail.size,
+        complete=all_accepted(state.gaps),
+    )
+
+
+def _info(
+    reader: BackupReader,
+    details: Details | None,
+    caveats: Caveats,
+    *,
+    created: datetime,
+    object_count: int,
+    size: int,
+    complete: bool,
+    coverage: tuple[Range, ...] = (),
+) -> BackupInfo:
+    record, known = reader.record, details or Details()
+    return BackupInfo(
+        name=record.name,
+        store=reader.store.url,
+        created=created,
+        object_count=object_count,
+        size=size,
+        complete=complete and not caveats.gaps,
+        point_in_time=record.contents is not None and record.contents.point_in_time,
+        gaps=caveats.gaps + known.gaps,
+        unpinned=known.unpinned,
+        source=record.source,
+        filters=details.filters if details else None,
+        series=record.series,
+        labels=record.labels,
+        expires=record.expires,
+        duration=record.duration,
+        encrypted=bool(record.recipients),
+        safety=record.safety,
+        continuous=record.contents is None,
+        coverage=coverage,
+        warnings=caveats.warnings + known.warnings,
+    )
+
+
+def _listed(reader: BackupReader) -> ListedBackup | None:
+    try:
+        return ListedBackup(info_of(reader), reader)
+    except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+        if is_deleted(reader.store, reader.record):
+            return None
+        return _placeholder(reader.store, reader.record.name, reader.record.created, error)
+
+
+def _with_date_checked(backup: BackupInfo, commit: Commit, present: datetime) -> BackupInfo:
+    if backup.continuous:  # Its date is that of its last segment.
+        problem = is_ahead(backup.created, present) and f"it ends at {timestamp(backup.created)}"
+    else:
+        problem = commit.wrong_date(present)
+    if not problem:
+        return backup
+    warning = f"The date of {backup.name!r} is in the future: {problem}. Check its writer's clock."
+    return backup.model_copy(
+        update={
+            "created": min(commit.stored, present),
+            "misdated": True,
+            "warnings": (*backup.warnings, warning),
+        }
+    )
+
+
+def _placeholder(store: Store, name: str, created: datetime, error: Error) -> ListedBackup:
+    info = BackupInfo(
+        name=name,
+        store=store.url,
+        created=created,
+        object_count=0,
+        size=0,
+        complete=False,
+        point_in_time=False,
+        source=Source(id=""),
+        series="",
+        damage=str(error),
+        archived=isinstance(error, KeyArchivedError),
+    )
+    return ListedBackup(info, None)
