@@ -168,7 +168,7 @@ def reader_of(backup: Backup) -> BackupReader:
 
 
 def objects_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
-    """The objects at a moment. It is refused if that needs a damaged part of a log."""
+    """Read the objects at a moment. It is refused if that needs a damaged part of a log."""
     objects = salvaged_objects_of(backup, at)
     if not isinstance(objects, State):
         return objects
@@ -183,7 +183,7 @@ def objects_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
 
 
 def salvaged_objects_of(backup: Backup, at: Moment | None = None) -> StoredObjects:
-    """What can be known of a moment. The caller must report the losses of a log's State."""
+    """Read what can be known of a moment. The caller must report the losses of a log's State."""
     reader = reader_of(backup)
     if at is not None:
         return objects_at(reader, parse_moment(at))

@@ -57,25 +57,23 @@ def accepting_forbidden(gaps: list[Gap]) -> list[Gap]:
     return [gap.model_copy(update={"accepted": gap.reason == FORBIDDEN}) for gap in gaps]
 
 
+@dataclass
 class _Capture:
     """Lists types in parallel, and notes what their objects need."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        pin: Pin,
-        new_sink: Callable[[], Sink],
-        meter: Meter,
-        on_object: OnObject | None,
-    ) -> None:
-        self.on_object = on_object
-        self.scope, self.pin, self.new_sink, self.meter = scope, pin, new_sink, meter
-        self.rounds = related_rounds(scope)
+    scope: Scope
+    pin: Pin
+    new_sink: Callable[[], Sink]
+    meter: Meter
+    on_object: OnObject | None
+
+    def __post_init__(self) -> None:
+        self.rounds = related_rounds(self.scope)
         self.needs = Needs() if any(self.rounds) else None
         self.taken: dict[str, set[str]] = defaultdict(set)
         """Names of the cluster-scoped objects that are in the backup already, by type."""
         self.opted_out: set[Key] = set()
-        self.workers = min(scope.client.concurrency, MOST_PARALLEL_LISTS)
+        self.workers = min(self.scope.client.concurrency, MOST_PARALLEL_LISTS)
         self.claims = ReleaseClaims()
         self.releases = SavedReleases()
 

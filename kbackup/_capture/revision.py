@@ -16,7 +16,7 @@ from kbackup._cluster.lists import current_revision
 from kbackup._kube.identity import ResourceType
 
 # Nobody moves these to an etcd of their own, and a tenant may list the first.
-_REFERENCE_TYPES = ("serviceaccounts", "namespaces")
+REFERENCE_TYPES = ("serviceaccounts", "namespaces")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Pin:
 def choose_pin(scope: Scope) -> Pin:
     """Take the present revision, for the types of the scope that share its counter."""
     types = list({type.id: type for type in chain(scope.types, *related_rounds(scope))}.values())
-    usual = filter(None, map(scope.catalog.by_id, _REFERENCE_TYPES))
+    usual = filter(None, map(scope.catalog.by_id, REFERENCE_TYPES))
     readings = ((type, _revision(scope, type)) for type in (*usual, *types))
     reference, before = next((pair for pair in readings if pair[1] is not None), (None, None))
     if reference is None or before is None:

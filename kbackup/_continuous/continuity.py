@@ -15,6 +15,7 @@ import msgspec
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import check_cancelled, pause
+from kbackup._capture.revision import REFERENCE_TYPES
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
@@ -28,8 +29,6 @@ log = logging.getLogger("kbackup")
 _CHECK_INTERVAL_SECONDS = 0.25
 # Nobody restores etcd and restarts the API servers within this.
 _OUTAGE_SECONDS = 2
-# Nobody moves these to an etcd of their own, and they are cheap to count.
-_REFERENCE_TYPES = ("serviceaccounts", "namespaces")
 
 
 @dataclass(frozen=True)
@@ -166,7 +165,7 @@ class Continuity:
         self._breaks_checked = breaks
 
     def _reference_revision(self, positions: list[Position]) -> int | None:
-        usual_first = sorted(positions, key=lambda each: each.type.id not in _REFERENCE_TYPES)
+        usual_first = sorted(positions, key=lambda each: each.type.id not in REFERENCE_TYPES)
         revisions = map(self._revision_of, usual_first[:3])
         return next((revision for revision in revisions if revision is not None), None)
 

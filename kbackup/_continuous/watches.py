@@ -116,7 +116,7 @@ class Watches:
             stream.stop()
 
     def resume(self) -> None:
-        """Go on from the journal's cursors, to receive what was missed, and then take a base.
+        """Go on from the log's cursors, to receive what was missed, and then take a base.
 
         The base is needed because etcd may have been restored meanwhile, and may have passed the
         cursors again.

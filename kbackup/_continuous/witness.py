@@ -18,6 +18,8 @@ _ONE_METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}
 
 
 class Metadata(msgspec.Struct):
+    """The fields of an object's metadata that tell its versions apart."""
+
     uid: str = ""
     revision: str = msgspec.field(default="", name="resourceVersion")
     created: str | None = msgspec.field(default=None, name="creationTimestamp")

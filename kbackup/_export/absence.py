@@ -38,7 +38,7 @@ def _would_have_saved(objects: ObjectSet, entry: Entry) -> bool:
 
 
 def _entry_in(path: str, content: bytes, objects: ObjectSet) -> Entry | None:
-    """Filters need the object's labels and exact name, which only the file still has."""
+    """Index the file's object. Filters need its labels and exact name, which only the file has."""
     try:
         ((_, manifest),) = read_documents(content, path)
         return index_items(_type_of(path, manifest, objects), [encode(manifest)])[0][0]

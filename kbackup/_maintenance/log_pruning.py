@@ -60,7 +60,7 @@ def choose_cut(timeline: Timeline, policy: Policy, now: datetime) -> Cut | str:
 def _oldest_kept(
     timeline: Timeline, bases: list[Segment], policy: Policy, now: datetime
 ) -> tuple[Segment, str]:
-    """`bases` are newest first."""
+    """Return the oldest base that stays, and why. `bases` are newest first."""
     reader, encrypted = timeline.reader, bool(timeline.reader.record.recipients)
     summaries = [
         Summary(

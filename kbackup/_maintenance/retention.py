@@ -79,7 +79,7 @@ def judge_verified(
 
 
 def judge(series: Sequence[Candidate], policy: Policy, now: datetime) -> list[Ruling]:
-    """A ruling for each backup, in the order given."""
+    """Return a ruling for each backup, in the order given."""
     newest_first = sorted(range(len(series)), key=lambda at: series[at].created, reverse=True)
     sound = [at for at in newest_first if series[at].chosen and not series[at].problem]
     complete = [at for at in sound if series[at].complete]

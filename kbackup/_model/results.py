@@ -50,6 +50,8 @@ class Source(Frozen):
 
 
 class BackupInfo(Frozen):
+    """What is known of a stored backup."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     name: str
@@ -171,6 +173,8 @@ class Change(ObjectResult):
 
 
 class DiffInfo(Frozen):
+    """What a diff found."""
+
     first: str
     second: str
     items: tuple[Change, ...]

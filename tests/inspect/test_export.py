@@ -67,6 +67,16 @@ def test_kubectl_applies_an_export_with_every_string_intact(source, target, ns, 
     assert tree(tmp_path / "out") == first, "the same objects give the same files, from any cluster"
 
 
+def test_a_ledger_that_is_not_text_is_refused_by_name(store, tmp_path):
+    backup = imported(store, "one", make.config_map("c"))
+    folder = tmp_path / "out"
+    (file,) = kbackup.export(backup, folder).files
+    (folder / ".kbackup-export").write_bytes(f"{file}\n".encode() + b"\xff\n")
+    with pytest.raises(kbackup.Error, match=r"\.kbackup-export, line 2"):
+        kbackup.export(backup, folder)
+    assert (folder / file).exists()
+
+
 def test_exporting_again_removes_only_its_own_stale_files(store, tmp_path):
     out = tmp_path / "out"
     kbackup.export(

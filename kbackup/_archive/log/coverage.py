@@ -34,7 +34,7 @@ def why_it_ends(timeline: Timeline) -> str:
 
 
 def about_latest_state(timeline: Timeline) -> Caveats:
-    """That the latest state is not the present one, unless the watcher is alive."""
+    """Say that the latest state is not the present one, unless the watcher is alive."""
     reason = why_it_ends(timeline)
     if not reason:
         return NO_CAVEATS
@@ -75,7 +75,7 @@ def _about_holes(timeline: Timeline, since: datetime) -> Caveats:
 
 
 def _why_unknown(timeline: Timeline, hole: Range) -> str:
-    """Nothing if the watches caught up by themselves. Otherwise the watcher took a base."""
+    """Say why changes of that time may be missing, or "" if the watches caught up by themselves."""
     start, end = hole
     after = timeline.sound_from(timeline.number_at(end)) or timeline.tail
     if after.base_number <= timeline.first_base:

@@ -242,18 +242,9 @@ class Timeline:
 
     def sound_segments(self) -> tuple[list[Segment], list[str]]:
         """Every record that can be read, and what is wrong with the log."""
-
-        def read(number: int) -> Segment | str:
-            try:
-                return self.segment(number)
-            except DamagedError as error:
-                return str(error)
-
-        found = map_each(
-            read, range(self.first, max(self.last, self.first_base) + 1), PARALLEL_RECORD_READS
-        )
-        segments = [each for each in found if isinstance(each, Segment)]
-        problems = [each for each in found if isinstance(each, str)]
+        numbers = range(self.first, max(self.last, self.first_base) + 1)
+        segments = list(filter(None, map_each(self.sound, numbers, PARALLEL_RECORD_READS)))
+        problems = self.known_damage()
         problems += [
             f"Segment {later.number} does not follow from the one before it."
             for earlier, later in itertools.pairwise(segments)
