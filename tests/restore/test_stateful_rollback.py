@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 import kbackup
@@ -33,9 +31,17 @@ def upgraded(source, ns, save):
 
 
 def settled(source, ns, selector, uids):
-    eventually(lambda: source.get("StatefulSet", ns, "etcd")["status"].get("readyReplicas") == 2)
-    time.sleep(1)  # A rolling update would have deleted a Pod by now.
-    live = source.get("StatefulSet", ns, "etcd")
+    def synced():
+        """The controller deletes an outdated Pod before it reports on a generation."""
+        live = source.get("StatefulSet", ns, "etcd")
+        status = live["status"]
+        is_current = status.get("observedGeneration") == live["metadata"]["generation"]
+        restarted = source.uids("Pod", ns) != uids["Pod"]
+        return (restarted or (is_current and status.get("readyReplicas") == 2)) and live
+
+    live = eventually(synced)
+    is_rolling = live["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+    assert live["status"].get("updatedReplicas", 0) == (2 if is_rolling else 0)
     assert live["spec"]["selector"]["matchLabels"] == selector
     assert {kind: source.uids(kind, ns) for kind in KINDS} == uids
     assert all(owners(each) == [uid(live)] for kind in KINDS for each in source.list(kind, ns))
