@@ -1,6 +1,7 @@
 """The entry point: what concerns the process as a whole, and so is no business of the library."""
 
 import gc
+import io
 import os
 import signal
 import socket
@@ -21,11 +22,19 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     _fit_address_space_limit()
     _stop_on_sigterm()
+    _set_output_encoding()
     from kbackup._cli.app import run
 
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
+
+
+def _set_output_encoding() -> None:
+    """Write UTF-8 to files and pipes whatever the locale, since YAML allows no other 8-bit text."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def _fit_address_space_limit() -> None:

@@ -1,5 +1,9 @@
 """Every file that a user supplies is decoded alike."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,3 +61,11 @@ def test_key_files(tmp_path, encoding):
     kbackup.import_backup(tmp_path / "a.yaml", store, "b", encrypt_to=kbackup.keygen(key))
     key.write_bytes(f"# Schlüssel\n{key.read_text()}".replace("\n", "\r\n").encode(encoding))
     assert kbackup.open(store, "b", identity=key).get("cm/a", namespace="default")
+
+
+def test_piped_output_is_utf_8_in_any_locale(tmp_path, store):
+    (tmp_path / "a.yaml").write_text(f"{MANIFEST}data: {{city: café}}", "utf-8")
+    kbackup.import_backup(tmp_path / "a.yaml", store, "b")
+    command = [sys.executable, "-m", "kbackup", "get", "b", "-o", "yaml", "--store", store]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "city: café".encode() in subprocess.check_output(command, env=os.environ | ascii_only)
