@@ -9,7 +9,7 @@ _PART_BYTES = 1 << 20
 
 
 class TooLargeError(Exception):
-    """Its text finishes a sentence that begins with the file's name."""
+    """The input is over the limit. The text finishes a sentence that begins with its name."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(f"is larger than the limit of {limit >> 20} MiB")

@@ -12,7 +12,7 @@ OneOrMany = str | Iterable[str]
 
 
 def listed(value: Any) -> Any:
-    """A lone string is a list of one."""
+    """Turn a lone string into a tuple of one, and None into an empty one."""
     if value is None:
         return ()
     return (value,) if isinstance(value, str) else value
@@ -38,11 +38,15 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class Frozen(BaseModel):
+    """An immutable model, whose errors never quote their input."""
+
     # Validators are built on first use, which keeps start-up short.
     model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
 
 
 class Options(Frozen):
+    """A model of a caller's arguments, which refuses unknown ones."""
+
     model_config = ConfigDict(extra="forbid")
 
 

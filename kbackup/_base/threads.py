@@ -32,7 +32,7 @@ def stop_with(event: threading.Event) -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For steps that would do harm if only the first were taken."""
+    """Hold off cancellation, for steps that would do harm if only the first were taken."""
     check_cancelled()
     stops, _local.stops = getattr(_local, "stops", ()), ()
     try:
@@ -111,7 +111,12 @@ def run_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> N
 def map_each(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
     """The results in the order of the items."""
     results: dict[int, R] = {}
-    run_each(lambda pair: results.update({pair[0]: work(pair[1])}), enumerate(items), workers)
+
+    def keep(numbered: tuple[int, T]) -> None:
+        position, item = numbered
+        results[position] = work(item)
+
+    run_each(keep, enumerate(items), workers)
     return [results[position] for position in range(len(results))]
 
 

@@ -51,10 +51,10 @@ def _write(path: Path, backup: "kbackup.Backup | None", seconds: float) -> None:
         f"kbackup_{name} {value}\n"
         for name, value in values.items()
     )
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    temporary = path.with_name(f"{path.name}.{os.getpid()}.tmp")
     try:
-        draft.write_text(text)
-        draft.replace(path)  # The collector must never see half a file.
+        temporary.write_text(text)
+        temporary.replace(path)  # The collector must never see half a file.
     except OSError as error:
         raise kbackup.Error(
             f"The backup is stored, but {path} cannot be written: {error.strerror}."

@@ -13,11 +13,18 @@ def path_of(type: ResourceType, namespace: str = "", name: str = "") -> str:
     root = ["apis", type.group] if type.group else ["api"]
     scope = ["namespaces", namespace] if namespace and type.namespaced else []
     parts = [*root, type.version, *scope, type.resource, *([name] if name else [])]
-    # Escaped dots keep a name such as ".." from being taken for a step up.
-    return "".join(f"/{quote(p, safe='') if p.strip('.') else '%2E' * len(p)}" for p in parts)
+    return "/" + "/".join(map(_escaped, parts))
+
+
+def _escaped(part: str) -> str:
+    if part.strip("."):
+        return quote(part, safe="")
+    return part.replace(".", "%2E")  # Or a name such as ".." would be taken for a step up.
 
 
 class Client:
+    """Reads single objects from one cluster, and tells which cluster it is."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.concurrency = transport.concurrency
@@ -29,17 +36,17 @@ class Client:
             version = decode(self.transport.request("GET", "/version").body).get("gitVersion", "")
             system = self.transport.request("GET", "/api/v1/namespaces/kube-system")
             identity = dig(decode(system.body), "metadata", "uid")
-        except ApiError as refusal:
+        except ApiError as error:
             # Any other fallback would move the backup to another series.
-            if refusal.status not in (403, 404):
+            if error.status not in (403, 404):
                 raise
         return Source(id=identity, name=connection.name, server=connection.server, version=version)
 
     def get_raw(self, type: ResourceType, namespace: str, name: str) -> bytes | None:
         try:
             return self.transport.request("GET", path_of(type, namespace, name)).body
-        except ApiError as refusal:
-            if refusal.status == 404:
+        except ApiError as error:
+            if error.status == 404:
                 return None
             raise
 

@@ -38,6 +38,8 @@ _SOCKET_OPTIONS = [
 
 
 class Connection(Protocol):
+    """Supplies a transport with a cluster's address, a pool and current credentials."""
+
     name: str
     server: str
     namespace: str | None
@@ -52,6 +54,8 @@ class Connection(Protocol):
 
 
 class KubeconfigConnection:
+    """Connects as a kubeconfig context says, and renews its credential before it expires."""
+
     def __init__(self, context: KubeContext) -> None:
         self.name = context.name
         self.namespace = context.namespace
@@ -154,7 +158,7 @@ class ApiClientConnection:
         return self._client.rest_client.pool_manager, headers + own
 
     def refresh(self, rejected: Headers) -> None:
-        """The client's own hook runs before every request."""
+        """Do nothing: the client's own hook runs before every request."""
 
 
 def _fingerprint(server: str, authority: bytes | None) -> str:
@@ -162,7 +166,7 @@ def _fingerprint(server: str, authority: bytes | None) -> str:
 
 
 def _is_remote(server: str) -> bool:
-    """On loopback, gzip would only cost the server time."""
+    """Whether the server is off loopback, where gzip and proxies are of use."""
     try:
         host = urllib3.util.parse_url(server).host or ""
     except ValueError:

@@ -24,6 +24,8 @@ _REREAD_SECONDS = 60
 
 @dataclass(frozen=True)
 class Credential:
+    """An Authorization header, a client certificate and key, or both, and when they expire."""
+
     authorization: str | None = field(default=None, repr=False)
     certificate: tuple[bytes, bytes] | None = field(default=None, repr=False)
     expires: float = float("inf")
@@ -35,6 +37,8 @@ def fetch_credential(context: KubeContext) -> Credential:
     pair = (certificate, key) if certificate and key else None
     if user.get("tokenFile"):
         token = decode_text(_read(user["tokenFile"]), user["tokenFile"], ClusterError).strip()
+        if not token:
+            raise ClusterError(f"The token file {user['tokenFile']} is empty.")
         return Credential(f"Bearer {token}", pair, time.time() + _REREAD_SECONDS)
     if user.get("token"):
         return Credential(f"Bearer {str(user['token']).strip()}", pair)

@@ -60,7 +60,9 @@ def _from_aggregated(root: dict[str, Any]) -> Iterator[_GroupVersion]:
             found = _GroupVersion(name, version["version"])
             if version.get("freshness") == "Stale":
                 found.failure = f"the API {name}/{found.version} is not answering"
-            for resource in () if found.failure else version.get("resources") or ():
+                yield found
+                continue
+            for resource in version.get("resources") or ():
                 subresources = [each["subresource"] for each in resource.get("subresources") or ()]
                 flat = {
                     **resource,
@@ -90,8 +92,8 @@ def _filled(transport: Transport, found: _GroupVersion) -> _GroupVersion:
     path = f"/apis/{found.group}/{found.version}" if found.group else f"/api/{found.version}"
     try:
         resources = _get(transport, path).get("resources") or []
-    except ApiError as refusal:
-        found.failure = f"the API {found.group}/{found.version} is not answering: {refusal}"
+    except ApiError as error:
+        found.failure = f"the API {found.group}/{found.version} is not answering: {error}"
         return found
     names = {resource["name"] for resource in resources}
     found.types = [

@@ -76,10 +76,10 @@ def pages(
         except TooLarge:
             limit = max(1, limit // 16)
             continue
-        except ApiError as refusal:
-            if not (outlast_compaction and refusal.status == 410 and refusal.continue_token):
+        except ApiError as error:
+            if not (outlast_compaction and error.status == 410 and error.continue_token):
                 raise
-            position = {"continue": refusal.continue_token}
+            position = {"continue": error.continue_token}
             continue
         position = {"continue": page.next}
         if page.objects:

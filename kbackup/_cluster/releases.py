@@ -34,8 +34,8 @@ class LiveReleaseClaims(ReleaseClaims):
         if claim_stem(entry) and not super().release_of(entry):
             try:
                 self._read_sets(entry.namespace)
-            except ApiError as refusal:
-                if refusal.status != 403:
+            except ApiError as error:
+                if error.status != 403:
                     raise
         return super().release_of(entry)
 

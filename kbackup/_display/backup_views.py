@@ -31,14 +31,11 @@ def labels_text(labels: Mapping[str, str]) -> str:
 
 
 def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be read") -> None:
-    view.add_table(
-        title,
-        ("type", "namespace", "reason"),
-        gaps,
-        lambda gap: Row(
-            (gap.type_id, gap.namespace or "-", gap.reason + " (accepted)" * gap.accepted)
-        ),
-    )
+    def row(gap: Gap) -> Row:
+        reason = f"{gap.reason} (accepted)" if gap.accepted else gap.reason
+        return Row((gap.type_id, gap.namespace or "-", reason))
+
+    view.add_table(title, ("type", "namespace", "reason"), gaps, row)
 
 
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
@@ -66,16 +63,16 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
 
 def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) -> View:
     source = backup.source
-    apart = f"no; read apart: {some_of(backup.unpinned)}" if backup.unpinned else "no"
+    apart = f"no; read at another revision: {some_of(backup.unpinned)}" if backup.unpinned else "no"
     ranges = (f"{timestamp(start)} to {timestamp(end)}" for start, end in backup.coverage)
+    objects = f"{backup.object_count:,} in {size_text(backup.size)}"
     facts = {
         "created": f"{timestamp(backup.created)} ({rough_duration(now() - backup.created)} ago)",
         "covers": some_of(ranges),
         "source": " ".join(filter(None, (source.name, source.server, source.version))),
         "filters": "what a restore changed" if backup.safety else str(backup.filters or ""),
-        "objects": f"{backup.object_count:,} in {size_text(backup.size)}"
-        + ", encrypted" * backup.encrypted,
-        "one moment": "yes" if backup.point_in_time else apart,
+        "objects": f"{objects}, encrypted" if backup.encrypted else objects,
+        "point-in-time": "yes" if backup.point_in_time else apart,
         "labels": labels_text(backup.labels),
         "expires": timestamp(backup.expires) if backup.expires else "",
         "store": backup.store,

@@ -28,6 +28,8 @@ def _count(event: Progress) -> str:
 
 
 class TerminalBar:
+    """Draws progress events as a bar on standard error."""
+
     def __init__(self) -> None:
         self._bar: Any = None
 

@@ -8,6 +8,8 @@ from kbackup._display.view import DEFAULT_ROWS, View, printable
 
 
 class Displayed:
+    """Gives a result its repr, text, rich, HTML and DataFrame forms."""
+
     def _summary(self) -> str:
         raise NotImplementedError
 

@@ -15,6 +15,7 @@ _WIDEST = 200
 _MOST_LINES_COMPARED = 2000
 
 Line = tuple[Tone, str]
+_TONES: dict[str, Tone] = {"-": "bad", "+": "good"}
 
 
 def field_lines(fields: Sequence[FieldChange], bounded: bool) -> Iterator[Line]:
@@ -34,7 +35,7 @@ def _value_lines(before: Any, after: Any) -> Iterator[Line]:
         old, new = before.split("\n"), after.split("\n")
         if max(len(old), len(new)) <= _MOST_LINES_COMPARED:
             for line in list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]:
-                tone: Tone = "bad" if line[0] == "-" else "good" if line[0] == "+" else "quiet"
+                tone = _TONES.get(line[0], "quiet")
                 yield tone, line if line[0] == "@" else f"{line[0]} {line[1:]}"
             return
     if before is not None:

@@ -45,6 +45,8 @@ def printable(text: str) -> str:
 
 @dataclass
 class Row:
+    """One line of a table, with the warnings and field changes shown below it."""
+
     cells: Sequence[str]
     warnings: Sequence[str] = ()
     fields: Sequence[FieldChange] = ()
@@ -52,6 +54,8 @@ class Row:
 
 @dataclass
 class Table:
+    """Rows under a title, and how many more were left out."""
+
     title: str
     columns: Sequence[str]
     rows: list[Row]
@@ -64,6 +68,8 @@ class Table:
 
 @dataclass
 class View:
+    """A result's title, facts, notices and tables, ready to render."""
+
     title: str
     status: str = ""
     facts: list[tuple[str, str]] = field(default_factory=list)

@@ -7,7 +7,7 @@ from kbackup._kube.manifests import Manifest, dig, each
 
 
 def plural_of(kind: str) -> str:
-    """As Kubernetes guesses it."""
+    """The resource name of a kind, as Kubernetes guesses it."""
     word = kind.lower()
     if word.endswith("endpoints"):
         return word

@@ -30,6 +30,8 @@ def is_glob(text: str) -> bool:
 
 
 class Catalog:
+    """The types of one cluster or backup, found by id, kind or any spelling of kubectl's."""
+
     def __init__(
         self, types: Iterable[ResourceType], unavailable: Mapping[str, str] | None = None
     ) -> None:
@@ -89,7 +91,10 @@ class Catalog:
         return self.resolve_one(kind), name
 
     def _preferred(self, spelling: str, named: list[ResourceType]) -> ResourceType:
-        """Kubernetes' own kind wins, as in kubectl. Among custom ones a guess could lose data."""
+        """Choose among types of one name.
+
+        Kubernetes' own kind wins, as in kubectl. Among custom ones a guess could lose data.
+        """
         distinct = list({(kept := self.original(type)).id: kept for type in named}.values())
         builtin = [type for type in distinct if is_builtin_group(type.group)]
         if builtin or len(distinct) == 1:

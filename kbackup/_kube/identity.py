@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -37,7 +38,7 @@ class Key(NamedTuple):
         return f"{kind_name(self.group, self.kind)} {place}{self.name}"
 
 
-class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True):
+class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """One resource from API discovery, in the version that is used for it."""
 
     group: str
@@ -51,7 +52,7 @@ class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True):
     categories: tuple[str, ...] = ()
     has_status: bool = False
 
-    @property
+    @cached_property
     def id(self) -> str:
         return qualified(self.resource, self.group)
 
@@ -59,7 +60,7 @@ class ResourceType(msgspec.Struct, frozen=True, omit_defaults=True):
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
-    @property
+    @cached_property
     def qualified_kind(self) -> str:
         return qualified(self.kind, self.group)
 

@@ -122,7 +122,7 @@ _TREES = {kind: _tree(_rows_for(kind)) for kind in REFERRING_KINDS}
 
 
 class Reference(NamedTuple):
-    """`holder[field]` is the name of `target`."""
+    """A field that names another object: `holder[field]` is the name of `target`."""
 
     target: Key
     holder: Manifest

@@ -23,6 +23,8 @@ MAX_LENGTH = 16_384
 
 @dataclass(frozen=True)
 class Requirement:
+    """One term of a label selector, such as `app in (a,b)`."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -46,6 +48,8 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Selector:
+    """A label selector, which matches when all of its requirements do."""
+
     requirements: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:

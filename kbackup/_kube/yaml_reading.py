@@ -98,7 +98,7 @@ def read_documents(
 
 
 def _json_documents(text: str) -> list[tuple[int, Any]]:
-    """None if it is not JSON after all; YAML in flow style starts alike."""
+    """The JSON values in the text, or none if it is YAML in flow style, which starts alike."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_duplicates, parse_constant=int)
     documents, position, line, counted_to = [], 0, 1, 0
     start = re.compile(r"\S")

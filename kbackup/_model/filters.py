@@ -50,6 +50,8 @@ class Filters(Options):
 
 
 class FilterArguments(TypedDict, total=False):
+    """`Filters` as keyword arguments."""
+
     namespaces: OneOrMany | None
     exclude_namespaces: OneOrMany | None
     namespace_selector: str | None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kbackup._base.schema import Frozen
 
-Stage = Literal[
+ProgressStage = Literal[
     "backup", "plan", "restore", "wait", "diff", "export", "verify", "copy", "import", "sandbox"
 ]
 
@@ -14,7 +14,7 @@ Stage = Literal[
 class Progress(Frozen):
     """How far one stage of a call has come. Each stage ends with one `finished` event."""
 
-    stage: Stage
+    stage: ProgressStage
     done: int
     total: int | None = None
     detail: str = ""
@@ -28,7 +28,7 @@ class Meter:
     """Counts one stage's work from any thread, and calls back from one at a time."""
 
     def __init__(
-        self, callback: ProgressCallback | None, stage: Stage, total: int | None = None
+        self, callback: ProgressCallback | None, stage: ProgressStage, total: int | None = None
     ) -> None:
         self.total = total
         self._callback = callback

@@ -25,7 +25,7 @@ def _one_or_many(value: Any) -> Any:
 
 
 class RestoreOptions(Options):
-    """docs/restore.md explains each option."""
+    """How to restore. docs/restore.md explains each option."""
 
     existing: Existing = "skip"
     namespace_map: dict[str, str] = Field(default_factory=dict)
@@ -58,6 +58,8 @@ class RestoreOptions(Options):
 
 
 class RestoreArguments(FilterArguments, total=False):
+    """`Filters` and `RestoreOptions` as keyword arguments."""
+
     existing: Existing | None
     namespace_map: Mapping[str, str] | None
     storage_class_map: Mapping[str, str] | None

@@ -75,7 +75,7 @@ class BackupInfo(Frozen):
     safety: bool = False
     continuous: bool = False
     coverage: tuple[tuple[datetime, datetime], ...] = ()
-    """For a continuous backup, the stretches of time that it can restore."""
+    """For a continuous backup, the spans of time that it can restore."""
     warnings: tuple[str, ...] = ()
     damage: str | None = None
     """Why the backup cannot be read, if it cannot."""
@@ -86,6 +86,8 @@ class BackupInfo(Frozen):
 
 
 class ObjectResult(Frozen):
+    """The base of every result that is about one object."""
+
     group: str
     kind: str
     namespace: str | None
@@ -156,6 +158,8 @@ class Actions(Frozen):
 
 
 class ReportInfo(Actions):
+    """What a restore did."""
+
     dry_run: Literal["client", "server"] | None = None
     duration: float = 0
     safety_backup: str | None = None

@@ -36,6 +36,8 @@ def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:
 
 
 class Selection:
+    """Answers whether the filters want a type, a namespace or an object."""
+
     def __init__(
         self,
         filters: Filters,
@@ -51,7 +53,7 @@ class Selection:
         self._lenient = lenient
         self._kinds = self._resolve(filters.kinds)
         self._excluded_kinds = self._resolve(filters.exclude_kinds)
-        self.named_kinds = self._resolve(filters.kinds, singly=True)
+        self.named_kinds = self._resolve(filters.kinds, only_named=True)
         """Ids of the types that were asked for by name, not by a glob or category."""
         self._namespace_included = _matcher(filters.namespaces or ["*"])
         self._namespace_excluded = _matcher(filters.exclude_namespaces)
@@ -76,7 +78,7 @@ class Selection:
         selection._claims = claims
         return selection
 
-    def _resolve(self, spellings: Iterable[str], singly: bool = False) -> set[str]:
+    def _resolve(self, spellings: Iterable[str], only_named: bool = False) -> set[str]:
         ids: set[str] = set()
         for spelling in spellings:
             try:
@@ -85,7 +87,7 @@ class Selection:
                 if not self._lenient:
                     raise
                 continue
-            if not singly or (len(types) == 1 and not is_glob(spelling)):
+            if not only_named or (len(types) == 1 and not is_glob(spelling)):
                 ids.update(type.id for type in types)
         return ids
 
@@ -137,7 +139,7 @@ class Selection:
         )
 
     def wants_object(self, entry: Entry) -> bool:
-        """Every filter but those on types."""
+        """Whether the object passes every filter but those on types."""
         namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
         if namespace and not self.wants_namespace(namespace):
             return False
@@ -166,7 +168,7 @@ class Selection:
         return self.matches(entry)
 
     def may_want_group(self, group: str) -> bool:
-        """For a group whose types are unknown, because its discovery failed."""
+        """Whether the filters could want a group whose discovery failed."""
         probe = f"anything.{group}"
         if group in _VIEW_GROUPS or any(fnmatchcase(probe, g) for g in self.filters.exclude_kinds):
             return False

@@ -31,6 +31,8 @@ def flags_for(options: Options) -> list[str]:
 
 @dataclass(frozen=True)
 class Runner:
+    """Builds the manifests that run kbackup in a cluster, with one image and store."""
+
     name: str
     namespace: str
     image: str
@@ -42,7 +44,7 @@ class Runner:
         return self._object("v1", "ServiceAccount")
 
     def cron_job(self, cron: str, *commands: list[str]) -> Manifest:
-        """Each command runs only if the one before it succeeded."""
+        """A CronJob that runs each command only if the one before it succeeded."""
         pod = self._pod(*commands) | {"restartPolicy": "Never"}
         # A partial backup is stored all the same, and trying again would only store another.
         partial = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2, 3]}}

@@ -34,7 +34,7 @@ _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager")
 
 
 def nearest_version(wanted: str | None) -> str:
-    """Between two that are equally near, the newer."""
+    """The available release nearest to the wanted one; of two equally near, the newer."""
     if not wanted:
         return VERSIONS[-1]
     found = re.match(r"v?1\.([0-9]+)", wanted)

@@ -27,6 +27,8 @@ def free_ports(count: int) -> list[int]:
 
 
 class Processes:
+    """Starts the control plane's programs in a private folder, and removes both at the end."""
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="kbackup-sandbox-"))
         self._running: dict[str, subprocess.Popen[bytes]] = {}

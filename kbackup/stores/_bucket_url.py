@@ -9,6 +9,8 @@ from kbackup.stores._protocol import check_key
 
 
 class BucketUrl(NamedTuple):
+    """The parts of a bucket's URL."""
+
     bucket: str
     prefix: str
     """Empty, or ending in a slash."""
@@ -16,7 +18,7 @@ class BucketUrl(NamedTuple):
 
     @classmethod
     def parse(cls, url: str, known_options: Collection[str]) -> "BucketUrl":
-        """Errors never quote the URL, in case it does hold a secret."""
+        """Split and check a URL. Errors never quote it, in case it does hold a secret."""
         try:
             parts = urlsplit(url, allow_fragments=False)
             options = dict(parse_qsl(parts.query, keep_blank_values=True))

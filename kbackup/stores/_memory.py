@@ -13,7 +13,7 @@ _named: dict[str, dict[str, tuple[bytes, datetime]]] = {}
 
 
 class MemoryStore:
-    """Stores of one name share their contents. Without a name, the store is new and private."""
+    """A Store in memory. Those of one name share their contents; one with none is private."""
 
     @checked
     def __init__(self, name: str | None = None) -> None:

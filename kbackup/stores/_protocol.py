@@ -24,6 +24,8 @@ class KeyArchivedError(StoreError):
 
 
 class StoredKey(NamedTuple):
+    """One entry of a store's listing."""
+
     key: str
     size: int
     modified: datetime
@@ -31,6 +33,8 @@ class StoredKey(NamedTuple):
 
 
 class Readable(Protocol):
+    """The bytes of one key, read in parts."""
+
     def read(self, size: int, /) -> bytes:
         """Up to `size` bytes; none only at the end. A failure raises StoreError."""
 

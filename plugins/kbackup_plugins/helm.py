@@ -69,11 +69,14 @@ def _packed(release: Manifest, is_secret: bool) -> str:
 
 
 def _moved(document: str, restore: RestoreContext) -> str:
-    """Edited in place, because loading and dumping YAML would change what some scalars mean."""
+    """A release's manifest with its namespaces mapped.
+
+    It is edited in place, because loading and dumping YAML would change what some scalars mean.
+    """
     root = yaml.compose(document, _Loader)
     if not isinstance(root, yaml.MappingNode):
         return document
-    if shared := _still_the_originals(root, restore):
+    if shared := _shared_with_original(root, restore):
         restore.warn(f"{shared} stays with the original release, so an upgrade must not render it")
         return ""
     lines = _LINE_END.split(document)
@@ -101,7 +104,7 @@ def _edits(node: yaml.Node, restore: RestoreContext) -> Iterator[tuple[yaml.Scal
             yield from _edits(value, restore)
 
 
-def _still_the_originals(root: yaml.MappingNode, restore: RestoreContext) -> str:
+def _shared_with_original(root: yaml.MappingNode, restore: RestoreContext) -> str:
     """Names a live object outside the copy, which both releases would otherwise claim."""
     group = _text(root, "apiVersion").rpartition("/")[0]
     kind, name = f"{_text(root, 'kind')}.{group}".rstrip("."), _text(root, "metadata", "name")

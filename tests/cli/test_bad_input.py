@@ -163,6 +163,7 @@ def test_no_shape_of_a_kubeconfig_raises_a_bare_exception(tmp_path, monkeypatch)
     ("case", "message"),
     [
         ({"user": {"tokenFile": "binary"}}, "binary, line 1: the text is neither"),
+        ({"user": {"tokenFile": "/dev/null"}}, "token file /dev/null is empty"),
         ({"user": {"token": "hunter2\nmore"}}, "gives Authorization a line break"),
         ({"user": {"auth-provider": "oidc"}}, "malformed auth-provider: Expected `object`"),
         ({"user": {"exec": {"command": sys.executable, "env": [{}]}}}, "malformed exec"),
