@@ -80,6 +80,17 @@ class RestoreContext(Protocol):
         The rule then runs on both the saved and the live object.
         """
 
+    @property
+    def counterpart(self) -> Manifest | None:
+        """When comparing, the other version of the object, before cleaning. Do not change it."""
+
+    @property
+    def is_asked_for(self) -> bool:
+        """False if it is cluster-scoped, and comes along only because something needs it."""
+
+    def selected(self, kind: str, name: str, namespace: str | None = None) -> bool:
+        """Whether the backup has an object, and the filters select it or let it come along."""
+
     def namespace(self, saved: str) -> str:
         """What a saved namespace is called in the target."""
 
@@ -126,7 +137,7 @@ class RestoreContext(Protocol):
         """Write the status after the create. If `required`, skip it where that is forbidden."""
 
     def patch_first(self, kind: str, name: str, operations: list[Manifest]) -> None:
-        """Apply a JSON Patch to another object just before the create."""
+        """Apply a JSON Patch to another object just before the create or update."""
 
     def patch_afterwards(self, patch: Manifest) -> None:
         """Apply a merge patch once the object and its status are there."""
@@ -155,6 +166,7 @@ class Rule(Protocol):
 
         select: decides whether to skip. What it skips is left out of diffs too.
         rewrite: changes what the object should be, so an update brings the change about.
+            It may give the object another name.
         clean: makes it fit to create. This never counts as a difference.
         """
 

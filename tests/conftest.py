@@ -53,8 +53,9 @@ def source():
 
 @pytest.fixture(scope="session")
 def target():
-    """Another, with other ranges for Services."""
+    """Another, with other ranges for Services, and as strict about owners as OpenShift."""
     flags = ["--service-cluster-ip-range=127.97.0.0/16", "--service-node-port-range=30000-32000"]
+    flags.append("--enable-admission-plugins=OwnerReferencesPermissionEnforcement")
     with Sandbox(
         api_server_flags=flags, controller_flags=["--pvclaimbinder-sync-period=1s"]
     ) as sandbox:

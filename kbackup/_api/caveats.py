@@ -10,16 +10,16 @@ from kbackup._base.times import timestamp
 from kbackup._compare.shrinking import shrinking_warnings
 
 
-def caveats_of(backup: Backup, snapshot: StoredObjects) -> Caveats:
+def caveats_of(backup: Backup, objects: StoredObjects) -> Caveats:
     caveats = Caveats(warnings=backup._latest_warnings, logged=backup._latest_warnings)
-    if not isinstance(snapshot, State):
+    if not isinstance(objects, State):
         return caveats
-    caveats += Caveats(snapshot.losses.gaps, tuple(snapshot.warnings))
-    if snapshot.moment is not None:
+    caveats += Caveats(objects.losses.gaps, tuple(objects.warnings))
+    if objects.moment is not None:
         return caveats
     if backup._is_latest:
-        caveats += Caveats(warnings=shrinking_warnings(snapshot.timeline))
-    opened, present = snapshot.timeline.tail, Timeline(snapshot.reader)
+        caveats += Caveats(warnings=shrinking_warnings(objects.timeline))
+    opened, present = objects.timeline.tail, Timeline(objects.reader)
     tail = present.tail
     last_changes = tail.number if tail.changes or tail.last_changes is None else tail.last_changes
     if max(last_changes, tail.base_number) > opened.number:

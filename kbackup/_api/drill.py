@@ -15,6 +15,7 @@ from kbackup._api.restore import Plan, Report, make_plan, parse_arguments
 from kbackup._api.stored_backup import Backup, objects_of, salvaged_objects_of
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.objects import StoredObjects
+from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
@@ -29,7 +30,7 @@ from kbackup._display.view import View
 from kbackup._kube.identity import API_SERVICE, CRD, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.restore_options import RestoreArguments
-from kbackup._model.results import Change, Gap, Problem, identify
+from kbackup._model.results import Change, Gap, Problem, all_accepted, identify
 from kbackup._rules.lookups import SavedLookup
 from kbackup.rules import RestoreContext, rule
 from kbackup.sandbox import Sandbox
@@ -64,7 +65,7 @@ class Drill(Displayed, Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
-        return not (self.failures or self.differences) and all(gap.accepted for gap in self.gaps)
+        return not (self.failures or self.differences) and all_accepted(self.gaps)
 
     def _summary(self) -> str:
         lost = f"{len(self.failures):,} would not, {len(self.differences):,} differ"
@@ -92,6 +93,7 @@ class Drill(Displayed, Frozen):
         return attribute_rows(self.failures, *Problem.model_fields)
 
 
+@checked
 def drill(
     backup: Backup,
     *,
@@ -102,17 +104,17 @@ def drill(
 ) -> Drill:
     """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
     started, (filters, options) = time.monotonic(), parse_arguments(arguments)
-    snapshot = salvaged_objects_of(backup, at) if options.salvage else objects_of(backup, at)
-    snapshot.selection(filters)  # Mistakes should not wait for a sandbox.
-    gaps = Caveats(caveats_of(backup, snapshot).gaps)
-    offline = _Offline(snapshot)
+    objects = salvaged_objects_of(backup, at) if options.salvage else objects_of(backup, at)
+    objects.selection(filters)  # Mistakes should not wait for a sandbox.
+    gaps = Caveats(caveats_of(backup, objects).gaps)
+    offline = _Offline(objects)
     adapt = rule("*", stage="rewrite")(offline.adapt)
     given = {"timeout": "10s", **arguments, "existing": "update"}
     with _sealed_sandbox(backup.source.version, progress) as sandbox:
         cluster = sandbox.cluster
 
         def plan() -> Plan:
-            return make_plan(snapshot, cluster, given, progress, extra_rules=[adapt], caveats=gaps)
+            return make_plan(objects, cluster, given, progress, extra_rules=[adapt], caveats=gaps)
 
         report = plan().apply(safety_store=MemoryStore(), allow_partial=True, progress=progress)
         failures, differences = _shortfall(report, plan(), offline)
@@ -169,9 +171,9 @@ def _sealed_sandbox(version: str, progress: ProgressOption) -> Iterator[Sandbox]
 class _Offline:
     """Takes out what would need a backend, and remembers what that leaves untried."""
 
-    def __init__(self, snapshot: StoredObjects) -> None:
+    def __init__(self, objects: StoredObjects) -> None:
         self.untried: dict[Key, str] = {}
-        services = SavedLookup(snapshot, salvage=True).all(API_SERVICE, "")
+        services = SavedLookup(objects, salvage=True).all(API_SERVICE, "")
         self._aggregated = {dig(s, "spec", "group") for s in services if dig(s, "spec", "service")}
 
     def adapt(self, manifest: Manifest, restore: RestoreContext) -> None:
@@ -191,6 +193,12 @@ def _shortfall(
 ) -> tuple[tuple[Problem, ...], tuple[Change, ...]]:
     """Return the failures and differences: whatever a second restore would still do."""
     failures = {item.key: item.reason for item in report.failures}
+    # These came back, but without some of their fields.
+    altered = {
+        item.key
+        for item in report.failures
+        if all(f.before is None for f in item.fields) and item.fields
+    }
     warned = {item.key: item.warnings for item in report.items}
     differences = []
     for item in again.items:
@@ -203,7 +211,8 @@ def _shortfall(
             fields = [field for field in fields if not field.path.startswith(_ADDRESS_FIELDS)]
         if item.action == "create":
             failures.setdefault(item.key, "the cluster deleted it after it was restored")
-        elif fields and item.key not in failures:
+        elif fields and (item.key not in failures or item.key in altered):
+            failures.pop(item.key, None)
             swapped = tuple(
                 f.model_copy(update={"before": f.after, "after": f.before}) for f in fields
             )

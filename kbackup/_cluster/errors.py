@@ -35,6 +35,8 @@ class ApiError(ClusterError):
         self.message: str = dig(answer, "message") or body[:300].decode(errors="replace").strip()
         self.causes: list[dict[str, str]] = dig(answer, "details", "causes") or []
         self.continue_token: str = dig(answer, "metadata", "continue") or ""
+        self.is_conflict = status == 409
+        """Another writer came first."""
         self.after_lost_answer = False
         """An earlier try of the same request may have been carried out."""
         super().__init__(f"{self.message or 'no explanation'} (HTTP {status})")

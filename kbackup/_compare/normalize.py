@@ -24,13 +24,15 @@ def changes_between(
     comparison = engine.compare(key, first, second)
     if isinstance(comparison, Rejection):
         log.warning("%s is compared as stored, without cleaning: %s.", key, comparison.reason)
-        comparison = Comparison(without_server_fields(first), without_server_fields(second))
+        comparison = Comparison.of(
+            without_server_fields(first), without_server_fields(second), "", ""
+        )
     # A manifest that never was in a cluster says nothing about the owners that it would get.
     if all(
         "uid" in side["metadata"] or names
         for side, names in zip((first, second), owners, strict=True)
     ):
-        for side, names in zip(comparison, owners, strict=True):
+        for side, names in zip((comparison.before, comparison.after), owners, strict=True):
             if names:
                 side["metadata"]["ownerReferences"] = names
-    return field_changes(key, *comparison, show_secrets)
+    return field_changes(key, comparison.before, comparison.after, show_secrets)

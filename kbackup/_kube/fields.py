@@ -9,7 +9,7 @@ from kbackup._kube.manifests import Manifest
 
 # What identifies an item in Kubernetes' lists, best first. A choice counts only where every item
 # has it and no two are alike.
-_LIST_KEYS = (
+LIST_KEYS = (
     ("name",),
     ("mountPath",),
     ("containerPort",),
@@ -82,7 +82,7 @@ def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterato
 
 def _by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | None:
     items = before + after
-    for names in _LIST_KEYS:
+    for names in LIST_KEYS:
         if all(isinstance(item, dict) and all(name in item for name in names) for item in items):
             old, new = (
                 {",".join(f"{name}={item[name]}" for name in names): item for item in side}

@@ -1,4 +1,4 @@
-"""Making and applying merge patches, plain and strategic."""
+"""Making JSON Patches, and applying merge patches, plain and strategic."""
 
 from typing import Any
 
@@ -26,21 +26,18 @@ _MERGE_KEYS = {
 }
 
 
-def merge_patch(before: Manifest, after: Manifest) -> Manifest:
-    """The RFC 7386 patch that turns one manifest into the other."""
-    patch: Manifest = dict.fromkeys(before.keys() - after.keys())
-    for name, value in after.items():
-        old = before.get(name)
-        if isinstance(old, dict) and isinstance(value, dict):
-            if nested := merge_patch(old, value):
-                patch[name] = nested
-        elif not same(old, value):
-            patch[name] = value
-    # Nulling a whole map would also remove the keys that were left out of the comparison.
-    for name in patch.keys() & {"labels", "annotations"} - after.keys():
-        if isinstance(before[name], dict):
-            patch[name] = dict.fromkeys(before[name])
-    return patch
+def json_patch(before: Manifest, after: Manifest, path: str = "") -> list[Manifest]:
+    """The JSON Patch that turns one manifest into the other. A merge patch would lose nulls."""
+    operations: list[Manifest] = []
+    for name in before | after:
+        at = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
+        if name not in after:
+            operations.append({"op": "remove", "path": at})
+        elif isinstance(before.get(name), dict) and isinstance(after[name], dict):
+            operations += json_patch(before[name], after[name], at)
+        elif name not in before or not same(before[name], after[name]):
+            operations.append({"op": "add", "path": at, "value": after[name]})
+    return operations
 
 
 def merged(target: Any, patch: Any) -> Any:

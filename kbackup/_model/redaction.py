@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kbackup._kube.fields import differences
+from kbackup._kube.fields import Difference, differences
 from kbackup._kube.identity import Key, split_api_version
 from kbackup._kube.manifests import Manifest, dig, encode
 from kbackup._model.results import FieldChange
@@ -33,12 +33,19 @@ def is_secret(key: Key) -> bool:
 def field_changes(
     key: Key, before: Manifest, after: Manifest, show_secrets: bool = False
 ) -> tuple[FieldChange, ...]:
+    return shown_changes(key, differences(before, after), show_secrets)
+
+
+def shown_changes(
+    key: Key, found: Iterable[Difference], show_secrets: bool = False
+) -> tuple[FieldChange, ...]:
+    """Make differences fit to be shown, with a Secret's values hidden."""
     hide = is_secret(key) and not show_secrets
     return tuple(
         FieldChange(path=path, before=_hidden(old), after=_hidden(new))
         if hide and path.startswith(_SENSITIVE_PATHS)
         else FieldChange(path=path, before=old, after=new)
-        for path, old, new in differences(before, after)
+        for path, old, new in found
     )
 
 

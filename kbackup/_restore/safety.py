@@ -48,8 +48,10 @@ def save_live_versions(
     try:
         name = _write(objects, client, catalog, place)
     except StoreError as error:
-        # Freeing a volume overwrites only a dead claim's UID, and needs no writable store.
-        if not any(isinstance(plan.by_key.get(key), Update) for _, key in objects):
+        # Freeing a volume or a dependent overwrites only a dead UID, and needs no writable store.
+        if not any(
+            isinstance(d, Update) and not (d.owners_only or d.fills_in) for d in plan.writes
+        ):
             return {"warnings": [f"No safety backup was stored. {error}"]}
         raise StoreError(
             f"Nothing was changed, because the safety backup could not be stored. {error} "

@@ -94,6 +94,10 @@ class Decision(Struct, frozen=True, kw_only=True, gc=False):
     relations: Relations = Relations()
     live_uid: str | None = None
     """None if the target has no such object, or only one that is being deleted."""
+    live_owners: tuple[tuple[Key, str], ...] = ()
+    """The key and UID of each owner of the live object."""
+    patches_first: tuple[Key, ...] = ()
+    """Other objects that are patched just before it is written."""
 
     @property
     def key(self) -> Key:
@@ -115,9 +119,6 @@ class Create(Decision, frozen=True, kw_only=True, gc=False):
     action: ClassVar[Verb] = "create"
     writes: ClassVar[bool] = True
 
-    patches_first: tuple[Key, ...] = ()
-    """Other objects that are patched just before."""
-
 
 class Resume(Decision, frozen=True, kw_only=True, gc=False):
     """Finish an object that an interrupted restore wrote."""
@@ -127,19 +128,23 @@ class Resume(Decision, frozen=True, kw_only=True, gc=False):
 
 
 class Update(Decision, frozen=True, kw_only=True, gc=False):
-    """Change the live object back, if its contents still have this digest."""
+    """Change the live object back, if it still has one of these fingerprints."""
 
     action: ClassVar[Verb] = "update"
     writes: ClassVar[bool] = True
 
-    live_digest: bytes = b""
+    fingerprints: tuple[bytes, ...] = ()
     fields: tuple[FieldChange, ...] = ()
     fills_in: bool = False
     """The live object is the blank one that the cluster made."""
+    stale_owners: tuple[str, ...] = ()
+    """UIDs of owners that are being deleted, and that the object must not follow."""
+    owners_only: bool = False
+    """Its contents stay as they are."""
 
 
 class PatchedForOther(Decision, frozen=True, kw_only=True, gc=False):
-    """Leave the object to another's create, which patches it first."""
+    """Leave the object to another's write, which patches it first."""
 
     action: ClassVar[Verb] = "update"
 
@@ -203,8 +208,7 @@ class RestorePlan:
         for decision in self.writes:
             if isinstance(decision, Update) and not decision.fills_in:
                 keys.append(decision.key)
-            elif isinstance(decision, Create):
-                keys += decision.patches_first
+            keys += decision.patches_first
         return list(dict.fromkeys(keys))
 
     def numbered(self) -> Iterator[tuple[Decision, int | None]]:
@@ -267,6 +271,8 @@ class Outcome:
     state: Literal["waiting", "awaiting_owner", "done"] = "waiting"
     written: bool = False
     warnings: list[str] = field(default_factory=list)
+    missed: list[FieldChange] = field(default_factory=list)
+    """What was written but did not take effect, from the server's value to the wanted one."""
 
 
 class Mutation(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kbackup._kube.fields import only_declared
 from kbackup._kube.identity import Key, is_builtin_group
-from kbackup._kube.manifests import Manifest, encode, kind_of
+from kbackup._kube.manifests import Manifest, encode, key_of, kind_of
 from kbackup._rules.metadata import without_server_fields
 
 
@@ -14,6 +14,8 @@ class Comparison(NamedTuple):
 
     before: Manifest
     after: Manifest
+    whole_before: Manifest
+    """With the defaults that are left out of `before` where `after` has none."""
 
     @classmethod
     def of(
@@ -21,23 +23,29 @@ class Comparison(NamedTuple):
     ) -> "Comparison":
         """Pair them. A side with no UID never was in a cluster, and so lacks every default."""
         if before_uid and not after_uid:
-            return cls(only_declared(before, after), after)
+            return cls(only_declared(before, after), after, before)
         if after_uid and not before_uid:
-            return cls(before, only_declared(after, before))
-        return cls(before, after)
+            return cls(before, only_declared(after, before), before)
+        return cls(before, after, before)
 
     @property
     def equal(self) -> bool:
         return encode(self.before) == encode(self.after)
 
     @property
-    def before_digest(self) -> bytes:
-        return hashlib.sha256(encode(self.before)).digest()
-
-    @property
     def before_is_blank(self) -> bool:
         contents = self.before.keys() - {"apiVersion", "kind", "metadata"}
         return not contents and self.before["metadata"].keys() <= {"name", "namespace"}
+
+
+def fingerprints(comparison: Comparison, live: Manifest) -> tuple[bytes, ...]:
+    """Digests of a live object. If a later reading shares one, nobody has edited the object."""
+    forms: list[object] = [comparison.before]
+    generation = live["metadata"].get("generation")
+    if generation and not is_builtin_group(key_of(live).group):
+        # A custom resource reads differently once its CRD has other defaults or fields.
+        forms.append([generation, comparison.before["metadata"]])
+    return tuple(hashlib.sha256(encode(form)).digest() for form in forms)
 
 
 def is_same_as_stored(first: Manifest, second: Manifest) -> bool:

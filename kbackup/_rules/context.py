@@ -1,8 +1,8 @@
 """The RestoreContext that rules get, which records what they decide."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, NoReturn
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
@@ -10,6 +10,13 @@ from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.lookups import Lookup
 from kbackup._rules.renames import Renames
 from kbackup.rules import Phase
+
+
+class Selected(Protocol):
+    """What a restore's filters make of saved objects."""
+
+    def is_asked_for(self, source: Key) -> bool: ...
+    def includes(self, source: Key) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,12 @@ class RuleInputs:
     live: Lookup
     options: RestoreOptions
     renames: Renames
+    selected: Selected | None = None
+    """None selects everything."""
+    status_kinds: frozenset[str] = frozenset()
+    """The kinds whose status the user wants back."""
+    asked_about_selection: set[Key] = field(default_factory=set)
+    """Rules add the objects whose result would differ under other filters."""
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
         """The key of an object, without the namespace if its kind has none."""
@@ -87,6 +100,7 @@ class Context:
         self.options = inputs.options
         self.existing = existing
         self.comparing = comparing
+        self.counterpart = existing if comparing else None
         builtin = is_builtin_group(source.group)
         self.phase = Phase.CONFIGURATION if builtin else Phase.CUSTOM_RESOURCES
         self.pack = ""
@@ -102,6 +116,18 @@ class Context:
     @property
     def is_copy(self) -> bool:
         return self.target != self.source
+
+    @property
+    def is_asked_for(self) -> bool:
+        return self._inputs.selected is None or self._inputs.selected.is_asked_for(self.source)
+
+    def selected(self, kind: str, name: str, namespace: str | None = None) -> bool:
+        inputs = self._inputs
+        key = inputs.key(kind, name, namespace or self.source.namespace)
+        if inputs.selected is None:
+            return inputs.saved.get(key) is not None
+        inputs.asked_about_selection.add(self.source)
+        return inputs.selected.includes(key)
 
     def namespace(self, saved: str) -> str:
         mapped = self.options.namespace_map.get(saved, saved)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, key_of
@@ -36,7 +36,9 @@ class Prepared(NamedTuple):
     owners: list[Manifest]
     managed_fields: list[Manifest]
     status: Manifest | None
-    same_as_live: bool
+    status_asked_for: bool
+    uncleaned: Manifest | None
+    """For a comparison, unless the live object is the same even without cleaning."""
 
 
 class RuleEngine:
@@ -56,10 +58,19 @@ class RuleEngine:
         inputs = RuleInputs(SavedLookup(saved), FixedLookup(), RestoreOptions(), renames)
         return cls(inputs, registry or RuleRegistry.installed())
 
+    def with_inputs(self, **changes: Any) -> "RuleEngine":
+        return RuleEngine(replace(self.inputs, **changes), self._registry, self._transforms)
+
     def plain(self) -> "RuleEngine":
         """Return this engine with no mapping, option or transform."""
         renames = Renames({}, {}, self.inputs.saved.catalog)
-        inputs = replace(self.inputs, options=RestoreOptions(), renames=renames)
+        inputs = replace(
+            self.inputs,
+            options=RestoreOptions(),
+            renames=renames,
+            selected=None,
+            status_kinds=frozenset(),
+        )
         return RuleEngine(inputs, self._registry)
 
     def for_create(
@@ -84,14 +95,14 @@ class RuleEngine:
 
     def compare_with_live(self, prepared: Prepared, live: Manifest) -> Comparison | Rejection:
         """Compare the live object, before, with the result of `for_compare`, after."""
-        cleaned = self._cleaned(prepared.source, live, existing=live)
+        cleaned = self.cleaned(prepared.source, live, prepared.uncleaned or live, existing=live)
         if isinstance(cleaned, Rejection):
             return cleaned
         return Comparison.of(cleaned, prepared.body, "live", prepared.uid)
 
     def compare(self, key: Key, first: Manifest, second: Manifest) -> Comparison | Rejection:
         """Compare two stored versions of an object."""
-        before, after = self._cleaned(key, first), self._cleaned(key, second)
+        before, after = self.cleaned(key, first, second), self.cleaned(key, second, first)
         if isinstance(before, Rejection):
             return before
         if isinstance(after, Rejection):
@@ -120,13 +131,16 @@ class RuleEngine:
             self._run("rewrite", manifest, context)
             if self._transforms:
                 manifest = self._transformed(manifest, context)
-                context.target = key_of(manifest)
-            live = context.existing if context.comparing else None
-            same_as_live = live is not None and is_same_as_stored(manifest, live)
+            context.target = key_of(manifest)
+            uncleaned, live = None, context.counterpart
+            if live is not None and not is_same_as_stored(manifest, live):
+                uncleaned = clone(manifest)
+            whole_status = manifest.get("status")
             self._run("clean", manifest, context)
         except Verdict as verdict:
             return verdict.rejection
         metadata = manifest["metadata"]
+        status_asked_for = context.source.qualified_kind in self.inputs.status_kinds
         return Prepared(
             context.source,
             context.target,
@@ -136,16 +150,23 @@ class RuleEngine:
             metadata.get("generation"),
             metadata.get("ownerReferences") or [],
             metadata.get("managedFields") or [],
-            manifest.get("status"),
-            same_as_live,
+            whole_status if status_asked_for else manifest.get("status"),
+            status_asked_for,
+            uncleaned,
         )
 
-    def _cleaned(
-        self, source: Key, manifest: Manifest, existing: Manifest | None = None
+    def cleaned(
+        self,
+        source: Key,
+        manifest: Manifest,
+        counterpart: Manifest,
+        existing: Manifest | None = None,
     ) -> Manifest | Rejection:
-        manifest = clone(manifest)
+        """Return a copy of one side of a comparison, without what does not count."""
+        manifest, context = clone(manifest), GuardedContext(self.inputs, source, existing, True)
+        context.counterpart = counterpart
         try:
-            self._run("clean", manifest, GuardedContext(self.inputs, source, existing, True))
+            self._run("clean", manifest, context)
         except Verdict as verdict:
             if verdict.rejection.action == "fail":
                 return verdict.rejection

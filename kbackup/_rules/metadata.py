@@ -34,7 +34,7 @@ def without_server_fields(manifest: Manifest) -> Manifest:
     return rest | {"metadata": metadata}
 
 
-def mark_pending(body: Manifest, saved_uid: str, patch: Manifest | None = None) -> str:
+def mark_pending(body: Manifest, saved_uid: str) -> str:
     """Mark an object as unfinished, and return the field manager to write it with.
 
     Controllers copy a workload's annotations into its history, where no later patch would remove
@@ -42,7 +42,7 @@ def mark_pending(body: Manifest, saved_uid: str, patch: Manifest | None = None) 
     """
     if dig(body, "spec", "template") is not None:
         return _PENDING_MANAGER + saved_uid
-    metadata = (body if patch is None else patch).setdefault("metadata", {})
+    metadata = body["metadata"]
     metadata["annotations"] = {**(metadata.get("annotations") or {}), PENDING: saved_uid}
     return DEFAULT_MANAGER
 

@@ -43,11 +43,12 @@ def test_otherwise_the_versions_are_named_and_the_definition_left_alone(target, 
     assert item(plan, "CustomResourceDefinition", f"things.{group}").action == "skip"
 
 
-def test_pruned_fields_are_reported(target, save, group):
+def test_a_pruned_field_fails_its_object(target, ns, save, group):
     target.define(make.definition("Thing", group, ["v1beta1"], schema=schema(**SIZE)))
-    assert item(kbackup.restore(save(), cluster=target.cluster), "Thing", "t").warnings == (
-        'unknown field "spec.colour"',
-    )
+    thing = item(kbackup.restore(save(), cluster=target.cluster, allow_partial=True), "Thing", "t")
+    assert (thing.action, thing.warnings) == ("fail", ('unknown field "spec.colour"',))
+    assert thing.fields == (kbackup.FieldChange(path="spec.colour", after="red"),)
+    assert target.get(f"Thing.{group}", ns, "t")["spec"] == {"size": 9}
 
 
 def test_a_tighter_schema_is_reported(target, save, group):

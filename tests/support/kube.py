@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -189,6 +190,23 @@ class Kube:
                 self.create(None, each)
         for each in definitions:
             self._type(f"{each['spec']['names']['kind']}.{each['spec']['group']}")
+
+    def collect_garbage(self, namespace):
+        """Wait until the garbage collector has dealt with everything that came before."""
+        gone = make.any("v1", "ConfigMap", "gone", meta={"uid": str(uuid.uuid4())})
+        for _ in range(2):  # Its workers run side by side, so one round may overtake another.
+            self.create(namespace, make.config_map("garbage", owner=gone))
+            eventually(lambda: self.get("ConfigMap", namespace, "garbage") is None)
+
+    def observed(self, kind, namespace, name):
+        """Wait until a workload's controller has seen its spec, and return it."""
+
+        def current():
+            found = self.get(kind, namespace, name)
+            seen = found.get("status", {}).get("observedGeneration")
+            return seen == found["metadata"]["generation"] and found
+
+        return eventually(current)
 
     def run_pods(self, namespace, count):
         """Stand in for the kubelet until so many Pods are ready."""

@@ -57,7 +57,7 @@ def test_decisions(saved, live, options, expected, reason):
 def test_an_update_knows_what_it_saw_and_hides_secret_values():
     live = stored(make.secret("s", "newer"), "live")
     decision = decided(stored(make.secret("s")), live, **UPDATE)
-    assert (decision.live_uid, len(decision.live_digest)) == ("live", 32)
+    assert (decision.live_uid, len(decision.fingerprints)) == ("live", 1)
     assert [(f.path, f.before, f.after) for f in decision.fields] == [
         ("data.password", "(hidden)", "(hidden)")
     ]

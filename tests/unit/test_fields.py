@@ -1,9 +1,10 @@
+import jsonpatch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kbackup._kube.fields import differences, only_declared, same
 from kbackup._kube.manifests import decode, encode
-from kbackup._kube.patches import merge_patch, merged
+from kbackup._kube.patches import json_patch
 
 names = st.sampled_from(["a", "b", "name", "x.y"])
 values = st.recursive(
@@ -15,8 +16,9 @@ documents = st.dictionaries(names, values)
 
 
 @given(documents, documents)
-def test_a_merge_patch_leads_from_one_to_the_other(before, after):
-    assert same(merged(before, merge_patch(before, after)), after)
+def test_a_json_patch_leads_from_one_to_the_other(before, after):
+    before, after = before | {"a/~b": 1}, after | {"a/~b": None}
+    assert same(jsonpatch.apply_patch(before, json_patch(before, after)), after)
 
 
 @given(documents, documents)

@@ -5,8 +5,8 @@ import uuid
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
-from kbackup._kube.manifests import Manifest
-from kbackup._restore.apply.replace import is_caused_by_the_old_one
+from kbackup._kube.manifests import Manifest, clone
+from kbackup._restore.apply.replace import is_held_by_the_old_one
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
 from kbackup._restore.types import RestorePlan
 
@@ -37,14 +37,17 @@ class DryRunWriter(Writer):
         self._deleted.add(key)
 
     def send(self, request: WriteRequest) -> Written:
-        key, warnings = request.key, []
-        if key not in self._created:
-            answer = self._ask(request)
-            if request.verb != "create":
-                return answer or Written(self.read(request.type, key) or {}, [])
-            self._created[key] = str(uuid.uuid4())
-            warnings = answer.warnings if answer else []
-        return Written(self._as_if_created(request.type, key), warnings)
+        key = request.key
+        if key in self._created:
+            return Written(self._as_if_created(request.type, key), [])
+        answer = self._ask(request)
+        if request.verb != "create":
+            return answer or Written(self.read(request.type, key) or {}, [], is_real=False)
+        assert isinstance(request.body, dict)
+        answer = answer or Written(clone(request.body), [])
+        self._created[key] = str(uuid.uuid4())
+        answer.manifest["metadata"] |= self._as_if_created(request.type, key)["metadata"]
+        return answer
 
     def _ask(self, request: WriteRequest) -> Written | None:
         """Return the server's answer, or None where it would be about what does not exist."""
@@ -59,7 +62,7 @@ class DryRunWriter(Writer):
         try:
             return self.try_out(request)
         except ApiError as error:
-            if key in self._deleted and is_caused_by_the_old_one(error):
+            if key in self._deleted and (error.status == 409 or is_held_by_the_old_one(error)):
                 return None
             blamed = [other for other in decision.relations.needs if other.name in error.message]
             if not error.is_permanent:

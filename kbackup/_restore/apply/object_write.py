@@ -8,14 +8,19 @@ from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, each
-from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers
+from kbackup._model.redaction import shown_changes
+from kbackup._restore.apply.check import Checked, check_patch, describe_altered
+from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
 from kbackup._restore.apply.writer import Writer, WriteRequest
+from kbackup._restore.types import Outcome
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import Prepared
 from kbackup._rules.metadata import mark_pending, pending_for
+from kbackup._rules.status import status_for
 
 # Controllers answer within a second. Where there is none, waiting longer helps nobody.
 _WAIT_SECONDS = 10
+_JOBS = ResourceType("batch", "v1", "jobs", "Job", namespaced=True)
 
 
 @dataclass
@@ -46,8 +51,8 @@ class ObjectWrite:
     prepared: Prepared
     owners: dict[str, Manifest]
     """References to the owners that exist so far, by their saved UID."""
-    warnings: list[str]
-    """Where to add warnings."""
+    outcome: Outcome
+    """Where to note warnings, and what did not take effect."""
     awaits_owners: bool = False
     needs_more: bool = False
     """The caller has further writes of its own."""
@@ -55,7 +60,10 @@ class ObjectWrite:
     @property
     def wants_status(self) -> bool:
         prepared = self.prepared
-        return bool(prepared.effects.wants_status and prepared.status and self.type.has_status)
+        if not (prepared.status and (prepared.effects.wants_status or prepared.status_asked_for)):
+            return False
+        # Without the subresource it is plain data, and a part of the create.
+        return self.type.has_status or self.outcome.action == "update"
 
     @property
     def one_step_manager(self) -> str | None:
@@ -75,10 +83,8 @@ class ObjectWrite:
 
     def create(self) -> Manifest:
         """Create the object. Raises NameTakenError, unless an earlier try of this took the name."""
-        if self.prepared.effects.requires_status:
-            self._check_status_rights()
-        for key, operations in self.prepared.effects.patches_first:
-            self._patch_first(key, operations)
+        self.check_status_rights()
+        self.patch_others_first()
         body = self.body_to_create()
         manager = self.one_step_manager or mark_pending(body, self.prepared.uid)
         while True:
@@ -88,22 +94,28 @@ class ObjectWrite:
                 if live := self._after_refusal(error):
                     return live
             else:
-                self.warnings += written.warnings
+                self.outcome.warnings += written.warnings
                 return written.manifest
+
+    def patch_others_first(self) -> None:
+        for key, operations in self.prepared.effects.patches_first:
+            self._patch_first(key, operations)
+
+    def note(self, checked: Checked) -> None:
+        """Add what a check found to the outcome."""
+        key = self.prepared.key
+        self.outcome.missed += shown_changes(key, checked.missed)
+        if checked.altered:
+            self.outcome.warnings.append(describe_altered(key, checked.altered))
 
     def after_create(self, live: Manifest) -> Manifest:
         """Follow the create with the status, the rules' patches and their waits."""
         effects = self.prepared.effects
         if self.wants_status:
-            status = _renumbered(self.prepared, live["metadata"].get("generation"))
-            try:
-                live = self.writer.patch_live(self.type, live, {"status": status}, "status")
-            except ApiError as error:
-                if effects.requires_status or error.is_transient or error.status == 404:
-                    raise
-                self.warnings.append(f"its status could not be restored: {error}")
+            live = self._write_status(live)
         for patch in effects.patches_afterwards:
             live = self.writer.patch_live(self.type, live, patch)
+            self._check_patch(patch, live)
         if self.writer.takes_effect:
             for condition, meaning in effects.waits:
                 self._wait(condition, meaning)
@@ -117,11 +129,56 @@ class ObjectWrite:
         marked = pending_for(live) is not None or not self.one_step_manager
         if self.owners:
             live, warnings = link(self.writer, self.type, live, list(self.owners.values()))
-            self.warnings += warnings
+            self.outcome.warnings += warnings
+            linked = {each["uid"] for each in live["metadata"].get("ownerReferences") or ()}
+            lost = [each for each in self.owners.values() if each["uid"] not in linked]
+            if lost and self.writer.takes_effect:
+                self.note(Checked([("metadata.ownerReferences", None, lost)], []))
         if marked:
             uids = {saved: reference["uid"] for saved, reference in self.owners.items()}
             managers = self.prepared.managed_fields
-            self.warnings += restore_field_managers(self.writer, self.type, live, managers, uids)
+            self.outcome.warnings += restore_field_managers(
+                self.writer, self.type, live, managers, uids
+            )
+
+    def _write_status(self, live: Manifest) -> Manifest:
+        status = status_for(self.prepared, live)
+        if self.type.id == "cronjobs.batch":
+            self._map_active_jobs(status)
+        operations: list[Manifest] = [
+            {"op": "add", "path": "/metadata/uid", "value": live["metadata"]["uid"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        subresource = "status" if self.type.has_status else ""
+        request = WriteRequest(
+            "patch", self.type, self.prepared.key, operations, subresource=subresource
+        )
+        try:
+            live = self.writer.send(request).manifest
+        except ApiError as error:
+            if self.prepared.effects.requires_status or error.is_transient or error.status == 404:
+                raise
+            self.outcome.warnings.append(f"its status could not be restored: {error}")
+            if self.prepared.status_asked_for:
+                self.note(Checked([("status", live.get("status"), status)], []))
+        else:
+            self._check_patch({"status": status}, live)
+        return live
+
+    def _map_active_jobs(self, status: Manifest) -> None:
+        """Name the restored Jobs. A CronJob would wait for ever for one with a stale UID."""
+        namespace, active = self.prepared.key.namespace, []
+        for reference in each(status, "active"):
+            if job := self.writer.read(_JOBS, Key.of("Job.batch", reference["name"], namespace)):
+                own = {
+                    name: job["metadata"][name] for name in ("namespace", "uid", "resourceVersion")
+                }
+                active.append(reference | own)
+        status["active"] = active
+
+    def _check_patch(self, patch: Manifest, answer: Manifest) -> None:
+        if self.writer.takes_effect:
+            self.note(check_patch(self.prepared.key, patch, answer))
 
     def _after_refusal(self, error: ApiError) -> Manifest | None:
         """Return the object if it was created after all, and None to try again."""
@@ -138,17 +195,22 @@ class ObjectWrite:
         elif live:
             raise NameTakenError(live)
         elif "object is being deleted" not in error.message:
-            self._mend(error)
+            if not (warning := self.mend(prepared.body, error)):
+                raise error
+            self.outcome.warnings.append(warning)
         return None
 
-    def _mend(self, error: ApiError) -> None:
-        for mend in self.prepared.effects.on_refusal:
-            if warning := mend(self.prepared.body, error.message):
-                self.warnings.append(warning)
-                return
-        raise error
+    def mend(self, body: Manifest, error: ApiError) -> str | None:
+        """Change a body that was refused, if there is a way, and return a warning that says how."""
+        if warning := unblock_owners(body["metadata"].get("ownerReferences") or [], error):
+            return warning
+        mends = self.prepared.effects.on_refusal
+        return next(filter(None, (mend(body, error.message) for mend in mends)), None)
 
-    def _check_status_rights(self) -> None:
+    def check_status_rights(self) -> None:
+        """Skip an object that needs its status, if that may not be written."""
+        if not self.prepared.effects.requires_status:
+            return
         key, known = self.prepared.key, self.learned.may_write_status
         place = self.type.id, key.namespace
         if place not in known:
@@ -185,14 +247,4 @@ class ObjectWrite:
         key = self.prepared.key
         if not poll(lambda: condition(self.writer.read(self.type, key) or {}), seconds):
             self.learned.waits_in_vain.add(self.type.id)
-            self.warnings.append(f"it was not yet {meaning} when the restore went on")
-
-
-def _renumbered(prepared: Prepared, generation: int | None) -> Manifest:
-    """Return the saved status, with observedGeneration in the new object's numbers."""
-    status = prepared.status or {}
-    for part in (status, *each(status, "conditions")):
-        if "observedGeneration" in part and generation:
-            was_current = part["observedGeneration"] == prepared.generation
-            part["observedGeneration"] = generation if was_current else 0
-    return status
+            self.outcome.warnings.append(f"it was not yet {meaning} when the restore went on")

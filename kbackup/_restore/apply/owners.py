@@ -1,21 +1,25 @@
 """Giving a live object its owners and its field managers."""
 
+import time
 from collections.abc import Mapping
 
 from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.errors import ApiError
+from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, dig, kind_of
 from kbackup._restore.apply.writer import Writer, key_in
 from kbackup._restore.types import Decision, Owner
 from kbackup._rules.metadata import DEFAULT_MANAGER, PENDING, unmark
 
+# An owner with many dependents is read again this often, not for each of them.
+_CONFIRMED_SECONDS = 1
 _CONFLICTS = Budget(tries=8, first_wait=0.005, longest_wait=0.2)
 
 
 def on_conflict(error: Exception) -> Budget | None:
     """The retry budget of a write that another writer overtook."""
-    return _CONFLICTS if isinstance(error, ApiError) and error.status == 409 else None
+    return _CONFLICTS if isinstance(error, ApiError) and error.is_conflict else None
 
 
 class DeletedError(Exception):
@@ -25,7 +29,9 @@ class DeletedError(Exception):
 class KnownUids:
     """The UIDs in the target, as this run has changed them. Each key is set by one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, writer: Writer, catalog: Catalog) -> None:
+        self._writer, self._catalog = writer, catalog
+        self._confirmed: dict[Key, tuple[str, float]] = {}
         self.written: dict[Key, str] = {}
         """Of the objects that this run has written or found."""
         self.deleted: set[Key] = set()
@@ -34,7 +40,21 @@ class KnownUids:
     def of(self, owner: Owner) -> str:
         if owner.key in self.written:
             return self.written[owner.key]
-        return "" if owner.key in self.deleted else owner.live_uid
+        if owner.key in self.deleted:
+            return ""
+        return self._confirmed.get(owner.key, (owner.live_uid,))[0]
+
+    def confirm_owners(self, decision: Decision) -> None:
+        """Read the owners that the plan found live: the garbage collector follows a stale UID."""
+        for owner in decision.relations.owners:
+            key, now = owner.key, time.monotonic()
+            type = self._catalog.by_kind(key.group, key.kind)
+            if not (owner.live_uid and type) or key in self.written or key in self.deleted:
+                continue
+            if key not in self._confirmed or now - self._confirmed[key][1] > _CONFIRMED_SECONDS:
+                metadata = dig(self._writer.read(type, key), "metadata") or {}
+                uid = "" if metadata.get("deletionTimestamp") else metadata.get("uid", "")
+                self._confirmed[key] = uid, now
 
     def missing_owners(self, decision: Decision) -> list[Key]:
         return [owner.key for owner in decision.relations.owners if not self.of(owner)]
@@ -60,7 +80,23 @@ def link(
         }
         return writer.patch_live(type, current, {"metadata": patch}), warnings
 
-    return with_retries(attempt, on_conflict)
+    try:
+        return with_retries(attempt, on_conflict)
+    except ApiError as error:
+        if not (warning := unblock_owners(owners, error)):
+            raise
+    linked, warnings = with_retries(attempt, on_conflict)
+    return linked, [warning, *warnings]
+
+
+def unblock_owners(references: list[Manifest], error: ApiError) -> str | None:
+    """Drop blockOwnerDeletion if the server refused that, and return a warning."""
+    if "cannot set blockOwnerDeletion" not in error.message:
+        return None
+    blocking = [reference.pop("blockOwnerDeletion", None) for reference in references]
+    if not any(blocking):
+        return None
+    return "it is linked without blockOwnerDeletion, which needs rights on its owner's finalizers"
 
 
 def _merged(present: list[Manifest], owners: list[Manifest]) -> tuple[list[Manifest], list[str]]:

@@ -1,35 +1,56 @@
 """Deleting an object to create it again, without losing it or its dependents."""
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import replace
 
+from kbackup._base.retry import Budget, with_retries
 from kbackup._base.text import counted
 from kbackup._base.threads import uninterrupted
-from kbackup._cluster.errors import ApiError
+from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector
 from kbackup._restore.apply.dependents import Dependents, Found
+from kbackup._restore.apply.lockout import would_lock_out
 from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids
 from kbackup._restore.apply.statefulset import STATEFUL_SETS, StatefulPods
 from kbackup._restore.apply.writer import WriteRequest
-from kbackup._restore.types import Decision, RestorePlan
+from kbackup._restore.types import Decision, Outcome, RestorePlan
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
 
-_CAUSED_BY_THE_OLD_ONE = (
-    "already allocated",
-    "exceeded quota",
-    "HealthCheck NodePort",
-    "already marked as default",
-)
+_HELD_BY_THE_OLD_ONE = ("already allocated", "HealthCheck NodePort", "already marked as default")
 
 
-def is_caused_by_the_old_one(error: ApiError) -> bool:
-    """Whether a trial create met this only because the old object is still there."""
-    return error.status == 409 or any(text in error.message for text in _CAUSED_BY_THE_OLD_ONE)
+_TRANSIENT = Budget(tries=7)
+
+
+def _if_transient(error: Exception) -> Budget | None:
+    return _TRANSIENT if isinstance(error, ApiError) and error.is_transient else None
+
+
+def is_held_by_the_old_one(error: ApiError) -> bool:
+    """Whether a trial create may have met this only because the old object is still there."""
+    return any(text in error.message for text in _HELD_BY_THE_OLD_ONE)
+
+
+def trial_create(write: ObjectWrite, name: str) -> Manifest | None:
+    """Ask the server about a create, mended as a real one would be. None if the name is taken."""
+    body = clone(write.body_to_create())
+    body["metadata"]["name"] = name
+    while True:
+        try:
+            request = WriteRequest("create", write.type, write.prepared.key, body)
+            return write.writer.try_out(request).manifest
+        except ApiError as error:
+            # The name is checked last, so everything else has passed.
+            if error.status == 409:
+                return None
+            if not write.mend(body, error):
+                raise
 
 
 class Replacer:
@@ -61,26 +82,25 @@ class Replacer:
                 f"{problem}. Deleting {risk} can destroy what stands behind it; "
                 f"to replace it all the same, pass --kind {type.id}",
             )
-        try:
-            write.writer.try_out(
-                WriteRequest("create", type, write.prepared.key, write.body_to_create())
-            )
-        except ApiError as trial:
-            if not is_caused_by_the_old_one(trial):
-                outcome = f"it was not deleted, as the saved one is refused: {trial}"
-                raise RejectedError("fail", f"{problem}, and {outcome}") from None
+        if obstacle := _obstacle(write, live):
+            raise RejectedError("fail", f"{problem}, and it was not deleted, because {obstacle}")
 
     def replace(self, write: ObjectWrite, old: Manifest) -> Manifest:
         """Delete the old object and create the saved one. If that is refused, put the old back."""
         key, writer = write.prepared.key, write.writer
-        self._dependents.note(writer, key, old["metadata"]["uid"])
+        try:
+            self._dependents.note(writer, key, old["metadata"]["uid"])
+        except ApiError:
+            with contextlib.suppress(ApiError):
+                self._dependents.relink(writer, key, old["metadata"]["uid"])
+            raise
         with uninterrupted():
             self._delete(write, old)
             try:
-                return self.create(write)
+                return with_retries(lambda: self.create(write), _if_transient)
             except NameTakenError as taken:
                 self._dependents.relink(writer, key, taken.live["metadata"]["uid"])
-                reason = "it was deleted, and someone else created it first"
+                reason = "someone else created it first"
             except (ApiError, RejectedError) as error:
                 reason = f"the saved one was refused: {error}. {self._put_back(write, old)}"
         raise RejectedError("fail", reason)
@@ -106,7 +126,7 @@ class Replacer:
             write.writer, write.prepared.key, live["metadata"]["uid"]
         )
         notes = [f"{counted(len(relinked), 'dependent')} relinked"] if relinked else []
-        write.warnings += _strays(write.prepared.body, relinked)
+        write.outcome.warnings += _strays(live, relinked)
         pods = self._pods_of(write)
         if (
             pods
@@ -117,7 +137,7 @@ class Replacer:
             live, note, warning = pods.release(live)
             notes.append(note)
             if warning:
-                write.warnings.append(warning)
+                write.outcome.warnings.append(warning)
         return live, notes
 
     def _pods_of(self, write: ObjectWrite) -> StatefulPods | None:
@@ -131,6 +151,9 @@ class Replacer:
         writer, key, uid = write.writer, write.prepared.key, old["metadata"]["uid"]
         try:
             writer.delete_alone(write.type, old)
+        except UnreachableError:
+            write.outcome.warnings.append("its deletion got no answer, so it may be gone")
+            raise
         except ApiError as error:
             live = dig(writer.read(write.type, key), "metadata") or {}
             is_going = live.get("deletionTimestamp") or live.get("uid") != uid
@@ -152,7 +175,11 @@ class Replacer:
             if refused.type.id == "services":
                 prepared.body["spec"] = old["spec"]  # With the addresses that it had.
             write = replace(
-                refused, prepared=prepared, owners=owners, warnings=[], awaits_owners=False
+                refused,
+                prepared=prepared,
+                owners=owners,
+                outcome=Outcome("create", ""),
+                awaits_owners=False,
             )
             live = write.after_create(self.create(write))
             self._uids.written[key] = live["metadata"]["uid"]
@@ -160,6 +187,26 @@ class Replacer:
         except (ApiError, NameTakenError, RejectedError, DeletedError) as failure:
             return f"The old one could NOT be put back ({failure}); the safety backup has it"
         return "The old one was put back"
+
+
+def _obstacle(write: ObjectWrite, live: Manifest) -> str:
+    """What would keep the saved object from being restored once the old one is gone."""
+    if would_lock_out(write.writer, write.type, live, write.prepared.body):
+        return "the right to create it again may come from this very binding; ask an administrator"
+    try:
+        write.check_status_rights()
+        trial_create(write, write.prepared.key.name)
+    except RejectedError as error:
+        return error.rejection.reason
+    except ApiError as error:
+        if "exceeded quota" in error.message:
+            # A quota learns of a deletion only later, and another object may take the room.
+            return (
+                f"a quota has no room for it beside the old one; raise that for a moment: {error}"
+            )
+        if not is_held_by_the_old_one(error):
+            return f"the saved one is refused: {error}"
+    return ""
 
 
 def _risk(write: ObjectWrite, live: Manifest) -> str:
@@ -172,7 +219,7 @@ def _risk(write: ObjectWrite, live: Manifest) -> str:
 
 def _strays(owner: Manifest, relinked: list[Found]) -> list[str]:
     """Warn of the dependents that the new selector does not match: their controller lets go."""
-    if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps"):
+    if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch"):
         return []
     selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})
     selected = (

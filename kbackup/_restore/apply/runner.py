@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from kbackup._base.errors import Error
+from kbackup._base.text import some_of
 from kbackup._base.threads import pause, run_each
 from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._kube.identity import Key
@@ -54,7 +55,10 @@ class Runner:
         self._plan, self._objects, self._writer = plan, objects, writer
         self._meter = Meter(None, "restore")
         catalog = engine.inputs.live.catalog
-        self._uids, self._dependents = KnownUids(), Dependents(writer.client, catalog)
+        self._uids, self._dependents = (
+            KnownUids(writer, catalog),
+            Dependents(writer.client, catalog),
+        )
         replacer = Replacer(plan, engine, named_kinds, self._dependents, self._uids)
         self._shared = Shared(engine, writer, self._uids, Learned(catalog), replacer)
         self._outcomes: dict[Key, Outcome] = {}
@@ -98,10 +102,17 @@ class Runner:
                 reason = f"it was written, but not finished: {reason}"
             elif not failure and decision.key not in self._outcomes:
                 reason += " before its turn"
+        more = {}
+        if outcome.missed and action != "fail":
+            paths = some_of(dict.fromkeys(field.path for field in outcome.missed), 10)
+            action, reason = "fail", f"it was written, but {paths} did not take effect"
+            more["fields"] = tuple(outcome.missed)
+        if decision.key in self._uids.deleted and action != "replace":
+            action, reason = "fail", f"the live one was DELETED to be replaced; {reason}"
         if outcome.written:
             warnings = [*decision.warnings, *warnings]
         warned = tuple(dict.fromkeys(warnings))
-        return as_action(decision, wave, action=action, reason=reason, warnings=warned)
+        return as_action(decision, wave, action=action, reason=reason, warnings=warned, **more)
 
     def _write_all(self, decisions: Sequence[Decision]) -> None:
         """Write these objects in parallel, then link the dependents that were waiting for them."""
@@ -126,13 +137,19 @@ class Runner:
             return False
         # An owner waits too, while a dependent that should come first may still succeed.
         dependents = filter(self._is_worth_waiting, self._plan.dependents.get(decision.key, ()))
-        for key in (*self._plan.requires(decision), *dependents):
+        # What exists serves its purpose, even if it could not be updated.
+        missing = (key for key in self._plan.requires(decision) if not self._is_live(key))
+        for key in (*missing, *dependents):
             if key in self._failures and key not in self._uids.written:
                 self._failures[decision.key] = Failure(
                     f"it needs {key}, which failed", "other objects"
                 )
                 return True
         return False
+
+    def _is_live(self, key: Key) -> bool:
+        planned = self._plan.by_key.get(key)
+        return planned is not None and planned.exists and key not in self._uids.deleted
 
     def _is_worth_waiting(self, key: Key) -> bool:
         failure = self._failures.get(key)

@@ -1,21 +1,25 @@
 """Carrying out one decision: a create, an update, or the rest of an earlier one."""
 
+import secrets
 from dataclasses import dataclass
 
 from kbackup._base.retry import with_retries
 from kbackup._cluster.errors import ApiError
+from kbackup._kube.fields import differences
 from kbackup._kube.identity import split_api_version
-from kbackup._kube.manifests import Manifest
-from kbackup._kube.patches import merge_patch
+from kbackup._kube.manifests import Manifest, clone
+from kbackup._kube.patches import json_patch
+from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
-from kbackup._restore.apply.replace import Replacer
-from kbackup._restore.apply.writer import Writer, WriteRequest
+from kbackup._restore.apply.replace import Replacer, trial_create
+from kbackup._restore.apply.writer import Writer, WriteRequest, Written
 from kbackup._restore.types import Decision, Outcome, Resume, Update
-from kbackup._rules.comparison import Comparison
+from kbackup._rules.comparison import Comparison, fingerprints
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import mark_pending
+from kbackup._rules.update import updated
 
 _CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
 
@@ -41,9 +45,11 @@ class Step:
         self._engine, self._uids, self._replacer = shared.engine, shared.uids, shared.replacer
         self._writer, self._learned = shared.writer.on_behalf_of(decision.key), shared.learned
         self._decision, self._body, self._outcome = decision, body, outcome
+        self._is_rescue = isinstance(decision, Update) and bool(decision.stale_owners)
 
     def run(self) -> None:
         decision, outcome = self._decision, self._outcome
+        self._uids.confirm_owners(decision)
         if outcome.written or isinstance(decision, Resume):
             written = self._resume()
         elif isinstance(decision, Update) and outcome.action == "update":
@@ -61,8 +67,17 @@ class Step:
         except (ApiError, DeletedError) as error:
             if isinstance(error, ApiError) and error.status != 404:
                 raise
-            outcome.warnings.append("the cluster deleted it straight away")
-            outcome.state = "done"
+            self._was_deleted()
+
+    def _was_deleted(self) -> None:
+        """Fail an object that went while it was restored, unless it is history or a Job."""
+        reason = "the cluster deleted it before the restore had finished with it"
+        if not (
+            self._decision.relations.left_to_controller or self._decision.type.id == "jobs.batch"
+        ):
+            raise RejectedError("fail", reason)
+        self._outcome.warnings.append(reason)
+        self._outcome.state = "done"
 
     def _follow_up(self, write: ObjectWrite, live: Manifest) -> None:
         outcome = self._outcome
@@ -80,8 +95,8 @@ class Step:
         decision, write = self._decision, self._for_create()
         try:
             if self._replacer.may_have_orphans(decision):
-                return write, self._replacer.create(write)
-            return write, write.create()
+                return self._checked(write, self._replacer.create(write))
+            return self._checked(write, write.create())
         except NameTakenError as taken:
             live = taken.live
         self._uids.written[decision.key] = live["metadata"]["uid"]
@@ -92,7 +107,7 @@ class Step:
             self._outcome.reason = "it was created after planning, and matches the backup"
             return None
         if write.prepared.effects.fills_in and comparison.before_is_blank:
-            return write, self._patch(write, comparison, live)
+            return self._change(write, comparison, live)
         is_optional = not decision.candidate.asked_for or decision.relations.left_to_controller
         if is_optional or self._engine.inputs.options.existing == "skip":
             reason = "another one appeared after the plan was made, and was left alone"
@@ -104,7 +119,9 @@ class Step:
         live = self._writer.read(decision.type, decision.key)
         uid = self._uids.written.get(decision.key, decision.live_uid)
         if live is None or live["metadata"]["uid"] != uid:
-            self._outcome.warnings.append("it was deleted before the restore had finished with it")
+            if self._is_rescue and live is None:
+                return self._create_after_all()
+            self._was_deleted()
             return None
         write = (
             self._for_update(live) if self._outcome.action == "update" else self._for_create(live)
@@ -112,40 +129,119 @@ class Step:
         write.needs_more = True
         return write, live
 
+    def _create_after_all(self) -> _Written:
+        """Create a dependent that its old owner has taken along in spite of all."""
+        outcome = self._outcome
+        outcome.action, outcome.reason = "create", "it was deleted along with its old owner"
+        outcome.state, outcome.written = "waiting", False
+        return self._create()
+
     def _update(self, decision: Update) -> _Written:
         """Patch or replace the object, if its contents are as planned. Its status may differ."""
         live = self._writer.read(decision.type, decision.key)
+        if self._is_rescue and (live is None or live["metadata"].get("deletionTimestamp")):
+            return self._create_after_all()
         if live is None or live["metadata"].get("uid", "") != decision.live_uid:
             raise RejectedError("fail", _CHANGED_SINCE_PLAN)
         write = self._for_update(live)
+        if decision.owners_only:
+            return write, self._patch(write, clone(live), live).manifest
         comparison = self._compare(write, live)
-        if comparison.equal:
+        if comparison.equal and not decision.stale_owners:
+            write.patch_others_first()
             return write, live
-        if comparison.before_digest != decision.live_digest:
+        if not comparison.equal and set(decision.fingerprints).isdisjoint(
+            fingerprints(comparison, live)
+        ):
             raise RejectedError("fail", _CHANGED_SINCE_PLAN)
         try:
-            return write, self._patch(write, comparison, live)
+            return self._change(write, comparison, live)
         except ApiError as error:
             if not error.is_immutable_field:
                 raise
-            problem = f"{', '.join(error.fields)} cannot be updated"
+            fields = error.fields
+        return self._replace(live, fields)
+
+    def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Written:
+        """Patch the differences away, and see that they went."""
+        write.patch_others_first()
+        written = self._patch(write, updated(live, comparison), live)
+        if not written.is_real:
+            return write, written.manifest
+        live = written.manifest
+        checked = check_update(write.prepared.key, comparison, self._compare(write, live))
+        checked, stuck = self._ask_why(checked, live)
+        if stuck and self._engine.inputs.options.existing == "replace":
+            return self._replace(live, stuck)
+        if stuck:
+            self._outcome.warnings.append("--existing replace deletes and re-creates it")
+        write.note(checked)
+        return write, live
+
+    def _ask_why(self, checked: Checked, live: Manifest) -> tuple[Checked, list[str]]:
+        """Tell what an update missed from what a create would get too, by one dry run.
+
+        Returns the check with defaults counted as altered, and the paths that a create would set.
+        """
+        if not checked.missed:
+            return checked, []
         write = self._for_create(live)
+        try:
+            fresh = trial_create(write, f"trial-{secrets.token_hex(4)}")
+        except ApiError:
+            fresh = None
+        if fresh is None:
+            return checked, []
+        fresh["metadata"]["name"] = live["metadata"]["name"]
+        comparison = self._compare(self._for_update(fresh), fresh)
+        also = {path for path, _, _ in differences(comparison.before, comparison.after)}
+        defaults = [each for each in checked.missed if each[0] in also and each[2] is None]
+        missed = [each for each in checked.missed if each not in defaults]
+        stuck = [path for path, _, _ in missed if path not in also]
+        return Checked(missed, checked.altered + defaults), stuck
+
+    def _checked(self, write: ObjectWrite, created: Manifest) -> _Written:
+        write.note(check_create(write.prepared, created, self._engine))
+        return write, created
+
+    def _replace(self, live: Manifest, fields: list[str]) -> _Written:
+        problem, write = f"{', '.join(fields)} cannot be updated", self._for_create(live)
         self._replacer.check(write, live, problem)
         try:
-            return write, self._replacer.replace(write, live)
+            return self._checked(write, self._replacer.replace(write, live))
         finally:
-            if decision.key in self._uids.deleted:
+            if self._decision.key in self._uids.deleted:
                 self._outcome.action = "replace"
                 self._outcome.reason = f"{problem}, so it is deleted and re-created"
 
-    def _patch(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> Manifest:
-        patch = merge_patch(comparison.before, comparison.after)
-        patch.setdefault("metadata", {})["resourceVersion"] = live["metadata"]["resourceVersion"]
-        prepared = write.prepared
-        manager = write.one_step_manager or mark_pending(prepared.body, prepared.uid, patch)
-        written = self._writer.send(WriteRequest("patch", write.type, prepared.key, patch, manager))
-        write.warnings += written.warnings
-        return written.manifest
+    def _patch(self, write: ObjectWrite, wanted: Manifest, live: Manifest) -> Written:
+        """Make exactly this version of the live object into the wanted one."""
+        decision, prepared = self._decision, write.prepared
+        wanted = {**wanted, "metadata": dict(wanted["metadata"])}
+        if isinstance(decision, Update) and decision.stale_owners:
+            owners = live["metadata"].get("ownerReferences") or ()
+            kept = [each for each in owners if each["uid"] not in decision.stale_owners]
+            wanted["metadata"]["ownerReferences"] = kept
+        manager = write.one_step_manager or mark_pending(wanted, prepared.uid)
+        revision = live["metadata"]["resourceVersion"]
+        patch = [{"op": "add", "path": "/metadata/resourceVersion", "value": revision}]
+        patch += json_patch(live, wanted)
+        try:
+            written = self._writer.send(
+                WriteRequest("patch", write.type, prepared.key, patch, manager)
+            )
+        except ApiError as error:
+            # The server applies a patch before it compares revisions, so it may not fit any more.
+            if error.status == 422 and not error.fields and self._has_moved_on(live):
+                error.is_conflict = True
+            raise
+        self._outcome.warnings += written.warnings
+        return written
+
+    def _has_moved_on(self, live: Manifest) -> bool:
+        current = self._writer.read(self._decision.type, self._decision.key)
+        revision: str = live["metadata"]["resourceVersion"]
+        return current is None or current["metadata"]["resourceVersion"] != revision
 
     def _compare(self, write: ObjectWrite, live: Manifest) -> Comparison:
         comparison = self._engine.compare_with_live(write.prepared, live)
@@ -167,6 +263,8 @@ class Step:
             wants_status=False, waits=(), patches_afterwards=()
         )
         write.prepared = write.prepared._replace(effects=effects)
+        if isinstance(self._decision, Update) and self._decision.owners_only:
+            write.prepared = write.prepared._replace(managed_fields=[], status=None)
         return write
 
     def _write_of(self, prepared: Prepared | Rejection) -> ObjectWrite:
@@ -174,11 +272,17 @@ class Step:
         if isinstance(prepared, Rejection):
             raise RejectedError(*prepared)
         if prepared.key != decision.key:
-            raise RejectedError("fail", "a transform gave it another name than in the plan")
+            raise RejectedError("fail", "a rule or transform gave it another name than in the plan")
         awaits_owners = bool(self._uids.missing_owners(decision))
-        owners, warnings = self._references(prepared.owners), self._outcome.warnings
+        owners = self._references(prepared.owners)
         return ObjectWrite(
-            self._writer, self._learned, decision.type, prepared, owners, warnings, awaits_owners
+            self._writer,
+            self._learned,
+            decision.type,
+            prepared,
+            owners,
+            self._outcome,
+            awaits_owners,
         )
 
     def _references(self, saved: list[Manifest]) -> dict[str, Manifest]:

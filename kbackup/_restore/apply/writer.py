@@ -19,6 +19,8 @@ class Written(NamedTuple):
 
     manifest: Manifest
     warnings: list[str]
+    is_real: bool = True
+    """False where a dry run could not ask."""
 
 
 class WriteRequest(NamedTuple):

@@ -27,10 +27,11 @@ from kbackup._restore.types import (
     Unreadable,
     Update,
 )
-from kbackup._rules.comparison import Comparison
+from kbackup._rules.comparison import Comparison, fingerprints
 from kbackup._rules.context import Rejection, RuleInputs
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import pending_for
+from kbackup._rules.status import status_changes
 
 # A plan keeps no more of a changed value than this, so that its memory follows the index.
 _LONGEST_VALUE = 4000
@@ -42,7 +43,7 @@ _relations = lru_cache(256)(Relations)
 def decide(
     candidate: Candidate, body: bytes, live: Manifest | Unreadable | None, engine: RuleEngine
 ) -> Decision:
-    """Decide on one object. If a transform renames it, the decision has the new key."""
+    """Decide on one object. If a rule or transform renames it, the decision has the new key."""
     if candidate.type.verbs and "create" not in candidate.type.verbs:
         return Skip(candidate=candidate, reason="this kind cannot be created")
     if isinstance(live, Unreadable):
@@ -105,12 +106,13 @@ def _decide_existing(
     may_change = inputs.options.existing in ("update", "replace")
     lacks_owners = may_change and _lacks_owners(prepared, live, inputs)
     decision: Decision = Unchanged(candidate=candidate, reason="it is as it was saved")
-    if lacks_owners or not prepared.same_as_live:
+    status = status_changes(prepared, live)
+    if lacks_owners or status or prepared.uncleaned:
         comparison = engine.compare_with_live(prepared, live)
         if isinstance(comparison, Rejection):
             return _rejected(candidate, comparison, uid)
-        if lacks_owners or not comparison.equal:
-            decision = _decide_different(candidate, prepared, comparison, inputs)
+        if lacks_owners or status or not comparison.equal:
+            decision = _decide_different(candidate, prepared, comparison, live, inputs)
     is_conflict = candidate.asked_for and candidate.type.id != "namespaces"
     if inputs.options.existing == "fail" and is_conflict and not isinstance(decision, Update):
         decision = Fail(candidate=candidate, reason="it exists already", cause="exists")
@@ -119,6 +121,10 @@ def _decide_existing(
         warnings=decision.warnings + prepared.effects.warnings,
         relations=_relations_of(prepared, inputs),
         live_uid=uid,
+        live_owners=tuple(
+            (inputs.key(kind_of(each), each["name"], candidate.key.namespace), each["uid"])
+            for each in live["metadata"].get("ownerReferences") or ()
+        ),
     )
 
 
@@ -141,9 +147,14 @@ def _decide_unfinished(
 
 
 def _decide_different(
-    candidate: Candidate, prepared: Prepared, comparison: Comparison, inputs: RuleInputs
+    candidate: Candidate,
+    prepared: Prepared,
+    comparison: Comparison,
+    live: Manifest,
+    inputs: RuleInputs,
 ) -> Decision:
     changes = field_changes(candidate.key, comparison.before, comparison.after)
+    changes += status_changes(prepared, live)
     where = some_of([change.path for change in changes] or ["metadata.ownerReferences"], 3)
     if prepared.effects.remapped and candidate.key == prepared.source:
         reason = f"it differs in {where}, and serves the original, so it is left alone"
@@ -164,7 +175,8 @@ def _decide_different(
         candidate=candidate,
         reason=_joined(why, _origin(candidate)),
         warnings=_mentions(prepared, inputs),
-        live_digest=comparison.before_digest,
+        fingerprints=fingerprints(comparison, live),
+        patches_first=tuple(key for key, _ in prepared.effects.patches_first),
         fields=tuple(map(_shortened, changes)),
         fills_in=fills_in,
     )

@@ -4,14 +4,14 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from kbackup._base.threads import stream_each
+from kbackup._base.threads import map_each, stream_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, decode
-from kbackup._restore.types import Candidate, Unreadable
+from kbackup._kube.manifests import Manifest, decode, kind_of
+from kbackup._restore.types import Candidate, Decision, Unreadable
 
 Live = bytes | Unreadable | None
 """The live object, the reason why it could not be read, or None if there is none."""
@@ -97,6 +97,14 @@ def _unreadable(error: ApiError) -> Unreadable:
     )
 
 
+def owners_going(decisions: Collection[Decision], live: "LiveLookup", workers: int) -> set[str]:
+    """The UIDs of the live objects' owners that are gone, or will be with no further action."""
+    staying = {decision.live_uid for decision in decisions}
+    owners = {pair for d in decisions for pair in d.live_owners if pair[1] not in staying}
+    going = map_each(lambda pair: live.is_going(*pair), owners, workers)
+    return {uid for (_, uid), is_going in zip(owners, going, strict=True) if is_going}
+
+
 class LiveLookup:
     """Finds objects in the target. It remembers them, so that rules decide alike when applying."""
 
@@ -105,6 +113,7 @@ class LiveLookup:
         self._client = client
         self._objects: dict[Key, bytes | None] = {}
         self._lists: dict[tuple[str, str], dict[str, bytes] | None] = {}
+        self._forbidden: set[Key] = set()
         self._reads: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -122,6 +131,26 @@ class LiveLookup:
         listed = type and self._list(type, namespace if type.namespaced else "")
         return [decode(raw) for raw in (listed or {}).values()]
 
+    def is_going(self, key: Key, uid: str, seen: tuple[str, ...] = ()) -> bool:
+        """Whether this very object is known to be gone or going, by itself or with its owners."""
+        type = self.catalog.by_kind(key.group, key.kind)
+        if type is None or uid in seen or (type.namespaced and not key.namespace):
+            return False
+        key = key if type.namespaced else key._replace(namespace="")
+        try:
+            metadata = (self.get(key) or {}).get("metadata", {})
+        except ApiError:
+            return False
+        if metadata.get("uid") != uid or metadata.get("deletionTimestamp"):
+            return key not in self._forbidden
+        owners = metadata.get("ownerReferences") or ()
+        return bool(owners) and all(
+            self.is_going(
+                Key.of(kind_of(each), each["name"], key.namespace), each["uid"], (*seen, uid)
+            )
+            for each in owners
+        )
+
     def _read(self, type: ResourceType, key: Key) -> bytes | None:
         self._reads[type.id] += 1
         many = not type.namespaced and self._reads[type.id] > _FEW_OBJECTS
@@ -132,6 +161,7 @@ class LiveLookup:
         except ApiError as error:
             if error.status != 403:
                 raise
+            self._forbidden.add(key)
             return None
 
     def _list(self, type: ResourceType, namespace: str) -> dict[str, bytes] | None:

@@ -1,7 +1,7 @@
 """Ordering decisions into waves. It is pure, and makes new decisions only where they change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -18,6 +18,7 @@ from kbackup._restore.types import (
     Resume,
     Skip,
     Unchanged,
+    Update,
     Wave,
     required_by,
 )
@@ -29,18 +30,27 @@ OutsideOwners = Mapping[Key, tuple[Key, str]]
 _BySource = dict[Key, Decision]
 
 
-def owners_outside(decisions: Mapping[Key, Decision]) -> set[Key]:
+def owners_outside(decisions: Mapping[Key, Decision], going: Collection[str] = ()) -> set[Key]:
     """The saved keys that `order` must be told about."""
-    concerned = (d for d in decisions.values() if d.writes or d.relations.left_to_controller)
+    concerned = (
+        d
+        for d in decisions.values()
+        if d.writes or d.relations.left_to_controller or _is_doomed(d, going)
+    )
     return {owner.key for d in concerned for owner in d.relations.owners} - decisions.keys()
 
 
-def order(decided: Mapping[Key, Decision], outside: OutsideOwners) -> RestorePlan:
-    """Make the plan from decisions, which are given by saved key."""
+def order(
+    decided: Mapping[Key, Decision], outside: OutsideOwners, going: Collection[str] = ()
+) -> RestorePlan:
+    """Make the plan from decisions by saved key. `going` has the UIDs of owners being deleted."""
     decisions = dict(decided)
     for source, decision in decisions.items():
+        if decision.relations.owners:
+            decision = _leave_to_original(decision, decided)
         if decision.relations.left_to_controller:
-            decisions[source] = _follow_controller(decision, decisions, outside)
+            decision = _follow_controller(decision, decisions, outside)
+        decisions[source] = _detached(decision) if _is_doomed(decision, going) else decision
     definitions = _definitions(decisions)
     _fail_unserved(decisions, definitions)
     _spread_failures(decisions, definitions)
@@ -49,6 +59,44 @@ def order(decided: Mapping[Key, Decision], outside: OutsideOwners) -> RestorePla
             decisions[source] = _with_target_owners(decision, decisions, outside)
     _mark_patched(decisions)
     return _in_waves(decisions, definitions)
+
+
+def _leave_to_original(decision: Decision, decided: Mapping[Key, Decision]) -> Decision:
+    """Skip a dependent of the original, where its owner is restored under a new name."""
+    is_history = decision.relations.left_to_controller
+    if decision.key != decision.candidate.entry.key or not (decision.exists or is_history):
+        return decision
+    for owner in decision.relations.owners:
+        planned = decided.get(owner.key)
+        if planned and planned.key != owner.key:
+            return _skipped(decision, f"it belongs to {owner.key}, not to the copy")
+    return decision
+
+
+def _is_doomed(decision: Decision, going: Collection[str]) -> bool:
+    """Whether the garbage collector is going to delete the live object."""
+    if isinstance(decision, Fail) or not (going and decision.live_owners):
+        return False
+    return all(uid in going for _, uid in decision.live_owners)
+
+
+def _detached(decision: Decision) -> Update:
+    """Keep a live object from being deleted along with its owners."""
+    stale = tuple(uid for _, uid in decision.live_owners)
+    why = f"its owner {decision.live_owners[0][0]} is being deleted, and would take it along"
+    if isinstance(decision, Update):
+        return replace(decision, reason=f"{decision.reason}; {why}", stale_owners=stale)
+    return Update(
+        candidate=decision.candidate,
+        reason=f"{why}, so only its owner references are changed",
+        warnings=(*decision.warnings, decision.reason)
+        if isinstance(decision, Skip)
+        else decision.warnings,
+        relations=decision.relations,
+        live_uid=decision.live_uid,
+        stale_owners=stale,
+        owners_only=True,
+    )
 
 
 def _follow_controller(
@@ -154,9 +202,8 @@ def _with_target_owners(
 
 
 def _mark_patched(decisions: _BySource) -> None:
-    """Show the objects that a create patches first as updated."""
-    creates = (d for d in decisions.values() if isinstance(d, Create))
-    patched_for = {key: create.key for create in creates for key in create.patches_first}
+    """Show the objects that another's write patches first as updated."""
+    patched_for = {key: d.key for d in decisions.values() if d.writes for key in d.patches_first}
     for source, decision in decisions.items():
         if not decision.writes and (other := patched_for.get(decision.key)):
             decisions[source] = PatchedForOther(

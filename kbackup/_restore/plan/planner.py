@@ -17,7 +17,7 @@ from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Gap
 from kbackup._restore.plan.decide import decide, decide_collision
-from kbackup._restore.plan.live import Live, LiveLookup, Pairs, read_live, read_one
+from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
@@ -28,7 +28,7 @@ from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
 from kbackup._rules.transforms import bind_transform
-from kbackup.rules import Manifest, RestoreContext, Rule, rule
+from kbackup.rules import Rule
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,14 @@ def make_plan(
     renames = Renames(options.namespace_map, options.rename, objects.catalog)
     renames.check_namespaces(objects.namespaces)
     transforms = [bind_transform(each, objects.catalog) for each in options.transforms]
-    registry = RuleRegistry.installed(
-        options.disable_plugins, [*_status_rules(options, objects), *extra_rules]
+    registry = RuleRegistry.installed(options.disable_plugins, extra_rules)
+    with_status = (
+        type for kind in options.restore_status for type in objects.catalog.resolve(kind)
     )
+    status_kinds = frozenset(type.qualified_kind for type in with_status)
+    saved = SavedLookup(objects, options.salvage)
     live = LiveLookup(client, discover(client.transport))
-    inputs = RuleInputs(SavedLookup(objects, options.salvage), live, options, renames)
+    inputs = RuleInputs(saved, live, options, renames, request, status_kinds)
     planned = _Planner(request, client, RuleEngine(inputs, registry, transforms), meter, {}).run()
     renames.check_names(planned.decided)
     return planned
@@ -73,19 +76,11 @@ def narrow(planned: Planned, filters: Filters) -> Planned:
     """Plan again for those of a plan's objects that the filters select, with the same decisions."""
     objects, options = planned.request.objects, planned.engine.inputs.options
     selections = (*planned.request.selections, objects.selection(filters, options.salvage))
-    request = Request(objects, selections, only=planned.decided)
-    meter = Meter(None, "plan")
-    return _Planner(request, planned.client, planned.engine, meter, planned.decided).run()
-
-
-def _status_rules(options: RestoreOptions, objects: ObjectSet) -> list[Rule]:
-    """Make --restore-status into a rule."""
-    kinds = [t.qualified_kind for k in options.restore_status for t in objects.catalog.resolve(k)]
-
-    def restore_status(_: Manifest, restore: RestoreContext) -> None:
-        restore.keep_status()
-
-    return [rule(*kinds)(restore_status)] if kinds else []
+    request = Request(objects, selections, planned.request.only, within=planned.decided)
+    to_redo = planned.engine.inputs.asked_about_selection
+    earlier = {key: decision for key, decision in planned.decided.items() if key not in to_redo}
+    engine = planned.engine.with_inputs(selected=request)
+    return _Planner(request, planned.client, engine, Meter(None, "plan"), earlier).run()
 
 
 class _Planner:
@@ -101,6 +96,8 @@ class _Planner:
     ) -> None:
         self._request, self._client, self._engine = request, client, engine
         self._meter, self._earlier = meter, earlier
+        assert isinstance(engine.inputs.live, LiveLookup)
+        self._live = engine.inputs.live
         self._candidates = Candidates(request, engine.inputs)
         self._decided: dict[Key, Decision] = {}
         self._collisions: dict[Key, Decision] = {}
@@ -121,12 +118,13 @@ class _Planner:
         del self._candidates, self._taken  # Ordering is when memory peaks.
         decisions = self._decided | self._collisions if self._collisions else self._decided
         warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
-        if not entries and (request.only is None or self._earlier):
+        if not entries and (request.only is None or request.within is not None):
             warnings = [request.selections[-1].why_empty()]
         gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
-        outside = list(owners_outside(decisions))
+        going = owners_going(decisions.values(), self._live, self._client.concurrency)
+        outside = list(owners_outside(decisions, going))
         found = map_each(self._find_owner, outside, self._client.concurrency)
-        plan = order(decisions, dict(zip(outside, found, strict=True)))
+        plan = order(decisions, dict(zip(outside, found, strict=True)), going)
         return Planned(
             plan, tuple(gaps), tuple(warnings), request, self._client, self._engine, self._decided
         )
@@ -186,7 +184,7 @@ class _Planner:
         decision = self._decide_against(candidate, body, live)
         if decision.key == candidate.key:
             return decision
-        renamed = decision.candidate  # By a transform.
+        renamed = decision.candidate  # By a rule or a transform.
         return self._decide_against(renamed, body, read_one(self._client, renamed))
 
     def _decide_against(self, candidate: Candidate, body: bytes, live: Live) -> Decision:
@@ -197,9 +195,10 @@ class _Planner:
         inputs = self._engine.inputs
         key = inputs.renames.target(source)
         metadata = (inputs.live.get(key) or {}).get("metadata", {})
-        if metadata.get("deletionTimestamp"):
+        uid = metadata.get("uid", "")
+        if uid and self._live.is_going(key, uid):
             return key, ""
-        return key, metadata.get("uid", "")
+        return key, uid
 
 
 def _is_alike(first: Candidate, second: Candidate) -> bool:

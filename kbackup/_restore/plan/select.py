@@ -23,6 +23,8 @@ class Request:
     """The plan's filters, and then those of each narrowing."""
     only: Collection[Key] | None = None
     """If given, no other objects are asked for."""
+    within: Collection[Key] | None = None
+    """The objects of the plan that is being narrowed."""
 
     @cached_property
     def named_kinds(self) -> set[str]:
@@ -34,15 +36,30 @@ class Request:
         entries = list(objects.select(selection))
         if (type := objects.catalog.named(NAMESPACE)) and not selection.wants_type(type):
             entries += filter(selection.owns, objects.entries(type))
-        if self.only is None:
-            return entries
-        return [entry for entry in entries if entry.key in self.only]
+        limit = self.only if self.within is None else self.within
+        return entries if limit is None else [entry for entry in entries if entry.key in limit]
+
+    def is_asked_for(self, source: Key) -> bool:
+        entry = self.objects.find(source)
+        return bool(source.namespace or (entry and self.asks_for(entry)))
+
+    def includes(self, source: Key) -> bool:
+        """Whether an object is selected, or is cluster-scoped and comes along when it is needed."""
+        entry = self.objects.find(source)
+        if entry is None or not self.may_add(entry.type):
+            return False
+        if not entry.namespace:
+            return True
+        chosen = self.only is None or source in self.only
+        return chosen and all(selection.matches(entry) for selection in self.selections)
 
     def may_add(self, type: ResourceType) -> bool:
         return all(selection.may_add(type) for selection in self.selections)
 
     def asks_for(self, entry: Entry) -> bool:
         """Whether a cluster-scoped object is wanted for itself, and so may be changed."""
+        if self.only is not None and entry.key not in self.only:
+            return False
         if not all(selection.owns(entry) for selection in self.selections):
             return False
         return self.objects.own_selection.owns(entry) or entry.type.id in self.named_kinds

@@ -3,6 +3,7 @@
 from kbackup._rules.builtin import (
     access,
     cluster_made,
+    definitions,
     mappings,
     order,
     services,
@@ -10,4 +11,4 @@ from kbackup._rules.builtin import (
     workloads,
 )
 
-MODULES = (cluster_made, mappings, order, access, services, volumes, workloads)
+MODULES = (cluster_made, mappings, order, access, definitions, services, volumes, workloads)

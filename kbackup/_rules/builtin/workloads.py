@@ -2,8 +2,9 @@
 
 import re
 
+from kbackup._kube.manifests import kind_of
 from kbackup._kube.references import CONTAINER_LISTS
-from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
 
 ROLLOUT_ANNOTATIONS = (
     "deployment.kubernetes.io/revision",
@@ -62,6 +63,48 @@ def keep_finished(job: Manifest, restore: RestoreContext) -> None:
     restore.patch_afterwards({"spec": {"suspend": job["spec"].get("suspend", False)}})
     job["spec"]["suspend"] = True
     restore.note(f"it comes back {final}, and does not run again")
+
+
+@rule("Job.batch")
+def let_running_jobs_finish(_: Manifest, restore: RestoreContext) -> None:
+    """A new Job does not select the old one's Pods, and would do their work a second time."""
+    if dig(restore.existing, "status", "active"):
+        restore.never_replace("it is running; let it finish, or delete it first")
+
+
+@rule("CronJob.batch")
+def remember_running_jobs(cron_job: Manifest, restore: RestoreContext) -> None:
+    """It knows its running Jobs only from its status, and would start another beside them."""
+    if restore.comparing or dig(cron_job, "spec", "concurrencyPolicy") in (None, "Allow"):
+        return
+    if active := dig(cron_job, "status", "active"):
+        cron_job["status"] = {"active": active}
+        restore.keep_status()
+
+
+@rule("ReplicaSet.apps")
+def leave_scaling_to_controller(history: Manifest, restore: RestoreContext) -> None:
+    """With its saved replicas it would start Pods, whatever becomes of its Deployment."""
+    controller = controller_of(history)
+    if not (controller and restore.selected(kind_of(controller), controller["name"])):
+        return
+    replicas = drop(history, "spec", "replicas")
+    if restore.comparing:
+        for annotation in ("desired-replicas", "max-replicas"):
+            drop(history, "metadata", "annotations", f"deployment.kubernetes.io/{annotation}")
+        return
+    history.setdefault("spec", {})["replicas"] = 0
+    if not replicas:
+        return
+    restore.note(f"its {controller['kind']} scales it")
+    owner = restore.saved(kind_of(controller), controller["name"])
+    revisions = [
+        dig(each, "metadata", "annotations", ROLLOUT_ANNOTATIONS[0]) for each in (history, owner)
+    ]
+    if all(revisions) and revisions[0] != revisions[1]:
+        restore.warn(
+            f"a rollout was unfinished, and its {replicas} older Pods are not started again"
+        )
 
 
 @rule("Deployment.apps", "DaemonSet.apps")

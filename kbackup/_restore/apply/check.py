@@ -1,0 +1,82 @@
+"""Comparing the server's answer to a write with what was wanted. It sends no request."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kbackup._base.text import some_of
+from kbackup._kube.fields import Difference, differences, only_declared, same
+from kbackup._kube.identity import Key, is_builtin_group
+from kbackup._kube.manifests import Manifest
+from kbackup._model.redaction import shown_changes
+from kbackup._model.results import FieldChange
+from kbackup._rules.comparison import Comparison
+from kbackup._rules.context import Rejection
+from kbackup._rules.engine import Prepared, RuleEngine
+from kbackup._rules.metadata import without_server_fields
+
+_LONGEST_SHOWN = 60
+
+
+class Checked(NamedTuple):
+    """How an answer differs from what was wanted. Each field goes from the server's value."""
+
+    missed: list[Difference]
+    """What did not take effect."""
+    altered: list[Difference]
+    """What admission or defaulting changed."""
+
+
+def check_create(prepared: Prepared, answer: Manifest, engine: RuleEngine) -> Checked:
+    """Check the answer to a create of `prepared.body`."""
+    wanted, got = without_server_fields(prepared.body), without_server_fields(answer)
+    if "status" in prepared.body:
+        wanted["status"], got["status"] = prepared.body["status"], answer.get("status")
+    if wanted == got:
+        return Checked([], [])
+    # A manifest that never was in a cluster is meant to get defaults.
+    found = _differences(prepared.key, got if prepared.uid else only_declared(got, wanted), wanted)
+    if any(want is None for _, _, want in found):
+        # What the rules leave to the server, such as an address, is no change.
+        cleaned = engine.cleaned(prepared.source, answer, answer)
+        if not isinstance(cleaned, Rejection):
+            counted = {path for path, value, _ in differences(cleaned, wanted) if value is not None}
+            found = [each for each in found if each[2] is not None or each[0] in counted]
+    return Checked([e for e in found if e[1] is None], [e for e in found if e[1] is not None])
+
+
+def check_update(key: Key, planned: Comparison, remaining: Comparison) -> Checked:
+    """Check an update, from the comparisons of the saved object with the old one and the answer."""
+    old = {path: value for path, value, _ in differences(planned.before, planned.after)}
+    checked = Checked([], [])
+    for path, got, wanted in _differences(key, remaining.before, remaining.after):
+        stayed = path in old and same(old[path], got)
+        (checked.missed if stayed or got is None else checked.altered).append((path, got, wanted))
+    return checked
+
+
+def check_patch(key: Key, patch: Manifest, answer: Manifest) -> Checked:
+    """Check that the answer has every value that a patch set."""
+    found = _differences(key, only_declared(answer, patch), patch)
+    return Checked([each for each in found if each[2] is not None], [])
+
+
+def _differences(key: Key, got: Manifest, wanted: Manifest) -> list[Difference]:
+    found = list(differences(got, wanted))
+    if is_builtin_group(key.group):  # These leave out what is empty or false.
+        return [(path, a, b) for path, a, b in found if (a or b) or None not in (a, b)]
+    return found
+
+
+def describe_altered(key: Key, altered: Iterable[Difference]) -> str:
+    """Word what the server changed as a warning. It holds no Secret's value."""
+    changes = shown_changes(key, altered)
+    return f"admission or defaulting changed {some_of(map(_described, changes), 10)}"
+
+
+def _described(change: FieldChange) -> str:
+    if change.after is None:
+        return f"{change.path} (added)"
+    values = repr(change.after), repr(change.before)
+    if max(map(len, values)) > _LONGEST_SHOWN:
+        return change.path
+    return f"{change.path} (from {values[0]} to {values[1]})"

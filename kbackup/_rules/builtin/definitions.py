@@ -1,0 +1,55 @@
+"""CustomResourceDefinitions."""
+
+from kbackup._kube.identity import CRD
+from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
+
+
+@rule(CRD, stage="rewrite")
+def keep_stored_versions(definition: Manifest, restore: RestoreContext) -> None:
+    """The server refuses to drop a version in which objects may still be stored."""
+    live = restore.existing
+    saved = {version.get("name") for version in each(definition, "spec", "versions")}
+    stored = set(dig(live, "status", "storedVersions") or ()) - saved
+    if (
+        not stored
+        or restore.options.existing not in ("update", "replace")
+        or not restore.is_asked_for
+    ):
+        return
+    names = ", ".join(sorted(stored))
+    if dig(live, "spec", "conversion", "webhook") and not dig(
+        definition, "spec", "conversion", "webhook"
+    ):
+        restore.fail(
+            f"objects may be stored as {names}, and the saved CRD has no webhook to convert them; "
+            "migrate them to a saved version first"
+        )
+    for version in each(live, "spec", "versions"):
+        if version["name"] in stored:
+            definition["spec"]["versions"].append({**version, "storage": False})
+    restore.warn(f"it keeps {names}, which the backup lacks, because objects may be stored so")
+
+
+@rule(CRD)
+def preserve_unknown_fields_by_schema(definition: Manifest, restore: RestoreContext) -> None:
+    """A server keeps `preserveUnknownFields: true` on an old CRD, but refuses it on a new one."""
+    if not drop(definition, "spec", "preserveUnknownFields"):
+        return
+    for version in each(definition, "spec", "versions"):
+        root = version.setdefault("schema", {}).setdefault("openAPIV3Schema", {})
+        root.setdefault("type", "object")
+        _preserve_below(root, is_root=True)
+    restore.note("its schemas preserve unknown fields, in place of spec.preserveUnknownFields")
+
+
+def _preserve_below(schema: Manifest, is_root: bool = False) -> None:
+    """Mark every level, since pruning starts again at each that lists properties."""
+    if schema.get("type") in (None, "object") and not (
+        schema.get("x-kubernetes-int-or-string")
+        or isinstance(schema.get("additionalProperties"), dict)
+    ):
+        schema["x-kubernetes-preserve-unknown-fields"] = True
+    properties = (schema.get("properties") or {}).items()
+    children = [child for name, child in properties if not (is_root and name == "metadata")]
+    for child in each([*children, schema.get("items"), schema.get("additionalProperties")]):
+        _preserve_below(child)

@@ -1,0 +1,88 @@
+"""The form of an object for an update: the live object, with only its differences changed back."""
+
+from typing import Any
+
+from kbackup._kube.fields import LIST_KEYS, same
+from kbackup._kube.manifests import Manifest
+from kbackup._rules.comparison import Comparison
+
+_ABSENT: Any = object()
+
+
+def updated(live: Manifest, comparison: Comparison) -> Manifest:
+    """Return the live object as it should be. What the comparison left out stays as it is."""
+    cleaned = _changed(comparison.whole_before, comparison.before, comparison.after)
+    result: Manifest = _with_uncompared(live, comparison.whole_before, cleaned)
+    return result
+
+
+def _changed(whole: Any, before: Any, after: Any) -> Any:
+    """Make in `whole` the changes that lead from `before`, a part of it, to `after`."""
+    if before is not _ABSENT and same(before, after):
+        return whole
+    if not all(isinstance(each, dict) for each in (whole, before, after)):
+        return after
+    result = {name: value for name, value in whole.items() if name not in before}
+    for name, value in after.items():
+        changed = _changed(whole.get(name, _ABSENT), before.get(name, _ABSENT), value)
+        if changed is not _ABSENT:
+            result[name] = changed
+    return result
+
+
+def _with_uncompared(live: Any, cleaned: Any, wanted: Any) -> Any:
+    """Give `wanted` what cleaning took out of the live value."""
+    if same(cleaned, wanted):
+        return live
+    if isinstance(live, list) and isinstance(cleaned, list) and isinstance(wanted, list):
+        return _with_uncompared_items(live, cleaned, wanted)
+    if not all(isinstance(each, dict) for each in (live, cleaned, wanted)):
+        return wanted
+    result = {}
+    for name in live | wanted:
+        if name not in live:
+            if name not in cleaned or not same(cleaned[name], wanted[name]):
+                result[name] = wanted[name]
+        elif name in wanted:
+            nothing = type(live[name])() if isinstance(live[name], dict | list) else _ABSENT
+            result[name] = _with_uncompared(live[name], cleaned.get(name, nothing), wanted[name])
+        elif name not in cleaned:
+            result[name] = live[name]
+        elif name in ("labels", "annotations"):
+            result[name] = _with_uncompared(live[name], cleaned[name], {})
+    return result
+
+
+def _with_uncompared_items(live: list[Any], cleaned: list[Any], wanted: list[Any]) -> list[Any]:
+    originals = _partners(cleaned, live)
+    result = []
+    for item, at in zip(wanted, _partners(wanted, cleaned), strict=True):
+        if at is None or (original := originals[at]) is None:
+            result.append(item)
+        else:
+            result.append(_with_uncompared(live[original], cleaned[at], item))
+    if len(live) > len(cleaned):
+        result += [
+            item for at, item in enumerate(live) if at not in originals and item not in result
+        ]
+    return result
+
+
+def _partners(items: list[Any], others: list[Any]) -> list[int | None]:
+    """For each item, the position of the other that is the same one, though it may have changed."""
+    found: list[int | None] = [None] * len(items)
+    free = dict(enumerate(others))
+    for names in (None, *LIST_KEYS):
+        for position, item in enumerate(items):
+            if found[position] is None:
+                found[position] = next((at for at in free if _agree(item, free[at], names)), None)
+                free.pop(found[position], None)  # type: ignore[arg-type]
+    return found
+
+
+def _agree(item: Any, other: Any, names: tuple[str, ...] | None) -> bool:
+    if names is None:
+        return same(item, other)
+    if not (isinstance(item, dict) and isinstance(other, dict)):
+        return False
+    return all(name in item and item[name] == other.get(name) for name in names)
