@@ -6,9 +6,10 @@ from kbackup._rules.builtin import (
     definitions,
     mappings,
     order,
+    pods,
     services,
     volumes,
     workloads,
 )
 
-MODULES = (cluster_made, mappings, order, access, definitions, services, volumes, workloads)
+MODULES = (cluster_made, mappings, order, access, definitions, services, volumes, pods, workloads)
