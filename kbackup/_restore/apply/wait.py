@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from kbackup._base.text import counted
 from kbackup._base.threads import map_each, poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
@@ -13,22 +14,62 @@ from kbackup._model.progress import Meter
 from kbackup._model.results import Problem, identify
 
 
-def _replicas(workload: Manifest) -> str:
-    status = workload.get("status") or {}
-    if status.get("observedGeneration", 0) < workload["metadata"].get("generation", 0):
-        return "its controller has not seen it yet"
-    if workload["kind"] == "DaemonSet":
-        wanted, ready = status.get("desiredNumberScheduled", 0), status.get("numberReady", 0)
-        updated = status.get("updatedNumberScheduled", 0)
-    else:
-        wanted, ready = workload["spec"].get("replicas", 1), status.get("readyReplicas", 0)
-        updated = status.get("updatedReplicas", 0)
-    if ready < wanted:
-        return f"{ready} of {wanted} Pods are ready"
-    rolls = workload["kind"] in ("Deployment", "StatefulSet", "DaemonSet")
-    if rolls and updated < wanted and dig(workload, "spec", "updateStrategy", "type") != "OnDelete":
-        return f"{updated} of {wanted} Pods run the restored template"
-    return ""
+def _deployment(deployment: Manifest) -> str:
+    wanted = deployment["spec"].get("replicas", 1)
+    return (
+        _not_updated(deployment, "updatedReplicas", wanted)
+        or _left_over(deployment, wanted)
+        or _too_few(deployment, "availableReplicas", wanted, "available")
+    )
+
+
+def _stateful_set(stateful_set: Manifest) -> str:
+    wanted = stateful_set["spec"].get("replicas", 1)
+    partition = dig(stateful_set, "spec", "updateStrategy", "rollingUpdate", "partition") or 0
+    return (
+        _too_few(stateful_set, "readyReplicas", wanted, "ready")
+        or _not_updated(stateful_set, "updatedReplicas", wanted - partition)
+        or _left_over(stateful_set, wanted)
+    )
+
+
+def _daemon_set(daemon_set: Manifest) -> str:
+    wanted = _count(daemon_set, "desiredNumberScheduled")
+    outdated = _not_updated(daemon_set, "updatedNumberScheduled", wanted)
+    return outdated or _too_few(daemon_set, "numberAvailable", wanted, "available")
+
+
+def _replica_set(replica_set: Manifest) -> str:
+    wanted = replica_set["spec"].get("replicas", 1)
+    too_few = _too_few(replica_set, "availableReplicas", wanted, "available")
+    return too_few or _left_over(replica_set, wanted)
+
+
+def _count(workload: Manifest, field: str) -> int:
+    return dig(workload, "status", field) or 0
+
+
+def _too_few(workload: Manifest, field: str, wanted: int, state: str) -> str:
+    count = _count(workload, field)
+    return f"{count} of {wanted} Pods are {state}" if count < wanted else ""
+
+
+def _not_updated(workload: Manifest, field: str, wanted: int) -> str:
+    count = _count(workload, field)
+    if count >= wanted:
+        return ""
+    reason = f"{count} of {wanted} Pods run the restored template"
+    if dig(workload, "spec", "paused"):
+        return f"{reason}, and it is paused"
+    if dig(workload, "spec", "updateStrategy", "type") == "OnDelete":
+        return f"{reason}, and under OnDelete an old Pod stays until it is deleted"
+    return reason
+
+
+def _left_over(workload: Manifest, wanted: int) -> str:
+    """Old Pods count as ready and available too, so those counts alone prove nothing."""
+    extra = _count(workload, "replicas") - wanted
+    return f"it still has {counted(extra, 'old Pod')}" if extra > 0 else ""
 
 
 def _pod(pod: Manifest) -> str:
@@ -51,15 +92,29 @@ def _claim(claim: Manifest) -> str:
     return "" if phase == "Bound" else f"it is {phase}, waiting for {wanted}"
 
 
+# Workloads are judged as by `kubectl rollout status`.
 _CHECKS: dict[str, Callable[[Manifest], str]] = {
-    "deployments.apps": _replicas,
-    "statefulsets.apps": _replicas,
-    "daemonsets.apps": _replicas,
-    "replicasets.apps": _replicas,
-    "replicationcontrollers": _replicas,
+    "deployments.apps": _deployment,
+    "statefulsets.apps": _stateful_set,
+    "daemonsets.apps": _daemon_set,
+    "replicasets.apps": _replica_set,
+    "replicationcontrollers": _replica_set,
     "pods": _pod,
     "persistentvolumeclaims": _claim,
 }
+
+
+def _why_not_ready(live: Manifest | None, type: ResourceType) -> str:
+    if live is None:
+        return "it no longer exists"
+    if live["metadata"].get("deletionTimestamp"):
+        return "it is being deleted"
+    observed = _count(live, "observedGeneration")
+    # Older kubelets report no generation for a Pod.
+    reports_generation = observed or dig(live, "spec", "template")
+    if reports_generation and observed < live["metadata"].get("generation", 0):
+        return "its controller has not seen it yet"
+    return _CHECKS[type.id](live)
 
 
 def await_ready(
@@ -74,7 +129,7 @@ def await_ready(
             live = client.get(waiting[key], key.namespace, key.name)
         except ApiError as error:
             return str(error)
-        reason = _CHECKS[waiting[key].id](live) if live else "it no longer exists"
+        reason = _why_not_ready(live, waiting[key])
         return reason + _cause(client, live) if explain and live and reason else reason
 
     def all_ready() -> bool:
