@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,6 +19,7 @@ from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
+from kbackup._base.threads import poll
 from kbackup._base.times import Moment
 from kbackup._cluster.cluster import client_of
 from kbackup._display.backup_views import add_gaps
@@ -44,6 +45,8 @@ _IDLE_CONTROLLERS = (
     "cronjob",
     "ttl-after-finished",
 )
+# Discovery lists a new type a moment after it is served, and much later on a busy machine.
+_DISCOVERY_SECONDS = 60
 _ADDRESS_FIELDS = ("spec.clusterIP", "spec.healthCheckNodePort", "spec.ports")
 
 
@@ -117,7 +120,7 @@ def drill(
             return make_plan(objects, cluster, given, progress, extra_rules=[adapt], caveats=gaps)
 
         report = plan().apply(safety_store=MemoryStore(), allow_partial=True, progress=progress)
-        failures, differences = _shortfall(report, plan(), offline)
+        failures, differences = _shortfall(report, _plan_again(plan, report), offline)
         version = client_of(cluster).source().version
     result = Drill(
         backup=backup.name,
@@ -188,11 +191,30 @@ class _Offline:
             restore.skip(self.untried[key])
 
 
+def _plan_again(plan: Callable[[], Plan], report: Report) -> Plan:
+    """Plan once discovery lists every restored type. Until then, its objects seem to be missing."""
+
+    def with_every_type() -> Plan | None:
+        again = plan()
+        return None if _undiscovered(report, again) else again
+
+    return poll(with_every_type, _DISCOVERY_SECONDS) or plan()
+
+
+def _undiscovered(report: Report, again: Plan) -> list[Key]:
+    """The restored objects that a later plan could not look for."""
+    decisions = again._planned.plan.by_key
+    restored = (item.key for item in report.items if item.action not in ("skip", "fail"))
+    return [key for key in restored if key in decisions and decisions[key].candidate.unserved]
+
+
 def _shortfall(
     report: Report, again: Plan, offline: _Offline
 ) -> tuple[tuple[Problem, ...], tuple[Change, ...]]:
     """Return the failures and differences: whatever a second restore would still do."""
     failures = {item.key: item.reason for item in report.failures}
+    for key in _undiscovered(report, again):
+        failures[key] = "it was restored, but cannot be checked: discovery does not list its type"
     # These came back, but without some of their fields.
     altered = {
         item.key

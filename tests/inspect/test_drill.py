@@ -4,8 +4,9 @@ import tempfile
 import pytest
 
 import kbackup
+from kbackup.sandbox import Sandbox
 from tests.support import make
-from tests.support.kube import eventually
+from tests.support.kube import Kube, eventually
 from tests.support.offline import imported
 
 
@@ -73,3 +74,28 @@ def test_what_would_not_come_back_is_reported_and_nothing_is_called(store):
         "Service",
     }
     assert "Not exercised" in str(drill)
+
+
+def test_a_type_that_discovery_is_slow_to_list_does_not_count_as_deleted(store, proxy, monkeypatch):
+    hidden = []
+
+    def lag(request):
+        real = request.forward()
+        found = real.json()
+        groups = [each for each in found["items"] if each["metadata"]["name"] != "example.com"]
+        return request.answer(200, found | {"items": groups}, real.headers)
+
+    def lagging_cluster(sandbox):
+        between = proxy(Kube(sandbox))
+
+        def is_after_the_create(request):
+            paths = (each.path for each in between.writes)
+            return request.path == "/apis" and any(path.endswith("/things") for path in paths)
+
+        hidden.append(between.inject(is_after_the_create, lag, times=2))
+        return between.cluster
+
+    monkeypatch.setattr(Sandbox, "cluster", property(lagging_cluster))
+    thing = make.any("example.com/v1", "Thing", "t")
+    drill = kbackup.drill(imported(store, "one", make.definition("Thing", "example.com"), thing))
+    assert (drill.failures, drill.differences, len(hidden[-1])) == ((), (), 2)
