@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,13 +18,15 @@ from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.schema import Options
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.fields import same
-from kbackup._kube.identity import Key
+from kbackup._kube.identity import CRD, Key
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import merged, strategically_merged
 from kbackup._kube.selectors import Selector
+from kbackup._kube.string_fields import is_string_field
 from kbackup._kube.yaml_reading import AliasBudget, read_documents
 from kbackup._rules.crashes import TransformError
 from kbackup._rules.engine import BoundTransform
+from kbackup._rules.lookups import Lookup
 
 # Velero keeps such a file in a ConfigMap, which holds 1 MiB.
 _MAX_FILE_BYTES = 16 << 20
@@ -42,6 +45,14 @@ def _typed(value: Any) -> Any:
         return value
 
 
+def _as_string(value: Any) -> Any:
+    """Read a value for a field that takes only strings, where Velero's guess would be refused."""
+    if isinstance(value, bool | int):
+        return json.dumps(value)
+    guess = _typed(value)
+    return guess if isinstance(guess, str) else value
+
+
 def _embedded(text: str, where: str, budget: AliasBudget | None) -> Any:
     """The first document of YAML that a transform file holds as a string."""
     return next((document for _, document in read_documents(text.encode(), where, budget)), None)
@@ -52,18 +63,27 @@ class _Match(Options):
     value: Any = None
 
     def holds(self, manifest: Manifest) -> bool:
-        return same(jsonpointer.resolve_pointer(manifest, self.path, None), _typed(self.value))
+        found = jsonpointer.resolve_pointer(manifest, self.path, None)
+        return same(found, _as_string(self.value) if isinstance(found, str) else _typed(self.value))
 
 
 class _Operation(_Match):
     operation: Literal["add", "remove", "replace", "move", "copy", "test"]
     source: str = Field("", alias="from")
 
-    def applied(self, manifest: Manifest) -> Manifest:
+    def _value_for(self, manifest: Manifest, definition: Manifest | None) -> Any:
+        path = jsonpointer.JsonPointer(self.path).parts
+        # "null" unsets a field, which means nothing for a label or an annotation.
+        unsets = self.value == "null" and path[-2:-1] not in (["labels"], ["annotations"])
+        if not unsets and is_string_field(manifest, path, definition):
+            return _as_string(self.value)
+        return _typed(self.value)
+
+    def applied(self, manifest: Manifest, definition: Manifest | None) -> Manifest:
         operation = {"op": self.operation, "path": self.path, "from": self.source}
         try:
             patched: Manifest = jsonpatch.apply_patch(
-                manifest, [{**operation, "value": _typed(self.value)}]
+                manifest, [{**operation, "value": self._value_for(manifest, definition)}]
             )
         except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError):
             # The library's own message quotes the object.
@@ -119,11 +139,11 @@ class _Rule(Options):
             raise ValueError("give exactly one of patches, mergePatches and strategicPatches")
         return self
 
-    def applied(self, manifest: Manifest) -> Manifest:
+    def applied(self, manifest: Manifest, definition: Manifest | None) -> Manifest:
         result = manifest
         for operation in self.patches or ():
             if operation.operation != "test":
-                result = operation.applied(result)
+                result = operation.applied(result, definition)
             elif not operation.holds(result):
                 return manifest
         for patch in self.merges or ():
@@ -141,28 +161,34 @@ class _File(Options):
     rules: list[_Rule] = Field(alias="resourceModifierRules", min_length=1)
 
 
-def bind_transform(transform: object, catalog: Catalog) -> BoundTransform:
+def bind_transform(transform: object, saved: Lookup) -> BoundTransform:
     """Make a user's function, or the path of a transform file, into a BoundTransform."""
     if callable(transform):
         function: Callable[[Manifest], Manifest | None] = transform
         return lambda manifest, _: function(manifest)
-    return load_modifiers(transform, catalog)
+    return load_modifiers(transform, saved)
 
 
-def load_modifiers(path: object, catalog: Catalog) -> BoundTransform:
+def load_modifiers(path: object, saved: Lookup) -> BoundTransform:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"A transform is a function or a file, not {type(path).__name__}.")
-    rules = _read(expand_path(path))
+    rules, catalog = _read(expand_path(path)), saved.catalog
     for rule in rules:
         spelling = rule.conditions.group_resource
         if "*" not in spelling and not catalog.by_id(spelling):
             _refuse_misspelling(spelling, catalog, path)
 
+    @cache
+    def definition_of(type_id: str) -> Manifest | None:
+        return saved.get(Key.of(CRD, type_id))
+
     def transform(manifest: Manifest, source: Key) -> Manifest:
         type = catalog.by_kind(source.group, source.kind)
+        if type is None:
+            return manifest
         # Every rule's conditions see the object as it was before the first.
-        for rule in [r for r in rules if type and r.conditions.hold(manifest, source, type.id)]:
-            manifest = rule.applied(manifest)
+        for rule in [r for r in rules if r.conditions.hold(manifest, source, type.id)]:
+            manifest = rule.applied(manifest, definition_of(type.id))
         return manifest
 
     return transform

@@ -1,12 +1,16 @@
 import json
 
+import jsonpointer
 import pytest
 
 from kbackup import UsageError
 from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.manifests import key_of
+from kbackup._rules.lookups import FixedLookup
 from kbackup._rules.transforms import load_modifiers
 from tests.support import make
+
+NO_OBJECTS = FixedLookup(catalog=builtin_catalog())
 
 
 @pytest.fixture
@@ -17,9 +21,10 @@ def modified(tmp_path):
         (tmp_path / "rules.yaml").write_text(text, encoding)
         manifest = make.deployment("web", labels={"app": "web"}, env=[{"name": "A", "value": "1"}])
         manifest["metadata"]["namespace"] = "shop"
-        return load_modifiers(tmp_path / "rules.yaml", builtin_catalog())(
-            manifest, key_of(manifest)
-        )
+        manifest["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": "25%"}}
+        manifest["spec"]["template"]["spec"] |= {"nodeSelector": {}, "tolerations": [{}]}
+        manifest["spec"]["template"]["spec"]["initContainers"] = [{"args": ["--port"]}]
+        return load_modifiers(tmp_path / "rules.yaml", NO_OBJECTS)(manifest, key_of(manifest))
 
     return modify
 
@@ -44,6 +49,38 @@ def test_the_type_of_a_value_is_guessed(modified, text, value):
     assert modified(add("/x", text))["x"] == value
 
 
+POD = "/spec/template/spec"
+
+
+@pytest.mark.parametrize(
+    ("path", "given", "value"),
+    [
+        ("/metadata/labels/a~1b", "True", "True"),
+        ("/metadata/labels/a", '"true"', "true"),
+        ("/metadata/labels/a", "null", "null"),
+        ("/metadata/labels/a", 7, "7"),
+        ("/metadata/labels", '{"a": "b"}', {"a": "b"}),
+        ("/spec/selector/matchLabels/v", "1.10", "1.10"),
+        ("/spec/selector/matchLabels", '{"a": "b"}', {"a": "b"}),
+        ("/spec/template/metadata/labels/v", "2", "2"),
+        (f"{POD}/nodeSelector/gpu", "true", "true"),
+        (f"{POD}/tolerations/0/value", "true", "true"),
+        (f"{POD}/tolerations/0/tolerationSeconds", "5", 5),
+        (f"{POD}/initContainers/0/args/1", "80", "80"),
+        (f"{POD}/initContainers/0/args", '["a"]', ["a"]),
+        (f"{POD}/containers/0/env/0/value", "[1]", "[1]"),
+        (f"{POD}/containers/0/env/1", '{"name": "B"}', {"name": "B"}),
+        (f"{POD}/containers/0/image", "7", "7"),
+        (f"{POD}/serviceAccountName", "7", "7"),
+        (f"{POD}/serviceAccountName", "null", None),
+        ("/spec/strategy/rollingUpdate/maxSurge", "1", 1),
+    ],
+)
+def test_a_string_field_gets_a_string(modified, path, given, value):
+    result = jsonpointer.resolve_pointer(modified(add(path, given)), path)
+    assert (type(result), result) == (type(value), value)
+
+
 @pytest.mark.parametrize(
     ("conditions", "applies"),
     [
@@ -60,6 +97,8 @@ def test_the_type_of_a_value_is_guessed(modified, text, value):
             False,
         ),
         ({"matches": [{"path": "/spec/replicas", "value": "0"}]}, True),
+        ({"matches": [{"path": f"{POD}/containers/0/env/0/value", "value": "1"}]}, True),
+        ({"matches": [{"path": f"{POD}/containers/0/env/0/value", "value": '"1"'}]}, True),
         ({"matches": [{"path": "/spec/absent", "value": "0"}]}, False),
     ],
 )
@@ -105,7 +144,7 @@ def test_patches_share_one_alias_budget(modified):
 
 def test_an_endless_file_is_refused():
     with pytest.raises(UsageError, match="larger than the limit of 16 MiB"):
-        load_modifiers("/dev/zero", builtin_catalog())
+        load_modifiers("/dev/zero", NO_OBJECTS)
 
 
 def test_utf_16_and_veleros_config_map(modified):

@@ -58,13 +58,13 @@ def make_plan(
     request = Request(objects, (objects.selection(filters, options.salvage),), only)
     renames = Renames(options.namespace_map, options.rename, objects.catalog)
     renames.check_namespaces(objects.namespaces)
-    transforms = [bind_transform(each, objects.catalog) for each in options.transforms]
+    saved = SavedLookup(objects, options.salvage)
+    transforms = [bind_transform(each, saved) for each in options.transforms]
     registry = RuleRegistry.installed(options.disable_plugins, extra_rules)
     with_status = (
         type for kind in options.restore_status for type in objects.catalog.resolve(kind)
     )
     status_kinds = frozenset(type.qualified_kind for type in with_status)
-    saved = SavedLookup(objects, options.salvage)
     live = LiveLookup(client, discover(client.transport))
     inputs = RuleInputs(saved, live, options, renames, request, status_kinds)
     planned = _Planner(request, client, RuleEngine(inputs, registry, transforms), meter, {}).run()
