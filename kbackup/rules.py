@@ -127,6 +127,9 @@ class RestoreContext(Protocol):
     ) -> None:
         """Create it after another, named as in the target. If `required`, fail when that fails."""
 
+    def follows(self, kind: str, name: str, namespace: str | None = None) -> None:
+        """Write it after another, and fail when that fails, even where that one exists."""
+
     def provides(self, pattern: str) -> None:
         """Once it exists, the target comes to serve the types that match `resource.group`."""
 

@@ -80,6 +80,8 @@ class Relations(Struct, frozen=True, gc=False):
     provides: tuple[str, ...] = ()
     """Patterns of the types that the target serves once it exists."""
     left_to_controller: bool = False
+    follows: tuple[Key, ...] = ()
+    """Those of the needs that must not fail, even where they exist."""
 
 
 class Decision(Struct, frozen=True, kw_only=True, gc=False):

@@ -72,6 +72,8 @@ class Effects(NamedTuple):
     needs: tuple[Key, ...] = ()
     requires: tuple[Key, ...] = ()
     """Those of the needs without which the object fails."""
+    follows: tuple[Key, ...] = ()
+    """Those of the needs that must not fail, even where they exist."""
     provides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -185,6 +187,10 @@ class Context:
     ) -> None:
         key = self._in_target(kind, name, namespace)
         self._needed[key] = required or self._needed.get(key, False)
+
+    def follows(self, kind: str, name: str, namespace: str | None = None) -> None:
+        self.needs(kind, name, namespace)
+        self._add("follows", self._in_target(kind, name, namespace))
 
     def provides(self, pattern: str) -> None:
         self._add("provides", pattern)

@@ -133,19 +133,27 @@ class Runner:
 
     def _is_held_back(self, decision: Decision) -> bool:
         """Whether it must wait for an object that has failed so far. If so, it fails too."""
-        if not self._failures or decision.key in self._uids.written:
+        if decision.key in self._uids.written:
             return False
+        cause = next(self._failed_before(decision), None)
+        if cause:
+            reason = f"it needs {cause}, which failed"
+            self._failures[decision.key] = Failure(reason, "other objects")
+        return cause is not None
+
+    def _failed_before(self, decision: Decision) -> Iterator[Key]:
+        for key in decision.relations.follows:
+            if key in self._failures or (key in self._outcomes and self._outcomes[key].missed):
+                yield key
+        if not self._failures:
+            return
         # An owner waits too, while a dependent that should come first may still succeed.
         dependents = filter(self._is_worth_waiting, self._plan.dependents.get(decision.key, ()))
         # What exists serves its purpose, even if it could not be updated.
         missing = (key for key in self._plan.requires(decision) if not self._is_live(key))
         for key in (*missing, *dependents):
             if key in self._failures and key not in self._uids.written:
-                self._failures[decision.key] = Failure(
-                    f"it needs {key}, which failed", "other objects"
-                )
-                return True
-        return False
+                yield key
 
     def _is_live(self, key: Key) -> bool:
         planned = self._plan.by_key.get(key)

@@ -205,6 +205,7 @@ def _relations_of(prepared: Prepared, inputs: RuleInputs) -> Relations:
         owners,
         effects.provides,
         effects.left_to_controller,
+        effects.follows,
     )
 
 

@@ -54,6 +54,7 @@ def order(
     definitions = _definitions(decisions)
     _fail_unserved(decisions, definitions)
     _spread_failures(decisions, definitions)
+    _fail_followers(decisions)
     for source, decision in decisions.items():
         if decision.writes and decision.relations.owners:
             decisions[source] = _with_target_owners(decision, decisions, outside)
@@ -173,6 +174,19 @@ def _spread_failures(decisions: _BySource, definitions: Mapping[str, Key]) -> No
                 reason = f"it needs {cause}, which fails"
                 decisions[source] = _failed(decisions[source], reason, "dependency")
                 failed.append(decisions[source].key)
+
+
+def _fail_followers(decisions: _BySource) -> None:
+    """Fail each write that follows an object which fails."""
+    failed = {d.key for d in decisions.values() if isinstance(d, Fail)}
+    while failed:
+        causes, failed = failed, set()
+        for source, decision in decisions.items():
+            cause = next((key for key in decision.relations.follows if key in causes), None)
+            if cause and decision.writes:
+                reason = f"it needs {cause}, which fails"
+                decisions[source] = _failed(decision, reason, "dependency")
+                failed.add(decision.key)
 
 
 def _will_be_missing(decision: Decision) -> bool:
