@@ -250,9 +250,10 @@ class Kube:
         eventually(lambda: self.get("ClusterRole", None, "admin").get("rules"))
         return self.kubeconfig_for(path, {"token": self.token, "as": namespace}, namespace)
 
-    def run(self, program, *arguments, input=None):
+    def run(self, program, *arguments, input=None, **variables):
         home = self.folder / "home"
         environment = {"PATH": os.defpath, "HOME": str(home), "KUBECONFIG": str(self.kubeconfig)}
+        environment |= variables
         command = [tool(program), *map(str, arguments)]
         done = subprocess.run(command, env=environment, input=input, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
