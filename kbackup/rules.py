@@ -88,8 +88,13 @@ class RestoreContext(Protocol):
     def is_asked_for(self) -> bool:
         """False if it is cluster-scoped, and comes along only because something needs it."""
 
-    def selected(self, kind: str, name: str, namespace: str | None = None) -> bool:
-        """Whether the backup has an object, and the filters select it or let it come along."""
+    def selected(
+        self, kind: str, name: str, namespace: str | None = None, *, for_itself: bool = False
+    ) -> bool:
+        """Whether the backup has an object, and the filters select it or let it come along.
+
+        With `for_itself`, one that only comes along, and so is never changed, does not count.
+        """
 
     def namespace(self, saved: str) -> str:
         """What a saved namespace is called in the target."""

@@ -123,12 +123,16 @@ class Context:
     def is_asked_for(self) -> bool:
         return self._inputs.selected is None or self._inputs.selected.is_asked_for(self.source)
 
-    def selected(self, kind: str, name: str, namespace: str | None = None) -> bool:
+    def selected(
+        self, kind: str, name: str, namespace: str | None = None, *, for_itself: bool = False
+    ) -> bool:
         inputs = self._inputs
         key = inputs.key(kind, name, namespace or self.source.namespace)
         if inputs.selected is None:
             return inputs.saved.get(key) is not None
         inputs.asked_about_selection.add(self.source)
+        if for_itself and not inputs.selected.is_asked_for(key):
+            return False
         return inputs.selected.includes(key)
 
     def namespace(self, saved: str) -> str:
