@@ -1,5 +1,6 @@
 """What the target makes by itself, or what only described the old cluster."""
 
+from kbackup._kube.default_rbac import is_default_rbac
 from kbackup._kube.identity import (
     API_SERVICE,
     CLUSTER_ROLE,
@@ -22,10 +23,6 @@ _BY_NAME = {
     ("ConfigMap", "kube-system", "extension-apiserver-authentication"),
     ("ConfigMap", "kube-system", "kube-apiserver-legacy-service-account-token-tracking"),
 }
-_SLICE_CONTROLLERS = (
-    "endpointslice-controller.k8s.io",
-    "endpointslicemirroring-controller.k8s.io",
-)
 
 
 @rule(
@@ -50,7 +47,8 @@ def skip_records_of_the_old_cluster(_: Manifest, restore: RestoreContext) -> Non
 @rule("Lease.coordination.k8s.io", "ConfigMap", "Endpoints", stage="select")
 def skip_leader_locks(lock: Manifest, restore: RestoreContext) -> None:
     legacy = dig(lock, "metadata", "annotations", "control-plane.alpha.kubernetes.io/leader")
-    if dig(lock, "spec", "holderIdentity") or (legacy and not lock.get("data")):
+    has_contents = any(map(lock.get, ("data", "binaryData", "subsets")))
+    if dig(lock, "spec", "holderIdentity") or (legacy and not has_contents):
         restore.skip("it is a lock held by a running process")
 
 
@@ -80,28 +78,31 @@ def skip_system_priorities(_: Manifest, restore: RestoreContext) -> None:
 @rule(ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, stage="select")
 def skip_default_rbac(rbac: Manifest, restore: RestoreContext) -> None:
     """Turning autoupdate off is how an administrator takes one over."""
-    default = dig(rbac, "metadata", "labels", "kubernetes.io/bootstrapping") == "rbac-defaults"
     autoupdate = dig(rbac, "metadata", "annotations", "rbac.authorization.kubernetes.io/autoupdate")
-    if default and autoupdate != "false":
+    if is_default_rbac(restore.source, rbac) and autoupdate != "false" and not restore.is_copy:
         restore.skip(_MADE)
 
 
 @rule("*.flowcontrol.apiserver.k8s.io", stage="select")
 def skip_default_flow_control(flow: Manifest, restore: RestoreContext) -> None:
+    """The API server deletes any other that has this annotation, so no user's own has it."""
     if dig(flow, "metadata", "annotations", "apf.kubernetes.io/autoupdate-spec") == "true":
         restore.skip(_MADE)
 
 
 @rule(API_SERVICE, stage="select")
 def skip_local_api_services(service: Manifest, restore: RestoreContext) -> None:
-    if dig(service, "metadata", "labels", "kube-aggregator.kubernetes.io/automanaged"):
+    """The API server deletes any other that is labelled `true`, but not one labelled `onstart`."""
+    label = dig(service, "metadata", "labels", "kube-aggregator.kubernetes.io/automanaged")
+    if label == "true" or (label == "onstart" and not dig(service, "spec", "service")):
         restore.skip(_MADE)
 
 
 @rule("Endpoints", stage="select")
 def skip_selected_endpoints(endpoints: Manifest, restore: RestoreContext) -> None:
     """Without a selector on their Service, they are the user's own data."""
-    labelled = dig(endpoints, "metadata", "labels", "endpoints.kubernetes.io/managed-by")
+    manager = dig(endpoints, "metadata", "labels", "endpoints.kubernetes.io/managed-by")
+    labelled = manager == "endpoint-controller"
     name = restore.source.name
     service = restore.saved("Service", name)
     if service is None and not labelled:
@@ -112,9 +113,15 @@ def skip_selected_endpoints(endpoints: Manifest, restore: RestoreContext) -> Non
 
 @rule("EndpointSlice.discovery.k8s.io", stage="select")
 def skip_managed_slices(slice: Manifest, restore: RestoreContext) -> None:
-    manager = dig(slice, "metadata", "labels", "endpointslice.kubernetes.io/managed-by")
-    if manager in _SLICE_CONTROLLERS:
+    """The controller leaves alone a slice with its label whose Service has no selector."""
+    labels = slice["metadata"].get("labels") or {}
+    manager = labels.get("endpointslice.kubernetes.io/managed-by")
+    if manager == "endpointslicemirroring-controller.k8s.io":
         restore.skip(_MADE)
+    if manager == "endpointslice-controller.k8s.io":
+        name = labels.get("kubernetes.io/service-name", "")
+        if controller_of(slice) or dig(restore.saved("Service", name), "spec", "selector"):
+            restore.skip(_MADE)
 
 
 @rule("Pod", stage="select")
