@@ -19,6 +19,7 @@ from kbackup._model.results import Gap
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
+from kbackup._restore.plan.quotas import warned_of_quotas
 from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
 from kbackup._restore.types import Candidate, Create, Decision, Fail, RestorePlan, with_bodies
@@ -117,6 +118,10 @@ class _Planner:
             batch = self._candidates.needed_by(self._decide_batch(batch), self._taken)
         del self._candidates, self._taken  # Ordering is when memory peaks.
         decisions = self._decided | self._collisions if self._collisions else self._decided
+        if warned := warned_of_quotas(
+            decisions, request.objects, self._client, self._engine, self._absent_namespaces
+        ):
+            decisions = decisions | warned
         warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
         if not entries and (request.only is None or request.within is not None):
             warnings = [request.selections[-1].why_empty()]

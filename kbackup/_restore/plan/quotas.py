@@ -1,0 +1,214 @@
+"""Warning of workloads that a ResourceQuota will keep from getting their Pods.
+
+The server accepts such a workload, and refuses only its controller. A quota limits the sum over a
+namespace, so this looks at the whole plan, which no rule can.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from decimal import Decimal
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import pages
+from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.manifests import Manifest, decode, dig, each
+from kbackup._kube.quantities import parse_quantity
+from kbackup._kube.quotas import POD_MAKERS, PodCost, pod_count, resource_name
+from kbackup._model.objects import ObjectSet
+from kbackup._restore.types import Create, Decision, Update, with_bodies
+from kbackup._rules.context import Rejection
+from kbackup._rules.engine import RuleEngine
+
+log = logging.getLogger("kbackup")
+
+_QUOTAS = ResourceType("", "v1", "resourcequotas", "ResourceQuota", namespaced=True)
+_LIMIT_RANGES = ResourceType("", "v1", "limitranges", "LimitRange", namespaced=True)
+
+_ByNamespace = dict[str, dict[str, Manifest]]
+"""Objects of one kind, by namespace and name."""
+
+
+class _Pods(NamedTuple):
+    """Some Pods that are alike."""
+
+    number: int
+    cost: PodCost
+
+    def amount(self, resource: str, quota: Manifest) -> Decimal:
+        if not self.cost.is_in_scope_of(quota):
+            return Decimal()
+        return self.number * self.cost.amounts.get(resource, Decimal())
+
+
+class _Workload(NamedTuple):
+    """A workload that the plan writes, with its Pods before and after."""
+
+    decision: Decision
+    before: _Pods
+    after: _Pods
+    starts_pods: bool
+
+
+def warned_of_quotas(
+    decisions: Mapping[Key, Decision],
+    objects: ObjectSet,
+    client: Client,
+    engine: RuleEngine,
+    absent_namespaces: Collection[str],
+) -> dict[Key, Decision]:
+    """Return the decisions that get a warning, by saved key."""
+    written: dict[str, list[Decision]] = defaultdict(list)
+    for decision in decisions.values():
+        kind = decision.type.qualified_kind
+        if kind in POD_MAKERS:
+            kind = "workloads"
+        if kind in ("workloads", _QUOTAS.kind, _LIMIT_RANGES.kind) and _sets_contents(decision):
+            written[kind].append(decision)
+    target = _Target(objects, client, engine, absent_namespaces)
+    namespaces = {decision.key.namespace for decision in written["workloads"]}
+    quotas = target.in_force(_QUOTAS, namespaces, written[_QUOTAS.kind])
+    limit_ranges = target.in_force(_LIMIT_RANGES, quotas.keys(), written[_LIMIT_RANGES.kind])
+    workloads = defaultdict(list)
+    limited = [decision for decision in written["workloads"] if decision.key.namespace in quotas]
+    for decision, live, wanted in target.versions(limited):
+        defaults = limit_ranges.get(decision.key.namespace, {}).values()
+        workloads[decision.key.namespace].append(_workload(decision, live, wanted, defaults))
+    warned: dict[Key, Decision] = {}
+    for namespace, inside in workloads.items():
+        for quota in quotas[namespace].values():
+            for decision, warning in _warnings(quota, target.used(quota), inside):
+                source = decision.candidate.entry.key
+                so_far = warned.get(source, decision)
+                warned[source] = replace(so_far, warnings=(*so_far.warnings, warning))
+    return warned
+
+
+def _sets_contents(decision: Decision) -> bool:
+    if isinstance(decision, Update):
+        return not decision.owners_only
+    return isinstance(decision, Create)
+
+
+def _workload(
+    decision: Decision, live: Manifest | None, wanted: Manifest, defaults: Collection[Manifest]
+) -> _Workload:
+    if decision.key.kind == "Pod":  # It comes before the restored LimitRanges, as it was admitted.
+        defaults = ()
+    after = _Pods(pod_count(wanted), PodCost(wanted, defaults))
+    before = _Pods(pod_count(live), PodCost(live, defaults)) if live else after._replace(number=0)
+    changes = decision.fields if isinstance(decision, Update) else ()
+    rolls = any(change.path.startswith("spec.template") for change in changes)
+    starts_pods = after.number > (0 if rolls else before.number)
+    # A bare Pod that is refused fails by itself.
+    return _Workload(decision, before, after, starts_pods and decision.key.kind != "Pod")
+
+
+def _warnings(
+    quota: Manifest, used: Mapping[str, Decimal], workloads: list[_Workload]
+) -> Iterator[tuple[Decision, str]]:
+    problems: dict[int, list[str]] = defaultdict(list)
+    for name, limit in sorted(_limits(quota).items()):
+        resource, hard = resource_name(name), parse_quantity(limit)
+        total = used.get(resource, Decimal()) + sum(
+            one.after.amount(resource, quota) - one.before.amount(resource, quota)
+            for one in workloads
+        )
+        for position, workload in enumerate(workloads):
+            cost = workload.after.cost
+            if not (workload.starts_pods and cost.is_in_scope_of(quota)):
+                continue
+            if cost.lacks(resource):
+                problems[position].append(f"each container must set {resource}")
+            elif hard is not None and total > hard and cost.amounts.get(resource):
+                shown = _shown(resource, total)
+                problems[position].append(f"{name} would be {shown}, over its limit of {limit}")
+    for position, found in problems.items():
+        warning = f"the quota {quota['metadata']['name']} may keep it from getting its Pods"
+        yield workloads[position].decision, f"{warning}: {'; '.join(found)}"
+
+
+def _limits(quota: Manifest) -> Manifest:
+    return next(each(quota, "spec", "hard"), {})
+
+
+def _shown(resource: str, amount: Decimal) -> str:
+    if resource.endswith(("memory", "storage")):
+        return f"{amount / 2**20:.0f}Mi"
+    return f"{amount.normalize():f}"
+
+
+class _Target:
+    """Tells what the target will hold once the plan is applied."""
+
+    def __init__(
+        self, objects: ObjectSet, client: Client, engine: RuleEngine, absent: Collection[str]
+    ) -> None:
+        self._objects, self._client, self._engine, self._absent = objects, client, engine, absent
+
+    def in_force(
+        self, type: ResourceType, namespaces: Collection[str], written: list[Decision]
+    ) -> _ByNamespace:
+        """The live objects of a type in these namespaces, with the plan's writes laid over them."""
+        found: _ByNamespace = defaultdict(dict)
+        for live in self._list(type, {name for name in namespaces if name not in self._absent}):
+            found[live["metadata"]["namespace"]][live["metadata"]["name"]] = live
+        relevant = [decision for decision in written if decision.key.namespace in namespaces]
+        for decision, old, wanted in self.versions(relevant):
+            status = {"status": dig(old, "status")}
+            found[decision.key.namespace][decision.key.name] = wanted | status
+        return dict(found)
+
+    def versions(
+        self, decisions: list[Decision]
+    ) -> Iterator[tuple[Decision, Manifest | None, Manifest]]:
+        """Each decision with its live object, if it has one, and the object as it is written."""
+        by_source = {decision.candidate.entry.key: decision for decision in decisions}
+        for candidate, body in with_bodies(self._objects, (d.candidate for d in decisions)):
+            decision = by_source[candidate.entry.key]
+            live = self._engine.inputs.live.get(decision.key) if decision.exists else None
+            prepared = self._engine.for_create(candidate.entry.key, candidate.manifest(body), live)
+            if not isinstance(prepared, Rejection):
+                metadata = prepared.body["metadata"] | {"ownerReferences": prepared.owners}
+                yield decision, live, prepared.body | {"metadata": metadata}
+
+    def used(self, quota: Manifest) -> dict[str, Decimal]:
+        """What is in use now: as the quota has counted, or else as the live Pods add up."""
+        counted = {
+            resource_name(name): parse_quantity(amount) or Decimal()
+            for name, amount in (dig(quota, "status", "used") or {}).items()
+        }
+        uncounted = set(map(resource_name, _limits(quota))) - counted.keys()
+        namespace = quota["metadata"]["namespace"]
+        if not uncounted or namespace in self._absent:
+            return counted
+        live = self._engine.inputs.live.all("Pod", namespace)
+        pods = [_Pods(pod_count(pod), PodCost(pod)) for pod in live]
+        for resource in uncounted:
+            counted[resource] = sum((pod.amount(resource, quota) for pod in pods), Decimal())
+        return counted
+
+    def _list(self, type: ResourceType, namespaces: set[str]) -> list[Manifest]:
+        """List once. Only a caller who may not list across namespaces asks for each."""
+        if not namespaces:
+            return []
+        scope = min(namespaces) if len(namespaces) == 1 else ""
+        try:
+            listed = pages(self._client.transport, type, scope, outlast_compaction=True)
+            return [
+                decode(raw)
+                for page in listed
+                for entry, raw in page.objects
+                if entry.namespace in namespaces
+            ]
+        except ApiError as error:
+            if error.status != 403:
+                log.warning("The plan cannot warn of quotas: listing %s failed: %s", type.id, error)
+                return []
+        if scope:
+            return []
+        return [live for name in sorted(namespaces) for live in self._list(type, {name})]
