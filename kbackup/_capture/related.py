@@ -12,11 +12,14 @@ from kbackup._kube.references import (
     granted_accounts,
     references,
 )
+from kbackup._kube.snapshots import SNAPSHOT_CONTENT
 
+_WITH_CLASSES = ("PersistentVolume", SNAPSHOT_CONTENT)
 # Each round can only add to the needs of later ones.
 ROUNDS = (
-    (NAMESPACE, CRD, "PersistentVolume", *GRANT_KINDS),
-    tuple(kind for kind in SHARED_KINDS if kind != "PersistentVolume"),
+    (NAMESPACE, *_WITH_CLASSES, *GRANT_KINDS),
+    tuple(kind for kind in SHARED_KINDS if kind not in _WITH_CLASSES),
+    (CRD,),
 )
 
 

@@ -18,7 +18,8 @@ from kbackup._base.text import counted, some_of
 from kbackup._kube.builtin_types import builtin_catalog, defined_by
 from kbackup._kube.catalog import MIRRORS, Catalog
 from kbackup._kube.identity import CRD, Entry, ResourceType, split_api_version
-from kbackup._kube.manifests import Manifest, decode, dig, index_items
+from kbackup._kube.manifests import Manifest, decode, dig, encode, index_items
+from kbackup._kube.snapshots import SNAPSHOT, VELERO_DRIVER, VELERO_HANDLE, content_name
 from kbackup._model.results import Gap
 from kbackup.stores import KeyMissingError, Readable, Store
 
@@ -28,6 +29,7 @@ RECORD = "velero-backup.json"
 MAX_EXPANSION = 500
 _EXPANSION_ALLOWANCE = 64 << 20
 _FORMATS = ("1", "1.1.0")
+_CONTENTS = "volumesnapshotcontents.snapshot.storage.k8s.io"
 _OBJECT = re.compile(r"resources/([^/]+)/(?:cluster|namespaces/([^/]+))/[^/]+\.json")
 # Each object is there a second time, in a folder named for its version.
 _VERSIONED_COPY = re.compile(r"resources/[^/]+/[^/]+/(?:cluster|namespaces/[^/]+)/[^/]+\.json")
@@ -61,7 +63,10 @@ class Archive:
 
     where: str
     warnings: list[str] = field(
-        default_factory=lambda: ["Volume snapshots and volume data are not imported."]
+        default_factory=lambda: [
+            "Volume data and native snapshots are not imported. CSI snapshots come back as "
+            "VolumeSnapshots for as long as Velero keeps them, but no claim is filled from one."
+        ]
     )
     _types: dict[str, ResourceType] = field(default_factory=dict)
     _defined: list[ResourceType] = field(default_factory=list)
@@ -79,12 +84,20 @@ class Archive:
 
     def objects(self, stream: Readable) -> Iterator[tuple[Entry, bytes]]:
         seen: set[tuple[str, str, str]] = set()
+        contents: list[Manifest] = []
         for path, type_id, namespace, body in self._members(stream):
             entry, body = self._indexed(path, type_id, namespace, body)
             identity = MIRRORS.get(entry.type.id, entry.type.id), entry.namespace, entry.name
             if identity not in seen and not _is_openshift_mirror(entry):
                 seen.add(identity)
+                if entry.type.qualified_kind == SNAPSHOT:
+                    contents += filter(None, [_content_from_annotations(decode(body))])
                 yield entry, body
+        for content in contents:
+            name = content["metadata"]["name"]
+            if (_CONTENTS, "", name) not in seen:
+                seen.add((_CONTENTS, "", name))
+                yield self._indexed(name, _CONTENTS, "", encode(content))
 
     def _members(self, stream: Readable) -> Iterator[tuple[str, str, str, bytes]]:
         strays, recognised = [], False
@@ -148,6 +161,25 @@ class Archive:
         if type.qualified_kind == CRD:
             self._defined += filter(None, [defined_by(manifest)])
         return entry, body
+
+
+def _content_from_annotations(snapshot: Manifest) -> Manifest | None:
+    """Make a VolumeSnapshot's content from what Velero noted on it, should the archive lack it."""
+    metadata, name = snapshot["metadata"], content_name(snapshot)
+    handle, driver = (dig(metadata, "annotations", key) for key in (VELERO_HANDLE, VELERO_DRIVER))
+    if not (name and handle and driver):
+        return None
+    return {
+        "apiVersion": snapshot["apiVersion"],
+        "kind": "VolumeSnapshotContent",
+        "metadata": {"name": name},
+        "spec": {
+            "deletionPolicy": "Retain",
+            "driver": driver,
+            "source": {"snapshotHandle": handle},
+            "volumeSnapshotRef": {"name": metadata["name"], "namespace": metadata.get("namespace")},
+        },
+    }
 
 
 def _is_openshift_mirror(entry: Entry) -> bool:

@@ -1,5 +1,6 @@
 """Where Kubernetes' own kinds name other objects."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from kbackup._kube.identity import (
     Key,
 )
 from kbackup._kube.manifests import Manifest, each, kind_of
+from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CLASS, SNAPSHOT_CONTENT, content_name
 
 POD_SPEC_PATHS = {
     "Pod": ("spec",),
@@ -33,16 +35,18 @@ POD_SPEC_PATHS = {
 }
 CONTAINER_LISTS = ("containers", "initContainers", "ephemeralContainers")
 
-_PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
+PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
 _RUNTIME_CLASS = "RuntimeClass.node.k8s.io"
-_INGRESS_CLASS = "IngressClass.networking.k8s.io"
+INGRESS_CLASS = "IngressClass.networking.k8s.io"
 
 SHARED_KINDS = (
     "PersistentVolume",
+    SNAPSHOT_CONTENT,
+    SNAPSHOT_CLASS,
     STORAGE_CLASS,
-    _PRIORITY_CLASS,
+    PRIORITY_CLASS,
     _RUNTIME_CLASS,
-    _INGRESS_CLASS,
+    INGRESS_CLASS,
     CLUSTER_ROLE,
 )
 """The cluster-scoped kinds that a reference can lead to, each before those that it refers to."""
@@ -51,6 +55,12 @@ GRANT_KINDS = (CLUSTER_ROLE_BINDING, "SecurityContextConstraints.security.opensh
 """Cluster-scoped kinds that give rights to the accounts that they name."""
 
 # Each row is the kind referred to, and the dotted path of the field that holds its name.
+# A key that has dots of its own stands in brackets.
+_STEP = re.compile(r"\[(.+?)\]|([^.\[]+)")
+_STORAGE_CLASS_PATHS = (
+    "spec.storageClassName",
+    "metadata.annotations[volume.beta.kubernetes.io/storage-class]",
+)
 _IN_CONTAINER = (
     ("ConfigMap", "env.valueFrom.configMapKeyRef.name"),
     ("Secret", "env.valueFrom.secretKeyRef.name"),
@@ -60,7 +70,7 @@ _IN_CONTAINER = (
 _IN_POD_SPEC = (
     ("ServiceAccount", "serviceAccountName"),
     ("ServiceAccount", "serviceAccount"),
-    (_PRIORITY_CLASS, "priorityClassName"),
+    (PRIORITY_CLASS, "priorityClassName"),
     (_RUNTIME_CLASS, "runtimeClassName"),
     ("Secret", "imagePullSecrets.name"),
     ("ConfigMap", "volumes.configMap.name"),
@@ -69,22 +79,24 @@ _IN_POD_SPEC = (
     ("PersistentVolumeClaim", "volumes.persistentVolumeClaim.claimName"),
     ("ConfigMap", "volumes.projected.sources.configMap.name"),
     ("Secret", "volumes.projected.sources.secret.name"),
-    (STORAGE_CLASS, "volumes.ephemeral.volumeClaimTemplate.spec.storageClassName"),
+    *((STORAGE_CLASS, f"volumes.ephemeral.volumeClaimTemplate.{p}") for p in _STORAGE_CLASS_PATHS),
     *((kind, f"{field}.{path}") for field in CONTAINER_LISTS[:2] for kind, path in _IN_CONTAINER),
 )
 _IN_OBJECT = {
     "PersistentVolumeClaim": (
         ("PersistentVolume", "spec.volumeName"),
-        (STORAGE_CLASS, "spec.storageClassName"),
+        *((STORAGE_CLASS, path) for path in _STORAGE_CLASS_PATHS),
     ),
-    "PersistentVolume": ((STORAGE_CLASS, "spec.storageClassName"),),
+    "PersistentVolume": tuple((STORAGE_CLASS, path) for path in _STORAGE_CLASS_PATHS),
+    SNAPSHOT: ((SNAPSHOT_CLASS, "spec.volumeSnapshotClassName"),),
+    SNAPSHOT_CONTENT: ((SNAPSHOT_CLASS, "spec.volumeSnapshotClassName"),),
     "StatefulSet.apps": (
         ("Service", "spec.serviceName"),
-        (STORAGE_CLASS, "spec.volumeClaimTemplates.spec.storageClassName"),
+        *((STORAGE_CLASS, f"spec.volumeClaimTemplates.{path}") for path in _STORAGE_CLASS_PATHS),
     ),
     "ServiceAccount": (("Secret", "imagePullSecrets.name"),),
     "Ingress.networking.k8s.io": (
-        (_INGRESS_CLASS, "spec.ingressClassName"),
+        (INGRESS_CLASS, "spec.ingressClassName"),
         ("Secret", "spec.tls.secretName"),
         ("Service", "spec.defaultBackend.service.name"),
         ("Service", "spec.rules.http.paths.backend.service.name"),
@@ -102,7 +114,7 @@ def _tree(rows: tuple[tuple[str, str], ...]) -> _Tree:
     """Merge paths, so that one walk finds them all."""
     root: _Tree = {}
     for kind, path in rows:
-        *parents, field = path.split(".")
+        *parents, field = (bracketed or plain for bracketed, plain in _STEP.findall(path))
         node = root
         for parent in parents:
             child = node.setdefault(parent, {})
@@ -158,13 +170,15 @@ def _walk(value: object, tree: _Tree, found: list[tuple[str, Manifest, str]]) ->
 
 
 def _typed_references(kind: str, manifest: Manifest) -> Iterator[tuple[str, Manifest, str]]:
-    """References that state their own kind."""
+    """References that state their own kind, or have no fixed field."""
     if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING):
         for role in each(manifest, "roleRef"):
             yield ROLE if role.get("kind") == "Role" else CLUSTER_ROLE, role, "name"
     elif kind == _AUTOSCALER:
         for scaled in each(manifest, "spec", "scaleTargetRef"):
             yield kind_of(scaled), scaled, "name"
+    elif kind == SNAPSHOT:
+        yield SNAPSHOT_CONTENT, {"name": content_name(manifest)}, "name"
 
 
 def granted_accounts(grant: Manifest) -> Iterator[Key]:
@@ -182,5 +196,9 @@ def granted_accounts(grant: Manifest) -> Iterator[Key]:
 
 
 def kinds_referred_to(kind: str) -> set[str]:
-    by_role = {CLUSTER_ROLE} if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING) else set()
-    return {target for target, _ in _rows_for(kind)} | by_role
+    kinds = {target for target, _ in _rows_for(kind)}
+    if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING):
+        kinds.add(CLUSTER_ROLE)
+    elif kind == SNAPSHOT:
+        kinds.add(SNAPSHOT_CONTENT)
+    return kinds

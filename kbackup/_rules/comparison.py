@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kbackup._kube.fields import only_declared
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, encode, key_of, kind_of
+from kbackup._kube.snapshots import content_name
 from kbackup._rules.metadata import without_server_fields
 
 
@@ -50,6 +51,8 @@ def fingerprints(comparison: Comparison, live: Manifest) -> tuple[bytes, ...]:
 
 def is_same_as_stored(first: Manifest, second: Manifest) -> bool:
     """Whether they are equal without cleaning, owners apart. Most are, and this is far quicker."""
+    if first.get("kind") == "VolumeSnapshot" and content_name(first) != content_name(second):
+        return False  # Only its status tells that it was taken again.
     return encode(without_server_fields(first)) == encode(without_server_fields(second))
 
 

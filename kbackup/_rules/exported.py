@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from kbackup._kube.fields import differences, same
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import LAST_APPLIED, Manifest, drop
+from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT
 from kbackup._rules.builtin.workloads import ROLLOUT_ANNOTATIONS
 from kbackup._rules.metadata import without_server_fields
 
@@ -13,6 +14,9 @@ _CONSEQUENCES = {
     ("Job.batch", "spec.suspend"): "it has finished, and applying the file runs it again",
     ("PersistentVolume", "spec.persistentVolumeReclaimPolicy"): (
         "its reclaim policy is not Retain, so deleting its claim in any cluster destroys the data"
+    ),
+    (SNAPSHOT_CONTENT, "spec.deletionPolicy"): (
+        "its deletion policy is not Retain, so deleting it in any cluster destroys the snapshot"
     ),
     ("PersistentVolumeClaim", "spec.storageClassName"): (
         "it names no storage class, so it may get a default one that does not match its volume"
@@ -34,6 +38,9 @@ def as_exported(key: Key, saved: Manifest, for_create: Manifest, restores_status
     What a rule adds or changes is one step of a restore, not a part of the object.
     """
     manifest = _only_removals(saved, for_create)
+    if key.qualified_kind in (SNAPSHOT, SNAPSHOT_CONTENT) and "source" in manifest.get("spec", ()):
+        # With its saved source, the file would snapshot today's disk.
+        manifest["spec"]["source"] = for_create["spec"]["source"]
     paths = [path for path, _, _ in differences(manifest, for_create)]
     for annotation in (LAST_APPLIED, *ROLLOUT_ANNOTATIONS):
         drop(manifest, "metadata", "annotations", annotation)

@@ -78,17 +78,6 @@ def test_an_aggregated_role_does_not_keep_its_saved_rules(source, target, ns, sa
     )
 
 
-def test_a_second_default_priority_class_is_reported(source, target, ns, save):
-    def default(name):
-        return make.any("scheduling.k8s.io/v1", "PriorityClass", name, value=1, globalDefault=True)
-
-    with source.having(default(ns)), target.having(default(f"{ns}-theirs")):
-        report = kbackup.restore(
-            save(namespaces=None, kinds="pc"), cluster=target.cluster, names=ns, allow_partial=True
-        )
-    assert "already marked as default" in item(report, "PriorityClass", ns).reason
-
-
 def test_dead_guards_in_the_backup_block_nothing(source, target, ns, save):
     source.create(
         ns,

@@ -25,7 +25,7 @@ def run(
     encryption: EncryptionFlags = EncryptionFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Make an ordinary backup from one of Velero's, or from manifests. Snapshots are not imported.
+    """Make an ordinary backup from one of Velero's, or from manifests. No volume data is imported.
 
     Examples:
       kbackup import s3://acme-velero/backups/nightly-0131 nightly-0131

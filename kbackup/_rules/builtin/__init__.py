@@ -3,13 +3,31 @@
 from kbackup._rules.builtin import (
     access,
     cluster_made,
+    default_classes,
     definitions,
     mappings,
     order,
     pods,
+    reclaim,
     services,
+    snapshots,
+    stateful_claims,
     volumes,
     workloads,
 )
 
-MODULES = (cluster_made, mappings, order, access, definitions, services, volumes, pods, workloads)
+MODULES = (
+    cluster_made,
+    mappings,
+    order,
+    access,
+    default_classes,
+    definitions,
+    services,
+    volumes,
+    snapshots,
+    reclaim,
+    stateful_claims,
+    pods,
+    workloads,
+)

@@ -16,7 +16,6 @@ from kbackup.rules import Manifest, RestoreContext, dig, each, rule
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _MAY_SELECT_NAMESPACES = re.compile(b"namespaceSelector|topologyKey")
-_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 
 
 @rule(ROLE_BINDING, CLUSTER_ROLE_BINDING, stage="rewrite")
@@ -106,8 +105,6 @@ def map_names_and_classes(manifest: Manifest, restore: RestoreContext) -> None:
             restore.note(f"storage class {target.name} becomes {holder[field]}")
         else:
             holder[field] = restore.name(target.qualified_kind, target.name)
-    if (legacy := dig(manifest, "metadata", "annotations", _CLASS_ANNOTATION)) in classes:
-        manifest["metadata"]["annotations"][_CLASS_ANNOTATION] = classes[legacy]
 
 
 @rule(*POD_SPEC_PATHS, stage="rewrite")

@@ -81,14 +81,3 @@ def warn_of_unmutated_pods(configuration: Manifest, restore: RestoreContext) -> 
 def follow_references(manifest: Manifest, restore: RestoreContext) -> None:
     for target, _, _ in references(restore.source.qualified_kind, manifest):
         restore.needs(target.qualified_kind, target.name)
-
-
-@rule("StatefulSet.apps")
-def wait_for_claims(workload: Manifest, restore: RestoreContext) -> None:
-    """Were its claim missing, it would make an empty one under the same name."""
-    first = dig(workload, "spec", "ordinals", "start") or 0
-    replicas = dig(workload, "spec", "replicas")
-    for template in each(workload, "spec", "volumeClaimTemplates", "metadata"):
-        for ordinal in range(first, first + min(1 if replicas is None else replicas, 10_000)):
-            name = f"{template.get('name')}-{workload['metadata']['name']}-{ordinal}"
-            restore.needs("PersistentVolumeClaim", name, required=True)

@@ -1,8 +1,10 @@
-"""Volumes and claims: bind each claim to its own volume, and never endanger a disk."""
+"""Volumes and claims: bind each claim to its own disk, and to no other."""
 
+import re
+
+from kbackup._base.text import some_of
+from kbackup._kube.fields import differences, only_declared
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
-
-ORIGINAL_POLICY = "kbackup.io/original-reclaim-policy"
 
 _BINDING_ANNOTATIONS = (
     "pv.kubernetes.io/bind-completed",
@@ -10,6 +12,10 @@ _BINDING_ANNOTATIONS = (
     "volume.kubernetes.io/selected-node",
     "volume.kubernetes.io/storage-provisioner",
     "volume.beta.kubernetes.io/storage-provisioner",
+)
+# The fields of a volume source that say how its disk is used, not which one it is.
+_SETTING = re.compile(
+    r".*[sS]ecret.*|chapAuth.*|fsType|readOnly|type|volumeAttributes|cachingMode|user|keyring"
 )
 _OFFER_EMPTY = "Pass --empty-volumes to give it a new, empty volume"
 
@@ -27,7 +33,7 @@ def reserve_for_its_claim(volume: Manifest, restore: RestoreContext) -> None:
     """A stale claim UID releases the volume; no claimRef at all offers it to anyone."""
     if restore.comparing:
         drop(volume, "spec", "claimRef")
-    elif dig(volume, "status", "phase") in ("Released", "Failed"):
+    elif _is_released(volume):
         restore.note("it stays Released")
     elif claim := dig(volume, "spec", "claimRef"):
         drop(claim, "uid")
@@ -35,21 +41,25 @@ def reserve_for_its_claim(volume: Manifest, restore: RestoreContext) -> None:
         restore.note(f"reserved for the claim {claim.get('namespace')}/{claim.get('name')}")
 
 
-@rule("PersistentVolume")
-def retain_the_disk(volume: Manifest, restore: RestoreContext) -> None:
-    """Two clusters may now know one disk, and cleaning up one must not destroy it."""
-    policy = drop(volume, "spec", "persistentVolumeReclaimPolicy")
-    if restore.comparing:
-        drop(volume, "metadata", "annotations", ORIGINAL_POLICY)
+@rule("PersistentVolumeClaim")
+def find_the_volume(claim: Manifest, restore: RestoreContext) -> None:
+    name = dig(claim, "spec", "volumeName")
+    if restore.comparing and restore.options.empty_volumes:
+        _start_empty(claim)
+        if dig(restore.counterpart, "spec", "storageClassName") is None:
+            drop(claim, "spec", "storageClassName")  # An empty one gets the target's default.
+    if not name or restore.comparing or restore.existing:
         return
-    if policy is None:  # The server's default is Retain.
-        return
-    volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain"
-    if policy != "Retain":
-        volume["metadata"].setdefault("annotations", {})[ORIGINAL_POLICY] = policy
-        restore.warn(
-            f"its reclaim policy was {policy}, so its disk may be gone; it comes back as Retain"
-        )
+    volume = restore.live("PersistentVolume", name)
+    if volume is None and _is_restored_for_the_claim(name, restore):
+        restore.note(f"it binds to the volume {name}")
+    elif volume is None and not restore.options.empty_volumes:
+        restore.warn(f"it stays Pending unless the volume {name} is there for it. {_OFFER_EMPTY}")
+    elif volume is None or not (
+        _is_saved_disk(volume, restore) and _may_bind(claim, volume, restore)
+    ):
+        _start_empty(claim)
+        restore.warn(f"it gets a new, EMPTY volume instead of {name}")
 
 
 @rule("PersistentVolumeClaim")
@@ -63,21 +73,52 @@ def keep_the_default_class_out(claim: Manifest, restore: RestoreContext) -> None
         spec["storageClassName"] = restore.options.storage_class_map.get(saved, saved or "")
 
 
-@rule("PersistentVolumeClaim")
-def find_the_volume(claim: Manifest, restore: RestoreContext) -> None:
-    name = dig(claim, "spec", "volumeName")
-    if restore.comparing and restore.options.empty_volumes:
-        _start_empty(claim)
-    if not name or restore.comparing or restore.existing:
-        return
-    volume = restore.live("PersistentVolume", name)
-    if volume is None and restore.saved("PersistentVolume", name):
-        restore.note(f"it binds to the volume {name}")
-    elif volume is None and not restore.options.empty_volumes:
-        restore.warn(f"it stays Pending unless the volume {name} exists. {_OFFER_EMPTY}")
-    elif volume is None or not _may_bind(claim, volume, restore):
-        _start_empty(claim)
-        restore.warn(f"it gets a new, EMPTY volume instead of {name}")
+def _is_restored_for_the_claim(name: str, restore: RestoreContext) -> bool:
+    volume = restore.saved("PersistentVolume", name)
+    if volume is None or not restore.selected("PersistentVolume", name):
+        return False
+    if volume["metadata"].get("deletionTimestamp") or _is_released(volume):
+        return False
+    holder, claim = dig(volume, "spec", "claimRef") or {}, restore.source
+    held_by = holder.get("namespace"), holder.get("name")
+    return not holder or held_by == (claim.namespace, claim.name)
+
+
+def _is_released(volume: Manifest) -> bool:
+    return dig(volume, "status", "phase") in ("Released", "Failed")
+
+
+def _is_saved_disk(volume: Manifest, restore: RestoreContext) -> bool:
+    """Whether a live volume is the saved one's disk, as far as the backup can tell."""
+    name = volume["metadata"]["name"]
+    saved = restore.saved("PersistentVolume", name)
+    if saved is None:
+        if not dig(volume, "spec", "claimRef"):
+            restore.warn(f"the backup lacks the volume {name}, so the live one may be another disk")
+        return True
+    live_disk, saved_disk = _disk_of(volume), _disk_of(saved)
+    if not saved["metadata"].get("uid"):  # It never was in a cluster, and lacks the defaults.
+        live_disk = only_declared(live_disk, saved_disk)
+    paths = [path for path, _, _ in differences(live_disk, saved_disk, "spec")]
+    if paths and not restore.options.empty_volumes:
+        restore.fail(
+            f"the live volume {name} is another disk than the saved one: it differs in "
+            f"{some_of(paths, 3)}. {_OFFER_EMPTY}, or create the claim yourself to use that disk"
+        )
+    return not paths
+
+
+def _disk_of(volume: Manifest) -> Manifest:
+    """The fields of a volume's spec that say where its data is."""
+    spec = volume.get("spec") or {}
+    disk: Manifest = {
+        kind: {field: value for field, value in source.items() if not _SETTING.fullmatch(field)}
+        for kind, source in spec.items()
+        if isinstance(source, dict) and kind not in ("capacity", "claimRef", "nodeAffinity")
+    }
+    if "local" in disk or "hostPath" in disk:
+        disk["nodeAffinity"] = spec.get("nodeAffinity")
+    return disk
 
 
 def _may_bind(claim: Manifest, volume: Manifest, restore: RestoreContext) -> bool:

@@ -1,0 +1,28 @@
+"""CSI volume snapshots: their kinds, and how a VolumeSnapshot leads to the storage system's."""
+
+from kbackup._kube.manifests import Manifest, dig
+
+SNAPSHOT = "VolumeSnapshot.snapshot.storage.k8s.io"
+SNAPSHOT_CONTENT = "VolumeSnapshotContent.snapshot.storage.k8s.io"
+SNAPSHOT_CLASS = "VolumeSnapshotClass.snapshot.storage.k8s.io"
+
+# Velero copies these from the content to the VolumeSnapshot.
+VELERO_HANDLE = "velero.io/csi-volumesnapshot-handle"
+VELERO_DRIVER = "velero.io/csi-driver-name"
+
+
+def content_name(snapshot: Manifest | None) -> str:
+    """The name of the VolumeSnapshotContent that a snapshot has or will get. "" if unknown."""
+    name = dig(snapshot, "spec", "source", "volumeSnapshotContentName") or dig(
+        snapshot, "status", "boundVolumeSnapshotContentName"
+    )
+    if name:
+        return str(name)
+    uid = dig(snapshot, "metadata", "uid")
+    return f"snapcontent-{uid}" if uid else ""
+
+
+def handle_of(content: Manifest | None) -> str:
+    """The storage system's name for a content's snapshot. "" if none has been taken."""
+    given = dig(content, "spec", "source", "snapshotHandle")
+    return str(given or dig(content, "status", "snapshotHandle") or "")

@@ -1,0 +1,80 @@
+"""A StatefulSet's claims: it must neither make empty ones in their place nor delete them."""
+
+from collections.abc import Iterable
+
+from kbackup._base.text import some_of
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
+
+_CLAIM = "PersistentVolumeClaim"
+# Bounds the work for a set with an absurd number of replicas.
+_MOST_REPLICAS = 10_000
+
+
+@rule("StatefulSet.apps")
+def wait_for_claims(workload: Manifest, restore: RestoreContext) -> None:
+    """Were its claim missing, it would make an empty one under the same name."""
+    for name in _claim_names(workload, _ordinals(workload)[:_MOST_REPLICAS]):
+        restore.needs(_CLAIM, name, required=True)
+
+
+@rule("StatefulSet.apps")
+def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None:
+    """With `whenScaled: Delete`, it deletes the claims of each Pod outside its ordinals."""
+    live = restore.existing
+    if not _deletes_claims(workload):
+        return
+    if restore.comparing:
+        is_saved_side = live is not None and restore.counterpart is live
+        if not is_saved_side or restore.options.existing not in ("update", "replace"):
+            return
+    if live and live["metadata"]["name"] != workload["metadata"]["name"]:
+        return  # A transform has renamed it, and it is decided on again under that name.
+    wanted = _ordinals(workload)
+    given_up = sorted(n for n in _ordinals_in_use(workload, restore) if n not in wanted)
+    claims = _claim_names(workload, given_up)
+    if not claims:
+        return
+    existing = {claim["metadata"]["name"] for claim in restore.all_live(_CLAIM)}
+    # A set with Pods has claims. If none is listed, they may not be read.
+    if existing or (live and not dig(live, "status", "replicas")):
+        claims = [name for name in claims if name in existing]
+    if claims:
+        restore.fail(
+            f"its controller would delete {some_of(claims)}, with their data, because whenScaled "
+            "is Delete. Scale it down yourself first, or keep the claims with a --transform that "
+            "sets spec.persistentVolumeClaimRetentionPolicy.whenScaled to Retain"
+        )
+
+
+def _ordinals_in_use(workload: Manifest, restore: RestoreContext) -> set[int]:
+    """The ordinals of the Pods that the restored set would have or adopt."""
+    live = restore.existing
+    ordinals = set(_ordinals(live)[:_MOST_REPLICAS]) if live else set()
+    if live and _deletes_claims(live):  # It deletes the claims of any other Pod as it is.
+        return ordinals
+    for pod in restore.all_live("Pod"):
+        name, _, ordinal = pod["metadata"]["name"].rpartition("-")
+        is_ours = live or not (controller_of(pod) or pod["metadata"].get("deletionTimestamp"))
+        if is_ours and name == workload["metadata"]["name"] and ordinal.isdecimal():
+            ordinals.add(int(ordinal))
+    return ordinals
+
+
+def _deletes_claims(workload: Manifest) -> bool:
+    policy = dig(workload, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")
+    return bool(policy == "Delete")
+
+
+def _ordinals(workload: Manifest) -> range:
+    first = dig(workload, "spec", "ordinals", "start") or 0
+    replicas = dig(workload, "spec", "replicas")
+    return range(first, first + (1 if replicas is None else replicas))
+
+
+def _claim_names(workload: Manifest, ordinals: Iterable[int]) -> list[str]:
+    templates = list(each(workload, "spec", "volumeClaimTemplates", "metadata"))
+    return [
+        f"{template.get('name')}-{workload['metadata']['name']}-{ordinal}"
+        for ordinal in ordinals
+        for template in templates
+    ]
