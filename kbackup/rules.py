@@ -41,6 +41,8 @@ class Phase(IntEnum):
 
     DEFINITIONS = 10
     CONFIGURATION = 20
+    FIXED_PORTS = 24
+    ASSIGNED_PORTS = 27
     ASSIGNED_ADDRESSES = 30
     BARE_PODS = 40
     LIMITS = 50
@@ -154,7 +156,10 @@ class RestoreContext(Protocol):
         """Hold later waves back, briefly, until the created object meets the condition."""
 
     def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
-        """`mend` gets the manifest and the server's message. If it returns a warning, try again."""
+        """`mend` gets the manifest and the server's message. If it returns a warning, try again.
+
+        One that is given while comparing is for the update.
+        """
 
     def never_replace(self, reason: str) -> None: ...
 

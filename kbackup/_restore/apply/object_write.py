@@ -31,6 +31,11 @@ class Learned:
     may_write_status: dict[tuple[str, str], bool] = field(default_factory=dict)
     waits_in_vain: set[str] = field(default_factory=set)
     patched_first: set[Key] = field(default_factory=set)
+    refused_services: list[Key] | None = field(default_factory=list)
+    """Those that wait to be mended, lest they be assigned a port that another asks for.
+
+    None once that wait is over.
+    """
 
 
 class NameTakenError(Exception):
@@ -195,6 +200,13 @@ class ObjectWrite:
         elif live:
             raise NameTakenError(live)
         elif "object is being deleted" not in error.message:
+            waiting = self.learned.refused_services
+            if waiting is not None and (self.type.id, self.outcome.action) == (
+                "services",
+                "create",
+            ):
+                waiting.append(prepared.key)
+                raise error
             if not (warning := self.mend(prepared.body, error)):
                 raise error
             self.outcome.warnings.append(warning)

@@ -73,10 +73,13 @@ class Runner:
         with Meter(callback, "restore", len(self._plan.writes)) as self._meter:
             before_admission = True
             for wave in self._plan.waves:
+                if wave.phase >= Phase.ASSIGNED_PORTS:
+                    self._mend_refused_services()
                 if wave.phase >= Phase.ADMISSION and before_admission:
                     self._retry()  # From here on, a dead webhook may refuse every write.
                     before_admission = False
                 self._write_all(wave.decisions)
+            self._mend_refused_services()
             self._retry()
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
@@ -124,6 +127,12 @@ class Runner:
             arrived = (decision.key for decision in ready if decision.key in self._uids.written)
             waited = {each.key: each for key in arrived for each in self._awaiting.pop(key, ())}
             decisions = [d for d in waited.values() if self._can_be_linked(d)]
+
+    def _mend_refused_services(self) -> None:
+        """Let them give up what is taken, now that the others have what they ask for."""
+        learned = self._shared.learned
+        refused, learned.refused_services = learned.refused_services or [], None
+        self._write_all([self._plan.by_key[key] for key in dict.fromkeys(refused)])
 
     def _can_be_linked(self, decision: Decision) -> bool:
         failure = self._failures.get(decision.key)

@@ -165,11 +165,14 @@ class Step:
     def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Written:
         """Patch the differences away, and see that they went."""
         write.patch_others_first()
-        written = self._patch(write, updated(live, comparison), live)
+        written, mended = self._patch_mending(write, updated(live, comparison), live)
+        self._outcome.warnings += mended
         if not written.is_real:
             return write, written.manifest
         live = written.manifest
-        checked = check_update(write.prepared.key, comparison, self._compare(write, live))
+        # The rules accept what they mended only when they see it in the live object.
+        remaining = self._compare(self._for_update(live) if mended else write, live)
+        checked = check_update(write.prepared.key, comparison, remaining)
         checked, stuck = self._ask_why(checked, live)
         if stuck and self._engine.inputs.options.existing == "replace":
             return self._replace(live, stuck)
@@ -213,6 +216,20 @@ class Step:
             if self._decision.key in self._uids.deleted:
                 self._outcome.action = "replace"
                 self._outcome.reason = f"{problem}, so it is deleted and re-created"
+
+    def _patch_mending(
+        self, write: ObjectWrite, wanted: Manifest, live: Manifest
+    ) -> tuple[Written, list[str]]:
+        """Patch the object. Also returns a warning for each refusal that a rule mended."""
+        warnings: list[str] = []
+        while True:
+            try:
+                return self._patch(write, wanted, live), warnings
+            except ApiError as error:
+                wanted = clone(wanted)  # It shares parts with the live object.
+                if error.is_immutable_field or not (warning := write.mend(wanted, error)):
+                    raise
+                warnings.append(warning)
 
     def _patch(self, write: ObjectWrite, wanted: Manifest, live: Manifest) -> Written:
         """Make exactly this version of the live object into the wanted one."""
