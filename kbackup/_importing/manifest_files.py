@@ -22,6 +22,7 @@ from kbackup._kube.identity import (
     split_api_version,
 )
 from kbackup._kube.manifests import Manifest, check_depth, dig, encode, index_items, key_of
+from kbackup._kube.versions import is_promoted, newest
 from kbackup._kube.yaml_reading import AliasBudget, read_documents
 
 MAX_FILE_BYTES = 1 << 30
@@ -101,16 +102,18 @@ class Manifests:
         placed = {key_of(m)[:2] for _, m in self._found if m["metadata"].get("namespace")}
         unique: dict[Key, tuple[str, Entry, bytes]] = {}
         seen: dict[str, ResourceType] = {}
+        versions = self._names_by_version()
         defaulted = 0
         for where, manifest in self._found:
             key, metadata = key_of(manifest), manifest["metadata"]
             if (type := catalog.by_kind(key.group, key.kind)) is None:
                 type = self._guessed(manifest, key[:2] in placed)
                 _refuse_misspelt(type, catalog, where)
-            # A diff reads the cluster in the version that the type's first manifest has.
+            # A backup has one version of each type, in which it is restored and compared.
             if type.id not in seen:
-                type = seen[type.id] = type.at(split_api_version(manifest["apiVersion"])[1])
+                type = seen[type.id] = type.at(newest(versions[key[:2]]))
                 catalog = Catalog([*catalog, type])
+                self._warn_of_other_versions(type, versions[key[:2]])
             defaulted += type.namespaced and not key.namespace
             metadata.pop("namespace", None)
             if type.namespaced:
@@ -132,6 +135,23 @@ class Manifests:
             )
         ordered = sorted(unique.values(), key=lambda found: (found[1].type.id, found[1].key))
         return [(entry, body) for _, entry, body in ordered], catalog
+
+    def _names_by_version(self) -> dict[tuple[str, str], dict[str, list[str]]]:
+        """For each group and kind, the names of the objects that are written in each version."""
+        found: dict[tuple[str, str], dict[str, list[str]]] = {}
+        for _, manifest in self._found:
+            key, (_, version) = key_of(manifest), split_api_version(manifest["apiVersion"])
+            found.setdefault(key[:2], {}).setdefault(version, []).append(key.name)
+        return found
+
+    def _warn_of_other_versions(self, type: ResourceType, names: dict[str, list[str]]) -> None:
+        for version in names:
+            if version != type.version and not is_promoted(type.id, version, type.version):
+                self.warnings.append(
+                    f"{type.kind} is restored and compared as {type.api_version}, without "
+                    f"converting what is written as {version}: {some_of(names[version], 10)}. "
+                    "Import those separately."
+                )
 
     def _guessed(self, manifest: Manifest, seen_in_a_namespace: bool) -> ResourceType:
         group, version = split_api_version(manifest["apiVersion"])

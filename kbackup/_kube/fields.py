@@ -65,7 +65,7 @@ def same(first: Any, second: Any) -> bool:
 
 
 def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterator[Difference]:
-    if keyed := _by_key(before, after):
+    if keyed := by_key(before, after):
         old, new = keyed
         for key in {**old, **new}:
             yield from differences(old.get(key), new.get(key), f"{path}[{key}]")
@@ -80,7 +80,8 @@ def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterato
         yield path, before, after
 
 
-def _by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | None:
+def by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | None:
+    """Both lists by what identifies their items, if anything does."""
     items = before + after
     for names in LIST_KEYS:
         if all(isinstance(item, dict) and all(name in item for name in names) for item in items):
@@ -91,18 +92,3 @@ def _by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | 
             if len(old) == len(before) and len(new) == len(after):
                 return old, new
     return None
-
-
-def only_declared(actual: Any, declared: Any) -> Any:
-    """`actual` without the fields that `declared` leaves to the server's defaults."""
-    if isinstance(actual, dict) and isinstance(declared, dict):
-        kept = {n: only_declared(actual[n], v) for n, v in declared.items() if n in actual}
-        # The server omits what is empty or false.
-        return kept | {n: v for n, v in declared.items() if n not in actual and not v}
-    if isinstance(actual, list) and isinstance(declared, list):
-        if keyed := _by_key(actual, declared):
-            return [only_declared(item, keyed[1].get(key)) for key, item in keyed[0].items()]
-        if len(actual) == len(declared):
-            return list(map(only_declared, actual, declared))
-    # A quantity written as a number comes back as a string.
-    return declared if isinstance(actual, str) and actual == str(declared) else actual

@@ -3,9 +3,9 @@
 import hashlib
 from typing import NamedTuple
 
-from kbackup._kube.fields import only_declared
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, encode, key_of, kind_of
+from kbackup._kube.normalization import only_declared, respelled
 from kbackup._kube.snapshots import content_name
 from kbackup._rules.metadata import without_server_fields
 
@@ -27,7 +27,7 @@ class Comparison(NamedTuple):
             return cls(only_declared(before, after), after, before)
         if after_uid and not before_uid:
             return cls(before, only_declared(after, before), before)
-        return cls(before, after, before)
+        return cls(respelled(before, after), after, before)
 
     @property
     def equal(self) -> bool:

@@ -1,9 +1,12 @@
 import itertools
 
+import pytest
+
 import kbackup
+from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.checks import actions, item
-from tests.support.kube import eventually
+from tests.support.kube import Kube, eventually
 
 # The lowest of both ranges, which the servers assign only when all else is taken.
 _numbers = itertools.count(10)
@@ -111,4 +114,130 @@ def test_only_hand_written_endpoints_are_restored(source, target, ns, save):
     assert {each for each in created if each.startswith("Endpoint")} == {
         "Endpoints/manual",
         "EndpointSlice/by-hand",
+    }
+
+
+LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
+
+
+def node_ports(service):
+    ports = [port.get("nodePort") for port in service["spec"]["ports"]]
+    return [*ports, service["spec"].get("healthCheckNodePort")]
+
+
+def changed_paths(backup, kube):
+    found = kbackup.diff(backup, kube.cluster, kinds="services")
+    return {field.path for each in found.items for field in each.fields}
+
+
+def updating(backup, kube, **options):
+    return kbackup.restore(backup, cluster=kube.cluster, existing="update", kinds="svc", **options)
+
+
+def assert_settled(backup, kube):
+    assert changed_paths(backup, kube) == set()
+    assert {each.action for each in updating(backup, kube).items} == {"unchanged"}
+
+
+def test_nothing_that_is_assigned_takes_what_another_asks_for(source, ns, save):
+    """The ranges are so small that an assignment made too early would hit."""
+    saved = source.create_many(ns, [make.service(f"s{n:02}", **LOCAL) for n in range(24)])
+    source.create(ns, make.service("a-plain"))
+    backup = save()
+
+    def renumber(service):
+        if service["kind"] != "Service" or service["metadata"]["name"] == "a-plain":
+            return
+        number, fields = int(service["metadata"]["name"][1:]), service["spec"]
+        service["metadata"]["managedFields"] = []
+        del service["metadata"]["uid"], fields["clusterIP"], fields["clusterIPs"]
+        fields["ports"][0]["nodePort"] = 31000 + number
+        fields["healthCheckNodePort"] = 31024 + number
+        if number < 4:
+            fields["ports"][0]["nodePort"] = 30000 + number
+            fields["healthCheckNodePort"] = 30100 + number
+        elif number < 8:
+            del fields["ports"][0]["nodePort"], fields["healthCheckNodePort"]
+            fields["clusterIP"] = "127.0.0.1" if number == 4 else ""
+        elif number >= 12:
+            fields["clusterIP"] = f"127.98.0.{number + 6}"
+
+    flags = ["--service-cluster-ip-range=127.98.0.0/27", "--service-node-port-range=31000-31049"]
+    with Sandbox(controllers=False, api_server_flags=flags) as sandbox:
+        small = Kube(sandbox)
+        report = kbackup.restore(backup, cluster=small.cluster, kinds="svc", transforms=renumber)
+        for number in range(8, len(saved)):
+            live = small.get("Service", ns, f"s{number:02}")
+            assert node_ports(live) == [31000 + number, 31024 + number]
+            assert number < 12 or live["spec"]["clusterIP"] == f"127.98.0.{number + 6}"
+    assert {each.name for each in report.items if each.warnings} == {f"s0{n}" for n in range(5)}
+
+
+def test_health_check_ports_come_back(source, ns, save):
+    saved = source.create_many(ns, [make.service(f"s{n}", **LOCAL) for n in range(3)])
+    backup = save()
+    for each in saved:
+        source.delete("Service", ns, each["metadata"]["name"])
+    kbackup.restore(backup, cluster=source.cluster)
+    assert [*map(node_ports, source.list("Service", ns))] == [*map(node_ports, saved)]
+    assert_settled(backup, source)
+
+
+def test_a_node_port_changed_by_hand_is_shown_and_brought_back(source, ns, save):
+    saved = source.create(ns, make.service("web", type="NodePort"))
+    backup = save()
+    ports = [{"port": 80, "nodePort": 30000 + next(_numbers)}]
+    source.patch("Service", ns, "web", {"spec": {"ports": ports}}, manager="kubectl-edit")
+    assert changed_paths(backup, source) == {"spec.ports[port=80].nodePort"}
+    assert kbackup.diff(save(), backup).items
+
+    source.create(ns, make.service("squatter", saved["spec"]["ports"], type="NodePort"))
+    assert (
+        "allocated" in item(updating(backup, source, allow_partial=True), "Service", "web").reason
+    )
+    source.delete("Service", ns, "squatter")
+    assert item(updating(backup, source), "Service", "web").warnings == ()
+    assert spec(source, ns, "web") == saved["spec"]
+    assert_settled(backup, source)
+
+
+def test_ports_that_were_assigned_in_place_of_taken_ones_are_no_difference(source, ns, save):
+    saved = source.create(ns, make.service("web", **LOCAL))
+    backup = save()
+    source.delete("Service", ns, "web")
+    ports = [{"name": f"p{n}", "port": n, "nodePort": n} for n in node_ports(saved)]
+    source.create(ns, make.service("squatter", ports, type="NodePort"))
+    warnings = item(kbackup.restore(backup, cluster=source.cluster), "Service", "web").warnings
+    assert [warning.endswith("so it has a new one") for warning in warnings] == [True, True]
+    assert set(node_ports(source.get("Service", ns, "web"))).isdisjoint(node_ports(saved))
+    assert_settled(backup, source)
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_an_update_asks_again_for_the_ports_that_were_lost(source, ns, save, taken):
+    saved = source.create(ns, make.service("web", **LOCAL))
+    backup = save()
+    source.patch("Service", ns, "web", {"spec": {"type": "ClusterIP"}})
+    if taken:
+        source.create(ns, make.service("squatter", saved["spec"]["ports"], type="NodePort"))
+    assert len(item(updating(backup, source), "Service", "web").warnings) == taken
+    port, health_port = node_ports(source.get("Service", ns, "web"))
+    assert (port != node_ports(saved)[0], health_port) == (taken, node_ports(saved)[1])
+    assert_settled(backup, source)
+
+
+def test_an_address_or_family_chosen_since_the_backup_is_shown(source, ns, save):
+    headless = {"clusterIP": "None", "selector": None, "ipFamilyPolicy": "SingleStack"}
+    source.create(ns, make.service("web", **LOCAL), make.service("names", **headless))
+    backup, number = save(), next(_numbers)
+    for name in ("web", "names"):
+        source.delete("Service", ns, name)
+    chosen = {"clusterIP": f"127.96.0.{number}", "healthCheckNodePort": 30000 + number}
+    source.create(ns, make.service("web", **chosen, **LOCAL))
+    source.create(ns, make.service("names", ipFamilies=["IPv6"], **headless))
+    assert changed_paths(backup, source) == {
+        "spec.clusterIP",
+        "spec.clusterIPs",
+        "spec.healthCheckNodePort",
+        "spec.ipFamilies",
     }

@@ -2,7 +2,7 @@ import jsonpatch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbackup._kube.fields import differences, only_declared, same
+from kbackup._kube.fields import differences, same
 from kbackup._kube.manifests import decode, encode
 from kbackup._kube.patches import json_patch
 
@@ -41,13 +41,3 @@ def test_lists_are_matched_by_their_keys():
         ("containers[order]", ["name=a", "name=b"], ["name=b", "name=a"]),
         ('labels["x.io/y"]', None, "z"),
     ]
-
-
-def test_defaults_do_not_count_against_a_declared_manifest():
-    declared = {"cpu": 1, "off": False, "ports": [{"port": 80}]}
-    assert (
-        only_declared(
-            {"cpu": "1", "default": 2, "ports": [{"port": 80, "protocol": "TCP"}]}, declared
-        )
-        == declared
-    )

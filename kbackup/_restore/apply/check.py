@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kbackup._base.text import some_of
-from kbackup._kube.fields import Difference, differences, only_declared, same
+from kbackup._kube.fields import Difference, differences, same
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
+from kbackup._kube.normalization import only_declared, respelled
 from kbackup._model.redaction import shown_changes
 from kbackup._model.results import FieldChange
 from kbackup._rules.comparison import Comparison
@@ -34,14 +35,27 @@ def check_create(prepared: Prepared, answer: Manifest, engine: RuleEngine) -> Ch
     if wanted == got:
         return Checked([], [])
     # A manifest that never was in a cluster is meant to get defaults.
-    found = _differences(prepared.key, got if prepared.uid else only_declared(got, wanted), wanted)
-    if any(want is None for _, _, want in found):
+    aligned = respelled if prepared.uid else only_declared
+    found = _differences(prepared.key, aligned(got, wanted), wanted)
+    if any(map(_may_be_addition, found)):
         # What the rules leave to the server, such as an address, is no change.
-        cleaned = engine.cleaned(prepared.source, answer, answer)
+        cleaned = engine.cleaned(prepared.source, answer, wanted)
         if not isinstance(cleaned, Rejection):
-            counted = {path for path, value, _ in differences(cleaned, wanted) if value is not None}
-            found = [each for each in found if each[2] is not None or each[0] in counted]
+            left = differences(aligned(cleaned, wanted), wanted)
+            counted = [path for path, value, _ in left if value is not None]
+            found = [
+                each
+                for each in found
+                if not _may_be_addition(each) or any(path.startswith(each[0]) for path in counted)
+            ]
     return Checked([e for e in found if e[1] is None], [e for e in found if e[1] is not None])
+
+
+def _may_be_addition(difference: Difference) -> bool:
+    _, got, wanted = difference
+    if isinstance(got, list) and isinstance(wanted, list):
+        return len(got) > len(wanted)
+    return wanted is None
 
 
 def check_update(key: Key, planned: Comparison, remaining: Comparison) -> Checked:

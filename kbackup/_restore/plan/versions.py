@@ -4,29 +4,8 @@ from typing import NamedTuple
 
 from kbackup._kube.identity import CRD, Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig, each
+from kbackup._kube.versions import is_promoted
 from kbackup._rules.context import RuleInputs
-
-# Versions of built-in types that were promoted without a change of shape or meaning.
-_PROMOTED = {
-    "cronjobs.batch": {"v1beta1": "v1"},
-    "horizontalpodautoscalers.autoscaling": {"v2beta2": "v2"},
-    "ingressclasses.networking.k8s.io": {"v1beta1": "v1"},
-    "priorityclasses.scheduling.k8s.io": {"v1beta1": "v1"},
-    "runtimeclasses.node.k8s.io": {"v1beta1": "v1"},
-    "apiservices.apiregistration.k8s.io": {"v1beta1": "v1"},
-    "leases.coordination.k8s.io": {"v1beta1": "v1"},
-    "csidrivers.storage.k8s.io": {"v1beta1": "v1"},
-    "storageclasses.storage.k8s.io": {"v1beta1": "v1"},
-    "volumeattributesclasses.storage.k8s.io": {"v1beta1": "v1"},
-    "validatingadmissionpolicies.admissionregistration.k8s.io": {"v1beta1": "v1"},
-    "validatingadmissionpolicybindings.admissionregistration.k8s.io": {"v1beta1": "v1"},
-    "flowschemas.flowcontrol.apiserver.k8s.io": {"v1beta2": "v1", "v1beta3": "v1"},
-    "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io": {"v1beta3": "v1"},
-    **{
-        f"{resource}.rbac.authorization.k8s.io": {"v1beta1": "v1"}
-        for resource in ("roles", "rolebindings", "clusterroles", "clusterrolebindings")
-    },
-}
 
 
 class Choice(NamedTuple):
@@ -51,9 +30,7 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> Choice:
     if saved.version in served.versions:
         return Choice(served.at(saved.version))
     for version in served.versions:
-        if _PROMOTED.get(saved.id, {}).get(saved.version) == version or _alike(
-            saved, version, inputs
-        ):
+        if is_promoted(saved.id, saved.version, version) or _alike(saved, version, inputs):
             return Choice(served.at(version))
     return Choice(
         served.at(saved.version),

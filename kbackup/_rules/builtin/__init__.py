@@ -3,9 +3,11 @@
 from kbackup._rules.builtin import (
     access,
     cluster_made,
+    create_only,
     default_classes,
     definitions,
     mappings,
+    older_clusters,
     order,
     pods,
     reclaim,
@@ -18,6 +20,7 @@ from kbackup._rules.builtin import (
 
 MODULES = (
     cluster_made,
+    older_clusters,
     mappings,
     order,
     access,
@@ -29,5 +32,6 @@ MODULES = (
     reclaim,
     stateful_claims,
     pods,
+    create_only,
     workloads,
 )

@@ -1,10 +1,12 @@
 """Addresses and ports: keep what the user chose, and let the target assign the rest."""
 
-import json
 import re
+from functools import partial
 
-from kbackup._kube.manifests import LAST_APPLIED
+from kbackup._rules.chosen import declared_spec, is_chosen, is_owned
 from kbackup.rules import Manifest, Phase, RestoreContext, dig, drop, each, rule
+
+_HEALTH_PORT = "healthCheckNodePort"
 
 
 @rule("Service")
@@ -12,9 +14,10 @@ def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
     """An assigned address is out of range in another cluster, and taken in this one."""
     if dig(service, "spec", "clusterIP") == "None":
         return
-    original = _original(service, restore)
-    chosen = _chose(original, "clusterIP") or _chose(original, "clusterIPs")
-    if not chosen or (restore.comparing and restore.is_copy):
+    keep = _has_chosen_address(service)
+    if other := restore.counterpart:
+        keep = _may_differ(other, "clusterIP", restore) and (keep or _has_chosen_address(other))
+    if not keep:
         drop(service, "spec", "clusterIPs")
         if drop(service, "spec", "clusterIP"):
             restore.note("it gets a new cluster IP")
@@ -23,37 +26,96 @@ def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
 @rule("Service")
 def release_node_ports(service: Manifest, restore: RestoreContext) -> None:
     """Firewalls may know an assigned port, so a recovery asks for it again. A copy must not."""
-    original, copy = _original(service, restore), restore.is_copy
-    ignore_chosen = restore.comparing and copy
-    if ignore_chosen or not _chose(original, "healthCheckNodePort"):
-        drop(service, "spec", "healthCheckNodePort")
-    if not (restore.comparing or copy):
+    if restore.comparing or not restore.is_copy:
         return
+    if not is_chosen(service, _HEALTH_PORT):
+        drop(service, "spec", _HEALTH_PORT)
     for port in each(service, "spec", "ports"):
-        if ignore_chosen or not _chose_node_port(original, port):
+        if not _has_chosen_node_port(service, port):
             drop(port, "nodePort")
 
 
 @rule("Service")
+def ignore_assigned_node_ports(service: Manifest, restore: RestoreContext) -> None:
+    """Two ports are no difference if the server assigned both. One that is lost is asked for."""
+    other = restore.counterpart
+    if other is None:
+        return
+    spec, optional = service.get("spec") or {}, set()
+    chosen = is_chosen(service, _HEALTH_PORT) or is_chosen(other, _HEALTH_PORT)
+    places = [(spec, other.get("spec"), _HEALTH_PORT, chosen)]
+    for port in each(spec, "ports"):
+        twin = _same_port(port, other)
+        chosen = _has_chosen_node_port(service, port) or _has_chosen_node_port(other, twin)
+        places.append((port, twin, "nodePort", chosen))
+    for holder, twin, field, chosen in places:
+        other_has_one = bool(dig(twin, field))
+        left_to_server = not other_has_one and "uid" not in other["metadata"]
+        if restore.is_copy or left_to_server or (other_has_one and not chosen):
+            drop(holder, field)
+        elif not chosen:
+            optional.add(holder.get(field))
+    restore.on_refusal(partial(_give_up_refused_port, only=optional))
+
+
+@rule("Service")
+def ignore_assigned_families(service: Manifest, restore: RestoreContext) -> None:
+    """They count only where someone chose them, and did not leave the last word to the cluster."""
+    if other := restore.counterpart:
+        sides = service, other
+        preferred = any(dig(s, "spec", "ipFamilyPolicy") == "PreferDualStack" for s in sides)
+        chosen = any(is_chosen(side, "ipFamilies") for side in sides)
+        if preferred or not (chosen and _may_differ(other, "ipFamilies", restore)):
+            drop(service, "spec", "ipFamilies")
+
+
+@rule("Service")
 def claim_fixed_addresses_first(service: Manifest, restore: RestoreContext) -> None:
-    """A random port must not take one that a later Service asks for by number."""
-    spec = service.get("spec", {})
-    fixed_ports = any("nodePort" in port for port in each(spec, "ports"))
-    if not (fixed_ports or "clusterIP" in spec or "healthCheckNodePort" in spec):
+    """What the server assigns must not be what a later Service asks for by number."""
+    spec = service.get("spec") or {}
+    ports = _node_ports(spec)
+    if not (any(ports) or spec.get("clusterIP")):
         restore.phase = Phase.ASSIGNED_ADDRESSES
-    restore.on_refusal(_give_up_refused_address)
-    if restore.comparing:
-        drop(spec, "ipFamilies")
+    elif restore.comparing:  # An update keeps what it does not ask for.
+        restore.phase = Phase.CONFIGURATION
+    elif not all(ports):
+        restore.phase = Phase.ASSIGNED_PORTS
+    elif not spec.get("clusterIP"):
+        restore.phase = Phase.FIXED_PORTS
+    if not restore.comparing:
+        restore.on_refusal(_give_up_refused_port)
+        restore.on_refusal(_give_up_refused_address)
+
+
+def _node_ports(spec: Manifest) -> list[int | None]:
+    """Each node port that a new Service asks for, and None for each that it will be assigned."""
+    is_balancer = spec.get("type") == "LoadBalancer"
+    allocates = spec.get("type") == "NodePort" or (
+        is_balancer and spec.get("allocateLoadBalancerNodePorts") is not False
+    )
+    ports = [p.get("nodePort") for p in each(spec, "ports") if allocates or p.get("nodePort")]
+    if is_balancer and spec.get("externalTrafficPolicy") == "Local":
+        ports.append(spec.get(_HEALTH_PORT))
+    return ports
+
+
+def _give_up_refused_port(
+    service: Manifest, message: str, only: set[int | None] | None = None
+) -> str | None:
+    spec = service["spec"]
+    if found := re.search(r"spec\.ports\[(\d+)\]\.nodePort", message):
+        holder, field, meaning = spec["ports"][int(found[1])], "nodePort", "node port"
+    elif "HealthCheck NodePort" in message or f"spec.{_HEALTH_PORT}" in message:
+        holder, field, meaning = spec, _HEALTH_PORT, "health check port"
+    else:
+        return None
+    if not holder.get(field) or (only is not None and holder[field] not in only):
+        return None
+    return f"{meaning} {holder.pop(field)} is taken or out of range, so it has a new one"
 
 
 def _give_up_refused_address(service: Manifest, message: str) -> str | None:
     spec = service["spec"]
-    if found := re.search(r"spec\.ports\[(\d+)\]\.nodePort", message):
-        port = drop(spec["ports"][int(found[1])], "nodePort")
-        return port and f"node port {port} is taken or out of range, so it has a new one"
-    if "HealthCheck NodePort" in message or "spec.healthCheckNodePort" in message:
-        port = drop(spec, "healthCheckNodePort")
-        return port and f"health check port {port} is taken or out of range, so it has a new one"
     if "spec.ipFamilies" in message and spec.get("ipFamilyPolicy") != "RequireDualStack":
         families = drop(spec, "ipFamilies")
         return families and f"the target does not offer {' and '.join(families)}"
@@ -67,37 +129,35 @@ def _give_up_refused_address(service: Manifest, message: str) -> str | None:
     return None
 
 
-def _original(service: Manifest, restore: RestoreContext) -> Manifest:
-    """Return the Service whose choices count. Both sides of a comparison go by the saved one."""
-    if restore.comparing:
-        return restore.saved("Service", restore.source.name) or service
-    return service
+def _may_differ(other: Manifest, field: str, restore: RestoreContext) -> bool:
+    """False for a copy, and against a manifest that leaves the field to the server."""
+    return not restore.is_copy and bool("uid" in other["metadata"] or dig(other, "spec", field))
 
 
-def _declared(service: Manifest) -> Manifest | None:
-    """The spec as the user wrote it, where that is on record."""
-    if "uid" not in service["metadata"]:
-        return service.get("spec")
-    try:
-        spec: Manifest = json.loads(service["metadata"]["annotations"][LAST_APPLIED])["spec"]
-    except (KeyError, TypeError, ValueError):
-        return None
-    return spec
+def _has_chosen_address(service: Manifest) -> bool:
+    if dig(service, "spec", "clusterIP") == "None":
+        return False
+    return is_chosen(service, "clusterIP") or is_chosen(service, "clusterIPs")
 
 
-def _owned(service: Manifest) -> list[Manifest]:
-    """The spec's fields that each manager owns. No manager owns what the server assigned."""
-    return list(each(service, "metadata", "managedFields", "fieldsV1", "f:spec"))
-
-
-def _chose(service: Manifest, field: str) -> bool:
-    return bool(dig(_declared(service), field)) or any(f"f:{field}" in f for f in _owned(service))
-
-
-def _chose_node_port(service: Manifest, port: Manifest) -> bool:
-    number, protocol = port.get("port"), port.get("protocol", "TCP")
+def _has_chosen_node_port(service: Manifest, port: Manifest | None) -> bool:
+    if not (port and port.get("nodePort")):
+        return False
+    number, protocol = _identity(port)
+    declared = each(declared_spec(service), "ports")
+    if any(each.get("nodePort") and _identity(each) == (number, protocol) for each in declared):
+        return True
     key = f'k:{{"port":{number},"protocol":"{protocol}"}}'
-    declared = each(_declared(service), "ports")
-    return any(each.get("nodePort") and each.get("port") == number for each in declared) or any(
-        dig(fields, "f:ports", key, "f:nodePort") is not None for fields in _owned(service)
-    )
+    return is_owned(service, "f:ports", key, "f:nodePort")
+
+
+def _same_port(port: Manifest, other: Manifest) -> Manifest | None:
+    """The port of the other Service that has this one's number, or else its name."""
+    ports = list(each(other, "spec", "ports"))
+    matches = [each for each in ports if _identity(each) == _identity(port)]
+    matches += [each for each in ports if each.get("name") == port.get("name")]
+    return matches[0] if matches else None
+
+
+def _identity(port: Manifest) -> tuple[int | None, str]:
+    return port.get("port"), port.get("protocol") or "TCP"

@@ -3,7 +3,8 @@
 import re
 
 from kbackup._base.text import some_of
-from kbackup._kube.fields import differences, only_declared
+from kbackup._kube.fields import differences
+from kbackup._kube.normalization import only_declared
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 _BINDING_ANNOTATIONS = (
