@@ -11,7 +11,8 @@ from kbackup._archive.log.replay import state_with
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
-from kbackup._compare.deleted import SHORT_LIVED_KINDS, keys_of
+from kbackup._compare.deleted import SHORT_LIVED_KINDS
+from kbackup._compare.events import keys_of
 from kbackup._kube.identity import Key
 
 # Both are counted back from the log's end. Before the second, only bases are compared.

@@ -26,11 +26,16 @@ def is_history(entry: Entry) -> bool:
 
 def newest_records(entries: Iterable[Entry]) -> dict[str, Entry]:
     """The record of each release's last revision, which is the one that Helm goes by."""
-    records = sorted(filter(is_history, entries), key=_revision)
+    records = sorted(filter(is_history, entries), key=revision_of)
     return {record.release: record for record in records}
 
 
-def _revision(record: Entry) -> int:
+def status_of(entry: Entry) -> str:
+    """Such as "deployed", or "" if the object is no record of Helm's."""
+    return entry.labels.get("status", "") if is_history(entry) else ""
+
+
+def revision_of(record: Entry) -> int:
     version = record.labels["version"]
     return int(version) if version.isdecimal() else 0
 
