@@ -112,8 +112,11 @@ class Context:
         """Each with whether it is required."""
 
     def effects(self) -> Effects:
+        """Hand over what the rules asked for. Call it once."""
         requires = [key for key, required in self._needed.items() if required]
-        return Effects(self.phase, tuple(self._needed), tuple(requires), **self._effects)
+        # Callbacks refer to this context, and keeping them here would leave a cycle to collect.
+        effects, self._effects = self._effects, {}
+        return Effects(self.phase, tuple(self._needed), tuple(requires), **effects)
 
     @property
     def is_copy(self) -> bool:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from kbackup._base.threads import poll
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.fields import differences
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, each
+from kbackup._kube.manifests import Manifest, clone, each
 from kbackup._model.redaction import shown_changes
 from kbackup._restore.apply.check import Checked, check_patch, describe_altered
 from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
@@ -61,6 +62,8 @@ class ObjectWrite:
     awaits_owners: bool = False
     needs_more: bool = False
     """The caller has further writes of its own."""
+    given_up: list[str] = field(default_factory=list)
+    """The paths that were mended, of which a warning tells already."""
 
     @property
     def wants_status(self) -> bool:
@@ -110,8 +113,8 @@ class ObjectWrite:
         """Add what a check found to the outcome."""
         key = self.prepared.key
         self.outcome.missed += shown_changes(key, checked.missed)
-        if checked.altered:
-            self.outcome.warnings.append(describe_altered(key, checked.altered))
+        if altered := [each for each in checked.altered if each[0] not in self.given_up]:
+            self.outcome.warnings.append(describe_altered(key, altered))
 
     def after_create(self, live: Manifest) -> Manifest:
         """Follow the create with the status, the rules' patches and their waits."""
@@ -201,14 +204,14 @@ class ObjectWrite:
             raise NameTakenError(live)
         elif "object is being deleted" not in error.message:
             waiting = self.learned.refused_services
-            if waiting is not None and (self.type.id, self.outcome.action) == (
-                "services",
-                "create",
-            ):
+            is_new_service = self.type.id == "services" and self.outcome.action == "create"
+            if waiting is not None and is_new_service:
                 waiting.append(prepared.key)
                 raise error
+            refused = clone(prepared.body)
             if not (warning := self.mend(prepared.body, error)):
                 raise error
+            self.given_up += [path for path, _, _ in differences(refused, prepared.body)]
             self.outcome.warnings.append(warning)
         return None
 

@@ -14,6 +14,7 @@ from kbackup._kube.releases import (
     filters_for,
     is_history,
     newest_records,
+    revision_of,
 )
 from kbackup._model.objects import ObjectSet
 from kbackup._restore.types import Decision
@@ -37,13 +38,22 @@ def split_warnings(
         and d.type.id != "namespaces"
     ]
     with_objects = {entry.release for entry in written if not is_history(entry)}
-    unknown = [
-        release
-        for release in sorted(with_objects)
-        if _history_is_left_out(release, objects, decisions)
-        and not _is_installed(release, client, inputs)
-    ]
+    unknown, moved_on = [], []
+    for release in sorted(with_objects):
+        saved = _newest_saved(release, objects)
+        if saved is None or saved.key in decisions:
+            continue
+        live = _newest_live(release, client, inputs)
+        if live is None:
+            unknown.append(release)
+        elif revision_of(live) != revision_of(saved):
+            moved_on.append(release)
     warnings = []
+    if moved_on:
+        warnings.append(
+            f"This restores objects of {describe_releases(moved_on)}, but Helm stays at another "
+            f"revision. To roll that back too, use {filters_for(moved_on)} --existing update."
+        )
     if unknown:
         warnings.append(
             f"This restores objects of {describe_releases(unknown)}, but not the current history, "
@@ -60,24 +70,21 @@ def split_warnings(
     return warnings
 
 
-def _history_is_left_out(
-    release: str, objects: ObjectSet, decisions: Mapping[Key, Decision]
-) -> bool:
+def _newest_saved(release: str, objects: ObjectSet) -> Entry | None:
     namespace = release.partition("/")[0]
     saved = (entry for type in HISTORY_TYPES for entry in objects.entries(type, namespace))
-    record = newest_records(saved).get(release)
-    return record is not None and record.key not in decisions
+    return newest_records(saved).get(release)
 
 
-def _is_installed(release: str, client: Client, inputs: RuleInputs) -> bool:
-    """Whether the target has records of the release that the caller may see."""
+def _newest_live(release: str, client: Client, inputs: RuleInputs) -> Entry | None:
+    """The target's newest record of the release, of those that the caller may see."""
     saved_namespace, _, name = release.partition("/")
     namespace = inputs.renames.namespaces.get(saved_namespace, saved_namespace)
     records: list[Entry] = []
     for type in HISTORY_TYPES:
         with contextlib.suppress(ApiError):
             records += list_history(client.transport, type, namespace)
-    return f"{namespace}/{name}" in newest_records(records)
+    return newest_records(records).get(f"{namespace}/{name}")
 
 
 def _missing_objects(
