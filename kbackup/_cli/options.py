@@ -149,8 +149,8 @@ class OutputFlags:
     )
 
     @property
-    def progress(self) -> bool | None:
-        return False if self.quiet or self.verbose else None
+    def progress(self) -> bool:
+        return not (self.quiet or self.verbose)
 
 
 @Parameter(name="*", group=_GENERAL)

@@ -1,9 +1,12 @@
-"""Progress bars."""
+"""Showing progress: as a bar, or as lines where no bar can be drawn."""
 
+import sys
+import threading
 import time
 from html import escape
 from typing import Any
 
+from kbackup._display.view import printable
 from kbackup._model.progress import Progress
 
 _TITLES = {
@@ -19,6 +22,7 @@ _TITLES = {
     "sandbox": "Sandbox",
 }
 _NOTEBOOK_REFRESH_SECONDS = 0.2
+_SECONDS_BETWEEN_LINES = 15.0
 
 
 def _count(event: Progress) -> str:
@@ -69,6 +73,34 @@ class TerminalBar:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+
+
+class ProgressLines:
+    """Prints the latest event to standard error now and then, also while no new one comes."""
+
+    def __init__(self) -> None:
+        self._latest: Progress | None = None
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._print_lines, daemon=True)
+        self._thread.start()
+
+    def __call__(self, event: Progress) -> None:
+        self._latest = None if event.finished else event
+
+    def _print_lines(self) -> None:
+        started = time.monotonic()
+        while not self._closed.wait(_SECONDS_BETWEEN_LINES):
+            if event := self._latest:
+                elapsed = f"({time.monotonic() - started:.0f} s)"
+                parts = (_TITLES[event.stage], _count(event), printable(event.detail), elapsed)
+                try:
+                    print(" ".join(filter(None, parts)), file=sys.stderr, flush=True)
+                except OSError:  # The reader has gone, which is no reason to disturb the work.
+                    return
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
 
 
 class NotebookBar:

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 from kbackup._model.progress import ProgressCallback
 
 ProgressOption = ProgressCallback | bool | None
-"""A callback, True for a bar, False for nothing, or None for a bar where someone is watching."""
+"""A callback, True for a bar, False for nothing, or None for a bar where someone is watching.
+
+Where standard error is no terminal, True gives a line now and then.
+"""
 
 
 def in_notebook() -> bool:
@@ -23,10 +26,10 @@ def reporting(progress: ProgressOption) -> Iterator[ProgressCallback | None]:
         from kbackup._display.bars import NotebookBar
 
         yield NotebookBar()
-    elif progress or (progress is None and sys.stderr and sys.stderr.isatty()):
-        from kbackup._display.bars import TerminalBar
+    elif progress is not False and sys.stderr and (progress or sys.stderr.isatty()):
+        from kbackup._display.bars import ProgressLines, TerminalBar
 
-        bar = TerminalBar()
+        bar = TerminalBar() if sys.stderr.isatty() else ProgressLines()
         try:
             yield bar
         finally:

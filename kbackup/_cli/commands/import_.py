@@ -39,7 +39,12 @@ def run(
     }
     print_outcome(
         lambda: kbackup.import_backup(
-            source, flags.store, name, default_namespace=default_namespace, **options
+            source,
+            flags.store,
+            name,
+            default_namespace=default_namespace,
+            progress=flags.progress,
+            **options,
         ),
         flags,
         summary_of,
