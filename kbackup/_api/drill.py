@@ -25,8 +25,8 @@ from kbackup._cluster.cluster import client_of
 from kbackup._display.backup_views import add_gaps
 from kbackup._display.diff_views import add_changes
 from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.object_tables import add_problems
 from kbackup._display.progress import ProgressOption
-from kbackup._display.restore_views import add_problems
 from kbackup._display.view import View
 from kbackup._kube.identity import API_SERVICE, CRD, Key
 from kbackup._kube.manifests import Manifest, dig
@@ -86,7 +86,7 @@ class Drill(Displayed, Frozen):
             ("took", f"{self.restore_duration:.1f} s to restore, {self.duration:.1f} s in all"),
             ("never tried", "running Pods, volume data, operators, the real cluster's admission"),
         ]
-        add_problems(view, "Would not come back", self.failures)
+        add_problems(view, "Would not come back", self.failures, whole=True)
         add_changes(view, "Came back different", self.differences)
         add_problems(view, "Not exercised", self.not_exercised)
         add_gaps(view, self.gaps, "Gaps: not in the backup")

@@ -35,7 +35,9 @@ def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be r
         reason = f"{gap.reason} (accepted)" if gap.accepted else gap.reason
         return Row((gap.type_id, gap.namespace or "-", reason))
 
-    view.add_table(title, ("type", "namespace", "reason"), gaps, row)
+    worst_first = sorted(gaps, key=lambda gap: gap.accepted)
+    unaccepted = sum(not gap.accepted for gap in gaps)
+    view.add_table(title, ("type", "namespace", "reason"), worst_first, row, always=unaccepted)
 
 
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:

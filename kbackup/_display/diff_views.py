@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kbackup._base.times import timestamp
 from kbackup._display.backup_views import add_gaps
-from kbackup._display.restore_views import add_problems, kinds_among
+from kbackup._display.object_tables import add_problems, add_summary, kinds_among
 from kbackup._display.view import Row, View
 from kbackup._model.results import Change, DiffInfo, Gap, Version
 
@@ -37,6 +37,8 @@ def add_changes(view: View, title: str, changes: Sequence[Change]) -> None:
 def diff_view(diff: DiffInfo, limit: int | None) -> View:
     title = f"From {diff.first} to {diff.second}: {changes_text(diff)}"
     view = View(title, "" if diff.complete else "partial", limit=limit)
+    if limit is not None and len(diff.items) > limit:
+        add_summary(view, [(item, item.change) for item in diff.items], _ORDER)
     add_changes(view, "", diff.items)
     add_problems(view, "Unknown", diff.unknown)
     add_gaps(view, diff.gaps)

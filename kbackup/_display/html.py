@@ -1,16 +1,19 @@
 """Views as HTML for notebooks: no script, all text escaped, and a bounded size."""
 
 import html
+from collections.abc import Sequence
 from importlib.resources import files
 
 from kbackup._base.text import counted
 from kbackup._display.field_lines import field_lines
-from kbackup._display.view import TONES, Row, Table, View, printable
+from kbackup._display.view import DEFAULT_ROWS, TONES, Row, Table, View, printable
 
 _MOST_WAVES = 12
 _MOST_KINDS_IN_A_WAVE = 6
 _LONGEST_TEXT = 1000
 _OPEN_DETAILS = 5
+# Even of deletions, failures and warnings, since more would freeze a browser.
+_MOST_ROWS = 5000
 
 _STYLE = files(__package__).joinpath("notebook.css").read_text("utf-8").partition("*/")[2]
 
@@ -33,13 +36,20 @@ def to_html(view: View) -> str:
     parts = [
         f'<div><span class="title">{_text(view.title)}</span>{status}</div>',
         facts and f'<div class="facts">{facts}</div>',
-        *(f'<div class="notice">{_text(notice)}</div>' for notice in view.notices),
+        _notices(view.notices),
+        f'<div class="summaries">{"".join(map(_table, view.summaries))}</div>',
         _waves(view),
         *map(_table, view.tables),
     ]
     # The two "ignore" classes keep MathJax from reading a pair of dollar signs as a formula.
     classes = "kb tex2jax_ignore mathjax_ignore"
     return f'<style>{_STYLE}</style><div class="{classes}">{"".join(parts)}</div>'
+
+
+def _notices(notices: Sequence[str]) -> str:
+    if len(notices) > _MOST_ROWS:
+        notices = [*notices[:_MOST_ROWS], f"… and {len(notices) - _MOST_ROWS:,} more"]
+    return "".join(f'<div class="notice">{_text(notice)}</div>' for notice in notices)
 
 
 def _waves(view: View) -> str:
@@ -61,11 +71,11 @@ def _waves(view: View) -> str:
 
 def _table(table: Table) -> str:
     head = "".join(f"<th>{_text(name)}</th>" for name in table.columns)
-    rows = "".join(_row(table, row, at < _OPEN_DETAILS) for at, row in enumerate(table.rows))
+    rows = "".join(_row(table, row, at) for at, row in enumerate(table.rows[:_MOST_ROWS]))
     style = ' class="timeline"' if table.timeline else ""
     body = f"<table{style}><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
-    if table.omitted:
-        body += f'<div class="faint">… and {table.omitted:,} more; to_dataframe() has all.</div>'
+    if omitted := table.omitted + len(table.rows[_MOST_ROWS:]):
+        body += f'<div class="faint">… and {omitted:,} more; to_dataframe() has all.</div>'
     if not table.title:
         return body
     return _folding(_text(table.title), body, not table.folded)
@@ -75,21 +85,20 @@ def _folding(summary: str, body: str, unfolded: bool) -> str:
     return f"<details{' open' * unfolded}><summary>{summary}</summary>{body}</details>"
 
 
-def _row(table: Table, row: Row, unfolded: bool) -> str:
+def _row(table: Table, row: Row, position: int) -> str:
     toned = table.toned_column
     cells = "".join(
         f"<td>{_pill(cell) if at == toned else _text(cell)}</td>"
         for at, cell in enumerate(row.cells)
     )
-    details = "".join(
-        f'<div class="notice">{_text(warning)}</div>' for warning in row.warnings[:10]
-    )
-    if row.fields:
+    details = row.note and f'<div class="faint">{_text(row.note)}</div>'
+    details += _notices(row.warnings)
+    if row.fields and position < DEFAULT_ROWS:
         lines = "".join(
             f'<div class="line {tone}">{_text(text)}</div>'
             for tone, text in field_lines(row.fields, bounded=True)
         )
-        details += _folding(counted(len(row.fields), "field"), lines, unfolded)
+        details += _folding(counted(len(row.fields), "field"), lines, position < _OPEN_DETAILS)
     tone = "plain" if toned is None else TONES.get(row.cells[toned], "plain")
     more = details and f'<tr class="more"><td colspan="{len(row.cells)}">{details}</td></tr>'
     return f'<tr class="row {tone}">{cells}</tr>{more}'

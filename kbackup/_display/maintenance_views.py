@@ -16,7 +16,8 @@ def pruning_view(items: Sequence[Pruned], summary: str, limit: int | None) -> Vi
     view = View(f"Prune: {summary}", limit=limit)
     changes_first = sorted(items, key=lambda item: item.action == "keep")
     columns = ("action", "name", "created", "series", "reason")
-    view.add_table("", columns, changes_first, row, toned_column=0)
+    changes = sum(item.action != "keep" for item in items)
+    view.add_table("", columns, changes_first, row, toned_column=0, always=changes)
     if hidden := sum(item.hidden_versions for item in items):
         view.notices.append(
             f"The bucket keeps versions: {counted(hidden, 'deleted file')} remain, hidden, "
@@ -34,5 +35,7 @@ def verification_view(items: Sequence[Verified], limit: int | None) -> View:
 
     view = View("", limit=limit)
     worst_first = sorted(items, key=lambda item: item.ok)
-    view.add_table("", ("name", "status", "checked"), worst_first, row, toned_column=1)
+    failed = sum(not item.ok for item in items)
+    columns = ("name", "status", "checked")
+    view.add_table("", columns, worst_first, row, toned_column=1, always=failed)
     return view

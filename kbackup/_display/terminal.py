@@ -16,6 +16,7 @@ _MOST_WAVES = 20
 def lines_of(view: View) -> Iterator[Text]:
     blocks = [
         _heading(view),
+        *(_table(table, view) for table in view.summaries),
         _waves(view),
         *(_table(table, view) for table in view.tables),
         _notices(view),
@@ -87,6 +88,8 @@ def _table(table: Table, view: View) -> Iterator[Text]:
 
 
 def _details(row: Row, bounded: bool) -> Iterator[Text]:
+    if row.note:
+        yield Text(f"    {printable(row.note)}", "dim")
     for warning in row.warnings:
         yield Text.assemble(("    ! ", "yellow"), printable(warning))
     for tone, text in field_lines(row.fields, bounded):

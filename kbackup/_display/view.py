@@ -1,7 +1,7 @@
 """What a result shows, in terms that both the terminal and HTML can render."""
 
-import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
@@ -21,7 +21,7 @@ TONES: dict[str, Tone] = {
     "ok": "good",
     "keep": "good",
     "update": "change",
-    "replace": "change",
+    "replace": "bad",
     "changed": "change",
     "partial": "change",
     "locked": "change",
@@ -45,11 +45,12 @@ def printable(text: str) -> str:
 
 @dataclass
 class Row:
-    """One line of a table, with the warnings and field changes shown below it."""
+    """One line of a table, with the warnings, field changes and note shown below it."""
 
     cells: Sequence[str]
     warnings: Sequence[str] = ()
     fields: Sequence[FieldChange] = ()
+    note: str = ""
 
 
 @dataclass
@@ -74,6 +75,8 @@ class View:
     status: str = ""
     facts: list[tuple[str, str]] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    summaries: list[Table] = field(default_factory=list)
+    """Tables that come before all else."""
     waves: list[list[tuple[str, str, int]]] = field(default_factory=list)
     """For each wave: action, kind and how many."""
     tables: list[Table] = field(default_factory=list)
@@ -89,14 +92,16 @@ class View:
         toned_column: int | None = None,
         folded: bool = False,
         timeline: bool = False,
+        always: int = 0,
     ) -> None:
+        """Add a table of as many items as the limit allows, but of at least the first `always`."""
         if items:
-            rows = [row(item) for item in items[: self.limit]]
+            most = None if self.limit is None else max(self.limit, always)
+            rows = [row(item) for item in items[:most]]
             omitted = len(items) - len(rows)
             self.tables.append(Table(title, columns, rows, omitted, toned_column, folded, timeline))
 
     def add_notices(self, notices: Iterable[str]) -> None:
-        remaining = iter(notices)
-        self.notices += itertools.islice(remaining, self.limit)
-        if more := sum(1 for _ in remaining):
-            self.notices.append(f"… and {more:,} more")
+        """Add every notice, whatever the limit, and a repeated one once."""
+        for notice, count in Counter(notices).items():
+            self.notices.append(notice if count == 1 else f"{notice} ({count:,} times)")
