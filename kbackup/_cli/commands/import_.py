@@ -39,12 +39,7 @@ def run(
     }
     print_outcome(
         lambda: kbackup.import_backup(
-            source,
-            flags.store,
-            name,
-            default_namespace=default_namespace,
-            progress=flags.progress,
-            **options,
+            source, flags.store, name, default_namespace=default_namespace, **options
         ),
         flags,
         summary_of,
