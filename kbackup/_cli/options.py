@@ -192,6 +192,12 @@ class MappingFlags:
     ] = None
     map_storage_class: Annotated[Many, option(help="Use class B for A.", metavar="A:B")] = None
     map_image: Annotated[Many, option(help="Replace an image prefix.", metavar="OLD=NEW")] = None
+    map_host: Annotated[
+        Many, option(help="Replace a host or domain in Ingresses and routes.", metavar="OLD=NEW")
+    ] = None
+    paused: Annotated[
+        bool, option(help="Start no Pod: zero replicas, and Jobs and CronJobs suspended.")
+    ] = False
     rename: Annotated[Many, option(help="Restore under another name.", metavar="KIND/OLD:NEW")] = (
         None
     )
@@ -215,6 +221,8 @@ class MappingFlags:
             "namespace_map": pairs(self.map_namespace, ":", "--map-namespace"),
             "storage_class_map": pairs(self.map_storage_class, ":", "--map-storage-class"),
             "image_map": pairs(images, separator, "--map-image"),
+            "host_map": pairs(self.map_host, "=", "--map-host"),
+            "paused": self.paused,
             "rename": pairs(self.rename, ":", "--rename"),
             "transforms": self.transform,
             "restore_status": self.restore_status,

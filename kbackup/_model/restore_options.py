@@ -18,6 +18,7 @@ Transform = Callable[[Manifest], Manifest | None]
 TransformOrFile = Transform | str | os.PathLike[str]
 
 _NAMESPACE_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+_HOST = re.compile(rf"(?:\*\.)?{_NAMESPACE_NAME.pattern}(?:\.{_NAMESPACE_NAME.pattern})*")
 
 
 def _one_or_many(value: Any) -> Any:
@@ -31,6 +32,8 @@ class RestoreOptions(Options):
     namespace_map: dict[str, str] = Field(default_factory=dict)
     storage_class_map: dict[str, str] = Field(default_factory=dict)
     image_map: dict[str, str] = Field(default_factory=dict)
+    host_map: dict[str, str] = Field(default_factory=dict)
+    paused: bool = False
     rename: dict[str, str] = Field(default_factory=dict)
     transforms: Annotated[tuple[Any, ...], BeforeValidator(_one_or_many)] = ()
     with_dependencies: bool = False
@@ -49,6 +52,17 @@ class RestoreOptions(Options):
                 raise ValueError(f"{name!r} cannot name a namespace")
         return mapping
 
+    @field_validator("host_map")
+    @classmethod
+    def _check_hosts(cls, mapping: dict[str, str]) -> dict[str, str]:
+        for old, new in mapping.items():
+            for host in (old, new):
+                if not _HOST.fullmatch(host):
+                    raise ValueError(f"{host!r} is not a lower-case host, such as shop.example.com")
+            if old.startswith("*") != new.startswith("*"):
+                raise ValueError(f"both of {old!r} and {new!r} must be wildcards, or neither")
+        return mapping
+
     @field_validator("rename", "image_map")
     @classmethod
     def _check_filled(cls, mapping: dict[str, str]) -> dict[str, str]:
@@ -64,6 +78,8 @@ class RestoreArguments(FilterArguments, total=False):
     namespace_map: Mapping[str, str] | None
     storage_class_map: Mapping[str, str] | None
     image_map: Mapping[str, str] | None
+    host_map: Mapping[str, str] | None
+    paused: bool
     rename: Mapping[str, str] | None
     transforms: TransformOrFile | Iterable[TransformOrFile] | None
     with_dependencies: bool

@@ -7,6 +7,7 @@ from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, ea
 _DEPLOYMENT_CONFIG = "DeploymentConfig.apps.openshift.io"
 _BUILD_CONFIG = "BuildConfig.build.openshift.io"
 _IMAGE_STREAM = "ImageStream.image.openshift.io"
+_ROUTE = "Route.route.openshift.io"
 _PULL_SECRET = re.compile(r".+-dockercfg-[a-z0-9]{5}")
 _DEFAULT_BINDINGS = ("system:image-pullers", "system:image-builders", "system:deployers")
 _RANGES = tuple(
@@ -92,14 +93,49 @@ def map_image_stream_namespaces(manifest: Manifest, restore: RestoreContext) -> 
             restore.note(f"it uses the ImageStreams in {reference['namespace']}")
 
 
-@rule("Route.route.openshift.io")
+@rule(_ROUTE, stage="rewrite")
+def keep_mapped_host(route: Manifest, restore: RestoreContext) -> None:
+    """A host that was mapped is a chosen one, even if the old one was generated."""
+    if restore.options.host_map and not _has_saved_host(route, restore):
+        drop(route, "metadata", "annotations", "openshift.io/host.generated")
+
+
+@rule(_ROUTE)
 def release_generated_host(route: Manifest, restore: RestoreContext) -> None:
     """A generated host holds the old namespace and the old cluster's domain."""
     if drop(route, "metadata", "annotations", "openshift.io/host.generated") == "true":
         drop(route, "spec", "host")
         restore.note("the router generates a new host")
-    elif restore.is_copy and not restore.comparing and dig(route, "spec", "host"):
-        restore.warn("it keeps its chosen host, which the original may hold")
+    elif restore.is_copy and not restore.comparing and _has_saved_host(route, restore):
+        restore.warn(
+            "it keeps its chosen host, which the original may hold; --map-host gives it another"
+        )
+
+
+def _has_saved_host(route: Manifest, restore: RestoreContext) -> bool:
+    host, saved = dig(route, "spec", "host"), restore.saved(_ROUTE, restore.source.name)
+    return bool(host) and (saved is None or dig(saved, "spec", "host") == host)
+
+
+@rule(_DEPLOYMENT_CONFIG, stage="rewrite")
+def pause_rollouts(config: Manifest, restore: RestoreContext) -> None:
+    """Even with no replicas, a rollout would start a deployer Pod and the hooks."""
+    if restore.options.paused:
+        config.setdefault("spec", {}).update(replicas=0, paused=True)
+        restore.note("it is paused, with no replicas")
+
+
+@rule(_DEPLOYMENT_CONFIG)
+def pause_after_transforms(config: Manifest, restore: RestoreContext) -> None:
+    if not restore.comparing or restore.counterpart is restore.existing:
+        pause_rollouts(config, restore)
+
+
+@rule(_BUILD_CONFIG, stage="rewrite")
+def skip_triggered_builds(config: Manifest, restore: RestoreContext) -> None:
+    triggers = {trigger.get("type") for trigger in each(config, "spec", "triggers")}
+    if restore.options.paused and triggers & {"ConfigChange", "ImageChange"}:
+        restore.skip("its triggers would start a build, and the restore is paused")
 
 
 @rule("ServiceAccount", "Pod")

@@ -151,3 +151,20 @@ def test_a_clone(target, ns, save, project):
         {"imageChangeParams": {"from": {"name": "web:1", "namespace": copy}}}
     ]
     assert "chosen host" in item(report, "Route", "chosen").warnings[0]
+
+
+def test_a_paused_clone_with_its_own_hosts(source, target, ns, save, project):
+    source.create(ns, shift("BuildConfig", "eager", spec={"triggers": [{"type": "ConfigChange"}]}))
+    copy, backup = f"{ns}-copy", save()
+    clone = {"cluster": target.cluster, "namespace_map": {ns: copy}, "namespaces": ns}
+    clone["host_map"] = {"example.com": "copy.test"}
+    report = kbackup.restore(backup, paused=True, **clone)
+    assert get(target, "Route", copy, "chosen")["spec"]["host"] == "shop.copy.test"
+    assert get(target, "Route", copy, "generated")["spec"]["host"] == "a.old.copy.test"
+    assert item(report, "Route", "chosen").warnings == ()
+    spec = get(target, "DeploymentConfig", copy, "web")["spec"]
+    assert (spec["replicas"], spec["paused"]) == (0, True)
+    assert get(target, "BuildConfig", copy, "eager") is None
+    kbackup.restore(backup, existing="update", **clone)
+    assert get(target, "DeploymentConfig", copy, "web")["spec"].keys() == {"triggers"}
+    assert get(target, "BuildConfig", copy, "eager")

@@ -23,6 +23,8 @@ from kbackup._restore.plan.quotas import warned_of_quotas
 from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
 from kbackup._restore.types import Candidate, Create, Decision, Fail, RestorePlan, with_bodies
+from kbackup._rules.builtin.hosts import check_hosts
+from kbackup._rules.builtin.paused import paused_warnings
 from kbackup._rules.context import RuleInputs
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
@@ -60,6 +62,7 @@ def make_plan(
     renames = Renames(options.namespace_map, options.rename, objects.catalog)
     renames.check_namespaces(objects.namespaces)
     saved = SavedLookup(objects, options.salvage)
+    check_hosts(options.host_map, objects, saved)
     transforms = [bind_transform(each, saved) for each in options.transforms]
     registry = RuleRegistry.installed(options.disable_plugins, extra_rules)
     with_status = (
@@ -123,6 +126,8 @@ class _Planner:
         ):
             decisions = decisions | warned
         warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
+        if self._engine.inputs.options.paused:
+            warnings += paused_warnings([d.key for d in decisions.values() if d.writes])
         if not entries and (request.only is None or request.within is not None):
             warnings = [request.selections[-1].why_empty()]
         gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]

@@ -1,0 +1,114 @@
+"""A paused restore, which starts no Pod. A later update without `paused` undoes all of this."""
+
+from collections.abc import Collection
+
+from kbackup._base.text import counted, some_of
+from kbackup._kube.hosts import HOST_PATHS
+from kbackup._kube.identity import API_SERVICE, CRD, Key, is_builtin_group
+from kbackup._kube.manifests import kind_of
+from kbackup._kube.references import POD_SPEC_PATHS
+from kbackup._rules.builtin import stateful_claims
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
+
+_SCALED = ("Deployment.apps", "StatefulSet.apps", "ReplicaSet.apps", "ReplicationController")
+_SUSPENDED = ("Job.batch", "CronJob.batch")
+
+
+@rule("Pod", "DaemonSet.apps", "ScaledObject.keda.sh", "ScaledJob.keda.sh", stage="rewrite")
+def skip_what_cannot_pause(_: Manifest, restore: RestoreContext) -> None:
+    if restore.options.paused:
+        left = "the live one is left as it is" if restore.existing else "it is left out"
+        restore.skip(f"it cannot be paused, so {left}")
+
+
+@rule("HorizontalPodAutoscaler.autoscaling", stage="rewrite")
+def skip_scaling_from_zero(autoscaler: Manifest, restore: RestoreContext) -> None:
+    """Any other autoscaler leaves a workload with no replicas alone."""
+    if restore.options.paused and dig(autoscaler, "spec", "minReplicas") == 0:
+        restore.skip("it would scale its paused workload up from zero")
+
+
+@rule(*_SCALED, *_SUSPENDED, stage="rewrite")
+def pause(workload: Manifest, restore: RestoreContext) -> None:
+    if not restore.options.paused:
+        return
+    if restore.source.kind == "StatefulSet":
+        # With no replicas it names no claims, but it will need them when it is started.
+        stateful_claims.wait_for_claims(workload, restore)
+    _pause(workload, restore)
+
+
+@rule(*_SCALED, *_SUSPENDED)
+def pause_after_transforms(workload: Manifest, restore: RestoreContext) -> None:
+    is_live_side = restore.comparing and restore.counterpart is not restore.existing
+    if restore.options.paused and not is_live_side:
+        _pause(workload, restore)
+
+
+def _pause(workload: Manifest, restore: RestoreContext) -> None:
+    kind, controller = restore.source.qualified_kind, controller_of(workload)
+    is_history = kind == "ReplicaSet.apps"
+    if is_history and controller and restore.selected(kind_of(controller), controller["name"]):
+        return  # It comes back with no replicas in any restore.
+    if kind == "Job.batch" and _stays_finished(workload, restore):
+        return
+    if kind in _SCALED:
+        _scale_to_zero(workload.setdefault("spec", {}), restore)
+    else:
+        _suspend(workload, restore)
+    if controller and not is_builtin_group(Key.of(kind_of(controller), "").group):
+        restore.warn(f"the operator of its {controller['kind']} may start it again")
+    running = dig(restore.existing, "status", "active" if kind == "Job.batch" else "replicas")
+    if running and restore.options.existing in ("update", "replace"):
+        restore.warn(f"it is running, and pausing it stops {counted(running, 'Pod')}")
+
+
+def _scale_to_zero(spec: Manifest, restore: RestoreContext) -> None:
+    if replicas := spec.get("replicas", 1):
+        restore.note(f"it is paused at 0 of {counted(replicas, 'replica')}")
+    spec["replicas"] = 0
+    if dig(spec, "persistentVolumeClaimRetentionPolicy", "whenScaled") == "Delete":
+        spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"] = "Retain"
+        restore.note("whenScaled is Retain meanwhile, so that its claims stay")
+
+
+def _suspend(workload: Manifest, restore: RestoreContext) -> None:
+    if restore.source.kind == "CronJob":
+        drop(workload, "status", "active")  # Those Jobs are skipped.
+    if dig(workload, "spec", "suspend"):
+        return
+    if kind_of(controller_of(workload)) == "CronJob.batch":
+        # No later restore would resume it, since a live CronJob keeps its own history.
+        restore.skip("it is an unfinished run of a CronJob, and the restore is paused")
+    workload.setdefault("spec", {})["suspend"] = True
+    restore.note("it is suspended")
+
+
+def _stays_finished(job: Manifest, restore: RestoreContext) -> bool:
+    conditions = each(restore.existing if restore.comparing else job, "status", "conditions")
+    return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+
+
+@rule("*WebhookConfiguration.admissionregistration.k8s.io", API_SERVICE, CRD, stage="rewrite")
+def warn_of_paused_backends(manifest: Manifest, restore: RestoreContext) -> None:
+    if not restore.options.paused or restore.existing:
+        return
+    for service in (
+        *each(manifest, "webhooks", "clientConfig", "service"),
+        *each(manifest, "spec", "service"),
+        *each(manifest, "spec", "conversion", "webhook", "clientConfig", "service"),
+    ):
+        if restore.selected("Service", service.get("name", ""), service.get("namespace")):
+            restore.warn("its backend is paused, so the requests that it handles may fail")
+
+
+def paused_warnings(written: Collection[Key]) -> list[str]:
+    """What a paused plan must say as a whole, given the objects that it writes."""
+    warnings = ["To start what is paused, restore again with --existing update and no --paused."]
+    custom = {key.qualified_kind for key in written if not is_builtin_group(key.group)}
+    if unknown := sorted(custom - HOST_PATHS.keys() - POD_SPEC_PATHS.keys()):
+        warnings.append(
+            "Custom resources are not paused, and an operator that is running may start Pods for "
+            f"them: {some_of(unknown, 10)}. --exclude-kind leaves them out."
+        )
+    return warnings
