@@ -1,5 +1,7 @@
 # The one list of public names. Type checkers read it, and so does __init__.py.
 from ._api.backup import backup as backup
+from ._api.change_log import Log as Log
+from ._api.change_log import log as log
 from ._api.copy import copy as copy
 from ._api.diff import Diff as Diff
 from ._api.diff import diff as diff
@@ -44,6 +46,7 @@ from ._model.results import Action as Action
 from ._model.results import Change as Change
 from ._model.results import FieldChange as FieldChange
 from ._model.results import Gap as Gap
+from ._model.results import LoggedChange as LoggedChange
 from ._model.results import Problem as Problem
 from ._model.results import Source as Source
 from ._model.results import Version as Version

@@ -27,6 +27,7 @@ _COMMANDS = {
         "show": "Describe a backup.",
         "get": "Print objects from a backup.",
         "diff": "Compare a backup with the cluster, or with another.",
+        "log": "Show what changed in a continuous backup, and who did it.",
         "history": "Follow one object through the backups.",
         "export": "Write a backup out as a folder of YAML.",
     },

@@ -47,6 +47,18 @@ def keys_of(objects: ObjectSet) -> Iterator[Key]:
     return (entry.key for entry in objects.all_entries())
 
 
+def bases_after_breaks(timeline: Timeline, start: datetime) -> list[datetime]:
+    """When the bases were stored that may show what no change does, oldest first."""
+    found = []
+    for number in timeline.base_numbers(timeline.last):
+        before, end = timeline.time_of(number)
+        if end <= start:
+            break
+        if number > timeline.first_base and not timeline.covers(before, end):
+            found.append(end)
+    return found[::-1]
+
+
 class Events:
     """Each object's events from `start` on, for a question about the time after `since`."""
 
@@ -112,7 +124,7 @@ class Events:
         numbers = range(timeline.number_at(start), timeline.tail.number + 1)
         changes = list(timeline.changes(numbers, self.losses.add_changes))
         self._rewinds = [s.end for s in map(timeline.sound, numbers) if s and s.rewound]
-        bases = self._bases_after_breaks(start)
+        bases = bases_after_breaks(timeline, start)
         present, waiting = set(keys_of(self.start)), bases[::-1]
         for change, blob in changes:
             if change.time <= start:
@@ -134,17 +146,6 @@ class Events:
             self.by_key[key].append(Event(timeline.tail.end, NEVER, None, deleted=True))
         for time in bases:
             self._note_versions(time)
-
-    def _bases_after_breaks(self, start: datetime) -> list[datetime]:
-        """When the bases were stored that may show what no change does, oldest first."""
-        timeline, found = self._timeline, []
-        for number in timeline.base_numbers(timeline.last):
-            before, end = timeline.time_of(number)
-            if end <= start:
-                break
-            if number > timeline.first_base and not timeline.covers(before, end):
-                found.append(end)
-        return found[::-1]
 
     def _note_vanished(self, present: set[Key], time: datetime) -> set[Key]:
         state = last_known(self._timeline, time)

@@ -205,6 +205,33 @@ class Version(Frozen):
     note: str = ""
 
 
+class LoggedChange(Change):
+    """One change that a continuous backup recorded."""
+
+    time: datetime
+    manager: str | None = None
+    """The field manager that made it. Kubernetes records none for a deletion."""
+    note: str = ""
+
+
+class LogInfo(Frozen):
+    """What changed in a span of a continuous backup."""
+
+    backup: str
+    since: datetime
+    until: datetime
+    items: tuple[LoggedChange, ...]
+    left_out: int = 0
+    """How many changes were to objects that the cluster or a controller makes."""
+    gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return all_accepted(self.gaps)
+
+
 class ExportInfo(Frozen):
     """What an export wrote, and what it left out."""
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.format import HEARTBEAT_SECONDS, Range
-from kbackup._archive.log.reader import EARLIEST, Timeline
+from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
 from kbackup._archive.log.replay import gap_in_time, span_text
 from kbackup._base.text import some_of
 from kbackup._base.times import now, rough_duration, timestamp
@@ -43,8 +43,8 @@ def about_latest_state(timeline: Timeline) -> Caveats:
     return Caveats(warnings=(f"The backup does not cover {_until_now(timeline)}: {reason}.",))
 
 
-def about_span(timeline: Timeline, since: datetime = EARLIEST) -> Caveats:
-    """What is not covered between then and now. It is a gap where changes may be missing."""
+def about_span(timeline: Timeline, since: datetime = EARLIEST, until: datetime = LATEST) -> Caveats:
+    """What is not covered in a span of time. It is a gap where changes may be missing."""
     caveats = NO_CAVEATS
     if EARLIEST < since < timeline.start:
         caveats = Caveats(
@@ -53,15 +53,16 @@ def about_span(timeline: Timeline, since: datetime = EARLIEST) -> Caveats:
                 f"nothing of the time {span_text(since, timeline.start)}.",
             )
         )
-    return caveats + _about_holes(timeline, since) + _about_end(timeline, since)
+    caveats += _about_holes(timeline, since, until)
+    return caveats if until <= covered_until(timeline) else caveats + _about_end(timeline, since)
 
 
-def _about_holes(timeline: Timeline, since: datetime) -> Caveats:
+def _about_holes(timeline: Timeline, since: datetime, until: datetime) -> Caveats:
     since = max(since, timeline.start)
     stretches = [(since, since), *timeline.stretches(since)]
     gaps, late = [], []
     for (_, start), (end, _) in itertools.pairwise(stretches):
-        if start >= end:
+        if start >= min(end, until):
             continue
         if reason := _why_unknown(timeline, (start, end)):
             gaps.append(gap_in_time(f"the time {span_text(start, end)}, {reason}"))

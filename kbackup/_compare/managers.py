@@ -1,0 +1,57 @@
+"""Telling from `managedFields` who made a version of an object."""
+
+import json
+from typing import Any
+
+from kbackup._kube.manifests import Manifest, each
+
+
+def managers_of(before: Manifest | None, after: Manifest) -> str | None:
+    """Name the field managers that set what differs, or None if the object does not tell.
+
+    Whoever sets a value owns it afterwards. One who only removes fields may leave no trace.
+    """
+    earlier = list(each(before, "metadata", "managedFields"))
+    entries = list(each(after, "metadata", "managedFields"))
+    everyones = [_without_status(entry) for entry in entries]
+    owners = [e for e in entries if _owns_a_change(_without_status(e), everyones, before, after)]
+    found = [entry for entry in owners if entry not in earlier] or owners
+    if not found:
+        writes = [_write(entry) for entry in earlier]
+        found = [e for e in entries if _write(e) not in writes and e.get("subresource") != "status"]
+    return ", ".join(sorted({entry.get("manager", "") for entry in found} - {""})) or None
+
+
+def _write(entry: Manifest) -> list[object]:
+    return [entry.get(name) for name in ("manager", "operation", "subresource", "time")]
+
+
+def _without_status(entry: Manifest) -> Manifest:
+    fields = entry.get("fieldsV1") or {}
+    return {step: below for step, below in fields.items() if step != "f:status"}
+
+
+def _owns_a_change(fields: Manifest, everyones: list[Manifest], before: Any, after: Any) -> bool:
+    for step, below in fields.items():
+        old, new = _child(before, step), _child(after, step)
+        if new is None or new == {} or old == new:
+            continue
+        parts = [other[step] for other in everyones if other.get(step)]
+        # Whoever made a map goes on owning it, but not the keys that others set.
+        owns_the_value = not below and (old is None or not parts)
+        if owns_the_value or _owns_a_change(below, parts, old, new):
+            return True
+    return False
+
+
+def _child(value: Any, step: str) -> Any:
+    """Follow one step of FieldsV1: a field, a list's item by its keys, or a member of a set."""
+    kind, _, name = step.partition(":")
+    if kind == "f" and isinstance(value, dict):
+        return value.get(name)
+    if kind == "k" and isinstance(value, list):
+        keys = json.loads(name).items()
+        return next((item for item in each(value) if keys <= item.items()), None)
+    if kind == "v" and isinstance(value, list):
+        return next((item for item in value if item == json.loads(name)), None)
+    return None
