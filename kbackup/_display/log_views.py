@@ -4,7 +4,7 @@ from collections import Counter
 
 from kbackup._base.text import counted
 from kbackup._base.times import timestamp
-from kbackup._display.restore_views import kinds_among
+from kbackup._display.object_tables import kinds_among
 from kbackup._display.view import Row, View
 from kbackup._model.results import Gap, LoggedChange, LogInfo
 
@@ -37,7 +37,9 @@ def log_view(log: LogInfo, limit: int | None) -> View:
 
     columns = ("time", "change", "kind", "namespace", "name", "manager", "note")
     view.add_table("", columns, shown, row, toned_column=1, timeline=True)
-    view.add_table("Not covered", ("what",), log.gaps, lambda gap: Row((gap_text(gap),)))
+    view.add_table(
+        "Not covered", ("what",), log.gaps, lambda gap: Row((gap_text(gap),)), always=len(log.gaps)
+    )
     return view
 
 
