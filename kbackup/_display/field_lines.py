@@ -13,7 +13,8 @@ from kbackup._kube.yaml_writing import to_yaml
 from kbackup._model.results import FieldChange
 
 _MOST_FIELDS = 20
-_MOST_LINES = 24
+_MOST_LINES = 40
+_LINES_AROUND = 3
 # Of a passage that was rewritten, so that the old lines leave room for the new.
 _MOST_LINES_OF_A_SIDE = 8
 _WIDEST = 200
@@ -45,8 +46,11 @@ def _first(lines: list[Line], most: int | None) -> list[Line]:
 
 
 def _value_lines(before: Any, after: Any, bounded: bool) -> Iterator[Line]:
-    if isinstance(before, str) and isinstance(after, str) and "\n" in before + after:
-        return _changed_lines(before.split("\n"), after.split("\n"), "line", bounded)
+    if isinstance(before, str) and isinstance(after, str):
+        if "\n" in before or "\n" in after:
+            return _changed_lines(before.split("\n"), after.split("\n"), "line", bounded)
+        if _is_long(before, after):
+            return _replacement([before], [after], bounded)
     if isinstance(before, list) and isinstance(after, list) and _is_long(before, after):
         return _changed_lines([*map(_json, before)], [*map(_json, after)], "item", bounded)
     return _replacement(_written_out(before), _written_out(after), bounded)
@@ -72,20 +76,20 @@ def _written_out(value: Any) -> list[str]:
 
 def _changed_lines(old: list[str], new: list[str], unit: str, bounded: bool) -> Iterator[Line]:
     """Each passage that differs, between the lines before and after it."""
-    for hunk in hunks(old, new, bridged=1):
+    for hunk in hunks(old, new, bridged=2 * _LINES_AROUND):
         start, stop = hunk.old.start, hunk.old.stop
-        yield "quiet", f"@@ {unit} {start + 1:,}"
-        yield from _unchanged(old[max(start - 1, 0) : start])
+        yield "quiet", f"@@ {unit} {max(start - _LINES_AROUND, 0) + 1:,}"
+        yield from _unchanged(old[max(start - _LINES_AROUND, 0) : start])
         removed, added, shown = old[hunk.old], new[hunk.new], 0
         for part in hunks(removed, added):
             yield from _unchanged(removed[shown : part.old.start])
             yield from _replacement(removed[part.old], added[part.new], bounded)
             shown = part.old.stop
-        yield from _unchanged(old[stop : stop + 1])
+        yield from _unchanged(old[stop : stop + _LINES_AROUND])
 
 
 def _unchanged(lines: list[str]) -> Iterator[Line]:
-    for line in filter(None, lines):
+    for line in lines:
         yield "quiet", f"  {line[:_SHORT]}…" if len(line) > _SHORT else f"  {line}"
 
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from kbackup._base.text import counted
 from kbackup._display.field_lines import field_lines
-from kbackup._display.view import DEFAULT_ROWS, TONES, Row, Table, View, printable
+from kbackup._display.view import DEFAULT_ROWS, TONES, Row, Table, View, printable, wave_part
 
 _MOST_WAVES = 12
 _MOST_KINDS_IN_A_WAVE = 6
@@ -14,6 +14,10 @@ _LONGEST_TEXT = 1000
 _OPEN_DETAILS = 5
 # Even of deletions, failures and warnings, since more would freeze a browser.
 _MOST_ROWS = 5000
+
+# JupyterLab aligns cells to the right by a rule that outranks ours, and in a notebook that is not
+# trusted it drops our style sheet.
+_LEFT = 'style="text-align:left"'
 
 _STYLE = files(__package__).joinpath("notebook.css").read_text("utf-8").partition("*/")[2]
 
@@ -56,7 +60,8 @@ def _waves(view: View) -> str:
     boxes = []
     for number, wave in enumerate(view.waves[:_MOST_WAVES], 1):
         pills = [
-            _pill(verb, f"{count:,} {kind}") for verb, kind, count in wave[:_MOST_KINDS_IN_A_WAVE]
+            _pill(verb, wave_part(verb, kind, count))
+            for verb, kind, count in wave[:_MOST_KINDS_IN_A_WAVE]
         ]
         if rest := wave[_MOST_KINDS_IN_A_WAVE:]:
             pills.append(_pill("", f"{sum(count for _, _, count in rest):,} of other kinds"))
@@ -70,7 +75,7 @@ def _waves(view: View) -> str:
 
 
 def _table(table: Table) -> str:
-    head = "".join(f"<th>{_text(name)}</th>" for name in table.columns)
+    head = "".join(f"<th {_LEFT}>{_text(name)}</th>" for name in table.columns)
     rows = "".join(_row(table, row, at) for at, row in enumerate(table.rows[:_MOST_ROWS]))
     style = ' class="timeline"' if table.timeline else ""
     body = f"<table{style}><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
@@ -88,7 +93,7 @@ def _folding(summary: str, body: str, unfolded: bool) -> str:
 def _row(table: Table, row: Row, position: int) -> str:
     toned = table.toned_column
     cells = "".join(
-        f"<td>{_pill(cell) if at == toned else _text(cell)}</td>"
+        f"<td {_LEFT}>{_pill(cell) if at == toned else _text(cell)}</td>"
         for at, cell in enumerate(row.cells)
     )
     details = row.note and f'<div class="faint">{_text(row.note)}</div>'
@@ -100,5 +105,7 @@ def _row(table: Table, row: Row, position: int) -> str:
         )
         details += _folding(counted(len(row.fields), "field"), lines, position < _OPEN_DETAILS)
     tone = "plain" if toned is None else TONES.get(row.cells[toned], "plain")
-    more = details and f'<tr class="more"><td colspan="{len(row.cells)}">{details}</td></tr>'
+    more = (
+        details and f'<tr class="more"><td {_LEFT} colspan="{len(row.cells)}">{details}</td></tr>'
+    )
     return f'<tr class="row {tone}">{cells}</tr>{more}'

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from kbackup._base.text import some_of
 from kbackup._display.field_lines import field_lines
-from kbackup._display.view import TONES, Row, Table, View, printable
+from kbackup._display.view import TONES, Row, Table, View, printable, wave_part
 
 _STYLES = {"good": "green", "change": "yellow", "bad": "red", "quiet": "dim", "plain": ""}
 _MOST_WAVES = 20
@@ -45,10 +45,7 @@ def _heading(view: View) -> Iterator[Text]:
 
 def _waves(view: View) -> Iterator[Text]:
     for number, wave in enumerate(view.waves[:_MOST_WAVES], 1):
-        parts = (
-            f"{count:,} {kind}" + ("" if verb == "create" else f" ({verb})")
-            for verb, kind, count in wave
-        )
+        parts = (wave_part(*part) for part in wave)
         yield Text.assemble((f"  wave {number:<2} ", "dim"), printable(some_of(parts, 8)))
     if len(view.waves) > _MOST_WAVES:
         yield Text(f"  … {len(view.waves) - _MOST_WAVES:,} more waves", "dim")

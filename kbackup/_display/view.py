@@ -43,6 +43,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def wave_part(verb: str, kind: str, count: int) -> str:
+    return f"{count:,} {kind}" + ("" if verb == "create" else f" ({verb})")
+
+
 @dataclass
 class Row:
     """One line of a table, with the warnings, field changes and note shown below it."""

@@ -1,4 +1,5 @@
 import io
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -58,6 +59,13 @@ def test_every_result_has_a_short_repr_and_a_frame(results):
     for result in results:
         assert len(repr(result)) < 160
         assert len(result.to_dataframe()) >= 1
+
+
+def test_every_cell_aligns_itself_since_jupyterlab_outranks_our_style_sheet(results):
+    for result in results:
+        cells = re.findall("<t[dh][ >][^>]*", result._repr_html_())
+        assert cells
+        assert all('style="text-align:left"' in cell for cell in cells)
 
 
 def test_html_is_bounded():

@@ -48,7 +48,8 @@ def test_a_long_item_is_written_out():
 def test_a_long_list_of_words_shows_the_one_that_differs():
     flags = [f"--flag-{n}" for n in range(90)]
     shown = lines(flags, flags[:70] + flags[71:])
-    assert shown == ["x", "@@ item 71", '"--flag-69"', '- "--flag-70"', '"--flag-71"']
+    assert shown[:3] == ["x", "@@ item 68", '"--flag-67"']
+    assert [line for line in shown if line[0] in "-+"] == ['- "--flag-70"']
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -86,3 +87,9 @@ def test_no_change_of_a_list_goes_unshown():
     for _ in range(300):
         before, after = (chance.choices(rules, k=chance.randrange(6)) for _ in range(2))
         assert bool(lines(before, after)) == (before != after)
+
+
+def test_a_text_that_grows_long_differs_only_where_it_grew():
+    before = "word " * 23
+    _, removed, added = lines(before, before + "and more")
+    assert added == f"+{removed[1:]} and more"
