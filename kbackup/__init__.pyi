@@ -53,3 +53,7 @@ from ._model.results import Version as Version
 from .stores import Store as Store
 
 __version__: str
+from ._api.restores import Restore as Restore
+from ._api.restores import Restores as Restores
+from ._api.restores import restores as restores
+from ._api.undo import undo as undo

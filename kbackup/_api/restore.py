@@ -2,9 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Unpack
 
+import kbackup
 from kbackup._api.caveats import caveats_of
 from kbackup._api.stored_backup import Backup, reader_of, salvaged_objects_of
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
@@ -29,13 +32,13 @@ from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
-from kbackup._model.results import Action, Actions, Gap, ReportInfo
+from kbackup._model.results import Action, Actions, Gap, ReportInfo, Source
 from kbackup._restore import run
 from kbackup._restore.plan import planner
-from kbackup._restore.safety import SafetyPlace
+from kbackup._restore.record import Origin
 from kbackup._restore.types import Fail, as_action
 from kbackup.rules import Rule
-from kbackup.stores import StoreLike, open_store
+from kbackup.stores import Store, StoreLike, open_store
 
 log = logging.getLogger("kbackup")
 
@@ -54,17 +57,46 @@ class _ShownActions(Displayed, Actions):
 class Report(_ShownActions, ReportInfo):
     """What a restore did with each object, and why."""
 
+    _undo: Callable[..., "Report"] | None = None
+
+    def undo(
+        self,
+        *,
+        dry_run: DryRun = False,
+        delete_claims: bool = False,
+        allow_partial: bool = False,
+        progress: ProgressOption = None,
+    ) -> "Report":
+        """Take this restore back, as `kbackup.undo` does."""
+        if self.name is None or self._undo is None:
+            raise UsageError("This restore cannot be undone: it wrote nothing, or left no record.")
+        return self._undo(
+            name=self.name,
+            dry_run=dry_run,
+            delete_claims=delete_claims,
+            allow_partial=allow_partial,
+            progress=progress,
+        )
+
     def _view(self, limit: int | None) -> View:
         return report_view(self, limit)
+
+
+@dataclass(frozen=True)
+class PlanContext:
+    """What a plan has beside its decisions, which narrowing leaves as it is."""
+
+    origin: Origin
+    cluster: Cluster
+    caveats: Caveats = NO_CAVEATS
+    source: str | None = None
 
 
 class Plan(_ShownActions):
     """What a restore would do. Making one writes nothing."""
 
     _planned: planner.Planned
-    _stored: StoredObjects
-    _cluster: Cluster
-    _caveats: Caveats
+    _context: PlanContext
 
     @property
     def waves(self) -> list[list[Action]]:
@@ -78,7 +110,7 @@ class Plan(_ShownActions):
     def narrow(self, **filters: Unpack[FilterArguments]) -> "Plan":
         """This plan for only the matching objects, by their saved names, and what they need."""
         planned = planner.narrow(self._planned, validate_options(Filters, filters))
-        return _as_plan(planned, self._stored, self._cluster, self._caveats)
+        return as_plan(planned, self._context)
 
     def apply(
         self,
@@ -98,23 +130,41 @@ class Plan(_ShownActions):
             elif dry_run:
                 report = self._report(self.items, dry_run="client")
             else:
-                reader = self._stored.reader
-                store = reader.store if safety_store is None else open_store(safety_store)
-                place = SafetyPlace(store, reader, flags_of(self._cluster))
-                report = run.apply(self._planned, place, wait, self._report, callback)
+                origin = self._context.origin
+                store = origin.store if safety_store is None else open_store(safety_store)
+                make_report = partial(self._report, store=store)
+                report = run.apply(self._planned, origin, store, wait, make_report, callback)
         if not (report.complete or allow_partial):
             raise PartialError(_why_partial(report), report)
         return report
 
-    def _report(self, items: Iterable[Action], warnings: Iterable[str] = (), **more: Any) -> Report:
-        return Report(
+    def _report(
+        self,
+        items: Iterable[Action],
+        warnings: Iterable[str] = (),
+        store: Store | None = None,
+        **more: Any,
+    ) -> Report:
+        report = Report(
             backup=self.backup,
             cluster=self.cluster,
+            source=self.source,
             items=tuple(items),
+            added=self.added,
             gaps=self.gaps,
             warnings=(*warnings, *self.warnings),
             **more,
         )
+        if store is not None:
+            keys = self._context.origin.identities
+            report._undo = partial(
+                kbackup.undo,
+                store,
+                cluster=self._context.cluster,
+                identity=keys.identity,
+                passphrase=keys.passphrase,
+            )
+        return report
 
     def _view(self, limit: int | None) -> View:
         return plan_view(self, limit)
@@ -201,10 +251,17 @@ def make_plan(
     for warning in caveats.warnings:
         if warning not in caveats.logged:
             log.warning("%s", warning)
+    if options.prune and caveats.gaps:
+        raise UsageError(f"--prune is refused, because the backup lacks {caveats.gaps[0].reason}.")
+    client, reader = client_of(cluster), stored.reader
+    target, source = client.source(), reader.record.source
+    moment = (stored.moment or stored.timeline.tail.end) if isinstance(stored, State) else None
+    is_here = is_same_cluster(source, target)
+    taken_here = (moment or reader.record.created) if is_here else None
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         try:
             planned = planner.make_plan(
-                stored, client_of(cluster), filters, options, meter, only, extra_rules
+                stored, client, filters, options, meter, only, extra_rules, taken_here
             )
         except UsageError as error:
             if not caveats.gaps:
@@ -216,36 +273,55 @@ def make_plan(
             ) from error
     for warning in planned.warnings:
         log.warning("%s", warning)
-    return _as_plan(planned, stored, cluster, caveats)
+    origin = Origin(
+        stored.name,
+        reader.store,
+        lambda: reader.recipients,
+        reader.identities,
+        target,
+        flags_of(cluster),
+        moment,
+    )
+    other = None if is_here or not source.server else _described(source)
+    return as_plan(planned, PlanContext(origin, cluster, caveats, other))
 
 
-def _as_plan(
-    planned: planner.Planned, stored: StoredObjects, cluster: Cluster, caveats: Caveats
-) -> Plan:
+def is_same_cluster(first: Source, second: Source) -> bool:
+    """Whether they are one cluster. A tenant learns another id than an administrator."""
+    return first.id == second.id or (first.server == second.server and first.server != "")
+
+
+def _described(cluster: Source) -> str:
+    return (
+        cluster.server if cluster.name == cluster.server else f"{cluster.name} ({cluster.server})"
+    )
+
+
+def as_plan(planned: planner.Planned, context: PlanContext) -> Plan:
+    caveats = context.caveats
     plan, warnings = planned.plan, [*caveats.warnings, *planned.warnings]
-    if claims := sum(decision.type.id == "persistentvolumeclaims" for decision in plan.writes):
+    restored = (decision for decision in plan.writes if decision.action != "delete")
+    if claims := sum(decision.type.id == "persistentvolumeclaims" for decision in restored):
         warnings.append(f"The data in volumes is not restored ({counted(claims, 'claim')}).")
     warnings += [
         f"{a} and {b} need each other, so {a} does not wait." for a, b in sorted(plan.broken)
     ]
-    target = cluster.name
-    if cluster.name != cluster.server:
-        target += f" ({cluster.server})"
     result = Plan(
-        backup=stored.name,
-        cluster=target,
+        backup=context.origin.backup,
+        cluster=_described(context.origin.target),
+        source=context.source,
+        added=planned.added,
         items=tuple(as_action(decision, wave) for decision, wave in plan.numbered()),
-        gaps=(*caveats.gaps, *planned.gaps, *_lost_chunks(planned, stored)),
+        gaps=(*caveats.gaps, *planned.gaps, *_lost_chunks(planned)),
         warnings=tuple(warnings),
     )
-    result._planned, result._stored = planned, stored
-    result._cluster, result._caveats = cluster, caveats
+    result._planned, result._context = planned, context
     return result
 
 
-def _lost_chunks(planned: planner.Planned, stored: StoredObjects) -> list[Gap]:
+def _lost_chunks(planned: planner.Planned) -> list[Gap]:
     """Make gaps of a log's damaged chunks, so that all of its damage is named in one place."""
-    if not isinstance(stored, State):
+    if not isinstance(planned.request.objects, State):
         return []
     damaged = (d for d in planned.plan.others if isinstance(d, Fail) and d.cause == "damaged")
     lost = Counter(decision.candidate.entry.chunk for decision in damaged)

@@ -19,11 +19,13 @@ _COMMANDS = {
     "Save and restore": {
         "backup": "Save a cluster's objects to a store.",
         "restore": "Put a backup's objects into a cluster.",
+        "undo": "Take a restore back.",
         "watch": "Back up continuously, to restore to any second.",
         "schedule": "Print a CronJob that takes backups.",
     },
     "Look": {
         "list": "List the backups in a store.",
+        "restores": "List the restores that were made, or show one.",
         "show": "Describe a backup.",
         "get": "Print objects from a backup.",
         "diff": "Compare a backup with the cluster, or with another.",
@@ -123,7 +125,7 @@ def _is_command(word: str) -> bool:
 
 def _with_dry_run_side(arguments: list[str]) -> list[str]:
     """Give a bare `restore --dry-run` the value client, as kubectl does."""
-    if arguments[:1] != ["restore"]:
+    if arguments[:1] not in (["restore"], ["undo"]):
         return arguments
     following = [*arguments[1:], ""]
     return [

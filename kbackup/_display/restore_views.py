@@ -65,6 +65,8 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
 
     view = View(title, "complete" if actions.complete else "partial", limit=limit)
     view.facts = [("cluster", actions.cluster), ("objects", counts_text(actions))]
+    if actions.source:
+        view.facts.insert(1, ("saved from", f"another cluster, {actions.source}"))
     view.add_notices(actions.warnings)
     if large:
         add_summary(view, [(item, item.action) for item in actions.items], _GRAVEST_FIRST)

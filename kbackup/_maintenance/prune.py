@@ -13,6 +13,7 @@ from kbackup._archive.encryption import Identities
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
+from kbackup._archive.restores import keys_by_restore
 from kbackup._archive.series import series_key
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.times import now, timestamp
@@ -26,6 +27,7 @@ from kbackup._maintenance.delete import (
 )
 from kbackup._maintenance.log_pruning import choose_cut
 from kbackup._maintenance.losses import Summary, losses_of
+from kbackup._maintenance.restore_records import delete_record, restores_to_prune
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 from kbackup._model.results import Pruned
@@ -37,7 +39,7 @@ class Pruner:
 
     def __init__(self, store: Store, policy: Policy, dry_run: bool) -> None:
         self._store, self._policy, self._dry_run = store, policy, dry_run
-        self._attempts = attempts_in(store)
+        self._attempts, self._restores = attempts_in(store), keys_by_restore(store)
         self.commits, self._unreadable = all_commits(store)
         self._present = self._read_clock(self._attempts)
 
@@ -48,8 +50,18 @@ class Pruner:
                 series[series_key(commit.record)].append(commit)
             elif is_chosen(commit.record):
                 yield self._prune_log(commit.record)
+        remaining = {c.record.name for c in self.commits} | {each.name for each in self._unreadable}
         for members in series.values():
-            yield from self._prune_series(members, is_chosen)
+            for entry in self._prune_series(members, is_chosen):
+                if entry.action == "delete":
+                    remaining.discard(entry.name)
+                yield entry
+        for entry, keys in restores_to_prune(
+            self._store, self._restores, remaining, is_chosen, self._policy, self._present
+        ):
+            yield self._carry_out(
+                entry, keys, entry.name, partial(delete_record, self._store, keys)
+            )
         for each in self._unreadable:
             yield Pruned(name=each.name, action="keep", reason=str(each.error))
         in_use = {commit.record.prefix for commit in self.commits}

@@ -29,6 +29,7 @@ class RestoreOptions(Options):
     """How to restore. docs/restore.md explains each option."""
 
     existing: Existing = "skip"
+    prune: bool = False
     namespace_map: dict[str, str] = Field(default_factory=dict)
     storage_class_map: dict[str, str] = Field(default_factory=dict)
     image_map: dict[str, str] = Field(default_factory=dict)
@@ -75,6 +76,7 @@ class RestoreArguments(FilterArguments, total=False):
     """`Filters` and `RestoreOptions` as keyword arguments."""
 
     existing: Existing | None
+    prune: bool
     namespace_map: Mapping[str, str] | None
     storage_class_map: Mapping[str, str] | None
     image_map: Mapping[str, str] | None

@@ -111,8 +111,8 @@ class FieldChange(Frozen):
     after: Any = None
 
 
-Verb = Literal["create", "update", "replace", "unchanged", "skip", "fail"]
-VERBS: tuple[Verb, ...] = ("create", "update", "replace", "unchanged", "skip", "fail")
+Verb = Literal["create", "update", "replace", "delete", "unchanged", "skip", "fail"]
+VERBS: tuple[Verb, ...] = ("create", "update", "replace", "delete", "unchanged", "skip", "fail")
 
 
 class Action(ObjectResult):
@@ -138,6 +138,10 @@ class Actions(Frozen):
     backup: str
     cluster: str
     items: tuple[Action, ...]
+    source: str | None = None
+    """The cluster that the backup was taken from, if that is another."""
+    added: tuple[Problem, ...] = ()
+    """Selected objects that the backup lacks and that remain, for an update, replace or prune."""
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -164,9 +168,32 @@ class ReportInfo(Actions):
     duration: float = 0
     safety_backup: str | None = None
     undo_command: str | None = None
+    name: str | None = None
+    """Of this restore's record, if it wrote anything and the store took one."""
     not_ready: tuple[Problem, ...] = ()
     unchecked: tuple[Problem, ...] = ()
     """What a server-side dry run could not ask about."""
+
+
+class RestoreInfo(Frozen):
+    """What the store knows of one restore."""
+
+    name: str
+    user: str
+    """The login and host name of whoever ran it."""
+    started: datetime
+    ended: datetime | None = None
+    cluster: Source
+    backup: str
+    undoes: str | None = None
+    """For an undo, the restore that it takes back."""
+    outcome: Literal["complete", "partial", "interrupted", "unfinished"]
+    """`unfinished` is still running, or was killed."""
+    counts: dict[str, int] = Field(default_factory=dict)
+    safety_backup: str | None = None
+    encrypted: bool = False
+    items: tuple[Action, ...] = ()
+    """What it wrote or failed to write, or if unfinished meant to. Only when asked for by name."""
 
 
 class Change(ObjectResult):

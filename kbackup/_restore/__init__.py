@@ -7,6 +7,7 @@ ObjectSet, Filters, RestoreOptions, target
       What the decisions need goes back to select until nothing is new (plan.planner).
   plan.order    -> RestorePlan             frozen; waves; pure
   safety        -> a safety backup         of what the plan will change
+  record        -> the restore's record    before the first write and after the last; for undo
   apply.runner  -> Outcomes, Mutations     every write goes through apply.writer
 
 A plan keeps no bodies, so its memory follows the index. Applying reads them again and repeats the

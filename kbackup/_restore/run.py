@@ -1,25 +1,35 @@
 """Running a plan from start to end: save what will change, apply, and wait."""
 
+import logging
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
-from kbackup._base.errors import Error, ExistsError, Interrupted
+from kbackup._base.errors import Error, ExistsError, Interrupted, StoreError
 from kbackup._base.text import some_of
+from kbackup._base.threads import finishes_within
 from kbackup._model.progress import Meter, ProgressCallback
-from kbackup._model.results import Problem, identify
+from kbackup._model.results import Action, Problem, all_accepted, identify
 from kbackup._restore.apply.dry_run import DryRunWriter
 from kbackup._restore.apply.runner import Runner
 from kbackup._restore.apply.wait import await_ready
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.plan.planner import Planned
-from kbackup._restore.safety import SafetyPlace, save_live_versions
+from kbackup._restore.record import Origin, Recorder
+from kbackup._restore.safety import needs_safety_backup, save_live_versions
 from kbackup._restore.types import Fail, RestorePlan
+from kbackup.stores import Store
+
+log = logging.getLogger("kbackup")
 
 Report = TypeVar("Report")
 
 # Pulling images takes longer than anything else that a restore waits for.
 _READY_SECONDS = 300
+# After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
+_RECORD_SECONDS = 5
+_INTERRUPTED = "the restore was interrupted"
 
 
 def refuse_conflicts(plan: RestorePlan) -> None:
@@ -43,33 +53,89 @@ def ask_server(
 
 def apply(
     planned: Planned,
-    place: SafetyPlace,
+    origin: Origin,
+    store: Store,
     wait: bool,
     report: Callable[..., Report],
     callback: ProgressCallback | None,
 ) -> Report:
-    """Run the plan. `report` gets the actions and a report's fields."""
+    """Run the plan. `store` gets the safety backup and the record."""
     started, options = time.monotonic(), planned.engine.inputs.options
     refuse_conflicts(planned.plan)
-    catalog, named = planned.engine.inputs.live.catalog, planned.request.named_kinds
-    safety = save_live_versions(
-        planned.plan, planned.client, catalog, place, options.existing, bool(named)
-    )
-    runner = _runner(planned, Writer(planned.client, options.timeout.total_seconds()))
-
-    def so_far(stopped: str = "", **more: Any) -> Report:
-        return report(runner.actions(stopped), duration=time.monotonic() - started, **safety | more)
-
+    warnings: list[str] = []
+    safety_backup, recorder = _prepare(planned, origin, store, warnings)
+    writer = Writer(planned.client, options.timeout.total_seconds())
+    runner, stopped = _runner(planned, writer), ""
     try:
         runner.run(callback)
     except KeyboardInterrupt:
-        raise Interrupted(so_far("the restore was interrupted")) from None
+        stopped = _INTERRUPTED
     except Error as error:
-        return so_far("the restore stopped", warnings=[f"The restore stopped. {error}"])
+        stopped = "the restore stopped"
+        warnings.append(f"The restore stopped. {error}")
+    actions = list(runner.actions(stopped))
+    fields: dict[str, Any] = {"safety_backup": safety_backup}
+    if recorder:
+        fields |= {"name": recorder.name, "undo_command": recorder.undo_command()}
+        warnings += _end_record(recorder, planned, actions, writer, stopped)
+
+    def result(**more: Any) -> Report:
+        return report(actions, warnings, duration=time.monotonic() - started, **fields, **more)
+
+    if stopped == _INTERRUPTED:
+        raise Interrupted(result())
     try:
-        return so_far(not_ready=_await_ready(planned, runner, callback) if wait else ())
+        return result(
+            not_ready=_await_ready(planned, actions, callback) if wait and not stopped else ()
+        )
     except KeyboardInterrupt:
-        raise Interrupted(so_far()) from None
+        raise Interrupted(result()) from None
+
+
+def _prepare(
+    planned: Planned, origin: Origin, store: Store, warnings: list[str]
+) -> tuple[str | None, Recorder | None]:
+    """Store the safety backup, and begin the record."""
+    plan, inputs, safety_backup = planned.plan, planned.engine.inputs, None
+    if not plan.waves:
+        return None, None
+    try:
+        safety_backup = save_live_versions(
+            plan, planned.client, inputs.live.catalog, origin.target, store, origin.recipients()
+        )
+        return safety_backup, Recorder(plan, inputs.options, origin, store, safety_backup)
+    except StoreError as error:
+        advice = f"{error} Name a store that can be written with --safety-store."
+        if safety_backup is None and needs_safety_backup(plan):
+            raise StoreError(
+                f"Nothing was changed, because the safety backup could not be stored. {advice}"
+            ) from error
+        warnings.append(
+            f"This restore cannot be undone, because its record could not be stored. {advice}"
+        )
+        log.warning("%s", warnings[-1])
+        return safety_backup, None
+
+
+def _end_record(
+    recorder: Recorder, planned: Planned, actions: list[Action], writer: Writer, stopped: str
+) -> list[str]:
+    """Finish the record, and return a warning if that fails."""
+    outcome: Literal["complete", "partial", "interrupted"] = "complete"
+    if stopped:
+        outcome = "interrupted"
+    elif not all_accepted(planned.gaps) or any(each.action == "fail" for each in actions):
+        outcome = "partial"
+    under_way = set(writer.under_way.copy().values())
+    end = partial(recorder.end, actions, list(writer.mutations), under_way, outcome)
+    try:
+        if stopped != _INTERRUPTED:
+            end()
+        elif not finishes_within(end, _RECORD_SECONDS):
+            raise StoreError("The store did not answer in time.")
+    except StoreError as error:
+        return [f"The end of this restore's record could not be stored. {error} Undo still works."]
+    return []
 
 
 def _runner(planned: Planned, writer: Writer) -> Runner:
@@ -78,9 +144,9 @@ def _runner(planned: Planned, writer: Writer) -> Runner:
 
 
 def _await_ready(
-    planned: Planned, runner: Runner, callback: ProgressCallback | None
+    planned: Planned, actions: list[Action], callback: ProgressCallback | None
 ) -> list[Problem]:
-    keys = (item.key for item in runner.actions() if item.action not in ("skip", "fail"))
+    keys = (item.key for item in actions if item.action not in ("skip", "fail", "delete"))
     there = map(planned.plan.by_key.__getitem__, keys)
     objects = [(d.key, d.type) for d in there if not d.relations.left_to_controller]
     options, seconds = planned.engine.inputs.options, float(_READY_SECONDS)

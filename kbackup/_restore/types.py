@@ -13,6 +13,8 @@ from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
 from kbackup._model.results import Action, FieldChange, Verb, identify
 from kbackup.rules import Phase
 
+CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
+
 # Left to pydantic, each Action would have a set of its own, larger than all the rest of it.
 _EVERY_FIELD = set(Action.model_fields)
 
@@ -28,7 +30,7 @@ class Candidate(Struct, frozen=True, gc=False):
     unserved: str = ""
     """Why the target cannot take its type, unless the restore brings the definition."""
     saved: bool = True
-    """False for a Namespace that the backup lacks, which is created bare."""
+    """False for what the backup lacks: a Namespace that is created bare, or an object to delete."""
 
     def manifest(self, body: bytes) -> Manifest:
         """Decode the saved body, in the version in which it is to be written."""
@@ -140,9 +142,44 @@ class Update(Decision, frozen=True, kw_only=True, gc=False):
     fills_in: bool = False
     """The live object is the blank one that the cluster made."""
     stale_owners: tuple[str, ...] = ()
-    """UIDs of owners that are being deleted, and that the object must not follow."""
+    """UIDs of the owners that it loses: they are being deleted, or the backup lacks them."""
     owners_only: bool = False
     """Its contents stay as they are."""
+
+
+class LiveObject(NamedTuple):
+    """One object of the target."""
+
+    type: ResourceType
+    key: Key
+    uid: str
+
+
+class Delete(Decision, frozen=True, kw_only=True, gc=False):
+    """Delete the live object, if it still has this fingerprint. An empty one is not checked."""
+
+    action: ClassVar[Verb] = "delete"
+    writes: ClassVar[bool] = True
+
+    fingerprint: str = ""
+    takes_along: tuple[LiveObject, ...] = ()
+    """What controllers made for it, and the garbage collector deletes."""
+    spares_claims: bool = False
+    """It owns claims, so it is deleted alone, and then what it takes along."""
+
+
+class Patch(Decision, frozen=True, kw_only=True, gc=False):
+    """Send this JSON Patch, for a field that the rules leave out of updates."""
+
+    action: ClassVar[Verb] = "update"
+    writes: ClassVar[bool] = True
+
+    operations: tuple[Manifest, ...]
+
+
+def live_candidate(type: ResourceType, key: Key) -> Candidate:
+    """Make the Candidate of an object that only the target has."""
+    return Candidate(Entry(type, key.namespace, key.name, {}), key, type, saved=False)
 
 
 class PatchedForOther(Decision, frozen=True, kw_only=True, gc=False):
@@ -170,7 +207,7 @@ class Fail(Decision, frozen=True, kw_only=True, gc=False):
 
     action: ClassVar[Verb] = "fail"
 
-    cause: Literal["exists", "unserved", "damaged", "rule", "dependency"]
+    cause: Literal["exists", "unserved", "damaged", "rule", "dependency", "changed"]
 
 
 class Wave(NamedTuple):
@@ -205,11 +242,13 @@ class RestorePlan:
         return [key for key in keys if (decision.key, key) not in self.broken]
 
     def changed_objects(self) -> list[Key]:
-        """The live objects whose contents the plan overwrites."""
+        """The live objects that the plan changes or deletes."""
         keys: list[Key] = []
         for decision in self.writes:
-            if isinstance(decision, Update) and not decision.fills_in:
+            if not isinstance(decision, Create):
                 keys.append(decision.key)
+            if isinstance(decision, Delete):
+                keys += [each.key for each in decision.takes_along]
             keys += decision.patches_first
         return list(dict.fromkeys(keys))
 
@@ -229,6 +268,8 @@ def _shown_order(decision: Decision) -> tuple[str, str, str]:
 
 def required_by(decision: Decision, definitions: Mapping[str, Key]) -> list[Key]:
     """What the rules require, and the object's own definition and Namespace."""
+    if isinstance(decision, Delete):
+        return []
     keys = list(decision.relations.requires)
     if decision.candidate.unserved and decision.type.id in definitions:
         keys.append(definitions[decision.type.id])
@@ -286,3 +327,5 @@ class Mutation(NamedTuple):
     """Empty if the answer was lost, so that the write may or may not have been made."""
     on_behalf_of: Key
     """The restored object for whose sake it was made."""
+    fingerprint: str = ""
+    """Of the object as the write left it."""

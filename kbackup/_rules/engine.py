@@ -109,13 +109,15 @@ class RuleEngine:
             return after
         return Comparison.of(before, after, *(m["metadata"].get("uid") for m in (first, second)))
 
-    def is_left_to_the_cluster(self, source: Key, manifest: Manifest) -> bool:
-        """Whether the cluster or a controller makes the object."""
+    def is_left_to_the_cluster(
+        self, source: Key, manifest: Manifest, in_doubt: bool = False
+    ) -> bool:
+        """Whether the cluster or a controller makes the object; `in_doubt` if a rule fails."""
         context = GuardedContext(self.inputs, source, None, True)
         try:
             self._run("select", manifest, context)
         except Verdict as verdict:
-            return verdict.rejection.action == "skip"
+            return verdict.rejection.action == "skip" or in_doubt
         return context.effects().left_to_controller
 
     def _prepare(self, manifest: Manifest, context: GuardedContext) -> Prepared | Rejection:

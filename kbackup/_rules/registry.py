@@ -19,6 +19,10 @@ class RuleRegistry:
         self.rules_for = cache(self._rules_for)
 
     @classmethod
+    def built_in(cls) -> "RuleRegistry":
+        return cls(("", rule) for module in MODULES for rule in rules_in(module))
+
+    @classmethod
     def installed(cls, disabled: Iterable[str] = (), extra: Iterable[Rule] = ()) -> "RuleRegistry":
         """The built-in rules, then those of every plugin that is not disabled, then `extra`."""
         packs = entry_points(group="kbackup.rules")
@@ -27,7 +31,7 @@ class RuleRegistry:
                 f"No plugin named {name!r}.{suggestion(name, packs.names)} "
                 f"Installed: {', '.join(sorted(packs.names))}."
             )
-        rules = [("", rule) for module in MODULES for rule in rules_in(module)]
+        rules = cls.built_in()._rules
         for name in sorted(packs.names - set(disabled)):
             try:
                 rules += [(name, rule) for rule in rules_in(packs[name].load())]

@@ -1,7 +1,7 @@
 from typing import Annotated, Literal
 
 import kbackup
-from kbackup._base.text import counted
+from kbackup._cli.confirming import confirm_plan
 from kbackup._cli.options import (
     At,
     BackupName,
@@ -12,10 +12,8 @@ from kbackup._cli.options import (
     StoreFlags,
     option,
 )
-from kbackup._cli.output import print_outcome, print_view
-from kbackup._cli.prompts import confirm, in_terminal
-
-_ROWS_BEFORE_ASKING = 15
+from kbackup._cli.output import print_outcome
+from kbackup._cli.prompts import in_terminal
 
 
 def run(
@@ -34,6 +32,9 @@ def run(
             help="For objects that exist. By default skip.",
         ),
     ] = "skip",
+    prune: Annotated[
+        bool, option(help="Also delete what is selected and not in the backup.")
+    ] = False,
     with_dependencies: Annotated[
         bool, option(help="Also the ConfigMaps, Secrets, accounts and claims that they need.")
     ] = False,
@@ -64,18 +65,18 @@ def run(
       kbackup restore latest -n shop -k deploy --name web --with-dependencies
       kbackup restore nightly -n shop --map-namespace shop:shop-copy
       kbackup restore live --deleted-since 15m
-      kbackup restore before-upgrade -n shop --existing replace
+      kbackup restore before-upgrade -n shop --existing replace --prune
     """
-    if existing == "replace" and not (yes or dry_run or in_terminal()):
-        raise kbackup.UsageError(
-            "--existing replace deletes objects, so without a terminal it needs --yes."
-        )
+    if (prune or existing == "replace") and not (yes or dry_run or in_terminal()):
+        flag = "--prune" if prune else "--existing replace"
+        raise kbackup.UsageError(f"{flag} deletes objects, so without a terminal it needs --yes.")
     plan = kbackup.plan(
         flags.open(name, label),
         cluster=cluster.connect(),
         at=at,
         deleted_since=deleted_since,
         existing="skip" if existing == "none" else existing,
+        prune=prune,
         with_dependencies=with_dependencies,
         timeout=timeout,
         salvage=salvage,
@@ -84,14 +85,16 @@ def run(
         **filters.arguments(),
     )
     if in_terminal() and not (yes or dry_run):
-        _confirm(plan)
+        confirm_plan(plan)
     report = print_outcome(
         lambda: plan.apply(
             dry_run=dry_run or False, wait=wait, safety_store=safety_store, progress=flags.progress
         ),
         flags,
         lambda report: (
-            "" if flags.quiet and report.complete and not (dry_run or report.undo_command) else None
+            ""
+            if flags.quiet and report.complete and not (dry_run or report.safety_backup)
+            else None
         ),
     )
     if report.not_ready:
@@ -99,12 +102,3 @@ def run(
         raise kbackup.Error(
             f"Restored, but {len(late):,} not ready. {late[0].key}: {late[0].reason}."
         )
-
-
-def _confirm(plan: "kbackup.Plan") -> None:
-    from kbackup._api.restore import refuse_conflicts
-
-    refuse_conflicts(plan)
-    if writes := sum(map(len, plan.waves)):
-        print_view(plan._view(_ROWS_BEFORE_ASKING), to_stderr=True)
-        confirm(f"Write {counted(writes, 'object')} to {plan.cluster}?")

@@ -8,21 +8,17 @@ import contextlib
 import hashlib
 import json
 import threading
-from collections.abc import Iterator
 
-from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._cluster.inventory import Found, scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, decode, dig
+from kbackup._kube.manifests import Manifest, dig
 from kbackup._restore.apply.owners import DeletedError, link
 from kbackup._restore.apply.writer import Writer, key_in
 
 _NOTE_PREFIX = "kbackup.io/pending-owner-"
-
-Found = tuple[ResourceType, Manifest]
 
 
 class Dependents:
@@ -71,31 +67,14 @@ class Dependents:
     def _scan(self, namespace: str) -> list[Found]:
         with self._lock:
             if namespace not in self._scans:
-                types = [
-                    type
-                    for type in self._catalog
-                    if {"list", "patch"} <= set(type.verbs)
-                    and (type.namespaced or not namespace)
-                    and type.id != "events"
-                    and self._catalog.original(type) is type
-                ]
-                each = map_each(
-                    lambda t: list(self._owned(t, namespace)), types, self._client.concurrency
-                )
-                self._scans[namespace] = [found for of_type in each for found in of_type]
+                self._scans[namespace] = scan(
+                    self._client, self._catalog, namespace, _matters
+                ).found
             return self._scans[namespace]
 
-    def _owned(self, type: ResourceType, namespace: str) -> Iterator[Found]:
-        try:
-            for page in pages(self._client.transport, type, namespace, accept=METADATA_ONLY):
-                for _, raw in page.objects:
-                    if b'"ownerReferences"' in raw or _NOTE_PREFIX.encode() in raw:
-                        metadata = decode(raw)["metadata"]
-                        metadata.pop("managedFields", None)
-                        yield type, {"metadata": metadata}
-        except ApiError as error:
-            if error.status not in (403, 404):
-                raise
+
+def _matters(raw: bytes) -> bool:
+    return b'"ownerReferences"' in raw or _NOTE_PREFIX.encode() in raw
 
 
 def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: Manifest) -> bool:

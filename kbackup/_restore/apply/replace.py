@@ -8,10 +8,11 @@ from kbackup._base.retry import Budget, with_retries
 from kbackup._base.text import counted
 from kbackup._base.threads import uninterrupted
 from kbackup._cluster.errors import ApiError, UnreachableError
+from kbackup._cluster.inventory import Found
 from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector
-from kbackup._restore.apply.dependents import Dependents, Found
+from kbackup._restore.apply.dependents import Dependents
 from kbackup._restore.apply.lockout import would_lock_out
 from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids
@@ -150,7 +151,7 @@ class Replacer:
     def _delete(self, write: ObjectWrite, old: Manifest) -> None:
         writer, key, uid = write.writer, write.prepared.key, old["metadata"]["uid"]
         try:
-            writer.delete_alone(write.type, old)
+            writer.delete(write.type, old, "Orphan")
         except UnreachableError:
             write.outcome.warnings.append("its deletion got no answer, so it may be gone")
             raise

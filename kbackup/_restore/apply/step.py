@@ -10,18 +10,25 @@ from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, clone
 from kbackup._kube.patches import json_patch
 from kbackup._restore.apply.check import Checked, check_create, check_update
+from kbackup._restore.apply.delete import delete
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
 from kbackup._restore.apply.replace import Replacer, trial_create
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
-from kbackup._restore.types import Decision, Outcome, Resume, Update
+from kbackup._restore.types import (
+    CHANGED_SINCE_PLAN,
+    Decision,
+    Delete,
+    Outcome,
+    Patch,
+    Resume,
+    Update,
+)
 from kbackup._rules.comparison import Comparison, fingerprints
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import mark_pending
 from kbackup._rules.update import updated
-
-_CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
 
 _Written = tuple[ObjectWrite, Manifest] | None
 """The write and the server's answer, or None if nothing was left to write."""
@@ -49,6 +56,15 @@ class Step:
 
     def run(self) -> None:
         decision, outcome = self._decision, self._outcome
+        if isinstance(decision, Delete):
+            delete(self._writer, decision, outcome)
+            return
+        if isinstance(decision, Patch):
+            self._writer.send(
+                WriteRequest("patch", decision.type, decision.key, [*decision.operations])
+            )
+            outcome.state, outcome.written = "done", True
+            return
         self._uids.confirm_owners(decision)
         if outcome.written or isinstance(decision, Resume):
             written = self._resume()
@@ -112,7 +128,7 @@ class Step:
         if is_optional or self._engine.inputs.options.existing == "skip":
             reason = "another one appeared after the plan was made, and was left alone"
             raise RejectedError("skip", reason)
-        raise RejectedError("fail", _CHANGED_SINCE_PLAN)
+        raise RejectedError("fail", CHANGED_SINCE_PLAN)
 
     def _resume(self) -> _Written:
         decision = self._decision
@@ -142,7 +158,7 @@ class Step:
         if self._is_rescue and (live is None or live["metadata"].get("deletionTimestamp")):
             return self._create_after_all()
         if live is None or live["metadata"].get("uid", "") != decision.live_uid:
-            raise RejectedError("fail", _CHANGED_SINCE_PLAN)
+            raise RejectedError("fail", CHANGED_SINCE_PLAN)
         write = self._for_update(live)
         if decision.owners_only:
             return write, self._patch(write, clone(live), live).manifest
@@ -153,7 +169,7 @@ class Step:
         if not comparison.equal and set(decision.fingerprints).isdisjoint(
             fingerprints(comparison, live)
         ):
-            raise RejectedError("fail", _CHANGED_SINCE_PLAN)
+            raise RejectedError("fail", CHANGED_SINCE_PLAN)
         try:
             return self._change(write, comparison, live)
         except ApiError as error:

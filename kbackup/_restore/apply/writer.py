@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple, Self
 
 from kbackup._base.threads import poll
 from kbackup._cluster.client import Client, path_of
-from kbackup._cluster.errors import ApiError, UnreachableError
+from kbackup._cluster.errors import ApiError
 from kbackup._cluster.transport import JSON
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each, encode
 from kbackup._restore.types import Mutation
 from kbackup._rules.context import RejectedError
+from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import DEFAULT_MANAGER
 
 
@@ -46,8 +47,11 @@ class Writer:
     """Whether controllers see the writes, so that there is something to wait for."""
 
     def __init__(self, client: Client, timeout: float) -> None:
+        self.fingerprint = Fingerprinter()
         self.client, self.timeout = client, timeout
         self.mutations: list[Mutation] = []
+        self.under_way: dict[int, Key] = {}
+        """The writes that have no answer yet. After Ctrl-C, some never get one."""
         self._on_behalf_of: Key | None = None
 
     def on_behalf_of(self, key: Key) -> Self:
@@ -70,27 +74,35 @@ class Writer:
         request = WriteRequest("patch", type, key_in(type, live), body, subresource=subresource)
         return self.send(request).manifest
 
-    def delete_alone(self, type: ResourceType, live: Manifest) -> None:
-        """Delete exactly this version of an object, and none of its dependents."""
+    def delete(
+        self, type: ResourceType, live: Manifest, propagation: Literal["Orphan", "Background"]
+    ) -> Manifest:
+        """Delete exactly this version of an object, and return the server's answer."""
         options = {
             "apiVersion": "v1",
             "kind": "DeleteOptions",
-            "propagationPolicy": "Orphan",
+            "propagationPolicy": propagation,
             "preconditions": {name: live["metadata"][name] for name in ("uid", "resourceVersion")},
         }
-        self.send(WriteRequest("delete", type, key_in(type, live), options))
+        return self.send(WriteRequest("delete", type, key_in(type, live), options)).manifest
 
     def send(self, request: WriteRequest) -> Written:
+        self.under_way[id(request)] = request.key
         try:
             written = self._request(request, dry_run=False)
-        except (ApiError, UnreachableError) as error:
-            if isinstance(error, UnreachableError) or error.after_lost_answer:
+        except BaseException as error:
+            if not isinstance(error, ApiError) or error.after_lost_answer:
                 self._record(request, "")
+            del self.under_way[id(request)]
             raise
         if request.verb == "delete":
             self._record(request, dig(request.body, "preconditions", "uid"))
         else:
-            self._record(request, dig(written.manifest, "metadata", "uid") or "")
+            uid = dig(written.manifest, "metadata", "uid") or ""
+            self._record(
+                request, uid, self.fingerprint(request.key, written.manifest) if uid else ""
+            )
+        del self.under_way[id(request)]
         return written
 
     def try_out(self, request: WriteRequest) -> Written:
@@ -113,9 +125,11 @@ class Writer:
         detail = f" ({'; '.join(map(str, causes))})" if causes else ""
         raise RejectedError("fail", f"it is still being deleted after {self.timeout:g} s{detail}")
 
-    def _record(self, request: WriteRequest, uid: str) -> None:
+    def _record(self, request: WriteRequest, uid: str, fingerprint: str = "") -> None:
         key = request.key
-        self.mutations.append(Mutation(key, request.verb, uid, self._on_behalf_of or key))
+        self.mutations.append(
+            Mutation(key, request.verb, uid, self._on_behalf_of or key, fingerprint)
+        )
 
     def _request(self, request: WriteRequest, dry_run: bool) -> Written:
         key, body, content_type = request.key, request.body, JSON

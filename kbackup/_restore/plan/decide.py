@@ -12,7 +12,6 @@ from kbackup._base.text import some_of
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, kind_of
 from kbackup._model.redaction import field_changes
-from kbackup._model.results import FieldChange
 from kbackup._restore.plan.mentions import leftover_mentions
 from kbackup._restore.types import (
     Candidate,
@@ -32,9 +31,6 @@ from kbackup._rules.context import Rejection, RuleInputs
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import pending_for
 from kbackup._rules.status import status_changes
-
-# A plan keeps no more of a changed value than this, so that its memory follows the index.
-_LONGEST_VALUE = 4000
 
 # Most objects have the same relations as their neighbours, and share one value.
 _relations = lru_cache(256)(Relations)
@@ -106,13 +102,19 @@ def _decide_existing(
     may_change = inputs.options.existing in ("update", "replace")
     lacks_owners = may_change and _lacks_owners(prepared, live, inputs)
     decision: Decision = Unchanged(candidate=candidate, reason="it is as it was saved")
-    status = status_changes(prepared, live)
-    if lacks_owners or status or prepared.uncleaned:
+    extra_owners: tuple[str, ...] = ()
+    must_write = lacks_owners or bool(status_changes(prepared, live))
+    if may_change and inputs.options.prune:
+        extra_owners = _extra_owners(prepared, live, inputs)
+        must_write = must_write or bool(extra_owners) or pending_for(live) is not None
+    if must_write or prepared.uncleaned:
         comparison = engine.compare_with_live(prepared, live)
         if isinstance(comparison, Rejection):
             return _rejected(candidate, comparison, uid)
-        if lacks_owners or status or not comparison.equal:
+        if must_write or not comparison.equal:
             decision = _decide_different(candidate, prepared, comparison, live, inputs)
+    if extra_owners and isinstance(decision, Update):
+        decision = replace(decision, stale_owners=extra_owners)
     is_conflict = candidate.asked_for and candidate.type.id != "namespaces"
     if inputs.options.existing == "fail" and is_conflict and not isinstance(decision, Update):
         decision = Fail(candidate=candidate, reason="it exists already", cause="exists")
@@ -177,7 +179,7 @@ def _decide_different(
         warnings=_mentions(prepared, inputs),
         fingerprints=fingerprints(comparison, live),
         patches_first=tuple(key for key, _ in prepared.effects.patches_first),
-        fields=tuple(map(_shortened, changes)),
+        fields=changes,
         fills_in=fills_in,
     )
 
@@ -227,6 +229,13 @@ def _lacks_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> boo
     return False
 
 
+def _extra_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> tuple[str, ...]:
+    """The UIDs of the live object's owners that the saved one does not have."""
+    saved = {inputs.renames.target(_owner(e, prepared.source, inputs).key) for e in prepared.owners}
+    references = live["metadata"].get("ownerReferences") or ()
+    return tuple(e["uid"] for e in references if _owner(e, prepared.key, inputs).key not in saved)
+
+
 def _mentions(prepared: Prepared, inputs: RuleInputs) -> tuple[str, ...]:
     mapping = inputs.options.namespace_map
     if not mapping:
@@ -249,11 +258,3 @@ def _origin(candidate: Candidate) -> str:
 
 def _joined(*parts: str) -> str:
     return sys.intern("; ".join(filter(None, parts)))
-
-
-def _shortened(change: FieldChange) -> FieldChange:
-    def short(value: object) -> object:
-        text = value if isinstance(value, str) else repr(value)
-        return value if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… (shortened)"
-
-    return FieldChange(path=change.path, before=short(change.before), after=short(change.after))

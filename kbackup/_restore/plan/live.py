@@ -3,13 +3,14 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import Protocol
 
 from kbackup._base.threads import map_each, stream_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, kind_of
 from kbackup._restore.types import Candidate, Decision, Unreadable
 
@@ -21,11 +22,21 @@ _Wanted = dict[tuple[str, str], list[Candidate]]
 
 # Up to this many objects are read one by one, and up to this many namespaces listed one by one.
 _FEW_OBJECTS = 3
-_FEW_NAMESPACES = 8
+FEW_NAMESPACES = 8
+
+
+class Others(Protocol):
+    """Hears of the listed objects that no candidate asked for."""
+
+    def consider(self, entry: Entry, raw: bytes) -> None: ...
+    def note_listed(self, type: ResourceType, namespace: str) -> None: ...
 
 
 def read_live(
-    client: Client, candidates: Iterable[Candidate], absent_namespaces: Collection[str]
+    client: Client,
+    candidates: Iterable[Candidate],
+    absent_namespaces: Collection[str],
+    others: Others | None = None,
 ) -> Iterator[Pairs]:
     """Pair each candidate with the live object that has its name, a page at a time."""
     absent: Pairs = []
@@ -39,13 +50,13 @@ def read_live(
     jobs = []
     for of_type in by_type.values():
         by_namespace = _by_namespace(of_type)
-        if len(by_namespace) > _FEW_NAMESPACES:
+        if len(by_namespace) > FEW_NAMESPACES:
             jobs.append(("", of_type))
         else:
             jobs += by_namespace.items()
     jobs.sort(key=lambda job: -len(job[1]))
     workers = min(client.concurrency, MOST_PARALLEL_LISTS)
-    yield from stream_each(lambda job: _list(client, *job), jobs, workers)
+    yield from stream_each(lambda job: _list(client, *job, others), jobs, workers)
 
 
 def read_one(client: Client, candidate: Candidate) -> Live:
@@ -62,7 +73,9 @@ def _by_namespace(candidates: list[Candidate]) -> dict[str, list[Candidate]]:
     return parts
 
 
-def _list(client: Client, namespace: str, candidates: list[Candidate]) -> Iterator[Pairs]:
+def _list(
+    client: Client, namespace: str, candidates: list[Candidate], others: Others | None
+) -> Iterator[Pairs]:
     """List one type. Where that is forbidden, go namespace by namespace, and then name by name."""
     if len(candidates) <= _FEW_OBJECTS:
         yield from ([(candidate, read_one(client, candidate))] for candidate in candidates)
@@ -74,11 +87,15 @@ def _list(client: Client, namespace: str, candidates: list[Candidate]) -> Iterat
     problem = None
     try:
         for page in pages(client.transport, type, namespace, outlast_compaction=True):
-            yield [
-                (candidate, raw)
-                for entry, raw in page.objects
-                for candidate in unseen.pop((entry.namespace, entry.name), ())
-            ]
+            pairs: Pairs = []
+            for entry, raw in page.objects:
+                if met := unseen.pop((entry.namespace, entry.name), None):
+                    pairs += [(candidate, raw) for candidate in met]
+                elif others:
+                    others.consider(entry, raw)
+            yield pairs
+        if others:
+            others.note_listed(type, namespace)
     except ApiError as error:
         problem = _unreadable(error)
     rest = [candidate for alike in unseen.values() for candidate in alike]
@@ -86,7 +103,7 @@ def _list(client: Client, namespace: str, candidates: list[Candidate]) -> Iterat
         yield [(candidate, problem) for candidate in rest]
     elif type.namespaced and not namespace:
         for name, part in _by_namespace(rest).items():
-            yield from _list(client, name, part)
+            yield from _list(client, name, part, others)
     else:
         yield from ([(candidate, read_one(client, candidate))] for candidate in rest)
 

@@ -1,11 +1,13 @@
 """Making a plan: select, read the target and decide until nothing is new, and then order."""
 
-from collections.abc import Collection, Iterable, Mapping
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from kbackup._base.errors import DamagedError
+from kbackup._base.errors import DamagedError, UsageError
 from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
@@ -15,14 +17,24 @@ from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Gap
+from kbackup._model.results import Gap, Problem
+from kbackup._restore.plan.added import Added, AddedFinder, added_warnings
 from kbackup._restore.plan.decide import decide, decide_collision
+from kbackup._restore.plan.deletions import check_deletions
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.quotas import warned_of_quotas
 from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
-from kbackup._restore.types import Candidate, Create, Decision, Fail, RestorePlan, with_bodies
+from kbackup._restore.types import (
+    Candidate,
+    Create,
+    Decision,
+    Delete,
+    Fail,
+    RestorePlan,
+    with_bodies,
+)
 from kbackup._rules.builtin.hosts import check_hosts
 from kbackup._rules.builtin.paused import paused_warnings
 from kbackup._rules.context import RuleInputs
@@ -46,6 +58,11 @@ class Planned:
     engine: RuleEngine
     decided: Mapping[Key, Decision]
     """By saved key, as `decide` made them, for `narrow` to use again."""
+    added: tuple[Problem, ...]
+
+
+Amend = Callable[[dict[Key, Decision], RuleEngine], tuple[dict[Key, Decision], list[Delete]]]
+"""Changes the decisions before they are ordered, and adds deletions."""
 
 
 def make_plan(
@@ -56,9 +73,15 @@ def make_plan(
     meter: Meter,
     only: Collection[Key] | None = None,
     extra_rules: Iterable[Rule] = (),
+    taken_here: datetime | None = None,
+    amend: Amend | None = None,
 ) -> Planned:
     """Plan the restore of the selected objects. It writes nothing."""
-    request = Request(objects, (objects.selection(filters, options.salvage),), only)
+    request = Request(
+        objects, (objects.selection(filters, options.salvage),), only, None, taken_here
+    )
+    if options.prune and amend is None:
+        _check_prune(request)
     renames = Renames(options.namespace_map, options.rename, objects.catalog)
     renames.check_namespaces(objects.namespaces)
     saved = SavedLookup(objects, options.salvage)
@@ -71,7 +94,9 @@ def make_plan(
     status_kinds = frozenset(type.qualified_kind for type in with_status)
     live = LiveLookup(client, discover(client.transport))
     inputs = RuleInputs(saved, live, options, renames, request, status_kinds)
-    planned = _Planner(request, client, RuleEngine(inputs, registry, transforms), meter, {}).run()
+    planned = _Planner(request, client, RuleEngine(inputs, registry, transforms), meter, {}).run(
+        amend
+    )
     renames.check_names(planned.decided)
     return planned
 
@@ -80,11 +105,23 @@ def narrow(planned: Planned, filters: Filters) -> Planned:
     """Plan again for those of a plan's objects that the filters select, with the same decisions."""
     objects, options = planned.request.objects, planned.engine.inputs.options
     selections = (*planned.request.selections, objects.selection(filters, options.salvage))
-    request = Request(objects, selections, planned.request.only, within=planned.decided)
+    request = dataclasses.replace(planned.request, selections=selections, within=planned.decided)
     to_redo = planned.engine.inputs.asked_about_selection
     earlier = {key: decision for key, decision in planned.decided.items() if key not in to_redo}
     engine = planned.engine.with_inputs(selected=request)
-    return _Planner(request, planned.client, engine, Meter(None, "plan"), earlier).run()
+    return _Planner(request, planned.client, engine, Meter(None, "plan"), earlier).run(
+        only_deleting={d.key for d in planned.plan.writes if isinstance(d, Delete)}
+    )
+
+
+def _check_prune(request: Request) -> None:
+    if not request.objects.exhaustive:
+        raise UsageError(
+            f"--prune needs a backup of a cluster. {request.objects.name!r} is an imported or a "
+            "safety backup, so that it lacks an object says nothing about that object."
+        )
+    if request.only is not None:
+        raise UsageError("--prune cannot be combined with --deleted-since, or with a diff's plan.")
 
 
 class _Planner:
@@ -108,8 +145,15 @@ class _Planner:
         self._taken: dict[Key, Decision] = {}
         """By key in the target."""
         self._absent_namespaces: set[str] = set()
+        options = engine.inputs.options
+        looks = options.prune or options.existing in ("update", "replace")
+        knows_all = request.objects.exhaustive and request.only is None
+        self._finder = AddedFinder(request, client, engine) if looks and knows_all else None
 
-    def run(self) -> Planned:
+    def run(
+        self, amend: Amend | None = None, only_deleting: Collection[Key] | None = None
+    ) -> Planned:
+        """Plan. A narrowed plan deletes nothing that the wider one did not show."""
         request, entries = self._request, self._request.entries()
         self._meter.total = 0
         for namespace in self._decide_batch(self._candidates.namespaces_of(entries)):
@@ -119,6 +163,11 @@ class _Planner:
         batch = self._candidates.with_definitions(entries)
         while batch:
             batch = self._candidates.needed_by(self._decide_batch(batch), self._taken)
+        added = (
+            self._finder.finish(self._taken, self._absent_namespaces)
+            if self._finder
+            else Added([], [], [])
+        )
         del self._candidates, self._taken  # Ordering is when memory peaks.
         decisions = self._decided | self._collisions if self._collisions else self._decided
         if warned := warned_of_quotas(
@@ -131,13 +180,41 @@ class _Planner:
         if not entries and (request.only is None or request.within is not None):
             warnings = [request.selections[-1].why_empty()]
         gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
-        going = owners_going(decisions.values(), self._live, self._client.concurrency)
-        outside = list(owners_outside(decisions, going))
-        found = map_each(self._find_owner, outside, self._client.concurrency)
-        plan = order(decisions, dict(zip(outside, found, strict=True)), going)
+        deletions = [d for d in added.deletions if only_deleting is None or d.key in only_deleting]
+        if amend:
+            decisions, deletions = amend(dict(decisions), self._engine)
+        if self._engine.inputs.options.prune:
+            gaps += added.gaps
+            warnings += added_warnings(added.remaining, ())
+        else:
+            warnings += added_warnings(added.remaining, added.gaps)
+        plan = self._order(decisions, deletions)
         return Planned(
-            plan, tuple(gaps), tuple(warnings), request, self._client, self._engine, self._decided
+            plan,
+            tuple(gaps),
+            tuple(warnings),
+            request,
+            self._client,
+            self._engine,
+            self._decided,
+            tuple(added.remaining),
         )
+
+    def _order(self, decisions: dict[Key, Decision], deletions: list[Delete]) -> RestorePlan:
+        """Read what ordering must know of the target, and order."""
+        workers, deleted = self._client.concurrency, set[str]()
+        if deletions:
+            by_key = {decision.key: decision for decision in decisions.values()}
+            is_wanted = self._finder.is_saved if self._finder else by_key.__contains__
+            checked, deleted = check_deletions(
+                deletions, by_key, is_wanted, self._client, self._engine
+            )
+            decisions = decisions | {decision.key: decision for decision in checked}
+        going = owners_going(decisions.values(), self._live, workers) | deleted
+        outside = list(owners_outside(decisions, going))
+        found = map_each(self._find_owner, outside, workers)
+        found = [(key, "" if uid in deleted else uid) for key, uid in found]
+        return order(decisions, dict(zip(outside, found, strict=True)), going)
 
     def _decide_batch(self, candidates: list[Candidate]) -> list[Decision]:
         """Decide on each, and return the decisions of those that get their name in the target."""
@@ -148,7 +225,7 @@ class _Planner:
             if earlier and _is_alike(earlier.candidate, candidate):
                 found[id(candidate.entry)] = earlier
         new = (each for each in candidates if id(each.entry) not in found)
-        for pairs in read_live(self._client, new, self._absent_namespaces):
+        for pairs in read_live(self._client, new, self._absent_namespaces, self._finder):
             self._decide_pairs(pairs, found)
         # An object that a transform renamed gives way to one that has the name anyway.
         winners = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache, cached_property
 
 from kbackup._kube.identity import CRD, NAMESPACE, NAMESPACES, Entry, Key, ResourceType
@@ -25,6 +26,8 @@ class Request:
     """If given, no other objects are asked for."""
     within: Collection[Key] | None = None
     """The objects of the plan that is being narrowed."""
+    taken_here: datetime | None = None
+    """When the objects were saved, if that was in the target itself."""
 
     @cached_property
     def named_kinds(self) -> set[str]:

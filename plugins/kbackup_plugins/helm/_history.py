@@ -38,6 +38,8 @@ def continue_history(record: Manifest, restore: RestoreContext) -> None:
     """Leave one revision deployed: the one that the cluster's objects come from."""
     if not (is_record(record) and revision_of(record)):
         return
+    if restore.options.prune and restore.options.existing in ("update", "replace"):
+        return  # The later records are deleted, and the earlier ones put back.
     existing, is_deployed = restore.existing, _is_deployed(record)
     if existing and restore.options.existing == "fail":
         return

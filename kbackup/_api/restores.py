@@ -1,0 +1,88 @@
+"""Listing the restores that left a record in a store."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from kbackup._archive.encryption import Identities, Identity, Passphrase
+from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
+from kbackup._base.arguments import checked
+from kbackup._base.text import some_of
+from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.record_views import restore_view, restores_view
+from kbackup._display.view import View
+from kbackup._model.results import Action, RestoreInfo, identify
+from kbackup.stores import StoreLike, open_store
+
+log = logging.getLogger("kbackup")
+
+
+class Restore(Displayed, RestoreInfo):
+    """The record of one restore: who, when, where, and the outcome."""
+
+    def _summary(self) -> str:
+        return f"{self.name!r}: {self.backup} into {self.cluster.name}, {self.outcome}"
+
+    def _view(self, limit: int | None) -> View:
+        return restore_view(self, limit)
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        return attribute_rows(self.items, "group", "kind", "namespace", "name", "action", "reason")
+
+
+class Restores(Displayed, list[Restore]):
+    """A list of restores, newest first."""
+
+    def _summary(self) -> str:
+        return f"[{some_of(each.name for each in self)}]"
+
+    def _view(self, limit: int | None) -> View:
+        return restores_view(self, limit)
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        return attribute_rows(
+            self, "name", "user", "started", "ended", "backup", "undoes", "outcome"
+        )
+
+
+@checked
+def restores(
+    store: StoreLike | None = None,
+    name: str | None = None,
+    *,
+    identity: Identity | None = None,
+    passphrase: Passphrase | None = None,
+) -> Restores:
+    """The restores that wrote anything, newest first. It needs no key.
+
+    With `name`, only that one, and with its `items`, which need the key of an encrypted backup.
+    """
+    opened = open_store(store)
+    if name is not None:
+        record = read_restore(opened, name)
+        return Restores([_as_restore(record, _items(record, Identities(identity, passphrase)))])
+    records, unreadable = read_restores(opened, keys_by_restore(opened))
+    for other, problem in sorted(unreadable.items()):
+        log.warning("The record of %s cannot be read. %s", other, problem)
+    return Restores(_as_restore(record, ()) for record in records)
+
+
+def _items(record: RestoreRecord, identities: Identities) -> list[Action]:
+    if (results := record.results(identities)) is not None:
+        return [Action(**identify(r.key), action=r.action, reason=r.reason) for r in results]
+    planned = record.intents(identities).objects
+    return [
+        Action(**identify(each.key), action=each.action, reason="it was planned")
+        for each in planned
+    ]
+
+
+def _as_restore(record: RestoreRecord, items: Iterable[Action]) -> Restore:
+    started, ended = record.started, record.ended
+    facts = started.model_dump(include=set(RestoreInfo.model_fields))
+    facts |= (
+        ended.model_dump(include={"ended", "outcome", "counts"})
+        if ended
+        else {"outcome": "unfinished"}
+    )
+    return Restore(**facts, encrypted=bool(started.recipients), items=tuple(items))

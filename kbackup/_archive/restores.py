@@ -1,0 +1,189 @@
+"""The record that a restore leaves in the store: what it meant to write, and what it wrote."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+from pydantic import AwareDatetime, Field
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import (
+    MAX_RECORD_BYTES,
+    create_key,
+    fetch_blob,
+    put_packed,
+    read_key,
+    unpack,
+)
+from kbackup._archive.commits import PARALLEL_RECORD_READS
+from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.records import Blob, NewerFormatError, seal, unseal
+from kbackup._base.errors import DamagedError, NotFoundError, suggestion
+from kbackup._base.schema import Frozen
+from kbackup._base.threads import map_each
+from kbackup._kube.identity import Key
+from kbackup._model.results import Source, Verb
+from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
+
+RESTORES = "restores/"
+_KEY = re.compile(
+    rf"{RESTORES}({layout.NAME})/(started\.json|ended\.json|key\.age"
+    r"|(?:planned|written)/index\.jsonl\.zst(?:\.age)?)"
+)
+
+Row = TypeVar("Row")
+
+
+class Started(Frozen):
+    """What is stored before the first write. It names no object."""
+
+    name: str = Field(pattern=f"^{layout.NAME}$")
+    started: AwareDatetime
+    user: str
+    cluster: Source
+    backup: str
+    backup_store: str = ""
+    undoes: str | None = None
+    safety_backup: str | None = None
+    recipients: tuple[str, ...] = ()
+    wrapped_key: Blob | None = None
+    planned: Blob
+
+
+class Ended(Frozen):
+    """What is stored after the last write, unless the process was killed."""
+
+    ended: AwareDatetime
+    outcome: Literal["complete", "partial", "interrupted"]
+    counts: dict[str, int]
+    written: Blob
+
+
+class Intent(msgspec.Struct, array_like=True, gc=False):
+    """One object that the plan writes."""
+
+    key: Key
+    version: str
+    action: Verb
+    source: Key | None = None
+    """Its key in the backup, if that is another."""
+    along_with: Key | None = None
+    """The object whose write or deletion reaches this one."""
+
+
+class Intents(msgspec.Struct):
+    """The plan's writes, and what it takes to make the plan again."""
+
+    arguments: dict[str, Any]
+    moment: datetime | None
+    objects: list[Intent]
+
+
+class Result(msgspec.Struct, array_like=True, gc=False):
+    """What became of one object of the plan."""
+
+    key: Key
+    action: Verb
+    reason: str
+    left: Literal["untouched", "created", "changed", "deleted", "unknown"]
+    uid: str = ""
+    fingerprint: str = ""
+
+
+class RestoreRecord(NamedTuple):
+    """One restore in a store."""
+
+    store: Store
+    started: Started
+    ended: Ended | None
+
+    def intents(self, identities: Identities) -> Intents:
+        return self._read("planned/", self.started.planned, Intents, identities)
+
+    def results(self, identities: Identities) -> list[Result] | None:
+        return (
+            self._read("written/", self.ended.written, list[Result], identities)
+            if self.ended
+            else None
+        )
+
+    def recipients(self) -> Recipients:
+        blob = self.started.wrapped_key
+        wrapped = fetch_blob(self.store, prefix_of(self.started.name), blob) if blob else None
+        return Recipients(self.started.recipients, wrapped)
+
+    def _read(self, folder: str, blob: Blob, type: type[Row], identities: Identities) -> Row:
+        started, decrypt = self.started, None
+        if started.recipients:
+            wrapped = self.recipients().wrapped_key
+            decrypt = identities.unlock(
+                started.name, started.recipients, (lambda: wrapped) if wrapped else None
+            )
+        data = unpack(blob, fetch_blob(self.store, prefix_of(started.name) + folder, blob), decrypt)
+        try:
+            return msgspec.json.decode(data, type=type)
+        except msgspec.DecodeError as error:
+            raise DamagedError(f"The record of {started.name!r} is malformed: {error}.") from None
+
+
+def prefix_of(name: str) -> str:
+    return f"{RESTORES}{layout.check_name(name)}/"
+
+
+def put_rows(store: Store, name: str, folder: str, rows: object, recipients: Recipients) -> Blob:
+    return put_packed(
+        store, f"{prefix_of(name)}{folder}/", "index", msgspec.json.encode(rows) + b"\n", recipients
+    )
+
+
+def put_part(store: Store, name: str, part: Started | Ended) -> None:
+    create_key(store, f"{prefix_of(name)}{type(part).__name__.lower()}.json", seal(part))
+
+
+def keys_by_restore(store: Store) -> dict[str, list[StoredKey]]:
+    """kbackup's own keys below restores/."""
+    found = defaultdict(list)
+    for stored in store.list(RESTORES):
+        if match := _KEY.fullmatch(stored.key):
+            found[match[1]].append(stored)
+    return found
+
+
+def read_restore(store: Store, name: str) -> RestoreRecord:
+    def read(part: str) -> tuple[bytes, str]:
+        key = f"{prefix_of(name)}{part}.json"
+        return read_key(store, key, MAX_RECORD_BYTES), key
+
+    try:
+        data, key = read("started")
+    except KeyMissingError:
+        hint = suggestion(name, keys_by_restore(store)) or " `kbackup restores` lists them."
+        raise NotFoundError(f"No restore named {name!r} in {store.url}.{hint}") from None
+    started = unseal(data, Started, key)
+    if started.name != name:
+        raise DamagedError(f"{key} is the record of {started.name!r}.")
+    try:
+        data, key = read("ended")
+    except KeyMissingError:
+        return RestoreRecord(store, started, None)
+    return RestoreRecord(store, started, unseal(data, Ended, key))
+
+
+def read_restores(store: Store, names: Iterable[str]) -> tuple[list[RestoreRecord], dict[str, str]]:
+    """Read these records. Returns them newest first, and why each other one cannot be read."""
+    unreadable = {}
+
+    def read(name: str) -> RestoreRecord | None:
+        try:
+            return read_restore(store, name)
+        except NotFoundError:
+            return None  # It was killed before its first write, or is being pruned.
+        except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+            unreadable[name] = str(error)
+            return None
+
+    found = [each for each in map_each(read, names, PARALLEL_RECORD_READS) if each]
+    return sorted(found, key=lambda each: each.started.started, reverse=True), unreadable

@@ -1,0 +1,23 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import kbackup
+from kbackup._cli.options import StoreFlags
+from kbackup._cli.output import print_result
+
+
+def run(
+    name: Annotated[str | None, Parameter(help="Show this restore, with its objects.")] = None,
+    /,
+    *,
+    flags: StoreFlags = StoreFlags(),
+) -> None:
+    """List the restores that wrote anything, with who, when, where and the outcome.
+
+    Examples:
+      kbackup restores --store s3://acme/prod
+      kbackup restores restore-20260131-140500-3fa9
+    """
+    found = kbackup.restores(flags.store, name, **flags.keys)
+    print_result(found if name is None else found[0], flags)

@@ -1,0 +1,60 @@
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import kbackup
+from kbackup._cli.confirming import confirm_plan
+from kbackup._cli.options import ClusterFlags, StoreFlags, option
+from kbackup._cli.output import print_outcome
+from kbackup._cli.prompts import in_terminal
+
+
+def run(
+    restore: Annotated[
+        str | None, Parameter(help="The restore's name. By default this cluster's last.")
+    ] = None,
+    /,
+    *,
+    dry_run: Annotated[
+        Literal["client", "server"] | None,
+        option(help="Show the plan and change nothing. With =server, ask admission too."),
+    ] = None,
+    delete_claims: Annotated[
+        bool, option(help="Also delete the claims and volumes that it created.")
+    ] = False,
+    timeout: Annotated[str | None, option(help="For webhooks and deletions (60s).")] = None,
+    safety_store: Annotated[
+        str | None, option(help="Where to save live objects before changing them.", metavar="URL")
+    ] = None,
+    yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
+    cluster: ClusterFlags = ClusterFlags(),
+    flags: StoreFlags = StoreFlags(),
+) -> None:
+    """Take a restore back. What someone has changed since is left alone.
+
+    Examples:
+      kbackup undo --dry-run
+      kbackup undo restore-20260131-140500-3fa9 --yes
+    """
+    from kbackup._api.undo import undo_plan
+    from kbackup._archive.encryption import Identities
+
+    if not (yes or dry_run or in_terminal()):
+        raise kbackup.UsageError("undo deletes objects, so without a terminal it needs --yes.")
+    plan = undo_plan(
+        flags.store,
+        restore,
+        cluster.connect(),
+        delete_claims,
+        timeout,
+        Identities(**flags.keys),
+        flags.progress,
+    )
+    if in_terminal() and not (yes or dry_run):
+        confirm_plan(plan)
+    print_outcome(
+        lambda: plan.apply(
+            dry_run=dry_run or False, safety_store=safety_store, progress=flags.progress
+        ),
+        flags,
+    )

@@ -1,0 +1,55 @@
+"""The metadata of every object in a namespace or a cluster, for finding dependents."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kbackup._base.threads import map_each
+from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import ResourceType
+from kbackup._kube.manifests import Manifest, decode
+
+Found = tuple[ResourceType, Manifest]
+
+
+class Inventory(NamedTuple):
+    """What a scan saw, each object with only its metadata, and the types that it could not list."""
+
+    found: list[Found]
+    unread: list[ResourceType]
+
+
+def scan(
+    client: Client,
+    catalog: Catalog,
+    namespace: str,
+    wanted: Callable[[bytes], bool] = lambda _: True,
+) -> Inventory:
+    """List one namespace, or with "" everything. `wanted` sees each object's undecoded metadata."""
+
+    def read(type: ResourceType) -> list[Found] | None:
+        found: list[Found] = []
+        try:
+            for page in pages(client.transport, type, namespace, accept=METADATA_ONLY):
+                for metadata in (decode(raw)["metadata"] for _, raw in page.objects if wanted(raw)):
+                    metadata.pop("managedFields", None)
+                    found.append((type, {"metadata": metadata}))
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return [] if error.status == 404 else None
+        return found
+
+    types = [
+        type
+        for type in catalog
+        if {"list", "patch"} <= set(type.verbs)
+        and (type.namespaced or not namespace)
+        and type.id != "events"
+        and catalog.original(type) is type
+    ]
+    lists = map_each(read, types, client.concurrency)
+    unread = [type for type, found in zip(types, lists, strict=True) if found is None]
+    return Inventory([each for found in lists for each in found or ()], unread)

@@ -1,0 +1,58 @@
+"""Carrying out one deletion."""
+
+from functools import partial
+from typing import Literal
+
+from kbackup._base.retry import with_retries
+from kbackup._cluster.errors import ApiError
+from kbackup._kube.manifests import dig
+from kbackup._restore.apply.owners import on_conflict
+from kbackup._restore.apply.writer import Writer
+from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Outcome
+from kbackup._rules.context import RejectedError
+
+
+def delete(writer: Writer, decision: Delete, outcome: Outcome) -> None:
+    """Delete the object that was planned, unless it was edited since, and wait until it is gone."""
+    own = LiveObject(decision.type, decision.key, decision.live_uid or "")
+    propagation: Literal["Orphan", "Background"] = (
+        "Orphan" if decision.spares_claims else "Background"
+    )
+    lingers = with_retries(
+        partial(_delete, writer, own, decision.fingerprint, propagation), on_conflict
+    )
+    outcome.written = True
+    if lingers:
+        writer.await_deletion(own.type, own.key)
+    if decision.spares_claims:
+        for each in decision.takes_along:
+            with_retries(partial(_delete, writer, each, "", "Background"), on_conflict)
+    outcome.state = "done"
+
+
+def _delete(
+    writer: Writer,
+    planned: LiveObject,
+    fingerprint: str,
+    propagation: Literal["Orphan", "Background"],
+) -> bool:
+    """Delete one object, and return whether it is still there for now."""
+    live = writer.read(planned.type, planned.key)
+    if live is None:
+        return False
+    if live["metadata"].get("uid", "") != planned.uid:
+        if fingerprint:
+            raise RejectedError("fail", CHANGED_SINCE_PLAN)
+        return False  # A controller has made another.
+    if live["metadata"].get("deletionTimestamp"):
+        return True
+    if fingerprint and fingerprint != writer.fingerprint(planned.key, live):
+        raise RejectedError("fail", CHANGED_SINCE_PLAN)
+    try:
+        return bool(
+            dig(writer.delete(planned.type, live, propagation), "metadata", "deletionTimestamp")
+        )
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False

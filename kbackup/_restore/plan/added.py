@@ -1,0 +1,210 @@
+"""Finding what the selection holds now and the backup lacks, and whether --prune may delete it."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kbackup._base.text import counted, some_of
+from kbackup._base.threads import run_each
+from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
+from kbackup._kube.catalog import is_glob
+from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
+from kbackup._kube.manifests import Manifest, controller_of, decode, dig
+from kbackup._model.objects import SavedReleaseClaims
+from kbackup._model.results import Gap, Problem, hides, identify
+from kbackup._model.selection import Selection, opted_out
+from kbackup._restore.plan.deletions import HOLD_DATA
+from kbackup._restore.plan.live import FEW_NAMESPACES
+from kbackup._restore.plan.select import Request
+from kbackup._restore.types import Delete, live_candidate
+from kbackup._rules.engine import RuleEngine
+from kbackup._rules.fingerprint import Fingerprinter
+
+# creationTimestamp is in whole seconds.
+_MARGIN = timedelta(seconds=1)
+
+
+class Added(NamedTuple):
+    """What was added since the backup."""
+
+    deletions: list[Delete]
+    remaining: list[Problem]
+    gaps: list[Gap]
+    """Where the target could not be read."""
+
+
+class AddedFinder:
+    """Looks at the live objects that planning lists anyway, and then lists the other types."""
+
+    def __init__(self, request: Request, client: Client, engine: RuleEngine) -> None:
+        self._request, self._client, self._engine = request, client, engine
+        self._objects, self._inputs = request.objects, engine.inputs
+        # Both ways, so that a glob also excludes the types that were defined since.
+        catalog = self._objects.catalog.joined(self._inputs.live.catalog)
+        claims = SavedReleaseClaims(self._objects, salvage=self._inputs.options.salvage)
+        self._selections = [self._objects.own_selection.with_claims(claims), *request.selections]
+        self._selections += [
+            Selection(each.filters, catalog, self._objects.namespaces, lenient=True).with_claims(
+                claims
+            )
+            for each in self._selections
+        ]
+        self._fingerprint = Fingerprinter()
+        self._listed: set[tuple[str, str]] = set()
+        self._found: dict[Key, Delete | Problem] = {}
+        self._gaps: list[Gap] = []
+
+    def note_listed(self, type: ResourceType, namespace: str) -> None:
+        """Learn that `consider` has seen every unsaved object of a type, in "" or one namespace."""
+        self._listed.add((type.id, namespace))
+
+    def consider(self, entry: Entry, raw: bytes) -> None:
+        """Look at one live object. It is called from several threads."""
+        sources = self._as_saved(entry)
+        source = next(filter(self._is_selected, sources), None)
+        if (
+            source is None
+            or opted_out(entry.labels)
+            or any(self._objects.find(s.key) for s in sources)
+        ):
+            return
+        live = decode(raw)
+        if live["metadata"].get("deletionTimestamp") or controller_of(live):
+            return
+        namespace = self._inputs.live.get(Key.of(NAMESPACE, entry.namespace))
+        if opted_out(dig(namespace, "metadata", "labels") or {}):
+            return
+        if self._engine.is_left_to_the_cluster(source.key, live, in_doubt=True):
+            return
+        if reason := self._why_it_stays(source, entry, live):
+            self._found[entry.key] = Problem(**identify(entry.key), reason=reason)
+        else:
+            self._found[entry.key] = Delete(
+                candidate=live_candidate(entry.type, entry.key),
+                reason="the backup lacks it",
+                live_uid=live["metadata"].get("uid", ""),
+                fingerprint=self._fingerprint(entry.key, live),
+            )
+
+    def finish(self, taken: Collection[Key], absent_namespaces: Collection[str]) -> Added:
+        """List what was not listed yet. `taken` has the keys that the plan writes to."""
+        named = self._named_namespaces(absent_namespaces)
+        one_by_one = self._names_namespaces and len(named) <= FEW_NAMESPACES
+        jobs = [
+            (type, namespace)
+            for type in filter(self._is_collected, self._inputs.live.catalog)
+            for namespace in (named if type.namespaced and one_by_one else [""])
+            if self._listed.isdisjoint({(type.id, ""), (type.id, namespace)})
+        ]
+        workers = min(self._client.concurrency, MOST_PARALLEL_LISTS)
+        run_each(lambda job: self._list(*job, named), jobs, workers)
+        found = [self._found[key] for key in sorted(self._found) if key not in taken]
+        return Added(
+            [each for each in found if isinstance(each, Delete)],
+            [each for each in found if isinstance(each, Problem)],
+            sorted(self._gaps, key=str),
+        )
+
+    def is_saved(self, key: Key) -> bool:
+        """Whether the backup has the object that has this key in the target."""
+        type = self._objects.catalog.by_kind(key.group, key.kind)
+        sources = self._as_saved(Entry(type, key.namespace, key.name, {})) if type else []
+        return any(self._objects.find(each.key) for each in sources)
+
+    @property
+    def _names_namespaces(self) -> bool:
+        """Whether the filters select no namespace that the backup does not know."""
+        filters = [each.filters for each in self._selections]
+        return any(
+            f.namespace_selector or (f.namespaces and not any(map(is_glob, f.namespaces)))
+            for f in filters
+        )
+
+    def _named_namespaces(self, absent: Collection[str]) -> list[str]:
+        saved = (
+            n
+            for n in self._objects.namespaces
+            if all(s.wants_namespace(n) for s in self._selections)
+        )
+        return sorted(
+            {self._inputs.renames.namespaces.get(name, name) for name in saved} - {*absent}
+        )
+
+    def _list(self, type: ResourceType, namespace: str, named: list[str]) -> None:
+        try:
+            for page in pages(self._client.transport, type, namespace, outlast_compaction=True):
+                for entry, raw in page.objects:
+                    self.consider(entry, raw)
+        except ApiError as error:
+            if error.status == 403 and type.namespaced and not namespace:
+                for name in named:
+                    self._list(type, name, named)
+            elif error.status != 404 and not self._is_in_gap(type, namespace):
+                reason = f"what was added in the target cannot be listed: {error}"
+                where = {
+                    "group": type.group,
+                    "resource": type.resource,
+                    "namespace": namespace or None,
+                }
+                self._gaps.append(Gap(**where, reason=reason))
+
+    def _is_collected(self, type: ResourceType) -> bool:
+        if "delete" not in type.verbs or self._inputs.live.catalog.original(type) is not type:
+            return False
+        return all(each.wants_type(type) for each in self._selections) and self._selections[
+            0
+        ].collects(type)
+
+    def _as_saved(self, entry: Entry) -> list[Entry]:
+        """The entries that would be restored under this one's key."""
+        mapping = self._inputs.renames.namespaces
+        field = "name" if entry.type.id == "namespaces" else "namespace"
+        here = getattr(entry, field)
+        found = [] if here in mapping else [entry]
+        for old in (old for old, new in mapping.items() if new == here):
+            release = entry.release.replace(f"{here}/", f"{old}/", 1)
+            found.append(replace(entry, release=release, **{field: old}))
+        return found
+
+    def _is_selected(self, entry: Entry) -> bool:
+        namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
+        if namespace and namespace not in self._objects.namespaces and self._names_namespaces:
+            return False
+        return self._is_collected(entry.type) and all(s.matches(entry) for s in self._selections)
+
+    def _is_in_gap(self, type: ResourceType, namespace: str) -> bool:
+        return any(hides(gap, type, namespace) for gap in self._objects.gaps)
+
+    def _why_it_stays(self, source: Entry, entry: Entry, live: Manifest) -> str:
+        if self._is_in_gap(source.type, source.namespace):
+            return "it lies in a gap of the backup, which may be why that lacks it"
+        taken, created = self._request.taken_here, live["metadata"].get("creationTimestamp")
+        if (
+            taken
+            and created
+            and source is entry
+            and datetime.fromisoformat(created) + _MARGIN < taken
+        ):
+            return "it is older than the backup, which left it out"
+        if entry.key.qualified_kind in HOLD_DATA and entry.type.id not in self._request.named_kinds:
+            return f"--prune deletes it only with --kind {entry.type.id}"
+        return "" if self._inputs.options.prune else "--prune deletes it"
+
+
+def added_warnings(remaining: list[Problem], unread: Iterable[Gap]) -> list[str]:
+    warnings = []
+    if remaining:
+        named = some_of((each.key for each in remaining), 3)
+        warnings.append(
+            f"{counted(len(remaining), 'object')} that the backup lacks will remain: {named}."
+        )
+    if unread := list(unread):
+        named = some_of(dict.fromkeys(gap.type_id for gap in unread), 3)
+        warnings.append(
+            f"What was added since the backup is not known for {named}, which cannot be listed."
+        )
+    return warnings

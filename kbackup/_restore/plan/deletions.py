@@ -1,0 +1,223 @@
+"""Working out what each deletion would take along, and holding back those that take too much."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kbackup._base.text import some_of
+from kbackup._cluster.client import Client
+from kbackup._cluster.inventory import Found, scan
+from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
+from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
+from kbackup._restore.types import Decision, Delete, Fail, LiveObject, Relations, Skip
+from kbackup._rules.engine import RuleEngine
+from kbackup.rules import Phase
+
+CLAIM = "PersistentVolumeClaim"
+HOLD_DATA = (CLAIM, "PersistentVolume", NAMESPACE, CRD)
+"""The kinds that are deleted only on request."""
+
+# These go first, because they can hold a port that is needed, or refuse the other writes.
+_IN_THE_WAY = ("Service", "ResourceQuota", "LimitRange")
+# Beyond this many namespaces, one scan of the whole cluster is cheaper.
+_FEW_NAMESPACES = 3
+
+
+class _Item(NamedTuple):
+    live: LiveObject
+    owner_uids: tuple[str, ...]
+    controller: str
+    """Its controller's kind, or ""."""
+
+
+class Checked(NamedTuple):
+    """Deletions that are safe to order, and the UIDs of everything that they remove."""
+
+    decisions: list[Decision]
+    going: set[str]
+
+
+def check_deletions(
+    deletions: list[Delete],
+    others: Mapping[Key, Decision],
+    is_wanted: Callable[[Key], bool],
+    client: Client,
+    engine: RuleEngine,
+) -> Checked:
+    """Complete each deletion with what it takes along, or turn it into a failure.
+
+    `others` are the plan's other decisions, by key in the target. `is_wanted` tells the objects
+    that must stay even though a controller has them.
+    """
+    if not deletions:
+        return Checked([], set())
+    checker = _Checker(deletions, others, is_wanted, client, engine)
+    # A Namespace or CRD depends on what becomes of its contents, so it is judged after them.
+    ordered = sorted(deletions, key=lambda d: d.key.qualified_kind in (NAMESPACE, CRD))
+    return Checked([checker.check(deletion) for deletion in ordered], checker.going)
+
+
+class _Checker:
+    """Knows every live object that the deletions could reach."""
+
+    def __init__(
+        self,
+        deletions: list[Delete],
+        others: Mapping[Key, Decision],
+        is_wanted: Callable[[Key], bool],
+        client: Client,
+        engine: RuleEngine,
+    ) -> None:
+        self._others, self._is_wanted, self._engine = others, is_wanted, engine
+        self._deleted = {deletion.live_uid: deletion.key for deletion in deletions}
+        self.going: set[str] = set()
+        self._dependents: dict[str, list[_Item]] = defaultdict(list)
+        self._contents: dict[Key, list[_Item]] = defaultdict(list)
+        """Of each Namespace and CRD."""
+        self._controllers: dict[Key, Key] = {}
+        """For each deletion whose controller is deleted too."""
+        self._unread: set[ResourceType] = set()
+        self._scan(client, {deletion.key.namespace for deletion in deletions})
+
+    def _scan(self, client: Client, namespaces: set[str]) -> None:
+        catalog = self._engine.inputs.live.catalog
+        found: list[Found] = []
+        if "" in namespaces or len(namespaces) > _FEW_NAMESPACES:
+            found, unread = scan(client, catalog, "")
+            self._unread.update(unread)
+            if not unread:
+                namespaces = set()
+        for namespace in sorted(namespaces - {""}):
+            found += scan(client, catalog, namespace).found
+        items = (
+            _item_of(*each) for each in found if not each[1]["metadata"].get("deletionTimestamp")
+        )
+        for item in {item.live.uid: item for item in items}.values():
+            for uid in item.owner_uids:
+                self._dependents[uid].append(item)
+                if item.controller and uid in self._deleted:
+                    self._controllers[item.live.key] = self._deleted[uid]
+            self._contents[Key.of(NAMESPACE, item.live.key.namespace)].append(item)
+            self._contents[Key.of(CRD, item.live.type.id)].append(item)
+
+    def check(self, deletion: Delete) -> Decision:
+        along, follows, kept = self._cascade(deletion.live_uid or "")
+        claims = [item for item in kept if deletion.live_uid in item.owner_uids and _is_claim(item)]
+        kept = [item for item in kept if item not in claims]
+        key, phase = deletion.key, Phase.CUSTOM_RESOURCES
+        if key.qualified_kind in (NAMESPACE, CRD):
+            if unread := [t.id for t in self._unread if _holds_type(key, t)]:
+                return _held(
+                    deletion, f"it may hold {some_of(sorted(unread), 3)}, which cannot be read"
+                )
+            phase, contents = Phase.ADMISSION, self._contents[key]
+            follows += [item.live.key for item in contents if item.live.uid in self._deleted]
+            kept += [item for item in contents if not self._goes_anyway(item)]
+        elif key.qualified_kind in _IN_THE_WAY or key.group == "admissionregistration.k8s.io":
+            phase = Phase.DEFINITIONS
+        if kept:
+            reason = f"deleting it would delete {some_of((item.live.key for item in kept), 3)} too"
+            return _held(
+                deletion,
+                reason,
+                by_design=key.qualified_kind == NAMESPACE and all(map(_is_claim, kept)),
+            )
+        self.going.update([deletion.live_uid or "", *(each.uid for each in along)])
+        warnings = [*deletion.warnings, *self._volume_warnings(deletion, along)]
+        if along:
+            warnings.append(f"it takes along {some_of((each.key for each in along), 5)}")
+        if claims:
+            warnings.append(f"{some_of((item.live.key for item in claims), 5)} will stay, unowned")
+        if key in self._controllers:  # Deleted before its controller, it would be made again.
+            follows.append(self._controllers[key])
+        order = tuple(follows)
+        return replace(
+            deletion,
+            warnings=tuple(warnings),
+            relations=Relations(phase, needs=order, follows=order),
+            takes_along=tuple(along),
+            spares_claims=bool(claims),
+        )
+
+    def _cascade(self, uid: str) -> tuple[list[LiveObject], list[Key], list[_Item]]:
+        """Sort what the garbage collector would reach from here.
+
+        Returns what goes along, what the plan writes first, and what must not be lost.
+        """
+        along, follows, kept = [], [], []
+        gone, owners = {uid}, [uid]
+        while owners:
+            for item in self._dependents.get(owners.pop(), ()):
+                live, planned = item.live, self._others.get(item.live.key)
+                if live.uid in gone or not all(
+                    o in gone or o in self._deleted for o in item.owner_uids
+                ):
+                    continue
+                if live.uid in self._deleted:
+                    if not item.controller:
+                        follows.append(live.key)
+                elif planned and planned.live_owners and not isinstance(planned, Fail):
+                    follows.append(live.key)  # Ordering takes its owner references away.
+                    continue
+                elif self._is_disposable(item):
+                    along.append(live)
+                else:
+                    kept.append(item)
+                    continue
+                gone.add(live.uid)
+                owners.append(live.uid)
+        return along, follows, kept
+
+    def _is_disposable(self, item: _Item) -> bool:
+        key = item.live.key
+        if key.qualified_kind in HOLD_DATA:
+            return _is_claim(item) and item.controller == "Pod"  # It lasts as long as its Pod.
+        return bool(item.controller) and (key.qualified_kind == "Pod" or not self._is_wanted(key))
+
+    def _goes_anyway(self, item: _Item) -> bool:
+        """Whether an object is deleted by the plan, or is only what the cluster made."""
+        if item.live.uid in self.going:
+            return True
+        live = self._engine.inputs.live.get(item.live.key)
+        if live is None or item.live.type.id == "leases.coordination.k8s.io":
+            return True
+        if item.live.key.qualified_kind == "ServiceAccount" and item.live.key.name == "default":
+            return True
+        is_unowned = not (item.controller or item.live.key.qualified_kind == "Pod")
+        return is_unowned and self._engine.is_left_to_the_cluster(item.live.key, live)
+
+    def _volume_warnings(self, deletion: Delete, along: list[LiveObject]) -> Iterable[str]:
+        live = self._engine.inputs.live
+        for key in (deletion.key, *(each.key for each in along)):
+            name = dig(live.get(key), "spec", "volumeName") if key.qualified_kind == CLAIM else None
+            volume = live.get(Key.of("PersistentVolume", name)) if name else None
+            if name and dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Retain":
+                yield f"the volume {name} and its DATA are deleted too, unless its policy is Retain"
+
+
+def _item_of(type: ResourceType, found: Manifest) -> _Item:
+    metadata = found["metadata"]
+    key = Key(type.group, type.kind, metadata.get("namespace") or "", metadata["name"])
+    owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
+    return _Item(
+        LiveObject(type, key, metadata.get("uid", "")), owners, kind_of(controller_of(found))
+    )
+
+
+def _is_claim(item: _Item) -> bool:
+    return item.live.key.qualified_kind == CLAIM
+
+
+def _holds_type(holder: Key, type: ResourceType) -> bool:
+    return type.namespaced if holder.qualified_kind == NAMESPACE else type.id == holder.name
+
+
+def _held(deletion: Delete, why: str, by_design: bool = False) -> Decision:
+    candidate, reason = deletion.candidate, f"it is not deleted, because {why}"
+    if by_design:
+        return Skip(
+            candidate=candidate, reason=reason, warnings=("it remains",), live_uid=deletion.live_uid
+        )
+    return Fail(candidate=candidate, reason=reason, live_uid=deletion.live_uid, cause="dependency")

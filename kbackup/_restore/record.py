@@ -1,0 +1,168 @@
+"""Leaving the record of a restore, from which it can be undone."""
+
+import getpass
+import os
+import shlex
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from kbackup._archive.blobs import put_blob
+from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.layout import generated_name
+from kbackup._archive.restores import (
+    Ended,
+    Intent,
+    Intents,
+    Result,
+    Started,
+    prefix_of,
+    put_part,
+    put_rows,
+)
+from kbackup._archive.writer import refuse_velero_prefix
+from kbackup._base.times import now
+from kbackup._kube.identity import Key
+from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.results import Action, Source
+from kbackup._restore.types import Delete, Mutation, RestorePlan
+from kbackup.stores import Store
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is being restored and where to, as a record tells it."""
+
+    backup: str
+    store: Store
+    """Where the backup is."""
+    recipients: Callable[[], Recipients]
+    """Whoever can read it. The safety backup and the record are encrypted to them."""
+    identities: Identities
+    target: Source
+    cluster_flags: list[str]
+    moment: datetime | None = None
+    undoes: str | None = None
+
+
+class Recorder:
+    """Stores one restore's record. Making one stores the part that precedes the first write."""
+
+    def __init__(
+        self,
+        plan: RestorePlan,
+        options: RestoreOptions,
+        origin: Origin,
+        store: Store,
+        safety_backup: str | None,
+    ) -> None:
+        self.name = generated_name("undo" if origin.undoes else "restore")
+        self._plan, self._origin, self._store = plan, origin, store
+        self._recipients = recipients = origin.recipients()
+        refuse_velero_prefix(store)
+        intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)))
+        wrapped = recipients.wrapped_key
+        started = Started(
+            name=self.name,
+            started=now(),
+            user=_user(),
+            cluster=origin.target,
+            backup=origin.backup,
+            backup_store="" if store.url == origin.store.url else origin.store.url,
+            undoes=origin.undoes,
+            safety_backup=safety_backup,
+            recipients=recipients.public_keys,
+            planned=put_rows(store, self.name, "planned", intents, recipients),
+            wrapped_key=put_blob(store, prefix_of(self.name), "key.age", wrapped)
+            if wrapped
+            else None,
+        )
+        put_part(store, self.name, started)
+
+    def end(
+        self,
+        actions: Iterable[Action],
+        mutations: list[Mutation],
+        under_way: set[Key],
+        outcome: Literal["complete", "partial", "interrupted"],
+    ) -> None:
+        """Store how each object was left."""
+        actions = list(actions)
+        by_key: dict[Key, list[Mutation]] = {}
+        for mutation in mutations:
+            by_key.setdefault(mutation.key, []).append(mutation)
+        told = {
+            each.key: each for each in actions if each.wave or each.action in ("update", "fail")
+        }
+        results = []
+        for key in told | dict.fromkeys([*by_key, *under_way]):
+            action = told.get(key)
+            result = Result(key, "update", "it was patched for another's sake", "untouched")
+            if action:
+                result.action, result.reason = action.action, action.reason
+            _note_writes(result, by_key.get(key, []), key in under_way)
+            results.append(result)
+        written = put_rows(self._store, self.name, "written", results, self._recipients)
+        counts = Counter[str](each.action for each in actions)
+        put_part(
+            self._store,
+            self.name,
+            Ended(ended=now(), outcome=outcome, counts=counts, written=written),
+        )
+
+    def undo_command(self) -> str:
+        words = ["python", "-m", "kbackup", "undo", self.name, "--store", self._store.url]
+        words += self._origin.cluster_flags
+        identity = self._origin.identities.identity
+        if self._recipients.public_keys and identity and os.path.isfile(identity):
+            words += ["--identity", os.fspath(identity)]
+        if not os.isatty(0):
+            words.append("--yes")
+        return shlex.join(words)
+
+
+def _note_writes(result: Result, mutations: list[Mutation], is_under_way: bool) -> None:
+    """Set what the last write left. If its answer was lost, only the object's UID may be known."""
+    for mutation in mutations:
+        if not mutation.uid:
+            result.left, result.fingerprint = "unknown", ""
+            continue
+        result.uid, result.fingerprint = mutation.uid, mutation.fingerprint
+        if mutation.verb == "delete":
+            result.left = "deleted"
+        else:
+            result.left = (
+                "created" if any(each.verb == "create" for each in mutations) else "changed"
+            )
+    if is_under_way:
+        result.left, result.fingerprint = "unknown", ""
+
+
+def _intents(plan: RestorePlan) -> Iterator[Intent]:
+    for decision in plan.writes:
+        key, source = decision.key, decision.candidate.entry.key
+        yield Intent(key, decision.type.version, decision.action, None if source == key else source)
+        yield from (Intent(other, "", "update", along_with=key) for other in decision.patches_first)
+        if isinstance(decision, Delete):
+            for each in decision.takes_along:
+                yield Intent(each.key, each.type.version, "delete", along_with=key)
+
+
+def _repeatable(options: RestoreOptions) -> dict[str, Any]:
+    """The options that shape the objects. A transform that is a function cannot be stored."""
+    stored = options.model_dump(
+        mode="json", exclude_defaults=True, exclude={"transforms", "timeout"}
+    )
+    files = [os.path.abspath(each) for each in options.transforms if not callable(each)]
+    return stored | {"transforms": files}
+
+
+def _user() -> str:
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # A container's UID often has no name.
+        login = f"uid {os.getuid()}"
+    return f"{login}@{socket.gethostname()}"
