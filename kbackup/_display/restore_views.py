@@ -80,6 +80,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
         view.add_table("Not written", _COLUMNS, rest, row, toned_column=0)
     else:
         add_skipped(view, parts["skipped"])
+    add_problems(view, "Added since the backup, and left", actions.added, whole=True)
     if large:
         _add_warnings(view, actions.items)
     if any(item.action == "replace" for item in parts["deleted"]):

@@ -24,6 +24,8 @@ TONES: dict[str, Tone] = {
     "replace": "bad",
     "changed": "change",
     "partial": "change",
+    "interrupted": "change",
+    "unfinished": "change",
     "locked": "change",
     "archived": "change",
     "fail": "bad",

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -100,3 +101,25 @@ def test_the_recovery_notebook_runs(tmp_path):
     html = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     assert all(text in html for text in ("1 removed", "wave 1", "no differences"))
     assert any("<progress" in message for message in messages)
+
+
+def test_every_view_shows_the_rule_and_the_line_that_differ(source, ns, save, store):
+    rules = [{"apiGroups": [""], "resources": [f"things{n}"], "verbs": ["get"]} for n in range(30)]
+    panels = [{"title": f"Panel {n}", "unit": "bytes"} for n in range(400)]
+
+    def dashboards():
+        return {"line": json.dumps(panels), "text": json.dumps(panels, indent=2)}
+
+    source.create(ns, make.role("r") | {"rules": rules}, make.config_map("c", dashboards()))
+    good = save("good")
+    panels[390]["unit"] = "furlongs"
+    source.patch("Role", ns, "r", {"rules": rules[:25] + rules[26:]})
+    source.patch("ConfigMap", ns, "c", {"data": dashboards()})
+    bad = save("bad")
+    plan = kbackup.plan(good, cluster=source.cluster, existing="update")
+    histories = [kbackup.history(store, name, namespace=ns) for name in ("role/r", "cm/c")]
+    for results in ([kbackup.diff(good, bad)], [plan], [plan.apply()], histories):
+        for render in (str, lambda result: result._repr_html_()):
+            shown = "".join(map(render, results))
+            assert re.findall(r"things\d+", shown) == ["things25"]
+            assert shown.count("furlongs") == 2

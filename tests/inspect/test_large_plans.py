@@ -45,11 +45,12 @@ def test_no_warning_failure_or_deletion_is_behind_the_limit(render):
     for n in range(70):
         items += [
             action("replace", f"replaced-{n}-"),
+            action("delete", f"deleted-{n}-"),
             action("fail", f"failed-{n}-"),
             action("create", f"w{n}", warnings=(f"warned-{n}-",)),
             action("unchanged", f"u{n}", warnings=(f"unchanged-{n}-",)),
         ]
-        words = ("replaced", "failed", "warned", "unchanged", "notice", "gap")
+        words = ("replaced", "deleted", "failed", "warned", "unchanged", "notice", "gap")
         expected += [f"{word}-{n}-" for word in words]
     gaps = [kbackup.Gap(group="", resource="pods", reason=f"gap-{n}-") for n in range(70)]
     shown = render(view_of(items, gaps=gaps, warnings=[f"notice-{n}-" for n in range(70)]))
@@ -66,3 +67,11 @@ def test_thousands_of_like_warnings_and_failures_take_a_row_each():
     assert "fail ConfigMap shop last another cause" in text
     assert text.count("\n") < 50
     assert text_of(view_of(items, limit=None)).count("it is odd") == 5000
+
+
+def test_a_plan_names_its_source_and_what_was_added_since():
+    policy = {"group": "networking.k8s.io", "kind": "NetworkPolicy", "namespace": "shop"}
+    added = kbackup.Problem(**policy, name="deny-all", reason="why")
+    text = text_of(view_of(MANY, added=[added], source="staging"))
+    assert "saved from another cluster, staging" in text
+    assert "and left\nKIND NAMESPACE NAME REASON\nNetworkPolicy shop deny-all why" in text
