@@ -8,7 +8,9 @@ demo: $(INSTALLED)
 	$(BIN)/python -m kbackup demo
 
 # Most tests wait for controllers, so there are more workers than a small machine has cores.
+# They start many processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q kbackup plugins
 	$(BIN)/python -m pytest -n 3 --dist loadfile
 
 # Apart from `make test`, because it needs Node.js and a large download.

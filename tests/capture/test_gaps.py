@@ -95,14 +95,16 @@ def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source
         source.define(definition)
         source.create(ns, make.any(f"{group}/v1beta1", "Thing", "t"))
         backup = save()
-        assert backup.get("thing/t")["apiVersion"] == f"{group}/v1beta1"
+        assert backup.get(f"thing.{group}/t")["apiVersion"] == f"{group}/v1beta1"
         assert "Thing/t" in actions(kbackup.restore(backup, cluster=target.cluster), "create")
 
         versions = [{**v, "storage": not v["storage"]} for v in definition["spec"]["versions"]]
         source.patch(
             "CustomResourceDefinition", None, f"things.{group}", {"spec": {"versions": versions}}
         )
-        assert save().get("thing/t")["apiVersion"] == f"{group}/v1beta1", "it is still stored so"
+        assert save().get(f"thing.{group}/t")["apiVersion"] == f"{group}/v1beta1", (
+            "it is still stored so"
+        )
 
         eventually(lambda: accepted(source, ns, make.any(f"{group}/v1", "Thing", "newer")))
         (gap,) = save(allow_partial=True).gaps

@@ -26,7 +26,9 @@ def test_a_whole_cluster_restores_into_an_empty_one(store, proxy):
         again = kbackup.restore(backup, cluster=new.cluster, existing="update")
         assert again.counts.keys() == {"unchanged", "skip"}
         assert new.writes == []
-        assert len(new.requests) < 60, "existence is learnt from lists"
+        assert len(new.requests) < 100, (
+            "existence and additions are learnt from a list of each type"
+        )
         assert kbackup.diff(backup, new.cluster).items == ()
 
 

@@ -167,8 +167,9 @@ def test_a_rebound_volume_is_released_again(source, ns, save):
     def volume():
         return source.get("PersistentVolume", None, ns)
 
-    with source.having(make.volume(ns)):
-        source.create(ns, make.claim("data", volumeName=ns))
+    # A class of its own, or another test's Pending claim would take it.
+    with source.having(make.volume(ns, storageClassName=ns)):
+        source.create(ns, make.claim("data", volumeName=ns, storageClassName=ns))
         eventually(
             lambda: source.get("PersistentVolumeClaim", ns, "data")["status"]["phase"] == "Bound"
         )

@@ -14,7 +14,7 @@ def test_backup_and_restore_through_minio(source, target, ns, minio):
         kbackup.restore(kbackup.open(url), cluster=target.cluster), "create"
     )
     kbackup.delete(url, "one")
-    assert list(open_store(url).list("")) == []
+    assert {each.key.partition("/")[0] for each in open_store(url).list("")} == {"restores"}
 
 
 @pytest.mark.parametrize("ignores", [True, False], ids=["ignored", "not implemented"])
