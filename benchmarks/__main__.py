@@ -13,6 +13,7 @@ import kbackup
 import kbackup_plugins
 from benchmarks import scenarios, workload
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
+from benchmarks.rescuing import rescue
 from tests.support.object_stores import running_minio
 
 ON_THE_REFERENCE_CLUSTER = (
@@ -23,7 +24,7 @@ ON_THE_REFERENCE_CLUSTER = (
     "continuous",
     "large",
 )
-ON_THEIR_OWN = ("heavy_objects", "many_types")
+ON_THEIR_OWN = ("heavy_objects", "many_types", "rescue")
 
 
 def measure(chosen: list[str], chart: Path | None):
@@ -42,7 +43,7 @@ def measure(chosen: list[str], chart: Path | None):
                 if chart and name == "backup_20k":
                     chart.write_text(bar_chart(bench.chart))
         for name in (name for name in ON_THEIR_OWN if name in chosen):
-            yield from getattr(scenarios, name)(bench)
+            yield from (rescue if name == "rescue" else getattr(scenarios, name))(bench)
 
 
 def bar_chart(runs: dict[str, Run]) -> str:

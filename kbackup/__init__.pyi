@@ -19,12 +19,18 @@ from ._api.open import delete as delete
 from ._api.open import open as open
 from ._api.prune import Pruning as Pruning
 from ._api.prune import prune as prune
+from ._api.rescue import Rescue as Rescue
+from ._api.rescue import rescue as rescue
 from ._api.restore import Plan as Plan
 from ._api.restore import Report as Report
 from ._api.restore import plan as plan
 from ._api.restore import restore as restore
+from ._api.restores import Restore as Restore
+from ._api.restores import Restores as Restores
+from ._api.restores import restores as restores
 from ._api.schedule import schedule as schedule
 from ._api.stored_backup import Backup as Backup
+from ._api.undo import undo as undo
 from ._api.verify import Verification as Verification
 from ._api.verify import verify as verify
 from ._api.watch import Watch as Watch
@@ -53,7 +59,3 @@ from ._model.results import Version as Version
 from .stores import Store as Store
 
 __version__: str
-from ._api.restores import Restore as Restore
-from ._api.restores import Restores as Restores
-from ._api.restores import restores as restores
-from ._api.undo import undo as undo

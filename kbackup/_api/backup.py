@@ -79,7 +79,7 @@ def backup(
     result = just_written(writer, record, details, passphrase)
     result = result.model_copy(update={"filters": chosen})  # Even if they are stored encrypted.
     if not (result.complete or allow_partial):
-        raise PartialError(_why_partial(result), result)
+        raise PartialError(why_partial(result), result)
     return result
 
 
@@ -90,7 +90,7 @@ def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
     return dict(labels or {})
 
 
-def _why_partial(result: Backup) -> str:
+def why_partial(result: Backup) -> str:
     gaps = [gap for gap in result.gaps if not gap.accepted]
     forbidden = all(gap.reason == FORBIDDEN for gap in gaps)
     hint = " Pass --skip-forbidden if that is expected." if forbidden else ""

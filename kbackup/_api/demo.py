@@ -1,15 +1,17 @@
-"""The whole job, from backup to a checked restore, on a throwaway control plane."""
+"""The whole job, from a backup to a checked restore and a rescue, on a throwaway control plane."""
 
 import logging
 from typing import Any
 
 from kbackup._api.backup import backup
+from kbackup._api.rescue import rescue
 from kbackup._api.restore import Report, plan, restore
+from kbackup._api.stored_backup import Backup
 from kbackup._base.errors import Error
 from kbackup._base.text import some_of
 from kbackup._base.threads import poll
 from kbackup._cluster.client import Client
-from kbackup._cluster.cluster import client_of
+from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import pages
 from kbackup._display.progress import ProgressOption
@@ -26,27 +28,36 @@ _PATIENCE_SECONDS = 90
 
 
 def demonstrate(progress: ProgressOption) -> Report:
-    log.info("1/6 Starting etcd, kube-apiserver and kube-controller-manager on loopback")
+    log.info("1/8 Starting etcd, kube-apiserver and kube-controller-manager on loopback")
     with Sandbox(progress=progress) as sandbox:
-        cluster = sandbox.cluster
+        cluster, store = sandbox.cluster, MemoryStore()
         shop = _Shop(client_of(cluster))
-        log.info("2/6 Creating the namespace shop, with a Deployment, a Service and a ConfigMap")
+        log.info("2/8 Creating the namespace shop, with a Deployment, a Service and a ConfigMap")
         shop.create()
-        saved = backup(MemoryStore(), "demo", cluster=cluster, namespaces="shop", progress=progress)
-        log.info("3/6 Backed up %d objects", saved.object_count)
-        log.info("4/6 Deleting the namespace")
+        saved = backup(store, "demo", cluster=cluster, namespaces="shop", progress=progress)
+        log.info("3/8 Backed up %d objects. Deleting the namespace", saved.object_count)
         shop.delete()
-        log.info("5/6 Restoring it")
-        report = restore(saved, cluster=cluster, progress=progress)
-        shop.check()
-        if left := [
-            item.key
-            for wave in plan(saved, cluster=cluster, existing="update", progress=False).waves
-            for item in wave
-        ]:
-            raise Error(f"These did not come back as they were saved: {some_of(left)}.")
-        log.info("6/6 Checked: all is as it was saved, owners are linked, and Pods are made again")
+        log.info("4/8 Restoring it")
+        _bring_back(saved, cluster, shop, progress)
+        log.info("5/8 Checked: all is as it was saved, owners are linked, and Pods are made again")
+        log.info("6/8 Adding a ConfigMap that no backup has, and deleting the namespace again")
+        shop.add_prices()
+        shop.delete()
+        rescued = rescue(store, "oops", cluster=cluster, namespaces="shop", progress=progress)
+        rescued.get("configmap/prices")
+        log.info("7/8 Rescued %d objects from the API server's recent past", rescued.object_count)
+        report = _bring_back(rescued, cluster, shop, progress)
+        log.info("8/8 Checked: it is all back, the new ConfigMap too")
         return report
+
+
+def _bring_back(saved: Backup, cluster: Cluster, shop: "_Shop", progress: ProgressOption) -> Report:
+    report = restore(saved, cluster=cluster, progress=progress)
+    shop.check()
+    waves = plan(saved, cluster=cluster, existing="update", progress=False).waves
+    if left := [item.key for wave in waves for item in wave]:
+        raise Error(f"These did not come back as they were saved: {some_of(left)}.")
+    return report
 
 
 class _Shop:
@@ -73,6 +84,9 @@ class _Shop:
             spec={"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
         )
         self._await_pods()
+
+    def add_prices(self) -> None:
+        self._create("configmap", "prices", data={"tea": "3"})
 
     def delete(self) -> None:
         type = self._catalog.resolve_one("namespace")

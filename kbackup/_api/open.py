@@ -33,7 +33,7 @@ class Backups(Displayed, list[Backup]):
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         names = ("name", "created", "object_count", "size", "complete", "point_in_time", "series")
-        more = ("labels", "expires", "encrypted", "safety", "continuous", "damage")
+        more = ("labels", "expires", "encrypted", "safety", "continuous", "damage", "rescued")
         return attribute_rows(self, *names, *more)
 
 

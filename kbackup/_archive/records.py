@@ -86,6 +86,8 @@ class Record(Frozen):
     labels: dict[str, str] = Field(default_factory=dict)
     expires: AwareDatetime | None = None
     safety: bool = False
+    rescued: bool | None = None
+    """It is stored with `safety` too, so that a release without this field passes it over."""
     recipients: tuple[str, ...] = ()
     wrapped_key: Blob | None = None
     contents: Contents | None = None

@@ -98,6 +98,7 @@ class BackupWriter:
         duration: float | None = None,
         expires: datetime | None = None,
         safety: bool = False,
+        rescued: bool | None = None,
         losses: tuple[Loss, ...] | None = None,
     ) -> Record:
         """Write the record that makes this a backup. A continuous one has no `contents`."""
@@ -110,7 +111,8 @@ class BackupWriter:
             series=series,
             labels=dict(labels or {}),
             expires=expires,
-            safety=safety,
+            safety=safety or bool(rescued),
+            rescued=rescued,
             recipients=self.recipients.public_keys,
             wrapped_key=self._wrapped_key,
             contents=contents,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from kbackup._base.threads import map_each
-from kbackup._capture.listing import FORBIDDEN, Listed, fetch_by_name, list_type
+from kbackup._capture.listing import FORBIDDEN, Listed, fetch_by_name, fetch_past_by_name, list_type
 from kbackup._capture.related import Needs, related_rounds
 from kbackup._capture.releases import SavedReleases, read_claims, split_warnings
 from kbackup._capture.revision import Pin
@@ -92,7 +92,8 @@ class _Capture:
             for types in self.rounds:
                 needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
                 related += map_each(self._related, needed, self.workers)
-        self._excuse_deleted_types(lists)
+        if not self.scope.past:
+            self._excuse_deleted_types(lists)
         gaps = [gap for each in lists + related for gap in each.gaps] + claim_gaps
         return Captured(
             lists=lists,
@@ -143,6 +144,8 @@ class _Capture:
         names = sorted(needs.names[type.qualified_kind] - taken)
 
         def fetch() -> Listed:
+            if self.scope.past:
+                return fetch_past_by_name(self.scope, type, names, new_sink)
             return fetch_by_name(self.scope, type, names, new_sink(), self.pin.revision)
 
         by_name = type.qualified_kind not in GRANT_KINDS

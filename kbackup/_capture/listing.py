@@ -6,13 +6,14 @@ from typing import Any
 
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import Sink
-from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import pages
-from kbackup._kube.identity import ResourceType
+from kbackup._cluster.errors import ApiError, UnreadableAnswerError
+from kbackup._cluster.lists import name_selector, pages
+from kbackup._kube.identity import NAMESPACES, ResourceType
 from kbackup._kube.manifests import decode, dig, index_items
 from kbackup._model.results import Gap
 
 FORBIDDEN = "forbidden"
+COMPACTED = "etcd was compacted before all of it was read"
 
 
 @dataclass
@@ -28,7 +29,9 @@ class Listed:
 
     def gap(self, namespace: str, error: ApiError) -> None:
         self.not_found |= error.status == 404
-        reason = FORBIDDEN if error.status == 403 else str(error)
+        self.lacks(namespace, reason_of(error))
+
+    def lacks(self, namespace: str, reason: str) -> None:
         self.gaps.append(
             Gap(
                 group=self.type.group,
@@ -39,6 +42,12 @@ class Listed:
         )
 
 
+def reason_of(error: ApiError) -> str:
+    if error.is_compacted:
+        return COMPACTED
+    return FORBIDDEN if error.status == 403 else str(error)
+
+
 def list_type(
     scope: Scope,
     type: ResourceType,
@@ -47,8 +56,15 @@ def list_type(
     query: dict[str, Any] | None = None,
 ) -> Listed:
     """List a type at a revision, or at the present for "". What is refused becomes a gap."""
-    listing = _Listing(scope, Listed(type), revision, new_sink, query or {})
-    if type.namespaced and scope.lists_one_by_one:
+    if scope.past:
+        listing: _Listing = _PastListing(
+            scope, Listed(type), scope.past.revision, new_sink, query or {}
+        )
+    else:
+        listing = _Listing(scope, Listed(type), revision, new_sink, query or {})
+    if scope.past and (obstacle := scope.past.obstacle(type)):
+        listing.listed.lacks("", obstacle)
+    elif type.namespaced and scope.lists_one_by_one:
         listing.each_namespace()
     else:
         listing.across_namespaces()
@@ -73,6 +89,35 @@ def fetch_by_name(
             sink.add(index_items(type, [raw]))
     sink.keep()
     return listed
+
+
+def fetch_past_by_name(
+    scope: Scope, type: ResourceType, names: list[str], new_sink: Callable[[], Sink]
+) -> Listed:
+    """Read a few cluster-scoped objects as they were. Only a list can ask for a revision."""
+    assert scope.past
+    listed = Listed(type)
+    if type.id == NAMESPACES.id and scope.past.obstacle(type) == FORBIDDEN:
+        for name in names:
+            _fetch_if_unchanged(scope, listed, name, new_sink(), int(scope.past.revision))
+        return listed
+    for name in names:
+        one = list_type(scope, type, "", new_sink, {"fieldSelector": name_selector(name)})
+        listed.type, listed.gaps = one.type, [*listed.gaps, *one.gaps]
+    return listed
+
+
+def _fetch_if_unchanged(scope: Scope, listed: Listed, name: str, sink: Sink, revision: int) -> None:
+    """A tenant may get its own Namespace, but only as it is now."""
+    try:
+        raw = scope.client.get_raw(listed.type, "", name)
+    except ApiError:
+        raw = None
+    if raw is None or int(dig(decode(raw), "metadata", "resourceVersion")) > revision:
+        listed.lacks("", FORBIDDEN)
+    else:
+        sink.add(index_items(listed.type, [raw]))
+        sink.keep()
 
 
 @dataclass
@@ -143,3 +188,44 @@ class _Listing:
         self.listed.revisions[namespace] = stood_at
         # An aggregated API may ignore the pin and answer from the present.
         self.listed.pinned &= bool(revision) and stood_at == revision
+
+
+class _PastListing(_Listing):
+    """Lists one type at an earlier revision, and at no other."""
+
+    def _list(self, namespace: str) -> ApiError | None:
+        type, first = self.listed.type, None
+        for version in dict.fromkeys((type.version, *type.versions)):
+            try:
+                self._try(type.at(version), namespace, self.revision)
+            except ApiError as error:
+                if error.is_compacted or error.status in (403, 429):
+                    return error
+                first = first or error
+            else:
+                return None
+        return first
+
+    def _try(self, type: ResourceType, namespace: str, revision: str) -> None:
+        sink, has_pages = self.new_sink(), False
+        try:
+            for page in pages(
+                self.scope.client.transport, type, namespace, revision=revision, query=self.query
+            ):
+                # For a list of one name, older servers honour the revision and state the present.
+                if page.revision != revision and "fieldSelector" not in self.query:
+                    raise UnreadableAnswerError("its server answers only from the present")
+                sink.add(page.objects)
+                has_pages = True
+        except ApiError as error:
+            # After compaction there is no second try, so what was read is all there will be.
+            if error.is_compacted and has_pages:
+                self._keep(sink, type, namespace)
+            else:
+                sink.discard()
+            raise
+        self._keep(sink, type, namespace)
+
+    def _keep(self, sink: Sink, type: ResourceType, namespace: str) -> None:
+        sink.keep()
+        self.listed.type, self.listed.revisions[namespace] = type, self.revision

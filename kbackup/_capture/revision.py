@@ -5,6 +5,7 @@ pinned list with 200 and the objects of quite another moment. So a type is pinne
 current revision lies between two readings of a reference type, taken before and after.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -30,38 +31,58 @@ class Pin:
         return self.revision if type.id in self.types else ""
 
 
+@dataclass(frozen=True)
+class Counter:
+    """One revision counter: where it stands, and which types were found to share it."""
+
+    reference: ResourceType
+    revision: int
+    sharing: frozenset[str]
+    refused: Mapping[str, ApiError]
+    """The types whose own revision could not be read."""
+
+
 def choose_pin(scope: Scope) -> Pin:
     """Take the present revision, for the types of the scope that share its counter."""
-    types = list({type.id: type for type in chain(scope.types, *related_rounds(scope))}.values())
+    counter = read_counter(scope, chain(scope.types, *related_rounds(scope)))
+    return Pin(str(counter.revision), counter.sharing) if counter else Pin()
+
+
+def read_counter(
+    scope: Scope, types: Iterable[ResourceType], reference: ResourceType | None = None
+) -> Counter | None:
+    """Find which of the types share a reference type's counter, by default the main one."""
+    distinct = list({type.id: type for type in types}.values())
     usual = filter(None, map(scope.catalog.by_id, REFERENCE_TYPES))
-    readings = ((type, _revision(scope, type)) for type in (*usual, *types))
-    reference, before = next((pair for pair in readings if pair[1] is not None), (None, None))
-    if reference is None or before is None:
-        return Pin()
-    own = map_each(lambda type: _revision(scope, type), types, scope.client.concurrency)
-    after = _revision(scope, reference)
-    if after is None:
-        return Pin()
-    sharing = (
-        type.id
-        for type, revision in zip(types, own, strict=True)
-        if revision is not None and before <= revision <= after
-    )
-    return Pin(str(after), frozenset(sharing))
+    candidates = [reference] if reference else [*usual, *distinct]
+    readings = ((type, revision_of(scope, type)) for type in candidates)
+    reference, before = next((pair for pair in readings if isinstance(pair[1], int)), (None, None))
+    if reference is None or not isinstance(before, int):
+        return None
+    found = map_each(lambda type: revision_of(scope, type), distinct, scope.client.concurrency)
+    own = dict(zip((type.id for type in distinct), found, strict=True))
+    after = revision_of(scope, reference)
+    if not isinstance(after, int):
+        return None
+    sharing = (id for id, each in own.items() if isinstance(each, int) and before <= each <= after)
+    refused = {id: each for id, each in own.items() if isinstance(each, ApiError)}
+    return Counter(reference, after, frozenset(sharing), refused)
 
 
-def _revision(scope: Scope, type: ResourceType) -> int | None:
-    places = [""]
+def revision_of(scope: Scope, type: ResourceType, at: str = "") -> int | ApiError | None:
+    """Where a list of the type stands, or the refusal. None if its revision is no number."""
+    places, refusal = [""], None
     if type.namespaced:
         # One namespace is far cheaper for etcd to count than all of them.
         wanted = scope.wanted_namespaces
         places = [*wanted[:1], "", *wanted[1:3]]
     for namespace in places:
         try:
-            revision = current_revision(scope.client.transport, type, namespace)
+            revision = current_revision(scope.client.transport, type, namespace, at)
         except ApiError as error:
+            refusal = error
             if error.status != 403:
                 break
         else:
             return int(revision) if revision.isdecimal() else None
-    return None
+    return refusal

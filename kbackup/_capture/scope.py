@@ -1,6 +1,7 @@
 """What the filters select in one cluster, and which lists will fetch it."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -26,6 +27,15 @@ _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 
 
 @dataclass(frozen=True)
+class Past:
+    """An earlier revision. What cannot be read at it is a gap, and is never read as it is now."""
+
+    revision: str
+    obstacle: Callable[[ResourceType], str]
+    """Why a type cannot be read at the revision, or "". It may wait for the type to be served."""
+
+
+@dataclass(frozen=True)
 class Scope:
     """What filters select in one cluster: its types and namespaces."""
 
@@ -37,6 +47,7 @@ class Scope:
     """Those that are known to exist, with their labels."""
     knows_every_wanted_namespace: bool
     expects_more_namespaces: bool = False
+    past: Past | None = None
 
     @property
     def wanted_namespaces(self) -> list[str]:

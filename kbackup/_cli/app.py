@@ -19,6 +19,7 @@ _COMMANDS = {
     "Save and restore": {
         "backup": "Save a cluster's objects to a store.",
         "restore": "Put a backup's objects into a cluster.",
+        "rescue": "Save what was deleted minutes ago, with no earlier backup.",
         "undo": "Take a restore back.",
         "watch": "Back up continuously, to restore to any second.",
         "schedule": "Print a CronJob that takes backups.",
@@ -43,7 +44,7 @@ _COMMANDS = {
     },
     "Set up": {
         "keygen": "Make a key for encrypted backups.",
-        "demo": "Back up and restore on a throwaway control plane.",
+        "demo": "Back up, restore and rescue on a throwaway control plane.",
     },
 }
 

@@ -244,10 +244,14 @@ class EncryptionFlags:
         bool, option(help="Encrypt with a passphrase. Setting $KBACKUP_PASSPHRASE does too.")
     ] = False
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, ask_later: bool = False) -> dict[str, Any]:
+        keys = [key for value in self.encrypt_to or () for key in value.split(",")]
+        if not self.passphrase:
+            return {"encrypt_to": keys, "passphrase": None}
+        is_deferred = ask_later and in_terminal()
         return {
-            "encrypt_to": [key for value in self.encrypt_to or () for key in value.split(",")],
-            "passphrase": new_passphrase() if self.passphrase else None,
+            "encrypt_to": keys,
+            "passphrase": new_passphrase if is_deferred else new_passphrase(),
         }
 
 

@@ -54,6 +54,11 @@ class ApiError(ClusterError):
         )
 
     @property
+    def is_compacted(self) -> bool:
+        """Whether the revision is gone. For a list of one name, older servers answer with 500."""
+        return self.status == 410 or "required revision has been compacted" in self.message
+
+    @property
     def is_transient(self) -> bool:
         """Whether time alone may cure it."""
         return self.status in (429, 502, 503, 504) or bool(_TRANSIENT.search(self.message))

@@ -1,5 +1,6 @@
 """Paged lists whose pages stay small however large the objects are."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -67,8 +68,7 @@ def pages(
 
     With `outlast_compaction`, a list too slow to finish at one revision goes on at a later one.
     """
-    position = {"resourceVersion": revision, "resourceVersionMatch": revision and "Exact"}
-    limit = _FIRST_PAGE_OBJECTS
+    position, limit = _exactly(revision), _FIRST_PAGE_OBJECTS
     while True:
         try:
             asked = {**(query or {}), **position, "limit": limit}
@@ -91,8 +91,20 @@ def pages(
             return
 
 
-def current_revision(transport: Transport, type: ResourceType, namespace: str = "") -> str:
-    return _page(transport, type, namespace, {"limit": 1}, METADATA_ONLY).revision
+def current_revision(
+    transport: Transport, type: ResourceType, namespace: str = "", at: str = ""
+) -> str:
+    """The revision at which a list stands. With `at`, it tests that the server still has that."""
+    return _page(transport, type, namespace, {**_exactly(at), "limit": 1}, METADATA_ONLY).revision
+
+
+def name_selector(name: str) -> str:
+    """The field selector for one name. A Role's name may have any of the selector's own signs."""
+    return "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+
+
+def _exactly(revision: str) -> dict[str, str]:
+    return {"resourceVersion": revision, "resourceVersionMatch": revision and "Exact"}
 
 
 def _page(

@@ -275,6 +275,8 @@ def _budget_for_answer(method: str, error: ApiError) -> Budget | None:
         return _UNAUTHORIZED
     if error.status == 429 or (error.status == 503 and error.retry_after is not None):
         return _THROTTLED
+    if error.is_compacted:
+        return None
     # A 500 to a write is usually a webhook's, and the restore's later passes deal with it.
     if error.status in (502, 503, 504) or (error.status == 500 and method == "GET"):
         return _SERVER_ERROR

@@ -42,7 +42,7 @@ def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be r
 
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
     def row(backup: BackupInfo) -> Row:
-        traits = ("encrypted", "safety", "continuous", "misdated")
+        traits = ("encrypted", "safety", "rescued", "continuous", "misdated")
         marks = [name for name in traits if getattr(backup, name)]
         filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (

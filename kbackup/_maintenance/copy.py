@@ -57,6 +57,7 @@ def copy_backup(
             duration=record.duration,
             expires=record.expires,
             safety=record.safety,
+            rescued=record.rescued,
         )
     return copied, problems
 

@@ -19,7 +19,7 @@ _MOST_LOSS_WARNINGS = 3
 
 @dataclass(frozen=True)
 class Latest:
-    """The newest complete backup that is no safety backup."""
+    """The newest complete backup that is no safety backup, and was not rescued."""
 
     reader: BackupReader
     warnings: tuple[str, ...]
@@ -29,12 +29,14 @@ class Latest:
 
 def find_latest(store: Store, labels: Mapping[str, str], identities: Identities) -> Latest:
     listed, unreadable = list_backups(store, labels, identities)
-    candidates = [each for each in listed if not each.info.safety]
+    candidates = [each for each in listed if not (each.info.safety or each.info.rescued)]
     infos = [each.info for each in candidates]
     complete = [(info, reader) for info, reader in candidates if reader and info.complete]
     if not complete:
         which = f" labelled {labels_text(labels)}" if labels else ""
         others = f" There are: {_with_status(infos)}." if infos else ""
+        if rescued := [each.info.name for each in listed if each.info.rescued]:
+            others += f" A rescued backup is never the latest; name it: {some_of(rescued)}."
         raise NotFoundError(f"No complete backup{which} in {store.url}.{others}")
     newest, reader = next((pair for pair in complete if not pair[0].misdated), complete[0])
     for each in unreadable:

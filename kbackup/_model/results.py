@@ -73,6 +73,8 @@ class BackupInfo(Frozen):
     duration: float = 0
     encrypted: bool = False
     safety: bool = False
+    rescued: bool = False
+    """It was read from the API server's past. It is never `latest`, and prune keeps it."""
     continuous: bool = False
     coverage: tuple[tuple[datetime, datetime], ...] = ()
     """For a continuous backup, the spans of time that it can restore."""
@@ -130,6 +132,21 @@ class Problem(ObjectResult):
     """An object, and what is the matter with it."""
 
     reason: str
+
+
+class RescueInfo(BackupInfo):
+    """What a rescue saved, and how that differs from the cluster now."""
+
+    revision: str
+    moment: datetime | None = None
+    """About when the cluster was at that revision, if that can be told."""
+    chosen: str
+    """Why it is that revision."""
+    missing: tuple[Problem, ...] = ()
+    """What exists there and not now."""
+    changed: tuple[Problem, ...] = ()
+    """What has been written since, and has no controller."""
+    restore_command: str
 
 
 class Actions(Frozen):

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import threading
@@ -10,11 +9,9 @@ import kbackup
 from kbackup._archive import contents as chunks
 from kbackup._cluster import lists
 from kbackup.sandbox import Sandbox
-from kbackup.sandbox._binaries import control_plane
-from kbackup.sandbox._processes import Processes, free_ports
 from tests.support import make
-from tests.support.kube import Kube, eventually
-from tests.support.object_stores import answers
+from tests.support.etcd import external_etcd
+from tests.support.kube import Kube
 
 
 def test_all_kinds_are_from_one_moment(source, ns, save):
@@ -42,23 +39,6 @@ def test_all_kinds_are_from_one_moment(source, ns, save):
     assert all(backup.point_in_time for backup in backups)
     assert all(first >= second >= third >= first - 1 for first, second, third in seen)
     assert seen[0] != seen[-1]
-
-
-@contextlib.contextmanager
-def external_etcd():
-    processes, (port, peer) = Processes(), free_ports(2)
-    url, peer_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{peer}"
-    command = [
-        str(control_plane(None, None) / "etcd"),
-        f"--listen-client-urls={url}",
-        f"--advertise-client-urls={url}",
-        f"--listen-peer-urls={peer_url}",
-        "--unsafe-no-fsync",
-    ]
-    with contextlib.closing(processes):
-        processes.start("etcd", command)
-        eventually(lambda: answers(f"{url}/health"))
-        yield url
 
 
 def etcd_call(url, call, **request):

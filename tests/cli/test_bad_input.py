@@ -49,6 +49,9 @@ def calls(source, ns, tmp_path, monkeypatch):
             "plan": (kbackup.plan, {"backup": backup, "cluster": cluster}),
             "prune": (kbackup.prune, {"store": store}),
             "restore": (kbackup.restore, {"backup": backup, "cluster": cluster, "dry_run": True}),
+            "restores": (kbackup.restores, {"store": store}),
+            "undo": (kbackup.undo, {"store": store, "cluster": cluster}),
+            "rescue": (kbackup.rescue, {"store": store, **live, "before": "no-such-kind/c"}),
             "schedule": (
                 kbackup.schedule,
                 {"store": "s3://a/b", "name": "n", "image": "i", "cron": "@daily"},

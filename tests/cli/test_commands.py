@@ -171,4 +171,4 @@ def test_help_imports_nothing_heavy():
 
 def test_demo(cli):
     ran = cli("demo")
-    assert (ran.status, "6/6 Checked" in ran.err) == (0, True)
+    assert (ran.status, "8/8 Checked" in ran.err) == (0, True)

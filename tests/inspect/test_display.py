@@ -99,7 +99,7 @@ def test_the_recovery_notebook_runs(tmp_path):
     client.execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     html = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    assert all(text in html for text in ("1 removed", "wave 1", "no differences"))
+    assert all(text in html for text in ("1 removed", "wave 1", "no differences", "Rescued oops"))
     assert any("<progress" in message for message in messages)
 
 

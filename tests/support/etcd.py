@@ -5,8 +5,10 @@ import json
 import shutil
 import subprocess
 
-from kbackup.sandbox._processes import free_ports
+from kbackup.sandbox._binaries import control_plane
+from kbackup.sandbox._processes import Processes, free_ports
 from tests.support.kube import eventually
+from tests.support.object_stores import answers
 
 
 class Etcd:
@@ -62,3 +64,20 @@ class Etcd:
         return json.loads(self._etcdctl("put", "/bump", "1", "-w", "json").stdout)["header"][
             "revision"
         ]
+
+
+@contextlib.contextmanager
+def external_etcd():
+    processes, (port, peer) = Processes(), free_ports(2)
+    url, peer_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{peer}"
+    command = [
+        str(control_plane(None, None) / "etcd"),
+        f"--listen-client-urls={url}",
+        f"--advertise-client-urls={url}",
+        f"--listen-peer-urls={peer_url}",
+        "--unsafe-no-fsync",
+    ]
+    with contextlib.closing(processes):
+        processes.start("etcd", command)
+        eventually(lambda: answers(f"{url}/health"))
+        yield url

@@ -3,7 +3,7 @@ from kbackup._cli.output import print_result
 
 
 def run(*, flags: OutputFlags = OutputFlags()) -> None:
-    """Start a throwaway control plane, back up a small shop, delete it and restore it.
+    """Start a throwaway control plane, and lose a small shop twice: with a backup, and without.
 
     It never touches your own clusters. The first run fetches about 120 MB from conda-forge.
 

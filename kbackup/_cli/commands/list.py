@@ -28,7 +28,7 @@ def run(
         print_view(backups._view(None), to_stderr=not backups)
     if limit is None:
         return
-    complete = [backup for backup in backups if backup.complete and not backup.safety]
+    complete = [b for b in backups if b.complete and not (b.safety or b.rescued)]
     newest = next((backup for backup in complete if not backup.misdated), None)
     if newest is None:
         which = " whose date can be true" if complete else ""

@@ -1,0 +1,64 @@
+from typing import Annotated
+
+import kbackup
+from kbackup._cli.options import (
+    ClusterFlags,
+    EncryptionFlags,
+    FilterFlags,
+    NewLabels,
+    NewName,
+    SkipForbidden,
+    StoreFlags,
+    option,
+    pairs,
+)
+from kbackup._cli.output import print_outcome
+
+
+def run(
+    name: NewName = None,
+    /,
+    *,
+    before: Annotated[
+        str | None,
+        option(help="The last moment before this object was deleted.", metavar="KIND/NAME"),
+    ] = None,
+    at: Annotated[
+        str | None, option(help="A time, or how long ago, such as 3m.", metavar="TIME")
+    ] = None,
+    recreate_crds: Annotated[
+        bool, option(help="Create deleted CRDs again, so that their objects can be read.")
+    ] = False,
+    label: NewLabels = None,
+    skip_forbidden: SkipForbidden = False,
+    encryption: EncryptionFlags = EncryptionFlags(),
+    filters: FilterFlags = FilterFlags(),
+    cluster: ClusterFlags = ClusterFlags(),
+    flags: StoreFlags = StoreFlags(),
+) -> None:
+    """Save what was deleted in the last five minutes, with no earlier backup. Run it at once.
+
+    It saves the moment before a namespace that -n names was deleted, or else the oldest one that
+    the API server still has.
+
+    Examples:
+      kbackup rescue oops -n shop
+      kbackup rescue oops -n shop --before deploy/web
+      kbackup rescue oops --at 3m
+    """
+    print_outcome(
+        lambda: kbackup.rescue(
+            flags.store,
+            name,
+            cluster=cluster.connect(),
+            before=before,
+            at=at,
+            recreate_crds=recreate_crds,
+            labels=pairs(label, "=", "--label"),
+            skip_forbidden=skip_forbidden,
+            progress=flags.progress,
+            **encryption.arguments(ask_later=True),
+            **filters.arguments(),
+        ),
+        flags,
+    )

@@ -1,0 +1,6 @@
+"""Saving what the API server still has of its recent past.
+
+moment    -> Moment     which revision; `search` and `clock` find it in `history`
+read      -> Rescued    the objects at that revision, in memory
+losses    -> Losses     what exists there and not now
+"""

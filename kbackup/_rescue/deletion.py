@@ -1,0 +1,88 @@
+"""Finding the last revision before an object's deletion began. No I/O but through `look`."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from kbackup._base.threads import map_each
+from kbackup._rescue.history import Metadata
+from kbackup._rescue.search import backwards, first_where, spread
+
+Look = Callable[[int], list[Metadata] | None]
+"""The objects of one name at a revision, or None if that revision was compacted."""
+
+# An object that came and went within the server's history can only be found by trying revisions.
+_MOST_TRIES = 1024
+# Where the name is in use now, it has most likely never been deleted.
+_MOST_TRIES_IF_LIVE = 32
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """The last revision at which a deleted object was whole."""
+
+    revision: int
+    time: datetime | None
+    """When its deletion began. It is known only for an object that did not go at once."""
+    namespaces: tuple[str, ...]
+    """Each namespace in which an object of the name was seen to be deleted."""
+
+
+class DeletionSearch:
+    """Looks for an object of one name that was whole at some revision, and is not now."""
+
+    def __init__(self, look: Look, present: int, *, is_unique: bool) -> None:
+        """`is_unique` says that only one object can have the name at a time."""
+        self._look, self._present, self._is_unique = look, present, is_unique
+        self._seen: dict[int, list[Metadata] | None] = {}
+        self.live = {each.uid for each in self._at(present) or () if not each.deleted}
+
+    def find(self, oldest: Callable[[], int]) -> Deletion | None:
+        recent = itertools.takewhile(lambda at: self._at(at) is not None, backwards(self._present))
+        found = next(filter(self._lost, recent), None) or self._anywhere(oldest())
+        return None if found is None else self._last_from(found)
+
+    def _at(self, revision: int) -> list[Metadata] | None:
+        if revision not in self._seen:
+            self._seen[revision] = self._look(revision)
+        return self._seen[revision]
+
+    def _lost(self, revision: int) -> list[Metadata]:
+        return [m for m in self._at(revision) or () if not m.deleted and m.uid not in self.live]
+
+    def _anywhere(self, oldest: int) -> int | None:
+        if oldest > self._present:
+            return None
+        self._at(oldest)
+        # Since the live object has had the name, no other one has.
+        held = (at for at, found in self._seen.items() if self._holds_live(found or ()))
+        newest = min(held, default=self._present) if self._is_unique else self._present
+        tries = itertools.islice(
+            spread(oldest, newest), _MOST_TRIES_IF_LIVE if self.live else _MOST_TRIES
+        )
+        batch = [oldest]
+        while batch:
+            lost = map_each(self._lost, batch, _AT_ONCE)
+            if found := [at for at, each in zip(batch, lost, strict=True) if each]:
+                return max(found)
+            batch = list(itertools.islice(tries, _AT_ONCE))
+        return None
+
+    def _holds_live(self, found: Iterable[Metadata]) -> bool:
+        return any(each.uid in self.live for each in found)
+
+    def _last_from(self, whole: int) -> Deletion | None:
+        def is_gone(revision: int) -> bool:
+            return self._at(revision) is not None and not self._lost(revision)
+
+        known = min((at for at in self._seen if at > whole and is_gone(at)), default=self._present)
+        gone = first_where(is_gone, whole + 1, known)
+        if not (lost := self._lost(gone - 1)):
+            return None  # It was compacted meanwhile.
+        uids = {each.uid for each in lost}
+        after = self._at(gone) if gone <= self._present else None
+        time = next((each.deleted for each in after or () if each.uid in uids), None)
+        namespaces = {each.namespace for at in list(self._seen) for each in self._lost(at)}
+        return Deletion(gone - 1, time, tuple(sorted(namespaces)))

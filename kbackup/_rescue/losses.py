@@ -1,0 +1,140 @@
+"""Comparing what was rescued with the cluster as it is now."""
+
+from dataclasses import dataclass, field
+
+from kbackup._base.errors import ClusterError
+from kbackup._base.text import some_of
+from kbackup._base.threads import map_each
+from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.manifests import Manifest, dig
+from kbackup._model.objects import ObjectSet
+from kbackup._model.results import Problem, identify
+from kbackup._rescue.history import History, Metadata, metadata_of
+
+_VOLUMES = ResourceType("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
+# Up to this many cluster-scoped objects are fetched by name, which a tenant may do too.
+_FEW_OBJECTS = 8
+
+DELETED, TERMINATING, RECREATED = "deleted", "being deleted", "deleted, and created again"
+
+
+@dataclass
+class Losses:
+    """What was there and is not now, and what a restore of it needs."""
+
+    missing: list[Problem] = field(default_factory=list)
+    changed: list[Problem] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    """Ids of the types whose present could not be read."""
+    warnings: list[str] = field(default_factory=list)
+    needs_rebinding: bool = False
+
+    @property
+    def restore_flags(self) -> list[str]:
+        """An update is offered only where creating what is missing would do nothing."""
+        is_absent = any(each.reason != RECREATED for each in self.missing)
+        update = (
+            ["--existing", "update"] if (self.missing or self.changed) and not is_absent else []
+        )
+        return [*update, *(["--rebind-volumes"] if self.needs_rebinding else [])]
+
+
+def find_losses(objects: ObjectSet, history: History) -> Losses:
+    """It never raises for the cluster, because the objects are still to be stored."""
+    losses, controlled = Losses(), list[Problem]()
+    lists = map_each(lambda t: _present(objects, history, t), objects.types, MOST_PARALLEL_LISTS)
+    for type, present in zip(objects.types, lists, strict=True):
+        if present is None:
+            losses.unknown.append(type.id)
+            continue
+        for entry, body in objects.read(objects.entries(type)):
+            saved, live = metadata_of(body), present.get((entry.namespace, entry.name))
+            if reason := _how_lost(saved, live):
+                problem = Problem(**identify(entry.key), reason=reason)
+                (controlled if saved.has_controller else losses.missing).append(problem)
+            elif live and not saved.has_controller and _version(live) != _version(saved):
+                losses.changed.append(Problem(**identify(entry.key), reason="written since"))
+    losses.missing.sort(key=lambda each: (each.key.namespace, each.kind, each.name))
+    losses.missing += controlled
+    for claim in losses.missing:
+        if claim.key.qualified_kind == "PersistentVolumeClaim":
+            _judge_volume(losses, claim.key, objects, history.scope.client)
+    losses.warnings += _general_warnings(losses)
+    return losses
+
+
+def _present(
+    objects: ObjectSet, history: History, type: ResourceType
+) -> dict[tuple[str, str], Metadata] | None:
+    entries = objects.entries(type)
+    try:
+        if type.namespaced or len(entries) > _FEW_OBJECTS:
+            found = history.metadata(type, None)
+        else:
+            bodies = (history.scope.client.get_raw(type, "", entry.name) for entry in entries)
+            found = [metadata_of(body) for body in bodies if body]
+    except ClusterError as error:
+        return {} if isinstance(error, ApiError) and error.status == 404 else None
+    return {(each.namespace, each.name): each for each in found}
+
+
+def _how_lost(saved: Metadata, live: Metadata | None) -> str:
+    if saved.deleted:
+        return ""  # It was on its way out already, and a restore skips it.
+    if live is None:
+        return DELETED
+    if live.deleted:
+        return TERMINATING
+    return RECREATED if live.uid != saved.uid else ""
+
+
+def _version(metadata: Metadata) -> object:
+    return metadata.generation or metadata.resource_version
+
+
+def _judge_volume(losses: Losses, key: Key, objects: ObjectSet, client: Client) -> None:
+    claim = _saved(objects, key)
+    if not (name := dig(claim, "spec", "volumeName")):
+        return
+    try:
+        live = client.get(_VOLUMES, "", name)
+    except ClusterError:
+        losses.warnings.append(
+            f"The volume {name} of the {key} cannot be read. If its reclaim policy was Delete, "
+            "its disk is probably destroyed; if Retain, an administrator must rebind it."
+        )
+        return
+    volume = live or _saved(objects, Key.of(_VOLUMES.kind, name))
+    policy = dig(volume, "spec", "persistentVolumeReclaimPolicy")
+    is_held = dig(live, "spec", "claimRef", "uid") == dig(claim, "metadata", "uid")
+    losses.needs_rebinding |= is_held
+    if live is None and policy != "Retain":
+        cause = f"its reclaim policy was {policy}" if policy else "it is gone"
+        losses.warnings.append(
+            f"The DISK of the {key} is probably DESTROYED: of its volume {name}, {cause}. To start "
+            "with an empty one, restore with --empty-volumes --exclude-kind persistentvolumes."
+        )
+    elif is_held and policy != "Retain":
+        patch = '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'
+        losses.warnings.append(
+            f"The DISK of the {key} is probably being DESTROYED, since its reclaim policy is "
+            f"{policy}. Its volume is still there, so run this NOW: "
+            f"kubectl patch pv {name} -p '{patch}'"
+        )
+
+
+def _saved(objects: ObjectSet, key: Key) -> Manifest | None:
+    entry = objects.find(key)
+    return objects.manifest(entry) if entry else None
+
+
+def _general_warnings(losses: Losses) -> list[str]:
+    warnings = []
+    if going := [each.key for each in losses.missing if each.reason == TERMINATING]:
+        warnings.append(f"Still being deleted: {some_of(going, 3)}. Restore once that has ended.")
+    if losses.unknown:
+        warnings.append(f"Whether {some_of(losses.unknown)} still exist could not be read.")
+    return warnings

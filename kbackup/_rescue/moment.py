@@ -1,0 +1,162 @@
+"""Choosing the revision to save."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from kbackup._base.errors import ClusterError, NotFoundError, UsageError, suggestion
+from kbackup._base.text import some_of
+from kbackup._base.threads import map_each
+from kbackup._base.times import now, rough_duration, timestamp
+from kbackup._cluster.errors import ApiError
+from kbackup._kube.catalog import is_glob
+from kbackup._kube.identity import NAMESPACES, ResourceType
+from kbackup._model.results import Gap
+from kbackup._rescue.clock import Clock
+from kbackup._rescue.deletion import Deletion, DeletionSearch
+from kbackup._rescue.history import History, Metadata
+
+SNAPSHOT_ADVICE = "What is older can be had from an etcd snapshot: kbackup import snapshot.db"
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A revision, and why it was chosen."""
+
+    revision: int
+    chosen: str
+    time: datetime | None = None
+    gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()
+    is_guess: bool = False
+    """Nothing shows that it precedes the loss."""
+
+
+class Chooser:
+    """Finds the revision that the arguments ask for, or raises that it is too late."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._scope, self.clock = history, history.scope, Clock(history)
+
+    def too_late(self, problem: str) -> NotFoundError:
+        self._history.forget_oldest()
+        oldest = self._history.oldest
+        if oldest == 1:
+            return NotFoundError(f"{problem} The API server still has its whole history.")
+        if time := self.clock.time_of(oldest):
+            limit = f"about {timestamp(time)}, {rough_duration(now() - time)} ago"
+        else:
+            limit = f"revision {oldest}, which is usually five to ten minutes ago"
+        return NotFoundError(
+            f"{problem} It may be too late: the API server goes back only to {limit}. "
+            f"{SNAPSHOT_ADVICE}"
+        )
+
+    def before(self, type: ResourceType, name: str) -> Moment:
+        what = f"{type.kind} {name}"
+        search = self._search(type, name)
+        deletion = search.find(lambda: self._history.oldest)
+        if deletion is None:
+            state = (
+                "exists, and no deletion of it" if search.live else "is gone, and no trace of it"
+            )
+            raise self.too_late(f"The {what} {state} was found.{self._similar(type, name)}")
+        if len(deletion.namespaces) > 1:
+            places = some_of(deletion.namespaces)
+            raise UsageError(f"A {what} was deleted in each of: {places}. Name one with -n.")
+        return Moment(deletion.revision, f"just before the {what} was deleted", deletion.time)
+
+    def at(self, wanted: datetime) -> Moment:
+        asked = timestamp(wanted)
+        bracket, oldest = self.clock.bracket(wanted), self._history.oldest
+        if bracket.high < oldest:
+            raise self.too_late(f"The state at {asked} is not to be had.")
+        if (last := bracket.last) and last.revision >= oldest:
+            return Moment(last.revision, f"the last write known to precede {asked}", last.time)
+        if time := self.clock.time_of(oldest):
+            return Moment(oldest, f"the nearest to {asked}", time)
+        reason = (
+            f"whatever was deleted between {asked} and the oldest revision that the server has. "
+            "Without the Leases in kube-system, it cannot be told which came first"
+        )
+        gap = Gap(group="*", resource="*", reason=reason)
+        return replace(self.oldest(), gaps=(gap,))
+
+    def oldest(self) -> Moment:
+        if self._history.oldest >= self._history.present:
+            raise self.too_late("The API server has nothing but the present.")
+        return Moment(self._history.oldest, "the oldest that the server has", is_guess=True)
+
+    def for_namespaces(self) -> Moment:
+        """Before the first deletion of a namespace that the filters name; or else the oldest."""
+        if not self._scope.selection.filters.namespaces:
+            return self.oldest()
+        if not self._history.shares_counter(NAMESPACES):
+            warning = (
+                "You may not list namespaces, so this is the oldest moment that the server has. "
+                "--before KIND/NAME gives the last moment before one object was deleted."
+            )
+            return replace(self.oldest(), warnings=(warning,))
+        names = self._named_namespaces()
+        results = dict(zip(names, map_each(self._deletion_of, names, 4), strict=True))
+        deleted = {name: found for name, (found, _) in results.items() if found}
+        lost = [name for name, (found, is_live) in results.items() if not (found or is_live)]
+        if lost and not deleted:
+            hint = self._similar(NAMESPACES, lost[0])
+            raise self.too_late(f"No trace of the namespace {some_of(lost)} was found.{hint}")
+        if not deleted:
+            return self.oldest()
+        name, first = min(deleted.items(), key=lambda pair: pair[1].revision)
+        later = [n for n, each in deleted.items() if each is not first and each.time != first.time]
+        warning = (
+            f"{some_of(later)} went later than {name}, and what changed there in between is not "
+            "saved. Rescue each by itself for that."
+        )
+        chosen = f"just before the Namespace {name} was deleted"
+        return Moment(first.revision, chosen, first.time, warnings=(warning,) if later else ())
+
+    def _named_namespaces(self) -> list[str]:
+        """Those that -n names plainly, and those that a glob matches and that may have gone."""
+        patterns, history = self._scope.selection.filters.namespaces, self._history
+        names = {name for name in patterns if not is_glob(name)}
+        if any(map(is_glob, patterns)):
+            present = history.metadata(NAMESPACES, None)
+            live = {each.uid for each in present if not each.deleted}
+            earlier = self._look(NAMESPACES, "", min(history.oldest, history.present)) or ()
+            whole = (each for each in earlier if not each.deleted)
+            # One that has been stuck since before the oldest revision is no recent loss.
+            stuck = {each.uid for each in earlier if each.deleted}
+            for each in (*whole, *present):
+                wanted = self._scope.selection.wants_namespace(each.name)
+                if wanted and each.uid not in live | stuck:
+                    names.add(each.name)
+        return sorted(names)
+
+    def _deletion_of(self, namespace: str) -> tuple[Deletion | None, bool]:
+        search = self._search(NAMESPACES, namespace)
+        return search.find(lambda: self._history.oldest), bool(search.live)
+
+    def _search(self, type: ResourceType, name: str) -> DeletionSearch:
+        places = self._history.places(type)
+        return DeletionSearch(
+            lambda revision: self._look(type, name, revision),
+            self._history.present,
+            is_unique=not type.namespaced or (len(places) == 1 and places != [""]),
+        )
+
+    def _look(self, type: ResourceType, name: str, revision: int) -> list[Metadata] | None:
+        try:
+            found = self._history.metadata(type, revision, name)
+        except ApiError as error:
+            if error.is_compacted:
+                return None
+            raise ClusterError(f"The past of {type.id} cannot be listed: {error}") from error
+        selection = self._scope.selection
+        if selection.filters.namespace_selector:  # The labels of a deleted one are not known yet.
+            return found
+        return [m for m in found if not m.namespace or selection.wants_namespace(m.namespace)]
+
+    def _similar(self, type: ResourceType, name: str) -> str:
+        history = self._history
+        revisions = (history.present, min(history.oldest, history.present))
+        names = {each.name for at in revisions for each in self._look(type, "", at) or ()}
+        return "" if name in names else suggestion(name, names)

@@ -1,0 +1,224 @@
+"""Reading the selected objects at an earlier revision, into memory, before it is compacted."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import chain
+
+from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.objects import spool
+from kbackup._archive.records import Contents, Details
+from kbackup._base.errors import ClusterError, NotFoundError, UsageError
+from kbackup._base.text import some_of
+from kbackup._base.threads import in_background
+from kbackup._capture.capture import accepting_forbidden, capture
+from kbackup._capture.describe import describe
+from kbackup._capture.listing import COMPACTED, FORBIDDEN, reason_of
+from kbackup._capture.related import related_rounds
+from kbackup._capture.revision import REFERENCE_TYPES, Pin, read_counter, revision_of
+from kbackup._capture.scope import Past, Scope, in_storage_versions, survey
+from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._kube.catalog import is_glob
+from kbackup._kube.identity import NAMESPACES, ResourceType, is_builtin_group
+from kbackup._kube.releases import STATEFUL_SETS
+from kbackup._model.filters import Filters
+from kbackup._model.objects import ObjectSet
+from kbackup._model.progress import Meter
+from kbackup._model.results import Gap
+from kbackup._model.selection import NamespaceLabels, Selection
+from kbackup._rescue.clock import LEASES
+from kbackup._rescue.definitions import CRDS, Definitions, read_definitions
+from kbackup._rescue.history import History
+from kbackup._rescue.moment import Chooser, Moment
+
+_OTHER_COUNTER = (
+    "it is kept in another etcd or by another API server, whose revisions are its own. "
+    "--before with one of its objects reads it there"
+)
+# Values that exist nowhere else, and then what says where the data is.
+_HARDEST_TO_MAKE_AGAIN = (
+    "secrets",
+    "persistentvolumeclaims",
+    "persistentvolumes",
+    "configmaps",
+    CRDS.id,
+    NAMESPACES.id,
+)
+_MADE_BY_CONTROLLERS = (
+    "controllerrevisions.apps",
+    "replicasets.apps",
+    "pods",
+    "endpoints",
+    "endpointslices.discovery.k8s.io",
+)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to rescue."""
+
+    filters: Filters
+    before: str | None
+    at: datetime | None
+    recreate_crds: bool
+    skip_forbidden: bool
+
+
+@dataclass(frozen=True)
+class Rescued:
+    """The objects of one moment, and the history that they were read from."""
+
+    objects: ObjectSet
+    details: Details
+    moment: Moment
+    chooser: Chooser
+    history: History
+
+
+def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
+    """Choose the revision, and read it. Its only write is that of `recreate_crds`."""
+    present = _present_scope(client, wanted.filters)
+    named = _resolved(present, wanted.before) if wanted.before else None
+    history = _history(present, named[0] if named else None)
+    chooser = Chooser(history)
+    if named:
+        moment = chooser.before(*named)
+    else:
+        moment = chooser.at(wanted.at) if wanted.at else chooser.for_namespaces()
+    dating = in_background(lambda: moment.time or chooser.clock.time_of(moment.revision))
+    listing = in_background(lambda: _namespaces_at(history, moment.revision))
+    definitions = read_definitions(history, moment.revision)
+    scope = _past_scope(history, moment, definitions, listing())
+    if wanted.recreate_crds:
+        definitions.recreate(scope.types)
+    gaps = [*moment.gaps, *_absent_namespaces(scope), *_wanted_gaps(scope, definitions)]
+    described: list[Details] = []
+
+    def write(contents: ContentsWriter) -> Contents:
+        pin = Pin(str(moment.revision), history.counter.sharing)
+        captured = capture(scope, pin, contents.batch, meter, skip_forbidden=False)
+        found = list(dict.fromkeys([*gaps, *captured.gaps]))
+        if not contents.counts:
+            raise _nothing_read(chooser, scope, moment, found)
+        captured = replace(
+            captured, gaps=accepting_forbidden(found) if wanted.skip_forbidden else found
+        )
+        described.append(describe(scope, captured, contents.counts))
+        return contents.finish(described[0], captured.catalog, point_in_time=True)
+
+    objects = spool("the rescue", write)
+    warnings = (*moment.warnings, *definitions.warnings(objects.types), *described[0].warnings)
+    details = described[0].model_copy(update={"warnings": warnings})
+    return Rescued(objects, details, replace(moment, time=dating()), chooser, history)
+
+
+def _present_scope(client: Client, filters: Filters) -> Scope:
+    """Today's types and namespaces, and the named namespaces that are gone."""
+    scope = survey(client, filters, lenient=True)
+    named: NamespaceLabels = {name: {} for name in filters.namespaces if not is_glob(name)}
+    widened = scope.with_namespaces({**named, **scope.namespaces})
+    # A glob or a selector may also match a namespace that is gone.
+    is_open = bool(filters.namespace_selector) or len(named) < len(filters.namespaces)
+    return replace(widened, expects_more_namespaces=is_open)
+
+
+def _resolved(scope: Scope, reference: str) -> tuple[ResourceType, str]:
+    try:
+        return scope.catalog.resolve_object(reference)
+    except UsageError as error:
+        if not str(error).startswith("Unknown kind"):
+            raise
+        raise UsageError(f"{error} If its CRD was deleted, use --before crd/NAME.") from None
+
+
+def _history(scope: Scope, reference: ResourceType | None) -> History:
+    helping = (*REFERENCE_TYPES, CRDS.id, LEASES.id, STATEFUL_SETS.id)
+    types = chain(
+        filter(None, map(scope.catalog.by_id, helping)), *related_rounds(scope), scope.types
+    )
+    if counter := read_counter(scope, types, reference):
+        return History(scope, counter)
+    answer = revision_of(scope, reference or next(iter(scope.types), NAMESPACES))
+    problem = answer if isinstance(answer, ApiError) else "Its API server keeps no revisions"
+    raise ClusterError(
+        f"Nothing could be listed. {problem}. Name your namespaces with -n. Rights that a deleted "
+        "namespace gave went with it, so then ask an administrator to run this at once."
+    )
+
+
+def _namespaces_at(history: History, revision: int) -> NamespaceLabels | None:
+    """Every namespace at the revision, or None if they cannot be listed."""
+    if not history.shares_counter(NAMESPACES):
+        return None
+    transport = history.scope.client.transport
+    try:
+        listed = pages(transport, NAMESPACES, revision=str(revision), accept=METADATA_ONLY)
+        return {entry.name: dict(entry.labels) for page in listed for entry, _ in page.objects}
+    except ApiError:
+        return None
+
+
+def _past_scope(
+    history: History, moment: Moment, definitions: Definitions, namespaces: NamespaceLabels | None
+) -> Scope:
+    present, catalog = history.scope, definitions.catalog
+    known = present.namespaces if namespaces is None else namespaces
+    selection = Selection(present.selection.filters, catalog, known)
+    collected = [type for type in catalog if selection.collects(type)]
+    served = in_storage_versions(
+        present.client, catalog, [type for type in collected if type.id not in definitions.deleted]
+    )
+    types = [*sorted(served, key=_urgency), *(t for t in collected if t.id in definitions.deleted)]
+
+    def obstacle(type: ResourceType) -> str:
+        if type.id in definitions.deleted:
+            return definitions.obstacle(type)
+        # Custom resources always lie in the same etcd as their CRDs.
+        if history.shares_counter(type) or type.id in definitions.custom:
+            return ""
+        refusal = history.counter.refused.get(type.id)
+        is_main = all(
+            id in history.counter.sharing or id in history.counter.refused for id in REFERENCE_TYPES
+        )
+        return reason_of(refusal) if refusal and is_main else _OTHER_COUNTER
+
+    is_plain = bool(selection.filters.namespaces) and not present.expects_more_namespaces
+    knows_all = namespaces is not None or is_plain
+    past = Past(str(moment.revision), obstacle)
+    return Scope(present.client, catalog, selection, types, known, knows_all, past=past)
+
+
+def _urgency(type: ResourceType) -> tuple[int, int]:
+    if type.id in _HARDEST_TO_MAKE_AGAIN:
+        return 0, _HARDEST_TO_MAKE_AGAIN.index(type.id)
+    if type.id in _MADE_BY_CONTROLLERS:
+        return 3, _MADE_BY_CONTROLLERS.index(type.id)
+    return (2 if is_builtin_group(type.group) else 1), 0
+
+
+def _absent_namespaces(scope: Scope) -> list[Gap]:
+    named = (name for name in scope.selection.filters.namespaces if not is_glob(name))
+    return [
+        Gap(group="*", resource="*", namespace=name, reason="the namespace did not exist then")
+        for name in named
+        if name not in scope.namespaces
+    ]
+
+
+def _wanted_gaps(scope: Scope, definitions: Definitions) -> list[Gap]:
+    """Not knowing the deleted CRDs matters only if the filters could select their types."""
+    kinds = scope.selection.filters.kinds
+    is_closed = kinds and len(scope.selection.named_kinds) == len(kinds)
+    return [] if is_closed else definitions.gaps
+
+
+def _nothing_read(chooser: Chooser, scope: Scope, moment: Moment, gaps: list[Gap]) -> Exception:
+    if any(gap.reason == COMPACTED for gap in gaps):
+        return chooser.too_late("etcd was compacted before anything was read.")
+    if causes := [gap for gap in gaps if gap.group != "*" and gap.reason != FORBIDDEN]:
+        return ClusterError(f"Nothing could be read: {some_of(causes, 2)}.")
+    return NotFoundError(
+        f"Nothing was saved. {scope.selection.why_empty()} That is at revision {moment.revision}, "
+        f"{moment.chosen}. For something newer, use --before KIND/NAME or --at 2m."
+    )
