@@ -14,6 +14,8 @@ from kbackup._model.results import Action, FieldChange, Verb, identify
 from kbackup.rules import Phase
 
 CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
+ADOPTED = ("replicasets.apps", "controllerrevisions.apps", "pods")
+"""The types that a workload adopts, and lets go, by its selector."""
 
 # Left to pydantic, each Action would have a set of its own, larger than all the rest of it.
 _EVERY_FIELD = set(Action.model_fields)
@@ -164,8 +166,10 @@ class Delete(Decision, frozen=True, kw_only=True, gc=False):
     fingerprint: str = ""
     takes_along: tuple[LiveObject, ...] = ()
     """What controllers made for it, and the garbage collector deletes."""
-    spares_claims: bool = False
-    """It owns claims, so it is deleted alone, and then what it takes along."""
+    alone: frozenset[str] = frozenset()
+    """The UIDs, its own or of what it takes along, that have dependents which must stay."""
+    frees_adopted: bool = False
+    """What it controls and is older than itself stays, without an owner."""
 
 
 class Patch(Decision, frozen=True, kw_only=True, gc=False):

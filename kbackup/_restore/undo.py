@@ -30,6 +30,7 @@ from kbackup._restore.types import (
     Skip,
     Unchanged,
     Unreadable,
+    Update,
     live_candidate,
 )
 from kbackup._rules.engine import RuleEngine
@@ -182,7 +183,9 @@ class _UndoPlanner:
         intents = self._undoing.intents
         only = {each.source or each.key for each in intents.objects}
         try:
-            options = RestoreOptions(**intents.arguments | {"existing": "skip", "prune": False})
+            options = RestoreOptions(**intents.arguments)
+            if options.existing == "fail":
+                options = options.model_copy(update={"existing": "skip"})
             plan = make_plan(
                 self._undoing.restored(),
                 self._client,
@@ -190,6 +193,7 @@ class _UndoPlanner:
                 options,
                 Meter(None, "plan"),
                 only,
+                amend=lambda decisions, _: (decisions, []),
             ).plan
         except (Error, ValueError) as error:
             log.warning("What the restore wrote last cannot be recognised. %s", error)
@@ -198,10 +202,14 @@ class _UndoPlanner:
         return {
             key
             for key, d in found
-            if isinstance(d, Unchanged | Resume) or d.relations.left_to_controller
+            if isinstance(d, Unchanged | Resume)
+            or _changes_only_owners(d)
+            or d.relations.left_to_controller
         }
 
     def _checked(self, decision: Decision) -> Decision:
+        if self.touched[decision.key].left == "unknown" and _changes_only_owners(decision):
+            return decision
         if decision.writes and (objection := self._objection(decision.key)):
             return _failed(decision.candidate, objection, decision.live_uid)
         return decision
@@ -233,6 +241,7 @@ class _UndoPlanner:
             reason="the restore created it",
             live_uid=live.uid,
             fingerprint=fingerprint,
+            frees_adopted=True,
         )
 
     def _was_rebound(self, claim: Key, engine: RuleEngine) -> bool:
@@ -279,6 +288,10 @@ class _UndoPlanner:
                 {"op": "add", "path": "/spec/claimRef", "value": old},
             ),
         )
+
+
+def _changes_only_owners(decision: Decision) -> bool:
+    return isinstance(decision, Update) and not (decision.fields or decision.owners_only)
 
 
 def _failed(candidate: Candidate, reason: str, live_uid: str | None = None) -> Fail:

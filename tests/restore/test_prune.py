@@ -174,3 +174,27 @@ def test_a_plan_names_the_backups_cluster_if_it_is_another(source, target, save)
     backup = save()
     assert kbackup.plan(backup, cluster=source.cluster).source is None
     assert source.server in str(kbackup.plan(backup, cluster=target.cluster))
+
+
+@pytest.mark.parametrize("labels", [{"app": "mine"} | EXCLUDED, {"app": "other"}])
+def test_what_the_backup_left_out_does_not_go_with_a_controller(source, ns, save, prune, labels):
+    backup = save(selector="app=mine")  # It is empty, but has looked into the namespace.
+    holder = source.create(ns, make.config_map("holder", labels={"app": "mine"}))
+    source.create(ns, make.secret("outsider", labels=labels, owner=holder))
+    report = prune(backup, allow_partial=True)
+    assert f"would delete Secret {ns}/outsider too" in item(report, "ConfigMap", "holder").reason
+    assert source.get("ConfigMap", ns, "holder")
+
+
+def test_all_that_the_selection_gained_and_keeps_is_named(source, ns, save, prune):
+    mine = {"app": "mine"}
+    stays, _ = source.create(ns, make.config_map("stays", labels=mine), make.secret("moved-in"))
+    backup = save()
+    source.patch("Secret", ns, "moved-in", {"metadata": {"labels": mine}})
+    goes = source.create(ns, make.config_map("goes", labels=mine))
+    source.create(ns, make.secret("kept", labels=mine, owner=stays))
+    source.create(ns, make.secret("along", labels=mine, owner=goes))
+    assert remaining(prune(backup, selector="app=mine")) == {
+        "Secret/kept": "ConfigMap stays controls it",
+        "Secret/moved-in": "the backup has it, but outside the selection, so it is left as it is",
+    }

@@ -3,6 +3,8 @@
 import itertools
 import json
 import shlex
+import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import kbackup
 from kbackup.stores import open_store
 from tests.support import make
 from tests.support.checks import actions, assert_unmarked, item, owners, uid
+from tests.support.helm import Helm
 from tests.support.killing import kill_at
 from tests.support.kube import eventually
 
@@ -146,6 +149,39 @@ def test_a_namespace_or_crd_that_has_gained_objects_stays(target, ns, applicatio
     undone = report.undo(allow_partial=True)
     assert {each.kind for each in undone.failures} == {"Namespace", "CustomResourceDefinition"}
     assert (target.names(kind, ns), target.names("Deployment", ns)) == (["theirs"], [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "dependents"),
+    [("Deployment", ["ReplicaSet", "Pod"]), ("StatefulSet", ["ControllerRevision", "Pod"])],
+)
+def test_what_a_restored_workload_adopted_stays(source, ns, save, kind, dependents):
+    def uids():
+        return [source.uids(each, ns) for each in dependents]
+
+    source.create(ns, make.workload(kind, "web", replicas=1))
+    (pod,) = eventually(lambda: source.list("Pod", ns))
+    backup, before = save(), uids()
+    source.delete(kind, ns, "web", propagationPolicy="Orphan")
+    made = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+    eventually(lambda: time.time() > made.timestamp() + 1)  # It is in whole seconds.
+    report = rolled_back(backup, source.cluster)
+    eventually(lambda: all(owners(each) for kind in dependents for each in source.list(kind, ns)))
+    report.undo()
+    source.collect_garbage(ns)
+    assert (source.names(kind, ns), uids()) == ([], before)
+
+
+def test_a_helm_rollback_that_was_killed_is_undone(source, ns, store, save, tmp_path):
+    helm = Helm(source, ns, tmp_path)
+    helm.upgrade(colour="red")
+    backup = save()
+    helm.upgrade(colour="blue")
+    report = rolled_back(backup, source.cluster)
+    assert helm.history() == {1: "deployed"}
+    open_store(store).delete(f"restores/{report.name}/ended.json")
+    report.undo()
+    helm.assert_deployed(2, "blue")
 
 
 def test_claims_stay_unless_asked_for(source, target, ns, store, save):

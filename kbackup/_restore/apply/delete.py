@@ -1,7 +1,6 @@
 """Carrying out one deletion."""
 
 from functools import partial
-from typing import Literal
 
 from kbackup._base.retry import with_retries
 from kbackup._cluster.errors import ApiError
@@ -15,27 +14,22 @@ from kbackup._rules.context import RejectedError
 def delete(writer: Writer, decision: Delete, outcome: Outcome) -> None:
     """Delete the object that was planned, unless it was edited since, and wait until it is gone."""
     own = LiveObject(decision.type, decision.key, decision.live_uid or "")
-    propagation: Literal["Orphan", "Background"] = (
-        "Orphan" if decision.spares_claims else "Background"
-    )
+    is_alone = bool(decision.alone)
     lingers = with_retries(
-        partial(_delete, writer, own, decision.fingerprint, propagation), on_conflict
+        partial(_delete, writer, own, decision.fingerprint, is_alone), on_conflict
     )
     outcome.written = True
     if lingers:
         writer.await_deletion(own.type, own.key)
-    if decision.spares_claims:
+    if is_alone:
         for each in decision.takes_along:
-            with_retries(partial(_delete, writer, each, "", "Background"), on_conflict)
+            with_retries(
+                partial(_delete, writer, each, "", each.uid in decision.alone), on_conflict
+            )
     outcome.state = "done"
 
 
-def _delete(
-    writer: Writer,
-    planned: LiveObject,
-    fingerprint: str,
-    propagation: Literal["Orphan", "Background"],
-) -> bool:
+def _delete(writer: Writer, planned: LiveObject, fingerprint: str, is_alone: bool) -> bool:
     """Delete one object, and return whether it is still there for now."""
     live = writer.read(planned.type, planned.key)
     if live is None:
@@ -49,9 +43,8 @@ def _delete(
     if fingerprint and fingerprint != writer.fingerprint(planned.key, live):
         raise RejectedError("fail", CHANGED_SINCE_PLAN)
     try:
-        return bool(
-            dig(writer.delete(planned.type, live, propagation), "metadata", "deletionTimestamp")
-        )
+        answer = writer.delete(planned.type, live, "Orphan" if is_alone else "Background")
+        return bool(dig(answer, "metadata", "deletionTimestamp"))
     except ApiError as error:
         if error.status != 404:
             raise

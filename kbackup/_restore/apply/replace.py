@@ -18,7 +18,7 @@ from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids
 from kbackup._restore.apply.statefulset import STATEFUL_SETS, StatefulPods
 from kbackup._restore.apply.writer import WriteRequest
-from kbackup._restore.types import Decision, Outcome, RestorePlan
+from kbackup._restore.types import ADOPTED, Decision, Outcome, RestorePlan
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
@@ -223,9 +223,7 @@ def _strays(owner: Manifest, relinked: list[Found]) -> list[str]:
     if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch"):
         return []
     selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})
-    selected = (
-        (t.kind, live["metadata"]) for t, live in relinked if t.id in ("replicasets.apps", "pods")
-    )
+    selected = ((t.kind, live["metadata"]) for t, live in relinked if t.id in ADOPTED)
     return [
         f"{kind} {metadata['name']} does not match the saved selector, and stays unowned"
         for kind, metadata in selected

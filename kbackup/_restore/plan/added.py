@@ -13,7 +13,7 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
-from kbackup._kube.manifests import Manifest, controller_of, decode, dig
+from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
 from kbackup._model.objects import SavedReleaseClaims
 from kbackup._model.results import Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
@@ -26,6 +26,7 @@ from kbackup._rules.fingerprint import Fingerprinter
 
 # creationTimestamp is in whole seconds.
 _MARGIN = timedelta(seconds=1)
+_NOT_SELECTED = "the backup has it, but outside the selection, so it is left as it is"
 
 
 class Added(NamedTuple):
@@ -53,6 +54,12 @@ class AddedFinder:
             )
             for each in self._selections
         ]
+        self._known_namespaces = {*self._objects.namespaces}
+        if not any(each.filters.namespace_selector for each in self._selections):
+            # The backup looked into these, even if its filters matched nothing there.
+            self._known_namespaces.update(
+                n for n in self._objects.filters.namespaces if not is_glob(n)
+            )
         self._fingerprint = Fingerprinter()
         self._listed: set[tuple[str, str]] = set()
         self._found: dict[Key, Delete | Problem] = {}
@@ -66,21 +73,20 @@ class AddedFinder:
         """Look at one live object. It is called from several threads."""
         sources = self._as_saved(entry)
         source = next(filter(self._is_selected, sources), None)
-        if (
-            source is None
-            or opted_out(entry.labels)
-            or any(self._objects.find(s.key) for s in sources)
-        ):
+        if source is None or opted_out(entry.labels):
+            return
+        saved = [found for each in sources if (found := self._objects.find(each.key))]
+        if any(self._request.includes(each.key) for each in saved):
             return
         live = decode(raw)
-        if live["metadata"].get("deletionTimestamp") or controller_of(live):
+        if live["metadata"].get("deletionTimestamp"):
             return
         namespace = self._inputs.live.get(Key.of(NAMESPACE, entry.namespace))
         if opted_out(dig(namespace, "metadata", "labels") or {}):
             return
         if self._engine.is_left_to_the_cluster(source.key, live, in_doubt=True):
             return
-        if reason := self._why_it_stays(source, entry, live):
+        if reason := _NOT_SELECTED if saved else self._why_it_stays(source, entry, live):
             self._found[entry.key] = Problem(**identify(entry.key), reason=reason)
         else:
             self._found[entry.key] = Delete(
@@ -109,11 +115,18 @@ class AddedFinder:
             sorted(self._gaps, key=str),
         )
 
-    def is_saved(self, key: Key) -> bool:
-        """Whether the backup has the object that has this key in the target."""
-        type = self._objects.catalog.by_kind(key.group, key.kind)
+    def must_stay(self, key: Key) -> bool:
+        """Whether a live object was saved or left out, so that no deletion may take it along."""
+        type = self._inputs.live.catalog.by_kind(key.group, key.kind)
         sources = self._as_saved(Entry(type, key.namespace, key.name, {})) if type else []
-        return any(self._objects.find(each.key) for each in sources)
+        if any(self._objects.find(each.key) for each in sources):
+            return True
+        live = self._inputs.live.get(key)
+        if type is None or live is None or self._engine.is_left_to_the_cluster(key, live):
+            return False
+        ((entry, _),) = index_items(type, [encode(live)])
+        source = next(filter(self._is_selected, self._as_saved(entry)), None)
+        return source is None or opted_out(entry.labels) or self._is_older(source, entry, live)
 
     @property
     def _names_namespaces(self) -> bool:
@@ -126,9 +139,7 @@ class AddedFinder:
 
     def _named_namespaces(self, absent: Collection[str]) -> list[str]:
         saved = (
-            n
-            for n in self._objects.namespaces
-            if all(s.wants_namespace(n) for s in self._selections)
+            n for n in self._known_namespaces if all(s.wants_namespace(n) for s in self._selections)
         )
         return sorted(
             {self._inputs.renames.namespaces.get(name, name) for name in saved} - {*absent}
@@ -172,24 +183,26 @@ class AddedFinder:
 
     def _is_selected(self, entry: Entry) -> bool:
         namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
-        if namespace and namespace not in self._objects.namespaces and self._names_namespaces:
+        if namespace and namespace not in self._known_namespaces and self._names_namespaces:
             return False
         return self._is_collected(entry.type) and all(s.matches(entry) for s in self._selections)
 
     def _is_in_gap(self, type: ResourceType, namespace: str) -> bool:
         return any(hides(gap, type, namespace) for gap in self._objects.gaps)
 
+    def _is_older(self, source: Entry, entry: Entry, live: Manifest) -> bool:
+        taken, created = self._request.taken_here, live["metadata"].get("creationTimestamp")
+        if not (taken and created and source is entry):
+            return False
+        return datetime.fromisoformat(created) + _MARGIN < taken
+
     def _why_it_stays(self, source: Entry, entry: Entry, live: Manifest) -> str:
         if self._is_in_gap(source.type, source.namespace):
             return "it lies in a gap of the backup, which may be why that lacks it"
-        taken, created = self._request.taken_here, live["metadata"].get("creationTimestamp")
-        if (
-            taken
-            and created
-            and source is entry
-            and datetime.fromisoformat(created) + _MARGIN < taken
-        ):
+        if self._is_older(source, entry, live):
             return "it is older than the backup, which left it out"
+        if controller := controller_of(live):
+            return f"{controller['kind']} {controller['name']} controls it"
         if entry.key.qualified_kind in HOLD_DATA and entry.type.id not in self._request.named_kinds:
             return f"--prune deletes it only with --kind {entry.type.id}"
         return "" if self._inputs.options.prune else "--prune deletes it"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.inventory import Found, scan
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
-from kbackup._restore.types import Decision, Delete, Fail, LiveObject, Relations, Skip
+from kbackup._restore.types import ADOPTED, Decision, Delete, Fail, LiveObject, Relations, Skip
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
 
@@ -30,6 +31,22 @@ class _Item(NamedTuple):
     owner_uids: tuple[str, ...]
     controller: str
     """Its controller's kind, or ""."""
+    created: str
+
+
+@dataclass
+class _Cascade:
+    """What the garbage collector would reach from one deletion."""
+
+    along: list[LiveObject] = field(default_factory=list)
+    follows: list[Key] = field(default_factory=list)
+    """What the plan writes first."""
+    kept: list[_Item] = field(default_factory=list)
+    """What must not be lost, and so holds the deletion back."""
+    freed: list[Key] = field(default_factory=list)
+    """What stays without an owner."""
+    alone: set[str] = field(default_factory=set)
+    """The UIDs of the owners that must be deleted without their dependents."""
 
 
 class Checked(NamedTuple):
@@ -71,6 +88,7 @@ class _Checker:
         engine: RuleEngine,
     ) -> None:
         self._others, self._is_wanted, self._engine = others, is_wanted, engine
+        self._created: dict[str, str] = {}
         self._deleted = {deletion.live_uid: deletion.key for deletion in deletions}
         self.going: set[str] = set()
         self._dependents: dict[str, list[_Item]] = defaultdict(list)
@@ -95,6 +113,7 @@ class _Checker:
             _item_of(*each) for each in found if not each[1]["metadata"].get("deletionTimestamp")
         )
         for item in {item.live.uid: item for item in items}.values():
+            self._created[item.live.uid] = item.created
             for uid in item.owner_uids:
                 self._dependents[uid].append(item)
                 if item.controller and uid in self._deleted:
@@ -103,9 +122,8 @@ class _Checker:
             self._contents[Key.of(CRD, item.live.type.id)].append(item)
 
     def check(self, deletion: Delete) -> Decision:
-        along, follows, kept = self._cascade(deletion.live_uid or "")
-        claims = [item for item in kept if deletion.live_uid in item.owner_uids and _is_claim(item)]
-        kept = [item for item in kept if item not in claims]
+        cascade = self._cascade(deletion)
+        along, follows, kept = cascade.along, cascade.follows, cascade.kept
         key, phase = deletion.key, Phase.CUSTOM_RESOURCES
         if key.qualified_kind in (NAMESPACE, CRD):
             if unread := [t.id for t in self._unread if _holds_type(key, t)]:
@@ -128,8 +146,8 @@ class _Checker:
         warnings = [*deletion.warnings, *self._volume_warnings(deletion, along)]
         if along:
             warnings.append(f"it takes along {some_of((each.key for each in along), 5)}")
-        if claims:
-            warnings.append(f"{some_of((item.live.key for item in claims), 5)} will stay, unowned")
+        if cascade.freed:
+            warnings.append(f"{some_of(cascade.freed, 5)} will stay, unowned")
         if key in self._controllers:  # Deleted before its controller, it would be made again.
             follows.append(self._controllers[key])
         order = tuple(follows)
@@ -138,18 +156,15 @@ class _Checker:
             warnings=tuple(warnings),
             relations=Relations(phase, needs=order, follows=order),
             takes_along=tuple(along),
-            spares_claims=bool(claims),
+            alone=frozenset(cascade.alone),
         )
 
-    def _cascade(self, uid: str) -> tuple[list[LiveObject], list[Key], list[_Item]]:
-        """Sort what the garbage collector would reach from here.
-
-        Returns what goes along, what the plan writes first, and what must not be lost.
-        """
-        along, follows, kept = [], [], []
-        gone, owners = {uid}, [uid]
+    def _cascade(self, deletion: Delete) -> _Cascade:
+        found, first = _Cascade(), deletion.live_uid or ""
+        gone, owners = {first}, [first]
         while owners:
-            for item in self._dependents.get(owners.pop(), ()):
+            owner = owners.pop()
+            for item in self._dependents.get(owner, ()):
                 live, planned = item.live, self._others.get(item.live.key)
                 if live.uid in gone or not all(
                     o in gone or o in self._deleted for o in item.owner_uids
@@ -157,18 +172,32 @@ class _Checker:
                     continue
                 if live.uid in self._deleted:
                     if not item.controller:
-                        follows.append(live.key)
+                        found.follows.append(live.key)
                 elif planned and planned.live_owners and not isinstance(planned, Fail):
-                    follows.append(live.key)  # Ordering takes its owner references away.
+                    found.follows.append(live.key)  # Ordering takes its owner references away.
+                    if item.controller and live.type.id in ADOPTED:
+                        found.alone.add(owner)  # It would be adopted again at once.
+                    continue
+                elif owner == first and self._is_freed(item, deletion):
+                    found.freed.append(live.key)
+                    found.alone.add(owner)
                     continue
                 elif self._is_disposable(item):
-                    along.append(live)
+                    found.along.append(live)
                 else:
-                    kept.append(item)
+                    found.kept.append(item)
                     continue
                 gone.add(live.uid)
                 owners.append(live.uid)
-        return along, follows, kept
+        return found
+
+    def _is_freed(self, item: _Item, deletion: Delete) -> bool:
+        if _is_claim(item):
+            return not self._is_disposable(item)
+        is_adopted = item.controller and item.created < self._created.get(
+            deletion.live_uid or "", ""
+        )
+        return bool(deletion.frees_adopted and is_adopted)
 
     def _is_disposable(self, item: _Item) -> bool:
         key = item.live.key
@@ -202,7 +231,10 @@ def _item_of(type: ResourceType, found: Manifest) -> _Item:
     key = Key(type.group, type.kind, metadata.get("namespace") or "", metadata["name"])
     owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
     return _Item(
-        LiveObject(type, key, metadata.get("uid", "")), owners, kind_of(controller_of(found))
+        LiveObject(type, key, metadata.get("uid", "")),
+        owners,
+        kind_of(controller_of(found)),
+        metadata.get("creationTimestamp") or "",
     )
 
 

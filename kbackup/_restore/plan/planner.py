@@ -183,12 +183,14 @@ class _Planner:
         deletions = [d for d in added.deletions if only_deleting is None or d.key in only_deleting]
         if amend:
             decisions, deletions = amend(dict(decisions), self._engine)
+        plan = self._order(decisions, deletions)
+        along = {each.key for d in plan.writes if isinstance(d, Delete) for each in d.takes_along}
+        remaining = [each for each in added.remaining if each.key not in along]
         if self._engine.inputs.options.prune:
             gaps += added.gaps
-            warnings += added_warnings(added.remaining, ())
+            warnings += added_warnings(remaining, ())
         else:
-            warnings += added_warnings(added.remaining, added.gaps)
-        plan = self._order(decisions, deletions)
+            warnings += added_warnings(remaining, added.gaps)
         return Planned(
             plan,
             tuple(gaps),
@@ -197,7 +199,7 @@ class _Planner:
             self._client,
             self._engine,
             self._decided,
-            tuple(added.remaining),
+            tuple(remaining),
         )
 
     def _order(self, decisions: dict[Key, Decision], deletions: list[Delete]) -> RestorePlan:
@@ -205,7 +207,7 @@ class _Planner:
         workers, deleted = self._client.concurrency, set[str]()
         if deletions:
             by_key = {decision.key: decision for decision in decisions.values()}
-            is_wanted = self._finder.is_saved if self._finder else by_key.__contains__
+            is_wanted = self._finder.must_stay if self._finder else by_key.__contains__
             checked, deleted = check_deletions(
                 deletions, by_key, is_wanted, self._client, self._engine
             )
