@@ -77,3 +77,20 @@ def test_a_deletion_is_reported_when_the_create_never_comes(source, ns, save):
     source.patch("ConfigMap", ns, "c", {"metadata": {"finalizers": None}})
     assert replacing(backup, source.cluster).complete
     assert source.get("ConfigMap", ns, "c")["data"] == {"key": "value"}
+
+
+def test_a_dependent_that_goes_meanwhile_does_not_fail_its_owner(source, ns, save, proxy):
+    source.create(ns, make.secret("s", immutable=True))
+    backup, through = save(), proxy(source)
+    live = made_anew(source, ns, make.secret("s", "newer", immutable=True))
+    source.create(ns, make.config_map("child", owner=live))
+
+    def delete_first(request):
+        source.delete("ConfigMap", ns, "child")
+        return request.relay()
+
+    hit = through.inject(
+        lambda r: r.path.endswith("/child") and b'"ownerReferences"' in r.body, delete_first
+    )
+    assert item(replacing(backup, through.cluster), "Secret", "s").action == "replace"
+    assert hit

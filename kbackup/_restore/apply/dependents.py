@@ -4,18 +4,16 @@ Each dependent carries a note of its lost reference meanwhile, so a restore that
 the two can still link them when it is run again.
 """
 
-import contextlib
 import hashlib
 import json
 import threading
 
 from kbackup._cluster.client import Client
-from kbackup._cluster.errors import ApiError
 from kbackup._cluster.inventory import Found, scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig
-from kbackup._restore.apply.owners import DeletedError, link
+from kbackup._restore.apply.owners import link, unless_deleted
 from kbackup._restore.apply.writer import Writer, key_in
 
 _NOTE_PREFIX = "kbackup.io/pending-owner-"
@@ -58,7 +56,7 @@ class Dependents:
                 noted_on, reference = json.loads(note)
                 live = writer.read(type, key_in(type, found))
                 if live and live["metadata"]["uid"] == noted_on:
-                    with contextlib.suppress(DeletedError):
+                    with unless_deleted():
                         link(writer, type, live, [{**reference, "uid": uid}])
                         relinked.append((type, live))
                 _annotate(writer, type, found, {_annotation(key): None})
@@ -79,13 +77,10 @@ def _matters(raw: bytes) -> bool:
 
 def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: Manifest) -> bool:
     """Annotate an object, and return whether it was still there."""
-    try:
+    with unless_deleted():
         writer.patch_live(type, found, {"metadata": {"annotations": annotations}})
-    except ApiError as error:
-        if error.status != 404 and "metadata.uid" not in error.fields:
-            raise
-        return False
-    return True
+        return True
+    return False
 
 
 def _annotation(owner: Key) -> str:

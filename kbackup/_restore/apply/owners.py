@@ -1,7 +1,8 @@
 """Giving a live object its owners and its field managers."""
 
+import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.errors import ApiError
@@ -24,6 +25,18 @@ def on_conflict(error: Exception) -> Budget | None:
 
 class DeletedError(Exception):
     """The object was deleted before the restore had finished with it."""
+
+
+@contextlib.contextmanager
+def unless_deleted() -> Iterator[None]:
+    """Give up a write to a dependent that has gone meanwhile, which is no failure of its owner."""
+    try:
+        yield
+    except DeletedError:
+        pass
+    except ApiError as error:
+        if error.status != 404 and "metadata.uid" not in error.fields:
+            raise
 
 
 class KnownUids:

@@ -8,6 +8,7 @@ from kbackup._base.threads import poll
 from kbackup._cluster.lists import pages
 from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, drop
+from kbackup._restore.apply.owners import unless_deleted
 from kbackup._restore.apply.writer import Writer
 
 STATEFUL_SETS = "statefulsets.apps"
@@ -34,12 +35,10 @@ class StatefulPods:
         if not orphans:
             return False
         for pod in orphans:
-            self._writer.patch_live(PODS, pod, {"metadata": {"labels": self._labels}})
+            self._label(PODS, pod, self._labels)
         for revision in self._named(_REVISIONS, "[a-z0-9]{1,10}"):
             if not controller_of(revision):
-                self._writer.patch_live(
-                    _REVISIONS, revision, {"metadata": {"labels": self._labels}}
-                )
+                self._label(_REVISIONS, revision, self._labels)
         body["spec"]["updateStrategy"] = dict(_HOLD)
         return True
 
@@ -59,7 +58,7 @@ class StatefulPods:
         if revision and None not in removed:
             for pod, names in zip(stale, removed, strict=True):
                 labels = {**dict.fromkeys(names or ()), _HASH: revision}
-                self._writer.patch_live(PODS, pod, {"metadata": {"labels": labels}})
+                self._label(PODS, pod, labels)
             # Until the controller has seen the new labels, it would take the Pods for outdated.
             if poll(self._sees_every_pod_current, self._writer.timeout):
                 patch = {"spec": {"updateStrategy": self._strategy}}
@@ -75,6 +74,10 @@ class StatefulPods:
             "Delete them one by one, or restore again with --existing update to roll them"
         )
         return live, kept, warning
+
+    def _label(self, type: ResourceType, live: Manifest, labels: Manifest) -> None:
+        with unless_deleted():
+            self._writer.patch_live(type, live, {"metadata": {"labels": labels}})
 
     def _sees_every_pod_current(self) -> bool:
         replicas = self._status("replicas")
