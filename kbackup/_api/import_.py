@@ -1,8 +1,8 @@
-"""Making an ordinary backup from Velero's, or from manifests."""
+"""Making an ordinary backup from an etcd snapshot, from Velero's backup, or from manifests."""
 
 import os
 from collections.abc import Mapping
-from typing import IO
+from typing import IO, Unpack
 
 from kbackup._api.backup import checked_labels
 from kbackup._api.stored_backup import Backup, just_written
@@ -12,11 +12,14 @@ from kbackup._archive.records import Details
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
-from kbackup._base.schema import OneOrMany, listed
+from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.text import some_of
 from kbackup._capture.describe import volume_warnings
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._importing import velero
-from kbackup._importing.sources import SourceReader, refuse_writing_beside
+from kbackup._importing.etcd.recognising import ImportSource, name_of, recognised
+from kbackup._importing.sources import SourceReader, Written, refuse_writing_beside
+from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup.stores import StoreLike, open_store
 
@@ -28,44 +31,83 @@ def import_backup(
     name: str | None = None,
     *,
     default_namespace: str = "default",
+    encryption_config: str | os.PathLike[str] | None = None,
+    key_prefix: str | None = None,
     labels: Mapping[str, str] | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    **filters: Unpack[FilterArguments],
 ) -> Backup:
-    """Import a Velero tarball, the URL of a backup in a Velero bucket, or manifests.
+    """Import an etcd snapshot, a Velero tarball, a backup in a Velero bucket, or manifests.
 
-    Manifests may be a file, a folder, a binary stream, or "-" for standard input.
+    The source may be a file, a folder, a binary stream, "-" for standard input, or a bucket's URL.
+    Only a snapshot takes filters, the cluster's `encryption_config`, and the `key_prefix` of one
+    of several clusters. An etcd data folder and k3s's SQLite file count as snapshots.
     """
     opened, labels = open_store(store), checked_labels(labels)
+    chosen = validate_options(Filters, filters)
     recipients = Recipients.make(listed(encrypt_to), passphrase)
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, opened)
     stored_as = generated_name("import") if name is None else name
-    with BackupWriter(opened, stored_as, recipients) as writer:
+    with (
+        BackupWriter(opened, stored_as, recipients) as writer,
+        recognised(source) as (source, is_database),
+    ):
+        for_snapshots = chosen != Filters() or (encryption_config, key_prefix) != (None, None)
+        _refuse_options(name_of(source), is_database, for_snapshots, default_namespace)
         with reporting(progress) as callback, Meter(callback, "import") as meter:
-            imported = SourceReader(writer.contents, meter, default_namespace, name).read(source)
-        if not writer.contents.counts:
-            raise UsageError(
-                f"There are no objects in {origin}. {' '.join(imported.warnings)}".strip()
-            )
-        details = Details(
-            gaps=velero.gaps_of(imported.record),
-            warnings=(*imported.warnings, *volume_warnings(writer.contents.counts)),
-            exhaustive=False,
-        )
-        came_from = imported.source(origin, unique=writer.id)
+            if is_database:
+                # It needs the sandbox extra, which other imports do without.
+                from kbackup._api.import_snapshot import write_snapshot
+
+                written = write_snapshot(
+                    source, writer, chosen, encryption_config, key_prefix, meter
+                )
+            else:
+                reader = SourceReader(writer.contents, meter, default_namespace, name)
+                written = _write_objects(reader, source, origin, writer)
         record = writer.commit(
-            writer.contents.finish(details, imported.catalog, point_in_time=False),
-            source=came_from,
-            series=came_from.id,
+            written.contents,
+            source=written.source,
+            series=written.series,
             labels=labels,
-            created=velero.started_at(imported.record),
+            created=written.created,
         )
-    result = just_written(writer, record, details, passphrase)
+    result = just_written(writer, record, written.details, passphrase)
+    result = result.model_copy(update={"filters": chosen})  # Even if they are stored encrypted.
     if not (result.complete or allow_partial):
-        raise PartialError(
-            f"The backup {result.name!r} is stored, but {details.gaps[0].reason}.", result
-        )
+        why = f"lacks {some_of(result.gaps, 3)}" if is_database else result.gaps[0].reason
+        raise PartialError(f"The backup {result.name!r} is stored, but {why}.", result)
     return result
+
+
+def _refuse_options(where: str, is_database: bool, for_snapshots: bool, namespace: str) -> None:
+    if is_database and namespace != "default":
+        raise UsageError(
+            f"--default-namespace is for manifests, and {where} is a cluster's database. "
+            "To import one namespace, use --namespace."
+        )
+    if for_snapshots and not is_database:
+        raise UsageError(
+            f"Filters, --encryption-config and --key-prefix are for etcd snapshots, and {where} is "
+            "not one. Import all of it, and give the filters to restore, get or export."
+        )
+
+
+def _write_objects(
+    reader: SourceReader, source: ImportSource, origin: str, writer: BackupWriter
+) -> Written:
+    imported = reader.read(source)
+    if not writer.contents.counts:
+        raise UsageError(f"There are no objects in {origin}. {' '.join(imported.warnings)}".strip())
+    details = Details(
+        gaps=velero.gaps_of(imported.record),
+        warnings=(*imported.warnings, *volume_warnings(writer.contents.counts)),
+        exhaustive=False,
+    )
+    contents = writer.contents.finish(details, imported.catalog, point_in_time=False)
+    came_from = imported.source(origin, unique=writer.id)
+    return Written(contents, details, came_from, came_from.id, velero.started_at(imported.record))

@@ -282,7 +282,10 @@ def make_plan(
         flags_of(cluster),
         moment,
     )
-    other = None if is_here or not source.server else _described(source)
+    # Manifests and Velero's backups do not tell their cluster.
+    other = (
+        None if is_here or (source.name == "imported" and not source.server) else _described(source)
+    )
     return as_plan(planned, PlanContext(origin, cluster, caveats, other))
 
 
@@ -292,9 +295,9 @@ def is_same_cluster(first: Source, second: Source) -> bool:
 
 
 def _described(cluster: Source) -> str:
-    return (
-        cluster.server if cluster.name == cluster.server else f"{cluster.name} ({cluster.server})"
-    )
+    if cluster.server in ("", cluster.name):
+        return cluster.name
+    return f"{cluster.name} ({cluster.server})"
 
 
 def as_plan(planned: planner.Planned, context: PlanContext) -> Plan:

@@ -2,19 +2,20 @@
 
 import io
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import IO, Any
+from datetime import datetime
+from typing import Any
 
 from kbackup._archive.contents import ContentsWriter
-from kbackup._archive.records import digest
+from kbackup._archive.records import Contents, Details, digest
 from kbackup._archive.writer import refuse_velero_prefix
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.text import some_of
 from kbackup._importing import velero
+from kbackup._importing.etcd.recognising import GZIP, ImportSource, name_of
 from kbackup._importing.manifest_files import Manifests
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry
@@ -23,9 +24,16 @@ from kbackup._model.progress import Meter
 from kbackup._model.results import Source
 from kbackup.stores import KeyMissingError, Readable, Store, open_store
 
-_GZIP = b"\x1f\x8b"
 
-ImportSource = str | os.PathLike[str] | IO[bytes]
+@dataclass(frozen=True)
+class Written:
+    """What an import has written, and what its record is to say."""
+
+    contents: Contents
+    details: Details
+    source: Source
+    series: str
+    created: datetime | None
 
 
 @dataclass
@@ -59,9 +67,7 @@ class SourceReader:
 
     def read(self, source: ImportSource) -> Imported:
         if not isinstance(source, str | os.PathLike):
-            return self._stream(source, "the stream")
-        if source == "-":
-            return self._stream(sys.stdin.buffer, "standard input")
+            return self._stream(source, name_of(source))
         location, path = os.fspath(source), expand_path(source)
         if "://" in location:
             return self._bucket(location)
@@ -82,7 +88,7 @@ class SourceReader:
 
     def _stream(self, stream: Any, where: str) -> Imported:
         buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-        if buffered.peek(2)[:2] == _GZIP:
+        if buffered.peek(2)[:2] == GZIP:
             return self._archive(buffered, where)
         self._manifests.read(buffered, where)
         return self._from_manifests()
@@ -130,6 +136,8 @@ class SourceReader:
 
     def _archive(self, stream: Readable, where: str) -> Imported:
         archive = velero.Archive(where)
+        if self._manifests.default_namespace != "default":
+            archive.warnings.append("-n has no effect: it is for manifests that name no namespace.")
         self._write(archive.objects(stream))
         return Imported(archive.catalog, archive.warnings)
 

@@ -43,6 +43,12 @@ def nearest_version(wanted: str | None) -> str:
     return min(reversed(VERSIONS), key=lambda have: abs(int(have.split(".")[1]) - int(found[1])))
 
 
+def version_from(wanted: str) -> str:
+    """The oldest available release that is not older than the wanted one, or else the newest."""
+    minor = int(wanted.split(".")[1]) if wanted else 1000
+    return next((have for have in VERSIONS if int(have.split(".")[1]) >= minor), VERSIONS[-1])
+
+
 def control_plane(version: str | None, meter: Meter | None) -> Path:
     if setting := os.environ.get("KBACKUP_SANDBOX_BIN"):
         folder = expand_path(setting).absolute()

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 # Waits for the end of a pipe, which comes however the owner dies, kill -9 included.
@@ -80,3 +81,10 @@ class Processes:
         assert self._watchdog.stdin
         ids = " ".join(str(process.pid) for process in self._running.values())
         self._watchdog.stdin.write(f"{ids}\n".encode())
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    """A folder that only its owner can read, and that is removed even after kill -9."""
+    with contextlib.closing(Processes()) as processes:
+        yield processes.folder

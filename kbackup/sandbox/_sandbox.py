@@ -34,6 +34,8 @@ class Sandbox:
     last, and so override the sandbox's own.
     """
 
+    _etcd_flags: tuple[str, ...] = ()
+
     @checked
     def __init__(
         self,
@@ -146,6 +148,7 @@ class Sandbox:
             *(f"--{side}{flag}" for side in ("", "peer-") for flag in [*tls, "client-cert-auth"]),
             "--unsafe-no-fsync",
             "--quota-backend-bytes=8589934592",
+            *self._etcd_flags,
         )
 
     def _start_api_server(self) -> None:
