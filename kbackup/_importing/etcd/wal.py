@@ -44,6 +44,8 @@ def replay(files: Sequence[Path], applied: int, is_alone: bool, keys: Keys) -> l
             "member/snap/db elsewhere and import that"
         ) from None
     warnings = []
+    if committed < applied and not places:
+        warnings.append("etcd's log ends before its database, so later writes may be missing.")
     if taken := keys.revision - before:
         warnings.append(f"Taken from etcd's log, as its database lacked them: {taken:,} writes.")
     if doubtful := len(places) - certain:
@@ -61,11 +63,12 @@ def _entries_after(files: Sequence[Path], applied: int) -> tuple[list[_Place], i
     for place, record, checksum in _records(files):
         kind = record.number(1)
         if kind == _STATE:
-            committed = Message(record.data(3)).number(3)
+            committed = max(committed, Message(record.data(3)).number(3))
         elif kind == _SNAPSHOT:
             committed = max(committed, Message(record.data(3)).number(1))
         elif kind == _ENTRY:
-            position = Message(record.data(3)).number(3) - applied - 1
+            index = Message(record.data(3)).number(3)
+            position, committed = index - applied - 1, max(committed, min(index, applied))
             # A new leader overwrites the entries that its predecessor did not commit.
             del places[max(0, position) :]
             if position < 0:
