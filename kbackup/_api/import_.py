@@ -93,7 +93,8 @@ def _refuse_options(where: str, is_database: bool, for_snapshots: bool, namespac
     if for_snapshots and not is_database:
         raise UsageError(
             f"Filters, --encryption-config and --key-prefix are for etcd snapshots, and {where} is "
-            "not one. Import all of it, and give the filters to restore, get or export."
+            "not one, or its start is damaged. Other sources are imported whole; give the filters "
+            "to restore, get or export."
         )
 
 

@@ -25,19 +25,18 @@ def is_sqlite(head: bytes) -> bool:
     return head.startswith(_MAGIC)
 
 
-def read_kine(
-    file: Path, log: Path | None, keys: Keys, folder: Path, where: str, meter: Meter
-) -> list[str]:
-    """Fill `keys`, and return warnings."""
-    # Even a reader makes SQLite write beside the file, so it gets a copy.
-    meter.advance(0, "copying the database")
-    copy = folder / "kine"
-    shutil.copyfile(file, copy)
-    if log:
+def copy_database(file: Path, logs: list[Path], folder: Path) -> Path:
+    """Copy a database and its -wal file, because even a reader makes SQLite write to them."""
+    for log in logs:
         if _head(log)[:3] not in (b"", _LOG_MAGIC):
             raise MalformedError("its -wal file is not SQLite's")
         shutil.copyfile(log, folder / "kine-wal")
-    lacks_log = not log and _head(copy)[18:20] == _USES_LOG
+    return Path(shutil.copyfile(file, folder / "kine"))
+
+
+def read_kine(copy: Path, has_log: bool, keys: Keys, where: str, meter: Meter) -> list[str]:
+    """Fill `keys` from a copy, remove the copy, and return warnings."""
+    lacks_log = not has_log and _head(copy)[18:20] == _USES_LOG
     with closing(sqlite3.connect(copy)) as database:
         _read_rows(database, keys, where, meter)
     copy.unlink()

@@ -10,7 +10,7 @@ from typing import IO
 
 from kbackup._base.errors import DamagedError, Error, UsageError
 from kbackup._importing.etcd.keys import Keys
-from kbackup._importing.etcd.kine import is_sqlite, read_kine
+from kbackup._importing.etcd.kine import copy_database, is_sqlite, read_kine
 from kbackup._importing.etcd.member import read_etcd
 from kbackup._importing.etcd.protobuf import MalformedError
 from kbackup._importing.etcd.recognising import head_of
@@ -35,12 +35,14 @@ def open_database(
     try:
         with ExitStack() as stack:
             files = find_files(source, folder, where, meter)
-            stack.enter_context(_unchanged(files, where))
             keys = stack.enter_context(closing(Keys(folder)))
             if is_sqlite(head_of(files.database)):
-                log = next(iter(files.logs), None)
-                warnings = read_kine(files.database, log, keys, folder, where, meter)
+                meter.advance(0, "copying the database")
+                with _unchanged(files, where):
+                    copy = copy_database(files.database, files.logs, folder)
+                warnings = read_kine(copy, bool(files.logs), keys, where, meter)
             else:
+                stack.enter_context(_unchanged(files, where))
                 file = stack.enter_context(files.database.open("rb"))
                 warnings = read_etcd(file.fileno(), files.logs, keys, where, meter)
             yield Database(keys, where, warnings)
@@ -70,6 +72,6 @@ def _unchanged(files: Files, where: str) -> Iterator[None]:
             raise
     if state() != before:
         raise UsageError(
-            f"{where} changed while it was read. Stop the server that writes it, or import a "
-            "snapshot from `etcdctl snapshot save`."
+            f"{where} changed while it was read. Try again, stop the server that writes it, or "
+            "import a snapshot."
         )

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from kbackup._base.arguments import expand_path
+from kbackup._base.errors import UsageError
 from kbackup._importing.etcd.bolt import HEAD_BYTES, is_bolt
 from kbackup._importing.etcd.kine import is_sqlite
 
@@ -53,11 +54,13 @@ class Rewound(io.RawIOBase):
 
 @contextmanager
 def recognised(source: ImportSource) -> Iterator[Recognised]:
-    """Look at a source. Whatever cannot be opened is left for its reader to report."""
+    """Look at a source. A pipe is kept open until the block ends."""
     with ExitStack() as stack:
-        found = Recognised(source, False)
-        with suppress(OSError):
+        try:
             found = _look_at(source, stack)
+        except OSError as error:
+            path = error.filename or name_of(source)
+            raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
         yield found
 
 
