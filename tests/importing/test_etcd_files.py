@@ -17,19 +17,22 @@ from types import SimpleNamespace
 import pytest
 
 import kbackup
+from kbackup._base.threads import in_background
 from kbackup._importing.etcd import origin, unpacking
 from kbackup._importing.etcd.definitions import Definitions
 from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.fidelity import lacks_fields
-from kbackup._importing.etcd.importing import with_revision
 from kbackup._importing.etcd.ledger import Ledger
-from kbackup._importing.etcd.recognising import recognised
+from kbackup._importing.etcd.recognising import head_of, recognised
+from kbackup._importing.etcd.revisions import with_revision
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup.sandbox._binaries import version_from
+from kbackup.sandbox._processes import free_ports
 from tests.support import make
 from tests.support.databases import LoneEtcd, add_row, contents_of, field, kine, opened, stored
+from tests.support.kube import eventually
 
 SYSTEM = b"/registry/namespaces/kube-system", stored("v1", "Namespace", "", "kube-system")
 CRDS = b"/registry/apiextensions.k8s.io/customresourcedefinitions/"
@@ -161,6 +164,27 @@ def test_a_write_that_a_crash_tore_is_left_out_and_a_damaged_one_is_refused(save
     log.write_bytes(content.replace(b"a/c99", b"a/c98"))
     with pytest.raises(kbackup.DamagedError, match=r"does not match its checksum.*member/snap/db"):
         read(data)
+
+
+def test_a_log_that_ends_before_its_database_is_reported(saved, tmp_path):
+    data = shutil.copytree(saved.data, tmp_path / "data")
+    os.truncate(next(data.glob("member/wal/*")), 4000)
+    assert read(data) == saved.before
+    assert "log ends before its database" in warnings_of(data)
+
+
+def test_a_write_that_no_quorum_took_is_left_out(tmp_path):
+    with contextlib.closing(LoneEtcd("--election-timeout=2000")) as etcd:
+        etcd.put(b"a", b"committed")
+        before = etcd.contents()
+        etcd.call("cluster/member/add", peerURLs=[f"http://127.0.0.1:{free_ports(1)[0]}"])
+        in_background(lambda: etcd.put(b"a", b"never answered"))
+        (log,) = etcd.data.glob("member/wal/*.wal")
+        eventually(lambda: b"never answered" in head_of(log))
+        etcd.copy_database(tmp_path)
+        etcd.copy_log(tmp_path)
+    assert read(tmp_path) == before
+    assert "the last 1 entry of etcd's log" in warnings_of(tmp_path)
 
 
 def test_k3s_has_the_writes_of_its_wal_file_and_is_not_changed(saved, k3s, tmp_path):
@@ -379,6 +403,7 @@ def test_options_that_do_not_fit_the_source_are_refused(saved, tmp_path, cli):
     for flags in (["-k", "cm"], ["--namespace", "a"], ["--encryption-config", "x"]):
         ran = cli("import", tmp_path / "a.json", *flags)
         assert (ran.status, "are for etcd snapshots" in ran.err) == (2, True)
+    assert "No such file" in cli("import", tmp_path / "absent.db", "-k", "cm").err
     ran = cli("import", saved.snapshot, "--default-namespace", "a")
     assert (ran.status, "is for manifests" in ran.err) == (2, True)
     assert cli("import", tmp_path / "a.json", "placed", "-n", "shop").status == 0

@@ -258,6 +258,7 @@ def test_what_cannot_be_decoded_is_a_gap_and_the_rest_is_imported(cluster, tmp_p
         b"/secrets/other/kms": b"k8s:enc:kms:v2:vault:hunter2",
         b"/futures/shop/f": stored("apps/v1", "Future", "shop", "f"),
         b"/b.io/gadgets/shop/old": custom("b.io/v1", "Gadget", "old"),
+        b"/namespaces/broken": stored("v1", "Namespace", "", "broken", field(2, b"\x0f")),
         b"/d.io/orphans/shop/o": custom("d.io/v1", "Orphan", "o"),
     }
     keys |= {PREFIX + key: value for key, value in inside.items()}
@@ -280,6 +281,7 @@ def test_what_cannot_be_decoded_is_a_gap_and_the_rest_is_imported(cluster, tmp_p
         "configmaps in other: c3, stored under another object's key",
         "futures.apps in shop: f, of a kind that Kubernetes X does not serve",
         "gadgets.b.io in shop: old, stored as v1, which only a webhook can turn into v1beta1",
+        "namespaces: broken, damaged, or in a version that Kubernetes X cannot read",
         "orphans.d.io in shop: o, of a kind that no CRD in the snapshot serves",
         "pods in shop: pod, imported without the fields that Kubernetes X does not know",
         "routes.route.openshift.io in shop: r, stored by another API server",

@@ -58,6 +58,9 @@ class Account:
     def _why_unwanted(self, place: Place) -> str:
         """Why a backup would not have taken the object anyway, if that is certain."""
         selection = self._selection
+        is_unread = place.type_id == "namespaces" and place.name not in self._scope.namespaces
+        if is_unread and selection.filters.namespace_selector:
+            return ""  # Its labels might have matched.
         if not self._wants_namespace_of(place):
             return NOT_SELECTED
         if opted_out(self._scope.namespaces.get(place.namespace, {})):

@@ -11,6 +11,7 @@ from typing import Any
 
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._cluster.transport import TooLarge
 from kbackup._importing.etcd.past import only
 from kbackup._importing.etcd.protobuf import MalformedError, Message, Value, fields
@@ -35,17 +36,33 @@ def check_decoding(
     Returns whether there are none of those, for each spoils the list of its whole type.
     """
     is_clean = True
-    for type_id, api_version in snapshot.ledger.protobuf_types():
+    for type_id, api_version, is_protobuf in snapshot.ledger.types():
         if (type := catalog.by_id(type_id)) is None:
             continue
         meter.advance(0, f"checking {type_id}")
         _, version = split_api_version(api_version)
         type = type.at(version) if version in type.versions else type
         try:
-            _compare(snapshot, _items(client, type, "", {}), type, release)
-        except ApiError:
+            if is_protobuf:
+                _compare(snapshot, _items(client, type), type, release)
+            else:
+                _read_metadata(client, type, "", {})
+        except ApiError as error:
+            if not _is_undecodable(error):
+                raise
             is_clean &= not _find_unreadable(snapshot, client, type, release)
     return is_clean
+
+
+def _is_undecodable(error: ApiError) -> bool:
+    return error.status in (400, 500)
+
+
+def _read_metadata(
+    client: Client, type: ResourceType, namespace: str, query: dict[str, Any]
+) -> None:
+    for _ in pages(client.transport, type, namespace, query=query, accept=METADATA_ONLY):
+        pass
 
 
 def _compare(snapshot: Snapshot, items: Iterator[bytes], type: ResourceType, release: str) -> None:
@@ -63,20 +80,20 @@ def _find_unreadable(snapshot: Snapshot, client: Client, type: ResourceType, rel
     found = False
     for row in snapshot.ledger.waiting(type.id):
         try:
-            list(_items(client, type, row.place.namespace, only(row.place.name)))
-        except ApiError:  # Its text may quote the object.
+            _read_metadata(client, type, row.place.namespace, only(row.place.name))
+        except ApiError as error:  # Its text may quote the object.
+            if not _is_undecodable(error):
+                raise
             found = True
             reason = f"damaged, or in a version that Kubernetes {release} cannot read"
             snapshot.ledger.settle([row.key], "gap", reason)
     return found
 
 
-def _items(
-    client: Client, type: ResourceType, namespace: str, query: dict[str, Any]
-) -> Iterator[bytes]:
-    path, limit, token = path_of(type, namespace), _FIRST_PAGE_OBJECTS, ""
+def _items(client: Client, type: ResourceType) -> Iterator[bytes]:
+    path, limit, token = path_of(type), _FIRST_PAGE_OBJECTS, ""
     while True:
-        asked = {**query, "limit": limit, "continue": token}
+        asked = {"limit": limit, "continue": token}
         most = 4 * _PAGE_BYTES if limit > 1 else None
         try:
             answer = client.transport.request("GET", path, asked, accept=_PROTOBUF, most_bytes=most)

@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.records import Details
-from kbackup._base.errors import Error
 from kbackup._base.threads import poll
 from kbackup._capture.capture import capture
 from kbackup._capture.describe import describe
 from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope, survey
-from kbackup._capture.sinks import Objects, Sink
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import pages
@@ -23,12 +20,12 @@ from kbackup._importing.etcd import origin
 from kbackup._importing.etcd.account import Account, summary
 from kbackup._importing.etcd.definitions import Definitions
 from kbackup._importing.etcd.fidelity import check_decoding
-from kbackup._importing.etcd.ledger import Ledger
 from kbackup._importing.etcd.past import PastClient
+from kbackup._importing.etcd.revisions import RevisionSink
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import API_SERVICE, Entry, ResourceType
-from kbackup._kube.manifests import decode, dig, encode
+from kbackup._kube.identity import API_SERVICE, ResourceType
+from kbackup._kube.manifests import decode, dig
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 
@@ -73,7 +70,7 @@ def import_objects(
     definitions, release = Definitions(snapshot), origin.release_of(snapshot)
     load = Load(
         release,
-        any("alpha" in v or "beta" in v for _, v in snapshot.ledger.protobuf_types()),
+        _has_unstable_versions(snapshot),
         lambda: _without_prefix(snapshot, _waiting(snapshot, meter)),
         lambda: _without_prefix(snapshot, definitions.without_webhooks()),
     )
@@ -81,8 +78,8 @@ def import_objects(
     while True:
         with start(load) as (present, revision):
             server, client = present.source().version, PastClient(present, revision)
-            scope = _survey(snapshot, client, filters, definitions)
-            if check_decoding(snapshot, client, scope.catalog, server, meter):
+            if check_decoding(snapshot, client, _catalog(client, definitions), server, meter):
+                scope = _survey(snapshot, client, filters, definitions)
                 pin = Pin(str(revision), frozenset(type.id for type in scope.catalog))
                 details, catalog = _capture(snapshot, scope, pin, server, writer, meter)
                 break
@@ -93,6 +90,11 @@ def import_objects(
         summary(snapshot.ledger, snapshot.keys.revision),
     )
     return Decoded(details.model_copy(update={"warnings": warnings}), catalog, release)
+
+
+def _has_unstable_versions(snapshot: Snapshot) -> bool:
+    versions = (version for _, version, is_protobuf in snapshot.ledger.types() if is_protobuf)
+    return any("alpha" in version or "beta" in version for version in versions)
 
 
 def _waiting(snapshot: Snapshot, meter: Meter) -> Iterator[tuple[bytes, bytes]]:
@@ -107,13 +109,19 @@ def _without_prefix(snapshot: Snapshot, pairs: Pairs) -> Pairs:
     return ((key.removeprefix(snapshot.prefix), value) for key, value in pairs)
 
 
-def _survey(
-    snapshot: Snapshot, client: Client, filters: Filters, definitions: Definitions
-) -> Scope:
+def _catalog(client: Client, definitions: Definitions) -> Catalog:
+    """Wait until discovery lists the types of the CRDs. Objects of any that it lacks are gaps."""
+
     def lists_every_type() -> bool:
         return definitions.served <= {type.id for type in discover(client.transport)}
 
-    poll(lists_every_type, _DISCOVERY_SECONDS)  # The objects of any that it lacks become gaps.
+    poll(lists_every_type, _DISCOVERY_SECONDS)
+    return discover(client.transport)
+
+
+def _survey(
+    snapshot: Snapshot, client: Client, filters: Filters, definitions: Definitions
+) -> Scope:
     # Where namespaces or CRDs are gaps, filters may well name what the server does not have.
     unreadable = {tally.place.resource for tally in snapshot.ledger.tallies()}
     is_blind = not unreadable.isdisjoint(("namespaces", "customresourcedefinitions"))
@@ -146,68 +154,14 @@ def _capture(
     snapshot: Snapshot, scope: Scope, pin: Pin, server: str, writer: ContentsWriter, meter: Meter
 ) -> tuple[Details, Catalog]:
     captured = capture(
-        scope, pin, lambda: _RevisionSink(writer.batch(), snapshot.ledger), meter, False
+        scope, pin, lambda: RevisionSink(writer.batch(), snapshot.ledger), meter, False
     )
     failed_lists = [gap for each in captured.lists for gap in each.gaps]
     own_gaps = Account(snapshot, scope, server).close(failed_lists)
     # A list that asked for the present was pinned all the same.
-    captured = replace(captured, gaps=list(chain(own_gaps, captured.gaps)), unpinned=[])
+    captured = replace(captured, gaps=[*own_gaps, *captured.gaps], unpinned=[])
     if not writer.counts:
         return Details(
             gaps=tuple(captured.gaps), warnings=(scope.selection.why_empty(),)
         ), scope.catalog
     return describe(scope, captured, writer.counts), captured.catalog
-
-
-@dataclass
-class _RevisionSink:
-    """Gives each object the resourceVersion that it had in the cluster, and ticks its key off."""
-
-    sink: Sink
-    ledger: Ledger
-    _keys: list[bytes] = field(default_factory=list)
-
-    def add(self, objects: Objects) -> None:
-        self.sink.add((entry, self._original(entry, body)) for entry, body in objects)
-
-    def keep(self) -> None:
-        self.sink.keep()
-        self.ledger.settle(self._keys, "imported")
-
-    def discard(self) -> None:
-        self.sink.discard()
-
-    def _original(self, entry: Entry, body: bytes) -> bytes:
-        row = self.ledger.find(entry.type.id, entry.namespace, entry.name)
-        if row is None:
-            raise Error(f"{entry.key} is not in the snapshot. That kind cannot be imported.")
-        self._keys.append(row.key)
-        return with_revision(body, row.revision)
-
-
-class _Revision(msgspec.Struct, rename="camel"):
-    resource_version: str
-
-
-class _Revised(msgspec.Struct):
-    metadata: _Revision
-
-
-_decode_revision = msgspec.json.Decoder(_Revised).decode
-
-
-def with_revision(body: bytes, revision: int) -> bytes:
-    """Set `metadata.resourceVersion`, and leave every other byte as the server sent it."""
-    field = b'"resourceVersion":"%s"'
-    old = field % _decode_revision(body).metadata.resource_version.encode()
-    new = str(revision)
-    at = body.find(old)
-    while at >= 0:
-        changed = body[:at] + field % new.encode() + body[at + len(old) :]
-        is_last = (at := body.find(old, at + 1)) < 0
-        # Another field, such as a claimRef's, may happen to read the same.
-        if is_last or _decode_revision(changed).metadata.resource_version == new:
-            return changed
-    manifest = decode(body)
-    manifest["metadata"]["resourceVersion"] = new
-    return encode(manifest)

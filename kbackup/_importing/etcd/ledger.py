@@ -85,9 +85,9 @@ class Ledger:
         query = "SELECT api_version, count(*) FROM rows WHERE type = ? AND fate = 'waiting'"
         return dict(self._run(f"{query} GROUP BY 1", type_id))
 
-    def protobuf_types(self) -> list[tuple[str, str]]:
-        """Each type and API version in which waiting objects are stored as protobuf."""
-        query = "SELECT DISTINCT type, api_version FROM rows WHERE fate = 'waiting' AND is_protobuf"
+    def types(self) -> list[tuple[str, str, bool]]:
+        """Each type and API version of waiting objects, and whether they are in protobuf."""
+        query = "SELECT DISTINCT type, api_version, is_protobuf FROM rows WHERE fate = 'waiting'"
         return self._run(query)
 
     def has(self, type_id: str) -> bool:
