@@ -13,6 +13,7 @@ import kbackup
 import kbackup_plugins
 from benchmarks import scenarios, workload
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
+from benchmarks.importing import etcd_snapshot
 from benchmarks.rescuing import rescue
 from tests.support.object_stores import running_minio
 
@@ -24,7 +25,8 @@ ON_THE_REFERENCE_CLUSTER = (
     "continuous",
     "large",
 )
-ON_THEIR_OWN = ("heavy_objects", "many_types", "rescue")
+ON_THEIR_OWN = ("heavy_objects", "many_types", "rescue", "etcd_snapshot")
+IN_OWN_MODULES = {"rescue": rescue, "etcd_snapshot": etcd_snapshot}
 
 
 def measure(chosen: list[str], chart: Path | None):
@@ -43,7 +45,7 @@ def measure(chosen: list[str], chart: Path | None):
                 if chart and name == "backup_20k":
                     chart.write_text(bar_chart(bench.chart))
         for name in (name for name in ON_THEIR_OWN if name in chosen):
-            yield from (rescue if name == "rescue" else getattr(scenarios, name))(bench)
+            yield from (IN_OWN_MODULES.get(name) or getattr(scenarios, name))(bench)
 
 
 def bar_chart(runs: dict[str, Run]) -> str:
