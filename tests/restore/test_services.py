@@ -241,3 +241,12 @@ def test_an_address_or_family_chosen_since_the_backup_is_shown(source, ns, save)
         "spec.healthCheckNodePort",
         "spec.ipFamilies",
     }
+
+
+def test_a_headless_service_replaces_one_with_an_address(source, ns, save):
+    source.create(ns, make.service("web", clusterIP="None"))
+    backup = save()
+    source.delete("Service", ns, "web")
+    source.create(ns, make.service("web"))
+    kbackup.restore(backup, cluster=source.cluster, existing="replace")
+    assert spec(source, ns, "web")["clusterIPs"] == ["None"]

@@ -17,6 +17,7 @@ def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
     keep = _has_chosen_address(service)
     if other := restore.counterpart:
         keep = _may_differ(other, "clusterIP", restore) and (keep or _has_chosen_address(other))
+        keep = keep or dig(other, "spec", "clusterIP") == "None"  # No update bridges the two.
     if not keep:
         drop(service, "spec", "clusterIPs")
         if drop(service, "spec", "clusterIP"):
