@@ -69,6 +69,20 @@ def test_a_released_volume_is_given_back_only_on_request(source, ns, save, bound
     )
 
 
+def test_an_update_points_a_pending_claim_only_at_a_volume_that_it_gets(source, ns, save, bound):
+    bound()
+    backup = save()
+    source.delete(CLAIM, ns, "data")
+    eventually(lambda: phase(source, VOLUME, None, ns) == "Released")
+    pending = source.create(ns, make.claim("data", storageClassName=ns))
+    updating = {"cluster": source.cluster, "existing": "update"}
+    report = kbackup.restore(backup, allow_partial=True, **updating)
+    assert "Pass --rebind-volumes" in item(report, CLAIM, "data").reason
+    assert source.get(CLAIM, ns, "data")["spec"] == pending["spec"]
+    kbackup.restore(backup, rebind_volumes=True, **updating)
+    eventually(lambda: phase(source, CLAIM, ns, "data") == "Bound")
+
+
 def test_a_volume_that_another_claim_took_since_the_plan_is_not_freed(source, ns, save, bound):
     bound()
     backup = save()

@@ -49,7 +49,7 @@ def find_the_volume(claim: Manifest, restore: RestoreContext) -> None:
         _start_empty(claim)
         if dig(restore.counterpart, "spec", "storageClassName") is None:
             drop(claim, "spec", "storageClassName")  # An empty one gets the target's default.
-    if not name or restore.comparing or restore.existing:
+    if not name or ((restore.comparing or restore.existing) and not _binds_live_claim(restore)):
         return
     volume = restore.live("PersistentVolume", name)
     if volume is None and _is_restored_for_the_claim(name, restore):
@@ -72,6 +72,14 @@ def keep_the_default_class_out(claim: Manifest, restore: RestoreContext) -> None
             restore.saved("PersistentVolume", spec["volumeName"]), "spec", "storageClassName"
         )
         spec["storageClassName"] = restore.options.storage_class_map.get(saved, saved or "")
+
+
+def _binds_live_claim(restore: RestoreContext) -> bool:
+    """Whether an update gives a Pending claim its volume, which can be done only once."""
+    live, options = restore.existing, restore.options
+    if live is None or restore.counterpart is not live or dig(live, "spec", "volumeName"):
+        return False
+    return options.existing in ("update", "replace") and not options.empty_volumes
 
 
 def _is_restored_for_the_claim(name: str, restore: RestoreContext) -> bool:
