@@ -1,6 +1,7 @@
 """Jobs and the controllers of Pods."""
 
 from kbackup._kube.manifests import kind_of
+from kbackup._kube.selectors import Selector
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
 
 ROLLOUT_ANNOTATIONS = (
@@ -69,6 +70,7 @@ def leave_scaling_to_controller(history: Manifest, restore: RestoreContext) -> N
     history.setdefault("spec", {})["replicas"] = 0
     if not replicas:
         return
+    history["spec"]["replicas"] = min(replicas, _count_orphans(history, restore))
     restore.note(f"its {controller['kind']} scales it")
     owner = restore.saved(kind_of(controller), controller["name"])
     revisions = [
@@ -78,6 +80,17 @@ def leave_scaling_to_controller(history: Manifest, restore: RestoreContext) -> N
         restore.warn(
             f"a rollout was unfinished, and its {replicas} older Pods are not started again"
         )
+
+
+def _count_orphans(replica_set: Manifest, restore: RestoreContext) -> int:
+    """How many live Pods it will adopt. It deletes those beyond its replicas."""
+    selector = Selector.from_manifest(dig(replica_set, "spec", "selector") or {})
+    return sum(
+        selector.matches(pod["metadata"].get("labels") or {})
+        for pod in restore.all_live("Pod")
+        if not (controller_of(pod) or pod["metadata"].get("deletionTimestamp"))
+        and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+    )
 
 
 @rule("Deployment.apps", "DaemonSet.apps")
