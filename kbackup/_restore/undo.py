@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kbackup._archive.restores import Intents, Result
 from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
@@ -15,6 +17,7 @@ from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._restore.plan.deletions import CLAIM
 from kbackup._restore.plan.live import read_live
 from kbackup._restore.plan.planner import Planned, make_plan
@@ -33,6 +36,7 @@ from kbackup._restore.types import (
     Update,
     live_candidate,
 )
+from kbackup._restore.unfinished import relinks
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
@@ -134,7 +138,23 @@ class _UndoPlanner:
             if key.qualified_kind == _VOLUME and isinstance(decision, Unchanged):
                 decisions[key] = self._released_again(decision, deletions, engine)
         decisions |= {key: each for key, each in found.items() if not isinstance(each, Delete)}
+        for patch in list(
+            relinks(self._maybe_half_replaced(), decisions | deletions, self._client, engine)
+        ):
+            earlier = decisions.get(patch.key)
+            if isinstance(earlier, Patch):  # It awaits several owners.
+                patch = replace(patch, operations=earlier.operations + patch.operations)
+            if not isinstance(earlier, Fail):
+                decisions[patch.key] = patch
         return decisions, list(deletions.values())
+
+    def _maybe_half_replaced(self) -> list[Key]:
+        results = self._undoing.results
+        if self._undoing.intents.arguments.get("existing") != "replace":
+            return []
+        finished = {each.key for each in results or () if each.action != "fail"}
+        updates = (key for key, intent in self._intents.items() if intent.action == "update")
+        return [key for key in updates if key not in finished]
 
     def _read_live(self, engine: RuleEngine) -> None:
         for key in self.touched:
@@ -291,7 +311,9 @@ class _UndoPlanner:
 
 
 def _changes_only_owners(decision: Decision) -> bool:
-    return isinstance(decision, Update) and not (decision.fields or decision.owners_only)
+    if not isinstance(decision, Update) or decision.owners_only:
+        return False
+    return all(NOTE_PREFIX in field.path for field in decision.fields)
 
 
 def _failed(candidate: Candidate, reason: str, live_uid: str | None = None) -> Fail:

@@ -153,7 +153,11 @@ def test_a_namespace_or_crd_that_has_gained_objects_stays(target, ns, applicatio
 
 @pytest.mark.parametrize(
     ("kind", "dependents"),
-    [("Deployment", ["ReplicaSet", "Pod"]), ("StatefulSet", ["ControllerRevision", "Pod"])],
+    [
+        ("Deployment", ["ReplicaSet", "Pod"]),
+        ("Deployment", ["Pod"]),
+        ("StatefulSet", ["ControllerRevision", "Pod"]),
+    ],
 )
 def test_what_a_restored_workload_adopted_stays(source, ns, save, kind, dependents):
     def uids():
@@ -163,6 +167,8 @@ def test_what_a_restored_workload_adopted_stays(source, ns, save, kind, dependen
     (pod,) = eventually(lambda: source.list("Pod", ns))
     backup, before = save(), uids()
     source.delete(kind, ns, "web", propagationPolicy="Orphan")
+    for name in source.names("ReplicaSet", ns) if dependents == ["Pod"] else ():
+        source.delete("ReplicaSet", ns, name, propagationPolicy="Orphan")
     made = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
     eventually(lambda: time.time() > made.timestamp() + 1)  # It is in whole seconds.
     report = rolled_back(backup, source.cluster)
@@ -170,6 +176,37 @@ def test_what_a_restored_workload_adopted_stays(source, ns, save, kind, dependen
     report.undo()
     source.collect_garbage(ns)
     assert (source.names(kind, ns), uids()) == ([], before)
+
+
+def test_a_workload_is_deleted_before_what_it_would_adopt_comes_back(source, ns, save):
+    source.create(ns, make.deployment("web"))
+    backup = save()
+    source.delete("Deployment", ns, "web", propagationPolicy="Foreground")
+    source.create(ns, make.workload("ReplicaSet", "bare", replicas=1, selector={"app": "web"}))
+    eventually(lambda: source.list("Pod", ns))
+    undone = rolled_back(backup, source.cluster).undo()
+    assert item(undone, "Deployment", "web").wave < item(undone, "ReplicaSet", "bare").wave
+    source.collect_garbage(ns)
+    bare = source.get("ReplicaSet", ns, "bare")
+    assert (owners(bare), bare["spec"]["replicas"]) == ([], 1)
+
+
+@pytest.mark.parametrize("method", ["PATCH", "POST"])
+def test_dependents_of_a_half_replaced_owner_get_it_back(source, ns, store, save, proxy, method):
+    """It is killed once the dependent has its note, or once the new owner exists."""
+    source.create(ns, make.config_map("owner"))
+    backup = save(kinds="cm")
+    frozen = source.patch("ConfigMap", ns, "owner", {"data": {"key": "new"}, "immutable": True})
+    source.create(ns, make.secret("child", owner=frozen))
+    before = state(source, ns)
+    assert kill_at(
+        proxy(source),
+        ["restore", backup.name, "--store", store, "--existing", "replace", "-y"],
+        lambda r: r.method == method and "dryRun" not in r.query and b"kbackup.io/pend" in r.body,
+    )
+    kbackup.undo(store, cluster=source.cluster)
+    source.collect_garbage(ns)
+    assert state(source, ns) == before
 
 
 def test_a_helm_rollback_that_was_killed_is_undone(source, ns, store, save, tmp_path):

@@ -16,7 +16,7 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._restore.apply.owners import link, unless_deleted
 from kbackup._restore.apply.writer import Writer, key_in
 
-_NOTE_PREFIX = "kbackup.io/pending-owner-"
+NOTE_PREFIX = "kbackup.io/pending-owner-"
 
 
 class Dependents:
@@ -36,30 +36,28 @@ class Dependents:
             for reference in found["metadata"].get("ownerReferences") or ():
                 if reference["uid"] == uid:
                     # With its own UID, a copy that a controller makes of the note is ignored.
-                    note = {_annotation(key): json.dumps([found["metadata"]["uid"], reference])}
+                    note = {note_for(key): json.dumps([found["metadata"]["uid"], reference])}
                     if _annotate(writer, type, found, note):
                         found["metadata"].setdefault("annotations", {}).update(note)
 
-    def await_owner(self, key: Key) -> bool:
-        """Whether any dependent carries a note for this owner."""
-        note = _annotation(key)
-        return any(
-            dig(found, "metadata", "annotations", note) for _, found in self._scan(key.namespace)
-        )
+    def awaiting(self, key: Key) -> list[Found]:
+        """The dependents that carry a note for this owner."""
+        note, scanned = note_for(key), self._scan(key.namespace)
+        return [each for each in scanned if dig(each[1], "metadata", "annotations", note)]
 
     def relink(self, writer: Writer, key: Key, uid: str) -> list[Found]:
         """Link the dependents that carry a note to the new object, and remove the notes."""
         relinked = []
         for type, found in self._scan(key.namespace):
             metadata = found["metadata"]
-            if note := dig(metadata, "annotations", _annotation(key)):
+            if note := dig(metadata, "annotations", note_for(key)):
                 noted_on, reference = json.loads(note)
                 live = writer.read(type, key_in(type, found))
                 if live and live["metadata"]["uid"] == noted_on:
                     with unless_deleted():
                         link(writer, type, live, [{**reference, "uid": uid}])
                         relinked.append((type, live))
-                _annotate(writer, type, found, {_annotation(key): None})
+                _annotate(writer, type, found, {note_for(key): None})
         return relinked
 
     def _scan(self, namespace: str) -> list[Found]:
@@ -72,7 +70,7 @@ class Dependents:
 
 
 def _matters(raw: bytes) -> bool:
-    return b'"ownerReferences"' in raw or _NOTE_PREFIX.encode() in raw
+    return b'"ownerReferences"' in raw or NOTE_PREFIX.encode() in raw
 
 
 def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: Manifest) -> bool:
@@ -83,5 +81,6 @@ def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: 
     return False
 
 
-def _annotation(owner: Key) -> str:
-    return _NOTE_PREFIX + hashlib.sha256(repr(tuple(owner)).encode()).hexdigest()[:12]
+def note_for(owner: Key) -> str:
+    """The name of the annotation that holds a lost reference to this owner."""
+    return NOTE_PREFIX + hashlib.sha256(repr(tuple(owner)).encode()).hexdigest()[:12]

@@ -22,6 +22,7 @@ HOLD_DATA = (CLAIM, "PersistentVolume", NAMESPACE, CRD)
 
 # These go first, because they can hold a port that is needed, or refuse the other writes.
 _IN_THE_WAY = ("Service", "ResourceQuota", "LimitRange")
+_ADOPTERS = ("deployments.apps", "statefulsets.apps", "daemonsets.apps", "replicasets.apps")
 # Beyond this many namespaces, one scan of the whole cluster is cheaper.
 _FEW_NAMESPACES = 3
 
@@ -88,6 +89,11 @@ class _Checker:
         engine: RuleEngine,
     ) -> None:
         self._others, self._is_wanted, self._engine = others, is_wanted, engine
+        writes = [each for each in others.values() if each.writes]
+        self._gain_adopters = {d.key.namespace for d in writes if d.type.id in _ADOPTERS}
+        self._gain_orphans = {
+            d.key.namespace for d in writes if d.type.id in ADOPTED and not d.relations.owners
+        }
         self._created: dict[str, str] = {}
         self._deleted = {deletion.live_uid: deletion.key for deletion in deletions}
         self.going: set[str] = set()
@@ -133,7 +139,7 @@ class _Checker:
             phase, contents = Phase.ADMISSION, self._contents[key]
             follows += [item.live.key for item in contents if item.live.uid in self._deleted]
             kept += [item for item in contents if not self._goes_anyway(item)]
-        elif key.qualified_kind in _IN_THE_WAY or key.group == "admissionregistration.k8s.io":
+        elif self._is_in_the_way(deletion):
             phase = Phase.DEFINITIONS
         if kept:
             reason = f"deleting it would delete {some_of((item.live.key for item in kept), 3)} too"
@@ -159,9 +165,20 @@ class _Checker:
             alone=frozenset(cascade.alone),
         )
 
+    def _is_in_the_way(self, deletion: Delete) -> bool:
+        """Whether it could hinder a write, adopt what is written, or be adopted by it."""
+        key, type = deletion.key, deletion.type.id
+        return (
+            key.qualified_kind in _IN_THE_WAY
+            or key.group == "admissionregistration.k8s.io"
+            or (type in _ADOPTERS and key.namespace in self._gain_orphans)
+            or (type in ADOPTED and key.namespace in self._gain_adopters)
+        )
+
     def _cascade(self, deletion: Delete) -> _Cascade:
         found, first = _Cascade(), deletion.live_uid or ""
-        gone, owners = {first}, [first]
+        gone: dict[str, tuple[str, ...]] = {first: (first,)}  # With the chain of owners to each.
+        owners = [first]
         while owners:
             owner = owners.pop()
             for item in self._dependents.get(owner, ()):
@@ -176,27 +193,25 @@ class _Checker:
                 elif planned and planned.live_owners and not isinstance(planned, Fail):
                     found.follows.append(live.key)  # Ordering takes its owner references away.
                     if item.controller and live.type.id in ADOPTED:
-                        found.alone.add(owner)  # It would be adopted again at once.
+                        found.alone.update(gone[owner])  # It would be adopted again at once.
                     continue
-                elif owner == first and self._is_freed(item, deletion):
+                elif owner in self._deleted and self._is_freed(item, owner, deletion):
                     found.freed.append(live.key)
-                    found.alone.add(owner)
+                    found.alone.update(gone[owner])
                     continue
                 elif self._is_disposable(item):
                     found.along.append(live)
                 else:
                     found.kept.append(item)
                     continue
-                gone.add(live.uid)
+                gone[live.uid] = (*gone[owner], live.uid)
                 owners.append(live.uid)
         return found
 
-    def _is_freed(self, item: _Item, deletion: Delete) -> bool:
+    def _is_freed(self, item: _Item, owner: str, deletion: Delete) -> bool:
         if _is_claim(item):
             return not self._is_disposable(item)
-        is_adopted = item.controller and item.created < self._created.get(
-            deletion.live_uid or "", ""
-        )
+        is_adopted = item.controller and item.created < self._created.get(owner, "")
         return bool(deletion.frees_adopted and is_adopted)
 
     def _is_disposable(self, item: _Item) -> bool:
