@@ -25,21 +25,30 @@ EXCUSES = (
     # What could destroy data, or what stands behind an object, waits for --kind or a flag.
     Excuse("not replaced", "restore", "Gadget", "changed", "fail: .*Deleting a custom"),
     Excuse("not replaced", "restore", "Service", "changed", "fail: .*Deleting a LoadBalancer"),
-    Excuse("not replaced", "restore", _CLAIM, "changed", "fail: .*never replaced"),
+    Excuse("not replaced", ".*", _CLAIM, "changed", "fail: .*never replaced"),
     Excuse("not replaced", ".*", "Job", "changed", "fail: .*it is running"),
     Excuse("claim stays", "restore", _CLAIM, "extra", "added: .*(only with --kind|controls it)"),
     Excuse("claim stays", "undo", f"{_CLAIM}|PersistentVolume", "extra", "skip: .*--delete-claims"),
     Excuse(
-        "volume not rebound", "restore", _CLAIM, "missing", "fail: .*(--rebind|being reclaimed)"
+        "volume not rebound",
+        "restore",
+        _CLAIM,
+        "missing|changed",
+        "fail: .*(--rebind|being reclaimed)",
     ),
     Excuse(
         "volume not rebound", "restore", "PersistentVolume", "changed", "claim: fail", r"\.bound"
     ),
+    Excuse("volume stays bound", "undo", "PersistentVolume", "changed", "fail: a claim that stays"),
     # What belongs to a controller, or to someone outside the selection.
     Excuse("history is lost", ".*", _HISTORY, "missing", "skip: .*keeps its own history"),
     Excuse("has a controller", "restore", ".*", "extra, controlled", "added: .* controls it"),
     Excuse("owns a bystander", "restore", ".*", "extra", "fail: .*deleting it would delete"),
     Excuse("saved unselected", "restore", ".*", "extra", "added: .*outside the selection"),
+    Excuse(
+        "owner is lost", "restore", ".*", "changed", "warning: .*left unowned", ".metadata.owner"
+    ),
+    Excuse("old Job's Pod", "restore", "Pod", "orphaned", "skip: its Job makes new Pods"),
     # A replace stops no Pod.
     Excuse("left unowned", ".*", f"{_HISTORY}|Pod", "extra|orphaned", "other: .*stays unowned"),
     Excuse("Pods held", ".*", "StatefulSet", "changed", "warning: .*OnDelete", ".spec.updateStr"),

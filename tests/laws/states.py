@@ -143,6 +143,8 @@ def _is_busy(key, state):
             return _lacks_pods(key, state)
     if key.kind == "PersistentVolume":
         return status["phase"] != _phase_due(manifest, state)
+    if key.kind == "PersistentVolumeClaim" and _awaits_policy(key, state):
+        return True
     if key.kind == "PersistentVolumeClaim" and status["phase"] == "Pending":
         volume = state.get(Key("PersistentVolume", None, manifest["spec"].get("volumeName")))
         return volume is not None and volume["spec"]["claimRef"].get("uid") == metadata["uid"]
@@ -155,6 +157,16 @@ def _lacks_pods(key, state):
     if key.kind == "StatefulSet":
         return any(Key("Pod", key.namespace, f"{key.name}-{n}") not in state for n in range(wanted))
     return state[key]["status"]["replicas"] != wanted
+
+
+def _awaits_policy(claim, state):
+    """A StatefulSet owns the claims of its Pods exactly if they are to be deleted with it."""
+    pod = Key("Pod", claim.namespace, claim.name.removeprefix("data-"))
+    workload = state.get(_controller(pod, state[pod])) if pod in state else None
+    if not (workload and workload["spec"].get("volumeClaimTemplates")):
+        return False
+    policy = workload["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"]
+    return (policy == "Delete") != bool(_controller(claim, state[claim]))
 
 
 def _phase_due(volume, state):
