@@ -4,6 +4,7 @@ Each was taken from a real control plane. The key and the passphrase protect not
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,18 +17,24 @@ EXPECTED = json.loads((FROZEN / "expected.json").read_text())
 KEYS = {"identity": FROZEN / "test-key.txt", "passphrase": "frozen"}
 
 
+@pytest.fixture
+def frozen(tmp_path):
+    """A copy of the store, because a restore leaves its record there."""
+    return shutil.copytree(FROZEN / "store", tmp_path / "frozen")
+
+
 @pytest.mark.parametrize("name", ["plain", "encrypted", "passphrase", "continuous"])
-def test_it_opens_verifies_and_restores(target, ns, name):
-    backup = kbackup.open(FROZEN / "store", name, **KEYS)
+def test_it_opens_verifies_and_restores(frozen, target, ns, name):
+    backup = kbackup.open(frozen, name, **KEYS)
     assert list(backup.objects()) == EXPECTED["latest" if backup.continuous else "first"]
-    assert kbackup.verify(FROZEN / "store", name, **KEYS).items[0].decoded
+    assert kbackup.verify(frozen, name, **KEYS).items[0].decoded
     kbackup.restore(backup, cluster=target.cluster, namespace_map={"shop": ns})
     (history,) = target.list("ReplicaSet", ns)
     assert owners(history) == [uid(target.get("Deployment", ns, "web"))]
 
 
-def test_a_continuous_one_still_has_its_past():
-    backup = kbackup.open(FROZEN / "store", "continuous", at=EXPECTED["moment"])
+def test_a_continuous_one_still_has_its_past(frozen):
+    backup = kbackup.open(frozen, "continuous", at=EXPECTED["moment"])
     assert list(backup.objects()) == EXPECTED["first"]
-    history = kbackup.history(FROZEN / "store", "cm/settings", backup="continuous")
+    history = kbackup.history(frozen, "cm/settings", backup="continuous")
     assert [each.change for each in history.items] == ["added", "changed", "removed"]
