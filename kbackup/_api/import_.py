@@ -108,6 +108,7 @@ def _write_objects(
         gaps=velero.gaps_of(imported.record),
         warnings=(*imported.warnings, *volume_warnings(writer.contents.counts)),
         exhaustive=False,
+        imported=True,
     )
     contents = writer.contents.finish(details, imported.catalog, point_in_time=False)
     came_from = imported.source(origin, unique=writer.id)

@@ -46,7 +46,7 @@ def write_snapshot(
         start = partial(_decoding_server, where, meter)
         decoded = import_objects(snapshot, filters, start, writer.contents, meter)
         identity, created = origin.identity_of(snapshot), origin.time_of(snapshot)
-    details = decoded.details
+    details = decoded.details.model_copy(update={"imported": True})
     if not writer.contents.counts:
         why = f"It lacks {some_of(details.gaps, 2)}." if details.gaps else details.warnings[0]
         raise UsageError(f"Nothing can be imported from {where}. {why}")

@@ -57,7 +57,7 @@ class IndexedObjects(ObjectSet):
         self.name, self._reader = name, reader
         self.details, self.catalog = index.details, index.catalog
         self.gaps, self.filters = self.details.gaps, self.details.filters
-        self.exhaustive = self.details.exhaustive
+        self.exhaustive, self.imported = self.details.exhaustive, self.details.imported
         if new_types := [t for t in overlay.types.values() if not self.catalog.by_id(t.id)]:
             self.catalog = self.catalog.joined(new_types)
         self._blobs = {blob.name: blob for blob in chunks} | overlay.blobs

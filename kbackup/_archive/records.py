@@ -39,6 +39,8 @@ class Details(Frozen):
     """What is said about a backup's contents, and so is secret under encryption."""
 
     filters: Annotated[Filters, BeforeValidator(_known_filters)] = Field(default_factory=Filters)
+    imported: bool = False
+    """True if it was made from a file, and not by reading a cluster."""
     gaps: tuple[Gap, ...] = ()
     unpinned: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

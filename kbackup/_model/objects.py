@@ -21,6 +21,7 @@ class ObjectSet(ABC):
     """Objects that can be restored, compared or exported: an index, and bodies read on demand."""
 
     name: str
+    imported: bool
     catalog: Catalog
     gaps: tuple[Gap, ...]
     filters: Filters

@@ -229,6 +229,19 @@ def test_a_diff_shows_additions_and_retention_spares_it(cluster, imported, store
     assert {each.name for each in kbackup.backups(store)} == {"imported", "newer"}
 
 
+def test_a_restore_deletes_nothing_that_it_lacks(imported, target, store):
+    kbackup.copy(imported.backup, store)
+    target.create(None, make.namespace("snapshot-copy"))
+    target.create("snapshot-copy", make.config_map("added"))
+    options = {"namespaces": "shop", "kinds": "cm", "namespace_map": {"shop": "snapshot-copy"}}
+    for backup in (imported.backup, kbackup.open(store, "imported")):
+        with pytest.raises(kbackup.UsageError, match="imported from an etcd snapshot"):
+            kbackup.restore(backup, cluster=target.cluster, prune=True, **options)
+    report = kbackup.restore(backup, cluster=target.cluster, existing="update", **options)
+    assert ["--prune cannot delete it" in str(each) for each in report.added] == [True]
+    assert target.get("ConfigMap", "snapshot-copy", "added")
+
+
 def test_filters_select_what_they_do_in_a_backup(cluster, cli, store, tmp_path):
     archive = shutil.make_archive(tmp_path / "a", "zip", cluster.folder, "snapshot.db")
     ran = cli("import", archive, "shop", "-n", "shop", "--encryption-config", cluster.config)

@@ -203,6 +203,8 @@ class AddedFinder:
             return "it is older than the backup, which left it out"
         if controller := controller_of(live):
             return f"{controller['kind']} {controller['name']} controls it"
+        if self._objects.imported:
+            return "the backup is imported, so --prune cannot delete it"
         if entry.key.qualified_kind in HOLD_DATA and entry.type.id not in self._request.named_kinds:
             return f"--prune deletes it only with --kind {entry.type.id}"
         return "" if self._inputs.options.prune else "--prune deletes it"

@@ -120,6 +120,12 @@ def _check_prune(request: Request) -> None:
             f"--prune needs a backup of a cluster. {request.objects.name!r} is an imported or a "
             "safety backup, so that it lacks an object says nothing about that object."
         )
+    if request.objects.imported:
+        raise UsageError(
+            f"--prune needs a backup of a cluster. {request.objects.name!r} is imported from an "
+            "etcd snapshot, which lacks whatever the cluster kept elsewhere. Restore without "
+            "--prune; `kbackup diff` shows what was added since."
+        )
     if request.only is not None:
         raise UsageError("--prune cannot be combined with --deleted-since, or with a diff's plan.")
 
