@@ -106,10 +106,15 @@ def release_generated_host(route: Manifest, restore: RestoreContext) -> None:
     if drop(route, "metadata", "annotations", "openshift.io/host.generated") == "true":
         drop(route, "spec", "host")
         restore.note("the router generates a new host")
-    elif restore.is_copy and not restore.comparing and _has_saved_host(route, restore):
+    elif restore.is_copy and _gains_host(route, restore) and _has_saved_host(route, restore):
         restore.warn(
             "it keeps its chosen host, which the original may hold; --map-host gives it another"
         )
+
+
+def _gains_host(route: Manifest, restore: RestoreContext) -> bool:
+    is_new = dig(route, "spec", "host") != dig(restore.existing, "spec", "host")
+    return not restore.comparing or (is_new and restore.options.existing in ("update", "replace"))
 
 
 def _has_saved_host(route: Manifest, restore: RestoreContext) -> bool:

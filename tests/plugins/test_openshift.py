@@ -165,6 +165,8 @@ def test_a_paused_clone_with_its_own_hosts(source, target, ns, save, project):
     spec = get(target, "DeploymentConfig", copy, "web")["spec"]
     assert (spec["replicas"], spec["paused"]) == (0, True)
     assert get(target, "BuildConfig", copy, "eager") is None
+    unmapped = kbackup.plan(backup, existing="update", **clone | {"host_map": {}})
+    assert "chosen host" in item(unmapped, "Route", "chosen").warnings[0]
     kbackup.restore(backup, existing="update", **clone)
     assert get(target, "DeploymentConfig", copy, "web")["spec"].keys() == {"triggers"}
     assert get(target, "BuildConfig", copy, "eager")

@@ -76,3 +76,7 @@ def test_a_clone(source, ns, save, cli):
     assert source.get("Ingress", ns, "web")["spec"] == ingress
     again = kbackup.plan(backup, host_map={"example.com": "copy.test"}, existing="update", **clone)
     assert actions(again, "update") == set()
+    unmapped = kbackup.plan(backup, existing="update", **clone)
+    assert f"{host} as the original does" in item(unmapped, "Ingress", "web").warnings[0]
+    assert item(unmapped, "Ingress", "other").warnings == (), "it has that host already"
+    assert item(kbackup.plan(backup, **clone), "Ingress", "web").warnings == ()

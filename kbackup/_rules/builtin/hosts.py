@@ -44,18 +44,24 @@ def map_hosts(manifest: Manifest, restore: RestoreContext) -> None:
 @rule(*(kind for kind in HOST_PATHS if kind != OPENSHIFT_ROUTE))
 def warn_of_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
     """It runs after the transforms, which may have changed the hosts too."""
-    if not restore.is_copy or restore.comparing:
+    live = restore.existing if restore.comparing else None
+    is_written = not restore.comparing or restore.options.existing in ("update", "replace")
+    if not (restore.is_copy and is_written):
         return
     kind = restore.source.qualified_kind
     original = restore.saved(kind, restore.source.name)
-    if shared := hosts_of(kind, manifest) & hosts_of(kind, original):
+    if shared := (hosts_of(kind, manifest) & hosts_of(kind, original)) - hosts_of(kind, live):
         restore.warn(
             f"it claims {some_of(sorted(shared))} as the original does, and may take its "
             "traffic; --map-host gives it another host"
         )
-    rules = list(each(manifest, "spec", "rules"))
-    if kind == INGRESS and not (rules and all(each.get("host") for each in rules)):
+    if kind == INGRESS and _answers_any_host(manifest) and not (live and _answers_any_host(live)):
         restore.warn("it answers for any host as the original does, and may take its traffic")
+
+
+def _answers_any_host(ingress: Manifest) -> bool:
+    rules = list(each(ingress, "spec", "rules"))
+    return not (rules and all(each.get("host") for each in rules))
 
 
 def check_hosts(mapping: Mapping[str, str], objects: ObjectSet, saved: Lookup) -> None:

@@ -104,7 +104,9 @@ def warn_of_paused_backends(manifest: Manifest, restore: RestoreContext) -> None
 
 def paused_warnings(written: Collection[Key]) -> list[str]:
     """What a paused plan must say as a whole, given the objects that it writes."""
-    warnings = ["To start what is paused, restore again with --existing update and no --paused."]
+    warnings = [
+        "To start what is paused, repeat this restore with --existing update and no --paused."
+    ]
     custom = {key.qualified_kind for key in written if not is_builtin_group(key.group)}
     if unknown := sorted(custom - HOST_PATHS.keys() - POD_SPEC_PATHS.keys()):
         warnings.append(
