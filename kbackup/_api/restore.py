@@ -149,6 +149,7 @@ class Plan(_ShownActions):
             backup=self.backup,
             cluster=self.cluster,
             source=self.source,
+            undoes=self.undoes,
             items=tuple(items),
             added=self.added,
             gaps=self.gaps,
@@ -313,6 +314,7 @@ def as_plan(planned: planner.Planned, context: PlanContext) -> Plan:
         backup=context.origin.backup,
         cluster=_described(context.origin.target),
         source=context.source,
+        undoes=context.origin.undoes,
         added=planned.added,
         items=tuple(as_action(decision, wave) for decision, wave in plan.numbered()),
         gaps=(*caveats.gaps, *planned.gaps, *_lost_chunks(planned)),
@@ -347,4 +349,5 @@ def _why_partial(report: Report) -> str:
     ]
     more = f", and {len(causes) - 1:,} more" if len(causes) > 1 else ""
     verb = "would be" if report.dry_run else "is"
-    return f"The restore {verb} partial ({counts_text(report)}). {causes[0]}{more}."
+    what = "undo" if report.undoes else "restore"
+    return f"The {what} {verb} partial ({counts_text(report)}). {causes[0]}{more}."

@@ -157,11 +157,16 @@ def read_restore(store: Store, name: str) -> RestoreRecord:
         key = f"{prefix_of(name)}{part}.json"
         return read_key(store, key, MAX_RECORD_BYTES), key
 
+    def not_found() -> NotFoundError:
+        hint = suggestion(name, keys_by_restore(store)) or " `kbackup restores` lists them."
+        return NotFoundError(f"No restore named {name!r} in {store.url}.{hint}")
+
+    if name == "latest" or not re.fullmatch(layout.NAME, name):
+        raise not_found()
     try:
         data, key = read("started")
     except KeyMissingError:
-        hint = suggestion(name, keys_by_restore(store)) or " `kbackup restores` lists them."
-        raise NotFoundError(f"No restore named {name!r} in {store.url}.{hint}") from None
+        raise not_found() from None
     started = unseal(data, Started, key)
     if started.name != name:
         raise DamagedError(f"{key} is the record of {started.name!r}.")

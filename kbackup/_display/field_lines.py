@@ -103,7 +103,7 @@ def _replacement(old: list[str], new: list[str], bounded: bool) -> Iterator[Line
         if all(any(len(line) > _SHORT for line in side) for side in (old, new)):
             yield from _excerpts("\n".join(old), "\n".join(new))
             return
-    if [line.rstrip() for line in old] == [line.rstrip() for line in new]:
+    if old != new and [line.rstrip() for line in old] == [line.rstrip() for line in new]:
         old, new = [*map(_json, old)], [*map(_json, new)]  # Quotes show the trailing space.
     most = _MOST_LINES_OF_A_SIDE if bounded and old and new else None
     yield from _first([("bad", f"- {line}") for line in old], most)

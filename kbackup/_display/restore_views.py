@@ -25,7 +25,8 @@ def counts_text(actions: Actions) -> str:
 
 
 def plan_view(plan: Actions, limit: int | None) -> View:
-    view = _view(f"Plan to restore {plan.backup}", plan, limit, done=False)
+    title = f"Plan to undo {plan.undoes}" if plan.undoes else f"Plan to restore {plan.backup}"
+    view = _view(title, plan, limit, done=False)
     view.status = "" if plan.complete else view.status  # "complete" would read as "done".
     waves: dict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
     kinds = kinds_among(plan.items)
@@ -41,7 +42,8 @@ def report_view(report: ReportInfo, limit: int | None) -> View:
         view = plan_view(report, limit)
         view.facts.append(("dry run", f"nothing was changed ({report.dry_run} side)"))
     else:
-        view = _view(f"Restore of {report.backup}", report, limit, done=True)
+        title = f"Undo of {report.undoes}" if report.undoes else f"Restore of {report.backup}"
+        view = _view(title, report, limit, done=True)
         view.facts.append(("took", f"{report.duration:.1f} s"))
     if report.undo_command:
         view.facts.append(("to undo", report.undo_command))

@@ -157,6 +157,8 @@ class Actions(Frozen):
     items: tuple[Action, ...]
     source: str | None = None
     """The cluster that the backup was taken from, if that is another."""
+    undoes: str | None = None
+    """For an undo, the restore that it takes back."""
     added: tuple[Problem, ...] = ()
     """Selected objects that the backup lacks and that remain, for an update, replace or prune."""
     gaps: tuple[Gap, ...] = ()

@@ -59,7 +59,10 @@ def test_the_undo_command_reverses_everything(source, ns, store, damaged, cli):
     assert cli("undo", on=source).status == 2, "it needs --yes"
     dry = cli("undo", "--dry-run", "-o", "json", on=source).json
     assert (dry["counts"]["delete"], state(source, ns)) == (2, restored)
-    assert cli(*shlex.split(report.undo_command)[3:]).status == 0
+    assert dry["undoes"] == report.name
+    assert "No restore named 'latest'" in cli("undo", "latest", "-y", on=source).err
+    ran = cli(*shlex.split(report.undo_command)[3:])
+    assert (ran.status, ran.out.split()[:3]) == (0, ["Undo", "of", report.name])
     source.collect_garbage(ns)
     assert (state(source, ns), uid(source.get("Secret", ns, "child"))) == (before, child)
     assert kbackup.undo(store, cluster=source.cluster).name is None, "a second time writes nothing"

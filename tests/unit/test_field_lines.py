@@ -93,3 +93,7 @@ def test_a_text_that_grows_long_differs_only_where_it_grew():
     before = "word " * 23
     _, removed, added = lines(before, before + "and more")
     assert added == f"+{removed[1:]} and more"
+
+
+def test_hidden_values_are_quoted_once():
+    assert lines("(hidden)", "(hidden)") == ["x", '- "(hidden)"', '+ "(hidden)"']
