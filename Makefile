@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-azure lint bench
+.PHONY: demo test test-node test-azure lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/python -m kbackup demo
@@ -12,6 +12,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q kbackup plugins
 	$(BIN)/python -m pytest -n 3 --dist loadfile
+
+# Apart from `make test`, because it needs QEMU. One guest serves all tests, so there is one worker.
+test-node: $(INSTALLED)
+	$(BIN)/python -m pytest tests/node
 
 # Apart from `make test`, because it needs Node.js and a large download.
 test-azure: $(INSTALLED)

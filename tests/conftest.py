@@ -15,6 +15,8 @@ from tests.support.kube import Kube
 from tests.support.proxy import Proxy
 
 pytest_plugins = ["tests.support.object_stores"]
+# These need QEMU, and run only when named: see `make test-node`.
+collect_ignore = ["node"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
