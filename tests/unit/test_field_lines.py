@@ -6,6 +6,7 @@ import pytest
 from kbackup._display.field_lines import field_lines
 from kbackup._kube.identity import Key
 from kbackup._model.redaction import field_changes
+from kbackup._model.results import FieldChange
 
 
 def lines(before, after, bounded=True):
@@ -96,4 +97,5 @@ def test_a_text_that_grows_long_differs_only_where_it_grew():
 
 
 def test_hidden_values_are_quoted_once():
-    assert lines("(hidden)", "(hidden)") == ["x", '- "(hidden)"', '+ "(hidden)"']
+    shown = field_lines([FieldChange(path="x", before="(hidden)", after="(hidden)")], True)
+    assert [text.strip() for _, text in shown] == ["x", '- "(hidden)"', '+ "(hidden)"']
