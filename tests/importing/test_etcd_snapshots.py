@@ -231,7 +231,7 @@ def test_a_diff_shows_additions_and_retention_spares_it(cluster, imported, store
 
 def test_a_restore_deletes_nothing_that_it_lacks(imported, target, store):
     kbackup.copy(imported.backup, store)
-    target.create(None, make.namespace("snapshot-copy"))
+    target.new_namespace("snapshot-copy")
     target.create("snapshot-copy", make.config_map("added"))
     options = {"namespaces": "shop", "kinds": "cm", "namespace_map": {"shop": "snapshot-copy"}}
     for backup in (imported.backup, kbackup.open(store, "imported")):

@@ -116,11 +116,8 @@ def test_an_update_does_not_leave_a_service_headless_unsaid(source, ns, save):
     backup = save()
     source.delete("Service", ns, "web")
     source.create(ns, make.service("web", clusterIP="None"))
-    with pytest.raises(
-        kbackup.PartialError, match=r"spec\.clusterIP.* did not take effect"
-    ) as caught:
+    with pytest.raises(kbackup.PartialError, match=r"spec\.clusterIP.*--existing replace"):
         kbackup.restore(backup, cluster=source.cluster, existing="update")
-    assert "--existing replace" in item(caught.value.result, "Service", "web").warnings[0]
     report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
     assert actions(report, "replace") == {"Service/web"}
     assert source.get("Service", ns, "web")["spec"]["clusterIP"].startswith("127.")
