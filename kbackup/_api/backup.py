@@ -1,7 +1,8 @@
 """Taking a backup."""
 
 from collections.abc import Mapping
-from typing import Unpack
+from contextlib import ExitStack
+from typing import Literal, Unpack
 
 from kbackup._api.stored_backup import Backup, just_written
 from kbackup._archive.encryption import Recipients
@@ -28,6 +29,7 @@ from kbackup._maintenance.losses import (
 )
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
+from kbackup._model.volumes import MoverOptions
 from kbackup.stores import StoreLike, open_store
 
 
@@ -42,6 +44,11 @@ def backup(
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
     skip_forbidden: bool = False,
+    volume_data: Literal["files", "snapshots"] | None = None,
+    hooks: bool | None = None,
+    mover_image: str | None = None,
+    mover_endpoint: str | None = None,
+    mover_credentials: str | None = None,
     allow_partial: bool = False,
     progress: ProgressOption = None,
     **filters: Unpack[FilterArguments],
@@ -49,24 +56,36 @@ def backup(
     """Save the selected objects, and the cluster-scoped ones that they need, under a new name.
 
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
+    `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
     """
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
     labels = checked_labels(labels)
     recipients = Recipients.make(listed(encrypt_to), passphrase)
+    movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
     # The cluster's round trips overlap with those to the store.
     identifying = in_background(client.source)
     surveying = in_background(lambda: survey(client, chosen))
     opened, name = open_store(store), generated_name("backup") if name is None else name
-    with BackupWriter(opened, name, recipients) as writer:
+    saver = None
+    if volume_data or hooks:
+        from kbackup._volumes.saving import VolumeSaver
+
+        saver = VolumeSaver(client, opened, volume_data, hooks is not False, movers)
+    with BackupWriter(opened, name, recipients) as writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
-        series = series_of(source.id, chosen, scope.catalog)
+        series = series_of(source.id, chosen, scope.catalog, volume_data)
         predecessors = in_background(lambda: stored_predecessors(opened, series))
+        if saver:
+            saver.check(scope.catalog)
+            stack.callback(lambda: saver.close(writer.may_be_committed))
         with reporting(progress) as report, Meter(report, "backup") as meter:
-            captured = capture(
-                scope, choose_pin(scope), writer.contents.batch, meter, skip_forbidden
-            )
-            details = describe(scope, captured, writer.contents.counts)
+            note = saver.note if saver else None
+            pin = choose_pin(scope)
+            captured = capture(scope, pin, writer.contents.batch, meter, skip_forbidden, note)
+            details = describe(scope, captured, writer.contents.counts, bool(volume_data))
+            if saver:
+                details = saver.run(details, writer, source.id, meter)
             contents = writer.contents.finish(details, captured.catalog, not details.unpinned)
         record = writer.commit(
             contents,
@@ -75,12 +94,24 @@ def backup(
             labels=labels,
             expires=None if lifetime is None else writer.started + lifetime,
             losses=compare_with_predecessors(writer, contents, predecessors),
+            volumes=saver.places if saver else (),
         )
     result = just_written(writer, record, details, passphrase)
     result = result.model_copy(update={"filters": chosen})  # Even if they are stored encrypted.
     if not (result.complete or allow_partial):
         raise PartialError(why_partial(result), result)
     return result
+
+
+def mover_options(
+    volume_data: str | None, image: str | None, endpoint: str | None, credentials: str | None
+) -> MoverOptions:
+    if volume_data not in (None, "files", "snapshots"):
+        raise UsageError(f"volume_data is 'files' or 'snapshots', not {volume_data!r}.")
+    given = {"mover_image": image, "mover_endpoint": endpoint, "mover_credentials": credentials}
+    if volume_data != "files" and any(each is not None for each in given.values()):
+        raise UsageError("The --mover options are for --volume-data files.")
+    return validate_options(MoverOptions, given)
 
 
 def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:

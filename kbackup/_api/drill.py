@@ -113,6 +113,7 @@ def drill(
     offline = _Offline(objects)
     adapt = rule("*", stage="rewrite")(offline.adapt)
     given = {"timeout": "10s", **arguments, "existing": "update"}
+    given |= {"volume_data": False, "hooks": False}
     with _sealed_sandbox(backup.source.version, progress) as sandbox:
         cluster = sandbox.cluster
 
@@ -176,6 +177,7 @@ class _Offline:
 
     def __init__(self, objects: StoredObjects) -> None:
         self.untried: dict[Key, str] = {}
+        self._with_data = {each.key for each in objects.volumes}
         services = SavedLookup(objects, salvage=True).all(API_SERVICE, "")
         self._aggregated = {dig(s, "spec", "group") for s in services if dig(s, "spec", "service")}
 
@@ -183,6 +185,8 @@ class _Offline:
         key = restore.source
         if key.qualified_kind.endswith("WebhookConfiguration.admissionregistration.k8s.io"):
             self.untried[key] = "it was restored, but its webhooks were not called"
+        elif key in self._with_data:
+            self.untried[key] = "it was restored without its data, which needs a node"
         elif key.qualified_kind == CRD and dig(manifest, "spec", "conversion", "webhook"):
             manifest["spec"]["conversion"] = {"strategy": "None"}
             self.untried[key] = "it was restored without its conversion webhook"

@@ -11,12 +11,14 @@ from kbackup._archive.reader import BackupReader
 from kbackup._base.arguments import checked
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_moment
+from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.backup_views import list_view
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
 from kbackup._maintenance.delete import delete_by_name
 from kbackup._maintenance.latest import find_latest
 from kbackup._maintenance.listing import list_backups
+from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
@@ -80,6 +82,18 @@ def open(
 
 
 @checked
-def delete(store: StoreLike | None, name: str) -> None:
-    """Delete one backup. If any of its files is locked, nothing is deleted."""
-    delete_by_name(open_store(store), name)
+def delete(
+    store: StoreLike | None,
+    name: str,
+    *,
+    cluster: Cluster | None = None,
+    identity: Identity | None = None,
+    passphrase: Passphrase | None = None,
+) -> None:
+    """Delete one backup. If any of its files is locked, nothing is deleted.
+
+    Its volume data goes too, or PartialError says what remains. Snapshots need their `cluster`.
+    """
+    opened = open_store(store)
+    volumes = StoredVolumes(opened, lambda: client_of(cluster))
+    delete_by_name(opened, name, Identities(identity, passphrase), volumes)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from kbackup._archive.records import Record
 from kbackup._archive.series import series_of
@@ -18,6 +18,7 @@ from kbackup._display.maintenance_views import pruning_view
 from kbackup._display.view import View
 from kbackup._maintenance.prune import Pruner
 from kbackup._maintenance.retention import Policy
+from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.results import Pruned
 from kbackup.stores import StoreLike, open_store
@@ -64,6 +65,7 @@ def prune(
     labels: Mapping[str, str] | None = None,
     own_series: bool = False,
     cluster: Cluster | None = None,
+    volume_data: Literal["files", "snapshots"] | None = None,
     dry_run: bool = False,
     allow_partial: bool = False,
     **keep: Unpack[PruneArguments],
@@ -72,20 +74,26 @@ def prune(
 
     A sound backup of each series always stays. With no rule, only expired backups and abandoned
     attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
-    exactly these labels and filters. It needs no key.
+    exactly these labels, filters and `volume_data`. It needs no key. Snapshots need `cluster`.
     """
     filters, policy = parse_retention(keep)
     wanted = dict(labels or {})
-    if not own_series and (cluster or filters != Filters()):
-        raise UsageError("A cluster and filters tell prune which series is meant by --own-series.")
-    series = _series(cluster, filters) if own_series else None
+    if not own_series and (volume_data or filters != Filters()):
+        raise UsageError(
+            "Filters and --volume-data tell prune which series is meant by --own-series."
+        )
+    series = _series(cluster, filters, volume_data) if own_series else None
 
     def is_chosen(record: Record) -> bool:
         if own_series:
             return record.series == series and record.labels == wanted
         return wanted.items() <= record.labels.items()
 
-    pruner = Pruner(open_store(store), policy, dry_run)
+    opened = open_store(store)
+    pruner = Pruner(opened, policy, dry_run, StoredVolumes(opened, lambda: client_of(cluster)))
+    methods = {data.method for each in pruner.commits for data in each.record.volumes or ()}
+    if cluster and not own_series and "snapshots" not in methods:
+        raise UsageError("A cluster tells prune which series is meant by --own-series.")
     clusters = {each.record.source.id for each in pruner.commits if is_chosen(each.record)}
     if "schedule" in wanted and len(clusters) > 1:
         log.warning(
@@ -108,6 +116,6 @@ def parse_retention(arguments: Mapping[str, Any]) -> tuple[Filters, Policy]:
     return validate_options(Filters, filters), validate_options(Policy, keep, Filters.model_fields)
 
 
-def _series(cluster: Cluster | None, filters: Filters) -> str:
+def _series(cluster: Cluster | None, filters: Filters, volume_data: str | None) -> str:
     client = client_of(cluster)
-    return series_of(client.source().id, filters, discover(client.transport))
+    return series_of(client.source().id, filters, discover(client.transport), volume_data)

@@ -32,11 +32,12 @@ from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
-from kbackup._model.results import Action, Actions, Gap, ReportInfo, Source
+from kbackup._model.results import Action, Actions, Gap, ReportInfo, Source, is_same_cluster
 from kbackup._restore import run
 from kbackup._restore.plan import planner
 from kbackup._restore.record import Origin
 from kbackup._restore.types import Fail, as_action
+from kbackup._volumes.filling import StoredFiles
 from kbackup.rules import Rule
 from kbackup.stores import Store, StoreLike, open_store
 
@@ -262,7 +263,15 @@ def make_plan(
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         try:
             planned = planner.make_plan(
-                stored, client, filters, options, meter, only, extra_rules, taken_here
+                stored,
+                client,
+                filters,
+                options,
+                meter,
+                only,
+                extra_rules,
+                taken_here,
+                open_files=partial(StoredFiles, reader.store, client, options),
             )
         except UsageError as error:
             if not caveats.gaps:
@@ -290,11 +299,6 @@ def make_plan(
     return as_plan(planned, PlanContext(origin, cluster, caveats, other))
 
 
-def is_same_cluster(first: Source, second: Source) -> bool:
-    """Whether they are one cluster. A tenant learns another id than an administrator."""
-    return first.id == second.id or (first.server == second.server and first.server != "")
-
-
 def _described(cluster: Source) -> str:
     if cluster.server in ("", cluster.name):
         return cluster.name
@@ -304,7 +308,9 @@ def _described(cluster: Source) -> str:
 def as_plan(planned: planner.Planned, context: PlanContext) -> Plan:
     caveats = context.caveats
     plan, warnings = planned.plan, [*caveats.warnings, *planned.warnings]
-    restored = (decision for decision in plan.writes if decision.action != "delete")
+    restored = (
+        d for d in plan.writes if d.action != "delete" and d.key not in planned.volumes.fillings
+    )
     if claims := sum(decision.type.id == "persistentvolumeclaims" for decision in restored):
         warnings.append(f"The data in volumes is not restored ({counted(claims, 'claim')}).")
     warnings += [

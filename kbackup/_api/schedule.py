@@ -3,9 +3,9 @@
 import logging
 import re
 from collections.abc import Mapping
-from typing import Unpack
+from typing import Literal, Unpack
 
-from kbackup._api.backup import checked_labels
+from kbackup._api.backup import checked_labels, mover_options
 from kbackup._api.prune import RetentionArguments, parse_retention
 from kbackup._archive.encryption import public_keys
 from kbackup._base.arguments import check_unicode, checked
@@ -20,7 +20,9 @@ from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._scheduling.cron import check_cron
 from kbackup._scheduling.rights import rbac_for
+from kbackup._scheduling.volume_rights import volume_rights
 from kbackup._scheduling.workloads import Runner, flags_for
+from kbackup._volumes.backends import refuse_unreachable
 
 log = logging.getLogger("kbackup")
 
@@ -48,26 +50,40 @@ def schedule(
     ttl: Duration | None = None,
     encrypt_to: OneOrMany | None = None,
     skip_forbidden: bool = False,
+    volume_data: Literal["files", "snapshots"] | None = None,
+    hooks: bool | None = None,
+    mover_image: str | None = None,
+    mover_endpoint: str | None = None,
+    mover_credentials: str | None = None,
     **arguments: Unpack[ScheduleArguments],
 ) -> list[Manifest]:
-    """A CronJob, or with `continuous` a Deployment, with its account and read-only rights.
+    """A CronJob, or with `continuous` a Deployment, with its account and rights.
 
-    Nothing is applied. A cluster is asked only to resolve kinds that are not Kubernetes' own.
+    Those are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
+    only to resolve kinds that are not Kubernetes' own.
     """
     check_unicode(image, credentials_secret, claim, store)
     filters, policy = parse_retention(arguments)
     recipients = public_keys(listed(encrypt_to))
     _check(store, name, run_in, claim, cron, continuous, ttl)
+    movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
+    runs_hooks = bool(volume_data) if hooks is None else hooks
+    if continuous and (volume_data or runs_hooks):
+        raise UsageError("A continuous backup has no volume data or hooks. Schedule them apart.")
+    if volume_data == "files":
+        refuse_unreachable(store)
     own_labels = checked_labels(labels) | {"schedule": name}
     common = ["--store", store, *flags_for(filters)]
     common += [f"--label={key}={value}" for key, value in own_labels.items()]
+    common += [f"--volume-data={volume_data}"] if volume_data else []
     taking = [*common, *(f"--encrypt-to={key}" for key in recipients)]
+    taking += flags_for(movers) + ([] if hooks is None else ["--hooks" if hooks else "--no-hooks"])
     taking += ["--skip-forbidden"] if skip_forbidden else []
     taking += [] if ttl is None else [f"--ttl={parse_duration(ttl).total_seconds():.0f}s"]
     pruning = ["prune", *common, "--own-series", *flags_for(policy)]
     prunes = not policy.is_empty or ttl is not None
 
-    runner = Runner(f"kbackup-{name}", run_in, image, store, credentials_secret, claim)
+    runner = Runner(f"kbackup-{name}", run_in, image, store, credentials_secret, claim, runs_hooks)
     if continuous:
         workloads = [runner.deployment(["watch", name, *taking])]
         workloads += [runner.cron_job(cron or "@hourly", pruning)] if prunes else []
@@ -75,7 +91,8 @@ def schedule(
         workloads = [
             runner.cron_job(str(cron), ["backup", *taking], *([pruning] if prunes else []))
         ]
-    rights = rbac_for(runner.name, run_in, filters, _catalog(filters, cluster), continuous)
+    more = volume_rights(volume_data, runs_hooks)
+    rights = rbac_for(runner.name, run_in, filters, _catalog(filters, cluster), continuous, more)
     return [runner.account(), *rights, *workloads]
 
 

@@ -153,7 +153,12 @@ def just_written(
     """Log a new backup's warnings, and return it with the details that would take a key to read."""
     warnings = writer.log_warnings(details, writer.contents.counts)
     reader = BackupReader(writer.store, record, Identities(passphrase=passphrase))
-    known = {"gaps": details.gaps, "unpinned": details.unpinned, "warnings": warnings}
+    known: dict[str, Any] = {
+        "gaps": details.gaps,
+        "unpinned": details.unpinned,
+        "warnings": warnings,
+    }
+    known["volumes"] = tuple(each.public() for each in details.volumes or ())
     return as_backup(info_of(reader).model_copy(update=known), reader)
 
 

@@ -1,7 +1,7 @@
 """Taking a restore back."""
 
 from kbackup._api.open import open
-from kbackup._api.restore import DryRun, Plan, PlanContext, Report, as_plan, is_same_cluster
+from kbackup._api.restore import DryRun, Plan, PlanContext, Report, as_plan
 from kbackup._api.stored_backup import objects_of
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.encryption import Identities, Identity, Passphrase
@@ -17,7 +17,7 @@ from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Source
+from kbackup._model.results import Source, is_same_cluster
 from kbackup._restore.record import Origin
 from kbackup._restore.undo import Undoing, plan_undo
 from kbackup.stores import Store, StoreLike, open_store

@@ -11,11 +11,13 @@ from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
+from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.maintenance_views import verification_view
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
 from kbackup._maintenance.verify import verify_all, verify_one
+from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.progress import Meter
 from kbackup._model.results import Verified
 from kbackup.stores import StoreLike, open_store
@@ -33,9 +35,11 @@ class Verification(Displayed, Frozen):
 
     def _summary(self) -> str:
         archived = sum(item.archived for item in self.items)
-        damaged = sum(not item.ok for item in self.items) - archived
-        unchecked = f", {archived} archived" if archived else ""
-        return f"{counted(len(self.items), 'backup')}, {damaged} damaged{unchecked}"
+        unchecked = sum(item.unchecked for item in self.items)
+        damaged = sum(not item.ok for item in self.items) - archived - unchecked
+        more = f", {archived} archived" if archived else ""
+        more += f", {unchecked} with unchecked volumes" if unchecked else ""
+        return f"{counted(len(self.items), 'backup')}, {damaged} damaged{more}"
 
     def _view(self, limit: int | None) -> View:
         return verification_view(self.items, limit)
@@ -49,6 +53,7 @@ def verify(
     store: StoreLike | None = None,
     name: str | None = None,
     *,
+    cluster: Cluster | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
     allow_damaged: bool = False,
@@ -56,21 +61,27 @@ def verify(
 ) -> Verification:
     """Check every stored byte of one backup, or of all. With a key, decode every object too.
 
-    Damage raises DamagedError, and a backup that is archived PartialError, unless `allow_damaged`.
-    The error's `result` is the Verification.
+    Volumes' files are read whole, and `cluster` is asked about snapshots. Damage raises
+    DamagedError, and what cannot be checked PartialError, unless `allow_damaged`. The error's
+    `result` is the Verification.
     """
     opened, identities = open_store(store), Identities(identity, passphrase)
+    volumes = StoredVolumes(opened, lambda: client_of(cluster))
     if name == "latest":
         name = open_backup(opened, name).name
     with reporting(progress) as callback, Meter(callback, "verify") as meter:
         if name is None:
-            items = verify_all(opened, identities, meter)
+            items = verify_all(opened, identities, volumes, meter)
         else:
-            items = [verify_one(opened, name, identities, meter)]
+            items = [verify_one(opened, name, identities, volumes, meter)]
     result = Verification(items=tuple(sorted(items, key=lambda item: item.name)))
     if result.ok or allow_damaged:
         return result
-    first = min((item for item in result.items if not item.ok), key=lambda item: item.archived)
-    if first.archived:
+    first = min((item for item in result.items if not item.ok), key=_is_unchecked)
+    if _is_unchecked(first):
         raise PartialError(f"{first.name!r} could not be verified: {first.problems[0]}", result)
     raise DamagedError(f"The backup {first.name!r} is damaged: {first.problems[0]}", result)
+
+
+def _is_unchecked(item: Verified) -> bool:
+    return item.archived or item.unchecked

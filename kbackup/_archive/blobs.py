@@ -48,6 +48,16 @@ def _read_once(store: Store, key: str, most_bytes: int) -> bytes:
     return b"".join(parts)
 
 
+def has_key(store: Store, key: str) -> bool:
+    try:
+        store.open(key).close()
+    except KeyMissingError:
+        return False
+    except KeyArchivedError:
+        pass
+    return True
+
+
 def create_key(store: Store, key: str, data: bytes) -> None:
     """Put, and take it for success if the key holds these very bytes: an answer was lost."""
 

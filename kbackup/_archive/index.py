@@ -67,7 +67,8 @@ _decode_rows = msgspec.json.Decoder(list[_Row]).decode
 
 
 def encode_index(details: Details, types: Iterable[ResourceType], runs: Iterable[Run]) -> bytes:
-    header = _Header(msgspec.Raw(details.model_dump_json().encode()), list(types))
+    absent = None if details.volumes else {"volumes"}
+    header = _Header(msgspec.Raw(details.model_dump_json(exclude=absent).encode()), list(types))
     return msgspec.json.Encoder().encode_lines([header, *runs])
 
 

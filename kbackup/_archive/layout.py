@@ -8,17 +8,20 @@ from kbackup._base.times import now
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 ATTEMPT = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{16}"
+REPOSITORY = r"[0-9a-f]{32}"
+WRITES_TO = "writes-to/"
 _PACKED = r"jsonl\.zst(?:\.age)?"
 FILE = (
     rf"(?:bases/[0-9]{{12}}-[0-9a-f]{{16}}/)?(?:index|[0-9]{{6,}})\.{_PACKED}"
     rf"|log/[0-9]{{12}}\.json|changes/[0-9]{{12}}-[0-9a-f]{{16}}\.{_PACKED}"
-    r"|pruned/[0-9]{12}-[0-9]{12}|started|key\.age"
+    rf"|pruned/[0-9]{{12}}-[0-9]{{12}}|started|key\.age|{WRITES_TO}{REPOSITORY}"
 )
 # What the file store leaves behind when it is killed in the middle of a write.
 _TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
 
 COMMITS = "commits/"
 DATA = "data/"
+VOLUMES = "volumes/"
 COMMIT_KEY = re.compile(rf"{COMMITS}({NAME})\.json")
 TEMPORARY_COMMIT_KEY = re.compile(rf"{COMMITS}{NAME}\.json{_TEMPORARY}")
 DATA_KEY = re.compile(rf"{DATA}({NAME})/({ATTEMPT})/(?:{FILE})(?:{_TEMPORARY})?")

@@ -183,6 +183,7 @@ class StoredObjects(IndexedObjects):
     ) -> None:
         super().__init__(reader.record.name, reader, index, chunks, overlay)
         self.reader = reader
+        self.volumes = reader.record.saved_volumes(self.details)
 
 
 def read_index(reader: BlobReader, contents: Contents) -> Index:

@@ -11,8 +11,10 @@ from kbackup._base.errors import DamagedError, Error
 from kbackup._base.schema import Frozen
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap, Source
+from kbackup._model.volumes import Method, SavedVolume
 
-FORMAT = 1
+FORMAT = 2
+"""Only a backup with volume data has it, which an older release would copy without that data."""
 
 RecordType = TypeVar("RecordType", bound=Frozen)
 
@@ -46,6 +48,24 @@ class Details(Frozen):
     warnings: tuple[str, ...] = ()
     exhaustive: bool = True
     """False for a set of chosen objects, whose lacking an object says nothing about it."""
+    volumes: tuple[SavedVolume, ...] | None = None
+
+
+class VolumeData(Frozen):
+    """Where one claim's data is, for those who have no key. It names no claim or namespace."""
+
+    method: Method
+    repository: str | None = Field(default=None, pattern=f"^{layout.REPOSITORY}$")
+    snapshot: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """restic's id. A copy of the backup has another, so this one counts, and not the index's."""
+    password_digest: str | None = None
+    content: str | None = None
+    """The VolumeSnapshotContent to delete with the backup. A copy in another store has none."""
+
+    @property
+    def key(self) -> str:
+        """Of the restic snapshot, in the store."""
+        return f"{layout.VOLUMES}{self.repository}/snapshots/{self.snapshot}"
 
 
 class Contents(Frozen):
@@ -96,6 +116,17 @@ class Record(Frozen):
     """None for a continuous backup, whose log holds its contents."""
     losses: tuple[Loss, ...] | None = None
     """The recent losses of its series. None if it was not compared with its predecessor."""
+    volumes: tuple[VolumeData, ...] | None = None
+    """One for each of the details' volumes, in their order."""
+
+    def saved_volumes(self, details: Details) -> tuple[SavedVolume, ...]:
+        listed, places = details.volumes or (), self.volumes or ()
+        if len(listed) != len(places):
+            raise DamagedError(f"The record of {self.name!r} does not match its volumes.")
+        return tuple(
+            volume.model_copy(update={"snapshot": place.snapshot or volume.snapshot})
+            for volume, place in zip(listed, places, strict=True)
+        )
 
     @property
     def prefix(self) -> str:
@@ -123,7 +154,12 @@ def digest(data: bytes) -> str:
 def seal(record: Frozen) -> bytes:
     """Encode a record in an envelope that has its format version and checksum."""
     payload = record.model_dump_json(exclude_none=True).encode()
-    return b'{"format":%d,"sha256":"%s","record":%s}' % (FORMAT, digest(payload).encode(), payload)
+    parts = (_version_for(record), digest(payload).encode(), payload)
+    return b'{"format":%d,"sha256":"%s","record":%s}' % parts
+
+
+def _version_for(record: Frozen) -> int:
+    return FORMAT if isinstance(record, Record) and record.volumes else 1
 
 
 def unseal(data: bytes, model: type[RecordType], key: str) -> RecordType:
@@ -136,8 +172,10 @@ def unseal(data: bytes, model: type[RecordType], key: str) -> RecordType:
             )
         envelope = msgspec.json.decode(data, type=_Envelope)
         payload = bytes(envelope.record)
-        if version != FORMAT or digest(payload) != envelope.sha256 or data != data.strip():
+        is_sound = digest(payload) == envelope.sha256 and data == data.strip()
+        record = model.model_validate_json(payload) if is_sound else None
+        if record is None or version != _version_for(record):
             raise DamagedError(f"{key} does not match its own checksum.")
-        return model.model_validate_json(payload)
+        return record
     except (msgspec.DecodeError, ValidationError, RecursionError, UnicodeDecodeError):
         raise DamagedError(f"{key} is not a valid record.") from None

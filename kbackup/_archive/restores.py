@@ -80,6 +80,8 @@ class Intents(msgspec.Struct):
     arguments: dict[str, Any]
     moment: datetime | None
     objects: list[Intent]
+    overwritten: list[Key] = []
+    """The claims whose files it replaces."""
 
 
 class Result(msgspec.Struct, array_like=True, gc=False):

@@ -26,9 +26,15 @@ def series_key(record: Record) -> str:
     return record.prefix if is_from_velero or record.series in _STREAM_SERIES else record.series
 
 
-def series_of(source_id: str, filters: Filters, catalog: Catalog) -> str:
-    """A digest of the cluster and the filters, whatever their order and spelling."""
+def series_of(
+    source_id: str, filters: Filters, catalog: Catalog, volume_data: str | None = None
+) -> str:
+    """A digest of the cluster and the filters, whatever their order and spelling.
+
+    Backups with volume data are apart, so that those without it never take their place.
+    """
     given = filters.model_dump(exclude_defaults=True)
+    given |= {"volume_data": volume_data} if volume_data else {}
     for name in given.keys() & {"kinds", "exclude_kinds"}:
         given[name] = tuple(_canonical(spelling, catalog) for spelling in given[name])
     ordered = {name: v if isinstance(v, str) else sorted(set(v)) for name, v in given.items()}

@@ -14,19 +14,20 @@ from kbackup._archive.blobs import (
     MAX_RECORD_BYTES,
     PARALLEL_TRANSFERS,
     create_key,
+    has_key,
     put_blob,
     read_key,
 )
 from kbackup._archive.clock import TOLERANCE
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Recipients
-from kbackup._archive.records import Blob, Contents, Details, Loss, Record, seal
+from kbackup._archive.records import Blob, Contents, Details, Loss, Record, VolumeData, seal
 from kbackup._base.errors import ExistsError, StoreError, UsageError
 from kbackup._base.text import counted
 from kbackup._base.threads import finishes_within, run_each
 from kbackup._base.times import now, timestamp
 from kbackup._model.results import Source
-from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
+from kbackup.stores import KeyExistsError, Store
 
 log = logging.getLogger("kbackup")
 
@@ -53,7 +54,7 @@ class BackupWriter:
         self.warnings: list[str] = []
         self.create_only = True
         self._wrapped_key: Blob | None = None
-        self._may_be_committed = False
+        self.may_be_committed = False
 
     def __enter__(self) -> Self:
         self._refuse_existing()
@@ -69,7 +70,7 @@ class BackupWriter:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if not self._may_be_committed:
+        if not self.may_be_committed:
             self._clean_up(error)
 
     def _clean_up(self, cause: BaseException | None) -> None:
@@ -100,6 +101,7 @@ class BackupWriter:
         safety: bool = False,
         rescued: bool | None = None,
         losses: tuple[Loss, ...] | None = None,
+        volumes: tuple[VolumeData, ...] = (),
     ) -> Record:
         """Write the record that makes this a backup. A continuous one has no `contents`."""
         record = Record(
@@ -117,19 +119,24 @@ class BackupWriter:
             wrapped_key=self._wrapped_key,
             contents=contents,
             losses=losses,
+            volumes=volumes or None,
         )
         self._check_stored(record)
         if not self.create_only:
             self._refuse_existing()
         sealed = seal(record)
         # If the answer is lost, the record may be there, and then its data must stay.
-        self._may_be_committed = True
+        self.may_be_committed = True
         try:
             create_key(self.store, layout.commit_key(self.name), sealed)
         except KeyExistsError:
             if not self._holds_own_record(sealed):
                 raise self._name_taken() from None
         return record
+
+    def announce_writes_to(self, repository: str) -> None:
+        """Keep prune from taking this attempt's restic snapshots for abandoned ones."""
+        create_key(self.store, f"{self.prefix}{layout.WRITES_TO}{repository}", b"")
 
     def log_warnings(self, details: Details, counts: Counter[str]) -> tuple[str, ...]:
         """Log all that must be said about what was written, and return it."""
@@ -155,8 +162,8 @@ class BackupWriter:
                 f"A backup named {self.name!r} is in {self.store.url}, but it is not known "
                 f"whether it is this one. {error}"
             ) from error
-        self._may_be_committed = content == sealed
-        return self._may_be_committed
+        self.may_be_committed = content == sealed
+        return self.may_be_committed
 
     def _probe_store(self) -> None:
         """Fail early if the store is not writable, and learn whether it would overwrite."""
@@ -184,6 +191,11 @@ class BackupWriter:
         if time.time() - self._began > GIVE_UP_SECONDS:
             raise StoreError("The backup took over 24 hours, so prune may have cleared its start.")
         sizes = {stored.key: stored.size for stored in self.store.list(self.prefix)}
+        for each in record.volumes or ():
+            if each.repository and not has_key(self.store, each.key):
+                raise StoreError(
+                    f"{each.key} was removed while the backup ran, so it was not committed."
+                )
         for blob in record.blobs:
             if sizes.get(self.prefix + blob.name) != blob.size:
                 raise StoreError(
@@ -192,13 +204,8 @@ class BackupWriter:
                 )
 
     def _refuse_existing(self) -> None:
-        try:
-            self.store.open(layout.commit_key(self.name)).close()
-        except KeyMissingError:
-            return
-        except KeyArchivedError:
-            pass
-        raise self._name_taken()
+        if has_key(self.store, layout.commit_key(self.name)):
+            raise self._name_taken()
 
     def _name_taken(self) -> ExistsError:
         return ExistsError(

@@ -34,6 +34,13 @@ def stop_with(event: threading.Event) -> None:
 def uninterrupted() -> Iterator[None]:
     """Hold off cancellation, for steps that would do harm if only the first were taken."""
     check_cancelled()
+    with despite_cancellation():
+        yield
+
+
+@contextmanager
+def despite_cancellation() -> Iterator[None]:
+    """Go on even if the work was given up, for steps that clean up after it."""
     stops, _local.stops = getattr(_local, "stops", ()), ()
     try:
         yield

@@ -19,6 +19,7 @@ from kbackup._kube.references import GRANT_KINDS
 from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap
+from kbackup._model.volumes import MOVER_LABEL
 
 # Up to this many needed objects are fetched by name. Beyond it, one list is cheaper.
 _FEW_OBJECTS = 8
@@ -161,7 +162,7 @@ class _Capture:
         releases = SavedReleases()
 
         def wanted(entry: Entry, body: bytes) -> bool:
-            if not selects(entry, body):
+            if MOVER_LABEL in entry.labels or not selects(entry, body):
                 return False
             if self.scope.opts_out(entry):
                 self.opted_out.add(entry.key)

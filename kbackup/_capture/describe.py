@@ -10,7 +10,9 @@ from kbackup._capture.scope import Scope
 from kbackup._model.selection import EXCLUDE_LABEL
 
 
-def describe(scope: Scope, captured: Captured, counts: Counter[str]) -> Details:
+def describe(
+    scope: Scope, captured: Captured, counts: Counter[str], with_data: bool = False
+) -> Details:
     """Return a backup's details, or raise if nothing could be read. `counts` are by type."""
     if captured.gaps and not any(each.revisions for each in captured.lists):
         raise ClusterError(
@@ -18,7 +20,7 @@ def describe(scope: Scope, captured: Captured, counts: Counter[str]) -> Details:
             "If your rights cover only some namespaces, name them with -n."
         )
     warnings = [] if counts else [f"The backup is EMPTY. {scope.selection.why_empty()}"]
-    warnings += volume_warnings(counts) + captured.warnings
+    warnings += ([] if with_data else volume_warnings(counts)) + captured.warnings
     if captured.opted_out:
         warnings.append(
             f"Left out by the label {EXCLUDE_LABEL}: {counted(captured.opted_out, 'object')}."

@@ -48,7 +48,7 @@ _COMMANDS = {
     },
 }
 
-_SUMMARY = "Back up Kubernetes objects through the API, and restore them. Volume data is not saved."
+_SUMMARY = "Back up Kubernetes objects through the API, and restore them."
 _EPILOGUE = """Examples:
   kbackup backup nightly -n shop --store s3://acme/prod
   kbackup restore nightly --dry-run --store s3://acme/prod

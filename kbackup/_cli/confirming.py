@@ -16,4 +16,7 @@ def confirm_plan(plan: "kbackup.Plan") -> None:
         print_view(plan._view(_ROWS_BEFORE_ASKING), to_stderr=True)
         deletions = plan.counts.get("delete", 0)
         question = f"Write {counted(writes - deletions, 'object')} to {plan.cluster}"
-        confirm(f"{question}, and DELETE {deletions:,}?" if deletions else f"{question}?")
+        question += f", and DELETE {deletions:,}" if deletions else ""
+        if claims := sum(each.overwrites for each in plan._planned.volumes.fillings.values()):
+            question += f", and OVERWRITE the files of {counted(claims, 'claim')}"
+        confirm(f"{question}?")

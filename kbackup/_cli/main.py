@@ -10,6 +10,8 @@ import threading
 import time
 from typing import NoReturn
 
+from kbackup._base.signals import are_held
+
 # From SIGTERM to the end of the process. Kubernetes sends SIGKILL after 30 seconds.
 STOP_SECONDS = 17
 
@@ -71,6 +73,8 @@ def _enforce_deadline(signals: socket.socket) -> None:
     while signal.SIGTERM not in signals.recv(64):
         pass
     time.sleep(STOP_SECONDS)
+    while are_held():  # A post hook is running, and has a time limit of its own.
+        time.sleep(0.1)
     message = (
         f"error: Still waiting {STOP_SECONDS} s after SIGTERM, so it stopped without finishing. "
         "What the store has not confirmed may not be stored.\n"

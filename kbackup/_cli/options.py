@@ -12,6 +12,7 @@ from kbackup._cli.prompts import ask_passphrase, in_terminal, new_passphrase
 Many = list[str] | None
 
 _FILTERS = Group("Filters (lists repeat or take commas; names take globs)", sort_key=1)
+_VOLUMES = Group("Volume data", sort_key=0)
 _CLUSTER = Group("Cluster", sort_key=2)
 _GENERAL = Group("Store and output", sort_key=3)
 
@@ -126,6 +127,9 @@ class ClusterFlags:
     concurrency: Annotated[int | None, option(help="Most requests at once. By default 16.")] = None
     qps: Annotated[float | None, option(help="Most requests a second. By default no limit.")] = None
 
+    def connect_if_named(self) -> "kbackup.Cluster | None":
+        return None if self == ClusterFlags() else self.connect()
+
     def connect(self) -> "kbackup.Cluster":
         limits: dict[str, Any] = (
             {} if self.concurrency is None else {"concurrency": self.concurrency}
@@ -230,6 +234,60 @@ class MappingFlags:
             "empty_volumes": self.empty_volumes,
             "disable_plugins": self.disable_plugin,
         }
+
+
+VolumeMethod = Annotated[
+    Literal["files", "snapshots"] | None,
+    Parameter(help="Also save what the claims hold.", group=_VOLUMES),
+]
+
+
+@Parameter(name="*", group=_VOLUMES)
+@dataclass(frozen=True, kw_only=True)
+class MoverFlags:
+    """The flags for hooks, and for the Pods that move files."""
+
+    hooks: Annotated[
+        bool | None,
+        Parameter(
+            help="Run the Pods' hook annotations. By default only with volume data.",
+            negative="--no-hooks",
+        ),
+    ] = None
+    mover_image: Annotated[
+        str | None, option(help="An image with restic and sh.", metavar="IMAGE")
+    ] = None
+    mover_endpoint: Annotated[
+        str | None, option(help="The store's address as Pods see it.", metavar="URL")
+    ] = None
+    mover_credentials: Annotated[
+        str | None,
+        option(
+            help="scoped (the default), scoped:ROLE_ARN, secret:NAME, account:NAME or shared.",
+            metavar="HOW",
+        ),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@Parameter(name="*", group=_VOLUMES)
+@dataclass(frozen=True, kw_only=True)
+class FillingFlags(MoverFlags):
+    """The flags for restoring volume data."""
+
+    volume_data: Annotated[
+        bool,
+        Parameter(
+            help="Fill missing claims with their saved data, or restore only objects.",
+            negative="--no-volume-data",
+            show_default=False,
+        ),
+    ] = True
+    overwrite_volumes: Annotated[
+        bool, option(help="Also replace the files of claims that exist, if no Pod uses them.")
+    ] = False
 
 
 @Parameter(name="*")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import kbackup
 from kbackup._base.errors import Error, Interrupted
-from kbackup._base.text import counted
+from kbackup._base.text import counted, size_text
 from kbackup._cli.options import OutputFlags
 
 if TYPE_CHECKING:
@@ -107,9 +107,10 @@ def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
 
 
 def summary_of(backup: "kbackup.Backup") -> str:
-    from kbackup._display.backup_views import size_text, status_of
+    from kbackup._display.backup_views import status_of, volumes_text
 
     traits = [status_of(backup), *(["encrypted"] if backup.encrypted else [])]
     traits += ["not point-in-time"] if backup.unpinned else []
     contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
+    contents += f"; {volumes_text(backup)}" if backup.volume_data else ""
     return f"Saved {backup.name} in {backup.store}: {contents}, {', '.join(traits)}."

@@ -1,6 +1,7 @@
 """The one path that every request takes: limits, timeouts and retries."""
 
 import logging
+import socket
 import ssl
 import threading
 import time
@@ -148,6 +149,22 @@ class Transport:
             yield from _split_lines(response)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._unreachable(error) from error
+
+    def connected(self) -> tuple[socket.socket, Headers]:
+        """A new connection to the server, through its proxy and TLS, for another protocol."""
+        pool, credentials = self.connection.session()
+        own: Any = pool.connection_from_url(self.connection.server)
+        try:
+            # urllib3 has no public way to hand over a connection.
+            connection = own._new_conn()
+            connection.timeout = _CONNECT_SECONDS
+            if own.proxy and own.scheme == "https":
+                own._prepare_proxy(connection)
+            else:
+                connection.connect()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+        return connection.sock, credentials
 
     def _open(
         self,

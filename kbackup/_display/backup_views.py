@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from kbackup._base.text import counted, some_of
+from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.times import now, rough_duration, timestamp
 from kbackup._display.view import Row, View
 from kbackup._model.results import BackupInfo, Gap
+from kbackup._model.volumes import Volume
 
 Counts = Mapping[tuple[str, str], int]
 """By namespace and kind."""
@@ -16,14 +17,6 @@ def status_of(backup: BackupInfo) -> str:
     if backup.damage:
         return "archived" if backup.archived else "damaged"
     return "complete" if backup.complete else "partial"
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} GB"
 
 
 def labels_text(labels: Mapping[str, str]) -> str:
@@ -44,6 +37,7 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
     def row(backup: BackupInfo) -> Row:
         traits = ("encrypted", "safety", "rescued", "continuous", "misdated")
         marks = [name for name in traits if getattr(backup, name)]
+        marks += [f"volume {backup.volume_data}"] if backup.volume_data else []
         filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (
             backup.name,
@@ -74,6 +68,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "source": " ".join(filter(None, (source.name, source.server, source.version))),
         "filters": "what a restore changed" if backup.safety else str(backup.filters or ""),
         "objects": f"{objects}, encrypted" if backup.encrypted else objects,
+        "volume data": volumes_text(backup),
         "point-in-time": "yes" if backup.point_in_time else apart,
         "labels": labels_text(backup.labels),
         "expires": timestamp(backup.expires) if backup.expires else "",
@@ -83,9 +78,27 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
     view.facts = [(name, value) for name, value in facts.items() if value]
     view.add_notices([backup.damage] if backup.damage else backup.warnings)
     add_gaps(view, backup.gaps)
+    columns = ("namespace", "claim", "method", "size", "added")
+    view.add_table("Volumes", columns, backup.volumes, _volume_row)
     if counts is not None:
         _add_counts(view, counts)
     return view
+
+
+def volumes_text(backup: BackupInfo) -> str:
+    if not backup.volumes:
+        return backup.volume_data or ""
+    size, added = (
+        sum(getattr(v, name) for v in backup.volumes) for name in ("size", "bytes_added")
+    )
+    what = f"{backup.volume_data} of {counted(len(backup.volumes), 'claim')}, {size_text(size)}"
+    return f"{what} ({size_text(added)} added)" if backup.volume_data == "files" else what
+
+
+def _volume_row(volume: Volume) -> Row:
+    sizes = size_text(volume.size), size_text(volume.bytes_added)
+    warnings = () if volume.complete else ("some of its files could not be read",)
+    return Row((volume.namespace, volume.claim, volume.method, *sizes), warnings)
 
 
 def _add_counts(view: View, counts: Counts) -> None:

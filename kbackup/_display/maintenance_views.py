@@ -31,7 +31,9 @@ def verification_view(items: Sequence[Verified], limit: int | None) -> View:
         if item.archived:
             return Row((item.name, "archived", "no"), item.problems)
         checked = "checksums and objects" if item.decoded else "checksums"
-        return Row((item.name, "ok" if item.ok else "damaged", checked), item.problems)
+        checked += f", and {counted(item.volumes, 'volume')}" if item.volumes else ""
+        status = "partial" if item.unchecked else "ok" if item.ok else "damaged"
+        return Row((item.name, status, checked), item.problems)
 
     view = View("", limit=limit)
     worst_first = sorted(items, key=lambda item: item.ok)

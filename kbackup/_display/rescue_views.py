@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from kbackup._base.text import counted, some_of
+from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.times import now, rough_duration, timestamp
-from kbackup._display.backup_views import add_gaps, size_text, status_of
+from kbackup._display.backup_views import add_gaps, status_of
 from kbackup._display.object_tables import add_problems, kinds_among
 from kbackup._display.view import View
 from kbackup._model.results import RescueInfo

@@ -16,12 +16,13 @@ from kbackup._archive.records import Blob, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
+from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.progress import Meter
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
 
 def copy_backup(
-    reader: BackupReader, to: Store, name: str, meter: Meter
+    reader: BackupReader, to: Store, name: str, volumes: StoredVolumes, meter: Meter
 ) -> tuple[Record, list[str]]:
     """Return the copy's record, and the damage of a log, which is copied for what it still has."""
     record = reader.record
@@ -47,6 +48,8 @@ def copy_backup(
             meter.advance()
 
         run_each(copy, blobs, PARALLEL_TRANSFERS)
+        volumes.learn_passwords(reader)
+        places = volumes.copy(record, writer, meter)
         # No losses: its predecessor in the other store may be another backup.
         copied = writer.commit(
             record.contents,
@@ -58,6 +61,7 @@ def copy_backup(
             expires=record.expires,
             safety=record.safety,
             rescued=record.rescued,
+            volumes=places,
         )
     return copied, problems
 

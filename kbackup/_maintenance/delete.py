@@ -2,22 +2,32 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
-from kbackup._archive.commits import read_record
-from kbackup._base.errors import DamagedError, StoreError
-from kbackup._base.text import counted
+from kbackup._archive.commits import all_commits, read_record
+from kbackup._archive.encryption import Identities
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Record
+from kbackup._base.errors import DamagedError, PartialError, StoreError
+from kbackup._base.text import counted, some_of
 from kbackup._base.threads import map_each, run_each
+from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup.stores import KeyArchivedError, KeyLockedError, LockingStore, Store
 
 log = logging.getLogger("kbackup")
 
 
-def delete_by_name(store: Store, name: str) -> None:
-    """Delete a backup, and warn of what remains of it."""
+def delete_by_name(store: Store, name: str, identities: Identities, volumes: StoredVolumes) -> None:
+    """Delete a backup with its volume data, and say what remains of it."""
+    record = None
+    with contextlib.suppress(DamagedError, KeyArchivedError):
+        record = read_record(store, name)
+        volumes.learn_passwords(BackupReader(store, record, identities))
     prefix = delete_backup(store, name)
+    if record and record.volumes and (left := list(remove_volume_data(store, [record], volumes))):
+        raise PartialError(f"{name!r} is deleted, but not all of its volume data. {' '.join(left)}")
     if prefix is None:
         log.warning("The record of %r could not be read, so its data is left for `prune`.", name)
     if kept := prefix and hidden_versions(store, prefix):
@@ -27,6 +37,17 @@ def delete_by_name(store: Store, name: str) -> None:
             counted(kept, "file"),
             name,
         )
+
+
+def remove_volume_data(store: Store, gone: list[Record], volumes: StoredVolumes) -> Iterator[str]:
+    """Remove the data of deleted backups, unless a copy here needs it. Yields what stays."""
+    commits, unreadable = all_commits(store)
+    if unreadable:
+        contents = [each.content for record in gone for each in record.volumes or ()]
+        named = f" ({some_of(filter(None, contents), 20)})" if any(contents) else ""
+        yield f"It remains{named}, because the unreadable {unreadable[0].name!r} may need it."
+    else:
+        yield from volumes.remove(gone, [each.record for each in commits])
 
 
 def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | None:

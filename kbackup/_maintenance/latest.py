@@ -87,8 +87,13 @@ def _ambiguity(candidates: list[ListedBackup]) -> str:
             by_series.setdefault(series_key(reader.record), info)
     if len(by_series) == 1:
         return ""
-    listed = (f"{b.name} ({b.source.name}, {b.filters or 'encrypted'})" for b in by_series.values())
+    listed = map(_described, by_series.values())
     return (
         f"'latest' is ambiguous, because the store holds {len(by_series)} series: "
         f"{some_of(listed, 20)}. Name one of these backups, or narrow them with --label."
     )
+
+
+def _described(backup: BackupInfo) -> str:
+    data = f", with volume {backup.volume_data}" if backup.volume_data else ""
+    return f"{backup.name} ({backup.source.name}, {backup.filters or 'encrypted'}{data})"

@@ -123,6 +123,8 @@ def _info(
         point_in_time=record.contents is not None and record.contents.point_in_time,
         gaps=caveats.gaps + known.gaps,
         unpinned=known.unpinned,
+        volume_data=record.volumes[0].method if record.volumes else None,
+        volumes=tuple(each.public() for each in record.saved_volumes(details)) if details else (),
         source=record.source,
         filters=details.filters if details else None,
         series=record.series,

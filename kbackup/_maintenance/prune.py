@@ -16,6 +16,7 @@ from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.restores import keys_by_restore
 from kbackup._archive.series import series_key
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
+from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
 from kbackup._maintenance.debris import abandoned, attempts_in
 from kbackup._maintenance.delete import (
@@ -24,21 +25,28 @@ from kbackup._maintenance.delete import (
     hidden_versions,
     own_keys,
     refuse_locked,
+    remove_volume_data,
 )
 from kbackup._maintenance.log_pruning import choose_cut
 from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.restore_records import delete_record, restores_to_prune
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
+from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError, being_written
 from kbackup._model.results import Pruned
+from kbackup._volumes.repositories import all_snapshots, folder_of
 from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
 
 
 class Pruner:
     """One run of prune over a store. Making one lists the store."""
 
-    def __init__(self, store: Store, policy: Policy, dry_run: bool) -> None:
+    def __init__(self, store: Store, policy: Policy, dry_run: bool, volumes: StoredVolumes) -> None:
         self._store, self._policy, self._dry_run = store, policy, dry_run
+        self._volumes = volumes
+        self._deleted: list[Record] = []
+        # In this order, whoever wrote a snapshot is found among the attempts or the commits.
+        self._snapshots = all_snapshots(store)
         self._attempts, self._restores = attempts_in(store), keys_by_restore(store)
         self.commits, self._unreadable = all_commits(store)
         self._present = self._read_clock(self._attempts)
@@ -66,11 +74,37 @@ class Pruner:
             yield Pruned(name=each.name, action="keep", reason=str(each.error))
         in_use = {commit.record.prefix for commit in self.commits}
         in_use |= {f"{layout.DATA}{each.name}/" for each in self._unreadable}
-        for prefix, keys in abandoned(self._attempts, in_use, self._present).items():
+        given_up = abandoned(self._attempts, in_use, self._present)
+        for prefix, keys in given_up.items():
             entry = Pruned(
                 name=prefix, action="delete", reason="an attempt that was never committed"
             )
             yield self._carry_out(entry, keys, prefix, partial(delete_keys, self._store, keys))
+        if self._deleted and not self._dry_run:
+            for reason in remove_volume_data(self._store, self._deleted, self._volumes):
+                yield Pruned(name=layout.VOLUMES, action="fail", reason=reason)
+        yield from self._sweep(is_chosen, self._attempts.keys() - in_use - given_up.keys())
+
+    def _sweep(self, is_chosen: Callable[[Record], bool], running: set[str]) -> Iterator[Pruned]:
+        """Remove the restic snapshots that failed backups and failed deletions have left."""
+        busy = being_written(each.key for prefix in running for each in self._attempts[prefix])
+        used = [(data, c.record) for c in self.commits for data in c.record.volumes or ()]
+        needed = {data.snapshot for data, _ in used}
+        own = {data.repository for data, record in used if is_chosen(record)}
+        foreign = {data.repository for data, _ in used} - own
+        for name, ids in sorted(self._snapshots.items()):
+            if name in foreign or not (unused := ids - needed):
+                continue
+            what = f"{counted(len(unused), 'restic snapshot')} that no backup has"
+            if name in busy or self._unreadable:
+                why = "a backup may be under way" if name in busy else "a record is unreadable"
+                yield Pruned(name=folder_of(name), action="keep", reason=f"{what}, but {why}")
+                continue
+            try:
+                if self._dry_run or self._volumes.sweep(name, unused):
+                    yield Pruned(name=folder_of(name), action="delete", reason=what)
+            except (UncheckedError, StoreError) as error:
+                yield Pruned(name=folder_of(name), action="keep", reason=f"{what}. {error}")
 
     def _read_clock(self, attempts: Mapping[str, list[StoredKey]]) -> datetime:
         """The time by the store's clock. A key that was just written saves asking for it."""
@@ -90,7 +124,10 @@ class Pruner:
                 self._with_losses(candidates, reader),
                 self._policy,
                 self._present,
-                lambda at: first_problem(reader[at], reader[at].record.blobs),
+                lambda at: (
+                    first_problem(reader[at], reader[at].record.blobs)
+                    or self._volumes.why_unreliable(reader[at].record)
+                ),
             )
         for commit, ruling in zip(members, rulings, strict=True):
             record = commit.record
@@ -100,9 +137,19 @@ class Pruner:
             if ruling.keep:
                 yield entry
             else:
-                keys = [layout.commit_key(record.name), *own_keys(self._store, record.prefix)]
-                remove = partial(delete_backup, self._store, record.name, record.attempt)
-                yield self._carry_out(entry, keys, record.prefix, remove)
+                yield self._delete(record, entry)
+
+    def _delete(self, record: Record, entry: Pruned) -> Pruned:
+        try:
+            self._volumes.check_reach(record)
+        except UncheckedError as error:
+            return _entry(record, "fail", f"its volume data could not go with it. {error}")
+        keys = [layout.commit_key(record.name), *own_keys(self._store, record.prefix)]
+        remove = partial(delete_backup, self._store, record.name, record.attempt)
+        entry = self._carry_out(entry, keys, record.prefix, remove)
+        if entry.action == "delete" and record.volumes:
+            self._deleted.append(record)
+        return entry
 
     def _candidate(self, commit: Commit, chosen: bool) -> Candidate:
         record = commit.record
@@ -130,6 +177,13 @@ class Pruner:
         return result
 
     def _has_all_files(self, record: Record) -> bool:
+        listed = (
+            d.snapshot in self._snapshots.get(d.repository, ())
+            for d in record.volumes or ()
+            if d.repository
+        )
+        if not all(listed) and self._volumes.missing(record):
+            return False
         expected = {(record.prefix + blob.name, blob.size) for blob in record.blobs}
         if expected <= {(each.key, each.size) for each in self._attempts.get(record.prefix, ())}:
             return True
@@ -164,7 +218,7 @@ class Pruner:
         return entry.model_copy(update={"hidden_versions": hidden})
 
 
-def _entry(record: Record, action: Literal["keep", "delete"], reason: str) -> Pruned:
+def _entry(record: Record, action: Literal["keep", "delete", "fail"], reason: str) -> Pruned:
     return Pruned(
         name=record.name, action=action, reason=reason, series=record.series, created=record.created
     )

@@ -13,6 +13,7 @@ from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents, NewerFormatError
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
 from kbackup._base.threads import map_each, run_each
+from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.results import Verified
@@ -21,32 +22,60 @@ from kbackup.stores import KeyArchivedError, Store
 log = logging.getLogger("kbackup")
 
 
-def verify_one(store: Store, name: str, identities: Identities, meter: Meter) -> Verified:
+def verify_one(
+    store: Store, name: str, identities: Identities, volumes: StoredVolumes, meter: Meter
+) -> Verified:
     try:
         record = read_record(store, name)
     except (DamagedError, NewerFormatError, KeyArchivedError) as error:
         return _failed(name, error)
-    result = _verified(BackupReader(store, record, identities), meter)
+    reader = BackupReader(store, record, identities)
+    result = _with_volumes(_verified(reader, meter), reader, volumes, meter, of_all=False)
     if result is None:
         raise NotFoundError(f"{name!r} was deleted while it was being verified.")
     return result
 
 
-def verify_all(store: Store, identities: Identities, meter: Meter) -> list[Verified]:
+def verify_all(
+    store: Store, identities: Identities, volumes: StoredVolumes, meter: Meter
+) -> list[Verified]:
     commits, unreadable = all_commits(store)
     if not (commits or unreadable):
         raise NotFoundError(f"There are no backups to verify in {store.url}.")
     results = [_failed(each.name, each.error) for each in unreadable]
     for commit in commits:
+        reader = BackupReader(store, commit.record, identities)
         try:
-            result = _verified(BackupReader(store, commit.record, identities), meter)
+            result = _verified(reader, meter)
         except EncryptionError:  # Its checksums are right, and it is encrypted to another key.
             result = Verified(name=commit.record.name, ok=True)
-        if result:
+        if result := _with_volumes(result, reader, volumes, meter, of_all=True):
             results.append(result)
         else:
             log.info("%s was deleted while it was being verified.", commit.record.name)
     return results
+
+
+def _with_volumes(
+    result: Verified | None,
+    reader: BackupReader,
+    volumes: StoredVolumes,
+    meter: Meter,
+    of_all: bool,
+) -> Verified | None:
+    """Add the check of a sound backup's volume data."""
+    record = reader.record
+    if not (result and result.ok and record.volumes):
+        return result
+    volumes.learn_passwords(reader)
+    try:
+        problems = tuple(volumes.problems(record, meter, of_all=of_all))
+    except UncheckedError as error:
+        return result.model_copy(update={"ok": False, "unchecked": True, "problems": (str(error),)})
+    if problems and is_deleted(reader.store, record):
+        return None
+    found = {"ok": not problems, "problems": problems, "volumes": len(record.volumes)}
+    return result.model_copy(update=found)
 
 
 def _failed(name: str, error: Error) -> Verified:

@@ -13,6 +13,7 @@ from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels, Selection
+from kbackup._model.volumes import SavedVolume
 
 OnDamage = Callable[[list[Entry], DamagedError], None]
 
@@ -28,6 +29,8 @@ class ObjectSet(ABC):
     """Those with which the objects were collected."""
     exhaustive: bool
     """Whether an object that the filters select, and that is not here, did not exist."""
+    volumes: tuple[SavedVolume, ...] = ()
+    """The claims whose data was saved."""
 
     @property
     @abstractmethod

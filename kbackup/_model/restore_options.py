@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from kbackup._base.schema import Names, OneOrMany, Options
+from kbackup._base.schema import Names, OneOrMany
 from kbackup._base.times import Duration, parse_duration
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import FilterArguments
+from kbackup._model.volumes import MoverOptions
 
 Existing = Literal["skip", "update", "replace", "fail"]
 Transform = Callable[[Manifest], Manifest | None]
@@ -25,7 +26,7 @@ def _one_or_many(value: Any) -> Any:
     return (value,) if callable(value) or isinstance(value, str | os.PathLike) else value
 
 
-class RestoreOptions(Options):
+class RestoreOptions(MoverOptions):
     """How to restore. docs/restore.md explains each option."""
 
     existing: Existing = "skip"
@@ -41,9 +42,17 @@ class RestoreOptions(Options):
     restore_status: Names = ()
     rebind_volumes: bool = False
     empty_volumes: bool = False
+    volume_data: bool = True
+    overwrite_volumes: bool = False
+    hooks: bool | None = None
     disable_plugins: Names = ()
     salvage: bool = False
     timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=60)
+
+    @property
+    def _long_timeout(self) -> float:
+        """Seconds to wait for what pulls an image or makes a disk, which takes the longest."""
+        return self.timeout.total_seconds() if "timeout" in self.model_fields_set else 300
 
     @field_validator("namespace_map")
     @classmethod
@@ -88,6 +97,12 @@ class RestoreArguments(FilterArguments, total=False):
     restore_status: OneOrMany | None
     rebind_volumes: bool
     empty_volumes: bool
+    volume_data: bool
+    overwrite_volumes: bool
+    hooks: bool | None
+    mover_image: str | None
+    mover_endpoint: str | None
+    mover_credentials: str | None
     disable_plugins: OneOrMany | None
     salvage: bool
     timeout: Duration | None

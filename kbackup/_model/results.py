@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, computed_field
 from kbackup._base.schema import Frozen
 from kbackup._kube.identity import Key, ResourceType, qualified
 from kbackup._model.filters import Filters
+from kbackup._model.volumes import Method, Volume
 
 
 class Gap(Frozen):
@@ -49,6 +50,11 @@ class Source(Frozen):
     version: str = ""
 
 
+def is_same_cluster(first: Source, second: Source) -> bool:
+    """Whether they are one cluster. A tenant learns another id than an administrator."""
+    return first.id == second.id or (first.server == second.server and first.server != "")
+
+
 class BackupInfo(Frozen):
     """What is known of a stored backup."""
 
@@ -64,6 +70,10 @@ class BackupInfo(Frozen):
     gaps: tuple[Gap, ...] = ()
     unpinned: tuple[str, ...] = ()
     """Types that were read at another moment than the rest."""
+    volume_data: Method | None = None
+    """How the data of its claims is saved, if any is."""
+    volumes: tuple[Volume, ...] = ()
+    """Those claims. Empty while an encrypted backup has not been unlocked."""
     source: Source
     filters: Filters | None = None
     """None while an encrypted backup has not been unlocked."""
@@ -310,6 +320,10 @@ class Verified(Frozen):
     problems: tuple[str, ...] = ()
     archived: bool = False
     """It could not be checked, because some of its files are archived."""
+    volumes: int = 0
+    """How many claims' data was checked: files are read, and snapshots asked about."""
+    unchecked: bool = False
+    """Its objects are sound, but its volume data is out of reach. `problems` says why."""
 
 
 class Pruned(Frozen):

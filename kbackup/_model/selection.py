@@ -13,6 +13,7 @@ from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
 from kbackup._kube.selectors import Selector
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
+from kbackup._model.volumes import MOVER_LABEL
 
 log = logging.getLogger("kbackup")
 
@@ -26,7 +27,7 @@ _VIEW_GROUPS = ("metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s
 
 
 def opted_out(labels: Mapping[str, str]) -> bool:
-    return labels.get(EXCLUDE_LABEL) == "true"
+    return labels.get(EXCLUDE_LABEL) == "true" or MOVER_LABEL in labels
 
 
 def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:

@@ -55,15 +55,16 @@ class Recorder:
         self,
         plan: RestorePlan,
         options: RestoreOptions,
+        overwritten: list[Key],
         origin: Origin,
         store: Store,
         safety_backup: str | None,
     ) -> None:
         self.name = generated_name("undo" if origin.undoes else "restore")
-        self._plan, self._origin, self._store = plan, origin, store
+        self._origin, self._store = origin, store
         self._recipients = recipients = origin.recipients()
         refuse_velero_prefix(store)
-        intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)))
+        intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)), overwritten)
         wrapped = recipients.wrapped_key
         started = Started(
             name=self.name,

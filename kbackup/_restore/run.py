@@ -25,8 +25,6 @@ log = logging.getLogger("kbackup")
 
 Report = TypeVar("Report")
 
-# Pulling images takes longer than anything else that a restore waits for.
-_READY_SECONDS = 300
 # After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
 _RECORD_SECONDS = 5
 _INTERRUPTED = "the restore was interrupted"
@@ -103,7 +101,9 @@ def _prepare(
         safety_backup = save_live_versions(
             plan, planned.client, inputs.live.catalog, origin.target, store, origin.recipients()
         )
-        return safety_backup, Recorder(plan, inputs.options, origin, store, safety_backup)
+        overwritten = planned.volumes.overwritten
+        recorder = Recorder(plan, inputs.options, overwritten, origin, store, safety_backup)
+        return safety_backup, recorder
     except StoreError as error:
         advice = f"{error} Name a store that can be written with --safety-store."
         if safety_backup is None and needs_safety_backup(plan):
@@ -140,7 +140,15 @@ def _end_record(
 
 def _runner(planned: Planned, writer: Writer) -> Runner:
     request = planned.request
-    return Runner(planned.plan, request.objects, planned.engine, writer, request.named_kinds)
+    return Runner(
+        planned.plan,
+        request.objects,
+        planned.engine,
+        writer,
+        request.named_kinds,
+        planned.volumes,
+        planned.hooked,
+    )
 
 
 def _await_ready(
@@ -149,8 +157,6 @@ def _await_ready(
     keys = (item.key for item in actions if item.action not in ("skip", "fail", "delete"))
     there = map(planned.plan.by_key.__getitem__, keys)
     objects = [(d.key, d.type) for d in there if not d.relations.left_to_controller]
-    options, seconds = planned.engine.inputs.options, float(_READY_SECONDS)
-    if "timeout" in options.model_fields_set:
-        seconds = options.timeout.total_seconds()
+    seconds = planned.engine.inputs.options._long_timeout
     with Meter(callback, "wait") as meter:
         return await_ready(planned.client, objects, seconds, meter)

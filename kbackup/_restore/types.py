@@ -181,6 +181,13 @@ class Patch(Decision, frozen=True, kw_only=True, gc=False):
     operations: tuple[Manifest, ...]
 
 
+class Fill(Decision, frozen=True, kw_only=True, gc=False):
+    """Give a live claim its saved data, and leave the object as it is."""
+
+    action: ClassVar[Verb] = "update"
+    writes: ClassVar[bool] = True
+
+
 def live_candidate(type: ResourceType, key: Key) -> Candidate:
     """Make the Candidate of an object that only the target has."""
     return Candidate(Entry(type, key.namespace, key.name, {}), key, type, saved=False)
@@ -211,7 +218,7 @@ class Fail(Decision, frozen=True, kw_only=True, gc=False):
 
     action: ClassVar[Verb] = "fail"
 
-    cause: Literal["exists", "unserved", "damaged", "rule", "dependency", "changed"]
+    cause: Literal["exists", "unserved", "damaged", "rule", "dependency", "changed", "volume"]
 
 
 class Wave(NamedTuple):
@@ -317,6 +324,8 @@ class Outcome:
     reason: str
     state: Literal["waiting", "awaiting_owner", "done"] = "waiting"
     written: bool = False
+    lacks: str = ""
+    """What must still happen beside the object's own writes."""
     warnings: list[str] = field(default_factory=list)
     missed: list[FieldChange] = field(default_factory=list)
     """What was written but did not take effect, from the server's value to the wanted one."""

@@ -228,6 +228,9 @@ class _UndoPlanner:
         }
 
     def _checked(self, decision: Decision) -> Decision:
+        if decision.key in self._undoing.intents.overwritten:
+            reason = "the restore overwrote its files, and the earlier ones are not saved"
+            return _failed(decision.candidate, reason, decision.live_uid)
         if self.touched[decision.key].left == "unknown" and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):

@@ -1,4 +1,4 @@
-"""The narrowest read-only RBAC with which a backup with given filters is complete."""
+"""The narrowest RBAC with which a backup with given filters is complete."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,12 +10,13 @@ from kbackup._kube.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS,
 from kbackup._kube.releases import STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.selection import Selection
+from kbackup._scheduling.volume_rights import Rights
 
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def rbac_for(
-    account: str, home: str, filters: Filters, catalog: Catalog, watches: bool
+    account: str, home: str, filters: Filters, catalog: Catalog, watches: bool, more: Rights
 ) -> list[Manifest]:
     selection = Selection(filters, catalog, {})
     verbs = ["get", "list", *(["watch"] if watches else [])]
@@ -36,6 +37,7 @@ def rbac_for(
         + _rules(_related(chosen, selection, catalog), verbs)
         + _namespace_rules(filters, plain, verbs)
     )
+    inside, outside = inside + more.inside, outside + more.outside
     if not plain:
         outside = outside + [rule for rule in inside if rule not in outside]
     manifests = _granted("ClusterRole", f"{account}-{home}", None, outside, account, home)

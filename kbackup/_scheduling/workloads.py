@@ -9,6 +9,8 @@ from kbackup._base.schema import Options
 from kbackup._kube.manifests import Manifest
 
 _NOBODY = 65532
+# After SIGTERM, the post hooks must still run.
+_HOOK_SECONDS = 120
 _FLAGS = {
     "namespaces": "namespace",
     "exclude_namespaces": "exclude-namespace",
@@ -39,6 +41,7 @@ class Runner:
     store: str
     secret: str | None
     claim: str | None
+    runs_hooks: bool
 
     def account(self) -> Manifest:
         return self._object("v1", "ServiceAccount")
@@ -89,6 +92,7 @@ class Runner:
                 **identity,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
+            **({"terminationGracePeriodSeconds": _HOOK_SECONDS} if self.runs_hooks else {}),
             **({"initContainers": earlier} if earlier else {}),
             "containers": [last],
             "volumes": volumes,

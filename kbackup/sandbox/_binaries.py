@@ -1,17 +1,13 @@
 """Finding the control plane's programs, or fetching them from conda-forge once."""
 
-import asyncio
-import hashlib
 import os
 import re
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-import platformdirs
-
 from kbackup._base.arguments import expand_path
-from kbackup._base.errors import Error, UsageError, missing_extra
+from kbackup._base.errors import UsageError
+from kbackup._base.programs import fetched
 from kbackup._model.progress import Meter
 
 # The newest conda-forge build of each minor release. Older ones are left out because their
@@ -60,42 +56,7 @@ def control_plane(version: str | None, meter: Meter | None) -> Path:
 
 def installed(specs: list[str], meter: Meter | None = None) -> Path:
     """The folder with these packages' programs."""
-    cache = Path(os.environ.get("KBACKUP_CACHE") or platformdirs.user_cache_dir("kbackup"))
-    prefix = cache / f"env-{hashlib.sha256(' '.join(specs).encode()).hexdigest()[:12]}"
-    ready = prefix / ".ready"
-    if ready.exists():
-        return prefix / "bin"
-    import fcntl
-
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not ready.exists():
-            if meter:
-                meter.advance(0, f"fetching {', '.join(specs)} from conda-forge, once")
-            shutil.rmtree(prefix, ignore_errors=True)
-            # In a thread, because a notebook's own event loop is already running in this one.
-            with ThreadPoolExecutor(1) as pool:
-                pool.submit(asyncio.run, _install(specs, prefix, cache)).result()
-            ready.touch()
-    return prefix / "bin"
-
-
-async def _install(specs: list[str], prefix: Path, cache: Path) -> None:
-    try:
-        import rattler
-    except ImportError:
-        raise missing_extra("The sandbox", "sandbox") from None
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            specs,
-            gateway=rattler.Gateway(cache_dir=cache / "repodata"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache / "packages", show_progress=False)
-    except Exception as error:
-        raise Error(
-            f"Cannot fetch {', '.join(specs)} from conda-forge: {error}. Set KBACKUP_SANDBOX_BIN "
-            f"to a folder that holds {', '.join(_PROGRAMS)}."
-        ) from error
+    advice = f"Or set KBACKUP_SANDBOX_BIN to a folder that holds {', '.join(_PROGRAMS)}."
+    return fetched(
+        specs, "The sandbox", advice, partial((meter or Meter(None, "sandbox")).advance, 0)
+    )

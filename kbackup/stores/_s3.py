@@ -27,7 +27,7 @@ from kbackup.stores._protocol import (
     check_key,
 )
 
-_OPTIONS = (
+OPTIONS = (
     "endpoint",
     "region",
     "profile",
@@ -60,7 +60,7 @@ class S3Store:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._bucket, self._prefix, options = BucketUrl.parse(url, _OPTIONS)
+        self._bucket, self._prefix, options = BucketUrl.parse(url, OPTIONS)
         self._put_options = {
             to: options[name] for name, to in _PUT_OPTIONS.items() if name in options
         }

@@ -7,7 +7,7 @@ import pytest
 import kbackup
 from kbackup._api.prune import RetentionArguments
 from kbackup._cli.commands import restore
-from kbackup._cli.options import FilterFlags, MappingFlags, RetentionFlags
+from kbackup._cli.options import FillingFlags, FilterFlags, MappingFlags, RetentionFlags
 from kbackup._maintenance.retention import Policy
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
@@ -25,12 +25,17 @@ def test_restore_options():
     fields = set(RestoreOptions.model_fields)
     assert fields == set(RestoreArguments.__annotations__) - set(FilterArguments.__annotations__)
     own_flags = fields & set(inspect.signature(restore.run).parameters)
-    assert fields == set(MappingFlags().arguments()) | own_flags
+    assert fields == set(MappingFlags().arguments() | FillingFlags().arguments()) | own_flags
 
 
 @pytest.mark.parametrize(
     ("model", "flags"),
-    [(Filters, FilterFlags), (Policy, RetentionFlags), (RestoreOptions, MappingFlags)],
+    [
+        (Filters, FilterFlags),
+        (Policy, RetentionFlags),
+        (RestoreOptions, MappingFlags),
+        (RestoreOptions, FillingFlags),
+    ],
 )
 def test_flags_default_to_what_the_library_does(model, flags):
     given = {name: value for name, value in flags().arguments().items() if value is not None}

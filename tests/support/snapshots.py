@@ -6,6 +6,7 @@ import threading
 
 from tests.support import make
 from tests.support.kube import Refused
+from tests.support.volumes import volume_for
 
 GROUP = "snapshot.storage.k8s.io"
 DRIVER = "disk.example.com"
@@ -47,7 +48,13 @@ DEFINITIONS = (
                 source=_one_fixed_choice("persistentVolumeClaimName", "volumeSnapshotContentName"),
                 volumeSnapshotClassName=_TEXT,
             ),
-            status=_object(boundVolumeSnapshotContentName=_TEXT, readyToUse={"type": "boolean"}),
+            status=_object(
+                boundVolumeSnapshotContentName=_TEXT,
+                creationTime=_TEXT,
+                error=_object(message=_TEXT),
+                readyToUse={"type": "boolean"},
+                restoreSize=_TEXT,
+            ),
         ),
         status=True,
     ),
@@ -60,6 +67,7 @@ DEFINITIONS = (
                 deletionPolicy=_POLICY,
                 driver=_TEXT,
                 source=_one_fixed_choice("volumeHandle", "snapshotHandle"),
+                sourceVolumeMode=_TEXT,
                 volumeSnapshotClassName=_TEXT,
                 volumeSnapshotRef=_object(
                     ["name", "namespace"],
@@ -166,5 +174,67 @@ class Snapshotter:
         if any(reference.get(field, value) != value for field, value in own.items()):
             return
         self.kube.patch(CONTENT, None, name, {"spec": {"volumeSnapshotRef": own}})
-        bound = {"boundVolumeSnapshotContentName": name, "readyToUse": True}
+        bound = {"boundVolumeSnapshotContentName": name, "readyToUse": True, "restoreSize": "2Gi"}
         self.kube.set_status(SNAPSHOT, own["namespace"], own["name"], **bound)
+
+
+class Driver(Snapshotter):
+    """Also deletes snapshots, and provisions the claims of the class `csi` from them."""
+
+    def __init__(self, kube):
+        super().__init__(kube)
+        self.error = ""
+        """If set, no snapshot is taken."""
+        self.made_from = {}
+        """The handle that each claim's volume was made from, by namespace and name."""
+
+    def _sync(self):
+        super()._sync()
+        with self._lock, contextlib.suppress(Refused):
+            self._delete()
+            for claim in self.kube.list("PersistentVolumeClaim"):
+                if claim["spec"].get("storageClassName") == "csi":
+                    self._provision(claim)
+
+    def _take(self, content):
+        self.kube.patch(CONTENT, None, content["metadata"]["name"], _finalizers(["example.com/x"]))
+        handle = content["spec"]["source"].get("snapshotHandle")
+        if handle is None or handle in self.taken:
+            super()._take(content)
+
+    def _bind(self, snapshot):
+        where = snapshot["metadata"]["namespace"], snapshot["metadata"]["name"]
+        if self.error:
+            self.kube.set_status(SNAPSHOT, *where, error={"message": self.error})
+        else:
+            super()._bind(snapshot)
+
+    def _delete(self):
+        contents = self.kube.list(CONTENT)
+        alive = {each["metadata"]["uid"] for each in self.kube.list(SNAPSHOT)}
+        for content in contents:
+            name, spec = content["metadata"]["name"], content["spec"]
+            destroys, its = spec["deletionPolicy"] == "Delete", spec["volumeSnapshotRef"].get("uid")
+            if "deletionTimestamp" in content["metadata"]:
+                if destroys and (handle := content["status"]["snapshotHandle"]) in self.taken:
+                    self.taken.remove(handle)
+                self.kube.patch(CONTENT, None, name, _finalizers(None))
+            elif destroys and its and its not in alive:
+                self.kube.delete(CONTENT, None, name, wait=False)
+
+    def _provision(self, claim):
+        place = claim["metadata"]["namespace"], claim["metadata"]["name"]
+        if claim["spec"].get("volumeName"):
+            return
+        self.made_from[place] = None
+        if source := claim["spec"].get("dataSource"):
+            found = self.kube.get(SNAPSHOT, place[0], source["name"]) or {}
+            if not (name := found.get("status", {}).get("boundVolumeSnapshotContentName")):
+                return
+            self.made_from[place] = self.kube.get(CONTENT, None, name)["status"]["snapshotHandle"]
+        with contextlib.suppress(Refused):
+            self.kube.create(None, volume_for(claim))
+
+
+def _finalizers(names):
+    return {"metadata": {"finalizers": names}}

@@ -6,10 +6,12 @@ from kbackup._cli.options import (
     ClusterFlags,
     EncryptionFlags,
     FilterFlags,
+    MoverFlags,
     NewLabels,
     NewName,
     SkipForbidden,
     StoreFlags,
+    VolumeMethod,
     option,
     pairs,
 )
@@ -28,17 +30,20 @@ def run(
     metrics_file: Annotated[
         str | None, option(help="Write Prometheus metrics.", metavar="FILE")
     ] = None,
+    volume_data: VolumeMethod = None,
+    movers: MoverFlags = MoverFlags(),
     encryption: EncryptionFlags = EncryptionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Save a cluster's objects to a store. The data in volumes is not saved.
+    """Save a cluster's objects to a store. The data in volumes is saved only on request.
 
     Examples:
       kbackup backup
       kbackup backup before-upgrade -n shop --store s3://acme/prod
       kbackup backup -n 'team-*' -l app=web --exclude-kind secrets
+      kbackup backup monday -n shop --volume-data files --store s3://acme/prod
     """
 
     def take() -> kbackup.Backup:
@@ -50,6 +55,8 @@ def run(
             ttl=ttl,
             skip_forbidden=skip_forbidden,
             progress=flags.progress,
+            volume_data=volume_data,
+            **movers.arguments(),
             **encryption.arguments(),
             **filters.arguments(),
         )

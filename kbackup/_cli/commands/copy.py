@@ -14,7 +14,7 @@ def run(
     label: Labels = None,
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Copy a backup to another store, checked on both sides. It needs no key.
+    """Copy a backup to another store, checked on both sides. Objects need no key.
 
     Examples:
       kbackup copy latest --store s3://acme/prod --to gs://acme-offsite/prod

@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import StoreFlags, option
+from kbackup._cli.options import ClusterFlags, StoreFlags, option
 from kbackup._cli.output import print_data
 from kbackup._cli.prompts import confirm
 
@@ -13,16 +13,17 @@ def run(
     /,
     *,
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
+    cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Delete a backup. Every backup stands alone, so no other is harmed.
+    """Delete a backup, with its volume data. No other backup is harmed.
 
     Examples:
       kbackup delete nightly --store s3://acme/prod
     """
     if not yes:
         confirm(f"Delete the backup {name} for good?")
-    kbackup.delete(flags.store, name)
+    kbackup.delete(flags.store, name, cluster=cluster.connect_if_named(), identity=flags.identity)
     if flags.output != "table":
         print_data({"name": name, "deleted": True}, flags.output)
     elif not flags.quiet:

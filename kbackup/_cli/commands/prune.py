@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 import kbackup
 from kbackup._cli.options import (
@@ -20,6 +20,9 @@ def run(
     own_series: Annotated[
         bool, option(help="Only backups of this cluster with exactly these filters and labels.")
     ] = False,
+    volume_data: Annotated[
+        Literal["files", "snapshots"] | None, option(help="Of the backups that --own-series means.")
+    ] = None,
     retention: RetentionFlags = RetentionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
@@ -34,13 +37,13 @@ def run(
       kbackup prune --keep-within 7d --label schedule=live
       kbackup prune --keep-last 3 --own-series --context prod -n shop
     """
-    names_cluster = own_series or cluster != ClusterFlags()
     print_outcome(
         lambda: kbackup.prune(
             flags.store,
             labels=pairs(label, "=", "--label"),
             own_series=own_series,
-            cluster=cluster.connect() if names_cluster else None,
+            cluster=cluster.connect_if_named(),
+            volume_data=volume_data,
             dry_run=dry_run,
             **retention.arguments(),
             **filters.arguments(),

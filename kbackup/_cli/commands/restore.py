@@ -6,6 +6,7 @@ from kbackup._cli.options import (
     At,
     BackupName,
     ClusterFlags,
+    FillingFlags,
     FilterFlags,
     Labels,
     MappingFlags,
@@ -54,6 +55,7 @@ def run(
     ] = None,
     label: Labels = None,
     mappings: MappingFlags = MappingFlags(),
+    volumes: FillingFlags = FillingFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
@@ -67,9 +69,14 @@ def run(
       kbackup restore live --deleted-since 15m
       kbackup restore before-upgrade -n shop --existing replace --prune
     """
-    if (prune or existing == "replace") and not (yes or dry_run or in_terminal()):
-        flag = "--prune" if prune else "--existing replace"
-        raise kbackup.UsageError(f"{flag} deletes objects, so without a terminal it needs --yes.")
+    deleting = {
+        "--prune deletes objects": prune,
+        "--existing replace deletes objects": existing == "replace",
+        "--overwrite-volumes deletes files": volumes.overwrite_volumes,
+    }
+    for danger in (text for text, is_given in deleting.items() if is_given):
+        if not (yes or dry_run or in_terminal()):
+            raise kbackup.UsageError(f"{danger}, so without a terminal it needs --yes.")
     plan = kbackup.plan(
         flags.open(name, label),
         cluster=cluster.connect(),
@@ -82,6 +89,7 @@ def run(
         salvage=salvage,
         progress=flags.progress,
         **mappings.arguments(),
+        **volumes.arguments(),
         **filters.arguments(),
     )
     if in_terminal() and not (yes or dry_run):

@@ -8,10 +8,12 @@ from kbackup._cli.options import (
     ClusterFlags,
     FilterFlags,
     Many,
+    MoverFlags,
     NewLabels,
     RetentionFlags,
     SkipForbidden,
     StoreFlags,
+    VolumeMethod,
     option,
     pairs,
 )
@@ -46,12 +48,14 @@ def run(
     ] = None,
     label: NewLabels = None,
     skip_forbidden: SkipForbidden = False,
+    volume_data: VolumeMethod = None,
+    movers: MoverFlags = MoverFlags(),
     retention: RetentionFlags = RetentionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Print a CronJob that takes backups, with its account and read-only rights.
+    """Print a CronJob that takes backups, with its account and the rights that it needs.
 
     Examples:
       kbackup schedule hourly --cron '0 * * * *' --image IMAGE --store s3://acme/prod
@@ -73,6 +77,8 @@ def run(
         ttl=ttl,
         encrypt_to=encrypt_to,
         skip_forbidden=skip_forbidden,
+        volume_data=volume_data,
+        **movers.arguments(),
         **retention.arguments(),
         **filters.arguments(),
     )

@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import StoreFlags, option
+from kbackup._cli.options import ClusterFlags, StoreFlags, option
 from kbackup._cli.output import print_outcome
 
 
@@ -12,6 +12,7 @@ def run(
     /,
     *,
     every: Annotated[bool, option("--all", help="Every backup in the store.")] = False,
+    cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
     """Check every stored byte against its digest. With a key at hand, decode every object too.
@@ -23,7 +24,13 @@ def run(
     if every == (name is not None):
         raise kbackup.UsageError("Give either a backup's name or --all.")
     print_outcome(
-        lambda: kbackup.verify(flags.store, name, identity=flags.identity, progress=flags.progress),
+        lambda: kbackup.verify(
+            flags.store,
+            name,
+            cluster=cluster.connect_if_named(),
+            identity=flags.identity,
+            progress=flags.progress,
+        ),
         flags,
         lambda result: "" if flags.quiet and result.ok else None,
     )

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from kbackup._base.errors import Error
 from kbackup._base.text import some_of
@@ -17,10 +18,12 @@ from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._model.results import Action
 from kbackup._restore.apply.dependents import Dependents
+from kbackup._restore.apply.hooks import LACKS_HOOK, run_restore_hook
 from kbackup._restore.apply.object_write import Learned
 from kbackup._restore.apply.owners import KnownUids
 from kbackup._restore.apply.replace import Replacer
 from kbackup._restore.apply.step import Shared, Step
+from kbackup._restore.apply.volumes import LACKS_DATA, Filler
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.types import (
     Candidate,
@@ -32,9 +35,11 @@ from kbackup._restore.types import (
     as_action,
     with_bodies,
 )
+from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.context import RejectedError
 from kbackup._rules.crashes import describe_crash
 from kbackup._rules.engine import Prepared, RuleEngine
+from kbackup._volumes.objects import VolumeError
 from kbackup.rules import Phase
 
 # One object that cannot be delivered is that object's failure. This many in a row is an outage.
@@ -51,6 +56,8 @@ class Runner:
         engine: RuleEngine,
         writer: Writer,
         named_kinds: Collection[str],
+        volumes: VolumePlan,
+        hooked: Collection[Key],
     ) -> None:
         self._plan, self._objects, self._writer = plan, objects, writer
         self._meter = Meter(None, "restore")
@@ -61,6 +68,8 @@ class Runner:
         )
         replacer = Replacer(plan, engine, named_kinds, self._dependents, self._uids)
         self._shared = Shared(engine, writer, self._uids, Learned(catalog), replacer)
+        self._filler = Filler(volumes, engine, writer)
+        self._hooked = hooked if writer.takes_effect else ()
         self._outcomes: dict[Key, Outcome] = {}
         self._failures: dict[Key, Failure] = {}
         self._awaiting: dict[Key, list[Decision]] = defaultdict(list)
@@ -70,7 +79,8 @@ class Runner:
         self._lock = threading.Lock()
 
     def run(self, callback: ProgressCallback | None) -> None:
-        with Meter(callback, "restore", len(self._plan.writes)) as self._meter:
+        total = len(self._plan.writes)
+        with Meter(callback, "restore", total) as self._meter, contextlib.closing(self._filler):
             before_admission = True
             for wave in self._plan.waves:
                 if wave.phase >= Phase.ASSIGNED_PORTS:
@@ -81,6 +91,8 @@ class Runner:
                 self._write_all(wave.decisions)
             self._mend_refused_services()
             self._retry()
+            self._filler.finish(self._outcomes)
+            run_each(self._run_hook, self._hooked, self._writer.client.concurrency)
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
         """What happened to each object so far. `stopped` says why the run ended early."""
@@ -99,8 +111,10 @@ class Runner:
         if outcome.state == "awaiting_owner" and not (failure or stopped):
             missing = ", ".join(map(str, self._uids.missing_owners(decision)))
             warnings.append(f"it is linked to {missing} when a later restore has created that")
-        elif outcome.state != "done":
+        elif outcome.state != "done" or outcome.lacks:
             action, reason = "fail", failure.reason if failure else stopped
+            if outcome.lacks and outcome.written and not failure:
+                reason = f"{stopped}, and {outcome.lacks}"
             if outcome.written:
                 reason = f"it was written, but not finished: {reason}"
             elif not failure and decision.key not in self._outcomes:
@@ -178,7 +192,11 @@ class Runner:
         candidate, body = item
         key, decision = candidate.key, self._plan.by_key[candidate.key]
         first_try, started = key not in self._outcomes, time.monotonic()
-        outcome = self._outcomes.setdefault(key, Outcome(decision.action, decision.reason))
+        if first_try:
+            lacks = LACKS_DATA if key in self._filler.fillings else ""
+            lacks = LACKS_HOOK if key in self._hooked else lacks
+            self._outcomes[key] = Outcome(decision.action, decision.reason, lacks=lacks)
+        outcome = self._outcomes[key]
         missing_owners = self._uids.missing_owners(decision)
         failure = self._run_step(decision, body, outcome)
         if is_secret(key) and (failure or outcome.warnings):
@@ -200,11 +218,13 @@ class Runner:
     def _run_step(self, decision: Decision, body: bytes, outcome: Outcome) -> Failure | None:
         """Try one object, and turn whatever concerns only that object into its failure."""
         try:
-            Step(self._shared, decision, body, outcome).run()
+            self._write(decision, body, outcome)
             self._unreachable = 0
+        except VolumeError as error:
+            return Failure(str(error), "none")
         except RejectedError as error:
             action, reason = error.rejection
-            if action == "fail":
+            if action == "fail" or outcome.lacks == LACKS_DATA:
                 return Failure(reason, "none")
             outcome.action, outcome.reason, outcome.state = action, reason, "done"
         except ApiError as error:
@@ -220,6 +240,32 @@ class Runner:
             crash = describe_crash(error, decision.key, is_secret(decision.key))
             return Failure(f"kbackup itself failed ({crash}); -v shows the traceback", "none")
         return None
+
+    def _write(self, decision: Decision, body: bytes, outcome: Outcome) -> None:
+        key, lacks_data = decision.key, outcome.lacks == LACKS_DATA
+        if lacks_data:
+            self._filler.before_write(key)
+        if not (lacks_data and outcome.state == "done"):
+            Step(self._shared, decision, body, outcome).run()
+        if lacks_data:
+            self._filler.after_write(decision, outcome, partial(self._tell, key))
+
+    def _tell(self, key: Key, state: str) -> None:
+        self._meter.advance(0, f"{key.namespace}/{key.name}: {state}")
+
+    def _run_hook(self, key: Key) -> None:
+        outcome = self._outcomes.get(key)
+        if outcome is None or key in self._failures:
+            return
+        if outcome.written:
+            self._tell(key, "its restore hook")
+            seconds = self._shared.engine.inputs.options._long_timeout
+            problem, fails = run_restore_hook(self._writer.client, self._plan.by_key[key], seconds)
+            if problem and fails:
+                self._failures[key] = Failure(problem, "none")
+                return
+            outcome.warnings += filter(None, [problem])
+        outcome.lacks = ""
 
     def _secret_versions(self, candidate: Candidate, body: bytes) -> list[Manifest | None]:
         """The Secret as saved, as sent and as it is live. A server or webhook may quote any."""

@@ -19,6 +19,7 @@ from kbackup._restore.types import (
     CHANGED_SINCE_PLAN,
     Decision,
     Delete,
+    Fill,
     Outcome,
     Patch,
     Resume,
@@ -58,6 +59,9 @@ class Step:
         decision, outcome = self._decision, self._outcome
         if isinstance(decision, Delete):
             delete(self._writer, decision, outcome)
+            return
+        if isinstance(decision, Fill):
+            outcome.state = "done"
             return
         if isinstance(decision, Patch):
             self._writer.send(

@@ -12,6 +12,7 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.inventory import Found, scan
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
+from kbackup._model.volumes import MOVER_LABEL
 from kbackup._restore.types import ADOPTED, Decision, Delete, Fail, LiveObject, Relations, Skip
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
@@ -226,6 +227,8 @@ class _Checker:
             return True
         live = self._engine.inputs.live.get(item.live.key)
         if live is None or item.live.type.id == "leases.coordination.k8s.io":
+            return True
+        if MOVER_LABEL in (live["metadata"].get("labels") or {}):
             return True
         if item.live.key.qualified_kind == "ServiceAccount" and item.live.key.name == "default":
             return True

@@ -21,11 +21,13 @@ from kbackup._model.results import Gap, Problem
 from kbackup._restore.plan.added import Added, AddedFinder, added_warnings
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.deletions import check_deletions
+from kbackup._restore.plan.hooks import plan_hooks
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.quotas import warned_of_quotas
 from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
+from kbackup._restore.plan.volumes import VolumePlanner
 from kbackup._restore.types import (
     Candidate,
     Create,
@@ -35,6 +37,7 @@ from kbackup._restore.types import (
     RestorePlan,
     with_bodies,
 )
+from kbackup._restore.volume_types import OpenFiles, VolumePlan
 from kbackup._rules.builtin.hosts import check_hosts
 from kbackup._rules.builtin.paused import paused_warnings
 from kbackup._rules.context import RuleInputs
@@ -43,6 +46,7 @@ from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
 from kbackup._rules.transforms import bind_transform
+from kbackup._rules.volume_data import VolumeRules
 from kbackup.rules import Rule
 
 
@@ -59,6 +63,9 @@ class Planned:
     decided: Mapping[Key, Decision]
     """By saved key, as `decide` made them, for `narrow` to use again."""
     added: tuple[Problem, ...]
+    volumes: VolumePlan
+    hooked: frozenset[Key]
+    """The workloads whose Pods have a restore hook."""
 
 
 Amend = Callable[[dict[Key, Decision], RuleEngine], tuple[dict[Key, Decision], list[Delete]]]
@@ -75,10 +82,11 @@ def make_plan(
     extra_rules: Iterable[Rule] = (),
     taken_here: datetime | None = None,
     amend: Amend | None = None,
+    open_files: OpenFiles | None = None,
 ) -> Planned:
     """Plan the restore of the selected objects. It writes nothing."""
     request = Request(
-        objects, (objects.selection(filters, options.salvage),), only, None, taken_here
+        objects, (objects.selection(filters, options.salvage),), only, None, taken_here, open_files
     )
     if options.prune and amend is None:
         _check_prune(request)
@@ -87,7 +95,8 @@ def make_plan(
     saved = SavedLookup(objects, options.salvage)
     check_hosts(options.host_map, objects, saved)
     transforms = [bind_transform(each, saved) for each in options.transforms]
-    registry = RuleRegistry.installed(options.disable_plugins, extra_rules)
+    rules = [*VolumeRules(objects, options).rules(), *extra_rules]
+    registry = RuleRegistry.installed(options.disable_plugins, rules)
     with_status = (
         type for kind in options.restore_status for type in objects.catalog.resolve(kind)
     )
@@ -180,7 +189,11 @@ class _Planner:
             decisions, request.objects, self._client, self._engine, self._absent_namespaces
         ):
             decisions = decisions | warned
+        volumes, hooked = VolumePlan(), frozenset[Key]()
+        if amend is None:
+            decisions, volumes, hooked = self._with_data_and_hooks(decisions)
         warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
+        warnings += volumes.files.warnings if volumes.files else ()
         if self._engine.inputs.options.paused:
             warnings += paused_warnings([d.key for d in decisions.values() if d.writes])
         if not entries and (request.only is None or request.within is not None):
@@ -206,7 +219,19 @@ class _Planner:
             self._engine,
             self._decided,
             tuple(remaining),
+            volumes,
+            hooked,
         )
+
+    def _with_data_and_hooks(
+        self, decisions: dict[Key, Decision]
+    ) -> tuple[dict[Key, Decision], VolumePlan, frozenset[Key]]:
+        objects = self._request.objects
+        planner = VolumePlanner(self._request, self._engine, self._absent_namespaces)
+        changed, volumes = planner.plan(decisions)
+        decisions = decisions | changed if changed else decisions
+        changed, hooked = plan_hooks(decisions, objects, self._engine)
+        return decisions | changed if changed else decisions, volumes, hooked
 
     def _order(self, decisions: dict[Key, Decision], deletions: list[Delete]) -> RestorePlan:
         """Read what ordering must know of the target, and order."""

@@ -12,6 +12,7 @@ from kbackup._model.objects import ObjectSet
 from kbackup._model.selection import Selection
 from kbackup._restore.plan.versions import Choice, choose_version
 from kbackup._restore.types import Candidate, Decision
+from kbackup._restore.volume_types import OpenFiles
 from kbackup._rules.context import RuleInputs
 
 
@@ -28,6 +29,8 @@ class Request:
     """The objects of the plan that is being narrowed."""
     taken_here: datetime | None = None
     """When the objects were saved, if that was in the target itself."""
+    open_files: OpenFiles | None = None
+    """Needed if the objects have volumes' files."""
 
     @cached_property
     def named_kinds(self) -> set[str]:

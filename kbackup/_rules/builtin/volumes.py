@@ -5,6 +5,7 @@ import re
 from kbackup._base.text import some_of
 from kbackup._kube.fields import differences
 from kbackup._kube.normalization import only_declared
+from kbackup._model.volumes import UNFILLED
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 _BINDING_ANNOTATIONS = (
@@ -27,6 +28,13 @@ def bind_anew(manifest: Manifest, restore: RestoreContext) -> None:
     for annotation in _BINDING_ANNOTATIONS:
         drop(manifest, "metadata", "annotations", annotation)
     restore.never_replace("deleting it could destroy its data")
+
+
+@rule("PersistentVolumeClaim")
+def ignore_the_unfilled_mark(claim: Manifest, restore: RestoreContext) -> None:
+    """Only the data's arrival removes it, and no update."""
+    if restore.comparing:
+        drop(claim, "metadata", "annotations", UNFILLED)
 
 
 @rule("PersistentVolume")

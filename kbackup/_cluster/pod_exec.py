@@ -1,0 +1,102 @@
+"""Running a command in a container, over the API server's websocket."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+import websocket
+
+from kbackup._base.retry import Budget, with_retries
+from kbackup._cluster.client import path_of
+from kbackup._cluster.errors import ApiError, UnreachableError
+from kbackup._cluster.transport import Transport
+from kbackup._kube.identity import PODS, Key
+from kbackup._kube.manifests import dig
+
+# Each message begins with its channel. The third has the command's end, as a Status.
+_PROTOCOL, _STATUS_CHANNEL = "v4.channel.k8s.io", 3
+_KEPT_OUTPUT_BYTES = 1000
+_HANDSHAKE_SECONDS = 30
+_NOT_BEGUN = Budget(8)
+
+
+class Ended(NamedTuple):
+    """How a command ended, and the last of its output."""
+
+    problem: str
+    """Empty only if the server said that it succeeded."""
+    output: str
+
+
+def run_in_pod(
+    transport: Transport,
+    pod: Key,
+    container: str,
+    command: Sequence[str],
+    why_stop: Callable[[], str],
+) -> Ended:
+    """Run a command with no shell. It is given up once `why_stop` returns a reason."""
+    query = urlencode({"container": container, "command": command, "stdout": 1, "stderr": 1}, True)
+    address = f"{transport.connection.server}{path_of(PODS, pod.namespace, pod.name)}/exec?{query}"
+    try:
+        stream = with_retries(lambda: _connect(transport, address), _budget_for)
+    except (ApiError, UnreachableError) as error:
+        return Ended(f"it could not be started: {error}".rstrip("."), "")
+    try:
+        return _follow(stream, why_stop)
+    finally:
+        stream.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _budget_for(error: Exception) -> Budget | None:
+    """Retry only what cannot have started the command."""
+    is_refused = isinstance(error, ApiError) and error.status in (401, 429, 503)
+    return _NOT_BEGUN if is_refused or isinstance(error, UnreachableError) else None
+
+
+def _connect(transport: Transport, address: str) -> websocket.WebSocket:
+    connection, credentials = transport.connected()
+    connection.settimeout(_HANDSHAKE_SECONDS)
+    try:
+        return websocket.create_connection(
+            "ws" + address.removeprefix("http"),
+            socket=connection,
+            header=[f"{name}: {value}" for name, value in credentials],
+            subprotocols=[_PROTOCOL],
+            suppress_origin=True,
+            redirect_limit=0,
+        )
+    except websocket.WebSocketBadStatusException as error:
+        if error.status_code == 401:
+            transport.connection.refresh(credentials)
+        raise ApiError(error.status_code, error.resp_body or b"") from None
+    except (websocket.WebSocketException, OSError) as error:
+        raise ApiError(502, f"no answer came, so it may have run ({error})".encode()) from None
+
+
+def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> Ended:
+    output, problem = b"", "the connection ended before its status arrived"
+    stream.settimeout(0.2)
+    while not (stop := why_stop()):
+        try:
+            kind, message = stream.recv_data()
+        except websocket.WebSocketTimeoutException:
+            continue
+        except (websocket.WebSocketException, OSError):
+            break
+        if kind == websocket.ABNF.OPCODE_CLOSE:
+            break
+        if len(message) > 1 and message[0] == _STATUS_CHANNEL:
+            problem = _problem_in(message[1:])
+            break
+        output = (output + message[1:])[-_KEPT_OUTPUT_BYTES:]
+    return Ended(stop or problem, output.decode(errors="replace").strip())
+
+
+def _problem_in(message: bytes) -> str:
+    try:
+        status = msgspec.json.decode(message)
+    except msgspec.DecodeError:
+        return "its status could not be read"
+    return "" if dig(status, "status") == "Success" else str(dig(status, "message") or "it failed")

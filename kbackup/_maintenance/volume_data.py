@@ -1,0 +1,200 @@
+"""Checking, copying and removing the volume data of a store's backups."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import has_key
+from kbackup._archive.log.replay import objects_at
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Record, VolumeData
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.errors import ClusterError, DamagedError, EncryptionError, Error, UsageError
+from kbackup._cluster.client import Client
+from kbackup._kube.manifests import dig
+from kbackup._model.progress import Meter
+from kbackup._model.results import is_same_cluster
+from kbackup._volumes import repositories, snapshots
+from kbackup._volumes.backends import backend_of
+from kbackup._volumes.local import Repository, ResticError
+from kbackup.stores import Store
+
+
+class UncheckedError(Error):
+    """Volume data cannot be reached from here, which says nothing about its state."""
+
+
+class StoredVolumes:
+    """The volume data of one store. `connect` is called only for snapshots."""
+
+    def __init__(self, store: Store, connect: Callable[[], Client]) -> None:
+        self._store, self._connect = store, connect
+        self._passwords = repositories.Passwords()
+        self._checked: dict[tuple[str, bool], str] = {}
+
+    def learn_passwords(self, reader: BackupReader) -> None:
+        """Take the passwords that an encrypted backup carries, if it can be unlocked."""
+        if reader.record.recipients and _files_of(reader.record) and reader.is_readable:
+            with contextlib.suppress(EncryptionError, DamagedError):
+                self._passwords.add(objects_at(reader).volumes)
+
+    def missing(self, record: Record) -> list[str]:
+        """The restic snapshots of a backup that are gone. This needs no password."""
+        keys = (each.key for each in _files_of(record))
+        return [f"{key} is missing." for key in keys if not has_key(self._store, key)]
+
+    def problems(self, record: Record, meter: Meter, *, of_all: bool) -> list[str]:
+        """Read all of a backup's data. `of_all` says that the other backups will be read too."""
+        if missing := self.missing(record):
+            return missing
+        found = [self._snapshot_problem(record, each) for each in _snapshots_of(record)]
+        for data in _files_of(record):
+            meter.advance(0, f"{record.name}: reading its volumes")
+            # Backups share their data, so one pass over the repository serves them all.
+            if not of_all or self._check(data, read_data=True):
+                try:
+                    self._repository(data).read(str(data.snapshot))
+                except ResticError as error:
+                    found.append(str(error))
+        return list(filter(None, found))
+
+    def why_unreliable(self, record: Record) -> str:
+        """Why other backups should not go on the strength of this one. It reads no file's data."""
+        try:
+            found = [self._check(each, read_data=False) for each in _files_of(record)]
+            found += [self._snapshot_problem(record, each) for each in _snapshots_of(record)]
+        except UncheckedError as error:
+            return f"its volume data cannot be verified: {error}"
+        return next((f"its volume data is damaged: {each}" for each in found if each), "")
+
+    def copy(self, record: Record, writer: BackupWriter, meter: Meter) -> tuple[VolumeData, ...]:
+        """Copy a backup's files to the writer's store, and return what its record must say."""
+        to, ids = writer.store, {}
+        for name, members in _by_repository(_files_of(record)).items():
+            writer.announce_writes_to(name)
+            if to.url == self._store.url:
+                continue
+            meter.advance(0, "copying volumes")
+            source = self._repository(members[0])
+            target = Repository(backend_of(to), name, source.password)
+            own = [str(each.snapshot) for each in members]
+            for old, new in target.copy_from(
+                source, own, not repositories.exists(to, name)
+            ).items():
+                target.read(new)
+                ids[old] = new
+        if to.url == self._store.url:
+            return record.volumes or ()
+        return tuple(
+            each.model_copy(update={"snapshot": ids.get(str(each.snapshot)), "content": None})
+            for each in record.volumes or ()
+        )
+
+    def check_reach(self, record: Record) -> None:
+        """Raise UncheckedError unless this backup's data could be removed from here."""
+        for data in _files_of(record):
+            self._repository(data)
+        if any(each.content for each in _snapshots_of(record)):
+            self._cluster_of(record)
+
+    def remove(self, gone: Collection[Record], staying: Collection[Record]) -> Iterator[str]:
+        """Remove the data that only deleted backups had, and yield what remains of it."""
+        needed = {_identity(each) for record in staying for each in record.volumes or ()}
+        own = {
+            _identity(each): (record, each)
+            for record in gone
+            for each in record.volumes or ()
+            if _identity(each) not in needed
+        }
+        for name, members in _by_repository(d for _, d in own.values() if d.repository).items():
+            try:
+                there = repositories.snapshots_in(self._store, name)
+                if ids := [str(each.snapshot) for each in members if each.snapshot in there]:
+                    self._repository(members[0]).forget(ids)
+            except (UncheckedError, ResticError) as error:
+                yield f"Files remain in {repositories.folder_of(name)} until a later prune. {error}"
+        for record, data in own.values():
+            if data.content and (why := self._delete_snapshot(record, data.content)):
+                yield f"The snapshot of the VolumeSnapshotContent {data.content} may remain: {why}"
+
+    def sweep(self, name: str, ids: Collection[str]) -> int:
+        """Remove those of these restic snapshots that kbackup made, and return their number."""
+        repository = self._repository(VolumeData(method="files", repository=name))
+        if own := [each["id"] for each in repository.snapshots() if each["id"] in ids]:
+            repository.forget(own)
+        return len(own)
+
+    def _check(self, data: VolumeData, read_data: bool) -> str:
+        key = str(data.repository), read_data
+        if key not in self._checked:
+            try:
+                self._repository(data).check(read_data=read_data)
+            except ResticError as error:
+                self._checked[key] = str(error)
+        return self._checked.setdefault(key, "")
+
+    def _repository(self, data: VolumeData) -> Repository:
+        try:
+            password = self._passwords.of(data)
+            return Repository(backend_of(self._store), str(data.repository), password)
+        except (UsageError, EncryptionError) as error:
+            raise UncheckedError(str(error)) from error
+
+    def _snapshot_problem(self, record: Record, data: VolumeData) -> str:
+        if data.content is None:
+            raise UncheckedError("It is a copy, and its snapshots belong to the original.")
+        try:
+            content = self._cluster_of(record).get(snapshots.CONTENTS, "", data.content)
+        except ClusterError as error:
+            raise UncheckedError(str(error)) from error
+        if content is None or content["metadata"].get("deletionTimestamp"):
+            return f"The VolumeSnapshotContent {data.content} is gone, and maybe its snapshot too."
+        is_ready = dig(content, "status", "readyToUse")
+        return "" if is_ready else f"The VolumeSnapshotContent {data.content} is not ready to use."
+
+    def _delete_snapshot(self, record: Record, content: str) -> str:
+        try:
+            return snapshots.delete_snapshot(self._cluster_of(record), content)
+        except (UncheckedError, ClusterError) as error:
+            return str(error)
+
+    def _cluster_of(self, record: Record) -> Client:
+        advice = f"Its snapshots are known to the cluster {record.source.name}; see --context."
+        try:
+            client = self._client
+            is_right = is_same_cluster(client.source(), record.source)
+        except Error as error:
+            raise UncheckedError(f"{advice} {error}") from error
+        if not is_right:
+            raise UncheckedError(advice)
+        return client
+
+    @cached_property
+    def _client(self) -> Client:
+        return self._connect()
+
+
+def _files_of(record: Record) -> list[VolumeData]:
+    return [each for each in record.volumes or () if each.method == "files"]
+
+
+def _snapshots_of(record: Record) -> list[VolumeData]:
+    return [each for each in record.volumes or () if each.method == "snapshots"]
+
+
+def _identity(data: VolumeData) -> str | None:
+    return data.snapshot or data.content
+
+
+def _by_repository(files: Iterable[VolumeData]) -> dict[str, list[VolumeData]]:
+    found = defaultdict(list)
+    for each in files:
+        found[str(each.repository)].append(each)
+    return found
+
+
+def being_written(keys: Iterable[str]) -> set[str]:
+    """The repositories that these keys of uncommitted attempts announce."""
+    return {key.rpartition("/")[2] for key in keys if f"/{layout.WRITES_TO}" in key}

@@ -1,0 +1,87 @@
+"""The data of claims: what was saved, and how to move it."""
+
+import hashlib
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from kbackup._base.schema import Frozen, Options
+from kbackup._kube.identity import Key
+
+CLAIM = "PersistentVolumeClaim"
+MOVER_LABEL = "kbackup.io/mover"
+"""On all that kbackup makes in order to move data. No backup, watch or diff has such an object."""
+UNFILLED = "kbackup.io/unfilled"
+"""The annotation of a claim whose data has not all arrived."""
+
+DEFAULT_IMAGE = "restic/restic:0.18.1"
+
+Method = Literal["files", "snapshots"]
+
+_CREDENTIALS = re.compile(r"shared|scoped(?::arn:\S+)?|(?:secret|account):[a-z0-9][a-z0-9.-]*")
+
+
+class Volume(Frozen):
+    """One claim whose data a backup has."""
+
+    namespace: str
+    claim: str
+    method: Method
+    size: int
+    bytes_added: int
+    """To the store. A snapshot adds nothing there."""
+    complete: bool = True
+    """False if some files could not be read."""
+    repository: str | None = None
+    """Of files: the restic repository, below `volumes/` in the store."""
+    snapshot: str
+    """restic's id, or the storage system's handle."""
+
+    @property
+    def key(self) -> Key:
+        return Key.of(CLAIM, self.claim, self.namespace)
+
+
+class SavedVolume(Volume):
+    """A Volume with what only a restore needs."""
+
+    password: str | None = Field(default=None, repr=False)
+    """The repository's. Only an encrypted backup has it."""
+    password_digest: str | None = None
+    user: int | None = None
+    """As whom its Pod ran."""
+    driver: str | None = None
+    snapshot_class: str | None = None
+    content: str | None = None
+    """The VolumeSnapshotContent that keeps the snapshot."""
+
+    def source_name(self, claim: Key) -> str:
+        """Name the VolumeSnapshot from which a claim is made. A rerun finds the same one."""
+        text = f"{claim.namespace}/{claim.name}/{self.snapshot}"
+        return f"kbackup-{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+
+    def public(self) -> Volume:
+        return Volume(**self.model_dump(include=set(Volume.model_fields)))
+
+
+class MoverOptions(Options):
+    """How the Pods that move files run. docs/volumes.md explains each option."""
+
+    mover_image: str = Field(default=DEFAULT_IMAGE, pattern=r"^\S+$")
+    mover_endpoint: str | None = None
+    mover_credentials: str = "scoped"
+
+    @field_validator("mover_endpoint")
+    @classmethod
+    def _check_endpoint(cls, url: str | None) -> str | None:
+        if url is not None and not re.fullmatch(r"https?://[^\s/@?#]+/?", url):
+            raise ValueError("write http://HOST:PORT or https://HOST:PORT")
+        return url
+
+    @field_validator("mover_credentials")
+    @classmethod
+    def _check_credentials(cls, text: str) -> str:
+        if not _CREDENTIALS.fullmatch(text):
+            raise ValueError("write scoped, scoped:ROLE_ARN, shared, secret:NAME or account:NAME")
+        return text

@@ -1,0 +1,130 @@
+"""Giving claims their data, between their own write and that of their workloads."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from kbackup._base.errors import ClusterError
+from kbackup._base.text import some_of
+from kbackup._base.threads import map_each, poll
+from kbackup._kube.identity import PODS, STORAGE_CLASS, Key
+from kbackup._kube.manifests import Manifest, dig
+from kbackup._model.volumes import UNFILLED
+from kbackup._restore.apply.writer import Writer
+from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision, Outcome
+from kbackup._restore.volume_types import Filling, VolumePlan
+from kbackup._rules.engine import RuleEngine
+from kbackup._volumes import snapshots
+from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning, listed
+from kbackup._volumes.users import could_mount
+
+LACKS_DATA = "its data has not arrived"
+
+
+class Filler:
+    """Carries out a VolumePlan. Each method raises VolumeError for a claim that gets no data."""
+
+    def __init__(self, plan: VolumePlan, engine: RuleEngine, writer: Writer) -> None:
+        self.fillings: Mapping[Key, Filling] = plan.fillings if writer.takes_effect else {}
+        self._files, self._inputs, self._writer = plan.files, engine.inputs, writer
+        self._backup = plan.backup
+        self._binding: list[Key] = []
+
+    def before_write(self, key: Key) -> None:
+        """Make a claim's snapshot usable, so that no claim is created for one that is gone."""
+        volume = self.fillings[key].volume
+        if volume.method == "snapshots":
+            mode = dig(self._inputs.saved.get(volume.key), "spec", "volumeMode")
+            snapshots.provide(self._writer.client, key, volume, mode, self._writer.timeout)
+
+    def after_write(
+        self, decision: Decision, outcome: Outcome, tell: Callable[[str], None]
+    ) -> None:
+        key, filling = decision.key, self.fillings[decision.key]
+        claim = self._writer.read(CLAIMS, key)
+        if claim is None or not (outcome.written or claim["metadata"]["uid"] == decision.live_uid):
+            raise VolumeError(CHANGED_SINCE_PLAN)
+        if filling.volume.method == "files":
+            self._fill(key, claim, filling, outcome, tell)
+        elif dig(claim, "spec", "dataSource", "name") != filling.volume.source_name(key):
+            raise VolumeError("it does not name its snapshot, and would get an empty volume")
+        elif self._binds_at_once(claim):
+            self._await_bound(key, self._inputs.options._long_timeout)
+        else:  # Its volume is made once its Pod has a node, and that Pod waits for the data.
+            self._binding.append(key)
+        outcome.written, outcome.lacks = True, ""
+
+    def finish(self, outcomes: Mapping[Key, Outcome]) -> None:
+        """Clear away the VolumeSnapshots of the claims that waited for a Pod."""
+
+        def settle(key: Key) -> None:
+            try:
+                self._await_bound(key, 0 if self._inputs.options.paused else self._writer.timeout)
+            except (VolumeError, ClusterError) as error:
+                name = self.fillings[key].volume.source_name(key)
+                outcomes[key].warnings.append(
+                    f"{error}. Its VolumeSnapshot and content, {name}, stay until a later restore"
+                )
+
+        map_each(settle, self._binding, self._writer.client.concurrency)
+
+    def close(self) -> None:
+        if self._files:
+            self._files.close()
+
+    def _fill(
+        self,
+        key: Key,
+        claim: Manifest,
+        filling: Filling,
+        outcome: Outcome,
+        tell: Callable[[str], None],
+    ) -> None:
+        assert self._files
+        writer = self._writer.on_behalf_of(key)
+        mark = partial(_mark, writer, claim)
+        if users := could_mount(key.name, listed(writer.client, PODS, key.namespace)):
+            raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")
+        is_whole = not dig(claim, "metadata", "annotations", UNFILLED)
+        if is_whole:
+            mark(self._backup)
+        try:
+            user = self._files.fill(
+                key,
+                filling.volume,
+                filling.workload,
+                self._inputs.options.overwrite_volumes,
+                tell,
+            )
+        except VolumeError as error:
+            if is_whole and not error.began:
+                mark(None)
+                raise VolumeError(f"{error}; its files are as they were") from error
+            outcome.written = True
+            raise
+        outcome.warnings += _owner_warnings(user)
+        mark(None)
+
+    def _binds_at_once(self, claim: Manifest) -> bool:
+        key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")
+        found = self._inputs.live.get(key) or self._inputs.saved.get(key)
+        return bool(dig(found, "volumeBindingMode") != "WaitForFirstConsumer")
+
+    def _await_bound(self, key: Key, seconds: float) -> None:
+        def is_bound() -> bool:
+            return bool(dig(self._writer.read(CLAIMS, key), "status", "phase") == "Bound")
+
+        client = self._writer.client
+        if not poll(is_bound, seconds):
+            claim = self._writer.read(CLAIMS, key)
+            why = last_warning(client, claim) if claim else ""
+            raise VolumeError(f"it has no volume yet{why}")
+        snapshots.withdraw(client, key, self.fillings[key].volume)
+
+
+def _mark(writer: Writer, claim: Manifest, backup: str | None) -> None:
+    writer.patch_live(CLAIMS, claim, {"metadata": {"annotations": {UNFILLED: backup}}})
+
+
+def _owner_warnings(user: int) -> Iterator[str]:
+    if user:
+        yield f"its mover may not be root, so user {user} owns all of its files"

@@ -1,0 +1,246 @@
+"""Planning to fill claims with their saved data, and to keep their workloads off until then."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+
+from msgspec.structs import replace
+
+from kbackup._base.errors import UsageError
+from kbackup._base.text import size_text, some_of
+from kbackup._kube.identity import STORAGE_CLASS, Key
+from kbackup._kube.manifests import Manifest, controller_of, dig, each, key_of, kind_of
+from kbackup._kube.references import POD_SPEC_PATHS
+from kbackup._kube.snapshots import SNAPSHOT
+from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
+from kbackup._restore.plan.select import Request
+from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume
+from kbackup._restore.volume_types import Filling, SavedFiles, VolumePlan
+from kbackup._rules.engine import Prepared, RuleEngine
+from kbackup._volumes.users import WORKLOAD_KINDS, Workload, could_mount, workload_for
+from kbackup.rules import Phase
+
+_WITHOUT_DATA = "--no-volume-data restores the objects alone."
+
+
+class _RefusedError(Exception):
+    """Why a claim cannot get its data."""
+
+
+class VolumePlanner:
+    """Changes the decisions on claims, and on what uses them."""
+
+    def __init__(self, request: Request, engine: RuleEngine, absent: Collection[str]) -> None:
+        """`absent` are the namespaces that the target lacks, or is deleting."""
+        self._request, self._engine, self._absent = request, engine, absent
+        objects = request.objects
+        self._options, self._live = engine.inputs.options, engine.inputs.live
+        self._saved = {each.key: each for each in objects.volumes if self._options.volume_data}
+        self._saved_users = cache(self._read_saved_users)
+        self._live_users = cache(self._read_live_users)
+        self._unfilled = cache(self._read_unfilled)
+        self._fillings: dict[Key, Filling] = {}
+
+    def plan(self, decided: Mapping[Key, Decision]) -> tuple[dict[Key, Decision], VolumePlan]:
+        """Return the decisions that change, by saved key, and what to fill."""
+        changed: dict[Key, Decision] = {}
+        for source in self._saved.keys() & decided.keys():
+            changed[source] = self._decide(decided[source], self._saved[source])
+        files = self._open_files(changed)
+        held = {d.key: source for source, d in changed.items() if self._holds_back(d)}
+        followed = defaultdict(list)
+        for key, source in held.items():
+            for user in self._users_and_owners(source):
+                followed[user].append(key)
+        for source, decision in decided.items():
+            needs = decision.relations.needs
+            if decision.writes and (source in followed or needs) and source not in changed:
+                claims = [key for key in needs if key.qualified_kind == CLAIM]
+                first = [*followed.get(source, ()), *filter(held.__contains__, claims)]
+                if why := self._why_not_start(
+                    decision, [k for k in claims if k not in held], decided
+                ):
+                    changed[source] = _failed(decision, why)
+                elif first:
+                    changed[source] = _following(decision, first)
+        return changed, VolumePlan(self._request.objects.name, self._fillings, files)
+
+    def _holds_back(self, claim: Decision) -> bool:
+        return claim.key in self._fillings or (isinstance(claim, Fail) and claim.cause == "volume")
+
+    def _decide(self, decision: Decision, volume: SavedVolume) -> Decision:
+        is_new = isinstance(decision, Create)
+        if isinstance(decision, Fail) or not (is_new or decision.live_uid):
+            return decision
+        claim = self._to_create(decision) if is_new else self._live.get(decision.key)
+        overwrites = not self._awaits_data(claim, decision.key, volume)
+        if overwrites and is_new:  # It takes its old disk.
+            return decision
+        if overwrites and not self._options.overwrite_volumes:
+            warning = "it exists, so its saved DATA is not restored; see --overwrite-volumes"
+            return replace(decision, warnings=(*decision.warnings, warning))
+        try:
+            self._check(decision.key, claim or {}, volume, overwrites)
+        except _RefusedError as error:
+            return _failed(decision, str(error))
+        workload = self._workload(volume.key, decision.key)
+        self._fillings[decision.key] = Filling(volume, workload, overwrites)
+        return _with_data(decision, volume, overwrites)
+
+    def _to_create(self, decision: Decision) -> Manifest | None:
+        source = decision.candidate.entry.key
+        prepared = self._engine.for_create(source, self._engine.inputs.saved.get(source) or {})
+        return prepared.body if isinstance(prepared, Prepared) else None
+
+    def _awaits_data(self, claim: Manifest | None, key: Key, volume: SavedVolume) -> bool:
+        """Whether a claim is made for its data, and that may not have arrived."""
+        if volume.method == "files":
+            return bool(dig(claim, "metadata", "annotations", UNFILLED))
+        name = volume.source_name(key)
+        if dig(claim, "spec", "dataSource", "name") != name:
+            return False
+        is_bound = dig(claim, "status", "phase") == "Bound"
+        return not is_bound or bool(self._live.get(Key.of(SNAPSHOT, name, key.namespace)))
+
+    def _check(self, key: Key, claim: Manifest, volume: SavedVolume, overwrites: bool) -> None:
+        if not (volume.complete or self._options.salvage):
+            raise _RefusedError("some of its files were not saved; --salvage restores the rest")
+        if volume.method == "snapshots":
+            self._check_snapshot(claim, volume, overwrites)
+        elif dig(claim, "spec", "volumeMode") == "Block":
+            raise _RefusedError("it is a block device, and cannot take files")
+        elif users := could_mount(key.name, self._live_users(key.namespace)):
+            raise _RefusedError(f"{some_of(users, 3)} would use it while it is filled; stop that")
+
+    def _check_snapshot(self, claim: Manifest, volume: SavedVolume, overwrites: bool) -> None:
+        if overwrites:
+            raise _RefusedError("a snapshot can only make a new claim; delete this one first")
+        if not self._live.catalog.named(SNAPSHOT):
+            raise _RefusedError("its data is a snapshot, and the cluster serves no VolumeSnapshots")
+        key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")
+        found = self._live.get(key) or self._engine.inputs.saved.get(key)
+        # Another provisioner may ignore the snapshot, and give it an empty volume.
+        if dig(found, "provisioner") != volume.driver:
+            raise _RefusedError(
+                f"its snapshot needs a storage class of {volume.driver}; see --map-storage-class"
+            )
+
+    def _open_files(self, claims: dict[Key, Decision]) -> SavedFiles | None:
+        """Refuse now what no mover could do, and fail the claims whose files are gone."""
+        wanted = {k: f.volume for k, f in self._fillings.items() if f.volume.method == "files"}
+        if not wanted:
+            return None
+        assert self._request.open_files
+        try:
+            files = self._request.open_files(wanted.values())
+        except UsageError as error:
+            raise UsageError(f"{error} {_WITHOUT_DATA}") from error
+        for key, volume in wanted.items():
+            if reason := files.why_gone(volume):
+                claims[volume.key] = _failed(claims[volume.key], reason)
+                del self._fillings[key]
+        return files
+
+    def _why_not_start(
+        self, decision: Decision, claims: Iterable[Key], decided: Mapping[Key, Decision]
+    ) -> str:
+        """Why a workload would start on an empty or half-filled volume, which is not filled now."""
+        if decision.key.qualified_kind not in POD_SPEC_PATHS:
+            return ""
+        namespace = decision.candidate.entry.namespace
+        for key in claims:
+            if backup := self._unfilled(key.namespace).get(key.name):
+                return (
+                    f"its claim {key.name} has only part of the data of {backup}. Restore that "
+                    "claim with its data, or delete it"
+                )
+            source = self._engine.inputs.renames.source(key, namespace)
+            is_left_out = source in self._saved and source not in decided
+            if is_left_out and key in decision.relations.requires and not self._live.get(key):
+                return (
+                    f"it would make {key.name} anew, without its saved data. Select that claim "
+                    "too, or pass --no-volume-data"
+                )
+        return ""
+
+    def _workload(self, source: Key, target: Key) -> Workload:
+        """The workload that will mount the claim, as it is going to be created."""
+        for manifest in self._users_of(source):
+            key = key_of(manifest)
+            prepared = self._engine.for_create(key, self._engine.inputs.saved.get(key) or {})
+            found = isinstance(prepared, Prepared) and workload_for(target.name, prepared.body)
+            if workload := found or workload_for(source.name, manifest):
+                return workload
+        return Workload()
+
+    def _users_of(self, claim: Key) -> list[Manifest]:
+        return [m for m in self._saved_users(claim.namespace) if workload_for(claim.name, m)]
+
+    def _users_and_owners(self, claim: Key) -> set[Key]:
+        """What mounts a saved claim, and the owners that would make such a workload themselves."""
+        inputs, found = self._engine.inputs, set[Key]()
+        waiting = [claim, *map(key_of, self._users_of(claim))]
+        while waiting:
+            if (key := waiting.pop()) not in found:
+                found.add(key)
+                owners = each(inputs.saved.get(key), "metadata", "ownerReferences")
+                waiting += (inputs.key(kind_of(o), o["name"], key.namespace) for o in owners)
+        return found - {claim}
+
+    def _read_saved_users(self, namespace: str) -> list[Manifest]:
+        saved = self._engine.inputs.saved
+        pods = sorted(saved.all("Pod", namespace), key=lambda pod: bool(controller_of(pod)))
+        return [*(m for kind in WORKLOAD_KINDS for m in saved.all(kind, namespace)), *pods]
+
+    def _read_live_users(self, namespace: str) -> list[Manifest]:
+        kinds = ("Pod", "CronJob.batch")
+        return [found for kind in kinds for found in self._all_live(kind, namespace)]
+
+    def _all_live(self, kind: str, namespace: str) -> list[Manifest]:
+        return [] if namespace in self._absent else self._live.all(kind, namespace)
+
+    def _read_unfilled(self, namespace: str) -> dict[str, str | None]:
+        claims = (found["metadata"] for found in self._all_live(CLAIM, namespace))
+        staying = (each for each in claims if not each.get("deletionTimestamp"))
+        return {each["name"]: dig(each, "annotations", UNFILLED) for each in staying}
+
+
+def _with_data(decision: Decision, volume: SavedVolume, overwrites: bool) -> Decision:
+    what = f"filled with {size_text(volume.size)} of files"
+    note = f"it is {what if volume.method == 'files' else 'made from its snapshot'}"
+    warnings = (*decision.warnings, *_warnings(volume, overwrites))
+    if not decision.writes:
+        return Fill(
+            candidate=decision.candidate,
+            reason=note if overwrites else f"an earlier restore began it; {note}",
+            warnings=warnings,
+            relations=Relations(Phase.ASSIGNED_ADDRESSES),
+            live_uid=decision.live_uid,
+            live_owners=decision.live_owners,
+        )
+    relations = decision.relations
+    if not isinstance(decision, Create | Resume):
+        relations = replace(relations, phase=Phase.ASSIGNED_ADDRESSES)
+    reason = f"{decision.reason}; {note}"
+    return replace(decision, reason=reason, warnings=warnings, relations=relations)
+
+
+def _warnings(volume: SavedVolume, overwrites: bool) -> Iterator[str]:
+    if overwrites:
+        yield "its present files are DELETED, and undo cannot bring them back"
+    if not volume.complete:
+        yield "some of its files were not saved, and are missing"
+
+
+def _following(decision: Decision, claims: list[Key]) -> Decision:
+    relations = decision.relations
+    needs, follows = (
+        tuple(dict.fromkeys([*k, *claims])) for k in (relations.needs, relations.follows)
+    )
+    return replace(decision, relations=replace(relations, needs=needs, follows=follows))
+
+
+def _failed(decision: Decision, reason: str) -> Fail:
+    return Fail(
+        candidate=decision.candidate, reason=reason, live_uid=decision.live_uid, cause="volume"
+    )

@@ -1,0 +1,86 @@
+"""Rules for a backup with volume data: such a claim gets a new volume, made for that data."""
+
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import key_of
+from kbackup._kube.quantities import parse_quantity
+from kbackup._kube.snapshots import SNAPSHOT
+from kbackup._model.objects import ObjectSet
+from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
+from kbackup.rules import Manifest, Phase, RestoreContext, Rule, dig, drop, rule
+
+_VOLUME = "PersistentVolume"
+_CHOOSE_THE_VOLUME = ("volumeName", "selector", "dataSource", "dataSourceRef")
+
+
+class VolumeRules:
+    """Knows which claims are to get their saved data."""
+
+    def __init__(self, objects: ObjectSet, options: RestoreOptions) -> None:
+        self._backup = objects.name
+        self.saved = {each.key: each for each in objects.volumes if options.volume_data}
+
+    def rules(self) -> list[Rule]:
+        if not self.saved:
+            return []
+        return [
+            rule(_VOLUME, stage="rewrite")(self.skip_the_old_volume),
+            rule(CLAIM, stage="rewrite")(self.ask_for_a_new_volume),
+            rule(CLAIM)(self.prepare_for_its_data),
+        ]
+
+    def skip_the_old_volume(self, volume: Manifest, restore: RestoreContext) -> None:
+        reference = dig(restore.saved(_VOLUME, restore.source.name), "spec", "claimRef") or {}
+        claim = Key.of(CLAIM, reference.get("name", ""), reference.get("namespace", ""))
+        if restore.comparing or not self._data_for(claim, restore):
+            return
+        is_its = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName")
+        if is_its == restore.source.name and restore.selected(CLAIM, claim.name, claim.namespace):
+            restore.skip("its claim gets a new volume, with the saved data")
+
+    def ask_for_a_new_volume(self, claim: Manifest, restore: RestoreContext) -> None:
+        """A claim that exists keeps the volume that it has, and that is no difference."""
+        if not self._data_for(restore.source, restore):
+            return
+        live = (dig(restore.existing, "spec") or {}) if restore.comparing else {}
+        for field in _CHOOSE_THE_VOLUME:
+            drop(claim, "spec", field)
+            if field in live:
+                claim["spec"][field] = live[field]
+        if "storageClassName" in live:
+            claim["spec"].setdefault("storageClassName", live["storageClassName"])
+
+    def prepare_for_its_data(self, claim: Manifest, restore: RestoreContext) -> None:
+        volume = self._data_for(restore.source, restore)
+        if volume is None or restore.comparing:
+            return
+        restore.phase = Phase.ASSIGNED_ADDRESSES  # Its mover needs accounts and Secrets.
+        metadata, spec = claim["metadata"], claim["spec"]
+        if volume.method == "files":
+            metadata["annotations"] = {
+                **(metadata.get("annotations") or {}),
+                UNFILLED: self._backup,
+            }
+            return
+        source = Key.of(SNAPSHOT, volume.source_name(key_of(claim)))
+        spec["dataSource"] = {"apiGroup": source.group, "kind": source.kind, "name": source.name}
+        spec["dataSourceRef"] = dict(spec["dataSource"])
+        requests = spec["resources"]["requests"]
+        if (parse_quantity(requests.get("storage")) or 0) < volume.size:
+            requests["storage"] = f"{-(-volume.size >> 20)}Mi"
+            restore.note(f"it asks for {requests['storage']}, the size of its snapshot")
+
+    def _data_for(self, claim: Key, restore: RestoreContext) -> SavedVolume | None:
+        volume = self.saved.get(claim)
+        return None if volume is None or _takes_its_old_disk(claim, restore) else volume
+
+
+def _takes_its_old_disk(claim: Key, restore: RestoreContext) -> bool:
+    """Whether the user asks for the old disk, and nothing has been told to destroy that."""
+    if not restore.options.rebind_volumes:
+        return False
+    in_target = restore.namespace(claim.namespace), restore.name(CLAIM, claim.name, claim.namespace)
+    name = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName") or ""
+    volume = restore.live(_VOLUME, name) or restore.saved(_VOLUME, name)
+    is_retained = dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Retain"
+    return is_retained and in_target == (claim.namespace, claim.name)

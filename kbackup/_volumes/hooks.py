@@ -1,0 +1,75 @@
+"""Running hooks in Pods."""
+
+import threading
+import time
+
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import despite_cancellation
+from kbackup._cluster.client import Client
+from kbackup._cluster.pod_exec import run_in_pod
+from kbackup._kube.manifests import Manifest, dig, key_of
+from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_in
+
+# After an interruption. A post hook that overtook its pre hook would leave that in force.
+_LAST_SECONDS_OF_PRE = 10
+
+
+def run_hook(
+    client: Client, pod: Manifest, hook: Hook, give_up: threading.Event | None = None
+) -> str:
+    """Run a hook, and return what went wrong, or ""."""
+    key, deadline = key_of(pod), time.monotonic() + hook.seconds
+
+    def why_stop() -> str:
+        if give_up and give_up.is_set():
+            return "it was interrupted"
+        return f"it did not end in {hook.seconds:g} s" if time.monotonic() > deadline else ""
+
+    problem, output = hook.problem, ""
+    if not problem:
+        container = hook.container or pod["spec"]["containers"][0]["name"]
+        try:
+            problem, output = run_in_pod(client.transport, key, container, hook.command, why_stop)
+        except ClusterError as error:
+            problem = str(error).rstrip(".")
+    said = f"; it printed: {output}" if output else ""
+    return problem and f"the {hook.name} of the Pod {key.name} failed: {problem}{said}"
+
+
+class PodHooks:
+    """One Pod's backup hooks. Once `begin` was called, `end` runs the post hook, and only once."""
+
+    def __init__(self, client: Client, pod: Manifest) -> None:
+        annotations = dig(pod, "metadata", "annotations")
+        self.pod, self._client = pod, client
+        self.pre = hook_in(annotations, PRE) or hook_in(annotations, LEGACY_PRE)
+        self.post = hook_in(annotations, POST)
+        self.is_owed = False
+        self._is_over = False
+        self._give_up = threading.Event()
+        self._running, self._ending = threading.Lock(), threading.Lock()
+
+    def begin(self) -> str:
+        """Run the pre hook, and return what went wrong, or ""."""
+        if self.post and self.post.problem:  # Then nothing could undo the pre hook.
+            return run_hook(self._client, self.pod, self.post)
+        with self._running:
+            if self._is_over:
+                return "the backup was interrupted"
+            self.is_owed = self.post is not None
+            return run_hook(self._client, self.pod, self.pre, self._give_up) if self.pre else ""
+
+    def end(self) -> str:
+        """Run the post hook if it is owed, from any thread, and return what went wrong, or ""."""
+        with self._ending:
+            self._is_over = True
+            if self._running.acquire(timeout=_LAST_SECONDS_OF_PRE):
+                self._running.release()
+            self._give_up.set()
+            if not (self.is_owed and self.post):
+                return ""
+            try:
+                with despite_cancellation():
+                    return run_hook(self._client, self.pod, self.post)
+            finally:
+                self.is_owed = False

@@ -1,0 +1,60 @@
+"""Reading what a mover printed."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from kbackup._base.text import size_text, some_of
+from kbackup._kube.manifests import dig
+
+_CHATTER = re.compile(
+    r"restoring <|restoring snapshot|created restic|exit status |repository \w+ opened"
+)
+
+
+@dataclass
+class Output:
+    """restic's lines, sorted. It prints JSON or text, depending on its version."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+    status: dict[str, Any] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, text: str) -> "Output":
+        output = cls()
+        for line in filter(None, map(str.strip, text.splitlines())):
+            try:
+                message = msgspec.json.decode(line, type=dict[str, Any])
+            except msgspec.DecodeError:
+                if not (_CHATTER.match(line) or '"message_type":"status"' in line):
+                    output.problems.append(line)
+            else:
+                output._add(message)
+        return output
+
+    def _add(self, message: dict[str, Any]) -> None:
+        if message.get("message_type") == "summary":
+            self.summary = message
+        elif message.get("message_type") == "status":
+            self.status = message
+        else:
+            text = dig(message, "error", "message") or message.get("message")
+            self.problems.append(str(text or f"cannot read {message.get('item')}"))
+
+    @property
+    def bytes_done(self) -> int:
+        return int(self.status.get("bytes_done") or self.status.get("bytes_restored") or 0)
+
+    @property
+    def progress(self) -> str:
+        total = self.status.get("total_bytes")
+        return f"{size_text(self.bytes_done)} of {size_text(total)}" if total else ""
+
+    @property
+    def cause(self) -> str:
+        return some_of(dict.fromkeys(" ".join(each.split()) for each in self.problems), 4).rstrip(
+            "."
+        )

@@ -1,0 +1,78 @@
+"""Making and removing the short-lived objects that move data."""
+
+from typing import Any
+
+from kbackup._base.errors import Error
+from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.errors import ApiError
+from kbackup._cluster.lists import pages
+from kbackup._kube.identity import ResourceType
+from kbackup._kube.manifests import Manifest, decode, dig, encode
+
+CLAIMS = ResourceType("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", namespaced=True)
+_EVENTS = ResourceType("", "v1", "events", "Event", namespaced=True)
+
+
+class VolumeError(Error):
+    """One claim's data could not be moved. The text is a reason, with no capital or full stop."""
+
+    def __init__(self, reason: str, *, began: bool = True) -> None:
+        super().__init__(reason)
+        self.began = began
+        """False if the volume is known to be as it was."""
+
+
+def create(client: Client, type: ResourceType, body: Manifest, dry_run: bool = False) -> Manifest:
+    """Create an object whose name is this caller's alone."""
+    namespace, name = body["metadata"].get("namespace", ""), body["metadata"]["name"]
+    query = {"fieldManager": "kbackup", "dryRun": dry_run and "All"}
+    whole = encode({"apiVersion": type.api_version, "kind": type.kind, **body})
+    try:
+        return decode(
+            client.transport.request("POST", path_of(type, namespace), query, body=whole).body
+        )
+    except ApiError as error:
+        if (
+            error.is_conflict
+            and error.after_lost_answer
+            and (own := client.get(type, namespace, name))
+        ):
+            return own
+        raise
+
+
+def patch(client: Client, type: ResourceType, namespace: str, name: str, merge: Manifest) -> None:
+    client.transport.request(
+        "PATCH",
+        path_of(type, namespace, name),
+        {"fieldManager": "kbackup"},
+        body=encode(merge),
+        content_type="application/merge-patch+json",
+    )
+
+
+def delete(client: Client, type: ResourceType, namespace: str, name: str, uid: str = "") -> None:
+    """Delete an object and its dependents, if it is there."""
+    options = {"propagationPolicy": "Background", "preconditions": {"uid": uid} if uid else None}
+    try:
+        client.transport.request("DELETE", path_of(type, namespace, name), body=encode(options))
+    except ApiError as error:
+        if error.status not in (404, 409):
+            raise
+
+
+def listed(client: Client, type: ResourceType, namespace: str = "", **query: Any) -> list[Manifest]:
+    found = pages(client.transport, type, namespace, query=query, outlast_compaction=True)
+    return [decode(body) for page in found for _, body in page.objects]
+
+
+def last_warning(client: Client, about: Manifest) -> str:
+    """The newest warning Event about an object, as the end of a reason, or ""."""
+    metadata = about["metadata"]
+    selector = f"involvedObject.uid={metadata['uid']},type=Warning"
+    try:
+        events = listed(client, _EVENTS, metadata["namespace"], fieldSelector=selector)
+    except ApiError:
+        return ""
+    newest = max(events, key=lambda each: each.get("lastTimestamp") or "", default=None)
+    return f": {message}" if (message := dig(newest, "message")) else ""

@@ -1,0 +1,112 @@
+"""The restic repository of each namespace: its name, its password and its snapshots."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import re
+from collections import defaultdict
+
+import msgspec
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import create_key, has_key, read_key
+from kbackup._archive.records import VolumeData, digest
+from kbackup._base.errors import EncryptionError, UsageError
+from kbackup._model.volumes import SavedVolume
+from kbackup.stores import KeyExistsError, Store
+
+PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
+TAG = "kbackup"
+"""On each restic snapshot that kbackup makes. It never forgets any other."""
+
+_SNAPSHOT_KEY = re.compile(rf"{layout.VOLUMES}({layout.REPOSITORY})/snapshots/([0-9a-f]{{64}})")
+
+
+def repository_of(cluster_id: str, namespace: str) -> str:
+    """A digest, because an encrypted backup keeps the names of namespaces to itself."""
+    return digest(f"{cluster_id}/{namespace}".encode())[:32]
+
+
+def folder_of(repository: str) -> str:
+    return f"{layout.VOLUMES}{repository}/"
+
+
+def exists(store: Store, repository: str) -> bool:
+    return has_key(store, f"{folder_of(repository)}config")
+
+
+class _FirstFiles(msgspec.Struct):
+    config: bytes
+    key: bytes
+
+
+def create(store: Store, repository: str, config: str, key: str) -> None:
+    """Store the files of an empty repository, which are given in base64.
+
+    restic's own `init` needs to list the whole bucket, and two at once spoil the repository. Here
+    the first to store both files under one key wins, and any run can finish from that.
+    """
+    folder = folder_of(repository)
+    own = _FirstFiles(base64.b64decode(config), base64.b64decode(key))
+    with contextlib.suppress(KeyExistsError):
+        create_key(store, f"{folder}init.json", msgspec.json.encode(own))
+    first = msgspec.json.decode(read_key(store, f"{folder}init.json", 1 << 16), type=_FirstFiles)
+    create_key(store, f"{folder}keys/{digest(first.key)}", first.key)
+    create_key(store, f"{folder}config", first.config)
+
+
+def snapshots_in(store: Store, repository: str, beginning: str = "") -> list[str]:
+    keys = store.list(f"{folder_of(repository)}snapshots/")
+    ids = (found[2] for each in keys if (found := _SNAPSHOT_KEY.fullmatch(each.key)))
+    return [each for each in ids if each.startswith(beginning)]
+
+
+def all_snapshots(store: Store) -> dict[str, set[str]]:
+    """The ids of the restic snapshots, by repository."""
+    ids = defaultdict(set)
+    for each in store.list(layout.VOLUMES):
+        if found := _SNAPSHOT_KEY.fullmatch(each.key):
+            ids[found[1]].add(found[2])
+    return ids
+
+
+def users_password() -> str:
+    if password := os.environ.get(PASSWORD_VARIABLE):
+        return password
+    raise UsageError(
+        f"The files of volumes are encrypted, so they need {PASSWORD_VARIABLE} to be set. There is "
+        "no built-in password: keep it outside the cluster."
+    )
+
+
+def derived_password(repository: str) -> str:
+    """A namespace learns its own. scrypt makes it slow to guess the user's from that."""
+    secret = os.fsencode(users_password())
+    return hashlib.scrypt(secret, salt=repository.encode(), n=1 << 14, r=8, p=4, dklen=32).hex()
+
+
+def password_digest(password: str) -> str:
+    return digest(password.encode())[:8]
+
+
+class Passwords:
+    """Finds each repository's password: in an encrypted backup, or else from the user's."""
+
+    def __init__(self, carried: tuple[SavedVolume, ...] = ()) -> None:
+        self._known: dict[str | None, str] = {}
+        self.add(carried)
+
+    def add(self, carried: tuple[SavedVolume, ...]) -> None:
+        self._known |= {each.repository: each.password for each in carried if each.password}
+
+    def of(self, data: SavedVolume | VolumeData) -> str:
+        assert data.repository
+        if data.repository not in self._known:
+            password = derived_password(data.repository)
+            if data.password_digest not in (None, password_digest(password)):
+                raise EncryptionError(
+                    f"{PASSWORD_VARIABLE} is not the password with which these volumes were saved."
+                )
+            self._known[data.repository] = password
+        return self._known[data.repository]

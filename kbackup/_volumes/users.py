@@ -1,0 +1,92 @@
+"""The Pods that use a claim, and what a mover takes over from them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest, dig, each, key_of
+from kbackup._kube.references import POD_SPEC_PATHS
+from kbackup._model.volumes import MOVER_LABEL
+
+WORKLOAD_KINDS = (
+    "StatefulSet.apps",
+    "Deployment.apps",
+    "DaemonSet.apps",
+    "DeploymentConfig.apps.openshift.io",
+    "CronJob.batch",
+    "Job.batch",
+    "ReplicationController",
+)
+
+
+def claims_of(spec: Manifest | None) -> dict[str, str]:
+    """For each claim that a Pod spec names, the name of its volume."""
+    volumes = each(spec, "volumes")
+    return {c: v["name"] for v in volumes if (c := dig(v, "persistentVolumeClaim", "claimName"))}
+
+
+def is_active(pod: Manifest) -> bool:
+    """Whether it is an application's Pod, and runs or is going to."""
+    is_over = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+    return not is_over and MOVER_LABEL not in (pod["metadata"].get("labels") or {})
+
+
+def users_of(claim: str, pods: Iterable[Manifest]) -> list[Manifest]:
+    return [pod for pod in pods if is_active(pod) and claim in claims_of(pod.get("spec"))]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The Pod spec that mounts a claim, or an empty one."""
+
+    spec: Manifest = field(default_factory=dict)
+    volume: str = ""
+    """The claim's name within the spec."""
+    user: int | None = None
+    """As whom it was seen to run."""
+    name: str = ""
+    """Shared by the claims of its replicas."""
+    labels: Manifest = field(default_factory=dict)
+
+    @classmethod
+    def of_pod(cls, pod: Manifest, claim: str) -> "Workload":
+        plain = cls(pod["spec"], claims_of(pod["spec"])[claim])
+        statuses = each(pod, "status", "containerStatuses")
+        own = next((s for s in statuses if s["name"] == plain.container.get("name")), None)
+        return cls(plain.spec, plain.volume, dig(own, "user", "linux", "uid"))
+
+    @property
+    def container(self) -> Manifest:
+        containers = [*each(self.spec, "containers"), *each(self.spec, "initContainers")]
+        mounts = ((c, mount) for c in containers for mount in each(c, "volumeMounts"))
+        return next((c for c, mount in mounts if mount.get("name") == self.volume), {})
+
+    @property
+    def security(self) -> Manifest:
+        """The Pod's security context, with the container's laid over it."""
+        seen = {} if self.user is None else {"runAsUser": self.user}
+        own = (each.get("securityContext") or {} for each in (self.spec, self.container))
+        return seen | {name: value for context in own for name, value in context.items()}
+
+
+def pod_template(manifest: Manifest) -> Manifest:
+    """The metadata and spec of a Pod, or of a workload's Pods."""
+    return dig(manifest, *POD_SPEC_PATHS[key_of(manifest).qualified_kind][:-1]) or {}
+
+
+def workload_for(claim: str, manifest: Manifest) -> Workload | None:
+    """The workload, if its Pods mount the claim."""
+    template, name = pod_template(manifest), manifest["metadata"]["name"]
+    volume = claims_of(template.get("spec")).get(claim)
+    stem, _, ordinal = claim.rpartition("-")
+    for own in each(manifest, "spec", "volumeClaimTemplates", "metadata"):
+        if ordinal.isdecimal() and stem == f"{own.get('name')}-{name}":
+            volume = own["name"]
+    labels = dig(template, "metadata", "labels") or {}
+    return Workload(template["spec"], volume, name=name, labels=labels) if volume else None
+
+
+def could_mount(claim: str, found: Iterable[Manifest]) -> list[Key]:
+    """Those of these Pods and CronJobs that use a claim, or may start to at any moment."""
+    awake = (each for each in found if is_active(each) and not dig(each, "spec", "suspend"))
+    return [key_of(each) for each in awake if workload_for(claim, each)]

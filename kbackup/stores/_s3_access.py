@@ -1,0 +1,102 @@
+"""An S3 store's address and credentials, for a program other than kbackup."""
+
+import json
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from kbackup._base.errors import StoreError, UsageError
+from kbackup.stores._bucket_url import BucketUrl
+from kbackup.stores._s3 import OPTIONS
+
+# A role allows one hour unless its owner has raised that.
+_LIFETIMES = (12 * 3600, 3600)
+# The client insists on a role. MinIO has none, and narrows the caller's own rights.
+_NO_ROLE = "arn:none:none:none:none:none"
+_OTHER_WAYS = "Or pass --mover-credentials secret:NAME, account:NAME or shared."
+
+
+class S3Access:
+    """Finds what boto3 would use for a store's URL."""
+
+    def __init__(self, url: str) -> None:
+        self.bucket, self.prefix, self.options = BucketUrl.parse(url, OPTIONS)
+        self._session = boto3.Session(
+            profile_name=self.options.get("profile"), region_name=self.options.get("region")
+        )
+        meta = self._session.client("s3", endpoint_url=self.options.get("endpoint")).meta
+        self.endpoint: str = meta.endpoint_url.rstrip("/")
+        self.region: str = self._session.region_name or ""
+        self._partition: str = meta.partition
+        self._is_aws = self.endpoint.removesuffix(".cn").endswith(".amazonaws.com")
+        self._sts = self._session.client(
+            "sts",
+            endpoint_url=None if self._is_aws else self.endpoint,
+            region_name=self.region or "us-east-1",
+            config=Config(connect_timeout=10, retries={"mode": "standard"}),
+        )
+
+    def own(self) -> dict[str, str]:
+        """The caller's credentials, as variables."""
+        try:
+            found = self._session.get_credentials()
+            frozen = found and found.get_frozen_credentials()
+        except (BotoCoreError, ClientError) as error:
+            raise StoreError(f"Cannot find credentials for s3://{self.bucket}: {error}") from error
+        return _variables(frozen.access_key, frozen.secret_key, frozen.token) if frozen else {}
+
+    def scoped(self, folder: str, role: str, may_write: bool) -> dict[str, str]:
+        """Temporary credentials for one folder, which can delete only restic's locks."""
+        if self._is_aws and not role:
+            raise UsageError(
+                "On AWS, scoped credentials need a role that you may assume and that may use the "
+                f"bucket: --mover-credentials scoped:ROLE_ARN. {_OTHER_WAYS}"
+            )
+        request = {
+            "RoleArn": role or _NO_ROLE,
+            "RoleSessionName": "kbackup-mover",
+            "Policy": json.dumps(self._policy(self.prefix + folder, may_write)),
+        }
+        for seconds in _LIFETIMES:
+            try:
+                got = self._sts.assume_role(**request, DurationSeconds=seconds)["Credentials"]
+            except (BotoCoreError, ClientError, KeyError) as error:
+                if "DurationSeconds" not in str(error) or seconds == _LIFETIMES[-1]:
+                    raise StoreError(
+                        f"STS gave no scoped credentials for the movers: {str(error).rstrip('.')}. "
+                        f"Mend that. {_OTHER_WAYS}"
+                    ) from error
+            else:
+                break
+        return _variables(got["AccessKeyId"], got["SecretAccessKey"], got["SessionToken"])
+
+    def _policy(self, prefix: str, may_write: bool) -> dict[str, Any]:
+        if set(prefix) & set("*?$"):
+            raise UsageError(
+                "A policy cannot name a prefix with *, ? or $, so it cannot be scoped."
+            )
+        bucket = f"arn:{self._partition}:s3:::{self.bucket}"
+        within = {"StringLike": {"s3:prefix": [f"{prefix}*"]}}
+        statements: list[dict[str, Any]] = [
+            {"Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
+            {"Action": ["s3:ListBucket"], "Resource": [bucket], "Condition": within},
+            {"Action": ["s3:GetObject"], "Resource": [f"{bucket}/{prefix}*"]},
+        ]
+        if may_write:
+            writes = ["s3:PutObject", "s3:AbortMultipartUpload"]
+            statements += [
+                {"Action": writes, "Resource": [f"{bucket}/{prefix}*"]},
+                {"Action": ["s3:DeleteObject"], "Resource": [f"{bucket}/{prefix}locks/*"]},
+            ]
+        if self._is_aws:  # A bucket's default encryption may need its key.
+            through_s3 = {"StringLike": {"kms:ViaService": "s3.*"}}
+            keys = ["kms:Decrypt", "kms:GenerateDataKey"]
+            statements.append({"Action": keys, "Resource": ["*"], "Condition": through_s3})
+        return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow"} | s for s in statements]}
+
+
+def _variables(key: str, secret: str, token: str | None) -> dict[str, str]:
+    variables = {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
+    return variables | ({"AWS_SESSION_TOKEN": token} if token else {})

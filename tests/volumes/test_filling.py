@@ -1,0 +1,114 @@
+"""Restoring files, with the real script and restic but no kubelet."""
+
+import pytest
+
+import kbackup
+from kbackup.stores import open_store
+from tests.support import make
+from tests.support.checks import actions, item
+from tests.support.kube import eventually
+from tests.support.volumes import read
+
+CLAIM = "PersistentVolumeClaim"
+FILES = {"a": b"first", ".b": b"second"}
+VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+@pytest.fixture
+def backup(save_files, folders, source, ns):
+    folders.claim(ns, "data", FILES)
+    source.create(ns, make.deployment("web", volumes=VOLUMES, nodeSelector={"zone": "b"}))
+    return save_files("saved")
+
+
+def test_a_clone_gets_the_data_and_undo_knows_it(backup, folders, source, ns, monkeypatch):
+    copy = f"{ns}-copy"
+    given = {"cluster": source.cluster, "namespace_map": {ns: copy}}
+    plan = kbackup.plan(backup, **given)
+    assert "filled with 11 B" in item(plan, CLAIM, "data").reason
+    assert "PersistentVolume" not in {e.kind for e in plan.items if e.action == "create"}
+    assert "fill" not in [variables["TASK"] for _, variables in folders.movers]
+
+    report = plan.apply()
+    assert folders.files(copy, "data") == FILES
+    assert folders.movers[-1][0]["spec"]["nodeSelector"] == {"zone": "b"}
+    assert "kbackup.io/unfilled" not in str(
+        source.get(CLAIM, copy, "data")["metadata"]["annotations"]
+    )
+    assert not actions(kbackup.plan(backup, existing="update", **given), "update")
+
+    report.undo(delete_claims=True)
+    eventually(lambda: not source.get(CLAIM, copy, "data"))
+
+    given["namespace_map"] = {ns: f"{ns}-other"}
+    monkeypatch.setenv("KBACKUP_VOLUME_PASSWORD", "another")
+    with pytest.raises(kbackup.EncryptionError, match="not the password"):
+        kbackup.plan(backup, **given)
+    monkeypatch.delenv("KBACKUP_VOLUME_PASSWORD")
+    with pytest.raises(kbackup.UsageError, match="--no-volume-data"):
+        kbackup.plan(backup, **given)
+    assert (
+        "filled" not in item(kbackup.plan(backup, volume_data=False, **given), CLAIM, "data").reason
+    )
+
+
+def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, source, ns, cli):
+    (folders.folder(ns, "data") / "a").write_bytes(b"changed")
+    (folders.folder(ns, "data") / "added").write_bytes(b"")
+    report = kbackup.restore(backup, cluster=source.cluster)
+    assert "DATA is not restored" in item(report, CLAIM, "data").warnings[0]
+
+    ran = cli("restore", "saved", "--overwrite-volumes", on=source)
+    assert ran.status == 2
+    assert "--yes" in ran.err
+
+    source.create(ns, make.pod("user", volumes=VOLUMES))
+    plan = kbackup.plan(backup, cluster=source.cluster, overwrite_volumes=True)
+    assert "would use it" in item(plan, CLAIM, "data").reason
+    source.delete("Pod", ns, "user")
+    assert folders.files(ns, "data")["a"] == b"changed"
+
+    report = kbackup.restore(backup, cluster=source.cluster, overwrite_volumes=True)
+    assert folders.files(ns, "data") == FILES
+    with pytest.raises(kbackup.PartialError) as raised:
+        report.undo()
+    assert "overwrote its files" in item(raised.value.result, CLAIM, "data").reason
+
+
+def test_no_workload_is_created_without_its_data(backup, folders, source, ns, store):
+    opened = open_store(store)
+    packs = {k.key: read(store, k.key) for k in opened.list("volumes/") if "/data/" in k.key}
+    for key in packs:
+        opened.delete(key)
+    copy = f"{ns}-copy"
+    given = {"cluster": source.cluster, "namespace_map": {ns: copy}, "allow_partial": True}
+    report = kbackup.restore(backup, **given)
+    assert actions(report, "fail") >= {f"{CLAIM}/data", "Deployment/web"}
+    assert not source.names("Deployment", copy)
+
+    half = kbackup.backup(
+        store, cluster=source.cluster, namespaces=copy, volume_data="files", allow_partial=True
+    )
+    assert "has not finished filling" in half.gaps[0].reason
+
+    for key, content in packs.items():
+        opened.put(key, content)
+    assert not actions(kbackup.restore(backup, **given), "fail")
+    assert folders.files(copy, "data") == FILES
+
+
+def test_an_encrypted_backup_needs_only_its_identity(
+    save_files, folders, source, ns, store, tmp_path, cli, monkeypatch
+):
+    folders.claim(ns, "data", FILES)
+    save_files("sealed", encrypt_to=cli("keygen", tmp_path / "key").out.strip())
+    monkeypatch.delenv("KBACKUP_VOLUME_PASSWORD")
+    assert ns.encode() not in read(store, "commits/sealed.json")
+    shown = cli("show", "sealed", "--identity", tmp_path / "key", "-o", "json").out
+    assert folders.movers[0][1]["RESTIC_PASSWORD"] not in shown
+
+    backup = kbackup.open(store, "sealed", identity=tmp_path / "key")
+    kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: f"{ns}-copy"})
+    assert folders.files(f"{ns}-copy", "data") == FILES
+    kbackup.delete(store, "sealed", identity=tmp_path / "key")
+    assert not [each for each in open_store(store).list("volumes/") if "/data/" in each.key]

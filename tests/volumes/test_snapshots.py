@@ -1,0 +1,100 @@
+"""Volume data as CSI snapshots, on a real API server with a stand-in for controller and driver."""
+
+import pytest
+
+import kbackup
+from kbackup._volumes import snapshots
+from tests.support import make
+from tests.support.checks import actions, item
+from tests.support.kube import eventually
+from tests.support.snapshots import CONTENT, DRIVER, SNAPSHOT, Driver, snapshot_class
+
+CLAIM = "PersistentVolumeClaim"
+VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+@pytest.fixture(scope="module")
+def driver(source):
+    storage = make.any("storage.k8s.io/v1", "StorageClass", "csi", provisioner=DRIVER)
+    with Driver(source).running() as running, source.having(storage, snapshot_class("only")):
+        yield running
+        for name in source.names(CONTENT):
+            source.delete(CONTENT, None, name)
+
+
+@pytest.fixture
+def take(driver, source, ns, save):
+    source.create(ns, make.claim("data", storageClassName="csi"))
+    source.create(ns, make.deployment("web", volumes=VOLUMES))
+    eventually(lambda: source.get(CLAIM, ns, "data")["status"]["phase"] == "Bound")
+    return lambda name=None, **more: save(name, volume_data="snapshots", **more)
+
+
+def test_a_snapshot_outlives_its_namespace_and_goes_with_its_backup(
+    take, driver, source, ns, store
+):
+    backup = take("one")
+    (volume,) = backup.volumes
+    assert volume.snapshot in driver.taken
+    assert not source.names(SNAPSHOT, ns)
+    assert any("stays on the storage system" in each for each in backup.warnings)
+
+    kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: f"{ns}-copy"})
+    source.delete("Namespace", None, ns)
+    report = kbackup.restore(backup, cluster=source.cluster)
+    assert "the size of its snapshot" in item(report, CLAIM, "data").reason
+    for each in (ns, f"{ns}-copy"):
+        assert driver.made_from[each, "data"] == volume.snapshot
+        assert not source.names(SNAPSHOT, each)
+    assert not actions(kbackup.restore(backup, cluster=source.cluster), "create")
+
+    assert kbackup.verify(store, "one", cluster=source.cluster).items[0].volumes == 1
+    kbackup.delete(store, "one", cluster=source.cluster)
+    assert volume.snapshot not in driver.taken
+
+
+def test_upkeep_says_what_it_cannot_reach(take, driver, source, target, store):
+    first, second = (take(name).volumes[0].snapshot for name in ("first", "second"))
+    with pytest.raises(kbackup.PartialError, match="--context"):
+        kbackup.verify(store, "first", cluster=target.cluster)
+    kbackup.prune(store, keep_last=1, allow_partial=True)
+    assert len(kbackup.backups(store)) == 2
+    kbackup.prune(store, keep_last=1, cluster=source.cluster)
+    assert (first in driver.taken, second in driver.taken) == (False, True)
+    with pytest.raises(kbackup.PartialError, match="may remain"):
+        kbackup.delete(store, "second", cluster=target.cluster)
+
+
+def test_no_claim_is_made_empty_for_a_snapshot_that_cannot_be_used(take, driver, source, ns):
+    backup, copy = take(), f"{ns}-copy"
+    given = {"cluster": source.cluster, "namespace_map": {ns: copy}}
+    plan = kbackup.plan(backup, storage_class_map={"csi": "other"}, **given)
+    assert actions(plan, "fail") >= {f"{CLAIM}/data", "Deployment/web"}
+
+    driver.taken.remove(backup.volumes[0].snapshot)
+    report = kbackup.restore(backup, timeout="1s", allow_partial=True, **given)
+    assert actions(report, "fail") >= {f"{CLAIM}/data", "Deployment/web"}
+    assert not source.names(CLAIM, copy)
+
+
+def test_a_failed_snapshot_is_a_gap(take, driver, source, ns, monkeypatch):
+    monkeypatch.setattr(snapshots, "_ERROR_SECONDS", 0)
+    monkeypatch.setattr(driver, "error", "out of snapshot quota")
+    (gap,) = take(allow_partial=True).gaps
+    assert "out of snapshot quota" in gap.reason
+    assert not source.names(SNAPSHOT, ns)
+
+
+def test_the_class_is_chosen_as_velero_does(take, source, ns):
+    def chosen():
+        (volume,) = take().volumes
+        (content,) = (c for c in source.list(CONTENT) if volume.snapshot in str(c.get("status")))
+        return content["spec"]["volumeSnapshotClassName"]
+
+    mark = snapshots.VELERO_CLASS
+    with source.having(snapshot_class("second"), snapshot_class("foreign", "other.example.com")):
+        assert f"needs the label {mark}" in take(allow_partial=True).gaps[0].reason
+        with source.having(snapshot_class("marked", labels={mark: "true"})):
+            assert chosen() == "marked"
+            source.patch(CLAIM, ns, "data", {"metadata": {"annotations": {mark: "second"}}})
+            assert chosen() == "second"
