@@ -13,9 +13,9 @@ test: $(INSTALLED)
 	$(BIN)/python -m compileall -q kbackup plugins
 	$(BIN)/python -m pytest -n 3 --dist loadfile
 
-# Apart from `make test`, because it needs QEMU. One guest serves all tests, so there is one worker.
+# Apart from `make test`, because it needs QEMU. Each worker has a guest, which keeps one core busy.
 test-node: $(INSTALLED)
-	$(BIN)/python -m pytest tests/node
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/node
 
 # Apart from `make test`, because it needs Node.js and a large download.
 test-azure: $(INSTALLED)

@@ -3,6 +3,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.node import cluster
+from tests.node.application import movers_in
+from tests.support.kube import eventually
 
 
 def pytest_collection_modifyitems(items):
@@ -14,8 +16,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def node(minio):
-    with cluster.running_node(urlsplit(minio.endpoint).port) as started:
+    port = urlsplit(minio.endpoint).port
+    with cluster.running_node(port) as started, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KBACKUP_VOLUME_PASSWORD", "correct horse")
         yield started
+        # Kubernetes itself must clear away the movers of the runs that were killed.
+        eventually(lambda: not movers_in(started.kube), 240)
 
 
 @pytest.fixture(autouse=True)
