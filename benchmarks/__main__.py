@@ -15,6 +15,7 @@ from benchmarks import scenarios, workload
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from benchmarks.importing import etcd_snapshot
 from benchmarks.rescuing import rescue
+from benchmarks.volumes import volume_data
 from tests.support.object_stores import running_minio
 
 ON_THE_REFERENCE_CLUSTER = (
@@ -25,8 +26,8 @@ ON_THE_REFERENCE_CLUSTER = (
     "continuous",
     "large",
 )
-ON_THEIR_OWN = ("heavy_objects", "many_types", "rescue", "etcd_snapshot")
-IN_OWN_MODULES = {"rescue": rescue, "etcd_snapshot": etcd_snapshot}
+ON_THEIR_OWN = ("heavy_objects", "many_types", "rescue", "etcd_snapshot", "volume_data")
+IN_OWN_MODULES = {"rescue": rescue, "etcd_snapshot": etcd_snapshot, "volume_data": volume_data}
 
 
 def measure(chosen: list[str], chart: Path | None):
