@@ -29,6 +29,8 @@ from ._api.restores import Restore as Restore
 from ._api.restores import Restores as Restores
 from ._api.restores import restores as restores
 from ._api.schedule import schedule as schedule
+from ._api.status import Status as Status
+from ._api.status import status as status
 from ._api.stored_backup import Backup as Backup
 from ._api.undo import undo as undo
 from ._api.verify import Verification as Verification
@@ -56,6 +58,7 @@ from ._model.results import LoggedChange as LoggedChange
 from ._model.results import Problem as Problem
 from ._model.results import Source as Source
 from ._model.results import Version as Version
+from ._model.status import SeriesStatus as SeriesStatus
 from ._model.volumes import Volume as Volume
 from .stores import Store as Store
 

@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 from kbackup._api.stored_backup import Backup, just_written
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.layout import generated_name
-from kbackup._archive.series import series_of
+from kbackup._archive.series import lineage_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
@@ -27,6 +27,7 @@ from kbackup._maintenance.losses import (
     compare_with_predecessors,
     stored_predecessors,
 )
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._model.volumes import MoverOptions
@@ -39,6 +40,7 @@ def backup(
     name: str | None = None,
     *,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     ttl: Duration | None = None,
     encrypt_to: OneOrMany | None = None,
@@ -56,11 +58,12 @@ def backup(
     """Save the selected objects, and the cluster-scoped ones that they need, under a new name.
 
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
+    `cluster_name` is what the store calls the cluster, also after a rebuild.
     `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
     """
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
-    labels = checked_labels(labels)
+    labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
     recipients = Recipients.make(listed(encrypt_to), passphrase)
     movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
     # The cluster's round trips overlap with those to the store.
@@ -74,8 +77,8 @@ def backup(
         saver = VolumeSaver(client, opened, volume_data, hooks is not False, movers)
     with BackupWriter(opened, name, recipients) as writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
-        series = series_of(source.id, chosen, scope.catalog, volume_data)
-        predecessors = in_background(lambda: stored_predecessors(opened, series))
+        lineage = lineage_of(source, cluster_name, chosen, scope.catalog, volume_data)
+        predecessors = in_background(lambda: stored_predecessors(opened, lineage))
         if saver:
             saver.check(scope.catalog)
             stack.callback(lambda: saver.close(writer.may_be_committed))
@@ -89,8 +92,7 @@ def backup(
             contents = writer.contents.finish(details, captured.catalog, not details.unpinned)
         record = writer.commit(
             contents,
-            source=source,
-            series=series,
+            **lineage._asdict(),
             labels=labels,
             expires=None if lifetime is None else writer.started + lifetime,
             losses=compare_with_predecessors(writer, contents, predecessors),

@@ -8,10 +8,11 @@ from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.times import timestamp
 from kbackup._compare.shrinking import shrinking_warnings
+from kbackup._model.results import Source, is_same_cluster
 
 
 def caveats_of(backup: Backup, objects: StoredObjects) -> Caveats:
-    caveats = Caveats(warnings=backup._latest_warnings, logged=backup._latest_warnings)
+    caveats = Caveats(warnings=backup._choice_warnings, logged=backup._choice_warnings)
     if not isinstance(objects, State):
         return caveats
     caveats += Caveats(objects.losses.gaps, tuple(objects.warnings))
@@ -29,3 +30,14 @@ def caveats_of(backup: Backup, objects: StoredObjects) -> Caveats:
         )
         caveats += Caveats(warnings=(warning,))
     return caveats + about_latest_state(present)
+
+
+def about_other_cluster(backup: Backup, target: Source) -> tuple[str, ...]:
+    """Say so if `latest` turned out to be a backup of another cluster than the one at hand."""
+    source = backup.source
+    if not (backup._is_latest and source.server) or is_same_cluster(source, target):
+        return ()
+    return (
+        f"'latest' is {backup.name}, which was taken from {source.name} ({source.server}), and "
+        f"not from this cluster, {target.name} ({target.server}).",
+    )

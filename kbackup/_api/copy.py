@@ -3,6 +3,7 @@
 import logging
 
 from kbackup._api.stored_backup import Backup, as_backup, reader_of
+from kbackup._archive.overview import refresh_hints
 from kbackup._archive.reader import BackupReader
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
@@ -28,6 +29,7 @@ def copy(
     name = backup.name if name is None else name
     with reporting(progress) as callback, Meter(callback, "copy") as meter:
         record, damage = copy_backup(reader, store, name, volumes, meter)
+    refresh_hints(store)
     if warning := getattr(store, "write_warning", ""):
         log.warning("%s", warning)
     if backup.volume_data == "snapshots" and store.url != reader.store.url:

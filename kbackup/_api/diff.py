@@ -1,9 +1,10 @@
 """Comparing a backup with a cluster, or with another backup."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from kbackup._api.caveats import caveats_of
+from kbackup._api.caveats import about_other_cluster, caveats_of
 from kbackup._api.restore import Plan, make_plan
 from kbackup._api.stored_backup import Backup, objects_of
 from kbackup._archive.objects import StoredObjects
@@ -25,6 +26,8 @@ from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments
 from kbackup._model.results import DiffInfo, FieldChange
+
+log = logging.getLogger("kbackup")
 
 
 class Diff(Displayed, DiffInfo):
@@ -95,6 +98,12 @@ def diff(
     saved = [objects_of(side, at) for side in backups[:1]]
     saved += [objects_of(side) for side in backups[1:]]
     reference = saved[0] if saved else None
+    warnings: tuple[str, ...] = ()
+    for cluster in (side for side in sides if isinstance(side, Cluster)):
+        if backups and backups[0]._is_latest:
+            warnings = about_other_cluster(backups[0], client_of(cluster).source())
+    for warning in warnings:
+        log.warning("%s", warning)
     with reporting(progress) as callback:
         with Meter(callback, "diff") as meter:
             sets: list[ObjectSet] = list(saved)
@@ -112,6 +121,7 @@ def diff(
         items=tuple(drift.changes),
         unknown=tuple(drift.unknown),
         gaps=tuple(drift.gaps),
+        warnings=warnings,
     )
     result._saved = reference
     result._backup = backups[0] if backups else None

@@ -8,6 +8,7 @@ from kbackup._api.backup import checked_labels
 from kbackup._api.stored_backup import Backup, just_written
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.layout import generated_name
+from kbackup._archive.overview import refresh_hints
 from kbackup._archive.records import Details
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
@@ -19,6 +20,7 @@ from kbackup._display.progress import ProgressOption, reporting
 from kbackup._importing import velero
 from kbackup._importing.etcd.recognising import ImportSource, name_of, recognised
 from kbackup._importing.sources import SourceReader, Written, refuse_writing_beside
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup.stores import StoreLike, open_store
@@ -33,6 +35,7 @@ def import_backup(
     default_namespace: str = "default",
     encryption_config: str | os.PathLike[str] | None = None,
     key_prefix: str | None = None,
+    cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
@@ -47,7 +50,7 @@ def import_backup(
     of several clusters. An etcd data folder and k3s's SQLite file count as snapshots.
     """
     opened, labels = open_store(store), checked_labels(labels)
-    chosen = validate_options(Filters, filters)
+    chosen, cluster_name = validate_options(Filters, filters), cluster_name_from(cluster_name)
     recipients = Recipients.make(listed(encrypt_to), passphrase)
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, opened)
@@ -73,9 +76,11 @@ def import_backup(
             written.contents,
             source=written.source,
             series=written.series,
+            cluster_name=cluster_name,
             labels=labels,
             created=written.created,
         )
+    refresh_hints(opened)
     result = just_written(writer, record, written.details, passphrase)
     result = result.model_copy(update={"filters": chosen})  # Even if they are stored encrypted.
     if not (result.complete or allow_partial):

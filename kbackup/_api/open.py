@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kbackup._api.stored_backup import Backup, as_backup, load_backup, load_latest
-from kbackup._archive.commits import read_record
+from kbackup._api.stored_backup import Backup, as_backup, load_backup, load_latest, with_warnings
 from kbackup._archive.encryption import Identities, Identity, Passphrase
-from kbackup._archive.reader import BackupReader
+from kbackup._archive.overview import Overview, Wanted
+from kbackup._archive.watch_names import find_named
 from kbackup._base.arguments import checked
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_moment
@@ -19,6 +19,7 @@ from kbackup._maintenance.delete import delete_by_name
 from kbackup._maintenance.latest import find_latest
 from kbackup._maintenance.listing import list_backups
 from kbackup._maintenance.volume_data import StoredVolumes
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
@@ -36,22 +37,29 @@ class Backups(Displayed, list[Backup]):
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         names = ("name", "created", "object_count", "size", "complete", "point_in_time", "series")
         more = ("labels", "expires", "encrypted", "safety", "continuous", "damage", "rescued")
-        return attribute_rows(self, *names, *more)
+        return attribute_rows(self, *names, *more, "cluster_name")
 
 
 @checked
 def backups(
     store: StoreLike | None = None,
     *,
+    cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> Backups:
-    """The backups in a store that have these labels, newest first. It needs no key.
+    """The backups in a store that have this cluster name and these labels, newest first.
 
-    One that cannot be read is listed too, with its `damage`.
+    It needs no key. One that cannot be read is listed too, with its `damage`.
     """
-    listed, _ = list_backups(open_store(store), labels or {}, Identities(identity, passphrase))
+    wanted, overview = (
+        Wanted(cluster_name_from(cluster_name), labels or {}),
+        Overview(open_store(store)),
+    )
+    listed = list_backups(overview, wanted, Identities(identity, passphrase))
+    if others := overview.other_clusters(wanted):
+        log.warning("No backup%s in %s.%s", wanted, overview.store.url, others)
     found = Backups(as_backup(*each) for each in listed)
     for backup in found:
         if backup.misdated:
@@ -65,20 +73,24 @@ def open(
     name: str = "latest",
     *,
     at: Moment | None = None,
+    cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> Backup:
-    """Open a backup. `latest` is the newest complete one with these labels, never a safety backup.
+    """Open a backup. `latest` is the newest complete one with this cluster name and these labels.
 
+    It is never a safety backup. A backup that has another cluster name is refused.
     `at` is a moment of a continuous backup, such as "15m" for that long ago.
     `identity` is an age key file or its text. `passphrase` may be a function that asks for one.
     """
     opened, identities = open_store(store), Identities(identity, passphrase)
     moment = None if at is None else parse_moment(at)
+    wanted = Wanted(cluster_name_from(cluster_name), labels or {})
     if name == "latest":
-        return load_latest(find_latest(opened, labels or {}, identities), moment)
-    return load_backup(BackupReader(opened, read_record(opened, name), identities), moment)
+        return load_latest(find_latest(Overview(opened), wanted, identities), moment)
+    reader, warnings = find_named(opened, name, wanted.cluster_name, moment, identities)
+    return with_warnings(load_backup(reader, moment), warnings)
 
 
 @checked
@@ -87,6 +99,7 @@ def delete(
     name: str,
     *,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> None:
@@ -96,4 +109,5 @@ def delete(
     """
     opened = open_store(store)
     volumes = StoredVolumes(opened, lambda: client_of(cluster))
-    delete_by_name(opened, name, Identities(identity, passphrase), volumes)
+    identities = Identities(identity, passphrase)
+    delete_by_name(opened, name, cluster_name_from(cluster_name), identities, volumes)

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
-from kbackup._archive.records import Record
-from kbackup._archive.series import series_of
+from kbackup._archive.hints import Brief
+from kbackup._archive.overview import Overview, Wanted, refresh_hints
+from kbackup._archive.series import Lineage, lineage_of
 from kbackup._base.arguments import checked
-from kbackup._base.errors import PartialError, UsageError
+from kbackup._base.errors import NotFoundError, PartialError, UsageError
 from kbackup._base.schema import Frozen, validate_options
 from kbackup._base.times import Duration
 from kbackup._cluster.cluster import Cluster, client_of
@@ -19,6 +20,7 @@ from kbackup._display.view import View
 from kbackup._maintenance.prune import Pruner
 from kbackup._maintenance.retention import Policy
 from kbackup._maintenance.volume_data import StoredVolumes
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.results import Pruned
 from kbackup.stores import StoreLike, open_store
@@ -65,13 +67,15 @@ def prune(
     labels: Mapping[str, str] | None = None,
     own_series: bool = False,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
     volume_data: Literal["files", "snapshots"] | None = None,
     dry_run: bool = False,
     allow_partial: bool = False,
     **keep: Unpack[PruneArguments],
 ) -> Pruning:
-    """Delete, series by series, the backups with these labels that no rule or ttl keeps.
+    """Delete, series by series, the backups that no rule or ttl keeps.
 
+    `cluster_name` and `labels` narrow what is looked at.
     A sound backup of each series always stays. With no rule, only expired backups and abandoned
     attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
     exactly these labels, filters and `volume_data`. It needs no key. Snapshots need `cluster`.
@@ -82,26 +86,34 @@ def prune(
         raise UsageError(
             "Filters and --volume-data tell prune which series is meant by --own-series."
         )
-    series = _series(cluster, filters, volume_data) if own_series else None
+    name = cluster_name_from(cluster_name)
+    own = _lineage(cluster, name, filters, volume_data) if own_series else None
 
-    def is_chosen(record: Record) -> bool:
-        if own_series:
-            return record.series == series and record.labels == wanted
-        return wanted.items() <= record.labels.items()
+    def is_chosen(overview: Overview, backup: Brief) -> bool:
+        if own:
+            series = (own.series, own.named_series or overview.series_of(own))
+            return overview.series_of(backup) in series and backup.labels == wanted
+        is_its = not name or overview.is_of(backup, name)
+        return is_its and wanted.items() <= backup.labels.items()
 
     opened = open_store(store)
-    pruner = Pruner(opened, policy, dry_run, StoredVolumes(opened, lambda: client_of(cluster)))
+    volumes = StoredVolumes(opened, lambda: client_of(cluster))
+    pruner = Pruner(opened, is_chosen, policy, dry_run, volumes)
     methods = {data.method for each in pruner.commits for data in each.record.volumes or ()}
     if cluster and not own_series and "snapshots" not in methods:
         raise UsageError("A cluster tells prune which series is meant by --own-series.")
-    clusters = {each.record.source.id for each in pruner.commits if is_chosen(each.record)}
+    if not own and (others := pruner.overview.other_clusters(Wanted(name))):
+        raise NotFoundError(f"No backup{Wanted(name)} in {opened.url}.{others}")
+    clusters = {pruner.overview.cluster_of(each) for each in pruner.chosen.values()}
     if "schedule" in wanted and len(clusters) > 1:
         log.warning(
             "This prunes the schedules of %d clusters alike. If it runs in a CronJob, print that "
             "again with `kbackup schedule`, so that it prunes only its own backups.",
             len(clusters),
         )
-    result = Pruning(items=tuple(pruner.run(is_chosen)), dry_run=dry_run)
+    result = Pruning(items=tuple(pruner.run()), dry_run=dry_run)
+    if not dry_run:
+        refresh_hints(opened)
     failures = [item for item in result.items if item.action == "fail"]
     if failures and not allow_partial:
         raise PartialError(
@@ -116,6 +128,8 @@ def parse_retention(arguments: Mapping[str, Any]) -> tuple[Filters, Policy]:
     return validate_options(Filters, filters), validate_options(Policy, keep, Filters.model_fields)
 
 
-def _series(cluster: Cluster | None, filters: Filters, volume_data: str | None) -> str:
+def _lineage(
+    cluster: Cluster | None, name: str, filters: Filters, volume_data: str | None
+) -> Lineage:
     client = client_of(cluster)
-    return series_of(client.source().id, filters, discover(client.transport), volume_data)
+    return lineage_of(client.source(), name, filters, discover(client.transport), volume_data)

@@ -21,6 +21,7 @@ from kbackup._cluster.cluster import Cluster, client_of, flags_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.rescue_views import rescue_view
 from kbackup._display.view import View
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import RescueInfo
@@ -45,6 +46,7 @@ def rescue(
     name: str | None = None,
     *,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
     before: str | None = None,
     at: Moment | None = None,
     recreate_crds: bool = False,
@@ -70,6 +72,7 @@ def rescue(
         public_keys(listed(encrypt_to)),
         client_of(cluster),
     )
+    cluster_name = cluster_name_from(cluster_name)
     # Compaction does not wait for a slow store or a passphrase, so reading comes first.
     identifying, opening = in_background(client.source), in_background(lambda: open_store(store))
     with reporting(progress) as callback, Meter(callback, "backup") as meter:
@@ -85,7 +88,8 @@ def rescue(
             writer.contents.add_all(rescued.objects.read(rescued.objects.all_entries()))
             record = writer.commit(
                 writer.contents.finish(details, rescued.objects.catalog, point_in_time=True),
-                source=identifying(),
+                source=identifying().model_copy(update={"name": cluster_name or cluster.name}),
+                cluster_name=cluster_name,
                 series=f"rescue-{writer.id}",
                 labels=labels,
                 created=rescued.moment.time and min(rescued.moment.time, writer.started),

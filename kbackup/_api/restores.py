@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from kbackup._archive.encryption import Identities, Identity, Passphrase
+from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
 from kbackup._base.arguments import checked
 from kbackup._base.text import some_of
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.record_views import restore_view, restores_view
 from kbackup._display.view import View
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.results import Action, RestoreInfo, identify
 from kbackup.stores import StoreLike, open_store
 
@@ -50,12 +52,14 @@ def restores(
     store: StoreLike | None = None,
     name: str | None = None,
     *,
+    cluster_name: str | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> Restores:
     """The restores that wrote anything, newest first. It needs no key.
 
     With `name`, only that one, and with its `items`, which need the key of an encrypted backup.
+    With `cluster_name`, only those into that cluster, or of its backups.
     """
     opened = open_store(store)
     if name is not None:
@@ -64,6 +68,15 @@ def restores(
     records, unreadable = read_restores(opened, keys_by_restore(opened))
     for other, problem in sorted(unreadable.items()):
         log.warning("The record of %s cannot be read. %s", other, problem)
+    if wanted := cluster_name_from(cluster_name):
+        own = Overview(opened).briefs(Wanted(wanted))
+        clusters, backups = {wanted, *(b.source_id for b in own)}, {b.name for b in own}
+        records = [
+            each
+            for each in records
+            if {each.started.cluster.id, each.started.cluster.name} & clusters
+            or each.started.backup in backups
+        ]
     return Restores(_as_restore(record, ()) for record in records)
 
 

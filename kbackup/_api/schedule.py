@@ -1,33 +1,41 @@
 """Manifests with which Kubernetes itself takes the backups."""
 
+import contextlib
 import logging
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, Unpack
 
 from kbackup._api.backup import checked_labels, mover_options
 from kbackup._api.prune import RetentionArguments, parse_retention
 from kbackup._archive.encryption import public_keys
 from kbackup._base.arguments import check_unicode, checked
-from kbackup._base.errors import UsageError
+from kbackup._base.errors import ClusterError, UsageError
 from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.times import Duration, parse_duration
+from kbackup._base.urls import check_http_url
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
 from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.catalog import Catalog, is_glob
-from kbackup._kube.manifests import Manifest
+from kbackup._kube.manifests import Manifest, clone
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._scheduling.cron import check_cron
+from kbackup._scheduling.patching import Patch, apply_patches
 from kbackup._scheduling.rights import rbac_for
 from kbackup._scheduling.volume_rights import volume_rights
-from kbackup._scheduling.workloads import Runner, flags_for
+from kbackup._scheduling.workloads import METRICS_PORT, Runner, flags_for
 from kbackup._volumes.backends import refuse_unreachable
 
 log = logging.getLogger("kbackup")
 
 # A CronJob's name may have 52 characters, and ours begin with "kbackup-".
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,42}[a-z0-9])?")
+_LONGEST_VERIFIED_NAME = 44 - len("-verify")
+# What kubeadm, k3s and others call the context of every cluster that they make.
+_COMMON_CONTEXTS = ("kubernetes-admin@kubernetes", "default", "minikube", "microk8s", "admin")
 
 
 class ScheduleArguments(FilterArguments, RetentionArguments, total=False):
@@ -46,6 +54,11 @@ def schedule(
     credentials_secret: str | None = None,
     claim: str | None = None,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
+    verify_cron: str | None = None,
+    ping: str | None = None,
+    push_gateway: str | None = None,
+    patch: Patch | Sequence[Patch] | None = None,
     labels: Mapping[str, str] | None = None,
     ttl: Duration | None = None,
     encrypt_to: OneOrMany | None = None,
@@ -60,7 +73,9 @@ def schedule(
     """A CronJob, or with `continuous` a Deployment, with its account and rights.
 
     Those are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
-    only to resolve kinds that are not Kubernetes' own.
+    only to resolve kinds that are not Kubernetes' own. `cluster_name` defaults to its context.
+    `verify_cron` adds a CronJob that verifies the schedule's backups. A `patch` is a strategic
+    merge patch that names a kind, or a file of those.
     """
     check_unicode(image, credentials_secret, claim, store)
     filters, policy = parse_retention(arguments)
@@ -73,27 +88,61 @@ def schedule(
     if volume_data == "files":
         refuse_unreachable(store)
     own_labels = checked_labels(labels) | {"schedule": name}
-    common = ["--store", store, *flags_for(filters)]
-    common += [f"--label={key}={value}" for key, value in own_labels.items()]
+    chosen = ["--store", store, *_naming(cluster_name, cluster)]
+    chosen += [f"--label={key}={value}" for key, value in own_labels.items()]
+    check_http_url("--ping", ping)
+    check_http_url("--push-gateway", push_gateway)
+    pushing = [f"--push-gateway={push_gateway}"] if push_gateway else []
+    common = [*chosen, *flags_for(filters)]
     common += [f"--volume-data={volume_data}"] if volume_data else []
     taking = [*common, *(f"--encrypt-to={key}" for key in recipients)]
     taking += flags_for(movers) + ([] if hooks is None else ["--hooks" if hooks else "--no-hooks"])
     taking += ["--skip-forbidden"] if skip_forbidden else []
     taking += [] if ttl is None else [f"--ttl={parse_duration(ttl).total_seconds():.0f}s"]
+    taking += pushing + ([f"--ping={ping}"] if ping else [])
     pruning = ["prune", *common, "--own-series", *flags_for(policy)]
     prunes = not policy.is_empty or ttl is not None
 
-    runner = Runner(f"kbackup-{name}", run_in, image, store, credentials_secret, claim, runs_hooks)
+    catalog = _catalog(filters, cluster)
+    is_openshift = any(type.group == "security.openshift.io" for type in catalog)
+    runner = Runner(
+        f"kbackup-{name}", run_in, image, store, credentials_secret, claim, runs_hooks, is_openshift
+    )
     if continuous:
-        workloads = [runner.deployment(["watch", name, *taking])]
+        workloads = [runner.deployment(["watch", name, *taking, f"--listen=:{METRICS_PORT}"])]
         workloads += [runner.cron_job(cron or "@hourly", pruning)] if prunes else []
     else:
         workloads = [
             runner.cron_job(str(cron), ["backup", *taking], *([pruning] if prunes else []))
         ]
+    if verify_cron is not None:
+        check_cron(verify_cron)
+        if len(name) > _LONGEST_VERIFIED_NAME:
+            raise UsageError(
+                f"With --verify-cron, a name has up to {_LONGEST_VERIFIED_NAME} characters."
+            )
+        verifying = ["verify", "--all", *chosen, *pushing]
+        workloads.append(runner.cron_job(verify_cron, verifying, suffix="-verify"))
     more = volume_rights(volume_data, runs_hooks)
-    rights = rbac_for(runner.name, run_in, filters, _catalog(filters, cluster), continuous, more)
-    return [runner.account(), *rights, *workloads]
+    rights = rbac_for(runner.name, run_in, filters, catalog, continuous, more)
+    manifests = [clone(each) for each in (runner.account(), *rights, *workloads)]
+    patches = [patch] if isinstance(patch, str | os.PathLike | dict) else patch or ()
+    apply_patches(manifests, patches)
+    return manifests
+
+
+def _naming(given: str | None, cluster: Cluster | None) -> list[str]:
+    """The flag for the cluster's name, since every Pod knows its context only as in-cluster."""
+    name = cluster_name_from(given)
+    if not name:
+        with contextlib.suppress(ClusterError, UsageError):
+            name = cluster_name_from((cluster or Cluster()).name)
+    if name in ("", "in-cluster"):
+        log.warning("There is no context to name the cluster by. Give --cluster-name.")
+        return []
+    if name in _COMMON_CONTEXTS and not given:
+        log.warning("Many clusters have the context %s. Give this one a --cluster-name.", name)
+    return [f"--cluster-name={name}"]
 
 
 def _check(

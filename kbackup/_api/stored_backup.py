@@ -44,8 +44,7 @@ class Backup(Displayed, BackupInfo):
     _ambiguity: str = ""
     _is_latest: bool = False
     """Whether it was opened as `latest`, so that the caller may not know which backup it is."""
-    _latest_warnings: tuple[str, ...] = ()
-    """What a plan must say if so."""
+    _choice_warnings: tuple[str, ...] = ()
 
     def objects(
         self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
@@ -141,8 +140,13 @@ def load_backup(reader: BackupReader, at: datetime | None = None) -> Backup:
 def load_latest(latest: Latest, at: datetime | None) -> Backup:
     backup = load_backup(latest.reader, at)
     backup._is_latest, backup._ambiguity = True, latest.ambiguity
-    backup._latest_warnings = latest.warnings
-    for warning in latest.warnings:
+    return with_warnings(backup, latest.warnings)
+
+
+def with_warnings(backup: Backup, warnings: Iterable[str]) -> Backup:
+    """Log what must be said of how a backup was chosen, and keep that for a plan."""
+    backup._choice_warnings = tuple(warnings)
+    for warning in backup._choice_warnings:
         log.warning("%s", warning)
     return backup
 

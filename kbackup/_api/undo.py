@@ -1,11 +1,12 @@
 """Taking a restore back."""
 
-from kbackup._api.open import open
 from kbackup._api.restore import DryRun, Plan, PlanContext, Report, as_plan
-from kbackup._api.stored_backup import objects_of
+from kbackup._api.stored_backup import load_backup, objects_of
 from kbackup._archive.caveats import Caveats
+from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.objects import spool
+from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details
 from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
 from kbackup._base.arguments import checked
@@ -77,9 +78,8 @@ def undo_plan(
         )
 
     def objects(where: StoreLike, backup: str, at: Moment | None = None) -> ObjectSet:
-        return objects_of(
-            open(where, backup, identity=identities.identity, passphrase=identities.passphrase), at
-        )
+        own = open_store(where)
+        return objects_of(load_backup(BackupReader(own, read_record(own, backup), identities)), at)
 
     if started.safety_backup:
         try:

@@ -1,12 +1,16 @@
 """Verifying backups."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import computed_field
 
 from kbackup._api.open import open as open_backup
 from kbackup._archive.encryption import Identities, Identity, Passphrase
+from kbackup._archive.overview import Wanted
+from kbackup._archive.records import NewerFormatError
+from kbackup._archive.watch_names import find_named
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import Frozen
@@ -18,9 +22,10 @@ from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
 from kbackup._maintenance.verify import verify_all, verify_one
 from kbackup._maintenance.volume_data import StoredVolumes
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.progress import Meter
 from kbackup._model.results import Verified
-from kbackup.stores import StoreLike, open_store
+from kbackup.stores import KeyArchivedError, StoreLike, open_store
 
 
 class Verification(Displayed, Frozen):
@@ -54,24 +59,33 @@ def verify(
     name: str | None = None,
     *,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
+    labels: Mapping[str, str] | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
     allow_damaged: bool = False,
     progress: ProgressOption = None,
 ) -> Verification:
-    """Check every stored byte of one backup, or of all. With a key, decode every object too.
+    """Check every stored byte of one backup, or of all with this cluster name and these labels.
 
+    With a key, every object is decoded too.
     Volumes' files are read whole, and `cluster` is asked about snapshots. Damage raises
     DamagedError, and what cannot be checked PartialError, unless `allow_damaged`. The error's
     `result` is the Verification.
     """
     opened, identities = open_store(store), Identities(identity, passphrase)
     volumes = StoredVolumes(opened, lambda: client_of(cluster))
+    wanted = Wanted(cluster_name_from(cluster_name), labels or {})
     if name == "latest":
-        name = open_backup(opened, name).name
+        name = open_backup(opened, name, cluster_name=cluster_name, labels=labels).name
+    elif name is not None:
+        with contextlib.suppress(
+            DamagedError, NewerFormatError, KeyArchivedError
+        ):  # Reported below.
+            name = find_named(opened, name, wanted.cluster_name, None, identities)[0].record.name
     with reporting(progress) as callback, Meter(callback, "verify") as meter:
         if name is None:
-            items = verify_all(opened, identities, volumes, meter)
+            items = verify_all(opened, wanted, identities, volumes, meter)
         else:
             items = [verify_one(opened, name, identities, volumes, meter)]
     result = Verification(items=tuple(sorted(items, key=lambda item: item.name)))

@@ -13,6 +13,7 @@ from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.session import Session
 from kbackup._continuous.starting import WatchOptions, start_session
 from kbackup._display.progress import ProgressOption
+from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import StoreLike, open_store
 
@@ -56,6 +57,7 @@ def watch(
     name: str,
     *,
     cluster: Cluster | None = None,
+    cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
@@ -68,6 +70,7 @@ def watch(
     """Take a base backup and follow every change, or resume the continuous backup of this name.
 
     It returns once the base is stored. A change is durable within `max_delay`.
+    With a `cluster_name`, other clusters and a rebuilt one get a log of their own under this name.
     """
     chosen, opened = validate_options(Filters, filters), open_store(store)
     client = client_of(cluster)
@@ -75,6 +78,7 @@ def watch(
         max_delay=parse_duration(max_delay).total_seconds(),
         base_every=parse_duration(base_every).total_seconds(),
         skip_forbidden=skip_forbidden,
+        cluster_name=cluster_name_from(cluster_name),
         labels=checked_labels(labels),
         recipients=Recipients.make(listed(encrypt_to), passphrase),
         identities=Identities(passphrase=passphrase),

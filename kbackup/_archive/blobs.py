@@ -85,8 +85,11 @@ def put_blob(store: Store, prefix: str, name: str, data: bytes) -> Blob:
 
 def put_packed(store: Store, prefix: str, stem: str, lines: bytes, recipients: Recipients) -> Blob:
     name = f"{stem}.jsonl.zst{'.age' if recipients.public_keys else ''}"
-    packed = zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL, write_checksum=True).compress(lines)
-    return put_blob(store, prefix, name, recipients.encrypt(packed))
+    return put_blob(store, prefix, name, recipients.encrypt(compressed(lines)))
+
+
+def compressed(lines: bytes) -> bytes:
+    return zstandard.ZstdCompressor(level=_COMPRESSION_LEVEL, write_checksum=True).compress(lines)
 
 
 def _limit(blob: Blob) -> int:

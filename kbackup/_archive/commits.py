@@ -1,6 +1,5 @@
 """Finding the committed backups in a store."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,7 +15,7 @@ from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 # Records are small, so the time goes into round trips.
 PARALLEL_RECORD_READS = 16
 # With this many failed reads, it is the store that is at fault, and not some of its records.
-_FAILURES_IN_AN_OUTAGE = 2 * PARALLEL_RECORD_READS
+FAILURES_IN_AN_OUTAGE = 2 * PARALLEL_RECORD_READS
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def read_record(store: Store, name: str) -> Record:
     try:
         return _read(store, name)
     except KeyMissingError:
-        hint = suggestion(name, _commit_keys(store))
+        hint = suggestion(name, commit_keys(store))
         raise NotFoundError(f"No backup named {name!r} in {store.url}.{hint}") from None
 
 
@@ -71,36 +70,30 @@ def is_deleted(store: Store, record: Record) -> bool:
 
 def all_commits(store: Store) -> tuple[list[Commit], list[Unreadable]]:
     """Read every commit record. One that cannot be read does not stop the others."""
-    found = _read_all(store, list(_commit_keys(store).items()))
+    found = read_commits(store, [(name, key.modified) for name, key in commit_keys(store).items()])
     unreadable = [each for each in found if isinstance(each, Unreadable)]
     if found and len(found) == sum(each.read_failed for each in unreadable):
         raise unreadable[0].error
     return [each for each in found if isinstance(each, Commit)], unreadable
 
 
-def recent_commits(store: Store) -> Iterator[Commit | Unreadable]:
-    """The commit records, last stored first, read a few at a time."""
-    keys = sorted(_commit_keys(store).items(), key=lambda item: item[1].modified, reverse=True)
-    for start in range(0, len(keys), PARALLEL_RECORD_READS):
-        yield from _read_all(store, keys[start : start + PARALLEL_RECORD_READS])
-
-
-def _read_all(store: Store, keys: list[tuple[str, StoredKey]]) -> list[Commit | Unreadable]:
+def read_commits(store: Store, keys: list[tuple[str, datetime]]) -> list[Commit | Unreadable]:
+    """Read the records with these names, which were stored at these times."""
     failed = []
 
-    def read(item: tuple[str, StoredKey]) -> Commit | Unreadable | None:
-        name, key = item
+    def read(item: tuple[str, datetime]) -> Commit | Unreadable | None:
+        name, stored = item
         try:
-            return Commit(_read(store, name), key.modified)
+            return Commit(_read(store, name), stored)
         except KeyMissingError:
             return None  # Deleted since it was listed.
         except (DamagedError, NewerFormatError, KeyArchivedError) as error:
-            return Unreadable(name, key.modified, error)
+            return Unreadable(name, stored, error)
         except StoreError as error:
             failed.append(name)
-            if len(failed) >= _FAILURES_IN_AN_OUTAGE:
+            if len(failed) >= FAILURES_IN_AN_OUTAGE:
                 raise
-            return Unreadable(name, key.modified, error)
+            return Unreadable(name, stored, error)
 
     return [each for each in map_each(read, keys, PARALLEL_RECORD_READS) if each]
 
@@ -113,6 +106,6 @@ def _read(store: Store, name: str) -> Record:
     return record
 
 
-def _commit_keys(store: Store) -> dict[str, StoredKey]:
+def commit_keys(store: Store) -> dict[str, StoredKey]:
     matches = ((layout.COMMIT_KEY.fullmatch(each.key), each) for each in store.list(layout.COMMITS))
     return {match[1]: stored for match, stored in matches if match and match[1] != "latest"}

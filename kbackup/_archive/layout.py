@@ -21,7 +21,9 @@ _TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
 
 COMMITS = "commits/"
 DATA = "data/"
+HINTS = "hints/"
 VOLUMES = "volumes/"
+HINT_KEY = re.compile(rf"{HINTS}{ATTEMPT}\.jsonl\.zst(?:{_TEMPORARY})?")
 COMMIT_KEY = re.compile(rf"{COMMITS}({NAME})\.json")
 TEMPORARY_COMMIT_KEY = re.compile(rf"{COMMITS}{NAME}\.json{_TEMPORARY}")
 DATA_KEY = re.compile(rf"{DATA}({NAME})/({ATTEMPT})/(?:{FILE})(?:{_TEMPORARY})?")

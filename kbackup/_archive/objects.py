@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.contents import ContentsWriter
@@ -65,9 +66,11 @@ class IndexedObjects(ObjectSet):
         for run in index.runs:
             self._runs[run.type].append(run)
         self._changed = overlay.entries
-        self._lines = lru_cache(_OPEN_CHUNKS)(self._read_lines)
-        self._by_name = lru_cache(256)(self._index_by_name)
-        self._run_entries = lru_cache(32)(self._decode_run)
+        # Through a proxy, so that dropping the last reference frees the index at once.
+        own, cls = weakref.proxy(self), IndexedObjects
+        self._lines = lru_cache(_OPEN_CHUNKS)(partial(cls._read_lines, own))
+        self._by_name = lru_cache(256)(partial(cls._index_by_name, own))
+        self._run_entries = lru_cache(32)(partial(cls._decode_run, own))
 
     @property
     def types(self) -> list[ResourceType]:

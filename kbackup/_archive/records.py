@@ -105,6 +105,11 @@ class Record(Frozen):
     duration: float = 0
     source: Source
     series: str
+    cluster_name: str | None = None
+    named_series: str | None = None
+    """Like `series`, but of the cluster's name and not its id, so that a rebuild keeps it."""
+    watch: str | None = None
+    """The name that its watcher asked for, if another cluster's log has that."""
     labels: dict[str, str] = Field(default_factory=dict)
     expires: AwareDatetime | None = None
     safety: bool = False

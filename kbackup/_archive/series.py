@@ -1,11 +1,13 @@
 """A series is the backups of one cluster with the same filters."""
 
 import json
+from typing import NamedTuple
 
 from kbackup._archive.records import Record, digest
 from kbackup._base.errors import UsageError
 from kbackup._kube.catalog import Catalog
 from kbackup._model.filters import Filters
+from kbackup._model.results import Source
 
 # An import's series may be a digest of its path, and these paths stand for any stream.
 _STREAMS = (
@@ -14,6 +16,31 @@ _STREAMS = (
     *(f"{d}/{n}" for d in ("/dev/fd", "/proc/self/fd") for n in range(64)),
 )
 _STREAM_SERIES = frozenset(digest(path.encode())[:16] for path in _STREAMS)
+
+
+class Lineage(NamedTuple):
+    """The fields of a record that say which cluster and series it belongs to."""
+
+    source: Source
+    series: str
+    cluster_name: str | None = None
+    named_series: str | None = None
+    watch: str | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> "Lineage":
+        return cls(*(getattr(record, name) for name in cls._fields))
+
+
+def lineage_of(
+    source: Source, name: str, filters: Filters, catalog: Catalog, volume_data: str | None = None
+) -> Lineage:
+    """For a new backup of a cluster, whose `name` may be empty."""
+    series = series_of(source.id, filters, catalog, volume_data)
+    if not name:
+        return Lineage(source, series)
+    named_series = series_of(f"name:{name}", filters, catalog, volume_data)
+    return Lineage(source.model_copy(update={"name": name}), series, name, named_series)
 
 
 def series_key(record: Record) -> str:

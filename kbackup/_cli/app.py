@@ -35,6 +35,7 @@ _COMMANDS = {
         "export": "Write a backup out as a folder of YAML.",
     },
     "Look after backups": {
+        "status": "Tell whether every cluster has a recent backup.",
         "verify": "Check every stored byte.",
         "drill": "Rehearse a restore in a sandbox.",
         "prune": "Remove old backups by a retention policy.",

@@ -1,13 +1,16 @@
 """Groups of options that several commands share."""
 
+import contextlib
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
 import kbackup
-from kbackup._base.errors import UsageError
+from kbackup._base.errors import Error, UsageError
+from kbackup._base.urls import check_http_url
 from kbackup._cli.prompts import ask_passphrase, in_terminal, new_passphrase
+from kbackup._model.cluster_names import cluster_name_from
 
 Many = list[str] | None
 
@@ -83,6 +86,11 @@ class FilterFlags:
         option(help="Cluster-scoped objects. auto: when no namespace is named."),
     ] = "auto"
 
+    def __str__(self) -> str:
+        given = {k: v for k, v in asdict(self).items() if v != getattr(FilterFlags, k)}
+        parts = (f"{k}={v if isinstance(v, str) else ','.join(v)}" for k, v in given.items())
+        return " ".join(parts) or "everything"
+
     def arguments(self) -> Any:
         return asdict(self)
 
@@ -130,6 +138,12 @@ class ClusterFlags:
     def connect_if_named(self) -> "kbackup.Cluster | None":
         return None if self == ClusterFlags() else self.connect()
 
+    def name_for_metrics(self, cluster_name: str | None) -> str:
+        """It raises nothing, because a run that cannot connect must be reported too."""
+        with contextlib.suppress(Error):
+            return cluster_name_from(cluster_name) or self.context or self.connect().name
+        return "unknown"
+
     def connect(self) -> "kbackup.Cluster":
         limits: dict[str, Any] = (
             {} if self.concurrency is None else {"concurrency": self.concurrency}
@@ -168,6 +182,13 @@ class StoreFlags(OutputFlags):
             help="A folder or URL. By default $KBACKUP_STORE, or your data folder.", metavar="URL"
         ),
     ] = None
+    cluster_name: Annotated[
+        str | None,
+        option(
+            help="The cluster's name in the store. By default $KBACKUP_CLUSTER_NAME.",
+            metavar="NAME",
+        ),
+    ] = None
     identity: Annotated[
         str | None,
         option(
@@ -181,7 +202,12 @@ class StoreFlags(OutputFlags):
 
     def open(self, name: str, labels: Many = None, at: str | None = None) -> "kbackup.Backup":
         return kbackup.open(
-            self.store, name, at=at, labels=pairs(labels, "=", "--label"), **self.keys
+            self.store,
+            name,
+            at=at,
+            cluster_name=self.cluster_name,
+            labels=pairs(labels, "=", "--label"),
+            **self.keys,
         )
 
 
@@ -311,6 +337,23 @@ class EncryptionFlags:
             "encrypt_to": keys,
             "passphrase": new_passphrase if is_deferred else new_passphrase(),
         }
+
+
+@Parameter(name="*", group=Group("Alerts", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class AlertFlags:
+    """The flags that tell a monitoring system how a command went."""
+
+    ping: Annotated[
+        str | None, option(help="A dead man's switch, called only on success.", metavar="URL")
+    ] = None
+    push_gateway: Annotated[
+        str | None, option(help="A Prometheus Pushgateway, told of any end.", metavar="URL")
+    ] = None
+
+    def check(self) -> None:
+        check_http_url("--ping", self.ping)
+        check_http_url("--push-gateway", self.push_gateway)
 
 
 def pairs(values: Many, separator: str, flag: str) -> dict[str, str]:

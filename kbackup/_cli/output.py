@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from kbackup._cli.options import OutputFlags
 if TYPE_CHECKING:
     from kbackup._display.view import View
 
+log_context = threading.local()
+"""Its `prefix` begins each message of a thread."""
+
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -21,7 +25,8 @@ class _Handler(logging.Handler):
 
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # Looked up each time, because a progress bar stands in for stderr while it is drawn.
-        print(prefix + printable(record.getMessage()), file=sys.stderr)
+        text = getattr(log_context, "prefix", "") + record.getMessage()
+        sys.stderr.write(f"{prefix}{printable(text)}\n")
 
 
 def log_to_stderr(flags: OutputFlags) -> None:
@@ -114,3 +119,8 @@ def summary_of(backup: "kbackup.Backup") -> str:
     contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
     contents += f"; {volumes_text(backup)}" if backup.volume_data else ""
     return f"Saved {backup.name} in {backup.store}: {contents}, {', '.join(traits)}."
+
+
+def problem_of(item: "kbackup.SeriesStatus") -> str:
+    which = f"{item.cluster} ({item.contents})" if item.contents else item.cluster
+    return f"{which} is {item.state}: {item.reason}"

@@ -82,6 +82,10 @@ def choose_context(kubeconfig: str | os.PathLike[str] | None, name: str | None) 
     return KubeContext(name, context.get("namespace"), cluster, user, tuple(files))
 
 
+def context_names(kubeconfig: str | os.PathLike[str] | None) -> list[str]:
+    return list(_merge([(path, _read(path)) for path in _files(kubeconfig)], "context"))
+
+
 def _well_typed(settings: dict[str, Any], context: str) -> dict[str, Any]:
     for name in filter(settings.get, _TYPES):
         try:

@@ -1,14 +1,15 @@
 """Finding one object's versions across backups."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.coverage import about_span
 from kbackup._archive.log.format import RecordedChange
-from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.reader import EARLIEST, Timeline
 from kbackup._archive.log.replay import Losses, State, last_known
 from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
@@ -18,7 +19,7 @@ from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
 from kbackup._compare.normalize import changes_between
 from kbackup._kube.identity import Entry, Key
-from kbackup._kube.manifests import Manifest, key_of
+from kbackup._kube.manifests import Manifest, decode, encode, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import BackupInfo, FieldChange, Gap, Version, hides
 from kbackup._rules.engine import RuleEngine
@@ -26,42 +27,64 @@ from kbackup._rules.engine import RuleEngine
 _GAPS_IN_ERROR = 5
 
 
+class AmbiguousError(UsageError):
+    """The reference fits several objects."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """The object to follow, and from when."""
+
+    reference: str
+    namespace: str | None
+    show_secrets: bool
+    since: datetime | None
+
+
+class _Backup(NamedTuple):
+    """As little of a backup as its observations need, since there may be thousands."""
+
+    name: str
+    cluster: str
+    continuous: bool
+
+
 @dataclass
 class Observation:
     """What one backup, or one recorded change, shows of the object."""
 
     time: datetime
-    backup: BackupInfo
+    backup: _Backup
     state: Literal["present", "absent", "unknown"]
-    manifest: Manifest | None = None
+    packed: bytes = b""
+    """The manifest, compressed. Equal ones are one value."""
     note: str = ""
     routine: bool = False
     """A new base of a continuous backup is worth a line only if it shows something new."""
 
 
 def trace(
-    backups: Sequence[tuple[BackupInfo, BackupReader | None]],
-    reference: str,
-    namespace: str | None,
-    show_secrets: bool,
+    backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Query
 ) -> tuple[Key, tuple[Version, ...], Caveats]:
-    """Return the object that `reference` names, its versions, and what the backups did not see.
+    """Return the object that is meant, its versions, and what the backups did not see.
 
-    The backups come oldest first. One that cannot be read has no reader.
+    The backups are of one cluster, and come oldest first. One that cannot be read has no reader.
     """
-    search = _Search(reference, namespace)
+    search, reference = _Search(query), query.reference
     observations = [seen for pair in backups for seen in search.within(*pair)]
-    keys = {key_of(seen.manifest) for seen in observations if seen.manifest}
+    keys = search.keys
     if not keys:
-        raise search.failure or _not_found(reference, len(backups), search.caveats)
+        raise search.failure or _not_found(reference, search.searched, search.caveats)
     kinds = {key.qualified_kind for key in keys}
     if len(kinds) > 1:
-        raise UsageError(f"{reference} could be: {some_of(sorted(kinds))}. Name the group.")
+        raise AmbiguousError(f"{reference} could be: {some_of(sorted(kinds))}. Name the group.")
     if len(keys) > 1:
-        raise UsageError(f"{reference} could be: {some_of(sorted(keys))}. Name the namespace.")
+        raise AmbiguousError(f"{reference} could be: {some_of(sorted(keys))}. Name the namespace.")
     observations.sort(key=lambda seen: seen.time)
     key = keys.pop()
-    return key, tuple(_versions(key, observations, search, show_secrets)), search.caveats
+    versions = list(_versions(key, observations, search, query.show_secrets))
+    earlier = sum(each.time < query.since for each in versions) if query.since else 0
+    return key, tuple(versions[max(earlier - 1, 0) :]), search.caveats
 
 
 def _not_found(reference: str, searched: int, caveats: Caveats) -> NotFoundError:
@@ -75,8 +98,12 @@ def _not_found(reference: str, searched: int, caveats: Caveats) -> NotFoundError
 class _Search:
     """Looks for the object in one backup after another."""
 
-    def __init__(self, reference: str, namespace: str | None) -> None:
-        self._reference, self._namespace = reference, namespace
+    def __init__(self, query: Query) -> None:
+        self._reference, self._namespace = query.reference, query.namespace
+        self._since = query.since or EARLIEST
+        self._packed: dict[bytes, bytes] = {}
+        self.keys: set[Key] = set()
+        self.searched = 0
         self._last_seen: Entry | None = None
         self.failure: Exception | None = None
         """The likeliest explanation, should nothing be found."""
@@ -84,22 +111,24 @@ class _Search:
         self._kind_is_known = False
         self.caveats = NO_CAVEATS
 
-    def within(self, backup: BackupInfo, reader: BackupReader | None) -> Iterator[Observation]:
+    def within(self, info: BackupInfo, reader: BackupReader | None) -> Iterator[Observation]:
+        self.searched += 1
+        backup = _Backup(info.name, info.source.name, info.continuous)
         try:
             if reader is None:
-                raise DamagedError(f"The backup {backup.name!r} cannot be read: {backup.damage}")
+                raise DamagedError(f"The backup {backup.name!r} cannot be read: {info.damage}")
             if reader.record.contents:
                 objects = read_objects(reader, reader.record.contents)
-                yield from self._in_objects(backup, objects, backup.created)
+                yield from self._in_objects(backup, objects, info.created)
             else:
                 yield from self._in_log(backup, Timeline(reader))
         except (DamagedError, EncryptionError) as error:
-            self.failure = error
+            self.failure = error.with_traceback(None)
             note = "it is encrypted" if isinstance(error, EncryptionError) else "it is damaged"
-            yield Observation(backup.created, backup, "unknown", note=note)
+            yield Observation(info.created, backup, "unknown", note=note)
 
     def _in_objects(
-        self, backup: BackupInfo, objects: ObjectSet, time: datetime
+        self, backup: _Backup, objects: ObjectSet, time: datetime
     ) -> Iterator[Observation]:
         self.some_objects = objects
         try:
@@ -117,7 +146,9 @@ class _Search:
         routine = backup.continuous
         if entry:
             self._last_seen = entry
-            yield Observation(time, backup, "present", objects.manifest(entry), routine=routine)
+            yield Observation(
+                time, backup, "present", self._pack(objects.manifest(entry)), routine=routine
+            )
         elif last and objects.exhaustive and objects.own_selection.owns(last):
             gaps = [gap for gap in objects.gaps if hides(gap, type, last.namespace)]
             if gaps:
@@ -126,11 +157,18 @@ class _Search:
             else:
                 yield Observation(time, backup, "absent", routine=routine)
 
-    def _in_log(self, backup: BackupInfo, timeline: Timeline) -> Iterator[Observation]:
+    def _pack(self, manifest: Manifest) -> bytes:
+        self.keys.add(key_of(manifest))
+        packed = zlib.compress(encode(manifest), 1)
+        return self._packed.setdefault(packed, packed)
+
+    def _in_log(self, backup: _Backup, timeline: Timeline) -> Iterator[Observation]:
         losses = Losses(timeline)
-        self._note_caveats(backup, timeline, about_span(timeline))
+        self._note_caveats(backup, timeline, about_span(timeline, self._since))
         starts = sorted({timeline.first_base, *timeline.base_numbers(timeline.last)})
         for start, end in zip(starts, [*starts[1:], timeline.tail.number], strict=True):
+            if start != starts[-1] and timeline.time_of(end)[1] < self._since:
+                continue
             time = min(timeline.time_of(start)[1], timeline.tail.end)
             state = last_known(timeline, time)
             losses.update(state.losses)
@@ -151,13 +189,13 @@ class _Search:
                 f"{losses.gaps[0].reason}."
             )
 
-    def _note_caveats(self, backup: BackupInfo, timeline: Timeline, caveats: Caveats) -> None:
+    def _note_caveats(self, backup: _Backup, timeline: Timeline, caveats: Caveats) -> None:
         begins = f"The backup begins at {timestamp(timeline.start, precise=True)}."
         warnings = (f"{backup.name}: {warning}" for warning in (begins, *caveats.warnings))
         self.caveats += Caveats(_in_backup(backup, caveats.gaps), tuple(warnings))
 
     def _in_change(
-        self, backup: BackupInfo, state: State, change: RecordedChange, blob: Blob
+        self, backup: _Backup, state: State, change: RecordedChange, blob: Blob
     ) -> Observation:
         if change.operation != "left":
             self._last_seen = change.entry
@@ -165,7 +203,7 @@ class _Search:
             return Observation(change.time, backup, "absent", note=_NOTES.get(change.operation, ""))
         note = _NOTES.get("terminating" if change.terminating else change.operation, "")
         return Observation(
-            change.time, backup, "present", state.manifest_in(blob, change.entry), note
+            change.time, backup, "present", self._pack(state.manifest_in(blob, change.entry)), note
         )
 
     def _is_sought(self, entry: Entry) -> bool:
@@ -182,7 +220,7 @@ class _Search:
             return False
 
 
-def _in_backup(backup: BackupInfo, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+def _in_backup(backup: _Backup, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
     return tuple(g.model_copy(update={"reason": f"in {backup.name}, {g.reason}"}) for g in gaps)
 
 
@@ -198,11 +236,9 @@ def _versions(
 ) -> Iterator[Version]:
     assert search.some_objects
     engine = RuleEngine.without_target(search.some_objects)
-    last: dict[str, Manifest | None] = {}
-    """By cluster."""
+    last: Manifest | None = None
     for seen in observations:
-        source, manifest = seen.backup.source, seen.manifest
-        before = last.get(source.id)
+        before, manifest = last, decode(zlib.decompress(seen.packed)) if seen.packed else None
         fields: tuple[FieldChange, ...] = ()
         note = seen.note
         if before and manifest:
@@ -211,13 +247,13 @@ def _versions(
                 note = note or "it was deleted and made again"
         change = _change(seen, before, fields)
         if change != "unknown":
-            last[source.id] = manifest
+            last = manifest
         if (change == "removed" and not before) or (change == "unchanged" and seen.routine):
             continue
         yield Version(
             time=seen.time,
             backup=seen.backup.name,
-            cluster=source.name,
+            cluster=seen.backup.cluster,
             change=change,
             manager=_last_manager(before, manifest, change == "unchanged") if manifest else None,
             fields=fields,

@@ -60,7 +60,7 @@ class ClusterIdentity:
         return FatalWatchError(
             f"Another cluster now answers at {self._client.transport.connection.server} "
             f"({evidence}), so this watcher stops. The backup keeps what it has recorded. "
-            "To watch the new cluster, choose another name."
+            "To watch the new cluster, start again with a --cluster-name, or choose another name."
         )
 
 

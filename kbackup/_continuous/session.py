@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from kbackup._archive.log.format import Segment
 from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.reader import BackupReader
 from kbackup._base.errors import (
@@ -15,6 +16,7 @@ from kbackup._base.errors import (
 )
 from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import Cancelled, pause, poll, stop_with
+from kbackup._base.times import now
 from kbackup._continuous.cluster_identity import FatalWatchError
 from kbackup._continuous.watches import Watches
 
@@ -28,6 +30,7 @@ _CLOSING_SECONDS = 12
 _IN_FLIGHT_SECONDS = 0.5
 _SETTLING_SECONDS = 2
 _STARTING_SECONDS = 10
+_SLOW_STORE_SECONDS = 5
 _OUTAGE = Budget(tries=math.inf, first_wait=0.5, longest_wait=30)
 
 
@@ -51,6 +54,22 @@ class Session:
     @property
     def has_stopped(self) -> bool:
         return self._stop.is_set()
+
+    @property
+    def last_stored(self) -> Segment | None:
+        return self._log_writer.last_stored
+
+    @property
+    def problem(self) -> str:
+        """Why a change that is made now would not be stored in time, or ""."""
+        if self.has_stopped:
+            return "it has stopped"
+        waiting = self._log_writer.waiting_since
+        if waiting and (now() - waiting).total_seconds() > self._delay + _SLOW_STORE_SECONDS:
+            return "its changes are waiting for the store"
+        if self._watches.lag() is None or not (self.last_stored and self.last_stored.covered):
+            return "it does not follow every type"
+        return ""
 
     def await_start(self) -> None:
         """Give the watches time to catch up, so that coverage has begun when the caller goes on."""

@@ -11,7 +11,8 @@ from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
-from kbackup._archive.series import series_of
+from kbackup._archive.series import lineage_of
+from kbackup._archive.watch_names import name_of_own_log
 from kbackup._archive.writer import BackupWriter, refuses_overwriting
 from kbackup._base.errors import (
     DamagedError,
@@ -39,6 +40,7 @@ class WatchOptions:
     max_delay: float
     base_every: float
     skip_forbidden: bool
+    cluster_name: str
     labels: Mapping[str, str]
     recipients: Recipients
     identities: Identities
@@ -53,13 +55,12 @@ def start_session(
     progress: ProgressOption,
 ) -> Session:
     """Resume the continuous backup of this name, or else store a first base and commit it."""
-    try:
-        record = read_record(store, name)
-    except NotFoundError:
-        record = None
+    source, asked = client.source(), name
+    name, record = _own_log(store, asked, options.cluster_name, source.id)
     # What a running watch selects may have been deleted, which is just when it must go on.
-    source, scope = client.source(), survey(client, filters, lenient=record is not None)
-    series = series_of(source.id, filters, scope.catalog)
+    scope = survey(client, filters, lenient=record is not None or name != asked)
+    lineage = lineage_of(source, options.cluster_name, filters, scope.catalog)
+    lineage = lineage._replace(watch=None if name == asked else asked)
 
     @contextmanager
     def starting(log_writer: LogWriter) -> Iterator[Watches]:
@@ -71,7 +72,7 @@ def start_session(
             raise
 
     if record:
-        _check_resumable(record, series, options.recipients)
+        _check_resumable(record, lineage.series, options.recipients)
         reader = BackupReader(store, record, options.identities)
         log_writer = _reopen_log(reader)
         with starting(log_writer) as watches:
@@ -82,11 +83,39 @@ def start_session(
             log_writer = LogWriter(store, writer.prefix, options.recipients)
             with starting(log_writer) as watches:
                 _store_first_base(writer, log_writer, watches, progress)
-                record = writer.commit(None, source=source, series=series, labels=options.labels)
+                record = writer.commit(None, **lineage._asdict(), labels=options.labels)
         reader = BackupReader(store, record, options.identities)
     session = Session(reader, log_writer, watches, options.max_delay)
     session.await_start()
     return session
+
+
+def _own_log(
+    store: Store, asked: str, cluster_name: str, source_id: str
+) -> tuple[str, Record | None]:
+    """The name of this cluster's log, and its record if it was begun."""
+    own = name_of_own_log(asked, cluster_name, source_id)
+    if cluster_name and (record := _record(store, own)):
+        return own, record
+    record = _record(store, asked)
+    if not cluster_name or record is None or record.contents:
+        return asked, record
+    if record.source.id == source_id and record.cluster_name in (None, cluster_name):
+        return asked, record
+    log.warning(
+        "The log %s is of another cluster, or of this one before it was rebuilt, and stays as it "
+        "is. This one is stored as %s, and is also found by the first name with --cluster-name.",
+        asked,
+        own,
+    )
+    return own, None
+
+
+def _record(store: Store, name: str) -> Record | None:
+    try:
+        return read_record(store, name)
+    except NotFoundError:
+        return None
 
 
 def _store_first_base(
@@ -128,7 +157,7 @@ def _check_resumable(record: Record, series: str, recipients: Recipients) -> Non
     if record.contents:
         problem = "is not continuous"
     elif record.series != series:
-        problem = "is of another cluster, or has other filters"
+        problem = "is of another cluster (see --cluster-name), or has other filters"
     elif readers(record.recipients, record.wrapped_key) != readers(
         recipients.public_keys, recipients.wrapped_key
     ):

@@ -37,6 +37,7 @@ def add_changes(view: View, title: str, changes: Sequence[Change]) -> None:
 def diff_view(diff: DiffInfo, limit: int | None) -> View:
     title = f"From {diff.first} to {diff.second}: {changes_text(diff)}"
     view = View(title, "" if diff.complete else "partial", limit=limit)
+    view.add_notices(diff.warnings)
     if limit is not None and len(diff.items) > limit:
         add_summary(view, [(item, item.change) for item in diff.items], _ORDER)
     add_changes(view, "", diff.items)

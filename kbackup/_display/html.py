@@ -75,7 +75,8 @@ def _waves(view: View) -> str:
 
 
 def _table(table: Table) -> str:
-    head = "".join(f"<th {_LEFT}>{_text(name)}</th>" for name in table.columns)
+    columns = [*table.columns, *([f"timeline, {table.period} a mark"] if table.period else [])]
+    head = "".join(f"<th {_LEFT}>{_text(name)}</th>" for name in columns)
     rows = "".join(_row(table, row, at) for at, row in enumerate(table.rows[:_MOST_ROWS]))
     style = ' class="timeline"' if table.timeline else ""
     body = f"<table{style}><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
@@ -96,6 +97,8 @@ def _row(table: Table, row: Row, position: int) -> str:
         f"<td {_LEFT}>{_pill(cell) if at == toned else _text(cell)}</td>"
         for at, cell in enumerate(row.cells)
     )
+    if table.period:
+        cells += f'<td {_LEFT} class="periods">{"".join(map(_period, row.periods))}</td>'
     details = row.note and f'<div class="faint">{_text(row.note)}</div>'
     details += _notices(row.warnings)
     if row.fields and position < DEFAULT_ROWS:
@@ -109,3 +112,9 @@ def _row(table: Table, row: Row, position: int) -> str:
         details and f'<tr class="more"><td {_LEFT} colspan="{len(row.cells)}">{details}</td></tr>'
     )
     return f'<tr class="row {tone}">{cells}</tr>{more}'
+
+
+def _period(word: str) -> str:
+    """A character, which still tells the states apart where the style sheet is dropped."""
+    mark = {"complete": "\N{BLACK SQUARE}", "partial": "\N{WHITE SQUARE}"}.get(word, "·")
+    return f'<span class="{TONES.get(word, "quiet")}" title="{_text(word)}">{mark}</span>'

@@ -29,6 +29,9 @@ TONES: dict[str, Tone] = {
     "locked": "change",
     "archived": "change",
     "fail": "bad",
+    "failed": "bad",
+    "stale": "bad",
+    "missing": "bad",
     "removed": "bad",
     "damaged": "bad",
     "delete": "bad",
@@ -57,6 +60,8 @@ class Row:
     warnings: Sequence[str] = ()
     fields: Sequence[FieldChange] = ()
     note: str = ""
+    periods: Sequence[str] = ()
+    """A word for each period of a timeline, oldest first. Only HTML draws it."""
 
 
 @dataclass
@@ -71,6 +76,8 @@ class Table:
     """The column whose words are coloured by TONES."""
     folded: bool = False
     timeline: bool = False
+    period: str = ""
+    """How long each of its rows' periods is."""
 
 
 @dataclass

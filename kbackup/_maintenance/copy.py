@@ -13,6 +13,7 @@ from kbackup._archive.log.format import mark_name, record_name
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Record
+from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
@@ -53,8 +54,7 @@ def copy_backup(
         # No losses: its predecessor in the other store may be another backup.
         copied = writer.commit(
             record.contents,
-            source=record.source,
-            series=record.series,
+            **Lineage.of(record)._asdict(),
             labels=record.labels,
             created=record.created,
             duration=record.duration,

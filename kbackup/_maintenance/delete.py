@@ -10,6 +10,7 @@ from kbackup._archive.commits import all_commits, read_record
 from kbackup._archive.encryption import Identities
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
+from kbackup._archive.watch_names import refuse_other_cluster
 from kbackup._base.errors import DamagedError, PartialError, StoreError
 from kbackup._base.text import counted, some_of
 from kbackup._base.threads import map_each, run_each
@@ -19,11 +20,14 @@ from kbackup.stores import KeyArchivedError, KeyLockedError, LockingStore, Store
 log = logging.getLogger("kbackup")
 
 
-def delete_by_name(store: Store, name: str, identities: Identities, volumes: StoredVolumes) -> None:
+def delete_by_name(
+    store: Store, name: str, cluster_name: str, identities: Identities, volumes: StoredVolumes
+) -> None:
     """Delete a backup with its volume data, and say what remains of it."""
     record = None
     with contextlib.suppress(DamagedError, KeyArchivedError):
         record = read_record(store, name)
+        refuse_other_cluster(record, cluster_name)
         volumes.learn_passwords(BackupReader(store, record, identities))
     prefix = delete_backup(store, name)
     if record and record.volumes and (left := list(remove_volume_data(store, [record], volumes))):

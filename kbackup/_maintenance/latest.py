@@ -1,18 +1,24 @@
 """Choosing the backup that `latest` stands for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kbackup._archive.encryption import Identities
+from kbackup._archive.hints import Brief
+from kbackup._archive.overview import Overview, Wanted, take_turns
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.series import series_key
+from kbackup._archive.watch_names import about_earlier_log
 from kbackup._base.errors import NotFoundError, StoreError
 from kbackup._base.text import some_of
-from kbackup._display.backup_views import labels_text, status_of
-from kbackup._maintenance.listing import ListedBackup, list_backups
-from kbackup._maintenance.losses import Summary, loss_warnings, new_losses, predecessors
+from kbackup._display.backup_views import status_of
+from kbackup._maintenance.listing import ListedBackup, described, unreadable_in
+from kbackup._maintenance.losses import (
+    Summary,
+    first_and_complete,
+    loss_warnings,
+    new_losses,
+)
 from kbackup._model.results import BackupInfo
-from kbackup.stores import Store
 
 _MOST_LOSS_WARNINGS = 3
 
@@ -27,73 +33,137 @@ class Latest:
     """Why it must not be restored unasked, if the store holds several series."""
 
 
-def find_latest(store: Store, labels: Mapping[str, str], identities: Identities) -> Latest:
-    listed, unreadable = list_backups(store, labels, identities)
-    candidates = [each for each in listed if not (each.info.safety or each.info.rescued)]
-    infos = [each.info for each in candidates]
-    complete = [(info, reader) for info, reader in candidates if reader and info.complete]
+def newest_of(overview: Overview, members: list[Brief]) -> Iterator[Brief]:
+    """Of one series: every log, which has its own date, and the newest and the newest complete."""
+    yield from (each for each in members if each.continuous)
+    periodic = [each for each in members if not each.continuous]
+    yield from first_and_complete(periodic)
+    yield from first_and_complete(each for each in periodic if not overview.is_misdated(each))
+
+
+def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> Latest:
+    briefs: list[Brief] = []
+
+    def choose() -> Iterator[Brief]:
+        briefs[:] = (each for each in overview.briefs(wanted) if not each.safety)
+        for members in overview.by_series(briefs).values():
+            yield from newest_of(overview, members)
+
+    listed = described(overview, overview.commits(choose), identities)
+    # A log's date and status are not in its record.
+    known = {info.name: info for info, _ in (*listed, *unreadable_in(overview))}
+    complete = [(info, reader) for info, reader in listed if reader and info.complete]
     if not complete:
-        which = f" labelled {labels_text(labels)}" if labels else ""
-        others = f" There are: {_with_status(infos)}." if infos else ""
-        if rescued := [each.info.name for each in listed if each.info.rescued]:
-            others += f" A rescued backup is never the latest; name it: {some_of(rescued)}."
-        raise NotFoundError(f"No complete backup{which} in {store.url}.{others}")
+        raise _none_complete(overview, wanted, _statuses(overview, briefs, known))
     newest, reader = next((pair for pair in complete if not pair[0].misdated), complete[0])
-    for each in unreadable:
+    for each in overview.unreadable:
         if each.read_failed and each.stored > newest.created:
             raise StoreError(f"{each.name!r} may be the latest backup. {each.error}")
-    warnings = _passed_over(newest, infos) + _losses(newest, reader, candidates)
-    return Latest(reader, tuple(warnings), _ambiguity(candidates))
+    by_name = {each.name: each for each in briefs}
+    own = by_name[newest.name]
+    series = overview.by_series(briefs)[overview.series_of(own)]
+    warnings = [
+        *_passed_over(overview, newest, briefs, known),
+        *_other_clusters(overview, own, [by_name[info.name] for info, _ in listed], series),
+    ]
+    if newest.continuous:
+        warnings += about_earlier_log(reader, [r for _, r in listed if r])
+    else:
+        warnings += losses_since(overview, reader, series)
+    return Latest(reader, tuple(warnings), _ambiguity(overview, listed, by_name))
 
 
-def _with_status(backups: Iterable[BackupInfo]) -> str:
-    return some_of(f"{b.name} ({'misdated' if b.misdated else status_of(b)})" for b in backups)
+def _none_complete(overview: Overview, wanted: Wanted, others: list[str]) -> NotFoundError:
+    more = f" There are: {some_of(others)}." if others else overview.other_clusters(wanted)
+    if rescued := [each.name for each in overview.briefs(wanted) if each.rescued]:
+        more += f" A rescued backup is never the latest; name it: {some_of(rescued)}."
+    return NotFoundError(f"No complete backup{wanted} in {overview.store.url}.{more}")
 
 
-def _passed_over(newest: BackupInfo, candidates: list[BackupInfo]) -> list[str]:
+def _statuses(
+    overview: Overview, briefs: Iterable[Brief], known: dict[str, BackupInfo]
+) -> list[str]:
+    """Name these backups and the known ones, each with what is wrong with it, newest first."""
+    found = {
+        each.name: (overview.date_of(each), "misdated" if overview.is_misdated(each) else "partial")
+        for each in briefs
+    }
+    for name, info in known.items():
+        found[name] = info.created, "misdated" if info.misdated else status_of(info)
+    newest_first = sorted(found.items(), key=lambda item: item[1], reverse=True)
+    return [f"{name} ({status})" for name, (_, status) in newest_first]
+
+
+def _passed_over(
+    overview: Overview, newest: BackupInfo, briefs: list[Brief], known: dict[str, BackupInfo]
+) -> list[str]:
     if newest.misdated:
         return [newest.warnings[-1]]
-    if passed := [backup for backup in candidates if backup.created > newest.created]:
-        return [f"Taking {newest.name}, and passing over newer: {_with_status(passed)}."]
+    newer = (b for b in briefs if b.name not in known and overview.date_of(b) > newest.created)
+    known = {name: info for name, info in known.items() if info.created > newest.created}
+    if passed := _statuses(overview, newer, known):
+        return [f"Taking {newest.name}, and passing over newer: {some_of(passed)}."]
     return []
 
 
-def _losses(newest: BackupInfo, reader: BackupReader, candidates: list[ListedBackup]) -> list[str]:
+def _other_clusters(
+    overview: Overview, own: Brief, candidates: list[Brief], series: list[Brief]
+) -> Iterator[str]:
+    cluster = overview.described(own)
+    if others := sorted({overview.described(each) for each in candidates} - {cluster}):
+        yield (
+            f"'latest' is {own.name}, of the cluster {cluster}. The store also has backups of "
+            f"{some_of(others, 12)}; choose with --cluster-name."
+        )
+    if warning := shared_name(series):
+        yield warning
+
+
+def shared_name(series: list[Brief]) -> str:
+    if not take_turns(series):
+        return ""
+    ids = some_of(dict.fromkeys(each.source_id[:8] for each in series))
+    return f"Several clusters write under one name, in turns (ids {ids}). Give each its own."
+
+
+def losses_since(overview: Overview, reader: BackupReader, series: list[Brief]) -> list[str]:
     """Warn of each earlier backup in the store that has many objects that this one lacks."""
-    if newest.continuous:
-        return []
-    series = series_key(reader.record)
-    earlier = [
-        Summary.of(other)
-        for info, other in candidates
-        if other and not (info.misdated or info.continuous)
-        if info.created < newest.created and series_key(other.record) == series
-    ]
+    earlier = {
+        each.name: each
+        for each in series
+        if each.created < reader.record.created
+        and not (each.continuous or overview.is_misdated(each))
+    }
     if not earlier:
         return []
     summary = Summary.of(reader).with_counts()
     if summary.losses is None:
-        losses = new_losses(summary, [each.with_counts() for each in predecessors(earlier)])
+        commits = overview.commits(
+            lambda: first_and_complete(each for each in overview.briefs() if each.name in earlier)
+        )
+        readers = (BackupReader(overview.store, c.record, reader.identities) for c in commits)
+        losses = new_losses(summary, [Summary.of(each).with_counts() for each in readers])
     else:
-        dates = {each.created for each in earlier}
+        dates = {each.created for each in earlier.values()} if summary.losses else set()
         losses = [loss for loss in summary.losses if loss.created in dates]
     return loss_warnings(summary, losses)[:_MOST_LOSS_WARNINGS]
 
 
-def _ambiguity(candidates: list[ListedBackup]) -> str:
+def _ambiguity(overview: Overview, listed: list[ListedBackup], briefs: dict[str, Brief]) -> str:
     by_series: dict[str, BackupInfo] = {}
-    for info, reader in sorted(candidates, key=lambda each: not each.info.complete):
+    for info, reader in sorted(listed, key=lambda each: not each.info.complete):
         if reader:
-            by_series.setdefault(series_key(reader.record), info)
+            by_series.setdefault(overview.series_of(briefs[info.name]), info)
     if len(by_series) == 1:
         return ""
-    listed = map(_described, by_series.values())
+    named = (_described(each, overview.described(briefs[each.name])) for each in by_series.values())
     return (
         f"'latest' is ambiguous, because the store holds {len(by_series)} series: "
-        f"{some_of(listed, 20)}. Name one of these backups, or narrow them with --label."
+        f"{some_of(named, 20)}. Name one of these backups, or narrow them with --cluster-name "
+        "or --label."
     )
 
 
-def _described(backup: BackupInfo) -> str:
+def _described(backup: BackupInfo, cluster: str) -> str:
     data = f", with volume {backup.volume_data}" if backup.volume_data else ""
-    return f"{backup.name} ({backup.source.name}, {backup.filters or 'encrypted'}{data})"
+    return f"{backup.name} ({cluster}, {backup.filters or 'encrypted'}{data})"

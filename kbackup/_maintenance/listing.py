@@ -1,25 +1,30 @@
 """Describing the backups in a store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
-from kbackup._archive.clock import is_ahead, store_time
-from kbackup._archive.commits import Commit, Unreadable, all_commits, is_deleted
+from kbackup._archive.clock import is_ahead
+from kbackup._archive.commits import Commit, is_deleted
 from kbackup._archive.encryption import Identities
+from kbackup._archive.hints import Brief
 from kbackup._archive.log.coverage import about_latest_state
 from kbackup._archive.log.format import Range
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
+from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details, NewerFormatError
 from kbackup._base.errors import DamagedError, Error
-from kbackup._base.times import now, timestamp
+from kbackup._base.times import timestamp
 from kbackup._maintenance.losses import Summary, loss_warnings
 from kbackup._model.results import BackupInfo, Source, all_accepted
 from kbackup.stores import KeyArchivedError, Store
+
+_RECORDS_AT_ONCE = 64
 
 
 class ListedBackup(NamedTuple):
@@ -29,24 +34,48 @@ class ListedBackup(NamedTuple):
     reader: BackupReader | None
 
 
-def list_backups(
-    store: Store, labels: Mapping[str, str], identities: Identities
-) -> tuple[list[ListedBackup], list[Unreadable]]:
-    """List the backups with these labels, newest first. Unreadable ones are in both lists."""
-    commits, unreadable = all_commits(store)
-    chosen = [each for each in commits if labels.items() <= each.record.labels.items()]
-    listed = [(each, _listed(BackupReader(store, each.record, identities))) for each in chosen]
-    present = now()
-    # Only the store can tell whether this machine's clock is behind, or the writer's was ahead.
-    if any(is_ahead(each.stored, present) for each in chosen):
-        present = store_time(store)
-    found = [
-        ListedBackup(_with_date_checked(backup.info, commit, present), backup.reader)
+def list_backups(overview: Overview, wanted: Wanted, identities: Identities) -> list[ListedBackup]:
+    """List the wanted backups and all unreadable ones, newest first."""
+    found = described(overview, overview.commits(lambda: overview.briefs(wanted)), identities)
+    return _newest_first(found + unreadable_in(overview))
+
+
+def described(
+    overview: Overview, commits: Iterable[Commit], identities: Identities
+) -> list[ListedBackup]:
+    """Describe these backups, newest first."""
+    listed = ((c, _listed(BackupReader(overview.store, c.record, identities))) for c in commits)
+    return _newest_first(
+        ListedBackup(_with_date_checked(backup.info, commit, overview), backup.reader)
         for commit, backup in listed
         if backup
-    ]
-    found += [_placeholder(store, each.name, each.stored, each.error) for each in unreadable]
-    return sorted(found, key=lambda backup: backup.info.created, reverse=True), unreadable
+    )
+
+
+def oldest_first(
+    overview: Overview, newest_first: list[Brief], since: datetime | None, identities: Identities
+) -> Iterator[ListedBackup]:
+    """Describe a few backups at a time, from the last one of each series before a moment."""
+    names: set[str] = set()
+    for members in overview.by_series(newest_first).values():
+        earlier = [b for b in members if since and not b.continuous and b.created < since]
+        names |= {each.name for each in members} - {each.name for each in earlier[1:]}
+    chosen = [each for each in reversed(newest_first) if each.name in names]
+    for start in range(0, len(chosen), _RECORDS_AT_ONCE):
+        batch = partial(overview.still_listed, chosen[start : start + _RECORDS_AT_ONCE])
+        listed = described(overview, overview.commits(batch), identities)
+        overview.forget_records()
+        while listed:  # A reader keeps the files that it has read.
+            yield listed.pop()
+    yield from (each for each in unreadable_in(overview) if not since or each.info.created >= since)
+
+
+def unreadable_in(overview: Overview) -> list[ListedBackup]:
+    return [_placeholder(overview.store, e.name, e.stored, e.error) for e in overview.unreadable]
+
+
+def _newest_first(backups: Iterable[ListedBackup]) -> list[ListedBackup]:
+    return sorted(backups, key=lambda backup: backup.info.created, reverse=True)
 
 
 def info_of(reader: BackupReader, objects: StoredObjects | None = None) -> BackupInfo:
@@ -126,6 +155,7 @@ def _info(
         volume_data=record.volumes[0].method if record.volumes else None,
         volumes=tuple(each.public() for each in record.saved_volumes(details)) if details else (),
         source=record.source,
+        cluster_name=record.cluster_name,
         filters=details.filters if details else None,
         series=record.series,
         labels=record.labels,
@@ -149,7 +179,8 @@ def _listed(reader: BackupReader) -> ListedBackup | None:
         return _placeholder(reader.store, reader.record.name, reader.record.created, error)
 
 
-def _with_date_checked(backup: BackupInfo, commit: Commit, present: datetime) -> BackupInfo:
+def _with_date_checked(backup: BackupInfo, commit: Commit, overview: Overview) -> BackupInfo:
+    present = overview.present
     if backup.continuous:  # Its date is that of its last segment.
         problem = is_ahead(backup.created, present) and f"it ends at {timestamp(backup.created)}"
     else:

@@ -1,15 +1,20 @@
 """Noticing that a backup lacks most of the objects that the one before it has."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import zip_longest
 
-from kbackup._archive.commits import Unreadable, recent_commits
+from kbackup._archive.clock import is_ahead
 from kbackup._archive.encryption import Identities
+from kbackup._archive.hints import Brief
+from kbackup._archive.log.reader import EARLIEST
 from kbackup._archive.objects import read_objects
+from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Loss
+from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.text import some_of
@@ -62,7 +67,7 @@ class Summary:
         lost = {}
         for place, before in counts.items():
             after = self.count(place)
-            if after is not None and 2 * after < before and before - after >= _FEWEST_LOST:
+            if after is not None and _is_loss(before, after):
                 lost[place] = before
         return lost
 
@@ -84,20 +89,56 @@ def predecessors(newest_first: Iterable[Summary]) -> list[Summary]:
     return found
 
 
-def stored_predecessors(store: Store, series: str) -> list[Summary]:
-    """The predecessors that a new backup of this series would have."""
-    return [each.with_counts() for each in predecessors(_stored_backups(store, series))]
+def stored_predecessors(store: Store, lineage: Lineage) -> list[Summary]:
+    """The predecessors that a new backup would have. It also renews the store's hints."""
+    overview = Overview(store)
+    series = {lineage.series, lineage.named_series or overview.series_of(lineage)}
+
+    def choose() -> list[Brief]:
+        own = (each for each in overview.briefs() if overview.series_of(each) in series)
+        return first_and_complete(
+            each for each in own if not (each.continuous or is_ahead(each.created, each.stored))
+        )
+
+    commits = overview.commits(choose)
+    since = min((each.stored for each in commits), default=EARLIEST)
+    for each in overview.unreadable:
+        if each.read_failed and each.stored >= since:
+            raise each.error
+    overview.save_hints()
+    readers = (BackupReader(store, each.record, Identities()) for each in commits)
+    return [Summary.of(each).with_counts() for each in readers]
 
 
-def _stored_backups(store: Store, series: str) -> Iterator[Summary]:
-    for each in recent_commits(store):
-        if isinstance(each, Unreadable):
-            if each.read_failed:
-                raise each.error
-            continue
-        record = each.record
-        if record.series == series and record.contents and not each.wrong_date(each.stored):
-            yield Summary.of(BackupReader(store, record, Identities()))
+def first_and_complete(newest_first: Iterable[Brief]) -> list[Brief]:
+    """Those that `predecessors` would choose."""
+    found: list[Brief] = []
+    for each in newest_first:
+        if not found or each.complete:
+            found.append(each)
+        if each.complete:
+            break
+    return found
+
+
+def has_made_up_for(successor: Summary, earlier: Sequence[Summary]) -> bool:
+    """Whether a rebuilt cluster has as much as its predecessor, whose backups come newest first."""
+
+    def sizes(summary: Summary) -> list[int]:
+        return sorted((summary.contents.namespace_counts or {}).values(), reverse=True)
+
+    def lacks_most_of(other: Summary) -> bool:
+        if successor.encrypted or other.encrypted:  # Its namespaces now go by other digests.
+            pairs = zip_longest(sizes(other), sizes(successor), fillvalue=0)
+            return any(_is_loss(before, after) for before, after in pairs)
+        return bool(new_losses(successor, [other]))
+
+    is_smaller = successor.contents.objects < earlier[0].contents.objects
+    return not (is_smaller or any(map(lacks_most_of, earlier)))
+
+
+def _is_loss(before: int, after: int) -> bool:
+    return 2 * after < before and before - after >= _FEWEST_LOST
 
 
 def compare_with_predecessors(

@@ -8,13 +8,14 @@ from typing import Literal
 
 from kbackup._archive import layout
 from kbackup._archive.clock import TOLERANCE, store_time
-from kbackup._archive.commits import Commit, all_commits
+from kbackup._archive.commits import Commit
 from kbackup._archive.encryption import Identities
+from kbackup._archive.hints import Brief
 from kbackup._archive.log.reader import Timeline
+from kbackup._archive.overview import Overview, take_turns
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.restores import keys_by_restore
-from kbackup._archive.series import series_key
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
@@ -28,7 +29,7 @@ from kbackup._maintenance.delete import (
     remove_volume_data,
 )
 from kbackup._maintenance.log_pruning import choose_cut
-from kbackup._maintenance.losses import Summary, losses_of
+from kbackup._maintenance.losses import Summary, has_made_up_for, losses_of
 from kbackup._maintenance.restore_records import delete_record, restores_to_prune
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
@@ -41,31 +42,56 @@ from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
 class Pruner:
     """One run of prune over a store. Making one lists the store."""
 
-    def __init__(self, store: Store, policy: Policy, dry_run: bool, volumes: StoredVolumes) -> None:
+    def __init__(
+        self,
+        store: Store,
+        is_chosen: Callable[[Overview, Brief], bool],
+        policy: Policy,
+        dry_run: bool,
+        volumes: StoredVolumes,
+    ) -> None:
         self._store, self._policy, self._dry_run = store, policy, dry_run
         self._volumes = volumes
         self._deleted: list[Record] = []
         # In this order, whoever wrote a snapshot is found among the attempts or the commits.
         self._snapshots = all_snapshots(store)
         self._attempts, self._restores = attempts_in(store), keys_by_restore(store)
-        self.commits, self._unreadable = all_commits(store)
+        self.overview = Overview(store)
+        self._chooses = partial(is_chosen, self.overview)
+        self.commits = self.overview.commits(self._to_read)
+        self._unreadable = self.overview.unreadable
         self._present = self._read_clock(self._attempts)
 
-    def run(self, is_chosen: Callable[[Record], bool]) -> Iterator[Pruned]:
+    def _to_read(self) -> list[Brief]:
+        """Every series with a chosen backup. Nothing is deleted on the strength of a hint."""
+        self._briefs = {each.name: each for each in self.overview.briefs()}
+        self.chosen = {name: each for name, each in self._briefs.items() if self._chooses(each)}
+        series = set(map(self.overview.series_of, self.chosen.values()))
+        # Any backup may need a restic snapshot.
+        return [
+            each
+            for each in self._briefs.values()
+            if self._snapshots or self.overview.series_of(each) in series
+        ]
+
+    def _is_chosen(self, record: Record) -> bool:
+        return record.name in self.chosen
+
+    def run(self) -> Iterator[Pruned]:
         series: dict[str, list[Commit]] = defaultdict(list)
         for commit in sorted(self.commits, key=lambda each: each.record.created, reverse=True):
             if commit.record.contents:
-                series[series_key(commit.record)].append(commit)
-            elif is_chosen(commit.record):
+                series[self.overview.series_of(self._briefs[commit.record.name])].append(commit)
+            elif self._is_chosen(commit.record):
                 yield self._prune_log(commit.record)
-        remaining = {c.record.name for c in self.commits} | {each.name for each in self._unreadable}
-        for members in series.values():
-            for entry in self._prune_series(members, is_chosen):
+        remaining = set(self.overview.names)
+        for members in (part for whole in series.values() for part in self._parts(whole)):
+            for entry in self._prune_series(members):
                 if entry.action == "delete":
                     remaining.discard(entry.name)
                 yield entry
         for entry, keys in restores_to_prune(
-            self._store, self._restores, remaining, is_chosen, self._policy, self._present
+            self._store, self._restores, remaining, self._chooses, self._policy, self._present
         ):
             yield self._carry_out(
                 entry, keys, entry.name, partial(delete_record, self._store, keys)
@@ -73,7 +99,8 @@ class Pruner:
         for each in self._unreadable:
             yield Pruned(name=each.name, action="keep", reason=str(each.error))
         in_use = {commit.record.prefix for commit in self.commits}
-        in_use |= {f"{layout.DATA}{each.name}/" for each in self._unreadable}
+        unread = set(self.overview.names) - {commit.record.name for commit in self.commits}
+        in_use |= {f"{layout.DATA}{name}/" for name in unread}
         given_up = abandoned(self._attempts, in_use, self._present)
         for prefix, keys in given_up.items():
             entry = Pruned(
@@ -83,14 +110,14 @@ class Pruner:
         if self._deleted and not self._dry_run:
             for reason in remove_volume_data(self._store, self._deleted, self._volumes):
                 yield Pruned(name=layout.VOLUMES, action="fail", reason=reason)
-        yield from self._sweep(is_chosen, self._attempts.keys() - in_use - given_up.keys())
+        yield from self._sweep(self._attempts.keys() - in_use - given_up.keys())
 
-    def _sweep(self, is_chosen: Callable[[Record], bool], running: set[str]) -> Iterator[Pruned]:
+    def _sweep(self, running: set[str]) -> Iterator[Pruned]:
         """Remove the restic snapshots that failed backups and failed deletions have left."""
         busy = being_written(each.key for prefix in running for each in self._attempts[prefix])
         used = [(data, c.record) for c in self.commits for data in c.record.volumes or ()]
         needed = {data.snapshot for data, _ in used}
-        own = {data.repository for data, record in used if is_chosen(record)}
+        own = {data.repository for data, record in used if self._is_chosen(record)}
         foreign = {data.repository for data, _ in used} - own
         for name, ids in sorted(self._snapshots.items()):
             if name in foreign or not (unused := ids - needed):
@@ -113,11 +140,33 @@ class Pruner:
             return now()
         return store_time(self._store)
 
-    def _prune_series(
-        self, members: list[Commit], is_chosen: Callable[[Record], bool]
-    ) -> Iterator[Pruned]:
+    def _parts(self, series: list[Commit]) -> list[list[Commit]]:
+        """Split off the backups from before a rebuild, until the new cluster has as many objects.
+
+        Each part has the quotas to itself. So has each of two clusters that share a name.
+        """
+        by_id: dict[str, list[Commit]] = defaultdict(list)
+        for commit in series:
+            by_id[commit.record.source.id].append(commit)
+        if len(by_id) == 1 or not any(each.record.named_series for each in series):
+            return [series]
+        current, *earlier = by_id.values()
+        complete = [each for each in self._summaries(current) if each.contents.complete]
+        is_shared = take_turns(self._briefs[each.record.name] for each in series)
+        apart = [
+            part
+            for part in earlier
+            if is_shared or not complete or not has_made_up_for(complete[0], self._summaries(part))
+        ]
+        ids = {part[0].record.source.id for part in apart}
+        return [[each for each in series if each.record.source.id not in ids], *apart]
+
+    def _summaries(self, commits: list[Commit]) -> list[Summary]:
+        return [Summary.of(BackupReader(self._store, c.record, Identities())) for c in commits]
+
+    def _prune_series(self, members: list[Commit]) -> Iterator[Pruned]:
         reader = [BackupReader(self._store, commit.record, Identities()) for commit in members]
-        candidates = [self._candidate(each, is_chosen(each.record)) for each in members]
+        candidates = [self._candidate(each, self._is_chosen(each.record)) for each in members]
         rulings = judge(candidates, self._policy, self._present)
         if not all(ruling.keep for ruling in rulings):
             rulings = judge_verified(
@@ -131,7 +180,7 @@ class Pruner:
             )
         for commit, ruling in zip(members, rulings, strict=True):
             record = commit.record
-            if not is_chosen(record):
+            if not self._is_chosen(record):
                 continue
             entry = _entry(record, "keep" if ruling.keep else "delete", ruling.reason)
             if ruling.keep:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 
 from kbackup._archive import layout
+from kbackup._archive.commits import Commit
+from kbackup._archive.hints import Brief
 from kbackup._archive.records import Record
 from kbackup._archive.restores import Started, prefix_of, read_restores
 from kbackup._maintenance.debris import ABANDONED_AFTER
@@ -18,7 +20,7 @@ def restores_to_prune(
     store: Store,
     keys: Mapping[str, list[StoredKey]],
     backups: Collection[str],
-    is_chosen: Callable[[Record], bool],
+    is_chosen: Callable[[Brief], bool],
     policy: Policy,
     present: datetime,
 ) -> Iterator[tuple[Pruned, list[str]]]:
@@ -39,7 +41,7 @@ def restores_to_prune(
             source=started.cluster,
             series="",
         )
-        if not is_chosen(as_backup):
+        if not is_chosen(Brief.of(Commit(as_backup, started.started), 0)):
             continue
         if started.safety_backup is None:
             series[started.cluster.id].append(started)

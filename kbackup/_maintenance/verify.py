@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterable
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
-from kbackup._archive.commits import all_commits, is_deleted, read_record
+from kbackup._archive.commits import is_deleted, read_record
 from kbackup._archive.encryption import Identities
 from kbackup._archive.log.format import decode_changes
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.objects import read_objects
+from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents, NewerFormatError
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
@@ -37,11 +38,13 @@ def verify_one(
 
 
 def verify_all(
-    store: Store, identities: Identities, volumes: StoredVolumes, meter: Meter
+    store: Store, wanted: Wanted, identities: Identities, volumes: StoredVolumes, meter: Meter
 ) -> list[Verified]:
-    commits, unreadable = all_commits(store)
+    overview = Overview(store)
+    commits, unreadable = overview.commits(lambda: overview.briefs(wanted)), overview.unreadable
     if not (commits or unreadable):
-        raise NotFoundError(f"There are no backups to verify in {store.url}.")
+        others = overview.other_clusters(wanted)
+        raise NotFoundError(f"There are no backups{wanted} to verify in {store.url}.{others}")
     results = [_failed(each.name, each.error) for each in unreadable]
     for commit in commits:
         reader = BackupReader(store, commit.record, identities)

@@ -75,6 +75,8 @@ class BackupInfo(Frozen):
     volumes: tuple[Volume, ...] = ()
     """Those claims. Empty while an encrypted backup has not been unlocked."""
     source: Source
+    cluster_name: str | None = None
+    """What its writer called the cluster, if anything."""
     filters: Filters | None = None
     """None while an encrypted backup has not been unlocked."""
     series: str
@@ -241,6 +243,7 @@ class DiffInfo(Frozen):
     unknown: tuple[Problem, ...] = ()
     """Objects on one side that lie in a gap of the other."""
     gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,12 +1,16 @@
 """Catching a malformed schedule before it is applied. The API server has the last word."""
 
+import contextlib
+import itertools
 import re
+from datetime import timedelta
 
 from cronsim import CronSim, CronSimError
 
 from kbackup._base.errors import UsageError
-from kbackup._base.times import now
+from kbackup._base.times import now, parse_duration
 
+_DAY = timedelta(days=1)
 _MACRO = re.compile(
     r"@(?:yearly|annually|monthly|weekly|daily|midnight|hourly|every (?:[0-9.]+(?:[num]?s|m|h))+)"
 )
@@ -33,3 +37,15 @@ def _has_valid_fields(expression: str) -> bool:
     except (ValueError, CronSimError):
         return False
     return True
+
+
+def interval_of(expression: str) -> timedelta:
+    """The shortest time from one run to the next, up to a day."""
+    if expression.startswith("@every "):
+        with contextlib.suppress(UsageError):
+            return min(parse_duration(expression.removeprefix("@every ")), _DAY)
+    if expression.startswith("@"):
+        return timedelta(hours=1) if expression == "@hourly" else _DAY
+    minute, hour, *_ = expression.replace("?", "*").split()
+    runs = itertools.islice(CronSim(f"{minute} {hour} * * *", now()), 24 * 60 + 1)
+    return min(later - earlier for earlier, later in itertools.pairwise(runs))

@@ -4,11 +4,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import unquote
 
-from kbackup._archive.writer import GIVE_UP_SECONDS
+from kbackup._archive.records import digest
 from kbackup._base.schema import Options
 from kbackup._kube.manifests import Manifest
+from kbackup._scheduling.cron import interval_of
+
+METRICS_PORT = 9090
 
 _NOBODY = 65532
+_LEAST_DEADLINE_SECONDS = 300
+_CLAIM_LABEL = "kbackup.io/store-claim"
 # After SIGTERM, the post hooks must still run.
 _HOOK_SECONDS = 120
 _FLAGS = {
@@ -42,20 +47,24 @@ class Runner:
     secret: str | None
     claim: str | None
     runs_hooks: bool
+    assigns_groups: bool
+    """The cluster gives each Pod an fsGroup, and refuses any other, as OpenShift does."""
 
     def account(self) -> Manifest:
         return self._object("v1", "ServiceAccount")
 
-    def cron_job(self, cron: str, *commands: list[str]) -> Manifest:
+    def cron_job(self, cron: str, *commands: list[str], suffix: str = "") -> Manifest:
         """A CronJob that runs each command only if the one before it succeeded."""
         pod = self._pod(*commands) | {"restartPolicy": "Never"}
+        # Runs do not overlap, so one that is stuck must end before the next is due.
+        deadline = max(int(interval_of(cron).total_seconds()), _LEAST_DEADLINE_SECONDS)
         # A partial backup is stored all the same, and trying again would only store another.
         partial = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2, 3]}}
         job = {
             "backoffLimit": 2,
-            "activeDeadlineSeconds": GIVE_UP_SECONDS,
+            "activeDeadlineSeconds": deadline,
             "podFailurePolicy": {"rules": [partial]},
-            "template": {"spec": pod},
+            "template": {"metadata": {"labels": self._labels()}, "spec": pod},
         }
         spec = {
             "schedule": cron,
@@ -63,20 +72,39 @@ class Runner:
             "concurrencyPolicy": "Forbid",
             "jobTemplate": {"spec": job},
         }
-        return self._object("batch/v1", "CronJob") | {"spec": spec}
+        return self._object("batch/v1", "CronJob", suffix) | {"spec": spec}
 
     def deployment(self, command: list[str]) -> Manifest:
         labels = {"app.kubernetes.io/name": "kbackup", "app.kubernetes.io/instance": self.name}
+        pod = self._pod(command)
+        health = {"httpGet": {"path": "/healthz", "port": "metrics"}, "timeoutSeconds": 5}
+        pod["containers"][0] |= {
+            "ports": [{"name": "metrics", "containerPort": METRICS_PORT}],
+            # A first base may take long. A restart loses what waits for the store, so it is late.
+            "startupProbe": health | {"periodSeconds": 5, "failureThreshold": 720},
+            "readinessProbe": health | {"periodSeconds": 10},
+            "livenessProbe": health | {"periodSeconds": 30, "failureThreshold": 30},
+        }
         spec = {
             "replicas": 1,
             "strategy": {"type": "Recreate"},  # Of two watchers, one would have to stop.
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": self._pod(command)},
+            "template": {"metadata": {"labels": labels | self._labels()}, "spec": pod},
         }
         return self._object("apps/v1", "Deployment") | {"spec": spec}
 
-    def _object(self, api_version: str, kind: str) -> Manifest:
-        metadata = {"name": self.name, "namespace": self.namespace}
+    def _labels(self) -> dict[str, str]:
+        of_claim = {_CLAIM_LABEL: digest(self.claim.encode())[:16]} if self.claim else {}
+        return {"app.kubernetes.io/name": "kbackup", **of_claim}
+
+    def _beside_the_claim(self) -> Manifest:
+        """Keep the Pods of a ReadWriteOnce claim on one node. The first of them may go anywhere."""
+        selector = {"matchLabels": {_CLAIM_LABEL: self._labels()[_CLAIM_LABEL]}}
+        term = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
+        return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+    def _object(self, api_version: str, kind: str, suffix: str = "") -> Manifest:
+        metadata = {"name": self.name + suffix, "namespace": self.namespace}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
     def _pod(self, *commands: list[str]) -> Manifest:
@@ -84,7 +112,9 @@ class Runner:
         volumes: list[Manifest] = [{"name": "tmp", "emptyDir": {}}]
         if self.claim:
             volumes.append({"name": "store", "persistentVolumeClaim": {"claimName": self.claim}})
-        identity = {"runAsUser": _NOBODY, "runAsGroup": _NOBODY, "fsGroup": _NOBODY}
+        # The user is the image's own, or the one that OpenShift assigns. Only root could write to
+        # a new claim without a group.
+        identity = {"fsGroup": _NOBODY} if self.claim and not self.assigns_groups else {}
         return {
             "serviceAccountName": self.name,
             "securityContext": {
@@ -93,6 +123,7 @@ class Runner:
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             **({"terminationGracePeriodSeconds": _HOOK_SECONDS} if self.runs_hooks else {}),
+            **({"affinity": self._beside_the_claim()} if self.claim else {}),
             **({"initContainers": earlier} if earlier else {}),
             "containers": [last],
             "volumes": volumes,

@@ -7,6 +7,7 @@ import kbackup
 from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Details, seal
+from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.manifests import index_items, key_of
@@ -35,7 +36,9 @@ def written(store, name, *manifests, gaps=(), compared=False, **record):
         record = {"source": kbackup.Source(id="x", name="prod"), "series": "s"} | record
         if compared:
             new = Summary(name, record.get("created", attempt.started), None, contents, False)
-            earlier = stored_predecessors(attempt.store, record["series"])
+            earlier = stored_predecessors(
+                attempt.store, Lineage(**{k: v for k, v in record.items() if k in Lineage._fields})
+            )
             record["losses"] = losses_to_record(new, earlier)
         else:
             contents = contents.model_copy(update={"namespace_counts": None})

@@ -1,6 +1,7 @@
 import json
 import re
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import yaml
@@ -12,6 +13,9 @@ from tests.support.checks import contents
 from tests.support.killing import start
 from tests.support.kube import eventually
 from tests.support.offline import GAP, written
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PATCH = Path(__file__).parents[2] / "examples/patch.yaml"
 
 
 @pytest.fixture
@@ -116,9 +120,15 @@ def test_a_continuous_schedule_runs_a_watch(source, ns, store, scheduled):
     manifests, account = scheduled("--continuous", "-n", ns, "--keep-within", "7d")
     deployment, pruner = manifests[-2:]
     assert (deployment["spec"]["strategy"], pruner["kind"]) == ({"type": "Recreate"}, "CronJob")
-    with start(
-        *deployment["spec"]["template"]["spec"]["containers"][0]["args"], "--kubeconfig", account
-    ) as watcher:
+    pods = deployment["spec"]["template"], pruner["spec"]["jobTemplate"]["spec"]["template"]
+    for pod, other in (pods, pods[::-1]):
+        (term,) = pod["spec"]["affinity"]["podAffinity"][REQUIRED]
+        assert term["labelSelector"]["matchLabels"].items() <= other["metadata"]["labels"].items()
+    (container,) = pods[0]["spec"]["containers"]
+    assert container["livenessProbe"]["httpGet"]["path"] == "/healthz"
+    *arguments, listen = container["args"]
+    assert listen == f"--listen=:{container['ports'][0]['containerPort']}"
+    with start(*arguments, "--kubeconfig", account) as watcher:
         assert "Watching" in watcher.stderr.readline()
         source.create(ns, make.config_map("later"))
         eventually(lambda: "ConfigMap/later" in contents(kbackup.open(store, "hourly")))
@@ -191,3 +201,46 @@ def test_a_schedule_prunes_only_what_it_made(source, target, ns, store, cli):
     unscoped = cli("prune", "--label", "schedule=hourly", "--keep-last", "1", "--dry-run")
     assert "the schedules of 2 clusters" in unscoped.err
     assert cli("prune", "--keep-last", "1", "-n", ns).status == 2
+
+
+def test_the_example_patch_and_a_verification(source, ns, cli, scheduled, tmp_path):
+    patch = tmp_path / "patch.yaml"
+    patch.write_text(PATCH.read_text().replace("\n", "\r\n"), "utf-16")
+    flags = ["--cron", "@hourly", "--verify-cron", "@daily", "--keep-last", "2", "--patch", patch]
+    manifests, account = scheduled("-n", ns, *flags, "--kubeconfig", source.kubeconfig)
+    assert "eks.amazonaws.com/role-arn" in manifests[0]["metadata"]["annotations"]
+    for job in (each["spec"]["jobTemplate"]["spec"] for each in manifests[-2:]):
+        pod = job["template"]["spec"]
+        assert (job["activeDeadlineSeconds"], len(pod["tolerations"])) == (7200, 1)
+        assert "runAsUser" not in pod["securityContext"]
+        for each in (*pod.get("initContainers", ()), *pod["containers"]):
+            assert {"requests", "limits"} == each["resources"].keys()
+            assert (len(each["volumeMounts"]), each["env"][0]["name"]) == (3, "AWS_CA_BUNDLE")
+            assert "--cluster-name=sandbox" in each["args"]
+            assert cli(*each["args"], "--kubeconfig", account).status == 0
+    assert each["args"][:2] == ["verify", "--all"]
+
+
+@pytest.mark.parametrize(
+    ("patch", "message"),
+    [
+        ({"metadata": {}}, "needs a kind"),
+        ({"kind": "Deployment"}, "matches none of"),
+        ({"kind": "Pod", "spec": {"containers": [{"name": "app"}]}}, "no container 'app'"),
+        ({"kind": "Pod", "spec": {"volumes": [{}]}}, "lacks its key"),
+        ("absent.yaml", "Cannot read the patch file"),
+    ],
+)
+def test_a_patch_that_would_do_nothing_is_refused(patch, message):
+    with pytest.raises(kbackup.UsageError, match=message):
+        kbackup.schedule("s3://b", "x", image="i", cron="@daily", patch=patch)
+
+
+@pytest.mark.parametrize(
+    ("cron", "seconds"),
+    [("* * * * *", 300), ("0,45 * * * *", 900), ("@every 2h", 7200), ("0 3 * * 1", 86_400)],
+)
+def test_a_stuck_run_ends_before_the_next_is_due(cron, seconds):
+    job = kbackup.schedule("s3://b", "x", image="i", cron=cron)[-1]["spec"]["jobTemplate"]["spec"]
+    assert job["activeDeadlineSeconds"] == seconds
+    assert "65532" not in json.dumps(job)

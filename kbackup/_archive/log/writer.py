@@ -99,10 +99,17 @@ class LogWriter:
         self._unsent: deque[_Unsent] = deque()
         self._waiting_bytes = 0
         self._changed = threading.Condition()
+        self.last_stored: Segment | None = None
 
     @property
     def is_full(self) -> bool:
         return self._waiting_bytes >= MOST_WAITING_BYTES
+
+    @property
+    def waiting_since(self) -> datetime | None:
+        """When the oldest segment that is not in the store yet was closed."""
+        with self._changed:
+            return self._unsent[0].segment.end if self._unsent else None
 
     def _cursor_name(self, place: Place) -> str:
         """Spell a place as records do. They need no key, so they must not give names away."""
@@ -280,7 +287,7 @@ class LogWriter:
                     "Another watcher is writing this backup, so this one stops."
                 ) from None
         with self._changed:
-            self._unsent.popleft()
+            self.last_stored = self._unsent.popleft().segment
             self._waiting_bytes -= unsent.weight
             self.durable, self._previous = number, digest(unsent.record)
             self._changed.notify_all()

@@ -1,8 +1,12 @@
+from dataclasses import replace
+from functools import cache, partial
 from typing import Annotated
 
 import kbackup
-from kbackup._cli.metrics import measured
+from kbackup._cli.contexts import contexts_of, name_in, run_all
+from kbackup._cli.monitoring.runs import Run, labels_for, reporting_backups
 from kbackup._cli.options import (
+    AlertFlags,
     ClusterFlags,
     EncryptionFlags,
     FilterFlags,
@@ -16,6 +20,7 @@ from kbackup._cli.options import (
     pairs,
 )
 from kbackup._cli.output import print_outcome, summary_of
+from kbackup._model.cluster_names import cluster_name_from
 
 
 def run(
@@ -27,9 +32,13 @@ def run(
         str | None, option(help="Let prune remove it after this long.", metavar="30d")
     ] = None,
     skip_forbidden: SkipForbidden = False,
+    all_contexts: Annotated[
+        bool, option(help="Each context under its name, as with --context a,b,c.")
+    ] = False,
     metrics_file: Annotated[
         str | None, option(help="Write Prometheus metrics.", metavar="FILE")
     ] = None,
+    alerts: AlertFlags = AlertFlags(),
     volume_data: VolumeMethod = None,
     movers: MoverFlags = MoverFlags(),
     encryption: EncryptionFlags = EncryptionFlags(),
@@ -44,21 +53,46 @@ def run(
       kbackup backup before-upgrade -n shop --store s3://acme/prod
       kbackup backup -n 'team-*' -l app=web --exclude-kind secrets
       kbackup backup monday -n shop --volume-data files --store s3://acme/prod
+      kbackup backup --context prod,staging --store s3://acme/fleet
     """
+    labels, keys = pairs(label, "=", "--label"), cache(encryption.arguments)
 
-    def take() -> kbackup.Backup:
+    def take(
+        name: str | None, cluster: ClusterFlags, cluster_name: str | None, progress: bool
+    ) -> kbackup.Backup:
         return kbackup.backup(
             flags.store,
             name,
             cluster=cluster.connect(),
-            labels=pairs(label, "=", "--label"),
+            cluster_name=cluster_name,
+            labels=labels,
             ttl=ttl,
             skip_forbidden=skip_forbidden,
-            progress=flags.progress,
+            progress=progress,
             volume_data=volume_data,
             **movers.arguments(),
-            **encryption.arguments(),
+            **keys(),
             **filters.arguments(),
         )
 
-    print_outcome(lambda: measured(take, metrics_file), flags, summary_of)
+    contexts = contexts_of(cluster, all_contexts, flags.cluster_name)
+    if not contexts:
+        is_reported = metrics_file or alerts != AlertFlags()
+        own = cluster.name_for_metrics(flags.cluster_name) if is_reported else ""
+        run = Run(labels_for(own, labels, str(filters)))
+        work = partial(take, name, cluster, flags.cluster_name, flags.progress)
+        with reporting_backups(
+            [run], alerts, metrics_file, bool(cluster_name_from(flags.cluster_name))
+        ):
+            print_outcome(lambda: run.call(work), flags, summary_of)
+        return
+
+    def take_one(context: str) -> kbackup.Backup:
+        return take(
+            name_in(context, contexts, name), replace(cluster, context=context), context, False
+        )
+
+    runs = {context: Run(labels_for(context, labels, str(filters))) for context in contexts}
+    with reporting_backups(list(runs.values()), alerts, metrics_file, is_named=True):
+        keys()  # A passphrase is asked for once.
+        run_all(runs, take_one, flags, one_by_one=bool(volume_data or movers.hooks))

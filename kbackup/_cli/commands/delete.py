@@ -23,7 +23,13 @@ def run(
     """
     if not yes:
         confirm(f"Delete the backup {name} for good?")
-    kbackup.delete(flags.store, name, cluster=cluster.connect_if_named(), identity=flags.identity)
+    kbackup.delete(
+        flags.store,
+        name,
+        cluster=cluster.connect_if_named(),
+        cluster_name=flags.cluster_name,
+        identity=flags.identity,
+    )
     if flags.output != "table":
         print_data({"name": name, "deleted": True}, flags.output)
     elif not flags.quiet:

@@ -15,6 +15,9 @@ def run(
         str | None, option("--namespace", "-n", help="The object's namespace.")
     ] = None,
     backup: Annotated[str | None, option(help="Look only in this backup.", metavar="NAME")] = None,
+    since: Annotated[
+        str | None, option(help="Begin at this time, or 7d for that long ago.", metavar="TIME")
+    ] = None,
     show_secrets: ShowSecrets = False,
     label: Labels = None,
     flags: StoreFlags = StoreFlags(),
@@ -27,4 +30,5 @@ def run(
     """
     labels = pairs(label, "=", "--label")
     options = {"backup": backup, "labels": labels, "show_secrets": show_secrets, **flags.keys}
+    options |= {"since": since, "cluster_name": flags.cluster_name}
     print_result(kbackup.history(flags.store, reference, namespace, **options), flags)

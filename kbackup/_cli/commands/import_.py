@@ -75,6 +75,7 @@ def run(
     options = {
         "encryption_config": encryption_config,
         "key_prefix": key_prefix,
+        "cluster_name": flags.cluster_name,
         "labels": pairs(label, "=", "--label"),
         "progress": flags.progress,
         **({} if default_namespace is None else {"default_namespace": default_namespace}),

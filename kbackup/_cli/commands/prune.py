@@ -43,6 +43,7 @@ def run(
             labels=pairs(label, "=", "--label"),
             own_series=own_series,
             cluster=cluster.connect_if_named(),
+            cluster_name=flags.cluster_name,
             volume_data=volume_data,
             dry_run=dry_run,
             **retention.arguments(),

@@ -51,6 +51,7 @@ def run(
             flags.store,
             name,
             cluster=cluster.connect(),
+            cluster_name=flags.cluster_name,
             before=before,
             at=at,
             recreate_crds=recreate_crds,

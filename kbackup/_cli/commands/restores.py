@@ -19,5 +19,5 @@ def run(
       kbackup restores --store s3://acme/prod
       kbackup restores restore-20260131-140500-3fa9
     """
-    found = kbackup.restores(flags.store, name, **flags.keys)
+    found = kbackup.restores(flags.store, name, cluster_name=flags.cluster_name, **flags.keys)
     print_result(found if name is None else found[0], flags)

@@ -5,6 +5,7 @@ from cyclopts import Parameter
 
 import kbackup
 from kbackup._cli.options import (
+    AlertFlags,
     ClusterFlags,
     FilterFlags,
     Many,
@@ -46,6 +47,13 @@ def run(
     ttl: Annotated[
         str | None, option(help="Prune each backup after this long.", metavar="30d")
     ] = None,
+    verify_cron: Annotated[
+        str | None, option(help="When to verify its backups, in UTC.", metavar="EXPR")
+    ] = None,
+    patch: Annotated[
+        Many, option(help="Strategic merge patches, each with a kind.", metavar="FILE")
+    ] = None,
+    alerts: AlertFlags = AlertFlags(),
     label: NewLabels = None,
     skip_forbidden: SkipForbidden = False,
     volume_data: VolumeMethod = None,
@@ -74,6 +82,11 @@ def run(
         claim=claim,
         cluster=cluster.connect() if cluster.kubeconfig or cluster.context else None,
         labels=pairs(label, "=", "--label"),
+        cluster_name=flags.cluster_name,
+        verify_cron=verify_cron,
+        ping=alerts.ping,
+        push_gateway=alerts.push_gateway,
+        patch=patch,
         ttl=ttl,
         encrypt_to=encrypt_to,
         skip_forbidden=skip_forbidden,

@@ -3,8 +3,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import ClusterFlags, StoreFlags, option
+from kbackup._cli.monitoring.runs import Run, labels_for, reporting_verification
+from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, StoreFlags, option, pairs
 from kbackup._cli.output import print_outcome
+from kbackup._model.cluster_names import cluster_name_from
 
 
 def run(
@@ -12,6 +14,8 @@ def run(
     /,
     *,
     every: Annotated[bool, option("--all", help="Every backup in the store.")] = False,
+    label: Labels = None,
+    alerts: AlertFlags = AlertFlags(),
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
@@ -23,14 +27,21 @@ def run(
     """
     if every == (name is not None):
         raise kbackup.UsageError("Give either a backup's name or --all.")
-    print_outcome(
-        lambda: kbackup.verify(
+    labels = pairs(label, "=", "--label")
+
+    def check() -> kbackup.Verification:
+        return kbackup.verify(
             flags.store,
             name,
             cluster=cluster.connect_if_named(),
+            cluster_name=flags.cluster_name,
+            labels=labels,
             identity=flags.identity,
             progress=flags.progress,
-        ),
-        flags,
-        lambda result: "" if flags.quiet and result.ok else None,
-    )
+        )
+
+    run = Run(labels_for(cluster_name_from(flags.cluster_name) or "all", labels, name or "all"))
+    with reporting_verification(run, alerts):
+        print_outcome(
+            lambda: run.call(check), flags, lambda result: "" if flags.quiet and result.ok else None
+        )

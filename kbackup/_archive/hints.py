@@ -1,0 +1,94 @@
+"""A file that sums up a store's commit records, so that few of them need to be read.
+
+It is only a hint. A row counts only while the store lists its record with the same size and time.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import MAX_CHUNK_BYTES, compressed, create_key, read_key, unpack
+from kbackup._archive.commits import Commit
+from kbackup._archive.records import Blob
+from kbackup._archive.series import series_key
+from kbackup._base.errors import DamagedError, StoreError
+from kbackup.stores import Store, StoredKey
+
+_IMPORTED = ("imported", "etcd snapshot")
+
+
+class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """As much of a commit record as it takes to choose among backups."""
+
+    name: str
+    record_size: int
+    stored: datetime
+    created: datetime
+    series: str
+    named_series: str | None
+    cluster_name: str | None
+    source_id: str
+    source_name: str
+    watch: str | None
+    labels: dict[str, str]
+    safety: bool
+    """A safety backup, or a rescued one."""
+    rescued: bool
+    imported: bool
+    continuous: bool
+    complete: bool
+
+    @classmethod
+    def of(cls, commit: Commit, record_size: int) -> "Brief":
+        record = commit.record
+        return cls(
+            name=record.name,
+            record_size=record_size,
+            stored=commit.stored,
+            created=record.created,
+            series=series_key(record),
+            named_series=record.named_series,
+            cluster_name=record.cluster_name,
+            source_id=record.source.id,
+            source_name=record.source.name,
+            watch=record.watch,
+            labels=record.labels,
+            safety=record.safety,
+            rescued=bool(record.rescued),
+            imported=not record.source.server and record.source.name in _IMPORTED,
+            continuous=record.contents is None,
+            complete=record.contents is not None and record.contents.complete,
+        )
+
+    def describes(self, key: StoredKey | None) -> bool:
+        return key is not None and key.size == self.record_size and key.modified == self.stored
+
+
+_decode_rows = msgspec.json.Decoder(Brief).decode_lines
+
+
+def read_hints(store: Store) -> tuple[list[Brief], list[str]]:
+    """The rows of the newest file, if it can be read, and the keys of all files."""
+    files: list[StoredKey] = []
+    with contextlib.suppress(StoreError, DamagedError, msgspec.DecodeError):
+        files = [each for each in store.list(layout.HINTS) if layout.HINT_KEY.fullmatch(each.key)]
+        if whole := [each for each in files if each.key.endswith(".zst")]:
+            key = max(whole, key=lambda each: each.modified).key
+            # zstd's own checksum finds damage.
+            blob = Blob.model_construct(name=key, size=0, sha256="")
+            lines = unpack(blob, read_key(store, key, MAX_CHUNK_BYTES), None)
+            return _decode_rows(lines), [each.key for each in files]
+    return [], [each.key for each in files]
+
+
+def write_hints(store: Store, briefs: Iterable[Brief], replacing: list[str]) -> None:
+    """A store that refuses any of this only stays slower."""
+    with contextlib.suppress(StoreError):
+        if lines := msgspec.json.Encoder().encode_lines(briefs):
+            create_key(store, f"{layout.HINTS}{layout.new_attempt()}.jsonl.zst", compressed(lines))
+        for key in replacing:
+            with contextlib.suppress(StoreError):
+                store.delete(key)

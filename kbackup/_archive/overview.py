@@ -1,0 +1,196 @@
+"""Choosing among a store's backups by cluster, series and label, while reading few records."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Protocol
+
+from kbackup._archive.clock import is_ahead, store_time
+from kbackup._archive.commits import (
+    FAILURES_IN_AN_OUTAGE,
+    Commit,
+    Unreadable,
+    commit_keys,
+    read_commits,
+)
+from kbackup._archive.hints import Brief, read_hints, write_hints
+from kbackup._base.errors import StoreError, suggestion
+from kbackup._base.text import some_of
+from kbackup._base.threads import in_background
+from kbackup._base.times import now
+from kbackup.stores import Store
+
+# The hints are written again once this many records are not in them.
+_MOST_UNHINTED = 6
+SHORT_ID = 8
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which backups a caller means. Empty fields mean all."""
+
+    cluster_name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        """The end of "No backup"."""
+        labels = ",".join(f"{key}={value}" for key, value in self.labels.items())
+        of = f" of the cluster {self.cluster_name!r}" if self.cluster_name else ""
+        return f"{of} labelled {labels}" if labels else of
+
+
+class _InSeries(Protocol):
+    @property
+    def series(self) -> str: ...
+
+    @property
+    def named_series(self) -> str | None: ...
+
+
+class Overview:
+    """The backups that a store lists, each known by a hint or by its record.
+
+    A backup without a cluster name goes under the name that its cluster has in other backups.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        hinting = in_background(lambda: read_hints(store))
+        self._keys = keys = commit_keys(store)
+        hints, self._hint_files = hinting()
+        self._briefs = {each.name: each for each in hints if each.describes(keys.get(each.name))}
+        self._outdated = len(hints) - len(self._briefs)
+        self._hinted = len(self._briefs)
+        self._commits: dict[str, Commit] = {}
+        self.unreadable: list[Unreadable] = []
+        self._read([name for name in keys if name not in self._briefs])
+        self._learn_names()
+
+    @property
+    def names(self) -> Iterable[str]:
+        return self._keys
+
+    @cached_property
+    def present(self) -> datetime:
+        # Only the store can tell whether this machine's clock is behind, or a writer's was ahead.
+        newest = max((key.modified for key in self._keys.values()), default=now())
+        return store_time(self.store) if is_ahead(newest, now()) else now()
+
+    def briefs(self, wanted: Wanted = Wanted()) -> list[Brief]:
+        """The wanted backups, newest first."""
+        found: Iterable[Brief] = self._briefs.values()
+        if wanted.labels:
+            found = (each for each in found if wanted.labels.items() <= each.labels.items())
+        if name := wanted.cluster_name:
+            found = (each for each in found if self.is_of(each, name))
+        return sorted(found, key=self.date_of, reverse=True)
+
+    def commits(self, choose: Callable[[], Iterable[Brief]]) -> list[Commit]:
+        """Read the chosen records. If one is not as hinted, the choice is made again."""
+        while True:
+            names = list(dict.fromkeys(each.name for each in choose()))
+            if self._read([name for name in names if name not in self._commits]):
+                return [self._commits[name] for name in names]
+            self._learn_names()
+
+    def still_listed(self, briefs: Iterable[Brief]) -> list[Brief]:
+        """These backups, without those that turned out to be deleted or unreadable."""
+        return [self._briefs[each.name] for each in briefs if each.name in self._briefs]
+
+    def forget_records(self) -> None:
+        self._commits.clear()
+
+    def is_misdated(self, brief: Brief) -> bool:
+        if brief.created <= brief.stored <= self.present:
+            return False
+        return is_ahead(brief.created, min(brief.stored, self.present))
+
+    def date_of(self, brief: Brief) -> datetime:
+        return min(brief.stored, self.present) if self.is_misdated(brief) else brief.created
+
+    def series_of(self, backup: _InSeries) -> str:
+        return backup.named_series or self._named_series.get(backup.series) or backup.series
+
+    def by_series(self, briefs: Iterable[Brief]) -> dict[str, list[Brief]]:
+        found = defaultdict(list)
+        for each in briefs:
+            found[self.series_of(each)].append(each)
+        return found
+
+    def name_of(self, brief: Brief) -> str | None:
+        return brief.cluster_name or self._cluster_names.get(brief.source_id)
+
+    def cluster_of(self, brief: Brief) -> str:
+        """What --cluster-name takes to mean this cluster, and no other."""
+        return self.name_of(brief) or brief.source_id[:SHORT_ID]
+
+    def described(self, brief: Brief) -> str:
+        return self.name_of(brief) or f"{brief.source_name} (id {self.cluster_of(brief)})"
+
+    def is_of(self, brief: Brief, name: str) -> bool:
+        """A cluster that has no name goes by its context, and any by the start of its id."""
+        if (self.name_of(brief) or brief.source_name) == name:
+            return True
+        return len(name) >= SHORT_ID and brief.source_id.startswith(name)
+
+    def other_clusters(self, wanted: Wanted) -> str:
+        """A sentence, with a leading space, for a name that selects nothing."""
+        briefs = self.briefs()
+        if not wanted.cluster_name or not briefs or self.briefs(Wanted(wanted.cluster_name)):
+            return ""
+        known = sorted({self.described(each) for each in briefs})
+        return f" It has backups of: {some_of(known, 20)}.{suggestion(wanted.cluster_name, known)}"
+
+    def save_hints(self) -> None:
+        """Write the hints again, if enough has changed."""
+        newest = max((key.modified for key in self._keys.values()), default=now())
+        # A name could still be used again within the same tick of the store's clock as the newest.
+        settled = [each for each in self._briefs.values() if each.stored < newest]
+        if len(settled) - self._hinted >= _MOST_UNHINTED or self._outdated > self._hinted:
+            write_hints(self.store, settled, self._hint_files)
+
+    def _read(self, names: list[str]) -> bool:
+        """Read these records, and return whether all were as hinted."""
+        hinted = {name: self._briefs.pop(name, None) for name in names}
+        for each in read_commits(self.store, [(n, self._keys[n].modified) for n in names]):
+            if isinstance(each, Unreadable):
+                self.unreadable.append(each)
+            else:
+                name = each.record.name
+                self._commits[name] = each
+                self._briefs[name] = Brief.of(each, self._keys[name].size)
+        failed = [each for each in self.unreadable if each.read_failed]
+        if failed and len(failed) >= min(len(self._keys), FAILURES_IN_AN_OUTAGE):
+            raise failed[0].error
+        return all(self._briefs.get(name) == brief for name, brief in hinted.items())
+
+    def _learn_names(self) -> None:
+        named = [each for each in self._briefs.values() if each.cluster_name]
+        self._cluster_names = _if_unique({(e.source_id, e.cluster_name) for e in named})
+        self._named_series = _if_unique({(e.series, e.named_series) for e in named})
+
+
+def _if_unique(pairs: set[tuple[str, str | None]]) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for key, value in pairs:
+        found[key] = None if key in found else value
+    return found
+
+
+def refresh_hints(store: Store) -> None:
+    with contextlib.suppress(StoreError):
+        Overview(store).save_hints()
+
+
+def take_turns(newest_first: Iterable[Brief]) -> bool:
+    """Whether a cluster wrote after its successor, so that it was not rebuilt, but is another."""
+    seen: list[str] = []
+    for brief in newest_first:
+        if brief.source_id not in seen:
+            seen.append(brief.source_id)
+        elif brief.source_id == seen[0] and len(seen) > 1:
+            return True
+    return False

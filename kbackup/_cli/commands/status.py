@@ -1,0 +1,61 @@
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import kbackup
+from kbackup._cli.options import Labels, Many, StoreFlags, option, pairs
+from kbackup._cli.output import print_result, problem_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StatusFlags(StoreFlags):
+    """The usual flags, with one more form of output."""
+
+    output: Annotated[
+        Literal["table", "json", "yaml", "prometheus"],
+        option("--output", "-o", help="How to print results."),
+    ] = "table"  # type: ignore[assignment]
+
+
+def run(
+    *,
+    max_age: Annotated[
+        str | None, option(help="A series with no newer complete backup is stale.", metavar="2h")
+    ] = None,
+    exclude: Annotated[
+        Many,
+        option(
+            "--exclude",
+            "--exclude-cluster",
+            help="Leave out a retired cluster or series, by name, id or glob.",
+            metavar="NAME",
+        ),
+    ] = None,
+    expect: Annotated[
+        Many, option(help="Fail if this cluster has no backup.", metavar="NAME")
+    ] = None,
+    label: Labels = None,
+    flags: _StatusFlags = _StatusFlags(),
+) -> None:
+    """Show each cluster's last complete backup, and fail if one is stale. It needs no key.
+
+    Examples:
+      kbackup status --max-age 2h --store s3://acme/fleet
+      kbackup status --max-age 2h --exclude old-prod -o prometheus
+    """
+    status = kbackup.status(
+        flags.store,
+        max_age=max_age,
+        cluster_name=flags.cluster_name,
+        labels=pairs(label, "=", "--label"),
+        exclude=exclude,
+        expect=expect,
+    )
+    if flags.output == "prometheus":
+        from kbackup._cli.monitoring.metrics import as_text, samples_of_status
+
+        print(as_text(samples_of_status(status)), end="")
+    else:
+        print_result(status, flags, "" if flags.quiet else None)
+    if not status.ok:
+        failing = [f"{problem_of(item)}." for item in status.items if item.state != "ok"]
+        raise kbackup.Error(" ".join([*failing, *status.problems]))

@@ -1,0 +1,105 @@
+"""kbackup's Prometheus gauges."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+import kbackup
+from kbackup._base.text import decode_text
+
+LAST_SUCCESS = "last_success_timestamp_seconds"
+
+_HELP = {
+    "last_run_timestamp_seconds": "When the last backup ended.",
+    "last_run_success": "1 if the last backup was complete.",
+    LAST_SUCCESS: "When the last complete backup ended.",
+    "objects": "Objects in the last backup.",
+    "gaps": "Gaps in the last backup.",
+    "duration_seconds": "How long the last backup took.",
+    "verify_last_run_timestamp_seconds": "When the last verification ended.",
+    "verify_last_run_success": "1 if the last verification found all backups sound.",
+    f"verify_{LAST_SUCCESS}": "When the last successful verification ended.",
+    "verify_backups": "Backups that the last verification looked at.",
+    "verify_failed_backups": "Those that were damaged, or could not be checked.",
+    "watch_healthy": "1 if the watcher follows the cluster, and its changes reach the store.",
+    "watch_covered_timestamp_seconds": "The last moment that the store is known to have.",
+    "watch_objects": "Objects that the watcher follows.",
+    "status_timestamp_seconds": "When the store was looked at.",
+    "status_ok": "1 if every series is ok, and every record can be read.",
+    "series_ok": "1 unless the series is stale, partial, damaged or missing.",
+    "series_last_complete_timestamp_seconds": "When its last complete backup was taken, or 0.",
+    "series_objects": "Objects in its last complete backup.",
+    "series_size_bytes": "The size of its last complete backup.",
+    "series_shrunk": "1 if that has lost most of the objects of a recent one.",
+    "series_gaps": "Gaps in its newest backup.",
+    "series_lag_seconds": "How far its watcher is behind.",
+}
+
+
+class Sample(NamedTuple):
+    """The values of some gauges, under one set of labels. None leaves a gauge out."""
+
+    labels: dict[str, str]
+    values: dict[str, float | None]
+
+
+def registry_of(samples: Iterable[Sample]) -> CollectorRegistry:
+    registry, gauges = CollectorRegistry(), dict[str, Gauge]()
+    for labels, values in samples:
+        for name, value in values.items():
+            if value is not None:
+                if name not in gauges:
+                    gauges[name] = Gauge(f"kbackup_{name}", _HELP[name], labels, registry=registry)
+                (gauges[name].labels(**labels) if labels else gauges[name]).set(value)
+    return registry
+
+
+def as_text(samples: Iterable[Sample]) -> str:
+    # Scripts may look for a line that ends in " 1".
+    return re.sub(r"(?m)\.0$", "", generate_latest(registry_of(samples)).decode())
+
+
+def write_file(path: Path, samples: list[Sample]) -> None:
+    """Write a file for node_exporter's textfile collector, keeping each last success."""
+    earlier = list(_successes_in(path))
+    for labels, values in samples:
+        own = (value for its_labels, value in earlier if its_labels == labels)
+        values[LAST_SUCCESS] = values[LAST_SUCCESS] or next(own, 0)
+    temporary = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    try:
+        temporary.write_text(as_text(samples), "utf-8")
+        temporary.replace(path)  # The collector must never see half a file.
+    except OSError as error:
+        raise kbackup.Error(
+            f"The backup is stored, but {path} cannot be written: {error.strerror}."
+        ) from None
+
+
+def _successes_in(path: Path) -> Iterator[tuple[dict[str, str], float]]:
+    with contextlib.suppress(OSError, ValueError):
+        for family in text_string_to_metric_families(decode_text(path.read_bytes(), path)):
+            if family.name == f"kbackup_{LAST_SUCCESS}":
+                yield from ((sample.labels, sample.value) for sample in family.samples)
+
+
+def samples_of_status(status: "kbackup.Status") -> Iterator[Sample]:
+    yield Sample({}, {"status_ok": status.ok, "status_timestamp_seconds": status.time.timestamp()})
+    for item in status.items:
+        kind = "continuous" if item.continuous else "periodic"
+        created = item.created.timestamp() if item.created else 0
+        values: dict[str, float | None] = {
+            "series_ok": item.state == "ok",
+            "series_last_complete_timestamp_seconds": created,
+            "series_objects": item.objects,
+            "series_size_bytes": item.size,
+            "series_shrunk": item.shrunk,
+            "series_gaps": item.gaps,
+            "series_lag_seconds": item.lag,
+        }
+        yield Sample({"cluster": item.cluster, "series": item.series, "kind": kind}, values)

@@ -1,0 +1,115 @@
+"""Reporting how backups and verifications ended."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import kbackup
+from kbackup._base.errors import Error
+from kbackup._cli.options import AlertFlags
+
+T = TypeVar("T")
+
+
+@dataclass
+class Run:
+    """One call, and how it ended."""
+
+    labels: dict[str, str]
+    """For its metrics. They are known beforehand, so that a failure replaces a success."""
+    result: Any = None
+    error: BaseException | None = None
+    succeeded: bool = False
+    seconds: float = 0
+    ended: float = field(default_factory=time.time)
+
+    def call(self, work: Callable[[], T]) -> T:
+        started = time.monotonic()
+        try:
+            self.result = result = work()
+        except BaseException as error:
+            self.error, self.result = error, getattr(error, "result", None)
+            raise
+        finally:
+            self.seconds, self.ended = time.monotonic() - started, time.time()
+        self.succeeded = True
+        return result
+
+    def values(self, prefix: str = "") -> dict[str, float | None]:
+        ended = round(self.ended, 3)
+        return {
+            f"{prefix}last_run_timestamp_seconds": ended,
+            f"{prefix}last_run_success": self.succeeded,
+            f"{prefix}last_success_timestamp_seconds": ended if self.succeeded else None,
+        }
+
+
+def labels_for(cluster: str, labels: Mapping[str, str], otherwise: str) -> dict[str, str]:
+    return {"cluster": cluster, "schedule": labels.get("schedule") or otherwise}
+
+
+@contextlib.contextmanager
+def reporting_backups(
+    runs: list[Run], alerts: AlertFlags, file: str | None, is_named: bool
+) -> Iterator[None]:
+    """Report however the block ends. In a file, only named clusters have labels."""
+
+    def values_of(run: Run) -> dict[str, float | None]:
+        backup: kbackup.Backup | None = run.result
+        return run.values() | {
+            "objects": backup.object_count if backup else 0,
+            "gaps": len(backup.gaps) if backup else 0,
+            "duration_seconds": round(run.seconds, 3),
+        }
+
+    def report() -> None:
+        _alert("backup", runs, values_of, alerts)
+        if file is not None:
+            from kbackup._cli.monitoring.metrics import Sample, write_file
+
+            write_file(
+                Path(file), [Sample(r.labels if is_named else {}, values_of(r)) for r in runs]
+            )
+
+    alerts.check()
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(Error):  # The backup's own failure matters more.
+            report()
+        raise
+    report()
+
+
+@contextlib.contextmanager
+def reporting_verification(run: Run, alerts: AlertFlags) -> Iterator[None]:
+    def values_of(run: Run) -> dict[str, float | None]:
+        items = run.result.items if run.result else ()
+        failed = sum(not item.ok for item in items)
+        counts: dict[str, float | None] = {"verify_backups": len(items)}
+        return run.values("verify_") | counts | {"verify_failed_backups": failed}
+
+    alerts.check()
+    try:
+        yield
+    finally:
+        _alert("verify", [run], values_of, alerts)
+
+
+def _alert(
+    command: str,
+    runs: list[Run],
+    values_of: Callable[[Run], dict[str, float | None]],
+    alerts: AlertFlags,
+) -> None:
+    if alerts == AlertFlags():
+        return
+    from kbackup._cli.monitoring import metrics, sending
+
+    for run in runs if alerts.push_gateway else ():
+        sending.push(str(alerts.push_gateway), command, metrics.Sample(run.labels, values_of(run)))
+    if alerts.ping and all(run.succeeded for run in runs):
+        sending.ping(alerts.ping)
