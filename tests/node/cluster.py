@@ -73,8 +73,11 @@ class Node:
 
 
 @contextlib.contextmanager
-def running_node(s3_port):
-    """Yields a Ready node, whose Pods reach the S3 server on that port of loopback."""
+def running_node(s3_port, image=None):
+    """Yields a Ready node, whose Pods reach the S3 server on that port of loopback.
+
+    It goes on to import the `image` file, if there is one.
+    """
     machine.require_programs()
     programs = control_plane(None, None)
     guest = machine.built_guest(programs / "kubelet")
@@ -85,7 +88,7 @@ def running_node(s3_port):
         contextlib.closing(Processes()) as processes,
     ):
         node = Node(Kube(sandbox), S3(endpoint), proxy, processes.folder / "qemu.log")
-        _start_guest(processes, guest, node)
+        _start_guest(processes, guest, node, image)
         flags = [f"--kubeconfig={sandbox.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
         processes.start("kube-scheduler", [str(programs / "kube-scheduler"), *flags])
         _wait_until_ready(processes, node)
@@ -93,14 +96,14 @@ def running_node(s3_port):
             yield node
 
 
-def _start_guest(processes, guest, node):
+def _start_guest(processes, guest, node, image):
     urls = {
         machine.API_SERVER: node.kube.server,
         machine.STORE: node.s3.endpoint,
         machine.FAULTY_STORE: node.s3_proxy.url,
     }
     forwards = {address: urlsplit(url).port for address, url in urls.items()}
-    command = machine.qemu_command(guest, node.kube.token, *free_ports(1), forwards)
+    command = machine.qemu_command(guest, node.kube.token, *free_ports(1), forwards, image)
     # QEMU keeps the guest's writes in TMPDIR.
     processes.start("qemu", command, {"TMPDIR": str(processes.folder)})
 

@@ -51,7 +51,7 @@ def built_guest(kubelet):
     return folder
 
 
-def qemu_command(guest, token, kubelet_port, forwards):
+def qemu_command(guest, token, kubelet_port, forwards, image=None):
     """`forwards` maps the only addresses that the guest can reach to ports on loopback."""
     network = [
         "user,id=net,restrict=on",
@@ -67,6 +67,7 @@ def qemu_command(guest, token, kubelet_port, forwards):
         *("-m", "3072", "-initrd", f"{guest}/initrd"),
         *("-append", f"{_KERNEL_FLAGS} token={token} kubelet_port={kubelet_port}"),
         *("-drive", f"file={guest}/disk,format=raw,if=virtio,snapshot=on"),
+        *(["-drive", f"file={image},format=raw,if=virtio,readonly=on"] if image else []),
         *("-device", "virtio-net-pci,netdev=net,romfile="),
         *("-netdev", ",".join(network)),
     ]
