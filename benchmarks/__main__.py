@@ -16,6 +16,7 @@ from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from benchmarks.importing import etcd_snapshot
 from benchmarks.rescuing import rescue
 from benchmarks.volumes import volume_data
+from benchmarks.years import years
 from tests.support.object_stores import running_minio
 
 ON_THE_REFERENCE_CLUSTER = (
@@ -26,8 +27,8 @@ ON_THE_REFERENCE_CLUSTER = (
     "continuous",
     "large",
 )
-ON_THEIR_OWN = ("heavy_objects", "many_types", "rescue", "etcd_snapshot", "volume_data")
-IN_OWN_MODULES = {"rescue": rescue, "etcd_snapshot": etcd_snapshot, "volume_data": volume_data}
+IN_OWN_MODULES = {each.__name__: each for each in (rescue, etcd_snapshot, years, volume_data)}
+ON_THEIR_OWN = ("heavy_objects", "many_types", *IN_OWN_MODULES)
 
 
 def measure(chosen: list[str], chart: Path | None):

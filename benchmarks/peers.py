@@ -88,5 +88,36 @@ def one_object(store, name):
     return json.dumps([time.perf_counter() - started, sum("/0" in key for key in fetched)])
 
 
+def choosing(store):
+    """Prints the median seconds of `latest`, its listing apart, and the records that are read."""
+    import statistics
+    import time
+
+    import kbackup
+    import kbackup.stores
+
+    opened, fetched = kbackup.stores.open_store(store), []
+    fetch, list_keys = opened.open, opened.list
+    opened.open = lambda key: fetched.append(key) or fetch(key)
+    started = time.perf_counter()
+    commits = list(list_keys("commits/"))
+    figures = {"listing": time.perf_counter() - started}
+    opened.list = lambda prefix: iter(commits) if prefix == "commits/" else list_keys(prefix)
+    calls = {
+        "latest": lambda: kbackup.open(opened, "latest"),
+        "status": lambda: kbackup.status(opened),
+    }
+    for name, call in calls.items():
+        seconds = []
+        for _ in range(7):
+            fetched.clear()
+            started = time.perf_counter()
+            call()
+            seconds.append(time.perf_counter() - started)
+        figures[name] = statistics.median(seconds)
+        figures[f"{name} records"] = sum(key.startswith("commits/") for key in fetched)
+    return json.dumps(figures)
+
+
 if __name__ == "__main__":
     print(globals()[sys.argv[1]](*sys.argv[2:]))
