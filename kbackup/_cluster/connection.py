@@ -1,40 +1,24 @@
 """A connection pool and the headers that authenticate it."""
 
 import hashlib
-import ipaddress
 import re
-import socket
-import ssl
-import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import unquote
-from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
 from kbackup._base.errors import ClusterError
-from kbackup._cluster.credentials import Credential, fetch_credential, impersonation_headers, pem
-from kbackup._cluster.kubeconfig import KubeContext
+from kbackup._cluster.credentials import Credential, fetch_credential, impersonation_headers
+from kbackup._cluster.kubeconfig import KubeContext, pem
+from kbackup._cluster.pools import Tls, new_pool
+from kbackup._cluster.proxies import is_loopback
 
 Headers = list[tuple[str, str]]
 
-# A continuous backup holds one connection for each type. Idle slots cost nothing.
-_POOL_SIZE = 1024
 _EXPIRY_MARGIN_SECONDS = 10
 _HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
-# A watch is silent when all is well, so only keepalives show, within 25 s, that its peer is gone.
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
-_SOCKET_OPTIONS = [
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *(
-        (socket.IPPROTO_TCP, getattr(socket, n), v)
-        for n, v in _KEEPALIVE.items()
-        if hasattr(socket, n)
-    ),
-]
 
 
 class Connection(Protocol):
@@ -100,42 +84,9 @@ class KubeconfigConnection:
 
     def _new_pool(self, credential: Credential) -> urllib3.PoolManager:
         cluster = self._context.cluster
-        options: dict[str, Any] = {
-            "maxsize": _POOL_SIZE,
-            "socket_options": _SOCKET_OPTIONS,
-        }
-        if self.server.startswith("https://"):
-            options["ssl_context"] = self._tls(credential)
-            options["server_hostname"] = cluster.get("tls-server-name")
-            if cluster.get("insecure-skip-tls-verify"):
-                options["cert_reqs"] = ssl.CERT_NONE
-        proxy = cluster.get("proxy-url") or _proxy_from_environment(self.server)
-        try:
-            return _proxied_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
-        except ValueError:  # Its text would quote the URL, which may hold a password.
-            raise ClusterError(f"The proxy of the context {self.name!r} is not a URL.") from None
-
-    def _tls(self, credential: Credential) -> ssl.SSLContext:
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            if self._context.cluster.get("insecure-skip-tls-verify"):
-                tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-            elif self._authority:
-                # PEM is ASCII, and ssl refuses anything else, even in the comments around it.
-                tls.load_verify_locations(cadata=self._authority.decode("ascii", "ignore"))
-                tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-            else:
-                tls.load_default_certs()
-            if credential.certificate:
-                # ssl reads keys only from files; this one is gone again within the call.
-                with tempfile.TemporaryDirectory() as folder:
-                    chain = Path(folder, "client.pem")
-                    chain.write_bytes(b"\n".join(credential.certificate))
-                    tls.load_cert_chain(chain)
-        except (ssl.SSLError, ValueError) as error:
-            message = f"The context {self.name!r} has an unusable certificate or key: {error}."
-            raise ClusterError(message) from None
-        return tls
+        insecure = bool(cluster.get("insecure-skip-tls-verify"))
+        tls = Tls(self._authority, credential.certificate, cluster.get("tls-server-name"), insecure)
+        return new_pool(self.name, self.server, tls, cluster.get("proxy-url"))
 
 
 class ApiClientConnection:
@@ -166,41 +117,8 @@ def _fingerprint(server: str, authority: bytes | None) -> str:
 
 
 def _is_remote(server: str) -> bool:
-    """Whether the server is off loopback, where gzip and proxies are of use."""
+    """Whether the server is off loopback, where gzip is of use."""
     try:
-        host = urllib3.util.parse_url(server).host or ""
+        return not is_loopback(urllib3.util.parse_url(server).host or "")
     except ValueError:
         raise ClusterError(f"The server address {server!r} is not a URL.") from None
-    try:
-        return not ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host != "localhost"
-
-
-def _proxy_from_environment(server: str) -> str | None:
-    url = urllib3.util.parse_url(server)
-    proxies = getproxies()
-    if not _is_remote(server) or proxy_bypass(url.netloc or ""):
-        return None
-    # Go also reads address ranges in NO_PROXY, and clusters rely on that.
-    for exempt in proxies.get("no", "").split(","):
-        try:
-            address = ipaddress.ip_address((url.host or "").strip("[]"))
-            if address in ipaddress.ip_network(exempt.strip(), strict=False):
-                return None
-        except ValueError:
-            continue
-    return proxies.get(url.scheme or "https")
-
-
-def _proxied_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
-    if proxy.startswith("socks"):
-        try:
-            from urllib3.contrib.socks import SOCKSProxyManager
-        except ImportError:
-            raise ClusterError("A SOCKS proxy needs PySocks: pip install PySocks.") from None
-        return SOCKSProxyManager(proxy, **options)
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    login = urllib3.util.parse_url(proxy).auth
-    headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else None
-    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)

@@ -4,6 +4,7 @@ The `kubernetes` package lets the last file's current-context win, where kubectl
 That can aim a restore at another cluster, so the files are merged here.
 """
 
+import base64
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,12 +34,17 @@ class _Exec(TypedDict):
     env: NotRequired[list[_Variable] | None]
 
 
+class _AuthProvider(TypedDict):
+    name: NotRequired[str | None]
+    config: NotRequired[dict[str, Any] | None]
+
+
 # The fields whose types kbackup relies on.
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(["cluster", "user", "server", "proxy-url", "tls-server-name"], str),
     "as-groups": list[Any],
     "as-user-extra": dict[str, list[Any]],
-    "auth-provider": dict[str, Any],
+    "auth-provider": _AuthProvider,
     "exec": _Exec,
     "extensions": list[dict[str, Any]],
 }
@@ -53,6 +59,7 @@ class KubeContext:
     cluster: dict[str, Any] = field(repr=False)
     user: dict[str, Any] = field(repr=False)
     files: tuple[Path, ...] = ()
+    user_name: str = ""
 
 
 def choose_context(kubeconfig: str | os.PathLike[str] | None, name: str | None) -> KubeContext:
@@ -79,11 +86,37 @@ def choose_context(kubeconfig: str | os.PathLike[str] | None, name: str | None) 
     if context.get("user") and context["user"] not in users:
         raise ClusterError(f"The context {name!r} names the undefined user {context['user']!r}.")
     user = _well_typed(users.get(context.get("user") or "", {}), name)
-    return KubeContext(name, context.get("namespace"), cluster, user, tuple(files))
+    namespace, user_name = context.get("namespace"), context.get("user") or ""
+    return KubeContext(name, namespace, cluster, user, tuple(files), user_name)
 
 
 def context_names(kubeconfig: str | os.PathLike[str] | None) -> list[str]:
     return list(_merge([(path, _read(path)) for path in _files(kubeconfig)], "context"))
+
+
+def stored_user(context: KubeContext) -> tuple[Path, dict[str, Any]] | None:
+    """The file that defines the context's user, and what it says now."""
+    for path in filter(Path.exists, context.files):
+        if user := _merge([(path, _read(path))], "user").get(context.user_name):
+            return path, _well_typed(user, context.name)
+    return None
+
+
+def pem(settings: dict[str, Any], name: str) -> bytes | None:
+    """A certificate or key, given inline or as a file."""
+    if data := settings.get(f"{name}-data"):
+        try:
+            return base64.b64decode(data)
+        except (ValueError, TypeError):
+            raise ClusterError(f"The kubeconfig's {name}-data is not base64.") from None
+    return read_credential(settings[name]) if settings.get(name) else None
+
+
+def read_credential(path: str) -> bytes:
+    try:
+        return expand_path(path).read_bytes()
+    except OSError as error:
+        raise ClusterError(f"Cannot read the credential {path}: {error.strerror}.") from None
 
 
 def _well_typed(settings: dict[str, Any], context: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import check_cancelled, pause
 from kbackup._cluster.connection import Connection, Headers
 from kbackup._cluster.errors import ApiError, UnreachableError
+from kbackup._cluster.pools import keep_alive
 from kbackup._version import __version__
 
 log = logging.getLogger("kbackup")
@@ -141,6 +142,7 @@ class Transport:
             if response.status >= 300:
                 raise ApiError(response.status, _read(response, None))
             try:
+                keep_alive(response)
                 on_open(response.shutdown)
             except BaseException:
                 response.close()

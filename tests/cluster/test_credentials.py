@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import io
 import json
 import os
 import shutil
@@ -10,24 +11,11 @@ import kubernetes
 import pytest
 
 import kbackup
-from kbackup._cluster import credentials, kubeconfig
-from kbackup._cluster.cluster import client_of
+from kbackup._cluster import exec_plugin, kubeconfig
 from tests.support import make
 from tests.support.checks import contents
-
-
-def who(cluster):
-    review = b'{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}'
-    path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-    answer = client_of(cluster).transport.request("POST", path, body=review)
-    return json.loads(answer.body)["status"]["userInfo"]
-
-
-@pytest.fixture
-def signed_in(source, tmp_path):
-    return lambda user, **cluster: kbackup.Cluster(
-        source.kubeconfig_for(tmp_path / "config", user, **cluster)
-    )
+from tests.support.kube import eventually
+from tests.support.signing_in import who, who_by_kubectl
 
 
 @pytest.fixture
@@ -38,6 +26,7 @@ def plugin(tmp_path):
         return {
             "exec": {
                 "apiVersion": version,
+                "interactiveMode": "IfAvailable",
                 "command": sys.executable,
                 "args": [str(tmp_path / "plugin.py")],
             }
@@ -136,18 +125,46 @@ def test_exec_plugin_may_give_a_certificate(source, signed_in, plugin):
     ],
 )
 def test_a_failing_exec_plugin_is_an_error(signed_in, plugin, program, message, monkeypatch):
-    monkeypatch.setattr(credentials, "EXEC_TIMEOUT_SECONDS", 3)
+    monkeypatch.setattr(exec_plugin, "SILENT_SECONDS", 3)
     with pytest.raises(kbackup.ClusterError, match=message) as caught:
         who(signed_in(plugin(program)))
     assert "token-by-mistake" not in str(caught.value)
 
 
-def test_legacy_oidc_provider(source, ns, signed_in):
-    provider = {"name": "oidc", "config": {"id-token": source.token_of(ns, "default")}}
-    assert (
-        who(signed_in({"auth-provider": provider}))["username"]
-        == f"system:serviceaccount:{ns}:default"
+def test_a_device_code_is_shown_while_the_plugin_waits(
+    source, signed_in, plugin, tmp_path, monkeypatch
+):
+    """A notebook shows `sys.stderr`, and not the kernel's own standard error."""
+    monkeypatch.setattr(sys, "stderr", shown := io.StringIO())
+    entered = tmp_path / "entered"
+    cluster = signed_in(
+        plugin(
+            "os.write(2, b'Enter the code WDJB-MJHT: ')\n"
+            f"while not os.path.exists({str(entered)!r}): time.sleep(0.05)\n"
+            f"print(json.dumps({{'status': {{'token': {source.token!r}}}}}))"
+        )
     )
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(who, cluster)
+        try:
+            eventually(lambda: "WDJB-MJHT" in shown.getvalue())
+        finally:
+            entered.touch()
+        assert asking.result()["username"] == "admin"
+    assert source.token not in shown.getvalue()
+
+
+@pytest.mark.parametrize("other", ["certificate", "token"])
+def test_a_plugin_does_not_run_beside_another_credential(
+    source, signed_in, plugin, tmp_path, other
+):
+    source.sandbox._authority.issue("edsger")
+    files = {"client-certificate": "edsger.crt", "client-key": "edsger.key"}
+    given = {name: str(source.folder / file) for name, file in files.items()}
+    user = plugin(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    cluster = signed_in(user | (given if other == "certificate" else {"token": source.token}))
+    assert who(cluster)["username"] == who_by_kubectl(tmp_path / "config")
+    assert not (tmp_path / "ran").exists()
 
 
 def test_basic_authentication_is_sent(source, proxy, signed_in):

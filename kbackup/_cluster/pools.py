@@ -1,0 +1,104 @@
+"""Connection pools, with their TLS settings, proxy and keepalives."""
+
+import socket
+import ssl
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+from kbackup._base.errors import ClusterError
+from kbackup._cluster.proxies import proxy_from_environment
+
+# A continuous backup holds one connection for each type. Idle slots cost nothing.
+_POOL_SIZE = 1024
+
+
+@dataclass(frozen=True)
+class Tls:
+    """Whom to trust, and the client certificate and key to show. No authority: the system's."""
+
+    authority: bytes | None = None
+    certificate: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    server_name: str | None = None
+    insecure: bool = False
+
+
+def new_pool(context: str, url: str, tls: Tls, proxy: str | None = None) -> urllib3.PoolManager:
+    """A pool for this URL, through the proxy or else the environment's. Errors name `context`."""
+    options: dict[str, Any] = {"maxsize": _POOL_SIZE, "socket_options": socket_options()}
+    if url.startswith("https://"):
+        options["ssl_context"] = _ssl_context(context, tls)
+        options["server_hostname"] = tls.server_name
+        if tls.insecure:
+            options["cert_reqs"] = ssl.CERT_NONE
+    proxy = proxy or proxy_from_environment(url)
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    try:
+        return _through(proxy if "://" in proxy else f"http://{proxy}", context, tls, options)
+    except ValueError:  # Its text would quote the URL, which may hold a password.
+        raise ClusterError(f"The proxy of the context {context!r} is not a URL.") from None
+
+
+def socket_options() -> list[tuple[int, int, int]]:
+    """Keepalives that show within 25 s that a peer is gone. A healthy watch is silent too."""
+    idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"  # macOS
+    wanted = {idle: 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
+    options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+    for name, value in wanted.items():
+        if hasattr(socket, name):
+            options.append((socket.IPPROTO_TCP, getattr(socket, name), value))
+    return options
+
+
+def keep_alive(response: urllib3.BaseHTTPResponse) -> None:
+    """Turn keepalives on for this answer's connection, which may be from the caller's own pool."""
+    with socket.fromfd(response.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate:
+        for option in socket_options():
+            duplicate.setsockopt(*option)
+
+
+def _through(proxy: str, context: str, tls: Tls, options: dict[str, Any]) -> urllib3.PoolManager:
+    url = urllib3.util.parse_url(proxy)
+    if (url.scheme or "").startswith("socks"):
+        from urllib3.contrib.socks import SOCKSProxyManager
+
+        user, _, password = (url.auth or "").partition(":")
+        # The proxy resolves the name, which may exist only behind it.
+        scheme = "socks5h" if url.scheme == "socks5" else url.scheme
+        address = url._replace(scheme=scheme, auth=None).url
+        return SOCKSProxyManager(
+            address, unquote(user) or None, unquote(password) or None, **options
+        )
+    if url.scheme == "https":
+        options["proxy_ssl_context"] = _ssl_context(context, tls)
+        options["proxy_ssl_context"].load_default_certs()
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth)) if url.auth else None
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+
+
+def _ssl_context(context: str, tls: Tls) -> ssl.SSLContext:
+    made = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if tls.insecure:
+            made.check_hostname, made.verify_mode = False, ssl.CERT_NONE
+        elif tls.authority:
+            # PEM is ASCII, and ssl refuses anything else, even in the comments around it.
+            made.load_verify_locations(cadata=tls.authority.decode("ascii", "ignore"))
+            made.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        else:
+            made.load_default_certs()
+        if tls.certificate:
+            # ssl reads keys only from files; this one is gone again within the call.
+            with tempfile.TemporaryDirectory() as folder:
+                chain = Path(folder, "client.pem")
+                chain.write_bytes(b"\n".join(tls.certificate))
+                made.load_cert_chain(chain)
+    except (ssl.SSLError, ValueError) as error:
+        message = f"The context {context!r} has an unusable certificate or key: {error}."
+        raise ClusterError(message) from None
+    return made
