@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 
 .PHONY: demo test test-node test-azure lint bench
 
-demo: $(INSTALLED)
+demo: .venv/installed-for-demo
 	$(BIN)/python -m kbackup demo
 
 # Most tests wait for controllers, so there are more workers than a small machine has cores.
@@ -34,4 +34,9 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv/installed-for-demo: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[sandbox]'
 	touch $@

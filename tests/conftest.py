@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import secrets
+import signal
 import tempfile
 from dataclasses import dataclass
 
@@ -26,11 +27,13 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Nothing may find the user's clusters, keys or clouds. Only the download cache is shared."""
+    # A shell's background job ignores SIGINT, and so would each command that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("KBACKUP_CACHE", platformdirs.user_cache_dir("kbackup"))
     kept = ("KBACKUP_CACHE", "KBACKUP_SANDBOX_BIN")
     for name in list(os.environ):
         ours = name.startswith(("AWS_", "AZURE_", "GOOGLE_", "KUBERNETES_", "KBACKUP_", "HELM_"))
-        if ours and name not in kept:
+        if (ours and name not in kept) or name == "KUBEBUILDER_ASSETS":
             del os.environ[name]
     empty = tempfile.TemporaryDirectory(prefix="kbackup-tests-")
     config.add_cleanup(empty.cleanup)
@@ -43,6 +46,8 @@ def pytest_configure(config):
         AWS_CONFIG_FILE=f"{empty.name}/no-config",
         AWS_SHARED_CREDENTIALS_FILE=f"{empty.name}/no-credentials",
         AWS_EC2_METADATA_DISABLED="true",
+        CLOUDSDK_CONFIG=f"{empty.name}/no-gcloud",
+        NO_GCE_CHECK="true",
     )
 
 

@@ -164,6 +164,6 @@ def _repeatable(options: RestoreOptions) -> dict[str, Any]:
 def _user() -> str:
     try:
         login = getpass.getuser()
-    except (KeyError, OSError):  # A container's UID often has no name.
-        login = f"uid {os.getuid()}"
+    except (KeyError, OSError, ImportError):  # A container's UID often has no name.
+        login = f"uid {os.getuid()}" if os.name == "posix" else "unknown"
     return f"{login}@{socket.gethostname()}"

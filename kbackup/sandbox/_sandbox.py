@@ -66,7 +66,7 @@ class Sandbox:
 
     def start(self) -> Self:
         with reporting(self._progress) as report, Meter(report, "sandbox") as meter:
-            self._programs = control_plane(self._wanted_version, meter)
+            self._programs = control_plane(self._wanted_version, self._controllers, meter)
             meter.advance(0, "starting etcd and the API server")
             with_retries(self._launch_or_stop, _budget_for)
         return self
@@ -191,7 +191,7 @@ class Sandbox:
         )
 
     def _run(self, program: str, *flags: str) -> None:
-        self._processes.start(program, [str(self._programs / program), *flags])
+        self._processes.start(program, [str(self._programs[program]), *flags])
 
     def _wait_for(self, *paths: str) -> None:
         def answers() -> bool:

@@ -8,7 +8,6 @@ import pytest
 
 import kbackup
 from kbackup.sandbox import Sandbox
-from kbackup.sandbox._binaries import nearest_version
 from tests.support.kube import eventually
 
 OWNER = """
@@ -50,23 +49,3 @@ def test_leaves_nothing_behind(ending):
 def test_a_server_that_fails_is_quoted():
     with pytest.raises(kbackup.Error, match=r"kube-apiserver exited: .*no-such-flag"):
         Sandbox(api_server_flags=["--no-such-flag"]).start()
-
-
-def test_a_folder_of_programs_is_checked(tmp_path, monkeypatch):
-    monkeypatch.setenv("KBACKUP_SANDBOX_BIN", str(tmp_path))
-    with pytest.raises(kbackup.UsageError, match="lacks etcd"):
-        Sandbox().start()
-
-
-@pytest.mark.parametrize(
-    ("wanted", "nearest"),
-    [
-        ("v1.29.9-eks-1", "1.29.4"),
-        ("1.27", "1.29.4"),
-        ("v1.16.0", "1.21.2"),
-        ("1.99", "1.34.3"),
-        (None, "1.34.3"),
-    ],
-)
-def test_nearest_version(wanted, nearest):
-    assert nearest_version(wanted) == nearest

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from kbackup._base.threads import poll
 from kbackup.sandbox import Sandbox
-from kbackup.sandbox._binaries import control_plane
+from kbackup.sandbox._binaries import VERSIONS, installed
 from kbackup.sandbox._processes import Processes, free_ports
 from tests.node import machine, provisioner
 from tests.support.kube import Kube
@@ -79,7 +79,7 @@ def running_node(s3_port, image=None):
     It goes on to import the `image` file, if there is one.
     """
     machine.require_programs()
-    programs = control_plane(None, None)
+    programs = installed([f"kubernetes-server=={VERSIONS[-1]}"])
     guest = machine.built_guest(programs / "kubelet")
     endpoint = f"http://127.0.0.1:{s3_port}"
     with (

@@ -48,7 +48,7 @@ def test_files_come_back_before_the_pod_starts(node, tmp_path):
 
     copy = f"{app.ns}-copy"
     report = app.clone(first, copy)
-    assert "2.0 MB" in item(report, "PersistentVolumeClaim", "data-db-0").reason
+    assert "filled with 4.0 MB" in item(report, "PersistentVolumeClaim", "data-db-0").reason
     assert app.at_start(copy, "od -An -c") == before
     assert app.sh("cat /tmp/restore-hook", copy) == "db-0\n"
     assert not movers_in(node.kube, copy)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kbackup._importing.etcd.opening import open_database
 from kbackup._model.progress import Meter
-from kbackup.sandbox._binaries import control_plane
+from kbackup.sandbox._binaries import ETCD, installed
 from kbackup.sandbox._processes import Processes, free_ports
 from tests.support.kube import eventually
 
@@ -21,7 +21,7 @@ class LoneEtcd:
     """A real etcd with no API server. It holds nothing secret, so it has no TLS."""
 
     def __init__(self, *flags):
-        self._programs, self._processes = control_plane(None, None), Processes()
+        self._programs, self._processes = installed([ETCD]), Processes()
         self.url, peer = (f"http://127.0.0.1:{port}" for port in free_ports(2))
         self.data = self._processes.folder / "data"
         urls = [f"--{name}-client-urls={self.url}" for name in ("listen", "advertise")]

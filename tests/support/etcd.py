@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 
-from kbackup.sandbox._binaries import control_plane
+from kbackup.sandbox._binaries import ETCD, installed
 from kbackup.sandbox._processes import Processes, free_ports
 from tests.support.kube import eventually
 from tests.support.object_stores import answers
@@ -17,7 +17,7 @@ class Etcd:
 
     def _etcdctl(self, *arguments):
         tls = ["--cacert=ca.crt", "--cert=etcd.crt", "--key=etcd.key"]
-        command = [self._sandbox._programs / "etcdctl", f"--endpoints={self._sandbox._etcd}", *tls]
+        command = [installed([ETCD]) / "etcdctl", f"--endpoints={self._sandbox._etcd}", *tls]
         return subprocess.run(
             [*command, *arguments], cwd=self._kube.folder, env={}, capture_output=True, text=True
         )
@@ -71,7 +71,7 @@ def external_etcd():
     processes, (port, peer) = Processes(), free_ports(2)
     url, peer_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{peer}"
     command = [
-        str(control_plane(None, None) / "etcd"),
+        str(installed([ETCD]) / "etcd"),
         f"--listen-client-urls={url}",
         f"--advertise-client-urls={url}",
         f"--listen-peer-urls={peer_url}",

@@ -77,6 +77,7 @@ class Request:
     def relay(self):
         if "watch" not in self.query:
             real = self.forward()
+            real.headers.discard("Content-Encoding")  # urllib3 has decoded it.
             return self.answer(real.status, real.data, real.headers)
         real, out = self.forward(stream=True), self._handler.wfile
         self._handler.close_connection = True
