@@ -12,11 +12,7 @@ from kbackup.stores import BucketUrl, FileStore, Store
 Variables = dict[str, str]
 # Each of restic's variables, and those that the store itself may have taken the value from.
 _AZURE = {
-    "AZURE_ACCOUNT_KEY": (
-        "AZURE_STORAGE_ACCOUNT_KEY",
-        "AZURE_STORAGE_ACCESS_KEY",
-        "AZURE_STORAGE_KEY",
-    ),
+    "AZURE_ACCOUNT_KEY": ("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_ACCESS_KEY"),
     "AZURE_ACCOUNT_SAS": ("AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_SAS_KEY"),
     **{name: (name,) for name in ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")},
 }
@@ -62,12 +58,16 @@ def backend_of(store: Store, endpoint: str | None = None) -> Backend:
         return Backend(
             f"gs:{bucket}:/{prefix}{VOLUMES}", lambda: _given({GOOGLE_FILE: (GOOGLE_FILE,)})
         )
-    if scheme == "az":
-        container, prefix, options = BucketUrl.parse(store.url, ["account", "endpoint"])
-        if "endpoint" not in options:
-            account = options.get("account") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
-            root = f"azure:{container}:/{prefix}{VOLUMES}"
-            return Backend(root, lambda: _given(_AZURE), settings={"AZURE_ACCOUNT_NAME": account})
+    settings = getattr(store, "settings", {})
+    if scheme == "az" and not settings.keys() & {"endpoint", "use_emulator"}:
+        container, prefix, _ = BucketUrl.parse(store.url, ["account"])
+        names = {"account_key": "AZURE_ACCOUNT_KEY", "sas_key": "AZURE_ACCOUNT_SAS"}
+        keys = {to: settings[name] for name, to in names.items() if name in settings}
+        return Backend(
+            f"azure:{container}:/{prefix}{VOLUMES}",
+            lambda: _given(_AZURE) | keys,
+            settings={"AZURE_ACCOUNT_NAME": settings.get("account_name", "")},
+        )
     raise UsageError(f"restic cannot use the store {store.url}, so it cannot hold volumes' files.")
 
 

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import re
+import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -83,6 +84,7 @@ class S3Store:
                 "lock_mode is governance or compliance, and needs lock_for, as in 30d."
             )
         self._conditional = True
+        self._is_directory_bucket = self._bucket.endswith(("--x-s3", "--xa-s3"))
         seconds = parse_duration(options.get("timeout", "60s")).total_seconds()
         try:
             config = botocore.config.Config(
@@ -91,7 +93,7 @@ class S3Store:
                 max_pool_connections=32,
                 retries={"mode": "standard", "total_max_attempts": _TRIES},
                 s3={"addressing_style": options.get("addressing", "auto")},
-                # The newer default checksums break several compatible stores; all know MD5.
+                # The newer default checksums break several compatible stores.
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
             )
@@ -103,9 +105,7 @@ class S3Store:
             raise StoreError(f"Cannot open {url}: {error}.") from error
 
     def put(self, key: str, data: bytes) -> None:
-        digest = hashlib.md5(data, usedforsecurity=False).digest()
-        request = self._at(key) | self._put_options
-        request |= {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+        request = self._at(key) | self._put_options | {"Body": data} | self._checksum(data)
         if self._archives and not _CHUNK_KEY.fullmatch(key):
             del request["StorageClass"]
         if self._lock_for:
@@ -113,6 +113,13 @@ class S3Store:
             request["ObjectLockRetainUntilDate"] = now() + self._lock_for
         with self._errors("write", key):
             with_retries(lambda: self._put(request), lambda error: _PUT_BUDGETS.get(_code(error)))
+
+    def _checksum(self, data: bytes) -> dict[str, str]:
+        """MD5, which every compatible store knows, and only directory buckets refuse."""
+        if self._is_directory_bucket:
+            return {"ChecksumCRC32": base64.b64encode(zlib.crc32(data).to_bytes(4)).decode()}
+        digest = hashlib.md5(data, usedforsecurity=False).digest()
+        return {"ContentMD5": base64.b64encode(digest).decode()}
 
     def _put(self, request: dict[str, Any]) -> None:
         try:
@@ -152,12 +159,16 @@ class S3Store:
         return None
 
     def hidden_versions(self, prefix: str) -> int:
+        if self._is_directory_bucket:  # It has neither versions nor locks.
+            return 0
         with self._errors("list the versions of", prefix):
             versions = self._paged("list_object_versions", prefix, "Versions")
             return sum(not version["IsLatest"] for version in versions)
 
     @cached_property
     def _may_lock(self) -> bool:
+        if self._is_directory_bucket:
+            return False
         with self._errors("inspect", ""):
             try:
                 self._s3.get_object_lock_configuration(Bucket=self._bucket)
@@ -191,7 +202,10 @@ class S3Store:
             if _code(error) == "PreconditionFailed":
                 raise KeyExistsError(f"{where} exists already.") from None
             message = error.response.get("Error", {}).get("Message", "").rstrip(".")
-            raise StoreError(f"Cannot {verb} {where}: {message} ({_code(error)}).") from error
+            cause = f"{message} ({_code(error)})."
+            if self._lock_for and verb == "write" and _code(error) == "AccessDenied":
+                cause += " With lock_for, writing also needs s3:PutObjectRetention."
+            raise StoreError(f"Cannot {verb} {where}: {cause}") from error
         except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
             raise StoreError(f"Cannot {verb} {where}: {str(error).rstrip('.')}.") from error
 

@@ -14,6 +14,7 @@ import tenacity
 from kbackup import Error, StoreError
 from kbackup.stores import (
     BucketUrl,
+    KeyArchivedError,
     KeyExistsError,
     KeyLockedError,
     KeyMissingError,
@@ -21,6 +22,7 @@ from kbackup.stores import (
     StoredKey,
     check_key,
 )
+from kbackup_plugins.cloud_credentials import GOOGLE_FAILURE, azure_settings, google_settings
 
 T = TypeVar("T")
 
@@ -34,21 +36,20 @@ _WRITE_ID = "kbackupwrite"
 _CLIENT = {"timeout": timedelta(minutes=2), "connect_timeout": timedelta(seconds=10)}
 # What the two services say when a retention policy or a hold forbids a deletion.
 _LOCKED = ("retentionpolicynotmet", "blobimmutabledueto", "under active", "objectunderactivehold")
+_ARCHIVED = ("BlobArchived", "BlobBeingRehydrated")
 
 
 def google_store(url: str) -> "ObjectStore":
     """gs://bucket/prefix, with the credentials that Google's own libraries would find."""
     bucket, prefix, _ = BucketUrl.parse(url, [])
-    return ObjectStore(url, "GCSStore", bucket, prefix, {})
+    return ObjectStore(url, "GCSStore", bucket, prefix, google_settings())
 
 
 def azure_store(url: str) -> "ObjectStore":
     """az://container/prefix?account=NAME, with credentials from the AZURE_* variables."""
     container, prefix, options = BucketUrl.parse(url, ["account", "endpoint"])
-    names = {"account": "account_name", "endpoint": "endpoint"}
-    return ObjectStore(
-        url, "AzureStore", container, prefix, {names[k]: v for k, v in options.items()}
-    )
+    settings = azure_settings(options.get("account"), options.get("endpoint"))
+    return ObjectStore(url, "AzureStore", container, prefix, settings)
 
 
 class _TransientError(StoreError):
@@ -58,16 +59,21 @@ class _TransientError(StoreError):
 class ObjectStore:
     """A Store on one of obstore's back ends."""
 
-    def __init__(self, url: str, backend: str, bucket: str, prefix: str, settings: dict[str, str]):
+    def __init__(self, url: str, backend: str, bucket: str, prefix: str, settings: dict[str, Any]):
         try:
             import obstore.exceptions
             import obstore.store
+
+            if "credential_provider" in settings:
+                import google.auth  # noqa: F401
         except ImportError:
             raise Error(
                 f"{url.partition(':')[0]}:// needs the 'cloud' extra. Install it with: "
                 "pip install 'kbackup-k8s[cloud]' (from a clone: pip install '.[cloud]')."
             ) from None
         self.url, self._prefix, self._errors_of = url, prefix, obstore.exceptions
+        self.settings = settings
+        """obstore's, from which the movers of volumes take theirs."""
         client = {**_CLIENT, "allow_http": settings.get("endpoint", "").startswith("http://")}
         with self._errors("open", ""):
             self._store = getattr(obstore.store, backend)(
@@ -139,28 +145,32 @@ class ObjectStore:
     def _errors(self, verb: str, key: str) -> Iterator[None]:
         try:
             yield
-        except self._errors_of.AlreadyExistsError as error:
-            if verb == "delete":  # Azure answers 409 to both.
-                raise KeyLockedError(f"{key} in {self.url} is locked.") from error
-            raise KeyExistsError(f"{key} exists already in {self.url}.") from None
         except (self._errors_of.BaseError, OSError, ValueError) as error:
-            cause = str(error).partition("\n\nDebug source")[0]
-            no_container = "ContainerNotFound" in cause or "NoSuchBucket" in cause
-            if (
-                isinstance(error, FileNotFoundError)
-                and verb in ("read", "delete")
-                and not no_container
-            ):
-                raise KeyMissingError(f"{key} is missing from {self.url}.") from None
-            locked = verb == "delete" and any(text in cause.lower() for text in _LOCKED)
-            # A request's URL can carry a SAS token.
-            cause = re.sub(r"\?\S*", "", cause)
-            message = f"Cannot {verb} {key} in {self.url}: {cause}"
-            if locked:
-                raise KeyLockedError(message) from None
-            if isinstance(error, self._errors_of.GenericError):
-                raise _TransientError(message) from None
-            raise StoreError(message) from None
+            raise self._translated(error, verb, key) from None
+
+    def _translated(self, error: Exception, verb: str, key: str) -> StoreError:
+        # A request's URL can carry a SAS token.
+        cause = re.sub(r"\?\S*", "", str(error).partition("\n\nDebug source")[0])
+        message = f"Cannot {verb} {key} in {self.url}: {cause}"
+        # obstore takes every 409 for "exists already", but Azure has many meanings for it.
+        is_conflict = isinstance(error, self._errors_of.AlreadyExistsError)
+        if verb == "read" and any(code in cause for code in _ARCHIVED):
+            return KeyArchivedError(
+                f"{key} in {self.url} is archived. Rehydrate it first, as with "
+                "`az storage blob set-tier`."
+            )
+        if verb == "write" and is_conflict:
+            return KeyExistsError(f"{key} exists already in {self.url}.")
+        if verb == "delete" and (is_conflict or any(text in cause.lower() for text in _LOCKED)):
+            return KeyLockedError(message)
+        no_container = "ContainerNotFound" in cause or "NoSuchBucket" in cause
+        if isinstance(error, FileNotFoundError) and verb in ("read", "delete") and not no_container:
+            return KeyMissingError(f"{key} is missing from {self.url}.")
+        if GOOGLE_FAILURE in cause:
+            return StoreError(f"Cannot open {self.url}: {cause[cause.index(GOOGLE_FAILURE) :]}")
+        if isinstance(error, self._errors_of.GenericError):
+            return _TransientError(message)
+        return StoreError(re.sub(r"Object at location \S+ already exists: ", "", message))
 
 
 def _retrying() -> tenacity.Retrying:

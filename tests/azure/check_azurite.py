@@ -91,3 +91,15 @@ def test_a_backups_life(url, store):
     assert [each.name for each in kbackup.verify(url).items] == ["new"]
     with pytest.raises(kbackup.StoreError):
         kbackup.backups(url.replace("az://c", "az://absent"))
+
+
+@pytest.mark.parametrize("variable", ["KEY", "CONNECTION_STRING"])
+def test_the_variables_of_az(url, azurite, store, monkeypatch, variable):
+    value = os.environ["AZURE_STORAGE_ACCOUNT_KEY"]
+    if variable == "CONNECTION_STRING":
+        value = f"AccountName=test;AccountKey={value};BlobEndpoint={azurite};"
+        url = url.partition("?")[0]
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
+    monkeypatch.setenv(f"AZURE_STORAGE_{variable}", value)
+    kbackup.copy(written(store, "one"), url)
+    assert kbackup.verify(url).ok
