@@ -1,5 +1,6 @@
 """Making JSON Patches, and applying merge patches, plain and strategic."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kbackup._kube.fields import same
@@ -17,6 +18,8 @@ _MERGE_KEYS = {
     "webhooks": ("name",),
     "resourceClaims": ("name",),
     "schedulingGates": ("name",),
+    "matchConditions": ("name",),
+    "variables": ("name",),
     "volumeMounts": ("mountPath",),
     "volumeDevices": ("devicePath",),
     "hostAliases": ("ip",),
@@ -76,19 +79,41 @@ def _merged_list(target: list[Any], patch: list[Any], field: str) -> list[Any]:
     if {"$patch": "replace"} in patch:
         return [item for item in patch if item != {"$patch": "replace"}]
     if field == "finalizers":
-        return list(dict.fromkeys(target + patch))
-    if field not in _MERGE_KEYS:
-        return patch
-    result = list(target)
+        return _in_patch_order(list(dict.fromkeys(target + patch)), target, patch)
+    if field not in _MERGE_KEYS or not patch:
+        return target if field in _MERGE_KEYS else patch
+    key = next((name for name in _MERGE_KEYS[field] if name in patch[0]), _MERGE_KEYS[field][0])
+    if not all(key in item for item in patch):
+        raise ValueError(f"an item of {field} lacks its key, {key}")
+    deleted = [item[key] for item in patch if item.get("$patch") == "delete"]
+    patch = [item for item in patch if item.get("$patch") != "delete"]
+    result = [item for item in target if item.get(key) not in deleted]
+    old_keys = [item.get(key) for item in result]
     for item in patch:
-        key = next((name for name in _MERGE_KEYS[field] if name in item), None)
-        if key is None:
-            raise ValueError(f"an item of {field} lacks its key, {_MERGE_KEYS[field][0]}")
-        at = next((at for at, old in enumerate(result) if old.get(key) == item[key]), len(result))
-        if item.get("$patch") == "delete":
-            del result[at : at + 1]
-        elif at < len(result):
-            result[at] = strategically_merged(result[at], item)
-        else:
+        at = next((at for at, old in enumerate(result) if old.get(key) == item[key]), None)
+        if at is None:
             result.append(strategically_merged({}, item))
-    return result
+        else:
+            result[at] = strategically_merged(result[at], item)
+    return _in_patch_order(result, old_keys, [item[key] for item in patch], lambda i: i.get(key))
+
+
+def _in_patch_order(
+    items: list[Any], old: list[Any], patch: list[Any], key_of: Callable[[Any], Any] = lambda i: i
+) -> list[Any]:
+    """Order as Kubernetes does, given the keys of the old list and of the patch.
+
+    The patch's items keep the patch's order. Another item goes before one of them only if it stood
+    before it in the old list, so new items come first.
+    """
+    patched = sorted((i for i in items if key_of(i) in patch), key=lambda i: patch.index(key_of(i)))
+    others = sorted(
+        (i for i in items if key_of(i) not in patch), key=lambda i: old.index(key_of(i))
+    )
+    ordered = []
+    for item in patched:
+        place = old.index(key_of(item)) if key_of(item) in old else 0
+        while others and old.index(key_of(others[0])) < place:
+            ordered.append(others.pop(0))
+        ordered.append(item)
+    return ordered + others

@@ -48,7 +48,7 @@ class RuleEngine:
         self, inputs: RuleInputs, registry: RuleRegistry, transforms: Sequence[BoundTransform] = ()
     ) -> None:
         self.inputs = inputs
-        self._registry, self._transforms = registry, transforms
+        self._registry, self.transforms = registry, transforms
         self._one_transform_at_a_time = threading.Lock()
 
     @classmethod
@@ -59,7 +59,7 @@ class RuleEngine:
         return cls(inputs, registry or RuleRegistry.installed())
 
     def with_inputs(self, **changes: Any) -> "RuleEngine":
-        return RuleEngine(replace(self.inputs, **changes), self._registry, self._transforms)
+        return RuleEngine(replace(self.inputs, **changes), self._registry, self.transforms)
 
     def plain(self) -> "RuleEngine":
         """Return this engine with no mapping, option or transform."""
@@ -131,7 +131,7 @@ class RuleEngine:
             if context.target.namespace:
                 metadata["namespace"] = context.target.namespace
             self._run("rewrite", manifest, context)
-            if self._transforms:
+            if self.transforms:
                 manifest = self._transformed(manifest, context)
             context.target = key_of(manifest)
             uncleaned, live = None, context.counterpart
@@ -183,7 +183,7 @@ class RuleEngine:
     def _transformed(self, manifest: Manifest, context: GuardedContext) -> Manifest:
         try:
             with self._one_transform_at_a_time:
-                for transform in self._transforms:
+                for transform in self.transforms:
                     result = transform(manifest, context.source)
                     manifest = manifest if result is None else result
                     if not isinstance(manifest, dict):

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ from kbackup._kube.string_fields import is_string_field
 from kbackup._kube.yaml_reading import AliasBudget, read_documents
 from kbackup._rules.crashes import TransformError
 from kbackup._rules.engine import BoundTransform
+from kbackup._rules.globs import compile_glob
 from kbackup._rules.lookups import Lookup
 
 # Velero keeps such a file in a ConfigMap, which holds 1 MiB.
@@ -60,7 +61,7 @@ def _embedded(text: str, where: str, budget: AliasBudget | None) -> Any:
 
 class _Match(Options):
     path: str = Field(pattern="^/")
-    value: Any = None
+    value: Any = ""
 
     def holds(self, manifest: Manifest) -> bool:
         found = jsonpointer.resolve_pointer(manifest, self.path, None)
@@ -115,16 +116,38 @@ class _Conditions(Options):
         Selector.from_manifest(selector or {})
         return selector
 
+    @field_validator("name", mode="before")
+    @classmethod
+    def _as_in_go(cls, expression: Any) -> Any:
+        if isinstance(expression, str) and re.search(r"\[:\^?[a-z]+:\]", expression):
+            raise ValueError("write a class such as [[:digit:]] as a range, such as [0-9]")
+        return expression.replace(r"\z", r"\Z") if isinstance(expression, str) else expression
+
+    @model_validator(mode="after")
+    def _check_globs(self) -> "_Conditions":
+        _ = self._types, self._namespaces
+        return self
+
+    @cached_property
+    def _types(self) -> re.Pattern[str]:
+        return compile_glob(self.group_resource, ".")
+
+    @cached_property
+    def _namespaces(self) -> list[re.Pattern[str]]:
+        return [compile_glob(each) for each in self.namespaces or ["*"]]
+
     def hold(self, manifest: Manifest, source: Key, type_id: str) -> bool:
-        glob = re.escape(self.group_resource).replace(r"\*\*", ".*").replace(r"\*", "[^.]*")
-        labels = dig(manifest, "metadata", "labels") or {}
-        return bool(
-            re.fullmatch(glob, type_id)
-            and (not self.name or self.name.search(source.name))
-            and (not self.namespaces or source.namespace in ("", *self.namespaces))
-            and Selector.from_manifest(self.labels or {}).matches(labels)
-            and all(match.holds(manifest) for match in self.matches or ())
-        )
+        """Whether they hold for the object under its saved name and namespace."""
+        if not self._types.fullmatch(type_id) or (self.name and not self.name.search(source.name)):
+            return False
+        if source.namespace and not any(n.fullmatch(source.namespace) for n in self._namespaces):
+            return False
+        metadata = manifest["metadata"] | {"name": source.name}
+        if source.namespace:
+            metadata["namespace"] = source.namespace
+        return Selector.from_manifest(self.labels or {}).matches(
+            metadata.get("labels") or {}
+        ) and all(match.holds(manifest | {"metadata": metadata}) for match in self.matches or ())
 
 
 class _Rule(Options):
@@ -166,32 +189,44 @@ def bind_transform(transform: object, saved: Lookup) -> BoundTransform:
     if callable(transform):
         function: Callable[[Manifest], Manifest | None] = transform
         return lambda manifest, _: function(manifest)
-    return load_modifiers(transform, saved)
+    return Modifiers(transform, saved)
 
 
-def load_modifiers(path: object, saved: Lookup) -> BoundTransform:
-    if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"A transform is a function or a file, not {type(path).__name__}.")
-    rules, catalog = _read(expand_path(path)), saved.catalog
-    for rule in rules:
-        spelling = rule.conditions.group_resource
-        if "*" not in spelling and not catalog.by_id(spelling):
-            _refuse_misspelling(spelling, catalog, path)
+class Modifiers:
+    """The rules of one transform file, as a BoundTransform that knows which of them matched."""
 
-    @cache
-    def definition_of(type_id: str) -> Manifest | None:
-        return saved.get(Key.of(CRD, type_id))
+    def __init__(self, path: object, saved: Lookup) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"A transform is a function or a file, not {type(path).__name__}.")
+        self._path, self._catalog = path, saved.catalog
+        self._rules = dict(enumerate(_read(expand_path(path)), 1))
+        self._matched: set[int] = set()
+        self._definition_of = cache(lambda type_id: saved.get(Key.of(CRD, type_id)))
+        for rule in self._rules.values():
+            spelling = rule.conditions.group_resource
+            if not re.search(r"[*?[{]", spelling) and not self._catalog.by_id(spelling):
+                _refuse_misspelling(spelling, self._catalog, path)
 
-    def transform(manifest: Manifest, source: Key) -> Manifest:
-        type = catalog.by_kind(source.group, source.kind)
+    def __call__(self, manifest: Manifest, source: Key) -> Manifest:
+        type = self._catalog.by_kind(source.group, source.kind)
         if type is None:
             return manifest
         # Every rule's conditions see the object as it was before the first.
-        for rule in [r for r in rules if r.conditions.hold(manifest, source, type.id)]:
-            manifest = rule.applied(manifest, definition_of(type.id))
+        numbers = [
+            n for n, r in self._rules.items() if r.conditions.hold(manifest, source, type.id)
+        ]
+        self._matched.update(numbers)
+        for number in numbers:
+            manifest = self._rules[number].applied(manifest, self._definition_of(type.id))
         return manifest
 
-    return transform
+    def warnings(self) -> list[str]:
+        return [
+            f"Rule {number} of {self._path}, for {rule.conditions.group_resource}, matched no "
+            "object. Its conditions see the saved names and namespaces, not the mapped ones."
+            for number, rule in self._rules.items()
+            if number not in self._matched
+        ]
 
 
 def _refuse_misspelling(spelling: str, catalog: Catalog, path: object) -> None:

@@ -7,7 +7,7 @@ from kbackup import UsageError
 from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.manifests import key_of
 from kbackup._rules.lookups import FixedLookup
-from kbackup._rules.transforms import load_modifiers
+from kbackup._rules.transforms import Modifiers
 from tests.support import make
 
 NO_OBJECTS = FixedLookup(catalog=builtin_catalog())
@@ -24,7 +24,7 @@ def modified(tmp_path):
         manifest["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": "25%"}}
         manifest["spec"]["template"]["spec"] |= {"nodeSelector": {}, "tolerations": [{}]}
         manifest["spec"]["template"]["spec"]["initContainers"] = [{"args": ["--port"]}]
-        return load_modifiers(tmp_path / "rules.yaml", NO_OBJECTS)(manifest, key_of(manifest))
+        return Modifiers(tmp_path / "rules.yaml", NO_OBJECTS)(manifest, key_of(manifest))
 
     return modify
 
@@ -144,7 +144,7 @@ def test_patches_share_one_alias_budget(modified):
 
 def test_an_endless_file_is_refused():
     with pytest.raises(UsageError, match="larger than the limit of 16 MiB"):
-        load_modifiers("/dev/zero", NO_OBJECTS)
+        Modifiers("/dev/zero", NO_OBJECTS)
 
 
 def test_utf_16_and_veleros_config_map(modified):
@@ -172,3 +172,36 @@ def test_utf_16_and_veleros_config_map(modified):
 def test_mistakes_name_the_file(modified, rule, message):
     with pytest.raises(UsageError, match=rf"rules\.yaml.*{message}"):
         modified(rule)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "holds"),
+    [
+        ({"namespaces": ["sh*"]}, True),
+        ({"namespaces": ["x", "s?op"]}, True),
+        ({"namespaces": ["{dev,sho[m-q]}"]}, True),
+        ({"namespaces": ["sho[!p]", "sho"]}, False),
+        ({"groupResource": "*"}, False),
+        ({"groupResource": "**"}, True),
+        ({"groupResource": "{deployments,statefulsets}.apps"}, True),
+        ({"groupResource": "deployments?apps"}, False),
+        ({"resourceNameRegex": r"^w.b\z"}, True),
+        ({"matches": [{"path": "/spec/absent"}]}, False),
+    ],
+)
+def test_conditions_match_as_in_velero(modified, conditions, holds):
+    rule = {"conditions": {"groupResource": "*.apps"} | conditions} | add("/x", "1")
+    assert ("x" in modified(rule)) == holds
+
+
+@pytest.mark.parametrize(
+    ("conditions", "message"),
+    [
+        ({"namespaces": ["{a,b"]}, "has an open {"),
+        ({"groupResource": "[ab"}, "lacks a ]"),
+        ({"resourceNameRegex": "[[:digit:]]"}, "as a range"),
+    ],
+)
+def test_a_pattern_that_would_match_nothing_is_refused(modified, conditions, message):
+    with pytest.raises(UsageError, match=message):
+        modified({"conditions": {"groupResource": "*.apps"} | conditions} | add("/x", "1"))

@@ -45,7 +45,7 @@ from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
-from kbackup._rules.transforms import bind_transform
+from kbackup._rules.transforms import Modifiers, bind_transform
 from kbackup._rules.volume_data import VolumeRules
 from kbackup.rules import Rule
 
@@ -196,6 +196,9 @@ class _Planner:
         warnings += volumes.files.warnings if volumes.files else ()
         if self._engine.inputs.options.paused:
             warnings += paused_warnings([d.key for d in decisions.values() if d.writes])
+        for transform in self._engine.transforms:
+            if amend is None and isinstance(transform, Modifiers):
+                warnings += transform.warnings()
         if not entries and (request.only is None or request.within is not None):
             warnings = [request.selections[-1].why_empty()]
         gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
