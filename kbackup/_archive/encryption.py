@@ -50,6 +50,7 @@ def _passphrases() -> Any:
 def write_key_file(path: Path) -> str:
     identity = _age().x25519.Identity.generate()
     public = str(identity.to_public())
+    descriptor = None
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with os.fdopen(descriptor, "w") as file:
@@ -58,8 +59,12 @@ def write_key_file(path: Path) -> str:
             os.fsync(descriptor)
     except FileExistsError:
         raise ExistsError(f"{path} exists already, and backups may depend on it.") from None
-    except OSError as error:
-        raise EncryptionError(f"Cannot write {path}: {error.strerror}.") from None
+    except BaseException as error:
+        if descriptor is not None:  # Nobody has its public key yet, and it would block a retry.
+            path.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise EncryptionError(f"Cannot write {path}: {error.strerror}.") from None
+        raise
     return public
 
 

@@ -119,7 +119,8 @@ def _write_back(path: Path, user: str, tokens: dict[str, str]) -> None:
     """Replace the file in one step. YAML's nodes keep every other value as it was spelled."""
     path = path.resolve()
     try:
-        document = yaml.compose(decode_text(path.read_bytes(), path, ClusterError), yaml.SafeLoader)
+        text = decode_text(path.read_bytes(), path, ClusterError)
+        document: Any = yaml.compose(text, yaml.SafeLoader)
         users = _child(document, "users").value
         entry = next(each for each in users if _child(each, "name").value == user)
         config = _child(_child(_child(entry, "user"), "auth-provider"), "config")

@@ -11,7 +11,13 @@ from typing import IO, Any
 from kbackup._base.errors import DamagedError, UsageError, suggestion
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.text import counted, some_of
-from kbackup._kube.builtin_types import builtin_catalog, defined_by, plural_of
+from kbackup._kube.builtin_types import (
+    builtin_catalog,
+    builtin_successor,
+    defined_by,
+    plural_of,
+    why_unserved,
+)
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import (
     CRD,
@@ -87,6 +93,12 @@ class Manifests:
             self._add_items(document["items"] or [], implied, where)
         elif str(dig(document, "apiVersion")).startswith(_TOOL_GROUPS):
             self._ignored.append(where)
+        elif dig(document, "metadata", "generateName") and not dig(document, "metadata", "name"):
+            prefix = document["metadata"]["generateName"]
+            self.warnings.append(
+                f"{where}: the {document.get('kind')} {prefix!r} is left out. It has only a "
+                "generateName, so each restore would make another; use `kubectl create` for it."
+            )
         else:
             self._found.append((where, _checked(document, where)))
 
@@ -160,7 +172,14 @@ class Manifests:
         namespaced = seen_in_a_namespace or not (
             "uid" in manifest["metadata"] or kind.startswith("Cluster")
         )
-        if not seen_in_a_namespace and "uid" not in manifest["metadata"]:
+        if is_builtin_group(group):
+            if successor := builtin_successor(group, kind):
+                namespaced = successor.namespaced
+            why = why_unserved(group, kind)
+            self.warnings.append(
+                f"A cluster may not serve {kind} in {manifest['apiVersion']}: {why}."
+            )
+        elif not seen_in_a_namespace and "uid" not in manifest["metadata"]:
             scope = "namespaced" if namespaced else "cluster-scoped"
             self.warnings.append(
                 f"No CRD defines {kind}.{group}, so it is taken to be {scope}. Import its CRD too."

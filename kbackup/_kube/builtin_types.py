@@ -2,8 +2,10 @@
 
 from kbackup._kube.builtin_kinds import BUILTIN_TYPES
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import ResourceType, split_api_version
+from kbackup._kube.identity import ResourceType, is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, each
+
+CONVERT = "convert its manifest, as with `kubectl convert`, and import that"
 
 
 def plural_of(kind: str) -> str:
@@ -35,6 +37,24 @@ def builtin_catalog() -> Catalog:
                 )
             )
     return Catalog(types)
+
+
+def builtin_successor(group: str, kind: str) -> ResourceType | None:
+    """The type that took over from one in `extensions`, which Kubernetes emptied."""
+    if group != "extensions":
+        return None
+    return next((type for type in builtin_catalog() if type.kind == kind), None)
+
+
+def why_unserved(group: str, kind: str) -> str:
+    """Why a cluster would lack a kind altogether, and what to do."""
+    if not is_builtin_group(group):
+        return "install its CRD or operator first"
+    if successor := builtin_successor(group, kind):
+        return f"Kubernetes moved it to {successor.api_version}; {CONVERT}"
+    if kind == "PodSecurityPolicy":
+        return "Kubernetes 1.25 removed it, in favour of Pod Security admission"
+    return "it is part of Kubernetes, but absent from some releases or off by default"
 
 
 def defined_by(definition: Manifest) -> ResourceType | None:

@@ -33,6 +33,8 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TAG = "tag:yaml.org,2002:"
 _MERGE = object()
+# Files that were joined keep their byte order marks, beside the `---` between them.
+_JOINED_MARK = re.compile(r"^(---[^\n]*\n|(?=\ufeff---))\ufeff", re.MULTILINE)
 
 
 def plain_scalar(text: str) -> Any:
@@ -82,6 +84,8 @@ def read_documents(
         budget = AliasBudget()
         budget.add_input(content)
     text = decode_text(content, where)
+    if "\ufeff" in text:
+        text = _JOINED_MARK.sub(r"\1", text)
     if text.lstrip().startswith(("{", "[")) and (documents := _json_documents(text)):
         return documents
     builder = _Builder(yaml.parse(text, _Loader), budget)
@@ -90,7 +94,9 @@ def read_documents(
     except yaml.MarkedYAMLError as error:
         # The error's own text would quote the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else builder.line
-        raise UsageError(f"{where}, line {line}: not valid YAML: {error.problem}.") from None
+        has_tab = re.match(r"[ -]*\t", "".join(text.split("\n", line)[line - 1 : line]))
+        problem = "it is indented with a tab; use spaces" if has_tab else error.problem
+        raise UsageError(f"{where}, line {line}: not valid YAML: {problem}.") from None
     except yaml.YAMLError:
         raise UsageError(f"{where}: it holds control characters, so it is not YAML.") from None
     except ValueError as error:

@@ -1,5 +1,6 @@
 import json
 import pty
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import kbackup
 from kbackup._archive import passphrases
 from tests.support import make
 from tests.support.checks import contents
+from tests.support.killing import start
 from tests.support.kube import common_tool
 from tests.support.offline import imported
 
@@ -39,6 +41,15 @@ def test_keygen(cli, tmp_path):
         == public
     )
     assert (cli("keygen", path).status, public in path.read_text()) == (1, True)
+
+
+def test_a_keygen_that_cannot_write_leaves_nothing(tmp_path):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    process = start("keygen", tmp_path / "key.txt", preexec_fn=no_room)
+    assert "Cannot write" in process.communicate()[1]
+    assert kbackup.keygen(tmp_path / "key.txt")
 
 
 def test_nothing_about_the_contents_is_readable_without_a_key(

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from kbackup._kube.yaml_reading import read_documents
 from tests.support import make
 from tests.support.checks import actions, contents, owners, uid
 from tests.support.kube import eventually
+from tests.support.offline import imported
 
 CLEAN = """apiVersion: v1
 kind: ConfigMap
@@ -54,8 +56,13 @@ def load(tmp_path):
         f"# comment\n---\n---\n{CLEAN}...\n---\n# only a comment\n",
         ANCHORED,
         f"{CLEAN}---\n{CLEAN}",
+        "\ufeff" + CLEAN.replace("---\n", "--- # next\n\ufeff").replace("\n", "\r\n"),
+        CLEAN.replace("---\n", "\ufeff---\n"),
     ],
-    ids=["bom", "powershell", "utf-16 without bom", "empty documents", "anchors", "repeated"],
+    ids=[
+        *("bom", "powershell", "utf-16 without bom", "empty documents", "anchors", "repeated"),
+        *("joined with boms", "joined before the dashes"),
+    ],
 )
 def test_files_as_people_save_them(load, content):
     assert list(load({"sub/X.YML": content}).objects()) == list(load({"x.yaml": CLEAN}).objects())
@@ -156,8 +163,10 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         (CLEAN.encode("latin-1"), r"b\.yaml, line 5: the text is neither"),
         (LAUGHS, "aliases expand beyond"),
         ("[" * 100_000, "nest(ed|ing) de"),
+        (CLEAN.replace("  name: b", "\tname: b"), "line 14: .* indented with a tab"),
+        (CLEAN.replace("    two", "  \ttwo"), "line 9: .* indented with a tab"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_errors_name_the_file_and_line_but_no_value(load, content, message):
     with pytest.raises(kbackup.UsageError, match=message) as caught:
@@ -229,3 +238,41 @@ def test_a_kubectl_dump_keeps_its_owners(source, target, ns, load):
     assert [owners(each) for each in target.list("ReplicaSet", ns)] == [
         [uid(target.get("Deployment", ns, "web"))]
     ]
+
+
+def test_a_hook_with_a_generated_name_is_left_out_with_a_warning(load):
+    hook = "apiVersion: batch/v1\nkind: Job\nmetadata: {generateName: migrate-}\n"
+    backup = load({"a.yaml": f"{CLEAN}---\n{hook}"})
+    assert len(list(backup.objects())) == 2
+    assert "line 18: the Job 'migrate-' is left out" in backup.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "advice"),
+    [
+        ("extensions/v1beta1", "Ingress", "moved it to networking.k8s.io/v1; convert"),
+        (
+            "networking.k8s.io/v1beta1",
+            "Ingress",
+            "only in v1, and no safe conversion is known; con",
+        ),
+        ("policy/v1beta1", "PodSecurityPolicy", "1.25 removed it"),
+    ],
+)
+def test_a_removed_built_in_version_needs_no_crd(target, ns, load, api_version, kind, advice):
+    manifest = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "old"}}
+    backup = load({"a.json": json.dumps(manifest)}, default_namespace=ns)
+    plan = kbackup.plan(backup, cluster=target.cluster)
+    (failed,) = (a for a in plan.items if a.action == "fail")
+    assert advice in failed.reason
+    assert "CRD" not in f"{failed.reason} {backup.warnings}"
+
+
+def test_data_output_is_utf_8_whatever_the_locale(store):
+    city = make.config_map("a", {"city": "Zürich 日本"}, meta={"namespace": "a"})
+    imported(store, "one", city)
+    for form in ("yaml", "json"):
+        command = [sys.executable, "-m", "kbackup", "get", "one", "cm/a", "-o", form]
+        environment = os.environ | {"PYTHONIOENCODING": "cp1252", "KBACKUP_STORE": store}
+        printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+        assert "Zürich 日本" in str(read_documents(printed, form))

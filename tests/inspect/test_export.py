@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -268,3 +269,13 @@ def test_a_volume_with_the_default_policy_needs_no_warning(store, tmp_path):
     del volume["spec"]["persistentVolumeReclaimPolicy"]
     result = kbackup.export(imported(store, "one", volume), tmp_path / "out")
     assert (read(tmp_path / "out", result.files[0]), result.warnings) == (volume, ())
+
+
+def test_the_advice_to_apply_works_for_a_large_crd(target, store, ns, tmp_path, cli):
+    definition = make.definition("Large", f"{ns}.example.com")
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "x" * 300_000
+    kbackup.export(imported(store, "large", definition), tmp_path / "out")
+    advice = re.search(r"kubectl (apply .*) manifests/", cli("export", "--help").out)[1]
+    target.run("kubectl", *advice.split(), tmp_path / "out")
+    assert target.get("CustomResourceDefinition", None, definition["metadata"]["name"])
+    target.delete("CustomResourceDefinition", None, definition["metadata"]["name"])

@@ -22,7 +22,7 @@ def run(
 
     Examples:
       kbackup export latest manifests/ -n shop
-      kubectl apply -R -f manifests/
+      kubectl apply --server-side -R -f manifests/
     """
     backup = flags.open(name, label, at)
     print_outcome(

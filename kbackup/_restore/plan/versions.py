@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from kbackup._kube.identity import CRD, Key, ResourceType
+from kbackup._kube.builtin_types import CONVERT, why_unserved
+from kbackup._kube.identity import CRD, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.versions import is_promoted
 from kbackup._rules.context import RuleInputs
@@ -20,7 +21,7 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> Choice:
     served = inputs.live.catalog.by_kind(saved.group, saved.kind)
     if served is None:
         down = inputs.live.catalog.unavailable.get(saved.group)
-        cause = down or "install its CRD or operator first"
+        cause = down or why_unserved(saved.group, saved.kind)
         return Choice(
             saved, f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}"
         )
@@ -32,10 +33,11 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> Choice:
     for version in served.versions:
         if is_promoted(saved.id, saved.version, version) or _alike(saved, version, inputs):
             return Choice(served.at(version))
+    advice = f"; {CONVERT}" if is_builtin_group(saved.group) else ""
     return Choice(
         served.at(saved.version),
         f"it was saved as {saved.api_version}, but the cluster serves {served.id} only in "
-        f"{', '.join(served.versions)}, and no safe conversion is known",
+        f"{', '.join(served.versions)}, and no safe conversion is known{advice}",
     )
 
 
