@@ -137,6 +137,9 @@ class RestoreContext(Protocol):
     def follows(self, kind: str, name: str, namespace: str | None = None) -> None:
         """Write it after another, and fail when that fails, even where that one exists."""
 
+    def use_uid_of(self, kind: str, name: str, *path: str) -> None:
+        """Write it after another that the restore creates, with that one's new UID at `path`."""
+
     def provides(self, pattern: str) -> None:
         """Once it exists, the target comes to serve the types that match `resource.group`."""
 

@@ -23,6 +23,8 @@ EXCLUDE_LABEL = "velero.io/exclude-from-backup"
 
 # Records of the moment, which a restore has no use for.
 _ONLY_WHEN_NAMED = {"events", "leases.coordination.k8s.io", "ipaddresses.networking.k8s.io"}
+# Views of ImageStreams. Their lists have no revision, so no backup with them is point-in-time.
+_ONLY_WHEN_NAMED |= {"imagestreamtags.image.openshift.io", "imagetags.image.openshift.io"}
 _VIEW_GROUPS = ("metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io")
 
 

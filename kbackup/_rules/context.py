@@ -74,6 +74,8 @@ class Effects(NamedTuple):
     """Those of the needs without which the object fails."""
     follows: tuple[Key, ...] = ()
     """Those of the needs that must not fail, even where they exist."""
+    uid_fields: tuple[tuple[Key, tuple[str, ...]], ...] = ()
+    """Each object whose new UID the manifest takes, with the path of the field."""
     provides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -198,6 +200,10 @@ class Context:
     def follows(self, kind: str, name: str, namespace: str | None = None) -> None:
         self.needs(kind, name, namespace)
         self._add("follows", self._in_target(kind, name, namespace))
+
+    def use_uid_of(self, kind: str, name: str, *path: str) -> None:
+        self.follows(kind, name)
+        self._add("uid_fields", (self._in_target(kind, name, None), path))
 
     def provides(self, pattern: str) -> None:
         self._add("provides", pattern)

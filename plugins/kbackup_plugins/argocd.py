@@ -15,9 +15,9 @@ def drop_tracking_marks(manifest: Manifest, restore: RestoreContext) -> None:
         drop(metadata, "annotations", "argocd.argoproj.io/installation-id"),
         drop(metadata, "labels", "argocd.argoproj.io/instance"),
     ]
-    # Charts use this label too, and a controller's selector may depend on it in its dependents.
+    # Charts select by this label, so it goes only where it is Argo CD's one mark, as before 3.0.
     applied = any(entry.get("manager") in _MANAGERS for entry in each(metadata, "managedFields"))
-    if (applied or any(marks)) and not controller_of(manifest):
+    if applied and not any(marks) and not controller_of(manifest):
         marks.append(drop(metadata, "labels", "app.kubernetes.io/instance"))
     if any(marks):
         restore.note("the copy does not carry Argo CD's tracking marks")

@@ -4,7 +4,11 @@ from kbackup.rules import Manifest, RestoreContext, dig, each, rule
 
 _CERTIFICATE = "Certificate.cert-manager.io"
 _WORKING_LABELS = ("acme.cert-manager.io/http01-solver", "cert-manager.io/next-private-key")
-_ISSUER_ANNOTATIONS = ("cert-manager.io/issuer", "cert-manager.io/cluster-issuer")
+_ISSUER_ANNOTATIONS = (
+    "cert-manager.io/issuer",
+    "cert-manager.io/cluster-issuer",
+    "kubernetes.io/tls-acme",
+)
 
 
 @rule("CertificateRequest.cert-manager.io", "*.acme.cert-manager.io", stage="select")
@@ -53,10 +57,16 @@ def follow_secret_and_issuer(certificate: Manifest, restore: RestoreContext) -> 
         restore.needs(kind, issuer.get("name", ""))
     if restore.comparing:
         return
-    if restore.saved("Secret", secret) or restore.live("Secret", secret):
+    found = restore.live("Secret", secret) or restore.saved("Secret", secret)
+    issued_for = dig(found, "metadata", "annotations", "cert-manager.io/certificate-name")
+    if issued_for not in (None, certificate["metadata"]["name"]):
+        restore.warn(f"its Secret {secret} was issued for {issued_for}, so it will be issued again")
+    elif restore.selected("Secret", secret) or restore.live("Secret", secret):
         restore.note(f"it follows its Secret {secret}, so it need not be issued again")
     else:
-        restore.warn(f"its Secret {secret} is not in the backup, so it will be issued again")
+        restore.warn(
+            f"its Secret {secret} is neither live nor restored, so it will be issued again"
+        )
 
 
 @rule("Issuer.cert-manager.io")
@@ -71,10 +81,12 @@ def follow_keys(issuer: Manifest, restore: RestoreContext) -> None:
             restore.note(f"it follows its key {name}")
 
 
-@rule("Ingress.networking.k8s.io")
-def follow_certificates(ingress: Manifest, restore: RestoreContext) -> None:
+@rule("Ingress.networking.k8s.io", "Gateway.gateway.networking.k8s.io")
+def follow_certificates(manifest: Manifest, restore: RestoreContext) -> None:
     """Otherwise cert-manager would make its own Certificate first."""
-    if any(dig(ingress, "metadata", "annotations", name) for name in _ISSUER_ANNOTATIONS):
-        for tls in each(ingress, "spec", "tls"):
+    if any(dig(manifest, "metadata", "annotations", name) for name in _ISSUER_ANNOTATIONS):
+        for tls in each(manifest, "spec", "tls"):
             restore.needs(_CERTIFICATE, tls.get("secretName", ""))
+        for reference in each(manifest, "spec", "listeners", "tls", "certificateRefs"):
+            restore.needs(_CERTIFICATE, reference.get("name", ""))
         restore.note("it follows its Certificates")

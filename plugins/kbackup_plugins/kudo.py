@@ -29,6 +29,9 @@ def bring_back_as_deployed(instance: Manifest, restore: RestoreContext) -> None:
     """Without its status, KUDO would run the deploy plan again."""
     for version in each(instance, "spec", "operatorVersion"):
         restore.needs(_OPERATOR_VERSION, version.get("name", ""), version.get("namespace"))
+    # A plan fails for good if the version of a child operator is missing.
+    for version in restore.all_saved(_OPERATOR_VERSION):
+        restore.needs(_OPERATOR_VERSION, version["metadata"]["name"])
     restore.never_replace("deleting an Instance runs its cleanup plan")
     if restore.comparing:
         drop(instance, "spec", "planExecution")  # Changing it would start or cancel a plan.

@@ -3,6 +3,7 @@
 from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
 
 _CATALOG_SOURCE = "CatalogSource.operators.coreos.com"
+_CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 _CSV = "ClusterServiceVersion.operators.coreos.com"
 _GROUP = "OperatorGroup.operators.coreos.com"
 _SUBSCRIPTION = "Subscription.operators.coreos.com"
@@ -10,13 +11,23 @@ _SUBSCRIPTION = "Subscription.operators.coreos.com"
 
 @rule(_CSV, stage="select")
 def leave_versions_to_olm(version: Manifest, restore: RestoreContext) -> None:
-    """Only its status ties a Subscription to a CSV, and OLM refuses a CSV that none refers to."""
-    if dig(version, "metadata", "labels", "olm.copiedFrom"):
+    """OLM refuses a Subscription beside a CSV of its package that the Subscription did not make."""
+    name, labels = restore.source.name, version["metadata"].get("labels") or {}
+    if "olm.copiedFrom" in labels:
         restore.skip("OLM copies it from the operator's own namespace")
-    installed = {dig(each, "status", "installedCSV") for each in restore.all_saved(_SUBSCRIPTION)}
-    if restore.source.name in installed:
-        restore.skip("OLM installs it again from its Subscription")
-    restore.skip("it is OLM's, and no Subscription in the backup installs it; do that by hand")
+    for subscription in (*restore.all_saved(_SUBSCRIPTION), *restore.all_live(_SUBSCRIPTION)):
+        status = subscription.get("status") or {}
+        package = f"{dig(subscription, 'spec', 'name')}.{restore.source.namespace}"
+        if f"operators.coreos.com/{package}" in labels or name in (
+            status.get("installedCSV"),
+            status.get("currentCSV"),
+        ):
+            restore.skip("OLM installs it again from its Subscription")
+    if not dig(version, "metadata", "annotations", "operatorframework.io/properties"):
+        return  # It was applied by hand, and so were its roles.
+    if restore.comparing:
+        restore.skip("OLM installed it from a catalog")
+    restore.fail("OLM installed it, but its Subscription is not in the backup; subscribe again")
 
 
 @rule(
@@ -25,21 +36,48 @@ def leave_versions_to_olm(version: Manifest, restore: RestoreContext) -> None:
     "Operator.operators.coreos.com",
     stage="select",
 )
-def leave_records_to_olm(_: Manifest, restore: RestoreContext) -> None:
+def leave_records_to_olm(record: Manifest, restore: RestoreContext) -> None:
+    if dig(record, "spec", "overrides"):
+        restore.skip("OLM makes it, but without its overrides; set those again")
     restore.skip("OLM makes it")
 
 
 @rule("*", stage="select")
 def leave_installed_objects_to_olm(manifest: Manifest, restore: RestoreContext) -> None:
     """CRDs stay in, so that custom resources need not wait for the operator."""
-    metadata = manifest["metadata"]
     # On cluster-scoped objects a label stands in for the reference.
-    owned = dig(metadata, "labels", "olm.owner.kind") or any(
-        owner.get("apiVersion", "").startswith("operators.coreos.com/")
-        for owner in metadata.get("ownerReferences") or ()
-    )
-    if owned and restore.source.qualified_kind != "CustomResourceDefinition.apiextensions.k8s.io":
+    label = dig(manifest, "metadata", "labels", "olm.owner.kind")
+    owners = _olms_owners(manifest)
+    if restore.source.qualified_kind == _CRD or not (label or owners):
+        return
+    if not _may_be_adopted(manifest, owners, restore):
         restore.skip("OLM makes it when it installs the operator")
+
+
+def _olms_owners(manifest: Manifest) -> list[Manifest]:
+    references = each(manifest, "metadata", "ownerReferences")
+    return [r for r in references if r.get("apiVersion", "").startswith("operators.coreos.com/")]
+
+
+def _may_be_adopted(manifest: Manifest, owners: list[Manifest], restore: RestoreContext) -> bool:
+    """Whether OLM becomes the owner of such an object even if someone else made it."""
+    kind = restore.source.qualified_kind
+    if kind == "ServiceAccount":  # It also keeps the annotations that a user gave its own.
+        return any(owner["kind"] == "ClusterServiceVersion" for owner in owners)
+    catalogs = [owner["name"] for owner in owners if owner["kind"] == "CatalogSource"]
+    if kind != "ConfigMap" or not catalogs:
+        return False
+    if source := restore.saved(_CATALOG_SOURCE, catalogs[0]):
+        return bool(dig(source, "spec", "configMap") == restore.source.name)
+    return bool(dig(manifest, "metadata", "labels", "olm.managed") != "true")
+
+
+@rule("ConfigMap", "ServiceAccount", stage="rewrite")
+def let_olm_adopt_anew(manifest: Manifest, restore: RestoreContext) -> None:
+    if owners := _olms_owners(manifest):
+        references = manifest["metadata"]["ownerReferences"]
+        references[:] = [each for each in references if each not in owners]
+        restore.note("OLM adopts it again")
 
 
 @rule(_GROUP, stage="select")
@@ -68,11 +106,20 @@ def map_namespaces(manifest: Manifest, restore: RestoreContext) -> None:
 
 @rule(_GROUP, "Namespace")
 def drop_olms_bookkeeping(manifest: Manifest, restore: RestoreContext) -> None:
-    drop(manifest, "metadata", "annotations", "olm.providedAPIs")
+    if not dig(manifest, "spec", "staticProvidedAPIs"):  # Then the list is the user's.
+        drop(manifest, "metadata", "annotations", "olm.providedAPIs")
     labels = manifest["metadata"].get("labels") or {}
     for name in [name for name in labels if name.startswith("olm.operatorgroup.uid/")]:
         del labels[name]
         restore.note("OLM labels it anew")
+
+
+@rule(_CSV)
+def follow_group(version: Manifest, restore: RestoreContext) -> None:
+    for name in ("olm.operatorGroup", "olm.operatorNamespace", "olm.targetNamespaces"):
+        drop(version, "metadata", "annotations", name)
+    for group in restore.all_saved(_GROUP):
+        restore.needs(_GROUP, group["metadata"]["name"])
 
 
 @rule(_CATALOG_SOURCE)

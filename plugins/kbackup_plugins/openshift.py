@@ -9,7 +9,14 @@ _BUILD_CONFIG = "BuildConfig.build.openshift.io"
 _IMAGE_STREAM = "ImageStream.image.openshift.io"
 _ROUTE = "Route.route.openshift.io"
 _PULL_SECRET = re.compile(r".+-dockercfg-[a-z0-9]{5}")
-_DEFAULT_BINDINGS = ("system:image-pullers", "system:image-builders", "system:deployers")
+_BINDING = "RoleBinding.rbac.authorization.k8s.io"
+_USER = "User.user.openshift.io"
+# The bindings that every project is given, each with its account. None stands for all accounts.
+_DEFAULT_BINDINGS = {
+    "system:image-pullers": None,
+    "system:image-builders": "builder",
+    "system:deployers": "deployer",
+}
 _RANGES = tuple(
     f"openshift.io/sa.scc.{name}" for name in ("uid-range", "supplemental-groups", "mcs")
 )
@@ -35,13 +42,82 @@ def skip_generated_secrets(secret: Manifest, restore: RestoreContext) -> None:
         restore.skip("it is generated for its account")
 
 
-@rule("RoleBinding.rbac.authorization.k8s.io", "ConfigMap", stage="select")
-def skip_project_defaults(_: Manifest, restore: RestoreContext) -> None:
-    names = (
-        _DEFAULT_BINDINGS if restore.source.kind == "RoleBinding" else ("openshift-service-ca.crt",)
-    )
-    if restore.source.name in names:
+@rule("ConfigMap", stage="select")
+def skip_service_ca(_: Manifest, restore: RestoreContext) -> None:
+    if restore.source.name == "openshift-service-ca.crt":
         restore.skip("every project is given its own")
+
+
+@rule(_BINDING, stage="select")
+def skip_default_bindings(binding: Manifest, restore: RestoreContext) -> None:
+    if _is_default(binding) and _is_default(restore.existing or binding):
+        restore.skip("every project is given its own")
+
+
+@rule(_BINDING)
+def fill_in_edited_binding(binding: Manifest, restore: RestoreContext) -> None:
+    """The one that a new project is given counts as blank, so that the saved subjects are set."""
+    if not (restore.comparing and _has_default_role(binding) and restore.counterpart):
+        return
+    if restore.existing and _is_default(restore.existing):
+        restore.fill_in()
+        if _is_default(binding) and not _is_default(restore.counterpart):
+            drop(binding, "subjects")
+    drop(binding, "metadata", "annotations", "openshift.io/description")
+    if _has_default_role(restore.counterpart):
+        drop(binding, "roleRef")
+
+
+def _has_default_role(binding: Manifest) -> bool:
+    name = binding["metadata"]["name"]
+    return name in _DEFAULT_BINDINGS and dig(binding, "roleRef", "name") == name.removesuffix("s")
+
+
+def _is_default(binding: Manifest) -> bool:
+    if not _has_default_role(binding):
+        return False
+    home = binding["metadata"].get("namespace")
+    account = _DEFAULT_BINDINGS[binding["metadata"]["name"]]
+    given = ("ServiceAccount", account) if account else ("Group", f"system:serviceaccounts:{home}")
+    return [
+        (subject.get("kind"), subject.get("name"), subject.get("namespace") or home)
+        for subject in each(binding, "subjects")
+    ] == [(*given, home)]
+
+
+@rule("Identity.user.openshift.io", stage="rewrite")
+def link_to_user(identity: Manifest, restore: RestoreContext) -> None:
+    """A login is refused unless the Identity has the UID that its User has now."""
+    name, uid = dig(identity, "user", "name"), dig(identity, "user", "uid")
+    if not name:
+        return
+    live_uid = dig(restore.live(_USER, name), "metadata", "uid")
+    # One that was left behind by an earlier User of this name must not gain the present one.
+    is_linked = uid == dig(restore.saved(_USER, name), "metadata", "uid")
+    if is_linked and live_uid:
+        identity["user"]["uid"] = live_uid
+    elif is_linked and restore.selected(_USER, name):
+        identity["user"]["uid"] = "(that of the restored User)"
+        restore.use_uid_of(_USER, name, "user", "uid")
+    elif uid != live_uid and not restore.comparing:
+        restore.warn(f"its User {name} does not have the UID that it names, so it cannot log in")
+    is_stale = restore.existing and restore.existing.get("user") != identity["user"]
+    if is_linked and is_stale and restore.options.existing == "skip":
+        restore.warn(f"{name} cannot log in until --existing update links it to that User")
+
+
+@rule("Identity.user.openshift.io")
+def ignore_user_uid_between_clusters(identity: Manifest, restore: RestoreContext) -> None:
+    if restore.comparing and restore.existing is None:
+        drop(identity, "user", "uid")
+
+
+@rule(
+    "OAuthAccessToken.oauth.openshift.io", "OAuthAuthorizeToken.oauth.openshift.io", stage="select"
+)
+def skip_tokens(_: Manifest, restore: RestoreContext) -> None:
+    """Each names its User's old UID, and one that is missing may have been revoked."""
+    restore.skip("its user logs in again")
 
 
 @rule("Build.build.openshift.io", stage="select")

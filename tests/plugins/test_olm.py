@@ -1,6 +1,8 @@
 import pytest
 
 import kbackup
+from kbackup.testing import try_rule
+from kbackup_plugins import olm as pack
 from tests.support import make
 from tests.support.checks import actions, item
 from tests.support.kube import eventually
@@ -104,3 +106,41 @@ def test_custom_resources_wait_for_olm_to_install_their_crd(target, ns, save, op
         kbackup.restore(save(exclude_kinds="crd"), cluster=target.cluster, progress=act_as_olm),
         "create",
     )
+
+
+def test_what_olm_only_adopted_comes_back(source, target, ns, save, operand):
+    version = source.get(f"ClusterServiceVersion.{GROUP}", ns, "db.v1.2.0")
+    catalog = source.create(ns, olm("CatalogSource", "own", spec={"configMap": "packages"}))
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::0:role/db"}
+    static = {"olm.providedAPIs": "Database.v1.example.com"}
+    source.create(
+        ns,
+        make.config_map("packages", owner=catalog),
+        make.config_map("unpacked-bundle", owner=catalog),
+        make.account("operator", owner=version, annotations=role),
+    )
+    patch = {"metadata": {"annotations": static}, "spec": {"staticProvidedAPIs": True}}
+    source.patch(f"OperatorGroup.{GROUP}", ns, "group", patch)
+    report = kbackup.restore(save(), cluster=target.cluster)
+    assert {"ConfigMap/unpacked-bundle", "ServiceAccount/catalog"} <= actions(report, "skip")
+    assert item(report, "ConfigMap", "packages").wave < item(report, "CatalogSource", "own").wave
+    account = target.get("ServiceAccount", ns, "operator")["metadata"]
+    assert (account["annotations"], "ownerReferences" in account) == (role, False)
+    assert target.get(f"OperatorGroup.{GROUP}", ns, "group")["metadata"]["annotations"] == static
+
+
+@pytest.mark.parametrize(
+    ("from_a_catalog", "subscribed", "action"),
+    [(True, True, "skip"), (True, False, "fail"), (False, False, "restore")],
+)
+def test_a_version_is_left_to_olm_only_if_olm_will_install_it(from_a_catalog, subscribed, action):
+    place = {"namespace": "a"}
+    version = olm(
+        "ClusterServiceVersion",
+        "db.v1",
+        labels={"operators.coreos.com/db.a": ""},
+        annotations={"operatorframework.io/properties": "{}"} if from_a_catalog else None,
+        meta=place,
+    )
+    subscription = olm("Subscription", "any", meta=place, spec={"name": "db"})
+    assert try_rule(pack, version, saved=[subscription] * subscribed).action == action

@@ -2,7 +2,7 @@ import pytest
 
 import kbackup
 from tests.support import make
-from tests.support.checks import actions, contents, item
+from tests.support.checks import actions, contents, item, uid
 
 RANGE = "openshift.io/sa.scc.uid-range"
 GROUPS = {
@@ -12,12 +12,15 @@ GROUPS = {
     "Build": "build",
     "BuildConfig": "build",
     "RoleBinding": "authorization",
+    "ImageStreamTag": "image",
 }
 DEFINITIONS = [
     *(
         make.definition(kind, f"{group}.openshift.io", status=True)
         for kind, group in GROUPS.items()
     ),
+    make.definition("User", "user.openshift.io", scope="Cluster"),
+    make.definition("Identity", "user.openshift.io", scope="Cluster", plural="identities"),
     make.definition("Project", "project.openshift.io", scope="Cluster"),
     make.definition(
         "SecurityContextConstraints",
@@ -30,6 +33,13 @@ DEFINITIONS = [
 
 def shift(kind, name, **rest):
     return make.any(f"{GROUPS[kind]}.openshift.io/v1", kind, name, **rest)
+
+
+def pullers(*namespaces):
+    groups = ({"kind": "Group", "name": f"system:serviceaccounts:{each}"} for each in namespaces)
+    binding = make.binding("system:image-pullers", "ClusterRole", "system:image-puller", *groups)
+    binding["metadata"]["annotations"] = {"openshift.io/description": "Allows pulling."}
+    return binding
 
 
 def get(kube, kind, ns, name):
@@ -73,7 +83,7 @@ def project(source, target, ns):
         shift("Build", "web-1"),
         shift("RoleBinding", "mine"),
         make.binding("mine", "ClusterRole", "view"),
-        make.binding("system:image-pullers", "ClusterRole", "view"),
+        pullers(ns),
         make.account("robot", imagePullSecrets=pull, secrets=pull[:1]),
         make.secret(
             "tls", annotations={"service.beta.openshift.io/originating-service-name": "web"}
@@ -170,3 +180,58 @@ def test_a_paused_clone_with_its_own_hosts(source, target, ns, save, project):
     kbackup.restore(backup, existing="update", **clone)
     assert get(target, "DeploymentConfig", copy, "web")["spec"].keys() == {"triggers"}
     assert get(target, "BuildConfig", copy, "eager")
+
+
+def test_image_tags_are_saved_only_when_named(source, ns, save, project):
+    source.create(ns, shift("ImageStreamTag", "web"))
+    assert "ImageStreamTag/web" not in contents(save())
+    assert "ImageStreamTag/web" in contents(save(kinds="imagestreamtags"))
+
+
+@pytest.mark.parametrize("given", ["never", "before the plan", "after the plan"])
+def test_an_edited_default_binding_comes_back(source, target, ns, save, given):
+    source.create(ns, pullers(ns, "other"))
+    backup, copy = save(), target.new_namespace(f"{ns}-copy")
+    if given == "before the plan":
+        target.create(copy, pullers(copy))
+    plan = kbackup.plan(backup, cluster=target.cluster, namespace_map={ns: copy})
+    if given == "after the plan":
+        target.create(copy, pullers(copy))
+    assert item(plan.apply(), "RoleBinding", "system:image-pullers").warnings == ()
+    subjects = target.get("RoleBinding", copy, "system:image-pullers")["subjects"]
+    assert [each["name"].rpartition(":")[2] for each in subjects] == [copy, "other"]
+
+
+def test_an_update_takes_back_an_edit_of_a_default_binding(source, ns, save):
+    before = source.create(ns, pullers(ns))
+    backup = save()
+    subjects = pullers(ns, "intruder")["subjects"]
+    source.patch("RoleBinding", ns, "system:image-pullers", {"subjects": subjects})
+    kbackup.restore(backup, cluster=source.cluster, existing="update")
+    assert source.get("RoleBinding", ns, "system:image-pullers")["subjects"] == before["subjects"]
+
+
+def test_an_identity_gets_the_new_uid_of_its_user(source, target, ns, store, project):
+    def identity(name, user_uid):
+        user = {"name": ns, "uid": user_uid}
+        return make.any("user.openshift.io/v1", "Identity", f"{ns}-{name}", user=user)
+
+    def named_uid(name):
+        return target.get("Identity.user.openshift.io", None, f"{ns}-{name}")["user"]["uid"]
+
+    user = source.create(None, make.any("user.openshift.io/v1", "User", ns))
+    source.create(None, identity("ldap", uid(user)), identity("revoked", "of-an-earlier-user"))
+    backup = kbackup.backup(store, cluster=source.cluster, kinds="*.user.openshift.io")
+    kbackup.restore(backup, cluster=target.cluster, dry_run=True)
+    report = kbackup.restore(backup, cluster=target.cluster)
+    assert named_uid("ldap") == uid(target.get("User.user.openshift.io", None, ns))
+    assert named_uid("revoked") == "of-an-earlier-user"
+    assert "cannot log in" in item(report, "Identity", f"{ns}-revoked").warnings[0]
+    assert not kbackup.diff(backup, target.cluster, names=f"{ns}*")
+    assert not actions(kbackup.plan(backup, cluster=target.cluster, existing="update"), "update")
+
+    target.delete("User.user.openshift.io", None, ns)
+    stale = item(kbackup.plan(backup, cluster=target.cluster), "Identity", f"{ns}-ldap")
+    assert "--existing update" in stale.warnings[0]
+    kbackup.restore(backup, cluster=target.cluster, existing="update")
+    assert named_uid("ldap") == uid(target.get("User.user.openshift.io", None, ns))

@@ -1,4 +1,6 @@
 import kbackup
+from kbackup.testing import try_rule
+from kbackup_plugins import cert_manager, etcd_operator
 from tests.support import make
 from tests.support.checks import actions, item, owners, uid
 
@@ -112,6 +114,12 @@ def test_only_a_clone_loses_argo_cds_marks(source, target, ns, save):
         ns, make.deployment("labelled", labels=chart, selector=chart), manager="argocd-controller"
     )
     source.create(ns, make.config_map("from-a-chart", labels=chart))
+    tracked = {"argocd.argoproj.io/tracking-id": "x"}
+    source.create(
+        ns,
+        make.config_map("of-argo-3", labels=chart, annotations=tracked),
+        manager="argocd-controller",
+    )
     backup, copy = save(), f"{ns}-copy"
     report = kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: copy})
     assert "argocd: the copy does not carry" in item(report, "ConfigMap", "marked").reason
@@ -123,6 +131,50 @@ def test_only_a_clone_loses_argo_cds_marks(source, target, ns, save):
         False,
         chart,
     )
-    assert source.get("ConfigMap", copy, "from-a-chart")["metadata"]["labels"] == chart
+    for name in ("from-a-chart", "of-argo-3"):
+        assert source.get("ConfigMap", copy, name)["metadata"]["labels"] == chart
     kbackup.restore(backup, cluster=target.cluster)
     assert not kbackup.diff(backup, target.cluster)
+
+
+def test_a_periodic_etcd_backup_deletes_no_good_snapshot():
+    policy = {"backupIntervalInSecond": 60}
+    request = make.any(
+        "etcd.database.coreos.com/v1beta2",
+        "EtcdBackup",
+        "hourly",
+        meta={"namespace": "a"},
+        spec={"backupPolicy": policy | {"maxBackups": 3}},
+    )
+    result = try_rule(etcd_operator, request)
+    assert (result.manifest["spec"]["backupPolicy"], len(result.warnings)) == (policy, 1)
+    assert try_rule(etcd_operator, request, namespace_map={"a": "b"}).action == "skip"
+
+
+def test_an_etcd_cluster_follows_the_operators_secret():
+    spec = {"TLS": {"static": {"operatorSecret": "client"}}}
+    version = "etcd.database.coreos.com/v1beta2"
+    cluster = make.any(version, "EtcdCluster", "db", meta={"namespace": "a"}, spec=spec)
+    result = try_rule(etcd_operator, cluster)
+    assert [each.name for each in result.needs] == ["client"]
+    assert "client is missing" in result.warnings[0]
+
+
+def test_a_gateway_follows_its_certificate_and_another_ones_secret_warns():
+    place = {"meta": {"namespace": "a"}}
+    gateway = make.any(
+        "gateway.networking.k8s.io/v1",
+        "Gateway",
+        "site",
+        annotations={"cert-manager.io/issuer": "acme"},
+        spec={"listeners": [{"tls": {"certificateRefs": [{"name": "tls"}]}}]},
+        **place,
+    )
+    assert [(k.kind, k.name) for k in try_rule(cert_manager, gateway).needs] == [
+        ("Certificate", "tls")
+    ]
+    secret = make.secret("tls", annotations={"cert-manager.io/certificate-name": "old"}, **place)
+    renamed = make.any(
+        "cert-manager.io/v1", "Certificate", "new", spec={"secretName": "tls"}, **place
+    )
+    assert "issued for old" in try_rule(cert_manager, renamed, saved=[secret]).warnings[0]

@@ -7,7 +7,7 @@ from kbackup._base.retry import with_retries
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.fields import differences
 from kbackup._kube.identity import split_api_version
-from kbackup._kube.manifests import Manifest, clone
+from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import delete
@@ -310,6 +310,11 @@ class Step:
             raise RejectedError(*prepared)
         if prepared.key != decision.key:
             raise RejectedError("fail", "a rule or transform gave it another name than in the plan")
+        for key, (*parents, field) in prepared.effects.uid_fields:
+            if key not in self._uids.written:
+                raise RejectedError("fail", f"it needs the UID of {key}, which was not restored")
+            holder = dig(prepared.body, *parents)
+            holder[field] = self._uids.written[key] or holder[field]  # A dry run may give none.
         awaits_owners = bool(self._uids.missing_owners(decision))
         owners = self._references(prepared.owners)
         return ObjectWrite(
