@@ -3,10 +3,9 @@
 import json
 import random
 
-import yaml
-
 import kbackup
 from kbackup._kube.patches import strategically_merged
+from kbackup._kube.yaml_reading import read_documents
 from tests.support import make
 
 
@@ -53,8 +52,7 @@ def test_strategic_patches_order_lists_as_kubectl_does(source):
             pod([{"name": n, "env": [{"name": e} for e in [*some(), "g"]]} for n in [*some(), "z"]])
             for _ in range(10)
         ]
-        command = ["patch", "--local", "-f", "-", "-o", "yaml", "-p", json.dumps(patch)]
+        command = ["patch", "--local", "-f", "-", "-o", "json", "-p", json.dumps(patch)]
         printed = source.run("kubectl", *command, input="\n".join(map(json.dumps, pods)))
-        assert [strategically_merged(each, patch) for each in pods] == [
-            *yaml.safe_load_all(printed)
-        ]
+        expected = [each for _, each in read_documents(printed.encode(), "kubectl")]
+        assert [strategically_merged(each, patch) for each in pods] == expected

@@ -2,10 +2,11 @@
 
 import json
 import socket
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlsplit
 
 import obstore.store
 import pytest
+from google.auth.transport.requests import Request
 
 import kbackup
 from kbackup._volumes.backends import backend_of
@@ -39,7 +40,7 @@ def google(cloud, monkeypatch, tmp_path):
         return real(bucket, base_url=cloud.url, client_options=options, **more)
 
     def answer(request):
-        if request.path == "/sts":
+        if request.path == "/v1/token":
             if parse_qs(request.body)[b"subject_token"] != [b"from-the-ci"]:
                 return request.answer(400, {"error": "invalid_grant"})
             return request.answer(200, {"access_token": "federated", "expires_in": 3600})
@@ -55,12 +56,16 @@ def google(cloud, monkeypatch, tmp_path):
             "type": "external_account",
             "audience": "pool",
             "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
-            "token_url": f"{cloud.url}/sts",
+            "token_url": "https://sts.googleapis.com/v1/token",
             "credential_source": {"file": str(tmp_path / "token")},
         }
         (tmp_path / "account.json").write_text(json.dumps(account | more))
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "account.json"))
 
+    def to_the_stand_in(self, url, *more, send=Request.__call__, **options):
+        return send(self, cloud.url + urlsplit(url).path, *more, **options)
+
+    monkeypatch.setattr(Request, "__call__", to_the_stand_in)
     monkeypatch.setattr(obstore.store, "GCSStore", on_loopback)
     cloud.fault = answer
     return federate
@@ -72,7 +77,8 @@ def authorization(request):
 
 @pytest.mark.parametrize("impersonates", [False, True])
 def test_workload_identity_federation(cloud, google, impersonates):
-    address = f"{cloud.url}/v1/projects/-/serviceAccounts/a@b.example:generateAccessToken"
+    account = "projects/-/serviceAccounts/a@b.iam.gserviceaccount.com"
+    address = f"https://iamcredentials.googleapis.com/v1/{account}:generateAccessToken"
     google(
         "from-the-ci", **({"service_account_impersonation_url": address} if impersonates else {})
     )
