@@ -11,43 +11,44 @@ from pathlib import Path
 
 import kbackup
 import kbackup_plugins
-from benchmarks import scenarios, workload
+from benchmarks import workload
+from benchmarks.backing_up import backup_20k, heavy_objects, large, many_types, start_up
+from benchmarks.bench import Bench
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from benchmarks.importing import etcd_snapshot
+from benchmarks.realistic import realistic
 from benchmarks.rescuing import rescue
+from benchmarks.restoring import latency, planning, restore_20k
 from benchmarks.volumes import volume_data
+from benchmarks.watching import continuous
 from benchmarks.years import years
 from tests.support.object_stores import running_minio
 
-ON_THE_REFERENCE_CLUSTER = (
-    "backup_20k",
-    "restore_20k",
-    "latency",
-    "planning",
-    "continuous",
-    "large",
-)
-IN_OWN_MODULES = {each.__name__: each for each in (rescue, etcd_snapshot, years, volume_data)}
-ON_THEIR_OWN = ("heavy_objects", "many_types", *IN_OWN_MODULES)
+# In this order, because `large` adds to the cluster.
+ON_THE_REFERENCE_CLUSTER = (backup_20k, restore_20k, latency, planning, continuous, large)
+ON_THEIR_OWN = (realistic, heavy_objects, many_types, rescue, etcd_snapshot, years, volume_data)
+_MET = {True: "yes", False: "**no**", None: ""}
 
 
 def measure(chosen: list[str], chart: Path | None):
     if "start_up" in chosen:
-        yield from scenarios.start_up()
+        yield from start_up()
     with tempfile.TemporaryDirectory() as folder:
         use_dummy_credentials(Path(folder))
         with running_minio() as minio, control_plane() as plane:
-            bench = scenarios.Bench(plane, Path(folder), minio.url())
-            if set(chosen) & set(ON_THE_REFERENCE_CLUSTER):
+            bench = Bench(plane, Path(folder), minio.url())
+            scenarios = [each for each in ON_THE_REFERENCE_CLUSTER if each.__name__ in chosen]
+            if scenarios:
                 plane.define([workload.definition()])
                 plane.fill(0, 100)
                 bench.backup("small")
-            for name in (name for name in ON_THE_REFERENCE_CLUSTER if name in chosen):
-                yield from getattr(scenarios, name)(bench)
-                if chart and name == "backup_20k":
+            for scenario in scenarios:
+                yield from scenario(bench)
+                if chart and scenario is backup_20k:
                     chart.write_text(bar_chart(bench.chart))
-        for name in (name for name in ON_THEIR_OWN if name in chosen):
-            yield from (IN_OWN_MODULES.get(name) or getattr(scenarios, name))(bench)
+        for scenario in ON_THEIR_OWN:
+            if scenario.__name__ in chosen:
+                yield from scenario(bench)
 
 
 def bar_chart(runs: dict[str, Run]) -> str:
@@ -70,7 +71,7 @@ def bar_chart(runs: dict[str, Run]) -> str:
 
 
 def main() -> None:
-    every = ["start_up", *ON_THE_REFERENCE_CLUSTER, *ON_THEIR_OWN]
+    every = [each.__name__ for each in (start_up, *ON_THE_REFERENCE_CLUSTER, *ON_THEIR_OWN)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", help=", ".join(every))
     parser.add_argument("--chart", type=Path)
@@ -82,7 +83,7 @@ def main() -> None:
         compileall.compile_dir(Path(package.__file__).parent, quiet=1)
     print("| Work | Target | Measured | Met |\n|---|---|---|---|")
     for work, target, measured, met in measure(arguments.scenarios or every, arguments.chart):
-        print(f"| {work} | {target} | {measured} | {'yes' if met else '**no**'} |", flush=True)
+        print(f"| {work} | {target} | {measured} | {_MET[met]} |", flush=True)
 
 
 main()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks import peers, workload
@@ -34,7 +35,8 @@ started = time.perf_counter()
 pid = os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ)
 _, status, usage = os.wait4(pid, 0)
 unit = 1 if sys.platform == "darwin" else 1024
-open(sys.argv[1], "w").write(f"{time.perf_counter() - started} {usage.ru_maxrss * unit / 1e6}")
+figures = time.perf_counter() - started, usage.ru_maxrss * unit / 1e6, sum(usage[:2])
+open(sys.argv[1], "w").write(" ".join(map(str, figures)))
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -43,27 +45,74 @@ sys.exit(os.waitstatus_to_exitcode(status))
 class Run:
     seconds: float
     megabytes: float
+    cpu_seconds: float = 0
     out: str = ""
     err: str = ""
 
 
 def timed(*command) -> Run:
-    with tempfile.NamedTemporaryFile("r") as figures, tempfile.TemporaryFile("w+") as out:
-        launch = [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, command)]
-        done = subprocess.run(
-            launch, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.PIPE, text=True
-        )
-        assert done.returncode == 0, done.stderr[-2000:]
-        out.seek(0)
-        return Run(*map(float, figures.read().split()), out.read(), done.stderr)
+    with _launched(command) as (_, finish):
+        return finish()
+
+
+def in_slices(commands, seconds=1.0) -> dict[str, Run]:
+    """Run long commands by turns of a second, so that each meets the same moods of the machine."""
+    runs, spent = {}, dict.fromkeys(commands, 0.0)
+    with contextlib.ExitStack() as stack:
+        started = {}
+        while len(runs) < len(commands):
+            for name in (name for name in commands if name not in runs):
+                began = time.perf_counter()
+                if name not in started:
+                    started[name] = stack.enter_context(_launched(commands[name]))
+                process, finish = started[name]
+                os.killpg(process.pid, signal.SIGCONT)
+                try:
+                    process.wait(seconds)
+                except subprocess.TimeoutExpired:
+                    os.killpg(process.pid, signal.SIGSTOP)
+                spent[name] += time.perf_counter() - began
+                if process.returncode is not None:
+                    runs[name] = replace(finish(), seconds=spent[name])
+    print(
+        f"  {', '.join(f'{name}: {each:.1f} s' for name, each in spent.items())}", file=sys.stderr
+    )
+    return runs
+
+
+@contextlib.contextmanager
+def _launched(command):
+    """Yields the launcher's process, and a way to await its Run."""
+    with tempfile.TemporaryDirectory() as folder:
+        figures, out, err = (Path(folder, name) for name in ("figures", "out", "err"))
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, figures, *map(str, command)]
+        with out.open("w") as stdout, err.open("w") as stderr:
+            process = subprocess.Popen(
+                launch, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, process_group=0
+            )
+
+        def finish():
+            assert process.wait() == 0, err.read_text()[-2000:]
+            return Run(*map(float, figures.read_text().split()), out.read_text(), err.read_text())
+
+        try:
+            yield process, finish
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+KBACKUP = (sys.executable, "-m", "kbackup")
+PEER = (sys.executable, peers.__file__)
 
 
 def kbackup(*arguments) -> Run:
-    return timed(sys.executable, "-m", "kbackup", *arguments)
+    return timed(*KBACKUP, *arguments)
 
 
 def peer(*arguments) -> Run:
-    return timed(sys.executable, peers.__file__, *arguments)
+    return timed(*PEER, *arguments)
 
 
 def in_turns(contenders, rounds=ROUNDS) -> dict[str, Run]:
@@ -74,11 +123,14 @@ def in_turns(contenders, rounds=ROUNDS) -> dict[str, Run]:
         own = [each[name] for each in runs]
         seconds = [run.seconds for run in own]
         summary[name] = Run(
-            statistics.median(seconds), max(run.megabytes for run in own), own[-1].out
+            statistics.median(seconds),
+            max(run.megabytes for run in own),
+            statistics.median(run.cpu_seconds for run in own),
+            own[-1].out,
         )
         print(
             f"  {name}: {', '.join(f'{s:.2f}' for s in seconds)} s, "
-            f"{summary[name].megabytes:.0f} MB",
+            f"{summary[name].cpu_seconds:.2f} s of CPU, {summary[name].megabytes:.0f} MB",
             file=sys.stderr,
         )
     return summary
@@ -95,7 +147,7 @@ def namespace_names(start, stop) -> list[str]:
 
 
 class Plane:
-    """A control plane without controllers, so that nothing but the measured work runs."""
+    """A control plane. Most have no controllers, so that nothing but the measured work runs."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox, self.kubeconfig = sandbox, sandbox.kubeconfig
@@ -130,21 +182,23 @@ class Plane:
         return survey(client_of(self.sandbox.cluster), Filters()).types
 
     def writes(self) -> int:
+        return self.requests("POST", "PATCH", "PUT", "DELETE", "APPLY")
+
+    def requests(self, *verbs) -> int:
         """By the server's own count, without the IPAddresses and Leases that it writes itself."""
         lines = self.request("GET", "/metrics").decode().splitlines()
-        counters = (line for line in lines if line.startswith("apiserver_request_total{"))
-        ours = (
-            line for line in counters if not any(r in line for r in ('"ipaddresses"', '"leases"'))
-        )
-        verbs = ('verb="POST"', 'verb="PATCH"', 'verb="PUT"', 'verb="DELETE"', 'verb="APPLY"')
         return sum(
-            int(float(line.rpartition(" ")[2])) for line in ours if any(v in line for v in verbs)
+            int(float(line.rpartition(" ")[2]))
+            for line in lines
+            if line.startswith("apiserver_request_total{")
+            and not any(own in line for own in ('"ipaddresses"', '"leases"'))
+            and (not verbs or any(f'verb="{verb}"' in line for verb in verbs))
         )
 
 
 @contextlib.contextmanager
-def control_plane():
-    with Sandbox(controllers=False, progress=False) as sandbox:
+def control_plane(controllers=False):
+    with Sandbox(controllers=controllers, progress=False) as sandbox:
         yield Plane(sandbox)
 
 

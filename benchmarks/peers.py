@@ -51,6 +51,27 @@ def write_floor(kubeconfig, requests_file):
     return count
 
 
+def second_call(kubeconfig, store, *paths):
+    """Prints the median seconds of the floor and of a backup, by turns in this one process."""
+    import statistics
+    import time
+
+    import kbackup
+
+    calls = {
+        "floor": lambda: read_floor(kubeconfig, *paths),
+        "backup": lambda: kbackup.backup(store, cluster=kbackup.Cluster(kubeconfig)).object_count,
+    }
+    seconds, counts = {name: [] for name in calls}, set()
+    for _ in range(10):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            counts.add(call())
+            seconds[name].append(time.perf_counter() - started)
+    assert len(counts) == 1, counts
+    return json.dumps([statistics.median(each[1:]) for each in seconds.values()])
+
+
 def official_client(kubeconfig, *type_ids):
     """The plain script that one would write first."""
     import gzip
