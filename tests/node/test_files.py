@@ -1,17 +1,11 @@
 """A StatefulSet's files, saved and restored by real Pods."""
 
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import kbackup
-from kbackup._volumes.local import restic_program
 from tests.node.application import LISTING, RESTRICTED, Application, hook, movers_in
 from tests.support import make
 from tests.support.checks import item
 from tests.support.kube import eventually
+from tests.support.volumes import restore_as_the_docs_say
 
 ODD_FILES = r"""
     cd /data
@@ -60,24 +54,9 @@ def test_files_come_back_before_the_pod_starts(node, tmp_path):
     assert app.at_start(app.ns, "od -An -c") == before
     assert kbackup.verify(app.store, "second").items[0].volumes == 1
 
-    restore_as_the_docs_say(app, "second", tmp_path)
+    restore_as_the_docs_say(node.s3, app.bucket, "second", tmp_path)
     assert (tmp_path / "restored/data/with space").read_text() == "with space\n"
     assert (tmp_path / "restored/data/table").stat().st_size == 2_000_000
-
-
-def restore_as_the_docs_say(app, name, folder):
-    page = (Path(__file__).parents[2] / "docs/volumes.md").read_text()
-    block = re.search(r"## With restic alone.*?```console\n(.*?)```", page, re.DOTALL)[1]
-    script = re.sub(r"^\$ ", "", block, flags=re.MULTILINE).replace("monday", name)
-    store = f"{app.node.s3.endpoint}/{app.bucket}/some/prefix"
-    script = script.replace("https://s3.amazonaws.com/acme/prod", store)
-    record = app.node.s3.client.get_object(
-        Bucket=app.bucket, Key=f"some/prefix/commits/{name}.json"
-    )
-    (folder / f"{name}.json").write_bytes(record["Body"].read())
-    path = [Path(restic_program()).parent, Path(sys.executable).parent, os.defpath]
-    environment = os.environ | {"PATH": os.pathsep.join(map(str, path)), "HOME": str(folder)}
-    subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, check=True)
 
 
 def test_a_tenant_in_a_restricted_namespace(node, tmp_path):

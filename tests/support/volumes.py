@@ -3,7 +3,9 @@
 import base64
 import contextlib
 import os
+import re
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -96,3 +98,16 @@ def volume_for(claim, policy="Delete"):
 def read(store, key):
     with contextlib.closing(open_store(store).open(key)) as file:
         return file.read(1 << 24)
+
+
+def restore_as_the_docs_say(s3, bucket, name, folder):
+    page = (Path(__file__).parents[2] / "docs/volumes.md").read_text()
+    block = re.search(r"## With restic alone.*?```console\n(.*?)```", page, re.DOTALL)[1]
+    script = re.sub(r"^\$ ", "", block, flags=re.MULTILINE).replace("monday", name)
+    store = f"{s3.endpoint}/{bucket}/some/prefix"
+    script = script.replace("https://s3.amazonaws.com/acme/prod", store)
+    record = s3.client.get_object(Bucket=bucket, Key=f"some/prefix/commits/{name}.json")
+    (folder / f"{name}.json").write_bytes(record["Body"].read())
+    path = [Path(restic_program()).parent, Path(sys.executable).parent, os.defpath]
+    environment = os.environ | {"PATH": os.pathsep.join(map(str, path)), "HOME": str(folder)}
+    subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, check=True)
