@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-node test-azure lint bench
+.PHONY: demo test test-extended test-node test-azure lint bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python -m kbackup demo
@@ -11,7 +11,11 @@ demo: .venv/installed-for-demo
 # They start many processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q kbackup plugins
-	$(BIN)/python -m pytest -n 3 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not extended'
+
+# Apart from `make test`, because they are slow, or need Prometheus's promtool.
+test-extended: $(INSTALLED)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest -n 3 --dist loadfile -m extended
 
 # Apart from `make test`, because it needs QEMU. Each worker has a guest, which keeps one core busy.
 test-node: $(INSTALLED)
