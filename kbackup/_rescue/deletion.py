@@ -84,5 +84,9 @@ class DeletionSearch:
         uids = {each.uid for each in lost}
         after = self._at(gone) if gone <= self._present else None
         time = next((each.deleted for each in after or () if each.uid in uids), None)
+        if not self._is_unique:
+            # Namesakes in other namespaces may have gone a little earlier.
+            written = [int(m.resource_version) for m in lost if m.resource_version.isdecimal()]
+            map_each(self._at, {*written, *backwards(gone)}, _AT_ONCE)
         namespaces = {each.namespace for at in list(self._seen) for each in self._lost(at)}
         return Deletion(gone - 1, time, tuple(sorted(namespaces)))

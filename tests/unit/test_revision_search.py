@@ -65,3 +65,18 @@ def test_a_write_in_the_same_second_counts_as_later():
     # A write that only removes a field leaves the old time, as revision 90 has.
     bracket.add([written(10, 1), written(20, 4), written(30, 5), written(90, 2)])
     assert (bracket.last.revision, bracket.high) == (20, 29)
+
+
+@given(st.integers(0, 200), st.integers(0, 200))
+def test_a_namesake_that_went_earlier_is_noticed(between, since):
+    lives = {"a": (10, 12), "b": (11, 13 + between)}
+
+    def look(revision):
+        return [
+            Metadata("a", namespace, namespace, str(born))
+            for namespace, (born, gone) in lives.items()
+            if born <= revision < gone
+        ]
+
+    found = DeletionSearch(look, 13 + between + since, is_unique=False).find(lambda: 1)
+    assert found.namespaces == ("a", "b")
