@@ -134,6 +134,8 @@ def schedule(
 def _naming(given: str | None, cluster: Cluster | None) -> list[str]:
     """The flag for the cluster's name, since every Pod knows its context only as in-cluster."""
     name = cluster_name_from(given)
+    if cluster is not None:
+        client_of(cluster)  # It refuses what is no Cluster.
     if not name:
         with contextlib.suppress(ClusterError, UsageError):
             name = cluster_name_from((cluster or Cluster()).name)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._archive import writer
+from kbackup._archive import overview, writer
 from kbackup._base.times import now
-from kbackup._maintenance import listing, prune
+from kbackup._maintenance import prune
 from tests.support.offline import redate, written
 
 YEAR = timedelta(days=365)
@@ -58,7 +58,7 @@ def test_a_writer_with_a_wrong_clock_uses_the_stores(save, monkeypatch, skew):
 def test_a_reader_with_a_wrong_clock_uses_the_stores(store, monkeypatch):
     for name in ("older", "newer"):
         written(store, name, expires=now() + timedelta(1))
-    monkeypatch.setattr(listing, "now", lambda: now() - YEAR)
+    monkeypatch.setattr(overview, "now", lambda: now() - YEAR)
     assert [each.misdated for each in kbackup.backups(store)] == [False, False]
     monkeypatch.setattr(prune, "now", lambda: now() + YEAR)
     assert [each.action for each in kbackup.prune(store).items] == ["keep", "keep"]

@@ -8,7 +8,7 @@ from tests.support import make
 
 def test_every_plan_repeats_the_warnings_about_latest(source, save):
     backup = save()
-    backup._latest_warnings = ("It has shrunk.",)
+    backup._choice_warnings = ("It has shrunk.",)
     plan = kbackup.plan(backup, cluster=source.cluster)
     from_diff = kbackup.diff(backup, source.cluster).plan()
     for result in (plan, plan.narrow(kinds="cm"), plan.apply(dry_run=True), from_diff):

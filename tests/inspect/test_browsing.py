@@ -35,7 +35,9 @@ def test_get_explains_what_it_cannot_find(store):
             backup.get(*arguments)
 
 
-def test_history_across_backups(source, ns, save, store, cli, tmp_path):
+def test_history_across_backups(source, ns, save, store, cli, tmp_path, monkeypatch):
+    # A tenant learns another id of the cluster, so only a name joins its backups to the others.
+    monkeypatch.setenv("KBACKUP_CLUSTER_NAME", "prod")
     save("before")
     source.create(ns, make.any("v1", "PodTemplate", "p", template={"spec": make.pod_spec()}))
     save("made")

@@ -36,12 +36,12 @@ def batches():
 @pytest.fixture
 def kube():
     with Sandbox(
-        controllers=False,
         api_server_flags=["--service-node-port-range=20000-32767"],
         controller_flags=["--pvclaimbinder-sync-period=1s"],
     ) as sandbox:
         kube = Kube(sandbox)
         # The garbage collector would take half a minute to notice kinds that came after it.
+        sandbox._processes.stop("kube-controller-manager")
         kube.define(*DEFINITIONS)
         sandbox._start_controllers()
         yield kube

@@ -27,8 +27,5 @@ class TestMoto(StoreConformance):
     def store(self, moto):
         return open_store(moto.url())
 
-    @pytest.mark.skip(
-        reason="moto checks the condition and writes in two steps; MinIO has this test"
-    )
-    def test_one_of_many_writers_wins(self, store):
-        super().test_one_of_many_writers_wins(store)
+    # moto checks the condition and writes in two steps. MinIO has this test.
+    test_one_of_many_writers_wins = None
