@@ -1,6 +1,7 @@
 """Writing objects as chunks and an index."""
 
 import contextlib
+import io
 import itertools
 import secrets
 import threading
@@ -119,8 +120,7 @@ class Batch:
         self._writer = writer
         self._written: list[tuple[Run, Blob]] = []
         self._entries: list[Entry] = []
-        self._lines: list[bytes] = []
-        self._size = 0
+        self._lines = io.BytesIO()
         self._in_namespace: Counter[str] = Counter()
 
     def add(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
@@ -132,13 +132,12 @@ class Batch:
                 uid = str(dig(decode(body), "metadata", "uid") or secrets.token_hex())
                 self._writer.namespace_digests[entry.name] = digest(uid.encode())[:12]
             self._entries.append(entry)
-            self._lines.append(body)
-            self._size += len(body)
-            if self._size >= CHUNK_BYTES:
+            self._lines.writelines((body, b"\n"))
+            if self._lines.tell() >= CHUNK_BYTES:
                 self._flush()
 
     def keep(self) -> None:
-        if self._size >= _SHARED_BELOW_BYTES:
+        if self._lines.tell() >= _SHARED_BELOW_BYTES:
             self._flush()
         rest = self._take() if self._entries else None
         self._writer._keep(self._written, rest, self._in_namespace)
@@ -155,6 +154,6 @@ class Batch:
 
     def _take(self) -> tuple[Run, bytes]:
         self._in_namespace.update(entry.namespace for entry in self._entries)
-        part = Run.of(self._entries), b"\n".join([*self._lines, b""])
-        self._entries, self._lines, self._size = [], [], 0
+        part = Run.of(self._entries), self._lines.getvalue()
+        self._entries, self._lines = [], io.BytesIO()
         return part

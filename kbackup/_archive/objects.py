@@ -11,7 +11,7 @@ from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.index import Index, Run, decode_index
-from kbackup._archive.reader import BackupReader, BlobReader
+from kbackup._archive.reader import PREFETCH_BYTES, BackupReader, BlobReader
 from kbackup._archive.records import Blob, Contents
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
@@ -22,7 +22,8 @@ from kbackup._model.selection import NamespaceLabels
 from kbackup.stores import MemoryStore
 
 _OPEN_CHUNKS = 12
-_PREFETCH_BYTES = 12 << 20
+# A read of more than these goes through the backup once, and keeps none of them open.
+_FEW_CHUNKS = 2
 
 
 class Overlay:
@@ -128,11 +129,12 @@ class IndexedObjects(ObjectSet):
             by_chunk[entry.chunk].append(entry)
         names = list(by_chunk)
         fetched_until = 0
+        lines_of = self._lines if len(names) <= _FEW_CHUNKS else self._read_lines
         for position, name in enumerate(names):
             if position >= fetched_until:
                 fetched_until = position + self._prefetch(names[position:][:PARALLEL_TRANSFERS])
             try:
-                bodies = self._bodies(by_chunk[name])
+                bodies = self._bodies(by_chunk[name], lines_of)
             except DamagedError as error:
                 if on_damage is None:
                     raise
@@ -140,14 +142,16 @@ class IndexedObjects(ObjectSet):
             else:
                 yield from zip(by_chunk[name], bodies, strict=True)
 
-    def _bodies(self, of_one_chunk: list[Entry]) -> list[bytes]:
-        lines = self._lines(self.blob_of(of_one_chunk[0]))
+    def _bodies(
+        self, of_one_chunk: list[Entry], lines_of: Callable[[Blob], list[bytes]]
+    ) -> list[bytes]:
+        lines = lines_of(self.blob_of(of_one_chunk[0]))
         return [_line_of(entry, lines) for entry in of_one_chunk]
 
     def _prefetch(self, names: list[str]) -> int:
         blobs = [self._blobs[name] for name in names if name in self._blobs]
         totals = itertools.accumulate(blob.size for blob in blobs)
-        blobs = blobs[: sum(total <= _PREFETCH_BYTES for total in totals)]
+        blobs = blobs[: sum(total <= PREFETCH_BYTES for total in totals)]
 
         def fetch(blob: Blob) -> None:
             with contextlib.suppress(DamagedError):  # It is raised when its turn comes.

@@ -12,6 +12,8 @@ from kbackup.stores import Store
 
 # A restore reads each chunk to plan and again to apply; most backups then download only once.
 _KEPT_BYTES = 32 << 20
+# A larger one is downloaded again anyway, so only what is fetched ahead is kept.
+PREFETCH_BYTES = 12 << 20
 
 
 class BlobReader:
@@ -21,7 +23,7 @@ class BlobReader:
         self.store, self._prefix = store, prefix
         self._decrypt: Callable[[bytes], bytes] | None = None
         self._kept: OrderedDict[str, bytes] = OrderedDict()
-        self._kept_bytes = 0
+        self._kept_bytes, self._most_bytes = 0, _KEPT_BYTES
         self._lock = threading.Lock()
 
     def fetch(self, blob: Blob) -> bytes:
@@ -41,7 +43,8 @@ class BlobReader:
             if blob.name not in self._kept:
                 self._kept[blob.name] = data
                 self._kept_bytes += len(data)
-            while self._kept_bytes > _KEPT_BYTES:
+            while self._kept_bytes > self._most_bytes:
+                self._most_bytes = min(_KEPT_BYTES, PREFETCH_BYTES)
                 self._kept_bytes -= len(self._kept.popitem(last=False)[1])
         return data
 

@@ -71,6 +71,8 @@ def build_app(running: str = "") -> App:
     for order, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=order)
         for position, (name, summary) in enumerate(commands.items()):
+            if name != running and _is_command(running):
+                continue  # Each takes a millisecond.
             # Without a summary, the command's own docstring is loaded.
             brief: dict[str, Any] = {} if name == running else {"help": summary}
             app.command(f"{_module(name)}:run", name=name, group=group, sort_key=position, **brief)

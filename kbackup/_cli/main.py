@@ -15,14 +15,16 @@ from kbackup._base.signals import are_held
 # From SIGTERM to the end of the process. Kubernetes sends SIGKILL after 30 seconds.
 STOP_SECONDS = 17
 
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 def main() -> NoReturn:
     # Imports and indexes make many objects and few cycles. At its default threshold, and again at
     # exit, the collector would spend a tenth of a short run walking them.
     gc.set_threshold(100_000)
-    _fit_address_space_limit()
+    # pydantic would search every installed package for them.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    _tune_memory()
     _stop_on_sigterm()
     _set_output_encoding()
     from kbackup._cli.app import run
@@ -39,19 +41,22 @@ def _set_output_encoding() -> None:
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
-def _fit_address_space_limit() -> None:
-    """Under `ulimit -v`, shrink what each thread reserves: 8 MiB of stack and a 64 MiB arena."""
+def _tune_memory() -> None:
+    """Give large blocks back once they are free, and fit within `ulimit -v`."""
     if sys.platform != "linux":
         return
+    import ctypes
     import resource
 
-    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
-        return
-    import ctypes
-
-    threading.stack_size(2 << 20)
+    # Left to itself, glibc raises these until what a large plan has freed is a quarter of it.
+    settings = {_M_MMAP_THRESHOLD: 2 << 20, _M_TRIM_THRESHOLD: 4 << 20}
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        # Each thread would reserve 8 MiB of stack and a 64 MiB arena.
+        threading.stack_size(2 << 20)
+        settings[_M_ARENA_MAX] = 1
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+        for setting in settings.items():
+            mallopt(*setting)
 
 
 def _stop_on_sigterm() -> None:

@@ -263,7 +263,7 @@ def _read(response: urllib3.BaseHTTPResponse, most_bytes: int | None) -> bytes:
         if most_bytes is None:
             return response.read()
         parts, size = [], 0
-        for part in response.stream(1 << 20):
+        while part := response.read(1 << 20):  # stream() would yield each small HTTP chunk.
             parts.append(part)
             size += len(part)
             if size > most_bytes:

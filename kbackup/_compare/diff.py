@@ -13,6 +13,7 @@ from kbackup._model.objects import ObjectSet, SavedReleaseClaims, checked_manife
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
+from kbackup._rules.comparison import have_same_bytes
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.registry import RuleRegistry
 
@@ -96,15 +97,16 @@ class _Comparer:
 
     def _compare_type(self, type: ResourceType) -> None:
         old, new = (side.entries(type) for side in self.sides)
-        keys = {
-            key for side in (old, new) for key, entry in side.items() if self._is_in_scope(entry)
-        }
-        for entry, body in self.sides[0].objects.read(e for key, e in old.items() if key in keys):
-            twin = new.pop(entry.key, None)
-            if twin is None or self.sides[1].objects.body(twin) != body:
-                after = self.sides[1].objects.manifest(twin) if twin else None
+        keys = {key for key, entry in old.items() if self._is_in_scope(entry)}
+        keys |= {key for key, entry in new.items() if key not in keys and self._is_in_scope(entry)}
+        first, second = (side.objects for side in self.sides)
+        for entry, body in first.read(e for key, e in old.items() if key in keys):
+            key = entry.key
+            twin = new.pop(key, None)
+            if twin is None or not have_same_bytes(key, body, second.body(twin)):
+                after = second.manifest(twin) if twin else None
                 self._compare(entry, checked_manifest(entry, body), after)
-        for entry, body in self.sides[1].objects.read(e for key, e in new.items() if key in keys):
+        for entry, body in second.read(e for key, e in new.items() if key in keys):
             self._compare(entry, None, checked_manifest(entry, body))
         self.meter.advance(len(keys), type.id)
 

@@ -58,6 +58,11 @@ def encode(value: Any) -> bytes:
     return raw
 
 
+def are_identical(first: Any, second: Any) -> bool:
+    """Whether they are the same JSON. To Python, 1, 1.0 and True are equal."""
+    return _encode(first) == _encode(second)
+
+
 def clone(manifest: Manifest) -> Manifest:
     return _decode(msgspec.json.encode(manifest))
 
@@ -79,14 +84,13 @@ def drop(value: Any, *path: str) -> Any:
 
 def each(value: Any, *path: str) -> Iterator[Manifest]:
     """Every mapping at a path, going through each item of any list on the way."""
-    if isinstance(value, list):
+    while path and isinstance(value, dict):
+        value, path = value.get(path[0]), path[1:]
+    if isinstance(value, dict):
+        yield value
+    elif isinstance(value, list):
         for item in value:
             yield from each(item, *path)
-    elif isinstance(value, dict):
-        if not path:
-            yield value
-        elif path[0] in value:
-            yield from each(value[path[0]], *path[1:])
 
 
 def key_of(manifest: Manifest) -> Key:

@@ -10,15 +10,19 @@ from msgspec import Struct
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, encode
 from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
-from kbackup._model.results import Action, FieldChange, Verb, identify
+from kbackup._model.results import Action, FieldChange, Verb
 from kbackup.rules import Phase
 
 CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
 ADOPTED = ("replicasets.apps", "controllerrevisions.apps", "pods")
 """The types that a workload adopts, and lets go, by its selector."""
 
-# Left to pydantic, each Action would have a set of its own, larger than all the rest of it.
-_EVERY_FIELD = set(Action.model_fields)
+_ACTION_FIELDS = tuple(Action.model_fields)
+_ACTION_SLOTS = (
+    ("__pydantic_fields_set__", set(_ACTION_FIELDS)),
+    ("__pydantic_extra__", None),
+    ("__pydantic_private__", None),
+)
 
 
 class Candidate(Struct, frozen=True, gc=False):
@@ -296,14 +300,16 @@ def _namespace_key(name: str) -> Key:
 
 def as_action(decision: Decision, wave: int | None, **outcome: Any) -> Action:
     """Make the public Action: as planned, or with some fields as they turned out."""
-    planned: dict[str, Any] = {
-        "action": decision.action,
-        "reason": decision.reason,
-        "wave": wave,
-        "fields": decision.fields if isinstance(decision, Update) else (),
-        "warnings": decision.warnings,
-    }
-    return Action.model_construct(_EVERY_FIELD, **identify(decision.key), **planned | outcome)
+    group, kind, namespace, name = decision.candidate.key
+    changes = decision.fields if isinstance(decision, Update) else ()
+    what = decision.action, decision.reason, wave, changes, decision.warnings
+    # As model_construct does, in a third of the time and memory. A plan may have 200,000.
+    action = Action.__new__(Action)
+    values = group, kind, namespace or None, name, *what
+    vars(action).update(zip(_ACTION_FIELDS, values, strict=True), **outcome)
+    for slot, value in _ACTION_SLOTS:
+        object.__setattr__(action, slot, value)
+    return action
 
 
 class Failure(NamedTuple):

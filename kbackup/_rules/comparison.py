@@ -3,11 +3,16 @@
 import hashlib
 from typing import NamedTuple
 
+import msgspec
+
 from kbackup._kube.identity import Key, is_builtin_group
-from kbackup._kube.manifests import Manifest, encode, key_of, kind_of
+from kbackup._kube.manifests import Manifest, are_identical, encode, key_of, kind_of
 from kbackup._kube.normalization import only_declared, respelled
 from kbackup._kube.snapshots import content_name
-from kbackup._rules.metadata import without_server_fields
+from kbackup._rules.metadata import SERVER_FIELDS, without_server_fields
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SERVER_NOISE = SERVER_FIELDS - {"deletionTimestamp"}
 
 
 class Comparison(NamedTuple):
@@ -27,11 +32,13 @@ class Comparison(NamedTuple):
             return cls(only_declared(before, after), after, before)
         if after_uid and not before_uid:
             return cls(before, only_declared(after, before), before)
+        if are_identical(before, after):
+            return cls(before, after, before)
         return cls(respelled(before, after), after, before)
 
     @property
     def equal(self) -> bool:
-        return encode(self.before) == encode(self.after)
+        return are_identical(self.before, self.after)
 
     @property
     def before_is_blank(self) -> bool:
@@ -53,7 +60,26 @@ def is_same_as_stored(first: Manifest, second: Manifest) -> bool:
     """Whether they are equal without cleaning, owners apart. Most are, and this is far quicker."""
     if first.get("kind") == "VolumeSnapshot" and content_name(first) != content_name(second):
         return False  # Only its status tells that it was taken again.
-    return encode(without_server_fields(first)) == encode(without_server_fields(second))
+    return are_identical(without_server_fields(first), without_server_fields(second))
+
+
+def have_same_bytes(key: Key, first: bytes, second: bytes) -> bool:
+    """Whether two bodies differ at most in status and server fields. It decodes no values."""
+    if first == second:
+        return True
+    try:
+        return key.kind != "VolumeSnapshot" and _contents(first) == _contents(second)
+    except (msgspec.DecodeError, RecursionError, KeyError):
+        return False  # Decoding it in full names the damage.
+
+
+def _contents(body: bytes) -> tuple[dict[str, msgspec.Raw], dict[str, msgspec.Raw]]:
+    fields = _decode_fields(body)
+    metadata = _decode_fields(fields.pop("metadata"))
+    fields.pop("status", None)
+    for name in _SERVER_NOISE:
+        metadata.pop(name, None)
+    return fields, metadata
 
 
 def owner_names(manifest: Manifest) -> list[Manifest]:

@@ -2,16 +2,16 @@
 
 import logging
 import traceback
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import NoReturn, ParamSpec, TypeVar
 
 from kbackup._base.errors import Error
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest
 from kbackup._model.redaction import is_secret
 from kbackup._rules.context import Context, RejectedError, Verdict
+from kbackup._rules.registry import BoundRule
 
 log = logging.getLogger("kbackup")
 
@@ -56,13 +56,21 @@ class GuardedContext(Context):
     def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
         super().on_refusal(self._guarded(mend))
 
-    def run_rule(self, label: str, call: Callable[[], R]) -> R:
-        """Call a rule's code. A crash fails the object, and a kbackup.Error ends the whole run."""
+    def run_rules(self, rules: Iterable[BoundRule], manifest: Manifest) -> None:
+        """Call each rule. A crash fails the object, and a kbackup.Error ends the whole run."""
         try:
-            return call()
+            for rule in rules:
+                self.pack = rule.pack
+                rule.function(manifest, self)
         except Exception as error:
             crash = error
-        # Outside the `except`, so that what is raised here is not chained to the crash.
+        else:
+            self.pack = ""
+            return
+        self._report(f"the rule {rule.name}", crash)
+
+    def _report(self, label: str, crash: Exception) -> NoReturn:
+        """Call it outside the `except`, so that what it raises is not chained to the crash."""
         if not isinstance(crash, Error):
             self.fail(f"{label} failed ({self.describe(crash)})")
         if not self.has_seen_secret:
@@ -82,7 +90,11 @@ class GuardedContext(Context):
     def _guarded(self, callback: Callable[P, R]) -> Callable[P, R]:
         def guarded(*arguments: P.args, **options: P.kwargs) -> R:
             try:
-                return self.run_rule("a rule's callback", partial(callback, *arguments, **options))
+                try:
+                    return callback(*arguments, **options)
+                except Exception as error:
+                    crash = error
+                self._report("a rule's callback", crash)
             except Verdict as verdict:  # It is called while applying, long after the rules.
                 raise RejectedError(*verdict.rejection) from None
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from kbackup._kube.identity import Key
@@ -142,7 +141,8 @@ class RuleEngine:
         except Verdict as verdict:
             return verdict.rejection
         metadata = manifest["metadata"]
-        status_asked_for = context.source.qualified_kind in self.inputs.status_kinds
+        kinds = self.inputs.status_kinds
+        status_asked_for = bool(kinds) and context.source.qualified_kind in kinds
         return Prepared(
             context.source,
             context.target,
@@ -175,10 +175,8 @@ class RuleEngine:
         return without_server_fields(manifest)
 
     def _run(self, stage: Stage, manifest: Manifest, context: GuardedContext) -> None:
-        for pack, rule in self._registry.rules_for(context.source.qualified_kind, stage):
-            context.pack = pack
-            context.run_rule(f"the rule {rule.name}", partial(rule, manifest, context))
-        context.pack = ""
+        source = context.source
+        context.run_rules(self._registry.rules_for(source.group, source.kind, stage), manifest)
 
     def _transformed(self, manifest: Manifest, context: GuardedContext) -> Manifest:
         try:

@@ -18,20 +18,18 @@ SERVER_FIELDS = frozenset(
         "managedFields",
     }
 )
+_NOT_CONTENTS = SERVER_FIELDS | {"ownerReferences"}
 
 
 def without_server_fields(manifest: Manifest) -> Manifest:
     """A shallow copy without what the server or a restore put there, and without owners."""
-    metadata = {
-        name: value
-        for name, value in manifest["metadata"].items()
-        if value and name not in SERVER_FIELDS and name != "ownerReferences"
-    }
+    metadata = {n: v for n, v in manifest["metadata"].items() if v and n not in _NOT_CONTENTS}
     if PENDING in metadata.get("annotations", ()):
         others = {name: v for name, v in metadata.pop("annotations").items() if name != PENDING}
         metadata |= {"annotations": others} if others else {}
-    rest = {name: v for name, v in manifest.items() if name != "status" and v is not None}
-    return rest | {"metadata": metadata}
+    rest = {**manifest, "metadata": metadata}
+    rest.pop("status", None)
+    return {n: v for n, v in rest.items() if v is not None} if None in rest.values() else rest
 
 
 def mark_pending(body: Manifest, saved_uid: str) -> str:

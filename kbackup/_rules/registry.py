@@ -1,14 +1,25 @@
 """Finding the built-in rules and the installed rule packs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.metadata import entry_points
 from types import ModuleType
 
 from kbackup._base.errors import Error, UsageError, suggestion
+from kbackup._kube.identity import qualified
 from kbackup._rules.builtin import MODULES
-from kbackup.rules import Rule, Stage
+from kbackup.rules import Manifest, RestoreContext, Rule, Stage, _FunctionRule
+
+
+@dataclass(frozen=True, slots=True)
+class BoundRule:
+    """A rule's code, with its name and that of its plugin."""
+
+    pack: str
+    name: str
+    function: Callable[[Manifest, RestoreContext], None]
 
 
 class RuleRegistry:
@@ -42,9 +53,10 @@ class RuleRegistry:
                 ) from error
         return cls([*rules, *(("", rule) for rule in extra)])
 
-    def _rules_for(self, kind: str, stage: Stage) -> list[tuple[str, Rule]]:
+    def _rules_for(self, group: str, kind: str, stage: Stage) -> list[BoundRule]:
+        kind = qualified(kind, group)
         return [
-            (pack, rule)
+            BoundRule(pack, rule.name, rule.function if isinstance(rule, _FunctionRule) else rule)
             for pack, rule in self._rules
             if rule.stage == stage and any(fnmatchcase(kind, each) for each in rule.kinds)
         ]

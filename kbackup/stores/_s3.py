@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import boto3
 import botocore.config
+import botocore.session
 import urllib3
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -97,10 +97,13 @@ class S3Store:
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
             )
-            session = boto3.Session(
-                profile_name=options.get("profile"), region_name=options.get("region")
+            # boto3 would add nothing but the time that it takes to import.
+            session = botocore.session.Session(profile=options.get("profile"))
+            if "region" in options:
+                session.set_config_variable("region", options["region"])
+            self._s3 = session.create_client(
+                "s3", endpoint_url=options.get("endpoint"), config=config
             )
-            self._s3 = session.client("s3", endpoint_url=options.get("endpoint"), config=config)
         except (BotoCoreError, ValueError) as error:
             raise StoreError(f"Cannot open {url}: {error}.") from error
 

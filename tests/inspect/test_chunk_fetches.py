@@ -20,7 +20,7 @@ def fetches(source, ns, store, monkeypatch):
     monkeypatch.setattr(contents, "CHUNK_BYTES", 8000)
     monkeypatch.setattr(contents, "_SHARED_BELOW_BYTES", 1)
     monkeypatch.setattr(objects, "_OPEN_CHUNKS", 2)
-    monkeypatch.setattr(objects, "_PREFETCH_BYTES", 0)
+    monkeypatch.setattr(objects, "PREFETCH_BYTES", 0)
     monkeypatch.setattr(reader, "_KEPT_BYTES", 0)
     monkeypatch.setattr(lists, "_FIRST_PAGE_OBJECTS", 5)
     monkeypatch.setattr(lists, "_MOST_PAGE_OBJECTS", 5)

@@ -21,7 +21,8 @@ class Waves(Generic[Node]):
     ) -> None:
         self.broken: list[tuple[Node, Node]] = []
         """Needs that had to be given up: the first now comes before the second."""
-        self.place: dict[Node, tuple[int, int]] = {node: (rank, 0) for node, rank in ranks.items()}
+        firsts = {rank: (rank, 0) for rank in ranks.values()}
+        self.place: dict[Node, tuple[int, int]] = {n: firsts[rank] for n, rank in ranks.items()}
         """Each node's effective rank, and its depth within that rank."""
         self._waiting: dict[Node, dict[Node, bool]] = defaultdict(dict)
         self._waited_for_by: dict[Node, list[Node]] = defaultdict(list)

@@ -23,6 +23,7 @@ _Wanted = dict[tuple[str, str], list[Candidate]]
 # Up to this many objects are read one by one, and up to this many namespaces listed one by one.
 _FEW_OBJECTS = 3
 FEW_NAMESPACES = 8
+_CHUNKS_AT_ONCE = 8
 
 
 class Others(Protocol):
@@ -39,14 +40,17 @@ def read_live(
     others: Others | None = None,
 ) -> Iterator[Pairs]:
     """Pair each candidate with the live object that has its name, a page at a time."""
-    absent: Pairs = []
+    absent: dict[str, list[Candidate]] = defaultdict(list)
     by_type: dict[ResourceType, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         if candidate.unserved or candidate.key.namespace in absent_namespaces:
-            absent.append((candidate, None))
+            absent[candidate.entry.chunk].append(candidate)
         else:
             by_type[candidate.type].append(candidate)
-    yield absent
+    chunks = list(absent)
+    for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
+        some = chunks[start : start + _CHUNKS_AT_ONCE]
+        yield [(candidate, None) for chunk in some for candidate in absent.pop(chunk)]
     jobs = []
     for of_type in by_type.values():
         by_namespace = _by_namespace(of_type)

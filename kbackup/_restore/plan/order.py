@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 from msgspec.structs import replace
@@ -241,7 +242,9 @@ def _by_key(decisions: Iterable[Decision]) -> dict[Key, Decision]:
 def _in_waves(decisions: _BySource, definitions: Mapping[str, Key]) -> RestorePlan:
     writes = {d.key: d for d in decisions.values() if d.writes}
     ranks = {key: int(d.relations.phase) for key, d in writes.items()}
-    needs = {key: (*d.relations.needs, *required_by(d, definitions)) for key, d in writes.items()}
+    # Most need only their Namespace, and share one tuple.
+    shared = lru_cache(256)(lambda *keys: keys)
+    needs = {k: shared(*d.relations.needs, *required_by(d, definitions)) for k, d in writes.items()}
     dependents = _dependents_first(writes)
     graph = Waves(ranks, needs, dependents)
     del ranks, needs

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from kbackup._kube.identity import CRD, NAMESPACE, NAMESPACES, Entry, Key, ResourceType
 from kbackup._kube.manifests import NO_LABELS
 from kbackup._kube.references import GRANT_KINDS, granted_accounts
 from kbackup._model.objects import ObjectSet
 from kbackup._model.selection import Selection
-from kbackup._restore.plan.versions import Choice, choose_version
+from kbackup._restore.plan.versions import choose_version
 from kbackup._restore.types import Candidate, Decision
 from kbackup._restore.volume_types import OpenFiles
 from kbackup._rules.context import RuleInputs
@@ -77,7 +77,7 @@ class Candidates:
     def __init__(self, request: Request, inputs: RuleInputs) -> None:
         self._request, self._objects, self._inputs = request, request.objects, inputs
         self._seen: set[Key] = set()
-        self.version_for = cache(self._version_for)
+        self.version_for = cache(partial(choose_version, inputs=inputs))
 
     def namespaces_of(self, entries: Iterable[Entry]) -> list[Candidate]:
         """The Namespaces that hold the entries or are among them."""
@@ -135,6 +135,3 @@ class Candidates:
                 asked_for = bool(entry.namespace) or (saved and self._request.asks_for(entry))
                 candidates.append(Candidate(entry, key, type, asked_for, unserved, saved))
         return candidates
-
-    def _version_for(self, saved: ResourceType) -> Choice:
-        return choose_version(saved, self._inputs)
