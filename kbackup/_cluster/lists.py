@@ -23,7 +23,7 @@ MOST_PARALLEL_LISTS = 8
 # one before, and an answer that runs far over is dropped and asked for again in smaller pieces.
 _FIRST_PAGE_OBJECTS = 250
 _MOST_PAGE_OBJECTS = 2000
-_PAGE_BYTES = 1 << 20
+_PAGE_BYTES = 2 << 20
 _MOST_PAGE_BYTES = 8 << 20
 # A server that fails mid-answer has already said 200.
 _MALFORMED = Budget(4)
