@@ -21,6 +21,9 @@ Method = Literal["files", "snapshots"]
 
 _CREDENTIALS = re.compile(r"shared|scoped(?::arn:\S+)?|(?:secret|account):[a-z0-9][a-z0-9.-]*")
 
+SOURCE_NAME = re.compile(r"kbackup-[0-9a-f]{20}")
+"""Matches what `SavedVolume.source_name` returns."""
+
 
 class Volume(Frozen):
     """One claim whose data a backup has."""

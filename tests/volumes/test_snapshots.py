@@ -47,6 +47,8 @@ def test_a_snapshot_outlives_its_namespace_and_goes_with_its_backup(
         assert driver.made_from[each, "data"] == volume.snapshot
         assert not source.names(SNAPSHOT, each)
     assert not actions(kbackup.restore(backup, cluster=source.cluster), "create")
+    (change,) = kbackup.diff(backup, source.cluster).items
+    assert {"spec.volumeName"} == {f.path for f in change.fields if "storage" not in f.path}
 
     assert kbackup.verify(store, "one", cluster=source.cluster).items[0].volumes == 1
     kbackup.delete(store, "one", cluster=source.cluster)

@@ -5,7 +5,7 @@ import re
 from kbackup._base.text import some_of
 from kbackup._kube.fields import differences
 from kbackup._kube.normalization import only_declared
-from kbackup._model.volumes import UNFILLED
+from kbackup._model.volumes import SOURCE_NAME, UNFILLED
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 _BINDING_ANNOTATIONS = (
@@ -35,6 +35,15 @@ def ignore_the_unfilled_mark(claim: Manifest, restore: RestoreContext) -> None:
     """Only the data's arrival removes it, and no update."""
     if restore.comparing:
         drop(claim, "metadata", "annotations", UNFILLED)
+
+
+@rule("PersistentVolumeClaim")
+def forget_the_restores_snapshot(claim: Manifest, restore: RestoreContext) -> None:
+    """The VolumeSnapshot from which a restore made the claim went when the claim was bound."""
+    source = dig(claim, "spec", "dataSource", "name") or ""
+    if dig(claim, "spec", "volumeName") and SOURCE_NAME.fullmatch(source):
+        drop(claim, "spec", "dataSource")
+        drop(claim, "spec", "dataSourceRef")
 
 
 @rule("PersistentVolume")
