@@ -7,6 +7,7 @@ _CRD = "CustomResourceDefinition.apiextensions.k8s.io"
 _CSV = "ClusterServiceVersion.operators.coreos.com"
 _GROUP = "OperatorGroup.operators.coreos.com"
 _SUBSCRIPTION = "Subscription.operators.coreos.com"
+_OLM = {"catalog", "olm"}  # Its field managers.
 
 
 @rule(_CSV, stage="select")
@@ -50,8 +51,15 @@ def leave_installed_objects_to_olm(manifest: Manifest, restore: RestoreContext) 
     owners = _olms_owners(manifest)
     if restore.source.qualified_kind == _CRD or not (label or owners):
         return
-    if not _may_be_adopted(manifest, owners, restore):
-        restore.skip("OLM makes it when it installs the operator")
+    if _may_be_adopted(manifest, owners, restore):
+        return
+    editors = {entry.get("manager", "") for entry in each(manifest, "metadata", "managedFields")}
+    is_edited = editors & _OLM and editors - _OLM
+    if is_edited and restore.source.qualified_kind in ("ConfigMap", "Secret"):
+        # OLM would write over a restored one.
+        names = ", ".join(sorted(editors - _OLM))
+        restore.skip(f"OLM makes it when it installs the operator, WITHOUT the edits by {names}")
+    restore.skip("OLM makes it when it installs the operator")
 
 
 def _olms_owners(manifest: Manifest) -> list[Manifest]:
@@ -78,6 +86,9 @@ def let_olm_adopt_anew(manifest: Manifest, restore: RestoreContext) -> None:
         references = manifest["metadata"]["ownerReferences"]
         references[:] = [each for each in references if each not in owners]
         restore.note("OLM adopts it again")
+    if restore.comparing and (live_owners := _olms_owners(restore.existing or {})):
+        # Or --prune would take them for owners that were added since.
+        manifest["metadata"].setdefault("ownerReferences", []).extend(live_owners)
 
 
 @rule(_GROUP, stage="select")

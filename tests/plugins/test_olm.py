@@ -129,6 +129,26 @@ def test_what_olm_only_adopted_comes_back(source, target, ns, save, operand):
     assert target.get(f"OperatorGroup.{GROUP}", ns, "group")["metadata"]["annotations"] == static
 
 
+def test_a_rollback_leaves_olm_what_it_has_adopted(source, ns, save, operand):
+    version = source.get(f"ClusterServiceVersion.{GROUP}", ns, "db.v1.2.0")
+    source.create(ns, make.account("operator", owner=version))
+    backup, exactly = save(), {"cluster": source.cluster, "existing": "update", "prune": True}
+    assert item(kbackup.plan(backup, **exactly), "ServiceAccount", "operator").action == "unchanged"
+    source.patch("ServiceAccount", ns, "operator", {"metadata": {"labels": {"added": "since"}}})
+    kbackup.restore(backup, **exactly)
+    account = source.get("ServiceAccount", ns, "operator")["metadata"]
+    assert "labels" not in account
+    assert [each["uid"] for each in account["ownerReferences"]] == [version["metadata"]["uid"]]
+
+
+def test_edits_that_olm_will_not_repeat_are_named(source, ns, save, operand):
+    version = source.get(f"ClusterServiceVersion.{GROUP}", ns, "db.v1.2.0")
+    source.create(ns, make.config_map("settings", owner=version), manager="catalog")
+    source.patch("ConfigMap", ns, "settings", {"data": {"size": "9"}}, manager="kubectl-edit")
+    skipped = item(kbackup.plan(save(), cluster=source.cluster), "ConfigMap", "settings")
+    assert skipped.reason.endswith("WITHOUT the edits by kubectl-edit")
+
+
 @pytest.mark.parametrize(
     ("from_a_catalog", "subscribed", "action"),
     [(True, True, "skip"), (True, False, "fail"), (False, False, "restore")],
