@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -12,6 +13,7 @@ from hypothesis import settings
 
 from kbackup._cli.app import run
 from kbackup.sandbox import Sandbox
+from kbackup.sandbox._processes import Processes
 from tests.support.kube import Kube
 from tests.support.proxy import Proxy
 
@@ -49,6 +51,20 @@ def pytest_configure(config):
         CLOUDSDK_CONFIG=f"{empty.name}/no-gcloud",
         NO_GCE_CHECK="true",
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _less_garbage_collection():
+    """The servers and this process would spend much of the run on it."""
+    start = Processes.start
+
+    def start_tuned(self, name, command, environment=None):
+        start(self, name, command, {"GOGC": "300", **(environment or {})})
+
+    gc.set_threshold(50_000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Processes, "start", start_tuned)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -25,10 +25,10 @@ class Refused(Exception):
 
 
 def eventually(check, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline, delay = time.monotonic() + seconds, 0.02
     while not (result := check()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(delay := min(delay * 1.2, 0.2))
     return result
 
 
