@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-extended test-node test-azure lint bench
+.PHONY: demo test test-slow test-alerts test-node test-azure lint bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python -m kbackup demo
@@ -11,15 +11,20 @@ demo: .venv/installed-for-demo
 # They start many processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q kbackup plugins
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not extended'
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not slow and not promtool'
 
-# Apart from `make test`, because they are slow, or need Prometheus's promtool.
-test-extended: $(INSTALLED)
-	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest -n 3 --dist loadfile -m extended
+# Apart from `make test`, because it needs Prometheus's promtool.
+test-alerts: $(INSTALLED)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest -m promtool tests/unattended
 
 # Apart from `make test`, because it needs QEMU. Each worker has a guest, which keeps one core busy.
 test-node: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist loadfile tests/node
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m 'not slow' tests/node
+
+# What does not fit into CI's time. Run it before a release.
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m slow
+	$(BIN)/python -m pytest -m slow tests/node
 
 # Apart from `make test`, because it needs Node.js and a large download.
 test-azure: $(INSTALLED)

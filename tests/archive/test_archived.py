@@ -3,6 +3,7 @@
 import pytest
 
 import kbackup
+from tests.support.marks import slow
 from tests.support.offline import written
 from tests.support.stores import Spied
 
@@ -43,7 +44,7 @@ def test_an_archived_record_is_named_and_stops_nothing(moto, cli):
     assert [each.name for each in kbackup.backups(url)] == ["newer"]
 
 
-@pytest.mark.parametrize("storage_class", ["DEEP_ARCHIVE", "GLACIER"])
+@pytest.mark.parametrize("storage_class", [slow("DEEP_ARCHIVE"), "GLACIER"])
 def test_only_chunks_are_written_to_an_archive_class(moto, save, storage_class, caplog):
     bucket = moto.new_bucket()
     url = moto.url(bucket, f"&storage_class={storage_class}")

@@ -84,6 +84,7 @@ def test_a_type_that_is_deleted_meanwhile_is_no_gap(source, ns, save, proxy):
     assert save(cluster=through.cluster).gaps == ()
 
 
+@pytest.mark.slow
 def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source, ns, save, target):
     group = f"{ns}.example.com"
     conversion = {

@@ -1,11 +1,14 @@
 import os
 import tracemalloc
 
+import pytest
+
 import kbackup
 from kbackup._cluster import lists
 from tests.support import make
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_bodies(source, ns, save):
     small = [make.config_map(f"a{n:03}") for n in range(260)]
     large = (make.config_map(f"z{n:03}", {"blob": os.urandom(500_000).hex()}) for n in range(120))

@@ -77,6 +77,7 @@ KEYWORDS = {
 }
 
 
+@pytest.mark.slow
 def test_no_argument_of_a_public_call_raises_a_bare_exception(calls):
     bare = []
     for name, (function, _) in calls().items():
@@ -180,6 +181,7 @@ def test_a_kubeconfigs_error_names_the_cause_but_no_secret(tmp_path, case, messa
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_no_flag_makes_an_unexpected_error(source, ns, cli, store, tmp_path, monkeypatch):
     """Python gives a byte that is not UTF-8 in a command line as a surrogate."""
     monkeypatch.chdir(tmp_path)

@@ -169,6 +169,7 @@ def test_help_imports_nothing_heavy():
     )
 
 
+@pytest.mark.slow
 def test_demo(cli):
     ran = cli("demo")
     assert (ran.status, "8/8 Checked" in ran.err) == (0, True)

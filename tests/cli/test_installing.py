@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import make
 from tests.support.kube import common_tool
+from tests.support.marks import slow
 
 ROOT = Path(__file__).parents[2]
 
@@ -67,7 +68,7 @@ def git_url_of(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel_of, git_url_of])
+@pytest.mark.parametrize("package", [wheel_of, slow(git_url_of)])
 def test_an_installed_copy_backs_up_and_restores(
     source, target, ns, install, project, tmp_path, package
 ):
@@ -109,6 +110,7 @@ def test_an_installed_copy_backs_up_and_restores(
     assert target.get("ConfigMap", ns, "c")
 
 
+@pytest.mark.slow
 def test_the_outside_plugin_of_the_docs_is_found_and_used(
     source, target, ns, install, project, tmp_path
 ):

@@ -13,6 +13,7 @@ from tests.support import make
 from tests.support.checks import actions, contents
 from tests.support.etcd import Etcd
 from tests.support.kube import Kube, eventually
+from tests.support.marks import slow
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def cut_off(through):
     through.drop_watches()
 
 
-@pytest.mark.parametrize("case", ["behind", "passed", "passed-at-once", "bumped"])
+@pytest.mark.parametrize("case", ["behind", slow("passed"), slow("passed-at-once"), slow("bumped")])
 def test_a_restored_etcd_costs_only_the_stretch_around_it(
     kube, store, start, proxy, case, monkeypatch
 ):
@@ -112,6 +113,7 @@ def test_a_restored_etcd_costs_only_the_stretch_around_it(
     assert kbackup.verify(store).ok
 
 
+@pytest.mark.slow
 def test_an_api_server_that_outlives_its_etcd_is_not_believed(kube, start, monkeypatch, caplog):
     monkeypatch.setattr(stream, "_WATCH_SECONDS", (3, 3))
     ns, etcd = namespace(kube, "stale"), Etcd(kube)

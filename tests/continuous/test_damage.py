@@ -14,6 +14,7 @@ from kbackup._archive.log.reader import Timeline
 from tests.support import make
 from tests.support.checks import actions
 from tests.support.kube import eventually
+from tests.support.marks import slow
 
 
 @dataclass
@@ -100,7 +101,7 @@ def damaged_in_turn(folder, how):
         path.write_bytes(sound)
 
 
-@pytest.mark.parametrize("how", ["cut", "missing"])
+@pytest.mark.parametrize("how", ["cut", slow("missing")])
 def test_damage_costs_only_the_moments_that_need_the_file(log, copy, store, how):
     refused = 0
     versions = [len(kbackup.history(store, f"cm/c{n}").items) for n in (0, 1)]

@@ -153,6 +153,7 @@ def test_a_dropped_connection_loses_nothing(source, ns, store, watch, proxy):
         backup.objects(at=during)
 
 
+@pytest.mark.slow
 def test_after_a_restart_of_the_api_server_a_new_base_follows(store, watch):
     with Sandbox(controllers=False) as sandbox:
         kube = Kube(sandbox)

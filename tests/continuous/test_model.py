@@ -10,6 +10,7 @@ from kbackup._base.times import now
 from tests.support import make
 from tests.support.killing import start
 from tests.support.kube import eventually
+from tests.support.marks import slow
 
 GROUP = "model.example.com"
 KINDS = {"ConfigMap": "v1", "Secret": "v1", "ServiceAccount": "v1", f"Toy.{GROUP}": f"{GROUP}/v1"}
@@ -19,7 +20,7 @@ def versions(manifests):
     return {(m["metadata"]["uid"], m["metadata"]["resourceVersion"]) for m in manifests}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, slow(2)])
 def test_every_checkpoint_equals_a_list(source, ns, store, seed):
     source.define(make.definition("Toy", GROUP, status=True))
     rng, live, checkpoints = random.Random(seed), set(), []

@@ -253,6 +253,7 @@ def test_filters_select_what_they_do_in_a_backup(cluster, cli, store, tmp_path):
     assert sum(counts_in(backup)[1]) == len(cluster.keys)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_decoded_is_a_gap_and_the_rest_is_imported(cluster, tmp_path, store):
     keys = {key: value for key, (_, value) in contents_of(cluster.snapshot)[1].items()}
 

@@ -104,6 +104,7 @@ def test_a_stream_that_outgrows_the_address_space_is_explained(limited, store):
     assert list(open_store(store).list("")) == []
 
 
+@pytest.mark.slow
 def test_parallel_commands_under_an_address_space_limit(limited, source, ns, monkeypatch):
     source.create_many(ns, [make.config_map(f"c{number}") for number in range(40)])
     monkeypatch.setenv("KUBECONFIG", str(source.kubeconfig))

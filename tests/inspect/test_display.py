@@ -69,6 +69,7 @@ def test_every_cell_aligns_itself_since_jupyterlab_outranks_our_style_sheet(resu
         assert all('style="text-align:left"' in cell for cell in cells)
 
 
+@pytest.mark.slow
 def test_html_is_bounded():
     long = kbackup.FieldChange(path="data.x", before="a\n" * 5000, after="b" * 10**6)
     common = {"group": "", "kind": "ConfigMap", "namespace": "a", "reason": "r"}
@@ -87,6 +88,7 @@ def test_html_is_bounded():
     assert "99,950 more" in html
 
 
+@pytest.mark.slow
 def test_the_recovery_notebook_runs(tmp_path):
     notebook = nbformat.read(Path(__file__).parents[2] / "docs/recovery.ipynb", as_version=4)
     client = nbclient.NotebookClient(

@@ -76,6 +76,7 @@ def test_what_would_not_come_back_is_reported_and_nothing_is_called(store):
     assert "Not exercised" in str(drill)
 
 
+@pytest.mark.slow
 def test_a_type_that_discovery_is_slow_to_list_does_not_count_as_deleted(store, proxy, monkeypatch):
     hidden = []
 

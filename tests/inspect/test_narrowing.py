@@ -61,6 +61,7 @@ def test_narrowing_to_a_namespace_keeps_its_accounts_rights(target, backup):
     assert "ClusterRoleBinding/narrow-c" not in actions(narrow, "create")
 
 
+@pytest.mark.slow
 def test_narrowing_equals_planning_with_that_filter(target, backup):
     target.create(target.new_namespace("narrow-a"), make.config_map("web", {"key": "other"}))
     cluster, sizes = target.cluster, set()

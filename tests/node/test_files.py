@@ -1,5 +1,7 @@
 """A StatefulSet's files, saved and restored by real Pods."""
 
+import pytest
+
 import kbackup
 from tests.node.application import LISTING, RESTRICTED, Application, hook, movers_in
 from tests.support import make
@@ -85,6 +87,7 @@ def test_a_tenant_in_a_restricted_namespace(node, tmp_path):
     assert app.at_start(app.ns) == before
 
 
+@pytest.mark.slow
 def test_the_rights_of_a_schedule_are_enough(node, tmp_path):
     app = Application(node, hook("post", "touch /tmp/post"))
     manifests = kbackup.schedule(
@@ -106,6 +109,7 @@ def test_the_rights_of_a_schedule_are_enough(node, tmp_path):
     assert not movers_in(node.kube, app.ns)
 
 
+@pytest.mark.slow
 def test_a_mover_that_cannot_start_says_why(node):
     app = Application(node)
     backup = app.save(mover_image="Not/An:image:", allow_partial=True)

@@ -9,6 +9,7 @@ from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.etcd import external_etcd
 from tests.support.kube import Kube, Refused, eventually
+from tests.support.marks import slow
 
 
 def is_compacted(kube, revision):
@@ -30,7 +31,7 @@ def stop_compacting(kube):
     kube.pool.clear()
 
 
-@pytest.mark.parametrize("version", ["1.21", "1.34"])
+@pytest.mark.parametrize("version", [slow("1.21"), "1.34"])
 def test_too_late_and_just_in_time(version, store, tmp_path):
     flags = ["--etcd-compaction-interval=300ms"]
     with Sandbox(version, controllers=False, api_server_flags=flags) as sandbox:
@@ -81,6 +82,7 @@ def test_too_late_and_just_in_time(version, store, tmp_path):
         assert kbackup.rescue(store, cluster=cluster, namespaces="young").get("secret/s")
 
 
+@pytest.mark.slow
 def test_a_type_in_a_second_etcd_is_a_gap_unless_it_sets_the_moment(store):
     with external_etcd() as url:
         flags = [f"--etcd-servers-overrides=/configmaps#{url}"]

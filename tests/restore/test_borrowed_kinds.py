@@ -183,6 +183,7 @@ def test_a_custom_deployment_is_replaced_as_a_custom_resource(source, ns, save):
     assert owners(source.get("Pod", ns, "p")) == [uid(source.get(kind, ns, "x"))]
 
 
+@pytest.mark.slow
 def test_a_drill_exercises_them_all(both, save):
     drill = kbackup.drill(save())
     assert drill.not_exercised == ()

@@ -11,6 +11,7 @@ from tests.support import make
 from tests.support.checks import actions, assert_unmarked, item, managers, owners, uid
 from tests.support.killing import kill_at, start
 from tests.support.kube import eventually
+from tests.support.marks import slow
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_after_a_kill_at_any_write_the_next_run_converges(target, ns, family, st
     assert nth > 8
 
 
-@pytest.mark.parametrize("fault", ["reset", "lose_answer"])
+@pytest.mark.parametrize("fault", [slow("reset"), "lose_answer"])
 def test_a_broken_connection_at_any_write_is_ridden_out(target, ns, family, proxy, fault):
     through = proxy(target)
     for nth in itertools.count(1):

@@ -74,6 +74,7 @@ def test_the_undo_command_reverses_everything(source, ns, store, damaged, cli):
     assert state(source, ns) == restored
 
 
+@pytest.mark.slow
 def test_a_restore_that_was_killed_at_any_write_is_undone(source, ns, store, damaged, proxy):
     before, through = state(source, ns), proxy(source)
     arguments = [

@@ -97,6 +97,7 @@ def test_no_workload_is_created_without_its_data(backup, folders, source, ns, st
     assert folders.files(copy, "data") == FILES
 
 
+@pytest.mark.slow
 def test_an_encrypted_backup_needs_only_its_identity(
     save_files, folders, source, ns, store, tmp_path, cli, monkeypatch
 ):

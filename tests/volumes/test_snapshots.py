@@ -55,6 +55,7 @@ def test_a_snapshot_outlives_its_namespace_and_goes_with_its_backup(
     assert volume.snapshot not in driver.taken
 
 
+@pytest.mark.slow
 def test_upkeep_says_what_it_cannot_reach(take, driver, source, target, store):
     first, second = (take(name).volumes[0].snapshot for name in ("first", "second"))
     with pytest.raises(kbackup.PartialError, match="--context"):
@@ -67,6 +68,7 @@ def test_upkeep_says_what_it_cannot_reach(take, driver, source, target, store):
         kbackup.delete(store, "second", cluster=target.cluster)
 
 
+@pytest.mark.slow
 def test_no_claim_is_made_empty_for_a_snapshot_that_cannot_be_used(take, driver, source, ns):
     backup, copy = take(), f"{ns}-copy"
     given = {"cluster": source.cluster, "namespace_map": {ns: copy}}
