@@ -27,7 +27,7 @@ def _one_or_many(value: Any) -> Any:
 
 
 class RestoreOptions(MoverOptions):
-    """How to restore. docs/restore.md explains each option."""
+    """How to restore. docs/restore.md and docs/clones.md explain each option."""
 
     existing: Existing = "skip"
     prune: bool = False

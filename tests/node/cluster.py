@@ -76,7 +76,7 @@ class Node:
 def running_node(s3_port, image=None):
     """Yields a Ready node, whose Pods reach the S3 server on that port of loopback.
 
-    It goes on to import the `image` file, if there is one.
+    It imports the `image` file first, if there is one.
     """
     machine.require_programs()
     programs = installed([f"kubernetes-server=={VERSIONS[-1]}"])

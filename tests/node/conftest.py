@@ -2,7 +2,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.node import cluster, image
+from tests.node import cluster
 from tests.node.application import movers_in
 from tests.support.kube import eventually
 
@@ -15,10 +15,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def node(minio, tmp_path_factory):
+def node(minio):
     port = urlsplit(minio.endpoint).port
-    built = image.build(tmp_path_factory.mktemp("image"))
-    with cluster.running_node(port, built) as started, pytest.MonkeyPatch.context() as patch:
+    with cluster.running_node(port) as started, pytest.MonkeyPatch.context() as patch:
         patch.setenv("KBACKUP_VOLUME_PASSWORD", "correct horse")
         yield started
         # Kubernetes itself must clear away the movers of the runs that were killed.

@@ -20,8 +20,8 @@ _ROOT = Path(__file__).parents[2]
 _LIBRARY = f"usr/local/lib/python3.{sys.version_info.minor}"
 # Unpacking is slow under emulation, so what no backup loads stays out.
 _UNUSED = re.compile(
-    r"^(test|site-packages|config-|idlelib|tkinter|ensurepip|lib2to3|pydoc_data|kubernetes/aio)"
-    r"|^botocore/data/(?!s3/|sts/)[^/]+/|\.opt-\d\.pyc$|-pytest-"
+    r"^(test|site-packages|config-|idlelib|tkinter|ensurepip|lib2to3|pydoc_data|kubernetes/|aiohttp/)"
+    r"|^botocore/data/(?!s3/|sts/)[^/]+/|\.opt-\d\.pyc$|-pytest-|zstandard/_cffi|lib-dynload/_test"
 )
 
 

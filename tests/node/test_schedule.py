@@ -1,11 +1,12 @@
 """The manifests of `schedule`, run by a real kubelet."""
 
 import os
+from urllib.parse import urlsplit
 
 import pytest
 
 import kbackup
-from tests.node import image, machine
+from tests.node import cluster, image, machine
 from tests.support import make
 from tests.support.kube import eventually
 
@@ -21,6 +22,15 @@ def reaching_the_api_server():
     return {"kind": "Pod", "spec": {"hostAliases": aliases, "containers": [container]}}
 
 
+@pytest.fixture
+def node(minio, tmp_path_factory):
+    """A guest of its own, because importing the image takes minutes."""
+    built = image.build(tmp_path_factory.mktemp("image"))
+    with cluster.running_node(urlsplit(minio.endpoint).port, built) as started:
+        yield started
+
+
+@pytest.mark.slow
 def test_the_cron_job_takes_an_encrypted_backup_and_prunes(node, tmp_path):
     kube, bucket = node.kube, node.s3.new_bucket()
     store, key = node.s3.url(bucket), tmp_path / "key"
@@ -43,8 +53,8 @@ def test_the_cron_job_takes_an_encrypted_backup_and_prunes(node, tmp_path):
         **given,
     )
     kube.create(None, *manifests)
-    eventually(
-        lambda: image.NAME in str(kube.get("Node", None, node.name)["status"]["images"]), 600
+    assert image.NAME in str(kube.get("Node", None, node.name)["status"]["images"]), (
+        node.console_tail()
     )
     kube.run("kubectl", "create", "job", "-n", own, "now", "--from=cronjob/kbackup-daily")
     job = eventually(lambda: ended(kube.get("Job", own, "now")["status"]), 600)
