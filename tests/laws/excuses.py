@@ -49,6 +49,7 @@ EXCUSES = (
         "owner is lost", "restore", ".*", "changed", "warning: .*left unowned", ".metadata.owner"
     ),
     Excuse("old Job's Pod", "restore", "Pod", "orphaned", "skip: its Job makes new Pods"),
+    Excuse("stays owned", ".*", _CLAIM, "changed", "other: .*stay owned", ".metadata.owner"),
     # A replace stops no Pod.
     Excuse("left unowned", ".*", f"{_HISTORY}|Pod", "extra|orphaned", "other: .*stays unowned"),
     Excuse("Pods held", ".*", "StatefulSet", "changed", "warning: .*OnDelete", ".spec.updateStr"),

@@ -101,3 +101,19 @@ def test_a_new_set_does_not_adopt_orphans_to_delete_their_claims(source, ns, sav
     report = kbackup.restore(backup, cluster=source.cluster, allow_partial=True)
     assert "delete data-db-1," in item(report, SET, "db").reason
     assert source.get(SET, ns, "db") is None
+
+
+def test_a_claim_that_stays_owned_after_the_policy_is_back_to_retain(source, ns, save):
+    source.create(ns, database(0, "Retain"))
+    backup = save()
+    policy = {POLICY: {"whenDeleted": "Delete"}}
+    source.patch("StatefulSet", ns, "db", {"spec": {"replicas": 1, **policy}})
+    eventually(
+        lambda: [
+            each
+            for each in source.list("PersistentVolumeClaim", ns)
+            if each["metadata"].get("ownerReferences")
+        ]
+    )
+    plan = kbackup.plan(backup, cluster=source.cluster, existing="update")
+    assert "data-db-0 may stay owned" in " ".join(item(plan, "StatefulSet", "db").warnings)

@@ -46,6 +46,24 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
         )
 
 
+@rule("StatefulSet.apps")
+def warn_of_claims_that_stay_owned(workload: Manifest, restore: RestoreContext) -> None:
+    """Its controller releases a claim only while the claim has a Pod."""
+    live, policy = restore.existing, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
+    if not (live and restore.counterpart is live and dig(live, *policy) == "Delete"):
+        return
+    if dig(workload, *policy) == "Delete" or restore.options.existing not in ("update", "replace"):
+        return
+    with_pods = set(_claim_names(workload, _ordinals(workload)[:_MOST_REPLICAS]))
+    for claim in restore.all_live(_CLAIM):
+        name, owners = claim["metadata"]["name"], each(claim, "metadata", "ownerReferences")
+        if name not in with_pods and any(o["uid"] == live["metadata"]["uid"] for o in owners):
+            restore.warn(
+                f"PersistentVolumeClaim {name} may stay owned by it, and then goes with it "
+                "although whenDeleted is Retain; remove the claim's owner reference"
+            )
+
+
 def _ordinals_in_use(workload: Manifest, restore: RestoreContext) -> set[int]:
     """The ordinals of the Pods that the restored set would have or adopt."""
     live = restore.existing
