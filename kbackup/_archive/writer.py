@@ -74,7 +74,11 @@ class BackupWriter:
             self._clean_up(error)
 
     def _clean_up(self, cause: BaseException | None) -> None:
-        if isinstance(cause, Exception | None):
+        if isinstance(cause, MemoryError):  # Not even a thread may start.
+            with contextlib.suppress(StoreError):
+                for stored in list(self.store.list(self.prefix)):
+                    self.store.delete(stored.key)
+        elif isinstance(cause, Exception | None):
             self._delete_keys()
         elif not finishes_within(self._delete_keys, CLEAN_UP_SECONDS):
             log.warning(
