@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-alerts test-node test-azure lint bench
+.PHONY: demo test test-extended test-slow test-node test-azure lint bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python -m kbackup demo
@@ -11,11 +11,11 @@ demo: .venv/installed-for-demo
 # They start many processes, each of which would compile the source under PYTHONDONTWRITEBYTECODE.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q kbackup plugins
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not slow and not promtool'
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not slow and not extended'
 
-# Apart from `make test`, because it needs Prometheus's promtool.
-test-alerts: $(INSTALLED)
-	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest -m promtool tests/unattended
+# Apart from `make test`, to keep that short: faults, installs and the docs' examples. It needs promtool.
+test-extended: $(INSTALLED)
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/python -m pytest -n 3 --dist loadfile -m 'extended and not slow'
 
 # Apart from `make test`, because it needs QEMU. Each worker has a guest, which keeps one core busy.
 test-node: $(INSTALLED)

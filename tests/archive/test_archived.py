@@ -7,6 +7,8 @@ from tests.support.marks import slow
 from tests.support.offline import written
 from tests.support.stores import Spied
 
+pytestmark = pytest.mark.extended
+
 
 def archive(moto, bucket, part):
     """As a lifecycle rule would."""

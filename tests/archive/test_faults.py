@@ -21,6 +21,8 @@ from tests.support.kube import Kube
 from tests.support.offline import imported, written
 from tests.support.stores import Spied
 
+pytestmark = pytest.mark.extended
+
 # Kills itself at the nth call that makes a change to the store visible or durable.
 DYING = """
 import itertools, os, sys

@@ -13,6 +13,8 @@ from kbackup.stores import MemoryStore
 from tests.support import make
 from tests.support.offline import GAP, redate, written
 
+pytestmark = pytest.mark.extended
+
 RULES = ("keep_last", "keep_hourly", "keep_daily", "keep_weekly", "keep_monthly")
 
 

@@ -14,6 +14,8 @@ from tests.support import make
 from tests.support.kube import common_tool
 from tests.support.marks import slow
 
+pytestmark = pytest.mark.extended
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -10,6 +10,8 @@ import kbackup
 from kbackup.sandbox import Sandbox
 from tests.support.kube import eventually
 
+pytestmark = pytest.mark.extended
+
 OWNER = """
 import time
 from kbackup.sandbox import Sandbox

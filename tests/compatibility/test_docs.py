@@ -13,6 +13,8 @@ from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.kube import Kube, common_tool, tool
 
+pytestmark = pytest.mark.extended
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(sh|python)\n(?!# \w+\.py)(.*?)```", re.DOTALL)

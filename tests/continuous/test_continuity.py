@@ -15,6 +15,8 @@ from tests.support.etcd import Etcd
 from tests.support.kube import Kube, eventually
 from tests.support.marks import slow
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def kube():

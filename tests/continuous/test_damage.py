@@ -16,6 +16,8 @@ from tests.support.checks import actions
 from tests.support.kube import eventually
 from tests.support.marks import slow
 
+pytestmark = pytest.mark.extended
+
 
 @dataclass
 class Log:

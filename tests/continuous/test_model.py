@@ -12,6 +12,8 @@ from tests.support.killing import start
 from tests.support.kube import eventually
 from tests.support.marks import slow
 
+pytestmark = pytest.mark.extended
+
 GROUP = "model.example.com"
 KINDS = {"ConfigMap": "v1", "Secret": "v1", "ServiceAccount": "v1", f"Toy.{GROUP}": f"{GROUP}/v1"}
 

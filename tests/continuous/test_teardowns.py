@@ -11,6 +11,8 @@ from tests.support.checks import actions, owners, uid
 from tests.support.helm import SETTINGS, Helm
 from tests.support.kube import eventually
 
+pytestmark = pytest.mark.extended
+
 HOLD = {"finalizers": ["example.com/hold"]}
 RELEASE = {"metadata": {"finalizers": None}}
 KEPT = """

@@ -26,6 +26,8 @@ from tests.support.etcd import Etcd
 from tests.support.kube import Kube, eventually
 from tests.support.offline import written
 
+pytestmark = pytest.mark.extended
+
 PREFIX = b"/kubernetes.io"
 BETA = "admissionregistration.k8s.io/v1beta1"
 PROVIDERS = {"secrets": "aescbc", "serviceaccounts": "aesgcm", "things.a.io": "secretbox"}

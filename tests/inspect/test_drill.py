@@ -9,6 +9,8 @@ from tests.support import make
 from tests.support.kube import Kube, eventually
 from tests.support.offline import imported
 
+pytestmark = pytest.mark.extended
+
 
 def test_a_sound_backup_passes(source, ns, save, cli, tmp_path, monkeypatch):
     source.create(

@@ -30,7 +30,7 @@ def commands(block):
 
 
 def test_the_readmes_commands(blocks, cli, source, ns):
-    backup, diff, dry_run, restore = commands(blocks("README.md", "sh")[0])
+    backup, diff, dry_run, restore = commands("".join(blocks("README.md", "sh")))
     assert re.fullmatch(r"Saved monday in .*: \d+ objects, .*, complete\.\n", cli(*backup).out)
     source.delete("ConfigMap", ns, "settings")
     assert re.search(rf"removed +ConfigMap +{ns} +settings", cli(*diff).out)

@@ -21,6 +21,8 @@ from tests.laws.application import DEFINITIONS
 from tests.laws.trial import Trial
 from tests.support.kube import Kube
 
+pytestmark = pytest.mark.extended
+
 # Each seed may choose four node ports, and a server keeps at most 128 from being assigned.
 SEEDS_PER_SANDBOX = 25
 

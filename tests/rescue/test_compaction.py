@@ -11,6 +11,8 @@ from tests.support.etcd import external_etcd
 from tests.support.kube import Kube, Refused, eventually
 from tests.support.marks import slow
 
+pytestmark = pytest.mark.extended
+
 
 def is_compacted(kube, revision):
     """Events have no watch cache, so this asks etcd."""

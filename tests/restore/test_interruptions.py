@@ -13,6 +13,8 @@ from tests.support.killing import kill_at, start
 from tests.support.kube import eventually
 from tests.support.marks import slow
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def family(source, ns, save):

@@ -11,6 +11,8 @@ from kbackup_plugins.cloud_stores import ObjectStore
 from tests.support import make
 from tests.support.offline import imported
 
+pytestmark = pytest.mark.extended
+
 
 class TestAdapterOnMinio(StoreConformance):
     @pytest.fixture

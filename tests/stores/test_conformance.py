@@ -3,6 +3,8 @@ import pytest
 from kbackup.stores import MemoryStore, open_store
 from kbackup.testing import StoreConformance
 
+pytestmark = pytest.mark.extended
+
 
 class TestFile(StoreConformance):
     @pytest.fixture

@@ -14,6 +14,8 @@ from tests.support import make
 from tests.support.offline import imported, written
 from tests.support.stores import Spied
 
+pytestmark = pytest.mark.extended
+
 # The command, with a short clean-up, and with s3:// served by the client that is named first.
 COMMAND = """
 import signal, sys, time

@@ -86,7 +86,7 @@ def test_a_watcher_is_unhealthy_while_its_store_is_down(source, ns, minio, recei
     assert values(receiver.requests[-1].body)["watch_healthy"] == 0
 
 
-@pytest.mark.promtool
+@pytest.mark.extended
 def test_the_example_rules_fire_when_they_should(tmp_path):
     assert {*re.findall(r"kbackup_(\w+)", RULES.read_text())} <= metrics._HELP.keys()
     healthy = {
