@@ -84,7 +84,7 @@ def _prose(rng, words):
 
 def _definition(number):
     """With about 100 kB of schema, most of it descriptions."""
-    rng, definition = random.Random(number), workload.definition(f"Part{number}x")
+    rng, definition = random.Random(number), workload.definition(f"Part{number}n")
 
     def fields(depth):
         if not depth:
@@ -99,7 +99,7 @@ def _definition(number):
 def _release(namespace, number):
     name, rng = f"app-{number}", random.Random(f"{namespace}{number}")
     variables = [{"name": f"VAR_{v}", "value": rng.randbytes(6).hex()} for v in range(10)]
-    kind = f"Part{rng.randrange(_DEFINITIONS)}x"
+    kind = f"Part{rng.randrange(_DEFINITIONS)}n"
     objects = [
         make.deployment(name, replicas=_REPLICAS, env=variables),
         make.service(name),

@@ -74,7 +74,9 @@ def continuous(bench: Bench):
 def _delays_until_durable(bench: Bench, written):
     timeline, delays = Timeline(reader_of(library.open(bench.store, "live"))), []
     for number in range(1, timeline.last + 1):
-        durable = (bench.store / timeline.files.record.prefix / record_name(number)).stat().st_mtime
+        durable = (
+            (bench.store / timeline.reader.record.prefix / record_name(number)).stat().st_mtime
+        )
         revisions = [change.revision for change, _ in timeline.changes([number])]
         delays += [durable - written[each].timestamp() for each in revisions if each in written]
     assert len(delays) == len(written)
