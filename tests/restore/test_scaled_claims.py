@@ -116,4 +116,4 @@ def test_a_claim_that_stays_owned_after_the_policy_is_back_to_retain(source, ns,
         ]
     )
     plan = kbackup.plan(backup, cluster=source.cluster, existing="update")
-    assert "data-db-0 may stay owned" in " ".join(item(plan, "StatefulSet", "db").warnings)
+    assert "data-db-0 gets no Pod" in " ".join(item(plan, "StatefulSet", "db").warnings)

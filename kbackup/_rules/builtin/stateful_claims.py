@@ -6,6 +6,7 @@ from kbackup._base.text import some_of
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
 
 _CLAIM = "PersistentVolumeClaim"
+_CHANGING = ("update", "replace")
 # Bounds the work for a set with an absurd number of replicas.
 _MOST_REPLICAS = 10_000
 
@@ -25,7 +26,7 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
         return
     if restore.comparing:
         is_saved_side = live is not None and restore.counterpart is live
-        if not is_saved_side or restore.options.existing not in ("update", "replace"):
+        if not is_saved_side or restore.options.existing not in _CHANGING:
             return
     if live and live["metadata"]["name"] != workload["metadata"]["name"]:
         return  # A transform has renamed it, and it is decided on again under that name.
@@ -47,20 +48,24 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
 
 
 @rule("StatefulSet.apps")
-def warn_of_claims_that_stay_owned(workload: Manifest, restore: RestoreContext) -> None:
-    """Its controller releases a claim only while the claim has a Pod."""
+def warn_of_owned_claims_without_pods(workload: Manifest, restore: RestoreContext) -> None:
+    """Its controller adopts or releases a claim only while the claim has a Pod."""
     live, policy = restore.existing, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
-    if not (live and restore.counterpart is live and dig(live, *policy) == "Delete"):
+    if not (live and restore.counterpart is live and restore.options.existing in _CHANGING):
         return
-    if dig(workload, *policy) == "Delete" or restore.options.existing not in ("update", "replace"):
+    deleted, deletes = (dig(side, *policy) == "Delete" for side in (live, workload))
+    if deleted == deletes:
         return
-    with_pods = set(_claim_names(workload, _ordinals(workload)[:_MOST_REPLICAS]))
+    kept, present = (
+        set(_claim_names(workload, _ordinals(side)[:_MOST_REPLICAS])) for side in (workload, live)
+    )
     for claim in restore.all_live(_CLAIM):
         name, owners = claim["metadata"]["name"], each(claim, "metadata", "ownerReferences")
-        if name not in with_pods and any(o["uid"] == live["metadata"]["uid"] for o in owners):
+        is_owned = any(owner["uid"] == live["metadata"]["uid"] for owner in owners)
+        if name not in kept and (name in present if deletes else is_owned):
             restore.warn(
-                f"PersistentVolumeClaim {name} may stay owned by it, and then goes with it "
-                "although whenDeleted is Retain; remove the claim's owner reference"
+                f"PersistentVolumeClaim {name} gets no Pod, but may stay owned by it, and then "
+                "is deleted with it; to keep the claim, remove its owner reference"
             )
 
 
