@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks import peers, workload
+from kbackup._base.threads import poll
 from kbackup._capture.scope import survey
 from kbackup._cluster.client import path_of
 from kbackup._cluster.cluster import client_of
@@ -168,7 +169,10 @@ class Plane:
             list(pool.map(work, range(16)))
 
     def define(self, definitions) -> None:
+        definitions = list(definitions)
         self.create(definitions)
+        names = {each["metadata"]["name"] for each in definitions}
+        assert poll(lambda: names <= {type.id for type in self.types()}, 300)
         time.sleep(6)  # For five seconds after a CRD is established, the server delays its creates.
 
     def fill(self, start, stop) -> None:
