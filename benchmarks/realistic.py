@@ -33,7 +33,8 @@ def realistic(reference: Bench):
     with control_plane(controllers=True) as empty:
         flags[-1] = empty.kubeconfig
         restore = kbackup("restore", "realistic", *flags, "-o", "json")
-        assert len(Kube(empty.sandbox).list("Pod")) == _NAMESPACES * _RELEASES * _REPLICAS
+        target = Kube(empty.sandbox)
+        eventually(lambda: len(target.list("Pod")) == _NAMESPACES * _RELEASES * _REPLICAS, 600)
     floor, backup, diff, unchanged = (run.seconds for run in runs.values())
     yield (
         f"Realistic cluster of {saved['objects']:,} objects: backup",
