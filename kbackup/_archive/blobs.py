@@ -38,7 +38,8 @@ def _read_once(store: Store, key: str, most_bytes: int) -> bytes:
     parts, size = [], 0
     try:
         with closing(store.open(key)) as stream:
-            while part := stream.read(1 << 22):
+            # A file allocates the whole size for each read, in every thread.
+            while part := stream.read(1 << 17):
                 parts.append(part)
                 size += len(part)
                 if size > most_bytes:

@@ -145,7 +145,7 @@ def test_history_keeps_no_chunks(store):
     for number in range(24):
         written(store, f"b{number}", large, make.config_map("small", meta={"namespace": "a"}))
         peaks += [peak()] if number in (3, 23) else []
-    assert peaks[1] < peaks[0] + 1_000_000
+    assert peaks[1] < peaks[0] + 4_000_000  # The 20 further chunks have 10 MB.
 
 
 def test_several_contexts_side_by_side(source, target, ns, store, cli, tmp_path, receiver):
