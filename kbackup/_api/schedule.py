@@ -15,7 +15,7 @@ from kbackup._base.errors import ClusterError, UsageError
 from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.times import Duration, parse_duration
 from kbackup._base.urls import check_http_url
-from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.cluster import Cluster, check_cluster, client_of
 from kbackup._cluster.discovery import discover
 from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.catalog import Catalog, is_glob
@@ -78,6 +78,7 @@ def schedule(
     merge patch that names a kind, or a file of those.
     """
     check_unicode(image, credentials_secret, claim, store)
+    check_cluster(cluster)
     filters, policy = parse_retention(arguments)
     recipients = public_keys(listed(encrypt_to))
     _check(store, name, run_in, claim, cron, continuous, ttl)
@@ -134,8 +135,6 @@ def schedule(
 def _naming(given: str | None, cluster: Cluster | None) -> list[str]:
     """The flag for the cluster's name, since every Pod knows its context only as in-cluster."""
     name = cluster_name_from(given)
-    if cluster is not None:
-        client_of(cluster)  # It refuses what is no Cluster.
     if not name:
         with contextlib.suppress(ClusterError, UsageError):
             name = cluster_name_from((cluster or Cluster()).name)

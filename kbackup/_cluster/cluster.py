@@ -80,9 +80,13 @@ class Cluster:
         return f"<Cluster {self.name!r} at {self.server}>"
 
 
-def client_of(cluster: Cluster | None) -> Client:
+def check_cluster(cluster: object) -> None:
     if cluster is not None and not isinstance(cluster, Cluster):
         raise UsageError(f"Expected a kbackup.Cluster, not {type(cluster).__name__}.")
+
+
+def client_of(cluster: Cluster | None) -> Client:
+    check_cluster(cluster)
     return (cluster or Cluster())._client
 
 
