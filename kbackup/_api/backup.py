@@ -69,6 +69,7 @@ def backup(
     # The cluster's round trips overlap with those to the store.
     identifying = in_background(client.source)
     surveying = in_background(lambda: survey(client, chosen))
+    pinning = in_background(lambda: choose_pin(surveying()))
     opened, name = open_store(store), generated_name("backup") if name is None else name
     saver = None
     if volume_data or hooks:
@@ -84,7 +85,7 @@ def backup(
             stack.callback(lambda: saver.close(writer.may_be_committed))
         with reporting(progress) as report, Meter(report, "backup") as meter:
             note = saver.note if saver else None
-            pin = choose_pin(scope)
+            pin = pinning()
             captured = capture(scope, pin, writer.contents.batch, meter, skip_forbidden, note)
             details = describe(scope, captured, writer.contents.counts, bool(volume_data))
             if saver:

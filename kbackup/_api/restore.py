@@ -36,7 +36,7 @@ from kbackup._model.results import Action, Actions, Gap, ReportInfo, Source, is_
 from kbackup._restore import run
 from kbackup._restore.plan import planner
 from kbackup._restore.record import Origin
-from kbackup._restore.types import Fail, as_action
+from kbackup._restore.types import Fail
 from kbackup._volumes.filling import StoredFiles
 from kbackup.rules import Rule
 from kbackup.stores import Store, StoreLike, open_store
@@ -322,7 +322,7 @@ def as_plan(planned: planner.Planned, context: PlanContext) -> Plan:
         source=context.source,
         undoes=context.origin.undoes,
         added=planned.added,
-        items=tuple(as_action(decision, wave) for decision, wave in plan.numbered()),
+        items=plan.actions,
         gaps=(*caveats.gaps, *planned.gaps, *_lost_chunks(planned)),
         warnings=tuple(warnings),
     )

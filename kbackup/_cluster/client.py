@@ -1,5 +1,6 @@
 """Reading single objects."""
 
+from functools import lru_cache
 from urllib.parse import quote
 
 from kbackup._cluster.errors import ApiError
@@ -16,6 +17,7 @@ def path_of(type: ResourceType, namespace: str = "", name: str = "") -> str:
     return "/" + "/".join(map(_escaped, parts))
 
 
+@lru_cache(1024)
 def _escaped(part: str) -> str:
     if part.strip("."):
         return quote(part, safe="")

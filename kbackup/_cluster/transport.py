@@ -35,6 +35,7 @@ _TIMED_OUT = Budget(3)
 _FIRST_CONTACT = Budget(3)
 _UNAUTHORIZED = Budget(2, first_wait=0)
 _LONGEST_RETRY_AFTER_SECONDS = 30
+_NO_RETRIES = urllib3.Retry(False, redirect=False)
 
 
 class TooLarge(Exception):
@@ -77,7 +78,7 @@ class Transport:
         most_bytes: int | None = None,
     ) -> Answer:
         """Send a request, and retry transient failures. Writes must be safe to repeat."""
-        target = _target(path, query)
+        target, gzip = _target(path, query), self.connection.compress
         credentials: Headers = []
         lost_answer = False
 
@@ -85,7 +86,7 @@ class Transport:
             nonlocal credentials
             self._pace()
             pool, credentials = self.connection.session()
-            headers = self._headers(credentials, accept, content_type if body else None)
+            headers = _headers(credentials, accept, content_type if body else None, gzip)
             try:
                 with self._slots:
                     response = self._open(pool, method, target, headers, body, self._timeout)
@@ -131,8 +132,7 @@ class Transport:
         """
         self._pace()
         pool, credentials = self.connection.session()
-        headers = self._headers(credentials, JSON, None)
-        headers.discard("Accept-Encoding")
+        headers = _headers(credentials, JSON, None, gzip=False)
         target = _target(path, {**query, "timeoutSeconds": seconds})
         timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds + _CONNECT_SECONDS)
         try:
@@ -173,7 +173,7 @@ class Transport:
         pool: urllib3.PoolManager,
         method: str,
         target: str,
-        headers: urllib3.HTTPHeaderDict,
+        headers: Mapping[str, str],
         body: bytes | None,
         timeout: urllib3.Timeout,
     ) -> urllib3.BaseHTTPResponse:
@@ -184,7 +184,7 @@ class Transport:
             body=body,
             headers=headers,
             timeout=timeout,
-            retries=False,
+            retries=_NO_RETRIES,
             redirect=False,
             preload_content=False,
             assert_same_host=False,
@@ -201,18 +201,6 @@ class Transport:
         if pool.proxy:
             return pool, server
         return pool.connection_from_url(server), urllib3.util.parse_url(server).path or ""
-
-    def _headers(
-        self, credentials: Headers, accept: str, content_type: str | None
-    ) -> urllib3.HTTPHeaderDict:
-        headers = urllib3.HTTPHeaderDict(credentials)
-        headers["User-Agent"] = f"kbackup/{__version__}"
-        headers["Accept"] = accept
-        if content_type:
-            headers["Content-Type"] = content_type
-        if self.connection.compress:
-            headers["Accept-Encoding"] = "gzip"
-        return headers
 
     def _pace(self) -> None:
         check_cancelled()
@@ -251,6 +239,21 @@ class Transport:
             f"Cannot reach the cluster {self.connection.name!r} at {self.connection.server}: "
             f"{getattr(cause, 'strerror', None) or cause}."
         )
+
+
+def _headers(
+    credentials: Headers, accept: str, content_type: str | None, gzip: bool
+) -> Mapping[str, str]:
+    own = {"User-Agent": f"kbackup/{__version__}", "Accept": accept}
+    if content_type:
+        own["Content-Type"] = content_type
+    if gzip:
+        own["Accept-Encoding"] = "gzip"
+    if len(credentials) <= 1:  # The usual case, and urllib3 takes a plain dict much faster.
+        return dict(credentials) | own
+    headers = urllib3.HTTPHeaderDict(credentials)  # Impersonation repeats a header.
+    headers.update(own)
+    return headers
 
 
 def _target(path: str, query: Mapping[str, Any] | None) -> str:

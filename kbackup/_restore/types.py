@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
@@ -266,6 +266,11 @@ class RestorePlan:
                 keys += [each.key for each in decision.takes_along]
             keys += decision.patches_first
         return list(dict.fromkeys(keys))
+
+    @cached_property
+    def actions(self) -> tuple[Action, ...]:
+        """The decisions as users see them, in the order of `numbered`."""
+        return tuple(as_action(decision, wave) for decision, wave in self.numbered())
 
     def numbered(self) -> Iterator[tuple[Decision, int | None]]:
         """Every decision with the number of its wave, in the order in which they are shown."""

@@ -116,9 +116,13 @@ class Context:
     def effects(self) -> Effects:
         """Hand over what the rules asked for. Call it once."""
         requires = [key for key, required in self._needed.items() if required]
-        # Callbacks refer to this context, and keeping them here would leave a cycle to collect.
-        effects, self._effects = self._effects, {}
-        return Effects(self.phase, tuple(self._needed), tuple(requires), **effects)
+        effects = Effects(self.phase, tuple(self._needed), tuple(requires), **self._effects)
+        self.drop_effects()
+        return effects
+
+    def drop_effects(self) -> None:
+        """Forget the callbacks, which refer to this context and so would form a cycle with it."""
+        self._effects = {}
 
     @property
     def is_copy(self) -> bool:

@@ -172,6 +172,8 @@ class RuleEngine:
         except Verdict as verdict:
             if verdict.rejection.action == "fail":
                 return verdict.rejection
+        finally:
+            context.drop_effects()
         return without_server_fields(manifest)
 
     def _run(self, stage: Stage, manifest: Manifest, context: GuardedContext) -> None:

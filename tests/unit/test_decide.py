@@ -1,6 +1,19 @@
+import gc
+
 import pytest
 
-from kbackup._restore.types import Create, Fail, Resume, Skip, Unchanged, Unreadable, Update
+import kbackup
+from kbackup._restore.types import (
+    Create,
+    Fail,
+    Resume,
+    Skip,
+    Unchanged,
+    Unreadable,
+    Update,
+    as_action,
+)
+from kbackup._rules.context import Context
 from tests.support import make
 from tests.support.planning import decided, stored
 
@@ -66,3 +79,31 @@ def test_an_update_knows_what_it_saw_and_hides_secret_values():
 def test_a_decision_is_frozen():
     with pytest.raises(AttributeError):
         decided(SAVED).reason = "changed"
+
+
+@pytest.mark.parametrize("live", [None, SAME, OTHER])
+def test_an_action_is_what_validation_would_make(live):
+    action = as_action(decided(SAVED, live, **UPDATE), 2, warnings=("late",))
+    validated = kbackup.Action(**dict(action))
+    assert action == validated
+    assert action.model_dump_json() == validated.model_dump_json()
+    assert (action.name, action.wave, action.warnings) == ("c", 2, ("late",))
+
+
+def test_comparing_a_service_leaves_nothing_for_the_garbage_collector():
+    def service(address):
+        return make.any(
+            "v1", "Service", "web", spec={"clusterIP": address, "ports": [{"port": 80}]}
+        )
+
+    saved, live = stored(service("127.96.0.5")), stored(service("127.96.0.6"), "live")
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        decision = decided(saved, live, **UPDATE)
+        gc.collect()
+        left = [each for each in gc.garbage if isinstance(each, Context)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert (type(decision), left) == (Unchanged, [])

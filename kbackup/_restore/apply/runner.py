@@ -96,13 +96,14 @@ class Runner:
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
         """What happened to each object so far. `stopped` says why the run ended early."""
-        for decision, wave in self._plan.numbered():
+        plan = self._plan
+        for (decision, wave), as_planned in zip(plan.numbered(), plan.actions, strict=True):
             if decision.writes:
                 yield self._action(decision, wave, stopped)
             elif isinstance(decision, PatchedForOther) and decision.other not in self._uids.written:
                 yield as_action(decision, wave, action="skip", reason=f"{decision.other} failed")
             else:
-                yield as_action(decision, wave)
+                yield as_planned
 
     def _action(self, decision: Decision, wave: int | None, stopped: str) -> Action:
         outcome = self._outcomes.get(decision.key) or Outcome(decision.action, decision.reason)
