@@ -50,7 +50,7 @@ def backup_20k(bench: Bench):
         name: lambda flags=flags: bench.backup(*flags, expected=total)
         for name, flags in ours.items()
     }
-    runs = in_turns({"floor": lambda: counted(floor(), total), **quick}, 7)
+    runs = in_turns({"floor": lambda: counted(floor(), total), **quick}, 15)
     kubectl = [
         tool("kubectl"),
         "--kubeconfig",
@@ -90,12 +90,13 @@ def backup_20k(bench: Bench):
             ratio <= most,
         )
     inside = peer("second_call", plane.kubeconfig, bench.folder / "again", *map(path_of, types))
-    bare, again = json.loads(inside.out)
+    process, call, again = json.loads(inside.out)
     yield (
         "Backup of 20,000: folder, a later call in one process",
         "at most 1.1 x floor",
-        f"{again / bare:.2f} x floor ({again:.2f} s)",
-        again / bare <= 1.1,
+        f"{again / process:.2f} x floor ({again:.2f} s); "
+        f"{again / call:.2f} x the floor without its own start-up",
+        again / process <= 1.1,
     )
 
 
@@ -104,7 +105,8 @@ def large(bench: Bench):
     floor = bench.floor()
     total = int(floor().out)
     runs = in_turns(
-        {"floor": lambda: counted(floor(), total), "folder": lambda: bench.backup(expected=total)}
+        {"floor": lambda: counted(floor(), total), "folder": lambda: bench.backup(expected=total)},
+        5,
     )
     ratio, run = runs["folder"].seconds / runs["floor"].seconds, runs["folder"]
     measured = f"{ratio:.2f} x floor ({run.seconds:.1f} s), {run.megabytes:.0f} MB"

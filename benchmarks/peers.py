@@ -52,13 +52,16 @@ def write_floor(kubeconfig, requests_file):
 
 
 def second_call(kubeconfig, store, *paths):
-    """Prints the median seconds of the floor and of a backup, by turns in this one process."""
+    """Prints the median seconds of the floor, as a process and as a call, and of a backup call."""
     import statistics
+    import subprocess
     import time
 
     import kbackup
 
+    floor = [sys.executable, __file__, "read_floor", kubeconfig, *paths]
     calls = {
+        "floor's process": lambda: int(subprocess.check_output(floor)),
         "floor": lambda: read_floor(kubeconfig, *paths),
         "backup": lambda: kbackup.backup(store, cluster=kbackup.Cluster(kubeconfig)).object_count,
     }

@@ -1,5 +1,6 @@
 """The entry point: what concerns the process as a whole, and so is no business of the library."""
 
+import contextlib
 import gc
 import io
 import os
@@ -25,6 +26,7 @@ def main() -> NoReturn:
     # pydantic would search every installed package for them.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     _tune_memory()
+    _run_as_batch_job()
     _stop_on_sigterm()
     _set_output_encoding()
     from kbackup._cli.app import run
@@ -57,6 +59,13 @@ def _tune_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for setting in settings.items():
             mallopt(*setting)
+
+
+def _run_as_batch_job() -> None:
+    """Keep a thread that wakes from preempting another, only to wait for the interpreter's lock."""
+    with contextlib.suppress(OSError):  # Some container runtimes refuse it.
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _stop_on_sigterm() -> None:
