@@ -50,12 +50,11 @@ def _tune_memory() -> None:
     import ctypes
     import resource
 
-    # Left to itself, glibc raises these until what a large plan has freed is a quarter of it.
-    settings = {_M_MMAP_THRESHOLD: 2 << 20, _M_TRIM_THRESHOLD: 4 << 20}
+    # Left to itself, glibc raises the thresholds until what a large plan has freed is a quarter
+    # of it, and keeps what each thread has freed for that thread alone.
+    settings = {_M_MMAP_THRESHOLD: 2 << 20, _M_TRIM_THRESHOLD: 4 << 20, _M_ARENA_MAX: 1}
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        # Each thread would reserve 8 MiB of stack and a 64 MiB arena.
-        threading.stack_size(2 << 20)
-        settings[_M_ARENA_MAX] = 1
+        threading.stack_size(2 << 20)  # Each thread would reserve 8 MiB.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for setting in settings.items():
             mallopt(*setting)
