@@ -17,13 +17,13 @@ from kbackup._kube.manifests import index_items
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 # More lists than this at once bring no speed, and each holds a page in memory.
-MOST_PARALLEL_LISTS = 8
+MOST_PARALLEL_LISTS = 6
 
 # The server counts pages in objects, but memory is spent in bytes. So each page is sized from the
 # one before, and an answer that runs far over is dropped and asked for again in smaller pieces.
 _FIRST_PAGE_OBJECTS = 250
-_MOST_PAGE_OBJECTS = 2000
-_PAGE_BYTES = 2 << 20
+_MOST_PAGE_OBJECTS = 4000
+_PAGE_BYTES = 3 << 20
 _MOST_PAGE_BYTES = 8 << 20
 # A server that fails mid-answer has already said 200.
 _MALFORMED = Budget(4)
