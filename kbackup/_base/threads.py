@@ -62,6 +62,17 @@ def pause(seconds: float) -> None:
     check_cancelled()
 
 
+@contextmanager
+def holding(semaphore: threading.Semaphore) -> Iterator[None]:
+    """Hold the semaphore. The wait for it ends if the work is given up."""
+    while not semaphore.acquire(timeout=0.1):
+        check_cancelled()
+    try:
+        yield
+    finally:
+        semaphore.release()
+
+
 def poll(check: Callable[[], T], seconds: float) -> T:
     """Call `check` until its result is true or the time is up, and return the last result."""
     deadline, delay = time.monotonic() + seconds, 0.02

@@ -12,7 +12,7 @@ from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import FilteredSink, OnObject, Sink
 from kbackup._cluster.discovery import discover
-from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._cluster.lists import MOST_BEGUN_LISTS, MOST_PARALLEL_LISTS
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.references import GRANT_KINDS
@@ -74,7 +74,9 @@ class _Capture:
         self.taken: dict[str, set[str]] = defaultdict(set)
         """Names of the cluster-scoped objects that are in the backup already, by type."""
         self.opted_out: set[Key] = set()
-        self.workers = min(self.scope.client.concurrency, MOST_PARALLEL_LISTS)
+        # The past may be compacted at any moment, so there the order of the types counts.
+        most = MOST_PARALLEL_LISTS if self.scope.past else MOST_BEGUN_LISTS
+        self.workers = min(self.scope.client.concurrency, most)
         self.claims = ReleaseClaims()
         self.releases = SavedReleases()
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from kbackup._base.threads import holding
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import Sink
 from kbackup._cluster.errors import ApiError, UnreadableAnswerError
-from kbackup._cluster.lists import name_selector, pages
+from kbackup._cluster.lists import Page, name_selector, pages
 from kbackup._kube.identity import NAMESPACES, ResourceType
 from kbackup._kube.manifests import decode, dig, index_items
 from kbackup._model.results import Gap
@@ -166,20 +167,27 @@ class _Listing:
         return first
 
     def _try(self, type: ResourceType, namespace: str, revision: str) -> None:
-        sink, stood_at = self.new_sink(), ""
+        sink, transport = self.new_sink(), self.scope.client.transport
+        listed = pages(
+            transport,
+            type,
+            namespace,
+            revision=revision,
+            query=self.query,
+            outlast_compaction=not revision,
+        )
+
+        def add(page: Page) -> tuple[str, bool]:
+            sink.add(page.objects)
+            return page.revision, bool(page.next)
+
         try:
-            for page in pages(
-                self.scope.client.transport,
-                type,
-                namespace,
-                revision=revision,
-                query=self.query,
-                outlast_compaction=not revision,
-            ):
-                # Replaying changes from the earliest revision mends an inconsistent list.
-                stood_at = stood_at or page.revision
-                sink.add(page.objects)
-                del page
+            # Replaying changes from the earliest revision mends an inconsistent list.
+            stood_at, has_more = add(next(listed))
+            if has_more:
+                with holding(self.scope.long_lists):
+                    while has_more:
+                        _, has_more = add(next(listed))
         except ApiError:
             sink.discard()
             raise

@@ -1,8 +1,9 @@
 """What the filters select in one cluster, and which lists will fetch it."""
 
 import copy
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -11,7 +12,7 @@ from kbackup._base.threads import in_background, map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._cluster.lists import METADATA_ONLY, MOST_LONG_LISTS, pages
 from kbackup._cluster.releases import LiveReleaseClaims
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
@@ -48,6 +49,10 @@ class Scope:
     knows_every_wanted_namespace: bool
     expects_more_namespaces: bool = False
     past: Past | None = None
+    long_lists: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(MOST_LONG_LISTS), compare=False
+    )
+    """Held by each list of the present from its second page on."""
 
     @property
     def wanted_namespaces(self) -> list[str]:

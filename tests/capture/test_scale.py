@@ -1,9 +1,11 @@
+import itertools
 import os
 import tracemalloc
 
 import pytest
 
 import kbackup
+from kbackup._capture import scope
 from kbackup._cluster import lists
 from tests.support import make
 
@@ -46,6 +48,19 @@ def test_later_pages_send_only_the_continue_token(source, ns, save, proxy, monke
     ]
     assert first["resourceVersionMatch"] == "Exact"
     assert second.keys() == {"continue", "limit"}
+
+
+def test_only_so_many_lists_go_past_their_first_page_at_once(source, ns, save, proxy, monkeypatch):
+    monkeypatch.setattr(scope, "MOST_LONG_LISTS", 1)
+    monkeypatch.setattr(lists, "_FIRST_PAGE_OBJECTS", 2)
+    monkeypatch.setattr(lists, "_MOST_PAGE_OBJECTS", 2)
+    makers = make.secret, make.config_map, make.account
+    source.create_many(ns, [maker(f"many-{n}") for maker in makers for n in range(12)])
+    through = proxy(source)
+    backup = save(cluster=through.cluster, kinds="secrets,cm,sa", names="many-*")
+    assert sum(each["kind"] != "Namespace" for each in backup.objects()) == 36
+    later = [r.path for r in through.requests if "continue" in r.query and ns in r.path]
+    assert len(list(itertools.groupby(later))) == 3
 
 
 def test_progress_events(source, ns, save):
