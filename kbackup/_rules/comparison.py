@@ -33,12 +33,12 @@ class Comparison(NamedTuple):
         if after_uid and not before_uid:
             return cls(before, only_declared(after, before), before)
         if are_identical(before, after):
-            return cls(after, after, before)
+            return cls(before, after, before)
         return cls(respelled(before, after), after, before)
 
     @property
     def equal(self) -> bool:
-        return self.before is self.after or are_identical(self.before, self.after)
+        return are_identical(self.before, self.after)
 
     @property
     def before_is_blank(self) -> bool:

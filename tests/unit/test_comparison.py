@@ -1,7 +1,7 @@
 import pytest
 
 from kbackup._kube.manifests import encode, key_of
-from kbackup._rules.comparison import have_same_bytes
+from kbackup._rules.comparison import Comparison, have_same_bytes
 from tests.support import make
 from tests.support.planning import stored
 
@@ -31,3 +31,10 @@ def test_bytes_are_the_same_only_apart_from_what_the_server_sets(first, second, 
 @pytest.mark.parametrize("damaged", [b"{", b"[]", b"{}"])
 def test_a_damaged_body_is_not_the_same(damaged):
     assert not have_same_bytes(key_of(SAVED), encode(SAVED), damaged)
+
+
+def test_equal_sides_stay_apart_because_a_diff_writes_the_owners_into_each():
+    comparison = Comparison.of(stored(SAVED), stored(SAVED), "live", "saved")
+    assert comparison.equal
+    comparison.before["metadata"]["ownerReferences"] = [{"kind": "Secret", "name": "x"}]
+    assert not comparison.equal
