@@ -110,7 +110,6 @@ def test_custom_kinds_with_built_in_names_are_kinds_of_their_own(source, ns, sto
     group, kinds = "borrowed.example.com", ("Job", "Pod", "Secret", "Namespace")
     definitions = [make.definition(kind, group) for kind in kinds]
     with source.having(*definitions):
-        source.define(*definitions)
         owner = source.create(ns, make.config_map("owner"))
         running = watch()
         source.create(ns, make.secret(ns))

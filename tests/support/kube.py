@@ -17,6 +17,8 @@ import kbackup
 from kbackup.sandbox._binaries import installed
 from tests.support import make
 
+DEFINITION = "CustomResourceDefinition"
+
 
 class Refused(Exception):
     def __init__(self, response):
@@ -77,7 +79,7 @@ class Kube:
         return self._types[kind]
 
     def _discover(self, kind):
-        wanted_group = kind.partition(".")[2]
+        wanted_group, types = kind.partition(".")[2], {}
         groups = [
             g for g in self.request("GET", "/apis")["groups"] if wanted_group in ("", g["name"])
         ]
@@ -87,10 +89,11 @@ class Kube:
                     if "/" not in resource["name"]:
                         found = version, resource["name"], resource["namespaced"]
                         group = version.rpartition("/")[0]
-                        self._types[f"{resource['kind']}.{group}".rstrip(".")] = found
+                        types[f"{resource['kind']}.{group}".rstrip(".")] = found
                         if group.endswith(".k8s.io") or "." not in group:
-                            self._types[resource["kind"]] = found
-        return kind in self._types
+                            types[resource["kind"]] = found
+        self._types |= types
+        return kind in types
 
     def path(self, kind, namespace=None, name=None, version=None):
         preferred, plural, namespaced = self._type(kind)
@@ -159,9 +162,15 @@ class Kube:
     def having(self, *manifests):
         """For cluster-scoped objects that would disturb other tests."""
         try:
-            yield [self.create(None, each) for each in manifests]
+            yield [self._create_served(each) for each in manifests]
         finally:
             self.remove(*manifests)
+
+    def _create_served(self, manifest):
+        created = self.create(None, manifest)
+        if manifest["kind"] == DEFINITION:
+            self.define(manifest)
+        return created
 
     def remove(self, *manifests):
         for each in manifests:
@@ -169,7 +178,8 @@ class Kube:
                 self.request("DELETE", self._path_of(each, None, named=True))
         # The next test's backup must not find their types half gone.
         for each in manifests:
-            if each["kind"] in ("APIService", "CustomResourceDefinition"):
+            if each["kind"] in ("APIService", DEFINITION):
+                eventually(lambda: not self.get(each["kind"], None, each["metadata"]["name"]))
                 eventually(lambda: each["spec"]["group"] not in self._groups())
 
     def _groups(self):
@@ -185,11 +195,21 @@ class Kube:
         return name
 
     def define(self, *definitions):
+        """Create the CRDs that are missing, and wait until each is served."""
         for each in definitions:
-            if not self.get("CustomResourceDefinition", None, each["metadata"]["name"]):
+            if not self.get(DEFINITION, None, each["metadata"]["name"]):
                 self.create(None, each)
         for each in definitions:
-            self._type(f"{each['spec']['names']['kind']}.{each['spec']['group']}")
+            kind = f"{each['spec']['names']['kind']}.{each['spec']['group']}"
+            # What is remembered may be of a CRD that another test has deleted.
+            eventually(lambda: self._discover(kind))
+            eventually(lambda: self._serves(kind))
+
+    def _serves(self, kind):
+        try:
+            return self.request("GET", self.path(kind), limit=1)
+        except Refused as refused:
+            return refused.status != 404
 
     def collect_garbage(self, namespace):
         """Wait until the garbage collector has dealt with everything that came before."""
