@@ -65,12 +65,16 @@ def pause(seconds: float) -> None:
 @contextmanager
 def holding(semaphore: threading.Semaphore) -> Iterator[None]:
     """Hold the semaphore. The wait for it ends if the work is given up."""
-    while not semaphore.acquire(timeout=0.1):
-        check_cancelled()
+    _acquire(semaphore)
     try:
         yield
     finally:
         semaphore.release()
+
+
+def _acquire(semaphore: threading.Semaphore) -> None:
+    while not semaphore.acquire(timeout=0.1):
+        check_cancelled()
 
 
 def poll(check: Callable[[], T], seconds: float) -> T:
@@ -191,8 +195,7 @@ class _Pool:
                 if position == 0:
                     self.outbox.put(("busy", None))
                 for result in self._work(item[0]):
-                    while not self.room.acquire(timeout=0.1):
-                        check_cancelled()
+                    _acquire(self.room)
                     self.outbox.put(("result", result))
             self.outbox.put(("done", None))
         except BaseException as error:

@@ -12,7 +12,6 @@ from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import FilteredSink, OnObject, Sink
 from kbackup._cluster.discovery import discover
-from kbackup._cluster.lists import MOST_BEGUN_LISTS, MOST_PARALLEL_LISTS
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.references import GRANT_KINDS
@@ -74,9 +73,6 @@ class _Capture:
         self.taken: dict[str, set[str]] = defaultdict(set)
         """Names of the cluster-scoped objects that are in the backup already, by type."""
         self.opted_out: set[Key] = set()
-        # The past may be compacted at any moment, so there the order of the types counts.
-        most = MOST_PARALLEL_LISTS if self.scope.past else MOST_BEGUN_LISTS
-        self.workers = min(self.scope.client.concurrency, most)
         self.claims = ReleaseClaims()
         self.releases = SavedReleases()
 
@@ -85,7 +81,7 @@ class _Capture:
         claim_gaps: list[Gap] = []
         if selection.filters.helm_releases:
             self.claims, claim_gaps = read_claims(self.scope, self.pin.of(STATEFUL_SETS))
-        lists = map_each(self._selected, self.scope.types, self.workers)
+        lists = map_each(self._selected, self.scope.types, self.scope.lists_at_once)
         # Before what is needed comes along: a CRD or class of some release does not split it.
         warnings = split_warnings(self.scope, self.pin, self.releases)
         related: list[Listed] = []
@@ -94,7 +90,7 @@ class _Capture:
                 self.needs.names[NAMESPACE].update(self.scope.wanted_namespaces)
             for types in self.rounds:
                 needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
-                related += map_each(self._related, needed, self.workers)
+                related += map_each(self._related, needed, self.scope.lists_at_once)
         if not self.scope.past:
             self._excuse_deleted_types(lists)
         gaps = [gap for each in lists + related for gap in each.gaps] + claim_gaps

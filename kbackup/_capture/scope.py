@@ -12,7 +12,7 @@ from kbackup._base.threads import in_background, map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import METADATA_ONLY, MOST_LONG_LISTS, pages
+from kbackup._cluster.lists import METADATA_ONLY, MOST_PARALLEL_LISTS, pages
 from kbackup._cluster.releases import LiveReleaseClaims
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
@@ -23,6 +23,10 @@ from kbackup._model.selection import NamespaceLabels, Selection, opted_out
 
 # Up to this many named namespaces are listed one by one. Beyond it, one list of all is cheaper.
 _FEW_NAMESPACES = 8
+# Most types fit into their first page, and cost only a round trip. So many lists are begun at once,
+# and few go on to their large pages.
+_MOST_BEGUN_LISTS = 16
+_MOST_LONG_LISTS = 5
 
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 
@@ -50,9 +54,15 @@ class Scope:
     expects_more_namespaces: bool = False
     past: Past | None = None
     long_lists: threading.Semaphore = field(
-        default_factory=lambda: threading.Semaphore(MOST_LONG_LISTS), compare=False
+        default_factory=lambda: threading.Semaphore(_MOST_LONG_LISTS), compare=False
     )
     """Held by each list of the present from its second page on."""
+
+    @property
+    def lists_at_once(self) -> int:
+        # The past may be compacted at any moment, so there the order of the types counts.
+        most = MOST_PARALLEL_LISTS if self.past else _MOST_BEGUN_LISTS
+        return min(self.client.concurrency, most)
 
     @property
     def wanted_namespaces(self) -> list[str]:

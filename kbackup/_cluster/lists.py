@@ -16,12 +16,8 @@ from kbackup._kube.manifests import index_items
 
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
-# More lists than this at once bring no speed, and each holds a page in memory.
+# More large lists than this at once bring no speed, and each holds a page in memory.
 MOST_PARALLEL_LISTS = 8
-# Most types fit into their first page, and cost only a round trip. So a capture begins more lists
-# than that, and lets fewer go on to their large pages.
-MOST_BEGUN_LISTS = 16
-MOST_LONG_LISTS = 5
 
 # The server counts pages in objects, but memory is spent in bytes. So each page is sized from the
 # one before, and an answer that runs far over is dropped and asked for again in smaller pieces.

@@ -12,7 +12,6 @@ from kbackup._capture.releases import read_claims
 from kbackup._capture.scope import Scope, survey
 from kbackup._capture.sinks import FilteredSink, Sink
 from kbackup._cluster.client import Client
-from kbackup._cluster.lists import MOST_BEGUN_LISTS
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACES, Entry, ResourceType
 from kbackup._kube.releases import ReleaseClaims
@@ -56,8 +55,7 @@ def read_live(client: Client, other: ObjectSet | None, filters: Filters, meter: 
         def sink() -> Sink:
             return FilteredSink(writer.batch(), wanted, meter)
 
-        workers = min(client.concurrency, MOST_BEGUN_LISTS)
-        lists = map_each(lambda type: list_type(scope, type, "", sink), types, workers)
+        lists = map_each(lambda type: list_type(scope, type, "", sink), types, scope.lists_at_once)
         gaps = [*scope.discovery_gaps, *(gap for each in lists for gap in each.gaps)]
         gaps += [gap for gap in claim_gaps if gap not in gaps]
         if not any(type.id == "namespaces" for type in types):
