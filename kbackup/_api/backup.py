@@ -14,7 +14,7 @@ from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
-from kbackup._base.times import Duration, parse_duration
+from kbackup._base.times import Duration, now, parse_duration
 from kbackup._capture.capture import capture
 from kbackup._capture.describe import describe
 from kbackup._capture.listing import FORBIDDEN
@@ -66,6 +66,7 @@ def backup(
     labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
     recipients = Recipients.make(listed(encrypt_to), passphrase)
     movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
+    started = now()  # Before the revision is chosen, so the date never overstates the contents.
     # The cluster's round trips overlap with those to the store.
     identifying = in_background(client.source)
     surveying = in_background(lambda: survey(client, chosen))
@@ -76,7 +77,7 @@ def backup(
         from kbackup._volumes.saving import VolumeSaver
 
         saver = VolumeSaver(client, opened, volume_data, hooks is not False, movers)
-    with BackupWriter(opened, name, recipients) as writer, ExitStack() as stack:
+    with BackupWriter(opened, name, recipients, started) as writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
         lineage = lineage_of(source, cluster_name, chosen, scope.catalog, volume_data)
         predecessors = in_background(lambda: stored_predecessors(opened, lineage))

@@ -43,11 +43,13 @@ class BackupWriter:
     As a context manager, it removes its files unless it may have committed.
     """
 
-    def __init__(self, store: Store, name: str, recipients: Recipients) -> None:
+    def __init__(
+        self, store: Store, name: str, recipients: Recipients, started: datetime | None = None
+    ) -> None:
         self.store, self.name, self.recipients = store, layout.check_name(name), recipients
         self.id = layout.new_attempt()
         self.prefix = layout.attempt_prefix(name, self.id)
-        self.started = now()
+        self.started = started or now()
         """By the store's clock, if this machine's turns out to be wrong."""
         self._began = time.time()
         self.contents = ContentsWriter(store, self.prefix, recipients)

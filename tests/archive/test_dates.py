@@ -1,5 +1,6 @@
 """Dates that the store's clock contradicts."""
 
+import importlib
 import os
 from datetime import timedelta
 from pathlib import Path
@@ -48,7 +49,8 @@ def test_a_misdated_backup_is_latest_if_it_is_the_only_one(store, cli):
 
 @pytest.mark.parametrize("skew", [YEAR, -YEAR], ids=["ahead", "behind"])
 def test_a_writer_with_a_wrong_clock_uses_the_stores(save, monkeypatch, skew):
-    monkeypatch.setattr(writer, "now", lambda: now() + skew)
+    for module in (writer, importlib.import_module("kbackup._api.backup")):
+        monkeypatch.setattr(module, "now", lambda: now() + skew)
     backup = save(ttl="1d")
     assert abs(backup.created - now()) < timedelta(minutes=5)
     assert (backup.expires - backup.created, backup.duration < 300) == (timedelta(1), True)

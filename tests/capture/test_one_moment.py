@@ -1,6 +1,8 @@
+import importlib
 import json
 import os
 import threading
+from datetime import UTC, datetime
 
 import pytest
 import urllib3
@@ -127,3 +129,25 @@ def test_after_compaction_a_type_is_read_again_and_tries_are_not_mixed(
     )
     assert (backup.complete, backup.point_in_time, backup.unpinned) == (True, False, ("secrets",))
     assert len(list(kbackup.stores.open_store(store).list("data/"))) == 11 + 1 + 2
+
+
+def test_a_slow_store_does_not_date_a_backup_after_its_contents(source, ns, save, monkeypatch):
+    api, pinned, made = importlib.import_module("kbackup._api.backup"), threading.Event(), []
+    choose_pin, open_store = api.choose_pin, api.open_store
+
+    def choose_and_tell(scope):
+        pin = choose_pin(scope)
+        pinned.set()
+        return pin
+
+    def open_late(store):
+        assert pinned.wait(60)
+        made.append(datetime.now(UTC))
+        source.create(ns, make.config_map("late"))
+        return open_store(store)
+
+    monkeypatch.setattr(api, "choose_pin", choose_and_tell)
+    monkeypatch.setattr(api, "open_store", open_late)
+    backup = save()
+    assert not list(backup.objects(names="late"))
+    assert backup.created < made[0]
