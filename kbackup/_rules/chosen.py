@@ -2,15 +2,17 @@
 
 import json
 
-from kbackup._kube.manifests import LAST_APPLIED, Manifest, dig, each
+from kbackup._kube.manifests import LAST_APPLIED, Manifest, dig
 
 
 def declared_spec(manifest: Manifest) -> Manifest | None:
     """The spec as the user wrote it, where that is on record."""
     if "uid" not in manifest["metadata"]:
         return manifest.get("spec")
+    if not (applied := dig(manifest, "metadata", "annotations", LAST_APPLIED)):
+        return None
     try:
-        spec: Manifest = json.loads(manifest["metadata"]["annotations"][LAST_APPLIED])["spec"]
+        spec: Manifest = json.loads(applied)["spec"]
     except (KeyError, TypeError, ValueError):
         return None
     return spec
@@ -18,8 +20,10 @@ def declared_spec(manifest: Manifest) -> Manifest | None:
 
 def is_owned(manifest: Manifest, *path: str) -> bool:
     """Whether a field manager owns this part of the spec. None owns what the server assigned."""
-    owned = each(manifest, "metadata", "managedFields", "fieldsV1", "f:spec")
-    return any(dig(fields, *path) is not None for fields in owned)
+    for entry in manifest["metadata"].get("managedFields") or ():
+        if dig(entry, "fieldsV1", "f:spec", *path) is not None:
+            return True
+    return False
 
 
 def is_chosen(manifest: Manifest, field: str) -> bool:

@@ -49,7 +49,7 @@ def leave_installed_objects_to_olm(manifest: Manifest, restore: RestoreContext) 
     # On cluster-scoped objects a label stands in for the reference.
     label = dig(manifest, "metadata", "labels", "olm.owner.kind")
     owners = _olms_owners(manifest)
-    if restore.source.qualified_kind == _CRD or not (label or owners):
+    if not (label or owners) or restore.source.qualified_kind == _CRD:
         return
     if _may_be_adopted(manifest, owners, restore):
         return
@@ -63,7 +63,7 @@ def leave_installed_objects_to_olm(manifest: Manifest, restore: RestoreContext) 
 
 
 def _olms_owners(manifest: Manifest) -> list[Manifest]:
-    references = each(manifest, "metadata", "ownerReferences")
+    references = manifest["metadata"].get("ownerReferences") or ()
     return [r for r in references if r.get("apiVersion", "").startswith("operators.coreos.com/")]
 
 
@@ -86,7 +86,8 @@ def let_olm_adopt_anew(manifest: Manifest, restore: RestoreContext) -> None:
         references = manifest["metadata"]["ownerReferences"]
         references[:] = [each for each in references if each not in owners]
         restore.note("OLM adopts it again")
-    if restore.comparing and (live_owners := _olms_owners(restore.existing or {})):
+    live = restore.existing
+    if restore.comparing and live and (live_owners := _olms_owners(live)):
         # Or --prune would take them for owners that were added since.
         manifest["metadata"].setdefault("ownerReferences", []).extend(live_owners)
 
