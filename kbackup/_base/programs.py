@@ -1,6 +1,5 @@
 """Fetching programs from conda-forge, once."""
 
-import asyncio
 import hashlib
 import os
 import platform
@@ -34,6 +33,7 @@ def fetched(
         return prefix / "bin"
     if sys.platform == "win32":
         raise Error(f"{', '.join(specs)} cannot be fetched on Windows. {advice}")
+    import asyncio
     import fcntl
 
     cache.mkdir(parents=True, exist_ok=True)

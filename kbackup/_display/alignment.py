@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from rapidfuzz.distance import Levenshtein
-
 
 class Hunk(NamedTuple):
     """A stretch of the old sequence, and what stands in its place in the new one."""
@@ -15,6 +13,8 @@ class Hunk(NamedTuple):
 
 def hunks(old: Sequence[Hashable], new: Sequence[Hashable], bridged: int = 0) -> list[Hunk]:
     """The stretches that differ. Two with at most `bridged` items between them are one."""
+    from rapidfuzz.distance import Levenshtein
+
     found: list[Hunk] = []
     # difflib takes minutes over a dashboard's thousands of repeated lines.
     for step in Levenshtein.opcodes(old, new, score_hint=64):

@@ -6,7 +6,6 @@ import time
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import despite_cancellation
 from kbackup._cluster.client import Client
-from kbackup._cluster.pod_exec import run_in_pod
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_in
 
@@ -18,6 +17,8 @@ def run_hook(
     client: Client, pod: Manifest, hook: Hook, give_up: threading.Event | None = None
 ) -> str:
     """Run a hook, and return what went wrong, or ""."""
+    from kbackup._cluster.pod_exec import run_in_pod
+
     key, deadline = key_of(pod), time.monotonic() + hook.seconds
 
     def why_stop() -> str:

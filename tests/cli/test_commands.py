@@ -169,6 +169,14 @@ def test_help_imports_nothing_heavy():
     )
 
 
+def test_a_restore_imports_nothing_that_only_some_need():
+    program = (
+        "import sys, kbackup, kbackup._display.terminal; kbackup.open, kbackup.restore\n"
+        "print({'asyncio', 'botocore', 'rapidfuzz', 'websocket'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
 @pytest.mark.slow
 def test_demo(cli):
     ran = cli("demo")
