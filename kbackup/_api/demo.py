@@ -48,7 +48,8 @@ def demonstrate(progress: ProgressOption) -> Report:
         log.info("7/8 Rescued %d objects from the API server's recent past", rescued.object_count)
         report = _bring_back(rescued, cluster, shop, progress)
         log.info("8/8 Checked: it is all back, the new ConfigMap too")
-        return report
+        # Its cluster and its store are about to go.
+        return report.model_copy(update={"undo_command": None})
 
 
 def _bring_back(saved: Backup, cluster: Cluster, shop: "_Shop", progress: ProgressOption) -> Report:

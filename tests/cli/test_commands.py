@@ -181,3 +181,4 @@ def test_a_restore_imports_nothing_that_only_some_need():
 def test_demo(cli):
     ran = cli("demo")
     assert (ran.status, "8/8 Checked" in ran.err) == (0, True)
+    assert ("Restore of oops" in ran.out, "to undo" in ran.out) == (True, False)
