@@ -51,7 +51,7 @@ def test_later_pages_send_only_the_continue_token(source, ns, save, proxy, monke
 
 
 def test_only_so_many_lists_go_past_their_first_page_at_once(source, ns, save, proxy, monkeypatch):
-    monkeypatch.setattr(scope, "MOST_LONG_LISTS", 1)
+    monkeypatch.setattr(scope, "_MOST_LONG_LISTS", 1)
     monkeypatch.setattr(lists, "_FIRST_PAGE_OBJECTS", 2)
     monkeypatch.setattr(lists, "_MOST_PAGE_OBJECTS", 2)
     makers = make.secret, make.config_map, make.account
