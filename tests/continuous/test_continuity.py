@@ -1,6 +1,7 @@
 """A restored etcd, and another cluster at the same address."""
 
 import contextlib
+import os
 import threading
 
 import pytest
@@ -9,6 +10,7 @@ import kbackup
 from kbackup._base.times import now
 from kbackup._continuous import continuity, stream
 from kbackup.sandbox import Sandbox
+from kbackup.sandbox._binaries import ETCD, installed
 from tests.support import make
 from tests.support.checks import actions, contents
 from tests.support.etcd import Etcd
@@ -20,7 +22,12 @@ pytestmark = pytest.mark.extended
 
 @pytest.fixture(scope="module")
 def kube():
-    with Sandbox(controllers=False) as sandbox:
+    with pytest.MonkeyPatch.context() as patch:
+        # A newer etcd of the machine's own would not start on what this etcdctl restores.
+        patch.setenv("PATH", str(installed([ETCD])), prepend=os.pathsep)
+        patch.delenv("KUBEBUILDER_ASSETS", raising=False)
+        sandbox = Sandbox(controllers=False).start()
+    with sandbox:
         yield Kube(sandbox)
 
 
