@@ -112,35 +112,38 @@ def one_object(store, name):
     return json.dumps([time.perf_counter() - started, sum("/0" in key for key in fetched)])
 
 
-def choosing(store):
-    """Prints the median seconds of `latest`, its listing apart, and the records that are read."""
+def choosing(*stores):
+    """Prints each store's median seconds for `latest`, its listing apart, and the records read."""
     import statistics
     import time
 
     import kbackup
     import kbackup.stores
 
-    opened, fetched = kbackup.stores.open_store(store), []
-    fetch, list_keys = opened.open, opened.list
-    opened.open = lambda key: fetched.append(key) or fetch(key)
-    started = time.perf_counter()
-    commits = list(list_keys("commits/"))
-    figures = {"listing": time.perf_counter() - started}
-    opened.list = lambda prefix: iter(commits) if prefix == "commits/" else list_keys(prefix)
-    calls = {
-        "latest": lambda: kbackup.open(opened, "latest"),
-        "status": lambda: kbackup.status(opened),
-    }
-    for name, call in calls.items():
-        seconds = []
-        for _ in range(7):
-            fetched.clear()
-            started = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - started)
-        figures[name] = statistics.median(seconds)
-        figures[f"{name} records"] = sum(key.startswith("commits/") for key in fetched)
-    return json.dumps(figures)
+    fetched = []
+
+    def listed_once(url):
+        store = kbackup.stores.open_store(url)
+        fetch, list_keys = store.open, store.list
+        store.open = lambda key: fetched.append(key) or fetch(key)
+        started = time.perf_counter()
+        commits = list(list_keys("commits/"))
+        store.list = lambda prefix: iter(commits) if prefix == "commits/" else list_keys(prefix)
+        return store, {"listing": time.perf_counter() - started}
+
+    def measure(call, store):
+        fetched.clear()
+        started = time.perf_counter()
+        call(store)
+        return time.perf_counter() - started, sum(key.startswith("commits/") for key in fetched)
+
+    opened = [listed_once(url) for url in stores]
+    rounds = [[measure(kbackup.open, store) for store, _ in opened] for _ in range(31)]
+    for (store, figures), runs in zip(opened, zip(*rounds, strict=True), strict=True):
+        figures["latest"] = statistics.median(seconds for seconds, _ in runs)
+        figures["latest records"] = max(records for _, records in runs)
+        figures["status records"] = measure(kbackup.status, store)[1]
+    return json.dumps([figures for _, figures in opened])
 
 
 if __name__ == "__main__":

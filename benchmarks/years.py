@@ -21,7 +21,7 @@ _CLUSTERS = 12
 def years(bench):
     with running_minio() as minio:
         urls = {count: _filled(minio.url(), count) for count in (100, 1000, 10_000)}
-        figures = {count: json.loads(peer("choosing", url).out) for count, url in urls.items()}
+        figures = dict(zip(urls, json.loads(peer("choosing", *urls.values()).out), strict=True))
     for count, own in figures.items():
         ratio = own["latest"] / figures[100]["latest"]
         yield (
