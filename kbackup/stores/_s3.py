@@ -6,6 +6,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Iterator
+from datetime import UTC
 from functools import cached_property
 from typing import Any
 
@@ -140,7 +141,8 @@ class S3Store:
         with self._errors("list", prefix):
             for item in self._paged("list_objects_v2", prefix, "Contents"):
                 key = item["Key"].removeprefix(self._prefix)
-                yield StoredKey(key, item["Size"], item["LastModified"])
+                # botocore's zones run Python code at each comparison.
+                yield StoredKey(key, item["Size"], item["LastModified"].astimezone(UTC))
 
     def delete(self, key: str) -> None:
         # A plain delete would succeed on a locked key, and only hide it.
