@@ -102,7 +102,9 @@ def test_what_an_operator_does_to_finalize_is_undone(source, ns, watch, policy, 
     web = make.deployment("web", replicas=2)
     web["metadata"] |= {"ownerReferences": [make.reference(owner)], **HOLD}
     web = source.create(ns, web)
-    source.create(ns, make.secret("early", owner=owner), make.config_map("nested", owner=web))
+    # The garbage collector can pass over a dependent that does not block its owner's deletion.
+    blocking = {"ownerReferences": [make.reference(owner) | {"blockOwnerDeletion": True}]}
+    source.create(ns, make.secret("early", meta=blocking), make.config_map("nested", owner=web))
     source.patch("ConfigMap", ns, "nested", {"metadata": HOLD})
     eventually(lambda: len(source.list("Pod", ns)) == 2)
     running = watch()
