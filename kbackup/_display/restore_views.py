@@ -44,7 +44,7 @@ def report_view(report: ReportInfo, limit: int | None) -> View:
     else:
         title = f"Undo of {report.undoes}" if report.undoes else f"Restore of {report.backup}"
         view = _view(title, report, limit, done=True)
-        view.facts.append(("took", f"{report.duration:.1f} s"))
+        view.facts.append(("took", f"{report.duration:.1f} s after planning"))
     if report.undo_command:
         view.facts.append(("to undo", report.undo_command))
     add_problems(view, "Not ready", report.not_ready, whole=True)

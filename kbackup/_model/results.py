@@ -197,6 +197,7 @@ class ReportInfo(Actions):
 
     dry_run: Literal["client", "server"] | None = None
     duration: float = 0
+    """Seconds to apply the plan and to wait. Planning is not counted."""
     safety_backup: str | None = None
     undo_command: str | None = None
     name: str | None = None

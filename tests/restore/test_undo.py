@@ -63,6 +63,7 @@ def test_the_undo_command_reverses_everything(source, ns, store, damaged, cli):
     assert "No restore named 'latest'" in cli("undo", "latest", "-y", on=source).err
     ran = cli(*shlex.split(report.undo_command)[3:])
     assert (ran.status, ran.out.split()[:3]) == (0, ["Undo", "of", report.name])
+    assert " s after planning" in ran.out
     source.collect_garbage(ns)
     assert (state(source, ns), uid(source.get("Secret", ns, "child"))) == (before, child)
     assert kbackup.undo(store, cluster=source.cluster).name is None, "a second time writes nothing"
