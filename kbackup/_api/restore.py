@@ -9,7 +9,12 @@ from typing import Any, Literal, Unpack
 
 import kbackup
 from kbackup._api.caveats import caveats_of
-from kbackup._api.stored_backup import Backup, reader_of, salvaged_objects_of
+from kbackup._api.stored_backup import (
+    Backup,
+    reader_of,
+    refuse_doubtful_latest,
+    salvaged_objects_of,
+)
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, gap_in_time, not_continuous
@@ -187,9 +192,9 @@ def plan(
     deleted after a moment, as it was just before.
     """
     reader = reader_of(backup)
-    if backup._ambiguity:
-        raise UsageError(backup._ambiguity)
-    salvage = validate_options(RestoreOptions, {"salvage": arguments.get("salvage")}).salvage
+    filters, options = parse_arguments(arguments)
+    refuse_doubtful_latest(backup, filters)
+    salvage = options.salvage
     if deleted_since is None:
         stored = salvaged_objects_of(backup, at)
         if isinstance(stored, State) and not salvage:

@@ -143,6 +143,12 @@ def load_latest(latest: Latest, at: datetime | None) -> Backup:
     return with_warnings(backup, latest.warnings)
 
 
+def refuse_doubtful_latest(backup: Backup, filters: Filters) -> None:
+    """Refuse to restore a backup that was opened as `latest`, if another one may be meant."""
+    if backup._ambiguity:
+        raise UsageError(backup._ambiguity)
+
+
 def with_warnings(backup: Backup, warnings: Iterable[str]) -> Backup:
     """Log what must be said of how a backup was chosen, and keep that for a plan."""
     backup._choice_warnings = tuple(warnings)
