@@ -53,6 +53,7 @@ def rescue(
     labels: Mapping[str, str] | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: Passphrase | None = None,
+    no_encryption: bool = False,
     skip_forbidden: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
