@@ -45,6 +45,7 @@ def backup(
     ttl: Duration | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
+    no_encryption: bool = False,
     skip_forbidden: bool = False,
     volume_data: Literal["files", "snapshots"] | None = None,
     hooks: bool | None = None,
@@ -64,7 +65,7 @@ def backup(
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
     labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
-    recipients = Recipients.make(listed(encrypt_to), passphrase)
+    recipients = Recipients.make(listed(encrypt_to), passphrase, no_encryption)
     movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
     started = now()  # Before the revision is chosen, so the date never overstates the contents.
     # The cluster's round trips overlap with those to the store.

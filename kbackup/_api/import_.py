@@ -39,6 +39,7 @@ def import_backup(
     labels: Mapping[str, str] | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
+    no_encryption: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
     **filters: Unpack[FilterArguments],
@@ -51,7 +52,7 @@ def import_backup(
     """
     opened, labels = open_store(store), checked_labels(labels)
     chosen, cluster_name = validate_options(Filters, filters), cluster_name_from(cluster_name)
-    recipients = Recipients.make(listed(encrypt_to), passphrase)
+    recipients = Recipients.make(listed(encrypt_to), passphrase, no_encryption)
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, opened)
     stored_as = generated_name("import") if name is None else name

@@ -61,6 +61,7 @@ def watch(
     labels: Mapping[str, str] | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
+    no_encryption: bool = False,
     skip_forbidden: bool = False,
     max_delay: Duration = "5s",
     base_every: Duration = "1h",
@@ -80,7 +81,7 @@ def watch(
         skip_forbidden=skip_forbidden,
         cluster_name=cluster_name_from(cluster_name),
         labels=checked_labels(labels),
-        recipients=Recipients.make(listed(encrypt_to), passphrase),
+        recipients=Recipients.make(listed(encrypt_to), passphrase, no_encryption),
         identities=Identities(passphrase=passphrase),
     )
     return Watch(start_session(opened, name, client, chosen, options, progress))

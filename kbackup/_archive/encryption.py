@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from kbackup._base.arguments import expand_path
-from kbackup._base.errors import (
-    DamagedError,
-    EncryptionError,
-    ExistsError,
-    UsageError,
-    missing_extra,
-)
+from kbackup._base.errors import DamagedError, EncryptionError, ExistsError, UsageError
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.text import decode_text
 from kbackup._base.times import now, timestamp
+from kbackup.stores import Store
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
 IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
+NO_ENCRYPTION_VARIABLE = "KBACKUP_NO_ENCRYPTION"
+
+_YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 _SECRET_PREFIX = "AGE-SECRET-KEY-"
 _MAX_KEY_FILE_BYTES = 1 << 20
@@ -31,19 +29,19 @@ Identity = str | os.PathLike[str]
 Passphrase = str | Callable[[], str]
 
 
+class EncryptionChoiceError(UsageError):
+    """Secrets would be stored readable, and nobody has asked for that."""
+
+
 def _age() -> Any:
-    try:
-        import pyrage
-    except ImportError:
-        raise missing_extra("Encryption", "encryption") from None
+    import pyrage  # Only when needed, so that commands start sooner.
+
     return pyrage
 
 
 def _passphrases() -> Any:
-    try:
-        from kbackup._archive import passphrases
-    except ImportError:
-        raise missing_extra("A passphrase", "encryption") from None
+    from kbackup._archive import passphrases
+
     return passphrases
 
 
@@ -76,8 +74,14 @@ class Recipients:
     wrapped_key: bytes | None = None
 
     @classmethod
-    def make(cls, recipients: Iterable[str], passphrase: str | None) -> "Recipients":
+    def make(
+        cls, recipients: Iterable[str], passphrase: str | None, no_encryption: bool | None = False
+    ) -> "Recipients":
+        """Arguments go before variables, and $KBACKUP_PASSPHRASE before $KBACKUP_NO_ENCRYPTION."""
         public = public_keys(recipients)
+        check_one_choice(bool(public) or passphrase is not None, no_encryption)
+        if no_encryption:
+            return cls()
         if passphrase is None and not public:
             # Whoever set it would be worse off with a plain backup than with an encrypted one.
             passphrase = os.environ.get(PASSPHRASE_VARIABLE) or None
@@ -94,6 +98,56 @@ class Recipients:
         if not self.public_keys:
             return data
         return bytes(_age().encrypt(data, [_recipient(text) for text in self.public_keys]))
+
+
+def check_one_choice(has_key: bool, no_encryption: bool | None) -> None:
+    """Refuse arguments that ask both for encryption and for none."""
+    # The text "false" is true, and would store Secrets readable.
+    if not isinstance(no_encryption, bool | None):
+        raise UsageError(
+            f"Invalid no_encryption: expected bool, not this {type(no_encryption).__name__}."
+        )
+    if has_key and no_encryption:
+        raise UsageError("Give either a key or a passphrase, or --no-encryption, but not both.")
+
+
+def declines_encryption(no_encryption: bool | None) -> bool:
+    """Whether the argument, or else $KBACKUP_NO_ENCRYPTION, lets Secrets be stored readable."""
+    check_one_choice(False, no_encryption)
+    if no_encryption:
+        return True
+    value = os.environ.get(NO_ENCRYPTION_VARIABLE, "").strip().lower()
+    if value not in (*_YES, *_NO):
+        raise EncryptionChoiceError(
+            f"{NO_ENCRYPTION_VARIABLE} is neither yes nor no, so nothing was stored. "
+            "Set it to 1 to store Secrets readable, or unset it."
+        )
+    return value in _YES
+
+
+def is_local(store: Store) -> bool:
+    """Whether the store is a folder or memory. The URL tells, also of a store that wraps one."""
+    return os.path.isabs(store.url) or store.url.lower().startswith(("file:", "memory:"))
+
+
+def lacks_encryption_choice(
+    store: Store, recipients: Recipients, no_encryption: bool | None
+) -> bool:
+    """Whether Secrets must not be written to this store."""
+    return not (recipients.public_keys or is_local(store) or declines_encryption(no_encryption))
+
+
+def require_encryption_choice(
+    store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
+) -> None:
+    """Refuse to write Secrets readable to a remote store unasked. Call it before any write."""
+    if lacks_encryption_choice(store, recipients, no_encryption):
+        raise EncryptionChoiceError(
+            f"The {what} would put Secrets into {store.url} unencrypted, so nothing was stored. "
+            "To encrypt them, pass --encrypt-to KEY (`kbackup keygen FILE` makes one) or set "
+            f"{PASSPHRASE_VARIABLE}. To store them readable, pass --no-encryption "
+            f"(no_encryption=True in Python) or set {NO_ENCRYPTION_VARIABLE}=1."
+        )
 
 
 def public_keys(recipients: Iterable[str]) -> list[str]:

@@ -39,6 +39,13 @@ At = Annotated[
     ),
 ]
 ShowSecrets = Annotated[bool, option("--show-secrets", help="Include the values of Secrets.")]
+NoEncryption = Annotated[
+    bool,
+    option(
+        "--no-encryption",
+        help="Store Secrets readable, even in a remote store. Or set $KBACKUP_NO_ENCRYPTION=1.",
+    ),
+]
 SkipForbidden = Annotated[
     bool,
     option("--skip-forbidden", help="Record what you may not list, but call the backup complete."),
@@ -327,16 +334,17 @@ class EncryptionFlags:
     passphrase: Annotated[
         bool, option(help="Encrypt with a passphrase. Setting $KBACKUP_PASSPHRASE does too.")
     ] = False
+    no_encryption: NoEncryption = False
 
     def arguments(self, ask_later: bool = False) -> dict[str, Any]:
+        from kbackup._archive.encryption import check_one_choice
+
         keys = [key for value in self.encrypt_to or () for key in value.split(",")]
-        if not self.passphrase:
-            return {"encrypt_to": keys, "passphrase": None}
-        is_deferred = ask_later and in_terminal()
-        return {
-            "encrypt_to": keys,
-            "passphrase": new_passphrase if is_deferred else new_passphrase(),
-        }
+        check_one_choice(bool(keys) or self.passphrase, self.no_encryption)  # Before any prompt.
+        passphrase: object = None
+        if self.passphrase:
+            passphrase = new_passphrase if ask_later and in_terminal() else new_passphrase()
+        return {"encrypt_to": keys, "passphrase": passphrase, "no_encryption": self.no_encryption}
 
 
 @Parameter(name="*", group=Group("Alerts", sort_key=0))

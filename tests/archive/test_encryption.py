@@ -190,7 +190,6 @@ def test_wrong_keys_are_explained_and_never_echoed(store, key, tmp_path):
 @pytest.mark.parametrize(
     ("module", "extra", "call"),
     [
-        ("pyrage", "encryption", lambda store: kbackup.keygen(store)),
         ("obstore.exceptions", "cloud", lambda _: kbackup.backups("gs://bucket")),
         ("pandas", "pandas", lambda store: kbackup.backups(store).to_dataframe()),
     ],
