@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from numbers import Real
 from pathlib import Path
 from types import UnionType
@@ -17,7 +17,10 @@ R = TypeVar("R")
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a public call raise UsageError for an argument that does not fit its annotation."""
+    """Make a public call raise UsageError for an argument that does not fit its annotation.
+
+    A generator among the filters and options becomes a tuple, because a call may read them twice.
+    """
     parameters = inspect.signature(function).parameters
 
     @functools.wraps(function)
@@ -25,6 +28,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         for name, value in [*zip(parameters, args, strict=False), *kwargs.items()]:
             if name in parameters:
                 check_type(name, value, parameters[name].annotation)
+            elif isinstance(value, Iterator):
+                kwargs[name] = tuple(value)
         return function(*args, **kwargs)
 
     return call

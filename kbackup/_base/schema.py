@@ -49,6 +49,9 @@ class Options(Frozen):
 
     model_config = ConfigDict(extra="forbid")
 
+    def _check_as_arguments(self) -> None:
+        """Raise UsageError for what a stored model may hold, but a caller may not pass."""
+
 
 OptionsType = TypeVar("OptionsType", bound=Options)
 
@@ -62,10 +65,12 @@ def validate_options(
         hint = suggestion(name, [*model.model_fields, *also_known])
         raise UsageError(f"Unknown argument {name!r}.{hint}")
     try:
-        return model(**given)
+        options = model(**given)
     except ValidationError as error:
         first = error.errors()[0]
         cause = first.get("ctx", {}).get("error")
         if isinstance(cause, UsageError):
             raise cause from None
         raise UsageError(f"Invalid {first['loc'][0]}: {cause or first['msg']}.") from None
+    options._check_as_arguments()
+    return options

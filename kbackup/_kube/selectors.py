@@ -59,6 +59,11 @@ class Selector:
     def parse(cls, text: str) -> "Selector":
         if len(text) > MAX_LENGTH:
             raise UsageError(f"The selector is longer than the limit of {MAX_LENGTH} characters.")
+        if not text.strip():
+            raise UsageError(
+                f"Malformed selector {text!r}: it is empty. Is a variable unset? "
+                "Leave the selector out to select whatever the labels."
+            )
         try:
             return cls(tuple(_requirement(term.strip()) for term in _terms(text)))
         except ValueError as error:

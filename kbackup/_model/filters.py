@@ -2,12 +2,21 @@
 
 from typing import Literal, TypedDict
 
-from pydantic import field_validator
+from pydantic import (
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+)
 
+from kbackup._base.errors import UsageError
 from kbackup._base.schema import Names, OneOrMany, Options, Texts
 from kbackup._kube.selectors import Selector
 
 ClusterResources = Literal["auto", "all", "none"]
+
+# The lists that say what to take. In a stored filter, an empty one is one that is not set.
+_SELECTING = ("namespaces", "kinds", "names", "or_selectors", "helm_releases")
 
 
 class Filters(Options):
@@ -39,6 +48,23 @@ class Filters(Options):
         for alternative in alternatives:
             Selector.parse(alternative)
         return alternatives
+
+    @model_serializer(mode="wrap")
+    def _dump_as_arguments(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+        """Dump an unset list as None, so that `**filters.model_dump()` can be passed to a call."""
+        # An annotated result would take the place of the fields in the JSON schema.
+        fields = dump(self)
+        if not info.mode_is_json():
+            fields |= {name: None for name in _SELECTING if fields.get(name) == ()}
+        return fields
+
+    def _check_as_arguments(self) -> None:
+        for name in _SELECTING:
+            if name in self.model_fields_set and not getattr(self, name):
+                raise UsageError(
+                    f"Invalid {name}: an empty list selects nothing. Skip the call when the list "
+                    f"is empty, or pass {name}=None to select without this filter."
+                )
 
     def __str__(self) -> str:
         given = self.model_dump(exclude_defaults=True)
