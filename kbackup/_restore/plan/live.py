@@ -152,6 +152,15 @@ class LiveLookup:
         listed = type and self._list(type, namespace if type.namespaced else "")
         return [decode(raw) for raw in (listed or {}).values()]
 
+    def is_forbidden(self, key: Key) -> bool:
+        """Whether the caller may not read the object, so that it may exist unseen."""
+        return self.get(key) is None and key in self._forbidden
+
+    def may_list(self, kind: str, namespace: str) -> bool:
+        """Whether `all` gives every object of the kind."""
+        type = self.catalog.named(kind)
+        return type is None or self._list(type, namespace if type.namespaced else "") is not None
+
     def is_going(self, key: Key, uid: str, seen: tuple[str, ...] = ()) -> bool:
         """Whether this very object is known to be gone or going, by itself or with its owners."""
         type = self.catalog.by_kind(key.group, key.kind)
