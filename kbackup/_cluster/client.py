@@ -1,5 +1,6 @@
 """Reading single objects."""
 
+import hashlib
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -33,16 +34,28 @@ class Client:
 
     def source(self) -> Source:
         connection = self.transport.connection
-        identity, version = connection.fingerprint, ""
+        version = self._if_allowed("/version")
+        system = self._if_allowed("/api/v1/namespaces/kube-system")
+        own = _escaped(connection.namespace or "default")
+        published = self._if_allowed(f"/api/v1/namespaces/{own}/configmaps/kube-root-ca.crt")
+        root_ca = dig(published, "data", "ca.crt")
+        return Source(
+            id=dig(system, "metadata", "uid") or connection.fingerprint,
+            name=connection.name,
+            server=connection.server,
+            version=dig(version, "gitVersion") or "",
+            fingerprint=connection.fingerprint,
+            root_ca=hashlib.sha256(root_ca.encode()).hexdigest()[:32] if root_ca else "",
+        )
+
+    def _if_allowed(self, path: str) -> Manifest | None:
         try:
-            version = decode(self.transport.request("GET", "/version").body).get("gitVersion", "")
-            system = self.transport.request("GET", "/api/v1/namespaces/kube-system")
-            identity = dig(decode(system.body), "metadata", "uid")
+            return decode(self.transport.request("GET", path).body)
         except ApiError as error:
-            # Any other fallback would move the backup to another series.
+            # Any other fallback would move a backup to another series.
             if error.status not in (403, 404):
                 raise
-        return Source(id=identity, name=connection.name, server=connection.server, version=version)
+            return None
 
     def get_raw(self, type: ResourceType, namespace: str, name: str) -> bytes | None:
         try:

@@ -48,11 +48,20 @@ class Source(Frozen):
     name: str = ""
     server: str = ""
     version: str = ""
+    fingerprint: str = ""
+    """A digest of its address and CA. It is the `id` for a caller who may not read kube-system."""
+    root_ca: str = ""
+    """A digest of the CA that the cluster gives its Pods, if the caller could read that."""
 
 
 def is_same_cluster(first: Source, second: Source) -> bool:
-    """Whether they are one cluster. A tenant learns another id than an administrator."""
-    return first.id == second.id or (first.server == second.server and first.server != "")
+    """Whether they are one cluster. An address says nothing: a tunnel's leads to many in turn."""
+    if first.id == second.id and first.id not in (first.fingerprint, second.fingerprint):
+        return True
+    # A tenant knows only the fingerprint, which the clusters behind one gateway can share.
+    if first.root_ca and second.root_ca and first.root_ca != second.root_ca:
+        return False
+    return first.id == second.fingerprint or second.id == first.fingerprint
 
 
 class BackupInfo(Frozen):
