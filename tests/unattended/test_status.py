@@ -37,7 +37,8 @@ def test_one_healthy_cluster_hides_no_other(put, cli, store):
     )
     assert cli("status", "--max-age", "2h", "--cluster-name", "prod").status == 0
     listed = cli("list", "--max-age", "2h")
-    assert (listed.status, "dev (everything) is stale" in listed.err) == (0, True)
+    assert (listed.status, "dev (everything) is stale" in listed.err) == (1, True)
+    assert cli("list", "--max-age", "2h", "--cluster-name", "prod").status == 0
 
     text = cli("status", "--max-age", "2h", "-o", "prometheus").out
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
@@ -60,6 +61,7 @@ def test_nothing_to_judge_is_not_healthy(put, cli, store):
     Path(store, "commits/broken.json").write_text("{")
     ran = cli("status")
     assert (ran.status, "broken.json" in ran.err) == (1, True)
+    assert cli("list", "--max-age", "2h").status == 1
 
 
 class Counting(FileStore):

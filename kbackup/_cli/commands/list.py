@@ -1,19 +1,16 @@
-import contextlib
-import logging
 from typing import Annotated, Any
 
 import kbackup
-from kbackup._base.times import now, parse_duration, rough_duration
+from kbackup._base.times import parse_duration
+from kbackup._cli.commands.status import fail_unless_ok
 from kbackup._cli.options import Labels, StoreFlags, option, pairs
-from kbackup._cli.output import print_result, print_view, problem_of
-
-log = logging.getLogger("kbackup")
+from kbackup._cli.output import print_result, print_view
 
 
 def run(
     *,
     max_age: Annotated[
-        str | None, option(help="Fail if the newest complete backup is older.", metavar="2h")
+        str | None, option(help="Fail if `status --max-age` would.", metavar="2h")
     ] = None,
     label: Labels = None,
     flags: StoreFlags = StoreFlags(),
@@ -32,19 +29,5 @@ def run(
         print_result(backups, flags)
     elif not (flags.quiet and max_age):
         print_view(backups._view(None), to_stderr=not backups)
-    if limit is None:
-        return
-    with contextlib.suppress(kbackup.NotFoundError, kbackup.UsageError):
-        for item in kbackup.status(flags.store, max_age=limit, **wanted).items:
-            if item.state != "ok":
-                log.warning("%s. `kbackup status` fails on that.", problem_of(item))
-    complete = [b for b in backups if b.complete and not (b.safety or b.rescued)]
-    newest = next((backup for backup in complete if not backup.misdated), None)
-    if newest is None:
-        which = " whose date can be true" if complete else ""
-        raise kbackup.Error(f"There is no complete backup{which}.")
-    if (age := now() - newest.created) > limit:
-        raise kbackup.Error(
-            f"The newest complete backup, {newest.name}, is {rough_duration(age)} old, "
-            f"which is over {max_age}."
-        )
+    if limit is not None:
+        fail_unless_ok(kbackup.status(flags.store, max_age=limit, **wanted))

@@ -56,6 +56,10 @@ def run(
         print(as_text(samples_of_status(status)), end="")
     else:
         print_result(status, flags, "" if flags.quiet else None)
+    fail_unless_ok(status)
+
+
+def fail_unless_ok(status: "kbackup.Status") -> None:
     if not status.ok:
         failing = [f"{problem_of(item)}." for item in status.items if item.state != "ok"]
         raise kbackup.Error(" ".join([*failing, *status.problems]))
