@@ -1,14 +1,14 @@
 """Verifying backups."""
 
 import contextlib
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import computed_field
 
-from kbackup._api.open import open as open_backup
 from kbackup._archive.encryption import Identities, Identity, Passphrase
-from kbackup._archive.overview import Wanted
+from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.records import NewerFormatError
 from kbackup._archive.watch_names import find_named
 from kbackup._base.arguments import checked
@@ -20,12 +20,15 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.maintenance_views import verification_view
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
+from kbackup._maintenance.latest import find_latest
 from kbackup._maintenance.verify import verify_all, verify_one
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.progress import Meter
 from kbackup._model.results import Verified
 from kbackup.stores import KeyArchivedError, StoreLike, open_store
+
+log = logging.getLogger("kbackup")
 
 
 class Verification(Displayed, Frozen):
@@ -43,7 +46,7 @@ class Verification(Displayed, Frozen):
         unchecked = sum(item.unchecked for item in self.items)
         damaged = sum(not item.ok for item in self.items) - archived - unchecked
         more = f", {archived} archived" if archived else ""
-        more += f", {unchecked} with unchecked volumes" if unchecked else ""
+        more += f", {unchecked} not fully checked" if unchecked else ""
         return f"{counted(len(self.items), 'backup')}, {damaged} damaged{more}"
 
     def _view(self, limit: int | None) -> View:
@@ -68,7 +71,7 @@ def verify(
 ) -> Verification:
     """Check every stored byte of one backup, or of all with this cluster name and these labels.
 
-    With a key, every object is decoded too.
+    With a key, every object is decoded too, and a backup that the key does not open is not ok.
     Volumes' files are read whole, and `cluster` is asked about snapshots. Damage raises
     DamagedError, and what cannot be checked PartialError, unless `allow_damaged`. The error's
     `result` is the Verification.
@@ -77,7 +80,10 @@ def verify(
     volumes = StoredVolumes(opened, lambda: client_of(cluster))
     wanted = Wanted(cluster_name_from(cluster_name), labels or {})
     if name == "latest":
-        name = open_backup(opened, name, cluster_name=cluster_name, labels=labels).name
+        latest = find_latest(Overview(opened), wanted, identities)
+        name = latest.reader.record.name
+        for warning in latest.warnings:
+            log.warning("%s", warning)
     elif name is not None:
         with contextlib.suppress(
             DamagedError, NewerFormatError, KeyArchivedError

@@ -50,8 +50,9 @@ def verify_all(
         reader = BackupReader(store, commit.record, identities)
         try:
             result = _verified(reader, meter)
-        except EncryptionError:  # Its checksums are right, and it is encrypted to another key.
-            result = Verified(name=commit.record.name, ok=True)
+        except EncryptionError as error:  # Its checksums are right, but the key does not open it.
+            name, problems = commit.record.name, (str(error),)
+            result = Verified(name=name, ok=False, unchecked=True, problems=problems)
         if result := _with_volumes(result, reader, volumes, meter, of_all=True):
             results.append(result)
         else:
@@ -108,7 +109,8 @@ def _check(reader: BackupReader, timeline: Timeline | None, meter: Meter) -> Ver
     segments, problems = timeline.sound_segments() if timeline else ([], [])
     blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
     problems += _check_digests(reader, blobs, meter)
-    if problems or not reader.is_readable:
+    can_ask = record.wrapped_key and reader.identities.passphrase is not None
+    if problems or not (reader.is_readable or can_ask):
         return Verified(name=record.name, ok=not problems, problems=tuple(problems))
     reader.unlock()
     if record.contents:
