@@ -103,7 +103,7 @@ def delete(
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> None:
-    """Delete one backup. If any of its files is locked, nothing is deleted.
+    """Delete one backup, or a restore's record. If any of its files is locked, nothing is deleted.
 
     Its volume data goes too, or PartialError says what remains. Snapshots need their `cluster`.
     """

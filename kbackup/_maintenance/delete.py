@@ -5,11 +5,12 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from kbackup._archive import layout
-from kbackup._archive.blobs import PARALLEL_TRANSFERS
+from kbackup._archive.blobs import PARALLEL_TRANSFERS, has_key
 from kbackup._archive.commits import all_commits, read_record
 from kbackup._archive.encryption import Identities
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
+from kbackup._archive.restores import keys_by_restore
 from kbackup._archive.watch_names import refuse_other_cluster
 from kbackup._base.errors import DamagedError, PartialError, StoreError
 from kbackup._base.text import counted, some_of
@@ -23,7 +24,10 @@ log = logging.getLogger("kbackup")
 def delete_by_name(
     store: Store, name: str, cluster_name: str, identities: Identities, volumes: StoredVolumes
 ) -> None:
-    """Delete a backup with its volume data, and say what remains of it."""
+    """Delete a backup with its volume data, and say what remains of it; or a restore's record."""
+    if not has_key(store, layout.commit_key(name)) and (keys := keys_by_restore(store).get(name)):
+        delete_record(store, [each.key for each in keys])
+        return
     record = None
     with contextlib.suppress(DamagedError, KeyArchivedError):
         record = read_record(store, name)
@@ -71,6 +75,13 @@ def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | 
     store.delete(commit)  # First, so that a crash leaves no backup with holes.
     delete_keys(store, keys)
     return record.prefix
+
+
+def delete_record(store: Store, keys: list[str]) -> None:
+    refuse_locked(store, keys[0], keys)
+    # First what makes it a record, so that a crash leaves none with holes.
+    delete_keys(store, (key for key in keys if key.endswith("/started.json")))
+    delete_keys(store, keys)
 
 
 def own_keys(store: Store, prefix: str) -> list[str]:

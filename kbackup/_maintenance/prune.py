@@ -23,6 +23,7 @@ from kbackup._maintenance.debris import abandoned, attempts_in
 from kbackup._maintenance.delete import (
     delete_backup,
     delete_keys,
+    delete_record,
     hidden_versions,
     own_keys,
     refuse_locked,
@@ -30,7 +31,7 @@ from kbackup._maintenance.delete import (
 )
 from kbackup._maintenance.log_pruning import choose_cut
 from kbackup._maintenance.losses import Summary, has_made_up_for, losses_of
-from kbackup._maintenance.restore_records import delete_record, restores_to_prune
+from kbackup._maintenance.restore_records import RestoreRecords
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError, being_written
@@ -55,12 +56,13 @@ class Pruner:
         self._deleted: list[Record] = []
         # In this order, whoever wrote a snapshot is found among the attempts or the commits.
         self._snapshots = all_snapshots(store)
-        self._attempts, self._restores = attempts_in(store), keys_by_restore(store)
+        self._attempts, restores = attempts_in(store), keys_by_restore(store)
         self.overview = Overview(store)
         self._chooses = partial(is_chosen, self.overview)
         self.commits = self.overview.commits(self._to_read)
         self._unreadable = self.overview.unreadable
         self._present = self._read_clock(self._attempts)
+        self._restores = RestoreRecords(store, restores, self._present)
 
     def _to_read(self) -> list[Brief]:
         """Every series with a chosen backup. Nothing is deleted on the strength of a hint."""
@@ -90,9 +92,7 @@ class Pruner:
                 if entry.action == "delete":
                     remaining.discard(entry.name)
                 yield entry
-        for entry, keys in restores_to_prune(
-            self._store, self._restores, remaining, self._chooses, self._policy, self._present
-        ):
+        for entry, keys in self._restores.to_prune(remaining, self._chooses, self._policy):
             yield self._carry_out(
                 entry, keys, entry.name, partial(delete_record, self._store, keys)
             )
@@ -207,7 +207,8 @@ class Pruner:
         if not self._has_all_files(record):
             problem = "some of its files are missing; see `verify`"
         complete, losses = record.contents.complete, record.losses or ()
-        return Candidate(record.created, complete, record.expires, losses, problem, chosen)
+        held = self._restores.why_needed(record)
+        return Candidate(record.created, complete, record.expires, losses, problem, chosen, held)
 
     def _with_losses(
         self, candidates: list[Candidate], reader: list[BackupReader]
@@ -240,6 +241,8 @@ class Pruner:
         return expected <= {(each.key, each.size) for each in self._store.list(record.prefix)}
 
     def _prune_log(self, record: Record) -> Pruned:
+        if reason := self._restores.why_needed(record):  # The restored moment may be encrypted.
+            return _entry(record, "keep", reason)
         try:
             timeline = Timeline(BackupReader(self._store, record, Identities()))
             cut = choose_cut(timeline, self._policy, self._present)

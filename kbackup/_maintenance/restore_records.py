@@ -1,69 +1,116 @@
-"""Pruning the records of restores along with the safety backups."""
+"""Keeping what an undo needs, and pruning the records of restores afterwards."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kbackup._archive import layout
 from kbackup._archive.commits import Commit
 from kbackup._archive.hints import Brief
 from kbackup._archive.records import Record
 from kbackup._archive.restores import Started, prefix_of, read_restores
+from kbackup._base.times import timestamp
 from kbackup._maintenance.debris import ABANDONED_AFTER
-from kbackup._maintenance.delete import delete_keys, refuse_locked
 from kbackup._maintenance.retention import Candidate, Policy, judge
-from kbackup._model.results import Pruned
+from kbackup._model.results import Pruned, is_same_cluster
 from kbackup.stores import Store, StoredKey
 
+KEEP_FOR_UNDO = timedelta(days=30)
 
-def restores_to_prune(
-    store: Store,
-    keys: Mapping[str, list[StoredKey]],
-    backups: Collection[str],
-    is_chosen: Callable[[Brief], bool],
-    policy: Policy,
-    present: datetime,
-) -> Iterator[tuple[Pruned, list[str]]]:
-    """Each record to delete, with its keys. `backups` are the names of those that stay.
+
+class RestoreRecords:
+    """A store's records of restores, as prune sees them.
 
     `keys` must have been listed before the backups, which are stored first.
-    A record goes when its safety backup has. Those that have none are a series of their own.
     """
-    records, unreadable = read_restores(store, keys)
-    reasons: dict[str, str] = {}
-    series: dict[str, list[Started]] = defaultdict(list)
-    for started in (each.started for each in records):
-        # It is chosen whenever a safety backup of its cluster would be.
-        as_backup = Record(
-            name=started.name,
-            attempt=layout.new_attempt(),
-            created=started.started,
-            source=started.cluster,
-            series="",
-        )
-        if not is_chosen(Brief.of(Commit(as_backup, started.started), 0)):
-            continue
-        if started.safety_backup is None:
-            series[started.cluster.id].append(started)
-        elif started.safety_backup not in backups:
-            reasons[started.name] = "the record of a restore whose safety backup is deleted"
-    for members in series.values():
-        rulings = judge([Candidate(each.started) for each in members], policy, present)
-        for started, ruling in zip(members, rulings, strict=True):
-            if not ruling.keep:
-                reasons[started.name] = "the record of a restore; no rule keeps it"
-    for name in keys.keys() - unreadable.keys() - {each.started.name for each in records}:
-        if present - max(key.modified for key in keys[name]) > ABANDONED_AFTER:
-            reasons[name] = "the record of a restore that never began"
-    for name, reason in reasons.items():
-        yield (
-            Pruned(name=prefix_of(name), action="delete", reason=reason),
-            [key.key for key in keys[name]],
-        )
+
+    def __init__(
+        self, store: Store, keys: Mapping[str, list[StoredKey]], present: datetime
+    ) -> None:
+        self._keys, self._present = keys, present
+        records, self._unreadable = read_restores(store, keys)
+        self._started = [each.started for each in records]
+        self._needed: dict[str, str] = {}
+        for _, started, ended in reversed(records):
+            if not self._is_recent(started):
+                continue
+            until = timestamp(self._kept_until(started.name))
+            reason = f"the undo of {started.name} needs it, so it stays until {until}"
+            if started.safety_backup:
+                self._needed[started.safety_backup] = reason
+            # Where a write's outcome is unknown, undo compares the object with the restored one.
+            is_here = started.backup_store in ("", store.url)
+            if is_here and not (ended and ended.outcome == "complete"):
+                self._needed[started.backup] = reason
+
+    def why_needed(self, backup: Record) -> str:
+        """Why an undo may need this backup, if one may."""
+        if reason := self._needed.get(backup.name):
+            return reason
+        # Its record may be unreadable, in another store, or not written yet.
+        until = backup.created + KEEP_FOR_UNDO
+        if backup.safety and not backup.rescued and self._present <= until:
+            return f"it is a safety backup, so it stays until {timestamp(until)}"
+        return ""
+
+    def to_prune(
+        self, backups: Collection[str], is_chosen: Callable[[Brief], bool], policy: Policy
+    ) -> Iterator[tuple[Pruned, list[str]]]:
+        """Each record to delete, with its keys. `backups` are the names of those that stay.
+
+        A record goes when its safety backup has. Those that have none are a series of their own.
+        """
+        reasons: dict[str, str] = {}
+        series: dict[str, list[Started]] = defaultdict(list)
+        for started in (each for each in self._started if is_chosen(_as_brief(each))):
+            if started.safety_backup is None:
+                series[started.cluster.id].append(started)
+            elif started.safety_backup not in backups:
+                reasons[started.name] = "the record of a restore whose safety backup is deleted"
+        for members in series.values():
+            rulings = judge([Candidate(each.started) for each in members], policy, self._present)
+            for started, ruling in zip(members, rulings, strict=True):
+                if not (ruling.keep or self._is_recent(started)):
+                    reasons[started.name] = "the record of a restore; no rule keeps it"
+        self._spare_those_after_a_kept_one(reasons)
+        begun = {*self._unreadable, *(each.name for each in self._started)}
+        for name in self._keys.keys() - begun:
+            if self._present - self._last_written(name) > ABANDONED_AFTER:
+                reasons[name] = "the record of a restore that never began"
+        for name, reason in reasons.items():
+            yield (
+                Pruned(name=prefix_of(name), action="delete", reason=reason),
+                [key.key for key in self._keys[name]],
+            )
+
+    def _spare_those_after_a_kept_one(self, going: dict[str, str]) -> None:
+        """Without a recent record, a plain `undo` would take back the restore before it."""
+        kept = [each for each in self._started if each.name not in going]
+        for started in filter(self._is_recent, self._started):
+            if started.name in going and any(
+                each.started < started.started and is_same_cluster(each.cluster, started.cluster)
+                for each in kept
+            ):
+                del going[started.name]
+
+    def _last_written(self, name: str) -> datetime:
+        return max(key.modified for key in self._keys[name])
+
+    def _kept_until(self, name: str) -> datetime:
+        # By the store's clock, because nothing checks that of the machine which restored.
+        return self._last_written(name) + KEEP_FOR_UNDO
+
+    def _is_recent(self, started: Started) -> bool:
+        return self._present <= self._kept_until(started.name)
 
 
-def delete_record(store: Store, keys: list[str]) -> None:
-    refuse_locked(store, keys[0], keys)
-    # First what makes it a record, so that a crash leaves none with holes.
-    delete_keys(store, (key for key in keys if key.endswith("/started.json")))
-    delete_keys(store, keys)
+def _as_brief(started: Started) -> Brief:
+    """A record is chosen whenever a safety backup of its cluster would be."""
+    as_backup = Record(
+        name=started.name,
+        attempt=layout.new_attempt(),
+        created=started.started,
+        source=started.cluster,
+        series="",
+    )
+    return Brief.of(Commit(as_backup, started.started), 0)

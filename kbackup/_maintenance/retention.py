@@ -46,6 +46,8 @@ class Candidate(NamedTuple):
     """Why it cannot be relied on. It then stays, and takes no other backup's place."""
     chosen: bool = True
     """False if it is not being pruned, and only takes part in a loss."""
+    held: str = ""
+    """Why it stays even if no rule keeps it."""
 
 
 class Ruling(NamedTuple):
@@ -116,6 +118,8 @@ def _ordinary(backup: Candidate, rules: list[str], policy: Policy, now: datetime
         return Ruling(True, backup.problem)
     if rules:
         return Ruling(True, f"kept by {', '.join(rules)}")
+    if backup.held:
+        return Ruling(True, backup.held)
     if backup.expires is not None and backup.expires <= now:
         return Ruling(False, "its ttl has expired")
     if backup.expires is not None:

@@ -26,6 +26,7 @@ candidates = st.builds(
     st.just(()),
     st.just(""),
     st.just(True),
+    st.just(""),
 )
 many = st.lists(candidates, min_size=1, max_size=15, unique_by=lambda each: each.created)
 counts = {

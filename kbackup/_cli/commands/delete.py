@@ -9,20 +9,20 @@ from kbackup._cli.prompts import confirm
 
 
 def run(
-    name: Annotated[str, Parameter(help="The backup's own name; never latest.")],
+    name: Annotated[str, Parameter(help="A backup's own name, or a restore's; never latest.")],
     /,
     *,
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Delete a backup, with its volume data. No other backup is harmed.
+    """Delete a backup with its volume data, or a restore's record. No other backup is harmed.
 
     Examples:
       kbackup delete nightly --store s3://acme/prod
     """
     if not yes:
-        confirm(f"Delete the backup {name} for good?")
+        confirm(f"Delete {name} for good?")
     kbackup.delete(
         flags.store,
         name,
