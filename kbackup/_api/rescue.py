@@ -8,12 +8,15 @@ from typing import Unpack
 
 from kbackup._api.backup import checked_labels, why_partial
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Passphrase, Recipients, public_keys
+from kbackup._archive.encryption import Passphrase, check_one_choice, public_keys
 from kbackup._archive.layout import check_name, generated_name
+from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
-from kbackup._base.errors import ExistsError, PartialError, StoreError, UsageError
+from kbackup._base.errors import Interrupted, PartialError, UsageError
+from kbackup._base.own_command import command_words
 from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.signals import unwinding_on_sigterm
 from kbackup._base.threads import in_background
 from kbackup._base.times import Moment, now, parse_moment, timestamp
 from kbackup._capture.listing import FORBIDDEN
@@ -25,7 +28,8 @@ from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import RescueInfo
-from kbackup._rescue.losses import Losses, find_losses
+from kbackup._rescue.keeping import Destination, Keeper, Kept
+from kbackup._rescue.losses import Losses, find_losses, unknown_losses
 from kbackup._rescue.moment import SNAPSHOT_ADVICE
 from kbackup._rescue.read import Rescued, Wanted, read_past
 from kbackup.stores import StoreLike, open_store
@@ -63,60 +67,96 @@ def rescue(
 
     The moment is the last one before `before`, such as "deploy/web", was deleted, or a namespace
     that the filters name; or `at`; or else the oldest that the API server still has.
+    What was deleted in the five minutes before that deletion is saved too.
     Nothing is written to the cluster, except the deleted CRDs that `recreate_crds` asks for.
+
+    If it cannot be stored as asked, it is kept in the user's data folder, and PartialError carries
+    it unless `allow_partial`. After Ctrl-C, Interrupted does.
     """
     chosen, cluster = validate_options(Filters, filters), cluster or Cluster()
     wanted = Wanted(chosen, before, _checked_moment(at, before), recreate_crds, skip_forbidden)
     name = generated_name("rescue") if name is None else check_name(name)
-    labels, keys, client = (
-        checked_labels(labels),
-        public_keys(listed(encrypt_to)),
-        client_of(cluster),
-    )
-    cluster_name = cluster_name_from(cluster_name)
+    labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
+    keys, client = public_keys(listed(encrypt_to)), client_of(cluster)
+    check_one_choice(bool(keys) or passphrase is not None, no_encryption)
     # Compaction does not wait for a slow store or a passphrase, so reading comes first.
-    identifying, opening = in_background(client.source), in_background(lambda: open_store(store))
-    with reporting(progress) as callback, Meter(callback, "backup") as meter:
-        rescued = read_past(client, wanted, meter)
-    losses = find_losses(rescued.objects, rescued.history)
-    warnings = (*_about_the_moment(rescued, losses), *rescued.details.warnings)
-    details = rescued.details.model_copy(update={"warnings": warnings})
-    for warning in losses.warnings:  # Before the store is waited for: a disk may be at stake.
-        log.warning("%s", warning)
-    secret = passphrase() if callable(passphrase) else passphrase
-    try:
-        with BackupWriter(opening(), name, Recipients.make(keys, secret)) as writer:
-            writer.contents.add_all(rescued.objects.read(rescued.objects.all_entries()))
-            record = writer.commit(
-                writer.contents.finish(details, rescued.objects.catalog, point_in_time=True),
-                source=identifying().model_copy(update={"name": cluster_name or cluster.name}),
-                cluster_name=cluster_name,
-                series=f"rescue-{writer.id}",
-                labels=labels,
-                created=rescued.moment.time and min(rescued.moment.time, writer.started),
-                rescued=True,
-            )
-    except (ExistsError, StoreError) as error:
-        advice = "Nothing was saved, so run the rescue again AT ONCE. A folder will do as --store."
-        raise type(error)(f"{error} {advice}") from error
-    backup = just_written(writer, record, details, secret)
-    words = ["python", "-m", "kbackup", "restore", name, "--store", backup.store]
-    words += [*flags_of(cluster), *losses.restore_flags]
+    opening = in_background(lambda: open_store(store))
+    destination = Destination(opening, name, keys, passphrase, no_encryption)
+
+    def commit(writer: BackupWriter, contents: Contents) -> Record:
+        return writer.commit(
+            contents,
+            source=rescued.source.model_copy(update={"name": cluster_name or cluster.name}),
+            cluster_name=cluster_name,
+            series=f"rescue-{writer.id}",
+            labels=labels,
+            created=rescued.moment.time and min(rescued.moment.time, writer.started),
+            rescued=True,
+        )
+
+    with unwinding_on_sigterm():
+        with reporting(progress) as callback, Meter(callback, "backup") as meter:
+            rescued = read_past(client, wanted, meter)
+        keeper, details = Keeper(rescued.objects, destination, commit), rescued.details
+        losses, is_interrupted = unknown_losses(rescued.objects), False
+        try:
+            if rescued.interruption:
+                raise rescued.interruption
+            losses = find_losses(rescued.objects, rescued.history)
+            warnings = (*_about_the_moment(rescued, losses), *details.warnings)
+            details = details.model_copy(update={"warnings": warnings})
+            for warning in losses.warnings:  # Before the store is waited for: a disk is at stake.
+                log.warning("%s", warning)
+            kept = keeper.keep(details)
+        except KeyboardInterrupt as interruption:
+            kept, is_interrupted = keeper.keep_nearby(details, "It was interrupted."), True
+            if type(interruption) is not KeyboardInterrupt:  # SIGTERM is about to end the process.
+                log.warning("%s", kept.elsewhere)
+                raise
+    result = _result(kept, rescued, details, losses, cluster)
+    if is_interrupted:
+        raise _RescueInterrupted(result, kept.elsewhere)
+    problems = [kept.elsewhere, "" if result.complete else why_partial(result)]
+    if any(problems) and not allow_partial:
+        raise PartialError(" ".join(filter(None, problems)), result)
+    if kept.elsewhere:
+        log.warning("%s", kept.elsewhere)
+    return result
+
+
+class _RescueInterrupted(Interrupted):
+    """Ctrl-C stopped a rescue. `result` holds what had been read."""
+
+    def __init__(self, result: Rescue, message: str) -> None:
+        super().__init__(result)
+        self.args = (message,)
+
+
+def _result(
+    kept: Kept, rescued: Rescued, details: Details, losses: Losses, cluster: Cluster
+) -> Rescue:
+    backup = just_written(kept.writer, kept.record, details, kept.passphrase)
+    words = [*command_words(), "restore", backup.name, "--store", backup.store]
+    words += [*_cluster_flags(cluster), *losses.restore_flags]
+    if backup.encrypted and not kept.record.wrapped_key:
+        words += ["--identity", "KEY_FILE"]
+    warnings = (*filter(None, [kept.elsewhere]), *losses.warnings, *backup.warnings)
     result = Rescue(
-        **dict(backup) | {"filters": chosen, "warnings": (*losses.warnings, *backup.warnings)},
+        **dict(backup) | {"filters": details.filters, "warnings": warnings},
         revision=str(rescued.moment.revision),
         moment=rescued.moment.time,
         chosen=rescued.moment.chosen,
         missing=tuple(losses.missing),
         changed=tuple(losses.changed),
-        restore_command=shlex.join(
-            [*words, *(["--identity", "KEY_FILE"] if keys and not secret else [])]
-        ),
+        restore_command=shlex.join(words),
     )
     result._reader = backup._reader
-    if not (result.complete or allow_partial):
-        raise PartialError(why_partial(result), result)
     return result
+
+
+def _cluster_flags(cluster: Cluster) -> list[str]:
+    """An ApiClient has no context to name, and the current one may be another cluster's."""
+    return flags_of(cluster) or ([] if cluster.name == "in-cluster" else ["--context", "CONTEXT"])
 
 
 def _checked_moment(at: Moment | None, before: str | None) -> datetime | None:
@@ -136,7 +176,7 @@ def _about_the_moment(rescued: Rescued, losses: Losses) -> list[str]:
     if moment.is_guess and not (losses.missing or losses.unknown):
         gaps = rescued.details.gaps
         may_hide_it = any(gap.group != "*" and gap.reason != FORBIDDEN for gap in gaps)
-        if not (losses.changed or may_hide_it):
+        if not (losses.changed or losses.rewrote_owned_data or may_hide_it):
             raise rescued.chooser.too_late(
                 "Nothing was saved, because all that the oldest revision holds is unchanged now."
             )

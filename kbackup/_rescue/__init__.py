@@ -3,4 +3,5 @@
 moment    -> Moment     which revision; `search` and `clock` find it in `history`
 read      -> Rescued    the objects at that revision, in memory
 losses    -> Losses     what exists there and not now
+keeping   -> Kept       stored as asked, or else in a folder on this machine
 """

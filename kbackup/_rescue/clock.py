@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
+from kbackup._base.errors import ClusterError
 from kbackup._base.threads import map_each
 from kbackup._base.times import now
 from kbackup._cluster.errors import ApiError
@@ -100,7 +101,7 @@ class Clock:
     def _leases(self, revision: int) -> list[Metadata]:
         try:
             return self._history.metadata(LEASES, revision, places=["kube-system"])
-        except ApiError:
+        except ClusterError:
             return []
 
     def _selected(self, revision: int) -> Iterable[Metadata]:

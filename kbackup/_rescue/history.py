@@ -21,6 +21,7 @@ class _Managed(msgspec.Struct, gc=False):
 
 
 class _Owner(msgspec.Struct, gc=False):
+    uid: str = ""
     controller: bool | None = None
 
 
@@ -32,6 +33,7 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
     uid: str = ""
     resource_version: str = ""
     generation: int | None = None
+    labels: dict[str, str] | None = None
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None

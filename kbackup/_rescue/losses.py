@@ -1,5 +1,6 @@
 """Comparing what was rescued with the cluster as it is now."""
 
+import logging
 from dataclasses import dataclass, field
 
 from kbackup._base.errors import ClusterError
@@ -13,6 +14,8 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import Problem, identify
 from kbackup._rescue.history import History, Metadata, metadata_of
+
+log = logging.getLogger("kbackup")
 
 _VOLUMES = ResourceType("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 # Up to this many cluster-scoped objects are fetched by name, which a tenant may do too.
@@ -31,6 +34,8 @@ class Losses:
     """Ids of the types whose present could not be read."""
     warnings: list[str] = field(default_factory=list)
     needs_rebinding: bool = False
+    rewrote_owned_data: bool = False
+    """A Secret or ConfigMap that has a controller was written since."""
 
     @property
     def restore_flags(self) -> list[str]:
@@ -42,8 +47,23 @@ class Losses:
         return [*update, *(["--rebind-volumes"] if self.needs_rebinding else [])]
 
 
+def unknown_losses(objects: ObjectSet) -> Losses:
+    """Stands in for a comparison that was not made."""
+    losses = Losses(unknown=[type.id for type in objects.types])
+    losses.warnings += _general_warnings(losses)
+    return losses
+
+
 def find_losses(objects: ObjectSet, history: History) -> Losses:
-    """It never raises for the cluster, because the objects are still to be stored."""
+    """Compare with the present. It never raises, because the objects are still to be stored."""
+    try:
+        return _compare(objects, history)
+    except Exception:
+        log.debug("The comparison with the present failed.", exc_info=True)
+        return unknown_losses(objects)
+
+
+def _compare(objects: ObjectSet, history: History) -> Losses:
     losses, controlled = Losses(), list[Problem]()
     lists = map_each(lambda t: _present(objects, history, t), objects.types, MOST_PARALLEL_LISTS)
     for type, present in zip(objects.types, lists, strict=True):
@@ -55,8 +75,11 @@ def find_losses(objects: ObjectSet, history: History) -> Losses:
             if reason := _how_lost(saved, live):
                 problem = Problem(**identify(entry.key), reason=reason)
                 (controlled if saved.has_controller else losses.missing).append(problem)
-            elif live and not saved.has_controller and _version(live) != _version(saved):
-                losses.changed.append(Problem(**identify(entry.key), reason="written since"))
+            elif live and _version(live) != _version(saved):
+                if saved.has_controller:
+                    losses.rewrote_owned_data |= type.id in ("secrets", "configmaps")
+                else:
+                    losses.changed.append(Problem(**identify(entry.key), reason="written since"))
     losses.missing.sort(key=lambda each: (each.key.namespace, each.kind, each.name))
     losses.missing += controlled
     for claim in losses.missing:
@@ -92,7 +115,8 @@ def _how_lost(saved: Metadata, live: Metadata | None) -> str:
 
 
 def _version(metadata: Metadata) -> object:
-    return metadata.generation or metadata.resource_version
+    # An edit of labels does not count as a generation.
+    return metadata.generation or metadata.resource_version, metadata.labels
 
 
 def _judge_volume(losses: Losses, key: Key, objects: ObjectSet, client: Client) -> None:

@@ -25,7 +25,7 @@ from kbackup._kube.releases import STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
-from kbackup._model.results import Gap
+from kbackup._model.results import Gap, Source
 from kbackup._model.selection import NamespaceLabels, Selection
 from kbackup._rescue.clock import LEASES
 from kbackup._rescue.definitions import CRDS, Definitions, read_definitions
@@ -74,10 +74,14 @@ class Rescued:
     moment: Moment
     chooser: Chooser
     history: History
+    source: Source
+    interruption: KeyboardInterrupt | None
+    """What stopped the reading early, if the user did."""
 
 
 def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
     """Choose the revision, and read it. Its only write is that of `recreate_crds`."""
+    identifying = in_background(client.source)
     present = _present_scope(client, wanted.filters)
     named = _resolved(present, wanted.before) if wanted.before else None
     history = _history(present, named[0] if named else None)
@@ -93,24 +97,44 @@ def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
     if wanted.recreate_crds:
         definitions.recreate(scope.types)
     gaps = [*moment.gaps, *_absent_namespaces(scope), *_wanted_gaps(scope, definitions)]
-    described: list[Details] = []
+    # Once objects are read, nothing that can fail or hang may stand between them and the store.
+    moment, source = replace(moment, time=dating()), identifying()
+    interruption: KeyboardInterrupt | None = None
+    details = Details(filters=wanted.filters)
 
     def write(contents: ContentsWriter) -> Contents:
-        pin = Pin(str(moment.revision), history.counter.sharing)
-        captured = capture(scope, pin, contents.batch, meter, skip_forbidden=False)
-        found = list(dict.fromkeys([*gaps, *captured.gaps]))
-        if not contents.counts:
-            raise _nothing_read(chooser, scope, moment, found)
-        captured = replace(
-            captured, gaps=accepting_forbidden(found) if wanted.skip_forbidden else found
-        )
-        described.append(describe(scope, captured, contents.counts))
-        return contents.finish(described[0], captured.catalog, point_in_time=True)
+        nonlocal details, interruption
+        pin, catalog = Pin(str(moment.revision), history.counter.sharing), scope.catalog
+        try:
+            captured = capture(scope, pin, contents.batch, meter, skip_forbidden=False)
+        except (Exception, KeyboardInterrupt) as error:
+            if not contents.counts:
+                raise
+            interruption = error if isinstance(error, KeyboardInterrupt) else None
+            gaps.append(_cut_short("whatever had not been read yet", error))
+        else:
+            gaps.extend(captured.gaps)
+            if not contents.counts:
+                raise _nothing_read(chooser, scope, moment, gaps)
+            details, catalog = (
+                describe(scope, replace(captured, gaps=[]), contents.counts),
+                captured.catalog,
+            )
+        return contents.finish(details, catalog, point_in_time=True)
 
     objects = spool("the rescue", write)
-    warnings = (*moment.warnings, *definitions.warnings(objects.types), *described[0].warnings)
-    details = described[0].model_copy(update={"warnings": warnings})
-    return Rescued(objects, details, replace(moment, time=dating()), chooser, history)
+    gaps = list(dict.fromkeys(gaps))
+    said = {
+        "gaps": tuple(accepting_forbidden(gaps) if wanted.skip_forbidden else gaps),
+        "warnings": (*moment.warnings, *definitions.warnings(objects.types), *details.warnings),
+    }
+    details = details.model_copy(update=said)
+    return Rescued(objects, details, moment, chooser, history, source, interruption)
+
+
+def _cut_short(what: str, error: BaseException) -> Gap:
+    cause = "the rescue was interrupted" if isinstance(error, KeyboardInterrupt) else error
+    return Gap(group="*", resource="*", reason=f"{what}: {cause}".rstrip("."))
 
 
 def _present_scope(client: Client, filters: Filters) -> Scope:

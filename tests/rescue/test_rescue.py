@@ -8,29 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import kbackup
-from kbackup.sandbox import Sandbox
 from tests.support import make
 from tests.support.checks import owners, uid
-from tests.support.kube import Kube, eventually
-
-
-@pytest.fixture(scope="module")
-def source():
-    """The shared cluster is compacted every five minutes."""
-    flags = ["--etcd-compaction-interval=0"]
-    binder = ["--pvclaimbinder-sync-period=1s"]
-    with Sandbox(api_server_flags=flags, controller_flags=binder) as sandbox:
-        yield Kube(sandbox)
-
-
-@pytest.fixture
-def rescue(source, store, ns):
-    def rescue(name=None, **arguments):
-        return kbackup.rescue(
-            store, name, **{"cluster": source.cluster, "namespaces": ns} | arguments
-        )
-
-    return rescue
+from tests.support.kube import eventually
 
 
 def lost(rescued):
@@ -271,8 +251,6 @@ def test_it_is_never_the_latest_and_outlives_retention(
     assert {each.name for each in kbackup.backups(store)} == {"first", "second", "new"}
     assert value(kbackup.open(store, "first", identity=key)) == "value"
     assert kbackup.copy(kbackup.open(store, "second"), tmp_path / "other").rescued
-    with pytest.raises(kbackup.ExistsError, match="run the rescue again AT ONCE"):
-        rescue("second", before="cm/c")
 
 
 def test_a_namespace_that_is_younger_than_the_oldest_revision_is_no_empty_success(
