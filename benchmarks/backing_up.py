@@ -43,7 +43,7 @@ def backup_20k(bench: Bench):
     ours = {
         "kbackup, folder": [],
         "kbackup, folder, encrypted": encrypted,
-        "kbackup, MinIO": ["--store", bench.bucket],
+        "kbackup, MinIO": ["--store", bench.bucket, "--no-encryption"],
         "kbackup, MinIO, encrypted": ["--store", bench.bucket, *encrypted],
     }
     quick = {
@@ -117,7 +117,7 @@ def large(bench: Bench):
         ratio <= 1.05 and run.megabytes <= 120,
     )
 
-    whole = bench.backup("large", "--store", bench.bucket, expected=total)
+    whole = bench.backup("large", "--store", bench.bucket, "--no-encryption", expected=total)
     seconds, chunks = sorted(
         json.loads(peer("one_object", bench.bucket, "large").out) for _ in range(3)
     )[1]

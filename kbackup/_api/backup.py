@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Literal, Unpack
 
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Recipients
+from kbackup._archive.encryption import Recipients, may_select_secrets, refusal_of_secrets
 from kbackup._archive.layout import generated_name
 from kbackup._archive.series import lineage_of
 from kbackup._archive.writer import BackupWriter
@@ -61,6 +61,7 @@ def backup(
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
     `cluster_name` is what the store calls the cluster, also after a rebuild.
     `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
+    Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
     """
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
@@ -78,7 +79,11 @@ def backup(
         from kbackup._volumes.saving import VolumeSaver
 
         saver = VolumeSaver(client, opened, volume_data, hooks is not False, movers)
-    with BackupWriter(opened, name, recipients, started) as writer, ExitStack() as stack:
+    refusal = refusal_of_secrets(opened, recipients, no_encryption)
+    if refusal and not may_select_secrets(chosen):
+        refusal = None  # Then nothing has to wait in memory.
+    writer = BackupWriter(opened, name, recipients, started, secrets_refusal=refusal)
+    with writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
         lineage = lineage_of(source, cluster_name, chosen, scope.catalog, volume_data)
         predecessors = in_background(lambda: stored_predecessors(opened, lineage))
@@ -89,6 +94,7 @@ def backup(
             note = saver.note if saver else None
             pin = pinning()
             captured = capture(scope, pin, writer.contents.batch, meter, skip_forbidden, note)
+            writer.release()  # A store that fails must do so before any hook runs.
             details = describe(scope, captured, writer.contents.counts, bool(volume_data))
             if saver:
                 details = saver.run(details, writer, source.id, meter)

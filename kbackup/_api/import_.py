@@ -6,7 +6,7 @@ from typing import IO, Unpack
 
 from kbackup._api.backup import checked_labels
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Recipients
+from kbackup._archive.encryption import Recipients, refusal_of_secrets
 from kbackup._archive.layout import generated_name
 from kbackup._archive.overview import refresh_hints
 from kbackup._archive.records import Details
@@ -49,6 +49,7 @@ def import_backup(
     The source may be a file, a folder, a binary stream, "-" for standard input, or a bucket's URL.
     Only a snapshot takes filters, the cluster's `encryption_config`, and the `key_prefix` of one
     of several clusters. An etcd data folder and k3s's SQLite file count as snapshots.
+    Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
     """
     opened, labels = open_store(store), checked_labels(labels)
     chosen, cluster_name = validate_options(Filters, filters), cluster_name_from(cluster_name)
@@ -56,8 +57,9 @@ def import_backup(
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, opened)
     stored_as = generated_name("import") if name is None else name
+    refusal = refusal_of_secrets(opened, recipients, no_encryption, "import")
     with (
-        BackupWriter(opened, stored_as, recipients) as writer,
+        BackupWriter(opened, stored_as, recipients, secrets_refusal=refusal) as writer,
         recognised(source) as (source, is_database),
     ):
         for_snapshots = chosen != Filters() or (encryption_config, key_prefix) != (None, None)

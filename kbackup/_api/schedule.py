@@ -4,12 +4,20 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Unpack
 
 from kbackup._api.backup import checked_labels, mover_options
 from kbackup._api.prune import RetentionArguments, parse_retention
-from kbackup._archive.encryption import public_keys
+from kbackup._archive.encryption import (
+    HOW_TO_DECLINE,
+    PASSPHRASE_VARIABLE,
+    EncryptionChoiceError,
+    check_one_choice,
+    declines_encryption,
+    may_select_secrets,
+    public_keys,
+)
 from kbackup._base.arguments import check_unicode, checked
 from kbackup._base.errors import ClusterError, UsageError
 from kbackup._base.schema import OneOrMany, listed
@@ -62,6 +70,8 @@ def schedule(
     labels: Mapping[str, str] | None = None,
     ttl: Duration | None = None,
     encrypt_to: OneOrMany | None = None,
+    passphrase: bool = False,
+    no_encryption: bool = False,
     skip_forbidden: bool = False,
     volume_data: Literal["files", "snapshots"] | None = None,
     hooks: bool | None = None,
@@ -76,11 +86,13 @@ def schedule(
     only to resolve kinds that are not Kubernetes' own. `cluster_name` defaults to its context.
     `verify_cron` adds a CronJob that verifies the schedule's backups. A `patch` is a strategic
     merge patch that names a kind, or a file of those.
+
+    Unless the filters leave Secrets out, it needs `encrypt_to`, `no_encryption`, or
+    `passphrase=True`, with which the Pod takes KBACKUP_PASSPHRASE from the `credentials_secret`.
     """
     check_unicode(image, credentials_secret, claim, store)
     check_cluster(cluster)
     filters, policy = parse_retention(arguments)
-    recipients = public_keys(listed(encrypt_to))
     _check(store, name, run_in, claim, cron, continuous, ttl)
     movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
     runs_hooks = bool(volume_data) if hooks is None else hooks
@@ -96,7 +108,7 @@ def schedule(
     pushing = [f"--push-gateway={push_gateway}"] if push_gateway else []
     common = [*chosen, *flags_for(filters)]
     common += [f"--volume-data={volume_data}"] if volume_data else []
-    taking = [*common, *(f"--encrypt-to={key}" for key in recipients)]
+    taking = [*common, *_encryption(listed(encrypt_to), passphrase, no_encryption, filters)]
     taking += flags_for(movers) + ([] if hooks is None else ["--hooks" if hooks else "--no-hooks"])
     taking += ["--skip-forbidden"] if skip_forbidden else []
     taking += [] if ttl is None else [f"--ttl={parse_duration(ttl).total_seconds():.0f}s"]
@@ -130,6 +142,36 @@ def schedule(
     patches = [patch] if isinstance(patch, str | os.PathLike | dict) else patch or ()
     apply_patches(manifests, patches)
     return manifests
+
+
+def _encryption(
+    encrypt_to: Iterable[str], passphrase: bool, no_encryption: bool, filters: Filters
+) -> list[str]:
+    """The flags that carry the choice into the Pod, which has none of this process's variables."""
+    if not isinstance(passphrase, bool | None):
+        raise UsageError(
+            "A passphrase is never put into manifests. Pass passphrase=True, and store it as "
+            f"{PASSPHRASE_VARIABLE} in the credentials Secret."
+        )
+    flags = [f"--encrypt-to={key}" for key in public_keys(encrypt_to)]
+    if passphrase:
+        log.warning("Each run fails unless the credentials Secret holds %s.", PASSPHRASE_VARIABLE)
+        flags.append("--passphrase")
+    check_one_choice(bool(flags), no_encryption)
+    if flags or not (no_encryption or may_select_secrets(filters)):
+        return flags
+    if not no_encryption and os.environ.get(PASSPHRASE_VARIABLE):
+        raise EncryptionChoiceError(
+            f"{PASSPHRASE_VARIABLE} is set here, but does not reach the Pod. Store it in the "
+            "credentials Secret and pass --passphrase, or pass --encrypt-to KEY or --no-encryption."
+        )
+    if declines_encryption(no_encryption):
+        return ["--no-encryption"]
+    raise EncryptionChoiceError(
+        "A schedule must say how its backups store Secrets. To encrypt them, pass --encrypt-to KEY "
+        f"(`kbackup keygen FILE` makes one), or --passphrase with {PASSPHRASE_VARIABLE} in the "
+        f"credentials Secret. {HOW_TO_DECLINE}"
+    )
 
 
 def _naming(given: str | None, cluster: Cluster | None) -> list[str]:

@@ -5,7 +5,12 @@ from typing import Self, Unpack
 
 from kbackup._api.backup import checked_labels
 from kbackup._api.stored_backup import Backup, load_backup
-from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.encryption import (
+    Identities,
+    Recipients,
+    may_select_secrets,
+    require_encryption_choice,
+)
 from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.times import Duration, parse_duration
@@ -72,6 +77,8 @@ def watch(
 
     It returns once the base is stored. A change is durable within `max_delay`.
     With a `cluster_name`, other clusters and a rebuilt one get a log of their own under this name.
+    A remote store needs `encrypt_to`, a `passphrase` or `no_encryption`, unless the filters leave
+    Secrets out.
     """
     chosen, opened = validate_options(Filters, filters), open_store(store)
     client = client_of(cluster)
@@ -84,4 +91,6 @@ def watch(
         recipients=Recipients.make(listed(encrypt_to), passphrase, no_encryption),
         identities=Identities(passphrase=passphrase),
     )
+    if may_select_secrets(chosen):  # Even if there is none yet: the first would end the watch.
+        require_encryption_choice(opened, options.recipients, no_encryption, "watch")
     return Watch(start_session(opened, name, client, chosen, options, progress))

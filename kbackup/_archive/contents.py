@@ -8,13 +8,22 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 
-from kbackup._archive.blobs import MAX_CHUNK_BYTES, put_packed
+from kbackup._archive.blobs import (
+    MAX_CHUNK_BYTES,
+    MAX_INDEX_BYTES,
+    PARALLEL_TRANSFERS,
+    create_key,
+    put_packed,
+    read_key,
+)
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.index import Run, encode_index
 from kbackup._archive.records import Blob, Contents, Details, digest
 from kbackup._base.errors import Error, StoreError
+from kbackup._base.threads import run_each
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import decode, dig
+from kbackup._model.redaction import is_secret
 from kbackup._model.results import all_accepted
 from kbackup.stores import Store
 
@@ -29,6 +38,8 @@ class ContentsWriter:
     """Writes objects as chunks, and then their index. Each thread uses its own Batch."""
 
     def __init__(self, store: Store, prefix: str, recipients: Recipients, folder: str = "") -> None:
+        self.secrets_refusal: Error | None = None
+        """If set, it is raised in place of taking a Secret."""
         self._store, self._prefix, self._recipients, self._folder = (
             store,
             prefix,
@@ -48,6 +59,16 @@ class ContentsWriter:
 
     def batch(self) -> "Batch":
         return Batch(self)
+
+    def move_to(self, store: Store) -> None:
+        """Take the files written so far to another store, and go on there. No batch may be open."""
+        held, self._store = self._store, store
+
+        def move(key: str) -> None:
+            create_key(store, key, read_key(held, key, MAX_INDEX_BYTES))
+            held.delete(key)
+
+        run_each(move, [each.key for each in held.list(self._prefix)], PARALLEL_TRANSFERS)
 
     def add_all(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
         for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].type.id):
@@ -125,7 +146,10 @@ class Batch:
 
     def add(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
         is_encrypted = bool(self._writer._recipients.public_keys)
+        refusal = self._writer.secrets_refusal
         for entry, body in objects:
+            if refusal and is_secret(entry.key):
+                raise refusal
             if len(body) > MAX_OBJECT_BYTES:
                 raise Error(f"{entry.key} is over the limit of {MAX_OBJECT_BYTES >> 20} MiB.")
             if is_encrypted and entry.type.id == "namespaces":

@@ -12,11 +12,18 @@ from kbackup._base.errors import DamagedError, EncryptionError, ExistsError, Usa
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.text import decode_text
 from kbackup._base.times import now, timestamp
+from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._model.filters import Filters
+from kbackup._model.selection import Selection
 from kbackup.stores import Store
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
 IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
 NO_ENCRYPTION_VARIABLE = "KBACKUP_NO_ENCRYPTION"
+HOW_TO_DECLINE = (
+    "To store them readable, pass --no-encryption (no_encryption=True in Python) or set "
+    f"{NO_ENCRYPTION_VARIABLE}=1."
+)
 
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
@@ -130,24 +137,32 @@ def is_local(store: Store) -> bool:
     return os.path.isabs(store.url) or store.url.lower().startswith(("file:", "memory:"))
 
 
-def lacks_encryption_choice(
-    store: Store, recipients: Recipients, no_encryption: bool | None
-) -> bool:
-    """Whether Secrets must not be written to this store."""
-    return not (recipients.public_keys or is_local(store) or declines_encryption(no_encryption))
+def may_select_secrets(filters: Filters) -> bool:
+    """Whether the filters let any Secret through. None comes along with another object."""
+    catalog = builtin_catalog()
+    selection = Selection(filters, catalog, {}, lenient=True)
+    return selection.wants_type(catalog.resolve_one("secrets"))
+
+
+def refusal_of_secrets(
+    store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
+) -> EncryptionChoiceError | None:
+    """The error for a Secret on its way to this store, or None if Secrets may go there."""
+    if recipients.public_keys or is_local(store) or declines_encryption(no_encryption):
+        return None
+    return EncryptionChoiceError(
+        f"The {what} would put Secrets into {store.url} unencrypted, so nothing was stored. "
+        "To encrypt them, pass --encrypt-to KEY (`kbackup keygen FILE` makes one) or set "
+        f"{PASSPHRASE_VARIABLE}. {HOW_TO_DECLINE}"
+    )
 
 
 def require_encryption_choice(
     store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
 ) -> None:
     """Refuse to write Secrets readable to a remote store unasked. Call it before any write."""
-    if lacks_encryption_choice(store, recipients, no_encryption):
-        raise EncryptionChoiceError(
-            f"The {what} would put Secrets into {store.url} unencrypted, so nothing was stored. "
-            "To encrypt them, pass --encrypt-to KEY (`kbackup keygen FILE` makes one) or set "
-            f"{PASSPHRASE_VARIABLE}. To store them readable, pass --no-encryption "
-            f"(no_encryption=True in Python) or set {NO_ENCRYPTION_VARIABLE}=1."
-        )
+    if refusal := refusal_of_secrets(store, recipients, no_encryption, what):
+        raise refusal
 
 
 def public_keys(recipients: Iterable[str]) -> list[str]:

@@ -6,7 +6,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 from kbackup._archive import layout
@@ -22,12 +22,12 @@ from kbackup._archive.clock import TOLERANCE
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Blob, Contents, Details, Loss, Record, VolumeData, seal
-from kbackup._base.errors import ExistsError, StoreError, UsageError
+from kbackup._base.errors import Error, ExistsError, StoreError, UsageError
 from kbackup._base.text import counted
 from kbackup._base.threads import finishes_within, run_each
 from kbackup._base.times import now, timestamp
 from kbackup._model.results import Source
-from kbackup.stores import KeyExistsError, Store
+from kbackup.stores import KeyExistsError, MemoryStore, Store
 
 log = logging.getLogger("kbackup")
 
@@ -41,10 +41,19 @@ class BackupWriter:
     """Writes one backup: its objects through `contents`, and then its record with `commit`.
 
     As a context manager, it removes its files unless it may have committed.
+
+    With a `secrets_refusal`, the first Secret raises that error. So that the store is then
+    untouched, the contents wait in memory, compressed, until `release` or `commit`.
     """
 
     def __init__(
-        self, store: Store, name: str, recipients: Recipients, started: datetime | None = None
+        self,
+        store: Store,
+        name: str,
+        recipients: Recipients,
+        started: datetime | None = None,
+        *,
+        secrets_refusal: Error | None = None,
     ) -> None:
         self.store, self.name, self.recipients = store, layout.check_name(name), recipients
         self.id = layout.new_attempt()
@@ -52,7 +61,11 @@ class BackupWriter:
         self.started = started or now()
         """By the store's clock, if this machine's turns out to be wrong."""
         self._began = time.time()
-        self.contents = ContentsWriter(store, self.prefix, recipients)
+        self._is_held = secrets_refusal is not None
+        self.contents = ContentsWriter(
+            MemoryStore() if self._is_held else store, self.prefix, recipients
+        )
+        self.contents.secrets_refusal = secrets_refusal
         self.warnings: list[str] = []
         self.create_only = True
         self._wrapped_key: Blob | None = None
@@ -62,17 +75,28 @@ class BackupWriter:
         self._refuse_existing()
         refuse_velero_prefix(self.store)
         try:
-            self._probe_store()
-            self._check_clock()
-            if wrapped := self.recipients.wrapped_key:
-                self._wrapped_key = put_blob(self.store, self.prefix, "key.age", wrapped)
+            if not self._is_held:
+                self._begin(late_by=timedelta())
         except BaseException as error:
             self._clean_up(error)
             raise
         return self
 
+    def release(self) -> None:
+        """Store what waits in memory. Call it once every object is written."""
+        if self._is_held:
+            self._is_held = False
+            self._begin(late_by=timedelta(seconds=time.time() - self._began))
+            self.contents.move_to(self.store)
+
+    def _begin(self, late_by: timedelta) -> None:
+        self._probe_store()
+        self._check_clock(late_by)
+        if wrapped := self.recipients.wrapped_key:
+            self._wrapped_key = put_blob(self.store, self.prefix, "key.age", wrapped)
+
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if not self.may_be_committed:
+        if not (self.may_be_committed or self._is_held):
             self._clean_up(error)
 
     def _clean_up(self, cause: BaseException | None) -> None:
@@ -113,6 +137,7 @@ class BackupWriter:
         volumes: tuple[VolumeData, ...] = (),
     ) -> Record:
         """Write the record that makes this a backup. A continuous one has no `contents`."""
+        self.release()
         record = Record(
             name=self.name,
             attempt=self.id,
@@ -186,14 +211,14 @@ class BackupWriter:
                 "are given one name at the same instant could replace each other."
             )
 
-    def _check_clock(self) -> None:
+    def _check_clock(self, late_by: timedelta) -> None:
         """Date the backup by the store's clock, if this machine's is far from it.
 
         A wrong date would make this backup displace newer ones, or get it pruned at once.
         """
         for probe in self.store.list(self.prefix):
             if abs(now() - probe.modified) > TOLERANCE:
-                self.started = probe.modified
+                self.started = probe.modified - late_by
                 self.warnings.append(
                     f"This machine's clock says {timestamp(now())}, and the store's "
                     f"{timestamp(probe.modified)}. The backup is dated by the store's."

@@ -51,7 +51,7 @@ _COMMANDS = {
 
 _SUMMARY = "Back up Kubernetes objects through the API, and restore them."
 _EPILOGUE = """Examples:
-  kbackup backup nightly -n shop --store s3://acme/prod
+  kbackup backup nightly -n shop --store s3://acme/prod --passphrase
   kbackup restore nightly --dry-run --store s3://acme/prod
   kbackup COMMAND --help
 

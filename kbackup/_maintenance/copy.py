@@ -1,6 +1,7 @@
-"""Copying a backup's bytes as they are, so that encrypted data needs no key and stays encrypted."""
+"""Copying a backup. Unless it gets new keys, its bytes stay as they are, and so need no key."""
 
 import contextlib
+from functools import partial
 
 from kbackup._archive.blobs import (
     MAX_CHUNK_BYTES,
@@ -9,51 +10,43 @@ from kbackup._archive.blobs import (
     fetch_blob,
     read_key,
 )
+from kbackup._archive.encryption import Recipients
 from kbackup._archive.log.format import mark_name, record_name
 from kbackup._archive.log.reader import Timeline
+from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Blob, Record
+from kbackup._archive.records import Blob, Contents, Details, Record
 from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.progress import Meter
+from kbackup._volumes.repositories import Passwords
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
 
 def copy_backup(
-    reader: BackupReader, to: Store, name: str, volumes: StoredVolumes, meter: Meter
+    reader: BackupReader,
+    to: Store,
+    name: str,
+    volumes: StoredVolumes,
+    meter: Meter,
+    new_recipients: Recipients | None = None,
 ) -> tuple[Record, list[str]]:
     """Return the copy's record, and the damage of a log, which is copied for what it still has."""
     record = reader.record
-    problems: list[str] = []
-    with BackupWriter(to, name, reader.recipients) as writer:
-        if record.contents:
-            blobs = list(record.contents.blobs)
+    contents, problems = record.contents, []
+    with BackupWriter(to, name, new_recipients or reader.recipients) as writer:
+        if contents and new_recipients:
+            contents = _encrypt(reader, contents, writer, meter)
         else:
-            blobs, problems = _begin_log(reader, writer)
-        meter.total = len(blobs)
-
-        def copy(blob: Blob) -> None:
-            try:
-                data = reader.fetch(blob)
-            except DamagedError as error:
-                if record.contents:
-                    raise
-                problems.append(str(error))
-            else:
-                create_key(to, writer.prefix + blob.name, data)
-                with contextlib.suppress(KeyArchivedError):
-                    fetch_blob(to, writer.prefix, blob)  # Read back: the copy is checked too.
-            meter.advance()
-
-        run_each(copy, blobs, PARALLEL_TRANSFERS)
+            problems = _copy_files(reader, writer, meter)
         volumes.learn_passwords(reader)
         places = volumes.copy(record, writer, meter)
         # No losses: its predecessor in the other store may be another backup.
         copied = writer.commit(
-            record.contents,
+            contents,
             **Lineage.of(record)._asdict(),
             labels=record.labels,
             created=record.created,
@@ -64,6 +57,58 @@ def copy_backup(
             volumes=places,
         )
     return copied, problems
+
+
+def _copy_files(reader: BackupReader, writer: BackupWriter, meter: Meter) -> list[str]:
+    contents = reader.record.contents
+    blobs, problems = (list(contents.blobs), []) if contents else _begin_log(reader, writer)
+    meter.total = len(blobs)
+
+    def copy(blob: Blob) -> None:
+        try:
+            data = reader.fetch(blob)
+        except DamagedError as error:
+            if contents:
+                raise
+            problems.append(str(error))
+        else:
+            create_key(writer.store, writer.prefix + blob.name, data)
+            _read_back(writer, blob)
+        meter.advance()
+
+    run_each(copy, blobs, PARALLEL_TRANSFERS)
+    return problems
+
+
+def _encrypt(
+    reader: BackupReader, contents: Contents, writer: BackupWriter, meter: Meter
+) -> Contents:
+    """Write the objects anew, because the index names its chunks and the record hides more."""
+    objects = read_objects(reader, contents)
+    meter.total = contents.objects
+    for type in objects.types:
+        entries = objects.entries(type)
+        writer.contents.add_all(objects.read(entries))
+        meter.advance(len(entries))
+    details = _with_passwords(objects.details)
+    written = writer.contents.finish(details, objects.catalog, contents.point_in_time)
+    run_each(partial(_read_back, writer), written.blobs, PARALLEL_TRANSFERS)
+    return written
+
+
+def _with_passwords(details: Details) -> Details:
+    """An encrypted backup carries its repositories' passwords, so that its key opens all of it."""
+    passwords = Passwords(details.volumes or ())
+    volumes = tuple(
+        each.model_copy(update={"password": passwords.of(each)}) if each.repository else each
+        for each in details.volumes or ()
+    )
+    return details.model_copy(update={"volumes": volumes or None})
+
+
+def _read_back(writer: BackupWriter, blob: Blob) -> None:
+    with contextlib.suppress(KeyArchivedError):
+        fetch_blob(writer.store, writer.prefix, blob)
 
 
 def _begin_log(reader: BackupReader, writer: BackupWriter) -> tuple[list[Blob], list[str]]:

@@ -54,7 +54,13 @@ def calls(source, ns, tmp_path, monkeypatch):
             "rescue": (kbackup.rescue, {"store": store, **live, "before": "no-such-kind/c"}),
             "schedule": (
                 kbackup.schedule,
-                {"store": "s3://a/b", "name": "n", "image": "i", "cron": "@daily"},
+                {
+                    "store": "s3://a/b",
+                    "name": "n",
+                    "image": "i",
+                    "cron": "@daily",
+                    "no_encryption": True,
+                },
             ),
             "verify": (kbackup.verify, {"store": encrypted, "name": "b", "identity": "key"}),
             "watch": (kbackup.watch, {"store": store, "name": "w", **live}),
@@ -194,7 +200,7 @@ def test_no_flag_makes_an_unexpected_error(source, ns, cli, store, tmp_path, mon
     lines += ["history cm/c", "verify e", "import c.json", "prune --dry-run", "copy b --to other"]
     lines += [
         "export b out",
-        "schedule n --cron @daily --image i --claim c",
+        "schedule n --cron @daily --image i --claim c --no-encryption",
         "delete x",
         "keygen k",
     ]

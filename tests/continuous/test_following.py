@@ -218,7 +218,7 @@ def test_what_it_refuses(source, ns, store, watch, save, moto, proxy):
     through = proxy(moto.endpoint)
     through.fault = lambda request: request.headers.discard("If-None-Match")
     with pytest.raises(kbackup.Error, match="ignores create-only writes"):
-        watch(moto.url(endpoint=through.url))
+        watch(moto.url(endpoint=through.url), no_encryption=True)
     running = kbackup.watch(store, "live", cluster=source.cluster, namespaces=ns, kinds="cm")
     with pytest.raises(kbackup.ExistsError, match="other filters"):
         watch()

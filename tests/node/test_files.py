@@ -96,6 +96,7 @@ def test_the_rights_of_a_schedule_are_enough(node, tmp_path):
         cron="@daily",
         image=node.image,
         run_in=app.ns,
+        no_encryption=True,
         namespaces=app.ns,
         volume_data="files",
     )

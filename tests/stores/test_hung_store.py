@@ -113,14 +113,16 @@ def test_import(stopped, manifests, client, moment):
 
 @pytest.mark.parametrize("client", ["boto3", "obstore"])
 def test_the_clean_up_after_a_failure(stopped, tmp_path, client):
-    stopped(client, "deletion", "import", tmp_path / "absent", "--store", stopped.url)
+    stopped(
+        client, "deletion", "import", tmp_path / "absent", "--no-encryption", "--store", stopped.url
+    )
 
 
 @pytest.mark.parametrize("client", ["boto3", "obstore"])
 @pytest.mark.parametrize("command", ["backup", "watch"])
 def test_reading_a_cluster(stopped, source, ns, client, command):
     flags = ["-n", ns, "--kubeconfig", source.kubeconfig, "--store", stopped.url]
-    stopped(client, "chunk", command, "one", *flags)
+    stopped(client, "chunk", command, "one", "--no-encryption", *flags)
 
 
 def test_copy(stopped, store):

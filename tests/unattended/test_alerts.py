@@ -70,6 +70,7 @@ def test_a_watcher_is_unhealthy_while_its_store_is_down(source, ns, minio, recei
     with contextlib.closing(Proxy(minio.endpoint)) as proxy:
         flags = ["--store", minio.url(endpoint=proxy.url), "--kubeconfig", source.kubeconfig]
         flags += ["--listen", f"127.0.0.1:{port}", "--max-delay", "1s", "--ping", receiver.url]
+        flags.append("--no-encryption")
         watcher = start("watch", "live", "-n", ns, *flags, "--push-gateway", receiver.url)
         try:
             eventually(lambda: health() == 200 and len(receiver.requests) == 2)

@@ -35,6 +35,7 @@ def scheduled(source, ns, cli, store, tmp_path):
             home,
             "--claim",
             "c",
+            "--no-encryption",
             *flags,
         )
         assert printed.status == 0, printed.err
@@ -182,7 +183,7 @@ def test_max_age_counts_only_complete_backups(cli, store):
 def test_a_schedule_prunes_only_what_it_made(source, target, ns, store, cli):
     def job(*flags):
         common = ["--cron", "@hourly", "--image", "i", "--claim", "c", "-n", ns, "-o", "json"]
-        printed = cli("schedule", "hourly", *common, *flags).json
+        printed = cli("schedule", "hourly", "--no-encryption", *common, *flags).json
         pod = printed["items"][-1]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
         return [each["args"] for each in (*pod["initContainers"], *pod["containers"])]
 
@@ -233,7 +234,7 @@ def test_the_example_patch_and_a_verification(source, ns, cli, scheduled, tmp_pa
 )
 def test_a_patch_that_would_do_nothing_is_refused(patch, message):
     with pytest.raises(kbackup.UsageError, match=message):
-        kbackup.schedule("s3://b", "x", image="i", cron="@daily", patch=patch)
+        kbackup.schedule("s3://b", "x", image="i", cron="@daily", no_encryption=True, patch=patch)
 
 
 @pytest.mark.parametrize(
@@ -241,6 +242,7 @@ def test_a_patch_that_would_do_nothing_is_refused(patch, message):
     [("* * * * *", 300), ("0,45 * * * *", 900), ("@every 2h", 7200), ("0 3 * * 1", 86_400)],
 )
 def test_a_stuck_run_ends_before_the_next_is_due(cron, seconds):
-    job = kbackup.schedule("s3://b", "x", image="i", cron=cron)[-1]["spec"]["jobTemplate"]["spec"]
+    manifests = kbackup.schedule("s3://b", "x", image="i", cron=cron, no_encryption=True)
+    job = manifests[-1]["spec"]["jobTemplate"]["spec"]
     assert job["activeDeadlineSeconds"] == seconds
     assert "65532" not in json.dumps(job)

@@ -131,6 +131,7 @@ def test_other_credentials_and_another_password(save_files, folders, source, ns,
     folders.claim(ns, "data")
     keys = {name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     source.create(ns, make.any("v1", "Secret", "own", stringData=keys))
+    monkeypatch.setenv("KBACKUP_NO_ENCRYPTION", "1")
     assert not any("your own" in w for w in save_files(mover_credentials="secret:own").warnings)
 
     monkeypatch.setenv("KBACKUP_VOLUME_PASSWORD", "another")

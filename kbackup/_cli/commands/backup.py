@@ -50,10 +50,10 @@ def run(
 
     Examples:
       kbackup backup
-      kbackup backup before-upgrade -n shop --store s3://acme/prod
+      kbackup backup before-upgrade -n shop --store s3://acme/prod --encrypt-to KEY
       kbackup backup -n 'team-*' -l app=web --exclude-kind secrets
-      kbackup backup monday -n shop --volume-data files --store s3://acme/prod
-      kbackup backup --context prod,staging --store s3://acme/fleet
+      kbackup backup monday -n shop --volume-data files --store s3://acme/prod --passphrase
+      kbackup backup --context prod,staging --store s3://acme/fleet --no-encryption
     """
     labels, keys = pairs(label, "=", "--label"), cache(encryption.arguments)
 

@@ -1,7 +1,7 @@
 from typing import Annotated
 
 import kbackup
-from kbackup._cli.options import BackupName, Labels, StoreFlags, option
+from kbackup._cli.options import BackupName, EncryptionFlags, Labels, StoreFlags, option
 from kbackup._cli.output import print_result, summary_of
 
 
@@ -12,12 +12,18 @@ def run(
     to: Annotated[str, option(help="The other store.", metavar="URL")],
     new_name: Annotated[str | None, option("--as", help="Its name there.", metavar="NAME")] = None,
     label: Labels = None,
+    encryption: EncryptionFlags = EncryptionFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
     """Copy a backup to another store, checked on both sides. Objects need no key.
 
+    An encrypted backup stays encrypted. A key or a passphrase encrypts the copy.
+
     Examples:
       kbackup copy latest --store s3://acme/prod --to gs://acme-offsite/prod
+      kbackup copy monday --to s3://acme/prod --encrypt-to KEY
     """
-    copied = kbackup.copy(flags.open(name, label), to, new_name, progress=flags.progress)
+    copied = kbackup.copy(
+        flags.open(name, label), to, new_name, progress=flags.progress, **encryption.arguments()
+    )
     print_result(copied, flags, summary_of(copied))

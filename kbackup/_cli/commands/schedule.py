@@ -11,6 +11,7 @@ from kbackup._cli.options import (
     Many,
     MoverFlags,
     NewLabels,
+    NoEncryption,
     RetentionFlags,
     SkipForbidden,
     StoreFlags,
@@ -44,6 +45,10 @@ def run(
     encrypt_to: Annotated[
         Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")
     ] = None,
+    passphrase: Annotated[
+        bool, option(help="Encrypt with the KBACKUP_PASSPHRASE in the credentials Secret.")
+    ] = False,
+    no_encryption: NoEncryption = False,
     ttl: Annotated[
         str | None, option(help="Prune each backup after this long.", metavar="30d")
     ] = None,
@@ -65,9 +70,11 @@ def run(
 ) -> None:
     """Print a CronJob that takes backups, with its account and the rights that it needs.
 
+    Pipe the output to `kubectl apply -f -`.
+
     Examples:
-      kbackup schedule hourly --cron '0 * * * *' --image IMAGE --store s3://acme/prod
-      kbackup schedule live --continuous --image IMAGE --store s3://acme/prod | kubectl apply -f -
+      kbackup schedule daily --cron @daily --image IMAGE --store s3://acme/prod --encrypt-to KEY
+      kbackup schedule live --continuous --image IMAGE --store s3://acme/prod --no-encryption
     """
     from kbackup._kube.yaml_writing import to_yaml
 
@@ -89,6 +96,8 @@ def run(
         patch=patch,
         ttl=ttl,
         encrypt_to=encrypt_to,
+        passphrase=passphrase,
+        no_encryption=no_encryption,
         skip_forbidden=skip_forbidden,
         volume_data=volume_data,
         **movers.arguments(),

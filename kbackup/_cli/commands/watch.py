@@ -40,8 +40,8 @@ def run(
     """Take a base backup, then record every change until stopped. Run it again to resume.
 
     Examples:
-      kbackup watch live -n shop --store s3://acme/prod
-      kbackup restore live --at 15m --store s3://acme/prod
+      kbackup watch live -n shop --store s3://acme/prod --encrypt-to KEY
+      kbackup restore live --at 15m --store s3://acme/prod --identity key.txt
     """
     from kbackup._cli.monitoring.runs import labels_for
     from kbackup._cli.monitoring.watcher import WatchMonitor
