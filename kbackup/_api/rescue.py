@@ -137,7 +137,7 @@ def _result(
 ) -> Rescue:
     backup = just_written(kept.writer, kept.record, details, kept.passphrase)
     words = [*command_words(), "restore", backup.name, "--store", backup.store]
-    words += [*_cluster_flags(cluster), *losses.restore_flags]
+    words += [*_cluster_flags(cluster), *losses.restore_flags(rescued.run_up)]
     if backup.encrypted and not kept.record.wrapped_key:
         words += ["--identity", "KEY_FILE"]
     warnings = (*filter(None, [kept.elsewhere]), *losses.warnings, *backup.warnings)

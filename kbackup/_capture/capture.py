@@ -45,9 +45,13 @@ def capture(
     meter: Meter,
     skip_forbidden: bool,
     on_object: OnObject | None = None,
+    needs: Needs | None = None,
 ) -> Captured:
-    """Stream the selected objects into sinks, and then the cluster-scoped ones that they need."""
-    captured = _Capture(scope, pin, new_sink, meter, on_object).run()
+    """Stream the selected objects into sinks, and then the cluster-scoped ones that they need.
+
+    `needs` are those of objects that were read in another way.
+    """
+    captured = _Capture(scope, pin, new_sink, meter, on_object, needs).run()
     if skip_forbidden:
         return replace(captured, gaps=accepting_forbidden(captured.gaps))
     return captured
@@ -66,10 +70,11 @@ class _Capture:
     new_sink: Callable[[], Sink]
     meter: Meter
     on_object: OnObject | None
+    needs: Needs | None
 
     def __post_init__(self) -> None:
         self.rounds = related_rounds(self.scope)
-        self.needs = Needs() if any(self.rounds) else None
+        self.needs = (self.needs or Needs()) if any(self.rounds) else None
         self.taken: dict[str, set[str]] = defaultdict(set)
         """Names of the cluster-scoped objects that are in the backup already, by type."""
         self.opted_out: set[Key] = set()

@@ -11,18 +11,11 @@ from kbackup._base.text import some_of
 from kbackup._compare.events import NEVER, Events, Order, Version
 from kbackup._compare.teardowns import Teardowns
 from kbackup._kube.identity import NAMESPACE, Key, split_api_version
-from kbackup._kube.manifests import Manifest, controller_of, dig
+from kbackup._kube.manifests import controller_of, dig
 from kbackup._kube.releases import is_history, status_of
+from kbackup._kube.short_lived import SHORT_LIVED_KINDS as SHORT_LIVED_KINDS
+from kbackup._kube.short_lived import is_spent_hook
 
-# What controllers make and clear away in the ordinary course of things.
-SHORT_LIVED_KINDS = (
-    "Pod",
-    "ReplicaSet.apps",
-    "ControllerRevision.apps",
-    "ReplicationController",
-    "Job.batch",
-    "EndpointSlice.discovery.k8s.io",
-)
 # The times in an object are by another's clock, and in whole seconds.
 _CLOCK_MARGIN = timedelta(seconds=10)
 
@@ -117,7 +110,7 @@ class _Search:
         if status_of(version.entry) == "superseded":
             return self._was_pruned(version)
         manifest = self._events.manifest(version)
-        if _is_spent_hook(manifest):
+        if is_spent_hook(manifest):
             return True
         if not manifest or key.qualified_kind not in SHORT_LIVED_KINDS:
             return False
@@ -138,15 +131,6 @@ class _Search:
             return False
         deleted = self._found.get(newest.key)
         return deleted is None or status_of(deleted.entry) == "superseded"
-
-
-def _is_spent_hook(manifest: Manifest) -> bool:
-    """Whether it is a hook that Helm deletes once it has run, or one that serves an uninstall."""
-    annotations = dig(manifest, "metadata", "annotations") or {}
-    occasions = {each.strip() for each in annotations.get("helm.sh/hook", "").split(",")} - {""}
-    policy = annotations.get("helm.sh/hook-delete-policy", "")
-    is_for_uninstall = occasions <= {"pre-delete", "post-delete"}
-    return bool(occasions) and (is_for_uninstall or "hook-succeeded" in policy)
 
 
 def _was_scaled_down(version: Version, events: Events) -> bool:

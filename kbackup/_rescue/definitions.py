@@ -42,15 +42,26 @@ class Definitions:
     custom: set[str] = field(default_factory=set)
     """Ids of the types that had a CRD."""
     deleted: dict[str, Manifest] = field(default_factory=dict)
+    present: set[str] = field(default_factory=set)
+    """Ids of the types that have a CRD now."""
     changed: set[str] = field(default_factory=set)
     gaps: list[Gap] = field(default_factory=list)
     recreated: list[str] = field(default_factory=list)
     _recreating: dict[str, Callable[[], str]] = field(default_factory=dict)
 
+    def adopt(self, crd: Manifest) -> ResourceType | None:
+        """Add the type of a CRD from another revision."""
+        if type := _type_of(crd):
+            self.catalog = self.catalog.joined([type])
+            if type.id not in self.present:
+                self.deleted.setdefault(type.id, crd)
+        return type
+
     def recreate(self, types: list[ResourceType]) -> None:
         """Begin to create the deleted CRDs of these types, while the other types are read."""
-        for type in (each for each in types if each.id in self.deleted):
-            self._recreating[type.id] = in_background(partial(self._recreate, type))
+        for type in types:
+            if type.id in self.deleted and type.id not in self._recreating:
+                self._recreating[type.id] = in_background(partial(self._recreate, type))
 
     def obstacle(self, type: ResourceType) -> str:
         """Why a type whose CRD was deleted cannot be read, or "" once it is served again."""
@@ -120,7 +131,7 @@ def _compare_crds(found: Definitions, revision: int) -> None:
     listing = in_background(lambda: history.metadata(CRDS, None))
     earlier = history.metadata(CRDS, revision)
     present = {each.name: each for each in listing()}
-    found.custom = {each.name for each in earlier}
+    found.custom, found.present = {each.name for each in earlier}, set(present)
     unlisted = []
     for crd in earlier:
         live, type = present.get(crd.name), catalog.by_id(crd.name)

@@ -57,6 +57,11 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
         return max(filter(None, times), default=None)
 
     @property
+    def state(self) -> object:
+        """Differs after an edit. Where there is a generation, a write of status is no edit."""
+        return self.uid, self.generation or self.resource_version, self.labels
+
+    @property
     def has_controller(self) -> bool:
         return any(owner.controller for owner in self.owner_references or ())
 

@@ -1,6 +1,7 @@
 """Comparing what was rescued with the cluster as it is now."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kbackup._base.errors import ClusterError
@@ -37,13 +38,11 @@ class Losses:
     rewrote_owned_data: bool = False
     """A Secret or ConfigMap that has a controller was written since."""
 
-    @property
-    def restore_flags(self) -> list[str]:
-        """An update is offered only where creating what is missing would do nothing."""
-        is_absent = any(each.reason != RECREATED for each in self.missing)
-        update = (
-            ["--existing", "update"] if (self.missing or self.changed) and not is_absent else []
-        )
+    def restore_flags(self, run_up: Collection[Key]) -> list[str]:
+        """An update is offered only where creating would bring back nothing of the moment."""
+        reasons = {each.reason for each in self.missing if each.key not in run_up}
+        only_edits = self.changed and not self.missing
+        update = ["--existing", "update"] if reasons == {RECREATED} or only_edits else []
         return [*update, *(["--rebind-volumes"] if self.needs_rebinding else [])]
 
 
@@ -75,7 +74,7 @@ def _compare(objects: ObjectSet, history: History) -> Losses:
             if reason := _how_lost(saved, live):
                 problem = Problem(**identify(entry.key), reason=reason)
                 (controlled if saved.has_controller else losses.missing).append(problem)
-            elif live and _version(live) != _version(saved):
+            elif live and live.state != saved.state:
                 if saved.has_controller:
                     losses.rewrote_owned_data |= type.id in ("secrets", "configmaps")
                 else:
@@ -112,11 +111,6 @@ def _how_lost(saved: Metadata, live: Metadata | None) -> str:
     if live.deleted:
         return TERMINATING
     return RECREATED if live.uid != saved.uid else ""
-
-
-def _version(metadata: Metadata) -> object:
-    # An edit of labels does not count as a generation.
-    return metadata.generation or metadata.resource_version, metadata.labels
 
 
 def _judge_volume(losses: Losses, key: Key, objects: ObjectSet, client: Client) -> None:

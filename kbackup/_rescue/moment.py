@@ -1,6 +1,7 @@
 """Choosing the revision to save."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from kbackup._base.errors import ClusterError, NotFoundError, UsageError, suggestion
@@ -29,6 +30,8 @@ class Moment:
     warnings: tuple[str, ...] = ()
     is_guess: bool = False
     """Nothing shows that it precedes the loss."""
+    namespaces: Mapping[str, int] = field(default_factory=dict)
+    """The named namespaces that were deleted, each with the last revision before that."""
 
 
 class Chooser:
@@ -106,13 +109,11 @@ class Chooser:
         if not deleted:
             return self.oldest()
         name, first = min(deleted.items(), key=lambda pair: pair[1].revision)
-        later = [n for n, each in deleted.items() if each is not first and each.time != first.time]
-        warning = (
-            f"{some_of(later)} went later than {name}, and what changed there in between is not "
-            "saved. Rescue each by itself for that."
-        )
         chosen = f"just before the Namespace {name} was deleted"
-        return Moment(first.revision, chosen, first.time, warnings=(warning,) if later else ())
+        if later := [other for other in deleted if other != name]:
+            chosen += f", and likewise for {some_of(later)}"
+        revisions = {name: each.revision for name, each in deleted.items()}
+        return Moment(first.revision, chosen, first.time, namespaces=revisions)
 
     def _named_namespaces(self) -> list[str]:
         """Those that -n names plainly, and those that a glob matches and that may have gone."""

@@ -1,5 +1,7 @@
 """Reading the selected objects at an earlier revision, into memory, before it is compacted."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
@@ -11,16 +13,16 @@ from kbackup._base.errors import ClusterError, NotFoundError, UsageError
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
 from kbackup._capture.capture import accepting_forbidden, capture
-from kbackup._capture.describe import describe
+from kbackup._capture.describe import describe, volume_warnings
 from kbackup._capture.listing import COMPACTED, FORBIDDEN, reason_of
-from kbackup._capture.related import related_rounds
+from kbackup._capture.related import Needs, related_rounds
 from kbackup._capture.revision import REFERENCE_TYPES, Pin, read_counter, revision_of
 from kbackup._capture.scope import Past, Scope, in_storage_versions, survey
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
-from kbackup._kube.catalog import is_glob
-from kbackup._kube.identity import NAMESPACES, ResourceType, is_builtin_group
+from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.identity import NAMESPACES, Key, ResourceType, is_builtin_group
 from kbackup._kube.releases import STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
@@ -31,6 +33,8 @@ from kbackup._rescue.clock import LEASES
 from kbackup._rescue.definitions import CRDS, Definitions, read_definitions
 from kbackup._rescue.history import History
 from kbackup._rescue.moment import Chooser, Moment
+from kbackup._rescue.run_up import Body, RunUp, last_deletion
+from kbackup._rescue.sweep import Sweep
 
 _OTHER_COUNTER = (
     "it is kept in another etcd or by another API server, whose revisions are its own. "
@@ -72,6 +76,8 @@ class Rescued:
     objects: ObjectSet
     details: Details
     moment: Moment
+    run_up: frozenset[Key]
+    """The deleted objects that were added to those of the moment."""
     chooser: Chooser
     history: History
     source: Source
@@ -86,55 +92,123 @@ def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
     named = _resolved(present, wanted.before) if wanted.before else None
     history = _history(present, named[0] if named else None)
     chooser = Chooser(history)
+    reader = _Reader(history, chooser, wanted, meter, identifying)
     if named:
-        moment = chooser.before(*named)
-    else:
-        moment = chooser.at(wanted.at) if wanted.at else chooser.for_namespaces()
-    dating = in_background(lambda: moment.time or chooser.clock.time_of(moment.revision))
-    listing = in_background(lambda: _namespaces_at(history, moment.revision))
-    definitions = read_definitions(history, moment.revision)
-    scope = _past_scope(history, moment, definitions, listing())
-    if wanted.recreate_crds:
-        definitions.recreate(scope.types)
-    gaps = [*moment.gaps, *_absent_namespaces(scope), *_wanted_gaps(scope, definitions)]
-    # Once objects are read, nothing that can fail or hang may stand between them and the store.
-    moment, source = replace(moment, time=dating()), identifying()
+        return reader.read(chooser.before(*named))
+    moment = chooser.at(wanted.at) if wanted.at else chooser.for_namespaces()
+    try:
+        return reader.read(moment)
+    except NotFoundError:
+        # All that is selected may be younger than the oldest revision.
+        sweep, may_be_younger = Sweep(history, chooser.clock, moment, present), moment.is_guess
+        if wanted.at or not (may_be_younger and (last := last_deletion(sweep, present))):
+            raise
+    return reader.read(Moment(last.revision, f"just before the {last.entry.key} was deleted"))
+
+
+@dataclass
+class _Reader:
+    """Reads a moment and its run-up. Once it has any object, a failure only makes a gap."""
+
+    history: History
+    chooser: Chooser
+    wanted: Wanted
+    meter: Meter
+    identifying: Callable[[], Source]
     interruption: KeyboardInterrupt | None = None
-    details = Details(filters=wanted.filters)
+    needs: Needs | None = None
+
+    def read(self, moment: Moment) -> Rescued:
+        history, wanted, clock = self.history, self.wanted, self.chooser.clock
+        dating = in_background(lambda: moment.time or clock.time_of(moment.revision))
+        listing = in_background(lambda: _namespaces_at(history, moment.revision))
+        definitions = read_definitions(history, moment.revision)
+        scope = _past_scope(history, moment, definitions, listing())
+        if wanted.recreate_crds:
+            definitions.recreate(scope.types)
+        # Later, nothing that can fail or hang may stand between the objects and the store.
+        time, source = dating(), self.identifying()
+        sweep, pin = Sweep(history, clock, moment, scope), self._pin(moment)
+        has_run_up = not wanted.at
+        sharing = in_background(lambda: sweep.shared_types() if has_run_up and sweep.low else [])
+        gaps = [*moment.gaps, *_absent_namespaces(scope, moment), *_wanted_gaps(scope, definitions)]
+        objects, details = self._capture(scope, moment, gaps)
+        run_up, warnings = RunUp(scope, moment, sweep, definitions, objects), list[str]()
+        if has_run_up and not self.interruption:
+            try:
+                run_up.read(sharing(), self.needs, pin, wanted.recreate_crds)
+                warnings = run_up.warnings()
+            except (Exception, KeyboardInterrupt) as error:
+                run_up.gaps.append(self._cut_short("what was deleted in the run-up", error))
+        known = {(gap.type_id, gap.namespace) for gap in details.gaps if gap.group != "*"}
+        more = (gap for gap in run_up.gaps if (gap.type_id, gap.namespace) not in known)
+        gaps = list(dict.fromkeys([*details.gaps, *more]))
+        try:
+            objects = _merged(objects, run_up.found, definitions.catalog)
+        except KeyboardInterrupt as interruption:  # It needs no request, and so ends soon.
+            self.interruption = interruption
+            objects = _merged(objects, run_up.found, definitions.catalog)
+        warnings = [*moment.warnings, *warnings, *definitions.warnings(objects.types)]
+        counts = Counter({type.id: len(objects.entries(type)) for type in objects.types})
+        said = {
+            "gaps": tuple(accepting_forbidden(gaps) if wanted.skip_forbidden else gaps),
+            "unpinned": tuple(sorted({entry.type.id for entry, _ in run_up.found.values()})),
+            "warnings": (*warnings, *volume_warnings(counts), *details.warnings),
+        }
+        moment = replace(moment, time=time, chosen=moment.chosen + run_up.chosen())
+        return Rescued(
+            objects,
+            details.model_copy(update=said),
+            moment,
+            frozenset(run_up.earlier),
+            self.chooser,
+            history,
+            source,
+            self.interruption,
+        )
+
+    def _pin(self, moment: Moment) -> Pin:
+        return Pin(str(moment.revision), self.history.counter.sharing)
+
+    def _capture(self, scope: Scope, moment: Moment, gaps: list[Gap]) -> tuple[ObjectSet, Details]:
+        details = Details(filters=self.wanted.filters)
+
+        def write(contents: ContentsWriter) -> Contents:
+            nonlocal details
+            catalog = scope.catalog
+            try:
+                captured = capture(scope, self._pin(moment), contents.batch, self.meter, False)
+            except (Exception, KeyboardInterrupt) as error:
+                if not contents.counts:
+                    raise
+                gaps.append(self._cut_short("whatever had not been read yet", error))
+            else:
+                gaps.extend(captured.gaps)
+                if not contents.counts:
+                    raise _nothing_read(self.chooser, scope, moment, gaps)
+                details = describe(scope, replace(captured, gaps=[]), contents.counts, True)
+                catalog, self.needs = captured.catalog, captured.needs
+            details = details.model_copy(update={"gaps": tuple(gaps)})
+            return contents.finish(details, catalog, point_in_time=True)
+
+        return spool("the rescue", write), details
+
+    def _cut_short(self, what: str, error: BaseException) -> Gap:
+        cause = str(error).rstrip(".")
+        if isinstance(error, KeyboardInterrupt):
+            self.interruption, cause = error, "the rescue was interrupted"
+        return Gap(group="*", resource="*", reason=f"{what}: {cause}")
+
+
+def _merged(objects: ObjectSet, others: dict[Key, Body], catalog: Catalog) -> ObjectSet:
+    """The objects, with the others added or in place of their namesakes."""
 
     def write(contents: ContentsWriter) -> Contents:
-        nonlocal details, interruption
-        pin, catalog = Pin(str(moment.revision), history.counter.sharing), scope.catalog
-        try:
-            captured = capture(scope, pin, contents.batch, meter, skip_forbidden=False)
-        except (Exception, KeyboardInterrupt) as error:
-            if not contents.counts:
-                raise
-            interruption = error if isinstance(error, KeyboardInterrupt) else None
-            gaps.append(_cut_short("whatever had not been read yet", error))
-        else:
-            gaps.extend(captured.gaps)
-            if not contents.counts:
-                raise _nothing_read(chooser, scope, moment, gaps)
-            details, catalog = (
-                describe(scope, replace(captured, gaps=[]), contents.counts),
-                captured.catalog,
-            )
-        return contents.finish(details, catalog, point_in_time=True)
+        contents.add_all(objects.read(e for e in objects.all_entries() if e.key not in others))
+        contents.add_all(others[key] for key in sorted(others))
+        return contents.finish(Details(), objects.catalog.joined(catalog), point_in_time=False)
 
-    objects = spool("the rescue", write)
-    gaps = list(dict.fromkeys(gaps))
-    said = {
-        "gaps": tuple(accepting_forbidden(gaps) if wanted.skip_forbidden else gaps),
-        "warnings": (*moment.warnings, *definitions.warnings(objects.types), *details.warnings),
-    }
-    details = details.model_copy(update=said)
-    return Rescued(objects, details, moment, chooser, history, source, interruption)
-
-
-def _cut_short(what: str, error: BaseException) -> Gap:
-    cause = "the rescue was interrupted" if isinstance(error, KeyboardInterrupt) else error
-    return Gap(group="*", resource="*", reason=f"{what}: {cause}".rstrip("."))
+    return spool(objects.name, write) if others else objects
 
 
 def _present_scope(client: Client, filters: Filters) -> Scope:
@@ -221,12 +295,12 @@ def _urgency(type: ResourceType) -> tuple[int, int]:
     return (2 if is_builtin_group(type.group) else 1), 0
 
 
-def _absent_namespaces(scope: Scope) -> list[Gap]:
+def _absent_namespaces(scope: Scope, moment: Moment) -> list[Gap]:
     named = (name for name in scope.selection.filters.namespaces if not is_glob(name))
     return [
         Gap(group="*", resource="*", namespace=name, reason="the namespace did not exist then")
         for name in named
-        if name not in scope.namespaces
+        if name not in scope.namespaces and name not in moment.namespaces
     ]
 
 

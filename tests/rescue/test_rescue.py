@@ -75,6 +75,7 @@ def test_a_deleted_namespace_comes_back_as_it_was_at_the_last(source, ns, save, 
     assert "hunter2" not in again.out + again.err
 
 
+@pytest.mark.extended
 def test_a_namespace_that_is_stuck_and_a_disk_that_is_at_stake(source, ns, rescue):
     source.create(ns, make.config_map("c"), make.config_map("held", meta={"finalizers": ["a.b/c"]}))
     gone, going = bound_claim(source, ns, "Recycle"), bound_claim(source, ns, "Delete")
@@ -105,7 +106,7 @@ def test_before_an_object_was_deleted(source, ns, rescue):
     rescued = rescue(before="cm/c")
     assert (value(rescued), lost(rescued)) == (
         "edited",
-        {"ConfigMap/c": "deleted, and created again"},
+        {"ConfigMap/c": "deleted, and created again", "Role/a,b=c": "deleted"},
     )
     assert rescued.restore_command.endswith("--existing update")
     assert "Role/a,b=c" in lost(rescue(before="role/a,b=c", namespaces=None, kinds="roles"))
@@ -167,6 +168,7 @@ def test_a_tenant_gets_nothing_from_the_present(source, ns, rescue, tmp_path):
     eventually(refusal)
 
 
+@pytest.mark.extended
 def test_a_deleted_crd_is_a_gap_until_it_is_created_again(source, ns, rescue, proxy):
     group = f"{ns}.example.com"
     definitions = [make.definition(kind, group) for kind in ("Cog", "Held", "Other")]
@@ -234,6 +236,7 @@ def test_what_was_read_before_a_410_is_kept_and_the_present_is_never_asked(
     assert read.index("secrets") < read.index("roles") < read.index("endpointslices")
 
 
+@pytest.mark.extended
 def test_it_is_never_the_latest_and_outlives_retention(
     source, ns, store, save, rescue, cli, tmp_path
 ):

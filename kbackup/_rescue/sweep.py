@@ -1,0 +1,175 @@
+"""Finding the deletions around a moment. One command deletes many objects, one after another."""
+
+import bisect
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import map_each
+from kbackup._base.times import rough_duration
+from kbackup._capture.listing import reason_of
+from kbackup._capture.revision import read_counter
+from kbackup._capture.scope import Scope
+from kbackup._cluster.errors import ApiError
+from kbackup._kube.identity import NAMESPACES, ResourceType
+from kbackup._model.filters import Filters
+from kbackup._model.results import Gap
+from kbackup._model.selection import Selection
+from kbackup._rescue.clock import Clock
+from kbackup._rescue.endings import Place, Version
+from kbackup._rescue.history import History
+from kbackup._rescue.moment import Moment
+from kbackup._rescue.search import first_where
+
+RUN_UP = timedelta(minutes=5)
+_BRIEF_RUN_UP = timedelta(minutes=1)
+# The API server's own Lease, which may be the only clock, is renewed every 10 s.
+_SAME_SWEEP = timedelta(seconds=11)
+# Each watch is idle for most of its second.
+_WATCHES_AT_ONCE = 96
+
+
+class Sweep:
+    """The revisions around a moment in which deletions count, and the search for these."""
+
+    def __init__(self, history: History, clock: Clock, moment: Moment, scope: Scope) -> None:
+        self._history, self._clock, self._moment, self._scope = history, clock, moment, scope
+        self._times: dict[int, datetime | None] = {}
+        self.gaps: list[Gap] = []
+        self.high = max((moment.revision, *moment.namespaces.values()))
+        if moment.is_guess:
+            self.high = history.present
+
+    @cached_property
+    def low(self) -> int:
+        """The revision at which the run-up begins."""
+        revision = self._moment.revision
+        if self._moment.is_guess:
+            return revision
+        low = self._first_with_a_namespace(min(self._history.oldest, revision))
+        if end := self._time_of(revision):
+
+            def is_recent(at: int) -> bool:
+                return bool((time := self._time_of(at)) and end - time < RUN_UP)
+
+            if not is_recent(low):
+                return max(low, first_where(is_recent, low, revision) - 1)
+        return low
+
+    def warnings(self) -> list[str]:
+        """Say so if the server's history may begin in the middle of the run-up."""
+        moment, low = self._moment, self.low
+        if moment.is_guess or low == 1 or low > self._history.oldest:
+            return []
+        start, end = self._time_of(low), self._time_of(moment.revision)
+        if not (start and end) or end - start >= _BRIEF_RUN_UP:
+            return []
+        return [
+            f"The API server's history begins only about {rough_duration(end - start)} before "
+            "this moment. Whatever was deleted earlier is not saved."
+        ]
+
+    def shared_types(self) -> list[ResourceType]:
+        """The cluster-scoped types that are not selected, but whose objects may come along."""
+        scope, history = self._scope, self._history
+        usual = Selection(Filters(), scope.catalog, {})
+        types = [
+            type
+            for type in filter(usual.collects, scope.catalog)
+            if not type.namespaced and scope.selection.may_add(type)
+            if not scope.selection.collects(type)
+        ]
+        if not scope.selection.takes_whole_namespaces:
+            return list(filter(history.shares_counter, types))
+        counter = read_counter(history.scope, types, history.counter.reference)
+        return [type for type in types if counter and type.id in counter.sharing]
+
+    def endings(
+        self, selected: Iterable[ResourceType], shared: Iterable[ResourceType] = ()
+    ) -> list[Version]:
+        """The last whole version of each object that was deleted."""
+        return self._search(dict.fromkeys(selected, 0), shared)
+
+    def endings_with_definitions(self, last_served: dict[ResourceType, int]) -> list[Version]:
+        """The same for types whose CRD was deleted, each with the revision before that."""
+        return self._search(last_served, ())
+
+    def _search(
+        self, selected: dict[ResourceType, int], shared: Iterable[ResourceType]
+    ) -> list[Version]:
+        history, low = self._history, self.low
+
+        def search(place: Place) -> list[Version]:
+            # What a namespace needs may be deleted after it, in the same sweep.
+            high = self.high if place.type.namespaced else history.present
+            try:
+                found = place.endings(low, high, selected.get(place.type, 0)) if low < high else []
+                return found + self._in_later_namespaces(place)
+            except ClusterError as error:
+                if place.type in selected:
+                    self.lacks(place, error)
+                return []
+
+        transport = history.scope.client.transport
+        places = (
+            Place(transport, type, namespace)
+            for type in (*selected, *shared)
+            for namespace in history.places(type)
+        )
+        return [each for found in map_each(search, places, _WATCHES_AT_ONCE) for each in found]
+
+    def lacks(self, place: Place, error: ClusterError) -> None:
+        reason = reason_of(error) if isinstance(error, ApiError) else str(error).rstrip(".")
+        self.gaps.append(
+            Gap(
+                group=place.type.group,
+                resource=place.type.resource,
+                namespace=place.namespace or None,
+                reason=f"what was deleted in the run-up: {reason}",
+            )
+        )
+
+    def is_among(self, revision: int, deletions: list[int]) -> bool:
+        """Whether a revision is within seconds of one of these, which are sorted."""
+        position = bisect.bisect(deletions, revision)
+        if (time := self._time_of(revision)) is None:
+            return 0 < position < len(deletions)
+        nearest = map(self._time_of, deletions[max(position - 1, 0) : position + 1])
+        return any(other and abs(other - time) <= _SAME_SWEEP for other in nearest)
+
+    def _in_later_namespaces(self, place: Place) -> list[Version]:
+        """All that a namespace held when it was deleted, which its controller may not have met."""
+        return [
+            version
+            for name, revision in self._moment.namespaces.items()
+            if place.type.namespaced and place.namespace in ("", name)
+            if revision > self._moment.revision
+            for version in Place(place.transport, place.type, name).at(revision).values()
+            if version.is_whole
+        ]
+
+    def _first_with_a_namespace(self, low: int) -> int:
+        """Nothing was deleted from the named namespaces before one of them existed."""
+        history, scope, revision = self._history, self._scope, self._moment.revision
+        if not (history.shares_counter(NAMESPACES) and history.scope.lists_one_by_one):
+            return low
+        place = Place(scope.client.transport, NAMESPACES, "")
+
+        def birth_of(name: str) -> int:
+            uids = place.at(revision, name).keys()
+
+            def exists(at: int) -> bool:
+                return not uids.isdisjoint(place.at(at, name))
+
+            return low if exists(low) else first_where(exists, low, revision)
+
+        try:
+            return min((revision, *map_each(birth_of, scope.wanted_namespaces, 8)))
+        except ApiError:
+            return low
+
+    def _time_of(self, revision: int) -> datetime | None:
+        if revision not in self._times:
+            self._times[revision] = self._clock.time_of(revision)
+        return self._times[revision]
