@@ -117,6 +117,12 @@ class RestoreContext(Protocol):
 
     def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]: ...
 
+    def may_read(self, kind: str, name: str | None = None, namespace: str | None = None) -> bool:
+        """Whether the caller may get this object of the target or, with no name, list the kind.
+
+        If not, `live` and `all_live` find nothing, which does not mean that nothing is there.
+        """
+
     def note(self, effect: str) -> None:
         """Add to the reason that the plan gives."""
 

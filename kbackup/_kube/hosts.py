@@ -1,46 +1,189 @@
 """Where routing objects name their hosts, and how one host maps to another."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from kbackup._kube.manifests import Manifest, each
+from kbackup._kube.manifests import Manifest, dig, each
 
 INGRESS = "Ingress.networking.k8s.io"
 OPENSHIFT_ROUTE = "Route.route.openshift.io"
+GATEWAY = "Gateway.gateway.networking.k8s.io"
 
-_INGRESS_PATHS = (("spec", "rules", "host"), ("spec", "tls", "hosts"))
-HOST_PATHS: dict[str, tuple[tuple[str, ...], ...]] = {
-    INGRESS: _INGRESS_PATHS,
-    "Ingress.extensions": _INGRESS_PATHS,
-    OPENSHIFT_ROUTE: (("spec", "host"),),
+# What comes before a slash is a namespace, as in Istio, and what follows a colon is a port.
+_HOST = re.compile(r"(?<![\w:*.-])[\w*-]++(?:\.[\w*-]++)*+(?!/)")
+_WHOLE = re.compile(r".+", re.DOTALL)
+_TRAEFIK_HOSTS = re.compile(r"(?<=\bHost\()[^)]*|(?<=\bHostSNI\()[^)]*|(?<=\bHostHeader\()[^)]*")
+_TRAEFIK_PATTERNS = re.compile(r"Host(?:SNI)?Regexp\(\s*([`\"]).*?\1")
+
+
+class Traffic(NamedTuple):
+    """The requests that an object asks for."""
+
+    hosts: frozenset[str] = frozenset()
+    catch_alls: frozenset[str] = frozenset()
+    """Each place, such as a class or a gateway, where it takes requests without naming a host."""
+
+    def shared_with(self, other: "Traffic") -> "Traffic":
+        hosts = (own for own in self.hosts if any(_takes(own, held) for held in other.hosts))
+        return Traffic(frozenset(hosts), self.catch_alls & other.catch_alls)
+
+    def without(self, other: "Traffic") -> "Traffic":
+        return Traffic(self.hosts - other.hosts, self.catch_alls - other.catch_alls)
+
+
+def _takes(own: str, held: str) -> bool:
+    """Whether a host overlaps one that is held. A subdomain's hosts are free under a wildcard."""
+    return (
+        own == held
+        or (own.startswith("*.") and is_within(held, own))
+        or held == "*." + own.partition(".")[2]
+    )
+
+
+def _named(hosts: set[str], places: Iterable[str] = ("",)) -> Traffic:
+    return Traffic(frozenset(hosts - {"*"}), frozenset(places if "*" in hosts else ()))
+
+
+def _ingress(ingress: Manifest, hosts: set[str]) -> Traffic:
+    rules = [rule.get("host") for rule in each(ingress, "spec", "rules")]
+    annotated = dig(ingress, "metadata", "annotations", "kubernetes.io/ingress.class")
+    name = dig(ingress, "spec", "ingressClassName") or annotated or ""
+    # A wildcard under `tls` only describes a certificate.
+    hosts = {host for host in hosts if host in rules or not host.startswith("*")}
+    # Tailscale gives each Ingress a machine of its own, which the host under `tls` names.
+    takes_any = not (rules and all(rules)) and name != "tailscale"
+    return _named(hosts | {"*"} if takes_any else hosts, [name])
+
+
+def _openshift_route(route: Manifest, hosts: set[str]) -> Traffic:
+    if host := dig(route, "spec", "host"):  # Else the subdomain counts.
+        is_wild = dig(route, "spec", "wildcardPolicy") == "Subdomain"
+        hosts = {host, "*." + host.partition(".")[2]} if is_wild else {host}
+    return _named(hosts)
+
+
+def _gateway_route(route: Manifest, hosts: set[str]) -> Traffic:
+    home = route["metadata"].get("namespace")
+    parents = (
+        f"{parent.get('namespace') or home}/{parent.get('name')}/{parent.get('sectionName')}"
+        for parent in each(route, "spec", "parentRefs")
+    )
+    return _named(hosts or {"*"}, parents)
+
+
+def _virtual_service(service: Manifest, hosts: set[str]) -> Traffic:
+    home, spec = service["metadata"].get("namespace"), service.get("spec") or {}
+    gateways = spec.get("gateways") or ["mesh"]
+    if gateways == ["mesh"] and spec.get("exportTo") == ["."]:  # Only its namespace sees it.
+        return Traffic(catch_alls=frozenset(f"{home}/{host}" for host in hosts))
+    full = {h if "." in h or h == "*" else f"{h}.{home}.svc.cluster.local" for h in hosts}
+    return _named(full, (g if re.search(r"^mesh$|[/.]", g) else f"{home}/{g}" for g in gateways))
+
+
+def _istio_gateway(gateway: Manifest, hosts: set[str]) -> Traffic:
+    """It configures the proxies that it selects, in whatever namespace they run."""
+    proxies = sorted((dig(gateway, "spec", "selector") or {}).items())
+    ports = each(gateway, "spec", "servers", "port")
+    return _named(hosts, (f"{proxies}:{port.get('number')}" for port in ports))
+
+
+def _traefik_route(route: Manifest, hosts: set[str]) -> Traffic:
+    rules = [str(each_.get("match") or "") for each_ in each(route, "spec", "routes")]
+    hosts = hosts if all(map(_needs_a_host, rules)) else hosts | {"*"}
+    named = _named(hosts, dig(route, "spec", "entryPoints") or [""])
+    patterns = {found[0] for rule in rules for found in _TRAEFIK_PATTERNS.finditer(rule)}
+    return named._replace(catch_alls=named.catch_alls | patterns)
+
+
+def _needs_a_host(rule: str) -> bool:
+    """Whether each alternative of a Traefik rule asks for a host."""
+
+    def reduced(expression: str) -> str:
+        parts = expression.split("||")
+        return "@" if all(re.search(r"(?<!!)@", part) for part in parts) else "x"
+
+    rule, count = re.sub(r"`[^`]*`|\"[^\"]*\"|\s", "", rule), 1
+    rule = re.sub(r"\bHost\w*\(,*\)", "@", rule)
+    while count:
+        rule, count = re.subn(r"\(([^()]*)\)", lambda found: reduced(found[1]), rule)
+    return reduced(rule) == "@"
+
+
+class Routing(NamedTuple):
+    """How one kind asks for traffic."""
+
+    paths: tuple[str, ...]
+    """Of the fields with hosts, below `spec`."""
+    traffic: Callable[[Manifest, set[str]], Traffic] = lambda _, hosts: _named(hosts)
+    parts: re.Pattern[str] = _WHOLE
+    """The parts of such a field that hold hosts."""
+    only_listens: bool = False
+    """True if routes attach to it, which share its hosts by design."""
+
+
+_INGRESS = Routing(("rules.host", "tls.hosts"), _ingress)
+_LISTENERS = Routing(("listeners.hostname",), only_listens=True)
+ROUTING: dict[str, Routing] = {
+    INGRESS: _INGRESS,
+    "Ingress.extensions": _INGRESS,
+    OPENSHIFT_ROUTE: Routing(("host", "subdomain"), _openshift_route),
     **{
-        f"{kind}.gateway.networking.k8s.io": (("spec", "hostnames"),)
-        for kind in ("HTTPRoute", "GRPCRoute", "TLSRoute")
+        f"{kind}Route.gateway.networking.k8s.io": Routing(("hostnames",), _gateway_route)
+        for kind in ("HTTP", "GRPC", "TLS", "TCP", "UDP")
     },
-    **dict.fromkeys(
-        (
-            "Gateway.gateway.networking.k8s.io",
-            "ListenerSet.gateway.networking.k8s.io",
-            "XListenerSet.gateway.networking.x-k8s.io",
-        ),
-        (("spec", "listeners", "hostname"),),
+    GATEWAY: _LISTENERS,
+    "ListenerSet.gateway.networking.k8s.io": _LISTENERS,
+    "XListenerSet.gateway.networking.x-k8s.io": _LISTENERS,
+    "VirtualService.networking.istio.io": Routing(
+        ("hosts", "tls.match.sniHosts"), _virtual_service
     ),
+    "Gateway.networking.istio.io": Routing(("servers.hosts",), _istio_gateway, only_listens=True),
+    **{
+        f"IngressRoute{protocol}.{group}": Routing(
+            ("routes.match",), _traefik_route, _TRAEFIK_HOSTS
+        )
+        for protocol in ("", "TCP", "UDP")
+        for group in ("traefik.io", "traefik.containo.us")
+    },
+    "HTTPProxy.projectcontour.io": Routing(("virtualhost.fqdn",)),
+    "VirtualServer.k8s.nginx.org": Routing(("host",)),
+    "DNSEndpoint.externaldns.k8s.io": Routing(("endpoints.dnsName",)),
 }
 
 
-def host_fields(kind: str, manifest: Manifest | None) -> Iterator[tuple[Any, str | int]]:
-    """Yield each place that holds a host, as a dict or list and the key within it."""
-    for *path, field in HOST_PATHS[kind]:
-        for holder in each(manifest, *path):
+def hosts_in(text: str) -> set[str]:
+    return set(_HOST.findall(text.lower()))
+
+
+def hosts_of(kind: str, manifest: Manifest | None) -> set[str]:
+    return {
+        host
+        for holder, key in _host_fields(kind, manifest)
+        for part in ROUTING[kind].parts.findall(holder[key])
+        for host in hosts_in(part)
+    }
+
+
+def traffic_of(kind: str, manifest: Manifest | None) -> Traffic:
+    return ROUTING[kind].traffic(manifest, hosts_of(kind, manifest)) if manifest else Traffic()
+
+
+def map_hosts_of(kind: str, manifest: Manifest, mapping: Mapping[str, str]) -> None:
+    for holder, key in _host_fields(kind, manifest):
+        holder[key] = ROUTING[kind].parts.sub(lambda p: mapped_text(p[0], mapping), holder[key])
+
+
+def _host_fields(kind: str, manifest: Manifest | None) -> Iterator[tuple[Any, str | int]]:
+    """Yield each place that holds hosts, as a dict or list and the key within it."""
+    for dotted in ROUTING[kind].paths if kind in ROUTING else ():
+        *path, field = dotted.split(".")
+        for holder in each(manifest, "spec", *path):
             value = holder.get(field)
             if isinstance(value, list):
                 yield from ((value, at) for at, host in enumerate(value) if isinstance(host, str))
             elif value and isinstance(value, str):
                 yield holder, field
-
-
-def hosts_of(kind: str, manifest: Manifest | None) -> set[str]:
-    return {holder[key] for holder, key in host_fields(kind, manifest)}
 
 
 def is_within(host: str, pattern: str) -> bool:
@@ -50,8 +193,12 @@ def is_within(host: str, pattern: str) -> bool:
 
 def mapped_host(host: str, mapping: Mapping[str, str]) -> str:
     """Replace the host's end by the most specific mapping that takes it."""
-    matching = (old for old in mapping if is_within(host, old))
+    matching = (old for old in mapping if is_within(host.lower(), old))
     old = max(matching, key=lambda old: (old.count("."), "*" not in old), default=None)
     if old is None:
         return host
-    return host.removesuffix(old.removeprefix("*")) + mapping[old].removeprefix("*")
+    return host.lower().removesuffix(old.removeprefix("*")) + mapping[old].removeprefix("*")
+
+
+def mapped_text(text: str, mapping: Mapping[str, str]) -> str:
+    return _HOST.sub(lambda found: mapped_host(found[0], mapping), text)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._rules.lookups import Lookup
+from kbackup._rules.lookups import Lookup, TargetLookup
 from kbackup._rules.renames import Renames
 from kbackup.rules import Phase
 
@@ -24,7 +24,7 @@ class RuleInputs:
     """Everything that rules can see, beside their own object."""
 
     saved: Lookup
-    live: Lookup
+    live: TargetLookup
     options: RestoreOptions
     renames: Renames
     selected: Selected | None = None
@@ -179,6 +179,11 @@ class Context:
 
     def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]:
         return self._inputs.live.all(kind, namespace or self.target.namespace)
+
+    def may_read(self, kind: str, name: str | None = None, namespace: str | None = None) -> bool:
+        if name is None:
+            return self._inputs.live.may_list(kind, namespace or self.target.namespace)
+        return not self._inputs.live.is_forbidden(self._in_target(kind, name, namespace))
 
     def note(self, effect: str) -> None:
         self._add("notes", self._credited(effect))

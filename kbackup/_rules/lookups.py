@@ -19,6 +19,13 @@ class Lookup(Protocol):
     def all(self, kind: str, namespace: str) -> list[Manifest]: ...
 
 
+class TargetLookup(Lookup, Protocol):
+    """A lookup in a cluster, where it finds nothing that the caller may not read."""
+
+    def is_forbidden(self, key: Key) -> bool: ...
+    def may_list(self, kind: str, namespace: str) -> bool: ...
+
+
 class SavedLookup:
     """Finds objects in an ObjectSet. With `salvage`, a damaged one counts as absent."""
 
@@ -59,3 +66,9 @@ class FixedLookup:
             for key, manifest in self._manifests.items()
             if key.qualified_kind == kind and key.namespace in ("", namespace)
         ]
+
+    def is_forbidden(self, key: Key) -> bool:
+        return False
+
+    def may_list(self, kind: str, namespace: str) -> bool:
+        return True

@@ -2,6 +2,7 @@
 
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
 
+_APPLICATION = "Application.argoproj.io"
 _MANAGERS = ("argocd-controller", "argocd-application-controller")
 
 
@@ -23,11 +24,30 @@ def drop_tracking_marks(manifest: Manifest, restore: RestoreContext) -> None:
         restore.note("the copy does not carry Argo CD's tracking marks")
 
 
-@rule("Application.argoproj.io", stage="rewrite")
+@rule(_APPLICATION, stage="rewrite")
 def map_destination(application: Manifest, restore: RestoreContext) -> None:
     old = dig(application, "spec", "destination", "namespace")
     if old and restore.namespace(old) != old:
         application["spec"]["destination"]["namespace"] = restore.namespace(old)
         restore.note(f"it deploys into {restore.namespace(old)}")
-    elif restore.is_copy and not restore.comparing:
+
+
+@rule(_APPLICATION)
+def hold_back_second_manager(application: Manifest, restore: RestoreContext) -> None:
+    """It would sync the original's objects, and deleting it could delete them."""
+    live, destination = restore.existing, dig(application, "spec", "destination")
+    updates = restore.counterpart is live and restore.options.existing in ("update", "replace")
+    if not restore.is_copy or (restore.comparing and not updates):
+        return
+    place = _APPLICATION, restore.source.name, restore.source.namespace
+    saved = restore.saved(*place)
+    if live and dig(live, "spec", "destination") == destination:
+        return
+    original = restore.live(*place) if restore.may_read(*place) else saved
+    if original and dig(original, "spec", "destination") == destination:
+        restore.fail(
+            "it has the original's destination, so both would manage the same objects. "
+            "Map that namespace too, or give it another with a --transform"
+        )
+    if not original and dig(saved, "spec", "destination") == destination:
         restore.warn("it has the original's destination, so both may manage the same objects")

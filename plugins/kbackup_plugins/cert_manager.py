@@ -63,6 +63,8 @@ def follow_secret_and_issuer(certificate: Manifest, restore: RestoreContext) -> 
         restore.warn(f"its Secret {secret} was issued for {issued_for}, so it will be issued again")
     elif restore.selected("Secret", secret) or restore.live("Secret", secret):
         restore.note(f"it follows its Secret {secret}, so it need not be issued again")
+    elif not restore.may_read("Secret", secret):
+        restore.warn(f"unless its Secret {secret} exists, it will be issued again")
     else:
         restore.warn(
             f"its Secret {secret} is neither live nor restored, so it will be issued again"

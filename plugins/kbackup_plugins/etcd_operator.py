@@ -46,8 +46,10 @@ def start_afresh(cluster: Manifest, restore: RestoreContext) -> None:
     if secret := dig(cluster, "spec", "TLS", "static", "operatorSecret"):
         restore.needs("Secret", secret, required=True)
         is_there = restore.selected("Secret", secret) or restore.live("Secret", secret)
-        if not (is_there or restore.comparing):
+        if not (is_there or restore.comparing) and restore.may_read("Secret", secret):
             restore.warn(f"its Secret {secret} is missing, so the operator will give it up")
+        elif not (is_there or restore.comparing):
+            restore.warn(f"unless its Secret {secret} exists, the operator will give it up")
     if not restore.comparing:
         restore.note("the operator starts new members")
         restore.warn(

@@ -43,7 +43,10 @@ def bring_back_as_deployed(instance: Manifest, restore: RestoreContext) -> None:
             restore.warn(
                 f"its plan {name} was caught mid-run ({plan['status']}), and KUDO resumes it"
             )
-    configurations = restore.all_live("MutatingWebhookConfiguration.admissionregistration.k8s.io")
+    webhooks = "MutatingWebhookConfiguration.admissionregistration.k8s.io"
+    if not restore.may_read(webhooks):
+        restore.warn("if KUDO's webhook is active in the cluster, it starts the deploy plan again")
+    configurations = restore.all_live(webhooks)
     if any(
         "kudo.dev" in (hook.get("apiGroups") or ())
         for hook in each(configurations, "webhooks", "rules")

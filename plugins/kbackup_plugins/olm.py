@@ -97,6 +97,8 @@ def keep_to_one_group(_: Manifest, restore: RestoreContext) -> None:
     """With two in a namespace, OLM fails every operator there."""
     if restore.existing or restore.comparing:
         return
+    if not restore.may_read(_GROUP):
+        restore.fail("OperatorGroups cannot be listed with these rights, and a second one is fatal")
     for other in restore.all_live(_GROUP):
         restore.skip(f"the namespace has the OperatorGroup {other['metadata']['name']} already")
     first = min(group["metadata"]["name"] for group in restore.all_saved(_GROUP))

@@ -91,6 +91,12 @@ def link_to_user(identity: Manifest, restore: RestoreContext) -> None:
     name, uid = dig(identity, "user", "name"), dig(identity, "user", "uid")
     if not name:
         return
+    if not restore.may_read(_USER, name):
+        if dig(restore.existing, "user", "name") == name:  # The live link may well be right.
+            identity["user"] = dict(dig(restore.existing, "user"))
+        else:
+            restore.warn(f"its User {name} cannot be read, and may not have the UID that it names")
+        return
     live_uid = dig(restore.live(_USER, name), "metadata", "uid")
     # One that was left behind by an earlier User of this name must not gain the present one.
     is_linked = uid == dig(restore.saved(_USER, name), "metadata", "uid")

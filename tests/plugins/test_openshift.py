@@ -163,6 +163,14 @@ def test_a_clone(target, ns, save, project):
     assert "chosen host" in item(report, "Route", "chosen").warnings[0]
 
 
+def test_a_clone_beside_its_original(source, ns, save, project):
+    clone = {"cluster": source.cluster, "namespace_map": {ns: f"{ns}-copy"}, "namespaces": ns}
+    plan = kbackup.plan(save(), **clone)
+    assert item(plan, "Route", "generated").action == "create"
+    assert item(plan, "Route", "chosen").action == "fail"
+    assert "--map-host" in item(plan, "Route", "chosen").reason
+
+
 def test_a_paused_clone_with_its_own_hosts(source, target, ns, save, project):
     source.create(ns, shift("BuildConfig", "eager", spec={"triggers": [{"type": "ConfigChange"}]}))
     copy, backup = f"{ns}-copy", save()

@@ -1,12 +1,15 @@
-"""A copy gets hosts of its own, or a warning."""
+"""A copy gets hosts of its own, or is held back."""
 
 import pytest
 
 import kbackup
 from kbackup._kube.hosts import mapped_host
+from kbackup._rules.builtin import hosts
+from kbackup.testing import try_rule
 from tests.support import make
 from tests.support.checks import actions, item
 
+NETWORKING = "networking.k8s.io/v1"
 GATEWAY = "gateway.networking.k8s.io"
 
 
@@ -49,7 +52,12 @@ def test_a_clone(source, ns, save, cli):
     clone = {"cluster": source.cluster, "namespace_map": {ns: copy}}
     plan = kbackup.plan(backup, **clone)
     for kind in ("Ingress", "HTTPRoute", "Gateway"):
-        assert f"{host} as the original does" in item(plan, kind, "web").warnings[0]
+        held = item(plan, kind, "web")
+        assert (held.action, host in held.reason, "--map-host" in held.reason) == (
+            "fail",
+            True,
+            True,
+        )
 
     command = ["restore", "nightly", "--map-namespace", f"{ns}:{copy}", "--map-host"]
     for wrong, message in [
@@ -62,8 +70,8 @@ def test_a_clone(source, ns, save, cli):
     assert source.get("Namespace", None, copy) is None
 
     ran = cli(*command, "example.com=copy.test", on=source)
-    assert (ran.status, ran.out.count("as the original does")) == (0, 1)
-    assert "it claims a.org" in ran.out
+    assert (ran.status, source.names("Ingress", copy)) == (3, ["web"])
+    assert "it would claim a.org" in ran.out
     assert "annotation dns still names the old host" in ran.out
     new = "shop.copy.test"
     assert source.get("Ingress", copy, "web")["spec"] == {
@@ -76,7 +84,124 @@ def test_a_clone(source, ns, save, cli):
     assert source.get("Ingress", ns, "web")["spec"] == ingress
     again = kbackup.plan(backup, host_map={"example.com": "copy.test"}, existing="update", **clone)
     assert actions(again, "update") == set()
+    source.create(
+        copy, make.any(NETWORKING, "Ingress", "other", spec={"rules": [{"host": "a.org"}]})
+    )
     unmapped = kbackup.plan(backup, existing="update", **clone)
-    assert f"{host} as the original does" in item(unmapped, "Ingress", "web").warnings[0]
-    assert item(unmapped, "Ingress", "other").warnings == (), "it has that host already"
-    assert item(kbackup.plan(backup, **clone), "Ingress", "web").warnings == ()
+    assert f"it would claim {host}" in item(unmapped, "Ingress", "web").reason
+    assert item(unmapped, "Ingress", "other").action == "unchanged", "it has that host already"
+    assert item(kbackup.plan(backup, **clone), "Ingress", "web").action == "skip"
+
+
+def ingress(name, host):
+    return make.any(NETWORKING, "Ingress", name, spec={"rules": [{"host": host}]})
+
+
+def test_a_host_is_free_once_nothing_in_the_old_namespace_has_it(source, ns, save, tmp_path):
+    source.create(ns, ingress("web", "shop.example.com"))
+    backup, copy = save(kinds="ing"), source.new_namespace(f"{ns}-copy")
+
+    def planned(cluster=source.cluster, **options):
+        plan = kbackup.plan(backup, cluster=cluster, **options or {"namespace_map": {ns: copy}})
+        return next(each for each in plan.items if each.kind == "Ingress")
+
+    assert planned(rename={"ing/web": "old"}).action == "fail"
+    source.delete("Ingress", ns, "web")
+    source.create(ns, ingress("successor", "shop.example.com"))
+    assert "successor" in planned().reason
+    source.delete("Ingress", ns, "successor")
+    assert planned().action == "create"
+    assert "not in this cluster" in planned().warnings[0]
+    tenant = kbackup.Cluster(source.tenant(tmp_path / "tenant", copy))
+    assert planned(tenant).action == "fail", "an original that cannot be read may be live"
+
+
+def routing(kind, spec):
+    kind, _, group = kind.partition(".")
+    return make.any(f"{group}/v1", kind, "web", meta={"namespace": "shop"}, spec=spec)
+
+
+def traefik(match):
+    return {"routes": [{"match": match}]}
+
+
+INGRESS, ROUTE = "Ingress.networking.k8s.io", f"HTTPRoute.{GATEWAY}"
+ISTIO, TRAEFIK = "VirtualService.networking.istio.io", "IngressRoute.traefik.io"
+OWN, BACKEND = {"host": "shop.a.com"}, {"defaultBackend": {}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "unmapped", "mapped"),
+    [
+        (INGRESS, {"rules": [OWN], "tls": [{"hosts": ["*.a.com"]}]}, "fail", "restore"),
+        (INGRESS, {"rules": [OWN, {"host": "*.a.com"}]}, "fail", "fail"),
+        (INGRESS, {"rules": [OWN, {}]}, "fail", "fail"),
+        (INGRESS, BACKEND, "fail", "fail"),
+        (
+            INGRESS,
+            BACKEND | {"ingressClassName": "tailscale", "tls": [{"hosts": ["shop.a.com"]}]},
+            "fail",
+            "restore",
+        ),
+        (ROUTE, {"parentRefs": [{"name": "own"}]}, "restore", "restore"),
+        (ROUTE, {"parentRefs": [{"name": "shared", "namespace": "infra"}]}, "fail", "fail"),
+        (f"TCPRoute.{GATEWAY}", {"parentRefs": [{"name": "g", "namespace": "x"}]}, "fail", "fail"),
+        (f"Gateway.{GATEWAY}", {"listeners": [{"port": 80}]}, "restore", "restore"),
+        ("Route.route.openshift.io", OWN | {"wildcardPolicy": "Subdomain"}, "fail", "fail"),
+        (ISTIO, {"hosts": ["reviews"]}, "restore", "restore"),
+        (ISTIO, {"hosts": ["reviews.shop.svc.cluster.local"]}, "fail", "fail"),
+        (ISTIO, {"hosts": ["api.b.com"], "exportTo": ["."]}, "restore", "restore"),
+        (ISTIO, {"hosts": ["shop.a.com"], "gateways": ["infra/public"]}, "fail", "restore"),
+        (ISTIO, {"hosts": ["*"], "gateways": ["infra/public"]}, "fail", "fail"),
+        (
+            "Gateway.networking.istio.io",
+            {"servers": [{"hosts": ["./shop.a.com"]}]},
+            "fail",
+            "restore",
+        ),
+        (
+            "Gateway.networking.istio.io",
+            {"servers": [{"hosts": ["*/*"], "port": {}}]},
+            "fail",
+            "fail",
+        ),
+        (TRAEFIK, traefik("Host(`Shop.a.com`) && (Path(`/a`) || Path(`/b`))"), "fail", "restore"),
+        (TRAEFIK, traefik("Host(`shop.a.com`) || PathPrefix(`/api`)"), "fail", "fail"),
+        (TRAEFIK, traefik("Host(`shop.a.com`, `b.com`)"), "fail", "fail"),
+        (TRAEFIK, traefik("HostRegexp(`^(a|b).com$`)"), "fail", "fail"),
+        ("IngressRouteTCP.traefik.io", traefik("HostSNI(`*`)"), "fail", "fail"),
+        ("HTTPProxy.projectcontour.io", {"virtualhost": {"fqdn": "shop.a.com"}}, "fail", "restore"),
+        ("HTTPProxy.projectcontour.io", {"routes": [{}]}, "restore", "restore"),
+        ("VirtualServer.k8s.nginx.org", OWN, "fail", "restore"),
+        (
+            "DNSEndpoint.externaldns.k8s.io",
+            {"endpoints": [{"dnsName": "shop.a.com."}]},
+            "fail",
+            "restore",
+        ),
+    ],
+)
+def test_what_is_held_back_beside_its_original(kind, spec, unmapped, mapped):
+    manifest = routing(kind, spec)
+    clone = {"live": [manifest], "namespace_map": {"shop": "copy"}}
+    assert try_rule(hosts, manifest, **clone).action == unmapped
+    result = try_rule(hosts, manifest, host_map={"shop.a.com": "copy.a.com"}, **clone)
+    assert result.action == mapped
+    assert "shop.a.com" not in str(result.manifest).lower()
+    assert try_rule(hosts, manifest, namespace_map={"shop": "copy"}).action == "restore"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "action"),
+    [
+        ("*.b.com", "*.a.com", "fail"),
+        ("*.b.com", "*.copy.a.com", "restore"),
+        ("www.b.com", "www.w.com", "fail"),
+        ("www.b.com", "www.copy.w.com", "restore"),
+    ],
+)
+def test_a_mapped_host_must_not_overlap_a_wildcard(old, new, action):
+    manifest = routing(INGRESS, {"rules": [{"host": old}]})
+    other = routing(ROUTE, {"hostnames": ["shop.a.com", "*.w.com"]})
+    clone = {"live": [manifest, other], "namespace_map": {"shop": "copy"}, "host_map": {old: new}}
+    assert try_rule(hosts, manifest, **clone).action == action

@@ -28,6 +28,8 @@ def keep_the_targets_default(manifest: Manifest, restore: RestoreContext) -> Non
         return
     if not restore.is_asked_for:
         why = "it only came along, and a default applies to every namespace"
+    elif not restore.may_read(kind):
+        why = "the target may have another, and its classes cannot be listed with these rights"
     elif others := _defaults_that_stay(kind, manifest, restore):
         why = f"the target's default is {', '.join(others)}"
     else:

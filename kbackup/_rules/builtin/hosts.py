@@ -1,83 +1,119 @@
 """The hosts of Ingresses, Routes and Gateways: a copy must not take the original's traffic."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.text import some_of
+from kbackup._kube.external_claims import CLAIMING_KINDS, claims_of
 from kbackup._kube.hosts import (
-    HOST_PATHS,
-    INGRESS,
     OPENSHIFT_ROUTE,
-    host_fields,
+    ROUTING,
+    Traffic,
+    hosts_in,
     hosts_of,
     is_within,
+    map_hosts_of,
     mapped_host,
+    mapped_text,
+    traffic_of,
 )
-from kbackup._kube.manifests import LAST_APPLIED
+from kbackup._kube.manifests import LAST_APPLIED, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._rules.lookups import Lookup
-from kbackup.rules import Manifest, RestoreContext, dig, each, rule
+from kbackup._rules.originals import is_written, live_neighbours, live_original
+from kbackup.rules import Manifest, RestoreContext, dig, rule
 
 
-@rule(*HOST_PATHS, stage="rewrite")
+@rule(*CLAIMING_KINDS, stage="rewrite")
 def map_hosts(manifest: Manifest, restore: RestoreContext) -> None:
-    if not restore.options.host_map:
+    kind, mapping = restore.source.qualified_kind, restore.options.host_map
+    if not mapping:
         return
-    replaced = set()
-    for holder, key in host_fields(restore.source.qualified_kind, manifest):
-        old = holder[key]
-        holder[key] = mapped_host(old, restore.options.host_map)
-        if holder[key] != old:
-            replaced.add(old)
-            restore.note(f"host {old} becomes {holder[key]}")
+    replaced = {host for host in _all_hosts(kind, manifest) if mapped_host(host, mapping) != host}
     if not replaced:
         return
+    for old in sorted(replaced):
+        restore.note(f"host {old} becomes {mapped_host(old, mapping)}")
+    map_hosts_of(kind, manifest, mapping)
+    done = {LAST_APPLIED}
+    for holder, name in _host_annotations(kind, manifest):
+        holder[name] = mapped_text(holder[name], mapping)
+        done.add(name)
     annotations = dig(manifest, "metadata", "annotations") or {}
     for name, value in annotations.items():
-        if name != LAST_APPLIED and any(host in str(value) for host in replaced):
+        if name not in done and any(host in str(value) for host in replaced):
             restore.warn(f"its annotation {name} still names the old host")
     if "meta.helm.sh/release-name" in annotations:
         restore.warn("its Helm release still has the old host, so set the new one when upgrading")
 
 
-# The openshift plugin knows which of a Route's hosts are generated, and warns of the others.
-@rule(*(kind for kind in HOST_PATHS if kind != OPENSHIFT_ROUTE))
-def warn_of_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
+@rule(*ROUTING)
+def hold_back_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
     """It runs after the transforms, which may have changed the hosts too."""
-    live = restore.existing if restore.comparing else None
-    is_written = not restore.comparing or restore.options.existing in ("update", "replace")
-    if not (restore.is_copy and is_written):
+    if not (restore.is_copy and is_written(restore)) or _gets_a_new_host(manifest, restore):
         return
     kind = restore.source.qualified_kind
-    original = restore.saved(kind, restore.source.name)
-    if shared := (hosts_of(kind, manifest) & hosts_of(kind, original)) - hosts_of(kind, live):
-        restore.warn(
-            f"it claims {some_of(sorted(shared))} as the original does, and may take its "
-            "traffic; --map-host gives it another host"
+    gained = traffic_of(kind, manifest).without(traffic_of(kind, restore.existing))
+    if not any(gained):
+        return
+    original = live_original(restore)
+    alike = [k for k in ROUTING if ROUTING[k].only_listens == ROUTING[kind].only_listens]
+    for holder in chain([original] if original else [], live_neighbours(manifest, alike, restore)):
+        key = key_of(holder)
+        _refuse(gained.shared_with(traffic_of(key.qualified_kind, holder)), str(key), restore)
+    # The openshift plugin warns of a Route.
+    if original is None and kind != OPENSHIFT_ROUTE:
+        kept = gained.shared_with(traffic_of(kind, restore.saved(kind, restore.source.name)))
+        if kept.hosts:
+            restore.warn(
+                f"it claims {some_of(sorted(kept.hosts))} as the original does, which is not in "
+                "this cluster. If that runs in another, --map-host gives this one another host"
+            )
+
+
+def _refuse(shared: Traffic, holder: str, restore: RestoreContext) -> None:
+    if shared.hosts:
+        restore.fail(
+            f"it would claim {some_of(sorted(shared.hosts))}, and take traffic from {holder}. "
+            "Give it another host with --map-host"
         )
-    if kind == INGRESS and _answers_any_host(manifest) and not (live and _answers_any_host(live)):
-        restore.warn("it answers for any host as the original does, and may take its traffic")
+    if shared.catch_alls:
+        restore.fail(
+            f"it would answer for any host that {holder} does, and take its traffic. --map-host "
+            "needs a host to replace, so give it one with a --transform, or leave it out"
+        )
 
 
-def _answers_any_host(ingress: Manifest) -> bool:
-    rules = list(each(ingress, "spec", "rules"))
-    return not (rules and all(each.get("host") for each in rules))
+def _gets_a_new_host(manifest: Manifest, restore: RestoreContext) -> bool:
+    """Whether the openshift plugin, whose rules run later, leaves the host to the router."""
+    is_generated = dig(manifest, "metadata", "annotations", "openshift.io/host.generated") == "true"
+    is_route = restore.source.qualified_kind == OPENSHIFT_ROUTE
+    return is_route and is_generated and "openshift" not in restore.options.disable_plugins
+
+
+def _host_annotations(kind: str, manifest: Manifest | None) -> Iterator[tuple[Manifest, str]]:
+    for claim in claims_of(kind):
+        if claim.is_host and isinstance(dig(manifest, *claim.path), str):
+            yield dig(manifest, *claim.path[:-1]), claim.path[-1]
+
+
+def _all_hosts(kind: str, manifest: Manifest | None) -> set[str]:
+    annotated = (hosts_in(holder[name]) for holder, name in _host_annotations(kind, manifest))
+    return hosts_of(kind, manifest).union(*annotated)
 
 
 def check_hosts(mapping: Mapping[str, str], objects: ObjectSet, saved: Lookup) -> None:
     """Refuse a misspelt host, which would leave the copy with the original's."""
-    if not mapping:
-        return
-    hosts = {
-        host
-        for type in objects.types
-        if type.qualified_kind in HOST_PATHS
-        for entry in objects.entries(type)
-        for host in hosts_of(type.qualified_kind, saved.get(entry.key))
-    }
-    for old in mapping:
-        if not any(is_within(host, old) for host in hosts):
-            raise UsageError(
-                f"No Ingress, Route or Gateway in the backup has the host {old!r}, or one below "
-                f"it.{suggestion(old, hosts)}"
-            )
+    unseen, hosts = list(mapping), set[str]()
+    # Workloads are many and seldom name a host, so they are read last, and only if need be.
+    for type in sorted(objects.types, key=lambda type: type.qualified_kind not in ROUTING):
+        if unseen and type.qualified_kind in CLAIMING_KINDS:
+            for entry in objects.entries(type):
+                hosts |= _all_hosts(type.qualified_kind, saved.get(entry.key))
+            unseen = [old for old in unseen if not any(is_within(host, old) for host in hosts)]
+    for old in unseen:
+        raise UsageError(
+            f"No Ingress, Route or Gateway in the backup has the host {old!r}, or one below "
+            f"it.{suggestion(old, hosts)}"
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from kbackup._base.text import counted, some_of
-from kbackup._kube.hosts import HOST_PATHS
+from kbackup._kube.hosts import ROUTING
 from kbackup._kube.identity import API_SERVICE, CRD, Key, is_builtin_group
 from kbackup._kube.manifests import kind_of
 from kbackup._kube.references import POD_SPEC_PATHS
@@ -108,7 +108,7 @@ def paused_warnings(written: Collection[Key]) -> list[str]:
         "To start what is paused, repeat this restore with --existing update and no --paused."
     ]
     custom = {key.qualified_kind for key in written if not is_builtin_group(key.group)}
-    if unknown := sorted(custom - HOST_PATHS.keys() - POD_SPEC_PATHS.keys()):
+    if unknown := sorted(custom - ROUTING.keys() - POD_SPEC_PATHS.keys()):
         warnings.append(
             "Custom resources are not paused, and an operator that is running may start Pods for "
             f"them: {some_of(unknown, 10)}. --exclude-kind leaves them out."

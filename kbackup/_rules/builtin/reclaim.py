@@ -89,6 +89,8 @@ def _check_update(
         danger = (
             f"it is not the object that was saved, so another cluster may use its {policy.subject}"
         )
+    elif not _may_read_its_claim(live, restore):
+        danger = "its claim cannot be read with these rights, and may be gone"
     elif _has_lost_its_claim(live, restore):
         danger = "its claim is gone, so that would destroy its data at once"
     else:
@@ -96,6 +98,13 @@ def _check_update(
     restore.fail(
         f"its {policy.words} is not changed from Retain to {policy.of(saved)}: {danger}. "
         "Set the policy yourself, or keep Retain with a --transform"
+    )
+
+
+def _may_read_its_claim(volume: Manifest, restore: RestoreContext) -> bool:
+    claim = dig(volume, "spec", "claimRef") or {}
+    return not claim.get("uid") or restore.may_read(
+        "PersistentVolumeClaim", claim["name"], claim["namespace"]
     )
 
 

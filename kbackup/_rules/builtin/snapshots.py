@@ -13,6 +13,7 @@ from kbackup._kube.snapshots import (
     content_name,
     handle_of,
 )
+from kbackup._rules.originals import live_original
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 _PREFIX = "snapshot.storage.kubernetes.io/"
@@ -54,6 +55,8 @@ def name_the_content(snapshot: Manifest, restore: RestoreContext) -> None:
     handle = _saved_handle(content, restore)
     preferred = restore.name(SNAPSHOT_CONTENT, saved_name)
     name = _content_for(snapshot["metadata"], preferred, handle, restore)
+    if not (restore.comparing or restore.may_read(SNAPSHOT_CONTENT, name)):
+        _check_unreadable_content(name, restore)
     if handle and restore.selected(SNAPSHOT_CONTENT, saved_name):
         for each in (preferred, name):  # The first brings it along, under whichever name.
             restore.needs(SNAPSHOT_CONTENT, each, required=True)
@@ -63,6 +66,16 @@ def name_the_content(snapshot: Manifest, restore: RestoreContext) -> None:
     snapshot.setdefault("spec", {})["source"] = {"volumeSnapshotContentName": name}
     if dig(snapshot, "status", "boundVolumeSnapshotContentName"):
         snapshot["status"]["boundVolumeSnapshotContentName"] = name
+
+
+def _check_unreadable_content(name: str, restore: RestoreContext) -> None:
+    """A content serves one VolumeSnapshot for good, and this one may have had its own."""
+    unreadable = f"its VolumeSnapshotContent {name} cannot be read with these rights"
+    if restore.is_copy and live_original(restore):
+        restore.fail(
+            f"{unreadable}, and a copy needs one of its own. Pass --exclude-kind volumesnapshots"
+        )
+    restore.warn(f"{unreadable}; it is of no use unless that waits for it")
 
 
 def _check_without_content(

@@ -59,6 +59,8 @@ def warn_of_owned_claims_without_pods(workload: Manifest, restore: RestoreContex
     kept, present = (
         set(_claim_names(workload, _ordinals(side)[:_MOST_REPLICAS])) for side in (workload, live)
     )
+    if not restore.may_read(_CLAIM):
+        restore.warn("its claims cannot be listed; one without a Pod may stay owned by it")
     for claim in restore.all_live(_CLAIM):
         name, owners = claim["metadata"]["name"], each(claim, "metadata", "ownerReferences")
         is_owned = any(owner["uid"] == live["metadata"]["uid"] for owner in owners)
@@ -75,12 +77,26 @@ def _ordinals_in_use(workload: Manifest, restore: RestoreContext) -> set[int]:
     ordinals = set(_ordinals(live)[:_MOST_REPLICAS]) if live else set()
     if live and _deletes_claims(live):  # It deletes the claims of any other Pod as it is.
         return ordinals
+    if not restore.may_read("Pod"):
+        return ordinals | _ordinals_of_claims(workload, restore)
     for pod in restore.all_live("Pod"):
         name, _, ordinal = pod["metadata"]["name"].rpartition("-")
         is_ours = live or not (controller_of(pod) or pod["metadata"].get("deletionTimestamp"))
         if is_ours and name == workload["metadata"]["name"] and ordinal.isdecimal():
             ordinals.add(int(ordinal))
     return ordinals
+
+
+def _ordinals_of_claims(workload: Manifest, restore: RestoreContext) -> set[int]:
+    """The ordinals of the set's live claims, each of which may have a Pod."""
+    stems = {name.rpartition("-")[0] for name in _claim_names(workload, [0])}
+    if stems and not restore.may_read(_CLAIM):
+        restore.fail(
+            "its controller may delete claims, because whenScaled is Delete, and neither Pods nor "
+            "claims can be listed with these rights. Set it to Retain with a --transform"
+        )
+    names = (claim["metadata"]["name"].rpartition("-") for claim in restore.all_live(_CLAIM))
+    return {int(ordinal) for stem, _, ordinal in names if stem in stems and ordinal.isdecimal()}
 
 
 def _deletes_claims(workload: Manifest) -> bool:

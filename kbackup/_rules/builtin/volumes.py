@@ -6,6 +6,7 @@ from kbackup._base.text import some_of
 from kbackup._kube.fields import differences
 from kbackup._kube.normalization import only_declared
 from kbackup._model.volumes import SOURCE_NAME, UNFILLED
+from kbackup._rules.originals import live_original
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 _BINDING_ANNOTATIONS = (
@@ -69,7 +70,9 @@ def find_the_volume(claim: Manifest, restore: RestoreContext) -> None:
     if not name or ((restore.comparing or restore.existing) and not _binds_live_claim(restore)):
         return
     volume = restore.live("PersistentVolume", name)
-    if volume is None and _is_restored_for_the_claim(name, restore):
+    if not restore.may_read("PersistentVolume", name):
+        _decide_without_reading(claim, name, restore)
+    elif volume is None and _is_restored_for_the_claim(name, restore):
         restore.note(f"it binds to the volume {name}")
     elif volume is None and not restore.options.empty_volumes:
         restore.warn(f"it stays Pending unless the volume {name} is there for it. {_OFFER_EMPTY}")
@@ -89,6 +92,25 @@ def keep_the_default_class_out(claim: Manifest, restore: RestoreContext) -> None
             restore.saved("PersistentVolume", spec["volumeName"]), "spec", "storageClassName"
         )
         spec["storageClassName"] = restore.options.storage_class_map.get(saved, saved or "")
+
+
+def _decide_without_reading(claim: Manifest, name: str, restore: RestoreContext) -> None:
+    """Decide on a claim whose volume the caller may not read, and so can hardly create or free."""
+    if restore.options.empty_volumes:
+        _start_empty(claim)
+        restore.warn(f"it gets a new, EMPTY volume instead of {name}")
+    elif restore.is_copy and live_original(restore):
+        restore.fail(f"its volume {name} belongs to the original. {_OFFER_EMPTY}")
+    elif restore.options.rebind_volumes:
+        restore.fail(
+            f"its volume {name} cannot be read with these rights, so it cannot be freed. "
+            "Have it freed, and leave --rebind-volumes out"
+        )
+    else:
+        restore.warn(
+            f"its volume {name} cannot be read with these rights, and it stays Pending unless "
+            f"that is there for it. {_OFFER_EMPTY}"
+        )
 
 
 def _binds_live_claim(restore: RestoreContext) -> bool:

@@ -73,6 +73,8 @@ def _stays_with_original(key: Key, record: Manifest, restore: RestoreContext) ->
     moves = namespace != saved_namespace
     if moves and dig(restore.saved(kind, key.name, saved_namespace), "metadata", "namespace"):
         return False
+    if not restore.may_read(kind, key.name, namespace):
+        return not (moves and key.namespace)  # It may well be there, and be the original's.
     live = restore.live(kind, key.name, namespace)
     if live is None:
         return False
@@ -80,4 +82,7 @@ def _stays_with_original(key: Key, record: Manifest, restore: RestoreContext) ->
         return bool(owner != restore.namespace(home))
     # Helm does not mark what hooks make, so that is the original's wherever the original runs.
     is_outside = not (moves and live["metadata"].get("namespace"))
-    return is_outside and bool(history_of(record, restore.all_live(record["kind"], home)))
+    may_run = not restore.may_read(record["kind"], namespace=home)
+    return is_outside and bool(
+        may_run or history_of(record, restore.all_live(record["kind"], home))
+    )

@@ -46,6 +46,8 @@ def continue_history(record: Manifest, restore: RestoreContext) -> None:
     if existing and not is_deployed:
         _keep_live_record(record, restore)
         return
+    if not restore.may_read(record["kind"]):
+        _refuse_unseen_history(record, restore)
     live = history_of(record, restore.all_live(record["kind"]))
     if not _has_diverged(live, restore):
         _keep_live_record(record, restore)
@@ -54,6 +56,16 @@ def continue_history(record: Manifest, restore: RestoreContext) -> None:
             _join_rollback(record, live, restore)
         except UNREADABLE:
             restore.fail("a record of the release cannot be read, so it is not rolled back")
+
+
+def _refuse_unseen_history(record: Manifest, restore: RestoreContext) -> None:
+    """Fail a record that would be written into a history that may have gone another way."""
+    live, updates = restore.existing, restore.options.existing in ("update", "replace")
+    if live is None or (updates and not _is_same_revision(record, live)):
+        restore.fail(
+            f"the release's live history cannot be listed with these rights, and two revisions "
+            f"might end up deployed. It needs the right to list {record['kind']}s"
+        )
 
 
 def _is_deployed(record: Manifest) -> bool:

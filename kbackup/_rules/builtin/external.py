@@ -1,0 +1,173 @@
+"""Balancers, addresses and DNS names: a copy claims none that its live original holds.
+
+The rules run after the transforms, which may give the copy claims of its own.
+"""
+
+from collections.abc import Iterable
+from itertools import takewhile
+
+from kbackup._base.text import some_of
+from kbackup._kube.external_claims import (
+    CLAIMING_KINDS,
+    TARGET_GROUP_BINDINGS,
+    ExternalClaim,
+    claims_of,
+)
+from kbackup._kube.manifests import LAST_APPLIED
+from kbackup._kube.nested_values import JSON, Path, values_at, without
+from kbackup._rules.originals import (
+    has_live_controller,
+    is_written,
+    live_neighbours,
+    live_original,
+)
+from kbackup.rules import Manifest, RestoreContext, dig, rule
+
+# kube-vip takes these as a request for DHCP.
+_NO_ADDRESS = {"0.0.0.0", "::"}
+_AWS_STACK_LABELS = ("service.k8s.aws/stack", "ingress.k8s.aws/stack", "gateway.k8s.aws")
+_METALLB = ("metallb.io/", "metallb.universe.tf/")
+
+
+@rule(*TARGET_GROUP_BINDINGS, "ServiceNetworkEndpointGroup.networking.gke.io", stage="select")
+def skip_generated_bindings(manifest: Manifest, restore: RestoreContext) -> None:
+    """Each stands for a group of backends in the cloud, which deleting it would empty."""
+    labels = manifest["metadata"].get("labels") or {}
+    is_generated = restore.source.qualified_kind not in TARGET_GROUP_BINDINGS or any(
+        label.startswith(_AWS_STACK_LABELS) for label in labels
+    )
+    if restore.is_copy and is_generated:
+        restore.skip("it stands for the original's backends, and its controller makes the copy's")
+
+
+@rule(*CLAIMING_KINDS)
+def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None:
+    """A cloud controller would give the copy the original's balancer, and delete both together."""
+    live = restore.existing if restore.comparing else None
+    if not restore.is_copy or (restore.comparing and not (live and restore.counterpart is live)):
+        return
+    kind = restore.source.qualified_kind
+    claims = [claim for claim in claims_of(kind) if _values([manifest, live], [claim])]
+    if not claims:
+        return
+    original = live_original(restore)
+    holders = [original, *live_neighbours(manifest, [kind], restore)]
+    held = _values(holders, claims_of(kind)) | _addresses(holders)
+    saved = _values([restore.saved(kind, restore.source.name)], claims)
+    is_beside = original is not None or has_live_controller(manifest, restore)
+    unwanted = held | saved if is_beside else held
+
+    released = _having(manifest, claims, unwanted)
+    if is_written(restore):
+        _hold_back([claim for claim in released if not _values([live], [claim])], manifest, restore)
+    _release(manifest, claims, unwanted)
+    if released:
+        _stay_in_pool(manifest)
+    if live is None:
+        _explain_release(manifest, released, restore)
+    else:
+        _keep_own_claims(manifest, live, claims if is_beside else released)
+        _keep_assigned_claims(manifest, live, claims, saved)
+    if shared := _having(live, claims, held):
+        restore.warn(
+            f"it already has the original's {_named(shared)}, and deleting it may delete that"
+        )
+    kept = _having(manifest, claims, saved - _values([live], claims))
+    if kept and is_written(restore):
+        restore.warn(
+            f"it keeps {_named(kept)}, since the original is not in this cluster. "
+            "If that runs in another, this one may take its traffic"
+        )
+
+
+def _having(
+    manifest: Manifest | None, claims: list[ExternalClaim], values: set[str]
+) -> list[ExternalClaim]:
+    return [claim for claim in claims if _values([manifest], [claim]) & values]
+
+
+def _values(manifests: Iterable[Manifest | None], claims: Iterable[ExternalClaim]) -> set[str]:
+    found = list(manifests)
+    return {value for claim in claims for value in values_at(found, claim.path)} - _NO_ADDRESS
+
+
+def _addresses(holders: list[Manifest | None]) -> set[str]:
+    assigned = values_at(holders, ("status", "loadBalancer", "ingress", "ip"))
+    return assigned | values_at(holders, ("status", "addresses"))
+
+
+def _hold_back(claims: list[ExternalClaim], manifest: Manifest, restore: RestoreContext) -> None:
+    for claim in claims:
+        if danger := claim.danger(
+            manifest, lambda: restore.all_saved(restore.source.qualified_kind)
+        ):
+            restore.fail(
+                f"it has the original's {_named([claim])}, and {danger}. "
+                "Give it its own with a --transform, or leave it out"
+            )
+
+
+def _release(manifest: Manifest, claims: list[ExternalClaim], unwanted: set[str]) -> None:
+    """Remove the claims, also from what `kubectl apply` takes to be the last applied manifest."""
+    for claim in claims:
+        for path in (claim.path, ("metadata", "annotations", LAST_APPLIED, JSON, *claim.path)):
+            manifest.update(without(manifest, path, unwanted))
+
+
+def _stay_in_pool(service: Manifest) -> None:
+    """Without its address, MetalLB would take one from any pool, a public one too."""
+    annotations = service["metadata"].get("annotations") or {}
+    if not any(prefix + "address-pool" in annotations for prefix in _METALLB):
+        for prefix in _METALLB:
+            if pool := annotations.get(prefix + "ip-allocated-from-pool"):
+                annotations[prefix + "address-pool"] = pool
+
+
+def _keep_own_claims(manifest: Manifest, live: Manifest, claims: list[ExternalClaim]) -> None:
+    """An update leaves a copy the address or name that it has been given since."""
+    for claim in claims:
+        if not _values([manifest], [claim]):
+            _take_live_value(manifest, live, claim)
+
+
+def _keep_assigned_claims(
+    manifest: Manifest, live: Manifest, claims: list[ExternalClaim], saved: set[str]
+) -> None:
+    """What a controller wrote is never updated, not even once the original is gone."""
+    for claim in claims:
+        if claim.is_assigned and _values([manifest], [claim]) <= saved:
+            manifest.update(without(manifest, claim.path, saved))
+            _take_live_value(manifest, live, claim)
+
+
+def _take_live_value(manifest: Manifest, live: Manifest, claim: ExternalClaim) -> None:
+    if not _values([live], [claim]):
+        return
+    holder, source = manifest, live
+    for step in _field(claim):
+        source = source[step]
+        if not isinstance(source, dict):
+            holder[step] = source
+            return
+        holder[step] = holder.get(step) or {}
+        holder = holder[step]
+
+
+def _explain_release(
+    manifest: Manifest, released: list[ExternalClaim], restore: RestoreContext
+) -> None:
+    if not released:
+        return
+    advice = "; --map-host gives it another host" if any(c.is_host for c in released) else ""
+    restore.warn(f"it comes without {_named(released)}, which the original holds{advice}")
+    if dig(manifest, "metadata", "annotations", "meta.helm.sh/release-name"):
+        restore.warn("a Helm upgrade or rollback brings that back, unless its values leave it out")
+
+
+def _field(claim: ExternalClaim) -> Path:
+    return tuple(takewhile(lambda step: step != JSON, claim.path))
+
+
+def _named(claims: list[ExternalClaim]) -> str:
+    names = (path[-1] if "annotations" in path else ".".join(path) for path in map(_field, claims))
+    return some_of(dict.fromkeys(names), 10)

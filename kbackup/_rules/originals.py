@@ -1,0 +1,43 @@
+"""What stands in the target where a copy came from."""
+
+from collections.abc import Iterable, Iterator
+
+from kbackup._kube.manifests import key_of, kind_of
+from kbackup.rules import Manifest, RestoreContext, controller_of
+
+
+def is_written(restore: RestoreContext) -> bool:
+    """Whether the manifest is the saved object, on its way to a create or an update."""
+    is_saved_side = restore.existing is not None and restore.counterpart is restore.existing
+    updates = restore.options.existing in ("update", "replace")
+    return not restore.comparing or (is_saved_side and updates)
+
+
+def live_original(restore: RestoreContext) -> Manifest | None:
+    """The object that this one is a copy of. One that may not be read is taken to be as saved.
+
+    One that is being deleted counts, because its controller has yet to clean up after it.
+    """
+    kind, name, home = restore.source.qualified_kind, restore.source.name, restore.source.namespace
+    if restore.may_read(kind, name, home):
+        return restore.live(kind, name, home)
+    return restore.saved(kind, name)
+
+
+def has_live_controller(manifest: Manifest, restore: RestoreContext) -> bool:
+    """Whether the original's controller is there, or may be, as for an old ReplicaSet."""
+    owner = controller_of(manifest)
+    if owner is None:
+        return False
+    place = kind_of(owner), owner.get("name", ""), restore.source.namespace
+    return not restore.may_read(*place) or restore.live(*place) is not None
+
+
+def live_neighbours(
+    manifest: Manifest, kinds: Iterable[str], restore: RestoreContext
+) -> Iterator[Manifest]:
+    """The objects in the namespace that a copy leaves. One may have taken its original's place."""
+    home = restore.source.namespace
+    if home != key_of(manifest).namespace:
+        for kind in kinds:
+            yield from restore.all_live(kind, home)
