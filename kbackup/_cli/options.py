@@ -38,7 +38,9 @@ At = Annotated[
         metavar="TIME",
     ),
 ]
-ShowSecrets = Annotated[bool, option("--show-secrets", help="Include the values of Secrets.")]
+ShowSecrets = Annotated[
+    bool, option("--show-secrets", help="Include passwords and the values of Secrets.")
+]
 NoEncryption = Annotated[
     bool,
     option(

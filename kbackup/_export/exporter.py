@@ -9,6 +9,7 @@ from kbackup._export.folder import ExportFolder, path_for
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.yaml_writing import to_yaml
 from kbackup._model.objects import ObjectSet, checked_manifest
+from kbackup._model.passwords.values import secrets_in
 from kbackup._model.progress import Meter
 from kbackup._model.redaction import is_secret
 from kbackup._model.results import ExportInfo, Problem, identify
@@ -80,7 +81,11 @@ class Exporter:
             reason = "it is a Secret; --show-secrets exports it"
             self._leave_out(entry, reason, keep_because="only --show-secrets brings it up to date")
             return
-        self._out.write(_path(entry), to_yaml(manifest), private=is_secret(key))
+        # A file without its passwords could not be applied.
+        has_password = not is_secret(key) and bool(secrets_in(manifest))
+        self._out.write(_path(entry), to_yaml(manifest), private=is_secret(key) or has_password)
+        if has_password and not self._show_secrets:
+            warnings = [*warnings, "its file seems to hold a password, so keep that out of Git"]
         self._warnings += [Problem(**identify(key), reason=warning) for warning in warnings]
 
     def _leave_out(self, entry: Entry, reason: str, keep_because: str) -> None:

@@ -1,21 +1,35 @@
-"""Keeping Secret values out of what people read."""
+"""Keeping Secret values and passwords out of what people read."""
 
 import base64
 import binascii
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from kbackup._kube.fields import Difference, differences
 from kbackup._kube.identity import Key, split_api_version
 from kbackup._kube.manifests import Manifest, dig, encode
+from kbackup._model.passwords.names import Meaning, meaning_of
+from kbackup._model.passwords.patterns import Span
+from kbackup._model.passwords.values import (
+    NAME_FIELDS,
+    VALUE_FIELDS,
+    below,
+    replacing,
+    secret_spans,
+    secrets_in,
+)
 from kbackup._model.results import FieldChange
 
 HIDDEN = "(hidden)"
+CHANGED = "(hidden, changed)"
 
 # Any annotation may hold a copy of the data: kubectl's, kapp's and OpenShift's do.
 _SENSITIVE_PATHS = ("data", "stringData", "metadata.annotations")
+# In a path: a quoted name, a list's item, or a plain name.
+_STEP = re.compile(r"""\[("(?:[^"\\]|\\.)*")\]|\[(.+?)\](?=[.\[]|\Z)|([\w-]+)""", re.DOTALL)
 
 # Blanking shorter values would shred a message and so reveal them.
 _SHORTEST_SCRUBBED = 4
@@ -33,34 +47,122 @@ def is_secret(key: Key) -> bool:
 def field_changes(
     key: Key, before: Manifest, after: Manifest, show_secrets: bool = False
 ) -> tuple[FieldChange, ...]:
-    return shown_changes(key, differences(before, after), show_secrets)
+    return shown_changes(key, differences(before, after), show_secrets, (before, after))
 
 
 def shown_changes(
-    key: Key, found: Iterable[Difference], show_secrets: bool = False
+    key: Key,
+    found: Iterable[Difference],
+    show_secrets: bool = False,
+    manifests: tuple[Manifest, ...] = (),
 ) -> tuple[FieldChange, ...]:
-    """Make differences fit to be shown, with a Secret's values hidden."""
-    hide = is_secret(key) and not show_secrets
-    return tuple(
-        FieldChange(path=path, before=_hidden(old), after=_hidden(new))
-        if hide and path.startswith(_SENSITIVE_PATHS)
-        else FieldChange(path=path, before=old, after=new)
-        for path, old, new in found
-    )
+    """Make differences fit to be shown, with a Secret's values and any password hidden.
+
+    Without the `manifests`, a value whose name is not in its path is hidden as well.
+    """
+    known = cache(lambda: set(secrets_in(list(manifests))))
+
+    def shown(path: str, old: Any, new: Any) -> Difference:
+        if show_secrets:
+            return path, old, new
+        if is_secret(key) and path.startswith(_SENSITIVE_PATHS):
+            return path, _hidden(old), _hidden(new)
+        steps = _steps(path)
+        meanings = [_meaning_at(steps, value) for value in (old, new)]
+        if _depends_on_neighbours(steps) and max(meanings) < Meaning.TOKEN:
+            values = (part for value in (old, new) for part in secrets_in(value, Meaning.ALL))
+            if manifests:
+                is_hidden = not known().isdisjoint(values)
+            else:  # Only an item such as [name=MODE] tells that its value is harmless.
+                is_hidden = not steps[-2].startswith("name=")
+            if is_hidden:
+                meanings = [Meaning.ALL] * 2
+        return _masked_path(path), *_masked_pair(old, new, *meanings)
+
+    changes = (shown(*each) for each in found)
+    return tuple(FieldChange(path=path, before=old, after=new) for path, old, new in changes)
 
 
 def _hidden(value: Any) -> str | None:
     return None if value is None else HIDDEN
 
 
+class _Item(str):
+    """A step of a path that chooses from a list, such as `name=web` or `0`."""
+
+
+def _steps(path: str) -> list[str]:
+    return [
+        json.loads(quoted) if quoted else _Item(item) if item else name
+        for quoted, item, name in _STEP.findall(path)
+    ]
+
+
+def _meaning_at(steps: list[str], value: Any) -> Meaning:
+    meaning, named = Meaning.NOTHING, Meaning.NOTHING
+    for step in steps:
+        if isinstance(step, _Item):
+            field, _, name = step.partition("=")
+            named = meaning_of(name) if field in NAME_FIELDS else Meaning.NOTHING
+            meaning = Meaning.HARMLESS if step == "order" else meaning
+        else:
+            meaning = below(meaning, step, value)
+            meaning, named = (
+                max(meaning, named) if step in VALUE_FIELDS else meaning,
+                Meaning.NOTHING,
+            )
+    return meaning
+
+
+def _depends_on_neighbours(steps: list[str]) -> bool:
+    """Whether a field beside it may make the value secret: a `name`, or the `kind` of a Secret."""
+    return any(step in VALUE_FIELDS or step == "data" for step in steps[1:])
+
+
+def _masked_path(path: str) -> str:
+    """A list's items may be told apart by a URL."""
+
+    def masked(step: re.Match[str]) -> str:
+        if not step[2]:
+            return step[0]
+        return f"[{_masked(step[2], secret_spans(step[2]), lambda _: HIDDEN)}]"
+
+    return _STEP.sub(masked, path)
+
+
+def _masked_pair(old: Any, new: Any, of_old: Meaning, of_new: Meaning) -> tuple[Any, Any]:
+    """Hide the secrets in both. Those that differ are marked, or a diff would not show them."""
+    were, are = secrets_in(old, of_old), secrets_in(new, of_new)
+    earlier, in_order = set(were), iter(were)
+    are_swapped = sorted(were) == sorted(are)
+
+    def mark(secret: str) -> str:
+        is_same = next(in_order) == secret if are_swapped else secret in earlier
+        return HIDDEN if is_same or not were else CHANGED
+
+    if were:
+        old = replacing(old, of_old, partial(_masked, mark=lambda _: HIDDEN))
+    if are:
+        new = replacing(new, of_new, partial(_masked, mark=mark))
+    return old, HIDDEN if new == CHANGED else new
+
+
+def _masked(value: Any, spans: list[Span], mark: Callable[[str], str]) -> str:
+    text, parts, at = str(value), [], 0
+    for start, end in spans:
+        parts += [text[at:start], mark(text[start:end])]
+        at = end
+    return "".join(parts) + text[at:]
+
+
 def scrubbed(text: str, manifests: Iterable[Manifest | None]) -> str:
-    """Blank the Secrets' values in a message: whole, line by line, escaped or cut short."""
-    values = {
-        value
-        for manifest in manifests
-        if manifest and _is_secret_manifest(manifest)
-        for value in _values(manifest)
-    }
+    """Blank secrets in a message: whole, line by line, escaped or cut short.
+
+    Those are all the values of a Secret, and the passwords of any other object.
+    """
+    values = {value for manifest in manifests if manifest for value in _secret_values(manifest)}
+    if not values:
+        return text
     forms = {form for value in values for form in _forms(value)}
     if _BYTE_LIST.search(text):  # How Go prints bytes.
         forms |= {" ".join(map(str, value)) for value in values}
@@ -69,6 +171,12 @@ def scrubbed(text: str, manifests: Iterable[Manifest | None]) -> str:
         hidden[start:end] = b"\1" * (end - start)
     runs = re.finditer(b"\0+|\1+", hidden)
     return "".join(HIDDEN if hidden[run.start()] else text[run.start() : run.end()] for run in runs)
+
+
+def _secret_values(manifest: Manifest) -> Iterator[bytes]:
+    if _is_secret_manifest(manifest):
+        return _values(manifest)
+    return (value.encode(errors="replace") for value in secrets_in(manifest))
 
 
 def _is_secret_manifest(manifest: Manifest) -> bool:
