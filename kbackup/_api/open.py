@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kbackup._api.stored_backup import Backup, as_backup, load_backup, load_latest, with_warnings
+from kbackup._api.stored_backup import Backup, as_backup, load_latest, load_named
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.watch_names import find_named
@@ -89,8 +89,7 @@ def open(
     wanted = Wanted(cluster_name_from(cluster_name), labels or {})
     if name == "latest":
         return load_latest(find_latest(Overview(opened), wanted, identities), moment)
-    reader, warnings = find_named(opened, name, wanted.cluster_name, moment, identities)
-    return with_warnings(load_backup(reader, moment), warnings)
+    return load_named(find_named(opened, name, wanted.cluster_name, moment, identities), moment)
 
 
 @checked

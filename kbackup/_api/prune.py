@@ -3,14 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
 
-from kbackup._archive.hints import Brief
+from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.overview import Overview, Wanted, refresh_hints
+from kbackup._archive.owners import put_retirement
 from kbackup._archive.series import Lineage, lineage_of
 from kbackup._base.arguments import checked
 from kbackup._base.errors import NotFoundError, PartialError, UsageError
-from kbackup._base.schema import Frozen, validate_options
+from kbackup._base.schema import Frozen, OneOrMany, listed, validate_options
 from kbackup._base.times import Duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
@@ -19,6 +21,7 @@ from kbackup._display.maintenance_views import pruning_view
 from kbackup._display.view import View
 from kbackup._maintenance.prune import Pruner
 from kbackup._maintenance.retention import Policy
+from kbackup._maintenance.retiring import plan_retirements
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
@@ -66,6 +69,7 @@ def prune(
     *,
     labels: Mapping[str, str] | None = None,
     own_series: bool = False,
+    retire: OneOrMany | None = None,
     cluster: Cluster | None = None,
     cluster_name: str | None = None,
     volume_data: Literal["files", "snapshots"] | None = None,
@@ -79,6 +83,8 @@ def prune(
     A sound backup of each series always stays. With no rule, only expired backups and abandoned
     attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
     exactly these labels, filters and `volume_data`. It needs no key. Snapshots need `cluster`.
+    `retire` is the id of the cluster that had the name before a rebuild. Its backups count as its
+    successor's from then on.
     """
     filters, policy = parse_retention(keep)
     wanted = dict(labels or {})
@@ -92,13 +98,17 @@ def prune(
     def is_chosen(overview: Overview, backup: Brief) -> bool:
         if own:
             series = (own.series, own.named_series or overview.series_of(own))
-            return overview.series_of(backup) in series and backup.labels == wanted
+            is_own = overview.owner_of(backup) == overview.id_of(own)
+            return is_own and overview.series_of(backup) in series and backup.labels == wanted
         is_its = not name or overview.is_of(backup, name)
         return is_its and wanted.items() <= backup.labels.items()
 
     opened = open_store(store)
     volumes = StoredVolumes(opened, lambda: client_of(cluster))
-    pruner = Pruner(opened, is_chosen, policy, dry_run, volumes)
+    ids = [id for each in listed(retire) for id in each.split(",")]
+    retiring = plan_retirements(Overview(opened), name, ids) if ids else []
+    look = partial(Overview, opened, own, retiring)
+    pruner = Pruner(opened, look, is_chosen, policy, dry_run, volumes)
     methods = {data.method for each in pruner.commits for data in each.record.volumes or ()}
     if cluster and not own_series and "snapshots" not in methods:
         raise UsageError("A cluster tells prune which series is meant by --own-series.")
@@ -111,6 +121,12 @@ def prune(
             "again with `kbackup schedule`, so that it prunes only its own backups.",
             len(clusters),
         )
+    for each in retiring:
+        if not dry_run:
+            put_retirement(opened, each)
+        old, new = each.id[:SHORT_ID], each.successor[:SHORT_ID]
+        verb = "would count" if dry_run else "now count"
+        log.info("The backups of %s under the name %r %s as those of %s.", old, name, verb, new)
     result = Pruning(items=tuple(pruner.run()), dry_run=dry_run)
     if not dry_run:
         refresh_hints(opened)

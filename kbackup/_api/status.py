@@ -90,8 +90,8 @@ def status(
             for each in _words(exclude)
         )
 
-    items = [row for brief, row in rows if not is_excluded(brief, row)]
-    excluded = len(rows) - len(items)
+    included = [(brief, row) for brief, row in rows if not is_excluded(brief, row)]
+    items, excluded = reader.worst_of_each(included), len(rows) - len(included)
     items += [
         SeriesStatus(cluster=name, series="", state="missing", reason="it has no backup")
         for name in _words(expect)

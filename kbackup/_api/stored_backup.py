@@ -15,12 +15,15 @@ from kbackup._archive.log.replay import State, objects_at
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details, Record
+from kbackup._archive.series import Earlier
+from kbackup._archive.watch_names import Named
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import Moment, parse_moment, timestamp
+from kbackup._compare.too_small import why_too_small
 from kbackup._display.backup_views import Counts, backup_view, status_of
 from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
@@ -44,6 +47,8 @@ class Backup(Displayed, BackupInfo):
     _ambiguity: str = ""
     _is_latest: bool = False
     """Whether it was opened as `latest`, so that the caller may not know which backup it is."""
+    _earlier: tuple[Earlier, ...] | None = None
+    """What to compare it with before a restore. None if the caller chose the backup or moment."""
     _choice_warnings: tuple[str, ...] = ()
 
     def objects(
@@ -140,13 +145,29 @@ def load_backup(reader: BackupReader, at: datetime | None = None) -> Backup:
 def load_latest(latest: Latest, at: datetime | None) -> Backup:
     backup = load_backup(latest.reader, at)
     backup._is_latest, backup._ambiguity = True, latest.ambiguity
+    backup._earlier = None if at else latest.earlier
     return with_warnings(backup, latest.warnings)
 
 
-def refuse_doubtful_latest(backup: Backup, filters: Filters) -> None:
-    """Refuse to restore a backup that was opened as `latest`, if another one may be meant."""
+def load_named(named: Named, at: datetime | None) -> Backup:
+    backup = load_backup(named.reader, at)
+    backup._ambiguity = named.ambiguity
+    return with_warnings(backup, named.warnings)
+
+
+def refuse_doubtful_latest(backup: Backup, *filters: Filters, moment: Moment | None = None) -> None:
+    """Refuse to restore a backup that was opened as `latest`, if another one may be meant.
+
+    The restore takes what passes all `filters`. `moment` is its `at` or `deleted_since`.
+    """
     if backup._ambiguity:
         raise UsageError(backup._ambiguity)
+    if backup._earlier is None or moment is not None:
+        return
+    narrowing = [each for each in filters if each != Filters()]
+    objects = salvaged_objects_of(backup)
+    if reason := why_too_small(objects, backup.created, backup._earlier, narrowing):
+        raise UsageError(reason)
 
 
 def with_warnings(backup: Backup, warnings: Iterable[str]) -> Backup:

@@ -88,7 +88,8 @@ def verify(
         with contextlib.suppress(
             DamagedError, NewerFormatError, KeyArchivedError
         ):  # Reported below.
-            name = find_named(opened, name, wanted.cluster_name, None, identities)[0].record.name
+            found = find_named(opened, name, wanted.cluster_name, None, identities)
+            name = found.reader.record.name
     with reporting(progress) as callback, Meter(callback, "verify") as meter:
         if name is None:
             items = verify_all(opened, wanted, identities, volumes, meter)

@@ -12,11 +12,14 @@ import msgspec
 from kbackup._archive import layout
 from kbackup._archive.blobs import MAX_CHUNK_BYTES, compressed, create_key, read_key, unpack
 from kbackup._archive.commits import Commit
+from kbackup._archive.owners import cluster_id
 from kbackup._archive.records import Blob
 from kbackup._archive.series import series_key
 from kbackup._base.errors import DamagedError, StoreError
+from kbackup._model.results import Source
 from kbackup.stores import Store, StoredKey
 
+SHORT_ID = 8
 _IMPORTED = ("imported", "etcd snapshot")
 
 
@@ -40,6 +43,12 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
     imported: bool
     continuous: bool
     complete: bool
+    objects: int
+    """0 for a continuous backup, whose record does not tell."""
+    source_server: str
+    source_fingerprint: str
+    source_root_ca: str
+    cluster_id: str
 
     @classmethod
     def of(cls, commit: Commit, record_size: int) -> "Brief":
@@ -61,6 +70,23 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
             imported=not record.source.server and record.source.name in _IMPORTED,
             continuous=record.contents is None,
             complete=record.contents is not None and record.contents.complete,
+            objects=record.contents.objects if record.contents else 0,
+            source_server=record.source.server,
+            source_fingerprint=record.source.fingerprint,
+            source_root_ca=record.source.root_ca,
+            cluster_id=cluster_id(record.source),
+        )
+
+    @property
+    def source(self) -> Source:
+        """As much of it as tells one cluster from another."""
+        return Source(
+            id=self.source_id, fingerprint=self.source_fingerprint, root_ca=self.source_root_ca
+        )
+
+    def has_id(self, start: str) -> bool:
+        return len(start) >= SHORT_ID and any(
+            id.startswith(start) for id in (self.source_id, self.cluster_id)
         )
 
     def describes(self, key: StoredKey | None) -> bool:

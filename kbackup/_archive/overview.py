@@ -1,8 +1,9 @@
 """Choosing among a store's backups by cluster, series and label, while reading few records."""
 
 import contextlib
+import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -16,7 +17,9 @@ from kbackup._archive.commits import (
     commit_keys,
     read_commits,
 )
-from kbackup._archive.hints import Brief, read_hints, write_hints
+from kbackup._archive.hints import SHORT_ID, Brief, read_hints, write_hints
+from kbackup._archive.owners import Owners, Retirement, cluster_id, read_retirements
+from kbackup._archive.series import Lineage
 from kbackup._base.errors import StoreError, suggestion
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
@@ -25,7 +28,6 @@ from kbackup.stores import Store
 
 # The hints are written again once this many records are not in them.
 _MOST_UNHINTED = 6
-SHORT_ID = 8
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,13 @@ class Overview:
     """The backups that a store lists, each known by a hint or by its record.
 
     A backup without a cluster name goes under the name that its cluster has in other backups.
+    `writer` is a cluster that may have no backup yet, and `retiring` is what is not stored yet.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(
+        self, store: Store, writer: Lineage | None = None, retiring: Sequence[Retirement] = ()
+    ) -> None:
+        self.store, self._writer, self._retiring = store, writer, retiring
         hinting = in_background(lambda: read_hints(store))
         self._keys = keys = commit_keys(store)
         hints, self._hint_files = hinting()
@@ -121,7 +126,54 @@ class Overview:
         return found
 
     def name_of(self, brief: Brief) -> str | None:
-        return brief.cluster_name or self._cluster_names.get(brief.source_id)
+        if brief.cluster_name:
+            return brief.cluster_name
+        name = self._cluster_names.get(brief.source_id)
+        # One backup under a wrong name must not bring along all that its cluster has.
+        return None if name in self._shared_names else name
+
+    def in_series(self, *series: str) -> list[Brief]:
+        """The backups of these series, newest first."""
+        found = (each for each in self._briefs.values() if self.series_of(each) in series)
+        return sorted(found, key=self.date_of, reverse=True)
+
+    def written_under(self, name: str) -> list[Brief]:
+        """The backups that were taken of a cluster with this name, newest first."""
+        found = (b for b in self._briefs.values() if b.cluster_name == name and _is_taken(b))
+        return sorted(found, key=self.date_of, reverse=True)
+
+    def owner_of(self, brief: Brief) -> str:
+        """The id of the cluster that a backup counts for: its own, or a retired one's successor."""
+        if brief.imported:  # Only its series tells where it is from.
+            return ""
+        if (name := self._goes_by(brief.cluster_name, brief.source_id)) in self._with_several_ids:
+            return self._owners.owner(name, brief.cluster_id, self.date_of(brief))
+        return brief.cluster_id
+
+    def id_of(self, writer: Lineage) -> str:
+        """What `owner_of` will give for the next backup of this cluster."""
+        name = self._goes_by(writer.cluster_name, writer.source.id)
+        return self._owners.writer(name, cluster_id(writer.source))
+
+    def is_retired(self, brief: Brief) -> bool:
+        name = self._goes_by(brief.cluster_name, brief.source_id)
+        return self.owner_of(brief) not in ("", self._owners.writer(name, brief.cluster_id))
+
+    def by_owner(self, briefs: Iterable[Brief]) -> dict[str, list[Brief]]:
+        found = defaultdict(list)
+        for each in briefs:
+            found[self.owner_of(each)].append(each)
+        return found
+
+    def about_shared_name(self, name: str | None, newest_first: Iterable[Brief]) -> str:
+        """Say so if these backups have the name, and are of several clusters."""
+        if name not in self._shared_names:
+            return ""
+        owners = self.by_owner(b for b in newest_first if b.cluster_name == name and _is_taken(b))
+        if len(owners) < 2:
+            return ""
+        listed = some_of((described_by_id(own[0]) for own in owners.values()), 10)
+        return f"{len(owners)} clusters have backups under the name {name!r}: {listed}."
 
     def cluster_of(self, brief: Brief) -> str:
         """What --cluster-name takes to mean this cluster, and no other."""
@@ -132,9 +184,7 @@ class Overview:
 
     def is_of(self, brief: Brief, name: str) -> bool:
         """A cluster that has no name goes by its context, and any by the start of its id."""
-        if (self.name_of(brief) or brief.source_name) == name:
-            return True
-        return len(name) >= SHORT_ID and brief.source_id.startswith(name)
+        return (self.name_of(brief) or brief.source_name) == name or brief.has_id(name)
 
     def other_clusters(self, wanted: Wanted) -> str:
         """A sentence, with a leading space, for a name that selects nothing."""
@@ -171,6 +221,58 @@ class Overview:
         named = [each for each in self._briefs.values() if each.cluster_name]
         self._cluster_names = _if_unique({(e.source_id, e.cluster_name) for e in named})
         self._named_series = _if_unique({(e.series, e.named_series) for e in named})
+        self._learn_owners()
+
+    def _learn_owners(self) -> None:
+        """Only a name with several ids takes a closer look, and a read of the retirements."""
+        one_of_each = {
+            (e.cluster_name, e.source_id, e.source_fingerprint, e.source_root_ca): e
+            for e in self._briefs.values()
+            if not e.imported
+        }
+        writers = [(each.cluster_name, each.source) for each in one_of_each.values()]
+        writers += [(self._writer.cluster_name, self._writer.source)] if self._writer else []
+        sources = defaultdict(list)
+        for name, source in writers:
+            sources[self._goes_by(name, source.id)].append(source)
+        several = {name: own for name, own in sources.items() if len(set(map(cluster_id, own))) > 1}
+        self._with_several_ids = several.keys()
+        self._owners = Owners(several, self._retirements if several else ())
+        named = (e for e in self._briefs.values() if e.cluster_name in several and _is_taken(e))
+        owners = _if_unique({(str(each.cluster_name), self.owner_of(each)) for each in named})
+        self._shared_names = {name for name, owner in owners.items() if owner is None}
+
+    @cached_property
+    def _retirements(self) -> list[Retirement]:
+        return [*read_retirements(self.store), *self._retiring]
+
+    def _goes_by(self, cluster_name: str | None, source_id: str) -> str:
+        return cluster_name or self._cluster_names.get(source_id) or source_id
+
+
+def _is_taken(brief: Brief) -> bool:
+    """Whether `backup` or `watch` made it."""
+    return not (brief.safety or brief.imported)
+
+
+def described_by_id(newest: Brief) -> str:
+    return f"id {newest.cluster_id[:SHORT_ID]} ({newest.source_server}, last in {newest.name})"
+
+
+def how_to_settle(name: str | None) -> str:
+    """What to do about several clusters under one name."""
+    return (
+        "If one has the name by mistake, delete its backups. If the cluster was rebuilt, run "
+        f"`kbackup prune --cluster-name {shlex.quote(str(name))} --retire OLD_ID`."
+    )
+
+
+def why_ambiguous(what: str, name: str | None, shared: str) -> str:
+    """Why `what` cannot be restored, given what `about_shared_name` says."""
+    return shared and (
+        f"{what!r} is ambiguous. {shared} Give the id of the one that you mean as --cluster-name. "
+        f"{how_to_settle(name)}"
+    )
 
 
 def _if_unique(pairs: set[tuple[str, str | None]]) -> dict[str, str | None]:
@@ -183,14 +285,3 @@ def _if_unique(pairs: set[tuple[str, str | None]]) -> dict[str, str | None]:
 def refresh_hints(store: Store) -> None:
     with contextlib.suppress(StoreError):
         Overview(store).save_hints()
-
-
-def take_turns(newest_first: Iterable[Brief]) -> bool:
-    """Whether a cluster wrote after its successor, so that it was not rebuilt, but is another."""
-    seen: list[str] = []
-    for brief in newest_first:
-        if brief.source_id not in seen:
-            seen.append(brief.source_id)
-        elif brief.source_id == seen[0] and len(seen) > 1:
-            return True
-    return False

@@ -32,6 +32,16 @@ class Lineage(NamedTuple):
         return cls(*(getattr(record, name) for name in cls._fields))
 
 
+class Earlier(NamedTuple):
+    """A backup that another one of its series is compared with."""
+
+    name: str
+    objects: int | None
+    """None for a continuous backup."""
+    is_just_before: bool
+    """Whether it is the one just before the other, or the one just before a recorded loss."""
+
+
 def lineage_of(
     source: Source, name: str, filters: Filters, catalog: Catalog, volume_data: str | None = None
 ) -> Lineage:

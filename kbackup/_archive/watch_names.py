@@ -5,13 +5,15 @@ Each cluster has a log of its own, and so has a cluster that was rebuilt.
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Identities
-from kbackup._archive.hints import Brief
+from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.log.coverage import covered_until
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.overview import SHORT_ID, Overview, Wanted
+from kbackup._archive.overview import Overview, Wanted, why_ambiguous
+from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record, digest
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError
@@ -24,42 +26,62 @@ def name_of_own_log(asked: str, cluster_name: str, source_id: str) -> str:
     return f"{asked[:119]}-{digest(f'{cluster_name}/{source_id}'.encode())[:8]}"
 
 
+class Named(NamedTuple):
+    """The backup that a name stands for."""
+
+    reader: BackupReader
+    warnings: tuple[str, ...] = ()
+    ambiguity: str = ""
+    """Why it must not be restored unasked, if the logs of several clusters answer to the name."""
+
+
 def find_named(
     store: Store, name: str, cluster_name: str, at: datetime | None, identities: Identities
-) -> tuple[BackupReader, list[str]]:
+) -> Named:
     """Open a backup, or the log that a cluster's watcher of this name wrote at that time."""
     try:
         record = read_record(store, name)
     except NotFoundError:
-        if not (logs := _logs(store, name, cluster_name)):
-            raise
-    else:
-        is_first_log = record.contents is None and not record.watch
-        logs = _logs(store, name, cluster_name or record.cluster_name or "") if is_first_log else []
-        if not logs:
-            refuse_other_cluster(record, cluster_name)
-            return BackupReader(store, record, identities), []
-    begun = (each for each in logs if at is None or each.created <= at)
-    readers = [BackupReader(store, each, identities) for each in logs]
-    reader = readers[logs.index(next(begun, logs[-1]))]
-    return reader, [] if at else about_earlier_log(reader, readers)
+        if found := _find_log(store, name, cluster_name, at, identities):
+            return found
+        raise
+    if record.contents is None and not record.watch:
+        found = _find_log(store, name, cluster_name or record.cluster_name or "", at, identities)
+        if found:
+            return found
+    refuse_other_cluster(record, cluster_name)
+    return Named(BackupReader(store, record, identities))
 
 
-def _logs(store: Store, name: str, cluster_name: str) -> list[Record]:
-    """The logs of a cluster's watchers that asked for this name, newest first."""
+def _find_log(
+    store: Store, name: str, cluster_name: str, at: datetime | None, identities: Identities
+) -> Named | None:
+    """The newest log that a cluster's watchers of this name had begun at that time."""
     if not cluster_name:
-        return []
+        return None
     overview = Overview(store)
 
-    def choose() -> Iterable[Brief]:
+    def choose() -> list[Brief]:
         own = overview.briefs(Wanted(cluster_name))
-        return (each for each in own if each.continuous and name in (each.name, each.watch))
+        return [each for each in own if each.continuous and name in (each.name, each.watch)]
 
-    return [each.record for each in overview.commits(choose)]
+    readers = {
+        each.record.name: BackupReader(store, each.record, identities)
+        for each in overview.commits(choose)
+    }
+    if not (logs := choose()):
+        return None
+    begun = [each for each in logs if at is None or each.created <= at] or logs[-1:]
+    reader, own_name = readers[begun[0].name], begun[0].cluster_name
+    shared = overview.about_shared_name(own_name, begun)
+    warnings = [] if at else about_earlier_log(reader, readers.values())
+    warnings += [f"Taking {begun[0].name}. {shared}"] if shared else []
+    return Named(reader, tuple(warnings), why_ambiguous(name, own_name, shared))
 
 
 def refuse_other_cluster(record: Record, cluster_name: str) -> None:
-    is_its_id = len(cluster_name) >= SHORT_ID and record.source.id.startswith(cluster_name)
+    ids = record.source.id, cluster_id(record.source)
+    is_its_id = len(cluster_name) >= SHORT_ID and any(id.startswith(cluster_name) for id in ids)
     if cluster_name and record.cluster_name not in (None, cluster_name) and not is_its_id:
         raise UsageError(
             f"The backup {record.name!r} is of the cluster {record.cluster_name!r}, and not of "
@@ -87,7 +109,8 @@ def about_earlier_log(reader: BackupReader, others: Iterable[BackupReader]) -> l
     except DamagedError:
         return []
     return [
-        f"This is the log of the rebuilt cluster, with {present.tail.objects:,} objects. The one "
+        f"This is the log of a later cluster, with {present.tail.objects:,} objects. The one "
         f"before it ends with {before.tail.objects:,}: read {last.record.name} with "
+        f"--cluster-name {cluster_id(last.record.source)[:SHORT_ID]} "
         f"--at {timestamp(covered_until(before), precise=True)}."
     ]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import Brief
-from kbackup._archive.overview import Overview, Wanted, take_turns
+from kbackup._archive.overview import Overview, Wanted, why_ambiguous
 from kbackup._archive.reader import BackupReader
+from kbackup._archive.series import Earlier
 from kbackup._archive.watch_names import about_earlier_log
 from kbackup._base.errors import NotFoundError, StoreError
 from kbackup._base.text import some_of
@@ -14,6 +15,7 @@ from kbackup._display.backup_views import status_of
 from kbackup._maintenance.listing import ListedBackup, described, unreadable_in
 from kbackup._maintenance.losses import (
     Summary,
+    earlier_backups,
     first_and_complete,
     loss_warnings,
     new_losses,
@@ -30,7 +32,9 @@ class Latest:
     reader: BackupReader
     warnings: tuple[str, ...]
     ambiguity: str
-    """Why it must not be restored unasked, if the store holds several series."""
+    """Why it must not be restored unasked, if the store holds several series or clusters."""
+    earlier: tuple[Earlier, ...]
+    """The backups that tell whether it has shrunk, newest first."""
 
 
 def newest_of(overview: Overview, members: list[Brief]) -> Iterator[Brief]:
@@ -47,7 +51,8 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
     def choose() -> Iterator[Brief]:
         briefs[:] = (each for each in overview.briefs(wanted) if not each.safety)
         for members in overview.by_series(briefs).values():
-            yield from newest_of(overview, members)
+            for own in overview.by_owner(members).values():
+                yield from newest_of(overview, own)
 
     listed = described(overview, overview.commits(choose), identities)
     # A log's date and status are not in its record.
@@ -55,22 +60,29 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
     complete = [(info, reader) for info, reader in listed if reader and info.complete]
     if not complete:
         raise _none_complete(overview, wanted, _statuses(overview, briefs, known))
-    newest, reader = next((pair for pair in complete if not pair[0].misdated), complete[0])
+    by_name = {each.name: each for each in briefs}
+    newest, reader = min(
+        complete, key=lambda pair: (pair[0].misdated, overview.is_retired(by_name[pair[0].name]))
+    )
     for each in overview.unreadable:
         if each.read_failed and each.stored > newest.created:
             raise StoreError(f"{each.name!r} may be the latest backup. {each.error}")
-    by_name = {each.name: each for each in briefs}
     own = by_name[newest.name]
     series = overview.by_series(briefs)[overview.series_of(own)]
     warnings = [
         *_passed_over(overview, newest, briefs, known),
-        *_other_clusters(overview, own, [by_name[info.name] for info, _ in listed], series),
+        *_other_clusters(overview, own, [by_name[info.name] for info, _ in listed]),
     ]
+    if shared := overview.about_shared_name(own.cluster_name, briefs):
+        warnings.append(f"'latest' is {own.name}. {shared}")
     if newest.continuous:
         warnings += about_earlier_log(reader, [r for _, r in listed if r])
     else:
         warnings += losses_since(overview, reader, series)
-    return Latest(reader, tuple(warnings), _ambiguity(overview, listed, by_name))
+    ambiguity = why_ambiguous("latest", own.cluster_name, shared)
+    ambiguity = ambiguity or _ambiguity(overview, listed, by_name)
+    earlier = earlier_backups(overview, own, newest.created, reader.record.losses or ())
+    return Latest(reader, tuple(warnings), ambiguity, earlier)
 
 
 def _none_complete(overview: Overview, wanted: Wanted, others: list[str]) -> NotFoundError:
@@ -106,24 +118,13 @@ def _passed_over(
     return []
 
 
-def _other_clusters(
-    overview: Overview, own: Brief, candidates: list[Brief], series: list[Brief]
-) -> Iterator[str]:
+def _other_clusters(overview: Overview, own: Brief, candidates: list[Brief]) -> Iterator[str]:
     cluster = overview.described(own)
     if others := sorted({overview.described(each) for each in candidates} - {cluster}):
         yield (
             f"'latest' is {own.name}, of the cluster {cluster}. The store also has backups of "
             f"{some_of(others, 12)}; choose with --cluster-name."
         )
-    if warning := shared_name(series):
-        yield warning
-
-
-def shared_name(series: list[Brief]) -> str:
-    if not take_turns(series):
-        return ""
-    ids = some_of(dict.fromkeys(each.source_id[:8] for each in series))
-    return f"Several clusters write under one name, in turns (ids {ids}). Give each its own."
 
 
 def losses_since(overview: Overview, reader: BackupReader, series: list[Brief]) -> list[str]:
@@ -150,10 +151,11 @@ def losses_since(overview: Overview, reader: BackupReader, series: list[Brief]) 
 
 
 def _ambiguity(overview: Overview, listed: list[ListedBackup], briefs: dict[str, Brief]) -> str:
-    by_series: dict[str, BackupInfo] = {}
+    by_series: dict[tuple[str, str], BackupInfo] = {}
     for info, reader in sorted(listed, key=lambda each: not each.info.complete):
         if reader:
-            by_series.setdefault(overview.series_of(briefs[info.name]), info)
+            brief = briefs[info.name]
+            by_series.setdefault((overview.series_of(brief), overview.owner_of(brief)), info)
     if len(by_series) == 1:
         return ""
     named = (_described(each, overview.described(briefs[each.name])) for each in by_series.values())

@@ -10,6 +10,7 @@ from kbackup._archive.clock import is_ahead
 from kbackup._archive.log.format import Segment, mark_name
 from kbackup._archive.log.reader import Timeline
 from kbackup._base.times import timestamp
+from kbackup._maintenance.declines import before_declines
 from kbackup._maintenance.delete import delete_keys, own_keys, refuse_locked
 from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.retention import Candidate, Policy, Ruling, judge, judge_verified
@@ -89,6 +90,9 @@ def _oldest_kept(
     if at < len(bases) - 1:
         losses = losses_of(summaries, now)
         candidates = [c._replace(losses=x) for c, x in zip(candidates, losses, strict=True)]
+        # A base keeps every later change with it, which is too much for a small decline.
+        for fullest, why in before_declines(summaries, now, least_share=0.5).items():
+            candidates[fullest] = candidates[fullest]._replace(held=why)
         at, reason = oldest(judge_verified(candidates, by_count, now, verify))
     # The log will begin with this base, and nothing earlier can then stand in for it.
     while at < len(bases) - 1 and (problem := verify(at)):

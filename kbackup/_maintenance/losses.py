@@ -1,32 +1,34 @@
 """Noticing that a backup lacks most of the objects that the one before it has."""
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import zip_longest
 
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.encryption import Identities
-from kbackup._archive.hints import Brief
+from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.log.reader import EARLIEST
 from kbackup._archive.objects import read_objects
-from kbackup._archive.overview import Overview
+from kbackup._archive.overview import Overview, described_by_id, how_to_settle
+from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Loss
-from kbackup._archive.series import Lineage
+from kbackup._archive.series import Earlier, Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.text import some_of
+from kbackup._base.times import now
 from kbackup.stores import KeyArchivedError, Store
 
 KEEP_AFTER_LOSS = timedelta(days=30)
 OVERALL = "*"
 
 # Every namespace holds two objects that the cluster makes, and losing those is no loss.
-_FEWEST_LOST = 3
+FEWEST_LOST = 3
 # These bound a record's size where namespaces come and go all the time.
-_MOST_NAMESPACES = 10
+MOST_NAMESPACES = 10
 _MOST_LOSSES = 50
 
 
@@ -62,6 +64,12 @@ class Summary:
         contents = self.contents.model_copy(update={"namespace_counts": dict(counts)})
         return Summary(self.name, self.created, None, contents, self.encrypted, self.losses)
 
+    def counts_comparable_with(self, other: "Summary") -> dict[str, int]:
+        counts = {OVERALL: self.contents.objects}
+        if self.encrypted == other.encrypted:  # Otherwise namespaces go by other names.
+            counts |= self.contents.namespace_counts or {}
+        return counts
+
     def lacks_most_of(self, counts: Mapping[str, int]) -> dict[str, int]:
         """Those of an earlier backup's counts of which this has less than half."""
         lost = {}
@@ -89,25 +97,84 @@ def predecessors(newest_first: Iterable[Summary]) -> list[Summary]:
     return found
 
 
-def stored_predecessors(store: Store, lineage: Lineage) -> list[Summary]:
+class Predecessors(list[Summary]):
+    """The backups that a new one follows, and what else the store says of it."""
+
+    fullest: Summary | None = None
+    """The one of the last 30 days that has the most objects, if that is another."""
+    warning: str = ""
+
+
+def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
     """The predecessors that a new backup would have. It also renews the store's hints."""
-    overview = Overview(store)
+    overview = Overview(store, lineage)
     series = {lineage.series, lineage.named_series or overview.series_of(lineage)}
+    before: list[Brief] = []
 
     def choose() -> list[Brief]:
-        own = (each for each in overview.briefs() if overview.series_of(each) in series)
-        return first_and_complete(
-            each for each in own if not (each.continuous or is_ahead(each.created, each.stored))
-        )
+        members = [
+            each
+            for each in overview.in_series(*series)
+            if not (each.continuous or is_ahead(each.created, each.stored))
+        ]
+        # Another cluster's backups stand in only for the first, as after a rebuild.
+        own = overview.by_owner(members).get(overview.id_of(lineage), members)
+        before[:] = first_and_complete(own)
+        recent = (each for each in own if now() - each.created <= KEEP_AFTER_LOSS)
+        return [*before, *heapq.nlargest(1, recent, key=lambda each: each.objects)]
 
     commits = overview.commits(choose)
-    since = min((each.stored for each in commits), default=EARLIEST)
+    since = min((each.stored for each in before), default=EARLIEST)
     for each in overview.unreadable:
         if each.read_failed and each.stored >= since:
             raise each.error
     overview.save_hints()
-    readers = (BackupReader(store, each.record, Identities()) for each in commits)
-    return [Summary.of(each).with_counts() for each in readers]
+    summaries = [Summary.of(BackupReader(store, each.record, Identities())) for each in commits]
+    found = Predecessors(each.with_counts() for each in summaries[: len(before)])
+    found.fullest = next(iter(summaries[len(before) :]), None)
+    found.warning = about_other_clusters(overview, lineage)
+    return found
+
+
+def about_other_clusters(overview: Overview, lineage: Lineage) -> str:
+    """Warn if another cluster has backups under the name that a new backup takes."""
+    if not (name := lineage.cluster_name):
+        return ""
+    others = overview.by_owner(overview.written_under(name))
+    others.pop(overview.id_of(lineage), None)
+    if not others:
+        return ""
+    listed = some_of((described_by_id(own[0]) for own in others.values()), 10)
+    return (
+        f"Another cluster has backups under the name {name!r}: {listed}. This cluster has the id "
+        f"{cluster_id(lineage.source)[:SHORT_ID]}. Each is pruned by itself, and `restore latest` "
+        f"is refused for that name. {how_to_settle(name)}"
+    )
+
+
+def earlier_backups(
+    overview: Overview, own: Brief, moment: datetime, losses: Iterable[Loss]
+) -> tuple[Earlier, ...]:
+    """The backups with which to compare one whose state is of this moment, newest first."""
+    owner = overview.owner_of(own)
+    members = [
+        each
+        for each in overview.in_series(overview.series_of(own))
+        if each.created < moment
+        and not (each.name == own.name or each.safety or overview.is_misdated(each))
+    ]
+    periodic = [b for b in members if not b.continuous and overview.owner_of(b) == owner]
+    just_before = {loss.created for loss in losses}
+    just_before |= {each.created for each in first_and_complete([] if own.continuous else periodic)}
+    return tuple(
+        Earlier(each.name, None if each.continuous else each.objects, each.created in just_before)
+        for each in members
+        if each.created in just_before
+        or (
+            overview.owner_of(each) == owner
+            and (each.continuous or moment - each.created <= KEEP_AFTER_LOSS)
+        )
+    )
 
 
 def first_and_complete(newest_first: Iterable[Brief]) -> list[Brief]:
@@ -121,32 +188,16 @@ def first_and_complete(newest_first: Iterable[Brief]) -> list[Brief]:
     return found
 
 
-def has_made_up_for(successor: Summary, earlier: Sequence[Summary]) -> bool:
-    """Whether a rebuilt cluster has as much as its predecessor, whose backups come newest first."""
-
-    def sizes(summary: Summary) -> list[int]:
-        return sorted((summary.contents.namespace_counts or {}).values(), reverse=True)
-
-    def lacks_most_of(other: Summary) -> bool:
-        if successor.encrypted or other.encrypted:  # Its namespaces now go by other digests.
-            pairs = zip_longest(sizes(other), sizes(successor), fillvalue=0)
-            return any(_is_loss(before, after) for before, after in pairs)
-        return bool(new_losses(successor, [other]))
-
-    is_smaller = successor.contents.objects < earlier[0].contents.objects
-    return not (is_smaller or any(map(lacks_most_of, earlier)))
-
-
 def _is_loss(before: int, after: int) -> bool:
-    return 2 * after < before and before - after >= _FEWEST_LOST
+    return 2 * after < before and before - after >= FEWEST_LOST
 
 
 def compare_with_predecessors(
     writer: BackupWriter,
     contents: Contents,
-    looking_back: Callable[[], list[Summary]],
+    looking_back: Callable[[], Predecessors],
 ) -> tuple[Loss, ...] | None:
-    """Add a warning if a new backup has shrunk, and return the losses for its record."""
+    """Warn if a new backup has shrunk or has another cluster's name. Returns its losses."""
     try:
         earlier = looking_back()
     except StoreError as error:
@@ -154,18 +205,29 @@ def compare_with_predecessors(
         return None
     new = Summary(writer.name, writer.started, None, contents, bool(writer.recipients.public_keys))
     names = {digest: name for name, digest in writer.contents.namespace_digests.items()}
-    writer.warnings += loss_warnings(new, new_losses(new, earlier), names)
-    return losses_to_record(new, earlier)
+    compared = [*earlier, *_before_slow_loss(new, earlier)]
+    writer.warnings += filter(None, [earlier.warning])
+    writer.warnings += loss_warnings(new, new_losses(new, compared), names)
+    return losses_to_record(new, compared)
+
+
+def _before_slow_loss(new: Summary, earlier: Predecessors) -> list[Summary]:
+    """The fullest recent backup, if it is this step of a decline that takes it over half."""
+    if earlier.fullest is None:
+        return []
+    most, left = earlier.fullest.contents.objects, new.contents.objects
+    is_known = any(
+        _is_loss(most, each.contents.objects) or _is_loss(each.contents.objects, left)
+        for each in earlier
+    )
+    return [earlier.fullest] if _is_loss(most, left) and not is_known else []
 
 
 def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:
     losses = []
     for each in earlier:
-        counts = {OVERALL: each.contents.objects}
-        if each.encrypted == backup.encrypted:  # Otherwise namespaces go by other names.
-            counts |= each.contents.namespace_counts or {}
-        if lost := backup.lacks_most_of(counts):
-            largest = sorted(lost.items(), key=lambda item: -item[1])[:_MOST_NAMESPACES]
+        if lost := backup.lacks_most_of(each.counts_comparable_with(backup)):
+            largest = sorted(lost.items(), key=lambda item: -item[1])[:MOST_NAMESPACES]
             losses.append(
                 Loss(
                     backup=each.name,

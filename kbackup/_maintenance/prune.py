@@ -12,7 +12,7 @@ from kbackup._archive.commits import Commit
 from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import Brief
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.overview import Overview, take_turns
+from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.restores import keys_by_restore
@@ -20,6 +20,7 @@ from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
 from kbackup._maintenance.debris import abandoned, attempts_in
+from kbackup._maintenance.declines import before_declines
 from kbackup._maintenance.delete import (
     delete_backup,
     delete_keys,
@@ -30,7 +31,7 @@ from kbackup._maintenance.delete import (
     remove_volume_data,
 )
 from kbackup._maintenance.log_pruning import choose_cut
-from kbackup._maintenance.losses import Summary, has_made_up_for, losses_of
+from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.restore_records import RestoreRecords
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
@@ -46,6 +47,7 @@ class Pruner:
     def __init__(
         self,
         store: Store,
+        look: Callable[[], Overview],
         is_chosen: Callable[[Overview, Brief], bool],
         policy: Policy,
         dry_run: bool,
@@ -57,7 +59,7 @@ class Pruner:
         # In this order, whoever wrote a snapshot is found among the attempts or the commits.
         self._snapshots = all_snapshots(store)
         self._attempts, restores = attempts_in(store), keys_by_restore(store)
-        self.overview = Overview(store)
+        self.overview = look()
         self._chooses = partial(is_chosen, self.overview)
         self.commits = self.overview.commits(self._to_read)
         self._unreadable = self.overview.unreadable
@@ -76,18 +78,22 @@ class Pruner:
             if self._snapshots or self.overview.series_of(each) in series
         ]
 
+    def _series_of(self, brief: Brief) -> tuple[str, str]:
+        return self.overview.series_of(brief), self.overview.owner_of(brief)
+
     def _is_chosen(self, record: Record) -> bool:
         return record.name in self.chosen
 
     def run(self) -> Iterator[Pruned]:
-        series: dict[str, list[Commit]] = defaultdict(list)
+        # Each of the clusters that share a name has the quotas to itself.
+        series: dict[tuple[str, str], list[Commit]] = defaultdict(list)
         for commit in sorted(self.commits, key=lambda each: each.record.created, reverse=True):
             if commit.record.contents:
-                series[self.overview.series_of(self._briefs[commit.record.name])].append(commit)
+                series[self._series_of(self._briefs[commit.record.name])].append(commit)
             elif self._is_chosen(commit.record):
                 yield self._prune_log(commit.record)
         remaining = set(self.overview.names)
-        for members in (part for whole in series.values() for part in self._parts(whole)):
+        for members in series.values():
             for entry in self._prune_series(members):
                 if entry.action == "delete":
                     remaining.discard(entry.name)
@@ -140,30 +146,6 @@ class Pruner:
             return now()
         return store_time(self._store)
 
-    def _parts(self, series: list[Commit]) -> list[list[Commit]]:
-        """Split off the backups from before a rebuild, until the new cluster has as many objects.
-
-        Each part has the quotas to itself. So has each of two clusters that share a name.
-        """
-        by_id: dict[str, list[Commit]] = defaultdict(list)
-        for commit in series:
-            by_id[commit.record.source.id].append(commit)
-        if len(by_id) == 1 or not any(each.record.named_series for each in series):
-            return [series]
-        current, *earlier = by_id.values()
-        complete = [each for each in self._summaries(current) if each.contents.complete]
-        is_shared = take_turns(self._briefs[each.record.name] for each in series)
-        apart = [
-            part
-            for part in earlier
-            if is_shared or not complete or not has_made_up_for(complete[0], self._summaries(part))
-        ]
-        ids = {part[0].record.source.id for part in apart}
-        return [[each for each in series if each.record.source.id not in ids], *apart]
-
-    def _summaries(self, commits: list[Commit]) -> list[Summary]:
-        return [Summary.of(BackupReader(self._store, c.record, Identities())) for c in commits]
-
     def _prune_series(self, members: list[Commit]) -> Iterator[Pruned]:
         reader = [BackupReader(self._store, commit.record, Identities()) for commit in members]
         candidates = [self._candidate(each, self._is_chosen(each.record)) for each in members]
@@ -213,7 +195,7 @@ class Pruner:
     def _with_losses(
         self, candidates: list[Candidate], reader: list[BackupReader]
     ) -> list[Candidate]:
-        """Add the losses of backups that were not compared when they were written."""
+        """Add declines, and the losses of backups that were not compared when written."""
         result = list(candidates)
         # Safety backups each hold other objects, so a smaller one has lost nothing.
         compared = [
@@ -224,6 +206,8 @@ class Pruner:
         summaries = [Summary.of(reader[at]) for at in compared]
         for at, losses in zip(compared, losses_of(summaries, self._present), strict=True):
             result[at] = result[at]._replace(losses=losses)
+        for position, reason in before_declines(summaries, self._present).items():
+            result[compared[position]] = result[compared[position]]._replace(held=reason)
         return result
 
     def _has_all_files(self, record: Record) -> bool:

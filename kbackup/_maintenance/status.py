@@ -3,26 +3,36 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from kbackup._archive.encryption import Identities
-from kbackup._archive.hints import Brief
+from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.log.coverage import covered_until
 from kbackup._archive.log.reader import Timeline
-from kbackup._archive.overview import SHORT_ID, Overview, Wanted
+from kbackup._archive.overview import Overview, Wanted, how_to_settle
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.watch_names import about_earlier_log
 from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._base.times import rough_duration
 from kbackup._display.backup_views import labels_text
-from kbackup._maintenance.latest import losses_since, newest_of, shared_name
+from kbackup._maintenance.latest import losses_since, newest_of
 from kbackup._maintenance.listing import ListedBackup, described
 from kbackup._model.results import BackupInfo
 from kbackup._model.status import Period, SeriesStatus, State
 
 PERIODS = 30
 _AT_ONCE = 8
+
+
+class _Part(NamedTuple):
+    """One cluster's part of a series, which is all of it unless clusters share a name."""
+
+    newest: Brief
+    listed: list[ListedBackup]
+    missing: str
+    series: list[Brief]
+    listed_of_series: list[ListedBackup]
 
 
 class StatusReader:
@@ -34,18 +44,39 @@ class StatusReader:
         self._series: dict[tuple[str, bool], list[Brief]] = {}
 
     def rows(self) -> list[tuple[Brief, SeriesStatus]]:
-        """Each series with its newest backup. A watcher has a row of its own, and hides none."""
+        """Each series with its newest backup, once for each cluster that writes to it.
+
+        A watcher has a row of its own, and hides none.
+        """
         commits = {c.record.name: c for c in self._overview.commits(self._choose)}
 
-        def read(members: list[Brief]) -> tuple[list[ListedBackup], str]:
-            own = (commits[each.name] for each in members if each.name in commits)
-            listed = described(self._overview, own, Identities())
-            last = _last_complete(listed)
-            return listed, _missing_file(last[1]) if last else ""
+        def read(members: list[Brief]) -> list[_Part]:
+            chosen = (commits[each.name] for each in members if each.name in commits)
+            whole, parts = described(self._overview, chosen, Identities()), []
+            for own in self._parts(members):
+                names = {each.name for each in own}
+                if listed := [each for each in whole if each.info.name in names]:
+                    last = _last_complete(listed)
+                    missing = _missing_file(last[1]) if last else ""
+                    parts.append(_Part(own[0], listed, missing, members, whole))
+            return parts
 
-        series = list(self._series.values())
-        found = zip(series, map_each(read, series, _AT_ONCE), strict=True)
-        return [(each[0], self._row(each, *more)) for each, more in found if more[0]]
+        found = map_each(read, list(self._series.values()), _AT_ONCE)
+        return [(part.newest, self._row(part)) for parts in found for part in parts]
+
+    def worst_of_each(self, rows: Iterable[tuple[Brief, SeriesStatus]]) -> list[SeriesStatus]:
+        """One row for each series, so that no cluster makes up for another that has its name."""
+        found: dict[tuple[str, bool], SeriesStatus] = {}
+        for brief, row in sorted(rows, key=lambda each: each[1].state == "ok"):
+            found.setdefault((self._overview.series_of(brief), brief.continuous), row)
+        return list(found.values())
+
+    def _parts(self, members: list[Brief]) -> list[list[Brief]]:
+        """Each cluster's backups. A retired cluster's do not speak for its successor."""
+        return [
+            [each for each in own if not self._overview.is_retired(each)] or own
+            for own in self._overview.by_owner(members).values()
+        ]
 
     def _choose(self) -> Iterator[Brief]:
         overview = self._overview
@@ -57,20 +88,24 @@ class StatusReader:
             if (own := [each for each in members if each.continuous == continuous])
         }
         for members in self._series.values():
-            yield from newest_of(overview, members)
-            sound = (b for b in members if b.complete and not overview.is_misdated(b))
-            yield from itertools.islice(sound, 2)
+            yield from (each for each in members if each.continuous)
+            for own in self._parts(members):
+                yield from newest_of(overview, own)
+                sound = (b for b in own if b.complete and not overview.is_misdated(b))
+                yield from itertools.islice(sound, 2)
 
-    def _row(self, members: list[Brief], listed: list[ListedBackup], missing: str) -> SeriesStatus:
+    def _row(self, part: _Part) -> SeriesStatus:
+        own, listed, missing, members, whole = part
         overview, newest = self._overview, listed[0].info
-        warnings = list(filter(None, [shared_name(members)]))
+        shared = overview.about_shared_name(own.cluster_name, members)
+        warnings = [f"{shared} {how_to_settle(own.cluster_name)}"] if shared else []
         facts: dict[str, Any] = {}
         if last := _last_complete(listed):
             info, reader = last
             before = _last_complete([each for each in listed if each.info.created < info.created])
             if info.continuous:
                 created = covered_until(Timeline(reader))
-                losses = about_earlier_log(reader, [each for _, each in listed if each])
+                losses = about_earlier_log(reader, [each for _, each in whole if each])
             else:
                 created, losses = info.created, losses_since(overview, reader, members)
             age = max(0, (overview.present - created).total_seconds())
@@ -85,16 +120,21 @@ class StatusReader:
         if last and newest is not last[0]:
             warnings.append(f"The newest backup, {newest.name}, {_what_is_wrong(newest)}.")
         state, reason = self._judge(newest, facts, missing)
+        if shared and reason:
+            reason += (
+                f" (as id {own.cluster_id[:SHORT_ID]}; if it was rebuilt, see `prune --retire`)"
+            )
+        owned = overview.by_owner(members)[overview.owner_of(own)]
         return SeriesStatus(
-            cluster=overview.described(members[0]),
-            series=overview.series_of(members[0])[:SHORT_ID],
-            continuous=members[0].continuous,
+            cluster=overview.described(own),
+            series=overview.series_of(own)[:SHORT_ID],
+            continuous=own.continuous,
             contents=_contents(newest),
             state=state,
             reason=reason,
             gaps=_gaps(newest),
-            backups=len(members),
-            timeline=self._timeline(members, listed),
+            backups=len(owned),
+            timeline=self._timeline(owned, listed),
             warnings=tuple(warnings),
             **facts,
         )

@@ -32,8 +32,9 @@ def test_latest_says_when_much_was_deleted(source, ns, store, watch, cli, base_e
     for n in range(12):
         source.delete("ConfigMap", ns, f"c{n}")
     moment = running.flush().coverage[-1][1]
-    said = warnings("latest")
-    assert f"12 of 13 in {ns}" in said
+    refused = cli("restore", "latest", "--dry-run", on=source)
+    said = refused.err
+    assert (refused.status, "(14 down to 2)" in said) == (2, True)
     assert warnings("live") == warnings("latest", "--at", moment.isoformat()) == ""
     before = re.search(r"--deleted-since (\S+),", said)[1]
     for option in ("--at", "--deleted-since"):

@@ -5,6 +5,8 @@ import json
 import os
 import tracemalloc
 
+import pytest
+
 import kbackup
 from kbackup._base.times import now
 from tests.support import make
@@ -46,47 +48,6 @@ def test_backups_without_a_name_go_under_their_clusters(put, store):
     assert names(store) == ["new", "stranger"]
 
 
-def test_a_rebuilt_cluster_keeps_its_name_and_its_predecessors_backups(
-    source, target, ns, store, cli
-):
-    source.create(ns, *(make.config_map(f"c{n}") for n in range(9)))
-    target.new_namespace(ns)
-    flags = ["-n", ns, "--cluster-name", "prod"]
-    for name, cluster in (("a", source), ("b", source), ("c", target), ("d", target)):
-        assert cli("backup", name, *flags, on=cluster).status == 0
-    ran = cli("restore", "latest", "--dry-run", "--cluster-name", "prod", on=target)
-    assert (ran.status, "'d' has lost most of the objects that 'b' has" in ran.err) == (0, True)
-
-    pruning = ["prune", "--keep-last", "1", "--own-series", *flags]
-    assert cli(*pruning, on=target).status == 0
-    assert names(store) == ["b", "d"]
-    assert "not from this cluster" in cli("diff", "latest", on=source).err
-    kbackup.restore(kbackup.open(store, "b"), cluster=target.cluster)
-    assert len(kbackup.restores(store, cluster_name="prod")) == 1
-    assert not kbackup.restores(store, cluster_name="dev")
-
-
-def test_a_predecessor_ages_out_only_once_its_objects_are_back(put, store):
-    year = 365 * 24
-    for number in range(3):
-        put(f"old{number}", hours=year - number, objects=10)
-    for number in range(3):
-        put(f"empty{number}", hours=year / 2 - number, objects=8, id="rebuilt-cluster")
-    kbackup.prune(store, keep_last=2)
-    assert names(store) == ["empty1", "empty2", "old1", "old2"]
-    put("full", objects=10, id="rebuilt-cluster")
-    kbackup.prune(store, keep_last=2)
-    assert names(store) == ["empty2", "full"]
-
-
-def test_two_clusters_with_one_name_are_noticed_and_pruned_apart(put, store, cli):
-    for hours, id in enumerate(["cluster-a", "cluster-b"] * 2):
-        put(f"b{hours}", hours=hours, id=id)
-    assert "Several clusters write under one name" in cli("show", "latest").err
-    kbackup.prune(store, keep_last=1)
-    assert names(store) == ["b0", "b1"]
-
-
 def test_a_watch_goes_on_under_its_name_after_a_rebuild(source, target, ns, store, caplog):
     source.create(ns, make.config_map("precious"))
     given = {"namespaces": ns, "cluster_name": "prod"}
@@ -102,7 +63,10 @@ def test_a_watch_goes_on_under_its_name_after_a_rebuild(source, target, ns, stor
 
     for name in ("live", "latest"):
         caplog.clear()
-        assert kbackup.open(store, name, cluster_name="prod").name == watch.name
+        newest = kbackup.open(store, name, cluster_name="prod")
+        assert newest.name == watch.name
+        with pytest.raises(kbackup.UsageError, match=f"'{name}' is ambiguous. 2 clusters"):
+            kbackup.plan(newest, cluster=target.cluster)
         at = caplog.text.partition("--at ")[2].split()[0].rstrip(".")
     kbackup.prune(store, keep_last=1)
     for past in (moment, at):
@@ -116,6 +80,13 @@ def test_a_watch_goes_on_under_its_name_after_a_rebuild(source, target, ns, stor
         ("prod", "ok", True),
     ]
     assert 0 <= rows[0].lag < 3600
+
+    old_id = kbackup.open(store, "live", at=moment).source.id[:8]
+    before = kbackup.open(store, "live", cluster_name=old_id)
+    plan = kbackup.plan(before, cluster=target.cluster, at=at)
+    assert "precious" in {each.name for each in plan.items if each.action == "create"}
+    kbackup.prune(store, cluster_name="prod", retire=old_id)
+    assert kbackup.plan(kbackup.open(store, "live"), cluster=target.cluster).backup == watch.name
 
 
 def test_history_keeps_to_one_cluster_and_begins_when_asked(put, store):

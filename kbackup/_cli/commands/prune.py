@@ -5,6 +5,7 @@ from kbackup._cli.options import (
     ClusterFlags,
     FilterFlags,
     Labels,
+    Many,
     RetentionFlags,
     StoreFlags,
     option,
@@ -20,6 +21,10 @@ def run(
     own_series: Annotated[
         bool, option(help="Only backups of this cluster with exactly these filters and labels.")
     ] = False,
+    retire: Annotated[
+        Many,
+        option(help="Count this old cluster's backups as the rebuilt one's.", metavar="ID"),
+    ] = None,
     volume_data: Annotated[
         Literal["files", "snapshots"] | None, option(help="Of the backups that --own-series means.")
     ] = None,
@@ -36,12 +41,14 @@ def run(
       kbackup prune --keep-hourly 24 --keep-daily 14 --dry-run
       kbackup prune --keep-within 7d --label schedule=live
       kbackup prune --keep-last 3 --own-series --context prod -n shop
+      kbackup prune --cluster-name prod --retire 3f2a9c1e
     """
     print_outcome(
         lambda: kbackup.prune(
             flags.store,
             labels=pairs(label, "=", "--label"),
             own_series=own_series,
+            retire=retire,
             cluster=cluster.connect_if_named(),
             cluster_name=flags.cluster_name,
             volume_data=volume_data,

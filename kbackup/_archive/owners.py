@@ -1,0 +1,92 @@
+"""Telling apart the clusters that write under one name.
+
+Nothing in a backup tells a rebuilt cluster from one that got the name by mistake. So each stands
+alone, until the user retires the old one.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+
+from pydantic import AwareDatetime
+
+from kbackup._archive import layout
+from kbackup._archive.blobs import MAX_RECORD_BYTES, create_key, read_key
+from kbackup._archive.records import NewerFormatError, digest, seal, unseal
+from kbackup._base.errors import DamagedError
+from kbackup._base.schema import Frozen
+from kbackup._model.results import Source, is_same_cluster
+from kbackup.stores import KeyArchivedError, KeyMissingError, Store
+
+_RETIRED = "retired/"
+_RETIREMENT_KEY = re.compile(rf"{_RETIRED}{layout.ATTEMPT}\.json")
+# A digest of the address and CA. The UID of kube-system has dashes.
+_TENANTS_ID = re.compile("[0-9a-f]{32}")
+
+
+class Retirement(Frozen):
+    """The user's word that another cluster has taken the place of one under a name."""
+
+    cluster_name: str
+    id: str
+    successor: str
+    until: AwareDatetime
+    """The date of its last backup. If it writes under the name again, it stands alone again."""
+
+
+def cluster_id(source: Source) -> str:
+    """The source's id, unless it is a tenant's, which the clusters behind one gateway share."""
+    if source.root_ca and source.id == source.fingerprint:
+        return digest(f"{source.id}/{source.root_ca}".encode())[:32]
+    return source.id
+
+
+def put_retirement(store: Store, retirement: Retirement) -> None:
+    create_key(store, f"{_RETIRED}{layout.new_attempt()}.json", seal(retirement))
+
+
+def read_retirements(store: Store) -> Iterator[Retirement]:
+    """Those that can be read. Without one, its clusters only stay apart."""
+    for key in [each.key for each in store.list(_RETIRED) if _RETIREMENT_KEY.fullmatch(each.key)]:
+        with contextlib.suppress(DamagedError, NewerFormatError, KeyArchivedError, KeyMissingError):
+            yield unseal(read_key(store, key, MAX_RECORD_BYTES), Retirement, key)
+
+
+class Owners:
+    """Tells which cluster a backup counts for, given the sources that write under each name."""
+
+    def __init__(
+        self, sources: Mapping[str, Iterable[Source]], retirements: Iterable[Retirement]
+    ) -> None:
+        self._same_as = {name: _tenants_clusters(each) for name, each in sources.items()}
+        self._retirements = sorted(retirements, key=lambda each: each.until)
+
+    def writer(self, name: str, id: str) -> str:
+        """One id for a cluster, whether a tenant or an administrator took the backup."""
+        return self._same_as.get(name, {}).get(id, id)
+
+    def owner(self, name: str, id: str, created: datetime) -> str:
+        """The cluster that took the backup, or if that is retired, its last successor."""
+        id = self.writer(name, id)
+        for each in self._retirements:
+            is_about_it = each.cluster_name == name and self.writer(name, each.id) == id
+            if is_about_it and created <= each.until:
+                id = self.writer(name, each.successor)
+        return id
+
+
+def _tenants_clusters(sources: Iterable[Source]) -> dict[str, str]:
+    """The better known cluster that each tenant is of. One that fits two must not join them."""
+    by_rank: list[list[Source]] = [[], [], []]
+    for each in sources:
+        by_rank[0 if not _TENANTS_ID.fullmatch(each.id) else 1 if each.root_ca else 2].append(each)
+    found: dict[str, str] = {}
+    known = by_rank[0]
+    for tenants in by_rank[1:]:
+        for tenant in tenants:
+            fitting = (cluster_id(each) for each in known if is_same_cluster(tenant, each))
+            if len(ids := {found.get(id, id) for id in fitting}) == 1:
+                found[cluster_id(tenant)] = ids.pop()
+        known = known + tenants
+    return found
