@@ -112,10 +112,12 @@ def lenient_selection(objects: ObjectSet, filters: Filters) -> Selection:
 
 
 def _covered_before(timeline: Timeline, moment: datetime) -> datetime:
+    """The last covered moment before this one, or else the first that is covered."""
     # It is printed in whole milliseconds, rounded down.
     millisecond = timedelta(milliseconds=1)
-    moment = max(moment - millisecond, timeline.start + millisecond)
     stretches = timeline.stretches(timeline.start)
+    first = max(stretches[0][0], timeline.start) if stretches else timeline.start
+    moment = max(moment - millisecond, first + millisecond)
     return max((min(end, moment) for start, end in stretches if start <= moment), default=moment)
 
 
