@@ -114,6 +114,27 @@ def test_fixed_pod_addresses_leave_the_template_and_its_history_alike(source, ns
     assert not claimed(source.get("ReplicaSet", copy, history))
 
 
+def test_a_renamed_workload_does_not_join_the_originals_service(source, ns, save):
+    source.create(ns, make.deployment("web", replicas=1), make.service("web"))
+    backup = save(kinds="deploy")
+
+    def planned(**options):
+        plan = kbackup.plan(backup, cluster=source.cluster, rename={"deploy/web": "old"}, **options)
+        return item(plan, "Deployment", "old")
+
+    def relabel(manifest):
+        if manifest["kind"] == "Deployment":
+            manifest["spec"]["selector"]["matchLabels"]["app"] = "old"
+            manifest["spec"]["template"]["metadata"]["labels"]["app"] = "old"
+
+    assert "the Service web would send it" in planned().reason
+    assert (planned().action, planned(paused=True).action) == ("fail", "create")
+    relabelled = planned(transforms=relabel)
+    assert (relabelled.action, relabelled.warnings) == ("create", ())
+    source.delete("Deployment", ns, "web")
+    assert planned().action == "create"
+
+
 def copied(manifest, rules=external, live=(), **arguments):
     manifest["metadata"]["namespace"] = "shop"
     return try_rule(

@@ -2,6 +2,7 @@
 
 from kbackup._kube.manifests import kind_of
 from kbackup._kube.selectors import Selector
+from kbackup._rules.originals import is_written, live_original
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
 
 ROLLOUT_ANNOTATIONS = (
@@ -104,5 +105,39 @@ def ignore_rollout_counters(workload: Manifest, restore: RestoreContext) -> None
 def warn_of_shared_labels(workload: Manifest, restore: RestoreContext) -> None:
     metadata = workload["metadata"]
     same_place = metadata.get("namespace") == restore.source.namespace
-    if same_place and metadata["name"] != restore.source.name and not restore.comparing:
+    if not same_place or metadata["name"] == restore.source.name or restore.comparing:
+        return
+    saved = restore.saved(restore.source.qualified_kind, restore.source.name)
+    if _pod_labels(saved or workload) == _pod_labels(workload):
         restore.warn("its Pods have the original's labels, so the same Services select them")
+
+
+@rule("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicationController", "Pod")
+def hold_back_from_live_services(workload: Manifest, restore: RestoreContext) -> None:
+    """A renamed copy's Pods would answer a share of the original's requests."""
+    is_in_place = workload["metadata"].get("namespace") == restore.source.namespace
+    if not (restore.is_copy and is_in_place and is_written(restore)):
+        return
+    own, earlier = _running_labels(workload), _running_labels(restore.existing)
+    original = live_original(restore) if own and own != earlier else None
+    if original is None:
+        return
+    may_list = restore.may_read("Service")
+    for service in restore.all_live("Service") if may_list else restore.all_saved("Service"):
+        selector = (dig(service, "spec", "selector") or {}).items()
+        is_shared = selector <= own.items() and selector <= _pod_labels(original).items()
+        if selector and is_shared and not selector <= earlier.items():
+            restore.fail(
+                f"the Service {service['metadata']['name']} would send it the original's traffic. "
+                "Give its Pods other labels with a --transform, or use --map-namespace or --paused"
+            )
+
+
+def _pod_labels(workload: Manifest) -> Manifest:
+    template = dig(workload, "spec", "template") or workload
+    return dig(template, "metadata", "labels") or {}
+
+
+def _running_labels(workload: Manifest | None) -> Manifest:
+    """The labels of its Pods, or none if it has no Pods."""
+    return _pod_labels(workload) if workload and dig(workload, "spec", "replicas") != 0 else {}
