@@ -93,7 +93,7 @@ def schedule(
     check_unicode(image, credentials_secret, claim, store)
     check_cluster(cluster)
     filters, policy = parse_retention(arguments)
-    _check(store, name, run_in, claim, cron, continuous, ttl)
+    _check(store, name, run_in, cron, continuous, ttl)
     movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
     runs_hooks = bool(volume_data) if hooks is None else hooks
     if continuous and (volume_data or runs_hooks):
@@ -141,6 +141,11 @@ def schedule(
     manifests = [clone(each) for each in (runner.account(), *rights, *workloads)]
     patches = [patch] if isinstance(patch, str | os.PathLike | dict) else patch or ()
     apply_patches(manifests, patches)
+    if _is_folder(store) and not all(map(runner.keeps_folder, manifests[-len(workloads) :])):
+        raise UsageError(
+            f"The folder {store} would end with the Pod, and the backups with it. "
+            "Give --claim, or mount a volume there with --patch."
+        )
     return manifests
 
 
@@ -189,13 +194,7 @@ def _naming(given: str | None, cluster: Cluster | None) -> list[str]:
 
 
 def _check(
-    store: str,
-    name: str,
-    run_in: str,
-    claim: str | None,
-    cron: str | None,
-    continuous: bool,
-    ttl: object,
+    store: str, name: str, run_in: str, cron: str | None, continuous: bool, ttl: object
 ) -> None:
     for text in (name, run_in):
         if not _NAME.fullmatch(text):
@@ -208,13 +207,12 @@ def _check(
         raise UsageError("A continuous backup has no ttl. Use --keep-within.")
     if not store or store.startswith("memory:"):
         raise UsageError("A schedule needs --store: a bucket, or a folder on a claim.")
-    if "://" not in store or store.startswith("file:"):
-        if not store.startswith(("/", "file:///")):
-            raise UsageError("A folder in the Pod must be an absolute path.")
-        if claim is None:
-            log.warning(
-                "The folder %s ends with the Pod, and the backups with it. Give --claim.", store
-            )
+    if _is_folder(store) and not store.startswith(("/", "file:///")):
+        raise UsageError("A folder in the Pod must be an absolute path.")
+
+
+def _is_folder(store: str) -> bool:
+    return "://" not in store or store.startswith("file:")
 
 
 def _catalog(filters: Filters, cluster: Cluster | None) -> Catalog:

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from kbackup._archive.records import digest
 from kbackup._base.schema import Options
-from kbackup._kube.manifests import Manifest
+from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._scheduling.cron import interval_of
 
 METRICS_PORT = 9090
 
+_COMMAND = ["python", "-m", "kbackup"]
 _NOBODY = 65532
 _LEAST_DEADLINE_SECONDS = 300
 _CLAIM_LABEL = "kbackup.io/store-claim"
@@ -32,7 +34,7 @@ def flags_for(options: Options) -> list[str]:
     for name, value in options.model_dump(exclude_defaults=True).items():
         text = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
         flag = _FLAGS.get(name, name.replace("_", "-"))
-        flags += [f"--{flag}={each}" for each in (value if isinstance(value, tuple) else [text])]
+        flags += [f"--{flag}={one}" for one in (value if isinstance(value, tuple) else [text])]
     return flags
 
 
@@ -93,6 +95,31 @@ class Runner:
         }
         return self._object("apps/v1", "Deployment") | {"spec": spec}
 
+    def keeps_folder(self, workload: Manifest) -> bool:
+        """Whether a folder store lies on a volume that outlasts the workload's Pods."""
+        pod = dig(dig(workload, "spec", "jobTemplate") or workload, "spec", "template", "spec")
+        lasting = {
+            volume.get("name")
+            for volume in each(pod, "volumes")
+            if not volume.keys() & {"emptyDir", "ephemeral"}
+        }
+
+        def is_kept(container: Manifest) -> bool:
+            mounts = {
+                PurePosixPath(str(mount.get("mountPath"))): mount.get("name")
+                for mount in each(container, "volumeMounts")
+            }
+            folder = PurePosixPath(self._folder)
+            nearest = next((mounts[at] for at in (folder, *folder.parents) if at in mounts), None)
+            return nearest in lasting
+
+        containers = (*each(pod, "initContainers"), *each(pod, "containers"))
+        return all(is_kept(one) for one in containers if one.get("command") == _COMMAND)
+
+    @property
+    def _folder(self) -> str:
+        return unquote(self.store.removeprefix("file://")) if "://" in self.store else self.store
+
     def _labels(self) -> dict[str, str]:
         of_claim = {_CLAIM_LABEL: digest(self.claim.encode())[:16]} if self.claim else {}
         return {"app.kubernetes.io/name": "kbackup", **of_claim}
@@ -132,16 +159,13 @@ class Runner:
     def _container(self, command: list[str]) -> Manifest:
         mounts = [{"name": "tmp", "mountPath": "/tmp"}]
         if self.claim:
-            folder = (
-                unquote(self.store.removeprefix("file://")) if "://" in self.store else self.store
-            )
-            mounts.append({"name": "store", "mountPath": folder})
+            mounts.append({"name": "store", "mountPath": self._folder})
         # Unless one is named, the Pod may get its credentials from its account instead.
         secret = {"name": self.secret or "kbackup-credentials", "optional": self.secret is None}
         return {
             "name": command[0],
             "image": self.image,
-            "command": ["python", "-m", "kbackup"],
+            "command": _COMMAND,
             # Kubernetes would expand $(NAME).
             "args": [word.replace("$", "$$") for word in command],
             "envFrom": [{"secretRef": secret}],

@@ -246,3 +246,20 @@ def test_a_stuck_run_ends_before_the_next_is_due(cron, seconds):
     job = manifests[-1]["spec"]["jobTemplate"]["spec"]
     assert job["activeDeadlineSeconds"] == seconds
     assert "65532" not in json.dumps(job)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_a_folder_must_outlast_the_pod(continuous):
+    def schedule(**more):
+        given = {"cron": "@daily", "continuous": continuous, "keep_last": 1, "no_encryption": True}
+        return kbackup.schedule("/tmp/backups/prod", "x", image="i", **given, **more)
+
+    def mounting(**volume):
+        mounts = [{"name": "own", "mountPath": "/tmp/backups"}]
+        spec = {"containers": [{"name": "*", "volumeMounts": mounts}]}
+        return {"kind": "Pod", "spec": spec | {"volumes": [{"name": "own", **volume}]}}
+
+    for patch in (None, mounting(emptyDir={})):
+        with pytest.raises(kbackup.UsageError, match="would end with the Pod"):
+            schedule(patch=patch)
+    assert "nfs" in json.dumps(schedule(patch=mounting(nfs={"server": "a", "path": "/"})))
