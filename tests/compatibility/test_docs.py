@@ -26,6 +26,7 @@ def shop(minio):
     with Sandbox() as sandbox:
         kube = Kube(sandbox)
         kube.create(kube.new_namespace("shop"), make.deployment("web", labels={"app": "web"}))
+        kube.create("shop", make.secret("db"))
         yield kube
 
 

@@ -276,3 +276,17 @@ def test_data_output_is_utf_8_whatever_the_locale(store):
         environment = os.environ | {"PYTHONIOENCODING": "cp1252", "KBACKUP_STORE": store}
         printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
         assert "Zürich 日本" in str(read_documents(printed, form))
+
+
+def test_a_field_that_the_imported_version_lacks_makes_the_restore_partial(target, ns, store):
+    def scaler(version, **spec):
+        spec |= {
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+            "maxReplicas": 2,
+        }
+        return make.any(f"autoscaling/{version}", "HorizontalPodAutoscaler", version, spec=spec)
+
+    manifests = scaler("v1", targetCPUUtilizationPercentage=50), scaler("v2")
+    backup = imported(store, "mixed", *manifests, default_namespace=ns)
+    with pytest.raises(kbackup.PartialError, match="targetCPUUtilizationPercentage"):
+        kbackup.restore(backup, cluster=target.cluster)

@@ -27,7 +27,7 @@ _BY_SHAPE = [
         r"""(?i)[?&](?:key|code|sig|signature|x-amz-signature|x-goog-signature)=([^\s&#"']+)""",
         r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|office\.com/webhook\w*)/([\w/@-]+)",
         r"api\.telegram\.org/bot([\w:-]+)",
-        r"\b(?:Bearer|Basic) +(?![a-z]+\b(?![+/=.~-]))([\w+/=.~-]{8,})",
+        r"\b(?:Bearer|Basic) +(?![A-Za-z][a-z]*\b(?![+/=.~-]))([\w+/=.~-]{8,})",
         r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]+)",
         r"\b((?:gh[pousr]_|github_pat_|glpat-|xox[abps]-|[sr]k_live_|AGE-SECRET-KEY-)[\w-]{10,})",
         r"""\bcurl\b[^\n]{0,500}? (?:-u ?|--user[ =])["']?[^\s:]{1,200}:([^\s"']+)""",
