@@ -17,12 +17,12 @@ from ._api.open import Backups as Backups
 from ._api.open import backups as backups
 from ._api.open import delete as delete
 from ._api.open import open as open
+from ._api.plans import Plan as Plan
+from ._api.plans import Report as Report
 from ._api.prune import Pruning as Pruning
 from ._api.prune import prune as prune
 from ._api.rescue import Rescue as Rescue
 from ._api.rescue import rescue as rescue
-from ._api.restore import Plan as Plan
-from ._api.restore import Report as Report
 from ._api.restore import plan as plan
 from ._api.restore import restore as restore
 from ._api.restores import Restore as Restore

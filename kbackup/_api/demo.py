@@ -4,8 +4,9 @@ import logging
 from typing import Any
 
 from kbackup._api.backup import backup
+from kbackup._api.plans import Report
 from kbackup._api.rescue import rescue
-from kbackup._api.restore import Report, plan, restore
+from kbackup._api.restore import plan, restore
 from kbackup._api.stored_backup import Backup
 from kbackup._base.errors import Error
 from kbackup._base.text import some_of

@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Unpack
 
 from kbackup._api.caveats import about_other_cluster, caveats_of
-from kbackup._api.restore import Plan, make_plan
-from kbackup._api.stored_backup import Backup, objects_of
+from kbackup._api.plans import Plan
+from kbackup._api.restore import make_plan, parse_arguments
+from kbackup._api.stored_backup import Backup, objects_of, refuse_doubtful_latest
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment
-from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.cluster import Cluster, client_of, or_current
 from kbackup._compare.diff import find_drift
 from kbackup._compare.live import read_live
 from kbackup._display.diff_views import changes_text, diff_view
@@ -25,7 +27,7 @@ from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments
-from kbackup._model.results import DiffInfo, FieldChange
+from kbackup._model.results import Change, DiffInfo, FieldChange
 
 log = logging.getLogger("kbackup")
 
@@ -37,10 +39,14 @@ class Diff(Displayed, DiffInfo):
     _cluster: Cluster | None = None
     _found: frozenset[Key] = frozenset()
     _backup: Backup | None = None
+    _shown: tuple[Change, ...] = ()
+    _filters: Filters = Filters()
+    _at: Moment | None = None
 
     def __bool__(self) -> bool:
         return bool(self.items)
 
+    @checked
     def plan(
         self,
         *,
@@ -50,15 +56,23 @@ class Diff(Displayed, DiffInfo):
     ) -> Plan:
         """A plan that brings back what was removed or changed, from the first backup.
 
-        What was added stays. `existing` defaults to "update" here.
+        What was added stays, and is listed in `added`. `existing` defaults to "update" here.
         """
         if self._saved is None or self._backup is None:
             raise UsageError("A plan needs a backup on one side of the diff.")
-        if self._backup._ambiguity:
-            raise UsageError(self._backup._ambiguity)
-        target = cluster or self._cluster or Cluster()
+        if self.items != self._shown:
+            raise UsageError(
+                "This diff was edited, so its plan would differ from what it shows. "
+                "Pass filters to plan(), or use Plan.narrow()."
+            )
+        filters = self._filters, parse_arguments(arguments)[0]
+        check = partial(refuse_doubtful_latest, self._backup, *filters, moment=self._at)
+        check()
+        target = or_current(cluster or self._cluster)
         given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup, self._saved)
-        return make_plan(self._saved, target, given, progress, self._found, caveats=caveats)
+        return make_plan(
+            self._saved, target, given, progress, self._found, caveats=caveats, check_latest=check
+        )
 
     def _summary(self) -> str:
         return f"{self.first} to {self.second}: {changes_text(self)}"
@@ -91,7 +105,7 @@ def diff(
     Server noise and what controllers make are left out. `at` is for the first backup given.
     """
     chosen = validate_options(Filters, filters)
-    sides = [first, Cluster() if second is None else second]
+    sides = [first, or_current(None) if second is None else second]
     backups = [side for side in sides if not isinstance(side, Cluster)]
     if at is not None and not backups:
         raise UsageError("`at` needs a backup on one side of the diff.")
@@ -123,7 +137,8 @@ def diff(
         gaps=tuple(drift.gaps),
         warnings=warnings,
     )
-    result._saved = reference
+    result._saved, result._shown = reference, result.items
+    result._filters, result._at = chosen, at
     result._backup = backups[0] if backups else None
     result._cluster = next((side for side in sides if isinstance(side, Cluster)), None)
     result._found = frozenset([*(change.key for change in drift.changes), *drift.unshown])

@@ -11,8 +11,14 @@ from typing import Any, Unpack
 from pydantic import computed_field
 
 from kbackup._api.caveats import caveats_of
-from kbackup._api.restore import Plan, Report, make_plan, parse_arguments
-from kbackup._api.stored_backup import Backup, objects_of, salvaged_objects_of
+from kbackup._api.plans import Plan, Report
+from kbackup._api.restore import make_plan, parse_arguments
+from kbackup._api.stored_backup import (
+    Backup,
+    objects_of,
+    refuse_doubtful_latest,
+    salvaged_objects_of,
+)
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.arguments import checked
@@ -107,6 +113,7 @@ def drill(
 ) -> Drill:
     """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
     started, (filters, options) = time.monotonic(), parse_arguments(arguments)
+    refuse_doubtful_latest(backup, filters, moment=at)
     objects = salvaged_objects_of(backup, at) if options.salvage else objects_of(backup, at)
     objects.selection(filters)  # Mistakes should not wait for a sandbox.
     gaps = Caveats(caveats_of(backup, objects).gaps)
@@ -120,7 +127,9 @@ def drill(
         def plan() -> Plan:
             return make_plan(objects, cluster, given, progress, extra_rules=[adapt], caveats=gaps)
 
-        report = plan().apply(safety_store=MemoryStore(), allow_partial=True, progress=progress)
+        report = plan().apply(
+            safety_store=MemoryStore(), no_encryption=True, allow_partial=True, progress=progress
+        )
         failures, differences = _shortfall(report, _plan_again(plan, report), offline)
         version = client_of(cluster).source().version
     result = Drill(

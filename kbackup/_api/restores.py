@@ -93,9 +93,6 @@ def _items(record: RestoreRecord, identities: Identities) -> list[Action]:
 def _as_restore(record: RestoreRecord, items: Iterable[Action]) -> Restore:
     started, ended = record.started, record.ended
     facts = started.model_dump(include=set(RestoreInfo.model_fields))
-    facts |= (
-        ended.model_dump(include={"ended", "outcome", "counts"})
-        if ended
-        else {"outcome": "unfinished"}
-    )
+    facts |= ended.model_dump(include={"ended", "counts"}) if ended else {}
+    facts["outcome"] = record.outcome
     return Restore(**facts, encrypted=bool(started.recipients), items=tuple(items))

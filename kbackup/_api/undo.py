@@ -1,6 +1,6 @@
 """Taking a restore back."""
 
-from kbackup._api.restore import DryRun, Plan, PlanContext, Report, as_plan
+from kbackup._api.plans import DryRun, Plan, PlanContext, Report, as_plan
 from kbackup._api.stored_backup import load_backup, objects_of
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.commits import read_record
@@ -8,20 +8,22 @@ from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.objects import spool
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details
-from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
+from kbackup._archive.restores import RestoreRecord
 from kbackup._base.arguments import checked
-from kbackup._base.errors import DamagedError, NotFoundError, UsageError
-from kbackup._base.schema import validate_options
-from kbackup._base.times import Duration, Moment, timestamp
-from kbackup._cluster.cluster import Cluster, client_of, flags_of
+from kbackup._base.errors import NotFoundError
+from kbackup._base.schema import OneOrMany, validate_options
+from kbackup._base.times import Duration, Moment
+from kbackup._cluster.cluster import Cluster, client_of, flags_of, or_current
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Source, is_same_cluster
+from kbackup._restore.leftovers import leftovers_in
 from kbackup._restore.record import Origin
-from kbackup._restore.undo import Undoing, plan_undo
-from kbackup.stores import Store, StoreLike, open_store
+from kbackup._restore.undo.planner import Undoing, plan_undo
+from kbackup._restore.undo.records import choose_restores
+from kbackup._restore.undo.touched import PastRun
+from kbackup.stores import StoreLike, open_store
 
 
 @checked
@@ -36,6 +38,8 @@ def undo(
     safety_store: StoreLike | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    encrypt_to: OneOrMany | None = None,
+    no_encryption: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
 ) -> Report:
@@ -43,18 +47,24 @@ def undo(
 
     It deletes what the restore created, and puts back what that changed or deleted. What someone
     has changed since is left alone, and fails. Claims and volumes stay without `delete_claims`.
+    If the restore went on with a run that was stopped, that run is taken back too.
     """
     plan = undo_plan(
         store,
         name,
-        cluster or Cluster(),
+        or_current(cluster),
         delete_claims,
         timeout,
         Identities(identity, passphrase),
         progress,
     )
     return plan.apply(
-        dry_run=dry_run, safety_store=safety_store, allow_partial=allow_partial, progress=progress
+        dry_run=dry_run,
+        safety_store=safety_store,
+        encrypt_to=encrypt_to,
+        no_encryption=no_encryption,
+        allow_partial=allow_partial,
+        progress=progress,
     )
 
 
@@ -69,13 +79,32 @@ def undo_plan(
 ) -> Plan:
     opened, client = open_store(store), client_of(cluster)
     options, target = validate_options(RestoreOptions, {"timeout": timeout}), client.source()
-    record = _last_restore(opened, target) if name is None else read_restore(opened, name)
+    records, warnings = choose_restores(opened, name, target, identities)
+    started = records[0].started
+    backup = started.safety_backup or started.name
+    undoing = Undoing(
+        [_past_run(record, identities) for record in records],
+        delete_claims,
+        leftovers_in(opened, target, backup, None, identities),
+    )
+    with reporting(progress) as callback, Meter(callback, "plan") as meter:
+        planned = plan_undo(undoing, client, options, meter)
+    origin = Origin(
+        backup,
+        opened,
+        records[0].recipients,
+        identities,
+        target,
+        flags_of(cluster),
+        undoes=started.name,
+        stops=tuple(each.started.name for each in records if each.ended is None),
+    )
+    return as_plan(planned, PlanContext(origin, cluster, Caveats(warnings=tuple(warnings))))
+
+
+def _past_run(record: RestoreRecord, identities: Identities) -> PastRun:
+    """Read a restore's record, and open its safety backup."""
     started, intents = record.started, record.intents(identities)
-    if not is_same_cluster(started.cluster, target):
-        raise UsageError(
-            f"{started.name} was made in {started.cluster.name} ({started.cluster.server}), "
-            f"not in {target.name}. Choose that cluster with --context."
-        )
 
     def objects(where: StoreLike, backup: str, at: Moment | None = None) -> ObjectSet:
         own = open_store(where)
@@ -83,7 +112,7 @@ def undo_plan(
 
     if started.safety_backup:
         try:
-            before = objects(opened, started.safety_backup)
+            before = objects(record.store, started.safety_backup)
         except NotFoundError:
             raise NotFoundError(
                 f"{started.name} cannot be undone: "
@@ -91,44 +120,11 @@ def undo_plan(
             ) from None
     else:
         before = spool("none", lambda writer: writer.finish(Details(exhaustive=False), (), False))
-    undoing = Undoing(
+    return PastRun(
+        bool(started.undoes),
         intents,
         record.results(identities),
+        record.deletions_begun(intents),
         before,
-        lambda: objects(started.backup_store or opened, started.backup, intents.moment),
-        delete_claims,
+        lambda: objects(started.backup_store or record.store, started.backup, intents.moment),
     )
-    with reporting(progress) as callback, Meter(callback, "plan") as meter:
-        planned = plan_undo(undoing, client, options, meter)
-    warnings = [
-        f"This undoes {started.name}, in which {started.user} restored {started.backup} "
-        f"at {timestamp(started.started)}."
-    ]
-    if record.ended is None:
-        warnings.append("That restore never ended. Make sure that it is not still running.")
-    origin = Origin(
-        started.safety_backup or started.name,
-        opened,
-        record.recipients,
-        identities,
-        target,
-        flags_of(cluster),
-        undoes=started.name,
-    )
-    return as_plan(planned, PlanContext(origin, cluster, Caveats(warnings=tuple(warnings))))
-
-
-def _last_restore(store: Store, target: Source) -> RestoreRecord:
-    """The cluster's newest restore that is no undo, so that running undo twice redoes nothing."""
-    keys = keys_by_restore(store)
-    records, unreadable = read_restores(store, keys)
-    here = (
-        r for r in records if is_same_cluster(r.started.cluster, target) and not r.started.undoes
-    )
-    last = next(here, None)
-    for name, problem in unreadable.items():
-        if last is None or min(key.modified for key in keys[name]) > last.started.started:
-            raise DamagedError(f"The last restore may be {name}. {problem} Name the one to undo.")
-    if last is None:
-        raise NotFoundError(f"{store.url} has no record of a restore into {target.name}.")
-    return last

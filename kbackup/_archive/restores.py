@@ -14,6 +14,7 @@ from kbackup._archive.blobs import (
     MAX_RECORD_BYTES,
     create_key,
     fetch_blob,
+    has_key,
     put_packed,
     read_key,
     unpack,
@@ -31,6 +32,7 @@ from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 RESTORES = "restores/"
 _KEY = re.compile(
     rf"{RESTORES}({layout.NAME})/(started\.json|ended\.json|key\.age"
+    r"|stop|(?:alive|deleting)/\d+"
     r"|(?:planned|written)/index\.jsonl\.zst(?:\.age)?)"
 )
 
@@ -51,6 +53,10 @@ class Started(Frozen):
     recipients: tuple[str, ...] = ()
     wrapped_key: Blob | None = None
     planned: Blob
+    process: str = ""
+    """The machine's boot id, the PID namespace and the PID, where they are known."""
+    heartbeat: float = 0
+    """Seconds between its keys below alive/. The first records have none, and no deleting/."""
 
 
 class Ended(Frozen):
@@ -72,6 +78,8 @@ class Intent(msgspec.Struct, array_like=True, gc=False):
     """Its key in the backup, if that is another."""
     along_with: Key | None = None
     """The object whose write or deletion reaches this one."""
+    uid: str = ""
+    """Of a dependent that is deleted after that object."""
 
 
 class Intents(msgspec.Struct):
@@ -82,6 +90,11 @@ class Intents(msgspec.Struct):
     objects: list[Intent]
     overwritten: list[Key] = []
     """The claims whose files it replaces."""
+    filters: dict[str, Any] | None = None
+
+    def asks_as(self, other: "Intents") -> bool:
+        """Whether both restores were given the same filters and options."""
+        return (self.filters, self.arguments) == (other.filters, other.arguments)
 
 
 class Result(msgspec.Struct, array_like=True, gc=False):
@@ -101,6 +114,27 @@ class RestoreRecord(NamedTuple):
     store: Store
     started: Started
     ended: Ended | None
+
+    @property
+    def outcome(self) -> Literal["complete", "partial", "interrupted", "unfinished"]:
+        return self.ended.outcome if self.ended else "unfinished"
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it tried every object."""
+        return self.outcome in ("complete", "partial")
+
+    def deletions_begun(self, intents: Intents) -> set[Key]:
+        """The objects that it may have deleted, apart from their dependents."""
+        objects = intents.objects
+        if self.started.heartbeat:
+            stored = self.store.list(f"{prefix_of(self.started.name)}deleting/")
+            begun = {each.key.rpartition("/")[2] for each in stored}
+            return {each.key for position, each in enumerate(objects) if str(position) in begun}
+        # The first records note no deletions, so any that was planned may have been made.
+        replaces = intents.arguments.get("existing") == "replace"
+        verbs = ("delete", "update") if replaces else ("delete",)
+        return {each.key for each in objects if each.action in verbs and not each.along_with}
 
     def intents(self, identities: Identities) -> Intents:
         return self._read("planned/", self.started.planned, Intents, identities)
@@ -143,6 +177,28 @@ def put_rows(store: Store, name: str, folder: str, rows: object, recipients: Rec
 
 def put_part(store: Store, name: str, part: Started | Ended) -> None:
     create_key(store, f"{prefix_of(name)}{type(part).__name__.lower()}.json", seal(part))
+
+
+def put_deleting(store: Store, name: str, position: int) -> None:
+    """Note that the object at this position of the intents is about to be deleted."""
+    create_key(store, f"{prefix_of(name)}deleting/{position}", b"")
+
+
+def put_beat(store: Store, name: str, number: int) -> None:
+    create_key(store, f"{prefix_of(name)}alive/{number}", b"")
+
+
+def signs_of_life(store: Store, name: str) -> list[StoredKey]:
+    """The keys that the restore itself has stored."""
+    return [each for each in store.list(prefix_of(name)) if not each.key.endswith("/stop")]
+
+
+def tell_to_stop(store: Store, name: str) -> None:
+    create_key(store, f"{prefix_of(name)}stop", b"")
+
+
+def is_told_to_stop(store: Store, name: str) -> bool:
+    return has_key(store, f"{prefix_of(name)}stop")
 
 
 def keys_by_restore(store: Store) -> dict[str, list[StoredKey]]:

@@ -1,9 +1,10 @@
 """The public handle on a cluster."""
 
+import enum
 import os
 from typing import Any, Self
 
-from kbackup._base.arguments import checked
+from kbackup._base.arguments import checked, expand_path
 from kbackup._base.errors import UsageError
 from kbackup._cluster.client import Client
 from kbackup._cluster.connection import ApiClientConnection, Connection, KubeconfigConnection
@@ -14,6 +15,16 @@ from kbackup._cluster.transport import Transport
 DEFAULT_CONCURRENCY = 16
 # Just over the server's own limit on a request, so that its explanation arrives first.
 DEFAULT_TIMEOUT = 70
+
+
+class Naming(enum.Enum):
+    """How deliberately a cluster was chosen."""
+
+    NONE = enum.auto()
+    """It is whichever the current context happens to be."""
+    CLUSTER = enum.auto()
+    """By a kubeconfig, by a Cluster, or by running in one of its Pods."""
+    CONTEXT = enum.auto()
 
 
 class Cluster:
@@ -34,10 +45,15 @@ class Cluster:
         qps: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
+        if "" in (kubeconfig, context):
+            raise UsageError("The context or the kubeconfig is empty. Is a variable unset?")
         self._connect(
             KubeconfigConnection(choose_context(kubeconfig, context)), concurrency, qps, timeout
         )
-        self._flags = ["--kubeconfig", os.fspath(kubeconfig)] if kubeconfig else []
+        self._naming = Naming.CONTEXT if context else Naming.CLUSTER
+        self._flags = (
+            ["--kubeconfig", os.path.abspath(expand_path(kubeconfig))] if kubeconfig else []
+        )
         if self.name != "in-cluster":
             self._flags += ["--context", self.name]
 
@@ -56,7 +72,7 @@ class Cluster:
             raise UsageError(f"Expected a kubernetes ApiClient, not {type(client).__name__}.")
         cluster = cls.__new__(cls)
         cluster._connect(ApiClientConnection(client), concurrency, qps, timeout)
-        cluster._flags = []
+        cluster._naming, cluster._flags = Naming.CLUSTER, []
         return cluster
 
     def _connect(
@@ -80,14 +96,30 @@ class Cluster:
         return f"<Cluster {self.name!r} at {self.server}>"
 
 
+def by_default(cluster: Cluster) -> Cluster:
+    """Mark a cluster as one that the caller did not name, and return it."""
+    if cluster.name != "in-cluster":
+        cluster._naming = Naming.NONE
+    return cluster
+
+
+def or_current(cluster: Cluster | None) -> Cluster:
+    """Return the cluster, or else that of the current context."""
+    check_cluster(cluster)
+    return cluster or by_default(Cluster())
+
+
+def naming_of(cluster: Cluster) -> Naming:
+    return cluster._naming
+
+
 def check_cluster(cluster: object) -> None:
     if cluster is not None and not isinstance(cluster, Cluster):
         raise UsageError(f"Expected a kbackup.Cluster, not {type(cluster).__name__}.")
 
 
 def client_of(cluster: Cluster | None) -> Client:
-    check_cluster(cluster)
-    return (cluster or Cluster())._client
+    return or_current(cluster)._client
 
 
 def flags_of(cluster: Cluster) -> list[str]:

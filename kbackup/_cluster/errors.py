@@ -14,7 +14,7 @@ _IMMUTABLE = re.compile(
 _TRANSIENT = re.compile(
     "failed calling webhook|conversion webhook|error looking up service account"
     "|status unknown for quota|could not find the requested resource|404 page not found"
-    "|not yet (?:ready|synced)|no PriorityClass with name"
+    "|not yet (?:ready|synced)|no PriorityClass with name|etcdserver: "
 )
 
 
@@ -52,6 +52,11 @@ class ApiError(ClusterError):
             cause.get("field") and _IMMUTABLE.search(cause.get("message", ""))
             for cause in self.causes
         )
+
+    @property
+    def may_have_committed(self) -> bool:
+        """Whether a write may have been carried out, as when etcd times out after committing."""
+        return self.after_lost_answer or self.status >= 500 or self.status in (200, 408)
 
     @property
     def is_compacted(self) -> bool:

@@ -18,7 +18,7 @@ class Inventory(NamedTuple):
     """What a scan saw, each object with only its metadata, and the types that it could not list."""
 
     found: list[Found]
-    unread: list[ResourceType]
+    unread: dict[ResourceType, ApiError]
 
 
 def scan(
@@ -26,30 +26,37 @@ def scan(
     catalog: Catalog,
     namespace: str,
     wanted: Callable[[bytes], bool] = lambda _: True,
+    query: dict[str, str] | None = None,
 ) -> Inventory:
     """List one namespace, or with "" everything. `wanted` sees each object's undecoded metadata."""
 
-    def read(type: ResourceType) -> list[Found] | None:
+    def read(type: ResourceType) -> list[Found] | ApiError:
         found: list[Found] = []
         try:
-            for page in pages(client.transport, type, namespace, accept=METADATA_ONLY):
+            for page in pages(
+                client.transport,
+                type,
+                namespace,
+                query=query,
+                accept=METADATA_ONLY,
+                outlast_compaction=True,
+            ):
                 for metadata in (decode(raw)["metadata"] for _, raw in page.objects if wanted(raw)):
                     metadata.pop("managedFields", None)
                     found.append((type, {"metadata": metadata}))
         except ApiError as error:
-            if error.status not in (403, 404):
-                raise
-            return [] if error.status == 404 else None
+            return [] if error.status == 404 else error
         return found
 
     types = [
         type
         for type in catalog
-        if {"list", "patch"} <= set(type.verbs)
+        if "list" in type.verbs
+        and ("patch" in type.verbs or "delete" in type.verbs)
         and (type.namespaced or not namespace)
         and type.id != "events"
         and catalog.original(type) is type
     ]
     lists = map_each(read, types, client.concurrency)
-    unread = [type for type, found in zip(types, lists, strict=True) if found is None]
-    return Inventory([each for found in lists for each in found or ()], unread)
+    unread = {t: each for t, each in zip(types, lists, strict=True) if isinstance(each, ApiError)}
+    return Inventory([each for found in lists if isinstance(found, list) for each in found], unread)

@@ -61,7 +61,9 @@ def is_same_cluster(first: Source, second: Source) -> bool:
     # A tenant knows only the fingerprint, which the clusters behind one gateway can share.
     if first.root_ca and second.root_ca and first.root_ca != second.root_ca:
         return False
-    return first.id == second.fingerprint or second.id == first.fingerprint
+    return any(
+        a.fingerprint and a.fingerprint == b.id for a, b in ((first, second), (second, first))
+    )
 
 
 class BackupInfo(Frozen):
@@ -336,7 +338,7 @@ class Verified(Frozen):
     volumes: int = 0
     """How many claims' data was checked: files are read, and snapshots asked about."""
     unchecked: bool = False
-    """Its objects are sound, but its volume data is out of reach. `problems` says why."""
+    """Its checksums are right, but the key does not open it, or its volume data is out of reach."""
 
 
 class Pruned(Frozen):

@@ -6,12 +6,12 @@ import shlex
 import socket
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from kbackup._archive.blobs import put_blob
-from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.encryption import IDENTITY_VARIABLE, Identities, Recipients
 from kbackup._archive.layout import generated_name
 from kbackup._archive.restores import (
     Ended,
@@ -20,14 +20,20 @@ from kbackup._archive.restores import (
     Result,
     Started,
     prefix_of,
+    put_deleting,
     put_part,
     put_rows,
 )
 from kbackup._archive.writer import refuse_velero_prefix
+from kbackup._base.own_command import command_words
 from kbackup._base.times import now
 from kbackup._kube.identity import Key
+from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Action, Source
+from kbackup._restore import liveness
+from kbackup._restore.safety import SafetyBackup
+from kbackup._restore.target import Objections
 from kbackup._restore.types import Delete, Mutation, RestorePlan
 from kbackup.stores import Store
 
@@ -40,16 +46,32 @@ class Origin:
     store: Store
     """Where the backup is."""
     recipients: Callable[[], Recipients]
-    """Whoever can read it. The safety backup and the record are encrypted to them."""
+    """Whoever can read it."""
     identities: Identities
     target: Source
     cluster_flags: list[str]
     moment: datetime | None = None
+    filters: Filters | None = None
+    objections: Objections = field(default_factory=Objections)
     undoes: str | None = None
+    stops: tuple[str, ...] = ()
+    """The restores that an undo takes for dead, since they have no end."""
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """Where the safety backup and the record go, and who can read them."""
+
+    store: Store
+    recipients: Recipients
+    no_encryption: bool
 
 
 class Recorder:
-    """Stores one restore's record. Making one stores the part that precedes the first write."""
+    """Stores one restore's record. Making one stores the part that precedes the first write.
+
+    It is the run's Safeguard, and must be closed.
+    """
 
     def __init__(
         self,
@@ -57,14 +79,21 @@ class Recorder:
         options: RestoreOptions,
         overwritten: list[Key],
         origin: Origin,
-        store: Store,
-        safety_backup: str | None,
+        keeping: Keeping,
+        safety: SafetyBackup,
     ) -> None:
         self.name = generated_name("undo" if origin.undoes else "restore")
-        self._origin, self._store = origin, store
-        self._recipients = recipients = origin.recipients()
+        self._origin, self._keeping, self._safety = origin, keeping, safety
+        self._store, self._recipients = store, recipients = keeping.store, keeping.recipients
         refuse_velero_prefix(store)
         intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)), overwritten)
+        if origin.filters is not None:
+            intents.filters = origin.filters.model_dump(exclude_defaults=True, mode="json")
+        self._positions = {
+            each.key: position
+            for position, each in enumerate(intents.objects)
+            if each.key in safety.versions and not each.along_with
+        }
         wrapped = recipients.wrapped_key
         started = Started(
             name=self.name,
@@ -74,14 +103,35 @@ class Recorder:
             backup=origin.backup,
             backup_store="" if store.url == origin.store.url else origin.store.url,
             undoes=origin.undoes,
-            safety_backup=safety_backup,
+            safety_backup=safety.name,
             recipients=recipients.public_keys,
             planned=put_rows(store, self.name, "planned", intents, recipients),
             wrapped_key=put_blob(store, prefix_of(self.name), "key.age", wrapped)
             if wrapped
             else None,
+            process=liveness.this_process(),
+            heartbeat=liveness.BEAT_SECONDS,
         )
-        put_part(store, self.name, started)
+        self._heartbeat = liveness.Heartbeat(store, self.name)
+        try:
+            put_part(store, self.name, started)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._heartbeat.close()
+
+    def saved(self, key: Key) -> tuple[str, str] | None:
+        return self._safety.versions.get(key)
+
+    def before_write(self) -> None:
+        self._heartbeat.check()
+
+    def before_deletion(self, key: Key) -> None:
+        """Without this note, an undo could not tell this deletion from someone else's."""
+        if key in self._positions:
+            put_deleting(self._store, self.name, self._positions[key])
 
     def end(
         self,
@@ -115,11 +165,15 @@ class Recorder:
         )
 
     def undo_command(self) -> str:
-        words = ["python", "-m", "kbackup", "undo", self.name, "--store", self._store.url]
+        words = [*command_words(), "undo", self.name, "--store", self._store.url]
         words += self._origin.cluster_flags
         identity = self._origin.identities.identity
         if self._recipients.public_keys and identity and os.path.isfile(identity):
-            words += ["--identity", os.fspath(identity)]
+            words += ["--identity", os.path.abspath(identity)]
+        elif self._recipients.public_keys and not self._recipients.wrapped_key:
+            words += [] if os.environ.get(IDENTITY_VARIABLE) else ["--identity", "KEY_FILE"]
+        if self._keeping.no_encryption and not self._recipients.public_keys:
+            words.append("--no-encryption")
         if not os.isatty(0):
             words.append("--yes")
         return shlex.join(words)
@@ -149,7 +203,10 @@ def _intents(plan: RestorePlan) -> Iterator[Intent]:
         yield from (Intent(other, "", "update", along_with=key) for other in decision.patches_first)
         if isinstance(decision, Delete):
             for each in decision.takes_along:
-                yield Intent(each.key, each.type.version, "delete", along_with=key)
+                uid = each.uid if each.owner else ""
+                yield Intent(each.key, each.type.version, "delete", along_with=key, uid=uid)
+            for each in decision.frees:
+                yield Intent(each.key, each.type.version, "update", along_with=key)
 
 
 def _repeatable(options: RestoreOptions) -> dict[str, Any]:

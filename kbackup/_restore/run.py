@@ -1,25 +1,38 @@
 """Running a plan from start to end: save what will change, apply, and wait."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-from kbackup._base.errors import Error, ExistsError, Interrupted, StoreError
+from kbackup._archive.encryption import require_encryption_choice
+from kbackup._archive.restores import tell_to_stop
+from kbackup._base.errors import Error, ExistsError, Interrupted, StoreError, UsageError
 from kbackup._base.text import some_of
 from kbackup._base.threads import finishes_within
 from kbackup._model.progress import Meter, ProgressCallback
+from kbackup._model.redaction import is_secret
 from kbackup._model.results import Action, Problem, all_accepted, identify
 from kbackup._restore.apply.dry_run import DryRunWriter
 from kbackup._restore.apply.runner import Runner
 from kbackup._restore.apply.wait import await_ready
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.plan.planner import Planned
-from kbackup._restore.record import Origin, Recorder
-from kbackup._restore.safety import needs_safety_backup, save_live_versions
-from kbackup._restore.types import Fail, RestorePlan
-from kbackup.stores import Store
+from kbackup._restore.record import Keeping, Origin, Recorder
+from kbackup._restore.safety import SafetyBackup, save_live_versions
+from kbackup._restore.types import (
+    Create,
+    Decision,
+    Delete,
+    Fail,
+    Fill,
+    Patch,
+    Resume,
+    ResumeAndUpdate,
+    Update,
+)
 
 log = logging.getLogger("kbackup")
 
@@ -30,12 +43,45 @@ _RECORD_SECONDS = 5
 _INTERRUPTED = "the restore was interrupted"
 
 
-def refuse_conflicts(plan: RestorePlan) -> None:
-    """With `existing="fail"`, refuse the whole restore if any object exists."""
-    if existing := sorted(
-        d.key for d in plan.others if isinstance(d, Fail) and d.cause == "exists"
-    ):
+def objection_to(planned: Planned, origin: Origin) -> str:
+    """Say why the plan must not be applied to its target, if it must not."""
+    if not planned.plan.waves:
+        return ""
+    changes = (d for d in planned.plan.writes if _changes_live(d))
+    is_changing = bool(planned.volumes.overwritten) or any(changes)
+    return origin.objections.to_any_write or (origin.objections.to_changes if is_changing else "")
+
+
+def _changes_live(decision: Decision) -> bool:
+    """Whether it writes to an object that someone else has made."""
+    fills_in = isinstance(decision, Update) and decision.fills_in
+    return bool(decision.patches_first) or not (
+        fills_in or type(decision) in (Create, Resume, Fill)
+    )
+
+
+def _destroys(decision: Decision) -> bool:
+    """Whether contents are lost. Freeing a volume or a dependent loses only a dead UID."""
+    if isinstance(decision, Update):
+        return not (decision.owners_only or decision.fills_in)
+    return isinstance(decision, Delete | Patch | ResumeAndUpdate)
+
+
+def refuse_unless_allowed(planned: Planned, origin: Origin) -> None:
+    """Refuse a plan for a doubtful target, or with `existing="fail"` for objects that exist."""
+    if objection := objection_to(planned, origin):
+        raise UsageError(f"Nothing was written. {objection}")
+    others = planned.plan.others
+    if existing := sorted(d.key for d in others if isinstance(d, Fail) and d.cause == "exists"):
         raise ExistsError(f"Nothing was written, because these exist already: {some_of(existing)}.")
+
+
+def refuse_readable_secrets(planned: Planned, keeping: Keeping) -> None:
+    """Refuse a plan whose safety backup would put Secrets into a remote store unasked."""
+    if any(map(is_secret, planned.plan.changed_objects())):
+        require_encryption_choice(
+            keeping.store, keeping.recipients, keeping.no_encryption, "safety backup"
+        )
 
 
 def ask_server(
@@ -52,30 +98,35 @@ def ask_server(
 def apply(
     planned: Planned,
     origin: Origin,
-    store: Store,
+    keeping: Keeping,
     wait: bool,
     report: Callable[..., Report],
     callback: ProgressCallback | None,
 ) -> Report:
-    """Run the plan. `store` gets the safety backup and the record."""
+    """Run the plan, after storing its safety backup and the start of its record."""
     started, options = time.monotonic(), planned.engine.inputs.options
-    refuse_conflicts(planned.plan)
+    refuse_unless_allowed(planned, origin)
+    refuse_readable_secrets(planned, keeping)
+    for name in origin.stops:
+        with contextlib.suppress(StoreError):  # The restore could not store its beats either.
+            tell_to_stop(origin.store, name)
     warnings: list[str] = []
-    safety_backup, recorder = _prepare(planned, origin, store, warnings)
-    writer = Writer(planned.client, options.timeout.total_seconds())
-    runner, stopped = _runner(planned, writer), ""
-    try:
-        runner.run(callback)
-    except KeyboardInterrupt:
-        stopped = _INTERRUPTED
-    except Error as error:
-        stopped = "the restore stopped"
-        warnings.append(f"The restore stopped. {error}")
-    actions = list(runner.actions(stopped))
-    fields: dict[str, Any] = {"safety_backup": safety_backup}
-    if recorder:
-        fields |= {"name": recorder.name, "undo_command": recorder.undo_command()}
-        warnings += _end_record(recorder, planned, actions, writer, stopped)
+    safety_backup, recorder = _prepare(planned, origin, keeping, warnings)
+    with contextlib.closing(recorder) if recorder else contextlib.nullcontext():
+        writer = Writer(planned.client, options.timeout.total_seconds(), recorder)
+        runner, stopped = _runner(planned, writer), ""
+        try:
+            runner.run(callback)
+        except KeyboardInterrupt:
+            stopped = _INTERRUPTED
+        except Error as error:
+            stopped = "the restore stopped"
+            warnings.append(f"The restore stopped. {error}")
+        actions = list(runner.actions(stopped))
+        fields: dict[str, Any] = {"safety_backup": safety_backup}
+        if recorder:
+            fields |= {"name": recorder.name, "undo_command": recorder.undo_command()}
+            warnings += _end_record(recorder, planned, actions, writer, stopped)
 
     def result(**more: Any) -> Report:
         return report(actions, warnings, duration=time.monotonic() - started, **fields, **more)
@@ -91,30 +142,36 @@ def apply(
 
 
 def _prepare(
-    planned: Planned, origin: Origin, store: Store, warnings: list[str]
+    planned: Planned, origin: Origin, keeping: Keeping, warnings: list[str]
 ) -> tuple[str | None, Recorder | None]:
-    """Store the safety backup, and begin the record."""
-    plan, inputs, safety_backup = planned.plan, planned.engine.inputs, None
+    """Store the safety backup, and begin the record. Only a plan that destroys nothing may not."""
+    plan, inputs, safety = planned.plan, planned.engine.inputs, SafetyBackup()
     if not plan.waves:
         return None, None
+    overwritten = planned.volumes.overwritten
     try:
-        safety_backup = save_live_versions(
-            plan, planned.client, inputs.live.catalog, origin.target, store, origin.recipients()
+        safety = save_live_versions(
+            plan,
+            planned.client,
+            inputs.live.catalog,
+            origin.target,
+            keeping.store,
+            keeping.recipients,
         )
-        overwritten = planned.volumes.overwritten
-        recorder = Recorder(plan, inputs.options, overwritten, origin, store, safety_backup)
-        return safety_backup, recorder
+        warnings += safety.warnings
+        return safety.name, Recorder(plan, inputs.options, overwritten, origin, keeping, safety)
     except StoreError as error:
         advice = f"{error} Name a store that can be written with --safety-store."
-        if safety_backup is None and needs_safety_backup(plan):
+        if overwritten or any(map(_destroys, plan.writes)):
+            what = "restore's record" if safety.name else "safety backup"
             raise StoreError(
-                f"Nothing was changed, because the safety backup could not be stored. {advice}"
+                f"Nothing was changed, because the {what} could not be stored. {advice}"
             ) from error
         warnings.append(
             f"This restore cannot be undone, because its record could not be stored. {advice}"
         )
         log.warning("%s", warnings[-1])
-        return safety_backup, None
+        return safety.name, None
 
 
 def _end_record(

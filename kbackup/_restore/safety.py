@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.layout import generated_name
@@ -11,18 +12,21 @@ from kbackup._base.threads import stream_each
 from kbackup._cluster.client import Client
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType
-from kbackup._kube.manifests import index_items
+from kbackup._kube.manifests import decode, index_items
 from kbackup._model.results import Source
-from kbackup._restore.types import Delete, RestorePlan, Update
+from kbackup._restore.types import Delete, RestorePlan
+from kbackup._rules.fingerprint import Fingerprinter
 from kbackup.stores import Store
 
 
-def needs_safety_backup(plan: RestorePlan) -> bool:
-    """Whether the plan destroys contents. Freeing a volume or a dependent loses only a dead UID."""
-    return any(
-        isinstance(d, Delete) or (isinstance(d, Update) and not (d.owners_only or d.fills_in))
-        for d in plan.writes
-    )
+@dataclass(frozen=True)
+class SafetyBackup:
+    """A stored safety backup. One without a name stands for none."""
+
+    name: str | None = None
+    versions: dict[Key, tuple[str, str]] = field(default_factory=dict)
+    """The UID of each object in it, and the fingerprint of each that is to be deleted."""
+    warnings: tuple[str, ...] = ()
 
 
 def save_live_versions(
@@ -32,26 +36,33 @@ def save_live_versions(
     target: Source,
     store: Store,
     recipients: Recipients,
-) -> str | None:
-    """Write a safety backup of what the plan changes, if anything, and return its name."""
+) -> SafetyBackup:
+    """Write a safety backup of what the plan changes, if it changes anything."""
     objects = []
     for key in sorted(plan.changed_objects()):
         planned = plan.by_key.get(key)
         if type := planned.type if planned else catalog.by_kind(key.group, key.kind):
             objects.append((type, key))
     if not objects:
-        return None
+        return SafetyBackup()
+    deletions = (each for each in plan.writes if isinstance(each, Delete))
+    going = {each.key for d in deletions for each in (d.live, *d.takes_along) if not each.is_remade}
+    fingerprint, versions = Fingerprinter(), dict[Key, tuple[str, str]]()
 
     def read(pair: tuple[ResourceType, Key]) -> Iterator[tuple[Entry, bytes]]:
         type, key = pair
         if raw := client.get_raw(type, key.namespace, key.name):
+            live = decode(raw)
+            uid = live["metadata"].get("uid", "")
+            versions[key] = uid, fingerprint(key, live) if key in going else ""
             yield from index_items(type, [raw])
 
     with BackupWriter(store, generated_name("safety"), recipients) as attempt:
-        writer = attempt.contents
+        writer, details = attempt.contents, Details(exhaustive=False)
         for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].id):
             writer.add_all(stream_each(read, list(of_one_type), client.concurrency))
         types = Catalog([*catalog, *(type for type, _ in objects)])
-        contents = writer.finish(Details(exhaustive=False), types, point_in_time=False)
+        contents = writer.finish(details, types, point_in_time=False)
         series = f"safety-{target.id[:8]}"
-        return attempt.commit(source=target, series=series, safety=True, contents=contents).name
+        record = attempt.commit(source=target, series=series, safety=True, contents=contents)
+    return SafetyBackup(record.name, versions, attempt.log_warnings(details, writer.counts))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -137,6 +137,15 @@ class Resume(Decision, frozen=True, kw_only=True, gc=False):
     writes: ClassVar[bool] = True
 
 
+class ResumeAndUpdate(Resume, frozen=True, kw_only=True, gc=False):
+    """Finish such an object, and then change it back, if it still has this fingerprint."""
+
+    action: ClassVar[Verb] = "update"
+
+    fingerprint: str
+    fields: tuple[FieldChange, ...]
+
+
 class Update(Decision, frozen=True, kw_only=True, gc=False):
     """Change the live object back, if it still has one of these fingerprints."""
 
@@ -159,6 +168,18 @@ class LiveObject(NamedTuple):
     type: ResourceType
     key: Key
     uid: str
+    owner: str = ""
+    """For a dependent that is deleted, the UID of the owner after which it goes."""
+    is_remade: bool = False
+    """Its controller makes it again, so it is deleted even if it is not saved as it is."""
+
+
+class Seen(NamedTuple):
+    """What the plan saw around its deletions."""
+
+    uids: frozenset[str] = frozenset()
+    links: frozenset[tuple[str, str]] = frozenset()
+    """The UIDs of each owner and dependent."""
 
 
 class Delete(Decision, frozen=True, kw_only=True, gc=False):
@@ -169,11 +190,16 @@ class Delete(Decision, frozen=True, kw_only=True, gc=False):
 
     fingerprint: str = ""
     takes_along: tuple[LiveObject, ...] = ()
-    """What controllers made for it, and the garbage collector deletes."""
-    alone: frozenset[str] = frozenset()
-    """The UIDs, its own or of what it takes along, that have dependents which must stay."""
+    """The dependents that are deleted after it, and what is saved of a Namespace's contents."""
+    frees: tuple[LiveObject, ...] = ()
+    """The dependents that stay, without an owner."""
     frees_adopted: bool = False
-    """What it controls and is older than itself stays, without an owner."""
+    """What it controls and is older than itself is among those."""
+    seen: Seen = Seen()
+
+    @property
+    def live(self) -> LiveObject:
+        return LiveObject(self.type, self.key, self.live_uid or "")
 
 
 class Patch(Decision, frozen=True, kw_only=True, gc=False):
@@ -263,7 +289,7 @@ class RestorePlan:
             if not isinstance(decision, Create):
                 keys.append(decision.key)
             if isinstance(decision, Delete):
-                keys += [each.key for each in decision.takes_along]
+                keys += [each.key for each in (*decision.takes_along, *decision.frees)]
             keys += decision.patches_first
         return list(dict.fromkeys(keys))
 
@@ -306,7 +332,7 @@ def _namespace_key(name: str) -> Key:
 def as_action(decision: Decision, wave: int | None, **outcome: Any) -> Action:
     """Make the public Action: as planned, or with some fields as they turned out."""
     group, kind, namespace, name = decision.candidate.key
-    changes = decision.fields if isinstance(decision, Update) else ()
+    changes = decision.fields if isinstance(decision, Update | ResumeAndUpdate) else ()
     what = decision.action, decision.reason, wave, changes, decision.warnings
     # As model_construct does, in a third of the time and memory. A plan may have 200,000.
     action = Action.__new__(Action)
@@ -338,8 +364,23 @@ class Outcome:
     lacks: str = ""
     """What must still happen beside the object's own writes."""
     warnings: list[str] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    """What only the user can finish. It fails the object, although every write succeeded."""
     missed: list[FieldChange] = field(default_factory=list)
     """What was written but did not take effect, from the server's value to the wanted one."""
+
+
+class Safeguard(Protocol):
+    """What a run has stored, and must go on storing, so that it can be undone."""
+
+    def saved(self, key: Key) -> tuple[str, str] | None:
+        """Return the UID and the fingerprint that an object has in the safety backup."""
+
+    def before_write(self) -> None:
+        """Raise an Error if the run must stop."""
+
+    def before_deletion(self, key: Key) -> None:
+        """Store that the object is about to be deleted, or raise StoreError."""
 
 
 class Mutation(NamedTuple):

@@ -146,3 +146,21 @@ def test_a_log_is_judged_by_what_is_selected(source, ns, store, base_every):
     assert kbackup.open(store, at=before).get("secret/password")
     refuse_doubtful_latest(kbackup.open(store, at=before), Filters(kinds="secrets"))
     refuse_doubtful_latest(kbackup.open(store), Filters(kinds="secrets"), moment=before)
+
+
+def test_no_other_way_to_a_plan_takes_a_shrunk_latest(source, ns, save, store):
+    source.create(ns, make.secret("password"), *(make.config_map(f"c{n}") for n in range(5)))
+    save("good")
+    source.delete("Secret", ns, "password")
+    save("last")
+    latest, cluster = kbackup.open(store), source.cluster
+    whole = kbackup.diff(latest, cluster)
+    for way in (
+        lambda: kbackup.plan(latest, cluster=cluster).narrow(namespaces=ns).narrow(kinds="secrets"),
+        lambda: kbackup.diff(latest, cluster, kinds="secrets").plan(),
+        lambda: whole.plan(kinds="secrets"),
+        lambda: whole.plan().narrow(kinds="secrets"),
+        lambda: kbackup.drill(latest, kinds="secrets"),
+    ):
+        with pytest.raises(kbackup.UsageError, match="that 'good' has"):
+            way()

@@ -52,7 +52,7 @@ def test_a_tenant_keeps_its_own_binding_and_may_replace_anothers(source, ns, sav
     def roles():
         return [each["roleRef"]["name"] for each in source.list("RoleBinding", ns)]
 
-    assert "this very binding" in item(replacing(backup, tenant), "RoleBinding", "tenant").reason
+    assert "your own access" in item(replacing(backup, tenant), "RoleBinding", "tenant").reason
     assert roles() == ["view", "admin"]
     assert replacing(backup, source.cluster).complete
     assert roles() == ["view", "edit"]

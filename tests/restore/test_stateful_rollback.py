@@ -69,8 +69,9 @@ def test_a_changed_selector_rolls_back_without_a_restart(source, ns, upgraded, c
 
 def test_pods_of_another_template_are_not_passed_off_as_current(source, ns, upgraded):
     backup, uids = upgraded(PLAIN, LONGER, image="app:2")
-    report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
-    assert "OnDelete" in item(report, "StatefulSet", "etcd").warnings[0]
+    report = kbackup.restore(backup, cluster=source.cluster, existing="replace", allow_partial=True)
+    (failure,) = report.failures
+    assert (failure.kind, "OnDelete" in failure.reason) == ("StatefulSet", True)
     assert settled(source, ns, PLAIN, uids)["spec"]["updateStrategy"] == {"type": "OnDelete"}
 
 

@@ -136,6 +136,7 @@ def application(source, ns, save):
     return save
 
 
+@pytest.mark.extended
 def test_a_recovery_into_an_empty_cluster_leaves_nothing(source, target, ns, store, application):
     report = kbackup.restore(application(), cluster=target.cluster)
     eventually(lambda: target.list("Pod", ns))
@@ -148,6 +149,7 @@ def test_a_recovery_into_an_empty_cluster_leaves_nothing(source, target, ns, sto
     assert target.get("CustomResourceDefinition", None, f"things.{ns}.example.com") is None
 
 
+@pytest.mark.extended
 def test_a_namespace_or_crd_that_has_gained_objects_stays(target, ns, application):
     report, kind = kbackup.restore(application(), cluster=target.cluster), f"Thing.{ns}.example.com"
     target.create(ns, make.any(f"{ns}.example.com/v1", "Thing", "theirs"))

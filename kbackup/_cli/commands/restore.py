@@ -1,11 +1,12 @@
 from typing import Annotated, Literal
 
 import kbackup
-from kbackup._cli.confirming import confirm_plan
+from kbackup._cli.confirming import confirm_plan, target_of
 from kbackup._cli.options import (
     At,
     BackupName,
     ClusterFlags,
+    EncryptionFlags,
     FillingFlags,
     FilterFlags,
     Labels,
@@ -57,6 +58,7 @@ def run(
     mappings: MappingFlags = MappingFlags(),
     volumes: FillingFlags = FillingFlags(),
     filters: FilterFlags = FilterFlags(),
+    encryption: EncryptionFlags = EncryptionFlags(),
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
@@ -77,9 +79,10 @@ def run(
     for danger in (text for text, is_given in deleting.items() if is_given):
         if not (yes or dry_run or in_terminal()):
             raise kbackup.UsageError(f"{danger}, so without a terminal it needs --yes.")
+    keeping = {"safety_store": safety_store, **encryption.arguments()}
     plan = kbackup.plan(
         flags.open(name, label),
-        cluster=cluster.connect(),
+        cluster=target_of(cluster),
         at=at,
         deleted_since=deleted_since,
         existing="skip" if existing == "none" else existing,
@@ -93,11 +96,9 @@ def run(
         **filters.arguments(),
     )
     if in_terminal() and not (yes or dry_run):
-        confirm_plan(plan)
+        confirm_plan(plan, keeping)
     report = print_outcome(
-        lambda: plan.apply(
-            dry_run=dry_run or False, wait=wait, safety_store=safety_store, progress=flags.progress
-        ),
+        lambda: plan.apply(dry_run=dry_run or False, wait=wait, progress=flags.progress, **keeping),
         flags,
         lambda report: (
             ""

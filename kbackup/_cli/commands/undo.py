@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.confirming import confirm_plan
-from kbackup._cli.options import ClusterFlags, StoreFlags, option
+from kbackup._cli.confirming import confirm_plan, target_of
+from kbackup._cli.options import ClusterFlags, EncryptionFlags, StoreFlags, option
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import in_terminal
 
@@ -27,6 +27,7 @@ def run(
         str | None, option(help="Where to save live objects before changing them.", metavar="URL")
     ] = None,
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
+    encryption: EncryptionFlags = EncryptionFlags(),
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
@@ -41,20 +42,19 @@ def run(
 
     if not (yes or dry_run or in_terminal()):
         raise kbackup.UsageError("undo deletes objects, so without a terminal it needs --yes.")
+    keeping = {"safety_store": safety_store, **encryption.arguments()}
     plan = undo_plan(
         flags.store,
         restore,
-        cluster.connect(),
+        target_of(cluster),
         delete_claims,
         timeout,
         Identities(**flags.keys),
         flags.progress,
     )
     if in_terminal() and not (yes or dry_run):
-        confirm_plan(plan)
+        confirm_plan(plan, keeping)
     print_outcome(
-        lambda: plan.apply(
-            dry_run=dry_run or False, safety_store=safety_store, progress=flags.progress
-        ),
+        lambda: plan.apply(dry_run=dry_run or False, progress=flags.progress, **keeping),
         flags,
     )

@@ -1,51 +1,243 @@
-"""Carrying out one deletion."""
+"""Carrying out the plan's deletions, without leaving any choice to the garbage collector.
 
+Every object is deleted with the Orphan policy, and then each of its planned dependents by itself.
+So a dependent that is new, or that the caller cannot see, only loses its owner.
+"""
+
+import re
+import threading
+from collections.abc import Iterator
 from functools import partial
 
 from kbackup._base.retry import with_retries
+from kbackup._base.text import some_of
+from kbackup._base.threads import poll
+from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.manifests import dig
+from kbackup._cluster.inventory import scan
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._kube.manifests import Manifest, dig
+from kbackup._kube.selectors import Selector
 from kbackup._restore.apply.owners import on_conflict
-from kbackup._restore.apply.writer import Writer
-from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Outcome
+from kbackup._restore.apply.writer import Writer, WriteRequest, key_in
+from kbackup._restore.survey import (
+    HOLD_OBJECTS,
+    INERT,
+    MAKES,
+    Item,
+    Survey,
+    is_cluster_made,
+    is_ephemeral_claim,
+    is_made_by,
+)
+from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Outcome, RestorePlan
 from kbackup._rules.context import RejectedError
+from kbackup._rules.engine import RuleEngine
+
+# For a controller to clear up after what was just deleted, such as a Service's Endpoints.
+_CLEARING_SECONDS = 3
 
 
-def delete(writer: Writer, decision: Delete, outcome: Outcome) -> None:
-    """Delete the object that was planned, unless it was edited since, and wait until it is gone."""
-    own = LiveObject(decision.type, decision.key, decision.live_uid or "")
-    is_alone = bool(decision.alone)
-    lingers = with_retries(
-        partial(_delete, writer, own, decision.fingerprint, is_alone), on_conflict
-    )
-    outcome.written = True
-    if lingers:
+class Deleter:
+    """Deletes what the plan showed and the safety backup holds, and what controllers make again."""
+
+    def __init__(self, plan: RestorePlan, engine: RuleEngine) -> None:
+        self._plan, self._engine = plan, engine
+        self._catalog = engine.inputs.live.catalog
+        self._lock = threading.Lock()
+        self._survey: Survey | None = None
+        self._last_seen: dict[str, Manifest] = {}
+        """Of each deleted object that has a controller of Kubernetes' own, by UID."""
+        self._gone: set[str] = set()
+
+    def delete(self, writer: Writer, decision: Delete, outcome: Outcome) -> None:
+        """Delete the object, unless it has changed since the plan, and then its dependents."""
+        own = decision.live
+        if not outcome.written:
+            self._check(writer, decision)
+        with_retries(lambda: self._delete(writer, own, decision.fingerprint), on_conflict)
+        outcome.written = True
         writer.await_deletion(own.type, own.key)
-    if is_alone:
+        self._delete_dependents(writer, own, decision, outcome)
+        outcome.state = "done"
+
+    def _check(self, writer: Writer, decision: Delete) -> None:
+        """Fail the deletion if it could not be carried out as it was planned."""
+        if gained := [item.live.key for item in self._gained(writer, decision)]:
+            raise _held(f"it has become the owner of {some_of(gained, 3)} since the plan was made")
         for each in decision.takes_along:
-            with_retries(
-                partial(_delete, writer, each, "", each.uid in decision.alone), on_conflict
-            )
-    outcome.state = "done"
+            live = None if each.is_remade else writer.read(each.type, each.key)
+            if live and _uid(live) == each.uid and not writer.is_saved(each.key, live):
+                raise _held(f"{each.key}, which would go with it, has just changed")
+        samples = {each.type.id: each for each in decision.takes_along if each.owner}
+        for each in samples.values():
+            if each.type.id not in INERT and not _may_delete(writer, each):
+                raise _held(f"you may not delete its {each.type.id}, which would be left behind")
+        if decision.key.qualified_kind in HOLD_OBJECTS and writer.takes_effect:
+            is_clear = poll(lambda: not self._about_contents(writer, decision), _CLEARING_SECONDS)
+            if not is_clear and (why := self._about_contents(writer, decision)):
+                raise _held(why)
 
+    def _gained(self, writer: Writer, decision: Delete) -> Iterator[Item]:
+        """The dependents that the plan did not know of, and that no controller has made."""
+        survey = self._surveyed(writer)
+        for owner in (decision.live, *decision.takes_along):
+            if owner.is_remade and owner.type.id == "pods":
+                continue  # Any rollout would delete it.
+            for item in survey.dependents.get(owner.uid, ()):
+                is_planned = (owner.uid, item.live.uid) in decision.seen.links
+                is_written = item.live.key in self._plan.by_key
+                if not (is_planned or is_written or is_made_by(owner, item)):
+                    yield item
 
-def _delete(writer: Writer, planned: LiveObject, fingerprint: str, is_alone: bool) -> bool:
-    """Delete one object, and return whether it is still there for now."""
-    live = writer.read(planned.type, planned.key)
-    if live is None:
-        return False
-    if live["metadata"].get("uid", "") != planned.uid:
-        if fingerprint:
+    def _surveyed(self, writer: Writer) -> Survey:
+        """Look at the cluster once more, since a plan can wait for hours."""
+        with self._lock:
+            if self._survey is None:
+                keys = [each.key for each in self._plan.writes if isinstance(each, Delete)]
+                self._survey = Survey(writer.client, self._catalog, keys)
+            return self._survey
+
+    def _about_contents(self, writer: Writer, decision: Delete) -> str:
+        """Look into a Namespace or CRD, and say why it must stay, if it must."""
+        key, catalog = decision.key, discover(writer.client.transport)
+        survey = Survey(writer.client, catalog, ())
+        if key.qualified_kind == NAMESPACE:
+            survey.add(key.name, catalog)
+        else:
+            survey.add("", filter(None, [catalog.by_id(key.name)]))
+        if not dig(writer.read(decision.type, key), "metadata"):
+            return ""
+        if unread := survey.unread_contents(key):
+            return f"it may hold {some_of(unread, 3)}, which cannot be read"
+        kept = [i.live.key for i in survey.contents[key] if not self._may_go(writer, i, decision)]
+        return f"it has gained {some_of(kept, 3)} since the plan was made" if kept else ""
+
+    def _may_go(self, writer: Writer, item: Item, decision: Delete) -> bool:
+        live = writer.read(item.live.type, item.live.key)
+        if live is None or item.live.type.id in INERT:
+            return True
+        if item.live in decision.takes_along and writer.is_saved(item.live.key, live):
+            return True
+        return is_cluster_made(item, live, self._engine)
+
+    def _delete(self, writer: Writer, planned: LiveObject, fingerprint: str = "") -> None:
+        """Delete exactly the planned object. A fingerprint must be the one that it still has."""
+        live = writer.read(planned.type, planned.key)
+        if live is not None and _uid(live) != planned.uid and fingerprint:
             raise RejectedError("fail", CHANGED_SINCE_PLAN)
-        return False  # A controller has made another.
-    if live["metadata"].get("deletionTimestamp"):
-        return True
-    if fingerprint and fingerprint != writer.fingerprint(planned.key, live):
-        raise RejectedError("fail", CHANGED_SINCE_PLAN)
-    try:
-        answer = writer.delete(planned.type, live, "Orphan" if is_alone else "Background")
-        return bool(dig(answer, "metadata", "deletionTimestamp"))
-    except ApiError as error:
-        if error.status != 404:
-            raise
+        if live is None or _uid(live) != planned.uid:
+            return  # It is gone, and a controller may have made another.
+        if planned.type.id in MAKES:
+            self._last_seen[planned.uid] = live
+        if live["metadata"].get("deletionTimestamp"):
+            return
+        if fingerprint and fingerprint != writer.fingerprint(planned.key, live):
+            raise RejectedError("fail", CHANGED_SINCE_PLAN)
+        is_checked = fingerprint or (planned.owner and not planned.is_remade)
+        if is_checked and not writer.is_saved(planned.key, live):
+            reason = f"{planned.key} has changed since the safety backup, and was left alone"
+            raise RejectedError("fail", reason)
+        try:
+            writer.delete(planned.type, live, planned.is_remade)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def _delete_dependents(
+        self, writer: Writer, owner: LiveObject, decision: Delete, outcome: Outcome
+    ) -> None:
+        self._gone.add(owner.uid)
+        planned = [each for each in decision.takes_along if each.owner == owner.uid]
+        for each in (*planned, *self._made_since(writer, owner, decision)):
+            if not (each.is_remade or self._has_no_other_owner(writer, each)):
+                continue
+            try:
+                with_retries(partial(self._delete, writer, each), on_conflict)
+            except ApiError as error:
+                if error.status != 403 or each.type.id not in INERT:
+                    raise
+                outcome.warnings.append(
+                    f"you may not delete its {each.type.id}, so they stay; they have no effect"
+                )
+                continue
+            if each.type.id in MAKES or self._surveyed(writer).dependents.get(each.uid):
+                writer.await_orphaning(each.type, each.key)
+                self._delete_dependents(writer, each, decision, outcome)
+
+    def _has_no_other_owner(self, writer: Writer, dependent: LiveObject) -> bool:
+        owners = dig(writer.read(dependent.type, dependent.key), "metadata", "ownerReferences")
+        return all(each["uid"] in self._gone for each in owners or ())
+
+    def _made_since(self, writer: Writer, owner: LiveObject, decision: Delete) -> list[LiveObject]:
+        """Find what the controller of a deleted object has made for it since the plan."""
+        known = self._surveyed(writer).dependents.get(owner.uid, ())
+        found = {
+            item.live.uid: item.live
+            for item in known
+            if item.live.uid not in decision.seen.uids and is_ephemeral_claim(owner, item)
+        }
+        manifest = self._last_seen.get(owner.uid)
+        if manifest and writer.takes_effect:
+            # Its references are gone by now, so names and labels must tell.
+            types = Catalog(filter(None, map(self._catalog.by_id, MAKES[owner.type.id])))
+            query = {"labelSelector": _labels_of_dependents(owner, manifest)}
+            for type, each in scan(writer.client, types, owner.key.namespace, query=query).found:
+                key, uid = key_in(type, each), _uid(each)
+                is_new = uid not in decision.seen.uids and not self._is_restored(key)
+                if is_new and _is_orphan_of(owner, manifest, type.id, each["metadata"]):
+                    found[uid] = LiveObject(type, key, uid)
+        return [each._replace(is_remade=True) for each in found.values()]
+
+    def _is_restored(self, key: Key) -> bool:
+        planned = self._plan.by_key.get(key)
+        return planned is not None and planned.writes
+
+
+def _labels_of_dependents(owner: LiveObject, manifest: Manifest) -> str:
+    """Return a label selector that the owner's dependents match, to keep their list short."""
+    if owner.type.id == "services":
+        return f"kubernetes.io/service-name={owner.key.name}"
+    labels = _selector_of(owner, manifest).get("matchLabels") or {}
+    return ",".join(f"{name}={value}" for name, value in labels.items())
+
+
+def _selector_of(owner: LiveObject, manifest: Manifest) -> Manifest:
+    selector = dig(manifest, "spec", "selector") or {}
+    if owner.type.id == "replicationcontrollers":
+        return {"matchLabels": selector}
+    return {} if owner.type.id == "services" else selector
+
+
+def _is_orphan_of(owner: LiveObject, manifest: Manifest, type_id: str, metadata: Manifest) -> bool:
+    """Whether an object has no controller now, and is named and labelled as the owner's are."""
+    labels, prefix = metadata.get("labels") or {}, f"{owner.key.name}-"
+    if any(each["uid"] != owner.uid for each in metadata.get("ownerReferences") or ()):
         return False
+    if not Selector.from_manifest(_selector_of(owner, manifest)).matches(labels):
+        return False
+    if owner.type.id == "cronjobs.batch":
+        return bool(re.fullmatch(rf"{re.escape(prefix)}\d{{8,}}", metadata["name"]))
+    if type_id in ("replicasets.apps", "controllerrevisions.apps"):
+        hashes = (value for name, value in labels.items() if name.endswith("hash"))
+        return any(metadata["name"] == prefix + each for each in hashes)
+    # An indexed Job adds the index.
+    generated = re.sub(r"\d+-$", "", metadata.get("generateName") or "")
+    return metadata.get("generateName") == prefix or generated == prefix
+
+
+def _may_delete(writer: Writer, object: LiveObject) -> bool:
+    try:
+        writer.try_out(WriteRequest("delete", object.type, object.key, {}))
+    except ApiError as error:
+        return error.status != 403
+    return True
+
+
+def _uid(live: Manifest) -> str:
+    return str(live["metadata"].get("uid", ""))
+
+
+def _held(why: str) -> RejectedError:
+    return RejectedError("fail", f"it is not deleted, because {why}")

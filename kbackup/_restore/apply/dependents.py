@@ -9,7 +9,7 @@ import json
 import threading
 
 from kbackup._cluster.client import Client
-from kbackup._cluster.inventory import Found, scan
+from kbackup._cluster.inventory import Found, Inventory, scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig
@@ -24,7 +24,7 @@ class Dependents:
 
     def __init__(self, client: Client, catalog: Catalog) -> None:
         self._client, self._catalog = client, catalog
-        self._scans: dict[str, list[Found]] = {}
+        self._scans: dict[str, Inventory] = {}
         self._lock = threading.Lock()
 
     def forget(self) -> None:
@@ -32,7 +32,7 @@ class Dependents:
 
     def note(self, writer: Writer, key: Key, uid: str) -> None:
         """Leave a note on each dependent of the object that is about to be deleted."""
-        for type, found in self._scan(key.namespace):
+        for type, found in self._scan(key.namespace).found:
             for reference in found["metadata"].get("ownerReferences") or ():
                 if reference["uid"] == uid:
                     # With its own UID, a copy that a controller makes of the note is ignored.
@@ -40,15 +40,19 @@ class Dependents:
                     if _annotate(writer, type, found, note):
                         found["metadata"].setdefault("annotations", {}).update(note)
 
+    def unread(self, namespace: str) -> list[str]:
+        """The types that the caller may not list, so that their objects get no note."""
+        return sorted(type.id for type in self._scan(namespace).unread)
+
     def awaiting(self, key: Key) -> list[Found]:
         """The dependents that carry a note for this owner."""
-        note, scanned = note_for(key), self._scan(key.namespace)
+        note, scanned = note_for(key), self._scan(key.namespace).found
         return [each for each in scanned if dig(each[1], "metadata", "annotations", note)]
 
     def relink(self, writer: Writer, key: Key, uid: str) -> list[Found]:
         """Link the dependents that carry a note to the new object, and remove the notes."""
         relinked = []
-        for type, found in self._scan(key.namespace):
+        for type, found in self._scan(key.namespace).found:
             metadata = found["metadata"]
             if note := dig(metadata, "annotations", note_for(key)):
                 noted_on, reference = json.loads(note)
@@ -60,12 +64,14 @@ class Dependents:
                 _annotate(writer, type, found, {note_for(key): None})
         return relinked
 
-    def _scan(self, namespace: str) -> list[Found]:
+    def _scan(self, namespace: str) -> Inventory:
         with self._lock:
             if namespace not in self._scans:
-                self._scans[namespace] = scan(
-                    self._client, self._catalog, namespace, _matters
-                ).found
+                inventory = scan(self._client, self._catalog, namespace, _matters)
+                for error in inventory.unread.values():
+                    if error.status != 403:
+                        raise error
+                self._scans[namespace] = inventory
             return self._scans[namespace]
 
 

@@ -9,6 +9,7 @@ from kbackup._kube.catalog import Catalog
 from kbackup._kube.fields import differences
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, clone, each
+from kbackup._kube.normalization import respelled
 from kbackup._model.redaction import shown_changes
 from kbackup._restore.apply.check import Checked, check_patch, describe_altered
 from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
@@ -16,7 +17,7 @@ from kbackup._restore.apply.writer import Writer, WriteRequest
 from kbackup._restore.types import Outcome
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import Prepared
-from kbackup._rules.metadata import mark_pending, pending_for
+from kbackup._rules.metadata import mark_pending, pending_for, without_server_fields
 from kbackup._rules.status import status_for
 
 # Controllers answer within a second. Where there is none, waiting longer helps nobody.
@@ -32,6 +33,7 @@ class Learned:
     may_write_status: dict[tuple[str, str], bool] = field(default_factory=dict)
     waits_in_vain: set[str] = field(default_factory=set)
     patched_first: set[Key] = field(default_factory=set)
+    maybe_patched: set[Key] = field(default_factory=set)
     refused_services: list[Key] | None = field(default_factory=list)
     """Those that wait to be mended, lest they be assigned a port that another asks for.
 
@@ -198,7 +200,9 @@ class ObjectWrite:
             live = None
         if live and live["metadata"].get("deletionTimestamp"):
             self.writer.await_deletion(self.type, prepared.key)
-        elif live and (error.after_lost_answer or pending_for(live) == prepared.uid):
+        elif (live and pending_for(live) == prepared.uid) or (
+            live and error.may_have_committed and self._is_as_sent(live)
+        ):
             return live
         elif live:
             raise NameTakenError(live)
@@ -214,6 +218,13 @@ class ObjectWrite:
             self.given_up += [path for path, _, _ in differences(refused, prepared.body)]
             self.outcome.warnings.append(warning)
         return None
+
+    def _is_as_sent(self, live: Manifest) -> bool:
+        """Whether a create whose outcome is unknown made this object, and nobody else did."""
+        managers = {entry.get("manager") for entry in each(live, "metadata", "managedFields")}
+        sent = without_server_fields(self.prepared.body)
+        has_values = not check_patch(self.prepared.key, sent, respelled(live, sent)).missed
+        return has_values and (not managers or self.one_step_manager in managers)
 
     def mend(self, body: Manifest, error: ApiError) -> str | None:
         """Change a body that was refused, if there is a way, and return a warning that says how."""
@@ -248,8 +259,10 @@ class ObjectWrite:
             self.writer.send(WriteRequest("patch", type, key, operations))
         except ApiError as error:
             if error.status != 422:
+                if error.may_have_committed:
+                    self.learned.maybe_patched.add(key)
                 raise
-            if not error.after_lost_answer:
+            if not (error.after_lost_answer or key in self.learned.maybe_patched):
                 raise RejectedError(
                     "fail", f"{key} has changed since the plan; plan again"
                 ) from None

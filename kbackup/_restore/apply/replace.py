@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from kbackup._base.retry import Budget, with_retries
-from kbackup._base.text import counted
+from kbackup._base.text import counted, some_of
 from kbackup._base.threads import uninterrupted
 from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._cluster.inventory import Found
@@ -13,11 +13,11 @@ from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector
 from kbackup._restore.apply.dependents import Dependents
-from kbackup._restore.apply.lockout import would_lock_out
 from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids
 from kbackup._restore.apply.statefulset import STATEFUL_SETS, StatefulPods
 from kbackup._restore.apply.writer import WriteRequest
+from kbackup._restore.lockout import Caller
 from kbackup._restore.types import ADOPTED, Decision, Outcome, RestorePlan
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import RuleEngine
@@ -83,7 +83,8 @@ class Replacer:
                 f"{problem}. Deleting {risk} can destroy what stands behind it; "
                 f"to replace it all the same, pass --kind {type.id}",
             )
-        if obstacle := _obstacle(write, live):
+        caller = Caller(write.writer.client, self._engine, self._plan.changed_objects())
+        if obstacle := _obstacle(write, live, caller):
             raise RejectedError("fail", f"{problem}, and it was not deleted, because {obstacle}")
 
     def replace(self, write: ObjectWrite, old: Manifest) -> Manifest:
@@ -95,6 +96,10 @@ class Replacer:
             with contextlib.suppress(ApiError):
                 self._dependents.relink(writer, key, old["metadata"]["uid"])
             raise
+        if unread := self._dependents.unread(key.namespace):
+            write.outcome.warnings.append(
+                f"if it owned any {some_of(unread, 3)}, which cannot be listed, they are unowned"
+            )
         with uninterrupted():
             self._delete(write, old)
             try:
@@ -127,7 +132,7 @@ class Replacer:
             write.writer, write.prepared.key, live["metadata"]["uid"]
         )
         notes = [f"{counted(len(relinked), 'dependent')} relinked"] if relinked else []
-        write.outcome.warnings += _strays(live, relinked)
+        _note_strays(live, relinked, write.outcome)
         pods = self._pods_of(write)
         if (
             pods
@@ -135,10 +140,10 @@ class Replacer:
             and write.writer.takes_effect
             and (relinked or pods.is_held(live))
         ):
-            live, note, warning = pods.release(live)
+            live, note, problem = pods.release(live)
             notes.append(note)
-            if warning:
-                write.outcome.warnings.append(warning)
+            if problem:
+                write.outcome.unfinished.append(problem)
         return live, notes
 
     def _pods_of(self, write: ObjectWrite) -> StatefulPods | None:
@@ -151,16 +156,19 @@ class Replacer:
     def _delete(self, write: ObjectWrite, old: Manifest) -> None:
         writer, key, uid = write.writer, write.prepared.key, old["metadata"]["uid"]
         try:
-            writer.delete(write.type, old, "Orphan")
+            writer.delete(write.type, old)
         except UnreachableError:
             write.outcome.warnings.append("its deletion got no answer, so it may be gone")
             raise
         except ApiError as error:
             live = dig(writer.read(write.type, key), "metadata") or {}
             is_going = live.get("deletionTimestamp") or live.get("uid") != uid
-            if not (error.after_lost_answer and is_going):
+            if not (error.may_have_committed and is_going):
                 self._dependents.relink(writer, key, uid)
                 raise
+        except RejectedError:
+            self._dependents.relink(writer, key, uid)
+            raise
         self._uids.deleted.add(key)
         writer.await_deletion(write.type, key)
 
@@ -190,9 +198,9 @@ class Replacer:
         return "The old one was put back"
 
 
-def _obstacle(write: ObjectWrite, live: Manifest) -> str:
+def _obstacle(write: ObjectWrite, live: Manifest, caller: Caller) -> str:
     """What would keep the saved object from being restored once the old one is gone."""
-    if would_lock_out(write.writer, write.type, live, write.prepared.body):
+    if caller.loses_access(write.type, live, None):
         return "the right to create it again may come from this very binding; ask an administrator"
     try:
         write.check_status_rights()
@@ -218,14 +226,16 @@ def _risk(write: ObjectWrite, live: Manifest) -> str:
     return "an object with finalizers" if live["metadata"].get("finalizers") else ""
 
 
-def _strays(owner: Manifest, relinked: list[Found]) -> list[str]:
-    """Warn of the dependents that the new selector does not match: their controller lets go."""
+def _note_strays(owner: Manifest, relinked: list[Found], outcome: Outcome) -> None:
+    """Name the dependents that the new selector does not match: their controller lets go."""
     if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch"):
-        return []
+        return
     selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})
-    selected = ((t.kind, live["metadata"]) for t, live in relinked if t.id in ADOPTED)
-    return [
-        f"{kind} {metadata['name']} does not match the saved selector, and stays unowned"
-        for kind, metadata in selected
-        if not selector.matches(metadata.get("labels") or {})
-    ]
+    for type, live in relinked:
+        metadata = live["metadata"]
+        if type.id in ADOPTED and not selector.matches(metadata.get("labels") or {}):
+            stray = f"{type.kind} {metadata['name']} does not match the saved selector"
+            if type.id == "pods" or dig(live, "spec", "replicas"):
+                outcome.unfinished.append(f"{stray}, and keeps running unowned; delete it")
+            else:
+                outcome.warnings.append(f"{stray}, and stays unowned")

@@ -17,6 +17,7 @@ from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._model.results import Action
+from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.dependents import Dependents
 from kbackup._restore.apply.hooks import LACKS_HOOK, run_restore_hook
 from kbackup._restore.apply.object_write import Learned
@@ -67,7 +68,9 @@ class Runner:
             Dependents(writer.client, catalog),
         )
         replacer = Replacer(plan, engine, named_kinds, self._dependents, self._uids)
-        self._shared = Shared(engine, writer, self._uids, Learned(catalog), replacer)
+        self._shared = Shared(
+            engine, writer, self._uids, Learned(catalog), replacer, Deleter(plan, engine)
+        )
         self._filler = Filler(volumes, engine, writer)
         self._hooked = hooked if writer.takes_effect else ()
         self._outcomes: dict[Key, Outcome] = {}
@@ -117,7 +120,8 @@ class Runner:
             if outcome.lacks and outcome.written and not failure:
                 reason = f"{stopped}, and {outcome.lacks}"
             if outcome.written:
-                reason = f"it was written, but not finished: {reason}"
+                done = "its deletion was begun" if decision.action == "delete" else "it was written"
+                reason = f"{done}, but not finished: {reason}"
             elif not failure and decision.key not in self._outcomes:
                 reason += " before its turn"
         more = {}
@@ -125,7 +129,9 @@ class Runner:
             paths = some_of(dict.fromkeys(field.path for field in outcome.missed), 10)
             action, reason = "fail", f"it was written, but {paths} did not take effect"
             more["fields"] = tuple(outcome.missed)
-        if decision.key in self._uids.deleted and action != "replace":
+        if outcome.unfinished and action != "fail":
+            action, reason = "fail", f"{reason}, but {some_of(dict.fromkeys(outcome.unfinished))}"
+        elif decision.key in self._uids.deleted and action != "replace":
             action, reason = "fail", f"the live one was DELETED to be replaced; {reason}"
         if outcome.written:
             warnings = [*decision.warnings, *warnings]
@@ -200,8 +206,8 @@ class Runner:
         outcome = self._outcomes[key]
         missing_owners = self._uids.missing_owners(decision)
         failure = self._run_step(decision, body, outcome)
-        if is_secret(key) and (failure or outcome.warnings):
-            known = self._secret_versions(candidate, body)
+        if failure or outcome.warnings:
+            known = self._versions(candidate, body, with_live=bool(failure) or is_secret(key))
             outcome.warnings[:] = [scrubbed(warning, known) for warning in outcome.warnings]
             failure = failure and failure._replace(reason=scrubbed(failure.reason, known))
         with self._lock:
@@ -268,15 +274,18 @@ class Runner:
             outcome.warnings += filter(None, [problem])
         outcome.lacks = ""
 
-    def _secret_versions(self, candidate: Candidate, body: bytes) -> list[Manifest | None]:
-        """The Secret as saved, as sent and as it is live. A server or webhook may quote any."""
+    def _versions(
+        self, candidate: Candidate, body: bytes, with_live: bool
+    ) -> list[Manifest | None]:
+        """The object as saved, as sent and as it is live. A server or webhook may quote any."""
         known: list[Manifest | None] = [decode(body)]
         with contextlib.suppress(Error):
             prepared = self._shared.engine.for_create(candidate.entry.key, decode(body))
             if isinstance(prepared, Prepared):
                 known.append(prepared.body)
             key = candidate.key
-            known.append(self._writer.client.get(candidate.type, key.namespace, key.name))
+            if with_live and not self._unreachable:
+                known.append(self._writer.client.get(candidate.type, key.namespace, key.name))
         return known
 
     def _retry(self) -> None:

@@ -48,7 +48,7 @@ class StatefulPods:
     def release(self, live: Manifest) -> tuple[Manifest, str, str]:
         """Give the set its saved strategy back, if its Pods differ only in labels.
 
-        Returns the set, a note and a warning.
+        Returns the set, a note, and what is left to do.
         """
         pods = self._pods()
         kept = f"{counted(len(pods), 'Pod')} kept running"
@@ -69,11 +69,11 @@ class StatefulPods:
                 )
         if self._strategy == _HOLD:
             return live, kept, ""
-        warning = (
+        problem = (
             "its Pods do not run the saved template, so it is left with updateStrategy OnDelete. "
             "Delete them one by one, or restore again with --existing update to roll them"
         )
-        return live, kept, warning
+        return live, kept, problem
 
     def _label(self, type: ResourceType, live: Manifest, labels: Manifest) -> None:
         with unless_deleted():

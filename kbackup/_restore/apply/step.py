@@ -10,7 +10,7 @@ from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._restore.apply.check import Checked, check_create, check_update
-from kbackup._restore.apply.delete import delete
+from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
 from kbackup._restore.apply.replace import Replacer, trial_create
@@ -23,6 +23,7 @@ from kbackup._restore.types import (
     Outcome,
     Patch,
     Resume,
+    ResumeAndUpdate,
     Update,
 )
 from kbackup._rules.comparison import Comparison, fingerprints
@@ -31,8 +32,10 @@ from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import mark_pending
 from kbackup._rules.update import updated
 
-_Written = tuple[ObjectWrite, Manifest] | None
-"""The write and the server's answer, or None if nothing was left to write."""
+_Write = tuple[ObjectWrite, Manifest]
+"""A write, and the server's answer."""
+_Written = _Write | None
+"""None if nothing was left to write."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Shared:
     uids: KnownUids
     learned: Learned
     replacer: Replacer
+    deleter: Deleter
 
 
 class Step:
@@ -53,12 +57,13 @@ class Step:
         self._engine, self._uids, self._replacer = shared.engine, shared.uids, shared.replacer
         self._writer, self._learned = shared.writer.on_behalf_of(decision.key), shared.learned
         self._decision, self._body, self._outcome = decision, body, outcome
+        self._deleter = shared.deleter
         self._is_rescue = isinstance(decision, Update) and bool(decision.stale_owners)
 
     def run(self) -> None:
         decision, outcome = self._decision, self._outcome
         if isinstance(decision, Delete):
-            delete(self._writer, decision, outcome)
+            self._deleter.delete(self._writer, decision, outcome)
             return
         if isinstance(decision, Fill):
             outcome.state = "done"
@@ -102,14 +107,41 @@ class Step:
     def _follow_up(self, write: ObjectWrite, live: Manifest) -> None:
         outcome = self._outcome
         if outcome.state != "awaiting_owner":
-            live = write.after_create(live)
-            if outcome.action != "update" and self._replacer.may_have_orphans(self._decision):
-                live, notes = self._replacer.take_over_orphans(write, live)
-                outcome.reason = "; ".join([outcome.reason, *notes])
+            live = self._after_write(write, live, self._is_as_created)
+            if isinstance(self._decision, ResumeAndUpdate):
+                write, live = with_retries(self._catch_up, on_conflict)
+                live = self._after_write(write, live, outcome.action == "replace")
             outcome.state = "awaiting_owner"
         if not write.awaits_owners:
             write.finish(live)
             outcome.state = "done"
+
+    @property
+    def _is_as_created(self) -> bool:
+        """Whether what follows a create is due, and not what follows an update."""
+        is_resuming = isinstance(self._decision, Resume) and self._outcome.state == "waiting"
+        return is_resuming or self._outcome.action != "update"
+
+    def _after_write(self, write: ObjectWrite, live: Manifest, is_new: bool) -> Manifest:
+        live = write.after_create(live)
+        if is_new and self._replacer.may_have_orphans(self._decision):
+            live, notes = self._replacer.take_over_orphans(write, live)
+            self._outcome.reason = "; ".join([self._outcome.reason, *notes])
+        return live
+
+    def _catch_up(self) -> _Write:
+        """Remove the differences that an object still has once its interrupted write is done."""
+        live = self._writer.read(self._decision.type, self._decision.key)
+        if live is None:
+            raise DeletedError
+        write = self._for_update(live)
+        write.needs_more = True
+        comparison = self._compare(write, live)
+        if comparison.equal:
+            return write, live
+        write, live = self._change_or_replace(write, comparison, live)
+        self._uids.written[self._decision.key] = live["metadata"]["uid"]
+        return write, live
 
     def _create(self) -> _Written:
         decision, write = self._decision, self._for_create()
@@ -143,9 +175,13 @@ class Step:
                 return self._create_after_all()
             self._was_deleted()
             return None
-        write = (
-            self._for_update(live) if self._outcome.action == "update" else self._for_create(live)
-        )
+        if (
+            isinstance(decision, ResumeAndUpdate)
+            and not self._outcome.written
+            and decision.fingerprint != self._writer.fingerprint(decision.key, live)
+        ):
+            raise RejectedError("fail", CHANGED_SINCE_PLAN)
+        write = self._for_create(live) if self._is_as_created else self._for_update(live)
         write.needs_more = True
         return write, live
 
@@ -174,6 +210,11 @@ class Step:
             fingerprints(comparison, live)
         ):
             raise RejectedError("fail", CHANGED_SINCE_PLAN)
+        return self._change_or_replace(write, comparison, live)
+
+    def _change_or_replace(
+        self, write: ObjectWrite, comparison: Comparison, live: Manifest
+    ) -> _Write:
         try:
             return self._change(write, comparison, live)
         except ApiError as error:
@@ -182,7 +223,7 @@ class Step:
             fields = error.fields
         return self._replace(live, fields)
 
-    def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Written:
+    def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Write:
         """Patch the differences away, and see that they went."""
         write.patch_others_first()
         written, mended = self._patch_mending(write, updated(live, comparison), live)
@@ -223,11 +264,11 @@ class Step:
         stuck = [path for path, _, _ in missed if path not in also]
         return Checked(missed, checked.altered + defaults), stuck
 
-    def _checked(self, write: ObjectWrite, created: Manifest) -> _Written:
+    def _checked(self, write: ObjectWrite, created: Manifest) -> _Write:
         write.note(check_create(write.prepared, created, self._engine))
         return write, created
 
-    def _replace(self, live: Manifest, fields: list[str]) -> _Written:
+    def _replace(self, live: Manifest, fields: list[str]) -> _Write:
         problem, write = f"{', '.join(fields)} cannot be updated", self._for_create(live)
         self._replacer.check(write, live, problem)
         try:

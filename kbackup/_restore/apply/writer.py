@@ -3,13 +3,14 @@
 import copy
 from typing import Literal, NamedTuple, Self
 
+from kbackup._base.errors import StoreError
 from kbackup._base.threads import poll
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.transport import JSON
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each, encode
-from kbackup._restore.types import Mutation
+from kbackup._restore.types import Mutation, Safeguard
 from kbackup._rules.context import RejectedError
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import DEFAULT_MANAGER
@@ -46,9 +47,10 @@ class Writer:
     takes_effect = True
     """Whether controllers see the writes, so that there is something to wait for."""
 
-    def __init__(self, client: Client, timeout: float) -> None:
+    def __init__(self, client: Client, timeout: float, safeguard: Safeguard | None = None) -> None:
         self.fingerprint = Fingerprinter()
         self.client, self.timeout = client, timeout
+        self._safeguard = safeguard
         self.mutations: list[Mutation] = []
         self.under_way: dict[int, Key] = {}
         """The writes that have no answer yet. After Ctrl-C, some never get one."""
@@ -74,24 +76,43 @@ class Writer:
         request = WriteRequest("patch", type, key_in(type, live), body, subresource=subresource)
         return self.send(request).manifest
 
-    def delete(
-        self, type: ResourceType, live: Manifest, propagation: Literal["Orphan", "Background"]
-    ) -> Manifest:
-        """Delete exactly this version of an object, and return the server's answer."""
+    def is_saved(self, key: Key, live: Manifest) -> bool:
+        """Whether the safety backup holds the object as it is now."""
+        if self._safeguard is None:
+            return True
+        return self._safeguard.saved(key) == (live["metadata"]["uid"], self.fingerprint(key, live))
+
+    def delete(self, type: ResourceType, live: Manifest, is_remade: bool = False) -> None:
+        """Delete exactly this version of an object, and orphan its dependents.
+
+        It must be in the safety backup, unless its controller makes it again.
+        """
+        key = key_in(type, live)
+        if self._safeguard and not is_remade:
+            saved = self._safeguard.saved(key)
+            if saved is None or saved[0] != live["metadata"]["uid"]:
+                raise RejectedError("fail", f"{key} is not deleted: the safety backup lacks it")
+            try:
+                self._safeguard.before_deletion(key)
+            except StoreError as error:
+                reason = f"it is not deleted, because that could not be recorded: {error}"
+                raise RejectedError("fail", reason) from error
         options = {
             "apiVersion": "v1",
             "kind": "DeleteOptions",
-            "propagationPolicy": propagation,
+            "propagationPolicy": "Orphan",
             "preconditions": {name: live["metadata"][name] for name in ("uid", "resourceVersion")},
         }
-        return self.send(WriteRequest("delete", type, key_in(type, live), options)).manifest
+        self.send(WriteRequest("delete", type, key, options))
 
     def send(self, request: WriteRequest) -> Written:
+        if self._safeguard:
+            self._safeguard.before_write()
         self.under_way[id(request)] = request.key
         try:
             written = self._request(request, dry_run=False)
         except BaseException as error:
-            if not isinstance(error, ApiError) or error.after_lost_answer:
+            if not isinstance(error, ApiError) or error.may_have_committed:
                 self._record(request, "")
             del self.under_way[id(request)]
             raise
@@ -124,6 +145,16 @@ class Writer:
             causes = [c.get("message") for c in conditions if c["status"] == "True"]
         detail = f" ({'; '.join(map(str, causes))})" if causes else ""
         raise RejectedError("fail", f"it is still being deleted after {self.timeout:g} s{detail}")
+
+    def await_orphaning(self, type: ResourceType, key: Key) -> None:
+        """Wait until the object that is being deleted has let its dependents go, or fail."""
+
+        def has_let_go() -> bool:
+            return "orphan" not in (dig(self.read(type, key), "metadata", "finalizers") or ())
+
+        if not poll(has_let_go, self.timeout):
+            reason = f"the garbage collector has not dealt with {key} after {self.timeout:g} s"
+            raise RejectedError("fail", reason)
 
     def _record(self, request: WriteRequest, uid: str, fingerprint: str = "") -> None:
         key = request.key

@@ -1,6 +1,6 @@
 """Finding what the selection holds now and the backup lacks, and whether --prune may delete it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -17,10 +17,10 @@ from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode
 from kbackup._model.objects import SavedReleaseClaims
 from kbackup._model.results import Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
-from kbackup._restore.plan.deletions import HOLD_DATA
 from kbackup._restore.plan.live import FEW_NAMESPACES
 from kbackup._restore.plan.select import Request
-from kbackup._restore.types import Delete, live_candidate
+from kbackup._restore.survey import HOLD_DATA, HOLD_OBJECTS, INERT
+from kbackup._restore.types import Decision, Delete, live_candidate
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 
@@ -60,6 +60,7 @@ class AddedFinder:
             self._known_namespaces.update(
                 n for n in self._objects.filters.namespaces if not is_glob(n)
             )
+        self._added_kinds = {key.qualified_kind for key in request.known_as_added}
         self._fingerprint = Fingerprinter()
         self._listed: set[tuple[str, str]] = set()
         self._found: dict[Key, Delete | Problem] = {}
@@ -74,6 +75,8 @@ class AddedFinder:
         sources = self._as_saved(entry)
         source = next(filter(self._is_selected, sources), None)
         if source is None or opted_out(entry.labels):
+            return
+        if self._request.only is not None and source.key not in self._request.known_as_added:
             return
         saved = [found for each in sources if (found := self._objects.find(each.key))]
         if any(self._request.includes(each.key) for each in saved):
@@ -166,6 +169,8 @@ class AddedFinder:
     def _is_collected(self, type: ResourceType) -> bool:
         if "delete" not in type.verbs or self._inputs.live.catalog.original(type) is not type:
             return False
+        if self._request.only is not None and type.qualified_kind not in self._added_kinds:
+            return False
         return all(each.wants_type(type) for each in self._selections) and self._selections[
             0
         ].collects(type)
@@ -205,9 +210,40 @@ class AddedFinder:
             return f"{controller['kind']} {controller['name']} controls it"
         if self._objects.imported:
             return "the backup is imported, so --prune cannot delete it"
-        if entry.key.qualified_kind in HOLD_DATA and entry.type.id not in self._request.named_kinds:
+        if self._request.only is not None:
+            return "a diff's plan deletes nothing; `restore --prune` can"
+        is_guarded = entry.key.qualified_kind in (*HOLD_DATA, *HOLD_OBJECTS)
+        if is_guarded and entry.type.id not in self._request.named_kinds:
             return f"--prune deletes it only with --kind {entry.type.id}"
         return "" if self._inputs.options.prune else "--prune deletes it"
+
+
+def with_leftovers(
+    deletions: list[Delete],
+    decisions: Mapping[Key, Decision],
+    leftovers: Mapping[Key, str],
+    engine: RuleEngine,
+) -> list[Delete]:
+    """Add a deletion for each leftover that is still the same object, and still has no owner."""
+    if not leftovers:
+        return deletions
+    lookup, planned = engine.inputs.live, {d.key for d in (*deletions, *decisions.values())}
+    more = []
+    for key in sorted(leftovers.keys() - planned):
+        type, live = lookup.catalog.by_kind(key.group, key.kind), lookup.get(key)
+        if not (type and live and live["metadata"].get("uid") == leftovers[key]):
+            continue
+        is_free = not any(map(live["metadata"].get, ("ownerReferences", "deletionTimestamp")))
+        if is_free and type.id not in INERT:
+            more.append(
+                Delete(
+                    candidate=live_candidate(type, key),
+                    reason="an earlier run deleted its owner, and was stopped",
+                    live_uid=leftovers[key],
+                    fingerprint=Fingerprinter()(key, live),
+                )
+            )
+    return [*deletions, *more]
 
 
 def added_warnings(remaining: list[Problem], unread: Iterable[Gap]) -> list[str]:

@@ -4,13 +4,15 @@ It is pure: whatever else it needs comes from the engine's lookups.
 """
 
 import sys
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from kbackup._base.text import some_of
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, kind_of
+from kbackup._kube.manifests import Manifest, clone, dig, kind_of
+from kbackup._kube.patches import merged
 from kbackup._model.redaction import field_changes
 from kbackup._restore.plan.mentions import leftover_mentions
 from kbackup._restore.types import (
@@ -21,6 +23,7 @@ from kbackup._restore.types import (
     Owner,
     Relations,
     Resume,
+    ResumeAndUpdate,
     Skip,
     Unchanged,
     Unreadable,
@@ -29,6 +32,7 @@ from kbackup._restore.types import (
 from kbackup._rules.comparison import Comparison, fingerprints
 from kbackup._rules.context import Rejection, RuleInputs
 from kbackup._rules.engine import Prepared, RuleEngine
+from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
 from kbackup._rules.status import status_changes
 
@@ -98,7 +102,7 @@ def _decide_existing(
         return _rejected(candidate, prepared, uid)
     candidate = _renamed(candidate, prepared)
     if pending_for(live) == prepared.uid:
-        return _decide_unfinished(candidate, body, live, engine)
+        return _decide_unfinished(candidate, body, prepared, live, engine)
     may_change = inputs.options.existing in ("update", "replace")
     lacks_owners = may_change and _lacks_owners(prepared, live, inputs)
     decision: Decision = Unchanged(candidate=candidate, reason="it is as it was saved")
@@ -131,21 +135,41 @@ def _decide_existing(
 
 
 def _decide_unfinished(
-    candidate: Candidate, body: bytes, live: Manifest, engine: RuleEngine
+    candidate: Candidate, body: bytes, compared: Prepared, live: Manifest, engine: RuleEngine
 ) -> Decision:
-    """Resume it. It is never updated, as it may differ on purpose: a Job is still suspended."""
-    uid = live["metadata"].get("uid", "")
+    """Resume it, and only then update it: a Job must have its status before it is released."""
+    uid, inputs = live["metadata"].get("uid", ""), engine.inputs
     prepared = engine.for_create(candidate.entry.key, candidate.manifest(body), live)
     if isinstance(prepared, Rejection):
         return _rejected(candidate, prepared, uid)
     why = "an interrupted restore began it"
-    return Resume(
+    decision = Resume(
         candidate=candidate,
         reason=_joined(why, _origin(candidate), *prepared.effects.notes),
-        warnings=prepared.effects.warnings + _mentions(prepared, engine.inputs),
-        relations=_relations_of(prepared, engine.inputs),
+        warnings=prepared.effects.warnings + _mentions(prepared, inputs),
+        relations=_relations_of(prepared, inputs),
         live_uid=uid,
     )
+    finished = reduce(merged, prepared.effects.patches_afterwards, clone(live))
+    if inputs.options.existing == "replace" and _is_held_for_its_pods(finished):
+        finished["spec"]["updateStrategy"] = dig(compared.body, "spec", "updateStrategy")
+    comparison = engine.compare_with_live(compared, finished)
+    if isinstance(comparison, Rejection) or comparison.equal or not candidate.asked_for:
+        return decision
+    changes = field_changes(candidate.key, comparison.before, comparison.after)
+    differs = f"it differs in {some_of([change.path for change in changes], 3)}"
+    if inputs.options.existing not in ("update", "replace"):
+        return replace(decision, warnings=(*decision.warnings, f"{differs}, which stays so"))
+    facts: dict[str, Any] = asdict(decision) | {"reason": _joined(decision.reason, differs)}
+    return ResumeAndUpdate(
+        **facts, fingerprint=Fingerprinter()(candidate.key, live), fields=changes
+    )
+
+
+def _is_held_for_its_pods(live: Manifest) -> bool:
+    """Whether it may be a replaced StatefulSet, which resuming gives its strategy back."""
+    is_held = dig(live, "spec", "updateStrategy", "type") == "OnDelete"
+    return live["kind"] == "StatefulSet" and bool(is_held)
 
 
 def _decide_different(

@@ -1,7 +1,6 @@
-"""Working out what each deletion would take along, and holding back those that take too much."""
+"""Working out what each deletion takes along, and holding back those that would take too much."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,46 +8,54 @@ from msgspec.structs import replace
 
 from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
-from kbackup._cluster.inventory import Found, scan
-from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
-from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
-from kbackup._model.volumes import MOVER_LABEL
-from kbackup._restore.types import ADOPTED, Decision, Delete, Fail, LiveObject, Relations, Skip
+from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._kube.manifests import dig
+from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT, content_name
+from kbackup._restore.lockout import Caller
+from kbackup._restore.survey import (
+    CLAIM,
+    HOLD_DATA,
+    HOLD_OBJECTS,
+    INERT,
+    LEASES,
+    MAKES,
+    VOLUME,
+    Item,
+    Survey,
+    is_cluster_made,
+    is_ephemeral_claim,
+    is_made_by,
+)
+from kbackup._restore.types import (
+    ADOPTED,
+    Decision,
+    Delete,
+    Fail,
+    LiveObject,
+    Relations,
+    Seen,
+    Skip,
+)
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
-
-CLAIM = "PersistentVolumeClaim"
-HOLD_DATA = (CLAIM, "PersistentVolume", NAMESPACE, CRD)
-"""The kinds that are deleted only on request."""
 
 # These go first, because they can hold a port that is needed, or refuse the other writes.
 _IN_THE_WAY = ("Service", "ResourceQuota", "LimitRange")
 _ADOPTERS = ("deployments.apps", "statefulsets.apps", "daemonsets.apps", "replicasets.apps")
-# Beyond this many namespaces, one scan of the whole cluster is cheaper.
-_FEW_NAMESPACES = 3
-
-
-class _Item(NamedTuple):
-    live: LiveObject
-    owner_uids: tuple[str, ...]
-    controller: str
-    """Its controller's kind, or ""."""
-    created: str
+_DEFAULT_ACCOUNT = ("ServiceAccount", "default")
 
 
 @dataclass
 class _Cascade:
-    """What the garbage collector would reach from one deletion."""
+    """What becomes of the dependents of one deletion, and of theirs."""
 
     along: list[LiveObject] = field(default_factory=list)
     follows: list[Key] = field(default_factory=list)
     """What the plan writes first."""
-    kept: list[_Item] = field(default_factory=list)
+    kept: list[Item] = field(default_factory=list)
     """What must not be lost, and so holds the deletion back."""
-    freed: list[Key] = field(default_factory=list)
+    freed: list[LiveObject] = field(default_factory=list)
     """What stays without an owner."""
-    alone: set[str] = field(default_factory=set)
-    """The UIDs of the owners that must be deleted without their dependents."""
 
 
 class Checked(NamedTuple):
@@ -56,6 +63,7 @@ class Checked(NamedTuple):
 
     decisions: list[Decision]
     going: set[str]
+    warnings: list[str]
 
 
 def check_deletions(
@@ -64,107 +72,95 @@ def check_deletions(
     is_wanted: Callable[[Key], bool],
     client: Client,
     engine: RuleEngine,
+    caller: Caller,
 ) -> Checked:
     """Complete each deletion with what it takes along, or turn it into a failure.
 
     `others` are the plan's other decisions, by key in the target. `is_wanted` tells the objects
     that must stay even though a controller has them.
     """
-    if not deletions:
-        return Checked([], set())
-    checker = _Checker(deletions, others, is_wanted, client, engine)
+    survey = Survey(client, engine.inputs.live.catalog, [each.key for each in deletions])
+    checker = _Checker(deletions, others, is_wanted, survey, engine, caller)
     # A Namespace or CRD depends on what becomes of its contents, so it is judged after them.
-    ordered = sorted(deletions, key=lambda d: d.key.qualified_kind in (NAMESPACE, CRD))
-    return Checked([checker.check(deletion) for deletion in ordered], checker.going)
+    ordered = sorted(deletions, key=lambda d: d.key.qualified_kind in HOLD_OBJECTS)
+    decisions = [checker.check(deletion) for deletion in ordered]
+    places = {each.key.namespace for each in decisions if isinstance(each, Delete)}
+    warnings = []
+    if unread := sorted({type for place in places for type in survey.unread_in(place)}):
+        warnings.append(
+            f"These types cannot be listed: {some_of(unread)}. If a deleted object owns one of "
+            "their objects, that object stays, without an owner."
+        )
+    return Checked(decisions, checker.going, warnings)
 
 
 class _Checker:
-    """Knows every live object that the deletions could reach."""
+    """Judges the deletions of one plan."""
 
     def __init__(
         self,
         deletions: list[Delete],
         others: Mapping[Key, Decision],
         is_wanted: Callable[[Key], bool],
-        client: Client,
+        survey: Survey,
         engine: RuleEngine,
+        caller: Caller,
     ) -> None:
         self._others, self._is_wanted, self._engine = others, is_wanted, engine
+        self._survey, self._caller = survey, caller
         writes = [each for each in others.values() if each.writes]
         self._gain_adopters = {d.key.namespace for d in writes if d.type.id in _ADOPTERS}
         self._gain_orphans = {
             d.key.namespace for d in writes if d.type.id in ADOPTED and not d.relations.owners
         }
-        self._created: dict[str, str] = {}
         self._deleted = {deletion.live_uid: deletion.key for deletion in deletions}
+        links = ((o, uid) for uid, item in survey.items.items() for o in item.owner_uids)
+        self._seen = Seen(frozenset(survey.items), frozenset(links))
         self.going: set[str] = set()
-        self._dependents: dict[str, list[_Item]] = defaultdict(list)
-        self._contents: dict[Key, list[_Item]] = defaultdict(list)
-        """Of each Namespace and CRD."""
-        self._controllers: dict[Key, Key] = {}
-        """For each deletion whose controller is deleted too."""
-        self._unread: set[ResourceType] = set()
-        self._scan(client, {deletion.key.namespace for deletion in deletions})
-
-    def _scan(self, client: Client, namespaces: set[str]) -> None:
-        catalog = self._engine.inputs.live.catalog
-        found: list[Found] = []
-        if "" in namespaces or len(namespaces) > _FEW_NAMESPACES:
-            found, unread = scan(client, catalog, "")
-            self._unread.update(unread)
-            if not unread:
-                namespaces = set()
-        for namespace in sorted(namespaces - {""}):
-            found += scan(client, catalog, namespace).found
-        items = (
-            _item_of(*each) for each in found if not each[1]["metadata"].get("deletionTimestamp")
-        )
-        for item in {item.live.uid: item for item in items}.values():
-            self._created[item.live.uid] = item.created
-            for uid in item.owner_uids:
-                self._dependents[uid].append(item)
-                if item.controller and uid in self._deleted:
-                    self._controllers[item.live.key] = self._deleted[uid]
-            self._contents[Key.of(NAMESPACE, item.live.key.namespace)].append(item)
-            self._contents[Key.of(CRD, item.live.type.id)].append(item)
 
     def check(self, deletion: Delete) -> Decision:
         cascade = self._cascade(deletion)
-        along, follows, kept = cascade.along, cascade.follows, cascade.kept
         key, phase = deletion.key, Phase.CUSTOM_RESOURCES
-        if key.qualified_kind in (NAMESPACE, CRD):
-            if unread := [t.id for t in self._unread if _holds_type(key, t)]:
-                return _held(
-                    deletion, f"it may hold {some_of(sorted(unread), 3)}, which cannot be read"
-                )
-            phase, contents = Phase.ADMISSION, self._contents[key]
-            follows += [item.live.key for item in contents if item.live.uid in self._deleted]
-            kept += [item for item in contents if not self._goes_anyway(item)]
+        if key.qualified_kind in HOLD_OBJECTS:
+            if unread := self._survey.unread_contents(key):
+                return _held(deletion, f"it may hold {some_of(unread, 3)}, which cannot be read")
+            phase = Phase.ADMISSION
+            self._add_contents(key, cascade)
         elif self._is_in_the_way(deletion):
             phase = Phase.DEFINITIONS
-        if kept:
-            reason = f"deleting it would delete {some_of((item.live.key for item in kept), 3)} too"
+        if kept := [item.live.key for item in cascade.kept]:
+            holds_only_data = all(each.qualified_kind in HOLD_DATA for each in kept)
             return _held(
                 deletion,
-                reason,
-                by_design=key.qualified_kind == NAMESPACE and all(map(_is_claim, kept)),
+                f"deleting it would delete {some_of(kept, 3)} too",
+                by_design=key.qualified_kind == NAMESPACE and holds_only_data,
             )
-        self.going.update([deletion.live_uid or "", *(each.uid for each in along)])
-        warnings = [*deletion.warnings, *self._volume_warnings(deletion, along)]
-        if along:
-            warnings.append(f"it takes along {some_of((each.key for each in along), 5)}")
-        if cascade.freed:
-            warnings.append(f"{some_of(cascade.freed, 5)} will stay, unowned")
-        if key in self._controllers:  # Deleted before its controller, it would be made again.
-            follows.append(self._controllers[key])
-        order = tuple(follows)
+        going = [deletion.live, *cascade.along]
+        if obstacle := next(self._obstacles(going), ""):
+            return _held(deletion, obstacle)
+        self.going.update(each.uid for each in going)
+        if (own := self._survey.items.get(deletion.live.uid)) and own.controller:
+            # Deleted before its controller, it would be made again.
+            cascade.follows += [self._deleted[o] for o in own.owner_uids if o in self._deleted]
+        order = tuple(cascade.follows)
         return replace(
             deletion,
-            warnings=tuple(warnings),
+            warnings=(*deletion.warnings, *self._data_warnings(going), *_warnings(cascade)),
             relations=Relations(phase, needs=order, follows=order),
-            takes_along=tuple(along),
-            alone=frozenset(cascade.alone),
+            takes_along=tuple(cascade.along),
+            frees=tuple(cascade.freed),
+            seen=self._seen,
         )
+
+    def _obstacles(self, going: list[LiveObject]) -> Iterator[str]:
+        """Why these objects cannot be deleted without harm."""
+        for each in going:
+            if self._caller.needs(each):
+                which = "it" if each is going[0] else each.key
+                yield f"your own access may rest on {which}; ask another administrator"
+            runs = {type for type in MAKES.get(each.type.id, ()) if type not in INERT}
+            if runs and (unread := runs.intersection(self._survey.unread_in(each.key.namespace))):
+                yield f"its {some_of(sorted(unread))} cannot be listed, and would keep running"
 
     def _is_in_the_way(self, deletion: Delete) -> bool:
         """Whether it could hinder a write, adopt what is written, or be adopted by it."""
@@ -177,12 +173,10 @@ class _Checker:
         )
 
     def _cascade(self, deletion: Delete) -> _Cascade:
-        found, first = _Cascade(), deletion.live_uid or ""
-        gone: dict[str, tuple[str, ...]] = {first: (first,)}  # With the chain of owners to each.
-        owners = [first]
+        found, owners, gone = _Cascade(), [deletion.live], {deletion.live.uid}
         while owners:
             owner = owners.pop()
-            for item in self._dependents.get(owner, ()):
+            for item in self._survey.dependents.get(owner.uid, ()):
                 live, planned = item.live, self._others.get(item.live.key)
                 if live.uid in gone or not all(
                     o in gone or o in self._deleted for o in item.owner_uids
@@ -193,75 +187,87 @@ class _Checker:
                         found.follows.append(live.key)
                 elif planned and planned.live_owners and not isinstance(planned, Fail):
                     found.follows.append(live.key)  # Ordering takes its owner references away.
-                    if item.controller and live.type.id in ADOPTED:
-                        found.alone.update(gone[owner])  # It would be adopted again at once.
                     continue
-                elif owner in self._deleted and self._is_freed(item, owner, deletion):
-                    found.freed.append(live.key)
-                    found.alone.update(gone[owner])
+                elif self._is_freed(item, owner, deletion):
+                    found.freed.append(live)
                     continue
                 elif self._is_disposable(item):
-                    found.along.append(live)
+                    is_remade = is_made_by(owner, item) or _lasts_with(owner, item)
+                    found.along.append(live._replace(owner=owner.uid, is_remade=is_remade))
                 else:
                     found.kept.append(item)
                     continue
-                gone[live.uid] = (*gone[owner], live.uid)
-                owners.append(live.uid)
+                gone.add(live.uid)
+                owners.append(live)
         return found
 
-    def _is_freed(self, item: _Item, owner: str, deletion: Delete) -> bool:
-        if _is_claim(item):
-            return not self._is_disposable(item)
-        is_adopted = item.controller and item.created < self._created.get(owner, "")
-        return bool(deletion.frees_adopted and is_adopted)
+    def _is_freed(self, item: Item, owner: LiveObject, deletion: Delete) -> bool:
+        if item.live.key.qualified_kind in HOLD_DATA:
+            return not is_ephemeral_claim(owner, item)
+        known = self._survey.items.get(owner.uid)
+        is_adopted = item.controller and known and item.created < known.created
+        return bool(deletion.frees_adopted and owner.uid in self._deleted and is_adopted)
 
-    def _is_disposable(self, item: _Item) -> bool:
+    def _is_disposable(self, item: Item) -> bool:
         key = item.live.key
-        if key.qualified_kind in HOLD_DATA:
-            return _is_claim(item) and item.controller == "Pod"  # It lasts as long as its Pod.
-        return bool(item.controller) and (key.qualified_kind == "Pod" or not self._is_wanted(key))
+        if key.qualified_kind in HOLD_OBJECTS or not item.controller:
+            return False
+        return key.qualified_kind in ("Pod", CLAIM) or not self._is_wanted(key)
 
-    def _goes_anyway(self, item: _Item) -> bool:
-        """Whether an object is deleted by the plan, or is only what the cluster made."""
-        if item.live.uid in self.going:
-            return True
-        live = self._engine.inputs.live.get(item.live.key)
-        if live is None or item.live.type.id == "leases.coordination.k8s.io":
-            return True
-        if MOVER_LABEL in (live["metadata"].get("labels") or {}):
-            return True
-        if item.live.key.qualified_kind == "ServiceAccount" and item.live.key.name == "default":
-            return True
-        is_unowned = not (item.controller or item.live.key.qualified_kind == "Pod")
-        return is_unowned and self._engine.is_left_to_the_cluster(item.live.key, live)
+    def _add_contents(self, holder: Key, cascade: _Cascade) -> None:
+        """Account for each object in a Namespace or of a CRD."""
+        lookup = self._engine.inputs.live
+        for item in self._survey.contents[holder]:
+            key, uid = item.live.key, item.live.uid
+            if uid in self._deleted:
+                cascade.follows.append(key)
+            if uid in self.going:
+                continue
+            live = lookup.get(key)
+            if live is None:
+                cascade.kept += [item] if lookup.is_forbidden(key) else []
+            elif is_cluster_made(item, live, self._engine):
+                continue
+            elif item.live.type.id == LEASES or (key.kind, key.name) == _DEFAULT_ACCOUNT:
+                cascade.along.append(item.live)
+            else:
+                cascade.kept.append(item)
 
-    def _volume_warnings(self, deletion: Delete, along: list[LiveObject]) -> Iterable[str]:
+    def _data_warnings(self, going: Iterable[LiveObject]) -> Iterator[str]:
         live = self._engine.inputs.live
-        for key in (deletion.key, *(each.key for each in along)):
-            name = dig(live.get(key), "spec", "volumeName") if key.qualified_kind == CLAIM else None
-            volume = live.get(Key.of("PersistentVolume", name)) if name else None
-            if name and dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Retain":
-                yield f"the volume {name} and its DATA are deleted too, unless its policy is Retain"
+        for key in (each.key for each in going):
+            if key.qualified_kind == CLAIM and (name := dig(live.get(key), "spec", "volumeName")):
+                volume = live.get(Key.of(VOLUME, name))
+                if dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Retain":
+                    yield (
+                        f"the volume {name} and its DATA are deleted too, "
+                        "unless its policy is Retain"
+                    )
+            elif key.qualified_kind == SNAPSHOT and not is_retained(key, self._engine):
+                yield "the snapshot's DATA is deleted too, unless its policy is Retain"
 
 
-def _item_of(type: ResourceType, found: Manifest) -> _Item:
-    metadata = found["metadata"]
-    key = Key(type.group, type.kind, metadata.get("namespace") or "", metadata["name"])
-    owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
-    return _Item(
-        LiveObject(type, key, metadata.get("uid", "")),
-        owners,
-        kind_of(controller_of(found)),
-        metadata.get("creationTimestamp") or "",
-    )
+def is_retained(key: Key, engine: RuleEngine) -> bool:
+    """Whether this is a VolumeSnapshot or its content, and the storage system keeps the data."""
+    live = engine.inputs.live
+    if key.qualified_kind == SNAPSHOT:
+        key = Key.of(SNAPSHOT_CONTENT, content_name(live.get(key)))
+    is_content = key.qualified_kind == SNAPSHOT_CONTENT
+    return is_content and dig(live.get(key), "spec", "deletionPolicy") == "Retain"
 
 
-def _is_claim(item: _Item) -> bool:
-    return item.live.key.qualified_kind == CLAIM
+def _lasts_with(owner: LiveObject, item: Item) -> bool:
+    """Whether the item only serves the running owner, and changes all the time."""
+    return owner.type.id == "pods" or item.live.type.id == LEASES
 
 
-def _holds_type(holder: Key, type: ResourceType) -> bool:
-    return type.namespaced if holder.qualified_kind == NAMESPACE else type.id == holder.name
+def _warnings(cascade: _Cascade) -> Iterator[str]:
+    """Name every dependent that no controller is known to make again, and some of the rest."""
+    if along := sorted(cascade.along, key=lambda each: each.is_remade):
+        most = max(5, sum(not each.is_remade for each in along))
+        yield f"it takes along {some_of((each.key for each in along), most)}"
+    if cascade.freed:
+        yield f"{some_of((each.key for each in cascade.freed), 5)} will stay, unowned"
 
 
 def _held(deletion: Delete, why: str, by_design: bool = False) -> Decision:

@@ -18,7 +18,9 @@ from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Gap, Problem
-from kbackup._restore.plan.added import Added, AddedFinder, added_warnings
+from kbackup._restore.lockout import Caller
+from kbackup._restore.plan.access import held_for_access
+from kbackup._restore.plan.added import Added, AddedFinder, added_warnings, with_leftovers
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.deletions import check_deletions
 from kbackup._restore.plan.hooks import plan_hooks
@@ -35,6 +37,7 @@ from kbackup._restore.types import (
     Delete,
     Fail,
     RestorePlan,
+    Update,
     with_bodies,
 )
 from kbackup._restore.volume_types import OpenFiles, VolumePlan
@@ -83,11 +86,11 @@ def make_plan(
     taken_here: datetime | None = None,
     amend: Amend | None = None,
     open_files: OpenFiles | None = None,
+    leftovers: Mapping[Key, str] | None = None,
 ) -> Planned:
     """Plan the restore of the selected objects. It writes nothing."""
-    request = Request(
-        objects, (objects.selection(filters, options.salvage),), only, None, taken_here, open_files
-    )
+    selections = (objects.selection(filters, options.salvage),)
+    request = Request(objects, selections, only, None, taken_here, open_files, leftovers or {})
     if options.prune and amend is None:
         _check_prune(request)
     renames = Renames(options.namespace_map, options.rename, objects.catalog)
@@ -162,7 +165,8 @@ class _Planner:
         self._absent_namespaces: set[str] = set()
         options = engine.inputs.options
         looks = options.prune or options.existing in ("update", "replace")
-        knows_all = request.objects.exhaustive and request.only is None
+        looks = looks if request.only is None else bool(request.known_as_added)
+        knows_all = request.objects.exhaustive
         self._finder = AddedFinder(request, client, engine) if looks and knows_all else None
 
     def run(
@@ -202,12 +206,15 @@ class _Planner:
         if not entries and (request.only is None or request.within is not None):
             warnings = [request.selections[-1].why_empty()]
         gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
-        deletions = [d for d in added.deletions if only_deleting is None or d.key in only_deleting]
+        deletions = added.deletions
         if amend:
             decisions, deletions = amend(dict(decisions), self._engine)
-        plan = self._order(decisions, deletions)
-        along = {each.key for d in plan.writes if isinstance(d, Delete) for each in d.takes_along}
-        remaining = [each for each in added.remaining if each.key not in along]
+        deletions = with_leftovers(deletions, decisions, request.leftovers, self._engine)
+        deletions = [d for d in deletions if only_deleting is None or d.key in only_deleting]
+        plan = self._order(decisions, deletions, warnings)
+        planned = (d for d in plan.writes if isinstance(d, Delete))
+        going = {each.key for d in planned for each in (d.live, *d.takes_along)}
+        remaining = [each for each in added.remaining if each.key not in going]
         if self._engine.inputs.options.prune:
             gaps += added.gaps
             warnings += added_warnings(remaining, ())
@@ -236,15 +243,22 @@ class _Planner:
         changed, hooked = plan_hooks(decisions, objects, self._engine)
         return decisions | changed if changed else decisions, volumes, hooked
 
-    def _order(self, decisions: dict[Key, Decision], deletions: list[Delete]) -> RestorePlan:
-        """Read what ordering must know of the target, and order."""
+    def _order(
+        self, decisions: dict[Key, Decision], deletions: list[Delete], warnings: list[str]
+    ) -> RestorePlan:
+        """Read what ordering must know of the target, and order. It may add warnings."""
         workers, deleted = self._client.concurrency, set[str]()
+        changed = (d for d in (*decisions.values(), *deletions) if isinstance(d, Update | Delete))
+        caller = Caller(self._client, self._engine, [d.key for d in changed])
+        if held := held_for_access(decisions, self._engine, caller):
+            decisions = decisions | held
         if deletions:
             by_key = {decision.key: decision for decision in decisions.values()}
             is_wanted = self._finder.must_stay if self._finder else by_key.__contains__
-            checked, deleted = check_deletions(
-                deletions, by_key, is_wanted, self._client, self._engine
+            checked, deleted, more = check_deletions(
+                deletions, by_key, is_wanted, self._client, self._engine, caller
             )
+            warnings += more
             decisions = decisions | {decision.key: decision for decision in checked}
         going = owners_going(decisions.values(), self._live, workers) | deleted
         outside = list(owners_outside(decisions, going))

@@ -1,7 +1,7 @@
 """Selecting what was asked for, and what that needs. It reads no cluster."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property, partial
 
@@ -31,6 +31,13 @@ class Request:
     """When the objects were saved, if that was in the target itself."""
     open_files: OpenFiles | None = None
     """Needed if the objects have volumes' files."""
+    leftovers: Mapping[Key, str] = field(default_factory=dict)
+    """The UIDs of the dependents that an earlier run was to delete after their owners."""
+
+    @cached_property
+    def known_as_added(self) -> set[Key]:
+        """Those of `only` that the backup lacks, such as what a diff found added."""
+        return {key for key in self.only or () if self.objects.find(key) is None}
 
     @cached_property
     def named_kinds(self) -> set[str]:

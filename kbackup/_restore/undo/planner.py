@@ -1,26 +1,25 @@
 """Planning an undo: the safety backup is restored, and what the restore created is deleted."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kbackup._archive.restores import Intents, Result
 from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig
 from kbackup._model.filters import Filters
-from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._restore.apply.dependents import NOTE_PREFIX
-from kbackup._restore.plan.deletions import CLAIM
+from kbackup._restore.plan.deletions import is_retained
 from kbackup._restore.plan.live import read_live
 from kbackup._restore.plan.planner import Planned, make_plan
+from kbackup._restore.survey import HOLD_DATA, VOLUME
 from kbackup._restore.types import (
     Candidate,
     Create,
@@ -36,7 +35,8 @@ from kbackup._restore.types import (
     Update,
     live_candidate,
 )
-from kbackup._restore.unfinished import relinks
+from kbackup._restore.undo.relinks import relinks
+from kbackup._restore.undo.touched import PastRun, Touch, touched_by, versions_before
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
@@ -44,9 +44,10 @@ from kbackup.rules import Phase, RestoreContext, rule
 
 log = logging.getLogger("kbackup")
 
-_VOLUME = "PersistentVolume"
 _CHANGED = "someone has changed it since the restore, so it is left alone"
 _UNSURE = "the restore did not record writing it, and it is not as that would have left it"
+_IN_DOUBT = "it changed between the stopped restore and its rerun, so it is left alone"
+_UNDO_MARK = "undo-"
 
 
 class _Live(NamedTuple):
@@ -54,68 +55,65 @@ class _Live(NamedTuple):
 
     uid: str
     fingerprint: str
-    is_pending: bool
+    mark: str | None
+    """Set if a restore or an undo left it unfinished."""
     history_of: str
     """The UID of the controller that keeps it as history, or ""."""
+
+    @property
+    def is_pending(self) -> bool:
+        return self.mark is not None
+
+    @property
+    def is_undoing(self) -> bool:
+        return (self.mark or "").startswith(_UNDO_MARK)
 
 
 @dataclass(frozen=True)
 class Undoing:
     """A restore to take back."""
 
-    intents: Intents
-    results: list[Result] | None
-    """None if it was killed."""
-    before: ObjectSet
-    """Its safety backup, or no objects."""
-    restored: Callable[[], ObjectSet]
-    """Opens the backup that it restored. That is needed only where a write's fate is unknown."""
+    runs: list[PastRun]
+    """Newest first."""
     delete_claims: bool
+    leftovers: Mapping[Key, str]
 
 
 @rule("*", stage="rewrite")
 def _mark_as_undo(manifest: Manifest, _: RestoreContext) -> None:
     """An object that the restore left unfinished bears the same UID, and must not be resumed."""
-    manifest["metadata"]["uid"] = f"undo-{manifest['metadata'].get('uid')}"
+    manifest["metadata"]["uid"] = f"{_UNDO_MARK}{manifest['metadata'].get('uid')}"
 
 
 def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: Meter) -> Planned:
     """Plan to put back what a restore changed or deleted, and to delete what it created."""
-    planner = _UndoPlanner(undoing, client)
-    saved = {entry.key for entry in undoing.before.all_entries()}
+    touched = touched_by(undoing.runs)
+    before = versions_before(undoing.runs, touched)
+    only = {entry.key for entry in before.all_entries()} & touched.keys()
     # Named kinds may be replaced, whatever they are: the restore did the same.
-    filters = Filters(kinds=tuple(type.id for type in undoing.before.types))
-    options = options.model_copy(update={"existing": "replace", "prune": True})
-    only = saved & planner.touched.keys()
+    filters = Filters(kinds=tuple(type.id for type in before.types))
     return make_plan(
-        undoing.before, client, filters, options, meter, only, [_mark_as_undo], amend=planner.amend
+        before,
+        client,
+        filters,
+        options.model_copy(update={"existing": "replace", "prune": True}),
+        meter,
+        only,
+        [_mark_as_undo],
+        amend=_UndoPlanner(undoing, touched, client).amend,
+        leftovers=undoing.leftovers,
     )
 
 
 class _UndoPlanner:
     """Decides, for each object that a restore may have written, whether it is still as left."""
 
-    def __init__(self, undoing: Undoing, client: Client) -> None:
-        self._undoing, self._client = undoing, client
-        self._intents = {each.key: each for each in undoing.intents.objects if each.along_with}
-        self._intents |= {each.key: each for each in undoing.intents.objects if not each.along_with}
-        self.touched = self._touched()
+    def __init__(self, undoing: Undoing, touched: dict[Key, Touch], client: Client) -> None:
+        self._undoing, self.touched, self._client = undoing, touched, client
+        self._intents = {key: touch.intent for key, touch in touched.items()}
         self._candidates: dict[Key, Candidate] = {}
         self._live: dict[Key, _Live | Unreadable | None] = {}
-
-    def _touched(self) -> dict[Key, Result]:
-        results = {each.key: each for each in self._undoing.results or ()}
-        touched = {}
-        for key, intent in self._intents.items():
-            result = results.get(key) or Result(key, intent.action, "", "untouched")
-            if self._undoing.results is None:
-                result.left = "unknown"
-            elif intent.along_with and intent.action == "delete" and result.left == "untouched":
-                owner = results.get(intent.along_with)
-                result.left = owner.left if owner else "untouched"
-            if result.left != "untouched":
-                touched[key] = result
-        return touched
+        self._planned_again = cache(self._plan_again)
 
     def amend(
         self, decisions: dict[Key, Decision], engine: RuleEngine
@@ -135,7 +133,7 @@ class _UndoPlanner:
             {k: d for k, d in found.items() if isinstance(d, Delete)}
         )
         for key, decision in decisions.items():
-            if key.qualified_kind == _VOLUME and isinstance(decision, Unchanged):
+            if key.qualified_kind == VOLUME and isinstance(decision, Unchanged):
                 decisions[key] = self._released_again(decision, deletions, engine)
         decisions |= {key: each for key, each in found.items() if not isinstance(each, Delete)}
         for patch in list(
@@ -149,12 +147,13 @@ class _UndoPlanner:
         return decisions, list(deletions.values())
 
     def _maybe_half_replaced(self) -> list[Key]:
-        results = self._undoing.results
-        if self._undoing.intents.arguments.get("existing") != "replace":
-            return []
-        finished = {each.key for each in results or () if each.action != "fail"}
-        updates = (key for key, intent in self._intents.items() if intent.action == "update")
-        return [key for key in updates if key not in finished]
+        keys: list[Key] = []
+        for run in self._undoing.runs:
+            if run.intents.arguments.get("existing") == "replace":
+                finished = {each.key for each in run.results or () if each.action != "fail"}
+                updates = (key for key, intent in run.planned.items() if intent.action == "update")
+                keys += [key for key in updates if key not in finished]
+        return list(dict.fromkeys(keys))
 
     def _read_live(self, engine: RuleEngine) -> None:
         for key in self.touched:
@@ -169,69 +168,81 @@ class _UndoPlanner:
                 if not isinstance(raw, bytes):
                     self._live[key] = raw
                 elif not (live := decode(raw))["metadata"].get("deletionTimestamp"):
-                    controller, is_pending = controller_of(live), pending_for(live) is not None
+                    controller = controller_of(live)
                     is_history = controller and engine.is_left_to_the_cluster(key, live)
                     history_of = controller["uid"] if controller and is_history else ""
                     self._live[key] = _Live(
                         live["metadata"].get("uid", ""),
                         fingerprint(key, live),
-                        is_pending,
+                        pending_for(live),
                         history_of,
                     )
 
     def _objection(self, key: Key) -> str:
         """Why the live object is not as the restore left it, or "" if it is."""
-        live, result = self._live.get(key), self.touched[key]
+        live, touch = self._live.get(key), self.touched[key]
+        result = touch.result
         if isinstance(live, Unreadable):
             return f"it cannot be read ({live.reason})"
-        if result.left == "unknown":
-            # A replace that was killed may have left nothing.
-            is_own = live is None or live.is_pending or key in self._as_restored
-            return "" if is_own or self._intents[key].along_with else _UNSURE
-        if result.left == "deleted":
-            return "" if live is None or live.is_pending else _CHANGED
+        if touch.is_in_doubt:
+            return _IN_DOUBT
         if live is None:
-            return "someone has deleted it since the restore, so it is left out"
+            is_own = result.left == "deleted" or (
+                result.left == "unknown"
+                and any(run.may_have_deleted(key) for run in (touch.first, touch.last))
+            )
+            return "" if is_own else "someone has deleted it since the restore, so it is left out"
+        if live.is_undoing and not touch.last.is_undo:
+            return ""  # An undo was stopped while it wrote the object.
+        if result.left == "unknown":
+            return "" if self._is_as_restored(key, live) else _UNSURE
+        if result.left == "deleted":
+            return "" if live.is_pending else _CHANGED
         is_same = live.uid == result.uid and (
             live.history_of or live.fingerprint == result.fingerprint
         )
         return "" if is_same else _CHANGED
 
-    @cached_property
-    def _as_restored(self) -> set[Key]:
-        """The objects that the restore, planned again, finds finished."""
-        intents = self._undoing.intents
-        only = {each.source or each.key for each in intents.objects}
+    def _is_as_restored(self, key: Key, live: _Live) -> bool:
+        """Whether an object whose write was not recorded is as that write would have left it."""
+        touch = self.touched[key]
+        if touch.intent.along_with:
+            # A patch for another's sake is in no plan. A deletion changes only the owners.
+            return not touch.last.goes_with_deletion(key)
+        again = self._planned_again(touch.last).get(key)
+        if again is None:
+            return live.is_pending
+        is_finished = type(again) in (Unchanged, Resume) or _changes_only_owners(again)
+        return is_finished or again.relations.left_to_controller
+
+    def _plan_again(self, run: PastRun) -> Mapping[Key, Decision]:
+        """Plan the restore again, to see which objects it finds finished."""
+        intents = run.intents
+        only = {each.source or each.key for each in intents.objects if each.action != "delete"}
         try:
             options = RestoreOptions(**intents.arguments)
-            if options.existing == "fail":
-                options = options.model_copy(update={"existing": "skip"})
-            plan = make_plan(
-                self._undoing.restored(),
+            if options.existing in ("fail", "skip"):
+                options = options.model_copy(update={"existing": "update"})
+            objects = run.restored()
+            return make_plan(
+                objects,
                 self._client,
                 Filters(),
                 options,
                 Meter(None, "plan"),
-                only,
+                set(filter(objects.find, only)),
                 amend=lambda decisions, _: (decisions, []),
-            ).plan
+            ).plan.by_key
         except (Error, ValueError) as error:
             log.warning("What the restore wrote last cannot be recognised. %s", error)
-            return set()
-        found = plan.by_key.items()
-        return {
-            key
-            for key, d in found
-            if isinstance(d, Unchanged | Resume)
-            or _changes_only_owners(d)
-            or d.relations.left_to_controller
-        }
+            return {}
 
     def _checked(self, decision: Decision) -> Decision:
-        if decision.key in self._undoing.intents.overwritten:
+        touch = self.touched[decision.key]
+        if any(decision.key in run.intents.overwritten for run in self._undoing.runs):
             reason = "the restore overwrote its files, and the earlier ones are not saved"
             return _failed(decision.candidate, reason, decision.live_uid)
-        if self.touched[decision.key].left == "unknown" and _changes_only_owners(decision):
+        if touch.result.left == "unknown" and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):
             return _failed(decision.candidate, objection, decision.live_uid)
@@ -239,21 +250,24 @@ class _UndoPlanner:
 
     def _deletion(self, key: Key, engine: RuleEngine) -> Decision | None:
         """Decide on an object that has no earlier version in the safety backup."""
-        live, result, candidate = self._live.get(key), self.touched[key], self._candidates[key]
-        if live is None or self._intents[key].action == "delete":
+        live, touch, candidate = self._live.get(key), self.touched[key], self._candidates[key]
+        if live is None or touch.intent.action == "delete" or touch.last.goes_with_deletion(key):
             return None
         if key.qualified_kind == "ServiceAccount" and key.name == "default":
             return None  # The cluster makes it, and it goes with its Namespace.
-        if self._intents[key].action != "create" or result.left == "changed":
+        if not touch.was_created:
             return _failed(candidate, "the safety backup has no earlier version of it")
-        holds_data = key.qualified_kind in (CLAIM, _VOLUME)
-        is_own = (
-            holds_data and isinstance(live, _Live) and live.uid == result.uid
-        )  # Binding edits it.
+        holds_data = key.qualified_kind in HOLD_DATA
+        # Binding edits it.
+        is_own = holds_data and isinstance(live, _Live) and live.uid == touch.result.uid
         if (objection := self._objection(key)) and not is_own:
             return _failed(candidate, objection)
         assert isinstance(live, _Live)
-        if holds_data and not (self._undoing.delete_claims or self._was_rebound(key, engine)):
+        if holds_data and not (
+            self._undoing.delete_claims
+            or self._was_rebound(key, engine)
+            or is_retained(key, engine)
+        ):
             reason = "it may hold data by now; --delete-claims deletes it"
             return Skip(
                 candidate=candidate, reason=reason, warnings=("it remains",), live_uid=live.uid
@@ -270,7 +284,7 @@ class _UndoPlanner:
     def _was_rebound(self, claim: Key, engine: RuleEngine) -> bool:
         """Whether the restore freed a volume for it that still retains its data."""
         freed = (key for key, each in self._intents.items() if each.along_with == claim)
-        volumes = (engine.inputs.live.get(key) for key in freed if key.qualified_kind == _VOLUME)
+        volumes = (engine.inputs.live.get(key) for key in freed if key.qualified_kind == VOLUME)
         return any(
             dig(each, "spec", "persistentVolumeReclaimPolicy") == "Retain" for each in volumes
         )

@@ -1,0 +1,48 @@
+"""Finding the dependents that a stopped run left behind when it deleted their owner."""
+
+import contextlib
+from collections.abc import Iterator
+
+from kbackup._archive.encryption import Identities
+from kbackup._archive.restores import Intent, keys_by_restore, read_restores
+from kbackup._base.errors import DamagedError, EncryptionError, StoreError
+from kbackup._kube.identity import Key
+from kbackup._model.filters import Filters
+from kbackup._model.results import Source, is_same_cluster
+from kbackup.stores import Store
+
+
+def leftovers_in(
+    store: Store,
+    target: Source,
+    backup: str,
+    filters: Filters | None,
+    identities: Identities,
+) -> dict[Key, str]:
+    """Give the UID of what earlier runs of this very restore were to delete along with an owner.
+
+    With the owner gone, the filters may no longer select it. `filters` is None for an undo.
+    """
+    with contextlib.suppress(StoreError):  # A store that cannot be listed has no record either.
+        return {i.key: i.uid for i in _leftovers(store, target, backup, filters, identities)}
+    return {}
+
+
+def _leftovers(
+    store: Store, target: Source, backup: str, filters: Filters | None, identities: Identities
+) -> Iterator[Intent]:
+    listed = keys_by_restore(store)
+    deleting = [n for n, keys in listed.items() if any("/deleting/" in each.key for each in keys)]
+    for record in read_restores(store, deleting)[0]:
+        started = record.started
+        if started.backup != backup or not is_same_cluster(started.cluster, target):
+            continue
+        if record.outcome == "complete":
+            return
+        with contextlib.suppress(EncryptionError, DamagedError):
+            intents = record.intents(identities)
+            if intents.filters == (
+                filters and filters.model_dump(exclude_defaults=True, mode="json")
+            ):
+                begun = record.deletions_begun(intents)
+                yield from (i for i in intents.objects if i.uid and i.along_with in begun)

@@ -1,0 +1,137 @@
+"""Finding the live objects that deletions could reach, when planning and again when applying."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from kbackup._cluster.client import Client
+from kbackup._cluster.inventory import scan
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
+from kbackup._kube.manifests import Manifest, controller_of, kind_of
+from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT
+from kbackup._model.volumes import MOVER_LABEL
+from kbackup._restore.types import LiveObject
+from kbackup._rules.engine import RuleEngine
+
+CLAIM, VOLUME = "PersistentVolumeClaim", "PersistentVolume"
+HOLD_DATA = (
+    CLAIM,
+    VOLUME,
+    SNAPSHOT,
+    SNAPSHOT_CONTENT,
+    "VolumeGroupSnapshot.groupsnapshot.storage.k8s.io",
+    "VolumeGroupSnapshotContent.groupsnapshot.storage.k8s.io",
+)
+"""The kinds that stand for data, which a safety backup does not hold."""
+HOLD_OBJECTS = (NAMESPACE, CRD)
+"""The kinds whose contents are deleted with them, whatever the propagation policy."""
+
+LEASES = "leases.coordination.k8s.io"
+_REVISIONS, _SLICES = "controllerrevisions.apps", "endpointslices.discovery.k8s.io"
+MAKES = {
+    "deployments.apps": ("replicasets.apps",),
+    "replicasets.apps": ("pods",),
+    "replicationcontrollers": ("pods",),
+    "statefulsets.apps": ("pods", _REVISIONS),
+    "daemonsets.apps": ("pods", _REVISIONS),
+    "cronjobs.batch": ("jobs.batch",),
+    "jobs.batch": ("pods",),
+    "services": (_SLICES,),
+}
+"""The dependents that each of Kubernetes' own controllers makes, and makes again."""
+INERT = (_REVISIONS, _SLICES)
+"""Those that do nothing without their owner. A namespace's admin may not delete them."""
+
+# Beyond this many namespaces, one scan of the whole cluster is cheaper.
+_FEW_NAMESPACES = 3
+
+
+class Item(NamedTuple):
+    """What a survey knows of one object."""
+
+    live: LiveObject
+    owner_uids: tuple[str, ...]
+    controller: str
+    """Its controller's kind, or ""."""
+    created: str
+
+
+class Survey:
+    """The owners and the place of every object that deleting these keys could reach."""
+
+    def __init__(self, client: Client, catalog: Catalog, keys: Collection[Key]) -> None:
+        self.items: dict[str, Item] = {}
+        """By UID. What is being deleted already is left out."""
+        self.dependents: dict[str, list[Item]] = defaultdict(list)
+        self.contents: dict[Key, list[Item]] = defaultdict(list)
+        """Of each Namespace and CRD."""
+        self._client, self._catalog = client, catalog
+        self._unread: dict[str, list[ResourceType]] = {}
+        namespaces = {key.namespace for key in keys}
+        namespaces |= {key.name for key in keys if key.qualified_kind == NAMESPACE}
+        if "" in namespaces or len(namespaces) > _FEW_NAMESPACES:
+            self.add("", catalog)
+        for namespace in sorted(namespaces - {""}):
+            self.add(namespace, self._unread.get("", catalog))
+
+    def add(self, namespace: str, types: Iterable[ResourceType]) -> None:
+        """List these types in one namespace, or with "" in all."""
+        found, unread = scan(self._client, Catalog(types), namespace)
+        self._unread[namespace] = list(unread)
+        for type, manifest in found:
+            item = _item_of(type, manifest)
+            if manifest["metadata"].get("deletionTimestamp") or item.live.uid in self.items:
+                continue
+            self.items[item.live.uid] = item
+            for uid in item.owner_uids:
+                self.dependents[uid].append(item)
+            self.contents[Key.of(NAMESPACE, item.live.key.namespace)].append(item)
+            self.contents[Key.of(CRD, type.id)].append(item)
+
+    def unread_in(self, namespace: str) -> list[str]:
+        """Name what could not be listed in a namespace, or with "" in the whole cluster."""
+        # The metrics APIs store nothing.
+        down = (g for g in self._catalog.unavailable if not g.endswith("metrics.k8s.io"))
+        return sorted([*(type.id for type in self._unread[namespace]), *(f"*.{g}" for g in down)])
+
+    def unread_contents(self, holder: Key) -> list[str]:
+        """Name what a Namespace or CRD may hold unseen."""
+        if holder.qualified_kind == NAMESPACE:
+            return self.unread_in(holder.name)
+        is_unread = holder.name in self.unread_in("") or not self._catalog.by_id(holder.name)
+        return [holder.name] if is_unread else []
+
+
+def is_made_by(owner: LiveObject, item: Item) -> bool:
+    """Whether Kubernetes' own controller for this owner has made the item."""
+    is_controller = item.controller == owner.key.qualified_kind
+    return is_controller and item.live.type.id in MAKES.get(owner.type.id, ())
+
+
+def is_ephemeral_claim(owner: LiveObject, item: Item) -> bool:
+    """Whether the item is the claim of a Pod's ephemeral volume, which lasts as long as the Pod."""
+    key = item.live.key
+    is_of_pod = item.controller == "Pod" and key.name.startswith(f"{owner.key.name}-")
+    return key.qualified_kind == CLAIM and is_of_pod
+
+
+def is_cluster_made(item: Item, live: Manifest, engine: RuleEngine) -> bool:
+    """Whether an object in a Namespace is only what the cluster, or a mover, has put there."""
+    key = item.live.key
+    if MOVER_LABEL in (live["metadata"].get("labels") or {}):
+        return True
+    is_unowned = not (item.controller or key.qualified_kind == "Pod")
+    return is_unowned and engine.is_left_to_the_cluster(key, live)
+
+
+def _item_of(type: ResourceType, found: Manifest) -> Item:
+    metadata = found["metadata"]
+    key = Key(type.group, type.kind, metadata.get("namespace") or "", metadata["name"])
+    owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
+    return Item(
+        LiveObject(type, key, metadata.get("uid", "")),
+        owners,
+        kind_of(controller_of(found)),
+        metadata.get("creationTimestamp") or "",
+    )

@@ -1,0 +1,62 @@
+"""Refusing to write to a cluster that the caller may not have meant."""
+
+from dataclasses import dataclass
+
+from kbackup._archive.overview import Overview
+from kbackup._archive.reader import BackupReader
+from kbackup._base.text import some_of
+from kbackup._cluster.cluster import Cluster, Naming, naming_of
+from kbackup._model.results import Source, is_same_cluster
+
+
+@dataclass(frozen=True)
+class Objections:
+    """Why a plan must not be applied to its target. Each is empty if it may."""
+
+    to_any_write: str = ""
+    to_changes: str = ""
+    """Against changing or deleting what exists."""
+
+
+def described(cluster: Source) -> str:
+    """Give a cluster's name, and its address if that says more."""
+    if cluster.server in ("", cluster.name):
+        return cluster.name
+    return f"{cluster.name} ({cluster.server})"
+
+
+def tells_its_cluster(source: Source) -> bool:
+    """Whether a backup says where it was taken. Manifests and Velero's backups do not."""
+    return bool(source.server) or source.name != "imported"
+
+
+def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Objections:
+    """Check that a cluster other than the backup's was chosen on purpose."""
+    record, naming = backup.record, naming_of(cluster)
+    if naming is Naming.CONTEXT or is_same_cluster(record.source, target):
+        return Objections()
+    origin = "does not tell its cluster"
+    if tells_its_cluster(record.source):
+        origin = f"was taken from another cluster, {described(record.source)}"
+    advice = f"pass --context {target.name}, or in Python cluster=Cluster(context={target.name!r})"
+    if tells_its_cluster(record.source) or record.cluster_name:
+        briefs = Overview(backup.store).briefs()
+        own = {b.cluster_name for b in briefs if is_same_cluster(b.source, record.source)}
+        own = {record.cluster_name} if record.cluster_name else own
+        here = {b.cluster_name for b in briefs if is_same_cluster(b.source, target)}
+        if others := sorted(name for name in here - own if name):
+            return Objections(
+                to_any_write=(
+                    f"The store knows the target, {described(target)}, as {some_of(others)}, and "
+                    f"the backup {record.name!r} {origin}. If you mean this target, {advice}."
+                )
+            )
+    if naming is Naming.CLUSTER:
+        return Objections()
+    return Objections(
+        to_changes=(
+            f"The restore would change or delete objects in {described(target)}, which is only the "
+            f"current context, and the backup {record.name!r} {origin}. If you mean this target, "
+            f"{advice}."
+        )
+    )

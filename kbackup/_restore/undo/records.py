@@ -1,0 +1,132 @@
+"""Choosing the restores that an undo takes back."""
+
+import contextlib
+from dataclasses import replace
+from typing import NamedTuple
+
+from kbackup._archive.encryption import Identities
+from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
+from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
+from kbackup._base.times import timestamp
+from kbackup._kube.identity import Key
+from kbackup._model.results import Source, is_same_cluster
+from kbackup._restore.liveness import refuse_if_running
+from kbackup._restore.target import described
+from kbackup.stores import Store
+
+
+class Chosen(NamedTuple):
+    """The restores to take back, newest first, and what the user should know of them."""
+
+    records: list[RestoreRecord]
+    warnings: list[str]
+
+
+def choose_restores(
+    store: Store, name: str | None, target: Source, identities: Identities
+) -> Chosen:
+    """Choose a restore, by default the cluster's last, and the stopped runs before it."""
+    keys = keys_by_restore(store)
+    records, unreadable = read_restores(store, keys)
+    here = [each for each in records if is_same_cluster(each.started.cluster, target)]
+    if name is None:
+        # Never an undo, so that running undo twice redoes nothing.
+        last = next((each for each in here if not each.started.undoes), None)
+        for other, problem in unreadable.items():
+            if last is None or min(key.modified for key in keys[other]) > last.started.started:
+                raise DamagedError(
+                    f"The last restore may be {other}. {problem} Name the one to undo."
+                )
+        if last is None:
+            raise NotFoundError(f"{store.url} has no record of a restore into {target.name}.")
+    else:
+        last = read_restore(store, name)
+        _refuse_other_cluster(last, target)
+    chosen = _with_earlier_runs(last, here, identities)
+    _refuse_running(chosen.records, here, identities)
+    return chosen
+
+
+def _refuse_other_cluster(record: RestoreRecord, target: Source) -> None:
+    started = record.started
+    if not is_same_cluster(started.cluster, target):
+        raise UsageError(
+            f"{started.name} was made in {described(started.cluster)} with the id "
+            f"{started.cluster.id[:8]}, not in {described(target)} with the id {target.id[:8]}. "
+            "Choose that cluster with --context."
+        )
+
+
+def _with_earlier_runs(
+    last: RestoreRecord, here: list[RestoreRecord], identities: Identities
+) -> Chosen:
+    started = last.started
+    earlier = [each for each in here if each.started.started < started.started]
+    undone = {each.started.undoes for each in earlier}
+    chosen = Chosen([last], [f"This undoes {_told(last)}."])
+    for position, record in enumerate(earlier):
+        other, is_same_backup = record.started, record.started.backup == started.backup
+        if other.name in undone or record.is_finished:
+            if not is_same_backup:
+                continue
+            if other.name not in undone and record.outcome == "partial":
+                chosen.warnings.append(f"The partial {other.name} before it is not taken back.")
+            break
+        follows = position == len(chosen.records) - 1
+        if _was_continued(record, chosen.records, follows, identities):
+            chosen.records.append(record)
+            chosen.warnings.append(
+                f"It also undoes the run that this went on with, {_told(record)}."
+            )
+        elif follows or is_same_backup:
+            chosen.warnings.append(
+                f"{other.name} was stopped before its end, and is not taken back. "
+                "Name it to undo it too."
+            )
+    return chosen
+
+
+def _was_continued(
+    record: RestoreRecord, later: list[RestoreRecord], follows: bool, identities: Identities
+) -> bool:
+    """Whether the later runs took up the work of this stopped one."""
+    own, rerun = record.started, later[-1].started
+    if own.undoes != rerun.undoes or own.safety_backup == rerun.backup:
+        return False
+    if own.backup != rerun.backup:
+        # `latest` may have moved on between the runs.
+        try:
+            if not (follows and record.intents(identities).asks_as(later[-1].intents(identities))):
+                return False
+        except (EncryptionError, DamagedError):
+            return False
+    return not _planned([record], identities).isdisjoint(_planned(later, identities))
+
+
+def _refuse_running(
+    chosen: list[RestoreRecord], here: list[RestoreRecord], identities: Identities
+) -> None:
+    """Refuse to undo a restore that is running, or beside another that writes the same objects."""
+    names, planned = {each.started.name for each in chosen}, _planned(chosen, identities)
+    for record in chosen:
+        if record.ended is None:
+            refuse_if_running(record)
+    silent = replace(identities, passphrase=None) if callable(identities.passphrase) else identities
+    for record in here:
+        if record.ended is None and record.started.name not in names:
+            with contextlib.suppress(EncryptionError, DamagedError):  # It is someone else's.
+                if not planned.isdisjoint(_planned([record], silent)):
+                    refuse_if_running(record)
+
+
+def _planned(records: list[RestoreRecord], identities: Identities) -> set[Key]:
+    return {each.key for record in records for each in record.intents(identities).objects}
+
+
+def _told(record: RestoreRecord) -> str:
+    started = record.started
+    end = "" if record.is_finished else ", and was stopped before the end"
+    return (
+        f"{started.name}, in which {started.user} restored {started.backup} "
+        f"at {timestamp(started.started)}{end}"
+    )

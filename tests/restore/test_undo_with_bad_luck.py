@@ -1,0 +1,187 @@
+"""Undo after writes of unknown outcome, kills and reruns, and beside a running restore."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import kbackup
+from kbackup._restore import liveness
+from tests.support import make
+from tests.support.checks import actions, assert_unmarked, item
+from tests.support.killing import kill_at, start
+
+NAMES = [f"c{n}" for n in range(6)]
+
+
+def values(kube, ns):
+    found = {
+        each["metadata"]["name"]: each["data"].get("key") for each in kube.list("ConfigMap", ns)
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def is_write(request):
+    return request.method != "GET" and "dryRun" not in request.query
+
+
+@pytest.fixture
+def edited(source, ns, save):
+    """A backup of ConfigMaps that have all been edited since. An update of one takes two writes."""
+    for name in NAMES:
+        source.apply(ns, make.config_map(name))
+    backup = save()
+    for name in NAMES:
+        source.patch("ConfigMap", ns, name, {"data": {"key": "newer"}})
+    return backup
+
+
+def one_by_one(backup, *flags):
+    return ["restore", backup.name, "--store", backup.store, "--concurrency", 1, "-y", *flags]
+
+
+@pytest.mark.parametrize("verb", ["POST", "PATCH", "DELETE"])
+@pytest.mark.parametrize("status", [500, 504])
+def test_a_write_that_commits_and_answers_an_error_is_undone(source, ns, save, proxy, verb, status):
+    source.create(ns, make.config_map("edited"), make.config_map("deleted"))
+    backup, through = save(), proxy(source)
+    source.patch("ConfigMap", ns, "edited", {"data": {"key": "newer"}})
+    source.delete("ConfigMap", ns, "deleted")
+    source.create(ns, make.config_map("added"))
+    before = values(source, ns)
+    hit = through.inject(
+        lambda r: r.method == verb and is_write(r),
+        lambda r: r.forward() and r.refuse(status, "etcdserver: request timed out"),
+    )
+    report = kbackup.restore(backup, cluster=through.cluster, existing="update", prune=True)
+    assert (len(hit), values(source, ns)) == (1, {"edited": "value", "deleted": "value"})
+    assert actions(report, "create") == {"ConfigMap/deleted"}
+    report.undo()
+    assert values(source, ns) == before
+
+
+def test_anothers_object_is_not_taken_for_ours_after_an_error(source, ns, save, proxy):
+    source.create(ns, make.config_map("c"))
+    backup, through = save(), proxy(source)
+    source.delete("ConfigMap", ns, "c")
+    through.inject(
+        is_write,
+        lambda r: source.create(ns, make.config_map("c", {"key": "theirs"})) and r.refuse(500),
+    )
+    report = kbackup.restore(backup, cluster=through.cluster)
+    assert item(report, "ConfigMap", "c").action == "skip"
+    report.undo(allow_partial=True)
+    assert values(source, ns) == {"c": "theirs"}
+
+
+@pytest.mark.parametrize("nth", [3, 4])
+@pytest.mark.parametrize("damage", ["edited", "deleted", "added"])
+def test_undo_takes_back_a_killed_run_and_its_rerun(source, ns, store, edited, proxy, damage, nth):
+    for name in NAMES:
+        if damage == "deleted":
+            source.delete("ConfigMap", ns, name)
+        elif damage == "added":
+            source.create(ns, make.config_map(f"{name}-added"))
+    before = values(source, ns)
+    arguments = one_by_one(edited, "--existing", "update", "--prune")
+    matches = (lambda r: r.method == "DELETE") if damage == "added" else is_write
+    assert kill_at(proxy(source), arguments, matches, nth)
+    (killed,) = kbackup.restores(store)
+    kbackup.restore(edited, cluster=source.cluster, existing="update", prune=True)
+    assert values(source, ns) == dict.fromkeys(NAMES, "value")
+    undone = kbackup.undo(store, cluster=source.cluster)
+    assert killed.name in undone.warnings[1]
+    assert values(source, ns) == before
+    assert_unmarked(source, ns, "ConfigMap")
+    assert kbackup.undo(store, cluster=source.cluster).name is None
+
+
+def test_a_killed_run_of_other_objects_is_named_and_left(source, ns, store, edited, proxy):
+    arguments = one_by_one(edited, "--existing", "update", "--name", "c0")
+    assert kill_at(proxy(source), arguments, is_write, 2)
+    (killed,) = kbackup.restores(store)
+    undone = kbackup.restore(edited, cluster=source.cluster, existing="update", names="c1").undo()
+    assert f"{killed.name} was stopped before its end, and is not taken back" in undone.warnings[1]
+    assert (values(source, ns)["c0"], values(source, ns)["c1"]) == ("value", "newer")
+
+
+@pytest.mark.parametrize("existing", ["update", "replace"])
+def test_undo_revives_nothing_that_someone_else_deleted(source, ns, store, edited, proxy, existing):
+    source.create(ns, make.config_map("added"))
+    arguments = one_by_one(edited, "--existing", existing, "--prune")
+    assert kill_at(proxy(source), arguments, is_write, 2)
+    for name in ("c5", "added"):
+        source.delete("ConfigMap", ns, name)
+    undone = kbackup.undo(store, cluster=source.cluster, allow_partial=True)
+    assert "someone has deleted it" in item(undone, "ConfigMap", "c5").reason
+    assert values(source, ns) == dict.fromkeys(NAMES[:5], "newer")
+
+
+def test_the_safety_backup_of_an_interrupted_update_restores_at_once(
+    source, ns, store, edited, proxy
+):
+    assert kill_at(proxy(source), one_by_one(edited, "--existing", "update"), is_write, 3)
+    safety = kbackup.open(store, kbackup.restores(store)[0].safety_backup)
+    plan = kbackup.plan(safety, cluster=source.cluster, existing="update")
+    assert [len(each.fields) for each in plan.items if each.action == "update"] == [1, 1]
+    report = plan.apply()
+    assert values(source, ns) == dict.fromkeys(NAMES, "newer")
+    assert_unmarked(source, ns, "ConfigMap")
+    assert len(report.undo().warnings) == 2, "it names the killed run, and does not take it back"
+    assert sorted(values(source, ns).values()) == ["newer"] * 4 + ["value"] * 2
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_running_restore_is_not_undone(source, ns, store, edited, proxy, monkeypatch, elsewhere):
+    through, held, go_on = proxy(source), threading.Event(), threading.Event()
+    monkeypatch.setattr(liveness, "BEAT_SECONDS", 0.5)
+    if elsewhere:
+        monkeypatch.setattr(liveness, "this_process", lambda: "")
+    through.inject(is_write, lambda _: held.set() or not go_on.wait(60))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(kbackup.restore, edited, cluster=through.cluster, existing="update")
+        try:
+            assert held.wait(60)
+            with pytest.raises(kbackup.UsageError, match="still running"):
+                kbackup.undo(store, cluster=source.cluster)
+        finally:
+            go_on.set()
+    running.result().undo()
+    assert values(source, ns) == dict.fromkeys(NAMES, "newer")
+
+
+@pytest.mark.extended
+def test_a_suspended_restore_stops_once_it_was_undone(source, ns, store, edited, proxy):
+    through, held = proxy(source), threading.Event()
+
+    def suspend(request):
+        process.send_signal(signal.SIGSTOP)
+        request.relay()
+        held.set()
+        return True
+
+    through.inject(is_write, suspend)
+    process = start(*one_by_one(edited, "--existing", "update"), "--kubeconfig", through.kubeconfig)
+    try:
+        assert held.wait(60)
+        kbackup.undo(store, cluster=source.cluster)
+    finally:
+        process.send_signal(signal.SIGCONT)
+    out, _ = process.communicate(timeout=60)
+    assert (process.returncode, "an undo has taken it back" in " ".join(out.split())) == (3, True)
+    assert values(source, ns) == dict.fromkeys(NAMES, "newer")
+
+
+def test_the_undo_command_runs_in_any_environment(source, ns, edited, tmp_path, monkeypatch):
+    monkeypatch.chdir(source.kubeconfig.parent)
+    cluster = kbackup.Cluster(source.kubeconfig.name)
+    command = kbackup.restore(edited, cluster=cluster, existing="update").undo_command
+    environment = os.environ | {"PATH": str(tmp_path)}
+    words = [*shlex.split(command), *([] if "--yes" in command else ["--yes"]), "-o", "json"]
+    done = subprocess.run(words, env=environment, cwd=tmp_path, capture_output=True, check=True)
+    assert json.loads(done.stdout)["counts"] == {"update": len(NAMES)}
