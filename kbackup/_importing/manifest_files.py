@@ -121,7 +121,7 @@ class Manifests:
             if (type := catalog.by_kind(key.group, key.kind)) is None:
                 type = self._guessed(manifest, key[:2] in placed)
                 _refuse_misspelt(type, catalog, where)
-            # A backup has one version of each type, in which it is restored and compared.
+            # A backup has one version of each type, in which a diff reads the cluster.
             if type.id not in seen:
                 type = seen[type.id] = type.at(newest(versions[key[:2]]))
                 catalog = Catalog([*catalog, type])
@@ -160,9 +160,9 @@ class Manifests:
         for version in names:
             if version != type.version and not is_promoted(type.id, version, type.version):
                 self.warnings.append(
-                    f"{type.kind} is restored and compared as {type.api_version}, without "
+                    f"{type.kind} is compared by diff as {type.api_version}, without "
                     f"converting what is written as {version}: {some_of(names[version], 10)}. "
-                    "Import those separately."
+                    "A restore writes each in its own version."
                 )
 
     def _guessed(self, manifest: Manifest, seen_in_a_namespace: bool) -> ResourceType:

@@ -20,6 +20,7 @@ import kbackup
 from kbackup._importing.etcd.values import content_of
 from kbackup._kube.manifests import key_of
 from kbackup.sandbox import Sandbox
+from kbackup.stores import open_store
 from tests.support import make
 from tests.support.databases import add_row, contents_of, field, kine, stored
 from tests.support.etcd import Etcd
@@ -320,3 +321,10 @@ def test_without_the_encryption_config_the_gap_asks_for_it(cluster, store):
     with pytest.raises(kbackup.UsageError, match="db, encrypted with aescbc; pass --encryption-c"):
         kbackup.import_backup(cluster.snapshot, store, kinds="secrets", cluster_resources="none")
     assert not [path for path in Path(store).rglob("*") if path.is_file()]
+
+
+def test_decrypted_secrets_go_to_a_bucket_only_on_request(cluster, minio):
+    url, given = minio.url(), {"encryption_config": cluster.config, "namespaces": "shop"}
+    with pytest.raises(kbackup.UsageError, match="nothing was stored"):
+        kbackup.import_backup(cluster.snapshot, url, **given)
+    assert list(open_store(url).list("")) == []

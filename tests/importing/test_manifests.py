@@ -278,7 +278,7 @@ def test_data_output_is_utf_8_whatever_the_locale(store):
         assert "Zürich 日本" in str(read_documents(printed, form))
 
 
-def test_a_field_that_the_imported_version_lacks_makes_the_restore_partial(target, ns, store):
+def test_each_manifest_is_restored_in_its_own_version(target, ns, store):
     def scaler(version, **spec):
         spec |= {
             "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
@@ -288,5 +288,6 @@ def test_a_field_that_the_imported_version_lacks_makes_the_restore_partial(targe
 
     manifests = scaler("v1", targetCPUUtilizationPercentage=50), scaler("v2")
     backup = imported(store, "mixed", *manifests, default_namespace=ns)
-    with pytest.raises(kbackup.PartialError, match="targetCPUUtilizationPercentage"):
-        kbackup.restore(backup, cluster=target.cluster)
+    kbackup.restore(backup, cluster=target.cluster)
+    (metric,) = target.get("HorizontalPodAutoscaler", ns, "v1")["spec"]["metrics"]
+    assert metric["resource"]["target"]["averageUtilization"] == 50
