@@ -21,14 +21,28 @@ class Excuse(NamedTuple):
     """Every field that differs must match."""
 
 
-EXCUSES = (
+LIMITS = (
+    # A rollback is not asked to delete data, unless --kind or a flag says so.
+    Excuse("claim stays", "restore", _CLAIM, "extra", "added: .*(only with --kind|controls it)"),
+    Excuse("claim stays", "undo", f"{_CLAIM}|PersistentVolume", "extra", "skip: .*--delete-claims"),
+    # Nor to touch what belongs to a controller, or to someone outside the selection.
+    Excuse("history is lost", ".*", _HISTORY, "missing", "skip: .*keeps its own history"),
+    Excuse("old history", ".*", _HISTORY, "extra|orphaned", "other: .*stays unowned"),
+    Excuse("old Job's Pod", "restore", "Pod", "orphaned", "skip: its Job makes new Pods"),
+    Excuse("has a controller", "restore", ".*", "extra, controlled", "added: .* controls it"),
+    Excuse("saved unselected", "restore", ".*", "extra", "added: .*outside the selection"),
+    Excuse(
+        "owner is lost", "restore", ".*", "changed", "warning: .*left unowned", ".metadata.owner"
+    ),
+)
+"""What a restore or an undo does not set out to do. The report names it, and may be complete."""
+
+EXCEPTIONS = (
     # What could destroy data, or what stands behind an object, waits for --kind or a flag.
     Excuse("not replaced", "restore", "Gadget", "changed", "fail: .*Deleting a custom"),
     Excuse("not replaced", "restore", "Service", "changed", "fail: .*Deleting a LoadBalancer"),
     Excuse("not replaced", ".*", _CLAIM, "changed", "fail: .*never replaced"),
     Excuse("not replaced", ".*", "Job", "changed", "fail: .*it is running"),
-    Excuse("claim stays", "restore", _CLAIM, "extra", "added: .*(only with --kind|controls it)"),
-    Excuse("claim stays", "undo", f"{_CLAIM}|PersistentVolume", "extra", "skip: .*--delete-claims"),
     Excuse(
         "volume not rebound",
         "restore",
@@ -40,20 +54,16 @@ EXCUSES = (
         "volume not rebound", "restore", "PersistentVolume", "changed", "claim: fail", r"\.bound"
     ),
     Excuse("volume stays bound", "undo", "PersistentVolume", "changed", "fail: a claim that stays"),
-    # What belongs to a controller, or to someone outside the selection.
-    Excuse("history is lost", ".*", _HISTORY, "missing", "skip: .*keeps its own history"),
-    Excuse("has a controller", "restore", ".*", "extra, controlled", "added: .* controls it"),
     Excuse("owns a bystander", "restore", ".*", "extra", "fail: .*deleting it would delete"),
-    Excuse("saved unselected", "restore", ".*", "extra", "added: .*outside the selection"),
-    Excuse(
-        "owner is lost", "restore", ".*", "changed", "warning: .*left unowned", ".metadata.owner"
-    ),
-    Excuse("old Job's Pod", "restore", "Pod", "orphaned", "skip: its Job makes new Pods"),
     Excuse("stays owned", ".*", _CLAIM, "changed", "other: .*stay owned", ".metadata.owner"),
     # A replace stops no Pod.
-    Excuse("left unowned", ".*", f"{_HISTORY}|Pod", "extra|orphaned", "other: .*stays unowned"),
-    Excuse("Pods held", ".*", "StatefulSet", "changed", "warning: .*OnDelete", ".spec.updateStr"),
+    Excuse("left running", ".*", "ReplicaSet|Pod", "extra|orphaned", "other: .*keeps running"),
+    Excuse("Pods held", ".*", "StatefulSet", "changed", "fail: .*OnDelete", ".spec.updateStr"),
+    # Bad luck.
+    Excuse("gained a dependent", "restore", ".*", "extra", "fail: .*has become the owner"),
+    Excuse("cannot be listed", "restore", ".*", "extra", "gap: .*cannot be listed"),
 )
+"""Where a restore or an undo falls short. Its report must be partial."""
 
 
 def statements(report, key, state):
@@ -64,8 +74,10 @@ def statements(report, key, state):
             said.append(f"{item.action}: {item.reason}")
             said += [f"warning: {text}" for text in item.warnings]
         else:
+            texts = [*item.warnings, *([item.reason] if item.action == "fail" else [])]
             mention = rf"\b{key.kind} ({key.namespace}/)?{key.name}(,| |$)"
-            said += [f"other: {text}" for text in item.warnings if re.search(mention, text)]
+            said += [f"other: {text}" for text in texts if re.search(mention, text)]
+    said += [f"gap: {g.reason}" for g in report.gaps if g.resource == f"{key.kind.lower()}s"]
     for item in report.added:
         if (item.kind, item.namespace, item.name) == key:
             said.append(f"added: {item.reason}")
@@ -77,7 +89,7 @@ def statements(report, key, state):
 
 
 def excuse_for(stage, difference, said):
-    for excuse in EXCUSES:
+    for excuse in (*LIMITS, *EXCEPTIONS):
         if (
             re.fullmatch(excuse.stage, stage)
             and re.fullmatch(excuse.kind, difference.key.kind)
@@ -85,5 +97,5 @@ def excuse_for(stage, difference, said):
             and any(re.match(excuse.said, each) for each in said)
             and all(re.match(excuse.field, each) for each in difference.fields)
         ):
-            return excuse.name
+            return excuse
     return None

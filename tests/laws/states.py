@@ -1,10 +1,13 @@
 """Reading what a cluster holds, and comparing two such states, with none of kbackup's code."""
 
 import copy
+import json
 import time
 from typing import NamedTuple
 
 GROUP = "laws.example.com"
+INTRUDER = "intruder-"
+"""Begins the names of what a second client adds during a restore. No state has them."""
 PART = {"part": "app"}
 EXCLUDED = {"velero.io/exclude-from-backup": "true"}
 
@@ -91,6 +94,7 @@ def _read(kube, namespace, kinds, **query):
         Key(kind, namespace, each["metadata"]["name"]): each
         for kind in kinds
         for each in kube.list(with_group(kind), namespace, **query)
+        if not each["metadata"]["name"].startswith(INTRUDER)
     }
 
 
@@ -285,6 +289,28 @@ def differences(wanted, found, keys):
             yield Difference(key, "missing")
         elif fields := tuple(_paths(contents(key, wanted), contents(key, found))):
             yield Difference(key, "changed", fields)
+
+
+def lost(before, after, saved):
+    """The objects that are gone, are not among `saved` as they were, and that nothing remakes."""
+    uids = {each["metadata"]["uid"] for each in after.values()}
+    kept = {(each["metadata"]["uid"], *_payload(each)) for each in saved}
+    for key, manifest in before.items():
+        uid = manifest["metadata"]["uid"]
+        if not (uid in uids or (uid, *_payload(manifest)) in kept or _is_remade(key, before)):
+            yield key
+
+
+def _payload(manifest):
+    parts = (manifest.get(name) for name in ("data", "spec", "rules", "subjects"))
+    return [json.dumps(part, sort_keys=True) for part in parts]
+
+
+def _is_remade(key, state):
+    """Whether a controller made it. It may be an orphan, which a restored workload adopts."""
+    metadata = state[key]["metadata"]
+    is_hashed = any(name.endswith("hash") for name in metadata.get("labels", {}))
+    return is_generated(key, state) or "generateName" in metadata or is_hashed
 
 
 def disturbed(before, after, keys):

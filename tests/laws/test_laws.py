@@ -3,9 +3,12 @@
 1. After a restore with `replace` and `prune`, the selection equals the backup.
 2. After its undo, the selection equals the damaged state, also if the restore was interrupted.
 3. Nothing outside the selection changes.
+4. Whatever is gone afterwards is in a safety backup, or is made again by a controller.
+5. A report that is complete has no exception.
 
-The first two allow the exceptions in excuses.py, if the report names them. `LAW_SEEDS=0-199`
-chooses the seeds, and pytest's `-rP` shows the counts. A seed fixes the objects and the damage, but
+The first two allow the limits and the exceptions in excuses.py, if the report names them. Five of
+six seeds meet the bad luck in luck.py. `LAW_SEEDS=0-199` chooses the seeds,
+ and pytest's `-rP` shows the counts. A seed fixes the objects and the damage, but
 not the controllers' timing.
 """
 
