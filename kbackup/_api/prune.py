@@ -92,6 +92,10 @@ def prune(
         raise UsageError(
             "Filters and --volume-data tell prune which series is meant by --own-series."
         )
+    if not own_series and (cluster_name == "" or labels == {}):
+        raise UsageError(
+            "The cluster name or the labels are empty. Leave them out to prune every series."
+        )
     name = cluster_name_from(cluster_name)
     own = _lineage(cluster, name, filters, volume_data) if own_series else None
 

@@ -1,5 +1,7 @@
 """Running a continuous backup."""
 
+import contextlib
+import logging
 from collections.abc import Mapping
 from typing import Self, Unpack
 
@@ -11,13 +13,17 @@ from kbackup._archive.encryption import (
     may_select_secrets,
     require_encryption_choice,
 )
+from kbackup._archive.overview import Overview
+from kbackup._archive.series import Lineage
 from kbackup._base.arguments import checked
+from kbackup._base.errors import StoreError
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.times import Duration, parse_duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.session import Session
 from kbackup._continuous.starting import WatchOptions, start_session
 from kbackup._display.progress import ProgressOption
+from kbackup._maintenance.losses import about_other_clusters
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import StoreLike, open_store
@@ -93,4 +99,9 @@ def watch(
     )
     if may_select_secrets(chosen):  # Even if there is none yet: the first would end the watch.
         require_encryption_choice(opened, options.recipients, no_encryption, "watch")
-    return Watch(start_session(opened, name, client, chosen, options, progress))
+    session = start_session(opened, name, client, chosen, options, progress)
+    lineage = Lineage.of(session.reader.record)
+    with contextlib.suppress(StoreError):  # The watcher runs by now, and waits for the store.
+        if lineage.cluster_name and (said := about_other_clusters(Overview(opened), lineage)):
+            logging.getLogger("kbackup").warning("%s", said)
+    return Watch(session)

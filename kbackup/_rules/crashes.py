@@ -9,7 +9,7 @@ from typing import NoReturn, ParamSpec, TypeVar
 from kbackup._base.errors import Error
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest
-from kbackup._model.redaction import is_secret
+from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._rules.context import Context, RejectedError, Verdict
 from kbackup._rules.registry import BoundRule
 
@@ -29,6 +29,7 @@ class GuardedContext(Context):
     """A Context that knows whether the code that ran for its object has seen a Secret."""
 
     _looked_up_secret = False
+    _manifest: Manifest | None = None
 
     @property
     def has_seen_secret(self) -> bool:
@@ -58,6 +59,7 @@ class GuardedContext(Context):
 
     def run_rules(self, rules: Iterable[BoundRule], manifest: Manifest) -> None:
         """Call each rule. A crash fails the object, and a kbackup.Error ends the whole run."""
+        self._manifest = manifest
         try:
             for rule in rules:
                 self.pack = rule.pack
@@ -81,7 +83,7 @@ class GuardedContext(Context):
         raise Error(f"On {self.source}, {label} failed ({self.describe(crash)}).")
 
     def describe(self, error: Exception) -> str:
-        return describe_crash(error, self.source, self.has_seen_secret)
+        return describe_crash(error, self.source, self.has_seen_secret, self._manifest)
 
     def _record_lookup(self, kind: str) -> None:
         if is_secret(Key.of(kind, "", "")):
@@ -101,11 +103,11 @@ class GuardedContext(Context):
         return guarded
 
 
-def describe_crash(error: Exception, key: Key, has_seen_secret: bool) -> str:
+def describe_crash(error: Exception, key: Key, has_seen_secret: bool, manifest: Manifest | None) -> str:
     """Log the traceback for -v, and return the exception's type with its text or its place."""
     if isinstance(error, TransformError):
         return str(error)
-    description = f"{type(error).__name__}: {error}"
+    description = f"{type(error).__name__}: {scrubbed(str(error), [manifest])}"
     if has_seen_secret:
         place = _place(error)
         description = (

@@ -224,3 +224,9 @@ def test_no_flag_makes_an_unexpected_error(source, ns, cli, store, tmp_path, mon
                 if "Unexpected " in (err := cli(command, *changed).err):
                     unexpected.append(ascii([command, *changed, err]))
     assert not unexpected, "\n".join(unexpected)
+
+
+def test_an_unset_variable_does_not_widen_a_prune(cli, store):
+    assert cli("prune", "--keep-last", 1, "--cluster-name", "").status == 2
+    with pytest.raises(kbackup.UsageError, match="empty"):
+        kbackup.prune(store, keep_last=1, labels={})

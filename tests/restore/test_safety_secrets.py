@@ -69,3 +69,13 @@ def test_a_refusal_does_not_quote_a_password_outside_a_secret(source, ns, save):
         report = kbackup.restore(backup, cluster=source.cluster, allow_partial=True)
     reason = item(report, "ConfigMap", "c").reason
     assert ("DB_PASSWORD" in reason, "correct-horse" in reason) == (True, False)
+
+
+def test_a_crash_does_not_quote_a_password_outside_a_secret(source, ns, save):
+    def crash(manifest):
+        int(manifest["data"]["DB_PASSWORD"])
+
+    source.create(ns, make.config_map("c", {"DB_PASSWORD": "correct-horse-42"}))
+    plan = kbackup.plan(save(), cluster=source.cluster, names="c", kinds="cm", transforms=crash)
+    reason = item(plan, "ConfigMap", "c").reason
+    assert ("invalid literal" in reason, "correct-horse" in reason) == (True, False)

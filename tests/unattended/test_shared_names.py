@@ -203,3 +203,9 @@ def test_a_tenant_and_an_administrator_share_their_clusters_name(source, ns, sto
     assert not kbackup.open(store, cluster_name="prod")._ambiguity
     kbackup.prune(store, own_series=True, keep_last=1, namespaces=ns, **given)
     assert names(store) == ["second"]
+
+
+def test_a_watcher_warns_of_another_cluster_with_its_name(put, source, ns, store, caplog):
+    put("periodic", id=OLD)
+    with kbackup.watch(store, "live", cluster=source.cluster, cluster_name="prod", namespaces=ns):
+        assert "Another cluster has backups under the name 'prod'" in caplog.text

@@ -46,7 +46,7 @@ def run(
     print_outcome(
         lambda: kbackup.prune(
             flags.store,
-            labels=pairs(label, "=", "--label"),
+            labels=pairs(label, "=", "--label") or None,
             own_series=own_series,
             retire=retire,
             cluster=cluster.connect_if_named(),

@@ -244,7 +244,7 @@ class Runner:
                 raise
             return Failure(str(error), "time")
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            crash = describe_crash(error, decision.key, is_secret(decision.key))
+            crash = describe_crash(error, decision.key, is_secret(decision.key), decode(body))
             return Failure(f"kbackup itself failed ({crash}); -v shows the traceback", "none")
         return None
 
