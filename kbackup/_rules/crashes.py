@@ -103,7 +103,9 @@ class GuardedContext(Context):
         return guarded
 
 
-def describe_crash(error: Exception, key: Key, has_seen_secret: bool, manifest: Manifest | None) -> str:
+def describe_crash(
+    error: Exception, key: Key, has_seen_secret: bool, manifest: Manifest | None
+) -> str:
     """Log the traceback for -v, and return the exception's type with its text or its place."""
     if isinstance(error, TransformError):
         return str(error)
