@@ -30,7 +30,7 @@ from kbackup._maintenance.losses import (
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
-from kbackup._model.volumes import MoverOptions
+from kbackup._model.volumes import SavingOptions
 from kbackup.stores import StoreLike, open_store
 
 
@@ -97,15 +97,16 @@ def backup(
             writer.release()  # A store that fails must do so before any hook runs.
             details = describe(scope, captured, writer.contents.counts, bool(volume_data))
             if saver:
-                details = saver.run(details, writer, source.id, meter)
+                details = saver.run(details, writer, lineage, meter)
             contents = writer.contents.finish(details, captured.catalog, not details.unpinned)
+        places = saver.places if saver else ()
         record = writer.commit(
             contents,
             **lineage._asdict(),
             labels=labels,
             expires=None if lifetime is None else writer.started + lifetime,
-            losses=compare_with_predecessors(writer, contents, predecessors),
-            volumes=saver.places if saver else (),
+            losses=compare_with_predecessors(writer, contents, predecessors, places),
+            volumes=places,
         )
     result = just_written(writer, record, details, passphrase)
     result = result.model_copy(update={"filters": chosen})  # Even if they are stored encrypted.
@@ -116,13 +117,13 @@ def backup(
 
 def mover_options(
     volume_data: str | None, image: str | None, endpoint: str | None, credentials: str | None
-) -> MoverOptions:
+) -> SavingOptions:
     if volume_data not in (None, "files", "snapshots"):
         raise UsageError(f"volume_data is 'files' or 'snapshots', not {volume_data!r}.")
     given = {"mover_image": image, "mover_endpoint": endpoint, "mover_credentials": credentials}
     if volume_data != "files" and any(each is not None for each in given.values()):
         raise UsageError("The --mover options are for --volume-data files.")
-    return validate_options(MoverOptions, given)
+    return validate_options(SavingOptions, given)
 
 
 def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:

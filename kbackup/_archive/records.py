@@ -62,6 +62,11 @@ class VolumeData(Frozen):
     content: str | None = None
     """The VolumeSnapshotContent to delete with the backup. A copy in another store has none."""
 
+    @classmethod
+    def of(cls, volume: SavedVolume) -> "VolumeData":
+        fields = volume.model_dump(include={"method", "repository", "password_digest", "content"})
+        return cls(**fields, snapshot=volume.repository and volume.snapshot)
+
     @property
     def key(self) -> str:
         """Of the restic snapshot, in the store."""

@@ -14,7 +14,7 @@ from kbackup._archive.objects import read_objects
 from kbackup._archive.overview import Overview, described_by_id, how_to_settle
 from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Contents, Loss
+from kbackup._archive.records import Contents, Loss, VolumeData
 from kbackup._archive.series import Earlier, Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError, StoreError
@@ -196,6 +196,7 @@ def compare_with_predecessors(
     writer: BackupWriter,
     contents: Contents,
     looking_back: Callable[[], Predecessors],
+    volumes: tuple[VolumeData, ...] = (),
 ) -> tuple[Loss, ...] | None:
     """Warn if a new backup has shrunk or has another cluster's name. Returns its losses."""
     try:

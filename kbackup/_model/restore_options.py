@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from kbackup._base.schema import Names, OneOrMany
-from kbackup._base.times import Duration, parse_duration
+from kbackup._base.times import Duration
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import FilterArguments
 from kbackup._model.volumes import MoverOptions
@@ -47,12 +46,6 @@ class RestoreOptions(MoverOptions):
     hooks: bool | None = None
     disable_plugins: Names = ()
     salvage: bool = False
-    timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=60)
-
-    @property
-    def _long_timeout(self) -> float:
-        """Seconds to wait for what pulls an image or makes a disk, which takes the longest."""
-        return self.timeout.total_seconds() if "timeout" in self.model_fields_set else 300
 
     @field_validator("namespace_map")
     @classmethod
@@ -103,6 +96,7 @@ class RestoreArguments(FilterArguments, total=False):
     mover_image: str | None
     mover_endpoint: str | None
     mover_credentials: str | None
+    mover_patch: str | os.PathLike[str] | None
     disable_plugins: OneOrMany | None
     salvage: bool
     timeout: Duration | None

@@ -1,16 +1,19 @@
 """What calls return, as data. The API layer adds the behaviour."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, computed_field
+from pydantic import ConfigDict, Field, computed_field, model_validator
 
 from kbackup._base.schema import Frozen
 from kbackup._kube.identity import Key, ResourceType, qualified
 from kbackup._model.filters import Filters
 from kbackup._model.volumes import Method, Volume
+
+_CLAIMS = "persistentvolumeclaims"
 
 
 class Gap(Frozen):
@@ -22,6 +25,17 @@ class Gap(Frozen):
     reason: str
     accepted: bool = False
     """True under `skip_forbidden`: it is on record, but makes nothing partial."""
+    claim: str | None = None
+    """The claim whose data is lacking, if the objects themselves were read."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_claim(cls, stored: Any) -> Any:
+        """The first backups with volume data name the claim only in the reason."""
+        if isinstance(stored, dict) and stored.get("resource") == _CLAIMS and "claim" not in stored:
+            found = re.match(r"the data of ([a-z0-9.-]+): ", str(stored.get("reason")))
+            return stored | {"claim": found and found[1]}
+        return stored
 
     @property
     def type_id(self) -> str:
@@ -29,6 +43,14 @@ class Gap(Frozen):
 
     def __str__(self) -> str:
         return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
+
+
+def data_gap(claim: Key, why: str) -> Gap:
+    """Make the gap of a claim whose data could not be saved."""
+    reason = f"the data of {claim.name}: {why}"
+    return Gap(
+        group="", resource=_CLAIMS, namespace=claim.namespace, reason=reason, claim=claim.name
+    )
 
 
 def all_accepted(gaps: Iterable[Gap]) -> bool:

@@ -1,12 +1,15 @@
 """The data of claims: what was saved, and how to move it."""
 
 import hashlib
+import os
 import re
-from typing import Literal
+from datetime import timedelta
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from kbackup._base.schema import Frozen, Options
+from kbackup._base.schema import Frozen, Names, Options, Texts
+from kbackup._base.times import parse_duration
 from kbackup._kube.identity import Key
 
 CLAIM = "PersistentVolumeClaim"
@@ -68,12 +71,23 @@ class SavedVolume(Volume):
         return Volume(**self.model_dump(include=set(Volume.model_fields)))
 
 
+def _as_text(path: object) -> object:
+    return os.path.abspath(path) if isinstance(path, str | os.PathLike) and path else path
+
+
 class MoverOptions(Options):
     """How the Pods that move files run. docs/volumes.md explains each option."""
 
     mover_image: str = Field(default=DEFAULT_IMAGE, pattern=r"^\S+$")
     mover_endpoint: str | None = None
     mover_credentials: str = "scoped"
+    mover_patch: Annotated[str | None, BeforeValidator(_as_text)] = None
+    timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=60)
+
+    @property
+    def _long_timeout(self) -> float:
+        """Seconds to wait for what pulls an image or makes a disk, which takes the longest."""
+        return self.timeout.total_seconds() if "timeout" in self.model_fields_set else 300
 
     @field_validator("mover_endpoint")
     @classmethod
@@ -88,3 +102,10 @@ class MoverOptions(Options):
         if not _CREDENTIALS.fullmatch(text):
             raise ValueError("write scoped, scoped:ROLE_ARN, shared, secret:NAME or account:NAME")
         return text
+
+
+class SavingOptions(MoverOptions):
+    """Which data a backup leaves out."""
+
+    exclude_volumes: Names = ()
+    exclude_paths: Texts = ()

@@ -11,7 +11,8 @@ from kbackup._kube.selectors import Selector
 from kbackup._model.volumes import MOVER_LABEL
 from kbackup._volumes.users import Workload
 
-Verb = Literal["init", "save", "fill"]
+Verb = Literal["init", "check", "read", "save", "fill"]
+"""Only `save` and `fill` touch the claim, and only `save` writes to the repository."""
 
 DATA = "/data"
 OWN_FILES = "/run/kbackup"
@@ -50,7 +51,10 @@ class Task:
     variables: dict[str, str]
     """They go into the Secret."""
     node: str = ""
-    """Where the claim is attached."""
+    """Where a Pod uses the claim."""
+    is_shared: bool = False
+    """The claim's access modes let several nodes mount it."""
+    may_be_root: bool = True
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ def _placement(task: Task) -> Manifest:
     spec = task.workload.spec
     placement = {"tolerations": spec.get("tolerations")}
     if task.verb != "fill":
-        return placement | {"nodeName": task.node or None}
+        return placement | {"nodeName": None if task.is_shared else task.node or None}
     # It is the volume's first consumer, and so decides where the workload can run.
     affinity = clone(spec.get("affinity") or {})
     spread = [clone(c) for c in each(spec, "topologySpreadConstraints")]

@@ -73,7 +73,7 @@ class Movers:
 
     def _admitted(self, task: Task) -> Manifest:
         """Ask admission by dry run, and go without root or with limits where it insists."""
-        as_root, with_limits = True, False
+        as_root, with_limits = task.may_be_root, False
         while True:
             pod = mover_pod(task, self.access, as_root=as_root, with_limits=with_limits)
             metadata = pod["metadata"] | {"name": f"{task.name}-trial", "namespace": task.namespace}

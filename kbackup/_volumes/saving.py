@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 
 from kbackup._archive.records import Details, VolumeData
+from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import ClusterError, StoreError, UsageError
 from kbackup._base.signals import holding_signals, unwinding_on_sigterm
@@ -19,9 +20,10 @@ from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import PODS, Entry, Key
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, key_of
 from kbackup._model.progress import Meter
-from kbackup._model.results import Gap
-from kbackup._model.volumes import UNFILLED, Method, MoverOptions, SavedVolume
+from kbackup._model.results import Gap, data_gap
+from kbackup._model.volumes import UNFILLED, Method, SavedVolume, SavingOptions
 from kbackup._volumes import repositories
+from kbackup._volumes.file_saving import FileSaver, ToSave
 from kbackup._volumes.files import Files
 from kbackup._volumes.hooks import PodHooks
 from kbackup._volumes.objects import CLAIMS, VolumeError, listed
@@ -59,7 +61,7 @@ class VolumeSaver:
         store: Store,
         method: Method | None,
         hooks: bool,
-        options: MoverOptions,
+        options: SavingOptions,
     ) -> None:
         """It refuses at once what cannot work."""
         self._client, self._method, self._runs_hooks = client, method, hooks
@@ -68,7 +70,8 @@ class VolumeSaver:
         self._claims: dict[Key, Manifest] = {}
         self._hooked: set[Key] = set()
         self._templates: dict[str, list[Manifest]] = defaultdict(list)
-        self._password = cache(repositories.derived_password)
+        self._options = options
+        self._saver: FileSaver | None = None
         self.volumes: list[SavedVolume] = []
         self.gaps: list[Gap] = []
         self.warnings: list[str] = []
@@ -92,20 +95,25 @@ class VolumeSaver:
         ):
             self._templates[entry.namespace].append(decode(body))
 
-    def run(self, details: Details, writer: BackupWriter, cluster_id: str, meter: Meter) -> Details:
+    def run(
+        self, details: Details, writer: BackupWriter, lineage: Lineage, meter: Meter
+    ) -> Details:
         """Save the data, and return the details with what came of it."""
-        self._writer, self._cluster_id, self._meter = writer, cluster_id, meter
+        self._meter = meter
         claims = self._with_data()
         if self._files and claims:
             self.warnings += self._files.warnings(saving=True)
-            for namespace in {key.namespace for key in claims}:
-                writer.announce_writes_to(repositories.repository_of(cluster_id, namespace))
+            self._saver = FileSaver(self._files, writer, lineage.source, lineage.cluster_name or "")
         groups = self._groups(claims)
         with unwinding_on_sigterm():
             try:
                 run_each(self._save_group, groups, _AT_ONCE)
             finally:
                 self._end([hooks for group in groups for hooks in group.hooks])
+        if self._saver:
+            self.warnings += self._saver.warnings
+            for namespace, problem in self._saver.lock().items():
+                self._lacks(CLAIMS.resource, namespace, f"their data is not locked: {problem}")
         self.volumes.sort(key=lambda volume: volume.key)
         self.gaps.sort(key=lambda gap: gap.resource != PODS.resource)  # A hook is the cause.
         if self._method == "snapshots" and self.volumes:
@@ -124,13 +132,7 @@ class VolumeSaver:
     @property
     def places(self) -> tuple[VolumeData, ...]:
         """What the commit record says of the volumes."""
-        fields = {"method", "repository", "password_digest", "content"}
-        return tuple(
-            VolumeData(
-                **each.model_dump(include=fields), snapshot=each.repository and each.snapshot
-            )
-            for each in self.volumes
-        )
+        return tuple(map(VolumeData.of, self.volumes))
 
     def close(self, is_committed: bool) -> None:
         self._snapshots.close({each.content for each in self.volumes if is_committed})
@@ -235,9 +237,9 @@ class VolumeSaver:
 
         with self._as_gap(key):
             claim = self._still_there(key)
-            if self._files is None:
+            if self._saver is None:
                 return partial(keep, self._snapshots.cut(claim, tell))
-            self._save_files(self._files, key, claim, tell)
+            self._save_files(self._saver, key, claim, tell)
         return None
 
     @contextmanager
@@ -258,7 +260,7 @@ class VolumeSaver:
         return claim
 
     def _save_files(
-        self, files: Files, key: Key, claim: Manifest, tell: Callable[[str], None]
+        self, saver: FileSaver, key: Key, claim: Manifest, tell: Callable[[str], None]
     ) -> None:
         if claim["spec"].get("volumeMode") == "Block":
             raise VolumeError("it is a block device, and has no files; use --volume-data snapshots")
@@ -268,14 +270,10 @@ class VolumeSaver:
         if node and "ReadWriteOncePod" in modes:
             raise VolumeError("it is ReadWriteOncePod and in use; use --volume-data snapshots")
         workload = Workload.of_pod(user, key.name) if user else self._idle_workload(key)
-        repository = repositories.repository_of(self._cluster_id, key.namespace)
-        password = self._password(repository)
         is_shared = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(modes)
-        volume, unread = files.save(
-            key, repository, password, workload, "" if is_shared else node, tell
-        )
-        carried = password if self._writer.recipients.public_keys else None
-        self.volumes.append(volume.model_copy(update={"password": carried}))
+        what = ToSave(key, workload, node, is_shared, self._options.exclude_paths)
+        volume, unread = saver.save(what, tell)
+        self.volumes.append(volume)
         if unread:
             self._lacks_data(key, unread)
 
@@ -285,7 +283,7 @@ class VolumeSaver:
         return next(filter(None, found), Workload())
 
     def _lacks_data(self, key: Key, why: str) -> None:
-        self._lacks(CLAIMS.resource, key.namespace, f"the data of {key.name}: {why}")
+        self.gaps.append(data_gap(key, why))
 
     def _lacks(self, resource: str, namespace: str, reason: str) -> None:
         self.gaps.append(Gap(group="", resource=resource, namespace=namespace, reason=reason))

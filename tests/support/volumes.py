@@ -92,7 +92,9 @@ def volume_for(claim, policy="Delete"):
     identity = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
     same = {key: claim["spec"][key] for key in ("accessModes", "storageClassName", "volumeMode")}
     size = claim["spec"]["resources"]["requests"]
-    return make.volume(f"pvc-{identity['uid']}", policy, claimRef=identity, capacity=size, **same)
+    volume = make.volume(f"pvc-{identity['uid']}", policy, claimRef=identity, capacity=size, **same)
+    volume["metadata"]["annotations"] = {"pv.kubernetes.io/provisioned-by": "disk.example.com"}
+    return volume
 
 
 def read(store, key):

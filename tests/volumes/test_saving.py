@@ -11,10 +11,10 @@ import pytest
 import kbackup
 from kbackup._archive.blobs import read_key
 from kbackup._cluster.cluster import client_of
-from kbackup._kube.identity import Key
 from kbackup._model.volumes import MoverOptions
 from kbackup._volumes import movers, repositories
 from kbackup._volumes.files import Files
+from kbackup._volumes.mover_pod import Task
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import Workload
 from kbackup.stores import MemoryStore, open_store
@@ -143,9 +143,9 @@ def test_other_credentials_and_another_password(save_files, folders, source, ns,
 def test_a_mover_that_is_not_scheduled_says_so_and_goes(source, ns, store):
     source.create(ns, make.claim("data"))
     files = Files(client_of(source.cluster), open_store(store), MoverOptions(), patience=1)
-    claim = Key.of("PersistentVolumeClaim", "data", ns)
+    task = Task("save", "mover", ns, "data", Workload(), {})
     with pytest.raises(VolumeError, match="cannot be scheduled"):
-        files.save(claim, "0" * 32, "password", Workload(), "", lambda _: None)
+        files.run(task, "0" * 32, "password", lambda _: None)
     assert source.names("Pod", ns) == source.names("Secret", ns) == []
     assert movers.PATIENCE_SECONDS < 60
 
