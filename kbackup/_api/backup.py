@@ -1,5 +1,6 @@
 """Taking a backup."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Literal, Unpack
@@ -52,6 +53,10 @@ def backup(
     mover_image: str | None = None,
     mover_endpoint: str | None = None,
     mover_credentials: str | None = None,
+    mover_patch: str | os.PathLike[str] | None = None,
+    timeout: Duration | None = None,
+    exclude_volumes: OneOrMany | None = None,
+    exclude_paths: OneOrMany | None = None,
     allow_partial: bool = False,
     progress: ProgressOption = None,
     **filters: Unpack[FilterArguments],
@@ -61,13 +66,23 @@ def backup(
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
     `cluster_name` is what the store calls the cluster, also after a rebuild.
     `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
+    `exclude_volumes` leaves out the data of claims, and `exclude_paths` files of every claim.
     Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
     """
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
     labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
     recipients = Recipients.make(listed(encrypt_to), passphrase, no_encryption)
-    movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
+    movers = saving_options(
+        volume_data,
+        mover_image=mover_image,
+        mover_endpoint=mover_endpoint,
+        mover_credentials=mover_credentials,
+        mover_patch=mover_patch,
+        timeout=timeout,
+        exclude_volumes=exclude_volumes,
+        exclude_paths=exclude_paths,
+    )
     started = now()  # Before the revision is chosen, so the date never overstates the contents.
     # The cluster's round trips overlap with those to the store.
     identifying = in_background(client.source)
@@ -85,7 +100,9 @@ def backup(
     writer = BackupWriter(opened, name, recipients, started, secrets_refusal=refusal)
     with writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
-        lineage = lineage_of(source, cluster_name, chosen, scope.catalog, volume_data)
+        lineage = lineage_of(
+            source, cluster_name, chosen, scope.catalog, volume_data, movers.exclusions
+        )
         predecessors = in_background(lambda: stored_predecessors(opened, lineage))
         if saver:
             saver.check(scope.catalog)
@@ -115,15 +132,19 @@ def backup(
     return result
 
 
-def mover_options(
-    volume_data: str | None, image: str | None, endpoint: str | None, credentials: str | None
-) -> SavingOptions:
+def saving_options(volume_data: str | None, **given: object) -> SavingOptions:
+    """Validate the options for volume data, and refuse those that would have no effect."""
     if volume_data not in (None, "files", "snapshots"):
         raise UsageError(f"volume_data is 'files' or 'snapshots', not {volume_data!r}.")
-    given = {"mover_image": image, "mover_endpoint": endpoint, "mover_credentials": credentials}
-    if volume_data != "files" and any(each is not None for each in given.values()):
-        raise UsageError("The --mover options are for --volume-data files.")
-    return validate_options(SavingOptions, given)
+    options = validate_options(SavingOptions, given)
+    if volume_data != "files":
+        if any(name.startswith("mover_") for name in options.model_fields_set):
+            raise UsageError("The --mover options are for --volume-data files.")
+        if options.exclude_paths:
+            raise UsageError("--exclude-path is for --volume-data files.")
+    if not volume_data and (options.exclude_volumes or "timeout" in options.model_fields_set):
+        raise UsageError("--exclude-volume and --timeout are for --volume-data.")
+    return options
 
 
 def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:

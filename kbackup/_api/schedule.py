@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Unpack
 
-from kbackup._api.backup import checked_labels, mover_options
+from kbackup._api.backup import checked_labels, saving_options
 from kbackup._api.prune import RetentionArguments, parse_retention
 from kbackup._archive.encryption import (
     HOW_TO_DECLINE,
@@ -30,11 +30,12 @@ from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.manifests import Manifest, clone
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.volumes import SavingOptions
 from kbackup._scheduling.cron import check_cron
-from kbackup._scheduling.patching import Patch, apply_patches
+from kbackup._scheduling.patching import Patch, apply_patches, text_of
 from kbackup._scheduling.rights import rbac_for
 from kbackup._scheduling.volume_rights import volume_rights
-from kbackup._scheduling.workloads import METRICS_PORT, Runner, flags_for
+from kbackup._scheduling.workloads import METRICS_PORT, Runner, flags_for, mover_flags
 from kbackup._volumes.backends import refuse_unreachable
 
 log = logging.getLogger("kbackup")
@@ -78,6 +79,10 @@ def schedule(
     mover_image: str | None = None,
     mover_endpoint: str | None = None,
     mover_credentials: str | None = None,
+    mover_patch: str | os.PathLike[str] | None = None,
+    timeout: Duration | None = None,
+    exclude_volumes: OneOrMany | None = None,
+    exclude_paths: OneOrMany | None = None,
     **arguments: Unpack[ScheduleArguments],
 ) -> list[Manifest]:
     """A CronJob, or with `continuous` a Deployment, with its account and rights.
@@ -85,7 +90,8 @@ def schedule(
     Those are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
     only to resolve kinds that are not Kubernetes' own. `cluster_name` defaults to its context.
     `verify_cron` adds a CronJob that verifies the schedule's backups. A `patch` is a strategic
-    merge patch that names a kind, or a file of those.
+    merge patch that names a kind, or a file of those. The file `mover_patch` is put into a
+    ConfigMap.
 
     Unless the filters leave Secrets out, it needs `encrypt_to`, `no_encryption`, or
     `passphrase=True`, with which the Pod takes KBACKUP_PASSPHRASE from the `credentials_secret`.
@@ -94,7 +100,16 @@ def schedule(
     check_cluster(cluster)
     filters, policy = parse_retention(arguments)
     _check(store, name, run_in, cron, continuous, ttl)
-    movers = mover_options(volume_data, mover_image, mover_endpoint, mover_credentials)
+    movers = saving_options(
+        volume_data,
+        mover_image=mover_image,
+        mover_endpoint=mover_endpoint,
+        mover_credentials=mover_credentials,
+        mover_patch=mover_patch,
+        timeout=timeout,
+        exclude_volumes=exclude_volumes,
+        exclude_paths=exclude_paths,
+    )
     runs_hooks = bool(volume_data) if hooks is None else hooks
     if continuous and (volume_data or runs_hooks):
         raise UsageError("A continuous backup has no volume data or hooks. Schedule them apart.")
@@ -108,8 +123,11 @@ def schedule(
     pushing = [f"--push-gateway={push_gateway}"] if push_gateway else []
     common = [*chosen, *flags_for(filters)]
     common += [f"--volume-data={volume_data}"] if volume_data else []
+    common += flags_for(SavingOptions(**movers.exclusions))
     taking = [*common, *_encryption(listed(encrypt_to), passphrase, no_encryption, filters)]
-    taking += flags_for(movers) + ([] if hooks is None else ["--hooks" if hooks else "--no-hooks"])
+    taking += mover_flags(movers) + (
+        [] if hooks is None else ["--hooks" if hooks else "--no-hooks"]
+    )
     taking += ["--skip-forbidden"] if skip_forbidden else []
     taking += [] if ttl is None else [f"--ttl={parse_duration(ttl).total_seconds():.0f}s"]
     taking += pushing + ([f"--ping={ping}"] if ping else [])
@@ -119,7 +137,15 @@ def schedule(
     catalog = _catalog(filters, cluster)
     is_openshift = any(type.group == "security.openshift.io" for type in catalog)
     runner = Runner(
-        f"kbackup-{name}", run_in, image, store, credentials_secret, claim, runs_hooks, is_openshift
+        f"kbackup-{name}",
+        run_in,
+        image,
+        store,
+        credentials_secret,
+        claim,
+        runs_hooks,
+        is_openshift,
+        text_of(movers.mover_patch) if movers.mover_patch else None,
     )
     if continuous:
         workloads = [runner.deployment(["watch", name, *taking, f"--listen=:{METRICS_PORT}"])]
@@ -138,7 +164,7 @@ def schedule(
         workloads.append(runner.cron_job(verify_cron, verifying, suffix="-verify"))
     more = volume_rights(volume_data, runs_hooks)
     rights = rbac_for(runner.name, run_in, filters, catalog, continuous, more)
-    manifests = [clone(each) for each in (runner.account(), *rights, *workloads)]
+    manifests = [clone(each) for each in (runner.account(), *rights, *runner.files(), *workloads)]
     patches = [patch] if isinstance(patch, str | os.PathLike | dict) else patch or ()
     apply_patches(manifests, patches)
     if _is_folder(store) and not all(map(runner.keeps_folder, manifests[-len(workloads) :])):

@@ -1,6 +1,7 @@
 """A series is the backups of one cluster with the same filters."""
 
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kbackup._archive.records import Record, digest
@@ -16,6 +17,8 @@ _STREAMS = (
     *(f"{d}/{n}" for d in ("/dev/fd", "/proc/self/fd") for n in range(64)),
 )
 _STREAM_SERIES = frozenset(digest(path.encode())[:16] for path in _STREAMS)
+
+Exclusions = Mapping[str, tuple[str, ...]]
 
 
 class Lineage(NamedTuple):
@@ -43,13 +46,18 @@ class Earlier(NamedTuple):
 
 
 def lineage_of(
-    source: Source, name: str, filters: Filters, catalog: Catalog, volume_data: str | None = None
+    source: Source,
+    name: str,
+    filters: Filters,
+    catalog: Catalog,
+    volume_data: str | None = None,
+    exclusions: Exclusions | None = None,
 ) -> Lineage:
     """For a new backup of a cluster, whose `name` may be empty."""
-    series = series_of(source.id, filters, catalog, volume_data)
+    series = series_of(source.id, filters, catalog, volume_data, exclusions)
     if not name:
         return Lineage(source, series)
-    named_series = series_of(f"name:{name}", filters, catalog, volume_data)
+    named_series = series_of(f"name:{name}", filters, catalog, volume_data, exclusions)
     return Lineage(source.model_copy(update={"name": name}), series, name, named_series)
 
 
@@ -64,14 +72,20 @@ def series_key(record: Record) -> str:
 
 
 def series_of(
-    source_id: str, filters: Filters, catalog: Catalog, volume_data: str | None = None
+    source_id: str,
+    filters: Filters,
+    catalog: Catalog,
+    volume_data: str | None = None,
+    exclusions: Exclusions | None = None,
 ) -> str:
     """A digest of the cluster and the filters, whatever their order and spelling.
 
     Backups with volume data are apart, so that those without it never take their place.
+    So are those that leave some of it out.
     """
     given = filters.model_dump(exclude_defaults=True)
     given |= {"volume_data": volume_data} if volume_data else {}
+    given |= exclusions or {}
     for name in given.keys() & {"kinds", "exclude_kinds"}:
         given[name] = tuple(_canonical(spelling, catalog) for spelling in given[name])
     ordered = {name: v if isinstance(v, str) else sorted(set(v)) for name, v in given.items()}

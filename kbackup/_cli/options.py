@@ -302,9 +302,48 @@ class MoverFlags:
             metavar="HOW",
         ),
     ] = None
+    mover_patch: Annotated[
+        str | None, option(help="A strategic merge patch for the movers' Pods.", metavar="FILE")
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
         return asdict(self)
+
+
+@Parameter(name="*", group=_VOLUMES)
+@dataclass(frozen=True, kw_only=True)
+class ExclusionFlags:
+    """The flags that leave volume data out."""
+
+    exclude_volumes: Annotated[
+        Many,
+        option(
+            "--exclude-volume",
+            help="Not the data of these claims. Takes globs.",
+            metavar="[NAMESPACE/]NAME",
+        ),
+    ] = None
+    exclude_paths: Annotated[
+        Many,
+        option(
+            "--exclude-path",
+            help="Not these files: *.tmp, or /cache from a volume's root.",
+            metavar="PATTERN",
+        ),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@Parameter(name="*", group=_VOLUMES)
+@dataclass(frozen=True, kw_only=True)
+class SavingFlags(MoverFlags, ExclusionFlags):
+    """The flags for saving volume data."""
+
+    timeout: Annotated[
+        str | None, option(help="For a mover to start, or a snapshot to be cut.", metavar="5m")
+    ] = None
 
 
 @Parameter(name="*", group=_VOLUMES)

@@ -69,6 +69,9 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "filters": "what a restore changed" if backup.safety else str(backup.filters or ""),
         "objects": f"{objects}, encrypted" if backup.encrypted else objects,
         "volume data": volumes_text(backup),
+        "excluded paths": "  ".join(
+            dict.fromkeys(p for v in backup.volumes for p in v.excluded_paths)
+        ),
         "point-in-time": "yes" if backup.point_in_time else apart,
         "labels": labels_text(backup.labels),
         "expires": timestamp(backup.expires) if backup.expires else "",

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from kbackup._base.arguments import check_unicode, expand_path
 from kbackup._base.schema import Frozen, Names, Options, Texts
 from kbackup._base.times import parse_duration
 from kbackup._kube.identity import Key
@@ -39,6 +40,8 @@ class Volume(Frozen):
     """To the store. A snapshot adds nothing there."""
     complete: bool = True
     """False if some files could not be read."""
+    excluded_paths: tuple[str, ...] = ()
+    """The patterns of the paths that were left out on request."""
     repository: str | None = None
     """Of files: the restic repository, below `volumes/` in the store."""
     snapshot: str
@@ -72,7 +75,9 @@ class SavedVolume(Volume):
 
 
 def _as_text(path: object) -> object:
-    return os.path.abspath(path) if isinstance(path, str | os.PathLike) and path else path
+    if path == "":
+        raise ValueError("an empty path is not allowed")
+    return os.path.abspath(expand_path(path)) if isinstance(path, str | os.PathLike) else path
 
 
 class MoverOptions(Options):
@@ -109,3 +114,27 @@ class SavingOptions(MoverOptions):
 
     exclude_volumes: Names = ()
     exclude_paths: Texts = ()
+
+    @property
+    def exclusions(self) -> dict[str, tuple[str, ...]]:
+        """Those that are given. Like filters, they are part of what makes a series."""
+        return self.model_dump(include={"exclude_volumes", "exclude_paths"}, exclude_defaults=True)
+
+    @field_validator("exclude_volumes")
+    @classmethod
+    def _check_claims(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            if not re.fullmatch(r"[^/]+(?:/[^/]+)?", pattern):
+                raise ValueError(f"write NAME or NAMESPACE/NAME, not {pattern!r}")
+        return patterns
+
+    @field_validator("exclude_paths")
+    @classmethod
+    def _check_paths(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        check_unicode(*patterns)
+        for pattern in patterns:
+            if not pattern.strip() or re.search(r"[\0\r\n]", pattern):
+                raise ValueError("a pattern is one line, and is not empty")
+            if not pattern.strip("/*"):
+                raise ValueError(f"{pattern!r} matches every file; see --exclude-volume")
+        return patterns

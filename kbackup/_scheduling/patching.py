@@ -6,7 +6,7 @@ from typing import Any
 
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError
-from kbackup._base.text import some_of
+from kbackup._base.text import decode_text, some_of
 from kbackup._kube.manifests import Manifest, clone, dig, each, key_of
 from kbackup._kube.patches import strategically_merged
 from kbackup._kube.references import POD_SPEC_PATHS
@@ -43,6 +43,14 @@ def apply_patches(manifests: list[Manifest], patches: Sequence[Patch]) -> None:
             target.clear()
             target.update(result)
         _refuse_imageless(manifests, where)
+
+
+def text_of(path: str) -> str:
+    """Read a patch file that the Pod is to apply. A bad one is refused now, not in the Pod."""
+    for where, document in _documents(path):
+        if not isinstance(document, dict):
+            raise UsageError(f"{where}: a patch is a mapping of fields.")
+    return decode_text(expand_path(path).read_bytes(), path)
 
 
 def _documents(patch: Patch) -> Iterator[tuple[str, Any]]:

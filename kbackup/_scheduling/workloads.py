@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from kbackup._archive.records import digest
 from kbackup._base.schema import Options
 from kbackup._kube.manifests import Manifest, dig, each
+from kbackup._model.volumes import MoverOptions
 from kbackup._scheduling.cron import interval_of
 
 METRICS_PORT = 9090
@@ -26,12 +27,25 @@ _FLAGS = {
     "names": "name",
     "or_selectors": "or-selector",
     "helm_releases": "helm-release",
+    "exclude_volumes": "exclude-volume",
+    "exclude_paths": "exclude-path",
 }
+_MOVER_PATCH = PurePosixPath("/etc/kbackup-movers/patch.yaml")
 
 
 def flags_for(options: Options) -> list[str]:
+    return _flags(options.model_dump(exclude_defaults=True))
+
+
+def mover_flags(options: MoverOptions) -> list[str]:
+    """A timeout is passed on whenever it is given, because some waits are longer without one."""
+    given = options.model_dump(include=set(MoverOptions.model_fields), exclude_unset=True)
+    return _flags(given | ({"mover_patch": _MOVER_PATCH} if options.mover_patch else {}))
+
+
+def _flags(values: dict[str, object]) -> list[str]:
     flags = []
-    for name, value in options.model_dump(exclude_defaults=True).items():
+    for name, value in values.items():
         text = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
         flag = _FLAGS.get(name, name.replace("_", "-"))
         flags += [f"--{flag}={one}" for one in (value if isinstance(value, tuple) else [text])]
@@ -51,6 +65,13 @@ class Runner:
     runs_hooks: bool
     assigns_groups: bool
     """The cluster gives each Pod an fsGroup, and refuses any other, as OpenShift does."""
+    mover_patch: str | None = None
+    """The text of the file."""
+
+    def files(self) -> list[Manifest]:
+        """The ConfigMap that the Pods mount, if they need one."""
+        data = {"data": {_MOVER_PATCH.name: self.mover_patch}}
+        return [self._object("v1", "ConfigMap", "-movers") | data] if self.mover_patch else []
 
     def account(self) -> Manifest:
         return self._object("v1", "ServiceAccount")
@@ -139,6 +160,10 @@ class Runner:
         volumes: list[Manifest] = [{"name": "tmp", "emptyDir": {}}]
         if self.claim:
             volumes.append({"name": "store", "persistentVolumeClaim": {"claimName": self.claim}})
+        volumes += [
+            {"name": "movers", "configMap": {"name": file["metadata"]["name"]}}
+            for file in self.files()
+        ]
         # The user is the image's own, or the one that OpenShift assigns. Only root could write to
         # a new claim without a group.
         identity = {"fsGroup": _NOBODY} if self.claim and not self.assigns_groups else {}
@@ -160,6 +185,8 @@ class Runner:
         mounts = [{"name": "tmp", "mountPath": "/tmp"}]
         if self.claim:
             mounts.append({"name": "store", "mountPath": self._folder})
+        if self.mover_patch:
+            mounts.append({"name": "movers", "mountPath": str(_MOVER_PATCH.parent)})
         # Unless one is named, the Pod may get its credentials from its account instead.
         secret = {"name": self.secret or "kbackup-credentials", "optional": self.secret is None}
         return {

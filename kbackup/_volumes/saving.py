@@ -273,7 +273,7 @@ class VolumeSaver:
         is_shared = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(modes)
         what = ToSave(key, workload, node, is_shared, self._options.exclude_paths)
         volume, unread = saver.save(what, tell)
-        self.volumes.append(volume)
+        self.volumes.append(volume.model_copy(update={"excluded_paths": what.excluded}))
         if unread:
             self._lacks_data(key, unread)
 

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 import kbackup
 from kbackup._cli.options import (
     ClusterFlags,
+    ExclusionFlags,
     FilterFlags,
     Labels,
     Many,
@@ -28,6 +29,7 @@ def run(
     volume_data: Annotated[
         Literal["files", "snapshots"] | None, option(help="Of the backups that --own-series means.")
     ] = None,
+    exclusions: ExclusionFlags = ExclusionFlags(),
     retention: RetentionFlags = RetentionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
@@ -53,6 +55,7 @@ def run(
             cluster_name=flags.cluster_name,
             volume_data=volume_data,
             dry_run=dry_run,
+            **exclusions.arguments(),
             **retention.arguments(),
             **filters.arguments(),
         ),
