@@ -2,19 +2,25 @@
 
 import base64
 import contextlib
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
+from kbackup._kube.manifests import dig, each
 from kbackup._volumes.local import restic_program
 from kbackup.stores import open_store
 from tests.support import make
 from tests.support.kube import Refused, eventually
 
 CLASS = "folders"
+# restic reads these last, and without any credentials would ask a cloud's metadata address.
+_LAST_RESORT = {"hosts": {"s3": {"accessKey": "nobody", "secretKey": "nothing", "api": "S3v4"}}}
 
 
 class Folders:
@@ -22,18 +28,27 @@ class Folders:
         self.kube, self._root = kube, root
         self.movers = []
         """Each mover's Pod and variables."""
+        self.restic = restic_program()
+        """The program that movers run."""
+        self.as_pod_user = False
+        """Whether movers run as their Pod's user and groups."""
+        self.renews_files = True
+        """Whether the files of a running mover follow its Secret."""
         self._stop = threading.Event()
-        self._path = os.pathsep.join([str(Path(restic_program()).parent), os.defpath])
 
     @contextlib.contextmanager
     def running(self):
-        thread = threading.Thread(target=self._run)
-        thread.start()
-        try:
-            yield self
-        finally:
-            self._stop.set()
-            thread.join()
+        # Only its owner may enter pytest's own folder.
+        with tempfile.TemporaryDirectory(prefix="kbackup-movers-") as scratch:
+            self._scratch = Path(scratch)
+            self._scratch.chmod(0o755)
+            thread = threading.Thread(target=self._run)
+            thread.start()
+            try:
+                yield self
+            finally:
+                self._stop.set()
+                thread.join()
 
     def claim(self, ns, name, files=None, **spec):
         """Make a bound claim that holds these files."""
@@ -44,11 +59,13 @@ class Folders:
 
     def folder(self, ns, name):
         folder = self._root / self._claim(ns, name)["metadata"]["uid"]
-        folder.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            folder.chmod(0o777)
         return folder
 
     def files(self, ns, name):
-        return {each.name: each.read_bytes() for each in self.folder(ns, name).iterdir()}
+        return {path.name: path.read_bytes() for path in self.folder(ns, name).iterdir()}
 
     def _claim(self, ns, name):
         return self.kube.get("PersistentVolumeClaim", ns, name)
@@ -67,25 +84,117 @@ class Folders:
 
     def _move(self, pod):
         ns, (container,) = pod["metadata"]["namespace"], pod["spec"]["containers"]
-        found = [self.kube.get("Secret", ns, e["secretRef"]["name"]) for e in container["envFrom"]]
-        if not all(found):
+        claim = next(each(pod, "spec", "volumes", "persistentVolumeClaim"), {}).get("claimName")
+        if not (secrets := self._secrets(pod)):
             return
-        variables = {k: base64.b64decode(v).decode() for s in found for k, v in s["data"].items()}
+        variables = _variables(container, secrets)
         self.movers.append((pod, variables))
-        claim = pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"]
         # A snapshot is restored to the path that it was taken of.
-        own, data, result = self.folder(ns, claim), self._root / "data", self._root / "result"
-        local = {"DATA": data, "RESULT": result, "RESTIC_CACHE_DIR": self._root / "cache"}
-        own.rename(data)
-        done = subprocess.run(
-            container["command"], env=variables | local | {"PATH": self._path}, capture_output=True
-        )
-        data.rename(own)
-        ended = {"terminated": {"exitCode": done.returncode, "message": result.read_text()}}
+        data, own = self._scratch / "data", claim and self.folder(ns, claim)
+        if own:
+            own.rename(data)
+        try:
+            with tempfile.TemporaryDirectory(dir=self._scratch) as home:
+                code, message = self._run_container(pod, secrets, Path(home), data)
+        finally:
+            if own:
+                data.rename(own)
+        ended = {"terminated": {"exitCode": code, "message": message}}
         status = {"name": "mover", "state": ended, "image": "", "imageID": "", "ready": False}
-        phase = "Failed" if done.returncode else "Succeeded"
+        phase = "Failed" if code else "Succeeded"
         name = pod["metadata"]["name"]
         self.kube.set_status("Pod", ns, name, phase=phase, containerStatuses=[status])
+
+    def _secrets(self, pod):
+        """The contents of the Secrets that it mounts, or None while one is missing."""
+        names = [source["secretName"] for source in each(pod, "spec", "volumes", "secret")]
+        found = {
+            name: self.kube.get("Secret", pod["metadata"]["namespace"], name) for name in names
+        }
+        if not all(found.values()):
+            return None
+        return {
+            name: {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
+            for name, secret in found.items()
+        }
+
+    def _run_container(self, pod, secrets, home, data):
+        (container,) = pod["spec"]["containers"]
+        home.chmod(0o777)
+        variables = _variables(container, secrets)
+        for path in _mount(pod, secrets, home):
+            at = re.compile(f"(?<![^= ]){re.escape(path)}/")
+            variables = {name: at.sub(f"{home}{path}/", text) for name, text in variables.items()}
+        (home / "last-resort").write_text(json.dumps(_LAST_RESORT))
+        local = {
+            "DATA": data,
+            "RESULT": home / "result",
+            "RESTIC_CACHE_DIR": home / "cache",
+            "TMPDIR": home,
+            "MINIO_SHARED_CREDENTIALS_FILE": home / "last-resort",
+            "PATH": os.pathsep.join([self._programs(), os.defpath]),
+        }
+        try:
+            process = subprocess.Popen(
+                container["command"],
+                env=variables | local,
+                cwd=home,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                **(_identity(pod) if self.as_pod_user else {}),
+            )
+        except OSError as error:
+            return 255, str(error)
+        while process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.3)
+            if self.renews_files and (secrets := self._secrets(pod)):
+                _mount(pod, secrets, home)
+        result = local["RESULT"]
+        return process.returncode, result.read_text() if result.exists() else ""
+
+    def _programs(self):
+        """A folder with the chosen restic, where any user can run it."""
+        folder = self._scratch / f"bin{hash(str(self.restic))}"
+        if not folder.exists():
+            folder.mkdir()
+            shutil.copy(self.restic, folder / "restic")
+        return str(folder)
+
+
+def _variables(container, secrets):
+    variables = {}
+    for source in each(container, "envFrom", "secretRef"):
+        variables |= secrets[source["name"]]
+    for variable in each(container, "env"):
+        source = dig(variable, "valueFrom", "secretKeyRef")
+        value = secrets[source["name"]][source["key"]] if source else variable.get("value", "")
+        variables[variable["name"]] = value
+    return variables
+
+
+def _mount(pod, secrets, home):
+    """Write the Secrets' files below `home`, and return where the Pod expects them."""
+    sources = {volume["name"]: volume.get("secret") for volume in pod["spec"]["volumes"]}
+    paths = []
+    for mount in each(pod, "spec", "containers", "volumeMounts"):
+        if source := sources[mount["name"]]:
+            paths.append(mount["mountPath"])
+            folder = Path(f"{home}{mount['mountPath']}")
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, text in secrets[source["secretName"]].items():
+                (folder / ".new").write_text(text)
+                (folder / ".new").replace(folder / name)
+    return paths
+
+
+def _identity(pod):
+    spec = pod["spec"]
+    context = spec["securityContext"] | spec["containers"][0].get("securityContext", {})
+    groups = [*context.get("supplementalGroups", ()), *filter(None, [context.get("fsGroup")])]
+    user, group = context.get("runAsUser", 0), context.get("runAsGroup", 0)
+    return {"user": user, "group": group, "extra_groups": groups}
 
 
 def volume_for(claim, policy="Delete"):
