@@ -3,6 +3,7 @@
 Kubernetes does not promise that types share a revision counter. A type in a second etcd answers a
 pinned list with 200 and the objects of quite another moment. So a type is pinned only if its own
 current revision lies between two readings of a reference type, taken before and after.
+Another counter can lie there by chance, so where that would matter the type is read once more.
 """
 
 from collections.abc import Iterable, Mapping
@@ -59,14 +60,32 @@ def read_counter(
     reference, before = next((pair for pair in readings if isinstance(pair[1], int)), (None, None))
     if reference is None or not isinstance(before, int):
         return None
-    found = map_each(lambda type: revision_of(scope, type), distinct, scope.client.concurrency)
-    own = dict(zip((type.id for type in distinct), found, strict=True))
-    after = revision_of(scope, reference)
-    if not isinstance(after, int):
+    own, after = _readings(scope, distinct, reference)
+    if after is None:
         return None
-    sharing = (id for id, each in own.items() if isinstance(each, int) and before <= each <= after)
+    sharing = _between(own, before, after)
+    # One that stood at `before` while the reference did not move is of that moment in any case.
+    if after > before:
+        again, later = _readings(scope, [t for t in distinct if t.id in sharing], reference)
+        if later is None:
+            return None
+        sharing, own = _between(again, after, later), own | again
     refused = {id: each for id, each in own.items() if isinstance(each, ApiError)}
-    return Counter(reference, after, frozenset(sharing), refused)
+    return Counter(reference, after, sharing, refused)
+
+
+def _readings(
+    scope: Scope, types: list[ResourceType], reference: ResourceType
+) -> tuple[dict[str, int | ApiError | None], int | None]:
+    """Each type's own revision, and then the reference's."""
+    found = map_each(lambda type: revision_of(scope, type), types, scope.client.concurrency)
+    after = revision_of(scope, reference)
+    own = dict(zip((type.id for type in types), found, strict=True))
+    return own, after if isinstance(after, int) else None
+
+
+def _between(own: Mapping[str, object], low: int, high: int) -> frozenset[str]:
+    return frozenset(id for id, at in own.items() if isinstance(at, int) and low <= at <= high)
 
 
 def revision_of(scope: Scope, type: ResourceType, at: str = "") -> int | ApiError | None:

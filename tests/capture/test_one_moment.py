@@ -151,3 +151,28 @@ def test_a_slow_store_does_not_date_a_backup_after_its_contents(source, ns, save
     backup = save()
     assert not list(backup.objects(names="late"))
     assert backup.created < made[0]
+
+
+@pytest.mark.extended
+def test_a_second_counter_that_passes_by_the_first_is_not_pinned(store, proxy):
+    with external_etcd() as other:
+        flags = [f"--etcd-servers-overrides=/configmaps#{other}", "--watch-cache=false"]
+        with Sandbox(controllers=False, api_server_flags=flags) as sandbox:
+            kube = Kube(sandbox)
+            through, kinds = proxy(kube), "configmaps,secrets"
+
+            def coincide(request):
+                """Both counters move during the reading, and the second one runs on afterwards."""
+                first = int(kube.create("default", make.secret("a"))["metadata"]["resourceVersion"])
+                while int(etcd_call(other, "put", key=make.b64("k"))["header"]["revision"]) < first:
+                    pass
+                answer = request.forward()
+                for number in range(40):
+                    kube.create("default", make.config_map(f"later-{number}"))
+                return request.answer(200, answer.data)
+
+            hit = through.inject(
+                lambda r: r.path.endswith("/configmaps") and r.query.get("limit") == "1", coincide
+            )
+            backup = kbackup.backup(store, cluster=through.cluster, kinds=kinds)
+            assert (len(hit), backup.point_in_time, backup.unpinned) == (1, False, ("configmaps",))
