@@ -38,7 +38,6 @@ class Position:
     type: ResourceType
     namespace: str
     revision: int
-    is_connected: bool
 
 
 class Rewound(ClusterError):
@@ -149,8 +148,6 @@ class Continuity:
         self._identity.check(self._namespaces(), reference)
         for position in positions:
             if reference is not None and position.revision <= reference:
-                continue
-            if position.is_connected:
                 continue
             # The type may have an etcd of its own, so only its own revision tells.
             own = self._revision_of(position)

@@ -3,9 +3,9 @@
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable
 
+from kbackup._archive.log.coverage import ORDINARY_LAG
 from kbackup._archive.log.format import Segment
 from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.reader import BackupReader
@@ -15,9 +15,10 @@ from kbackup._base.errors import (
     UsageError,
 )
 from kbackup._base.retry import Budget, with_retries
-from kbackup._base.threads import Cancelled, pause, poll, stop_with
+from kbackup._base.threads import Cancelled, finishes_within, pause, poll, stop_with
 from kbackup._base.times import now
 from kbackup._continuous.cluster_identity import FatalWatchError
+from kbackup._continuous.confirming import Confirmer
 from kbackup._continuous.watches import Watches
 
 log = logging.getLogger("kbackup")
@@ -27,7 +28,7 @@ _TICK_SECONDS = 0.1
 _COLLECTING_SHARE = 0.5
 # With the time to settle, this is under what the command allows itself after SIGTERM.
 _CLOSING_SECONDS = 12
-_IN_FLIGHT_SECONDS = 0.5
+_LAST_SETTLING_SECONDS = 4.5
 _SETTLING_SECONDS = 2
 _STARTING_SECONDS = 10
 _SLOW_STORE_SECONDS = 5
@@ -35,7 +36,7 @@ _OUTAGE = Budget(tries=math.inf, first_wait=0.5, longest_wait=30)
 
 
 class Session:
-    """Runs a continuous backup: a thread ticks the log, one stores it, and one keeps the watches.
+    """Runs a continuous backup. Threads tick the log, store it, keep the watches and probe them.
 
     The first failure of any of them stops the session, and is raised by its next call.
     """
@@ -47,8 +48,10 @@ class Session:
         self._stop, self._stop_uploading = threading.Event(), threading.Event()
         self._failure: BaseException | None = None
         self._delay = max_delay * _COLLECTING_SHARE
+        self._confirmer, self._began = Confirmer(watches, log_writer, max_delay), now()
         self._ticker = self._in_background(self._tick, self._stop)
         self._in_background(self._maintain, self._stop)
+        self._in_background(self._confirm, self._stop)
         self._in_background(log_writer.upload, self._stop_uploading)
 
     @property
@@ -69,6 +72,8 @@ class Session:
             return "its changes are waiting for the store"
         if self._watches.lag() is None or not (self.last_stored and self.last_stored.covered):
             return "it does not follow every type"
+        if now() - max(self._log_writer.confirmed, self._began) > ORDINARY_LAG:
+            return "its watches give no sign of life"
         return ""
 
     def await_start(self) -> None:
@@ -82,9 +87,8 @@ class Session:
         self._raise_failure()
         if self.has_stopped:
             raise UsageError("The watch is closed.")
-        if not self._await(lambda: self._watches.is_current, seconds):
+        if not self._settle(seconds):
             raise ClusterError(f"The watch has not caught up with the cluster in {seconds:g} s.")
-        self._settle()
         self._make_durable(seconds)
 
     def wait(self) -> None:
@@ -97,8 +101,7 @@ class Session:
             return
         try:
             if self._failure is None:
-                self._await(lambda: self._watches.is_current, _SETTLING_SECONDS)
-                self._settle()
+                finishes_within(self._catch_up, _LAST_SETTLING_SECONDS)
             self._stop.set()
             self._ticker.join()
             self._make_durable(_CLOSING_SECONDS, stopped=True)
@@ -111,10 +114,21 @@ class Session:
         """Wait until the condition holds or the session fails. False means that time ran out."""
         return poll(lambda: self._failure is not None or condition(), seconds)
 
-    def _settle(self) -> None:
-        """Give the events that are on their way the time to arrive."""
-        time.sleep(_IN_FLIGHT_SECONDS)
+    def _settle(self, seconds: float) -> bool:
+        """Catch up, starting within the given time. False means that time ran out."""
+        is_current = self._await(lambda: self._watches.is_current, seconds)
+        return is_current and finishes_within(self._catch_up, max(seconds, _STARTING_SECONDS))
+
+    def _catch_up(self) -> None:
+        """Let the events that are on their way arrive, and confirm the time up to them."""
+
+        def confirm() -> None:
+            self._await(lambda: self._watches.is_current and self._confirmer.confirm(), math.inf)
+
+        confirm()
         self._await(lambda: self._watches.is_quiet, _SETTLING_SECONDS)
+        if self._log_writer.has_unconfirmed_changes:
+            confirm()
 
     def _make_durable(self, seconds: float, stopped: bool = False) -> None:
         self._raise_failure()
@@ -134,6 +148,10 @@ class Session:
     def _tick(self) -> None:
         while not self._stop.wait(_TICK_SECONDS):
             self._log_writer.tick(self._watches.lag, self._delay)
+
+    def _confirm(self) -> None:
+        while not self._stop.wait(_TICK_SECONDS):
+            self._confirmer.do_what_is_due()
 
     def _maintain(self) -> None:
         try:

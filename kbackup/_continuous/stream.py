@@ -7,12 +7,14 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from datetime import datetime, timedelta
 
 import msgspec
 
+from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import ClusterError
 from kbackup._base.retry import Budget, with_retries
-from kbackup._base.threads import check_cancelled, pause, stop_with
+from kbackup._base.threads import check_cancelled, pause, poll, stop_with
 from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
@@ -31,8 +33,15 @@ _QUIET_SECONDS = 0.4
 # A watch that the server ends on schedule is renewed within this, and that is no loss of coverage.
 _RENEWAL_SECONDS = 2
 _WATCH_SECONDS = (300, 600)
+# After a stall the next watch may hang too, and only a watch that ends shows that it did not.
+_TRIAL_SECONDS = 15
+# The least that the server takes.
+_PROBE_SECONDS = 1
+# For a watch to receive what its probe has received.
+_FOLLOWING_SECONDS = 5
 # A type that is refused for this long is left to the next base, which records it as a gap.
 _GIVE_UP_SECONDS = 30
+_FINAL_REFUSALS = (403, 404, 405, 410)
 _RECONNECTING = Budget(tries=math.inf, first_wait=0.1, longest_wait=3)
 
 
@@ -44,6 +53,13 @@ class _Event(msgspec.Struct):
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
+def _checked(event: _Event) -> _Event:
+    if event.type == "ERROR":
+        status = bytes(event.object)
+        raise ApiError(dig(decode(status), "code") or 500, status)
+    return event
+
+
 class Stream:
     """Runs one watch in a thread, and reconnects until it is stopped or `ended_by` an error."""
 
@@ -51,6 +67,7 @@ class Stream:
         self,
         transport: Transport,
         continuity: Continuity,
+        log_writer: LogWriter,
         type: ResourceType,
         namespace: str,
         revision: str,
@@ -62,7 +79,12 @@ class Stream:
         self.has_worked = False
         self._transport, self._revision = transport, revision
         self._on_event, self._on_progress = on_event, on_progress
-        self._continuity = continuity
+        self._continuity, self._log_writer = continuity, log_writer
+        self.alive_at = log_writer.now()
+        """Its last sign of life. Up to then, no change was held up on the way."""
+        self.is_stalled = False
+        """It was found open and useless, and has given no sign of life since."""
+        self._may_have_missed = self._has_hung_up = False
         self._stop, self._delivering = threading.Event(), threading.Lock()
         self._is_open = self._is_checked = False
         self._hang_up: Callable[[], None] = lambda: None
@@ -83,16 +105,23 @@ class Stream:
         revision = self._revision
         if not revision.isdecimal():
             return None
-        return Position(self.type, self.namespace, int(revision), self._is_checked)
+        return Position(self.type, self.namespace, int(revision))
 
     @property
     def is_current(self) -> bool:
-        return (self.is_quiet or self._caught_up) and self._is_checked
+        return (self.is_quiet or self._caught_up) and self._is_checked and not self._may_have_missed
+
+    @property
+    def awaits_probe(self) -> bool:
+        """Whether it is silent after a broken connection, which may mean either."""
+        return self._may_have_missed and self.is_quiet and not self.is_stalled
 
     @property
     def is_renewing(self) -> bool:
         """Whether it was current until the server ended it, and may be so again in a moment."""
         if self._renewing_since is None or self.ended_by or not self._caught_up:
+            return False
+        if self._may_have_missed:
             return False
         return time.monotonic() - self._renewing_since < _RENEWAL_SECONDS
 
@@ -111,8 +140,60 @@ class Stream:
 
     def stop(self) -> None:
         self._stop.set()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._has_hung_up = True
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             self._hang_up()
+
+    def probe(self) -> None:
+        """Watch from the same revision for a moment. Note a sign of life, or else reconnect."""
+        began, alive_at = self._log_writer.now(), self.alive_at
+        try:
+            last = self._last_revision_ahead()
+        except ApiError as error:
+            # A busy server gives no verdict. Any other refusal is for a new watch to deal with.
+            if error.status in _FINAL_REFUSALS and self.alive_at == alive_at:
+                self._may_have_missed = True
+                self._disconnect()
+            return
+        except (ClusterError, msgspec.DecodeError, RecursionError):
+            if not self._has_hung(began):
+                return
+        else:
+            if last is not None and self._has_hung(began):  # A stall has just ended.
+                self._log_writer.withdraw(alive_at)
+            ended = min(began + timedelta(seconds=_PROBE_SECONDS), self._log_writer.now())
+            if self._may_have_missed and not self._is_checked:
+                return  # It may be another cluster that has answered.
+            if last is None or poll(lambda: self._has_reached(last), _FOLLOWING_SECONDS):
+                self.alive_at = max(self.alive_at, ended)
+                self._may_have_missed = self._has_hung_up
+                return
+        if self.alive_at == alive_at and self.is_quiet:
+            self.is_stalled = self._may_have_missed = True
+            self._disconnect()
+
+    def _has_hung(self, began: datetime) -> bool:
+        return self._log_writer.now() - began >= timedelta(seconds=_FOLLOWING_SECONDS)
+
+    def _last_revision_ahead(self) -> str | None:
+        """The revision of the last change that this watch has not received yet, if any."""
+        path, last = path_of(self.type, self.namespace), None
+        query = {"watch": "true", "resourceVersion": self._revision}
+        for line in self._transport.lines(path, query, _PROBE_SECONDS, lambda _: None):
+            last = metadata_of(_checked(_decode_event(line)).object).revision
+        return last
+
+    def _has_reached(self, revision: str) -> bool:
+        own = self._revision
+        numeric = own.isdecimal() and revision.isdecimal()
+        return int(own) >= int(revision) if numeric else own == revision
+
+    def _note_life(self) -> None:
+        self.alive_at = self._log_writer.now()
+        self.is_stalled = self._may_have_missed = False
 
     def await_last_event(self) -> None:
         """After `stop`, wait until it hands over nothing more."""
@@ -140,7 +221,7 @@ class Stream:
         if isinstance(error, ApiError):
             self._refused_since = self._refused_since or self._tried_at
             refused_for = self._tried_at - self._refused_since
-            if error.status in (403, 404, 405, 410) or refused_for > _GIVE_UP_SECONDS:
+            if error.status in _FINAL_REFUSALS or refused_for > _GIVE_UP_SECONDS:
                 return None
         return _RECONNECTING if isinstance(error, ClusterError | msgspec.DecodeError) else None
 
@@ -158,6 +239,7 @@ class Stream:
         self._goal, self._tried_at = "", time.monotonic()
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._revision}
         path, seconds = path_of(self.type, self.namespace), random.randint(*_WATCH_SECONDS)
+        seconds = _TRIAL_SECONDS if self.is_stalled else seconds
         due, on_schedule = time.monotonic() + seconds, False
         try:
             for line in self._transport.lines(path, query, seconds, self._opened):
@@ -166,11 +248,14 @@ class Stream:
                     check_cancelled()
                     self._take(_decode_event(line))
                 self._idle_since = time.monotonic()
+            if self._has_hung_up:
+                raise ClusterError("kbackup has ended it.")
+            self._note_life()
             on_schedule = time.monotonic() > due - _RENEWAL_SECONDS
             self._renewing_since = time.monotonic()
             self._end_idling()
         except Exception:
-            self._caught_up = False
+            self._caught_up, self._may_have_missed = False, True
             raise
         finally:
             was_open = self._is_open
@@ -178,7 +263,7 @@ class Stream:
             self._continuity.disconnected(was_open, not (on_schedule or self._stop.is_set()))
 
     def _opened(self, hang_up: Callable[[], None]) -> None:
-        self._hang_up, self.has_worked = hang_up, True
+        self._hang_up, self.has_worked, self._has_hung_up = hang_up, True, False
         check_cancelled()
         self._is_open = True
         self._continuity.connected()
@@ -189,15 +274,15 @@ class Stream:
         self._idle_since, self._is_checked = time.monotonic(), True
 
     def _take(self, event: _Event) -> None:
-        if event.type == "ERROR":
-            status = bytes(event.object)
-            raise ApiError(dig(decode(status), "code") or 500, status)
-        metadata = metadata_of(event.object)
+        metadata = metadata_of(_checked(event).object)
         if event.type != "BOOKMARK":
+            if self._may_have_missed:  # It may have been made at any time since.
+                self._log_writer.withdraw(self.alive_at)
             entry, body = index_items(self.type, [event.object])[0]
             self._on_event(event.type, entry, body)
             if witness := Witness.of(entry, metadata, event.type == "DELETED"):
                 self._continuity.witness = witness
+        self._note_life()
         self._revision = metadata.revision or self._revision
         self._on_progress(self._revision)
         if not self._caught_up:

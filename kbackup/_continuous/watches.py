@@ -89,15 +89,21 @@ class Watches:
 
     def lag(self) -> float | None:
         """How many seconds ago every watch was current, or None if the coverage is broken."""
-        streams = list(self._streams.items())
-        needed = [s for place, s in streams if place in self._selected or not s.ended_by]
-        lags = [stream.lag for stream in needed]
+        lags = [stream.lag for stream in self.needed()]
         # A check notes its findings before it lets a watch become current, so they are read last.
         if self._continuity.failure or self._is_in_doubt or self._needs_base:
             return None
         if self._recorder.namespaces_changed.is_set() or None in lags:
             return None
         return max(filter(None, lags), default=0)
+
+    def needed(self) -> list[Stream]:
+        """The watches on which the coverage depends."""
+        streams = list(self._streams.items())
+        return [s for place, s in streams if place in self._selected or not s.ended_by]
+
+    def check_continuity(self) -> None:
+        self._continuity.check()
 
     @property
     def _is_in_doubt(self) -> bool:
@@ -135,6 +141,8 @@ class Watches:
         log_writer, recorder, continuity = self._log_writer, self._recorder, self._continuity
         continuity.check()
         doubts, witness, began = continuity.doubts, continuity.witness, time.monotonic()
+        if self._is_in_doubt:
+            log_writer.withdraw()
         if self._needs_base or self._is_in_doubt:
             log_writer.interrupt()
             recorder.forget()
@@ -204,7 +212,7 @@ class Watches:
     def _start_over(self) -> None:
         """Drop every watch, so that nothing of the lost history is replayed over the next base."""
         self._needs_base = True
-        self._log_writer.interrupt()
+        self._log_writer.withdraw()
         if streams := list(self._streams.values()):
             log.warning(
                 "etcd seems to have been restored: %s. Taking a new base; the stretch before it "
@@ -309,11 +317,20 @@ class Watches:
         place = type.id, namespace
         transport = self._scope.client.transport
         self._streams[place] = Stream(
-            transport, self._continuity, type, namespace, revision, self._recorder.take, on_progress
+            transport,
+            self._continuity,
+            self._log_writer,
+            type,
+            namespace,
+            revision,
+            self._recorder.take,
+            on_progress,
         )
         self._streams[place].start()
 
     def _drop(self, place: Place) -> None:
+        if place in self._selected:  # Nothing will confirm its last silence now.
+            self._log_writer.withdraw(self._streams[place].alive_at)
         self._streams.pop(place).stop()
         self._selected.discard(place)
         self._log_writer.move_cursor(place, None)

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import kbackup
+from kbackup._archive.log import writer as log_writer
 from kbackup._base.times import now
 from kbackup._continuous import continuity, stream
 from kbackup.sandbox import Sandbox
@@ -123,9 +124,15 @@ def test_a_restored_etcd_costs_only_the_stretch_around_it(
 
 
 @pytest.mark.slow
-def test_an_api_server_that_outlives_its_etcd_is_not_believed(kube, start, monkeypatch, caplog):
-    monkeypatch.setattr(stream, "_WATCH_SECONDS", (3, 3))
-    ns, etcd = namespace(kube, "stale"), Etcd(kube)
+@pytest.mark.parametrize("noticed_by", ["renewal", "probes"])
+def test_an_api_server_that_outlives_its_etcd_is_not_believed(
+    kube, start, monkeypatch, caplog, noticed_by
+):
+    if noticed_by == "renewal":
+        monkeypatch.setattr(stream, "_WATCH_SECONDS", (3, 3))
+    else:
+        monkeypatch.setattr(log_writer, "HEARTBEAT_SECONDS", 3)
+    ns, etcd = namespace(kube, f"stale-{noticed_by}"), Etcd(kube)
     running = start("live", kube.cluster, namespaces=ns, kinds="cm")
     etcd.save()
     kube.create(ns, *(make.config_map(f"lost-{n}", {"v": "new"}) for n in range(30)))
@@ -202,9 +209,9 @@ def test_a_tenant_goes_on_when_its_namespace_is_made_again(source, ns, start, pr
 def test_reconnecting_watches_share_a_check_and_wait_for_it(source, ns, start, proxy):
     through = proxy(source)
     running = start("live", through.cluster, namespaces=ns)
+    watches, asked, may_answer = len(through.streams), threading.Event(), threading.Event()
     source.create(ns, make.config_map("witness"))
     running.flush()
-    watches, asked, may_answer = len(through.streams), threading.Event(), threading.Event()
 
     def hold(request):
         if request.path.endswith("/kube-system"):

@@ -88,7 +88,8 @@ def test_an_idle_watch_only_records_its_coverage(source, store, watch, proxy, mo
     began = moment(watch(cluster=through.cluster))
     through.requests.clear()
     eventually(lambda: kbackup.backups(store)[0].coverage[-1][1] > began + timedelta(seconds=1))
-    assert (through.requests, list(Path(store).rglob("changes/*"))) == ([], [])
+    assert list(Path(store).rglob("changes/*")) == []
+    assert {r.query.get("timeoutSeconds") for r in through.requests if "watch" in r.query} == {"1"}
 
 
 def test_later_types_and_namespaces_are_followed(source, ns, watch):

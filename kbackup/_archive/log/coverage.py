@@ -10,8 +10,8 @@ from kbackup._archive.log.replay import gap_in_time, span_text
 from kbackup._base.text import some_of
 from kbackup._base.times import now, rough_duration, timestamp
 
-# A live watcher's log ends no earlier than this, with some time for writing the heartbeat.
-_ORDINARY_LAG = timedelta(seconds=HEARTBEAT_SECONDS + 30)
+# A live watcher's log ends no earlier than this, with some time for probing and writing.
+ORDINARY_LAG = timedelta(seconds=HEARTBEAT_SECONDS + 30)
 
 
 def covered_until(timeline: Timeline) -> datetime:
@@ -28,7 +28,7 @@ def why_it_ends(timeline: Timeline) -> str:
         return "etcd was restored, and the watcher has no new base yet"
     if tail.stopped:
         return "the watcher has stopped"
-    if now() - covered_until(timeline) > _ORDINARY_LAG:
+    if now() - covered_until(timeline) > ORDINARY_LAG:
         return "the watcher is not running, or cannot reach the cluster or the store"
     return ""
 

@@ -51,7 +51,7 @@ class Segment(Frozen):
     end: AwareDatetime
     """Its changes were received after the previous segment's end, and no later than this."""
     covered: tuple[Range, ...]
-    """The latest stretches, up to `end`, in which every type was being followed."""
+    """The latest stretches, up to `end`, in which every type is known to have been followed."""
     base_number: int
     base: Base | None = None
     changes: Blob | None = None

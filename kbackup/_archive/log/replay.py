@@ -103,13 +103,15 @@ def _state_at(timeline: Timeline, moment: datetime | None = None) -> State:
         f"{timestamp(start, precise=True)} to {timestamp(end, precise=True)}"
         for start, end in reversed(timeline.coverage)
     )
-    damage = ""
+    hint = ""
     if moment > tail.end and tail.number < timeline.last:
-        damage = f" Its last record is damaged: {timeline.known_damage()[-1]}"
+        hint = f" Its last record is damaged: {timeline.known_damage()[-1]}"
+    elif tail.covered and moment > tail.covered[-1][1] and not tail.stopped:
+        hint = " A running watcher confirms a moment within 90 s."
     raise NotFoundError(
         f"The backup {timeline.reader.record.name!r} does not cover "
         f"{timestamp(moment, precise=True)}. "
-        f"It covers: {some_of(ranges, 10) or 'only its latest state'}.{damage}"
+        f"It covers: {some_of(ranges, 10) or 'only its latest state'}.{hint}"
     )
 
 

@@ -27,7 +27,7 @@ from kbackup._archive.log.format import (
     record_name,
     unique_stem,
 )
-from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.reader import EARLIEST, Timeline
 from kbackup._archive.records import digest, seal
 from kbackup._base.errors import ExistsError, NotFoundError, StoreError
 from kbackup._base.retry import Budget, with_retries
@@ -89,13 +89,15 @@ class LogWriter:
         self._base_number = tail.base_number if tail else self._number
         self._cursors = dict(tail.cursors) if tail else {}
         self._covered: list[Range] = list(tail.covered) if tail else []
-        self._clock = tail.end if tail else now()
+        """The stretches in which every watch seemed current. Only what is confirmed is stored."""
+        self._clock = self.confirmed = self._changed_at = tail.end if tail else now()
+        self._has_confirmation = False
         self._size = tail.size if tail else 0
         self._covering = self._renewing = False
         self._open: _Changes = []
         self._open_bytes = 0
         self._status_at: dict[Key, int] = {}
-        self._opened_at = self._closed_at = time.monotonic()
+        self._opened_at = time.monotonic()
         self._unsent: deque[_Unsent] = deque()
         self._waiting_bytes = 0
         self._changed = threading.Condition()
@@ -168,7 +170,8 @@ class LogWriter:
             while self.is_full:
                 check_cancelled()
                 self._changed.wait(0.1)
-            change = RecordedChange(self._now(), operation, entry, revision, terminating)
+            change = RecordedChange(self.now(), operation, entry, revision, terminating)
+            self._changed_at = change.time
             if not self._open:
                 self._opened_at = time.monotonic()
             earlier = self._status_at.pop(entry.key, None)
@@ -190,7 +193,7 @@ class LogWriter:
         The time for which a watch is being renewed is covered only once that has succeeded.
         """
         with self._changed:
-            moment, lag = self._now(), ask_lag()
+            moment, lag = self.now(), ask_lag()
             following = lag is not None and not self.is_full
             resumed = following and not self._is_covering(moment)
             if resumed and lag:  # A stretch begins only when every watch is current.
@@ -201,10 +204,36 @@ class LogWriter:
                 start, end = self._covered[-1]
                 self._covered[-1] = start, max(end, moment - timedelta(seconds=lag or 0))
             self._covering, self._renewing = following, bool(lag)
-            due = self._opened_at + delay if self._open else self._closed_at + HEARTBEAT_SECONDS
+            is_due = time.monotonic() >= self._opened_at + delay
             # With nothing new, not even coverage, a segment would only hide that it is stuck.
-            if resumed or (time.monotonic() >= due and (self._open or following)):
+            if resumed or (is_due if self._open else following and self._has_confirmation):
                 self.close_segment()
+
+    @property
+    def has_unconfirmed_changes(self) -> bool:
+        return self._changed_at > self.confirmed
+
+    def confirmation_interval(self, soonest: float) -> float:
+        """The seconds between two confirmations: as few as allowed while changes wait for one."""
+        return (
+            min(soonest, HEARTBEAT_SECONDS) if self.has_unconfirmed_changes else HEARTBEAT_SECONDS
+        )
+
+    def confirm(self, moment: datetime) -> None:
+        """Note that every watch was alive at this moment or later."""
+        with self._changed:
+            self._has_confirmation |= moment > self.confirmed
+            self.confirmed = max(self.confirmed, moment)
+
+    def withdraw(self, since: datetime = EARLIEST) -> None:
+        """Make sure that no later confirmation covers the time from this moment until now."""
+        with self._changed:
+            self._covered = self._covered_until(max(since, self.confirmed))
+            self._covering = False
+
+    def _covered_until(self, moment: datetime) -> list[Range]:
+        """A stretch begins with a sign of life or a base, so its first instant always stays."""
+        return [(start, max(start, min(end, moment))) for start, end in self._covered]
 
     def _is_covering(self, moment: datetime) -> bool:
         return self._covering and moment - self._covered[-1][1] < _LONGEST_TICK
@@ -223,13 +252,13 @@ class LogWriter:
             if base:
                 self._base_number, self._objects = self._number, base.contents.objects
                 self.changes_since_base = 0
-            end = self._now()
+            end = self.now()
             if self._is_covering(end) and not self._renewing:
                 self._covered[-1] = self._covered[-1][0], end
             segment = Segment(
                 number=self._number,
                 end=end,
-                covered=tuple(self._covered),
+                covered=tuple(self._covered_until(self.confirmed)),
                 base_number=self._base_number,
                 base=base,
                 objects=max(self._objects, 0),
@@ -249,14 +278,15 @@ class LogWriter:
             self._unsent.append(_Unsent(segment, changes, weight))
             self._waiting_bytes += weight
             self._open, self._open_bytes, self._status_at = [], 0, {}
-            self._closed_at = time.monotonic()
+            self._has_confirmation = False
             self._changed.notify_all()
             return self._number
 
-    def _now(self) -> datetime:
+    def now(self) -> datetime:
         """Return a time later than any before, whatever happens to the machine's clock."""
-        self._clock = max(now(), self._clock + _INSTANT)
-        return self._clock
+        with self._changed:
+            self._clock = max(now(), self._clock + _INSTANT)
+            return self._clock
 
     def upload(self) -> None:
         """Store closed segments until cancelled, and wait for a store that is down."""
