@@ -57,7 +57,9 @@ class Bracket:
     @property
     def last(self) -> Write | None:
         """The last write that is known to precede the moment."""
-        return max((each for each in self._before if each.revision <= self.high), default=None)
+        writes = (each for each in self._before if each.revision <= self.high)
+        # One that only removes a field keeps its old time, and so is older than a write before it.
+        return max(writes, key=lambda each: (each.time, each.revision), default=None)
 
 
 class Clock:

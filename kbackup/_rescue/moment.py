@@ -48,7 +48,7 @@ class Chooser:
         if time := self.clock.time_of(oldest):
             limit = f"about {timestamp(time)}, {rough_duration(now() - time)} ago"
         else:
-            limit = f"revision {oldest}, which is usually five to ten minutes ago"
+            limit = f"revision {oldest}, which with etcd is usually five to ten minutes ago"
         return NotFoundError(
             f"{problem} It may be too late: the API server goes back only to {limit}. "
             f"{SNAPSHOT_ADVICE}"

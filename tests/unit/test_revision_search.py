@@ -65,6 +65,8 @@ def test_a_write_in_the_same_second_counts_as_later():
     # A write that only removes a field leaves the old time, as revision 90 has.
     bracket.add([written(10, 1), written(20, 4), written(30, 5), written(90, 2)])
     assert (bracket.last.revision, bracket.high) == (20, 29)
+    bracket.add([written(25, 2)])
+    assert bracket.last.revision == 20, "it follows a later time, so its own says nothing"
 
 
 @given(st.integers(0, 200), st.integers(0, 200))
