@@ -8,7 +8,7 @@ from typing import Unpack
 
 from kbackup._api.backup import checked_labels, why_partial
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Passphrase, check_one_choice, public_keys
+from kbackup._archive.encryption import Passphrase, check_one_choice, is_local, public_keys
 from kbackup._archive.layout import check_name, generated_name
 from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
@@ -140,6 +140,13 @@ def _result(
     words += [*_cluster_flags(cluster), *losses.restore_flags(rescued.run_up)]
     if backup.encrypted and not kept.record.wrapped_key:
         words += ["--identity", "KEY_FILE"]
+    has_secrets = kept.writer.contents.counts["secrets"]
+    if (
+        "--existing" in words
+        and has_secrets
+        and not (backup.encrypted or is_local(kept.writer.store))
+    ):
+        words.append("--no-encryption")  # For the safety backup, as was chosen for the rescue.
     warnings = (*filter(None, [kept.elsewhere]), *losses.warnings, *backup.warnings)
     result = Rescue(
         **dict(backup) | {"filters": details.filters, "warnings": warnings},

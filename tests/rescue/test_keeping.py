@@ -97,6 +97,9 @@ def test_a_remote_store_needs_the_choice_of_encryption(diverted, source, ns, tmp
     assert remote.calls == []
     assert kbackup.rescue(remote, no_encryption=True, **arguments, **LOST).store == remote.url
     assert kbackup.rescue(remote, before="secret/s", kinds="cm", **arguments).store == remote.url
+    source.create(ns, make.secret("s", "made again"))
+    rescued = kbackup.rescue(remote, no_encryption=True, **arguments, **LOST)
+    assert rescued.restore_command.endswith("--existing update --no-encryption")
 
 
 def test_it_stays_encrypted_if_it_can_and_says_so_if_not(diverted, store, tmp_path):

@@ -40,7 +40,7 @@ def run(
     cluster: ClusterFlags = ClusterFlags(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Save what was deleted in the last five minutes, with no earlier backup. Run it at once.
+    """Save what was deleted minutes ago, with no earlier backup. Run it at once.
 
     It saves the moment before a namespace that -n names was deleted, or else the oldest one that
     the API server still has. What cannot be stored as asked is kept in the default folder, and the
