@@ -77,6 +77,15 @@ def test_too_late_and_just_in_time(version, store, tmp_path):
                 {"key": "value"},
             )
             assert [each.name for each in oldest.missing] == ["c"]
+            assert "Edited after this moment, and then deleted: ConfigMap shop/c" in str(oldest)
+
+        kube.create("shop", make.config_map("brief"), make.config_map("named"))
+        kube.delete("ConfigMap", "shop", "brief")
+        assert kbackup.rescue(store, cluster=cluster).get("cm/brief"), "it came and went since"
+        kube.delete("ConfigMap", "shop", "named")
+        everywhere = kbackup.rescue(store, cluster=cluster, before="cm/named")
+        assert {each.name for each in everywhere.missing} == {"c", "brief", "named"}
+        assert everywhere.get("cm/c")["data"] == {"key": "newer"}
 
         kube.create("young", make.secret("s"))
         kube.delete("Namespace", None, "young", wait=False)
