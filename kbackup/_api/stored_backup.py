@@ -23,7 +23,7 @@ from kbackup._base.errors import DamagedError, NotFoundError, UsageError, sugges
 from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import Moment, parse_moment, timestamp
-from kbackup._compare.too_small import why_too_small
+from kbackup._compare.too_small import why_too_little_data, why_too_small
 from kbackup._display.backup_views import Counts, backup_view, status_of
 from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
@@ -155,7 +155,9 @@ def load_named(named: Named, at: datetime | None) -> Backup:
     return with_warnings(backup, named.warnings)
 
 
-def refuse_doubtful_latest(backup: Backup, *filters: Filters, moment: Moment | None = None) -> None:
+def refuse_doubtful_latest(
+    backup: Backup, *filters: Filters, moment: Moment | None = None, volume_data: bool = True
+) -> None:
     """Refuse to restore a backup that was opened as `latest`, if another one may be meant.
 
     The restore takes what passes all `filters`. `moment` is its `at` or `deleted_since`.
@@ -166,8 +168,9 @@ def refuse_doubtful_latest(backup: Backup, *filters: Filters, moment: Moment | N
         return
     narrowing = [each for each in filters if each != Filters()]
     objects = salvaged_objects_of(backup)
-    if reason := why_too_small(objects, backup.created, backup._earlier, narrowing):
-        raise UsageError(reason)
+    for why in (why_too_small, why_too_little_data) if volume_data else (why_too_small,):
+        if reason := why(objects, backup.created, backup._earlier, narrowing):
+            raise UsageError(reason)
 
 
 def with_warnings(backup: Backup, warnings: Iterable[str]) -> Backup:

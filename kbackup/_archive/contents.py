@@ -19,9 +19,10 @@ from kbackup._archive.blobs import (
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.index import Run, encode_index
 from kbackup._archive.records import Blob, Contents, Details, digest
+from kbackup._archive.volume_sizes import marks_of, name_of, size_of
 from kbackup._base.errors import Error, StoreError
 from kbackup._base.threads import run_each
-from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import decode, dig
 from kbackup._model.redaction import is_secret
 from kbackup._model.results import all_accepted
@@ -56,6 +57,9 @@ class ContentsWriter:
         self._in_namespace: Counter[str] = Counter()
         self.namespace_digests: dict[str, str] = {}
         """Under encryption, what stands for each Namespace in the record: a digest of its UID."""
+        self._claim_uids: dict[Key, str] = {}
+        self.claim_digests: dict[str, str] = {}
+        """Under encryption, what stands for each claim with data. `finish` fills it in."""
 
     def batch(self) -> "Batch":
         return Batch(self)
@@ -92,7 +96,14 @@ class ContentsWriter:
             point_in_time=point_in_time,
             details=None if self._recipients.public_keys else details,
             namespace_counts=self._namespace_counts(),
+            volume_sizes=self._volume_sizes(details),
         )
+
+    def _volume_sizes(self, details: Details) -> dict[str, int] | None:
+        if not (details.volumes and self._recipients.public_keys):
+            return None
+        self.claim_digests = marks_of(details.volumes, self._claim_uids)
+        return {self.claim_digests[name_of(each)]: size_of(each) for each in details.volumes}
 
     def _namespace_counts(self) -> dict[str, int]:
         counts = {name: count for name, count in self._in_namespace.items() if name}
@@ -153,8 +164,9 @@ class Batch:
             if len(body) > MAX_OBJECT_BYTES:
                 raise Error(f"{entry.key} is over the limit of {MAX_OBJECT_BYTES >> 20} MiB.")
             if is_encrypted and entry.type.id == "namespaces":
-                uid = str(dig(decode(body), "metadata", "uid") or secrets.token_hex())
-                self._writer.namespace_digests[entry.name] = digest(uid.encode())[:12]
+                self._writer.namespace_digests[entry.name] = digest(_uid(body).encode())[:12]
+            elif is_encrypted and entry.type.id == "persistentvolumeclaims":
+                self._writer._claim_uids[entry.key] = _uid(body)
             self._entries.append(entry)
             self._lines.writelines((body, b"\n"))
             if self._lines.tell() >= CHUNK_BYTES:
@@ -181,3 +193,7 @@ class Batch:
         part = Run.of(self._entries), self._lines.getvalue()
         self._entries, self._lines = [], io.BytesIO()
         return part
+
+
+def _uid(body: bytes) -> str:
+    return str(dig(decode(body), "metadata", "uid") or secrets.token_hex())

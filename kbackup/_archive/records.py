@@ -84,6 +84,8 @@ class Contents(Frozen):
     details: Details | None = None
     namespace_counts: dict[str, int] | None = None
     """Objects in each namespace. Under encryption, a digest of its UID stands for its name."""
+    volume_sizes: dict[str, int] | None = None
+    """Under encryption, the bytes of each claim's data, by a digest that stands for the claim."""
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
@@ -91,14 +93,14 @@ class Contents(Frozen):
 
 
 class Loss(Frozen):
-    """An earlier backup of the series, most of whose objects its successor lacks."""
+    """An earlier backup of the series, most of whose objects or data its successor lacks."""
 
     backup: str
     created: AwareDatetime
     found: AwareDatetime
     """When the successor was taken."""
     counts: dict[str, int]
-    """The earlier backup's counts that fell: by namespace, and "*" for all."""
+    """The earlier backup's counts that fell: by namespace, "*" for all, and "data:" for bytes."""
 
 
 class Record(Frozen):

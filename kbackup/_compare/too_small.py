@@ -12,10 +12,20 @@ from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, objects_at
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import NewerFormatError
+from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.series import Earlier
+from kbackup._archive.volume_sizes import (
+    ALL_DATA,
+    data_counts,
+    is_data,
+    is_data_loss,
+    name_of,
+    size_of,
+)
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError
+from kbackup._base.text import size_text, some_of
 from kbackup._compare.shrinking import is_lasting, lenient_selection, matcher, why_log_shrank
+from kbackup._kube.identity import Entry
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup.stores import KeyArchivedError
@@ -38,6 +48,15 @@ def why_too_small(
         return reason
     comparison = _Comparison(latest, moment, earlier, filters)
     return comparison.of_totals() or (comparison.of_selection() if filters else "")
+
+
+def why_too_little_data(
+    latest: StoredObjects, moment: datetime, earlier: Sequence[Earlier], filters: Sequence[Filters]
+) -> str:
+    """Say so if it has lost most of the data of a claim that passes all filters."""
+    if isinstance(latest, State):
+        return ""
+    return _Comparison(latest, moment, earlier, filters).of_data()
 
 
 class _Comparison:
@@ -76,6 +95,36 @@ class _Comparison:
             start = at + 1
         return ""
 
+    def of_data(self) -> str:
+        sampled = (self._earlier[at] for at in self._samples())
+        # One that has no data left is compared only where its data would have ended.
+        compared = (each for each in sampled if self._latest.volumes or each.is_just_before)
+        return next(filter(None, map(self._data_compared_with, compared)), "")
+
+    def _data_compared_with(self, earlier: Earlier) -> str:
+        if not (found := self._open(earlier)) or not found[0].record.volumes:
+            return ""
+        lost = _lost_by_records(found[0].record, self._latest.reader.record)
+        if lost is False:
+            return ""
+        try:
+            detail = some_of(self._lost_claims(objects_at(found[0])))
+        except _UNREADABLE:
+            detail = "that backup cannot be read to tell of which claim" if lost else ""
+        return detail and (
+            f"'latest' is refused: {self._latest.name!r} has lost most of the volume data that "
+            f"{earlier.name!r} has ({detail}). Name the backup that you mean."
+        )
+
+    def _lost_claims(self, before: ObjectSet) -> Iterator[str]:
+        sizes = {each.key: size_of(each) for each in self._latest.volumes}
+        selected = {entry.key for entry in self._selected(before)} if self._filters else None
+        for each in before.volumes:
+            is_selected = selected is None or each.key in selected
+            if is_selected and is_data_loss(size_of(each), sizes.get(each.key, 0)):
+                left = size_text(sizes[each.key]) if each.key in sizes else "nothing"
+                yield f"{size_text(each.size)} down to {left} in {name_of(each)}"
+
     def _samples(self) -> Iterator[int]:
         """The 1st, 2nd, 4th and so on, the last, each log, and each that comes before a loss."""
         is_slow = bool(self._latest.reader.record.wrapped_key)  # A passphrase takes seconds.
@@ -91,7 +140,8 @@ class _Comparison:
             before = self._count(objects_at(found[0]))
         except _UNREADABLE:
             losses = self._latest.reader.record.losses or ()
-            if not any(loss.created == found[0].record.created for loss in losses):
+            own = (loss for loss in losses if loss.created == found[0].record.created)
+            if all(loss.counts and all(map(is_data, loss.counts)) for loss in own):
                 return ""
             why = "that backup cannot be read to tell whether the filters select those"
             return self._refusal(earlier, "objects of a namespace", why)
@@ -116,10 +166,12 @@ class _Comparison:
             return None
         return (reader, tail.objects) if self._moment - tail.end <= _LOG_ENDED_WITHIN else None
 
-    def _count(self, objects: ObjectSet) -> _Count:
+    def _selected(self, objects: ObjectSet) -> Iterator[Entry]:
         first, *rest = self._filters
-        selected = filter(matcher(objects, rest), objects.select(lenient_selection(objects, first)))
-        lasting = [is_lasting(entry.type) for entry in selected]
+        return filter(matcher(objects, rest), objects.select(lenient_selection(objects, first)))
+
+    def _count(self, objects: ObjectSet) -> _Count:
+        lasting = [is_lasting(entry.type) for entry in self._selected(objects)]
         return _Count(len(lasting), sum(lasting))
 
     def _refusal(self, earlier: Earlier, what: str, detail: str) -> str:
@@ -129,3 +181,15 @@ class _Comparison:
             f"({detail}). Name the backup that you mean. `kbackup diff {earlier.name} {name}` "
             "shows the difference."
         )
+
+
+def _lost_by_records(earlier: Record, later: Record) -> bool | None:
+    """Whether any claim has lost most of its data. None if only the indexes can tell."""
+    assert earlier.contents
+    assert later.contents
+    before, after = data_counts(earlier.contents, earlier), data_counts(later.contents, later)
+    if before is None or after is None:
+        return None
+    if bool(earlier.recipients) != bool(later.recipients):  # Claims go by other names.
+        return is_data_loss(before[ALL_DATA], after.get(ALL_DATA, 0)) or None
+    return any(is_data_loss(size, after.get(place, 0)) for place, size in before.items())

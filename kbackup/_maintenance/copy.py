@@ -93,7 +93,9 @@ def _encrypt(
     details = _with_passwords(objects.details)
     written = writer.contents.finish(details, objects.catalog, contents.point_in_time)
     run_each(partial(_read_back, writer), written.blobs, PARALLEL_TRANSFERS)
-    return written
+    # The password from which these digests came may not be at hand.
+    sizes = contents.volume_sizes or written.volume_sizes
+    return written.model_copy(update={"volume_sizes": sizes})
 
 
 def _with_passwords(details: Details) -> Details:

@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
 
+from kbackup._archive.volume_sizes import FEWEST_BYTES_LOST, is_data, is_data_loss
 from kbackup._base.times import timestamp
 from kbackup._maintenance.losses import (
     FEWEST_LOST,
     KEEP_AFTER_LOSS,
-    MOST_NAMESPACES,
     OVERALL,
     Summary,
+    largest,
+    peaks,
 )
 
 # Once over half is gone, prune would have deleted the good backups long before. The shares are
 # above what Pods that come and go make up, which is more in one namespace.
 _SHARE_OVERALL = 0.1
 _SHARE_OF_NAMESPACE = 0.25
+_SHARE_OF_DATA = 0.1
 
 
 def before_declines(
@@ -25,20 +29,49 @@ def before_declines(
     newest = next((each for each in newest_first if each.contents.complete), None)
     if newest is None:
         return {}
-    peaks: dict[str, tuple[int, int]] = {}
-    for at, each in enumerate(newest_first):
-        if each.created < newest.created and present - each.created <= KEEP_AFTER_LOSS:
-            for place, count in each.counts_comparable_with(newest).items():
-                if count > peaks.get(place, (0, 0))[0]:
-                    peaks[place] = count, at
-    declines = []
-    for place, (before, at) in peaks.items():
-        share = max(_SHARE_OVERALL if place == OVERALL else _SHARE_OF_NAMESPACE, least_share)
+    recent = [
+        each
+        for each in newest_first
+        if each.created < newest.created and present - each.created <= KEEP_AFTER_LOSS
+    ]
+    fallen, fullest = {}, {}
+    for place, (before, at) in peaks(recent, newest).items():
         left = newest.count(place)
-        if left is not None and before - left >= max(FEWEST_LOST, round(before * share, 6)):
-            declines.append((before - left, at))
+        if left is not None and _is_decline(place, before, left, least_share):
+            fallen[place], fullest[place] = before - left, recent[at].created
+    dates = {fullest[place] for place in largest(fallen)}
     return {
         at: "it is the fullest backup before a decline, so it stays until "
-        + timestamp(newest_first[at].created + KEEP_AFTER_LOSS)
-        for _, at in sorted(declines, reverse=True)[:MOST_NAMESPACES]
+        + timestamp(each.created + KEEP_AFTER_LOSS)
+        for at, each in enumerate(newest_first)
+        if each.created in dates
     }
+
+
+def _is_decline(place: str, before: int, left: int, least_share: float) -> bool:
+    if is_data(place):
+        fewest, share = FEWEST_BYTES_LOST, _SHARE_OF_DATA
+        if is_data_loss(before, left):
+            return True
+    else:
+        fewest, share = FEWEST_LOST, _SHARE_OVERALL if place == OVERALL else _SHARE_OF_NAMESPACE
+    return before - left >= max(fewest, round(before * max(share, least_share), 6))
+
+
+def not_comparable(newest_first: Sequence[Summary], present: datetime) -> dict[int, str]:
+    """The backups whose data the next may have lost unnoticed, and why each stays."""
+    ends = {
+        at: later.created + KEEP_AFTER_LOSS
+        for at, (later, each) in enumerate(pairwise(newest_first), 1)
+        if each.data is None or (each.data and not _has_same_names(each, later))
+    }
+    return {
+        at: "its volume data cannot be compared with the next backup's, so it stays until "
+        + timestamp(end)
+        for at, end in ends.items()
+        if present <= end
+    }
+
+
+def _has_same_names(one: Summary, other: Summary) -> bool:
+    return other.data is not None and one.encrypted == other.encrypted

@@ -1,10 +1,11 @@
-"""Noticing that a backup lacks most of the objects that the one before it has."""
+"""Noticing that a backup lacks most of the objects or data that the one before it has."""
 
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.encryption import Identities
@@ -16,9 +17,10 @@ from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Loss, VolumeData
 from kbackup._archive.series import Earlier, Lineage
+from kbackup._archive.volume_sizes import ALL_DATA, DATA, data_counts, is_data, is_data_loss
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError, StoreError
-from kbackup._base.text import some_of
+from kbackup._base.text import size_text, some_of
 from kbackup._base.times import now
 from kbackup.stores import KeyArchivedError, Store
 
@@ -30,6 +32,8 @@ FEWEST_LOST = 3
 # These bound a record's size where namespaces come and go all the time.
 MOST_NAMESPACES = 10
 _MOST_LOSSES = 50
+# Of the last 30 days, this many records are read to find when each claim was fullest.
+_MOST_SAMPLES = 60
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Summary:
     encrypted: bool
     losses: tuple[Loss, ...] | None = None
     """None if it was not compared with its predecessors when it was written."""
+    only: frozenset[str] | None = None
+    """The places in which a later backup is compared with it, if not in all."""
 
     @classmethod
     def of(cls, reader: BackupReader) -> "Summary":
@@ -50,6 +56,10 @@ class Summary:
         assert record.contents
         encrypted = bool(record.recipients)
         return cls(record.name, record.created, reader, record.contents, encrypted, record.losses)
+
+    @cached_property
+    def data(self) -> dict[str, int] | None:
+        return data_counts(self.contents, self.reader.record if self.reader else None)
 
     def with_counts(self) -> "Summary":
         """Count by namespace from the index, if the record has no counts and no key is needed."""
@@ -62,28 +72,40 @@ class Summary:
             return self
         counts.pop("", None)
         contents = self.contents.model_copy(update={"namespace_counts": dict(counts)})
-        return Summary(self.name, self.created, None, contents, self.encrypted, self.losses)
+        return replace(self, contents=contents)
 
     def counts_comparable_with(self, other: "Summary") -> dict[str, int]:
-        counts = {OVERALL: self.contents.objects}
-        if self.encrypted == other.encrypted:  # Otherwise namespaces go by other names.
-            counts |= self.contents.namespace_counts or {}
-        return counts
+        counts = {OVERALL: self.contents.objects, **(self.data or {})}
+        counts |= self.contents.namespace_counts or {}
+        if self.encrypted != other.encrypted:  # Namespaces and claims go by other names.
+            counts = _totals(counts)
+        return {place: n for place, n in counts.items() if self.only is None or place in self.only}
 
     def lacks_most_of(self, counts: Mapping[str, int]) -> dict[str, int]:
         """Those of an earlier backup's counts of which this has less than half."""
         lost = {}
         for place, before in counts.items():
             after = self.count(place)
-            if after is not None and _is_loss(before, after):
+            if after is not None and _is_loss(place, before, after):
                 lost[place] = before
         return lost
 
     def count(self, place: str) -> int | None:
         if place == OVERALL:
             return self.contents.objects
-        counts = self.contents.namespace_counts
+        counts = self.data if is_data(place) else self.contents.namespace_counts
         return None if counts is None else counts.get(place, 0)
+
+
+def _totals(counts: Mapping[str, int]) -> dict[str, int]:
+    return {place: count for place, count in counts.items() if place in (OVERALL, ALL_DATA)}
+
+
+def largest(amounts: Mapping[str, int]) -> list[str]:
+    """The few places with the most objects, and the few with the most bytes."""
+    places = sorted(amounts, key=lambda place: -amounts[place])
+    of_objects = [place for place in places if not is_data(place)]
+    return [*of_objects[:MOST_NAMESPACES], *list(filter(is_data, places))[:MOST_NAMESPACES]]
 
 
 def predecessors(newest_first: Iterable[Summary]) -> list[Summary]:
@@ -102,6 +124,8 @@ class Predecessors(list[Summary]):
 
     fullest: Summary | None = None
     """The one of the last 30 days that has the most objects, if that is another."""
+    recent: Sequence[Summary] = ()
+    """Backups from all over the last 30 days, if the series has volume data."""
     warning: str = ""
 
 
@@ -110,6 +134,7 @@ def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
     overview = Overview(store, lineage)
     series = {lineage.series, lineage.named_series or overview.series_of(lineage)}
     before: list[Brief] = []
+    recent: list[Brief] = []
 
     def choose() -> list[Brief]:
         members = [
@@ -120,7 +145,7 @@ def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
         # Another cluster's backups stand in only for the first, as after a rebuild.
         own = overview.by_owner(members).get(overview.id_of(lineage), members)
         before[:] = first_and_complete(own)
-        recent = (each for each in own if now() - each.created <= KEEP_AFTER_LOSS)
+        recent[:] = (each for each in own if now() - each.created <= KEEP_AFTER_LOSS)
         return [*before, *heapq.nlargest(1, recent, key=lambda each: each.objects)]
 
     commits = overview.commits(choose)
@@ -132,6 +157,10 @@ def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
     summaries = [Summary.of(BackupReader(store, each.record, Identities())) for each in commits]
     found = Predecessors(each.with_counts() for each in summaries[: len(before)])
     found.fullest = next(iter(summaries[len(before) :]), None)
+    if any(each.record.volumes for each in commits):
+        step = len(recent) // _MOST_SAMPLES + 1
+        sample = overview.commits(lambda: overview.still_listed(recent[::-step][::-1]))
+        found.recent = [Summary.of(BackupReader(store, c.record, Identities())) for c in sample]
     found.warning = about_other_clusters(overview, lineage)
     return found
 
@@ -188,7 +217,9 @@ def first_and_complete(newest_first: Iterable[Brief]) -> list[Brief]:
     return found
 
 
-def _is_loss(before: int, after: int) -> bool:
+def _is_loss(place: str, before: int, after: int) -> bool:
+    if is_data(place):
+        return is_data_loss(before, after)
     return 2 * after < before and before - after >= FEWEST_LOST
 
 
@@ -206,8 +237,15 @@ def compare_with_predecessors(
         return None
     new = Summary(writer.name, writer.started, None, contents, bool(writer.recipients.public_keys))
     names = {digest: name for name, digest in writer.contents.namespace_digests.items()}
-    compared = [*earlier, *_before_slow_loss(new, earlier)]
+    names |= {DATA + digest: name for name, digest in writer.contents.claim_digests.items()}
+    compared = [*earlier, *_before_slow_loss(new, earlier), *_before_slow_data_loss(new, earlier)]
     writer.warnings += filter(None, [earlier.warning])
+    writer.warnings += (
+        f"Its volume data could not be compared with that of {each.name!r}, whose record has no "
+        "sizes. Prune keeps that backup for 30 days."
+        for each in earlier
+        if each.data is None
+    )
     writer.warnings += loss_warnings(new, new_losses(new, compared), names)
     return losses_to_record(new, compared)
 
@@ -216,25 +254,51 @@ def _before_slow_loss(new: Summary, earlier: Predecessors) -> list[Summary]:
     """The fullest recent backup, if it is this step of a decline that takes it over half."""
     if earlier.fullest is None:
         return []
-    most, left = earlier.fullest.contents.objects, new.contents.objects
-    is_known = any(
-        _is_loss(most, each.contents.objects) or _is_loss(each.contents.objects, left)
-        for each in earlier
-    )
-    return [earlier.fullest] if _is_loss(most, left) and not is_known else []
+    if not _passes_half(OVERALL, earlier.fullest.contents.objects, new, earlier):
+        return []
+    places = frozenset([OVERALL, *(earlier.fullest.contents.namespace_counts or ())])
+    return [replace(earlier.fullest, only=places)]
+
+
+def _before_slow_data_loss(new: Summary, earlier: Predecessors) -> list[Summary]:
+    """The same for each claim, which may have been fullest in another backup."""
+    found = []
+    for place, (most, at) in peaks(earlier.recent, new).items():
+        if is_data(place) and _passes_half(place, most, new, earlier):
+            found.append((at, place))
+    return [
+        replace(earlier.recent[at], only=frozenset(p for where, p in found if where == at))
+        for at in sorted({at for at, _ in found})
+    ]
+
+
+def _passes_half(place: str, most: int, new: Summary, earlier: Sequence[Summary]) -> bool:
+    left = new.count(place) or 0
+    between = (each.counts_comparable_with(new).get(place, 0) for each in earlier)
+    is_known = any(_is_loss(place, most, n) or _is_loss(place, n, left) for n in between)
+    return _is_loss(place, most, left) and not is_known
+
+
+def peaks(newest_first: Sequence[Summary], later: Summary) -> dict[str, tuple[int, int]]:
+    """The highest count of each place, and the position of the newest backup that has it."""
+    found: dict[str, tuple[int, int]] = {}
+    for at, each in enumerate(newest_first):
+        for place, count in each.counts_comparable_with(later).items():
+            if count > found.get(place, (0, 0))[0]:
+                found[place] = count, at
+    return found
 
 
 def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:
     losses = []
     for each in earlier:
         if lost := backup.lacks_most_of(each.counts_comparable_with(backup)):
-            largest = sorted(lost.items(), key=lambda item: -item[1])[:MOST_NAMESPACES]
             losses.append(
                 Loss(
                     backup=each.name,
                     created=each.created,
                     found=backup.created,
-                    counts=dict(largest),
+                    counts={place: lost[place] for place in largest(lost)},
                 )
             )
     return losses
@@ -242,16 +306,22 @@ def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:
 
 def losses_to_record(backup: Summary, earlier: Sequence[Summary]) -> tuple[Loss, ...]:
     """Its own losses, then its predecessor's recent ones, which must outlive that record."""
-    losses = {}
+    losses: dict[datetime, Loss] = {}
     for each in earlier:
         for loss in each.losses or ():
             if each.encrypted != backup.encrypted:
-                overall = {p: count for p, count in loss.counts.items() if p == OVERALL}
-                loss = loss.model_copy(update={"counts": overall})
-            if is_recent(loss, backup.created):
+                loss = loss.model_copy(update={"counts": _totals(loss.counts)})
+            known = losses.get(loss.created, loss)
+            if is_recent(loss, backup.created) and loss.found >= known.found:
                 losses[loss.created] = loss
     for loss in new_losses(backup, earlier):
-        losses.setdefault(loss.created, loss)
+        known = losses.setdefault(loss.created, loss)
+        # One backup may be the last to have several claims, which were lost on different days.
+        is_more = any(map(is_data, loss.counts.keys() - known.counts.keys()))
+        if is_more or known.found == loss.found:
+            counts = known.counts | loss.counts
+            kept = {place: counts[place] for place in largest(counts)}
+            losses[loss.created] = loss.model_copy(update={"counts": kept})
     newest_first = sorted(losses.values(), key=lambda loss: loss.found, reverse=True)
     return tuple(newest_first[:_MOST_LOSSES])
 
@@ -278,12 +348,14 @@ def loss_warnings(
 ) -> list[str]:
     """A warning for each loss that the backup has not made up.
 
-    `names` has the namespaces for the digests that stand for them under encryption.
+    `names` has the namespaces and claims for the digests that stand for them under encryption.
     """
     warnings = []
     for loss in losses:
-        parts = []
-        for place, before in backup.lacks_most_of(loss.counts).items():
+        parts, lost = [], backup.lacks_most_of(loss.counts)
+        for place, before in lost.items():
+            if is_data(place):
+                continue
             if place == OVERALL:
                 where = "overall"
             elif backup.encrypted:
@@ -296,4 +368,21 @@ def loss_warnings(
                 f"The backup {backup.name!r} has lost most of the objects that {loss.backup!r} "
                 f"has: {some_of(parts)}. See `kbackup diff {loss.backup} {backup.name}`."
             )
+        if parts := _lost_data(backup, lost, names or {}):
+            warnings.append(
+                f"The backup {backup.name!r} has lost most of the volume data that "
+                f"{loss.backup!r} has: {some_of(parts)}. See `kbackup show {loss.backup}`."
+            )
     return warnings
+
+
+def _lost_data(backup: Summary, lost: Mapping[str, int], names: Mapping[str, str]) -> list[str]:
+    parts = []
+    claims = [place for place in lost if is_data(place) and place != ALL_DATA]
+    for place in claims or lost.keys() & {ALL_DATA}:
+        claim = names.get(place, "one claim") if backup.encrypted else place.removeprefix(DATA)
+        where = f"in {claim}" if claims else "overall"
+        left = (backup.data or {}).get(place)
+        after = "nothing" if left is None else size_text(left)
+        parts.append(f"{size_text(lost[place])} down to {after} {where}")
+    return parts

@@ -20,7 +20,7 @@ from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
 from kbackup._maintenance.debris import abandoned, attempts_in
-from kbackup._maintenance.declines import before_declines
+from kbackup._maintenance.declines import before_declines, not_comparable
 from kbackup._maintenance.delete import (
     delete_backup,
     delete_keys,
@@ -206,7 +206,8 @@ class Pruner:
         summaries = [Summary.of(reader[at]) for at in compared]
         for at, losses in zip(compared, losses_of(summaries, self._present), strict=True):
             result[at] = result[at]._replace(losses=losses)
-        for position, reason in before_declines(summaries, self._present).items():
+        held = not_comparable(summaries, self._present) | before_declines(summaries, self._present)
+        for position, reason in held.items():
             result[compared[position]] = result[compared[position]]._replace(held=reason)
         return result
 

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, PositiveInt
 
 from kbackup._archive.records import Loss
+from kbackup._archive.volume_sizes import is_data
 from kbackup._base.schema import Options
 from kbackup._base.times import parse_duration, timestamp
 from kbackup._maintenance.losses import KEEP_AFTER_LOSS, is_recent
@@ -99,7 +100,8 @@ def judge(series: Sequence[Candidate], policy: Policy, now: datetime) -> list[Ru
     for loss in (each for each in recent if is_chosen[each.created]):
         until = timestamp(loss.found + KEEP_AFTER_LOSS)
         for at in [at for at in sound if series[at].created <= loss.created][:1]:
-            reason = f"a later backup has lost most of its objects, so it stays until {until}"
+            what = "volume data" if any(map(is_data, loss.counts)) else "objects"
+            reason = f"a later backup has lost most of its {what}, so it stays until {until}"
             rulings[at] = Ruling(True, reason, relied_on=True)
     for at in sound[:1]:
         rulings[at] = Ruling(True, "the newest sound backup of its series", relied_on=True)

@@ -1,0 +1,74 @@
+"""How much data a backup has of each claim, in a form that needs no key."""
+
+import hashlib
+import hmac
+import os
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+from kbackup._archive.records import Contents, Record, digest
+from kbackup._kube.identity import Key
+from kbackup._model.volumes import Volume
+
+PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
+DATA = "data:"
+"""Begins each place that is counted in bytes. No namespace has a colon in its name."""
+ALL_DATA = f"{DATA}*"
+
+# Logs are rotated and caches are cleared, so a small claim must lose more than half.
+FEWEST_BYTES_LOST = 1_000_000
+_FEWEST_OF_A_SMALL_CLAIM = 50_000
+
+
+def is_data(place: str) -> bool:
+    return place.startswith(DATA)
+
+
+def is_data_loss(before: int, after: int) -> bool:
+    lost = before - after
+    return (
+        (after == 0 and lost > 0)
+        or (10 * after < before and lost >= _FEWEST_OF_A_SMALL_CLAIM)
+        or (2 * after < before and lost >= FEWEST_BYTES_LOST)
+    )
+
+
+def name_of(volume: Volume) -> str:
+    return f"{volume.namespace}/{volume.claim}"
+
+
+def size_of(volume: Volume) -> int:
+    # A driver need not tell a snapshot's size, and its absence must still show.
+    return volume.size if volume.method == "files" else max(volume.size, 1)
+
+
+def marks_of(volumes: Iterable[Volume], uids: Mapping[Key, str]) -> dict[str, str]:
+    """What stands for each claim, by its name, in the record of an encrypted backup.
+
+    A plain digest of the name could be matched against guesses. One that the password keys
+    outlasts the claim, its repository and its cluster. Snapshots have no password, only the UID.
+    """
+    password = os.fsencode(os.environ.get(PASSWORD_VARIABLE, ""))
+
+    @cache
+    def key_for(namespace: str) -> bytes:
+        return hashlib.scrypt(password, salt=f"claims/{namespace}".encode(), n=1 << 14, r=8, p=4)
+
+    def mark(volume: Volume) -> str:
+        if volume.method == "files" and password:
+            return hmac.digest(key_for(volume.namespace), volume.claim.encode(), "sha256").hex()
+        return digest(uids.get(volume.key, volume.snapshot).encode())
+
+    return {name_of(each): mark(each)[:12] for each in volumes}
+
+
+def data_counts(contents: Contents, record: Record | None = None) -> dict[str, int] | None:
+    """The bytes of each claim and of all. None if only the encrypted index has them."""
+    if contents.details:
+        sizes = {name_of(each): size_of(each) for each in contents.details.volumes or ()}
+    elif contents.volume_sizes is None and record and record.volumes:
+        return None
+    else:
+        sizes = contents.volume_sizes or {}
+    counts = {DATA + claim: size for claim, size in sizes.items()}
+    return counts and counts | {ALL_DATA: sum(sizes.values())}
