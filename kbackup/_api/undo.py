@@ -1,5 +1,7 @@
 """Taking a restore back."""
 
+from functools import partial
+
 from kbackup._api.plans import DryRun, Plan, PlanContext, Report, as_plan
 from kbackup._api.stored_backup import load_backup, objects_of
 from kbackup._archive.caveats import Caveats
@@ -23,6 +25,7 @@ from kbackup._restore.record import Origin
 from kbackup._restore.undo.planner import Undoing, plan_undo
 from kbackup._restore.undo.records import choose_restores
 from kbackup._restore.undo.touched import PastRun
+from kbackup._volumes.filling import StoredFiles
 from kbackup.stores import StoreLike, open_store
 
 
@@ -79,13 +82,15 @@ def undo_plan(
 ) -> Plan:
     opened, client = open_store(store), client_of(cluster)
     options, target = validate_options(RestoreOptions, {"timeout": timeout}), client.source()
-    records, warnings = choose_restores(opened, name, target, identities)
+    records, warnings, undos = choose_restores(opened, name, target, identities)
     started = records[0].started
     backup = started.safety_backup or started.name
     undoing = Undoing(
         [_past_run(record, identities) for record in records],
         delete_claims,
         leftovers_in(opened, target, backup, None, identities),
+        {r.key for each in undos for r in each.results(identities) or () if r.action != "fail"},
+        partial(StoredFiles, opened, client),
     )
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
         planned = plan_undo(undoing, client, options, meter)
@@ -126,5 +131,6 @@ def _past_run(record: RestoreRecord, identities: Identities) -> PastRun:
         record.results(identities),
         record.deletions_begun(intents),
         before,
+        before.volumes,
         lambda: objects(started.backup_store or record.store, started.backup, intents.moment),
     )

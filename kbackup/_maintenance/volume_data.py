@@ -57,8 +57,14 @@ class StoredVolumes:
                 try:
                     self._repository(data).read(str(data.snapshot))
                 except ResticError as error:
-                    found.append(str(error))
+                    found.append(f"{error} {self._leave(str(data.repository))}")
         return list(filter(None, found))
+
+    def _leave(self, repository: str) -> str:
+        """Keep the next backup from building on a damaged repository, and say so."""
+        if repositories.mark_damaged(self._store, repository):
+            return "The next backup saves these files anew."
+        return "Run verify with the right to write, so that the next backup saves these files anew."
 
     def why_unreliable(self, record: Record) -> str:
         """Why other backups should not go on the strength of this one. It reads no file's data."""

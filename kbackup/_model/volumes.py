@@ -58,6 +58,8 @@ class SavedVolume(Volume):
     password: str | None = Field(default=None, repr=False)
     """The repository's. Only an encrypted backup has it."""
     password_digest: str | None = None
+    files: int | None = None
+    """How many regular files it has. The first backups with volume data do not tell."""
     user: int | None = None
     """As whom its Pod ran."""
     driver: str | None = None

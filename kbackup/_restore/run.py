@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -111,7 +112,8 @@ def apply(
         with contextlib.suppress(StoreError):  # The restore could not store its beats either.
             tell_to_stop(origin.store, name)
     warnings: list[str] = []
-    safety_backup, recorder = _prepare(planned, origin, keeping, warnings)
+    safety, recorder = _prepare(planned, origin, keeping, warnings, callback)
+    planned = replace(planned, volumes=replace(planned.volumes, refused=safety.refused))
     with contextlib.closing(recorder) if recorder else contextlib.nullcontext():
         writer = Writer(planned.client, options.timeout.total_seconds(), recorder)
         runner, stopped = _runner(planned, writer), ""
@@ -123,7 +125,7 @@ def apply(
             stopped = "the restore stopped"
             warnings.append(f"The restore stopped. {error}")
         actions = list(runner.actions(stopped))
-        fields: dict[str, Any] = {"safety_backup": safety_backup}
+        fields: dict[str, Any] = {"safety_backup": safety.name}
         if recorder:
             fields |= {"name": recorder.name, "undo_command": recorder.undo_command()}
             warnings += _end_record(recorder, planned, actions, writer, stopped)
@@ -142,12 +144,16 @@ def apply(
 
 
 def _prepare(
-    planned: Planned, origin: Origin, keeping: Keeping, warnings: list[str]
-) -> tuple[str | None, Recorder | None]:
+    planned: Planned,
+    origin: Origin,
+    keeping: Keeping,
+    warnings: list[str],
+    callback: ProgressCallback | None,
+) -> tuple[SafetyBackup, Recorder | None]:
     """Store the safety backup, and begin the record. Only a plan that destroys nothing may not."""
     plan, inputs, safety = planned.plan, planned.engine.inputs, SafetyBackup()
     if not plan.waves:
-        return None, None
+        return safety, None
     overwritten = planned.volumes.overwritten
     try:
         safety = save_live_versions(
@@ -157,9 +163,11 @@ def _prepare(
             origin.target,
             keeping.store,
             keeping.recipients,
+            planned.volumes,
+            callback,
         )
         warnings += safety.warnings
-        return safety.name, Recorder(plan, inputs.options, overwritten, origin, keeping, safety)
+        return safety, Recorder(plan, inputs.options, overwritten, origin, keeping, safety)
     except StoreError as error:
         advice = f"{error} Name a store that can be written with --safety-store."
         if overwritten or any(map(_destroys, plan.writes)):
@@ -171,7 +179,7 @@ def _prepare(
             f"This restore cannot be undone, because its record could not be stored. {advice}"
         )
         log.warning("%s", warnings[-1])
-        return safety.name, None
+        return safety, None
 
 
 def _end_record(

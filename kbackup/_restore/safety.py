@@ -1,22 +1,31 @@
 """Saving the live versions of what a restore is about to change."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.layout import generated_name
-from kbackup._archive.records import Details
+from kbackup._archive.records import Details, VolumeData
 from kbackup._archive.writer import BackupWriter
-from kbackup._base.threads import stream_each
+from kbackup._base.errors import ClusterError
+from kbackup._base.threads import map_each, stream_each
 from kbackup._cluster.client import Client
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import decode, index_items
+from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.results import Source
+from kbackup._model.volumes import SavedVolume
 from kbackup._restore.types import Delete, RestorePlan
+from kbackup._restore.volume_types import VolumePlan, refuse_if_in_use
 from kbackup._rules.fingerprint import Fingerprinter
+from kbackup._volumes.objects import VolumeError
 from kbackup.stores import Store
+
+_MOVERS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,8 @@ class SafetyBackup:
     versions: dict[Key, tuple[str, str]] = field(default_factory=dict)
     """The UID of each object in it, and the fingerprint of each that is to be deleted."""
     warnings: tuple[str, ...] = ()
+    refused: dict[Key, str] = field(default_factory=dict)
+    """The claims whose files must not be overwritten, each with the reason."""
 
 
 def save_live_versions(
@@ -36,6 +47,8 @@ def save_live_versions(
     target: Source,
     store: Store,
     recipients: Recipients,
+    volumes: VolumePlan,
+    callback: ProgressCallback | None,
 ) -> SafetyBackup:
     """Write a safety backup of what the plan changes, if it changes anything."""
     objects = []
@@ -58,11 +71,52 @@ def save_live_versions(
             yield from index_items(type, [raw])
 
     with BackupWriter(store, generated_name("safety"), recipients) as attempt:
-        writer, details = attempt.contents, Details(exhaustive=False)
+        files = _save_live_files(volumes, client, attempt, target, callback)
+        writer = attempt.contents
+        details = Details(exhaustive=False, volumes=files.saved or None, warnings=files.warnings)
         for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].id):
             writer.add_all(stream_each(read, list(of_one_type), client.concurrency))
         types = Catalog([*catalog, *(type for type, _ in objects)])
         contents = writer.finish(details, types, point_in_time=False)
         series = f"safety-{target.id[:8]}"
-        record = attempt.commit(source=target, series=series, safety=True, contents=contents)
-    return SafetyBackup(record.name, versions, attempt.log_warnings(details, writer.counts))
+        places = tuple(map(VolumeData.of, files.saved))
+        attempt.commit(contents, source=target, series=series, safety=True, volumes=places)
+    warnings = attempt.log_warnings(details, writer.counts)
+    return SafetyBackup(attempt.name, versions, warnings, files.refused)
+
+
+class _LiveFiles(NamedTuple):
+    saved: tuple[SavedVolume, ...]
+    refused: dict[Key, str]
+    warnings: tuple[str, ...]
+
+
+def _save_live_files(
+    volumes: VolumePlan,
+    client: Client,
+    attempt: BackupWriter,
+    target: Source,
+    callback: ProgressCallback | None,
+) -> _LiveFiles:
+    """Save the files that are about to be overwritten."""
+    files, refused = volumes.files, dict[Key, str]()
+    if not (files and volumes.overwritten):
+        return _LiveFiles((), {}, ())
+    saver = files.saver_for(attempt, target)
+
+    def save(key: Key) -> SavedVolume | None:
+        def tell(state: str) -> None:
+            meter.advance(0, f"saving {key.namespace}/{key.name} first: {state}")
+
+        filling = volumes.fillings[key]
+        try:
+            refuse_if_in_use(client, key)
+            return files.save_before_overwriting(saver, key, filling.volume, filling.workload, tell)
+        except (VolumeError, ClusterError) as error:
+            refused[key] = str(error).rstrip(".")
+            return None
+
+    with Meter(callback, "restore") as meter, contextlib.closing(files):
+        saved = tuple(filter(None, map_each(save, sorted(volumes.overwritten), _MOVERS_AT_ONCE)))
+    unlocked = (f"The saved files of {n} are not locked: {why}." for n, why in saver.lock().items())
+    return _LiveFiles(saved, refused, (*saver.warnings, *unlocked))

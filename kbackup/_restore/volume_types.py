@@ -1,12 +1,24 @@
 """What planning hands to applying about the data of claims."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from kbackup._kube.identity import Key
+from kbackup._base.text import some_of
+from kbackup._cluster.client import Client
+from kbackup._kube.identity import PODS, Key
+from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
-from kbackup._volumes.users import Workload
+from kbackup._volumes.objects import VolumeError, listed
+from kbackup._volumes.users import Workload, could_mount
+
+if TYPE_CHECKING:
+    from kbackup._archive.writer import BackupWriter
+    from kbackup._volumes.file_saving import FileSaver
+    from kbackup._volumes.files import Tell
+    from kbackup._volumes.filling import OtherFiles
 
 
 class SavedFiles(Protocol):
@@ -16,15 +28,16 @@ class SavedFiles(Protocol):
 
     def why_gone(self, volume: SavedVolume) -> str: ...
 
+    def saver_for(self, writer: BackupWriter, target: Source) -> FileSaver: ...
+
+    def save_before_overwriting(
+        self, saver: FileSaver, claim: Key, volume: SavedVolume, workload: Workload, tell: Tell
+    ) -> SavedVolume | None: ...
+
     def fill(
-        self,
-        claim: Key,
-        volume: SavedVolume,
-        workload: Workload,
-        overwrite: bool,
-        tell: Callable[[str], None],
-    ) -> int:
-        """Make a claim hold exactly the saved files. Returns the user that wrote them."""
+        self, claim: Key, volume: SavedVolume, workload: Workload, others: OtherFiles, tell: Tell
+    ) -> list[str]:
+        """Make a claim hold exactly the saved files, and return any warnings."""
 
     def close(self) -> None: ...
 
@@ -38,7 +51,11 @@ class Filling:
 
     volume: SavedVolume
     workload: Workload
-    overwrites: bool = False
+    others: OtherFiles = "refuse"
+
+    @property
+    def overwrites(self) -> bool:
+        return self.others == "replace"
 
 
 @dataclass(frozen=True)
@@ -48,7 +65,15 @@ class VolumePlan:
     backup: str = ""
     fillings: Mapping[Key, Filling] = field(default_factory=dict)
     files: SavedFiles | None = None
+    refused: Mapping[Key, str] = field(default_factory=dict)
+    """Why each of these claims cannot be overwritten. It is known once the safety backup is."""
 
     @property
     def overwritten(self) -> list[Key]:
         return [key for key, each in self.fillings.items() if each.overwrites]
+
+
+def refuse_if_in_use(client: Client, claim: Key) -> None:
+    """Raise VolumeError if a Pod has begun to use a claim since the plan."""
+    if users := could_mount(claim.name, listed(client, PODS, claim.namespace)):
+        raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")

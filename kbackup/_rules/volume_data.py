@@ -1,6 +1,6 @@
 """Rules for a backup with volume data: such a claim gets a new volume, made for that data."""
 
-from kbackup._kube.identity import Key
+from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import key_of
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.snapshots import SNAPSHOT
@@ -10,7 +10,7 @@ from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
 from kbackup.rules import Manifest, Phase, RestoreContext, Rule, dig, drop, rule
 
 _VOLUME = "PersistentVolume"
-_CHOOSE_THE_VOLUME = ("volumeName", "selector", "dataSource", "dataSourceRef")
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
 class VolumeRules:
@@ -32,7 +32,8 @@ class VolumeRules:
     def skip_the_old_volume(self, volume: Manifest, restore: RestoreContext) -> None:
         reference = dig(restore.saved(_VOLUME, restore.source.name), "spec", "claimRef") or {}
         claim = Key.of(CLAIM, reference.get("name", ""), reference.get("namespace", ""))
-        if restore.comparing or not self._data_for(claim, restore):
+        data = self._data_for(claim, restore)
+        if restore.comparing or not data or _keeps_its_volume(data, restore):
             return
         is_its = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName")
         if is_its == restore.source.name and restore.selected(CLAIM, claim.name, claim.namespace):
@@ -40,10 +41,16 @@ class VolumeRules:
 
     def ask_for_a_new_volume(self, claim: Manifest, restore: RestoreContext) -> None:
         """A claim that exists keeps the volume that it has, and that is no difference."""
-        if not self._data_for(restore.source, restore):
+        if not (data := self._data_for(restore.source, restore)):
             return
         live = (dig(restore.existing, "spec") or {}) if restore.comparing else {}
-        for field in _CHOOSE_THE_VOLUME:
+        fields = ["dataSource", "dataSourceRef"]
+        if restore.comparing or not _keeps_its_volume(data, restore):
+            fields.append("volumeName")
+        # Without its selector, it could take anyone's free volume of that class.
+        if restore.comparing or data.method == "snapshots" or _changes_class(data.key, restore):
+            fields.append("selector")
+        for field in fields:
             drop(claim, "spec", field)
             if field in live:
                 claim["spec"][field] = live[field]
@@ -75,12 +82,40 @@ class VolumeRules:
         return None if volume is None or _takes_its_old_disk(claim, restore) else volume
 
 
+def _changes_class(claim: Key, restore: RestoreContext) -> bool:
+    name = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "storageClassName")
+    return bool(restore.options.storage_class_map.get(name or "", name) != name)
+
+
+def _keeps_its_name(claim: Key, restore: RestoreContext) -> bool:
+    in_target = restore.namespace(claim.namespace), restore.name(CLAIM, claim.name, claim.namespace)
+    return in_target == (claim.namespace, claim.name)
+
+
+def _keeps_its_volume(data: SavedVolume, restore: RestoreContext) -> bool:
+    """Whether no provisioner would make the claim another volume, so that its own is filled."""
+    claim = data.key
+    if data.method != "files" or restore.options.empty_volumes:
+        return False
+    if _changes_class(claim, restore) or not _keeps_its_name(claim, restore):
+        return False
+    spec = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec") or {}
+    name = spec.get("storageClassName")
+    if spec.get("selector") or name == "":
+        return True
+    found = name and (restore.live(STORAGE_CLASS, name) or restore.saved(STORAGE_CLASS, name))
+    if found:
+        return bool(found.get("provisioner") == NO_PROVISIONER)
+    volume = restore.saved(_VOLUME, spec.get("volumeName") or "")
+    provisioner = dig(volume, "metadata", "annotations", "pv.kubernetes.io/provisioned-by")
+    return volume is not None and not provisioner
+
+
 def _takes_its_old_disk(claim: Key, restore: RestoreContext) -> bool:
     """Whether the user asks for the old disk, and nothing has been told to destroy that."""
     if not restore.options.rebind_volumes:
         return False
-    in_target = restore.namespace(claim.namespace), restore.name(CLAIM, claim.name, claim.namespace)
     name = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName") or ""
     volume = restore.live(_VOLUME, name) or restore.saved(_VOLUME, name)
     is_retained = dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Retain"
-    return is_retained and in_target == (claim.namespace, claim.name)
+    return is_retained and _keeps_its_name(claim, restore)

@@ -6,9 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
+from kbackup._archive.records import VolumeData
 from kbackup._archive.writer import BackupWriter
+from kbackup._base.errors import DamagedError, UsageError
 from kbackup._base.threads import pause
 from kbackup._kube.identity import Key
 from kbackup._model.results import Source
@@ -16,13 +17,14 @@ from kbackup._model.volumes import SavedVolume
 from kbackup._volumes import repositories
 from kbackup._volumes.files import Files, Tell
 from kbackup._volumes.locks import lock_repository
+from kbackup._volumes.mover_output import Status
 from kbackup._volumes.mover_pod import Task, Verb
 from kbackup._volumes.mover_watch import Finished
 from kbackup._volumes.objects import VolumeError
+from kbackup._volumes.succession import Succession
 from kbackup._volumes.users import Workload
+from kbackup.stores import Store
 
-# An exit status of mover.sh.
-_SOME_UNREAD = 3
 # For a prune to release the repository.
 _TURN_SECONDS = 900
 
@@ -41,18 +43,32 @@ class ToSave:
     """restic's patterns for paths to leave out. A leading slash is the volume's root."""
 
 
+class HalfFilledError(VolumeError):
+    """The volume has only what an unfinished restore has written."""
+
+
 class FileSaver:
     """Saves claims for one backup, from any thread."""
 
     def __init__(
-        self, files: Files, writer: BackupWriter, source: Source, cluster_name: str = ""
+        self,
+        files: Files,
+        writer: BackupWriter,
+        source: Source,
+        cluster_name: str = "",
+        passwords: repositories.Passwords | None = None,
     ) -> None:
-        self._files, self._writer, self._source = files, writer, source
-        self._store, self._cluster_name = writer.store, cluster_name
-        self._password = cache(repositories.derived_password)
+        self._files, self._writer, self._store = files, writer, writer.store
+        self._succession = Succession(writer.store, source, cluster_name)
+        self._passwords = passwords or repositories.Passwords()
         self._preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._repositories: dict[str, str] = {}
-        """By namespace."""
+        """The one in use, by namespace."""
+        self._written: set[tuple[str, str]] = set()
+        """Each namespace and repository that was saved to."""
+        self._suspects: dict[str, list[str]] = defaultdict(list)
+        """By namespace, those that failed their check. They are marked once a successor works."""
+        self._squashed: set[Key] = set()
         self.warnings: list[str] = []
 
     def save(self, what: ToSave, tell: Tell) -> tuple[SavedVolume, str]:
@@ -63,30 +79,31 @@ class FileSaver:
         claim = what.claim
         repository = self._prepared(what, tell)
         password = self._password(repository)
-        task = self._task("save", what)
-
-        def run(variables: dict[str, str]) -> Finished:
-            own = replace(task, variables=variables)
-            return self._files.run(own, repository, password, tell)[0]
-
-        status, output = _in_turn(run, tell)
-        if status not in (0, _SOME_UNREAD) or not output.summary.get("snapshot_id"):
-            is_wrong = "wrong password" in output.cause
-            hint = (
-                f". Its repository has another {repositories.PASSWORD_VARIABLE}" if is_wrong else ""
-            )
-            raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}{hint}")
+        status, output = self._run_save(what, repository, tell)
+        if status == Status.HALF_FILLED:
+            raise HalfFilledError("a restore has not finished filling it")
         summary = output.summary
+        if status not in (0, Status.SOME_UNREAD) or not summary.get("snapshot_id"):
+            raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}")
         found = repositories.snapshots_in(self._store, repository, summary["snapshot_id"])
         if len(found) != 1:
             raise VolumeError(
                 "its mover wrote to another store than this one; see --mover-endpoint"
+            )
+        self._written.add((claim.namespace, repository))
+        for suspect in self._suspects.pop(claim.namespace, ()):
+            repositories.mark_damaged(self._store, suspect)
+            self.warnings.append(
+                f"The repository {repositories.folder_of(suspect)} is damaged, so the files of "
+                f"{claim.namespace} were saved anew to another. Run `kbackup verify --all` to see "
+                "which earlier backups have lost data."
             )
         volume = SavedVolume(
             namespace=claim.namespace,
             claim=claim.name,
             method="files",
             size=summary["total_bytes_processed"],
+            files=summary["total_files_processed"],
             bytes_added=summary.get("data_added_packed", summary["data_added"]),
             complete=status == 0,
             repository=repository,
@@ -97,29 +114,86 @@ class FileSaver:
         )
         return volume, "" if status == 0 else f"some files could not be read: {output.cause}"
 
+    def save_for_certain(self, what: ToSave, tell: Tell) -> SavedVolume:
+        """Save every file, and read them back. They may share data with a damaged pack."""
+        for _ in range(2):
+            volume, unread = self.save(what, tell)
+            if unread:
+                raise VolumeError(unread)
+            password = self._password(str(volume.repository))
+            if not (problem := read_whole(self._files, self._store, what, volume, password, tell)):
+                return volume
+            self._repositories.pop(what.claim.namespace, None)
+        raise VolumeError(f"they cannot be read back: {problem}")
+
     def lock(self) -> dict[str, str]:
         """Give the saved files the store's lock. Returns, by namespace, why some lack it."""
-        found = {n: lock_repository(self._store, r) for n, r in self._repositories.items()}
-        return {namespace: problem for namespace, problem in found.items() if problem}
+        found = ((n, lock_repository(self._store, name)) for n, name in sorted(self._written))
+        return {namespace: problem for namespace, problem in found if problem}
 
-    def _task(self, verb: Verb, what: ToSave) -> Task:
-        claim, name = what.claim, f"kbackup-{verb}-{secrets.token_hex(6)}"
-        return Task(
-            verb, name, claim.namespace, claim.name, what.workload, {}, what.node, what.is_shared
-        )
+    def _run_save(self, what: ToSave, repository: str, tell: Tell) -> Finished:
+        """Run the mover, and once more as the workload's user if root may not read the files."""
+        users: list[int] = []
+
+        def run(variables: dict[str, str]) -> Finished:
+            task = _task("save", what, variables | {"EXCLUDED": "\n".join(what.excluded)})
+            task = replace(task, may_be_root=what.claim not in self._squashed)
+            finished, user = self._files.run(task, repository, self._password(repository), tell)
+            users.append(user)
+            return finished
+
+        finished = _in_turn(run, tell)
+        is_denied = finished.status == Status.SOME_UNREAD or "denied" in finished.output.cause
+        if is_denied and users[-1] == 0 and what.workload.security.get("runAsUser"):
+            self._squashed.add(what.claim)
+            second = _in_turn(run, tell)
+            return second if second.status == 0 else finished
+        return finished
+
+    def _password(self, repository: str) -> str:
+        try:
+            return self._passwords.of(VolumeData(method="files", repository=repository))
+        except UsageError as error:
+            raise VolumeError(f"that needs {repositories.PASSWORD_VARIABLE} to be set") from error
 
     def _prepared(self, what: ToSave, tell: Tell) -> str:
-        """Return the namespace's repository, and make it if there is none."""
+        """Return a sound repository for the claim's namespace. It may have to be made."""
         namespace = what.claim.namespace
         with self._preparing[namespace]:
             if namespace not in self._repositories:
-                name = repositories.repository_of(self._source.id, namespace)
-                self._writer.announce_writes_to(name)
-                if not repositories.exists(self._store, name):
-                    task = self._task("init", what)
-                    self._create(name, self._files.run(task, name, self._password(name), tell)[0])
+                for name in repositories.generations(self._succession.first_repository(namespace)):
+                    if repositories.is_damaged(self._store, name):
+                        continue
+                    self._writer.announce_writes_to(name)
+                    if self._is_sound(name, what, tell):
+                        break
+                    self._suspects[namespace].append(name)
                 self._repositories[namespace] = name
             return self._repositories[namespace]
+
+    def _is_sound(self, repository: str, what: ToSave, tell: Tell) -> bool:
+        """Check a repository, or make it if it is new."""
+
+        def run(verb: Verb) -> Finished:
+            task = _task(verb, what, {})
+            return self._files.run(task, repository, self._password(repository), tell)[0]
+
+        if not repositories.exists(self._store, repository):
+            if repositories.snapshots_in(self._store, repository):
+                return False
+            try:
+                self._create(repository, run("init"))
+            except DamagedError:
+                return False
+            return True
+        status, output = run("check")
+        if status == 0:
+            return True
+        if status == Status.DAMAGED or not repositories.has_sound_key(self._store, repository):
+            return False
+        is_wrong = "wrong password" in output.cause
+        hint = f". Its repository has another {repositories.PASSWORD_VARIABLE}" if is_wrong else ""
+        raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}{hint}")
 
     def _create(self, repository: str, mover: Finished) -> None:
         made = mover.output.summary
@@ -127,6 +201,24 @@ class FileSaver:
             cause = mover.output.cause or f"status {mover.status}"
             raise VolumeError(f"its mover could not make a repository: {cause}")
         repositories.create(self._store, repository, made["config"], made["key"])
+
+
+def read_whole(
+    files: Files, store: Store, what: ToSave, volume: SavedVolume, password: str, tell: Tell
+) -> str:
+    """Have a mover read every byte of a saved volume. Returns what is wrong with it, or ""."""
+    task = _task("read", what, {"SNAPSHOT": volume.snapshot})
+    (status, output), _ = files.run(task, str(volume.repository), password, tell)
+    if status == Status.DAMAGED:
+        repositories.mark_damaged(store, str(volume.repository))
+    return (output.cause or f"status {status}") if status else ""
+
+
+def _task(verb: Verb, what: ToSave, variables: dict[str, str]) -> Task:
+    claim, name = what.claim, f"kbackup-{verb}-{secrets.token_hex(6)}"
+    return Task(
+        verb, name, claim.namespace, claim.name, what.workload, variables, what.node, what.is_shared
+    )
 
 
 def _in_turn(save: Callable[[dict[str, str]], Finished], tell: Tell) -> Finished:

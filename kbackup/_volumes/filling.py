@@ -1,22 +1,36 @@
 """The saved files of one backup, as a restore uses them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
+from typing import Literal
 
 from kbackup._archive.records import digest
+from kbackup._archive.writer import BackupWriter
+from kbackup._base.errors import UsageError
 from kbackup._cluster.client import Client
 from kbackup._kube.identity import Key
+from kbackup._model.results import Source
 from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._volumes import repositories
-from kbackup._volumes.files import Files
+from kbackup._volumes.file_saving import FileSaver, HalfFilledError, ToSave, read_whole
+from kbackup._volumes.files import Files, Tell
+from kbackup._volumes.mover_output import Status
 from kbackup._volumes.mover_pod import Task
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import Workload
 from kbackup.stores import Store
 
-# Exit statuses of mover.sh.
-_NOT_EMPTY, _NOT_BEGUN = 90, 91
+OtherFiles = Literal["refuse", "keep", "replace"]
+"""What becomes of the files that a volume has, unless an unfinished fill has left them."""
+
+_NOTES = {
+    "kept": "its volume still has files, which are kept in place of the saved ones",
+    "owners": "its file system did not take the saved owners",
+    "modes": "its file system did not take the saved modes",
+    "times": "its file system did not take the saved times",
+    "attributes": "some extended attributes of its files could not be set",
+}
 
 
 class StoredFiles:
@@ -25,11 +39,14 @@ class StoredFiles:
     def __init__(
         self, store: Store, client: Client, options: MoverOptions, volumes: Iterable[SavedVolume]
     ) -> None:
-        self._files, volumes = Files(client, store, options), tuple(volumes)
+        self._store, self._client, self._options = store, client, options
+        self._files, self._volumes = Files(client, store, options), tuple(volumes)
         self._files.check_credentials()
-        passwords = repositories.Passwords(volumes)
-        self._passwords = {each.repository: passwords.of(each) for each in volumes}
+        self._passwords = repositories.Passwords(self._volumes)
+        for each in self._volumes:
+            self._passwords.of(each)
         self._snapshots = cache(partial(repositories.snapshots_in, store))
+        self._open = [self._files]
         self.warnings = tuple(self._files.warnings(saving=False))
 
     def why_gone(self, volume: SavedVolume) -> str:
@@ -38,30 +55,71 @@ class StoredFiles:
             return ""
         return f"its files are gone from {repositories.folder_of(volume.repository)}"
 
+    def saver_for(self, writer: BackupWriter, target: Source) -> FileSaver:
+        """Return what saves live files into a safety backup."""
+        if writer.store.url != self._store.url:
+            try:
+                self._open.append(Files(self._client, writer.store, self._options))
+            except UsageError as error:
+                reason = "Nothing was changed, because the present files must be saved first."
+                raise UsageError(f"{reason} {error}") from error
+        return FileSaver(self._open[-1], writer, target, passwords=self._passwords)
+
+    def save_before_overwriting(
+        self, saver: FileSaver, claim: Key, volume: SavedVolume, workload: Workload, tell: Tell
+    ) -> SavedVolume | None:
+        """Prove that the saved files can be read, and save the live ones so that they can be too.
+
+        Returns None for a volume that is half filled, and so has nothing of its own.
+        """
+        what = ToSave(claim, replace(workload, user=workload.user or volume.user))
+        password = self._passwords.of(volume)
+        if problem := read_whole(self._files, self._store, what, volume, password, tell):
+            raise VolumeError(f"its saved files cannot be read: {problem}")
+        try:
+            return saver.save_for_certain(what, tell)
+        except HalfFilledError:
+            return None
+        except VolumeError as error:
+            raise VolumeError(f"its present files could not be saved first: {error}") from error
+
     def fill(
-        self,
-        claim: Key,
-        volume: SavedVolume,
-        workload: Workload,
-        overwrite: bool,
-        tell: Callable[[str], None],
-    ) -> int:
-        """Make a claim hold exactly the saved files. Returns the user that wrote them."""
+        self, claim: Key, volume: SavedVolume, workload: Workload, others: OtherFiles, tell: Tell
+    ) -> list[str]:
+        """Make a claim hold exactly the saved files, and return any warnings."""
         assert volume.repository
         name = f"kbackup-fill-{digest(claim.name.encode())[:12]}"
         self._files.movers.clear(claim.namespace, name)
-        variables = {"SNAPSHOT": volume.snapshot, "OVERWRITE": "1" if overwrite else ""}
+        variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others}
+        if volume.complete:  # Otherwise these count what could not be read to its end.
+            variables["SIZE"] = str(volume.size)
+            variables["FILES"] = "" if volume.files is None else str(volume.files)
         workload = replace(workload, user=workload.user or volume.user)
         task = Task("fill", name, claim.namespace, claim.name, workload, variables)
-        password = self._passwords[volume.repository]
-        (status, output), user = self._files.run(task, volume.repository, password, tell)
-        if status == _NOT_EMPTY:
-            reason = "its volume holds other files, which --overwrite-volumes would DELETE"
+        run = partial(
+            self._files.run,
+            repository=volume.repository,
+            password=self._passwords.of(volume),
+            tell=tell,
+        )
+        first = {"HAS_OTHER_USER": "1"} if workload.security.get("runAsUser") else {}
+        (status, output), user = run(replace(task, variables=variables | first))
+        if status == Status.SQUASHED:
+            (status, output), user = run(replace(task, may_be_root=False))
+        if status == Status.NOT_EMPTY:
+            reason = (
+                "its volume holds other files. Run this again with --rebind-volumes to keep "
+                "them, or with --overwrite-volumes to save and replace them"
+            )
             raise VolumeError(reason, began=False)
         if status != 0:
             cause = output.cause or f"status {status}"
-            raise VolumeError(f"its mover failed: {cause}", began=status != _NOT_BEGUN)
-        return user
+            raise VolumeError(f"its mover failed: {cause}", began=status != Status.NOT_BEGUN)
+        warnings = [_NOTES[each] for each in output.notes if each in _NOTES]
+        if user and "kept" not in output.notes:
+            return [*warnings, f"its mover may not be root, so user {user} owns all of its files"]
+        return warnings
 
     def close(self) -> None:
-        self._files.movers.close()
+        for each in self._open:
+            each.movers.close()

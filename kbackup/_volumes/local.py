@@ -57,6 +57,8 @@ class Repository:
 
     def read(self, snapshot: str) -> None:
         """Read and authenticate every byte of one snapshot."""
+        # A dump alone passes over a folder that is lost.
+        self._run("ls", "--no-lock", snapshot, keep_output=False)
         self._run("dump", "--no-lock", snapshot, "/", keep_output=False)
 
     def copy_from(self, source: "Repository", snapshots: list[str], is_new: bool) -> dict[str, str]:

@@ -1,34 +1,92 @@
-# What a mover Pod runs. It needs restic, base64 and rm.
-# Variables: TASK (init, save or fill), DATA, RESULT, CLAIM, SNAPSHOT, UNLOCK, OVERWRITE, OPTIONS,
-# and restic's own. The exit status is restic's, or 90 if the volume holds files that it must keep, or
-# 91 if it failed before it wrote anything. Kubernetes would turn a doubled dollar sign into one.
+# What a mover Pod runs. It needs restic, base64, chmod and rm.
+# Variables: TASK (init, check, read, save or fill), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
+# those that each task names. The exit status is restic's, or one of those in mover_output.py.
+# Kubernetes would turn a doubled dollar sign into one.
 
-MARK=$DATA/.kbackup-filling
+MARK_NAME=.kbackup-filling
+MARK=$DATA/$MARK_NAME
+NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 HALF_FILLED=93 DAMAGED=94
 
 run() { restic $OPTIONS "$@" 2>&1; }
 
-# Passes lines on to the log, and puts the first problems, the last one and the summary into RESULT.
+# Passes lines on to the log, and puts the first problems, the last one, the notes and the summary
+# into RESULT.
 report() {
-  status=1 count=0 first= last= summary= own= others=
+  status=1 count=0 first= last= notes= summary=
   while IFS= read -r line; do
     printf '%.2000s\n' "$line"
     case $line in
     'exit status '*) status=${line#exit status } ;;
-    *'"message_type":"summary"'*) summary=$line ;;
+    '{"message_type":"summary"'*) summary=$line ;;
+    '{"message_type":"note"'*) notes=$(printf '%s\n%s' "$notes" "$line") ;;
     *'"message_type":"status"'* | '') ;;
-    # Only its owner may set the mode of the volume's own folder.
-    "ignoring error for $DATA: "* | *"\"item\":\"$DATA\"}") own=1 ;;
-    *'There were '*' errors'*) ;;
     *)
-      case $line in 'ignoring error'* | *'"message_type":"error"'* | *Fatal:*) others=1 ;; esac
       count=$((count + 1)) last=$line
       [ $count -gt 3 ] || first=$(printf '%s\n%.500s' "$first" "$line") last=
       ;;
     esac
   done
-  printf '%s\n%.500s\n%s\n' "$first" "$last" "$summary" >"$RESULT"
-  if [ "$TASK" = fill ] && [ "$status" = 1 ] && [ "$own" ] && [ -z "$others" ]; then status=0; fi
+  printf '%s\n%.500s\n%s\n%s\n' "$first" "$last" "$notes" "$summary" >"$RESULT"
   exit "$status"
+}
+
+note() { echo '{"message_type":"note","note":"'"$1"'"}'; }
+
+# Runs restic, and succeeds if the function $1 has an excuse for each of its errors.
+excusing() {
+  judge=$1 && shift
+  { run "$@"; echo "restic status $?"; } | {
+    status=1 counted= grave= noted=
+    while IFS= read -r line; do
+      case $line in
+      'restic status '*) status=${line#restic status } && continue ;;
+      'ignoring error'* | '{"message_type":"error"'*)
+        if "$judge" "$line"; then
+          case "$noted " in *" $excuse "*) ;; *) noted="$noted $excuse" && note "$excuse" ;; esac
+          continue
+        fi
+        grave=1
+        ;;
+      '{"message_type":"status"'*) ;;
+      *'Fatal: There were '*' errors'* | *'at least one source file could not be read'*)
+        counted=1 && continue
+        ;;
+      esac
+      printf '%s\n' "$line"
+    done
+    [ "$counted" ] && [ -z "$grave" ] || exit "$status"
+  }
+}
+
+# A running application deletes files all the time. The scan only estimates the size.
+has_vanished() {
+  excuse=vanished item=${1##*\"item\":\"} && item=${item%\"\}}
+  case $1 in
+  *'"during":"scan"'*) excuse=scan ;;
+  *"\"item\":\"$DATA\"}") return 1 ;;
+  *'"Err":2},"during"'* | *'no such file or directory"},"during"'*) ;;
+  *\\*) return 1 ;;
+  '{"message_type":"error","error":{},'*) # restic 0.14 gives no cause for a folder.
+    [ ! -e "$item" ] || return 1
+    while [ "$item" ] && [ ! -e "$item" ]; do item=${item%/*}; done
+    [ -x "$item" ]
+    ;;
+  *) return 1 ;;
+  esac
+}
+
+# Some file systems, and some Pods, may not set owners, modes, times or extended attributes.
+is_about_metadata() {
+  case $1 in
+  *'{"message":"xattr.'*' security.selinux: '* | *': xattr.'*' security.selinux: '*) excuse=labels ;;
+  *'{"message":"xattr.'* | 'ignoring error'*': xattr.'*) excuse=attributes ;;
+  *'{"message":"lchown '* | 'ignoring error'*': lchown '*) excuse=owners ;;
+  *'{"message":"chmod '* | 'ignoring error'*': chmod '*) excuse=modes ;;
+  *'{"message":"failed to restore timestamp'* | *'UtimesNano'*) excuse=times ;;
+  *) return 1 ;;
+  esac
+  # Only its owner may change the volume's own folder, which is no news.
+  case $1 in "ignoring error for $DATA: "* | *"\"item\":\"$DATA\"}") excuse=folder ;; esac
 }
 
 # Calls its arguments with each entry of the volume, and stops at the first that fails.
@@ -40,39 +98,110 @@ each_entry() {
   done
 }
 
-remove() { rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwx -- "$1" && rm -rf -- "$1"; }; }
+remove() { rm -rf -- "$1"; }
 
-back_up() { run backup --json --host "$CLAIM" --exclude "$DATA/lost+found" "$@" "$DATA"; }
+# Runs a backup through its first argument, which is `run`, or `excusing` with a function.
+back_up() {
+  how=$1 && shift
+  $how backup --json --host "$CLAIM" --exclude "$DATA/lost+found" --exclude "$MARK" "$@" "$DATA"
+}
 
 # Makes an empty repository here, and reports its two files, which its password encrypts.
-init() {
+task_init() {
   new=$RESTIC_CACHE_DIR/${RESTIC_REPOSITORY##*/}
   problem=$(restic --repo "$new" init 2>&1) || { echo "$problem" && return 1; }
   config=$(base64 "$new/config") && key=$(base64 "$new"/keys/*) || return
   echo '{"message_type":"summary","config":"'$config'","key":"'$key'"}'
 }
 
-save() {
-  [ -z "$UNLOCK" ] || run unlock --quiet # It removes only the locks of runs that have died.
-  back_up --tag kbackup
+# A backup trusts the index, and would not store again what a lost pack held. The check takes no
+# lock, so a prune under way can make one try fail.
+task_check() {
+  problem=$(run --no-lock cat config) || { echo "$problem" && return 1; }
+  run --no-lock --quiet check >/dev/null || run --no-lock --quiet check || return $DAMAGED
 }
 
-fill() {
+# Reads and authenticates every byte of SNAPSHOT. A dump alone passes over a folder that is lost.
+task_read() {
+  problem=$(run --no-lock cat config) || { echo "$problem" && return 1; }
+  restic $OPTIONS --no-lock ls "$SNAPSHOT" 2>&1 >/dev/null || return $DAMAGED
+  restic $OPTIONS --no-lock dump "$SNAPSHOT" / 2>&1 >/dev/null || return $DAMAGED
+}
+
+# EXCLUDED has a pattern on each line. UNLOCK removes the locks of runs that have died.
+task_save() {
+  [ ! -e "$MARK" ] || return $HALF_FILLED
+  [ -z "$UNLOCK" ] || run unlock --quiet
+  set -f && IFS='
+'
+  for pattern in $EXCLUDED; do
+    case $pattern in /*) pattern=$DATA$pattern ;; *) pattern=$DATA/**/$pattern ;; esac
+    set -- "$@" --exclude "$pattern"
+  done
+  unset IFS
+  back_up 'excusing has_vanished' --tag kbackup "$@"
+}
+
+# Makes the volume hold SNAPSHOT, which has SIZE bytes in FILES files, if those are known.
+# OTHER_FILES says what becomes of the files that it has: they are replaced, kept, or an error.
+task_fill() {
   if ! each_entry false; then
-    problem=$(run --no-lock cat snapshot "$SNAPSHOT") || { echo "$problem" && return 91; }
-    if [ -z "$OVERWRITE" ] && [ ! -e "$MARK" ]; then
-      # An earlier mover may have finished unseen. Then the repository has every byte.
-      found=$(back_up --no-lock --dry-run --quiet) || return 90
-      case $found in *'"data_blobs":0,'*) ;; *) return 90 ;; esac
+    problem=$(run --no-lock cat snapshot "$SNAPSHOT") || { echo "$problem" && return $NOT_BEGUN; }
+    if [ ! -e "$MARK" ] && [ "$OTHER_FILES" != replace ]; then
+      is_as_saved >/dev/null strictly && return # An earlier mover has finished unseen.
+      [ "$OTHER_FILES" = keep ] || return $NOT_EMPTY
+      note kept && return
     fi
+    has_files=1
   fi
-  true 2>&1 >"$MARK" || return 91
-  each_entry remove || return
-  run --no-lock restore --json --target / "$SNAPSHOT"
+  mark || return
+  help=$(restic restore --help)
+  set -- --no-lock restore --json
+  case $help in *--sparse*) set -- "$@" --sparse ;; esac
+  # The label of the Pod that saved a file would keep every other Pod out.
+  case $help in *--exclude-xattr*) set -- "$@" --exclude-xattr security.selinux ;; esac
+  if [ "$has_files" ]; then
+    chmod -R u+rwX -- "$DATA" 2>/dev/null
+    case $help in
+    *--overwrite*) # Only what differs is written, so a second try goes on where the first stopped.
+      excusing is_about_metadata "$@" --delete --exclude /lost+found --exclude "/$MARK_NAME" \
+        --target "$DATA" "$SNAPSHOT:$DATA" || return
+      set -- "$@" --exclude "$DATA/*" # That leaves the volume's own folder to restore.
+      ;;
+    *) each_entry remove || return ;;
+    esac
+  fi
+  excusing is_about_metadata "$@" --target / "$SNAPSHOT" || return
+  is_as_saved && rm -f -- "$MARK" 2>&1
+}
+
+# Marks the volume as half filled. With HAS_OTHER_USER, it gives way where root is squashed.
+mark() {
+  was_marked= && [ ! -e "$MARK" ] || was_marked=1
+  if problem=$({ true >"$MARK"; } 2>&1); then
+    [ -z "$HAS_OTHER_USER" ] || [ -O "$MARK" ] && return
+    [ "$was_marked" ] || rm -f -- "$MARK"
+  elif [ -z "$HAS_OTHER_USER" ]; then
+    echo "$problem" && return $NOT_BEGUN
+  fi
+  return $SQUASHED
+}
+
+# Compares the volume with SNAPSHOT. It reads only the files whose size or time differs.
+is_as_saved() {
+  found=$(back_up run --no-lock --dry-run --quiet --parent "$SNAPSHOT" --ignore-inode) || {
+    echo "$found" && return 1
+  }
+  for wanted in '"files_new":0,' ${SIZE:+"\"total_bytes_processed\":$SIZE,"} \
+    ${FILES:+"\"total_files_processed\":$FILES,"} ${1:+'"files_changed":0,'}; do
+    case $found in
+    *"$wanted"*) ;;
+    *) echo "the files that arrived are not those that were saved" && return 1 ;;
+    esac
+  done
 }
 
 # The first process ignores SIGTERM, and restic removes its lock only on SIGINT.
 trap 'kill -INT 0; wait; exit 143' TERM
-{ "$TASK"; echo "exit status $?"; } | report &
-wait $! || exit
-[ "$TASK" != fill ] || rm -f -- "$MARK"
+{ "task_$TASK"; echo "exit status $?"; } | report &
+wait $!

@@ -1,5 +1,6 @@
 """Reading what a mover printed."""
 
+import enum
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,21 @@ _CHATTER = re.compile(
 )
 
 
+class Status(enum.IntEnum):
+    """The exit statuses of mover.sh that have a meaning of their own."""
+
+    SOME_UNREAD = 3
+    NOT_EMPTY = 90
+    """The volume holds files that the mover must not replace."""
+    NOT_BEGUN = 91
+    """It failed before it wrote anything."""
+    SQUASHED = 92
+    """The file system does not let root be root, and nothing was written."""
+    HALF_FILLED = 93
+    DAMAGED = 94
+    """The repository can be opened, but not read whole."""
+
+
 @dataclass
 class Output:
     """restic's lines, sorted. It prints JSON or text, depending on its version."""
@@ -21,6 +37,8 @@ class Output:
     summary: dict[str, Any] = field(default_factory=dict)
     status: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """The kinds of error that mover.sh has excused."""
 
     @classmethod
     def of(cls, text: str) -> "Output":
@@ -40,6 +58,8 @@ class Output:
             self.summary = message
         elif message.get("message_type") == "status":
             self.status = message
+        elif message.get("message_type") == "note":
+            self.notes.append(str(message.get("note")))
         else:
             text = dig(message, "error", "message") or message.get("message")
             self.problems.append(str(text or f"cannot read {message.get('item')}"))

@@ -3,18 +3,20 @@
 import base64
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import create_key, has_key, read_key
 from kbackup._archive.records import VolumeData, digest
-from kbackup._base.errors import EncryptionError, UsageError
+from kbackup._base.errors import DamagedError, EncryptionError, StoreError, UsageError
 from kbackup._model.volumes import SavedVolume
-from kbackup.stores import KeyExistsError, Store
+from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
 PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
 TAG = "kbackup"
@@ -36,6 +38,45 @@ def exists(store: Store, repository: str) -> bool:
     return has_key(store, f"{folder_of(repository)}config")
 
 
+def is_known(store: Store, repository: str) -> bool:
+    """Whether the repository was ever made, even if it is damaged by now."""
+    return exists(store, repository) or is_damaged(store, repository)
+
+
+def is_damaged(store: Store, repository: str) -> bool:
+    return has_key(store, f"{folder_of(repository)}damaged")
+
+
+def mark_damaged(store: Store, repository: str) -> bool:
+    """Keep later backups out of a repository. Returns whether the store took the mark."""
+    with contextlib.suppress(StoreError):
+        create_key(store, f"{folder_of(repository)}damaged", b"")
+        return True
+    return False
+
+
+def generations(first: str) -> Iterator[str]:
+    """Yield a repository, and those that take its place one after another.
+
+    A damaged one is left behind, since mending takes deletions that movers and locks do not allow.
+    """
+    yield first
+    yield from (digest(f"{first}/{number}".encode())[:32] for number in itertools.count(1))
+
+
+def has_sound_key(store: Store, repository: str) -> bool:
+    """Whether the files that a password opens are as they were stored."""
+    folder = folder_of(repository)
+    try:
+        keys = [each.key for each in store.list(f"{folder}keys/")]
+        is_sound = bool(keys) and all(k.endswith(digest(read_key(store, k, 1 << 16))) for k in keys)
+        if is_sound and has_key(store, f"{folder}init.json"):
+            return _first_files(store, folder).config == read_key(store, f"{folder}config", 1 << 16)
+    except (KeyMissingError, DamagedError):
+        return False
+    return is_sound
+
+
 class _FirstFiles(msgspec.Struct):
     config: bytes
     key: bytes
@@ -51,9 +92,16 @@ def create(store: Store, repository: str, config: str, key: str) -> None:
     own = _FirstFiles(base64.b64decode(config), base64.b64decode(key))
     with contextlib.suppress(KeyExistsError):
         create_key(store, f"{folder}init.json", msgspec.json.encode(own))
-    first = msgspec.json.decode(read_key(store, f"{folder}init.json", 1 << 16), type=_FirstFiles)
+    first = _first_files(store, folder)
     create_key(store, f"{folder}keys/{digest(first.key)}", first.key)
     create_key(store, f"{folder}config", first.config)
+
+
+def _first_files(store: Store, folder: str) -> _FirstFiles:
+    try:
+        return msgspec.json.decode(read_key(store, f"{folder}init.json", 1 << 16), type=_FirstFiles)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise DamagedError(f"{folder}init.json is malformed.") from None
 
 
 def snapshots_in(store: Store, repository: str, beginning: str = "") -> list[str]:

@@ -52,6 +52,7 @@ def test_a_clone_gets_the_data_and_undo_knows_it(backup, folders, source, ns, mo
     )
 
 
+@pytest.mark.extended
 def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, source, ns, cli):
     (folders.folder(ns, "data") / "a").write_bytes(b"changed")
     (folders.folder(ns, "data") / "added").write_bytes(b"")
@@ -70,9 +71,9 @@ def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, sou
 
     report = kbackup.restore(backup, cluster=source.cluster, overwrite_volumes=True)
     assert folders.files(ns, "data") == FILES
-    with pytest.raises(kbackup.PartialError) as raised:
-        report.undo()
-    assert "overwrote its files" in item(raised.value.result, CLAIM, "data").reason
+    report.undo()
+    assert folders.files(ns, "data") == FILES | {"a": b"changed", "added": b""}
+    assert report.undo().name is None, "a second undo writes nothing"
 
 
 def test_no_workload_is_created_without_its_data(backup, folders, source, ns, store):

@@ -1,21 +1,19 @@
 """Giving claims their data, between their own write and that of their workloads."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from kbackup._base.errors import ClusterError
-from kbackup._base.text import some_of
 from kbackup._base.threads import map_each, poll
-from kbackup._kube.identity import PODS, STORAGE_CLASS, Key
+from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.volumes import UNFILLED
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision, Outcome
-from kbackup._restore.volume_types import Filling, VolumePlan
+from kbackup._restore.volume_types import Filling, VolumePlan, refuse_if_in_use
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
-from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning, listed
-from kbackup._volumes.users import could_mount
+from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning
 
 LACKS_DATA = "its data has not arrived"
 
@@ -26,12 +24,14 @@ class Filler:
     def __init__(self, plan: VolumePlan, engine: RuleEngine, writer: Writer) -> None:
         self.fillings: Mapping[Key, Filling] = plan.fillings if writer.takes_effect else {}
         self._files, self._inputs, self._writer = plan.files, engine.inputs, writer
-        self._backup = plan.backup
+        self._backup, self._refused = plan.backup, plan.refused
         self._binding: list[Key] = []
 
     def before_write(self, key: Key) -> None:
         """Make a claim's snapshot usable, so that no claim is created for one that is gone."""
         volume = self.fillings[key].volume
+        if reason := self._refused.get(key):
+            raise VolumeError(f"{reason}; its files are as they were")
         if volume.method == "snapshots":
             mode = dig(self._inputs.saved.get(volume.key), "spec", "volumeMode")
             snapshots.provide(self._writer.client, key, volume, mode, self._writer.timeout)
@@ -41,7 +41,9 @@ class Filler:
     ) -> None:
         key, filling = decision.key, self.fillings[decision.key]
         claim = self._writer.read(CLAIMS, key)
-        if claim is None or not (outcome.written or claim["metadata"]["uid"] == decision.live_uid):
+        # The safety backup has the files of the claim that the plan saw, and of no other.
+        is_created = outcome.written and not filling.overwrites
+        if claim is None or not (is_created or claim["metadata"]["uid"] == decision.live_uid):
             raise VolumeError(CHANGED_SINCE_PLAN)
         if filling.volume.method == "files":
             self._fill(key, claim, filling, outcome, tell)
@@ -82,26 +84,19 @@ class Filler:
         assert self._files
         writer = self._writer.on_behalf_of(key)
         mark = partial(_mark, writer, claim)
-        if users := could_mount(key.name, listed(writer.client, PODS, key.namespace)):
-            raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")
+        refuse_if_in_use(writer.client, key)
         is_whole = not dig(claim, "metadata", "annotations", UNFILLED)
         if is_whole:
             mark(self._backup)
         try:
-            user = self._files.fill(
-                key,
-                filling.volume,
-                filling.workload,
-                self._inputs.options.overwrite_volumes,
-                tell,
-            )
+            warnings = self._files.fill(key, filling.volume, filling.workload, filling.others, tell)
         except VolumeError as error:
             if is_whole and not error.began:
                 mark(None)
                 raise VolumeError(f"{error}; its files are as they were") from error
             outcome.written = True
             raise
-        outcome.warnings += _owner_warnings(user)
+        outcome.warnings += warnings
         mark(None)
 
     def _binds_at_once(self, claim: Manifest) -> bool:
@@ -123,8 +118,3 @@ class Filler:
 
 def _mark(writer: Writer, claim: Manifest, backup: str | None) -> None:
     writer.patch_live(CLAIMS, claim, {"metadata": {"annotations": {UNFILLED: backup}}})
-
-
-def _owner_warnings(user: int) -> Iterator[str]:
-    if user:
-        yield f"its mover may not be root, so user {user} owns all of its files"

@@ -194,7 +194,7 @@ class _Planner:
         ):
             decisions = decisions | warned
         volumes, hooked = VolumePlan(), frozenset[Key]()
-        if amend is None:
+        if amend is None or request.open_files:
             decisions, volumes, hooked = self._with_data_and_hooks(decisions)
         warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
         warnings += volumes.files.warnings if volumes.files else ()
@@ -212,6 +212,8 @@ class _Planner:
         deletions = with_leftovers(deletions, decisions, request.leftovers, self._engine)
         deletions = [d for d in deletions if only_deleting is None or d.key in only_deleting]
         plan = self._order(decisions, deletions, warnings)
+        filled = {k: each for k, each in volumes.fillings.items() if _writes(plan.by_key.get(k))}
+        volumes = dataclasses.replace(volumes, fillings=filled)
         planned = (d for d in plan.writes if isinstance(d, Delete))
         going = {each.key for d in planned for each in (d.live, *d.takes_along)}
         remaining = [each for each in added.remaining if each.key not in going]
@@ -336,6 +338,10 @@ class _Planner:
         if uid and self._live.is_going(key, uid):
             return key, ""
         return key, uid
+
+
+def _writes(decision: Decision | None) -> bool:
+    return decision is not None and decision.writes
 
 
 def _is_alike(first: Candidate, second: Candidate) -> bool:

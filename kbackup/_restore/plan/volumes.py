@@ -1,5 +1,6 @@
 """Planning to fill claims with their saved data, and to keep their workloads off until then."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
@@ -11,12 +12,14 @@ from kbackup._base.text import size_text, some_of
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, each, key_of, kind_of
 from kbackup._kube.references import POD_SPEC_PATHS
+from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
 from kbackup._restore.plan.select import Request
 from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume
 from kbackup._restore.volume_types import Filling, SavedFiles, VolumePlan
 from kbackup._rules.engine import Prepared, RuleEngine
+from kbackup._rules.volume_data import NO_PROVISIONER
 from kbackup._volumes.users import WORKLOAD_KINDS, Workload, could_mount, workload_for
 from kbackup.rules import Phase
 
@@ -36,6 +39,9 @@ class VolumePlanner:
         objects = request.objects
         self._options, self._live = engine.inputs.options, engine.inputs.live
         self._saved = {each.key: each for each in objects.volumes if self._options.volume_data}
+        lacking = (gap for gap in objects.gaps if gap.claim and self._options.volume_data)
+        self._unsaved = {Key.of(CLAIM, str(gap.claim), gap.namespace or "") for gap in lacking}
+        self._unsaved -= self._saved.keys()
         self._saved_users = cache(self._read_saved_users)
         self._live_users = cache(self._read_live_users)
         self._unfilled = cache(self._read_unfilled)
@@ -46,6 +52,8 @@ class VolumePlanner:
         changed: dict[Key, Decision] = {}
         for source in self._saved.keys() & decided.keys():
             changed[source] = self._decide(decided[source], self._saved[source])
+        for source in self._unsaved & decided.keys():
+            changed[source] = self._decide_without_data(decided[source])
         files = self._open_files(changed)
         held = {d.key: source for source, d in changed.items() if self._holds_back(d)}
         followed = defaultdict(list)
@@ -66,26 +74,73 @@ class VolumePlanner:
         return changed, VolumePlan(self._request.objects.name, self._fillings, files)
 
     def _holds_back(self, claim: Decision) -> bool:
-        return claim.key in self._fillings or (isinstance(claim, Fail) and claim.cause == "volume")
+        is_missing = isinstance(claim, Fail) and (claim.cause == "volume" or not claim.exists)
+        return claim.key in self._fillings or is_missing
 
     def _decide(self, decision: Decision, volume: SavedVolume) -> Decision:
-        is_new = isinstance(decision, Create)
+        is_new, options = isinstance(decision, Create), self._options
         if isinstance(decision, Fail) or not (is_new or decision.live_uid):
             return decision
-        claim = self._to_create(decision) if is_new else self._live.get(decision.key)
-        overwrites = not self._awaits_data(claim, decision.key, volume)
-        if overwrites and is_new:  # It takes its old disk.
+        claim = (self._to_create(decision) if is_new else self._live.get(decision.key)) or {}
+        is_whole = not self._awaits_data(claim, decision.key, volume)
+        if is_whole and is_new:  # It takes its old disk.
             return decision
-        if overwrites and not self._options.overwrite_volumes:
+        if is_whole and not options.overwrite_volumes:
             warning = "it exists, so its saved DATA is not restored; see --overwrite-volumes"
             return replace(decision, warnings=(*decision.warnings, warning))
         try:
-            self._check(decision.key, claim or {}, volume, overwrites)
+            self._check(decision.key, claim, volume, is_whole)
+            warnings = self._about_free_volumes(claim) if is_new else []
         except _RefusedError as error:
             return _failed(decision, str(error))
-        workload = self._workload(volume.key, decision.key)
-        self._fillings[decision.key] = Filling(volume, workload, overwrites)
-        return _with_data(decision, volume, overwrites)
+        filling = Filling(volume, self._workload(volume.key, decision.key))
+        # Files are replaced only in a volume that the plan has seen, and so can save first.
+        if volume.method == "files" and dig(claim, "status", "phase") == "Bound":
+            if options.overwrite_volumes:
+                filling = dataclasses.replace(filling, others="replace")
+            elif options.rebind_volumes:
+                filling = dataclasses.replace(filling, others="keep")
+        self._fillings[decision.key] = filling
+        return _with_data(decision, filling, is_whole, warnings)
+
+    def _decide_without_data(self, decision: Decision) -> Decision:
+        """Hold back a missing claim whose data the backup should have, until the user chooses."""
+        if not isinstance(decision, Create) or self._options.empty_volumes:
+            return decision
+        if self._options.rebind_volumes and dig(self._to_create(decision), "spec", "volumeName"):
+            return decision
+        return _failed(
+            decision,
+            "its data was not saved. Restore it from another backup, or pass --rebind-volumes for "
+            "its old disk, or --empty-volumes to accept an empty one",
+        )
+
+    def _about_free_volumes(self, claim: Manifest) -> list[str]:
+        """Warn of a new claim that no provisioner serves. Refuse it if no volume is free for it."""
+        spec = claim.get("spec") or {}
+        name = spec.get("storageClassName")
+        key = Key.of(STORAGE_CLASS, name or "")
+        found = self._live.get(key) or self._engine.inputs.saved.get(key)
+        is_static = (
+            name == "" or spec.get("selector") or dig(found, "provisioner") == NO_PROVISIONER
+        )
+        if spec.get("volumeName") or not is_static:
+            return []
+        selector = Selector.from_manifest(spec.get("selector") or {})
+        free = [
+            volume["metadata"]["name"]
+            for volume in self._live.all("PersistentVolume", "")
+            if dig(volume, "status", "phase") == "Available"
+            and (dig(volume, "spec", "storageClassName") or "") == (name or "")
+            and selector.matches(volume["metadata"].get("labels") or {})
+        ]
+        if not free and self._live.may_list("PersistentVolume", ""):
+            raise _RefusedError(
+                "no provisioner makes a volume for it, and none is free. Add a volume, or give it "
+                "another class with --map-storage-class"
+            )
+        among = f" ({some_of(free, 3)})" if free else ""
+        return [f"it takes any free volume that fits{among}, and fails if that holds files"]
 
     def _to_create(self, decision: Decision) -> Manifest | None:
         source = decision.candidate.entry.key
@@ -155,7 +210,10 @@ class VolumePlanner:
                     "claim with its data, or delete it"
                 )
             source = self._engine.inputs.renames.source(key, namespace)
-            is_left_out = source in self._saved and source not in decided
+            has_data = source in self._saved or (
+                source in self._unsaved and not self._options.empty_volumes
+            )
+            is_left_out = has_data and source not in decided
             if is_left_out and key in decision.relations.requires and not self._live.get(key):
                 return (
                     f"it would make {key.name} anew, without its saved data. Select that claim "
@@ -171,7 +229,8 @@ class VolumePlanner:
             found = isinstance(prepared, Prepared) and workload_for(target.name, prepared.body)
             if workload := found or workload_for(source.name, manifest):
                 return workload
-        return Workload()
+        live = (m for kind in WORKLOAD_KINDS for m in self._all_live(kind, target.namespace))
+        return next(filter(None, (workload_for(target.name, each) for each in live)), Workload())
 
     def _users_of(self, claim: Key) -> list[Manifest]:
         return [m for m in self._saved_users(claim.namespace) if workload_for(claim.name, m)]
@@ -205,14 +264,15 @@ class VolumePlanner:
         return {each["name"]: dig(each, "annotations", UNFILLED) for each in staying}
 
 
-def _with_data(decision: Decision, volume: SavedVolume, overwrites: bool) -> Decision:
+def _with_data(decision: Decision, filling: Filling, is_whole: bool, more: list[str]) -> Decision:
+    volume = filling.volume
     what = f"filled with {size_text(volume.size)} of files"
     note = f"it is {what if volume.method == 'files' else 'made from its snapshot'}"
-    warnings = (*decision.warnings, *_warnings(volume, overwrites))
+    warnings = (*decision.warnings, *more, *_warnings(volume, filling.overwrites))
     if not decision.writes:
         return Fill(
             candidate=decision.candidate,
-            reason=note if overwrites else f"an earlier restore began it; {note}",
+            reason=note if is_whole else f"an earlier restore began it; {note}",
             warnings=warnings,
             relations=Relations(Phase.ASSIGNED_ADDRESSES),
             live_uid=decision.live_uid,
@@ -227,7 +287,7 @@ def _with_data(decision: Decision, volume: SavedVolume, overwrites: bool) -> Dec
 
 def _warnings(volume: SavedVolume, overwrites: bool) -> Iterator[str]:
     if overwrites:
-        yield "its present files are DELETED, and undo cannot bring them back"
+        yield "its present files are saved in the safety backup, and then REPLACED"
     if not volume.complete:
         yield "some of its files were not saved, and are missing"
 

@@ -1,9 +1,9 @@
 """Planning an undo: the safety backup is restored, and what the restore created is deleted."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from kbackup._kube.manifests import Manifest, controller_of, decode, dig
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._restore.plan.deletions import is_retained
 from kbackup._restore.plan.live import read_live
@@ -37,6 +38,7 @@ from kbackup._restore.types import (
 )
 from kbackup._restore.undo.relinks import relinks
 from kbackup._restore.undo.touched import PastRun, Touch, touched_by, versions_before
+from kbackup._restore.volume_types import SavedFiles
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
@@ -77,6 +79,9 @@ class Undoing:
     """Newest first."""
     delete_claims: bool
     leftovers: Mapping[Key, str]
+    refilled: Collection[Key]
+    """The claims that an earlier undo has given their files back."""
+    open_files: Callable[[RestoreOptions, Iterable[SavedVolume]], SavedFiles]
 
 
 @rule("*", stage="rewrite")
@@ -92,15 +97,21 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     only = {entry.key for entry in before.all_entries()} & touched.keys()
     # Named kinds may be replaced, whatever they are: the restore did the same.
     filters = Filters(kinds=tuple(type.id for type in before.types))
+    before.volumes = tuple(each for each in before.volumes if each.key not in undoing.refilled)
+    given = undoing.runs[0].intents.arguments
+    update = {name: given[name] for name in MoverOptions.model_fields.keys() & given.keys()}
+    update |= {"existing": "replace", "prune": True, "overwrite_volumes": True, "hooks": False}
+    options = options.model_copy(update=update)
     return make_plan(
         before,
         client,
         filters,
-        options.model_copy(update={"existing": "replace", "prune": True}),
+        options,
         meter,
         only,
         [_mark_as_undo],
         amend=_UndoPlanner(undoing, touched, client).amend,
+        open_files=partial(undoing.open_files, options) if before.volumes else None,
         leftovers=undoing.leftovers,
     )
 
@@ -239,8 +250,9 @@ class _UndoPlanner:
 
     def _checked(self, decision: Decision) -> Decision:
         touch = self.touched[decision.key]
-        if any(decision.key in run.intents.overwritten for run in self._undoing.runs):
-            reason = "the restore overwrote its files, and the earlier ones are not saved"
+        runs = [run for run in self._undoing.runs if decision.key in run.intents.overwritten]
+        if runs and all(each.key != decision.key for run in runs for each in run.saved_files):
+            reason = "the restore overwrote its files, and its safety backup lacks the earlier ones"
             return _failed(decision.candidate, reason, decision.live_uid)
         if touch.result.left == "unknown" and _changes_only_owners(decision):
             return decision

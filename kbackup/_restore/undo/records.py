@@ -20,6 +20,8 @@ class Chosen(NamedTuple):
 
     records: list[RestoreRecord]
     warnings: list[str]
+    undos: list[RestoreRecord]
+    """The earlier undos of the newest, which have not been taken back themselves."""
 
 
 def choose_restores(
@@ -63,7 +65,11 @@ def _with_earlier_runs(
     started = last.started
     earlier = [each for each in here if each.started.started < started.started]
     undone = {each.started.undoes for each in earlier}
-    chosen = Chosen([last], [f"This undoes {_told(last)}."])
+    taken_back = {each.started.undoes for each in here}
+    undos = [
+        r for r in here if r.started.undoes == started.name and r.started.name not in taken_back
+    ]
+    chosen = Chosen([last], [f"This undoes {_told(last)}."], undos)
     for position, record in enumerate(earlier):
         other, is_same_backup = record.started, record.started.backup == started.backup
         if other.name in undone or record.is_finished:

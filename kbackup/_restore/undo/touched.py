@@ -13,6 +13,7 @@ from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, drop
 from kbackup._model.objects import ObjectSet
+from kbackup._model.volumes import SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
@@ -30,6 +31,8 @@ class PastRun:
     """What it may have begun to delete."""
     before: ObjectSet
     """Its safety backup, or no objects."""
+    saved_files: tuple[SavedVolume, ...]
+    """Of the claims that it overwrote."""
     restored: Callable[[], ObjectSet]
     """Opens the backup that it restored. That is needed only where a write's fate is unknown."""
 
@@ -145,4 +148,6 @@ def versions_before(runs: list[PastRun], touches: dict[Key, Touch]) -> ObjectSet
         types = Catalog(type for run in runs for type in run.before.catalog)
         return writer.finish(Details(exhaustive=False), types, False)
 
-    return spool(runs[0].before.name, write)
+    joined = spool(runs[0].before.name, write)
+    joined.volumes = tuple({each.key: each for run in runs for each in run.saved_files}.values())
+    return joined

@@ -1,0 +1,195 @@
+"""The movers' script by itself, with the real restic and a repository in a folder."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from kbackup._volumes.local import restic_program
+from kbackup._volumes.mover_output import Output, Status
+from kbackup._volumes.repositories import create
+from kbackup.stores import FileStore
+
+pytestmark = pytest.mark.extended
+
+SCRIPT = files("kbackup._volumes").joinpath("mover.sh").read_text()
+
+
+class Mover:
+    def __init__(self, root, restic):
+        self.root, self.data, self.repository = root, root / "data", root / "volumes/r"
+        (root / "bin").mkdir()
+        shutil.copy(restic, root / "bin/restic")
+        self.data.mkdir()
+        made = self.run("init")[1].summary
+        create(FileStore(root), "r", made["config"], made["key"])
+
+    def start(self, task, under=(), **variables):
+        (self.root / "result").unlink(missing_ok=True)
+        environment = {
+            "PATH": f"{self.root}/bin:{os.defpath}",
+            "RESTIC_REPOSITORY": self.repository,
+            "RESTIC_PASSWORD": "password",
+            "RESTIC_CACHE_DIR": tempfile.mkdtemp(dir=self.root),
+            "RESTIC_PROGRESS_FPS": "20",
+            "RESULT": self.root / "result",
+            "TASK": task,
+            "DATA": self.data,
+            "CLAIM": "data",
+        }
+        os.chmod(environment["RESTIC_CACHE_DIR"], 0o777)
+        command = [*under, "sh", "-c", SCRIPT]
+        return subprocess.Popen(command, env=environment | variables, stdout=subprocess.PIPE)
+
+    def end(self, process):
+        process.communicate()
+        return process.returncode, Output.of((self.root / "result").read_text())
+
+    def run(self, task, under=(), **variables):
+        return self.end(self.start(task, under, **variables))
+
+    def save(self, **variables):
+        """Returns the variables with which a fill brings the files back."""
+        status, output = self.run("save", **variables)
+        assert status == 0, output.cause
+        found = output.summary
+        names = {"SIZE": "total_bytes_processed", "FILES": "total_files_processed"}
+        return {"SNAPSHOT": found["snapshot_id"]} | {k: str(found[v]) for k, v in names.items()}
+
+    def write(self, contents):
+        for name, content in contents.items():
+            (self.data / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.data / name).write_bytes(content)
+
+    def read(self):
+        found = (each for each in self.data.rglob("*") if each.is_file())
+        return {str(each.relative_to(self.data)): each.read_bytes() for each in found}
+
+    def empty(self):
+        shutil.rmtree(self.data)
+        self.data.mkdir()
+
+    def packs(self):
+        return {each for each in (self.repository / "data").rglob("*") if each.is_file()}
+
+
+@pytest.fixture
+def mover():
+    with tempfile.TemporaryDirectory() as root:  # Other users cannot enter pytest's folders.
+        os.chmod(root, 0o777)
+        yield Mover(Path(root), os.environ.get("OTHER_RESTIC") or restic_program())
+
+
+def without(*capabilities):
+    """A command's prefix that takes these from root, as a file system or SELinux would."""
+    return ["setpriv", f"--bounding-set={','.join(f'-{each}' for each in capabilities)}"]
+
+
+def test_a_lost_tree_that_two_backups_share_fails_the_fill(mover):
+    mover.write({"table": b"rows"})
+    mover.save()
+    first = mover.packs()
+    os.utime(mover.data)
+    saved = mover.save()
+    for pack in first:
+        pack.unlink()
+    mover.empty()
+    assert mover.run("fill", **saved)[0] not in (0, Status.NOT_BEGUN)
+    assert mover.run("read", **saved)[0] == mover.run("check")[0] == Status.DAMAGED
+    assert mover.run("save")[0] == Status.HALF_FILLED
+
+
+def test_what_arrived_is_compared_with_what_was_saved(mover):
+    mover.write({"table": b"rows"})
+    saved = mover.save()
+    for wrong in ({"SIZE": "5"}, {"FILES": "2"}):
+        mover.empty()
+        status, output = mover.run("fill", **saved | wrong)
+        assert (status, "not those that were saved" in output.cause) == (1, True)
+    assert (mover.run("fill", **saved)[0], mover.read()) == (0, {"table": b"rows"})
+    assert mover.run("fill", **saved)[0] == 0, "a mover may have finished unseen"
+
+
+def test_other_files_are_replaced_only_on_request_and_in_place(mover):
+    saved_files = {"same": b"1", "sub/changed": b"old", "was-a-file": b"x"}
+    mover.write(saved_files)
+    mover.data.chmod(0o700)
+    saved = mover.save()
+    (mover.data / "was-a-file").unlink()
+    mover.write({"sub/changed": b"new", "added": b"", "was-a-file/x": b"", "lost+found/x": b""})
+    mover.data.chmod(0o755)
+    live = mover.read()
+    os.link(mover.data / "same", mover.root / "same")
+    assert mover.run("fill", OTHER_FILES="refuse", **saved)[0] == Status.NOT_EMPTY
+    status, output = mover.run("fill", OTHER_FILES="keep", **saved)
+    assert (status, output.notes, mover.read()) == (0, ["kept"], live)
+    assert mover.run("fill", OTHER_FILES="replace", **saved)[0] == 0
+    assert mover.read() == saved_files | {"lost+found/x": b""}
+    assert mover.data.stat().st_mode & 0o777 == 0o700
+    assert (mover.root / "same").samefile(mover.data / "same"), "it was not written again"
+
+
+def test_a_sparse_file_stays_sparse(mover):
+    mover.write({"disk": b"header"})
+    os.truncate(mover.data / "disk", 64 << 20)
+    saved = mover.save()
+    mover.empty()
+    assert mover.run("fill", **saved)[0] == 0
+    found = (mover.data / "disk").stat()
+    assert (found.st_size, found.st_blocks * 512 < 8 << 20) == (64 << 20, True)
+
+
+def test_owners_and_labels_that_cannot_be_set_fail_nothing(mover):
+    mover.write({"table": b"rows", "marked": b""})
+    os.chown(mover.data / "table", 70, 70)
+    os.setxattr(mover.data / "marked", "trusted.mark", b"1")
+    os.setxattr(mover.data / "marked", "security.selinux", b"system_u:object_r:other_t:s0:c1")
+    saved = mover.save()
+    mover.empty()
+    status, output = mover.run("fill", without("chown", "sys_admin"), **saved)
+    assert (status, "owners" in output.notes) == (0, True)
+    assert mover.read() == {"table": b"rows", "marked": b""}
+
+
+def test_a_squashed_root_gives_way_before_it_writes(mover):
+    mover.write({"table": b"rows"})
+    saved = mover.save()
+    mover.empty()
+    os.chown(mover.data, 70, 70)
+    squashed = without("dac_override", "fowner", "chown")
+    assert mover.run("fill", squashed, HAS_OTHER_USER="1", **saved)[0] == Status.SQUASHED
+    assert mover.run("fill", squashed, **saved)[0] == Status.NOT_BEGUN
+    assert mover.read() == {}
+
+
+def test_files_that_vanish_are_no_gap_but_unreadable_ones_are(mover):
+    mover.write({f"a{n}": b"" for n in range(4)} | {f"z/{n}/f": b"x" for n in range(300)})
+    for n in range(4):  # These keep restic busy while the others go.
+        os.truncate(mover.data / f"a{n}", 200 << 20)
+    mover.write({f"log{n}": b"x" for n in range(300)})
+    process = mover.start("save")
+    next(line for line in process.stdout if b"bytes_done" in line)
+    shutil.rmtree(mover.data / "z")
+    for each in mover.data.glob("log*"):
+        each.unlink()
+    status, output = mover.end(process)
+    assert (status, output.summary["total_files_processed"] < 604) == (0, True)
+
+    mover.empty()
+    mover.write({"closed/file": b"x"})
+    os.chown(mover.data / "closed", 70, 70)
+    (mover.data / "closed").chmod(0o700)
+    status, output = mover.run("save", without("dac_override", "dac_read_search"))
+    assert (status, "closed" in output.cause) == (Status.SOME_UNREAD, True)
+
+
+def test_paths_are_left_out_by_pattern(mover):
+    kept = {"table": b"1", "sub/tmp/x": b"2", "data.txt": b"3"}
+    mover.write(kept | {"tmp/x": b"", "a.log": b"", "sub/b.log": b"", "with space/x": b""})
+    saved = mover.save(EXCLUDED="/tmp\n*.log\nwith space\ndata")
+    mover.empty()
+    assert (mover.run("fill", **saved)[0], mover.read()) == (0, kept)
