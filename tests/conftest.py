@@ -41,6 +41,7 @@ def pytest_configure(config):
     config.add_cleanup(empty.cleanup)
     os.environ.update(
         KUBECONFIG=f"{empty.name}/no-kubeconfig",
+        XDG_DATA_HOME=f"{empty.name}/data",
         KBACKUP_STORE=f"{empty.name}/store",
         AWS_ACCESS_KEY_ID="testing",
         AWS_SECRET_ACCESS_KEY="testing-secret",

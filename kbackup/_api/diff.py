@@ -15,7 +15,7 @@ from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment
-from kbackup._cluster.cluster import Cluster, client_of, or_current
+from kbackup._cluster.cluster import Cluster, by_default, client_of, or_current
 from kbackup._compare.diff import find_drift
 from kbackup._compare.live import read_live
 from kbackup._display.diff_views import changes_text, diff_view
@@ -68,7 +68,7 @@ class Diff(Displayed, DiffInfo):
         filters = self._filters, parse_arguments(arguments)[0]
         check = partial(refuse_doubtful_latest, self._backup, *filters, moment=self._at)
         check()
-        target = or_current(cluster or self._cluster)
+        target = or_current(cluster or (self._cluster and by_default(self._cluster)))
         given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup, self._saved)
         return make_plan(
             self._saved, target, given, progress, self._found, caveats=caveats, check_latest=check

@@ -52,6 +52,7 @@ class Report(_ShownActions, ReportInfo):
         *,
         dry_run: DryRun = False,
         delete_claims: bool = False,
+        restore_status: OneOrMany | None = None,
         identity: Identity | None = None,
         no_encryption: bool = False,
         allow_partial: bool = False,
@@ -66,6 +67,7 @@ class Report(_ShownActions, ReportInfo):
             name=self.name,
             dry_run=dry_run,
             delete_claims=delete_claims,
+            restore_status=restore_status,
             allow_partial=allow_partial,
             progress=progress,
         )

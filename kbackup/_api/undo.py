@@ -37,6 +37,7 @@ def undo(
     cluster: Cluster | None = None,
     dry_run: DryRun = False,
     delete_claims: bool = False,
+    restore_status: OneOrMany | None = None,
     timeout: Duration | None = None,
     safety_store: StoreLike | None = None,
     identity: Identity | None = None,
@@ -57,7 +58,7 @@ def undo(
         name,
         or_current(cluster),
         delete_claims,
-        timeout,
+        {"timeout": timeout, "restore_status": restore_status},
         Identities(identity, passphrase),
         progress,
     )
@@ -76,12 +77,12 @@ def undo_plan(
     name: str | None,
     cluster: Cluster,
     delete_claims: bool,
-    timeout: Duration | None,
+    arguments: dict[str, object],
     identities: Identities,
     progress: ProgressOption,
 ) -> Plan:
     opened, client = open_store(store), client_of(cluster)
-    options, target = validate_options(RestoreOptions, {"timeout": timeout}), client.source()
+    options, target = validate_options(RestoreOptions, arguments), client.source()
     records, warnings, undos = choose_restores(opened, name, target, identities)
     started = records[0].started
     backup = started.safety_backup or started.name

@@ -32,7 +32,7 @@ from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 RESTORES = "restores/"
 _KEY = re.compile(
     rf"{RESTORES}({layout.NAME})/(started\.json|ended\.json|key\.age"
-    r"|stop|(?:alive|deleting)/\d+"
+    r"|elsewhere\.json|stop|(?:alive|deleting)/\d+"
     r"|(?:planned|written)/index\.jsonl\.zst(?:\.age)?)"
 )
 
@@ -66,6 +66,13 @@ class Ended(Frozen):
     outcome: Literal["complete", "partial", "interrupted"]
     counts: dict[str, int]
     written: Blob
+
+
+class Elsewhere(Frozen):
+    """What a backup's store learns of a restore whose record went to another store."""
+
+    cluster: Source
+    store: str
 
 
 class Intent(msgspec.Struct, array_like=True, gc=False):
@@ -175,7 +182,7 @@ def put_rows(store: Store, name: str, folder: str, rows: object, recipients: Rec
     )
 
 
-def put_part(store: Store, name: str, part: Started | Ended) -> None:
+def put_part(store: Store, name: str, part: Started | Ended | Elsewhere) -> None:
     create_key(store, f"{prefix_of(name)}{type(part).__name__.lower()}.json", seal(part))
 
 
@@ -199,6 +206,11 @@ def tell_to_stop(store: Store, name: str) -> None:
 
 def is_told_to_stop(store: Store, name: str) -> bool:
     return has_key(store, f"{prefix_of(name)}stop")
+
+
+def read_elsewhere(store: Store, name: str) -> Elsewhere:
+    key = f"{prefix_of(name)}elsewhere.json"
+    return unseal(read_key(store, key, MAX_RECORD_BYTES), Elsewhere, key)
 
 
 def keys_by_restore(store: Store) -> dict[str, list[StoredKey]]:

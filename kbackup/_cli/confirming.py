@@ -15,7 +15,7 @@ def target_of(flags: ClusterFlags) -> "kbackup.Cluster":
     """Connect to the cluster to write to, and keep in mind whether the flags named it."""
     from kbackup._cluster.cluster import by_default
 
-    return flags.connect() if flags.kubeconfig or flags.context else by_default(flags.connect())
+    return by_default(flags.connect())
 
 
 def confirm_plan(plan: "kbackup.Plan", keeping: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The public handle on a cluster."""
 
+import copy
 import enum
 import os
 from typing import Any, Self
@@ -54,6 +55,7 @@ class Cluster:
         self._flags = (
             ["--kubeconfig", os.path.abspath(expand_path(kubeconfig))] if kubeconfig else []
         )
+        self._is_bare = not (kubeconfig or context)
         if self.name != "in-cluster":
             self._flags += ["--context", self.name]
 
@@ -73,6 +75,7 @@ class Cluster:
         cluster = cls.__new__(cls)
         cluster._connect(ApiClientConnection(client), concurrency, qps, timeout)
         cluster._naming, cluster._flags = Naming.CLUSTER, []
+        cluster._is_bare = False
         return cluster
 
     def _connect(
@@ -97,8 +100,9 @@ class Cluster:
 
 
 def by_default(cluster: Cluster) -> Cluster:
-    """Mark a cluster as one that the caller did not name, and return it."""
-    if cluster.name != "in-cluster":
+    """Return the cluster as one that was not named, unless its own arguments or its Pod name it."""
+    if cluster._is_bare and cluster.name != "in-cluster":
+        cluster = copy.copy(cluster)
         cluster._naming = Naming.NONE
     return cluster
 

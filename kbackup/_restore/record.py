@@ -1,5 +1,6 @@
 """Leaving the record of a restore, from which it can be undone."""
 
+import contextlib
 import getpass
 import os
 import shlex
@@ -8,12 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 from kbackup._archive.blobs import put_blob
 from kbackup._archive.encryption import IDENTITY_VARIABLE, Identities, Recipients
 from kbackup._archive.layout import generated_name
 from kbackup._archive.restores import (
+    Elsewhere,
     Ended,
     Intent,
     Intents,
@@ -25,7 +28,9 @@ from kbackup._archive.restores import (
     put_rows,
 )
 from kbackup._archive.writer import refuse_velero_prefix
+from kbackup._base.errors import StoreError
 from kbackup._base.own_command import command_words
+from kbackup._base.threads import finishes_within
 from kbackup._base.times import now
 from kbackup._kube.identity import Key
 from kbackup._model.filters import Filters
@@ -36,6 +41,8 @@ from kbackup._restore.safety import SafetyBackup
 from kbackup._restore.target import Objections
 from kbackup._restore.types import Delete, Mutation, RestorePlan
 from kbackup.stores import Store
+
+_NOTE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,11 @@ class Recorder:
         except BaseException:
             self.close()
             raise
+        if started.backup_store and not store.url.startswith("memory:"):
+            # Or an undo in the backup's store would take back an older restore.
+            note = Elsewhere(cluster=origin.target, store=store.url)
+            with contextlib.suppress(StoreError):  # That store may be read-only.
+                finishes_within(partial(put_part, origin.store, self.name, note), _NOTE_SECONDS)
 
     def close(self) -> None:
         self._heartbeat.close()

@@ -1,5 +1,6 @@
 """Finding the live objects that deletions could reach, when planning and again when applying."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.inventory import scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
-from kbackup._kube.manifests import Manifest, controller_of, kind_of
+from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT
 from kbackup._model.volumes import MOVER_LABEL
 from kbackup._restore.types import LiveObject
@@ -66,6 +67,8 @@ class Survey:
         self.dependents: dict[str, list[Item]] = defaultdict(list)
         self.contents: dict[Key, list[Item]] = defaultdict(list)
         """Of each Namespace and CRD."""
+        self.tied: dict[Key, list[Item]] = defaultdict(list)
+        """What Kubernetes deletes with a Service or an account, although it names no owner."""
         self._client, self._catalog = client, catalog
         self._unread: dict[str, list[ResourceType]] = {}
         namespaces = {key.namespace for key in keys}
@@ -86,6 +89,8 @@ class Survey:
             self.items[item.live.uid] = item
             for uid in item.owner_uids:
                 self.dependents[uid].append(item)
+            if holder := _tied_to(item.live.key, manifest["metadata"]):
+                self.tied[holder].append(item)
             self.contents[Key.of(NAMESPACE, item.live.key.namespace)].append(item)
             self.contents[Key.of(CRD, type.id)].append(item)
 
@@ -123,6 +128,26 @@ def is_cluster_made(item: Item, live: Manifest, engine: RuleEngine) -> bool:
         return True
     is_unowned = not (item.controller or key.qualified_kind == "Pod")
     return is_unowned and engine.is_left_to_the_cluster(key, live)
+
+
+def tied_type(holder: Key, live: Manifest | None) -> str:
+    """The type in which an object may have ties that no controller makes again, or ""."""
+    if holder.qualified_kind == "Service":
+        return "" if dig(live, "spec", "selector") else "endpoints"
+    return "secrets" if holder.qualified_kind == "ServiceAccount" else ""
+
+
+def _tied_to(key: Key, metadata: Manifest) -> Key | None:
+    if key.qualified_kind == "Endpoints":
+        return Key.of("Service", key.name, key.namespace)
+    account = dig(metadata, "annotations", "kubernetes.io/service-account.name")
+    # Kubernetes before 1.24, and OpenShift, generate these for each account.
+    is_generated = re.fullmatch(
+        rf"{re.escape(account or '')}-(token|dockercfg)-[bcdfghj-np-tv-xz24-9]{{5}}", key.name
+    )
+    if key.qualified_kind == "Secret" and account and not is_generated:
+        return Key.of("ServiceAccount", account, key.namespace)
+    return None
 
 
 def _item_of(type: ResourceType, found: Manifest) -> Item:

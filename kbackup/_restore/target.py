@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kbackup._archive.hints import Brief
 from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._base.text import some_of
@@ -41,10 +42,11 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
     advice = f"pass --context {target.name}, or in Python cluster=Cluster(context={target.name!r})"
     if tells_its_cluster(record.source) or record.cluster_name:
         briefs = Overview(backup.store).briefs()
-        own = {b.cluster_name for b in briefs if is_same_cluster(b.source, record.source)}
-        own = {record.cluster_name} if record.cluster_name else own
-        here = {b.cluster_name for b in briefs if is_same_cluster(b.source, target)}
-        if others := sorted(name for name in here - own if name):
+        own = {record.cluster_name} if record.cluster_name else _names(briefs, record.source, True)
+        # A cluster with no name goes by its context, which is enough to doubt the current one.
+        here = _names(briefs, target, by_context=naming is Naming.NONE)
+        own |= {record.source.name}
+        if others := sorted(here - own):
             return Objections(
                 to_any_write=(
                     f"The store knows the target, {described(target)}, as {some_of(others)}, and "
@@ -60,3 +62,10 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
             f"{advice}."
         )
     )
+
+
+def _names(briefs: list[Brief], cluster: Source, by_context: bool) -> set[str]:
+    """The names under which a store has backups of a cluster."""
+    own = [each for each in briefs if not each.safety and is_same_cluster(each.source, cluster)]
+    names = {each.cluster_name for each in own if each.cluster_name}
+    return names or ({each.source_name for each in own} if by_context else set())

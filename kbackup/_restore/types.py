@@ -1,11 +1,12 @@
 """What the stages of a restore hand to each other."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, encode
@@ -193,6 +194,8 @@ class Delete(Decision, frozen=True, kw_only=True, gc=False):
     """The dependents that are deleted after it, and what is saved of a Namespace's contents."""
     frees: tuple[LiveObject, ...] = ()
     """The dependents that stay, without an owner."""
+    saves_too: tuple[Key, ...] = ()
+    """What Kubernetes deletes along with the data, and no undo can bring back."""
     frees_adopted: bool = False
     """What it controls and is older than itself is among those."""
     seen: Seen = Seen()
@@ -218,9 +221,9 @@ class Fill(Decision, frozen=True, kw_only=True, gc=False):
     writes: ClassVar[bool] = True
 
 
-def live_candidate(type: ResourceType, key: Key) -> Candidate:
+def live_candidate(type: ResourceType, key: Key, entry: Entry | None = None) -> Candidate:
     """Make the Candidate of an object that only the target has."""
-    return Candidate(Entry(type, key.namespace, key.name, {}), key, type, saved=False)
+    return Candidate(entry or Entry(type, key.namespace, key.name, {}), key, type, saved=False)
 
 
 class PatchedForOther(Decision, frozen=True, kw_only=True, gc=False):
@@ -290,6 +293,7 @@ class RestorePlan:
                 keys.append(decision.key)
             if isinstance(decision, Delete):
                 keys += [each.key for each in (*decision.takes_along, *decision.frees)]
+                keys += decision.saves_too
             keys += decision.patches_first
         return list(dict.fromkeys(keys))
 
@@ -310,6 +314,17 @@ class RestorePlan:
 def _shown_order(decision: Decision) -> tuple[str, str, str]:
     key = decision.key
     return key.namespace, key.kind, key.name
+
+
+def following(decision: Decision, keys: Collection[Key]) -> Decision:
+    """Make a write wait for these objects, and fail if one of them does."""
+    if not keys:
+        return decision
+    relations = decision.relations
+    needs, follows = (
+        tuple(dict.fromkeys([*k, *keys])) for k in (relations.needs, relations.follows)
+    )
+    return replace(decision, relations=replace(relations, needs=needs, follows=follows))
 
 
 def required_by(decision: Decision, definitions: Mapping[str, Key]) -> list[Key]:

@@ -33,6 +33,8 @@ def test_the_current_context_alone_is_not_overwritten(target, ns, store, staging
             kbackup.restore(staging, **arguments)
     with pytest.raises(kbackup.UsageError, match="only the current context"):
         kbackup.diff(staging).plan().narrow(kinds="cm").apply()
+    with pytest.raises(kbackup.UsageError, match="only the current context"):
+        kbackup.diff(staging, kbackup.Cluster()).plan().apply()
     assert cli("restore", "staging", "--context", "", *OVERWRITE).status == 2
     assert "will be refused" in kbackup.restore(staging, prune=True, dry_run=True).warnings[-1]
     assert is_untouched(target, ns)
@@ -61,6 +63,13 @@ def test_a_cluster_of_another_name_takes_its_context(target, ns, save, staging, 
     assert is_untouched(target, ns)
     report = kbackup.restore(staging, cluster=kbackup.Cluster(context="sandbox"))
     assert actions(report, "create") == {"Secret/new"}
+
+
+def test_a_cluster_that_the_store_knows_by_its_context_is_doubted_too(target, ns, save, staging):
+    save(cluster=target.cluster)
+    with pytest.raises(kbackup.UsageError, match=r"knows the target, .* as sandbox"):
+        kbackup.restore(staging)
+    assert actions(kbackup.restore(staging, cluster=target.cluster), "create") == {"Secret/new"}
 
 
 def test_a_rebuilt_cluster_of_the_same_name_takes_what_it_lacks(target, ns, save, staging):

@@ -12,6 +12,7 @@ import pytest
 
 import kbackup
 from kbackup._restore import liveness
+from kbackup.stores import open_store
 from tests.support import make
 from tests.support.checks import actions, assert_unmarked, item
 from tests.support.killing import kill_at, start
@@ -185,3 +186,29 @@ def test_the_undo_command_runs_in_any_environment(source, ns, edited, tmp_path, 
     words = [*shlex.split(command), *([] if "--yes" in command else ["--yes"]), "-o", "json"]
     done = subprocess.run(words, env=environment, cwd=tmp_path, capture_output=True, check=True)
     assert json.loads(done.stdout)["counts"] == {"update": len(NAMES)}
+
+
+def test_an_older_restore_is_not_undone_in_place_of_the_last(source, store, edited, tmp_path):
+    given = {"cluster": source.cluster, "existing": "update"}
+    kbackup.restore(edited, names="c0", **given)
+    last = kbackup.restore(edited, names="c1", **given)
+    open_store(store).delete(f"restores/{last.name}/started.json")
+    with pytest.raises(kbackup.DamagedError, match=last.name):
+        kbackup.undo(store, cluster=source.cluster)
+    kbackup.restore(edited, names="c2", **given)
+    kbackup.restore(edited, names="c3", safety_store=tmp_path / "other", **given)
+    with pytest.raises(kbackup.UsageError, match=f"record is in {tmp_path}/other"):
+        kbackup.undo(store, cluster=source.cluster)
+
+
+@pytest.mark.extended
+def test_undo_brings_a_status_back_on_request(source, ns, save):
+    kind = f"Thing.{ns}.example.com"
+    with source.having(make.definition("Thing", f"{ns}.example.com", status=True)):
+        backup = save(kinds=kind)
+        source.create(ns, make.any(f"{ns}.example.com/v1", "Thing", "t"))
+        source.set_status(kind, ns, "t", id="42")
+        report = kbackup.restore(backup, cluster=source.cluster, prune=True)
+        assert "--restore-status" in item(report.undo(dry_run=True), "Thing", "t").warnings[0]
+        report.undo(restore_status=kind)
+        assert source.get(kind, ns, "t")["status"] == {"id": "42"}

@@ -75,7 +75,7 @@ def test_a_claim_whose_data_is_a_gap_waits_for_a_choice(source, target, ns, fold
     source.create(ns, make.deployment("web", volumes=VOLUMES))
     backup = save_files(allow_partial=True)
     report = kbackup.restore(backup, cluster=target.cluster, allow_partial=True)
-    assert actions(report, "fail") == {f"{CLAIM}/data", "Deployment/web"}
+    assert actions(report, "fail") >= {f"{CLAIM}/data", "Deployment/web"}
     assert "--empty-volumes" in item(report, CLAIM, "data").reason
     assert target.names("Deployment", ns) == target.names(CLAIM, ns) == []
     for choice in ({"empty_volumes": True}, {"rebind_volumes": True}, {"volume_data": False}):

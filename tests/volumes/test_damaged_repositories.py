@@ -116,6 +116,7 @@ def test_only_a_rebuilt_cluster_goes_on_with_the_repository(
     folders.claim(ns, "data", files)
     first = save_files("first", cluster_name="prod")
     with Folders(target, tmp_path / "volumes").running() as there:
+        there._scratch = folders._scratch  # In a Pod, the volume always has the same path.
         kbackup.restore(first, cluster=target.cluster)
         stranger = save_files("stranger", cluster=target.cluster, store=store, cluster_name="dev")
         assert stranger.volumes[0].repository != first.volumes[0].repository

@@ -4,7 +4,7 @@ from cyclopts import Parameter
 
 import kbackup
 from kbackup._cli.confirming import confirm_plan, target_of
-from kbackup._cli.options import ClusterFlags, EncryptionFlags, StoreFlags, option
+from kbackup._cli.options import ClusterFlags, EncryptionFlags, Many, StoreFlags, option
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import in_terminal
 
@@ -22,6 +22,9 @@ def run(
     delete_claims: Annotated[
         bool, option(help="Also delete the claims and volumes that it created.")
     ] = False,
+    restore_status: Annotated[
+        Many, option(help="Bring back these kinds' status too.", metavar="KINDS")
+    ] = None,
     timeout: Annotated[str | None, option(help="For webhooks and deletions (60s).")] = None,
     safety_store: Annotated[
         str | None, option(help="Where to save live objects before changing them.", metavar="URL")
@@ -48,7 +51,7 @@ def run(
         restore,
         target_of(cluster),
         delete_claims,
-        timeout,
+        {"timeout": timeout, "restore_status": restore_status},
         Identities(**flags.keys),
         flags.progress,
     )

@@ -30,6 +30,7 @@ from kbackup._restore.survey import (
     is_cluster_made,
     is_ephemeral_claim,
     is_made_by,
+    tied_type,
 )
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Outcome, RestorePlan
 from kbackup._rules.context import RejectedError
@@ -83,6 +84,11 @@ class Deleter:
         """The dependents that the plan did not know of, and that no controller has made."""
         survey = self._surveyed(writer)
         for owner in (decision.live, *decision.takes_along):
+            tied = [
+                i for i in survey.tied.get(owner.key, ()) if i.live.uid not in decision.seen.uids
+            ]
+            if tied and tied_type(owner.key, writer.read(owner.type, owner.key)):
+                yield from tied
             if owner.is_remade and owner.type.id == "pods":
                 continue  # Any rollout would delete it.
             for item in survey.dependents.get(owner.uid, ()):

@@ -82,7 +82,8 @@ class AddedFinder:
         if any(self._request.includes(each.key) for each in saved):
             return
         live = decode(raw)
-        if live["metadata"].get("deletionTimestamp"):
+        is_going = live["metadata"].get("deletionTimestamp")
+        if is_going and not self._inputs.options.prune:
             return
         namespace = self._inputs.live.get(Key.of(NAMESPACE, entry.namespace))
         if opted_out(dig(namespace, "metadata", "labels") or {}):
@@ -90,11 +91,12 @@ class AddedFinder:
         if self._engine.is_left_to_the_cluster(source.key, live, in_doubt=True):
             return
         if reason := _NOT_SELECTED if saved else self._why_it_stays(source, entry, live):
-            self._found[entry.key] = Problem(**identify(entry.key), reason=reason)
+            if not is_going:
+                self._found[entry.key] = Problem(**identify(entry.key), reason=reason)
         else:
             self._found[entry.key] = Delete(
-                candidate=live_candidate(entry.type, entry.key),
-                reason="the backup lacks it",
+                candidate=live_candidate(entry.type, entry.key, entry),
+                reason="the backup lacks it" + ("; its deletion is awaited" if is_going else ""),
                 live_uid=live["metadata"].get("uid", ""),
                 fingerprint=self._fingerprint(entry.key, live),
             )

@@ -25,6 +25,7 @@ from kbackup._restore.survey import (
     is_cluster_made,
     is_ephemeral_claim,
     is_made_by,
+    tied_type,
 )
 from kbackup._restore.types import (
     ADOPTED,
@@ -128,6 +129,11 @@ class _Checker:
             self._add_contents(key, cascade)
         elif self._is_in_the_way(deletion):
             phase = Phase.DEFINITIONS
+        cascade.follows += deletion.relations.follows
+        if unseen := self._add_tied([deletion.live, *cascade.along], cascade):
+            return _held(
+                deletion, f"Kubernetes may delete {unseen} with it, which cannot be listed"
+            )
         if kept := [item.live.key for item in cascade.kept]:
             holds_only_data = all(each.qualified_kind in HOLD_DATA for each in kept)
             return _held(
@@ -142,10 +148,11 @@ class _Checker:
         if (own := self._survey.items.get(deletion.live.uid)) and own.controller:
             # Deleted before its controller, it would be made again.
             cascade.follows += [self._deleted[o] for o in own.owner_uids if o in self._deleted]
-        order = tuple(cascade.follows)
+        order, data = tuple(cascade.follows), dict(self._data_that_goes(going))
         return replace(
             deletion,
-            warnings=(*deletion.warnings, *self._data_warnings(going), *_warnings(cascade)),
+            warnings=(*deletion.warnings, *data.values(), *_warnings(cascade)),
+            saves_too=tuple(key for key in data if self._engine.inputs.live.get(key)),
             relations=Relations(phase, needs=order, follows=order),
             takes_along=tuple(cascade.along),
             frees=tuple(cascade.freed),
@@ -214,6 +221,21 @@ class _Checker:
             return False
         return key.qualified_kind in ("Pod", CLAIM) or not self._is_wanted(key)
 
+    def _add_tied(self, going: list[LiveObject], cascade: _Cascade) -> str:
+        """Account for what goes with no owner reference. Returns a type that cannot be listed."""
+        uids = {each.uid for each in going}
+        for key in (each.key for each in going if each.type.id in ("services", "serviceaccounts")):
+            if not (type := tied_type(key, self._engine.inputs.live.get(key))):
+                continue
+            if type in self._survey.unread_in(key.namespace):
+                return type
+            for item in self._survey.tied.get(key, ()):
+                if item.live.uid in self._deleted:
+                    cascade.follows.append(item.live.key)  # Or its deletion would go unrecorded.
+                elif item.live.uid not in uids:
+                    cascade.kept.append(item)
+        return ""
+
     def _add_contents(self, holder: Key, cascade: _Cascade) -> None:
         """Account for each object in a Namespace or of a CRD."""
         lookup = self._engine.inputs.live
@@ -233,18 +255,17 @@ class _Checker:
             else:
                 cascade.kept.append(item)
 
-    def _data_warnings(self, going: Iterable[LiveObject]) -> Iterator[str]:
-        live = self._engine.inputs.live
+    def _data_that_goes(self, going: Iterable[LiveObject]) -> Iterator[tuple[Key, str]]:
+        """Yield each volume and snapshot content that is reclaimed, with a warning."""
+        live, unless = self._engine.inputs.live, "unless its policy is Retain"
         for key in (each.key for each in going):
             if key.qualified_kind == CLAIM and (name := dig(live.get(key), "spec", "volumeName")):
-                volume = live.get(Key.of(VOLUME, name))
-                if dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Retain":
-                    yield (
-                        f"the volume {name} and its DATA are deleted too, "
-                        "unless its policy is Retain"
-                    )
+                volume = Key.of(VOLUME, name)
+                if dig(live.get(volume), "spec", "persistentVolumeReclaimPolicy") != "Retain":
+                    yield volume, f"the volume {name} and its DATA are deleted too, {unless}"
             elif key.qualified_kind == SNAPSHOT and not is_retained(key, self._engine):
-                yield "the snapshot's DATA is deleted too, unless its policy is Retain"
+                content = Key.of(SNAPSHOT_CONTENT, content_name(live.get(key)))
+                yield content, f"the snapshot's DATA is deleted too, {unless}"
 
 
 def is_retained(key: Key, engine: RuleEngine) -> bool:

@@ -24,6 +24,7 @@ from kbackup._restore.plan.added import Added, AddedFinder, added_warnings, with
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.deletions import check_deletions
 from kbackup._restore.plan.hooks import plan_hooks
+from kbackup._restore.plan.in_use import after_their_users, with_whole_releases
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.quotas import warned_of_quotas
@@ -254,6 +255,8 @@ class _Planner:
         caller = Caller(self._client, self._engine, [d.key for d in changed])
         if held := held_for_access(decisions, self._engine, caller):
             decisions = decisions | held
+        if self._engine.inputs.options.prune:
+            decisions, deletions = self._sparing_what_is_used(decisions, deletions)
         if deletions:
             by_key = {decision.key: decision for decision in decisions.values()}
             is_wanted = self._finder.must_stay if self._finder else by_key.__contains__
@@ -267,6 +270,20 @@ class _Planner:
         found = map_each(self._find_owner, outside, workers)
         found = [(key, "" if uid in deleted else uid) for key, uid in found]
         return order(decisions, dict(zip(outside, found, strict=True)), going)
+
+    def _sparing_what_is_used(
+        self, decisions: dict[Key, Decision], deletions: list[Delete]
+    ) -> tuple[dict[Key, Decision], list[Delete]]:
+        """Hold back the deletions that would break a workload or a Helm release that stays."""
+        judged: list[Decision] = list(deletions)
+        if self._finder:
+            judged = after_their_users(judged, decisions, self._engine)
+        saved = self._request.objects if self._finder else None
+        changed = list(with_whole_releases([*decisions.values(), *judged], saved, self._engine))
+        by_source = {each.candidate.entry.key: each for each in changed if each.candidate.saved}
+        by_key = {each.key: each for each in (*judged, *changed) if not each.candidate.saved}
+        held = {key: each for key, each in by_key.items() if not isinstance(each, Delete)}
+        return decisions | by_source | held, [d for d in by_key.values() if isinstance(d, Delete)]
 
     def _decide_batch(self, candidates: list[Candidate]) -> list[Decision]:
         """Decide on each, and return the decisions of those that get their name in the target."""

@@ -16,7 +16,7 @@ from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
 from kbackup._restore.plan.select import Request
-from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume
+from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume, following
 from kbackup._restore.volume_types import Filling, SavedFiles, VolumePlan
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.volume_data import NO_PROVISIONER
@@ -70,7 +70,7 @@ class VolumePlanner:
                 ):
                     changed[source] = _failed(decision, why)
                 elif first:
-                    changed[source] = _following(decision, first)
+                    changed[source] = following(decision, first)
         return changed, VolumePlan(self._request.objects.name, self._fillings, files)
 
     def _holds_back(self, claim: Decision) -> bool:
@@ -290,14 +290,6 @@ def _warnings(volume: SavedVolume, overwrites: bool) -> Iterator[str]:
         yield "its present files are saved in the safety backup, and then REPLACED"
     if not volume.complete:
         yield "some of its files were not saved, and are missing"
-
-
-def _following(decision: Decision, claims: list[Key]) -> Decision:
-    relations = decision.relations
-    needs, follows = (
-        tuple(dict.fromkeys([*k, *claims])) for k in (relations.needs, relations.follows)
-    )
-    return replace(decision, relations=replace(relations, needs=needs, follows=follows))
 
 
 def _failed(decision: Decision, reason: str) -> Fail:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
-from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, controller_of, decode, dig
+from kbackup._kube.identity import Key, is_builtin_group
+from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
@@ -100,6 +100,8 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     before.volumes = tuple(each for each in before.volumes if each.key not in undoing.refilled)
     given = undoing.runs[0].intents.arguments
     update = {name: given[name] for name in MoverOptions.model_fields.keys() & given.keys()}
+    wanted = (*options.restore_status, *given.get("restore_status", ()))
+    update["restore_status"] = wanted if before.types else ()
     update |= {"existing": "replace", "prune": True, "overwrite_volumes": True, "hooks": False}
     options = options.model_copy(update=update)
     return make_plan(
@@ -133,7 +135,7 @@ class _UndoPlanner:
         self._read_live(engine)
         for key, decision in list(decisions.items()):
             if key in self.touched and decision.candidate.saved:
-                decisions[key] = self._checked(decision)
+                decisions[key] = self._checked(_warned_of_status(decision, engine))
             elif isinstance(decision, Create):  # Its Namespace or the like was deleted since.
                 decisions[key] = _failed(decision.candidate, "it was deleted since the restore")
             else:
@@ -173,12 +175,14 @@ class _UndoPlanner:
                 served = type.at(version) if version in type.versions else type
                 self._candidates[key] = live_candidate(served, key)
         fingerprint = Fingerprinter()
-        for pairs in read_live(self._client, self._candidates.values(), ()):
+        for pairs in read_live(self._client, list(self._candidates.values()), ()):
             for candidate, raw in pairs:
                 key = candidate.key
                 if not isinstance(raw, bytes):
                     self._live[key] = raw
                 elif not (live := decode(raw))["metadata"].get("deletionTimestamp"):
+                    ((entry, _),) = index_items(candidate.type, [encode(live)])
+                    self._candidates[key] = live_candidate(candidate.type, key, entry)
                     controller = controller_of(live)
                     is_history = controller and engine.is_left_to_the_cluster(key, live)
                     history_of = controller["uid"] if controller and is_history else ""
@@ -337,6 +341,20 @@ class _UndoPlanner:
                 {"op": "add", "path": "/spec/claimRef", "value": old},
             ),
         )
+
+
+def _warned_of_status(decision: Decision, engine: RuleEngine) -> Decision:
+    """Warn where a custom resource comes back without its status."""
+    key = decision.key
+    if not isinstance(decision, Create) or is_builtin_group(key.group):
+        return decision
+    is_lost = decision.type.has_status and key.qualified_kind not in engine.inputs.status_kinds
+    if not (is_lost and dig(engine.inputs.saved.get(key), "status")):
+        return decision
+    warning = (
+        f"its status is left to its operator, unless you pass --restore-status {decision.type.id}"
+    )
+    return replace(decision, warnings=(*decision.warnings, warning))
 
 
 def _changes_only_owners(decision: Decision) -> bool:

@@ -5,14 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kbackup._archive.encryption import Identities
-from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
+from kbackup._archive.restores import (
+    RestoreRecord,
+    keys_by_restore,
+    prefix_of,
+    read_elsewhere,
+    read_restore,
+    read_restores,
+)
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
 from kbackup._base.times import timestamp
 from kbackup._kube.identity import Key
 from kbackup._model.results import Source, is_same_cluster
 from kbackup._restore.liveness import refuse_if_running
 from kbackup._restore.target import described
-from kbackup.stores import Store
+from kbackup.stores import Store, StoredKey
 
 
 class Chosen(NamedTuple):
@@ -34,11 +41,9 @@ def choose_restores(
     if name is None:
         # Never an undo, so that running undo twice redoes nothing.
         last = next((each for each in here if not each.started.undoes), None)
-        for other, problem in unreadable.items():
+        for other in sorted(keys.keys() - {each.started.name for each in records}):
             if last is None or min(key.modified for key in keys[other]) > last.started.started:
-                raise DamagedError(
-                    f"The last restore may be {other}. {problem} Name the one to undo."
-                )
+                _refuse_if_it_may_be_last(store, other, keys[other], unreadable.get(other), target)
         if last is None:
             raise NotFoundError(f"{store.url} has no record of a restore into {target.name}.")
     else:
@@ -47,6 +52,24 @@ def choose_restores(
     chosen = _with_earlier_runs(last, here, identities)
     _refuse_running(chosen.records, here, identities)
     return chosen
+
+
+def _refuse_if_it_may_be_last(
+    store: Store, name: str, keys: list[StoredKey], problem: str | None, target: Source
+) -> None:
+    """Refuse to pass over a newer restore whose record cannot be read here."""
+    files = {each.key.removeprefix(prefix_of(name)) for each in keys}
+    if "elsewhere.json" in files:
+        found = read_elsewhere(store, name)
+        if is_same_cluster(found.cluster, target):
+            raise UsageError(
+                f"The last restore is {name}, whose record is in {found.store}. "
+                "Pass that as --store, or name the restore to undo."
+            )
+    # One that was killed before its start was stored has written nothing.
+    elif problem or any(not each.startswith(("planned/", "key.age")) for each in files):
+        problem = problem or "The start of its record is missing."
+        raise DamagedError(f"The last restore may be {name}. {problem} Name the one to undo.")
 
 
 def _refuse_other_cluster(record: RestoreRecord, target: Source) -> None:

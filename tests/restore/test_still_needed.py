@@ -1,0 +1,112 @@
+"""A deletion spares what Kubernetes ties to the object, and what a workload still uses."""
+
+import pytest
+
+import kbackup
+from tests.support import make
+from tests.support.checks import actions, item
+from tests.support.helm import Helm
+
+TIED = {"Endpoints/outside", "Secret/robot-key"}
+USES = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "new", "key": "password"}}}]
+
+
+def outside(**spec):
+    service = make.service("outside", selector=None, **spec)
+    return service, make.any("v1", "Endpoints", "outside", labels={"by": "hand"})
+
+
+def robot():
+    annotations = {"kubernetes.io/service-account.name": "robot"}
+    token = make.any("v1", "Secret", "robot-key", annotations=annotations)
+    return make.account("robot"), token | {"type": "kubernetes.io/service-account-token"}
+
+
+@pytest.fixture
+def prune(source):
+    given = {"cluster": source.cluster, "prune": True, "allow_partial": True}
+    return lambda backup, **more: kbackup.restore(backup, **given | more)
+
+
+def test_endpoints_and_tokens_go_only_if_they_are_saved(source, ns, save, prune):
+    backup = save()
+    source.create(ns, *outside(), *robot())
+    assert actions(prune(backup, kinds="svc,sa"), "fail") == {
+        "Service/outside",
+        "ServiceAccount/robot",
+    }
+    report = prune(backup)
+    assert (report.complete, actions(report, "delete") >= TIED) == (True, True)
+    assert actions(report.undo(), "create") >= TIED
+    assert source.get("Endpoints", ns, "outside")["metadata"]["labels"] == {"by": "hand"}
+
+
+def test_a_tie_that_is_newer_than_the_plan_holds_the_deletion_back(source, ns, save):
+    backup, (service, endpoints), (account, token) = save(), outside(), robot()
+    source.create(ns, service, account)
+    plan = kbackup.plan(backup, cluster=source.cluster, prune=True)
+    source.create(ns, endpoints, token)
+    assert len(plan.apply(allow_partial=True).failures) == 2
+    assert source.get("Endpoints", ns, "outside")
+
+
+def test_a_service_is_not_replaced_at_the_cost_of_its_endpoints(source, ns, save):
+    source.create(ns, *outside(clusterIP="127.96.0.231"))
+    backup = save()
+    source.delete("Service", ns, "outside")
+    source.create(ns, *outside(clusterIP="127.96.0.232"))
+    report = kbackup.restore(backup, cluster=source.cluster, existing="replace", allow_partial=True)
+    assert "hand-written Endpoints" in item(report, "Service", "outside").reason
+    assert source.get("Endpoints", ns, "outside")
+
+
+def test_what_a_workload_uses_goes_only_after_its_rollback(source, ns, save, prune, proxy):
+    source.create(ns, make.deployment("web"))
+    backup, through = save(), proxy(source)
+    source.create(ns, make.secret("new"))
+    source.patch("Deployment", ns, "web", make.deployment("web", env=USES))
+    through.inject(lambda r: r.method == "PATCH", lambda r: r.refuse(403), times=99)
+    for more in ({}, {"existing": "update", "kinds": "secrets"}):
+        assert "still uses it" in item(prune(backup, **more), "Secret", "new").reason
+    failed = actions(prune(backup, existing="update", cluster=through.cluster), "fail")
+    assert (failed, source.names("Secret", ns)) == ({"Deployment/web", "Secret/new"}, ["new"])
+    assert prune(backup, existing="update").complete
+    assert source.names("Secret", ns) == []
+
+
+@pytest.mark.extended
+def test_helms_history_goes_back_only_with_its_objects(source, ns, save, prune, proxy, tmp_path):
+    helm, through = Helm(source, ns, tmp_path), proxy(source)
+    helm.upgrade(colour="red")
+    backup = save()
+    helm.upgrade(colour="blue", extra="true")
+    through.inject(
+        lambda r: r.method == "PATCH" and "settings" in r.path, lambda r: r.refuse(403), 99
+    )
+    update = {"existing": "update"}
+    for more in ({}, update | {"kinds": "secrets"}, update | {"cluster": through.cluster}):
+        assert not prune(backup, **more).complete
+        assert (helm.history(), helm.colour()) == ({1: "superseded", 2: "deployed"}, "blue")
+    assert prune(backup, **update).complete
+    helm.assert_deployed(1, "red")
+
+
+@pytest.mark.extended
+def test_undo_leaves_one_revision_deployed(source, ns, save, tmp_path):
+    helm = Helm(source, ns, tmp_path)
+    helm.upgrade(colour="red")
+    backup = save()
+    helm.upgrade(colour="blue")
+    report = kbackup.restore(backup, cluster=source.cluster, existing="update")
+    helm.upgrade(colour="green")
+    assert not report.undo(allow_partial=True).complete
+    helm.assert_deployed(4, "green")
+
+
+def test_a_rerun_is_partial_while_the_object_is_still_being_deleted(source, ns, save, prune):
+    backup = save()
+    source.create(ns, make.config_map("stuck", meta={"finalizers": ["example.com/wait"]}))
+    for _ in range(2):
+        assert "example.com/wait" in item(prune(backup, timeout="1s"), "ConfigMap", "stuck").reason
+    source.patch("ConfigMap", ns, "stuck", {"metadata": {"finalizers": None}})
+    assert prune(backup).complete
