@@ -20,8 +20,9 @@ from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
 from kbackup._restore.types import Delete, RestorePlan
-from kbackup._restore.volume_types import VolumePlan, refuse_if_in_use
+from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.fingerprint import Fingerprinter
+from kbackup._volumes.filling import refuse_if_in_use
 from kbackup._volumes.objects import VolumeError
 from kbackup.stores import Store
 

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from kbackup._base.text import some_of
-from kbackup._cluster.client import Client
-from kbackup._kube.identity import PODS, Key
+from kbackup._kube.identity import Key
 from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
-from kbackup._volumes.objects import VolumeError, listed
-from kbackup._volumes.users import Workload, could_mount
+from kbackup._volumes.users import Workload
 
 if TYPE_CHECKING:
     from kbackup._archive.writer import BackupWriter
@@ -71,9 +68,3 @@ class VolumePlan:
     @property
     def overwritten(self) -> list[Key]:
         return [key for key, each in self.fillings.items() if each.overwrites]
-
-
-def refuse_if_in_use(client: Client, claim: Key) -> None:
-    """Raise VolumeError if a Pod has begun to use a claim since the plan."""
-    if users := could_mount(claim.name, listed(client, PODS, claim.namespace)):
-        raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")

@@ -8,8 +8,9 @@ from typing import Literal
 from kbackup._archive.records import digest
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import UsageError
+from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
-from kbackup._kube.identity import Key
+from kbackup._kube.identity import PODS, Key
 from kbackup._model.results import Source
 from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._volumes import repositories
@@ -17,8 +18,8 @@ from kbackup._volumes.file_saving import FileSaver, HalfFilledError, ToSave, rea
 from kbackup._volumes.files import Files, Tell
 from kbackup._volumes.mover_output import Status
 from kbackup._volumes.mover_pod import Task
-from kbackup._volumes.objects import VolumeError
-from kbackup._volumes.users import Workload
+from kbackup._volumes.objects import VolumeError, listed
+from kbackup._volumes.users import Workload, could_mount
 from kbackup.stores import Store
 
 OtherFiles = Literal["refuse", "keep", "replace"]
@@ -123,3 +124,9 @@ class StoredFiles:
     def close(self) -> None:
         for each in self._open:
             each.movers.close()
+
+
+def refuse_if_in_use(client: Client, claim: Key) -> None:
+    """Raise VolumeError if a Pod has begun to use a claim since the plan."""
+    if users := could_mount(claim.name, listed(client, PODS, claim.namespace)):
+        raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")

@@ -10,9 +10,10 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.volumes import UNFILLED
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision, Outcome
-from kbackup._restore.volume_types import Filling, VolumePlan, refuse_if_in_use
+from kbackup._restore.volume_types import Filling, VolumePlan
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
+from kbackup._volumes.filling import refuse_if_in_use
 from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning
 
 LACKS_DATA = "its data has not arrived"
