@@ -22,7 +22,6 @@ from kbackup._model.volumes import SavedVolume
 from kbackup._restore.types import Delete, RestorePlan
 from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.fingerprint import Fingerprinter
-from kbackup._volumes.filling import refuse_if_in_use
 from kbackup._volumes.objects import VolumeError
 from kbackup.stores import Store
 
@@ -72,7 +71,7 @@ def save_live_versions(
             yield from index_items(type, [raw])
 
     with BackupWriter(store, generated_name("safety"), recipients) as attempt:
-        files = _save_live_files(volumes, client, attempt, target, callback)
+        files = _save_live_files(volumes, attempt, target, callback)
         writer = attempt.contents
         details = Details(exhaustive=False, volumes=files.saved or None, warnings=files.warnings)
         for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].id):
@@ -94,7 +93,6 @@ class _LiveFiles(NamedTuple):
 
 def _save_live_files(
     volumes: VolumePlan,
-    client: Client,
     attempt: BackupWriter,
     target: Source,
     callback: ProgressCallback | None,
@@ -111,7 +109,6 @@ def _save_live_files(
 
         filling = volumes.fillings[key]
         try:
-            refuse_if_in_use(client, key)
             return files.save_before_overwriting(saver, key, filling.volume, filling.workload, tell)
         except (VolumeError, ClusterError) as error:
             refused[key] = str(error).rstrip(".")

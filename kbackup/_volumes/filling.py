@@ -56,6 +56,11 @@ class StoredFiles:
             return ""
         return f"its files are gone from {repositories.folder_of(volume.repository)}"
 
+    def refuse_if_in_use(self, claim: Key) -> None:
+        """Raise VolumeError if a Pod has begun to use a claim since the plan."""
+        if users := could_mount(claim.name, listed(self._client, PODS, claim.namespace)):
+            raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")
+
     def saver_for(self, writer: BackupWriter, target: Source) -> FileSaver:
         """Return what saves live files into a safety backup."""
         if writer.store.url != self._store.url:
@@ -73,6 +78,7 @@ class StoredFiles:
 
         Returns None for a volume that is half filled, and so has nothing of its own.
         """
+        self.refuse_if_in_use(claim)
         what = ToSave(claim, replace(workload, user=workload.user or volume.user))
         password = self._passwords.of(volume)
         if problem := read_whole(self._files, self._store, what, volume, password, tell):
@@ -124,9 +130,3 @@ class StoredFiles:
     def close(self) -> None:
         for each in self._open:
             each.movers.close()
-
-
-def refuse_if_in_use(client: Client, claim: Key) -> None:
-    """Raise VolumeError if a Pod has begun to use a claim since the plan."""
-    if users := could_mount(claim.name, listed(client, PODS, claim.namespace)):
-        raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")

@@ -1,8 +1,11 @@
 """A StatefulSet's files, saved and restored by real Pods."""
 
+import shutil
+
 import pytest
 
 import kbackup
+from tests.compatibility.test_frozen_volumes import FROZEN
 from tests.node.application import LISTING, RESTRICTED, Application, hook, movers_in
 from tests.support import make
 from tests.support.checks import item
@@ -59,6 +62,30 @@ def test_files_come_back_before_the_pod_starts(node, tmp_path):
     restore_as_the_docs_say(node.s3, app.bucket, "second", tmp_path)
     assert (tmp_path / "restored/data/with space").read_text() == "with space\n"
     assert (tmp_path / "restored/data/table").stat().st_size == 2_000_000
+
+
+def test_a_frozen_backup_is_restored_overwritten_and_taken_back(node, tmp_path, monkeypatch):
+    def scale(replicas):
+        node.kube.patch("StatefulSet", ns, "db", {"spec": {"replicas": replicas}})
+        if replicas:
+            node.running(ns, "db-0")
+        else:
+            eventually(lambda: not node.kube.get("Pod", ns, "db-0"), 120)
+
+    monkeypatch.setenv("KBACKUP_VOLUME_PASSWORD", "frozen")
+    frozen = kbackup.open(shutil.copytree(FROZEN / "store", tmp_path / "frozen"), "files")
+    backup, ns = kbackup.copy(frozen, node.s3.url()), "frozen"
+    given = {"cluster": node.kube.cluster, "namespace_map": {backup.volumes[0].namespace: ns}}
+    given |= {"mover_image": node.image, "mover_endpoint": node.mover_endpoint}
+    kbackup.restore(backup, **given)
+    node.running(ns, "db-0")
+    node.exec(ns, "db-0", "sh", "-ec", "cd /data; grep rows table; rm other; echo newer >table")
+    scale(0)
+    report = kbackup.restore(backup, overwrite_volumes=True, **given)
+    assert [each.size for each in kbackup.open(backup.store, report.safety_backup).volumes] == [6]
+    report.undo()
+    scale(1)
+    assert node.exec(ns, "db-0", "sh", "-ec", "cd /data; ls -A; cat table") == "table\nnewer\n"
 
 
 def test_a_tenant_in_a_restricted_namespace(node, tmp_path):

@@ -1,10 +1,12 @@
 """Restoring files, with the real script and restic but no kubelet."""
 
+import os
+
 import pytest
 
 import kbackup
 from kbackup.stores import open_store
-from tests.support import make
+from tests.support import make, volumes
 from tests.support.checks import actions, item
 from tests.support.kube import eventually
 from tests.support.volumes import read
@@ -74,6 +76,28 @@ def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, sou
     report.undo()
     assert folders.files(ns, "data") == FILES | {"a": b"changed", "added": b""}
     assert report.undo().name is None, "a second undo writes nothing"
+
+
+@pytest.mark.extended
+def test_where_root_is_squashed_the_mover_is_the_workloads_user(
+    save_files, folders, source, ns, monkeypatch
+):
+    def squashed(pod):
+        user = pod["spec"]["securityContext"]["runAsUser"] or 65534
+        return {"user": user, "group": user, "extra_groups": []}
+
+    folders.as_pod_user = True
+    monkeypatch.setattr(volumes, "_identity", squashed)
+    folders.claim(ns, "data", {"a": b"first"})
+    folder = folders.folder(ns, "data")
+    for path in (folder, folder / "a"):
+        os.chown(path, 70, 70)
+        path.chmod(0o700)
+    source.create(ns, make.deployment("web", volumes=VOLUMES, securityContext={"runAsUser": 70}))
+    backup = save_files()
+    (folder / "a").write_bytes(b"changed")
+    kbackup.restore(backup, cluster=source.cluster, overwrite_volumes=True)
+    assert (folders.files(ns, "data"), (folder / "a").stat().st_uid) == ({"a": b"first"}, 70)
 
 
 def test_no_workload_is_created_without_its_data(backup, folders, source, ns, store):

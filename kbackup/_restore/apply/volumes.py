@@ -13,7 +13,6 @@ from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision, Outcome
 from kbackup._restore.volume_types import Filling, VolumePlan
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
-from kbackup._volumes.filling import refuse_if_in_use
 from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning
 
 LACKS_DATA = "its data has not arrived"
@@ -85,7 +84,7 @@ class Filler:
         assert self._files
         writer = self._writer.on_behalf_of(key)
         mark = partial(_mark, writer, claim)
-        refuse_if_in_use(writer.client, key)
+        self._files.refuse_if_in_use(key)
         is_whole = not dig(claim, "metadata", "annotations", UNFILLED)
         if is_whole:
             mark(self._backup)
