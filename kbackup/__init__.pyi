@@ -58,6 +58,7 @@ from ._model.results import LoggedChange as LoggedChange
 from ._model.results import Problem as Problem
 from ._model.results import Source as Source
 from ._model.results import Version as Version
+from ._model.status import OwedHook as OwedHook
 from ._model.status import SeriesStatus as SeriesStatus
 from ._model.volumes import Volume as Volume
 from .stores import Store as Store

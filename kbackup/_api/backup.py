@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 from kbackup._api.stored_backup import Backup, just_written
 from kbackup._archive.encryption import Recipients, may_select_secrets, refusal_of_secrets
 from kbackup._archive.layout import generated_name
+from kbackup._archive.owed_hooks import hook_keys
 from kbackup._archive.series import lineage_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
@@ -67,6 +68,7 @@ def backup(
     `cluster_name` is what the store calls the cluster, also after a rebuild.
     `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
     `exclude_volumes` leaves out the data of claims, and `exclude_paths` files of every claim.
+    Unless `hooks` is False, it first runs the post hooks that an earlier backup has left undone.
     Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
     """
     chosen, client = validate_options(Filters, filters), client_of(cluster)
@@ -89,6 +91,7 @@ def backup(
     surveying = in_background(lambda: survey(client, chosen))
     pinning = in_background(lambda: choose_pin(surveying()))
     opened, name = open_store(store), generated_name("backup") if name is None else name
+    hooking = in_background(lambda: hook_keys(opened))
     saver = None
     if volume_data or hooks:
         from kbackup._volumes.saving import VolumeSaver
@@ -103,6 +106,13 @@ def backup(
         lineage = lineage_of(
             source, cluster_name, chosen, scope.catalog, volume_data, movers.exclusions
         )
+        owed = []
+        if keys := hooking():
+            from kbackup._volumes.owed import Reach, run_owed_hooks
+
+            seen = None if chosen.namespace_selector else lineage.series
+            reach = Reach(source, scope.wanted_namespaces, seen)
+            owed = run_owed_hooks(client, opened, keys, reach, may_run=hooks is not False)
         predecessors = in_background(lambda: stored_predecessors(opened, lineage))
         if saver:
             saver.check(scope.catalog)
@@ -114,8 +124,9 @@ def backup(
             writer.release()  # A store that fails must do so before any hook runs.
             details = describe(scope, captured, writer.contents.counts, bool(volume_data))
             if saver:
-                details = saver.run(details, writer, lineage, meter)
-            contents = writer.contents.finish(details, captured.catalog, not details.unpinned)
+                details = saver.run(details, writer, lineage, meter, labels, owed)
+            is_one_moment = not details.unpinned and (saver is None or saver.is_of_one_moment)
+            contents = writer.contents.finish(details, captured.catalog, is_one_moment)
         places = saver.places if saver else ()
         record = writer.commit(
             contents,

@@ -8,20 +8,21 @@ from typing import Any
 
 from pydantic import computed_field
 
-from kbackup._archive.hints import Brief
+from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.overview import Overview, Wanted
+from kbackup._archive.owed_hooks import Debt, left_behind, settle
 from kbackup._base.arguments import checked
 from kbackup._base.errors import NotFoundError, UsageError
 from kbackup._base.schema import Frozen, OneOrMany, listed
 from kbackup._base.text import counted
 from kbackup._base.times import Duration, parse_duration
 from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.status_views import status_view
+from kbackup._display.status_views import add_owed_hooks, status_view
 from kbackup._display.view import View
 from kbackup._maintenance.status import StatusReader
 from kbackup._model.cluster_names import cluster_name_from
-from kbackup._model.status import SeriesStatus
-from kbackup.stores import StoreLike, open_store
+from kbackup._model.status import OwedHook, SeriesStatus
+from kbackup.stores import Store, StoreLike, open_store
 
 
 class Status(Displayed, Frozen):
@@ -36,21 +37,26 @@ class Status(Displayed, Frozen):
     problems: tuple[str, ...] = ()
     """Records that cannot be read, and so belong to no known series."""
     excluded: int = 0
+    owed_hooks: tuple[OwedHook, ...] = ()
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        return not self.problems and all(item.state == "ok" for item in self.items)
+        return not (self.problems or self.owed_hooks) and all(
+            item.state == "ok" for item in self.items
+        )
 
     def _summary(self) -> str:
         states = Counter(item.state for item in self.items)
         parts = [f"{count:,} {state}" for state, count in states.items()]
         parts += [counted(len(self.problems), "unreadable record")] if self.problems else []
+        parts += [counted(len(self.owed_hooks), "owed post hook")] if self.owed_hooks else []
         return ", ".join([*parts, *([f"{self.excluded:,} left out"] if self.excluded else [])])
 
     def _view(self, limit: int | None) -> View:
         title, period = f"Status of {self.store}: {self._summary()}", timedelta(seconds=self.period)
         view = status_view(title, self.items, period, limit)
+        add_owed_hooks(view, self.owed_hooks)
         view.add_notices(self.problems)
         if self.max_age is None:
             view.notices.append("Without --max-age, no age counts as stale.")
@@ -69,11 +75,13 @@ def status(
     labels: Mapping[str, str] | None = None,
     exclude: OneOrMany | None = None,
     expect: OneOrMany | None = None,
+    clear_hooks: OneOrMany | None = None,
 ) -> Status:
     """Judge each cluster and series by its last complete backup. It needs no key and no cluster.
 
     `exclude` leaves out clusters or series, by name, id or glob. A cluster in `expect` that has no
     backup is missing. A store with nothing to judge raises NotFoundError.
+    `clear_hooks` first forgets the owed post hooks with these ids, and runs nothing.
     """
     limit = None if max_age is None else parse_duration(max_age)
     if limit == timedelta(0):
@@ -82,6 +90,7 @@ def status(
     overview = Overview(open_store(store))
     reader = StatusReader(overview, wanted, limit)
     rows = reader.rows()
+    owed = _owed_hooks(overview, wanted, _words(exclude), _words(clear_hooks))
 
     def is_excluded(brief: Brief, row: SeriesStatus) -> bool:
         names = (overview.name_of(brief) or brief.source_name, row.series)
@@ -98,7 +107,7 @@ def status(
         if not any(overview.is_of(brief, name) for brief, _ in rows)
     ]
     problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
-    if not (items or problems):
+    if not (items or problems or owed or clear_hooks):
         why = f" {counted(excluded, 'series', 'series')} left out." if excluded else ""
         raise NotFoundError(
             f"No backup{wanted} in {overview.store.url} tells of a cluster's state."
@@ -112,7 +121,39 @@ def status(
         items=tuple(sorted(items, key=lambda row: (row.state == "ok", row.cluster, row.contents))),
         problems=tuple(problems),
         excluded=excluded,
+        owed_hooks=owed,
     )
+
+
+def _owed_hooks(
+    overview: Overview, wanted: Wanted, exclude: list[str], clear: list[str]
+) -> tuple[OwedHook, ...]:
+    """One for each Pod. A record that cannot be read may be of any cluster."""
+    names = {each.source_id: overview.name_of(each) for each in overview.briefs()}
+    found: dict[str, OwedHook] = {}
+    for debt in _without(overview.store, left_behind(overview.store), clear):
+        facts = {"cluster": "?", "backup": "?"}
+        if owed := debt.record:
+            name = owed.cluster_name or names.get(owed.source.id) or owed.source.name
+            own = (name, owed.source.id, owed.source.id[:SHORT_ID])
+            words = (*own, owed.series[:SHORT_ID], overview.series_of(owed)[:SHORT_ID])
+            is_wanted = wanted.cluster_name in ("", *own)
+            if not (is_wanted and wanted.labels.items() <= owed.labels.items()) or any(
+                fnmatchcase(word, each) for word in words for each in exclude
+            ):
+                continue
+            facts = {"cluster": name, "backup": owed.backup}
+            facts |= {"pod": f"{owed.namespace}/{owed.pod}"} if owed.pod else {}
+        found.setdefault(debt.id, OwedHook(id=debt.id, since=debt.stored.modified, **facts))
+    return tuple(found.values())
+
+
+def _without(store: Store, debts: list[Debt], ids: list[str]) -> list[Debt]:
+    for id in sorted(set(ids) - {each.id for each in debts}):
+        raise NotFoundError(f"No post hook {id!r} is owed. `kbackup status` shows their ids.")
+    for debt in (each for each in debts if each.id in ids):
+        settle(store, debt.stored.key)
+    return [each for each in debts if each.id not in ids]
 
 
 def _words(given: OneOrMany | None) -> list[str]:

@@ -1,10 +1,12 @@
-"""Letting what must be undone be undone, before Ctrl-C or SIGTERM ends the process."""
+"""Letting what must be undone be undone, before a signal ends the process."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+
+# SIGHUP comes when the terminal closes, and SIGQUIT from Ctrl-Backslash. Windows has neither.
+_ENDING = [getattr(signal, n) for n in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, n)]
 
 _held: list[object] = []
 
@@ -13,37 +15,39 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
-def _terminate(*_: object) -> NoReturn:
-    raise _Terminated
-
-
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """Where SIGTERM would end the process at once, let it run the `finally` blocks first."""
-    if not _is_main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, _terminate)
+    """Where SIGTERM, SIGHUP or SIGQUIT would end the process, run the `finally` blocks first."""
+    numbers = [n for n in _ENDING if _is_main_thread() and signal.getsignal(n) == signal.SIG_DFL]
+    caught: list[int] = []
+
+    def terminate(number: int, _frame: object) -> None:
+        caught.append(number)
+        if len(caught) == 1:  # Another would cut the unwinding short.
+            raise _Terminated
+
+    for number in numbers:
+        signal.signal(number, terminate)
     try:
         yield
-    except _Terminated:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-        raise
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        for first in caught[:1]:
+            signal.raise_signal(first)
 
 
 @contextmanager
 def holding_signals() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM until the block ends. Its work must have a time limit."""
+    """Put off Ctrl-C and the like until the block ends. Its work must have a time limit."""
     caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if _is_main_thread() else ()
-    earlier = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
+    numbers = (signal.SIGINT, *_ENDING) if _is_main_thread() else ()
+    heeded = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
+    earlier = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in heeded}
     _held.append(caught)
     try:
         yield

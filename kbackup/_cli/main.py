@@ -28,6 +28,7 @@ def main() -> NoReturn:
     _tune_memory()
     _run_as_batch_job()
     _stop_on_sigterm()
+    _stop_on_hangup()
     _set_output_encoding()
     from kbackup._cli.app import run
 
@@ -80,6 +81,17 @@ def _stop_on_sigterm() -> None:
     threading.Thread(
         target=_enforce_deadline, args=(receiver,), daemon=True, name="kbackup deadline"
     ).start()
+
+
+def _stop_on_hangup() -> None:
+    """Clean up as after Ctrl-C when the terminal closes, unless nohup has said to go on."""
+
+    def interrupt(number: int, _frame: object) -> NoReturn:
+        signal.signal(number, signal.SIG_IGN)  # The kernel sends one, and the shell another.
+        raise KeyboardInterrupt
+
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, interrupt)
 
 
 def _enforce_deadline(signals: socket.socket) -> None:

@@ -1,5 +1,6 @@
 """Results go to standard output, and everything else to standard error."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -26,7 +27,8 @@ class _Handler(logging.Handler):
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # Looked up each time, because a progress bar stands in for stderr while it is drawn.
         text = getattr(log_context, "prefix", "") + record.getMessage()
-        sys.stderr.write(f"{prefix}{printable(text)}\n")
+        with contextlib.suppress(OSError):  # A closed terminal must not stop a post hook.
+            sys.stderr.write(f"{prefix}{printable(text)}\n")
 
 
 def log_to_stderr(flags: OutputFlags) -> None:
@@ -114,8 +116,9 @@ def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
 def summary_of(backup: "kbackup.Backup") -> str:
     from kbackup._display.backup_views import status_of, volumes_text
 
+    is_apart = backup.unpinned or (backup.volumes and not backup.point_in_time)
     traits = [status_of(backup), *(["encrypted"] if backup.encrypted else [])]
-    traits += ["not point-in-time"] if backup.unpinned else []
+    traits += ["not point-in-time"] if is_apart else []
     contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
     contents += f"; {volumes_text(backup)}" if backup.volume_data else ""
     return f"Saved {backup.name} in {backup.store}: {contents}, {', '.join(traits)}."

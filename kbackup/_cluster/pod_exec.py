@@ -1,7 +1,9 @@
 """Running a command in a container, over the API server's websocket."""
 
+import contextlib
+import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
@@ -19,6 +21,8 @@ _PROTOCOL, _STATUS_CHANNEL = "v4.channel.k8s.io", 3
 _KEPT_OUTPUT_BYTES = 1000
 _HANDSHAKE_SECONDS = 30
 _NOT_BEGUN = Budget(8)
+# As client-go. A load balancer cuts a connection that is idle, as that of a quiet command is.
+_PING_SECONDS = 5
 
 
 class Ended(NamedTuple):
@@ -26,7 +30,9 @@ class Ended(NamedTuple):
 
     problem: str
     """Empty only if the server said that it succeeded."""
-    output: str
+    output: str = ""
+    state: Literal["not begun", "ended", "unknown"] = "not begun"
+    """Of the command. If it is unknown, it may still be running."""
 
 
 def run_in_pod(
@@ -42,7 +48,9 @@ def run_in_pod(
     try:
         stream = with_retries(lambda: _connect(transport, address), _budget_for)
     except (ApiError, UnreachableError) as error:
-        return Ended(f"it could not be started: {error}".rstrip("."), "")
+        may_run = isinstance(error, ApiError) and error.status in (502, 504)
+        problem = f"it could not be started: {error}".rstrip(".")
+        return Ended(problem, state="unknown" if may_run else "not begun")
     try:
         return _follow(stream, why_stop)
     finally:
@@ -76,9 +84,13 @@ def _connect(transport: Transport, address: str) -> websocket.WebSocket:
 
 
 def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> Ended:
-    output, problem = b"", "the connection ended before its status arrived"
+    output, problem, pinged = b"", None, time.monotonic()
     stream.settimeout(0.2)
     while not (stop := why_stop()):
+        if time.monotonic() - pinged > _PING_SECONDS:
+            pinged = time.monotonic()
+            with contextlib.suppress(websocket.WebSocketException, OSError):  # Reading will tell.
+                stream.ping()
         try:
             kind, message = stream.recv_data()
         except websocket.WebSocketTimeoutException:
@@ -91,7 +103,10 @@ def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> Ended:
             problem = _problem_in(message[1:])
             break
         output = (output + message[1:])[-_KEPT_OUTPUT_BYTES:]
-    return Ended(stop or problem, output.decode(errors="replace").strip())
+    said = output.decode(errors="replace").strip()
+    if problem is None:
+        return Ended(stop or "the connection ended before its status arrived", said, "unknown")
+    return Ended(problem, said, "ended")
 
 
 def _problem_in(message: bytes) -> str:

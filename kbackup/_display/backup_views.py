@@ -59,7 +59,6 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
 
 def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) -> View:
     source = backup.source
-    apart = f"no; read at another revision: {some_of(backup.unpinned)}" if backup.unpinned else "no"
     ranges = (f"{timestamp(start)} to {timestamp(end)}" for start, end in backup.coverage)
     objects = f"{backup.object_count:,} in {size_text(backup.size)}"
     facts = {
@@ -72,7 +71,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "excluded paths": "  ".join(
             dict.fromkeys(p for v in backup.volumes for p in v.excluded_paths)
         ),
-        "point-in-time": "yes" if backup.point_in_time else apart,
+        "point-in-time": _moment_text(backup),
         "labels": labels_text(backup.labels),
         "expires": timestamp(backup.expires) if backup.expires else "",
         "store": backup.store,
@@ -81,11 +80,28 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
     view.facts = [(name, value) for name, value in facts.items() if value]
     view.add_notices([backup.damage] if backup.damage else backup.warnings)
     add_gaps(view, backup.gaps)
-    columns = ("namespace", "claim", "method", "size", "added")
+    columns = ("namespace", "claim", "method", "size", "added", "consistency")
     view.add_table("Volumes", columns, backup.volumes, _volume_row)
     if counts is not None:
         _add_counts(view, counts)
     return view
+
+
+def _moment_text(backup: BackupInfo) -> str:
+    if backup.point_in_time:
+        return "yes"
+
+    def claims(*states: str | None) -> list[str]:
+        return [f"{v.namespace}/{v.claim}" for v in backup.volumes if v.consistency in states]
+
+    apart = claims("hooks", "crash")
+    reasons = {
+        "read at another revision": backup.unpinned,
+        "read while in use": claims("none"),
+        "saved one after another": apart if len(apart) > 1 else (),
+        "not known of": claims(None),
+    }
+    return "; ".join(["no", *(f"{why}: {some_of(of)}" for why, of in reasons.items() if of)])
 
 
 def volumes_text(backup: BackupInfo) -> str:
@@ -101,7 +117,9 @@ def volumes_text(backup: BackupInfo) -> str:
 def _volume_row(volume: Volume) -> Row:
     sizes = size_text(volume.size), size_text(volume.bytes_added)
     warnings = () if volume.complete else ("some of its files could not be read",)
-    return Row((volume.namespace, volume.claim, volume.method, *sizes), warnings)
+    return Row(
+        (volume.namespace, volume.claim, volume.method, *sizes, volume.consistency or "?"), warnings
+    )
 
 
 def _add_counts(view: View, counts: Counts) -> None:

@@ -1,5 +1,6 @@
 """Showing progress: as a bar, or as lines where no bar can be drawn."""
 
+import contextlib
 import sys
 import threading
 import time
@@ -71,7 +72,8 @@ class TerminalBar:
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.stop()
+            with contextlib.suppress(OSError):  # The terminal has closed.
+                self._bar.stop()
             self._bar = None
 
 

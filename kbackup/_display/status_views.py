@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from kbackup._base.text import size_text
-from kbackup._base.times import rough_duration
+from kbackup._base.times import rough_duration, timestamp
 from kbackup._display.view import Row, View
-from kbackup._model.status import SeriesStatus
+from kbackup._model.status import OwedHook, SeriesStatus
 
 
 def status_view(
@@ -35,6 +35,15 @@ def status_view(
     for table in view.tables:
         table.period = rough_duration(period)
     return view
+
+
+def add_owed_hooks(view: View, owed: Sequence[OwedHook]) -> None:
+    def row(hook: OwedHook) -> Row:
+        pod = hook.pod or "(encrypted)"
+        return Row((hook.id, hook.cluster, pod, hook.backup, timestamp(hook.since)))
+
+    title, columns = "Owed post hooks: these Pods may be frozen", ("id", "cluster", "pod", "backup")
+    view.add_table(title, (*columns, "since"), owed, row, always=len(owed))
 
 
 def _duration(seconds: float | None) -> str:

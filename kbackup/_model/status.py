@@ -9,6 +9,18 @@ State = Literal["ok", "stale", "partial", "damaged", "missing"]
 Period = Literal["complete", "partial", "none"]
 
 
+class OwedHook(Frozen):
+    """A post hook that a backup has left undone, so that its Pod may still be frozen."""
+
+    id: str
+    """The start of the SHA-256 of the Pod's UID."""
+    cluster: str
+    backup: str
+    since: datetime
+    pod: str | None = None
+    """Its namespace and name, unless the backup is encrypted."""
+
+
 class SeriesStatus(Frozen):
     """One cluster's backups with the same filters, or its watcher."""
 

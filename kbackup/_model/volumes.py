@@ -22,6 +22,7 @@ UNFILLED = "kbackup.io/unfilled"
 DEFAULT_IMAGE = "restic/restic:0.18.1"
 
 Method = Literal["files", "snapshots"]
+Consistency = Literal["idle", "hooks", "crash", "none"]
 
 _CREDENTIALS = re.compile(r"shared|scoped(?::arn:\S+)?|(?:secret|account):[a-z0-9][a-z0-9.-]*")
 
@@ -40,6 +41,10 @@ class Volume(Frozen):
     """To the store. A snapshot adds nothing there."""
     complete: bool = True
     """False if some files could not be read."""
+    consistency: Consistency | None = None
+    """Why its data is of one moment: no Pod wrote to it, hooks held every Pod that does, or it is
+    a snapshot, as after a crash. "none" if it may have changed as it was read. None if not known.
+    """
     excluded_paths: tuple[str, ...] = ()
     """The patterns of the paths that were left out on request."""
     repository: str | None = None

@@ -6,14 +6,14 @@ does, and tells a silent one to stop, in case it was only suspended.
 
 import contextlib
 import logging
-import os
 import threading
 import time
-from pathlib import Path
 
 from kbackup._archive.clock import store_time
 from kbackup._archive.restores import RestoreRecord, is_told_to_stop, put_beat, signs_of_life
 from kbackup._base.errors import Error, StoreError, UsageError
+from kbackup._base.processes import has_exited
+from kbackup._base.processes import this_process as this_process
 from kbackup._base.threads import finishes_within, poll
 from kbackup.stores import Store
 
@@ -68,15 +68,6 @@ class Heartbeat:
             self._last = began
 
 
-def this_process() -> str:
-    """Name this process so that another on the same machine can tell whether it still exists."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getpid()}"
-    except OSError:  # It is not Linux, and the heartbeat alone must tell.
-        return ""
-
-
 def refuse_if_running(record: RestoreRecord) -> None:
     """Raise unless this restore, which had not ended when it was read, is dead."""
     started = record.started
@@ -92,7 +83,7 @@ def _is_running(record: RestoreRecord) -> bool:
     started, store = record.started, record.store
     if started.process and started.process == this_process():
         return started.name in _running_here
-    if _has_exited(started.process):
+    if has_exited(started.process):
         return False
     signs = signs_of_life(store, started.name)
     if any(each.key.endswith("/ended.json") for each in signs):
@@ -103,16 +94,3 @@ def _is_running(record: RestoreRecord) -> bool:
         return False
     log.info("Waiting up to %.0f s to see whether %s is still running.", left, started.name)
     return poll(lambda: len(signs_of_life(store, started.name)) > len(signs), left)
-
-
-def _has_exited(process: str) -> bool:
-    machine, _, pid = process.rpartition("/")
-    if not (machine and pid.isdecimal() and machine == this_process().rpartition("/")[0]):
-        return False
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return True
-    except (OSError, OverflowError):
-        pass
-    return False

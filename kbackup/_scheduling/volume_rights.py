@@ -17,12 +17,12 @@ class Rights(NamedTuple):
 def volume_rights(method: str | None, runs_hooks: bool) -> Rights:
     inside, outside = [], []
     if method:
-        inside.append(_rule("", "persistentvolumeclaims", "get"))
+        inside += [_rule("", "persistentvolumeclaims", "get"), _rule("", "pods", "list")]
     if method == "files":
         inside += [
             _rule("batch", "jobs", "create", "patch", "delete", "get"),
             # Admission is asked about the mover by a dry run of its Pod.
-            _rule("", "pods", "create", "list"),
+            _rule("", "pods", "create"),
             _rule("", "pods/log", "get"),
             _rule("", "secrets", "create", "get", "list"),
             _rule("", "events", "list"),

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from typing import TYPE_CHECKING
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import despite_cancellation
@@ -9,15 +10,22 @@ from kbackup._cluster.client import Client
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_in
 
+if TYPE_CHECKING:
+    from kbackup._cluster.pod_exec import Ended
+
 # After an interruption. A post hook that overtook its pre hook would leave that in force.
 _LAST_SECONDS_OF_PRE = 10
 
 
-def run_hook(
-    client: Client, pod: Manifest, hook: Hook, give_up: threading.Event | None = None
-) -> str:
+def run_hook(client: Client, pod: Manifest, hook: Hook) -> str:
     """Run a hook, and return what went wrong, or ""."""
-    from kbackup._cluster.pod_exec import run_in_pod
+    return _run(client, pod, hook).problem
+
+
+def _run(
+    client: Client, pod: Manifest, hook: Hook, give_up: threading.Event | None = None
+) -> "Ended":
+    from kbackup._cluster.pod_exec import Ended, run_in_pod
 
     key, deadline = key_of(pod), time.monotonic() + hook.seconds
 
@@ -26,15 +34,16 @@ def run_hook(
             return "it was interrupted"
         return f"it did not end in {hook.seconds:g} s" if time.monotonic() > deadline else ""
 
-    problem, output = hook.problem, ""
-    if not problem:
+    ended = Ended(hook.problem)
+    if not hook.problem:
         container = hook.container or pod["spec"]["containers"][0]["name"]
         try:
-            problem, output = run_in_pod(client.transport, key, container, hook.command, why_stop)
+            ended = run_in_pod(client.transport, key, container, hook.command, why_stop)
         except ClusterError as error:
-            problem = str(error).rstrip(".")
-    said = f"; it printed: {output}" if output else ""
-    return problem and f"the {hook.name} of the Pod {key.name} failed: {problem}{said}"
+            ended = Ended(str(error).rstrip("."))
+    said = f"; it printed: {ended.output}" if ended.output else ""
+    problem = f"the {hook.name} of the Pod {key.name} failed: {ended.problem}{said}"
+    return ended._replace(problem=ended.problem and problem)
 
 
 class PodHooks:
@@ -46,9 +55,18 @@ class PodHooks:
         self.pre = hook_in(annotations, PRE) or hook_in(annotations, LEGACY_PRE)
         self.post = hook_in(annotations, POST)
         self.is_owed = False
-        self._is_over = False
+        self.may_be_frozen = False
+        """Its pre hook may be in force."""
+        self.has_held = False
+        """Its pre hook has succeeded, and was to last until the post hook."""
+        self._is_over = self._may_overtake = False
         self._give_up = threading.Event()
         self._running, self._ending = threading.Lock(), threading.Lock()
+
+    @property
+    def freezes(self) -> bool:
+        """Whether its pre hook does something that its post hook must undo."""
+        return bool(self.pre and self.post)
 
     def begin(self) -> str:
         """Run the pre hook, and return what went wrong, or ""."""
@@ -58,7 +76,14 @@ class PodHooks:
             if self._is_over:
                 return "the backup was interrupted"
             self.is_owed = self.post is not None
-            return run_hook(self._client, self.pod, self.pre, self._give_up) if self.pre else ""
+            if self.pre is None:
+                return ""
+            self.may_be_frozen = self._may_overtake = self.freezes
+            ended = _run(self._client, self.pod, self.pre, self._give_up)
+            self.may_be_frozen &= ended.state != "not begun"
+            self._may_overtake = ended.state == "unknown"
+            self.has_held = self.freezes and not ended.problem
+            return ended.problem
 
     def end(self) -> str:
         """Run the post hook if it is owed, from any thread, and return what went wrong, or ""."""
@@ -69,8 +94,11 @@ class PodHooks:
             self._give_up.set()
             if not (self.is_owed and self.post):
                 return ""
+            may_overtake = self._may_overtake
             try:
                 with despite_cancellation():
-                    return run_hook(self._client, self.pod, self.post)
+                    problem = run_hook(self._client, self.pod, self.post)
             finally:
                 self.is_owed = False
+            self.may_be_frozen &= bool(problem) or may_overtake
+            return problem

@@ -1,55 +1,47 @@
 """Saving the data of a backup's claims, between their Pods' hooks."""
 
 import logging
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
+from kbackup._archive.owed_hooks import Debt
 from kbackup._archive.records import Details, VolumeData
 from kbackup._archive.series import Lineage
-from kbackup._archive.writer import BackupWriter
+from kbackup._archive.writer import CLEAN_UP_SECONDS, BackupWriter
 from kbackup._base.errors import ClusterError, StoreError, UsageError
 from kbackup._base.signals import holding_signals, unwinding_on_sigterm
-from kbackup._base.text import counted, some_of
-from kbackup._base.threads import map_each, run_each
+from kbackup._base.text import counted
+from kbackup._base.threads import (
+    check_cancelled,
+    finishes_within,
+    in_background,
+    map_each,
+    run_each,
+)
 from kbackup._cluster.client import Client
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import PODS, Entry, Key
-from kbackup._kube.manifests import Manifest, controller_of, decode, dig, key_of
+from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap, data_gap
-from kbackup._model.volumes import UNFILLED, Method, SavedVolume, SavingOptions
+from kbackup._model.volumes import UNFILLED, Consistency, Method, SavedVolume, SavingOptions
 from kbackup._volumes import repositories
+from kbackup._volumes.choosing import Choice
 from kbackup._volumes.file_saving import FileSaver, ToSave
 from kbackup._volumes.files import Files
+from kbackup._volumes.hook_groups import Group, grouped, hooks_of
 from kbackup._volumes.hooks import PodHooks
 from kbackup._volumes.objects import CLAIMS, VolumeError, listed
+from kbackup._volumes.owed import Ledger
 from kbackup._volumes.snapshots import SNAPSHOTS, Snapshots
-from kbackup._volumes.users import (
-    WORKLOAD_KINDS,
-    Workload,
-    claims_of,
-    is_active,
-    users_of,
-    workload_for,
-)
+from kbackup._volumes.users import Workload, is_active, users_of, writers_of
 from kbackup.stores import Store
 
 log = logging.getLogger("kbackup")
 
 _AT_ONCE = 4
-_NAMES_CLAIMS = re.compile(rb"persistentVolumeClaim|volumeClaimTemplates")
-
-
-@dataclass
-class _Group:
-    """Claims, and the Pods whose hooks run around them. No Pod or claim is in two groups."""
-
-    claims: list[Key] = field(default_factory=list)
-    hooks: list[PodHooks] = field(default_factory=list)
+_CLOSE_SECONDS = 60
 
 
 class VolumeSaver:
@@ -67,9 +59,11 @@ class VolumeSaver:
         self._client, self._method, self._runs_hooks = client, method, hooks
         self._files = Files(client, store, options) if method == "files" else None
         self._snapshots = Snapshots(client)
-        self._claims: dict[Key, Manifest] = {}
+        self._choice = Choice(method or "files", options.exclude_volumes)
         self._hooked: set[Key] = set()
-        self._templates: dict[str, list[Manifest]] = defaultdict(list)
+        self._added_before: dict[Key, int] = {}
+        """The bytes of each claim's first pass."""
+        self._groups: list[Group] = []
         self._options = options
         self._saver: FileSaver | None = None
         self.volumes: list[SavedVolume] = []
@@ -84,32 +78,40 @@ class VolumeSaver:
             raise UsageError("The cluster serves no VolumeSnapshots. Use --volume-data files.")
 
     def note(self, entry: Entry, body: bytes) -> None:
-        if entry.type.id == CLAIMS.id and self._method:
-            self._claims[entry.key] = decode(body)
-        elif entry.type.id == PODS.id and self._runs_hooks and b"hook.backup.velero.io/" in body:
+        if self._method:
+            self._choice.note(entry, body)
+        if entry.type.id == PODS.id and self._runs_hooks and b"hook.backup.velero.io/" in body:
             self._hooked.add(entry.key)
-        elif (
-            self._files
-            and entry.key.qualified_kind in WORKLOAD_KINDS
-            and _NAMES_CLAIMS.search(body)
-        ):
-            self._templates[entry.namespace].append(decode(body))
 
     def run(
-        self, details: Details, writer: BackupWriter, lineage: Lineage, meter: Meter
+        self,
+        details: Details,
+        writer: BackupWriter,
+        lineage: Lineage,
+        meter: Meter,
+        labels: Mapping[str, str],
+        owed: Sequence[Debt],
     ) -> Details:
-        """Save the data, and return the details with what came of it."""
-        self._meter = meter
-        claims = self._with_data()
-        if self._files and claims:
+        """Save the data, and return the details with what came of it.
+
+        `owed` are the post hooks of earlier backups that could not be run.
+        """
+        self._meter, self._ledger = meter, Ledger(writer, lineage, labels, owed)
+        namespaces = sorted(self._choice.namespaces | {key.namespace for key in self._hooked})
+        self._groups = [g for own in map_each(self._plan, namespaces, _AT_ONCE) for g in own]
+        if self._method:
+            self.gaps += self._choice.gaps
+            self.warnings += self._choice.warnings()
+        if self._files and any(group.claims for group in self._groups):
             self.warnings += self._files.warnings(saving=True)
             self._saver = FileSaver(self._files, writer, lineage.source, lineage.cluster_name or "")
-        groups = self._groups(claims)
         with unwinding_on_sigterm():
+            seconds = CLEAN_UP_SECONDS
             try:
-                run_each(self._save_group, groups, _AT_ONCE)
+                run_each(self._save_group, self._groups, _AT_ONCE)
+                seconds = _CLOSE_SECONDS
             finally:
-                self._end([hooks for group in groups for hooks in group.hooks])
+                self._end(seconds)
         if self._saver:
             self.warnings += self._saver.warnings
             for namespace, problem in self._saver.lock().items():
@@ -121,8 +123,6 @@ class VolumeSaver:
                 f"The data of {counted(len(self.volumes), 'claim')} stays on the storage system, "
                 "as snapshots. It is NOT in the store, and is lost with that system."
             )
-        if self._method and not self._claims:
-            self.warnings.append("No claim is selected, so no volume data is saved.")
         added = {
             "gaps": (*details.gaps, *self.gaps),
             "warnings": (*details.warnings, *self.warnings),
@@ -134,79 +134,113 @@ class VolumeSaver:
         """What the commit record says of the volumes."""
         return tuple(map(VolumeData.of, self.volumes))
 
+    @property
+    def is_of_one_moment(self) -> bool:
+        """Whether all the saved data is as it was at one instant."""
+        used = {v.key: v.consistency for v in self.volumes if v.consistency != "idle"}
+        if set(used.values()) == {"hooks"}:
+            return any(used.keys() <= set(group.claims) for group in self._groups)
+        return list(used.values()) in ([], ["crash"])
+
     def close(self, is_committed: bool) -> None:
         self._snapshots.close({each.content for each in self.volumes if is_committed})
 
-    def _end(self, hooks: list[PodHooks]) -> None:
+    def _end(self, store_seconds: float) -> None:
         """Run the post hooks that an interruption has left, and delete the movers."""
         with holding_signals():
-            if owed := [each for each in hooks if each.is_owed]:
-                log.warning("Running the post hooks of %s first.", counted(len(owed), "Pod"))
-            for problem in filter(None, map_each(PodHooks.end, hooks, 64)):
-                log.warning("%s%s.", problem[0].upper(), problem[1:])
-            if self._files:
-                self._files.movers.close()
-
-    def _with_data(self) -> list[Key]:
-        """The claims to save. One that is unbound holds nothing."""
-        chosen, passing = [], []
-        for key, claim in sorted(self._claims.items()):
-            is_ephemeral = dig(controller_of(claim), "kind") == "Pod"
-            if is_ephemeral or claim["metadata"].get("deletionTimestamp"):
-                passing.append(key)
-            elif dig(claim, "status", "phase") in ("Bound", "Lost"):
-                chosen.append(key)
-        if passing:
-            named = some_of((f"{key.namespace}/{key.name}" for key in passing), 3)
-            self.warnings.append(
-                f"No data is saved of claims that are ephemeral or being deleted: {named}."
-            )
-        return chosen
-
-    def _groups(self, claims: list[Key]) -> list[_Group]:
-        group_of = {key: _Group([key]) for key in claims}
-        for hooks in self._pod_hooks({key.namespace for key in (*claims, *self._hooked)}, group_of):
-            pod = key_of(hooks.pod)
-            used = (
-                Key.of(CLAIMS.kind, name, pod.namespace) for name in claims_of(hooks.pod["spec"])
-            )
-            parts = {id(g): g for g in filter(None, map(group_of.get, used))}.values()
-            if parts or pod in self._hooked:
-                merged = _Group(
-                    [k for g in parts for k in g.claims],
-                    [*(h for g in parts for h in g.hooks), hooks],
-                )
-                group_of |= dict.fromkeys(
-                    [*merged.claims, *(key_of(h.pod) for h in merged.hooks)], merged
-                )
-        return list({id(group): group for group in group_of.values()}.values())
-
-    def _pod_hooks(self, namespaces: set[str], group_of: dict[Key, _Group]) -> Iterable[PodHooks]:
-        for namespace in sorted(namespaces) if self._runs_hooks else ():
+            hooks = [each for group in self._groups for each in group.hooks]
+            owed = sum(each.is_owed for each in hooks)
+            # They start before anything is printed, which may fail or block.
+            ending = in_background(lambda: map_each(PodHooks.end, hooks, 64))
             try:
-                pods = listed(self._client, PODS, namespace)
-            except ClusterError as error:
-                self._lacks(PODS.resource, namespace, f"their hooks are not known: {error}")
-                for key in [key for key in group_of if key.namespace == namespace]:
-                    self._lacks_data(key, "its Pods' hooks are not known")
-                    del group_of[key]
-                continue
-            running = (p for p in pods if is_active(p) and dig(p, "status", "phase") == "Running")
-            found = (PodHooks(self._client, pod) for pod in running)
-            yield from (hooks for hooks in found if hooks.pre or hooks.post)
+                if owed:
+                    log.warning("Running the post hooks of %s first.", counted(owed, "Pod"))
+            finally:
+                problems = ending()
+                finishes_within(self._ledger.close, store_seconds)
+                if self._files:
+                    self._files.movers.close()
+            for problem in filter(None, problems):
+                log.warning("%s%s.", problem[0].upper(), problem[1:])
 
-    def _save_group(self, group: _Group) -> None:
+    def _pods(self, namespace: str) -> list[Manifest]:
+        return listed(self._client, PODS, namespace)
+
+    def _plan(self, namespace: str) -> list[Group]:
+        """Choose a namespace's claims, and group them with their Pods' hooks."""
+        try:
+            pods = self._pods(namespace)
+        except ClusterError as error:
+            claims = self._choice.choose(namespace, [])
+            if self._runs_hooks and (claims or any(k.namespace == namespace for k in self._hooked)):
+                self._lacks_pods(namespace, claims, error)
+                return []
+            self.warnings.append(f"In {namespace}, the volumes of the Pods are not known: {error}")
+            return grouped(claims, [], ())
+        hooks = hooks_of(self._client, pods) if self._runs_hooks else []
+        return grouped(self._choice.choose(namespace, pods), hooks, self._hooked)
+
+    def _save_group(self, group: Group) -> None:
+        if not self._prepare(group):
+            return
         later: list[Callable[[], None] | None] = []
         try:
             failure = next(filter(None, map(self._begin, group.hooks)), "")
             if not failure:
-                later = map_each(self._take, group.claims, _AT_ONCE)
+                later = map_each(partial(self._take, group), group.claims, _AT_ONCE)
         finally:
             for hooks in reversed(group.hooks):
                 self._judge(hooks, hooks.end(), hooks.post is not None and hooks.post.must_succeed)
+        self._account_for(group)
         for key in group.claims if failure else ():
             self._lacks_data(key, "a pre hook failed")
         run_each(lambda finish: finish(), filter(None, later), _AT_ONCE)
+
+    def _prepare(self, group: Group) -> bool:
+        """Do all that can be done before Pods are frozen. Returns whether to go on."""
+        if not group.hooks:
+            return True
+        if self._saver and group.claims and any(hooks.pre for hooks in group.hooks):
+            run_each(partial(self._first_pass, self._saver), group.claims, _AT_ONCE)
+            group.claims = [key for key in group.claims if key in self._added_before]
+            if not group.claims:
+                return False
+        try:
+            # Hours may have passed, in which Pods are replaced.
+            group.renew(hooks_of(self._client, self._pods(group.namespace)))
+            self._ledger.owe(group.hooks)
+        except ClusterError as error:
+            self._lacks_pods(group.namespace, group.claims, error)
+            return False
+        except StoreError as error:
+            why = "no hook was run, because the post hooks could not be noted in the store"
+            self._lacks(PODS.resource, group.namespace, f"{why}: {str(error).rstrip('.')}")
+            for key in group.claims:
+                self._lacks_data(key, "its Pods' hooks were not run")
+            return False
+        check_cancelled()  # From here on, `_end` knows these hooks.
+        return True
+
+    def _first_pass(self, saver: FileSaver, key: Key) -> None:
+        """Upload a claim while its Pods run, so that only the changes are read between hooks."""
+        with self._as_gap(key):
+            what = self._to_save(self._still_there(key), self._pods(key.namespace))
+            volume, _ = saver.save(what, partial(self._tell, key))
+            self._added_before[key] = volume.bytes_added
+
+    def _account_for(self, group: Group) -> None:
+        """Tell the store which Pods are no longer frozen, and learn whether they were all along."""
+        if failed := [hooks for hooks in group.hooks if hooks.may_be_frozen]:
+            with suppress(ClusterError):
+                live = {p["metadata"]["uid"] for p in self._pods(group.namespace) if is_active(p)}
+                for hooks in failed:
+                    hooks.may_be_frozen = hooks.pod["metadata"]["uid"] in live
+        with suppress(StoreError):  # Closing the ledger tries again.
+            for hooks in self._ledger.taken_over(group.hooks):
+                hooks.has_held = False
+                why = "this backup was silent for so long that another ran the post hook"
+                self._judge(hooks, f"{why} of the Pod {key_of(hooks.pod).name}", is_gap=True)
+            self._ledger.conclude(group.hooks)
 
     def _begin(self, hooks: PodHooks) -> str:
         """Run a pre hook. Returns its problem if that must stop the group."""
@@ -225,22 +259,43 @@ class VolumeSaver:
         elif problem:
             self.warnings.append(f"In {namespace}, {problem}")
 
-    def _take(self, key: Key) -> Callable[[], None] | None:
+    def _take(self, group: Group, key: Key) -> Callable[[], None] | None:
         """Do what must happen between the hooks, and return the rest."""
-
-        def tell(state: str) -> None:
-            self._meter.advance(0, f"{key.namespace}/{key.name}: {state}")
-
-        def keep(snapshot: Key) -> None:
-            with self._as_gap(key):
-                self.volumes.append(self._snapshots.keep(key, snapshot, tell))
-
+        tell = partial(self._tell, key)
         with self._as_gap(key):
             claim = self._still_there(key)
             if self._saver is None:
-                return partial(keep, self._snapshots.cut(claim, tell))
-            self._save_files(self._saver, key, claim, tell)
+                before = self._writers(key)
+                rest = partial(self._snapshots.keep, key, self._snapshots.cut(claim, tell), tell)
+                return partial(self._keep, group, key, rest, before, self._writers(key))
+            pods = self._pods(key.namespace)
+            volume = self._save_files(self._saver, self._to_save(claim, pods))
+            before = writers_of(key.name, pods)
+            return partial(self._keep, group, key, lambda: volume, before, self._writers(key))
         return None
+
+    def _keep(
+        self,
+        group: Group,
+        key: Key,
+        finish: Callable[[], SavedVolume],
+        *writers: list[Manifest] | None,
+    ) -> None:
+        """Add a volume to the backup. `writers` are from before and after it was read."""
+        consistency: Consistency = "none" if self._saver else "crash"
+        if None not in writers:
+            pods = [pod for seen in writers for pod in seen or ()]
+            consistency = "idle" if not pods else "hooks" if group.has_held(pods) else consistency
+        with self._as_gap(key):
+            self.volumes.append(finish().model_copy(update={"consistency": consistency}))
+
+    def _writers(self, claim: Key) -> list[Manifest] | None:
+        with suppress(ClusterError):
+            return writers_of(claim.name, self._pods(claim.namespace))
+        return None
+
+    def _tell(self, claim: Key, state: str) -> None:
+        self._meter.advance(0, f"{claim.namespace}/{claim.name}: {state}")
 
     @contextmanager
     def _as_gap(self, key: Key) -> Iterator[None]:
@@ -251,7 +306,7 @@ class VolumeSaver:
 
     def _still_there(self, key: Key) -> Manifest:
         claim = self._client.get(CLAIMS, key.namespace, key.name)
-        if claim is None or claim["metadata"]["uid"] != self._claims[key]["metadata"]["uid"]:
+        if claim is None or claim["metadata"]["uid"] != self._choice.claim(key)["metadata"]["uid"]:
             raise VolumeError("it was deleted during the backup")
         if dig(claim, "status", "phase") == "Lost":
             raise VolumeError("it has lost its volume")
@@ -259,28 +314,30 @@ class VolumeSaver:
             raise VolumeError("a restore has not finished filling it")
         return claim
 
-    def _save_files(
-        self, saver: FileSaver, key: Key, claim: Manifest, tell: Callable[[str], None]
-    ) -> None:
+    def _save_files(self, saver: FileSaver, what: ToSave) -> SavedVolume:
+        volume, unread = saver.save(what, partial(self._tell, what.claim))
+        if unread:
+            self._lacks_data(what.claim, unread)
+        added = volume.bytes_added + self._added_before.get(what.claim, 0)
+        return volume.model_copy(update={"bytes_added": added, "excluded_paths": what.excluded})
+
+    def _to_save(self, claim: Manifest, pods: list[Manifest]) -> ToSave:
+        key = key_of(claim)
         if claim["spec"].get("volumeMode") == "Block":
             raise VolumeError("it is a block device, and has no files; use --volume-data snapshots")
-        users = users_of(key.name, listed(self._client, PODS, key.namespace))
+        users = users_of(key.name, pods)
         user = min(users, key=lambda pod: not pod["spec"].get("nodeName"), default=None)
         modes, node = claim["spec"]["accessModes"], dig(user, "spec", "nodeName") or ""
         if node and "ReadWriteOncePod" in modes:
             raise VolumeError("it is ReadWriteOncePod and in use; use --volume-data snapshots")
-        workload = Workload.of_pod(user, key.name) if user else self._idle_workload(key)
+        workload = Workload.of_pod(user, key.name) if user else self._choice.idle_workload(key)
         is_shared = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(modes)
-        what = ToSave(key, workload, node, is_shared, self._options.exclude_paths)
-        volume, unread = saver.save(what, tell)
-        self.volumes.append(volume.model_copy(update={"excluded_paths": what.excluded}))
-        if unread:
-            self._lacks_data(key, unread)
+        return ToSave(key, workload, node, is_shared, self._options.exclude_paths)
 
-    def _idle_workload(self, claim: Key) -> Workload:
-        """The workload that would mount a claim which no Pod uses now."""
-        found = (workload_for(claim.name, each) for each in self._templates[claim.namespace])
-        return next(filter(None, found), Workload())
+    def _lacks_pods(self, namespace: str, claims: list[Key], error: ClusterError) -> None:
+        self._lacks(PODS.resource, namespace, f"their hooks are not known: {error}")
+        for key in claims:
+            self._lacks_data(key, "its Pods' hooks are not known")
 
     def _lacks_data(self, key: Key, why: str) -> None:
         self.gaps.append(data_gap(key, why))

@@ -35,6 +35,19 @@ def users_of(claim: str, pods: Iterable[Manifest]) -> list[Manifest]:
     return [pod for pod in pods if is_active(pod) and claim in claims_of(pod.get("spec"))]
 
 
+def writers_of(claim: str, pods: Iterable[Manifest]) -> list[Manifest]:
+    """The Pods that have reached a node, and do not ask for the claim read-only."""
+
+    def may_write(pod: Manifest) -> bool:
+        sources = each(pod, "spec", "volumes", "persistentVolumeClaim")
+        is_placed = pod["spec"].get("nodeName") or dig(pod, "status", "phase") == "Running"
+        return bool(is_placed) and any(
+            s["claimName"] == claim and not s.get("readOnly") for s in sources
+        )
+
+    return list(filter(may_write, users_of(claim, pods)))
+
+
 @dataclass(frozen=True)
 class Workload:
     """The Pod spec that mounts a claim, or an empty one."""

@@ -1,7 +1,3 @@
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import kbackup
@@ -51,36 +47,20 @@ def run(
       kbackup rescue oops -n shop --before deploy/web
       kbackup rescue oops --at 3m
     """
-    with _hangup_as_interruption():
-        print_outcome(
-            lambda: kbackup.rescue(
-                flags.store,
-                name,
-                cluster=cluster.connect(),
-                cluster_name=flags.cluster_name,
-                before=before,
-                at=at,
-                recreate_crds=recreate_crds,
-                labels=pairs(label, "=", "--label"),
-                skip_forbidden=skip_forbidden,
-                progress=flags.progress,
-                **encryption.arguments(ask_later=True),
-                **filters.arguments(),
-            ),
-            flags,
-        )
-
-
-@contextmanager
-def _hangup_as_interruption() -> Iterator[None]:
-    """A terminal that closes, at the prompt for instance, must not take what was read along."""
-    hangup = getattr(signal, "SIGHUP", None)
-    is_main = threading.current_thread() is threading.main_thread()
-    if not (hangup and is_main and signal.getsignal(hangup) == signal.SIG_DFL):
-        yield
-        return
-    signal.signal(hangup, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(hangup, signal.SIG_DFL)
+    print_outcome(
+        lambda: kbackup.rescue(
+            flags.store,
+            name,
+            cluster=cluster.connect(),
+            cluster_name=flags.cluster_name,
+            before=before,
+            at=at,
+            recreate_crds=recreate_crds,
+            labels=pairs(label, "=", "--label"),
+            skip_forbidden=skip_forbidden,
+            progress=flags.progress,
+            **encryption.arguments(ask_later=True),
+            **filters.arguments(),
+        ),
+        flags,
+    )

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import kbackup
+from kbackup._base.text import counted, some_of
 from kbackup._cli.options import Labels, Many, StoreFlags, option, pairs
 from kbackup._cli.output import print_result, problem_of
 
@@ -33,6 +34,9 @@ def run(
     expect: Annotated[
         Many, option(help="Fail if this cluster has no backup.", metavar="NAME")
     ] = None,
+    clear_hook: Annotated[
+        Many, option(help="Forget an owed post hook, once its Pod is not frozen.", metavar="ID")
+    ] = None,
     label: Labels = None,
     flags: _StatusFlags = _StatusFlags(),
 ) -> None:
@@ -49,6 +53,7 @@ def run(
         labels=pairs(label, "=", "--label"),
         exclude=exclude,
         expect=expect,
+        clear_hooks=clear_hook,
     )
     if flags.output == "prometheus":
         from kbackup._cli.monitoring.metrics import as_text, samples_of_status
@@ -62,4 +67,12 @@ def run(
 def fail_unless_ok(status: "kbackup.Status") -> None:
     if not status.ok:
         failing = [f"{problem_of(item)}." for item in status.items if item.state != "ok"]
+        if owed := [
+            f"{hook.pod or 'a Pod'} of {hook.cluster} ({hook.id})" for hook in status.owed_hooks
+        ]:
+            failing.append(
+                f"{counted(len(owed), 'Pod')} may be frozen: {some_of(owed)}. The cluster's next "
+                "backup runs the post hooks. If you have run one, pass its id to "
+                "`kbackup status --clear-hook`."
+            )
         raise kbackup.Error(" ".join([*failing, *status.problems]))

@@ -31,7 +31,8 @@ _HELP = {
     "watch_covered_timestamp_seconds": "The last moment that the store is known to have.",
     "watch_objects": "Objects that the watcher follows.",
     "status_timestamp_seconds": "When the store was looked at.",
-    "status_ok": "1 if every series is ok, and every record can be read.",
+    "status_ok": "1 if every series is ok, every record can be read, and no post hook is owed.",
+    "status_owed_hooks": "Pods that a backup may have left frozen.",
     "series_ok": "1 unless the series is stale, partial, damaged or missing.",
     "series_last_complete_timestamp_seconds": "When its last complete backup was taken, or 0.",
     "series_objects": "Objects in its last complete backup.",
@@ -90,6 +91,7 @@ def _successes_in(path: Path) -> Iterator[tuple[dict[str, str], float]]:
 
 def samples_of_status(status: "kbackup.Status") -> Iterator[Sample]:
     yield Sample({}, {"status_ok": status.ok, "status_timestamp_seconds": status.time.timestamp()})
+    yield Sample({}, {"status_owed_hooks": len(status.owed_hooks)})
     for item in status.items:
         kind = "continuous" if item.continuous else "periodic"
         created = item.created.timestamp() if item.created else 0

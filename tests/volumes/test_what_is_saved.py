@@ -1,0 +1,138 @@
+"""A backup names the data that it leaves out, and tells whether the rest is of one moment."""
+
+import os
+
+import pytest
+
+import kbackup
+from kbackup._volumes.choosing import OPT_IN, OPT_OUT
+from kbackup._volumes.file_saving import FileSaver
+from tests.support import make
+from tests.support.execs import HOOKS, PRE, Execs, run_pod
+
+SCRATCH = {"name": "scratch", "emptyDir": {}}
+SHARE = {"name": "share", "nfs": {"server": "nfs.example.com", "path": "/"}}
+APP = {"app": "db"}
+
+
+def warning(backup, words):
+    (found,) = (each for each in backup.warnings if words in each)
+    return found
+
+
+@pytest.fixture
+def execs(source, proxy):
+    return Execs(proxy(source))
+
+
+def test_volumes_that_are_not_saved_are_named(save, source, ns, store):
+    harmless = [
+        {"name": "memory", "emptyDir": {"medium": "Memory"}},
+        {"name": "settings", "configMap": {"name": "settings"}},
+        {"name": "unwanted", "emptyDir": {}},
+    ]
+    source.create(ns, make.claim("missed"))
+    source.create(ns, make.deployment("idle", labels=APP, volumes=[SCRATCH, SHARE]))
+    run_pod(source, ns, "db", {OPT_OUT: "unwanted"}, ["missed"], [SCRATCH, SHARE, *harmless], APP)
+    run_pod(source, ns, "unselected", {}, volumes=[SCRATCH])
+    backup = save("one", volume_data="files", selector="app=db")
+    assert backup.complete
+    assert warning(kbackup.open(store, "one"), "NOT saved") == (
+        f"In {ns}, the data of these volumes is NOT saved: missed (a claim that is not selected), "
+        "scratch of db (emptyDir), share of db (nfs), share of idle (nfs)."
+    )
+
+
+def test_the_pods_of_a_selected_workload_count(save, source, ns):
+    source.create(ns, make.deployment("web", replicas=2, volumes=[SCRATCH]))
+    source.run_pods(ns, 2)
+    named = warning(save(volume_data="files", kinds="deploy"), "NOT saved")
+    assert named.count("scratch of web-") == 1
+
+
+def test_an_opted_in_volume_that_cannot_be_saved_is_a_gap(save, source, ns):
+    source.create(ns, make.claim("missed"))
+    run_pod(source, ns, "db", {OPT_IN: "scratch, missed"}, ["missed"], [SCRATCH], APP)
+    given = {"volume_data": "files", "selector": "app=db", "allow_partial": True}
+    inline, claim = save(**given).gaps
+    assert ("scratch" in inline.reason, inline.claim, claim.claim) == (True, None, "missed")
+    assert save(exclude_volumes="missed", **given).gaps == (inline,)
+
+
+def test_an_excluded_claim_is_no_gap(save_files, folders, source, ns, cli):
+    for name in ("block-1", "block-2", "unwanted", "disputed"):
+        folders.claim(ns, name, volumeMode="Block")
+    run_pod(source, ns, "a", {OPT_OUT: "unwanted,disputed"}, ["unwanted", "disputed"])
+    run_pod(source, ns, "b", {}, ["disputed"])
+    patterns = ["*-1", f"{ns}/block-2", "other/disputed"]
+    backup = save_files("one", exclude_volumes=patterns, allow_partial=True)
+    assert [gap.claim for gap in backup.gaps] == ["disputed"]
+    assert "other/disputed" in warning(backup, "matches no claim")
+    shown = cli("show", "one").out
+    assert "block-1 (--exclude-volume), block-2 (--exclude-volume), unwanted (backup" in shown
+    assert backup.get("pvc/block-1")
+
+
+@pytest.mark.extended
+def test_only_the_changes_are_read_while_frozen(save_files, folders, source, ns, execs, cli):
+    folders.claim(ns, "data", {"table": os.urandom(300_000)})
+    run_pod(source, ns, "db", claims=["data"])
+    before = []
+
+    def flush():
+        before.append(len(folders.movers))
+        (folders.folder(ns, "data") / "flushed").write_bytes(os.urandom(50_000))
+
+    execs.during["freeze db"] = flush
+    backup = save_files("one", cluster=execs.cluster, exclude_paths="*.tmp")
+    (volume,) = backup.volumes
+    assert len(folders.movers) == before[0] + 1
+    assert volume.size == 350_000 < volume.bytes_added < 360_000
+    assert (volume.consistency, backup.point_in_time) == ("hooks", True)
+    assert "*.tmp" in cli("show", "one").out
+
+
+def test_nothing_is_frozen_for_a_claim_that_cannot_be_saved(save_files, folders, source, ns, execs):
+    folders.claim(ns, "block", volumeMode="Block")
+    run_pod(source, ns, "db", claims=["block"])
+    (gap,) = save_files(cluster=execs.cluster, allow_partial=True).gaps
+    assert (gap.claim, execs.ran) == ("block", [])
+
+
+@pytest.mark.extended
+def test_a_pod_that_is_replaced_in_the_first_pass(
+    save_files, folders, source, ns, execs, monkeypatch
+):
+    def replacing(*arguments):
+        if source.get("Pod", ns, "old"):
+            source.delete("Pod", ns, "old")
+            run_pod(source, ns, "new", claims=["data"])
+        return real(*arguments)
+
+    folders.claim(ns, "data")
+    run_pod(source, ns, "old", claims=["data"])
+    real = FileSaver.save
+    monkeypatch.setattr(FileSaver, "save", replacing)
+    assert save_files(cluster=execs.cluster).point_in_time
+    assert execs.ran == ["freeze new", "thaw new"]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("pods", "consistency", "said"),
+    [
+        ([], ["idle", "idle"], "yes"),
+        ([({}, "a")], ["none", "idle"], "no; read while in use: NS/a"),
+        ([({PRE: "dump"}, "a"), (HOOKS, "b"), ({}, "b")], ["none", "none"], "no; read while"),
+        ([(HOOKS, "a"), (HOOKS, "b")], ["hooks", "hooks"], "no; saved one after another: NS/a"),
+    ],
+)
+def test_point_in_time(save_files, folders, source, ns, execs, cli, pods, consistency, said):
+    for name in "ab":
+        folders.claim(ns, name)
+    for number, (annotations, claim) in enumerate(pods):
+        run_pod(source, ns, f"p{number}", annotations, [claim])
+    backup = save_files("one", cluster=execs.cluster)
+    assert [each.consistency for each in backup.volumes] == consistency
+    assert cli("show", "one", "-o", "json").json["point_in_time"] == (said == "yes")
+    assert f"point-in-time {said.replace('NS', ns)}" in " ".join(cli("show", "one").out.split())
