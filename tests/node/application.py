@@ -4,6 +4,8 @@ import json
 import secrets
 
 import kbackup
+from kbackup._archive.owed_hooks import hook_keys, unsettled
+from kbackup.stores import open_store
 from tests.support import make
 from tests.support.kube import eventually
 
@@ -81,6 +83,10 @@ class Application:
             *("--mover-image", self.node.image),
             *("--mover-endpoint", endpoint or self.node.mover_endpoint),
         ]
+
+    def owed(self):
+        """The keys of the post hooks that are owed."""
+        return [each.key for each in unsettled(hook_keys(open_store(self.store)))]
 
     def stored_bytes(self):
         listed = self.node.s3.client.list_objects_v2(Bucket=self.bucket)["Contents"]

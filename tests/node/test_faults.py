@@ -26,16 +26,20 @@ def good(app):
     return app.save("good")
 
 
-def hold(node, method):
-    """Returns an event for a mover reaching the data, and one that lets it go on."""
+def hold(node, matches):
+    """Returns an event for a mover making such a request, and one that lets it go on."""
     reached, release = threading.Event(), threading.Event()
 
     def wait(request):
         reached.set()
         release.wait(120)
 
-    node.s3_proxy.inject(lambda r: r.method == method and "/data/" in r.path, wait, times=99)
+    node.s3_proxy.inject(matches, wait, times=99)
     return reached, release
+
+
+def hold_while_frozen(node, app):
+    return hold(node, lambda r: r.method == "PUT" and "/snapshots/" in r.path and app.owed())
 
 
 def is_frozen(app):
@@ -43,8 +47,7 @@ def is_frozen(app):
 
 
 def test_kill_9_during_a_backup(node, app, good):
-    app.sh("date >/data/new")
-    reached, release = hold(node, "PUT")
+    reached, release = hold_while_frozen(node, app)
     process = start(
         "backup", "killed", "-n", app.ns, "--volume-data=files", *app.flags(node.faulty_endpoint)
     )
@@ -54,15 +57,17 @@ def test_kill_9_during_a_backup(node, app, good):
     release.set()
     assert "killed" not in [each.name for each in kbackup.backups(app.store)]
     assert movers_in(node.kube, app.ns)  # The `node` fixture checks that they go.
+    assert is_frozen(app)
+    assert [each.pod for each in kbackup.status(app.store).owed_hooks] == [f"{app.ns}/db-0"]
 
-    assert app.save("killed").complete
+    kbackup.backup(app.store, "killed", cluster=node.kube.cluster, namespaces=app.ns)
     assert not is_frozen(app)
-    app.sh("rm /data/new")
+    assert kbackup.status(app.store).ok
 
 
 def test_kill_9_during_a_restore(node, app, good):
     copy = f"{app.ns}-killed"
-    reached, release = hold(node, "GET")
+    reached, release = hold(node, lambda r: r.method == "GET" and "/data/" in r.path)
     mapping = f"--map-namespace={app.ns}:{copy}"
     process = start("restore", good.name, mapping, *app.flags(node.faulty_endpoint))
     assert reached.wait(120)
@@ -83,8 +88,7 @@ def test_kill_9_during_a_restore(node, app, good):
 
 
 def test_a_killed_mover_is_a_gap_and_the_post_hook_runs(node, app, good):
-    app.sh("date >/data/new")
-    reached, release = hold(node, "PUT")
+    reached, release = hold_while_frozen(node, app)
     with ThreadPoolExecutor() as pool:
         saving = pool.submit(app.save, mover_endpoint=node.faulty_endpoint, allow_partial=True)
         assert reached.wait(120)
@@ -97,7 +101,6 @@ def test_a_killed_mover_is_a_gap_and_the_post_hook_runs(node, app, good):
     assert "the data of data-db-0: its mover" in backup.gaps[0].reason
     assert (backup.complete, backup.volumes) == (False, ())
     assert not is_frozen(app)
-    app.sh("rm /data/new")
 
 
 def test_a_full_store_is_a_gap(node, app, good, monkeypatch):

@@ -6,9 +6,12 @@ import signal
 import pytest
 
 import kbackup
+from kbackup._cluster import pod_exec
+from kbackup.stores import open_store
 from tests.node.application import Application, hook, movers_in
 from tests.support.killing import start
 from tests.support.kube import eventually
+from tests.support.tunnels import Tunnel
 
 THAW = hook("post", "echo post >>/tmp/log")
 
@@ -21,6 +24,8 @@ def running(node):
 @pytest.fixture
 def app(running):
     running.sh(": >/tmp/log")
+    for key in running.owed():
+        open_store(running.store).delete(key)
     return running
 
 
@@ -83,15 +88,26 @@ def test_a_post_hook_that_does_not_succeed_is_a_gap(app, more, reason):
     assert reason in gap.reason
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_the_post_hook_runs_after_a_signal(node, app, number):
+def test_a_quiet_hook_outlasts_a_load_balancer(app, tmp_path, monkeypatch):
+    monkeypatch.setattr(pod_exec, "_PING_SECONDS", 1)
+    app.annotate(hook("pre", "sleep 8"))
+    with Tunnel(app.kube, "http") as tunnel:
+        tunnel.idle_seconds = 5
+        through = {"proxy-url": f"http://{tunnel.address}"}
+        config = app.kube.kubeconfig_for(tmp_path / "config", {"token": app.kube.token}, **through)
+        assert hooks_alone(app, cluster=kbackup.Cluster(config)).gaps == ()
+    assert tunnel.asked
+
+
+def test_the_post_hook_runs_after_ctrl_c(node, app):
     app.annotate(hook("pre", "echo pre >>/tmp/log") | THAW)
     process = start("backup", "cut", "-n", app.ns, "--volume-data=files", *app.flags())
-    app.mover_pod()
-    process.send_signal(number)
+    eventually(lambda: log(app) == ["pre"], 300)
+    process.send_signal(signal.SIGINT)
     _, errors = process.communicate(timeout=60)
     assert process.returncode == 130, errors
     assert log(app) == ["pre", "post"]
+    assert not app.owed()
     assert not node.kube.names("Job", app.ns)
     eventually(lambda: not movers_in(node.kube, app.ns))
     assert "cut" not in [each.name for each in kbackup.backups(app.store)]

@@ -12,6 +12,8 @@ class Tunnel(socketserver.ThreadingTCPServer):
     """Speaks SOCKS 5 or HTTP's CONNECT. `asked` has each host, and `logins` each login."""
 
     daemon_threads = True
+    idle_seconds = None
+    """After which it cuts a connection, as a load balancer does."""
 
     def __init__(self, kube, scheme):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -37,8 +39,10 @@ class _Handler(socketserver.BaseRequestHandler):
             (self._socks if self.server.scheme == "socks5" else self._connect)(client, read)
             upstream = stack.enter_context(socket.create_connection(self.server.upstream))
             other = {client: upstream, upstream: client}
-            while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
-                other[ready].sendall(data)
+            while ready := select.select(list(other), [], [], self.server.idle_seconds)[0]:
+                if not (data := ready[0].recv(1 << 16)):
+                    break
+                other[ready[0]].sendall(data)
 
     def _connect(self, client, read):
         self.server.asked.append(read.readline().split()[1].decode().rpartition(":")[0])

@@ -259,13 +259,12 @@ def frozen_command(execs, ns, store, **options):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT])
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM])
 def test_a_signal_with_the_terminal_closed(execs, ns, store, tmp_path, number):
     terminal, its_end = os.openpty()
     with frozen_command(execs, ns, store, stdout=its_end, stderr=its_end, cwd=tmp_path) as process:
         os.close(terminal)
         os.close(its_end)
-        process.send_signal(number)
         process.send_signal(number)
     assert process.returncode != 0
     assert (execs.ran, keys(store), list(kbackup.backups(store))) == (CYCLE, [], [])

@@ -9,6 +9,8 @@ from kbackup._volumes.choosing import OPT_IN, OPT_OUT
 from kbackup._volumes.file_saving import FileSaver
 from tests.support import make
 from tests.support.execs import HOOKS, PRE, Execs, run_pod
+from tests.support.kube import eventually
+from tests.support.snapshots import CONTENT, DRIVER, Driver, snapshot_class
 
 SCRATCH = {"name": "scratch", "emptyDir": {}}
 SHARE = {"name": "share", "nfs": {"server": "nfs.example.com", "path": "/"}}
@@ -121,7 +123,6 @@ def test_a_pod_that_is_replaced_in_the_first_pass(
 @pytest.mark.parametrize(
     ("pods", "consistency", "said"),
     [
-        ([], ["idle", "idle"], "yes"),
         ([({}, "a")], ["none", "idle"], "no; read while in use: NS/a"),
         ([({PRE: "dump"}, "a"), (HOOKS, "b"), ({}, "b")], ["none", "none"], "no; read while"),
         ([(HOOKS, "a"), (HOOKS, "b")], ["hooks", "hooks"], "no; saved one after another: NS/a"),
@@ -136,3 +137,27 @@ def test_point_in_time(save_files, folders, source, ns, execs, cli, pods, consis
     assert [each.consistency for each in backup.volumes] == consistency
     assert cli("show", "one", "-o", "json").json["point_in_time"] == (said == "yes")
     assert f"point-in-time {said.replace('NS', ns)}" in " ".join(cli("show", "one").out.split())
+
+
+@pytest.mark.extended
+def test_snapshots_are_of_one_moment_alone_or_between_hooks(save, source, ns, execs):
+    def take(**more):
+        backup = save(volume_data="snapshots", cluster=execs.cluster, **more)
+        return backup.point_in_time, [each.consistency for each in backup.volumes]
+
+    storage = make.any("storage.k8s.io/v1", "StorageClass", ns, provisioner=DRIVER)
+    with Driver(source).running(), source.having(storage, snapshot_class(ns)):
+        source.create(ns, *(make.claim(name, storageClassName=ns) for name in "ab"))
+        eventually(
+            lambda: all(
+                c["status"]["phase"] == "Bound" for c in source.list("PersistentVolumeClaim", ns)
+            )
+        )
+        assert take() == (True, ["idle", "idle"])
+        # Velero's annotation leaves a claim to snapshots.
+        run_pod(source, ns, "db", HOOKS | {OPT_OUT: "a"}, ["a", "b"])
+        assert take(hooks=False) == (False, ["crash", "crash"])
+        assert take(hooks=False, exclude_volumes="b") == (True, ["crash"])
+        assert take() == (True, ["hooks", "hooks"])
+        for name in source.names(CONTENT):
+            source.delete(CONTENT, None, name)
