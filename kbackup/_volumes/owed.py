@@ -15,19 +15,22 @@ from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import ClusterError, StoreError
 from kbackup._base.processes import this_process
 from kbackup._base.text import counted
-from kbackup._base.threads import map_each, run_each
+from kbackup._base.threads import map_each, poll, run_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import pages
 from kbackup._kube.identity import PODS
 from kbackup._kube.manifests import Manifest, decode, key_of
 from kbackup._model.results import Source, is_same_cluster
 from kbackup._volumes.hooks import PodHooks, run_hook
+from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import is_active
 from kbackup.stores import Store, StoredKey
 
 log = logging.getLogger("kbackup")
 
 _AT_ONCE = 8
+# For another backup to release a Pod.
+_TURN_SECONDS = 900
 
 
 class Ledger:
@@ -41,7 +44,7 @@ class Ledger:
         earlier: Sequence[Debt] = (),
     ) -> None:
         """`earlier` is what other backups still owe. This one's post hook takes its place."""
-        self._store, self._attempt, self._earlier = writer.store, writer.id, earlier
+        self._store, self._attempt, self._earlier = writer.store, writer.id, list(earlier)
         self._is_encrypted = bool(writer.recipients.public_keys)
         self._record = Owed(
             backup=writer.name,
@@ -57,8 +60,34 @@ class Ledger:
         self._beating: threading.Thread | None = None
 
     def owe(self, group: Iterable[PodHooks]) -> None:
-        """Store the post hooks of Pods that are about to be frozen, or raise StoreError."""
-        for hooks in (each for each in group if each.freezes):
+        """Store the post hooks of Pods that are about to be frozen, or raise.
+
+        It waits while another backup has one frozen, since either's post hook would end both.
+        """
+        if not (freezing := [each for each in group if each.freezes]):
+            return
+        marks = {mark_in(self._key(each)) for each in freezing}
+        if poll(lambda: self._are_free(marks), _TURN_SECONDS):
+            self._put(freezing)
+            if self._are_free(marks):  # Of two that come at once, at least one sees the other.
+                return
+        raise VolumeError("another backup has the Pods frozen")
+
+    def _are_free(self, marks: set[str]) -> bool:
+        keys = hook_keys(self._store)
+        own, known = owed_hooks.prefix_of(self._attempt), {d.stored.key for d in self._earlier}
+        others = (e.key for e in unsettled(keys) if not e.key.startswith(own))
+        if rivals := {key for key in others if mark_in(key) in marks} - known:
+            theirs = tuple(key.rpartition("/")[0] for key in rivals)
+            dead = owed_hooks.left_behind(
+                self._store, [e for e in keys if e.key.startswith(theirs)]
+            )
+            self._earlier += dead
+            rivals -= {debt.stored.key for debt in dead}
+        return not rivals
+
+    def _put(self, group: list[PodHooks]) -> None:
+        for hooks in group:
             pod, key = key_of(hooks.pod), self._key(hooks)
             with self._lock:
                 self._open[key] = hooks

@@ -212,9 +212,12 @@ class VolumeSaver:
         except ClusterError as error:
             self._lacks_pods(group.namespace, group.claims, error)
             return False
-        except StoreError as error:
-            why = "no hook was run, because the post hooks could not be noted in the store"
-            self._lacks(PODS.resource, group.namespace, f"{why}: {str(error).rstrip('.')}")
+        except (StoreError, VolumeError) as error:
+            why = str(error).rstrip(".")
+            if isinstance(error, StoreError):
+                why = f"the post hooks could not be noted in the store: {why}"
+            self._lacks(PODS.resource, group.namespace, f"no hook was run, because {why}")
+            self._account_for(group)
             for key in group.claims:
                 self._lacks_data(key, "its Pods' hooks were not run")
             return False

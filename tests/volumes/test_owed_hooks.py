@@ -215,6 +215,19 @@ def test_a_running_backup_is_left_alone(take, execs, store, monkeypatch):
     assert (running.result().complete, execs.ran) == (True, CYCLE)
 
 
+def test_two_backups_freeze_a_pod_in_turn(take, execs, monkeypatch, caplog):
+    monkeypatch.setattr(owed_hooks, "BEAT_SECONDS", 0.5)
+    caplog.set_level(logging.INFO, "kbackup")
+    reached, release = execs.hold("freeze db")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(take)
+        assert reached.wait(60)
+        second = pool.submit(take)
+        eventually(lambda: caplog.text.count("still running") > 1 or second.done())
+        release.set()
+    assert (first.result().gaps, second.result().gaps, execs.ran) == ((), (), CYCLE * 2)
+
+
 def test_a_backup_that_was_taken_for_dead_is_partial(take, execs, monkeypatch):
     monkeypatch.setattr(owed_hooks, "BEAT_SECONDS", 0.1)
     monkeypatch.setattr(owed.Ledger, "_beat", lambda _: None)

@@ -145,9 +145,9 @@ def test_snapshots_are_of_one_moment_alone_or_between_hooks(save, source, ns, ex
         backup = save(volume_data="snapshots", cluster=execs.cluster, **more)
         return backup.point_in_time, [each.consistency for each in backup.volumes]
 
-    storage = make.any("storage.k8s.io/v1", "StorageClass", ns, provisioner=DRIVER)
+    storage = make.any("storage.k8s.io/v1", "StorageClass", "csi", provisioner=DRIVER)
     with Driver(source).running(), source.having(storage, snapshot_class(ns)):
-        source.create(ns, *(make.claim(name, storageClassName=ns) for name in "ab"))
+        source.create(ns, *(make.claim(name, storageClassName="csi") for name in "ab"))
         eventually(
             lambda: all(
                 c["status"]["phase"] == "Bound" for c in source.list("PersistentVolumeClaim", ns)
