@@ -35,6 +35,9 @@ class Node:
     # The API server reaches the kubelet by this name, through a forwarded port.
     name = "localhost"
     image = "localhost/tools:1"
+    """It has restic 0.14."""
+    new_image = "localhost/tools:2"
+    """The same with restic 0.18."""
     mover_endpoint = f"http://{machine.STORE}"
     faulty_endpoint = f"http://{machine.FAULTY_STORE}"
     storage_class = provisioner.WAITING_CLASS
@@ -80,7 +83,7 @@ def running_node(s3_port, image=None):
     """
     machine.require_programs()
     programs = installed([f"kubernetes-server=={VERSIONS[-1]}"])
-    guest = machine.built_guest(programs / "kubelet")
+    guest = machine.built_guest(programs / "kubelet", installed(["restic==0.18.1"]) / "restic")
     endpoint = f"http://127.0.0.1:{s3_port}"
     with (
         Sandbox(api_server_flags=_API_SERVER_FLAGS, controller_flags=_CONTROLLER_FLAGS) as sandbox,

@@ -29,10 +29,12 @@ def require_programs():
         )
 
 
-def built_guest(kubelet):
+def built_guest(kubelet, restic):
     """The folder with the guest's kernel, initrd and disk, built on first use."""
     inputs = [(_SCRIPTS / name).read_text() for name in ("build", "init")]
-    digest = hashlib.sha256(repr([*inputs, str(kubelet), VOLUME_COUNT]).encode()).hexdigest()
+    digest = hashlib.sha256(
+        repr([*inputs, str(kubelet), str(restic), VOLUME_COUNT]).encode()
+    ).hexdigest()
     cache = Path(os.environ.get("KBACKUP_CACHE") or platformdirs.user_cache_dir("kbackup"))
     folder = cache / f"node-{digest[:12]}"
     cache.mkdir(parents=True, exist_ok=True)
@@ -40,7 +42,7 @@ def built_guest(kubelet):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".ready").exists():
             shutil.rmtree(folder, ignore_errors=True)
-            command = [_SCRIPTS / "build", folder, kubelet, str(VOLUME_COUNT)]
+            command = [_SCRIPTS / "build", folder, kubelet, str(VOLUME_COUNT), restic]
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:
                 raise RuntimeError(
