@@ -10,6 +10,7 @@ from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, encode
 
 CLAIMS = ResourceType("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", namespaced=True)
+VOLUMES = ResourceType("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 _EVENTS = ResourceType("", "v1", "events", "Event", namespaced=True)
 
 
@@ -22,10 +23,16 @@ class VolumeError(Error):
         """False if the volume is known to be as it was."""
 
 
-def create(client: Client, type: ResourceType, body: Manifest, dry_run: bool = False) -> Manifest:
-    """Create an object whose name is this caller's alone."""
+def create(
+    client: Client, type: ResourceType, body: Manifest, dry_run: bool = False, strict: bool = False
+) -> Manifest:
+    """Create an object whose name is this caller's alone. `strict` refuses unknown fields."""
     namespace, name = body["metadata"].get("namespace", ""), body["metadata"]["name"]
-    query = {"fieldManager": "kbackup", "dryRun": dry_run and "All"}
+    query = {
+        "fieldManager": "kbackup",
+        "dryRun": dry_run and "All",
+        "fieldValidation": strict and "Strict",
+    }
     whole = encode({"apiVersion": type.api_version, "kind": type.kind, **body})
     try:
         return decode(
@@ -64,6 +71,30 @@ def delete(client: Client, type: ResourceType, namespace: str, name: str, uid: s
 def listed(client: Client, type: ResourceType, namespace: str = "", **query: Any) -> list[Manifest]:
     found = pages(client.transport, type, namespace, query=query, outlast_compaction=True)
     return [decode(body) for page in found for _, body in page.objects]
+
+
+def listed_if_allowed(
+    client: Client, type: ResourceType, namespace: str = "", **query: Any
+) -> list[Manifest] | None:
+    try:
+        return listed(client, type, namespace, **query)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def get_if_allowed(
+    client: Client, type: ResourceType, namespace: str, name: str
+) -> Manifest | None:
+    """An object that the caller may either get or list."""
+    try:
+        return client.get(type, namespace, name)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    found = listed_if_allowed(client, type, namespace, fieldSelector=f"metadata.name={name}")
+    return found[0] if found else None
 
 
 def last_warning(client: Client, about: Manifest) -> str:

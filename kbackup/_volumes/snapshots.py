@@ -1,6 +1,7 @@
 """CSI snapshots of claims: taking them, making claims from them, and deleting them."""
 
 import contextlib
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -16,29 +17,31 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.snapshots import handle_of
 from kbackup._model.volumes import MOVER_LABEL, SavedVolume
-from kbackup._volumes.objects import VolumeError, create, delete, listed, patch
+from kbackup._volumes.objects import VOLUMES, VolumeError, create, delete, listed, patch
 
 GROUP = "snapshot.storage.k8s.io"
 SNAPSHOTS = ResourceType(GROUP, "v1", "volumesnapshots", "VolumeSnapshot", namespaced=True)
 CONTENTS = ResourceType(GROUP, "v1", "volumesnapshotcontents", "VolumeSnapshotContent", False)
 _CLASSES = ResourceType(GROUP, "v1", "volumesnapshotclasses", "VolumeSnapshotClass", False)
-_VOLUMES = ResourceType("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 
 VELERO_CLASS = "velero.io/csi-volumesnapshot-class"
 _DEFAULT_CLASS = "snapshot.storage.kubernetes.io/is-default-class"
 _LABELS = {MOVER_LABEL: "snapshot"}
 # The application may be frozen until the snapshot is cut. A cloud then uploads it for much longer.
 _CUT_SECONDS, _READY_SECONDS = 600, 4 * 3600
-# Controllers report errors that they get over by themselves.
-_ERROR_SECONDS = 45
+# Controllers report errors that they get over by themselves. These, from a driver, are final.
+_FINAL = re.compile(r"code = (?:InvalidArgument|Unimplemented)")
+_FINAL_SECONDS = 15
 _DELETED_SECONDS = 60
+_SIGNS = {"cut": ("creationTime", "readyToUse"), "ready": ("readyToUse",)}
 
 
 class Snapshots:
     """Takes the snapshots of one backup, from any thread."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, patience: float = 300) -> None:
+        """`patience` is how long a snapshot may report an error, or be ignored."""
+        self._client, self._patience = client, patience
         self._made: set[Key] = set()
         self._contents: set[str] = set()
 
@@ -53,13 +56,14 @@ class Snapshots:
         self._made.add(key)
         create(self._client, SNAPSHOTS, {"metadata": _metadata(key), "spec": spec})
         tell("its snapshot is being cut")
-        _await(self._client, key, ("creationTime", "readyToUse"), _CUT_SECONDS, "cut")
+        _await(self._client, key, "cut", max(_CUT_SECONDS, self._patience), self._patience, tell)
         return key
 
     def keep(self, claim: Key, key: Key, tell: Callable[[str], None]) -> SavedVolume:
         """Wait until a snapshot is ready, and make it outlive its namespace."""
         tell("its snapshot is not ready yet")
-        snapshot = _await(self._client, key, ("readyToUse",), _READY_SECONDS, "ready")
+        seconds = max(_READY_SECONDS, self._patience)
+        snapshot = _await(self._client, key, "ready", seconds, self._patience, tell)
         name = snapshot["status"]["boundVolumeSnapshotContentName"]
         self._contents.add(name)
         try:
@@ -104,7 +108,7 @@ class Snapshots:
         return listed(self._client, _CLASSES)
 
     def _class_for(self, claim: Manifest) -> str:
-        volume = self._client.get(_VOLUMES, "", claim["spec"]["volumeName"])
+        volume = self._client.get(VOLUMES, "", claim["spec"]["volumeName"])
         driver = dig(volume, "spec", "csi", "driver")
         if not driver:
             raise VolumeError("its volume has no CSI driver, so use --volume-data files")
@@ -131,9 +135,14 @@ def _metadata(key: Key) -> Manifest:
 
 
 def _await(
-    client: Client, key: Key, signs: tuple[str, ...], seconds: float, state: str
+    client: Client,
+    key: Key,
+    state: str,
+    seconds: float,
+    patience: float,
+    tell: Callable[[str], None],
 ) -> Manifest:
-    """Wait until a VolumeSnapshot's status has one of the signs."""
+    """Wait until a VolumeSnapshot's status shows that it is cut, or ready."""
     latest: Manifest = {}
 
     def has_sign() -> bool:
@@ -142,17 +151,22 @@ def _await(
         if found is None or found["metadata"].get("deletionTimestamp"):
             raise VolumeError("its VolumeSnapshot was deleted")
         latest = found
-        return any(dig(found, "status", sign) for sign in signs)
+        return any(dig(found, "status", sign) for sign in _SIGNS[state])
 
     def trouble() -> str:
         if not latest.get("status"):
             return "no snapshot controller has taken it up"
         return dig(latest, "status", "error", "message") or ""
 
-    deadline = time.monotonic() + seconds
+    deadline, untroubled = time.monotonic() + seconds, time.monotonic()
     while not poll(has_sign, 1):
-        if trouble() and not poll(lambda: has_sign() or not trouble(), _ERROR_SECONDS):
-            raise VolumeError(f"its snapshot failed: {trouble()}")
+        why = trouble()
+        tell(f"its snapshot is not {state} yet{f': {why}' if why else ''}")
+        allowed = min(_FINAL_SECONDS, patience) if _FINAL.search(why) else patience
+        if not why:
+            untroubled = time.monotonic()
+        elif time.monotonic() - untroubled > allowed or time.monotonic() > deadline:
+            raise VolumeError(f"its snapshot failed: {why}")
         if time.monotonic() > deadline:
             raise VolumeError(f"its snapshot was not {state} in {seconds:g} s")
     return latest
@@ -163,7 +177,12 @@ def _source(claim: Key, volume: SavedVolume) -> Key:
 
 
 def provide(
-    client: Client, claim: Key, volume: SavedVolume, mode: str | None, seconds: float
+    client: Client,
+    claim: Key,
+    volume: SavedVolume,
+    mode: str | None,
+    seconds: float,
+    tell: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Make a saved snapshot usable beside a claim, and wait until its driver has found it."""
     key = _source(claim, volume)
@@ -184,7 +203,7 @@ def provide(
         create(client, CONTENTS, {"metadata": {"name": key.name, "labels": _LABELS}, "spec": spec})
         source = {"volumeSnapshotContentName": key.name}
         create(client, SNAPSHOTS, {"metadata": _metadata(key), "spec": {"source": source}})
-    _await(client, key, ("readyToUse",), seconds, "ready")
+    _await(client, key, "ready", seconds, seconds, tell)
 
 
 def withdraw(client: Client, claim: Key, volume: SavedVolume) -> None:

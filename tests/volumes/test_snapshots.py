@@ -3,7 +3,9 @@
 import pytest
 
 import kbackup
+from kbackup._cluster.cluster import client_of
 from kbackup._volumes import snapshots
+from kbackup._volumes.objects import VolumeError
 from tests.support import make
 from tests.support.checks import actions, item
 from tests.support.kube import eventually
@@ -82,11 +84,32 @@ def test_no_claim_is_made_empty_for_a_snapshot_that_cannot_be_used(take, driver,
 
 
 def test_a_failed_snapshot_is_a_gap(take, driver, source, ns, monkeypatch):
-    monkeypatch.setattr(snapshots, "_ERROR_SECONDS", 0)
-    monkeypatch.setattr(driver, "error", "out of snapshot quota")
+    monkeypatch.setattr(snapshots, "_FINAL_SECONDS", 0)
+    monkeypatch.setattr(driver, "error", "code = InvalidArgument desc = out of snapshot quota")
     (gap,) = take(allow_partial=True).gaps
     assert "out of snapshot quota" in gap.reason
     assert not source.names(SNAPSHOT, ns)
+
+
+@pytest.mark.extended
+def test_an_error_may_pass_until_the_timeout(take, driver, source, ns, monkeypatch):
+    monkeypatch.setattr(snapshots, "_FINAL_SECONDS", 0)
+    monkeypatch.setattr(driver, "error", "too many requests")
+    client, claim = client_of(source.cluster), source.get(CLAIM, ns, "data")
+    with pytest.raises(VolumeError, match="its snapshot failed: too many requests"):
+        snapshots.Snapshots(client, 1).cut(claim, lambda _: None)
+
+    patient, told = snapshots.Snapshots(client), []
+
+    def heal_when_told_twice(state):
+        told.append(state)
+        if told.count("its snapshot is not cut yet: too many requests") == 2:
+            for name in source.names(SNAPSHOT, ns):
+                source.set_status(SNAPSHOT, ns, name, error=None, readyToUse=True)
+
+    key = patient.cut(claim, heal_when_told_twice)
+    assert source.get(SNAPSHOT, ns, key.name)["status"]["readyToUse"]
+    patient.close(set())
 
 
 def test_the_class_is_chosen_as_velero_does(take, source, ns):
