@@ -1,9 +1,11 @@
 """An S3 store's address and credentials, for a program other than kbackup."""
 
 import json
+import os
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -11,8 +13,8 @@ from kbackup._base.errors import StoreError, UsageError
 from kbackup.stores._bucket_url import BucketUrl
 from kbackup.stores._s3 import OPTIONS
 
-# A role allows one hour unless its owner has raised that.
-_LIFETIMES = (12 * 3600, 3600)
+# A role allows one hour, or up to 12 if its owner has raised that. STS does not say how many.
+_MOST_HOURS = 12
 # The client insists on a role. MinIO has none, and narrows the caller's own rights.
 _NO_ROLE = "arn:none:none:none:none:none"
 _OTHER_WAYS = "Or pass --mover-credentials secret:NAME, account:NAME or shared."
@@ -23,18 +25,34 @@ class S3Access:
 
     def __init__(self, url: str) -> None:
         self.bucket, self.prefix, self.options = BucketUrl.parse(url, OPTIONS)
+        core = botocore.session.Session()
         self._session = boto3.Session(
-            profile_name=self.options.get("profile"), region_name=self.options.get("region")
+            botocore_session=core,
+            profile_name=self.options.get("profile"),
+            region_name=self.options.get("region"),
         )
-        meta = self._session.client("s3", endpoint_url=self.options.get("endpoint")).meta
-        self.endpoint: str = meta.endpoint_url.rstrip("/")
-        self.region: str = self._session.region_name or ""
-        self._partition: str = meta.partition
+        self.authority: str | None = (
+            core.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE") or None
+        )
+        """The file of CA certificates that the store is checked against."""
+        config = Config(
+            connect_timeout=10,
+            read_timeout=20,
+            retries={"mode": "standard"},
+            s3={"addressing_style": self.options.get("addressing", "auto")},
+        )
+        s3 = self._session.client("s3", endpoint_url=self.options.get("endpoint"), config=config)
+        self.endpoint: str = s3.meta.endpoint_url.rstrip("/")
+        self.region: str = _region_of(s3, self.bucket) or self._session.region_name or ""
+        """The bucket's. boto3 follows a redirect to it, but restic does not."""
+        self._partition: str = s3.meta.partition
         self._is_aws = self.endpoint.removesuffix(".cn").endswith(".amazonaws.com")
+        self._hours = _MOST_HOURS
+        nearest = self._session.region_name if self._is_aws else None
         self._sts = self._session.client(
             "sts",
             endpoint_url=None if self._is_aws else self.endpoint,
-            region_name=self.region or "us-east-1",
+            region_name=nearest or self.region or "us-east-1",
             config=Config(connect_timeout=10, retries={"mode": "standard"}),
         )
 
@@ -59,16 +77,17 @@ class S3Access:
             "RoleSessionName": "kbackup-mover",
             "Policy": json.dumps(self._policy(self.prefix + folder, may_write)),
         }
-        for seconds in _LIFETIMES:
+        for hours in range(self._hours, 0, -1):
             try:
-                got = self._sts.assume_role(**request, DurationSeconds=seconds)["Credentials"]
+                got = self._sts.assume_role(**request, DurationSeconds=hours * 3600)["Credentials"]
             except (BotoCoreError, ClientError, KeyError) as error:
-                if "DurationSeconds" not in str(error) or seconds == _LIFETIMES[-1]:
+                if "DurationSeconds" not in str(error) or hours == 1:
                     raise StoreError(
                         f"STS gave no scoped credentials for the movers: {str(error).rstrip('.')}. "
                         f"Mend that. {_OTHER_WAYS}"
                     ) from error
             else:
+                self._hours = hours
                 break
         return _variables(got["AccessKeyId"], got["SecretAccessKey"], got["SessionToken"])
 
@@ -95,6 +114,18 @@ class S3Access:
             keys = ["kms:Decrypt", "kms:GenerateDataKey"]
             statements.append({"Action": keys, "Resource": ["*"], "Condition": through_s3})
         return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow"} | s for s in statements]}
+
+
+def _region_of(s3: Any, bucket: str) -> str:
+    """S3 names a bucket's region even when it refuses the request."""
+    try:
+        answer = s3.head_bucket(Bucket=bucket)
+    except ClientError as error:
+        answer = error.response
+    except BotoCoreError:  # The store itself reports that.
+        return ""
+    headers = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    return str(headers.get("x-amz-bucket-region", ""))
 
 
 def _variables(key: str, secret: str, token: str | None) -> dict[str, str]:
