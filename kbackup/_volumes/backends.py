@@ -1,6 +1,7 @@
 """A store as restic addresses it, and the credentials that it gets."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ _AZURE = {
     **{name: (name,) for name in ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")},
 }
 GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def _s3(url: str, endpoint: str | None) -> Backend:
         access.scoped,
         settings={"AWS_DEFAULT_REGION": access.region} if access.region else {},
         options=(f"--option=s3.bucket-lookup={lookup}",) if lookup else (),
-        authority=os.environ.get("AWS_CA_BUNDLE"),
+        authority=access.authority,
         warnings=(warning,) if ignored else (),
     )
 
@@ -101,3 +103,14 @@ def file_text(path: str) -> str:
         return Path(path).read_text("utf-8")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"Cannot read {path}, which the movers need: {error}.") from None
+
+
+def certificates_in(path: str) -> str:
+    """Each certificate of a bundle once, without its comments or any private key."""
+    try:
+        found = _CERTIFICATE.findall(Path(path).read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}, which the movers need: {error}.") from None
+    if not found:
+        raise UsageError(f"The CA bundle {path} holds no certificate in PEM format.")
+    return "".join(f"{each.decode()}\n" for each in dict.fromkeys(found))

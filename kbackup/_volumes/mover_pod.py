@@ -1,7 +1,7 @@
 """The Pod that moves one claim's files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Literal
 
@@ -9,10 +9,13 @@ from kbackup._archive.records import digest
 from kbackup._kube.manifests import Manifest, clone, dig, each
 from kbackup._kube.selectors import Selector
 from kbackup._model.volumes import MOVER_LABEL
+from kbackup._volumes.mover_patch import CONTAINER, MoverPatch, container_of
 from kbackup._volumes.users import Workload
 
 Verb = Literal["init", "check", "read", "save", "fill"]
 """Only `save` and `fill` touch the claim, and only `save` writes to the repository."""
+Identity = Literal["root", "workload", "assigned"]
+"""As whom a mover runs. `assigned` leaves it to OpenShift, which has a range for each namespace."""
 
 DATA = "/data"
 OWN_FILES = "/run/kbackup"
@@ -33,9 +36,10 @@ _ANNOTATIONS = {
     "consul.hashicorp.com/connect-inject": "false",
     "appmesh.k8s.aws/sidecarInjectorWebhook": "disabled",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
 }
-_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
-_LIMITS = {"cpu": "1", "memory": "1Gi"}
+# Without it, AKS does not give a Pod its ServiceAccount's identity.
+_ACCOUNT_LABELS = {"azure.workload.identity/use": "true"}
 
 
 @dataclass(frozen=True)
@@ -55,41 +59,49 @@ class Task:
     is_shared: bool = False
     """The claim's access modes let several nodes mount it."""
     may_be_root: bool = True
+    files: dict[str, str] = field(default_factory=dict)
+    """They go into the Secret too, but appear only in OWN_FILES."""
+
+    @property
+    def mounts_claim(self) -> bool:
+        return self.verb in ("save", "fill")
 
 
 @dataclass(frozen=True)
 class Access:
-    """What gives a mover its credentials, beside its own Secret."""
+    """What the user has chosen for every mover."""
 
     image: str
     secret: str = ""
     account: str = ""
+    patch: MoverPatch = field(default_factory=MoverPatch)
+    secret_keys: tuple[str, ...] | None = None
+    """Those of `secret` that become variables, if not all do."""
 
 
-def mover_pod(task: Task, access: Access, *, as_root: bool, with_limits: bool) -> Manifest:
-    """Build the Pod's metadata and spec."""
+def mover_pod(task: Task, access: Access, identity: Identity, node: str = "") -> Manifest:
+    """Build the Pod's metadata and spec, without requests or limits of kbackup's own."""
     is_saving, workload = task.verb != "fill", task.workload
     secrets = {OWN_FILES: task.name} | ({USERS_FILES: access.secret} if access.secret else {})
+    claim = {"persistentVolumeClaim": {"claimName": task.claim, "readOnly": is_saving}}
     volumes: dict[str, Manifest] = {
-        DATA: {"persistentVolumeClaim": {"claimName": task.claim, "readOnly": is_saving}},
+        **({DATA: claim} if task.mounts_claim else {}),
         "/tmp": {"emptyDir": {}},
         **{path: {"secret": {"secretName": name}} for path, name in secrets.items()},
     }
     names = {path: path.rpartition("/")[2] for path in volumes}
     container = {
-        "name": "mover",
+        "name": CONTAINER,
         "image": access.image,
         "imagePullPolicy": "IfNotPresent",
         "command": ["sh", "-c", files(__package__).joinpath("mover.sh").read_text("ascii")],
-        # The last wins, so the user's Secret cannot send the data elsewhere by mistake.
-        "envFrom": [{"secretRef": {"name": name}} for name in reversed(secrets.values())],
+        **_environment(task, access),
         "volumeMounts": [
             {"name": name, "mountPath": path, "readOnly": is_saving and path == DATA}
             for path, name in names.items()
         ],
-        "resources": {"requests": _REQUESTS} | ({"limits": _LIMITS} if with_limits else {}),
         "securityContext": {"allowPrivilegeEscalation": False}
-        | ({} if as_root else {"capabilities": {"drop": ["ALL"]}}),
+        | ({} if identity == "root" else {"capabilities": {"drop": ["ALL"]}}),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     spec = {
@@ -99,27 +111,46 @@ def mover_pod(task: Task, access: Access, *, as_root: bool, with_limits: bool) -
         "enableServiceLinks": False,
         "serviceAccountName": access.account or None,
         "imagePullSecrets": workload.spec.get("imagePullSecrets"),
-        "securityContext": _identity(task, as_root),
+        "securityContext": _security(task, identity),
         "containers": [container],
         "volumes": [{"name": names[path], **source} for path, source in volumes.items()],
         **_placement(task),
     }
     labels = {MOVER_LABEL: task.verb, NAME_LABEL: task.name, _REPLICAS_LABEL: _replicas(workload)}
+    labels |= _NO_MESH_LABELS | (_ACCOUNT_LABELS if access.account else {})
+    metadata = {"labels": labels, "annotations": _ANNOTATIONS}
+    pod = access.patch.applied_to({"metadata": metadata, "spec": spec})
+    if node:  # No other node has the files, whatever a patch prefers.
+        pod["spec"] |= {"nodeName": node, "nodeSelector": None, "affinity": None}
+    return pod
+
+
+def _environment(task: Task, access: Access) -> Manifest:
+    """Name each variable, since a file in the same Secret may be too large to be one."""
+    # The mover's own win, so the user's Secret cannot send the data elsewhere by mistake.
+    sources = dict.fromkeys(access.secret_keys or (), access.secret)
+    sources |= dict.fromkeys(task.variables, task.name)
+    is_whole = access.secret and access.secret_keys is None
     return {
-        "metadata": {"labels": labels | _NO_MESH_LABELS, "annotations": _ANNOTATIONS},
-        "spec": spec,
+        "envFrom": [{"secretRef": {"name": access.secret}}] if is_whole else [],
+        "env": [
+            {"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+            for key, secret in sources.items()
+        ],
     }
 
 
-def _identity(task: Task, as_root: bool) -> Manifest:
+def _security(task: Task, identity: Identity) -> Manifest:
     theirs = task.workload.security
     # With other SELinux options than the workload's, the runtime would relabel its live files.
     own = {
         "seLinuxOptions": theirs.get("seLinuxOptions"),
         "seccompProfile": {"type": "RuntimeDefault"},
     }
-    if as_root:
+    if identity == "root":
         return own | {"runAsUser": 0, "runAsGroup": 0}
+    if identity == "assigned":
+        return own | {"runAsNonRoot": True}
     user, groups = theirs.get("runAsUser") or _NOBODY, list(theirs.get("supplementalGroups") or ())
     own |= {"runAsNonRoot": True, "runAsUser": user, "runAsGroup": theirs.get("runAsGroup")}
     if task.verb == "fill":
@@ -134,7 +165,7 @@ def _placement(task: Task) -> Manifest:
     spec = task.workload.spec
     placement = {"tolerations": spec.get("tolerations")}
     if task.verb != "fill":
-        return placement | {"nodeName": None if task.is_shared else task.node or None}
+        return placement
     # It is the volume's first consumer, and so decides where the workload can run.
     affinity = clone(spec.get("affinity") or {})
     spread = [clone(c) for c in each(spec, "topologySpreadConstraints")]
@@ -164,5 +195,7 @@ def _replicas(workload: Workload) -> str:
     return digest(f"{workload.name}/{workload.volume}".encode())[:16]
 
 
-def user_of(pod: Manifest) -> int:
-    return int(dig(pod, "spec", "securityContext", "runAsUser"))
+def user_of(pod: Manifest) -> int | None:
+    """As whom the mover runs, unless that is left to its image."""
+    users = (dig(x, "securityContext", "runAsUser") for x in (container_of(pod), pod["spec"]))
+    return next((int(user) for user in users if user is not None), None)

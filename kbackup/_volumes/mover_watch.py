@@ -1,6 +1,7 @@
 """Following a mover's Pod to its end, and telling early that it will not get there."""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,8 +11,10 @@ from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest, dig, each
+from kbackup._volumes.mover_admission import RefusedError
 from kbackup._volumes.mover_output import Output
-from kbackup._volumes.mover_pod import NAME_LABEL, Task
+from kbackup._volumes.mover_patch import CONTAINER, container_of
+from kbackup._volumes.mover_pod import NAME_LABEL, Task, user_of
 from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning, listed, patch
 
 JOBS = ResourceType("batch", "v1", "jobs", "Job", namespaced=True)
@@ -24,7 +27,14 @@ _START_SECONDS = 600
 # restic itself retries for up to a quarter of an hour.
 _RETRYING_SECONDS = 60
 _LOG_SECONDS = 3
-_BAD_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+# For what only a person can mend, in case it is merely a controller that lags.
+_GRACE_SECONDS = 15
+_BAD_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
+_NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")
+_BUSY_REGISTRY = re.compile(
+    r"(?i)too ?many ?requests|rate limit|QPS|timeout|deadline|reset by peer|EOF|: 50[0234] "
+)
+_NO_CLASS = re.compile(r"storageclass\S* \S+ not found")
 
 
 class Finished(NamedTuple):
@@ -45,14 +55,19 @@ class MoverWatch:
         patience: float,
         tell: Callable[[str], None],
     ) -> None:
-        """`patience` is how long it may be refused, unschedulable or without its image."""
+        """`patience` is how long it may wait for a Pod, a node, a volume or a busy registry."""
         self._client, self._task, self._job = client, task, job
         self._patience, self._tell = patience, tell
-        self._started = self._renewed = self._logged = time.monotonic()
+        self._started = self._renewed = self._logged = self._warned = time.monotonic()
         self._since: dict[object, float] = {}
-        self._has_had_pod = False
+        self._user: int | None = None
+        self._pull_error = self._warning = ""
 
-    def wait(self) -> Finished:
+    def wait(self, supply: Callable[[], None]) -> tuple[Finished, int]:
+        """Also returns the user that it ran as. It raises RefusedError if the Pod is refused.
+
+        It calls `supply` again and again once there is a Pod.
+        """
         while True:
             self._renew_deadline()
             selector = f"{NAME_LABEL}={self._task.name}"
@@ -64,8 +79,10 @@ class MoverWatch:
                 if any(o["uid"] == uid for o in each(p, "metadata", "ownerReferences"))
             )
             if finished := self._judge(next(own, None)):
-                return finished
-            pause(0.3 if time.monotonic() - self._started < 60 else 1)
+                return finished, self._user or 0
+            if self._user is not None:
+                supply()
+            pause(min(0.05 + (time.monotonic() - self._started) / 20, 1))
 
     def _renew_deadline(self) -> None:
         if time.monotonic() - self._renewed > _RENEW_SECONDS:
@@ -83,19 +100,23 @@ class MoverWatch:
 
     def _judge(self, pod: Manifest | None) -> Finished | None:
         if pod is None:
-            if self._has_had_pod:
+            if self._user is not None:
                 raise VolumeError("its mover's Pod was deleted")
-            if self._lasts("no Pod", self._patience):
-                why = last_warning(self._client, self._job)
-                raise VolumeError(f"its mover's Job got no Pod{why}", began=False)
+            self._judge_absence()
             return None
-        self._has_had_pod = True
+        self._user = user_of(pod)
+        if self._user is None:
+            raise RefusedError("admission gave it no user")
         statuses = each(pod, "status", "containerStatuses")
-        state = next((each.get("state") or {} for each in statuses if each["name"] == "mover"), {})
+        state = next(
+            (each.get("state") or {} for each in statuses if each["name"] == CONTAINER), {}
+        )
         if ended := state.get("terminated"):
             if ended["exitCode"] > 127:
                 why = dig(pod, "status", "message") or ended.get("message") or ""
                 detail = Output.of(why).cause or f"status {ended['exitCode']}"
+                if ended.get("reason") == "OOMKilled":
+                    detail += "; give it more memory with --mover-patch"
                 raise VolumeError(f"its mover was stopped ({ended.get('reason')}): {detail}")
             return Finished(ended["exitCode"], Output.of(ended.get("message") or ""))
         if pod["metadata"].get("deletionTimestamp"):
@@ -108,43 +129,72 @@ class MoverWatch:
             raise VolumeError(f"its mover {problem.rstrip('.')}", began=False)
         return None
 
+    def _judge_absence(self) -> None:
+        if not self._lasts("no Pod", 0.2):
+            return
+        why = last_warning(self._client, self._job)
+        _, is_refused, refusal = why.partition("Error creating: ")
+        if is_refused and not ApiError(403, refusal.encode()).is_transient:
+            raise RefusedError(refusal)
+        if self._lasts("no Pod", self._patience):
+            raise VolumeError(f"its mover's Job got no Pod{why}", began=False)
+        self._tell(f"its mover has no Pod yet{why}")
+
     def _why_it_will_not_start(self, pod: Manifest, waiting: Manifest) -> str:
-        reason = waiting.get("reason") or "Pending"
-        self._tell(f"its mover is {reason}")
         if not pod["spec"].get("nodeName"):
             return self._why_unscheduled(pod)
-        if reason in _BAD_IMAGE or (reason == "ErrImagePull" and self._lasts(reason, 5)):
-            image = pod["spec"]["containers"][0]["image"]
-            return (
-                f"cannot pull {image}, so name another with --mover-image: {waiting.get('message')}"
-            )
+        reason, message = waiting.get("reason") or "Pending", waiting.get("message") or ""
+        why = f": {message}" if message else self._warning_about(pod)
+        self._tell(f"its mover is {reason}{why}")
+        if reason in _BAD_IMAGE or (reason in _NOT_PULLED and self._will_not_pull(reason, message)):
+            image, cause = container_of(pod)["image"], self._pull_error or message
+            return f"cannot pull {image}, so name another with --mover-image: {cause}"
+        if reason.endswith("ConfigError") and self._lasts(reason, self._grace):
+            return f"cannot start{why}"
         if reason.endswith("Error") and self._lasts(reason, self._patience):
-            return f"cannot start: {waiting.get('message')}"
-        if self._lasts("starting", _START_SECONDS):
-            return f"did not start in {_START_SECONDS} s{last_warning(self._client, pod)}"
-        if self._lasts("starting", self._patience):
-            why = last_warning(self._client, pod)
-            if "secret" in why and "not found" in why:
-                return f"cannot start{why}"
-        return ""
+            return f"cannot start{why}"
+        if self._lasts("starting", seconds := max(_START_SECONDS, self._patience)):
+            return f"did not start in {seconds:g} s{why}"
+        is_missing = "secret" in why and "not found" in why
+        return f"cannot start{why}" if is_missing and self._lasts("secret", self._grace) else ""
+
+    @property
+    def _grace(self) -> float:
+        return min(_GRACE_SECONDS, self._patience)
+
+    def _will_not_pull(self, reason: str, message: str) -> bool:
+        if reason == "ErrImagePull":  # An older kubelet's back-off does not repeat the cause.
+            self._pull_error = message
+        is_busy = _BUSY_REGISTRY.search(self._pull_error or message)
+        return self._lasts("not pulled", self._patience if is_busy else min(5, self._patience))
 
     def _why_unscheduled(self, pod: Manifest) -> str:
-        if not self._lasts("unscheduled", self._patience):
-            return ""
         conditions = each(pod, "status", "conditions")
         refusal = next((c.get("message") for c in conditions if c["type"] == "PodScheduled"), None)
-        claim = self._client.get(CLAIMS, self._task.namespace, self._task.claim)
-        is_placed = dig(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+        is_overdue, claim = self._lasts("unscheduled", self._patience), None
+        if self._task.mounts_claim and self._lasts("unscheduled", min(1, self._patience)):
+            claim = self._client.get(CLAIMS, self._task.namespace, self._task.claim)
+            if claim is None or claim["metadata"].get("deletionTimestamp"):
+                return "cannot be scheduled: the claim has been deleted"
         is_pending = claim and dig(claim, "status", "phase") != "Bound"
-        if (
-            is_placed
-            and is_pending
-            and not refusal
-            and not self._lasts("unscheduled", _START_SECONDS)
-        ):
-            return ""
         of_claim = last_warning(self._client, claim) if claim and is_pending else ""
-        return f"cannot be scheduled: {refusal or 'no scheduler has placed it'}{of_claim}"
+        is_placed = dig(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+        is_provisioning = is_placed and is_pending and not refusal
+        plain = "its volume is being made" if is_provisioning else "no scheduler has placed it"
+        why = f"{(refusal or plain).rstrip('.')}{of_claim}"
+        self._tell(f"its mover is Pending: {why}")
+        if _NO_CLASS.search(of_claim) and self._lasts("no class", self._grace):
+            return f"cannot be scheduled: {why}"
+        if is_overdue and (not is_provisioning or self._lasts("unscheduled", _START_SECONDS)):
+            return f"cannot be scheduled: {why.rstrip('.')}; a longer --timeout waits longer"
+        return ""
+
+    def _warning_about(self, pod: Manifest) -> str:
+        """The Pod's last warning. Listing Events is costly, so it may be a few seconds old."""
+        if time.monotonic() - self._warned > _LOG_SECONDS:
+            self._warned, self._warning = time.monotonic(), last_warning(self._client, pod)
+        # The mover's own Secret comes just after its Pod, and the kubelet may have missed it once.
+        return "" if f'"{self._task.name}" not found' in self._warning else self._warning
 
     def _follow_log(self, pod: Manifest) -> None:
         if time.monotonic() - self._logged < _LOG_SECONDS:
@@ -152,7 +202,7 @@ class MoverWatch:
         self._logged, text = time.monotonic(), ""
         path = f"{path_of(PODS, self._task.namespace, pod['metadata']['name'])}/log"
         with contextlib.suppress(ApiError):  # The result does not depend on it.
-            query = {"container": "mover", "tailLines": 40}
+            query = {"container": CONTAINER, "tailLines": 40}
             text = self._client.transport.request("GET", path, query, accept="*/*").body.decode(
                 errors="replace"
             )

@@ -1,33 +1,43 @@
 """Running movers as Jobs, and clearing them away."""
 
+import base64
 import contextlib
 import logging
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
-from kbackup._base.errors import ClusterError
-from kbackup._base.retry import Budget, with_retries
-from kbackup._base.threads import despite_cancellation, finishes_within, poll, run_each
+from kbackup._base.errors import ClusterError, UsageError
+from kbackup._base.threads import despite_cancellation, finishes_within, pause, poll, run_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest
 from kbackup._model.volumes import MOVER_LABEL
-from kbackup._volumes.mover_pod import NAME_LABEL, Access, Task, mover_pod, user_of
+from kbackup._volumes.mover_admission import Admission, RefusedError
+from kbackup._volumes.mover_nodes import node_for
+from kbackup._volumes.mover_pod import NAME_LABEL, Access, Task, mover_pod
 from kbackup._volumes.mover_watch import DEADLINE_AHEAD_SECONDS, JOBS, Finished, MoverWatch
-from kbackup._volumes.objects import VolumeError, create, delete, listed
+from kbackup._volumes.objects import VolumeError, create, delete, listed, patch
 
 log = logging.getLogger("kbackup")
 
-PATIENCE_SECONDS = 45
+Renew = Callable[[], dict[str, str]]
+"""Returns the files of a mover's Secret that are due to change."""
+
 _SECRETS = ResourceType("", "v1", "secrets", "Secret", namespaced=True)
 # How long a finished Job stays, should kbackup not be there to delete it.
 _TTL_SECONDS = 60
 _GONE_SECONDS = 90
 _CLOSE_SECONDS = 5
-# A new namespace gets its default account, and a new quota its status, after a moment.
-_NOT_READY = Budget(12)
+# How long a quota may go on counting a Pod that has gone.
+_QUOTA_LAG_SECONDS = 5
+# Linux starts no program with a variable of 128 KiB, counting its name.
+_LONGEST_VARIABLE = 127 * 1024
+
+
+class _MisplacedError(Exception):
+    """The volume that a claim has just got needs the mover on a certain node."""
 
 
 @dataclass
@@ -36,23 +46,49 @@ class Movers:
 
     client: Client
     access: Access
-    patience: float = PATIENCE_SECONDS
+    patience: float
 
     def __post_init__(self) -> None:
         self._running: dict[tuple[str, str], str] = {}
         """The UID of each Job, by namespace and name."""
+        self._last_ended: dict[str, float] = {}
+        """By namespace."""
 
-    def run(self, task: Task, tell: Callable[[str], None]) -> tuple[Finished, int]:
-        """Run a mover to its end. Also returns the user that it ran as."""
-        pod, place = self._admitted(task), (task.namespace, task.name)
+    def check_patch(self, sample: Task) -> None:
+        """Refuse a patch with which no mover would be valid."""
+        if not self.access.patch.documents:
+            return
+        job = _job(sample, mover_pod(sample, self.access, "root"))
         try:
-            job = self._start(task, pod)
-            return MoverWatch(self.client, task, job, self.patience, tell).wait(), user_of(pod)
+            create(self.client, JOBS, job, dry_run=True, strict=True)
         except ApiError as error:
-            raise VolumeError(f"its mover failed: {error}") from error
-        finally:
-            with despite_cancellation(), contextlib.suppress(ClusterError):
-                self._remove(place)
+            # Other refusals are about the sample's namespace, and each mover has its own.
+            is_malformed = error.status == 400 and "webhook" not in error.message
+            if is_malformed or (error.status == 422 and error.fields):
+                cause = error.message.replace("spec.template.", "").split(": ", 1)[-1]
+                raise UsageError(
+                    f"{self.access.patch.path}: the patch does not fit a mover: {cause}."
+                ) from None
+
+    def run(
+        self, task: Task, tell: Callable[[str], None], renew: Renew = dict
+    ) -> tuple[Finished, int]:
+        """Run a mover to its end. Also returns the user that it ran as."""
+        admission = Admission(self.client, task, self._access_in(task.namespace), self.patience)
+        while True:
+            try:
+                node = node_for(self.client, task)
+                pod = admission.pod(node or "", self._is_alone(task.namespace))
+                return self._run_job(task, pod, node is not None, tell, renew)
+            except RefusedError as refusal:
+                admission.give_way(refusal, self._is_alone(task.namespace))
+                if refusal.is_for_quota:
+                    tell(f"its mover waits for room: {refusal}")
+                    pause(1)
+            except _MisplacedError:
+                pass
+            except ApiError as error:
+                raise VolumeError(f"its mover cannot be made: {error}", began=False) from error
 
     def clear(self, namespace: str, name: str) -> None:
         """Stop a mover that an earlier run left, and wait until it cannot write any more."""
@@ -71,61 +107,107 @@ class Movers:
         if left and not finishes_within(lambda: run_each(remove, left, 8), _CLOSE_SECONDS):
             log.warning("Some movers could not be deleted. Kubernetes ends them within minutes.")
 
-    def _admitted(self, task: Task) -> Manifest:
-        """Ask admission by dry run, and go without root or with limits where it insists."""
-        as_root, with_limits = task.may_be_root, False
-        while True:
-            pod = mover_pod(task, self.access, as_root=as_root, with_limits=with_limits)
-            metadata = pod["metadata"] | {"name": f"{task.name}-trial", "namespace": task.namespace}
-            trial = partial(create, self.client, PODS, pod | {"metadata": metadata}, dry_run=True)
-            try:
-                with_retries(trial, _budget_for)
-            except ApiError as error:
-                if "limits" in error.message and not with_limits:
-                    with_limits = True
-                elif as_root:
-                    as_root = False
-                else:
-                    raise VolumeError(f"its mover is refused: {error}", began=False) from error
-            else:
-                return pod
+    def _is_alone(self, namespace: str) -> bool:
+        """Whether no other mover counts against the namespace's quotas."""
+        ended = self._last_ended.get(namespace)
+        is_recent = ended is not None and time.monotonic() - ended < _QUOTA_LAG_SECONDS
+        return not is_recent and all(place[0] != namespace for place in list(self._running))
 
-    def _start(self, task: Task, pod: Manifest) -> Manifest:
-        labels = {MOVER_LABEL: task.verb, NAME_LABEL: task.name}
-        metadata = {"name": task.name, "namespace": task.namespace, "labels": labels}
-        spec = {
-            "backoffLimit": 0,
-            "activeDeadlineSeconds": DEADLINE_AHEAD_SECONDS,
-            "ttlSecondsAfterFinished": _TTL_SECONDS,
-            "template": pod,
-        }
+    def _access_in(self, namespace: str) -> Access:
+        """Look at the user's Secret. It may be missing, or hold more than a variable can."""
+        name = self.access.secret
         try:
-            job = create(self.client, JOBS, {"metadata": metadata, "spec": spec})
+            secret = self.client.get(_SECRETS, namespace, name) if name else {}
+        except ApiError:  # The kubelet will tell.
+            return self.access
+        if secret is None:
+            raise VolumeError(f"its mover needs the Secret {name}, which is missing", began=False)
+        data = secret.get("data") or {}
+        small = tuple(k for k, v in data.items() if len(base64.b64decode(v)) < _LONGEST_VARIABLE)
+        return self.access if len(small) == len(data) else replace(self.access, secret_keys=small)
+
+    def _run_job(
+        self, task: Task, pod: Manifest, is_placed: bool, tell: Callable[[str], None], renew: Renew
+    ) -> tuple[Finished, int]:
+        place, has_secret = (task.namespace, task.name), False
+
+        def supply() -> None:
+            """A Pod cannot start without its Secret, so that waits until the Pod is right."""
+            nonlocal has_secret
+            if fresh := renew():
+                task.files.update(fresh)
+                if has_secret:
+                    self._update_secret(task, fresh)
+            if not has_secret and (is_placed or self._may_start(task)):
+                self._create_secret(task, job)
+                has_secret = True
+
+        try:
+            job = self._create_job(task, pod)
+            return MoverWatch(self.client, task, job, self.patience, tell).wait(supply)
+        except ApiError as error:
+            raise VolumeError(f"its mover failed: {error}", began=has_secret) from error
+        except VolumeError as error:
+            error.began &= has_secret
+            raise
+        except (RefusedError, _MisplacedError):
+            # The next Job has the same name, and its Secret would start this one's Pod.
+            if place in self._running:
+                self.clear(*place)
+                del self._running[place]
+            raise
+        finally:
+            with despite_cancellation(), contextlib.suppress(ClusterError):
+                self._remove(place)
+
+    def _may_start(self, task: Task) -> bool:
+        """Whether a claim that had no volume has one now, which the mover will find."""
+        if node := node_for(self.client, task):
+            raise _MisplacedError
+        return node is not None
+
+    def _create_job(self, task: Task, pod: Manifest) -> Manifest:
+        try:
+            job = create(self.client, JOBS, _job(task, pod))
         except ApiError as error:
             if error.is_conflict:
                 raise VolumeError(f"another run has the mover {task.name}", began=False) from error
+            if (refusal := RefusedError(str(error))).is_for_quota or error.status in (400, 422):
+                raise refusal from error
             raise VolumeError(f"its mover's Job is refused: {error}", began=False) from error
-        uid = self._running[task.namespace, task.name] = job["metadata"]["uid"]
+        self._running[task.namespace, task.name] = job["metadata"]["uid"]
+        return job
+
+    def _create_secret(self, task: Task, job: Manifest) -> None:
         # The Job comes first, so that the Secret is never without an owner.
+        uid = job["metadata"]["uid"]
         owner = {"apiVersion": JOBS.api_version, "kind": JOBS.kind, "name": task.name, "uid": uid}
-        secret = {"metadata": metadata | {"ownerReferences": [owner]}, "stringData": task.variables}
+        metadata = _metadata(task) | {"ownerReferences": [owner]}
         try:
+            secret = {"metadata": metadata, "stringData": task.variables | task.files}
             create(self.client, _SECRETS, secret)
         except ApiError as error:  # A webhook's message could quote the credentials.
-            said = (
-                error.message
-                if error.status in (403, 409) and "webhook" not in error.message
-                else ""
-            )
+            is_plain = error.status in (403, 409) and "webhook" not in error.message
+            said = error.message if is_plain else ""
+            if (full := RefusedError(said)).is_for_quota:
+                raise full from None
             refusal = f"its mover's Secret is refused (HTTP {error.status}) {said}".strip()
             raise VolumeError(refusal, began=False) from None
-        return job
+
+    def _update_secret(self, task: Task, files: dict[str, str]) -> None:
+        try:
+            patch(self.client, _SECRETS, task.namespace, task.name, {"stringData": files})
+        except ApiError as error:  # It can still run again with them, once the old ones fail.
+            log.warning("Cannot renew the credentials of %s (HTTP %s).", task.name, error.status)
 
     def _remove(self, place: tuple[str, str]) -> None:
         if uid := self._running.get(place):
             delete(self.client, JOBS, *place, uid=uid)
-            del self._running[place]
-            self._await_gone(*place)
+            try:
+                self._await_gone(*place)
+            finally:
+                self._last_ended[place[0]] = time.monotonic()
+                del self._running[place]
 
     def _await_gone(self, namespace: str, name: str) -> bool:
         """Wait for the garbage collector, which spares the right to delete Pods and Secrets."""
@@ -140,5 +222,16 @@ class Movers:
         return poll(is_gone, _GONE_SECONDS)
 
 
-def _budget_for(error: Exception) -> Budget | None:
-    return _NOT_READY if isinstance(error, ApiError) and error.is_transient else None
+def _metadata(task: Task) -> Manifest:
+    labels = {MOVER_LABEL: task.verb, NAME_LABEL: task.name}
+    return {"name": task.name, "namespace": task.namespace, "labels": labels}
+
+
+def _job(task: Task, pod: Manifest) -> Manifest:
+    spec = {
+        "backoffLimit": 0,
+        "activeDeadlineSeconds": DEADLINE_AHEAD_SECONDS,
+        "ttlSecondsAfterFinished": _TTL_SECONDS,
+        "template": pod,
+    }
+    return {"metadata": _metadata(task), "spec": spec}

@@ -28,6 +28,8 @@ class Folders:
         self.kube, self._root = kube, root
         self.movers = []
         """Each mover's Pod and variables."""
+        self.secret_in = {}
+        """The contents of the last mover's own Secret, by namespace."""
         self.restic = restic_program()
         """The program that movers run."""
         self.as_pod_user = False
@@ -89,6 +91,7 @@ class Folders:
             return
         variables = _variables(container, secrets)
         self.movers.append((pod, variables))
+        self.secret_in[ns] = secrets[pod["metadata"]["labels"]["kbackup.io/mover-name"]]
         # A snapshot is restored to the path that it was taken of.
         data, own = self._scratch / "data", claim and self.folder(ns, claim)
         if own:

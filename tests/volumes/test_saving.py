@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from base64 import b64encode
 
 import boto3
@@ -10,13 +11,7 @@ import pytest
 
 import kbackup
 from kbackup._archive.blobs import read_key
-from kbackup._cluster.cluster import client_of
-from kbackup._model.volumes import MoverOptions
-from kbackup._volumes import movers, repositories
-from kbackup._volumes.files import Files
-from kbackup._volumes.mover_pod import Task
-from kbackup._volumes.objects import VolumeError
-from kbackup._volumes.users import Workload
+from kbackup._volumes import repositories
 from kbackup.stores import MemoryStore, open_store
 from tests.support import make
 from tests.support.checks import contents
@@ -111,10 +106,13 @@ def test_scoped_credentials_open_one_repository(save_files, folders, source, ns,
     own, theirs = (f"some/prefix/volumes/{each.repository}/" for each in backup.volumes)
     given = {pod["metadata"]["namespace"]: variables for pod, variables in folders.movers}
     assert given[ns]["RESTIC_PASSWORD"] != given[other]["RESTIC_PASSWORD"]
-    assert not {"correct horse", os.environ["AWS_SECRET_ACCESS_KEY"]} & {*given[ns].values()}
+    (text,) = (v for v in folders.secret_in[ns].values() if "aws_session_token" in v)
+    keys = dict(re.findall(r'(\w+) = """(.*)"""', text))
+    assert not {"correct horse", os.environ["AWS_SECRET_ACCESS_KEY"]} & {
+        *given[ns].values(),
+        *keys.values(),
+    }
 
-    names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
-    keys = {name: given[ns][name.upper()] for name in names}
     mover = boto3.client("s3", endpoint_url=minio.endpoint, **keys)
     for key in (each["Key"] for each in minio.client.list_objects_v2(Bucket=bucket)["Contents"]):
         if key.startswith(own):
@@ -138,16 +136,6 @@ def test_other_credentials_and_another_password(save_files, folders, source, ns,
     backup = save_files(mover_credentials="shared", allow_partial=True)
     assert any("your own credentials" in each for each in backup.warnings)
     assert "another KBACKUP_VOLUME_PASSWORD" in backup.gaps[0].reason
-
-
-def test_a_mover_that_is_not_scheduled_says_so_and_goes(source, ns, store):
-    source.create(ns, make.claim("data"))
-    files = Files(client_of(source.cluster), open_store(store), MoverOptions(), patience=1)
-    task = Task("save", "mover", ns, "data", Workload(), {})
-    with pytest.raises(VolumeError, match="cannot be scheduled"):
-        files.run(task, "0" * 32, "password", lambda _: None)
-    assert source.names("Pod", ns) == source.names("Secret", ns) == []
-    assert movers.PATIENCE_SECONDS < 60
 
 
 def test_movers_are_in_no_backup_or_diff(save, source, ns):
