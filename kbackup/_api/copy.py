@@ -54,7 +54,7 @@ def copy(
     volumes = StoredVolumes(reader.store, lambda: client_of(None))
     name = backup.name if name is None else name
     with reporting(progress) as callback, Meter(callback, "copy") as meter:
-        record, damage = copy_backup(reader, store, name, volumes, meter, recipients)
+        record, damage, unlocked = copy_backup(reader, store, name, volumes, meter, recipients)
     refresh_hints(store)
     if warning := getattr(store, "write_warning", ""):
         log.warning("%s", warning)
@@ -75,6 +75,12 @@ def copy(
         raise PartialError(
             f"{copied.name!r} was copied to {store.url}, but the copy has the original's damage: "
             f"{problems}. The moments that do not need these files can be restored from it.",
+            copied,
+        )
+    if unlocked:
+        raise PartialError(
+            f"{copied.name!r} was copied to {store.url}, but its volumes' files are not locked: "
+            f"{some_of(unlocked, 3)}.",
             copied,
         )
     return copied

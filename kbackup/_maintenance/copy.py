@@ -2,6 +2,7 @@
 
 import contextlib
 from functools import partial
+from typing import NamedTuple
 
 from kbackup._archive.blobs import (
     MAX_CHUNK_BYTES,
@@ -20,10 +21,20 @@ from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import run_each
-from kbackup._maintenance.volume_data import StoredVolumes
+from kbackup._maintenance.volume_data import StoredVolumes, lock_files
 from kbackup._model.progress import Meter
 from kbackup._volumes.repositories import Passwords
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
+
+
+class Copied(NamedTuple):
+    """A copy that is stored, and what is wrong with it."""
+
+    record: Record
+    damage: list[str]
+    """Of a log, which is copied for what it still has."""
+    unlocked: list[str]
+    """Why volumes' files lack the store's lock."""
 
 
 def copy_backup(
@@ -33,8 +44,7 @@ def copy_backup(
     volumes: StoredVolumes,
     meter: Meter,
     new_recipients: Recipients | None = None,
-) -> tuple[Record, list[str]]:
-    """Return the copy's record, and the damage of a log, which is copied for what it still has."""
+) -> Copied:
     record = reader.record
     contents, problems = record.contents, []
     with BackupWriter(to, name, new_recipients or reader.recipients) as writer:
@@ -44,6 +54,7 @@ def copy_backup(
             problems = _copy_files(reader, writer, meter)
         volumes.learn_passwords(reader)
         places = volumes.copy(record, writer, meter)
+        unlocked = lock_files(to, places)
         # No losses: its predecessor in the other store may be another backup.
         copied = writer.commit(
             contents,
@@ -56,7 +67,7 @@ def copy_backup(
             rescued=record.rescued,
             volumes=places,
         )
-    return copied, problems
+    return Copied(copied, problems, unlocked)
 
 
 def _copy_files(reader: BackupReader, writer: BackupWriter, meter: Meter) -> list[str]:

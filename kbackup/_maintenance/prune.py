@@ -37,6 +37,7 @@ from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verif
 from kbackup._maintenance.verify import first_problem
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError, being_written
 from kbackup._model.results import Pruned
+from kbackup._volumes.locks import refuse_pruning
 from kbackup._volumes.repositories import all_snapshots, folder_of
 from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
 
@@ -134,8 +135,12 @@ class Pruner:
                 yield Pruned(name=folder_of(name), action="keep", reason=f"{what}, but {why}")
                 continue
             try:
+                if self._dry_run:
+                    refuse_pruning(self._store, name, unused)
                 if self._dry_run or self._volumes.sweep(name, unused):
                     yield Pruned(name=folder_of(name), action="delete", reason=what)
+            except KeyLockedError as error:
+                yield Pruned(name=folder_of(name), action="locked", reason=f"{what}, but {error}")
             except (UncheckedError, StoreError) as error:
                 yield Pruned(name=folder_of(name), action="keep", reason=f"{what}. {error}")
 

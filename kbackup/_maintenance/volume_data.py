@@ -1,6 +1,7 @@
 """Checking, copying and removing the volume data of a store's backups."""
 
 import contextlib
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
@@ -11,15 +12,24 @@ from kbackup._archive.log.replay import objects_at
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record, VolumeData
 from kbackup._archive.writer import BackupWriter
-from kbackup._base.errors import ClusterError, DamagedError, EncryptionError, Error, UsageError
+from kbackup._base.errors import (
+    ClusterError,
+    DamagedError,
+    EncryptionError,
+    Error,
+    StoreError,
+    UsageError,
+)
 from kbackup._cluster.client import Client
 from kbackup._kube.manifests import dig
 from kbackup._model.progress import Meter
 from kbackup._model.results import is_same_cluster
-from kbackup._volumes import repositories, snapshots
+from kbackup._volumes import locks, repositories, snapshots
 from kbackup._volumes.backends import backend_of
 from kbackup._volumes.local import Repository, ResticError
-from kbackup.stores import Store
+from kbackup.stores import KeyLockedError, Store
+
+log = logging.getLogger("kbackup")
 
 
 class UncheckedError(Error):
@@ -91,12 +101,28 @@ class StoredVolumes:
             ).items():
                 target.read(new)
                 ids[old] = new
+            if locks.is_closed(to, name):
+                self._close_for(to, name)
         if to.url == self._store.url:
             return record.volumes or ()
         return tuple(
             each.model_copy(update={"snapshot": ids.get(str(each.snapshot)), "content": None})
             for each in record.volumes or ()
         )
+
+    def _close_for(self, to: Store, name: str) -> None:
+        """A copy keeps its repository's name, so only this store can begin a new one for both."""
+        try:
+            if not locks.is_closed(self._store, name):
+                locks.close(self._store, name)
+        except StoreError as error:
+            log.warning(
+                "The unused data of %s in %s stays locked while copies go there, and this store "
+                "could not be told to begin a new repository. %s",
+                repositories.folder_of(name),
+                to.url,
+                error,
+            )
 
     def check_reach(self, record: Record) -> None:
         """Raise UncheckedError unless this backup's data could be removed from here."""
@@ -118,19 +144,44 @@ class StoredVolumes:
             try:
                 there = repositories.snapshots_in(self._store, name)
                 if ids := [str(each.snapshot) for each in members if each.snapshot in there]:
+                    locks.refuse_pruning(self._store, name, ids)
                     self._repository(members[0]).forget(ids)
-            except (UncheckedError, ResticError) as error:
+                    locks.clear_notes(self._store, name)
+            except KeyLockedError as error:  # No failure: the snapshots bring a later prune back.
+                folder = repositories.folder_of(name)
+                log.warning("Files remain in %s until a later prune: %s", folder, error)
+            except (UncheckedError, StoreError) as error:
                 yield f"Files remain in {repositories.folder_of(name)} until a later prune. {error}"
         for record, data in own.values():
             if data.content and (why := self._delete_snapshot(record, data.content)):
                 yield f"The snapshot of the VolumeSnapshotContent {data.content} may remain: {why}"
 
     def sweep(self, name: str, ids: Collection[str]) -> int:
-        """Remove those of these restic snapshots that kbackup made, and return their number."""
+        """Remove those of these restic snapshots that kbackup made, and return their number.
+
+        If the repository is locked, it raises KeyLockedError, and their data stays.
+        """
         repository = self._repository(VolumeData(method="files", repository=name))
         if own := [each["id"] for each in repository.snapshots() if each["id"] in ids]:
+            try:
+                locks.refuse_pruning(self._store, name, own)
+            except KeyLockedError:
+                self._sweep_locked(repository, own)
+                raise
             repository.forget(own)
+            locks.clear_notes(self._store, name)
         return len(own)
+
+    def _sweep_locked(self, repository: Repository, unused: list[str]) -> None:
+        """Forget the snapshots whose own locks have ended, and see that the data's locks end."""
+        store, name = self._store, repository.name
+        if not locks.is_closed(store, name):
+            used = sorted(set(repositories.snapshots_in(store, name)).difference(unused))
+            if locks.is_worth_closing(store, name, repository.bytes_used_by(used)):
+                locks.close(store, name)
+        # The last one stays, and brings later prunes back for the data.
+        if free := locks.unlocked_snapshots(store, name, unused[:-1]):
+            repository.forget(free, with_data=False)
 
     def _check(self, data: VolumeData, read_data: bool) -> str:
         key = str(data.repository), read_data
@@ -180,6 +231,13 @@ class StoredVolumes:
     @cached_property
     def _client(self) -> Client:
         return self._connect()
+
+
+def lock_files(store: Store, places: Iterable[VolumeData]) -> list[str]:
+    """Give a copy's files the store's lock, and return why some lack it."""
+    found = _by_repository(each for each in places if each.repository).items()
+    problems = (locks.lock_repository(store, n, [str(e.snapshot) for e in own]) for n, own in found)
+    return list(filter(None, problems))
 
 
 def _files_of(record: Record) -> list[VolumeData]:

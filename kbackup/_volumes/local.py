@@ -47,10 +47,19 @@ class Repository:
         listed = self._run("snapshots", "--no-lock", "--json", "--tag", TAG)
         return msgspec.json.decode(listed, type=list[dict[str, Any]] | None) or []
 
-    def forget(self, snapshots: list[str]) -> None:
+    def forget(self, snapshots: list[str], *, with_data: bool = True) -> None:
         """Remove snapshots, and the data that no other has. A backup under way makes it fail."""
         self._run("unlock")  # It removes only the locks of runs that have died.
-        self._run("forget", "--prune", *snapshots)
+        self._run("forget", *(["--prune"] if with_data else []), *snapshots)
+
+    def bytes_used_by(self, snapshots: list[str]) -> int:
+        """How much of the packs these snapshots need."""
+        if not snapshots:
+            return 0
+        output = self._run("stats", "--no-lock", "--json", "--mode=raw-data", *snapshots)
+        stats = msgspec.json.decode(output.splitlines()[-1], type=dict[str, Any])
+        header = 41  # Of each blob, in its pack.
+        return int(stats["total_size"] + header * stats.get("total_blob_count", 0))
 
     def check(self, *, read_data: bool) -> None:
         self._run("check", "--no-lock", *(["--read-data"] if read_data else []))

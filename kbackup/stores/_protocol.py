@@ -1,7 +1,7 @@
 """What a store must do. `kbackup.testing.StoreConformance` checks each obligation."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from kbackup._base.errors import StoreError
@@ -74,6 +74,30 @@ class LockingStore(Store, Protocol):
 
     def hidden_versions(self, prefix: str) -> int:
         """How many deleted or replaced versions the store still keeps below `prefix`."""
+
+
+class Retention(NamedTuple):
+    """How a store locks each key that is written to it."""
+
+    period: timedelta
+    mode: str
+
+
+@runtime_checkable
+class RetainingStore(LockingStore, Protocol):
+    """A store that can lock keys which another program has written."""
+
+    def may_lock(self) -> bool:
+        """False if no key here can be locked."""
+
+    def shows_lock_of(self, key: str) -> bool:
+        """False if the caller may not see it. `lock_on` then finds none."""
+
+    def retention(self) -> Retention | None:
+        """What `put` gives a key, if anything."""
+
+    def retain(self, key: str, until: datetime, mode: str) -> datetime:
+        """Lock a key at least until then, and return the end. Never shorten or weaken a lock."""
 
 
 def check_key(key: str) -> str:

@@ -6,7 +6,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Iterator
-from datetime import UTC
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ from kbackup.stores._protocol import (
     KeyLockedError,
     KeyMissingError,
     Readable,
+    Retention,
     StoredKey,
     check_key,
 )
@@ -105,6 +106,7 @@ class S3Store:
             self._s3 = session.create_client(
                 "s3", endpoint_url=options.get("endpoint"), config=config
             )
+            self._s3.meta.events.register("before-call.s3.PutObjectRetention", _add_md5)
         except (BotoCoreError, ValueError) as error:
             raise StoreError(f"Cannot open {url}: {error}.") from error
 
@@ -152,7 +154,7 @@ class S3Store:
             self._s3.delete_object(**self._at(key))
 
     def lock_on(self, key: str) -> str | None:
-        if not self._may_lock:
+        if not self.may_lock():
             return None
         with contextlib.suppress(KeyMissingError), self._errors("inspect", key):
             head = self._s3.head_object(**self._at(key))
@@ -170,17 +172,57 @@ class S3Store:
             versions = self._paged("list_object_versions", prefix, "Versions")
             return sum(not version["IsLatest"] for version in versions)
 
+    def may_lock(self) -> bool:
+        return self._lock_configuration is not None
+
+    def shows_lock_of(self, key: str) -> bool:
+        with self._errors("inspect", key):
+            try:
+                self._s3.get_object_retention(**self._at(key))
+            except ClientError as error:
+                return _code(error) != "AccessDenied"
+        return True
+
+    def retention(self) -> Retention | None:
+        if self._lock_for:
+            return Retention(self._lock_for, self._lock_mode)
+        default = (self._lock_configuration or {}).get("Rule", {}).get("DefaultRetention", {})
+        days = default.get("Days", 0) + 366 * default.get("Years", 0)
+        return Retention(timedelta(days), default["Mode"]) if days else None
+
+    def retain(self, key: str, until: datetime, mode: str) -> datetime:
+        until = until.replace(microsecond=0) + timedelta(seconds=1)
+        with self._errors("lock", key):
+            try:
+                return self._put_retention(key, until, mode)
+            except ClientError:
+                # S3 refuses to shorten or weaken a lock, in words that differ by service.
+                head = self._s3.head_object(**self._at(key))
+                own: datetime | None = head.get("ObjectLockRetainUntilDate")
+                if own is None or own <= now():
+                    raise
+                strictest = mode if mode == "COMPLIANCE" else head["ObjectLockMode"]
+                if own >= until and head["ObjectLockMode"] == strictest:
+                    return own
+                return self._put_retention(key, max(own, until), strictest)
+
+    def _put_retention(self, key: str, until: datetime, mode: str) -> datetime:
+        retention = {"Mode": mode, "RetainUntilDate": until}
+        self._s3.put_object_retention(**self._at(key), Retention=retention)
+        return until
+
     @cached_property
-    def _may_lock(self) -> bool:
+    def _lock_configuration(self) -> dict[str, Any] | None:
+        """None if the bucket has no Object Lock."""
         if self._is_directory_bucket:
-            return False
+            return None
         with self._errors("inspect", ""):
             try:
-                self._s3.get_object_lock_configuration(Bucket=self._bucket)
+                answer = self._s3.get_object_lock_configuration(Bucket=self._bucket)
             except ClientError as error:
                 # Where the answer is withheld, each key is asked instead.
-                return _code(error) != "ObjectLockConfigurationNotFoundError"
-        return True
+                return None if _code(error) == "ObjectLockConfigurationNotFoundError" else {}
+        return dict(answer.get("ObjectLockConfiguration", {}))
 
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + check_key(key)}
@@ -210,6 +252,8 @@ class S3Store:
             cause = f"{message} ({_code(error)})."
             if self._lock_for and verb == "write" and _code(error) == "AccessDenied":
                 cause += " With lock_for, writing also needs s3:PutObjectRetention."
+            elif verb == "lock" and _code(error) == "AccessDenied":
+                cause += " That needs s3:PutObjectRetention and s3:GetObjectRetention."
             raise StoreError(f"Cannot {verb} {where}: {cause}") from error
         except (BotoCoreError, urllib3.exceptions.HTTPError) as error:
             raise StoreError(f"Cannot {verb} {where}: {str(error).rstrip('.')}.") from error
@@ -225,6 +269,12 @@ class _Download:
 
     def close(self) -> None:
         self._body.close()
+
+
+def _add_md5(params: dict[str, Any], **_: object) -> None:
+    """botocore would send only a CRC32, and several compatible stores insist on an MD5."""
+    digest = hashlib.md5(params["body"], usedforsecurity=False).digest()
+    params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
 
 
 def _code(error: Exception) -> str:

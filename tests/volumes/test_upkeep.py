@@ -88,3 +88,23 @@ def test_prune_spares_a_backup_under_way_and_the_last_with_its_files(
     open_store(store).delete(lost)
     kbackup.prune(store, keep_last=1, allow_partial=True)
     assert kbackup.verify(store, "first").ok
+
+
+@pytest.mark.extended
+def test_prune_keeps_the_backup_before_a_claim_was_emptied(
+    save_files, folders, source, ns, store, tmp_path
+):
+    key, files = kbackup.keygen(tmp_path / "key"), {"table": os.urandom(3_000_000)}
+    folders.claim(ns, "data", files)
+    save_files("good", encrypt_to=key)
+    (folders.folder(ns, "data") / "table").unlink()
+    warnings = save_files("empty", encrypt_to=key).warnings
+    assert any(f"3.0 MB down to 0 B in {ns}/data" in each for each in warnings)
+
+    kbackup.prune(store, keep_last=1)
+    assert kbackup.status(store).items[0].shrunk
+    given = {"cluster": source.cluster, "namespace_map": {ns: f"{ns}-copy"}}
+    with pytest.raises(kbackup.UsageError, match=r"'latest' is refused.*volume data that 'good'"):
+        kbackup.restore(kbackup.open(store, identity=tmp_path / "key"), **given)
+    kbackup.restore(kbackup.open(store, "good", identity=tmp_path / "key"), **given)
+    assert folders.files(f"{ns}-copy", "data") == files
