@@ -32,7 +32,7 @@ from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.volumes import SavingOptions
 from kbackup._scheduling.cron import check_cron
-from kbackup._scheduling.patching import Patch, apply_patches, text_of
+from kbackup._scheduling.patching import Patch, apply_patches, mover_patch_text
 from kbackup._scheduling.rights import rbac_for
 from kbackup._scheduling.volume_rights import volume_rights
 from kbackup._scheduling.workloads import METRICS_PORT, Runner, flags_for, mover_flags
@@ -145,7 +145,7 @@ def schedule(
         claim,
         runs_hooks,
         is_openshift,
-        text_of(movers.mover_patch) if movers.mover_patch else None,
+        mover_patch_text(movers.mover_patch) if movers.mover_patch else None,
     )
     if continuous:
         workloads = [runner.deployment(["watch", name, *taking, f"--listen=:{METRICS_PORT}"])]

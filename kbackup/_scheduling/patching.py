@@ -11,6 +11,7 @@ from kbackup._kube.manifests import Manifest, clone, dig, each, key_of
 from kbackup._kube.patches import strategically_merged
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.yaml_reading import read_documents
+from kbackup._volumes.mover_patch import MoverPatch
 
 Patch = str | os.PathLike[str] | Manifest
 
@@ -45,11 +46,9 @@ def apply_patches(manifests: list[Manifest], patches: Sequence[Patch]) -> None:
         _refuse_imageless(manifests, where)
 
 
-def text_of(path: str) -> str:
-    """Read a patch file that the Pod is to apply. A bad one is refused now, not in the Pod."""
-    for where, document in _documents(path):
-        if not isinstance(document, dict):
-            raise UsageError(f"{where}: a patch is a mapping of fields.")
+def mover_patch_text(path: str) -> str:
+    """Read the file for the Pod to apply. A bad one is refused now, and not at the first run."""
+    MoverPatch.read(path)
     return decode_text(expand_path(path).read_bytes(), path)
 
 

@@ -18,19 +18,22 @@ def volume_rights(method: str | None, runs_hooks: bool) -> Rights:
     inside, outside = [], []
     if method:
         inside += [_rule("", "persistentvolumeclaims", "get"), _rule("", "pods", "list")]
+        outside.append(_rule("", "persistentvolumes", "get"))
     if method == "files":
         inside += [
             _rule("batch", "jobs", "create", "patch", "delete", "get"),
             # Admission is asked about the mover by a dry run of its Pod.
             _rule("", "pods", "create"),
             _rule("", "pods/log", "get"),
-            _rule("", "secrets", "create", "get", "list"),
+            _rule("", "secrets", "create", "get", "list", "patch"),  # To renew credentials.
+            _rule("", "limitranges", "list"),
+            _rule("", "resourcequotas", "list"),
             _rule("", "events", "list"),
         ]
+        outside.append(_rule("", "nodes", "list"))  # To place the mover of a hostPath volume.
     if method == "snapshots":
         inside.append(_rule(_SNAPSHOTS, "volumesnapshots", "create", "get", "delete"))
         outside += [
-            _rule("", "persistentvolumes", "get"),
             _rule(_SNAPSHOTS, "volumesnapshotclasses", "list"),
             _rule(_SNAPSHOTS, "volumesnapshotcontents", "get", "patch", "delete"),
         ]

@@ -58,7 +58,7 @@ class VolumeSaver:
         """It refuses at once what cannot work."""
         self._client, self._method, self._runs_hooks = client, method, hooks
         self._files = Files(client, store, options) if method == "files" else None
-        self._snapshots = Snapshots(client)
+        self._snapshots = Snapshots(client, options._long_timeout)
         self._choice = Choice(method or "files", options.exclude_volumes)
         self._hooked: set[Key] = set()
         self._added_before: dict[Key, int] = {}

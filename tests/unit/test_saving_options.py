@@ -84,5 +84,5 @@ def test_a_schedule_gives_no_timeout_of_its_own():
 
 
 def test_a_schedule_refuses_a_patch_that_cannot_be_read(tmp_path):
-    with pytest.raises(kbackup.UsageError, match="Cannot read the patch"):
+    with pytest.raises(kbackup.UsageError, match="Cannot read the mover patch"):
         scheduled(mover_patch=tmp_path / "absent")

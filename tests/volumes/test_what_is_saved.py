@@ -94,6 +94,27 @@ def test_only_the_changes_are_read_while_frozen(save_files, folders, source, ns,
     assert "*.tmp" in cli("show", "one").out
 
 
+@pytest.mark.extended
+def test_a_schedules_rights_suffice(save_files, folders, source, ns, store, proxy):
+    def as_account(request):
+        request.headers["Impersonate-User"] = f"system:serviceaccount:{ns}:kbackup-{ns}"
+        if not request.path.endswith("/exec") and request.method == "GET":
+            refused.extend([request.path] if request.forward().status == 403 else [])
+
+    given = {"namespaces": ns, "kinds": "pvc", "volume_data": "files", "no_encryption": True}
+    *access, _ = kbackup.schedule(store, ns, image="i", cron="@daily", run_in=ns, **given)
+    for manifest in access:
+        source.create(manifest["metadata"].get("namespace"), manifest)
+    folders.claim(ns, "data")
+    run_pod(source, ns, "db", claims=["data"])
+    execs, refused = Execs(proxy(source)), []
+    execs.fault = as_account
+    assert save_files(cluster=execs.cluster, **given).point_in_time
+    # A mover would do without these, and be placed or sized worse.
+    needed = {"persistentvolumes", "limitranges", "resourcequotas", "pods"}
+    assert [path for path in refused if needed & set(path.split("/"))] == []
+
+
 def test_nothing_is_frozen_for_a_claim_that_cannot_be_saved(save_files, folders, source, ns, execs):
     folders.claim(ns, "block", volumeMode="Block")
     run_pod(source, ns, "db", claims=["block"])
