@@ -24,6 +24,10 @@ class RefusedError(Exception):
         self.is_for_quota = "exceeded quota" in message
 
 
+class FullNodeError(RefusedError):
+    """The kubelet of the one node that has the volume found no room for the mover's requests."""
+
+
 class Admission:
     """Offers one mover's Pod in one form after another.
 
@@ -36,7 +40,7 @@ class Admission:
         self._identities: list[Identity] = ["workload", "assigned"]
         if task.may_be_root:
             self._identities.insert(0, "root")
-        self._with_limits = self._is_too_large = False
+        self._with_limits = self._is_frugal = self._is_too_large = False
         self._reason = ""
         self._waiting_since: float | None = None
 
@@ -44,12 +48,14 @@ class Admission:
         """The next form, which has passed a dry run. Otherwise it raises RefusedError."""
         task, room = self._task, Room.of(self._client, self._task.namespace)
         pod = mover_pod(task, self._access, self._identities[0], node)
-        room.fit(pod, is_alone=is_alone, with_limits=self._with_limits)
+        room.fit(pod, is_alone=is_alone, with_limits=self._with_limits, is_frugal=self._is_frugal)
         metadata = pod["metadata"] | {"name": f"{task.name}-trial", "namespace": task.namespace}
         whole = pod | {"metadata": metadata}
         self._is_too_large = is_alone and room.never_has_room_for(whole)
         try:
-            with_retries(partial(create, self._client, PODS, whole, dry_run=True), _budget_for)
+            strict = bool(self._access.patch.documents)
+            trial = partial(create, self._client, PODS, whole, dry_run=True, strict=strict)
+            with_retries(trial, _budget_for)
         except ApiError as error:
             if error.is_transient:
                 raise VolumeError(f"its mover is refused: {error}", began=False) from error
@@ -59,7 +65,11 @@ class Admission:
     def give_way(self, refusal: RefusedError, is_alone: bool) -> None:
         """Choose the next form, or raise VolumeError if there is none."""
         reason = str(refusal)
-        if refusal.is_for_quota:
+        if isinstance(refusal, FullNodeError):
+            if self._is_frugal:
+                raise VolumeError(f"its mover did not run: {reason}", began=False)
+            self._is_frugal = True
+        elif refusal.is_for_quota:
             # While another mover runs, room is sure to come.
             if self._waiting_since is None or not is_alone:
                 self._waiting_since = time.monotonic()

@@ -49,8 +49,13 @@ class Room:
     def of(cls, client: Client, namespace: str) -> "Room":
         return cls(*(listed_if_allowed(client, t, namespace) or [] for t in (_RANGES, _QUOTAS)))
 
-    def fit(self, pod: Manifest, *, is_alone: bool, with_limits: bool) -> None:
-        """Give the mover the requests and limits that no patch has given it."""
+    def fit(
+        self, pod: Manifest, *, is_alone: bool, with_limits: bool, is_frugal: bool = False
+    ) -> None:
+        """Give the mover the requests and limits that no patch has given it.
+
+        A frugal one requests no more than the namespace demands.
+        """
         container = container_of(pod)
         given = container.get("resources") or {}
         requests, limits = dict(given.get("requests") or {}), dict(given.get("limits") or {})
@@ -60,6 +65,8 @@ class Room:
         for name, need in _NEEDS.items():
             least = need.least if is_alone else need.worth_waiting_for
             asked = (parse_quantity(amounts.get(name)) for amounts in (requests, limits))
+            if is_frugal:
+                free[f"requests.{name}"] = Decimal(0)
             request, limit = self._amounts(name, free, least, with_limits, *asked)
             requests.setdefault(name, _text(request, need))
             if limit is not None:
@@ -82,7 +89,7 @@ class Room:
         limit: Decimal | None,
     ) -> tuple[Decimal, Decimal | None]:
         need = _NEEDS[name]
-        lowest = max(self._bounds("min", name), default=need.size)
+        lowest = max(self._bounds("min", name), default=Decimal(0))
         highest = min(self._bounds("max", name), default=_ANY)
         ratio = min(self._bounds("maxLimitRequestRatio", name), default=_ANY)
         # A default limit is meant for any Pod, and can be far too low for restic.

@@ -11,7 +11,7 @@ from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest, dig, each
-from kbackup._volumes.mover_admission import RefusedError
+from kbackup._volumes.mover_admission import FullNodeError, RefusedError
 from kbackup._volumes.mover_output import Output
 from kbackup._volumes.mover_patch import CONTAINER, container_of
 from kbackup._volumes.mover_pod import NAME_LABEL, Task, user_of
@@ -107,6 +107,8 @@ class MoverWatch:
         self._user = user_of(pod)
         if self._user is None:
             raise RefusedError("admission gave it no user")
+        if (dig(pod, "status", "reason") or "").startswith("OutOf"):
+            raise FullNodeError(dig(pod, "status", "message") or "its node is full")
         statuses = each(pod, "status", "containerStatuses")
         state = next(
             (each.get("state") or {} for each in statuses if each["name"] == CONTAINER), {}

@@ -228,6 +228,15 @@ def test_a_bad_patch_is_refused_before_any_write(bench, store, tmp_path, text, m
     assert not list(open_store(store).list(""))
 
 
+@pytest.mark.extended
+def test_a_misspelt_field_is_refused_where_only_the_mover_can_be_tried(bench, source, ns, tmp_path):
+    (tmp_path / "patch.yaml").write_text("spec: {nodeselector: {a: b}}")
+    source.tenant(tmp_path / "tenant", ns)
+    elsewhere = source.kubeconfig_for(tmp_path / "other", {"token": source.token, "as": ns})
+    files = bench.files(kbackup.Cluster(elsewhere), mover_patch=tmp_path / "patch.yaml")
+    assert 'unknown field "spec.nodeselector"' in str(bench.start(files=files)())
+
+
 def test_autoscalers_leave_it_alone_and_aks_gives_it_an_identity(bench, source, ns):
     source.create(ns, make.account("backup"))
     pod = bench.run(files=bench.files(mover_credentials="account:backup"))

@@ -102,6 +102,16 @@ def test_a_tenant_who_cannot_see_the_volume(bench, source, ns, tmp_path):
     assert node_of(bench.run("save", files)) is None
 
 
+@pytest.mark.extended
+def test_on_a_full_node_it_goes_without_requests(bench, source, ns):
+    bench.claim()
+    result, first = bench.start("save", node="n1"), bench.ready()
+    source.set_status("Pod", ns, first["metadata"]["name"], phase="Failed", reason="OutOfcpu")
+    bench.end(second := bench.ready())
+    assert second["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "0", "memory": "0"}}
+    assert result() == 0
+
+
 @pytest.mark.parametrize("verb", ["check", "read"])
 def test_reading_a_repository_needs_no_claim_or_node(bench, verb):
     pod = bench.run(verb, node="n1")
