@@ -65,8 +65,15 @@ class Diff(Displayed, DiffInfo):
                 "This diff was edited, so its plan would differ from what it shows. "
                 "Pass filters to plan(), or use Plan.narrow()."
             )
-        filters = self._filters, parse_arguments(arguments)[0]
-        check = partial(refuse_doubtful_latest, self._backup, *filters, moment=self._at)
+        own, options = parse_arguments(arguments)
+        check = partial(
+            refuse_doubtful_latest,
+            self._backup,
+            self._filters,
+            own,
+            moment=self._at,
+            volume_data=options.volume_data,
+        )
         check()
         target = or_current(cluster or (self._cluster and by_default(self._cluster)))
         given, caveats = {"existing": "update", **arguments}, caveats_of(self._backup, self._saved)

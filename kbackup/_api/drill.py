@@ -113,7 +113,7 @@ def drill(
 ) -> Drill:
     """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
     started, (filters, options) = time.monotonic(), parse_arguments(arguments)
-    refuse_doubtful_latest(backup, filters, moment=at)
+    refuse_doubtful_latest(backup, filters, moment=at, volume_data=False)
     objects = salvaged_objects_of(backup, at) if options.salvage else objects_of(backup, at)
     objects.selection(filters)  # Mistakes should not wait for a sandbox.
     gaps = Caveats(caveats_of(backup, objects).gaps)

@@ -61,7 +61,9 @@ def plan(
     reader = reader_of(backup)
     filters, options = parse_arguments(arguments)
     moment = deleted_since if at is None else at
-    check = partial(refuse_doubtful_latest, backup, filters, moment=moment)
+    check = partial(
+        refuse_doubtful_latest, backup, filters, moment=moment, volume_data=options.volume_data
+    )
     check()
     salvage = options.salvage
     if deleted_since is None:

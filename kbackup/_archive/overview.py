@@ -137,9 +137,15 @@ class Overview:
         found = (each for each in self._briefs.values() if self.series_of(each) in series)
         return sorted(found, key=self.date_of, reverse=True)
 
+    def written_as(self, brief: Brief) -> str | None:
+        """The name under which `backup` or `watch` took it, even if only its context gave that."""
+        if brief.safety or brief.imported:
+            return None
+        return brief.cluster_name or self._context_names.get(brief.source_id)
+
     def written_under(self, name: str) -> list[Brief]:
         """The backups that were taken of a cluster with this name, newest first."""
-        found = (b for b in self._briefs.values() if b.cluster_name == name and _is_taken(b))
+        found = (b for b in self._briefs.values() if self.written_as(b) == name)
         return sorted(found, key=self.date_of, reverse=True)
 
     def owner_of(self, brief: Brief) -> str:
@@ -169,7 +175,7 @@ class Overview:
         """Say so if these backups have the name, and are of several clusters."""
         if name not in self._shared_names:
             return ""
-        owners = self.by_owner(b for b in newest_first if b.cluster_name == name and _is_taken(b))
+        owners = self.by_owner(b for b in newest_first if self.written_as(b) == name)
         if len(owners) < 2:
             return ""
         listed = some_of((described_by_id(own[0]) for own in owners.values()), 10)
@@ -221,6 +227,13 @@ class Overview:
         named = [each for each in self._briefs.values() if each.cluster_name]
         self._cluster_names = _if_unique({(e.source_id, e.cluster_name) for e in named})
         self._named_series = _if_unique({(e.series, e.named_series) for e in named})
+        given = {each.cluster_name for each in (*named, self._writer) if each}
+        # A cluster that goes by its context shares that name with one that is given it.
+        self._context_names = {
+            each.source_id: each.source_name
+            for each in self._briefs.values()
+            if each.source_name in given and each.source_id not in self._cluster_names
+        }
         self._learn_owners()
 
     def _learn_owners(self) -> None:
@@ -238,8 +251,10 @@ class Overview:
         several = {name: own for name, own in sources.items() if len(set(map(cluster_id, own))) > 1}
         self._with_several_ids = several.keys()
         self._owners = Owners(several, self._retirements if several else ())
-        named = (e for e in self._briefs.values() if e.cluster_name in several and _is_taken(e))
-        owners = _if_unique({(str(each.cluster_name), self.owner_of(each)) for each in named})
+        named = (
+            (e for e in self._briefs.values() if self.written_as(e) in several) if several else ()
+        )
+        owners = _if_unique({(str(self.written_as(each)), self.owner_of(each)) for each in named})
         self._shared_names = {name for name, owner in owners.items() if owner is None}
 
     @cached_property
@@ -247,12 +262,8 @@ class Overview:
         return [*read_retirements(self.store), *self._retiring]
 
     def _goes_by(self, cluster_name: str | None, source_id: str) -> str:
-        return cluster_name or self._cluster_names.get(source_id) or source_id
-
-
-def _is_taken(brief: Brief) -> bool:
-    """Whether `backup` or `watch` made it."""
-    return not (brief.safety or brief.imported)
+        known = self._cluster_names.get(source_id) or self._context_names.get(source_id)
+        return cluster_name or known or source_id
 
 
 def described_by_id(newest: Brief) -> str:

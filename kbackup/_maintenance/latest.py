@@ -73,13 +73,15 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
         *_passed_over(overview, newest, briefs, known),
         *_other_clusters(overview, own, [by_name[info.name] for info, _ in listed]),
     ]
-    if shared := overview.about_shared_name(own.cluster_name, briefs):
+    # Labels do not tell which of the clusters is meant.
+    name, unlabelled = overview.written_as(own), overview.briefs(Wanted(wanted.cluster_name))
+    if shared := overview.about_shared_name(name, unlabelled):
         warnings.append(f"'latest' is {own.name}. {shared}")
     if newest.continuous:
         warnings += about_earlier_log(reader, [r for _, r in listed if r])
     else:
         warnings += losses_since(overview, reader, series)
-    ambiguity = why_ambiguous("latest", own.cluster_name, shared)
+    ambiguity = why_ambiguous("latest", name, shared)
     ambiguity = ambiguity or _ambiguity(overview, listed, by_name)
     earlier = earlier_backups(overview, own, newest.created, reader.record.losses or ())
     return Latest(reader, tuple(warnings), ambiguity, earlier)

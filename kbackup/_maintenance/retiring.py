@@ -35,6 +35,16 @@ def plan_retirements(overview: Overview, name: str, ids: Sequence[str]) -> list[
             f"These would remain: {left}."
         )
     successor = newest[staying[0]]
+    named = (
+        b for b in overview.briefs() if b.cluster_id == successor.cluster_id and b.cluster_name
+    )
+    present = next(named, successor).cluster_name
+    # A log is dated by its start, and may well be running still.
+    if present not in (name, None) and not successor.continuous:
+        raise UsageError(
+            f"The cluster {successor.cluster_id[:SHORT_ID]} now writes as {present!r}, so it has "
+            f"not replaced {name!r}. If it got that name by mistake, delete its backups under it."
+        )
     for last in (newest[owner] for owner in retiring):
         if overview.date_of(last) > overview.date_of(successor):
             raise UsageError(

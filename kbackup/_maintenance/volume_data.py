@@ -145,7 +145,10 @@ class StoredVolumes:
                 there = repositories.snapshots_in(self._store, name)
                 if ids := [str(each.snapshot) for each in members if each.snapshot in there]:
                     locks.refuse_pruning(self._store, name, ids)
-                    self._repository(members[0]).forget(ids)
+                    if repositories.is_damaged(self._store, name):
+                        repositories.forget_in_damaged(self._store, name, ids)
+                    else:
+                        self._repository(members[0]).forget(ids)
                     locks.clear_notes(self._store, name)
             except KeyLockedError as error:  # No failure: the snapshots bring a later prune back.
                 folder = repositories.folder_of(name)
@@ -161,6 +164,9 @@ class StoredVolumes:
 
         If the repository is locked, it raises KeyLockedError, and their data stays.
         """
+        if repositories.is_damaged(self._store, name):
+            locks.refuse_pruning(self._store, name, list(ids))
+            return repositories.forget_in_damaged(self._store, name, ids)
         repository = self._repository(VolumeData(method="files", repository=name))
         if own := [each["id"] for each in repository.snapshots() if each["id"] in ids]:
             try:

@@ -78,7 +78,7 @@ def _s3(url: str, endpoint: str | None) -> Backend:
 
     access = S3Access(url)
     lookup = {"path": "path", "virtual": "dns"}.get(access.options.get("addressing", ""))
-    ignored = sorted(access.options.keys() & {"sse", "kms_key", "storage_class", "lock_for"})
+    ignored = sorted(access.options.keys() & {"sse", "kms_key", "storage_class"})
     warning = f"The volumes' files get the bucket's defaults, and not {', '.join(ignored)}."
     return Backend(
         f"s3:{(endpoint or access.endpoint).rstrip('/')}/{access.bucket}/{access.prefix}{VOLUMES}",

@@ -16,7 +16,7 @@ from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
 from kbackup._volumes import repositories
 from kbackup._volumes.files import Files, Tell
-from kbackup._volumes.locks import lock_repository
+from kbackup._volumes.locks import is_closed, lock_repository
 from kbackup._volumes.mover_output import Status
 from kbackup._volumes.mover_pod import Task, Verb
 from kbackup._volumes.mover_watch import Finished
@@ -162,7 +162,7 @@ class FileSaver:
         with self._preparing[namespace]:
             if namespace not in self._repositories:
                 for name in repositories.generations(self._succession.first_repository(namespace)):
-                    if repositories.is_damaged(self._store, name):
+                    if repositories.is_damaged(self._store, name) or is_closed(self._store, name):
                         continue
                     self._writer.announce_writes_to(name)
                     if self._is_sound(name, what, tell):

@@ -7,7 +7,8 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from datetime import timedelta
 
 import msgspec
 
@@ -15,6 +16,7 @@ from kbackup._archive import layout
 from kbackup._archive.blobs import create_key, has_key, read_key
 from kbackup._archive.records import VolumeData, digest
 from kbackup._base.errors import DamagedError, EncryptionError, StoreError, UsageError
+from kbackup._base.times import now
 from kbackup._model.volumes import SavedVolume
 from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
@@ -22,6 +24,7 @@ PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
 TAG = "kbackup"
 """On each restic snapshot that kbackup makes. It never forgets any other."""
 
+_LONGEST_BACKUP = timedelta(hours=25)
 _SNAPSHOT_KEY = re.compile(rf"{layout.VOLUMES}({layout.REPOSITORY})/snapshots/([0-9a-f]{{64}})")
 
 
@@ -53,6 +56,21 @@ def mark_damaged(store: Store, repository: str) -> bool:
         create_key(store, f"{folder_of(repository)}damaged", b"")
         return True
     return False
+
+
+def forget_in_damaged(store: Store, repository: str, snapshots: Collection[str]) -> int:
+    """Remove snapshots where restic cannot prune, and all data with the last. Returns how many."""
+    folder = folder_of(repository)
+    keys = {each.key.removeprefix(folder): each for each in store.list(folder)}
+    if now() - keys["damaged"].modified < _LONGEST_BACKUP:
+        return 0  # A backup that began before the mark may still add a snapshot.
+    going = [f"snapshots/{each}" for each in snapshots]
+    if {name for name in keys if name.startswith("snapshots/")} <= set(going):
+        # The snapshots go last, since they bring a prune that was stopped back.
+        going[:0] = (name for name in keys if name.startswith(("data/", "index/")))
+    for name in going:
+        store.delete(folder + name)
+    return len(snapshots)
 
 
 def generations(first: str) -> Iterator[str]:

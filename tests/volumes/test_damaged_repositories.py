@@ -2,10 +2,12 @@
 
 import os
 import random
+from datetime import timedelta
 
 import pytest
 
 import kbackup
+from kbackup._volumes import repositories
 from kbackup.stores import open_store
 from tests.support.checks import item
 from tests.support.volumes import Folders, read
@@ -139,3 +141,21 @@ def test_a_name_alone_gives_no_cluster_anothers_repository(
         there.claim(target.new_namespace(ns), "data")
         stray = save_files("stray", cluster=target.cluster, cluster_name="prod")
     assert stray.volumes[0].repository != first.volumes[0].repository
+
+
+def test_a_damaged_repository_goes_with_its_last_backup(
+    ns, store, folders, save_files, monkeypatch
+):
+    def packs(backup):
+        return list(open_store(store).list(f"volumes/{backup.volumes[0].repository}/data/"))
+
+    folders.claim(ns, "data", {"a": b"first"})
+    first = save_files("first")
+    damage(store, random.Random(0), "data/", loses=True)
+    second = save_files("second")
+    assert any("saved anew" in each for each in second.warnings)
+    kbackup.delete(store, "first")
+    assert packs(first), "a backup that is under way may still use it"
+    monkeypatch.setattr(repositories, "_LONGEST_BACKUP", timedelta())
+    kbackup.prune(store, keep_last=1)
+    assert (packs(first), kbackup.verify(store, "second").items[0].ok) == ([], True)

@@ -243,6 +243,7 @@ def test_unused_data_waits_for_the_locks_and_then_goes(
     assert before.isdisjoint(bucket.hidden_while_locked())
     assert not list(open_store(url).list("retained/"))
     assert kbackup.verify(url, "third").ok
+    assert save_files("fourth", store=url).volumes[0].repository != repository
 
 
 def test_a_repository_with_little_unused_data_stays_open(bucket, monkeypatch):

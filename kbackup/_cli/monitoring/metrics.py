@@ -37,7 +37,7 @@ _HELP = {
     "series_last_complete_timestamp_seconds": "When its last complete backup was taken, or 0.",
     "series_objects": "Objects in its last complete backup.",
     "series_size_bytes": "The size of its last complete backup.",
-    "series_shrunk": "1 if that has lost most of the objects of a recent one.",
+    "series_shrunk": "1 if that has lost most of the objects or volume data of a recent one.",
     "series_gaps": "Gaps in its newest backup.",
     "series_lag_seconds": "How far its watcher is behind.",
 }
