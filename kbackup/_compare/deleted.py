@@ -13,8 +13,7 @@ from kbackup._compare.teardowns import Teardowns
 from kbackup._kube.identity import NAMESPACE, Key, split_api_version
 from kbackup._kube.manifests import controller_of, dig
 from kbackup._kube.releases import is_history, status_of
-from kbackup._kube.short_lived import SHORT_LIVED_KINDS as SHORT_LIVED_KINDS
-from kbackup._kube.short_lived import is_spent_hook
+from kbackup._kube.short_lived import SHORT_LIVED_KINDS, is_spent_hook
 
 # The times in an object are by another's clock, and in whole seconds.
 _CLOCK_MARGIN = timedelta(seconds=10)

@@ -11,8 +11,8 @@ from kbackup._archive.log.replay import state_with
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
-from kbackup._compare.deleted import SHORT_LIVED_KINDS
 from kbackup._kube.identity import Entry, Key, ResourceType
+from kbackup._kube.short_lived import SHORT_LIVED_KINDS
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet, SavedReleaseClaims
 from kbackup._model.selection import Selection

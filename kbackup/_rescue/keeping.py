@@ -23,7 +23,7 @@ from kbackup._base.threads import check_cancelled, in_background, stop_with
 from kbackup._kube.identity import Entry
 from kbackup._model.objects import ObjectSet
 from kbackup.stores import FileStore, Store
-from kbackup.stores._registry import _default_folder
+from kbackup.stores._registry import default_folder
 
 # A store that takes no chunk for this long counts as dead. Its own retries can take minutes.
 PATIENCE_SECONDS = 20
@@ -87,7 +87,7 @@ class Keeper:
         causes = [cause]
         with holding_signals():
             recipients = self._best_recipients()
-            for folder in (_default_folder, _temporary_folder):
+            for folder in (default_folder, _temporary_folder):
                 try:
                     writer, record = self._write_under_free_name(folder, recipients, details)
                 except Exception as error:

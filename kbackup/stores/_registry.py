@@ -17,7 +17,7 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/+)(.*)", re.DOTALL)
 def open_store(store: StoreLike | None = None) -> Store:
     """The store at a URL or path. None is `$KBACKUP_STORE`, or else the user's data folder."""
     if store is None:
-        store = os.environ.get("KBACKUP_STORE") or _default_folder()
+        store = os.environ.get("KBACKUP_STORE") or default_folder()
     if not isinstance(store, str | os.PathLike):
         if not isinstance(store, Store):
             raise UsageError(f"Expected a URL, a path or a Store, not {type(store).__name__}.")
@@ -45,7 +45,7 @@ def open_store(store: StoreLike | None = None) -> Store:
     return opened
 
 
-def _default_folder() -> str:
+def default_folder() -> str:
     import platformdirs
 
     return os.path.join(platformdirs.user_data_dir("kbackup"), "backups")
