@@ -9,6 +9,7 @@ from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.watch_names import find_named
 from kbackup._base.arguments import checked
+from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_moment
 from kbackup._cluster.cluster import Cluster, client_of
@@ -84,6 +85,11 @@ def open(
     `at` is a moment of a continuous backup, such as "15m" for that long ago.
     `identity` is an age key file or its text. `passphrase` may be a function that asks for one.
     """
+    if name == "latest" and cluster_name == "":
+        raise UsageError(
+            "The cluster name is empty, so 'latest' could be any cluster's backup. Give the "
+            "cluster's name, leave the cluster name out, or name the backup."
+        )
     opened, identities = open_store(store), Identities(identity, passphrase)
     moment = None if at is None else parse_moment(at)
     wanted = Wanted(cluster_name_from(cluster_name), labels or {})

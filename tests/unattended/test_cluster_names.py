@@ -32,6 +32,8 @@ def test_a_name_selects_a_cluster_in_every_command(put, cli, store, monkeypatch)
         ran = cli(*command)
         assert (ran.status, "is of the cluster 'dev'" in ran.err) == (2, True)
     assert cli("get", "d1", "--cluster-name", "").status == 0
+    with pytest.raises(kbackup.UsageError, match="cluster name is empty"):
+        kbackup.open(store, "latest", cluster_name="")
     for command in (["show", "latest"], ["verify", "--all"], ["prune"], ["history", "cm/c0"]):
         ran = cli(*command, "--cluster-name", "prd")
         assert (ran.status, "Did you mean 'prod'?" in ran.err) == (1, True)
