@@ -68,6 +68,8 @@ class Confirmer:
             return False
         try:
             watches.check_continuity()  # After a restore of etcd, probes are silent too.
+            if not watches.knows_every_type():
+                return False
         except ClusterError:
             return False
         if watches.lag() is None:

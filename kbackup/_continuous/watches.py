@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 from kbackup._archive.log.format import Base
@@ -27,7 +28,7 @@ from kbackup._continuous.events import EventRecorder
 from kbackup._continuous.stream import Stream
 from kbackup._continuous.witness import Newest
 from kbackup._kube.catalog import is_glob
-from kbackup._kube.identity import API_SERVICE, CRD, NAMESPACE, ResourceType
+from kbackup._kube.identity import API_SERVICE, CRD, NAMESPACE, Entry, ResourceType
 from kbackup._model.progress import Meter
 from kbackup._model.selection import NamespaceLabels, opted_out
 
@@ -69,6 +70,11 @@ class Watches:
         self._based_at = time.monotonic()
         self._rediscover_at = [time.monotonic() + _REDISCOVER_SECONDS]
         self._needs_base = False
+        self._known_types = {type.id for type in scope.catalog}
+        """The ids of the served types that are followed, or need not be."""
+        self._types_known_at, self._has_new_types = log_writer.now(), False
+        self._defined_at: dict[str, datetime] = {}
+        """When the first change to each CRD was received. Its name is its type's id."""
         self._continuity = Continuity(
             scope.client,
             ClusterIdentity(scope.client, source_id, log_writer),
@@ -104,6 +110,15 @@ class Watches:
 
     def check_continuity(self) -> None:
         self._continuity.check()
+
+    def knows_every_type(self) -> bool:
+        """Ask the server whether it has a new type. If so, `maintain` adopts that at once."""
+        asked_at = self._log_writer.now()
+        if self._served_types() <= self._known_types:
+            self._types_known_at = asked_at
+            return True
+        self._has_new_types = True
+        return False
 
     @property
     def _is_in_doubt(self) -> bool:
@@ -148,6 +163,7 @@ class Watches:
             recorder.forget()
         recorder.namespaces_changed.clear()
         dead = [place for place, stream in self._streams.items() if stream.ended_by]
+        unseen_since = self._unfollowed_types() if self._selected else {}
         writer, replay_from = log_writer.begin_base()
         scope, auxiliary, newest = self._scope, self._auxiliary_revisions(), Newest()
         pin = choose_pin(scope)
@@ -165,6 +181,8 @@ class Watches:
                 self._drop(place)
             for listed in captured.lists:
                 self._follow(listed)
+            if unseen_since:
+                log_writer.withdraw(min(unseen_since.values()))
         self._unreadable = {each.type.id for each in captured.lists if not each.revisions}
         for type, revision in auxiliary.items():
             if self._can_start(type, ""):
@@ -198,11 +216,15 @@ class Watches:
             self._rediscover()
             with contextlib.suppress(Rewound):  # The next call starts over.
                 self.take_base(Meter(None, "backup"))
-        elif now >= self._rediscover_at[0]:
-            if self._types_have_changed():
+        elif self._has_new_types or now >= self._rediscover_at[0]:
+            served = self._served_types()
+            if served != {type.id for type in self._scope.catalog}:
                 self._rediscover()
             self._adopt_new_types()
-            self._rediscover_at = self._rediscover_at[1:] or [now + _REDISCOVER_SECONDS]
+            self._known_types = served & {type.id for type in self._scope.catalog}
+            self._has_new_types = False
+            if now >= self._rediscover_at[0]:
+                self._rediscover_at = self._rediscover_at[1:] or [now + _REDISCOVER_SECONDS]
 
     def _waits_for_watches(self, now: float) -> bool:
         self._base_at = self._base_at or now + _CATCH_UP_SECONDS
@@ -227,10 +249,9 @@ class Watches:
             self._log_writer.close_segment(rewound=True)
         self._continuity.start_over()
 
-    def _types_have_changed(self) -> bool:
-        """Whether the served types changed. It uses discovery, which is cheaper than `survey`."""
-        served = discover(self._scope.client.transport)
-        return {type.id for type in served} != {type.id for type in self._scope.catalog}
+    def _served_types(self) -> set[str]:
+        """Their ids. It uses discovery, which is cheaper than `survey`."""
+        return {type.id for type in discover(self._scope.client.transport)}
 
     def _base_is_due(self, now: float) -> bool:
         age, changes = now - self._based_at, self._log_writer.changes_since_base
@@ -274,13 +295,28 @@ class Watches:
     def _adopt_new_types(self) -> None:
         # A discarded try does no harm here: the next one records the same objects.
         as_changes = CallbackSink(partial(self._recorder.take, "ADDED"))
+        for type, since in self._unfollowed_types().items():
+            self._continuity.check()
+            listed = list_type(self._scope, type, "", lambda: as_changes)
+            self._follow(listed)
+            self._needs_base |= bool(listed.gaps)  # Only a base can record a gap.
+            if listed.revisions or listed.gaps:
+                self._log_writer.withdraw(since)
+
+    def _unfollowed_types(self) -> dict[ResourceType, datetime]:
+        """The selected types that are new, each with the time since which it may have objects."""
         followed = {type_id for type_id, _ in self._selected} | self._unreadable
-        for type in self._scope.types:
-            if type.id not in followed and "watch" in type.verbs:
-                self._continuity.check()
-                listed = list_type(self._scope, type, "", lambda: as_changes)
-                self._follow(listed)
-                self._needs_base |= bool(listed.gaps)  # Only a base can record a gap.
+        known_at = self._types_known_at
+        return {
+            type: max(known_at, self._defined_at.get(type.id, known_at))
+            for type in self._scope.types
+            if type.id not in followed and "watch" in type.verbs
+        }
+
+    def _take(self, event: str, entry: Entry, body: bytes) -> None:
+        if entry.type.qualified_kind == CRD:
+            self._defined_at.setdefault(entry.name, self._log_writer.now())
+        self._recorder.take(event, entry, body)
 
     def _auxiliary_revisions(self) -> dict[ResourceType, str]:
         scope = self._scope
@@ -323,7 +359,7 @@ class Watches:
             type,
             namespace,
             revision,
-            self._recorder.take,
+            self._take,
             on_progress,
         )
         self._streams[place].start()

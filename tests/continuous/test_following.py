@@ -111,6 +111,36 @@ def test_later_types_and_namespaces_are_followed(source, ns, watch):
     )
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("may_watch_crds", [True, False])
+def test_the_time_before_a_new_type_is_followed_is_not_covered(
+    source, ns, watch, proxy, may_watch_crds
+):
+    through, group, is_held = proxy(source), f"{ns}.example.com", True
+
+    def fault(request):
+        if request.path.endswith("/customresourcedefinitions") and "watch" in request.query:
+            return not may_watch_crds and request.refuse(403)
+        if request.path.endswith("/laters"):
+            eventually(lambda: not is_held)
+        return False
+
+    through.fault = fault
+    running = watch(cluster=through.cluster)
+    before, definition = moment(running), make.definition("Later", group)
+    source.define(definition)
+    try:
+        source.create(ns, make.any(f"{group}/v1", "Later", "l"))
+        unseen, is_held = now(), False
+        backup = running.flush()
+        assert "Later/l" in contents(backup)
+        covered = [any(a <= at <= b for a, b in backup.coverage) for at in (before, unseen)]
+        assert covered == [True, False]
+    finally:
+        running.close()
+        source.remove(definition)
+
+
 def test_what_a_later_object_needs_is_fetched(source, ns, watch):
     source.create(None, make.volume(ns, storageClassName=ns))
     running = watch()
