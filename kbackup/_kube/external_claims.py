@@ -27,6 +27,11 @@ class ExternalClaim(NamedTuple):
     is_host: bool = False
     danger: Danger = lambda _, __: ""
 
+    @property
+    def is_for_sharing(self) -> bool:
+        """Whether its purpose is that objects in several namespaces have the same value."""
+        return self.path[-1].endswith(("group.name", "sharing-key", "allow-shared-ip"))
+
 
 def _annotations(manifest: Manifest) -> Manifest:
     passed_on = dig(manifest, "spec", "infrastructure", "annotations") or {}

@@ -52,8 +52,26 @@ def _ingress(ingress: Manifest, hosts: set[str]) -> Traffic:
     # A wildcard under `tls` only describes a certificate.
     hosts = {host for host in hosts if host in rules or not host.startswith("*")}
     # Tailscale gives each Ingress a machine of its own, which the host under `tls` names.
-    takes_any = not (rules and all(rules)) and name != "tailscale"
+    takes_any = name != "tailscale" and (has_default_backend(ingress) or not (rules and all(rules)))
     return _named(hosts | {"*"} if takes_any else hosts, [name])
+
+
+def has_default_backend(ingress: Manifest) -> bool:
+    """Traefik, for one, sends it the requests for all hosts that no Ingress names."""
+    return any(dig(ingress, "spec", field) is not None for field in ("defaultBackend", "backend"))
+
+
+def has_other_paths(ingress: Manifest, holder: Manifest, host: str) -> bool:
+    """Whether two Ingresses share a host so that the first takes none of the holder's requests."""
+    own, held = _paths(ingress, host), _paths(holder, host)
+    return bool(own and held) and not any(path.startswith(tuple(held)) for path in own)
+
+
+def _paths(ingress: Manifest, host: str) -> list[str]:
+    """The literal beginning of each path, which may be a pattern."""
+    rules = (rule for rule in each(ingress, "spec", "rules") if rule.get("host") == host)
+    paths = (path.get("path") or "" for rule in rules for path in each(rule, "http", "paths"))
+    return [re.split(r"[^\w/-]", path)[0].rstrip("/") + "/" for path in paths]
 
 
 def _openshift_route(route: Manifest, hosts: set[str]) -> Traffic:

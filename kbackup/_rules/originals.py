@@ -41,3 +41,23 @@ def live_neighbours(
     if home != key_of(manifest).namespace:
         for kind in kinds:
             yield from restore.all_live(kind, home)
+
+
+def live_strangers(
+    manifest: Manifest, kinds: Iterable[str], restore: RestoreContext
+) -> Iterator[Manifest]:
+    """All other objects that the caller may list, apart from the copies that this restore makes.
+
+    The original may have moved to any namespace.
+    """
+    own, home = key_of(manifest), restore.source.namespace
+    origins = {new: old for old, new in restore.options.namespace_map.items()}
+    origins[own.namespace] = home
+    namespaces = {each["metadata"]["name"] for each in restore.all_live("Namespace")} - {home}
+    for kind in kinds:
+        for namespace in sorted(namespaces | origins.keys()):
+            origin = origins.get(namespace)
+            for found in restore.all_live(kind, namespace):
+                key = key_of(found)
+                if key != own and not (origin and restore.saved(kind, key.name, origin)):
+                    yield found

@@ -73,7 +73,7 @@ def project(source, target, ns):
             annotations={"openshift.io/host.generated": "true"},
             spec={"host": "a.old.example.com"},
         ),
-        shift("Route", "chosen", spec={"host": "shop.example.com"}),
+        shift("Route", "chosen", spec={"host": f"{ns[1:]}.example.com"}),
         shift("ImageStream", "web"),
         shift(
             "BuildConfig",
@@ -133,7 +133,7 @@ def test_a_recovery(target, ns, save, project):
     assert target.get("Namespace", None, ns)["metadata"]["annotations"][RANGE] == "1000/10"
     assert [
         get(target, "Route", ns, name)["spec"].get("host") for name in ("generated", "chosen")
-    ] == [None, "shop.example.com"]
+    ] == [None, f"{ns[1:]}.example.com"]
     account = target.get("ServiceAccount", ns, "robot")
     assert (account["imagePullSecrets"], "secrets" in account) == ([{"name": "mine"}], False)
     assert get(target, "BuildConfig", ns, "web")["spec"] == {"output": {}}
@@ -177,7 +177,7 @@ def test_a_paused_clone_with_its_own_hosts(source, target, ns, save, project):
     clone = {"cluster": target.cluster, "namespace_map": {ns: copy}, "namespaces": ns}
     clone["host_map"] = {"example.com": "copy.test"}
     report = kbackup.restore(backup, paused=True, **clone)
-    assert get(target, "Route", copy, "chosen")["spec"]["host"] == "shop.copy.test"
+    assert get(target, "Route", copy, "chosen")["spec"]["host"] == f"{ns[1:]}.copy.test"
     assert get(target, "Route", copy, "generated")["spec"]["host"] == "a.old.copy.test"
     assert item(report, "Route", "chosen").warnings == ()
     spec = get(target, "DeploymentConfig", copy, "web")["spec"]

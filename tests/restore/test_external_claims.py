@@ -32,7 +32,11 @@ def backup(source, ns, save):
     service = balancer(CLAIMS | INTERNAL, externalIPs=["192.0.2.1"], loadBalancerIP="192.0.2.2")
     service["metadata"]["annotations"][LAST_APPLIED] = json.dumps(service)
     source.create(ns, service)
-    return save(kinds="svc")
+    yield save(kinds="svc")
+    # Whoever holds a claim in the cluster keeps it from the next test's copies.
+    for namespace in source.names("Namespace", None):
+        for name in source.names("Service", namespace) if namespace.startswith(ns) else ():
+            source.delete("Service", namespace, name)
 
 
 def claimed(service):
@@ -99,6 +103,70 @@ def test_a_move_keeps_them_unless_the_original_cannot_be_read(source, ns, backup
     report = kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: f"{ns}-moved"})
     assert len(claimed(source.get("Service", f"{ns}-moved", "web"))) == 5
     assert "not in this cluster" in item(report, "Service", "web").warnings[0]
+
+
+def test_an_original_that_has_moved_keeps_its_claims(source, ns, backup):
+    source.delete("Service", ns, "web")
+    moved = source.new_namespace(f"{ns}-moved")
+    source.create(moved, balancer(CLAIMS, externalIPs=["192.0.2.1"], loadBalancerIP="192.0.2.2"))
+    kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: f"{ns}-copy"})
+    assert not claimed(source.get("Service", f"{ns}-copy", "web"))
+
+
+def test_a_cluster_ip_service_with_external_ips(source, ns, save):
+    source.create(ns, make.service("web", externalIPs=["192.0.2.77"]))
+    backup = save(kinds="svc")
+    clone = {"cluster": source.cluster, "namespace_map": {ns: f"{ns}-copy"}}
+    kbackup.restore(backup, **clone)
+    assert "externalIPs" not in source.get("Service", f"{ns}-copy", "web")["spec"]
+    assert not actions(kbackup.plan(backup, existing="update", **clone), "update")
+
+
+def test_a_copy_does_not_write_to_the_originals_share(source, ns, save):
+    share = {"name": "v", "nfs": {"server": "127.0.0.1", "path": f"/{ns}"}}
+    source.create(ns, make.deployment("web", replicas=1, volumes=[share]))
+    eventually(lambda: source.names("Pod", ns))
+    backup, copy = save(), f"{ns}-copy"
+    clone = {"cluster": source.cluster, "namespace_map": {ns: copy}}
+
+    def planned(**options):
+        return item(kbackup.plan(backup, **clone, **options), "Deployment", "web")
+
+    def elsewhere(manifest):
+        if manifest["kind"] == "Deployment":
+            manifest["spec"]["template"]["spec"]["volumes"][0]["nfs"]["path"] = "/copy"
+
+    report = kbackup.restore(backup, allow_partial=True, **clone)
+    assert "original's data in its nfs volume v" in item(report, "Deployment", "web").reason
+    assert source.names("Deployment", copy) == source.names("Pod", copy) == []
+    assert not any(each["spec"]["replicas"] for each in source.list("ReplicaSet", copy))
+    assert planned(transforms=elsewhere).action == "create"
+    kbackup.restore(backup, paused=True, **clone)
+    assert planned(existing="update").action == "fail"
+    source.delete("Deployment", ns, "web")
+    eventually(lambda: not source.names("Pod", ns) + source.names("ReplicaSet", ns))
+    assert planned(existing="update").action == "update"
+
+
+@pytest.mark.parametrize(
+    ("volume", "mount", "action", "warnings"),
+    [
+        ({"iscsi": {"iqn": "a", "lun": 0}}, {}, "fail", 0),
+        ({"azureFile": {"shareName": "a"}}, {}, "fail", 0),
+        ({"gcePersistentDisk": {"pdName": "a", "readOnly": True}}, {}, "restore", 0),
+        ({"cephfs": {"monitors": ["a"]}}, {"readOnly": True}, "restore", 0),
+        ({"csi": {"driver": "a", "volumeAttributes": {"bucketName": "b"}}}, {}, "fail", 0),
+        ({"csi": {"driver": "a", "volumeAttributes": {"size": "1Gi"}}}, {}, "restore", 0),
+        ({"hostPath": {"path": "/var/log"}}, {}, "restore", 1),
+        ({"emptyDir": {}}, {}, "restore", 0),
+    ],
+)
+def test_which_inline_volumes_hold_a_copy_back(volume, mount, action, warnings):
+    pod = make.pod("p", volumes=[{"name": "v", **volume}])
+    pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "v", **mount}]
+    result = copied(pod)
+    assert (result.action, len(result.warnings)) == (action, warnings)
+    assert try_rule(external, pod, live=[pod]).action == "restore"
 
 
 def test_fixed_pod_addresses_leave_the_template_and_its_history_alike(source, ns, save):

@@ -98,7 +98,7 @@ def ingress(name, host):
 
 
 def test_a_host_is_free_once_nothing_in_the_old_namespace_has_it(source, ns, save, tmp_path):
-    source.create(ns, ingress("web", "shop.example.com"))
+    source.create(ns, ingress("web", f"{ns}.example.com"))
     backup, copy = save(kinds="ing"), source.new_namespace(f"{ns}-copy")
 
     def planned(cluster=source.cluster, **options):
@@ -107,9 +107,13 @@ def test_a_host_is_free_once_nothing_in_the_old_namespace_has_it(source, ns, sav
 
     assert planned(rename={"ing/web": "old"}).action == "fail"
     source.delete("Ingress", ns, "web")
-    source.create(ns, ingress("successor", "shop.example.com"))
+    source.create(ns, ingress("successor", f"{ns}.example.com"))
     assert "successor" in planned().reason
     source.delete("Ingress", ns, "successor")
+    moved = source.new_namespace(f"{ns}-moved")
+    source.create(moved, ingress("elsewhere", f"{ns}.example.com"))
+    assert f"{moved}/elsewhere" in planned().reason
+    source.delete("Ingress", moved, "elsewhere")
     assert planned().action == "create"
     assert "not in this cluster" in planned().warnings[0]
     tenant = kbackup.Cluster(source.tenant(tmp_path / "tenant", copy))
@@ -137,6 +141,7 @@ OWN, BACKEND = {"host": "shop.a.com"}, {"defaultBackend": {}}
         (INGRESS, {"rules": [OWN, {"host": "*.a.com"}]}, "fail", "fail"),
         (INGRESS, {"rules": [OWN, {}]}, "fail", "fail"),
         (INGRESS, BACKEND, "fail", "fail"),
+        (INGRESS, BACKEND | {"rules": [OWN]}, "fail", "fail"),
         (
             INGRESS,
             BACKEND | {"ingressClassName": "tailscale", "tls": [{"hosts": ["shop.a.com"]}]},
@@ -205,3 +210,31 @@ def test_a_mapped_host_must_not_overlap_a_wildcard(old, new, action):
     other = routing(ROUTE, {"hostnames": ["shop.a.com", "*.w.com"]})
     clone = {"live": [manifest, other], "namespace_map": {"shop": "copy"}, "host_map": {old: new}}
     assert try_rule(hosts, manifest, **clone).action == action
+
+
+def rules(host, path="/"):
+    return {"rules": [{"host": host, "http": {"paths": [{"path": path}]}}]}
+
+
+@pytest.mark.parametrize(
+    ("own", "place", "held", "action"),
+    [
+        (rules("a.com"), "other/x", rules("a.com"), "fail"),
+        (rules("a.com"), "copy/x", rules("a.com"), "fail"),
+        (rules("a.com", "/api"), "other/x", rules("a.com", "/(.*)"), "fail"),
+        (rules("a.com", "/api"), "other/x", rules("a.com", "/shop"), "restore"),
+        (rules("www.a.com"), "other/x", rules("*.a.com"), "restore"),
+        (rules("old.com"), "other/x", rules("new.com"), "fail"),
+        (rules("old.com"), "copy/x", rules("new.com"), "restore"),
+        (BACKEND, "other/x", BACKEND, "restore"),
+        (BACKEND, "other/web", BACKEND, "fail"),
+    ],
+)
+def test_what_another_namespace_holds(own, place, held, action):
+    namespace, name = place.split("/")
+    holder = routing(INGRESS, held)
+    holder["metadata"] |= {"namespace": namespace, "name": name}
+    live = [holder, make.any("v1", "Namespace", namespace)]
+    mapped = {"old.com": "new.com"} if own == rules("old.com") else {}
+    clone = {"live": live, "namespace_map": {"shop": "copy"}, "host_map": mapped}
+    assert try_rule(hosts, routing(INGRESS, own), **clone).action == action

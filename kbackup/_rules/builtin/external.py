@@ -1,4 +1,4 @@
-"""Balancers, addresses and DNS names: a copy claims none that its live original holds.
+"""Balancers, addresses, DNS names and storage: a copy claims none that its live original holds.
 
 The rules run after the transforms, which may give the copy claims of its own.
 """
@@ -13,19 +13,23 @@ from kbackup._kube.external_claims import (
     ExternalClaim,
     claims_of,
 )
-from kbackup._kube.manifests import LAST_APPLIED
+from kbackup._kube.inline_volumes import inline_volumes
+from kbackup._kube.manifests import LAST_APPLIED, key_of, kind_of
 from kbackup._kube.nested_values import JSON, Path, values_at, without
+from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._rules.originals import (
     has_live_controller,
     is_written,
     live_neighbours,
     live_original,
+    live_strangers,
 )
-from kbackup.rules import Manifest, RestoreContext, dig, rule
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
 
 # kube-vip takes these as a request for DHCP.
 _NO_ADDRESS = {"0.0.0.0", "::"}
 _AWS_STACK_LABELS = ("service.k8s.aws/stack", "ingress.k8s.aws/stack", "gateway.k8s.aws")
+_WORKLOADS = [k for k in POD_SPEC_PATHS if k not in ("PodTemplate", "ControllerRevision.apps")]
 _METALLB = ("metallb.io/", "metallb.universe.tf/")
 
 
@@ -55,6 +59,10 @@ def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None
     held = _values(holders, claims_of(kind)) | _addresses(holders)
     saved = _values([restore.saved(kind, restore.source.name)], claims)
     is_beside = original is not None or has_live_controller(manifest, restore)
+    if not is_beside:
+        strangers: list[Manifest | None] = [*live_strangers(manifest, [kind], restore)]
+        exclusive = (claim for claim in claims_of(kind) if not claim.is_for_sharing)
+        held |= _values(strangers, exclusive) | _addresses(strangers)
     unwanted = held | saved if is_beside else held
 
     released = _having(manifest, claims, unwanted)
@@ -68,6 +76,8 @@ def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None
     else:
         _keep_own_claims(manifest, live, claims if is_beside else released)
         _keep_assigned_claims(manifest, live, claims, saved)
+    if released and kind == "Service":
+        _drop_idle_traffic_policy(manifest)
     if shared := _having(live, claims, held):
         restore.warn(
             f"it already has the original's {_named(shared)}, and deleting it may delete that"
@@ -78,6 +88,68 @@ def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None
             f"it keeps {_named(kept)}, since the original is not in this cluster. "
             "If that runs in another, this one may take its traffic"
         )
+
+
+@rule(*_WORKLOADS)
+def hold_back_shared_storage(manifest: Manifest, restore: RestoreContext) -> None:
+    """With a volume that its Pods name directly, a copy would write to the original's data."""
+    kind = restore.source.qualified_kind
+    if not (restore.is_copy and is_written(restore)):
+        return
+    written = inline_volumes(kind, restore.existing) if _runs(restore.existing) else []
+    known = {v.data for v in written if v.is_writable}
+    volumes = [v for v in inline_volumes(kind, manifest) if v.is_writable and v.data not in known]
+    if not volumes or _starts_nothing(manifest, restore):
+        return
+    original, as_saved = live_original(restore), restore.saved(kind, restore.source.name)
+    saved = {v.data for v in inline_volumes(kind, as_saved)}
+    held = {v.data for v in inline_volumes(kind, original)}
+    if original is not None or has_live_controller(manifest, restore):
+        held |= saved
+    elif any(v.type != "hostPath" for v in volumes):
+        others = live_neighbours(manifest, _WORKLOADS, restore)
+        for other in (*others, *live_strangers(manifest, [kind], restore)):
+            held |= saved & {v.data for v in inline_volumes(key_of(other).qualified_kind, other)}
+    for volume in volumes:
+        what = f"its {volume.type} volume {volume.name}"
+        if volume.type == "hostPath":
+            if volume.data in held:
+                restore.warn(f"on a node that both use, {what} is the original's too")
+        elif volume.data not in held:
+            if volume.data in saved:
+                restore.warn(
+                    f"{what} is the original's, which is not in this cluster. If that runs in "
+                    "another, both write to the same data"
+                )
+        elif restore.options.paused:
+            restore.warn(f"{what} is the original's, so change it before you start it")
+        else:
+            restore.fail(
+                f"it would write to the original's data in {what}. Give it other storage or make "
+                "that readOnly with a --transform, or restore it with --paused"
+            )
+
+
+def _starts_nothing(workload: Manifest, restore: RestoreContext) -> bool:
+    """Whether it is a finished Job, or only runs if its controller does."""
+    kind, owner = restore.source.qualified_kind, controller_of(workload)
+    if kind == "Job.batch":
+        met = {c["type"] for c in each(workload, "status", "conditions") if c["status"] == "True"}
+        return not met.isdisjoint(("Complete", "Failed"))
+    if owner and kind in ("Pod", "ReplicaSet.apps"):
+        return restore.selected(kind_of(owner), owner["name"])
+    return False
+
+
+def _runs(workload: Manifest | None) -> bool:
+    return dig(workload, "spec", "replicas") != 0 and not dig(workload, "spec", "suspend")
+
+
+def _drop_idle_traffic_policy(service: Manifest) -> None:
+    """The server adds it for external IPs, and refuses it on a Service with no way in."""
+    is_exposed = dig(service, "spec", "type") in ("NodePort", "LoadBalancer")
+    if not (is_exposed or dig(service, "spec", "externalIPs")):
+        drop(service, "spec", "externalTrafficPolicy")
 
 
 def _having(

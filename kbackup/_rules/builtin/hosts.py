@@ -10,6 +10,8 @@ from kbackup._kube.hosts import (
     OPENSHIFT_ROUTE,
     ROUTING,
     Traffic,
+    has_default_backend,
+    has_other_paths,
     hosts_in,
     hosts_of,
     is_within,
@@ -21,7 +23,7 @@ from kbackup._kube.hosts import (
 from kbackup._kube.manifests import LAST_APPLIED, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._rules.lookups import Lookup
-from kbackup._rules.originals import is_written, live_neighbours, live_original
+from kbackup._rules.originals import is_written, live_neighbours, live_original, live_strangers
 from kbackup.rules import Manifest, RestoreContext, dig, rule
 
 
@@ -61,22 +63,46 @@ def hold_back_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
     alike = [k for k in ROUTING if ROUTING[k].only_listens == ROUTING[kind].only_listens]
     for holder in chain([original] if original else [], live_neighbours(manifest, alike, restore)):
         key = key_of(holder)
-        _refuse(gained.shared_with(traffic_of(key.qualified_kind, holder)), str(key), restore)
+        shared = gained.shared_with(traffic_of(key.qualified_kind, holder))
+        _refuse(shared, manifest, holder, restore)
+    kept = gained.shared_with(traffic_of(kind, restore.saved(kind, restore.source.name)))
+    for holder in live_strangers(manifest, alike, restore):
+        # What was made among the copies may share their new hosts by design.
+        is_among_copies = key_of(holder).namespace in restore.options.namespace_map.values()
+        taken = _taken_from_stranger(kept if is_among_copies else gained, manifest, holder, restore)
+        _refuse(taken, manifest, holder, restore)
     # The openshift plugin warns of a Route.
-    if original is None and kind != OPENSHIFT_ROUTE:
-        kept = gained.shared_with(traffic_of(kind, restore.saved(kind, restore.source.name)))
-        if kept.hosts:
-            restore.warn(
-                f"it claims {some_of(sorted(kept.hosts))} as the original does, which is not in "
-                "this cluster. If that runs in another, --map-host gives this one another host"
-            )
+    if original is None and kind != OPENSHIFT_ROUTE and kept.hosts:
+        restore.warn(
+            f"it claims {some_of(sorted(kept.hosts))} as the original does, which is not in "
+            "this cluster. If that runs in another, --map-host gives this one another host"
+        )
 
 
-def _refuse(shared: Traffic, holder: str, restore: RestoreContext) -> None:
+def _taken_from_stranger(
+    wanted: Traffic, manifest: Manifest, holder: Manifest, restore: RestoreContext
+) -> Traffic:
+    """A stranger's wildcard or catch-all is a fallback, unless it has the original's name."""
+    key = key_of(holder)
+    held = traffic_of(key.qualified_kind, holder)
+    shared = wanted.shared_with(held)
+    hosts = {host for host in shared.hosts if not has_other_paths(manifest, holder, host)}
+    if (key.qualified_kind, key.name) == (restore.source.qualified_kind, restore.source.name):
+        return Traffic(frozenset(hosts), shared.catch_alls)
+    return Traffic(frozenset(hosts & held.hosts))
+
+
+def _refuse(shared: Traffic, manifest: Manifest, live: Manifest, restore: RestoreContext) -> None:
+    holder = key_of(live)
     if shared.hosts:
         restore.fail(
             f"it would claim {some_of(sorted(shared.hosts))}, and take traffic from {holder}. "
             "Give it another host with --map-host"
+        )
+    if shared.catch_alls and has_default_backend(manifest) and dig(manifest, "spec", "rules"):
+        restore.fail(
+            f"its defaultBackend may answer for any host that {holder} does, and take its "
+            "traffic. Remove that field with a --transform, or leave it out"
         )
     if shared.catch_alls:
         restore.fail(
