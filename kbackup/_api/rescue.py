@@ -137,7 +137,7 @@ def _result(
 ) -> Rescue:
     backup = just_written(kept.writer, kept.record, details, kept.passphrase)
     words = [*command_words(), "restore", backup.name, "--store", backup.store]
-    words += [*_cluster_flags(cluster), *losses.restore_flags(rescued.run_up)]
+    words += [*_cluster_flags(cluster), *losses.restore_flags(rescued.moment.named)]
     if backup.encrypted and not kept.record.wrapped_key:
         words += ["--identity", "KEY_FILE"]
     has_secrets = kept.writer.contents.counts["secrets"]
@@ -148,6 +148,7 @@ def _result(
     ):
         words.append("--no-encryption")  # For the safety backup, as was chosen for the rescue.
     warnings = (*filter(None, [kept.elsewhere]), *losses.warnings, *backup.warnings)
+    warnings += tuple(losses.about_the_command(rescued.moment.named))
     result = Rescue(
         **dict(backup) | {"filters": details.filters, "warnings": warnings},
         revision=str(rescued.moment.revision),

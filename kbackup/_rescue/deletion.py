@@ -12,7 +12,7 @@ from kbackup._rescue.search import backwards, first_where, spread
 Look = Callable[[int], list[Metadata] | None]
 """The objects of one name at a revision, or None if that revision was compacted."""
 
-# An object that came and went within the server's history can only be found by trying revisions.
+# An object that came and went within the server's history is looked for by trying revisions.
 _MOST_TRIES = 1024
 # Where the name is in use now, it has most likely never been deleted.
 _MOST_TRIES_IF_LIVE = 32
@@ -39,10 +39,32 @@ class DeletionSearch:
         self._seen: dict[int, list[Metadata] | None] = {}
         self.live = {each.uid for each in self._at(present) or () if not each.deleted}
 
+    def among(self, revisions: list[int]) -> Deletion | None:
+        """The last deletion, given the revision before each that a watch has told of."""
+        map_each(self._at, revisions, _AT_ONCE)
+        found = max(filter(self._lost, revisions), default=None)
+        return None if found is None else self._last_from(found)
+
     def find(self, oldest: Callable[[], int]) -> Deletion | None:
         recent = itertools.takewhile(lambda at: self._at(at) is not None, backwards(self._present))
         found = next(filter(self._lost, recent), None) or self._anywhere(oldest())
+        if found is None and not self.was_always_there(oldest()):
+            found = self._before_birth(oldest())
         return None if found is None else self._last_from(found)
+
+    def was_always_there(self, oldest: int) -> bool:
+        """Whether the live object has had the name since the oldest revision."""
+        if oldest >= self._present:
+            return True
+        return self._is_unique and self._holds_live(self._at(oldest) or ())
+
+    def _before_birth(self, oldest: int) -> int | None:
+        """Look just before the live object was made. It has often replaced another at once."""
+        if not (self.live and self._is_unique):
+            return None
+        birth = first_where(lambda at: self._holds_live(self._at(at) or ()), oldest, self._present)
+        tries = itertools.takewhile(lambda at: at >= oldest, backwards(birth))
+        return next(filter(self._lost, tries), None)
 
     def _at(self, revision: int) -> list[Metadata] | None:
         if revision not in self._seen:

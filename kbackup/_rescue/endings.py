@@ -7,6 +7,7 @@ does not reach back so far, lists at a few revisions tell of all but the briefes
 import itertools
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -64,28 +65,40 @@ class Place:
     transport: Transport
     type: ResourceType
     namespace: str
+    name: str = ""
+    """If given, only the objects of this name."""
 
-    def at(self, revision: int, name: str = "") -> dict[str, Version]:
+    @property
+    def query(self) -> dict[str, str]:
+        return {"fieldSelector": name_selector(self.name)} if self.name else {}
+
+    def at(self, revision: int) -> dict[str, Version]:
         """The objects at a revision, by UID. A refusal is raised."""
         listed = pages(
             self.transport,
             self.type,
             self.namespace,
             revision=str(revision),
-            query={"fieldSelector": name and name_selector(name)},
+            query=self.query,
             accept=METADATA_ONLY,
         )
         pairs = (pair for page in listed for pair in page.objects)
         found = (Version(entry, metadata_of(body), revision) for entry, body in pairs)
         return {each.metadata.uid: each for each in found}
 
-    def endings(self, low: int, high: int, also_at: int = 0) -> list[Version]:
-        """Each object whose deletion began after `low` and by `high`, as it was just before."""
+    def endings(
+        self, low: int, high: int, also_at: int = 0, marks: Iterable[int] = ()
+    ) -> list[Version]:
+        """Each object whose deletion began after `low` and by `high`, as it was just before.
+
+        Where it has to list, it looks most closely just before each of the `marks`.
+        """
         replay = _Replay(self, low, high)
         replay.run()
         unwatched, looks = replay.since, {low, also_at or low}
         if unwatched > low:
-            for top in filter(None, (unwatched, also_at)):
+            for top in filter(None, (unwatched, also_at, *(m for m in marks if m < unwatched))):
+                looks.add(top)
                 looks.update(itertools.takewhile(lambda at: at > low, backwards(top)))
             looks.update(itertools.islice(spread(low, unwatched), _EVEN_LOOKS))
         last_seen, ended = dict[str, Version](), replay.ended
@@ -105,11 +118,11 @@ class Place:
     def _last_whole(self, known: Version, gone_by: int) -> Version:
         if known.is_replaceable:  # There may be thousands, and they are read with their owner.
             return known
-        own, last = replace(self, namespace=known.entry.namespace), known
+        own, last = replace(self, namespace=known.entry.namespace, name=known.entry.name), known
 
         def is_gone(revision: int) -> bool:
             nonlocal last
-            found = own.at(revision, known.entry.name).get(known.metadata.uid)
+            found = own.at(revision).get(known.metadata.uid)
             if found and found.is_whole:
                 last = found
             return last is not found
@@ -144,7 +157,7 @@ class _Replay:
         """Read one short watch. Returns whether there may be more."""
         place, last_at = self._place, 0.0
         path = path_of(place.type, place.namespace)
-        query = {"watch": "true", "resourceVersion": self._position}
+        query = {"watch": "true", "resourceVersion": self._position, **place.query}
         for line in place.transport.lines(path, query, _WATCH_SECONDS, lambda _: None):
             event = _decode_event(line)
             if event.type == "ERROR":

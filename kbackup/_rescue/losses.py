@@ -1,7 +1,6 @@
 """Comparing what was rescued with the cluster as it is now."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from kbackup._base.errors import ClusterError
@@ -10,7 +9,7 @@ from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
-from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.identity import NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import Problem, identify
@@ -38,11 +37,29 @@ class Losses:
     rewrote_owned_data: bool = False
     """A Secret or ConfigMap that has a controller was written since."""
 
-    def restore_flags(self, run_up: Collection[Key]) -> list[str]:
-        """An update is offered only where creating would bring back nothing of the moment."""
-        reasons = {each.reason for each in self.missing if each.key not in run_up}
-        only_edits = self.changed and not self.missing
-        update = ["--existing", "update"] if reasons == {RECREATED} or only_edits else []
+    recreated: list[Key] = field(default_factory=list)
+    """Those of the missing whose name is in use again, apart from what the cluster makes."""
+
+    def offers_update(self, named: Key | None) -> bool:
+        """True if creating would do nothing, or if only the named object would be overwritten."""
+        overwritten = {*self.recreated, *(each.key for each in self.changed)}
+        creates = any(each.reason != RECREATED for each in self.missing)
+        return overwritten == {named} or (bool(overwritten) and not creates)
+
+    def about_the_command(self, named: Key | None) -> list[str]:
+        """Say what the restore command does to objects that exist."""
+        recreated = sorted(self.recreated, key=lambda key: key.kind != "Secret")
+        if self.offers_update(named):
+            overwritten = some_of([*recreated, *(each.key for each in self.changed)])
+            return [f"The restore command has --existing update, and OVERWRITES {overwritten}."]
+        warning = (
+            "These were created again, which the restore command leaves as they are now: "
+            f"{some_of(recreated)}. To take one back, restore it with --name and --existing update."
+        )
+        return [warning] if recreated else []
+
+    def restore_flags(self, named: Key | None) -> list[str]:
+        update = ["--existing", "update"] if self.offers_update(named) else []
         return [*update, *(["--rebind-volumes"] if self.needs_rebinding else [])]
 
 
@@ -73,6 +90,8 @@ def _compare(objects: ObjectSet, history: History) -> Losses:
             saved, live = metadata_of(body), present.get((entry.namespace, entry.name))
             if reason := _how_lost(saved, live):
                 problem = Problem(**identify(entry.key), reason=reason)
+                if reason == RECREATED and not (saved.has_controller or _is_given(entry.key)):
+                    losses.recreated.append(entry.key)
                 (controlled if saved.has_controller else losses.missing).append(problem)
             elif live and live.state != saved.state:
                 if saved.has_controller:
@@ -86,6 +105,12 @@ def _compare(objects: ObjectSet, history: History) -> Losses:
             _judge_volume(losses, claim.key, objects, history.scope.client)
     losses.warnings += _general_warnings(losses)
     return losses
+
+
+def _is_given(key: Key) -> bool:
+    """Whether it is a namespace, or what each namespace gets."""
+    given = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
+    return key.qualified_kind == NAMESPACE or (key.qualified_kind, key.name) in given
 
 
 def _present(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kbackup._base.errors import ClusterError, NotFoundError, UsageError, suggestion
 from kbackup._base.text import some_of
@@ -10,12 +10,14 @@ from kbackup._base.threads import map_each
 from kbackup._base.times import now, rough_duration, timestamp
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import is_glob
-from kbackup._kube.identity import NAMESPACES, ResourceType
+from kbackup._kube.identity import NAMESPACES, Key, ResourceType
 from kbackup._model.results import Gap
 from kbackup._rescue.clock import Clock
 from kbackup._rescue.deletion import Deletion, DeletionSearch
+from kbackup._rescue.endings import Place, Version
 from kbackup._rescue.history import History, Metadata
 
+RUN_UP = timedelta(minutes=5)
 SNAPSHOT_ADVICE = "What is older can be had from an etcd snapshot: kbackup import snapshot.db"
 
 
@@ -32,6 +34,10 @@ class Moment:
     """Nothing shows that it precedes the loss."""
     namespaces: Mapping[str, int] = field(default_factory=dict)
     """The named namespaces that were deleted, each with the last revision before that."""
+    goes_on: bool = False
+    """One of them is there again, so whatever was deleted up to the present counts."""
+    named: Key | None = None
+    """The object whose deletion was asked for."""
 
 
 class Chooser:
@@ -57,7 +63,8 @@ class Chooser:
     def before(self, type: ResourceType, name: str) -> Moment:
         what = f"{type.kind} {name}"
         search = self._search(type, name)
-        deletion = search.find(lambda: self._history.oldest)
+        # Trying revisions can miss a brief life, and then finds no deletion or an earlier one.
+        deletion = search.among(self._replayed(type, name)) or self._find(search)
         if deletion is None:
             state = (
                 "exists, and no deletion of it" if search.live else "is gone, and no trace of it"
@@ -66,7 +73,9 @@ class Chooser:
         if len(deletion.namespaces) > 1:
             places = some_of(deletion.namespaces)
             raise UsageError(f"A {what} was deleted in each of: {places}. Name one with -n.")
-        return Moment(deletion.revision, f"just before the {what} was deleted", deletion.time)
+        named = Key.of(type.qualified_kind, name, *deletion.namespaces)
+        chosen = f"just before the {what} was deleted"
+        return Moment(deletion.revision, chosen, deletion.time, named=named)
 
     def at(self, wanted: datetime) -> Moment:
         asked = timestamp(wanted)
@@ -108,12 +117,41 @@ class Chooser:
             raise self.too_late(f"No trace of the namespace {some_of(lost)} was found.{hint}")
         if not deleted:
             return self.oldest()
+        firsts = map_each(lambda name: self._first_of_loop(name, deleted[name]), deleted, 4)
+        deleted = dict(zip(deleted, firsts, strict=True))
         name, first = min(deleted.items(), key=lambda pair: pair[1].revision)
         chosen = f"just before the Namespace {name} was deleted"
         if later := [other for other in deleted if other != name]:
             chosen += f", and likewise for {some_of(later)}"
         revisions = {name: each.revision for name, each in deleted.items()}
-        return Moment(first.revision, chosen, first.time, namespaces=revisions)
+        goes_on = any(results[name][1] for name in deleted)
+        return Moment(first.revision, chosen, first.time, namespaces=revisions, goes_on=goes_on)
+
+    def _first_of_loop(self, namespace: str, deletion: Deletion) -> Deletion:
+        """The first of a namespace's deletions that followed closely on each other.
+
+        Where a sync deletes and creates it in a loop, the first held what cannot be made again.
+        """
+        endings = self._endings(NAMESPACES, namespace, deletion.revision)
+        for earlier in sorted((each.revision for each in endings), reverse=True):
+            start, end = map(self.clock.time_of, (earlier, deletion.revision))
+            if start and end and end - start >= RUN_UP:
+                break
+            deletion = replace(deletion, revision=earlier, time=None)
+        return deletion
+
+    def _endings(self, type: ResourceType, name: str, high: int) -> list[Version]:
+        """The objects of a name, or of any for "", that were deleted by a revision."""
+        history, transport = self._history, self._scope.client.transport
+        places = [Place(transport, type, namespace, name) for namespace in history.places(type)]
+
+        def endings(place: Place) -> list[Version]:
+            return place.endings(history.oldest, high) if history.oldest < high else []
+
+        try:
+            return [each for found in map_each(endings, places, 8) for each in found]
+        except ApiError:  # It was compacted meanwhile. The run-up makes a gap of what it lacks.
+            return []
 
     def _named_namespaces(self) -> list[str]:
         """Those that -n names plainly, and those that a glob matches and that may have gone."""
@@ -126,7 +164,8 @@ class Chooser:
             whole = (each for each in earlier if not each.deleted)
             # One that has been stuck since before the oldest revision is no recent loss.
             stuck = {each.uid for each in earlier if each.deleted}
-            for each in (*whole, *present):
+            since = (each.metadata for each in self._endings(NAMESPACES, "", history.present))
+            for each in (*whole, *since, *present):
                 wanted = self._scope.selection.wants_namespace(each.name)
                 if wanted and each.uid not in live | stuck:
                     names.add(each.name)
@@ -134,7 +173,16 @@ class Chooser:
 
     def _deletion_of(self, namespace: str) -> tuple[Deletion | None, bool]:
         search = self._search(NAMESPACES, namespace)
-        return search.find(lambda: self._history.oldest), bool(search.live)
+        found = self._find(search)
+        if found is None and not search.was_always_there(self._history.oldest):
+            found = search.among(self._replayed(NAMESPACES, namespace))
+        return found, bool(search.live)
+
+    def _find(self, search: DeletionSearch) -> Deletion | None:
+        return search.find(lambda: self._history.oldest)
+
+    def _replayed(self, type: ResourceType, name: str) -> list[int]:
+        return [each.revision for each in self._endings(type, name, self._history.present)]
 
     def _search(self, type: ResourceType, name: str) -> DeletionSearch:
         places = self._history.places(type)

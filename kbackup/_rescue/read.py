@@ -33,7 +33,7 @@ from kbackup._rescue.clock import LEASES
 from kbackup._rescue.definitions import CRDS, Definitions, read_definitions
 from kbackup._rescue.history import History
 from kbackup._rescue.moment import Chooser, Moment
-from kbackup._rescue.run_up import Body, RunUp, last_deletion
+from kbackup._rescue.run_up import Body, RunUp, first_deletion
 from kbackup._rescue.sweep import Sweep
 
 _OTHER_COUNTER = (
@@ -76,8 +76,6 @@ class Rescued:
     objects: ObjectSet
     details: Details
     moment: Moment
-    run_up: frozenset[Key]
-    """The deleted objects that were added to those of the moment."""
     chooser: Chooser
     history: History
     source: Source
@@ -101,9 +99,10 @@ def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
     except NotFoundError:
         # All that is selected may be younger than the oldest revision.
         sweep, may_be_younger = Sweep(history, chooser.clock, moment, present), moment.is_guess
-        if wanted.at or not (may_be_younger and (last := last_deletion(sweep, present))):
+        if wanted.at or not (may_be_younger and (first := first_deletion(sweep, present))):
             raise
-    return reader.read(Moment(last.revision, f"just before the {last.entry.key} was deleted"))
+    chosen = f"just before the first deletion, that of the {first.entry.key}"
+    return reader.read(replace(moment, revision=first.revision, chosen=chosen))
 
 
 @dataclass
@@ -160,7 +159,6 @@ class _Reader:
             objects,
             details.model_copy(update=said),
             moment,
-            frozenset(run_up.earlier),
             self.chooser,
             history,
             source,

@@ -7,6 +7,7 @@ deleted object is read as it was before the teardown that took it along.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from kbackup._base.errors import ClusterError
@@ -44,6 +45,7 @@ _NEVER_SWEPT = (
     "CertificateSigningRequest.certificates.k8s.io",
 )
 _MOST_NAMED = 10
+_IRREPLACEABLE = ("Secret", "ConfigMap", "PersistentVolumeClaim")
 
 
 class RunUp:
@@ -60,6 +62,7 @@ class RunUp:
         """Those of them that the moment lacks, and that were deleted."""
         self.gaps = sweep.gaps
         self._edited: list[Key] = []
+        self._displaced: set[Key] = set()
         self._by_uid: dict[str, Version] = {}
         self._teardowns: dict[str, int] = {}
         """The last revision before each namespace was deleted, or release uninstalled."""
@@ -75,8 +78,7 @@ class RunUp:
         endings = self._sweep.endings(types, shared)
         endings += self._of_deleted_types(endings, recreate_crds)
         self._note_teardowns(endings)
-        latest = {each.entry.key: each for each in sorted(endings, key=lambda e: e.revision)}
-        wanted = [each for each in latest.values() if not scope.opts_out(each.entry)]
+        wanted = [each for each in self._nearest(endings) if not scope.opts_out(each.entry)]
         selected = [each for each in wanted if self._is_selected(each.entry)]
         self._by_uid = {each.metadata.uid: each for each in selected}
         selected = [each for each in selected if not self._is_routine(each)]
@@ -87,12 +89,17 @@ class RunUp:
             if not self._moment.is_guess:
                 deletions.add(self._moment.revision)
             self._add_shared(others, sorted(deletions), needs, pin)
+        self._note_displaced(endings)
 
     def chosen(self) -> str:
         """What to add to the reason for the moment."""
         if not self.earlier:
             return ""
-        when = "that came and went since" if self._moment.is_guess else "from the same sweep"
+        when = "from the same sweep"
+        if self._moment.is_guess:
+            when = "that came and went since"
+        elif self._moment.goes_on or self._sweep.repeats:
+            when = "from before or since"
         return f", with {counted(len(self.earlier), 'deleted object')} {when}"
 
     def warnings(self) -> list[str]:
@@ -110,7 +117,45 @@ class RunUp:
                 f"{some_of(sorted(self._edited), _MOST_NAMED)}. For the last edit, rescue again "
                 "at once with --before KIND/NAME."
             )
+        if self._displaced:
+            warnings.append(
+                "A namesake with other content was deleted too, and is NOT saved, because a backup "
+                f"holds one object of each name: {some_of(sorted(self._displaced), _MOST_NAMED)}. "
+                "For that one, rescue again at once with --before KIND/NAME or --at TIME."
+            )
         return warnings
+
+    def _nearest(self, endings: Iterable[Version]) -> list[Version]:
+        """Of each name, the first that went from its moment on, or else the last before that."""
+        nearest: dict[Key, Version] = {}
+        for each in sorted(endings, key=lambda each: each.revision):
+            known = nearest.get(each.entry.key)
+            if known is None or known.revision < self._moment_of(each.entry):
+                nearest[each.entry.key] = each
+        return list(nearest.values())
+
+    def _moment_of(self, entry: Entry) -> int:
+        namespace = entry.name if entry.type.qualified_kind == NAMESPACE else entry.namespace
+        return self._moment.namespaces.get(namespace, self._moment.revision)
+
+    def _note_displaced(self, endings: list[Version]) -> None:
+        """Note the deleted objects whose values are lost, since another of the name is saved."""
+        others = {
+            each.metadata.uid: each
+            for each in sorted(endings, key=lambda each: -each.revision)
+            if each.entry.type.qualified_kind in _IRREPLACEABLE and not is_history(each.entry)
+            if (saved := self._saved(each.entry.key))
+            if metadata_of(saved).uid != each.metadata.uid
+        }
+        for entry, body in self._read_each((each, each.revision) for each in others.values()):
+            if _content(body) != _content(self._saved(entry.key)):
+                self._displaced.add(entry.key)
+
+    def _saved(self, key: Key) -> bytes:
+        if key in self.found:
+            return self.found[key][1]
+        entry = self._base.find(key)
+        return self._base.body(entry) if entry else b""
 
     def _of_deleted_types(self, endings: list[Version], recreate_crds: bool) -> list[Version]:
         """A type that went in the run-up took its objects along. They are read, or are a gap."""
@@ -153,7 +198,7 @@ class RunUp:
             self.gaps.append(Gap(group=group, resource="*", reason="its APIService was deleted"))
 
     def _note_teardowns(self, endings: list[Version]) -> None:
-        for each in sorted(endings, key=lambda each: each.revision):
+        for each in sorted(self._nearest(endings), key=lambda each: each.revision):
             if each.entry.type.qualified_kind == NAMESPACE:
                 self._teardowns[each.entry.name] = each.revision
             elif status_of(each.entry) not in ("", "superseded"):
@@ -171,7 +216,8 @@ class RunUp:
     def _is_routine(self, version: Version, seen: frozenset[str] = frozenset()) -> bool:
         """Whether a controller or Helm cleared it away, while what it belongs to went on."""
         entry, uid = version.entry, version.metadata.uid
-        if is_history(entry) and version.revision < self._moment.revision:
+        is_after_teardown = version.revision > self._moment.namespaces.get(entry.namespace, inf)
+        if is_history(entry) and (version.revision < self._moment.revision or is_after_teardown):
             records = (e for e in self._base.entries(entry.type, entry.namespace) if is_history(e))
             ended = ("superseded", "uninstalling", "uninstalled")
             return any(e.release == entry.release and status_of(e) not in ended for e in records)
@@ -216,6 +262,9 @@ class RunUp:
         return found | self._read_at((each, each.revision) for each in later)
 
     def _read_at(self, wanted: Iterable[tuple[Version, int]]) -> dict[Key, Body]:
+        return {entry.key: (entry, body) for entry, body in self._read_each(wanted)}
+
+    def _read_each(self, wanted: Iterable[tuple[Version, int]]) -> list[Body]:
         transport = self._scope.client.transport
         groups: dict[tuple[ResourceType, str, int], dict[str, str]] = defaultdict(dict)
         for version, revision in wanted:
@@ -239,7 +288,7 @@ class RunUp:
                 return []
 
         results = map_each(read, groups, self._scope.client.concurrency)
-        return {entry.key: (entry, body) for found in results for entry, body in found}
+        return [pair for found in results for pair in found]
 
     def _add(self, objects: Iterable[Body]) -> None:
         for entry, body in objects:
@@ -308,6 +357,11 @@ class RunUp:
         return self._sweep.is_among(version.revision, deletions)
 
 
+def _content(body: bytes) -> tuple[Any, ...]:
+    manifest = decode(body)
+    return manifest.get("data"), manifest.get("binaryData"), dig(manifest, "spec", "volumeName")
+
+
 def _namespaces_in(value: Any) -> Iterator[str]:
     """The namespaces that a manifest names, such as that of a webhook's Service."""
     if isinstance(value, dict):
@@ -319,12 +373,12 @@ def _namespaces_in(value: Any) -> Iterator[str]:
             yield from _namespaces_in(each)
 
 
-def last_deletion(sweep: Sweep, scope: Scope) -> Version | None:
-    """The selected object that was deleted last, apart from what controllers clear away."""
+def first_deletion(sweep: Sweep, scope: Scope) -> Version | None:
+    """The selected object that was deleted first, apart from what controllers clear away."""
     endings = (
         each
         for each in sweep.endings(scope.types)
         if scope.selection.wants_object(each.entry) and not scope.opts_out(each.entry)
         if not each.metadata.has_controller and each.entry.type.id != "endpoints"
     )
-    return max(endings, key=lambda each: each.revision, default=None)
+    return min(endings, key=lambda each: each.revision, default=None)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from kbackup._base.errors import ClusterError
-from kbackup._base.threads import map_each
+from kbackup._base.threads import in_background, map_each
 from kbackup._base.times import rough_duration
 from kbackup._capture.listing import reason_of
 from kbackup._capture.revision import read_counter
@@ -19,10 +19,9 @@ from kbackup._model.selection import Selection
 from kbackup._rescue.clock import Clock
 from kbackup._rescue.endings import Place, Version
 from kbackup._rescue.history import History
-from kbackup._rescue.moment import Moment
+from kbackup._rescue.moment import RUN_UP, Moment
 from kbackup._rescue.search import first_where
 
-RUN_UP = timedelta(minutes=5)
 _BRIEF_RUN_UP = timedelta(minutes=1)
 # The API server's own Lease, which may be the only clock, is renewed every 10 s.
 _SAME_SWEEP = timedelta(seconds=11)
@@ -37,8 +36,10 @@ class Sweep:
         self._history, self._clock, self._moment, self._scope = history, clock, moment, scope
         self._times: dict[int, datetime | None] = {}
         self.gaps: list[Gap] = []
+        self.repeats: list[tuple[str, int]] = []
+        """Each further deletion of a named namespace, with the last revision before it."""
         self.high = max((moment.revision, *moment.namespaces.values()))
-        if moment.is_guess:
+        if moment.is_guess or moment.goes_on:
             self.high = history.present
 
     @cached_property
@@ -89,7 +90,30 @@ class Sweep:
         self, selected: Iterable[ResourceType], shared: Iterable[ResourceType] = ()
     ) -> list[Version]:
         """The last whole version of each object that was deleted."""
-        return self._search(dict.fromkeys(selected, 0), shared)
+        types, shared = dict.fromkeys(selected, 0), list(shared)
+        # A namespace is seldom deleted twice, so the search does not wait to be told.
+        asking = in_background(self._further_deletions)
+        found, self.repeats = self._search(types, shared), asking()
+        if not self.repeats:
+            return found
+        self.high = self._history.present
+        return self._search(types, shared)
+
+    @property
+    def _teardowns(self) -> list[tuple[str, int]]:
+        return [*self._moment.namespaces.items(), *self.repeats]
+
+    def _further_deletions(self) -> list[tuple[str, int]]:
+        def of(name: str) -> list[Version]:
+            place = Place(self._scope.client.transport, NAMESPACES, "", name)
+            try:
+                return place.endings(self._moment.namespaces[name] + 1, self._history.present)
+            except ClusterError as error:
+                self.lacks(place, error)
+                return []
+
+        results = map_each(of, self._moment.namespaces, _WATCHES_AT_ONCE)
+        return [(each.entry.name, each.revision) for found in results for each in found]
 
     def endings_with_definitions(self, last_served: dict[ResourceType, int]) -> list[Version]:
         """The same for types whose CRD was deleted, each with the revision before that."""
@@ -99,12 +123,14 @@ class Sweep:
         self, selected: dict[ResourceType, int], shared: Iterable[ResourceType]
     ) -> list[Version]:
         history, low = self._history, self.low
+        marks = {self._moment.revision, *(at for _, at in self._teardowns)}
 
         def search(place: Place) -> list[Version]:
             # What a namespace needs may be deleted after it, in the same sweep.
             high = self.high if place.type.namespaced else history.present
             try:
-                found = place.endings(low, high, selected.get(place.type, 0)) if low < high else []
+                also_at = selected.get(place.type, 0)
+                found = place.endings(low, high, also_at, marks) if low < high else []
                 return found + self._in_later_namespaces(place)
             except ClusterError as error:
                 if place.type in selected:
@@ -142,7 +168,7 @@ class Sweep:
         """All that a namespace held when it was deleted, which its controller may not have met."""
         return [
             version
-            for name, revision in self._moment.namespaces.items()
+            for name, revision in self._teardowns
             if place.type.namespaced and place.namespace in ("", name)
             if revision > self._moment.revision
             for version in Place(place.transport, place.type, name).at(revision).values()
@@ -150,19 +176,24 @@ class Sweep:
         ]
 
     def _first_with_a_namespace(self, low: int) -> int:
-        """Nothing was deleted from the named namespaces before one of them existed."""
+        """Nothing was deleted from the named namespaces before one with such a name existed."""
         history, scope, revision = self._history, self._scope, self._moment.revision
         if not (history.shares_counter(NAMESPACES) and history.scope.lists_one_by_one):
             return low
-        place = Place(scope.client.transport, NAMESPACES, "")
 
         def birth_of(name: str) -> int:
-            uids = place.at(revision, name).keys()
+            place = Place(scope.client.transport, NAMESPACES, "", name)
+            birth = birth_before(place, revision)
+            earlier = place.endings(low, birth - 1) if low < birth <= revision else []
+            return birth_before(place, min(e.revision for e in earlier)) if earlier else birth
+
+        def birth_before(place: Place, last: int) -> int:
+            uids = place.at(last).keys()
 
             def exists(at: int) -> bool:
-                return not uids.isdisjoint(place.at(at, name))
+                return not uids.isdisjoint(place.at(at))
 
-            return low if exists(low) else first_where(exists, low, revision)
+            return low if exists(low) else first_where(exists, low, last)
 
         try:
             return min((revision, *map_each(birth_of, scope.wanted_namespaces, 8)))
