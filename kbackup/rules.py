@@ -115,7 +115,8 @@ class RestoreContext(Protocol):
     def live(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
         """An object of the target at the time of planning, if it exists and may be read."""
 
-    def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]: ...
+    def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]:
+        """The target's objects of a kind in a namespace, or in all of them for "*"."""
 
     def may_read(self, kind: str, name: str | None = None, namespace: str | None = None) -> bool:
         """Whether the caller may get this object of the target or, with no name, list the kind.

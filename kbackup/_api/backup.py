@@ -6,14 +6,19 @@ from contextlib import ExitStack
 from typing import Literal, Unpack
 
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Recipients, may_select_secrets, refusal_of_secrets
+from kbackup._archive.encryption import (
+    Recipients,
+    given_keys,
+    may_select_secrets,
+    refusal_of_secrets,
+)
 from kbackup._archive.layout import generated_name
 from kbackup._archive.owed_hooks import hook_keys
 from kbackup._archive.series import lineage_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
-from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
 from kbackup._base.times import Duration, now, parse_duration
@@ -74,7 +79,7 @@ def backup(
     chosen, client = validate_options(Filters, filters), client_of(cluster)
     lifetime = None if ttl is None else parse_duration(ttl)
     labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
-    recipients = Recipients.make(listed(encrypt_to), passphrase, no_encryption)
+    recipients = Recipients.make(given_keys(encrypt_to), passphrase, no_encryption)
     movers = saving_options(
         volume_data,
         mover_image=mover_image,

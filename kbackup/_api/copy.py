@@ -9,6 +9,7 @@ from kbackup._archive.encryption import (
     HOW_TO_DECLINE,
     EncryptionChoiceError,
     Recipients,
+    given_keys,
     may_select_secrets,
     refusal_of_secrets,
 )
@@ -18,7 +19,7 @@ from kbackup._archive.overview import refresh_hints
 from kbackup._archive.reader import BackupReader
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
-from kbackup._base.schema import OneOrMany, listed
+from kbackup._base.schema import OneOrMany
 from kbackup._base.text import some_of
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption, reporting
@@ -48,7 +49,7 @@ def copy(
     and the Secrets of a plain one go to a remote store only with `no_encryption`.
     """
     reader, store = reader_of(backup), open_store(to)
-    recipients = _new_recipients(reader, listed(encrypt_to), passphrase, no_encryption)
+    recipients = _new_recipients(reader, given_keys(encrypt_to), passphrase, no_encryption)
     if not (recipients or reader.record.recipients):
         _require_choice(reader, store, no_encryption)
     volumes = StoredVolumes(reader.store, lambda: client_of(None))

@@ -6,14 +6,14 @@ from typing import IO, Unpack
 
 from kbackup._api.backup import checked_labels
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Recipients, refusal_of_secrets
+from kbackup._archive.encryption import Recipients, given_keys, refusal_of_secrets
 from kbackup._archive.layout import generated_name
 from kbackup._archive.overview import refresh_hints
 from kbackup._archive.records import Details
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
-from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.text import some_of
 from kbackup._capture.describe import volume_warnings
 from kbackup._display.progress import ProgressOption, reporting
@@ -53,7 +53,7 @@ def import_backup(
     """
     opened, labels = open_store(store), checked_labels(labels)
     chosen, cluster_name = validate_options(Filters, filters), cluster_name_from(cluster_name)
-    recipients = Recipients.make(listed(encrypt_to), passphrase, no_encryption)
+    recipients = Recipients.make(given_keys(encrypt_to), passphrase, no_encryption)
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, opened)
     stored_as = generated_name("import") if name is None else name

@@ -8,13 +8,13 @@ from typing import Any, Literal, Unpack
 
 import kbackup
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
-from kbackup._archive.encryption import Identity, Recipients, check_one_choice
+from kbackup._archive.encryption import Identity, Recipients, check_one_choice, given_keys
 from kbackup._archive.log.replay import State, gap_in_time
 from kbackup._base.errors import (
     PartialError,
     UsageError,
 )
-from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.text import counted
 from kbackup._cluster.cluster import Cluster
 from kbackup._display.displayed import Displayed, attribute_rows
@@ -233,7 +233,7 @@ def keeping_for(
     no_encryption: bool,
 ) -> Keeping:
     """Choose the store and the keys of a plan's safety backup and record."""
-    origin, keys = plan._context.origin, listed(encrypt_to)
+    origin, keys = plan._context.origin, given_keys(encrypt_to)
     opened = origin.store if store is None else open_store(store)
     check_one_choice(bool(keys) or passphrase is not None, no_encryption)
     recipients = Recipients() if keys or passphrase is not None else origin.recipients()

@@ -8,14 +8,20 @@ from typing import Unpack
 
 from kbackup._api.backup import checked_labels, why_partial
 from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Passphrase, check_one_choice, is_local, public_keys
+from kbackup._archive.encryption import (
+    Passphrase,
+    check_one_choice,
+    given_keys,
+    is_local,
+    public_keys,
+)
 from kbackup._archive.layout import check_name, generated_name
 from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import checked
 from kbackup._base.errors import Interrupted, PartialError, UsageError
 from kbackup._base.own_command import command_words
-from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.signals import unwinding_on_sigterm
 from kbackup._base.threads import in_background
 from kbackup._base.times import Moment, now, parse_moment, timestamp
@@ -77,7 +83,7 @@ def rescue(
     wanted = Wanted(chosen, before, _checked_moment(at, before), recreate_crds, skip_forbidden)
     name = generated_name("rescue") if name is None else check_name(name)
     labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
-    keys, client = public_keys(listed(encrypt_to)), client_of(cluster)
+    keys, client = public_keys(given_keys(encrypt_to)), client_of(cluster)
     check_one_choice(bool(keys) or passphrase is not None, no_encryption)
     # Compaction does not wait for a slow store or a passphrase, so reading comes first.
     opening = in_background(lambda: open_store(store))

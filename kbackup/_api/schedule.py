@@ -15,12 +15,13 @@ from kbackup._archive.encryption import (
     EncryptionChoiceError,
     check_one_choice,
     declines_encryption,
+    given_keys,
     may_select_secrets,
     public_keys,
 )
 from kbackup._base.arguments import check_unicode, checked
 from kbackup._base.errors import ClusterError, UsageError
-from kbackup._base.schema import OneOrMany, listed
+from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration, parse_duration
 from kbackup._base.urls import check_http_url
 from kbackup._cluster.cluster import Cluster, check_cluster, client_of
@@ -124,7 +125,7 @@ def schedule(
     common = [*chosen, *flags_for(filters)]
     common += [f"--volume-data={volume_data}"] if volume_data else []
     common += flags_for(SavingOptions(**movers.exclusions))
-    taking = [*common, *_encryption(listed(encrypt_to), passphrase, no_encryption, filters)]
+    taking = [*common, *_encryption(given_keys(encrypt_to), passphrase, no_encryption, filters)]
     taking += mover_flags(movers) + (
         [] if hooks is None else ["--hooks" if hooks else "--no-hooks"]
     )

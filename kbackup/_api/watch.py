@@ -10,6 +10,7 @@ from kbackup._api.stored_backup import Backup, load_backup
 from kbackup._archive.encryption import (
     Identities,
     Recipients,
+    given_keys,
     may_select_secrets,
     require_encryption_choice,
 )
@@ -17,7 +18,7 @@ from kbackup._archive.overview import Overview
 from kbackup._archive.series import Lineage
 from kbackup._base.arguments import checked
 from kbackup._base.errors import StoreError
-from kbackup._base.schema import OneOrMany, listed, validate_options
+from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Duration, parse_duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.session import Session
@@ -94,7 +95,7 @@ def watch(
         skip_forbidden=skip_forbidden,
         cluster_name=cluster_name_from(cluster_name),
         labels=checked_labels(labels),
-        recipients=Recipients.make(listed(encrypt_to), passphrase, no_encryption),
+        recipients=Recipients.make(given_keys(encrypt_to), passphrase, no_encryption),
         identities=Identities(passphrase=passphrase),
     )
     if may_select_secrets(chosen):  # Even if there is none yet: the first would end the watch.

@@ -10,6 +10,7 @@ from typing import Any
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import DamagedError, EncryptionError, ExistsError, UsageError
 from kbackup._base.limited_reading import TooLargeError, read_limited
+from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.text import decode_text
 from kbackup._base.times import now, timestamp
 from kbackup._kube.builtin_types import builtin_catalog
@@ -163,6 +164,14 @@ def require_encryption_choice(
     """Refuse to write Secrets readable to a remote store unasked. Call it before any write."""
     if refusal := refusal_of_secrets(store, recipients, no_encryption, what):
         raise refusal
+
+
+def given_keys(encrypt_to: OneOrMany | None) -> list[str]:
+    """The keys of a caller's `encrypt_to`. An empty list is what a failed search for them gives."""
+    keys = list(listed(encrypt_to))
+    if encrypt_to is not None and not keys:
+        raise UsageError("encrypt_to is empty. Give an age public key, or leave it out.")
+    return keys
 
 
 def public_keys(recipients: Iterable[str]) -> list[str]:

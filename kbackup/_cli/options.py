@@ -385,7 +385,11 @@ class EncryptionFlags:
         passphrase: object = None
         if self.passphrase:
             passphrase = new_passphrase if ask_later and in_terminal() else new_passphrase()
-        return {"encrypt_to": keys, "passphrase": passphrase, "no_encryption": self.no_encryption}
+        return {
+            "encrypt_to": keys or None,
+            "passphrase": passphrase,
+            "no_encryption": self.no_encryption,
+        }
 
 
 @Parameter(name="*", group=Group("Alerts", sort_key=0))

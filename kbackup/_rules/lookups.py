@@ -64,7 +64,8 @@ class FixedLookup:
         return [
             clone(manifest)
             for key, manifest in self._manifests.items()
-            if key.qualified_kind == kind and key.namespace in ("", namespace)
+            if key.qualified_kind == kind
+            if namespace == "*" or key.namespace in ("", namespace)
         ]
 
     def is_forbidden(self, key: Key) -> bool:

@@ -53,11 +53,11 @@ def live_strangers(
     own, home = key_of(manifest), restore.source.namespace
     origins = {new: old for old, new in restore.options.namespace_map.items()}
     origins[own.namespace] = home
-    namespaces = {each["metadata"]["name"] for each in restore.all_live("Namespace")} - {home}
     for kind in kinds:
-        for namespace in sorted(namespaces | origins.keys()):
-            origin = origins.get(namespace)
-            for found in restore.all_live(kind, namespace):
+        for place in ["*"] if restore.may_read(kind, namespace="*") else sorted(origins):
+            for found in restore.all_live(kind, place):
                 key = key_of(found)
-                if key != own and not (origin and restore.saved(kind, key.name, origin)):
+                origin = origins.get(key.namespace)
+                is_copy = key == own or (origin and restore.saved(kind, key.name, origin))
+                if not is_copy and (origin or key.namespace != home):
                     yield found

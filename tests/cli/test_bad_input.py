@@ -114,6 +114,7 @@ def test_no_argument_of_a_public_call_raises_a_bare_exception(calls):
         ("backup", {"labels": ["a=b"]}, r"labels: expected Mapping\[str, str\] . None, not this l"),
         ("backup", {"passphrase": b"hunter2"}, "Invalid passphrase: .* not this bytes.$"),
         ("backup", {"encrypt_to": [7]}, "Invalid encrypt_to"),
+        ("backup", {"encrypt_to": []}, "encrypt_to is empty"),
         ("plan", {"at": 7}, "Invalid (at|time): expected str . datetime"),
         ("plan", {"backup": "nightly"}, "Expected a Backup, not str"),
         ("schedule", {"image": 7}, "Invalid image: expected str, not this int"),

@@ -195,11 +195,16 @@ class LiveLookup:
             return None
 
     def _list(self, type: ResourceType, namespace: str) -> dict[str, bytes] | None:
+        """By name, or by namespace and name if the namespace is "*", which means all."""
         with self._lock:
             if (type.id, namespace) not in self._lists:
                 try:
-                    listed = pages(self._client.transport, type, namespace)
-                    found = {entry.name: raw for page in listed for entry, raw in page.objects}
+                    listed = pages(self._client.transport, type, namespace.strip("*"))
+                    found = {
+                        f"{entry.namespace}/{entry.name}" if namespace == "*" else entry.name: raw
+                        for page in listed
+                        for entry, raw in page.objects
+                    }
                 except ApiError as error:
                     if error.status != 403:
                         raise
