@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.overview import Overview, Wanted, refresh_hints
 from kbackup._archive.owners import put_retirement
-from kbackup._archive.series import Lineage, lineage_of
+from kbackup._archive.series import Exclusions, Lineage, lineage_of
 from kbackup._base.arguments import checked
 from kbackup._base.errors import NotFoundError, PartialError, UsageError
 from kbackup._base.schema import Frozen, OneOrMany, listed, validate_options
@@ -26,6 +26,7 @@ from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.results import Pruned
+from kbackup._model.volumes import SavingOptions
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
@@ -73,6 +74,8 @@ def prune(
     cluster: Cluster | None = None,
     cluster_name: str | None = None,
     volume_data: Literal["files", "snapshots"] | None = None,
+    exclude_volumes: OneOrMany | None = None,
+    exclude_paths: OneOrMany | None = None,
     dry_run: bool = False,
     allow_partial: bool = False,
     **keep: Unpack[PruneArguments],
@@ -82,13 +85,16 @@ def prune(
     `cluster_name` and `labels` narrow what is looked at.
     A sound backup of each series always stays. With no rule, only expired backups and abandoned
     attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
-    exactly these labels, filters and `volume_data`. It needs no key. Snapshots need `cluster`.
+    exactly these labels, filters, `volume_data` and exclusions. It needs no key.
+    Snapshots need `cluster`.
     `retire` is the id of the cluster that had the name before a rebuild. Its backups count as its
     successor's from then on.
     """
     filters, policy = parse_retention(keep)
     wanted = dict(labels or {})
-    if not own_series and (volume_data or filters != Filters()):
+    excluded = {"exclude_volumes": exclude_volumes, "exclude_paths": exclude_paths}
+    exclusions = validate_options(SavingOptions, excluded).exclusions
+    if not own_series and (volume_data or exclusions or filters != Filters()):
         raise UsageError(
             "Filters and --volume-data tell prune which series is meant by --own-series."
         )
@@ -97,7 +103,7 @@ def prune(
             "The cluster name or the labels are empty. Leave them out to prune every series."
         )
     name = cluster_name_from(cluster_name)
-    own = _lineage(cluster, name, filters, volume_data) if own_series else None
+    own = _lineage(cluster, name, filters, volume_data, exclusions) if own_series else None
 
     def is_chosen(overview: Overview, backup: Brief) -> bool:
         if own:
@@ -149,7 +155,12 @@ def parse_retention(arguments: Mapping[str, Any]) -> tuple[Filters, Policy]:
 
 
 def _lineage(
-    cluster: Cluster | None, name: str, filters: Filters, volume_data: str | None
+    cluster: Cluster | None,
+    name: str,
+    filters: Filters,
+    volume_data: str | None,
+    exclusions: Exclusions,
 ) -> Lineage:
     client = client_of(cluster)
-    return lineage_of(client.source(), name, filters, discover(client.transport), volume_data)
+    catalog = discover(client.transport)
+    return lineage_of(client.source(), name, filters, catalog, volume_data, exclusions)

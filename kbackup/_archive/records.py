@@ -11,7 +11,7 @@ from kbackup._base.errors import DamagedError, Error
 from kbackup._base.schema import Frozen
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap, Source
-from kbackup._model.volumes import Method, SavedVolume
+from kbackup._model.volumes import Consistency, Method, SavedVolume
 
 FORMAT = 2
 """Only a backup with volume data has it, which an older release would copy without that data."""
@@ -61,10 +61,13 @@ class VolumeData(Frozen):
     password_digest: str | None = None
     content: str | None = None
     """The VolumeSnapshotContent to delete with the backup. A copy in another store has none."""
+    consistency: Consistency | None = None
 
     @classmethod
     def of(cls, volume: SavedVolume) -> "VolumeData":
-        fields = volume.model_dump(include={"method", "repository", "password_digest", "content"})
+        fields = volume.model_dump(
+            include={"method", "repository", "password_digest", "content", "consistency"}
+        )
         return cls(**fields, snapshot=volume.repository and volume.snapshot)
 
     @property
@@ -138,6 +141,15 @@ class Record(Frozen):
         return tuple(
             volume.model_copy(update={"snapshot": place.snapshot or volume.snapshot})
             for volume, place in zip(listed, places, strict=True)
+        )
+
+    @property
+    def is_point_in_time(self) -> bool:
+        """The first backups with volume data said so of their objects alone."""
+        unknown = [each.method for each in self.volumes or () if each.consistency is None]
+        return bool(self.contents and self.contents.point_in_time) and unknown in (
+            [],
+            ["snapshots"],
         )
 
     @property

@@ -149,7 +149,7 @@ def _info(
         object_count=object_count,
         size=size,
         complete=complete and not caveats.gaps,
-        point_in_time=record.contents is not None and record.contents.point_in_time,
+        point_in_time=record.is_point_in_time,
         gaps=caveats.gaps + known.gaps,
         unpinned=known.unpinned,
         volume_data=record.volumes[0].method if record.volumes else None,

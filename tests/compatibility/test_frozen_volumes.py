@@ -16,6 +16,7 @@ def test_it_opens_verifies_and_gives_its_files(source, ns, minio, tmp_path, monk
     frozen, bucket = shutil.copytree(FROZEN / "store", tmp_path / "frozen"), minio.new_bucket()
     backup = kbackup.open(frozen, "files")
     assert list(backup.objects()) == json.loads((FROZEN / "expected.json").read_text())
+    assert not backup.point_in_time
     assert kbackup.verify(frozen, "files").items[0].volumes == 1
 
     kbackup.copy(backup, minio.url(bucket))

@@ -182,3 +182,11 @@ def test_snapshots_are_of_one_moment_alone_or_between_hooks(save, source, ns, ex
         assert take() == (True, ["hooks", "hooks"])
         for name in source.names(CONTENT):
             source.delete(CONTENT, None, name)
+
+
+def test_prune_tells_the_series_with_exclusions_apart(save, source, ns, store, cli):
+    for name in ("whole", "old", "new"):
+        save(name, volume_data="files", exclude_volumes=None if name == "whole" else "cache")
+    flags = ["--own-series", "-n", ns, "--volume-data=files", "--exclude-volume=cache"]
+    assert cli("prune", "--keep-last=1", *flags, on=source).status == 0
+    assert {each.name for each in kbackup.backups(store)} == {"whole", "new"}

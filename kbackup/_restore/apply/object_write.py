@@ -131,8 +131,8 @@ class ObjectWrite:
                 self._wait(condition, meaning)
         return live
 
-    def finish(self, live: Manifest) -> None:
-        """Link the owners, and then bring the field managers back.
+    def finish(self, live: Manifest, keeps_mark: bool = False) -> None:
+        """Link the owners, and then bring the field managers back, which removes the mark.
 
         References go in a patch of their own, or the restorer would come to own that field.
         """
@@ -144,7 +144,7 @@ class ObjectWrite:
             lost = [each for each in self.owners.values() if each["uid"] not in linked]
             if lost and self.writer.takes_effect:
                 self.note(Checked([("metadata.ownerReferences", None, lost)], []))
-        if marked:
+        if marked and not keeps_mark:
             uids = {saved: reference["uid"] for saved, reference in self.owners.items()}
             managers = self.prepared.managed_fields
             self.outcome.warnings += restore_field_managers(

@@ -121,7 +121,7 @@ class Replacer:
     def create(self, write: ObjectWrite) -> Manifest:
         """Create an object that may have orphans."""
         key = write.prepared.key
-        write.needs_more = key in self._uids.deleted or bool(self._dependents.awaiting(key))
+        write.needs_more |= key in self._uids.deleted or bool(self._dependents.awaiting(key))
         if pods := self._pods_of(write):
             write.needs_more |= pods.hold_orphans(write.prepared.body)
         return write.create()

@@ -273,6 +273,9 @@ class Runner:
                 return
             outcome.warnings += filter(None, [problem])
         outcome.lacks = ""
+        if outcome.written:  # It has kept its mark so far, so that a rerun would run the hook.
+            outcome.state = "awaiting_owner"
+            self._write_all([self._plan.by_key[key]])
 
     def _versions(
         self, candidate: Candidate, body: bytes, with_live: bool

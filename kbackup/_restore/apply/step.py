@@ -11,6 +11,7 @@ from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
+from kbackup._restore.apply.hooks import LACKS_HOOK
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
 from kbackup._restore.apply.replace import Replacer, trial_create
@@ -113,7 +114,7 @@ class Step:
                 live = self._after_write(write, live, outcome.action == "replace")
             outcome.state = "awaiting_owner"
         if not write.awaits_owners:
-            write.finish(live)
+            write.finish(live, keeps_mark=outcome.lacks == LACKS_HOOK)
             outcome.state = "done"
 
     @property
@@ -366,6 +367,7 @@ class Step:
             owners,
             self._outcome,
             awaits_owners,
+            needs_more=self._outcome.lacks == LACKS_HOOK,
         )
 
     def _references(self, saved: list[Manifest]) -> dict[str, Manifest]:

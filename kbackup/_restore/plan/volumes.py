@@ -288,6 +288,8 @@ def _with_data(decision: Decision, filling: Filling, is_whole: bool, more: list[
 def _warnings(volume: SavedVolume, overwrites: bool) -> Iterator[str]:
     if overwrites:
         yield "its present files are saved in the safety backup, and then REPLACED"
+    if overwrites and volume.excluded_paths:
+        yield f"the backup left out {some_of(volume.excluded_paths)}, so those files are removed"
     if not volume.complete:
         yield "some of its files were not saved, and are missing"
 
