@@ -34,7 +34,9 @@ class Filler:
             raise VolumeError(f"{reason}; its files are as they were")
         if volume.method == "snapshots":
             mode = dig(self._inputs.saved.get(volume.key), "spec", "volumeMode")
-            snapshots.provide(self._writer.client, key, volume, mode, self._writer.timeout)
+            snapshots.provide(
+                self._writer.client, key, volume, mode, self._inputs.options._long_timeout
+            )
 
     def after_write(
         self, decision: Decision, outcome: Outcome, tell: Callable[[str], None]
