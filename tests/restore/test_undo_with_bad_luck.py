@@ -212,3 +212,12 @@ def test_undo_brings_a_status_back_on_request(source, ns, save):
         assert "--restore-status" in item(report.undo(dry_run=True), "Thing", "t").warnings[0]
         report.undo(restore_status=kind)
         assert source.get(kind, ns, "t")["status"] == {"id": "42"}
+
+
+def test_a_run_that_was_killed_before_it_linked_an_owner_is_undone(source, ns, store, save, proxy):
+    source.create(ns, make.config_map("c", owner=source.create(ns, make.secret("owner"))))
+    backup, damage = save(), {"data": {"key": "newer"}, "metadata": {"ownerReferences": None}}
+    source.patch("ConfigMap", ns, "c", damage)
+    assert kill_at(proxy(source), one_by_one(backup, "--existing", "update"), is_write)
+    kbackup.restore(backup, cluster=source.cluster, existing="update").undo()
+    assert values(source, ns) == {"c": "newer"}

@@ -201,6 +201,9 @@ class Step:
         if live is None or live["metadata"].get("uid", "") != decision.live_uid:
             raise RejectedError("fail", CHANGED_SINCE_PLAN)
         write = self._for_update(live)
+        linked = {each["uid"] for each in live["metadata"].get("ownerReferences") or ()}
+        # Linking takes another write, so this one must leave the mark of unfinished work.
+        write.needs_more |= any(each["uid"] not in linked for each in write.owners.values())
         if decision.owners_only:
             return write, self._patch(write, clone(live), live).manifest
         comparison = self._compare(write, live)
