@@ -86,11 +86,14 @@ def undo_plan(
     records, warnings, undos = choose_restores(opened, name, target, identities)
     started = records[0].started
     backup = started.safety_backup or started.name
+    stopped = (each for each in undos if each.outcome != "complete")
+    begun = [each.deletions_begun(each.intents(identities)) for each in stopped]
     undoing = Undoing(
         [_past_run(record, identities) for record in records],
         delete_claims,
         leftovers_in(opened, target, backup, None, identities),
         {r.key for each in undos for r in each.results(identities) or () if r.action != "fail"},
+        set().union(*begun) if begun else None,
         partial(StoredFiles, opened, client),
     )
     with reporting(progress) as callback, Meter(callback, "plan") as meter:

@@ -93,7 +93,12 @@ class _Comparer:
         return self.drift
 
     def _is_in_scope(self, entry: Entry) -> bool:
-        return self.asked.matches(entry) and all(own.owns(entry) for own in self.own)
+        if not self.asked.matches(entry):
+            return False
+        if self.asked.insists_on(entry.type):
+            pairs = zip(self.own, self.sides, strict=True)
+            return all(own.owns(entry) or side.objects.find(entry.key) for own, side in pairs)
+        return all(own.owns(entry) for own in self.own)
 
     def _compare_type(self, type: ResourceType) -> None:
         old, new = (side.entries(type) for side in self.sides)

@@ -60,6 +60,12 @@ def read_live(client: Client, other: ObjectSet | None, filters: Filters, meter: 
         gaps += [gap for gap in claim_gaps if gap not in gaps]
         if not any(type.id == "namespaces" for type in types):
             gaps += _add_namespaces(scope, sink)
+        for type in filter(asked.insists_on, other.types if other else ()):
+            is_listed = any(each.id == type.id for each in types)
+            saved = other.entries(type) if other and asked.wants_type(type) else ()
+            names = [e.name for e in saved if not (is_listed and scope.selection.wants_object(e))]
+            if names and (served := scope.catalog.by_id(type.id)):
+                gaps += fetch_by_name(scope, _as_saved(served, other), names, writer.batch()).gaps
         # What the backup was content not to read need not spoil the comparison.
         if other and any(gap.accepted for gap in other.gaps):
             gaps = accepting_forbidden(gaps)

@@ -170,6 +170,11 @@ class Selection:
             return self.may_add(entry.type) and self.wants_namespace(entry.name)
         return self.matches(entry)
 
+    def insists_on(self, type: ResourceType) -> bool:
+        """Whether the filters ask in so many words for a type whose objects may only come along."""
+        is_named = type.id in self.named_kinds or self.filters.cluster_resources == "all"
+        return is_named and not type.namespaced and type.id != "namespaces"
+
     def may_want_group(self, group: str) -> bool:
         """Whether the filters could want a group whose discovery failed."""
         probe = f"anything.{group}"

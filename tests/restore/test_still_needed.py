@@ -1,5 +1,7 @@
 """A deletion spares what Kubernetes ties to the object, and what a workload still uses."""
 
+import json
+
 import pytest
 
 import kbackup
@@ -110,3 +112,49 @@ def test_a_rerun_is_partial_while_the_object_is_still_being_deleted(source, ns, 
         assert "example.com/wait" in item(prune(backup, timeout="1s"), "ConfigMap", "stuck").reason
     source.patch("ConfigMap", ns, "stuck", {"metadata": {"finalizers": None}})
     assert prune(backup).complete
+
+
+def test_undo_keeps_what_a_workload_that_it_must_leave_uses(source, ns, save, prune):
+    source.create(ns, make.secret("new"), make.deployment("web", env=USES))
+    backup = save()
+    source.patch("Deployment", ns, "web", make.deployment("web"))
+    source.delete("Secret", ns, "new")
+    report = prune(backup, existing="update")
+    source.patch("Deployment", ns, "web", {"spec": {"minReadySeconds": 3}})
+    assert "still uses it" in item(report.undo(allow_partial=True), "Secret", "new").reason
+    assert source.names("Secret", ns) == ["new"]
+
+
+@pytest.mark.extended
+def test_undo_leaves_helms_history_if_an_object_stays(source, ns, save, prune, tmp_path):
+    helm = Helm(source, ns, tmp_path)
+    helm.upgrade(colour="red")
+    backup = save()
+    helm.upgrade(colour="blue")
+    report = prune(backup, existing="update")
+    source.patch("ConfigMap", ns, "settings", {"data": {"more": "theirs"}})
+    assert not report.undo(allow_partial=True).complete
+    helm.assert_deployed(1, "red")
+
+
+@pytest.mark.extended
+def test_a_release_is_not_rolled_back_without_its_cluster_role(source, ns, save, prune, tmp_path):
+    role = make.role(ns, "ClusterRole", verbs=["{{ .Values.colour }}"])
+    grant = make.binding(
+        ns, "ClusterRole", ns, make.subject(ns, "default"), kind="ClusterRoleBinding"
+    )
+    templates = {"role.yaml": json.dumps(role), "grant.yaml": json.dumps(grant)}
+    helm = Helm(source, ns, tmp_path, templates)
+    helm.upgrade(colour="get")
+    backup = save()
+    helm.upgrade(colour="list")
+    assert "--kind clusterroles" in prune(backup, existing="update").failures[0].reason
+    source.delete("ClusterRoleBinding", None, ns)
+    for filters in ({"kinds": "clusterroles,clusterrolebindings"}, {"cluster_resources": "all"}):
+        found = {(e.kind, e.change) for e in kbackup.diff(backup, source.cluster, **filters).items}
+        assert found >= {("ClusterRole", "changed"), ("ClusterRoleBinding", "removed")}
+        assert ("ClusterRole", "added") not in found
+    kbackup.restore(backup, cluster=source.cluster, kinds="clusterroles", existing="update")
+    assert prune(backup, existing="update").complete
+    assert helm.history() == {1: "deployed"}
+    helm("uninstall", "shop")

@@ -14,7 +14,7 @@ import kbackup
 from kbackup._restore import liveness
 from kbackup.stores import open_store
 from tests.support import make
-from tests.support.checks import actions, assert_unmarked, item
+from tests.support.checks import actions, assert_unmarked, item, owners, uid
 from tests.support.killing import kill_at, start
 
 NAMES = [f"c{n}" for n in range(6)]
@@ -221,3 +221,19 @@ def test_a_run_that_was_killed_before_it_linked_an_owner_is_undone(source, ns, s
     assert kill_at(proxy(source), one_by_one(backup, "--existing", "update"), is_write)
     kbackup.restore(backup, cluster=source.cluster, existing="update").undo()
     assert values(source, ns) == {"c": "newer"}
+
+
+@pytest.mark.parametrize("method", ["DELETE", "POST"])
+def test_a_killed_undo_is_finished_by_its_rerun(source, ns, store, save, proxy, method):
+    source.create(ns, make.config_map("c", immutable=True))
+    backup = save(kinds="cm")
+    source.delete("ConfigMap", ns, "c")
+    newer = source.create(ns, make.config_map("c", {"key": "newer"}, immutable=True))
+    source.create(ns, make.secret("child", owner=newer))
+    kbackup.restore(backup, cluster=source.cluster, existing="replace")
+    arguments = ["undo", "--store", store, "-y"]
+    assert kill_at(proxy(source), arguments, lambda r: r.method == method and is_write(r))
+    kbackup.undo(store, cluster=source.cluster)
+    assert values(source, ns) == {"c": "newer"}
+    assert owners(source.get("Secret", ns, "child")) == [uid(source.get("ConfigMap", ns, "c"))]
+    assert_unmarked(source, ns, "ConfigMap", "Secret")

@@ -18,7 +18,7 @@ _MADE = ("replicasets.apps", "controllerrevisions.apps")
 
 
 def after_their_users(
-    deletions: list[Decision], decisions: Mapping[Key, Decision], engine: RuleEngine
+    deletions: list[Decision], decisions: Mapping[Key, Decision], engine: RuleEngine, is_undo: bool
 ) -> list[Decision]:
     """Delete an object only once no workload names it: after their updates, or not at all."""
     planned = {d.key: d for d in (*decisions.values(), *deletions)}
@@ -32,9 +32,13 @@ def after_their_users(
         own = dict.fromkeys(users.get(deletion.key, ()) if deletion.writes else ())
         # A workload that is as it was saved lacked the object then too.
         changing = [key for key in own if not isinstance(planned.get(key), Unchanged)]
-        if staying := [key for key in changing if key not in planned or not planned[key].writes]:
+        staying = [key for key in changing if key not in planned or not planned[key].writes]
+        if is_undo:  # What the restore did not touch lacked the object before.
+            staying = [key for key in staying if isinstance(planned.get(key), Fail)]
+        if staying:
             return _held(deletion, f"{some_of(staying, 3)} still uses it, and is not rolled back")
-        return following(deletion, [key for key in changing if planned[key].action != "delete"])
+        written = (key for key in changing if key in planned and planned[key].writes)
+        return following(deletion, [key for key in written if planned[key].action != "delete"])
 
     return list(map(judged, deletions))
 
@@ -61,13 +65,11 @@ def with_whole_releases(
     releases: dict[str, list[Decision]] = defaultdict(list)
     for decision in decisions:
         entry = decision.candidate.entry
-        if entry.release and decision.candidate.asked_for and entry.type.id not in _MADE:
+        if entry.release and entry.type.id not in _MADE:
             releases[_release_in_target(decision, engine)].append(decision)
     for name, members in releases.items():
         records = list(filter(_is_record, members))
-        is_moved_back = any(isinstance(each, Delete) for each in records)
-        has_failed = any(isinstance(each, Fail) for each in records)
-        if not (is_moved_back or (has_failed and saved is None)):
+        if saved and not any(isinstance(each, Delete) for each in records):
             continue
         why = f"the Helm release {name} is not rolled back as a whole"
         if saved and (left := _left_behind(members, saved)):
@@ -97,9 +99,14 @@ def _left_behind(members: list[Decision], saved: ObjectSet) -> str:
     entries = [each.candidate.entry for each in members if each.candidate.saved]
     if any(isinstance(d, Skip) and d.exists and _is_record(d) for d in members):
         return "that takes --existing update"
-    if not entries:
+    record = next((d for d in members if d.candidate.saved and _is_record(d)), None)
+    if record is None:
         return ""
-    selected, release = {entry.key for entry in entries}, entries[0].release
+    skipped = (d for d in members if isinstance(d, Skip) and d.exists and not d.candidate.asked_for)
+    # A copy shares these with its original.
+    if (shared := next(skipped, None)) and record.key == record.candidate.entry.key:
+        return f"its {shared.key} differs. Restore that first, with --kind {shared.type.id}"
+    selected, release = {entry.key for entry in entries}, record.candidate.entry.release
     namespace = release.partition("/")[0]
 
     def is_left_out(entry: Entry) -> bool:

@@ -275,9 +275,7 @@ class _Planner:
         self, decisions: dict[Key, Decision], deletions: list[Delete]
     ) -> tuple[dict[Key, Decision], list[Delete]]:
         """Hold back the deletions that would break a workload or a Helm release that stays."""
-        judged: list[Decision] = list(deletions)
-        if self._finder:
-            judged = after_their_users(judged, decisions, self._engine)
+        judged = after_their_users([*deletions], decisions, self._engine, not self._finder)
         saved = self._request.objects if self._finder else None
         changed = list(with_whole_releases([*decisions.values(), *judged], saved, self._engine))
         by_source = {each.candidate.entry.key: each for each in changed if each.candidate.saved}

@@ -81,6 +81,8 @@ class Undoing:
     leftovers: Mapping[Key, str]
     refilled: Collection[Key]
     """The claims that an earlier undo has given their files back."""
+    half_undone: Collection[Key] | None
+    """What an earlier undo that did not complete may have deleted. None if there is none."""
     open_files: Callable[[RestoreOptions, Iterable[SavedVolume]], SavedFiles]
 
 
@@ -160,7 +162,7 @@ class _UndoPlanner:
         return decisions, list(deletions.values())
 
     def _maybe_half_replaced(self) -> list[Key]:
-        keys: list[Key] = []
+        keys = list(self._undoing.half_undone or ())
         for run in self._undoing.runs:
             if run.intents.arguments.get("existing") == "replace":
                 finished = {each.key for each in run.results or () if each.action != "fail"}
@@ -202,6 +204,8 @@ class _UndoPlanner:
         if touch.is_in_doubt:
             return _IN_DOUBT
         if live is None:
+            if key in (self._undoing.half_undone or ()):
+                return ""
             is_own = result.left == "deleted" or (
                 result.left == "unknown"
                 and any(run.may_have_deleted(key) for run in (touch.first, touch.last))
@@ -258,7 +262,8 @@ class _UndoPlanner:
         if runs and all(each.key != decision.key for run in runs for each in run.saved_files):
             reason = "the restore overwrote its files, and its safety backup lacks the earlier ones"
             return _failed(decision.candidate, reason, decision.live_uid)
-        if touch.result.left == "unknown" and _changes_only_owners(decision):
+        is_unsure = touch.result.left == "unknown" or self._undoing.half_undone is not None
+        if is_unsure and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):
             return _failed(decision.candidate, objection, decision.live_uid)
