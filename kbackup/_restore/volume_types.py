@@ -31,10 +31,16 @@ class SavedFiles(Protocol):
 
     def save_before_overwriting(
         self, saver: FileSaver, claim: Key, volume: SavedVolume, workload: Workload, tell: Tell
-    ) -> SavedVolume | None: ...
+    ) -> SavedVolume: ...
 
     def fill(
-        self, claim: Key, volume: SavedVolume, workload: Workload, others: OtherFiles, tell: Tell
+        self,
+        claim: Key,
+        uid: str,
+        volume: SavedVolume,
+        workload: Workload,
+        others: OtherFiles,
+        tell: Tell,
     ) -> list[str]:
         """Make a claim hold exactly the saved files, and return any warnings."""
 

@@ -43,10 +43,6 @@ class ToSave:
     """restic's patterns for paths to leave out. A leading slash is the volume's root."""
 
 
-class HalfFilledError(VolumeError):
-    """The volume has only what an unfinished restore has written."""
-
-
 class FileSaver:
     """Saves claims for one backup, from any thread."""
 
@@ -80,8 +76,6 @@ class FileSaver:
         repository = self._prepared(what, tell)
         password = self._password(repository)
         status, output = self._run_save(what, repository, tell)
-        if status == Status.HALF_FILLED:
-            raise HalfFilledError("a restore has not finished filling it")
         summary = output.summary
         if status not in (0, Status.SOME_UNREAD) or not summary.get("snapshot_id"):
             raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}")

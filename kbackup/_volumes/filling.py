@@ -1,5 +1,6 @@
 """The saved files of one backup, as a restore uses them."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
@@ -14,7 +15,7 @@ from kbackup._kube.identity import PODS, Key
 from kbackup._model.results import Source
 from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._volumes import repositories
-from kbackup._volumes.file_saving import FileSaver, HalfFilledError, ToSave, read_whole
+from kbackup._volumes.file_saving import FileSaver, ToSave, read_whole
 from kbackup._volumes.files import Files, Tell
 from kbackup._volumes.mover_output import Status
 from kbackup._volumes.mover_pod import Task
@@ -23,8 +24,9 @@ from kbackup._volumes.users import Workload, could_mount
 from kbackup.stores import Store
 
 OtherFiles = Literal["refuse", "keep", "replace"]
-"""What becomes of the files that a volume has, unless an unfinished fill has left them."""
+"""What becomes of the files that a volume has, unless its own fill put them there."""
 
+_LOOK_SECONDS = 1
 _NOTES = {
     "kept": "its volume still has files, which are kept in place of the saved ones",
     "owners": "its file system did not take the saved owners",
@@ -73,11 +75,8 @@ class StoredFiles:
 
     def save_before_overwriting(
         self, saver: FileSaver, claim: Key, volume: SavedVolume, workload: Workload, tell: Tell
-    ) -> SavedVolume | None:
-        """Prove that the saved files can be read, and save the live ones so that they can be too.
-
-        Returns None for a volume that is half filled, and so has nothing of its own.
-        """
+    ) -> SavedVolume:
+        """Prove that the saved files can be read, and save the live ones so that they can too."""
         self.refuse_if_in_use(claim)
         what = ToSave(claim, replace(workload, user=workload.user or volume.user))
         password = self._passwords.of(volume)
@@ -85,19 +84,23 @@ class StoredFiles:
             raise VolumeError(f"its saved files cannot be read: {problem}")
         try:
             return saver.save_for_certain(what, tell)
-        except HalfFilledError:
-            return None
         except VolumeError as error:
             raise VolumeError(f"its present files could not be saved first: {error}") from error
 
     def fill(
-        self, claim: Key, volume: SavedVolume, workload: Workload, others: OtherFiles, tell: Tell
+        self,
+        claim: Key,
+        uid: str,
+        volume: SavedVolume,
+        workload: Workload,
+        others: OtherFiles,
+        tell: Tell,
     ) -> list[str]:
         """Make a claim hold exactly the saved files, and return any warnings."""
         assert volume.repository
         name = f"kbackup-fill-{digest(claim.name.encode())[:12]}"
         self._files.movers.clear(claim.namespace, name)
-        variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others}
+        variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others, "CLAIM_UID": uid}
         if volume.complete:  # Otherwise these count what could not be read to its end.
             variables["SIZE"] = str(volume.size)
             variables["FILES"] = "" if volume.files is None else str(volume.files)
@@ -107,7 +110,7 @@ class StoredFiles:
             self._files.run,
             repository=volume.repository,
             password=self._passwords.of(volume),
-            tell=tell,
+            tell=self._watching(claim, tell),
         )
         first = {"HAS_OTHER_USER": "1"} if workload.security.get("runAsUser") else {}
         (status, output), user = run(replace(task, variables=variables | first))
@@ -122,10 +125,24 @@ class StoredFiles:
         if status != 0:
             cause = output.cause or f"status {status}"
             raise VolumeError(f"its mover failed: {cause}", began=status != Status.NOT_BEGUN)
+        self.refuse_if_in_use(claim)
         warnings = [_NOTES[each] for each in output.notes if each in _NOTES]
         if user and "kept" not in output.notes:
             return [*warnings, f"its mover may not be root, so user {user} owns all of its files"]
         return warnings
+
+    def _watching(self, claim: Key, tell: Tell) -> Tell:
+        """Make each word of a mover's progress a check that no Pod has come to use the claim."""
+        checked = 0.0
+
+        def check_and_tell(state: str) -> None:
+            nonlocal checked
+            if time.monotonic() - checked > _LOOK_SECONDS:
+                checked = time.monotonic()
+                self.refuse_if_in_use(claim)
+            tell(state)
+
+        return check_and_tell
 
     def close(self) -> None:
         for each in self._open:

@@ -1,11 +1,11 @@
-# What a mover Pod runs. It needs restic, base64, chmod and rm.
+# What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find if it is there.
 # Variables: TASK (init, check, read, save or fill), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
 # those that each task names. The exit status is restic's, or one of those in mover_output.py.
 # Kubernetes would turn a doubled dollar sign into one.
 
 MARK_NAME=.kbackup-filling
 MARK=$DATA/$MARK_NAME
-NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 HALF_FILLED=93 DAMAGED=94
+NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 DAMAGED=94
 
 run() { restic $OPTIONS "$@" 2>&1; }
 
@@ -130,7 +130,6 @@ task_read() {
 
 # EXCLUDED has a pattern on each line. UNLOCK removes the locks of runs that have died.
 task_save() {
-  [ ! -e "$MARK" ] || return $HALF_FILLED
   [ -z "$UNLOCK" ] || run unlock --quiet
   set -f && IFS='
 '
@@ -144,13 +143,19 @@ task_save() {
 
 # Makes the volume hold SNAPSHOT, which has SIZE bytes in FILES files, if those are known.
 # OTHER_FILES says what becomes of the files that it has: they are replaced, kept, or an error.
+# The mark holds CLAIM_UID if the volume was empty at first, so that all its files are a fill's.
 task_fill() {
+  began=$CLAIM_UID
   if ! each_entry false; then
     problem=$(run --no-lock cat snapshot "$SNAPSHOT") || { echo "$problem" && return $NOT_BEGUN; }
-    if [ ! -e "$MARK" ] && [ "$OTHER_FILES" != replace ]; then
-      is_as_saved >/dev/null strictly && return # An earlier mover has finished unseen.
+    if [ "$OTHER_FILES" = replace ]; then
+      began=
+    elif ! is_half_filled; then
+      # An earlier mover may have finished unseen.
+      [ ! -e "$MARK" ] && is_as_saved strictly >/dev/null && return
       [ "$OTHER_FILES" = keep ] || return $NOT_EMPTY
-      note kept && return
+      note kept && rm -f -- "$MARK" 2>&1
+      return
     fi
     has_files=1
   fi
@@ -162,23 +167,47 @@ task_fill() {
   case $help in *--exclude-xattr*) set -- "$@" --exclude-xattr security.selinux ;; esac
   if [ "$has_files" ]; then
     chmod -R u+rwX -- "$DATA" 2>/dev/null
-    case $help in
-    *--overwrite*) # Only what differs is written, so a second try goes on where the first stopped.
-      excusing is_about_metadata "$@" --delete --exclude /lost+found --exclude "/$MARK_NAME" \
-        --target "$DATA" "$SNAPSHOT:$DATA" || return
-      set -- "$@" --exclude "$DATA/*" # That leaves the volume's own folder to restore.
-      ;;
-    *) each_entry remove || return ;;
+    in_place "$@"
+    case $? in
+    0) set -- "$@" --exclude "$DATA/*" ;; # That leaves the volume's own folder to restore.
+    "$NOT_EMPTY") each_entry remove || return ;;
+    *) return 1 ;;
     esac
   fi
   excusing is_about_metadata "$@" --target / "$SNAPSHOT" || return
   is_as_saved && rm -f -- "$MARK" 2>&1
 }
 
+# Whether this claim's own fill began on an empty volume, to which nobody has added a file since.
+is_half_filled() {
+  { read -r marked_by <"$MARK"; } 2>/dev/null && [ "$marked_by" ] || return 1
+  [ "$marked_by" = "$CLAIM_UID" ] && (SIZE= FILES= && is_as_saved >/dev/null)
+}
+
+# Writes only what differs, so that a second try goes on where the first stopped. It returns
+# NOT_EMPTY if the volume must be emptied instead.
+in_place() {
+  case $help in *--overwrite*) ;; *) return $NOT_EMPTY ;; esac
+  # restic would leave two names of one file linked, even if they were saved apart.
+  find "$DATA" -path "$DATA/lost+found" -prune -o -type f -links +1 -exec rm -f -- {} + \
+    2>/dev/null || return $NOT_EMPTY
+  excusing is_harmless_in_place "$@" --delete --exclude /lost+found --exclude "/$MARK_NAME" \
+    --target "$DATA" "$SNAPSHOT:$DATA" || return 1
+  [ ! -e "$RESTIC_CACHE_DIR/blocked" ] || return $NOT_EMPTY
+}
+
+# restic cannot put a link or a pipe in the place of a folder that has files.
+is_harmless_in_place() {
+  case $1 in
+  *'directory not empty'*) excuse=blocked && true >"$RESTIC_CACHE_DIR/blocked" ;;
+  *) is_about_metadata "$1" ;;
+  esac
+}
+
 # Marks the volume as half filled. With HAS_OTHER_USER, it gives way where root is squashed.
 mark() {
   was_marked= && [ ! -e "$MARK" ] || was_marked=1
-  if problem=$({ true >"$MARK"; } 2>&1); then
+  if problem=$({ echo "$began" >"$MARK"; } 2>&1); then
     [ -z "$HAS_OTHER_USER" ] || [ -O "$MARK" ] && return
     [ "$was_marked" ] || rm -f -- "$MARK"
   elif [ -z "$HAS_OTHER_USER" ]; then

@@ -25,7 +25,6 @@ class Status(enum.IntEnum):
     """It failed before it wrote anything."""
     SQUASHED = 92
     """The file system does not let root be root, and nothing was written."""
-    HALF_FILLED = 93
     DAMAGED = 94
     """The repository can be opened, but not read whole."""
 

@@ -40,6 +40,7 @@ class Mover:
             "TASK": task,
             "DATA": self.data,
             "CLAIM": "data",
+            "CLAIM_UID": "uid",
         }
         os.chmod(environment["RESTIC_CACHE_DIR"], 0o777)
         command = [*under, "sh", "-c", SCRIPT]
@@ -100,7 +101,6 @@ def test_a_lost_tree_that_two_backups_share_fails_the_fill(mover):
     mover.empty()
     assert mover.run("fill", **saved)[0] not in (0, Status.NOT_BEGUN)
     assert mover.run("read", **saved)[0] == mover.run("check")[0] == Status.DAMAGED
-    assert mover.run("save")[0] == Status.HALF_FILLED
 
 
 def test_what_arrived_is_compared_with_what_was_saved(mover):
@@ -123,14 +123,43 @@ def test_other_files_are_replaced_only_on_request_and_in_place(mover):
     mover.write({"sub/changed": b"new", "added": b"", "was-a-file/x": b"", "lost+found/x": b""})
     mover.data.chmod(0o755)
     live = mover.read()
-    os.link(mover.data / "same", mover.root / "same")
+    same = os.open(mover.data / "same", os.O_RDONLY)
     assert mover.run("fill", OTHER_FILES="refuse", **saved)[0] == Status.NOT_EMPTY
     status, output = mover.run("fill", OTHER_FILES="keep", **saved)
     assert (status, output.notes, mover.read()) == (0, ["kept"], live)
     assert mover.run("fill", OTHER_FILES="replace", **saved)[0] == 0
     assert mover.read() == saved_files | {"lost+found/x": b""}
     assert mover.data.stat().st_mode & 0o777 == 0o700
-    assert (mover.root / "same").samefile(mover.data / "same"), "it was not written again"
+    assert os.fstat(same).st_nlink == 1, "it was not written again"
+    os.close(same)
+
+
+def test_links_are_replaced_by_what_was_saved(mover):
+    mover.write({"first": b"twin", "second": b"twin"})
+    (mover.data / "wal").symlink_to("first")
+    saved = mover.save()
+    (mover.data / "second").unlink()
+    os.link(mover.data / "first", mover.data / "second")
+    assert mover.run("fill", OTHER_FILES="replace", **saved)[0] == 0
+    assert not (mover.data / "first").samefile(mover.data / "second")
+    (mover.data / "wal").unlink()
+    mover.write({"wal/segment": b""})
+    assert mover.run("fill", OTHER_FILES="replace", **saved)[0] == 0
+    assert os.readlink(mover.data / "wal") == "first"
+
+
+def test_only_a_fills_own_files_are_replaced_unasked(mover):
+    mover.write({"table": b"rows"})
+    saved, mark = mover.save(), ".kbackup-filling"
+    for others in ({mark: b"\n"}, {mark: b"another\n"}, {mark: b"uid\n", "added": b""}):
+        mover.empty()
+        mover.write({"table": b"newer"} | others)
+        assert (mover.run("fill", **saved)[0], mover.read()["table"]) == (
+            Status.NOT_EMPTY,
+            b"newer",
+        )
+    (mover.data / "added").unlink()
+    assert (mover.run("fill", **saved)[0], mover.read()) == (0, {"table": b"rows"})
 
 
 def test_a_sparse_file_stays_sparse(mover):

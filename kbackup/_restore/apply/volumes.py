@@ -88,10 +88,17 @@ class Filler:
         mark = partial(_mark, writer, claim)
         self._files.refuse_if_in_use(key)
         is_whole = not dig(claim, "metadata", "annotations", UNFILLED)
-        if is_whole:
+        if is_whole or filling.overwrites:  # The write also tells undo that the files changed.
             mark(self._backup)
         try:
-            warnings = self._files.fill(key, filling.volume, filling.workload, filling.others, tell)
+            warnings = self._files.fill(
+                key,
+                claim["metadata"]["uid"],
+                filling.volume,
+                filling.workload,
+                filling.others,
+                tell,
+            )
         except VolumeError as error:
             if is_whole and not error.began:
                 mark(None)

@@ -95,7 +95,10 @@ def _with_earlier_runs(
     chosen = Chosen([last], [f"This undoes {_told(last)}."], undos)
     for position, record in enumerate(earlier):
         other, is_same_backup = record.started, record.started.backup == started.backup
-        if other.name in undone or record.is_finished:
+        if is_same_backup and record.outcome == "partial" and _wrote_nothing(record, identities):
+            continue
+        is_finished = record.is_finished and not _left_half_overwritten(record, chosen, identities)
+        if other.name in undone or is_finished:
             if not is_same_backup:
                 continue
             if other.name not in undone and record.outcome == "partial":
@@ -113,6 +116,20 @@ def _with_earlier_runs(
                 "Name it to undo it too."
             )
     return chosen
+
+
+def _wrote_nothing(record: RestoreRecord, identities: Identities) -> bool:
+    return all(each.left == "untouched" for each in record.results(identities) or ())
+
+
+def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, identities: Identities) -> bool:
+    """Whether a partial run failed in the middle of a claim that the next run overwrote again."""
+    later = chosen.records[-1]
+    if record.outcome != "partial" or record.started.backup != later.started.backup:
+        return False
+    again = later.intents(identities).overwritten
+    failed = (r for r in record.results(identities) or () if r.action == "fail")
+    return any(each.key in again and each.left != "untouched" for each in failed)
 
 
 def _was_continued(
