@@ -42,8 +42,8 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
     if claims:
         restore.fail(
             f"its controller would delete {some_of(claims)}, with their data, because whenScaled "
-            "is Delete. Scale it down yourself first, or keep the claims with a --transform that "
-            "sets spec.persistentVolumeClaimRetentionPolicy.whenScaled to Retain"
+            "is Delete. Scale it down yourself first. A restore can also keep the claims, with a "
+            "--transform that sets spec.persistentVolumeClaimRetentionPolicy.whenScaled to Retain"
         )
 
 
@@ -93,7 +93,8 @@ def _ordinals_of_claims(workload: Manifest, restore: RestoreContext) -> set[int]
     if stems and not restore.may_read(_CLAIM):
         restore.fail(
             "its controller may delete claims, because whenScaled is Delete, and neither Pods nor "
-            "claims can be listed with these rights. Set it to Retain with a --transform"
+            "claims can be listed with these rights. Use rights that can list them. A restore can "
+            "also set whenScaled to Retain, with a --transform"
         )
     names = (claim["metadata"]["name"].rpartition("-") for claim in restore.all_live(_CLAIM))
     return {int(ordinal) for stem, _, ordinal in names if stem in stems and ordinal.isdecimal()}
