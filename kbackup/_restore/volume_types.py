@@ -57,6 +57,8 @@ class Filling:
     volume: SavedVolume
     workload: Workload
     others: OtherFiles = "refuse"
+    unfinished: str | None = None
+    """The backup that had only begun to fill the claim when these files were saved."""
 
     @property
     def overwrites(self) -> bool:

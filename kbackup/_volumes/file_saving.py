@@ -120,6 +120,17 @@ class FileSaver:
             self._repositories.pop(what.claim.namespace, None)
         raise VolumeError(f"they cannot be read back: {problem}")
 
+    def refuse_if_changed(self, what: ToSave, volume: SavedVolume, tell: Tell) -> None:
+        """Raise VolumeError unless a claim still holds just the files that were saved of it."""
+        repository = str(volume.repository)
+        saved = {"SNAPSHOT": volume.snapshot, "SIZE": str(volume.size), "FILES": str(volume.files)}
+        task = replace(_task("compare", what, saved), may_be_root=what.claim not in self._squashed)
+        (status, output), _ = self._files.run(task, repository, self._password(repository), tell)
+        if status == Status.NOT_EMPTY:
+            raise VolumeError("something wrote to it after its files were saved; run this again")
+        if status:
+            raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}")
+
     def lock(self) -> dict[str, str]:
         """Give the saved files the store's lock. Returns, by namespace, why some lack it."""
         found = ((n, lock_repository(self._store, name)) for n, name in sorted(self._written))

@@ -1,7 +1,7 @@
 """The saved files of one backup, as a restore uses them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
@@ -50,6 +50,7 @@ class StoredFiles:
             self._passwords.of(each)
         self._snapshots = cache(partial(repositories.snapshots_in, store))
         self._open = [self._files]
+        self._refuse_if_changed: dict[Key, Callable[[Tell], None]] = {}
         self.warnings = tuple(self._files.warnings(saving=False))
 
     def why_gone(self, volume: SavedVolume) -> str:
@@ -83,9 +84,11 @@ class StoredFiles:
         if problem := read_whole(self._files, self._store, what, volume, password, tell):
             raise VolumeError(f"its saved files cannot be read: {problem}")
         try:
-            return saver.save_for_certain(what, tell)
+            present = saver.save_for_certain(what, tell)
         except VolumeError as error:
             raise VolumeError(f"its present files could not be saved first: {error}") from error
+        self._refuse_if_changed[claim] = partial(saver.refuse_if_changed, what, present)
+        return present
 
     def fill(
         self,
@@ -100,6 +103,11 @@ class StoredFiles:
         assert volume.repository
         name = f"kbackup-fill-{digest(claim.name.encode())[:12]}"
         self._files.movers.clear(claim.namespace, name)
+        if others == "replace":  # Hours may have passed since its files were saved.
+            try:
+                self._refuse_if_changed[claim](self._watching(claim, tell))
+            except VolumeError as error:
+                raise VolumeError(str(error), began=False) from error
         variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others, "CLAIM_UID": uid}
         if volume.complete:  # Otherwise these count what could not be read to its end.
             variables["SIZE"] = str(volume.size)
@@ -120,6 +128,12 @@ class StoredFiles:
             reason = (
                 "its volume holds other files. Run this again with --rebind-volumes to keep "
                 "them, or with --overwrite-volumes to save and replace them"
+            )
+            raise VolumeError(reason, began=False)
+        if status == Status.HALF_FILLED:
+            reason = (
+                "its files are those of an unfinished fill. Pass --overwrite-volumes to save and "
+                "replace them, or delete its file .kbackup-filling to keep them"
             )
             raise VolumeError(reason, began=False)
         if status != 0:

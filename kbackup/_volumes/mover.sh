@@ -1,11 +1,12 @@
 # What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find if it is there.
-# Variables: TASK (init, check, read, save or fill), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
+# Variables: TASK (the name of a task_ function), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
 # those that each task names. The exit status is restic's, or one of those in mover_output.py.
 # Kubernetes would turn a doubled dollar sign into one.
 
 MARK_NAME=.kbackup-filling
 MARK=$DATA/$MARK_NAME
-NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 DAMAGED=94
+NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 HALF_FILLED=93 DAMAGED=94
+DIFFERENT="the files that arrived are not those that were saved"
 
 run() { restic $OPTIONS "$@" 2>&1; }
 
@@ -100,6 +101,9 @@ each_entry() {
 
 remove() { rm -rf -- "$1"; }
 
+# Only root may change what is in a read-only folder. restic sets the saved modes afterwards.
+make_writable() { chmod -R u+rwX -- "$DATA" 2>/dev/null || true; }
+
 # Runs a backup through its first argument, which is `run`, or `excusing` with a function.
 back_up() {
   how=$1 && shift
@@ -141,6 +145,13 @@ task_save() {
   back_up 'excusing has_vanished' --tag kbackup "$@"
 }
 
+# Fails with NOT_EMPTY if the volume no longer holds just SNAPSHOT, with SIZE bytes in FILES files.
+task_compare() {
+  problem=$(is_as_saved strictly) && return
+  case $problem in "$DIFFERENT") return $NOT_EMPTY ;; esac
+  echo "$problem" && return 1
+}
+
 # Makes the volume hold SNAPSHOT, which has SIZE bytes in FILES files, if those are known.
 # OTHER_FILES says what becomes of the files that it has: they are replaced, kept, or an error.
 # The mark holds CLAIM_UID if the volume was empty at first, so that all its files are a fill's.
@@ -154,8 +165,8 @@ task_fill() {
       # An earlier mover may have finished unseen.
       [ ! -e "$MARK" ] && is_as_saved strictly >/dev/null && return
       [ "$OTHER_FILES" = keep ] || return $NOT_EMPTY
-      note kept && rm -f -- "$MARK" 2>&1
-      return
+      [ ! -e "$MARK" ] || return $HALF_FILLED
+      note kept && return
     fi
     has_files=1
   fi
@@ -166,11 +177,11 @@ task_fill() {
   # The label of the Pod that saved a file would keep every other Pod out.
   case $help in *--exclude-xattr*) set -- "$@" --exclude-xattr security.selinux ;; esac
   if [ "$has_files" ]; then
-    chmod -R u+rwX -- "$DATA" 2>/dev/null
+    make_writable
     in_place "$@"
     case $? in
     0) set -- "$@" --exclude "$DATA/*" ;; # That leaves the volume's own folder to restore.
-    "$NOT_EMPTY") each_entry remove || return ;;
+    "$NOT_EMPTY") make_writable && each_entry remove || return ;;
     *) return 1 ;;
     esac
   fi
@@ -225,7 +236,7 @@ is_as_saved() {
     ${FILES:+"\"total_files_processed\":$FILES,"} ${1:+'"files_changed":0,'}; do
     case $found in
     *"$wanted"*) ;;
-    *) echo "the files that arrived are not those that were saved" && return 1 ;;
+    *) echo "$DIFFERENT" && return 1 ;;
     esac
   done
 }

@@ -25,6 +25,8 @@ class Status(enum.IntEnum):
     """It failed before it wrote anything."""
     SQUASHED = 92
     """The file system does not let root be root, and nothing was written."""
+    HALF_FILLED = 93
+    """The files that it was to keep are those of an unfinished fill."""
     DAMAGED = 94
     """The repository can be opened, but not read whole."""
 

@@ -12,7 +12,7 @@ from kbackup._model.volumes import MOVER_LABEL
 from kbackup._volumes.mover_patch import CONTAINER, MoverPatch, container_of
 from kbackup._volumes.users import Workload
 
-Verb = Literal["init", "check", "read", "save", "fill"]
+Verb = Literal["init", "check", "read", "save", "compare", "fill"]
 """Only `save` and `fill` touch the claim, and only `save` writes to the repository."""
 Identity = Literal["root", "workload", "assigned"]
 """As whom a mover runs. `assigned` leaves it to OpenShift, which has a range for each namespace."""
@@ -64,7 +64,7 @@ class Task:
 
     @property
     def mounts_claim(self) -> bool:
-        return self.verb in ("save", "fill")
+        return self.verb in ("save", "compare", "fill")
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,8 @@ class MoverWatch:
                 detail = Output.of(why).cause or f"status {ended['exitCode']}"
                 if ended.get("reason") == "OOMKilled":
                     detail += "; give it more memory with --mover-patch"
-                raise VolumeError(f"its mover was stopped ({ended.get('reason')}): {detail}")
+                reason = f" ({ended['reason']})" if ended.get("reason") else ""
+                raise VolumeError(f"its mover was stopped{reason}: {detail}")
             return Finished(ended["exitCode"], Output.of(ended.get("message") or ""))
         if pod["metadata"].get("deletionTimestamp"):
             raise VolumeError("its mover's Pod was deleted")

@@ -3,6 +3,9 @@
 import pytest
 
 import kbackup
+from kbackup._model.volumes import UNFILLED
+from kbackup._volumes.file_saving import FileSaver
+from kbackup._volumes.mover_output import Status
 from tests.support import make
 from tests.support.checks import item
 from tests.support.kube import eventually
@@ -34,11 +37,12 @@ def instead_of_filling(folders, monkeypatch, action):
     monkeypatch.setattr(folders, "_run_container", run_or_act)
 
 
-def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, restore, monkeypatch):
-    def die(_, data):
-        (data / ".kbackup-filling").write_text("\n")
-        return 137, ""
+def die(_, data):
+    (data / ".kbackup-filling").write_text("\n")
+    return 137, ""
 
+
+def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, restore, monkeypatch):
     with monkeypatch.context() as patch:
         instead_of_filling(folders, patch, die)
         assert not restore(overwrite_volumes=True).complete
@@ -48,7 +52,49 @@ def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, resto
     report = restore(overwrite_volumes=True)
     assert (report.complete, folders.files(ns, "data")) == (True, SAVED)
     assert kbackup.open(store, report.safety_backup).volumes[0].size == len(b"newer")
-    report.undo()
+    assert report.safety_backup in str(item(report.undo(), CLAIM, "data").warnings)
+    assert folders.files(ns, "data") == LIVE
+
+
+def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restore, monkeypatch):
+    save = FileSaver.save_for_certain
+
+    def save_and_write(*arguments):
+        saved = save(*arguments)
+        hold(folders, ns, NEWER)
+        return saved
+
+    monkeypatch.setattr(FileSaver, "save_for_certain", save_and_write)
+    assert "wrote to it after" in item(restore(overwrite_volumes=True), CLAIM, "data").reason
+    assert folders.files(ns, "data") == NEWER
+
+
+def test_an_undo_to_a_half_filled_state_is_partial(
+    source, ns, folders, save_files, restore, monkeypatch
+):
+    other = save_files()
+    with monkeypatch.context() as patch:
+        instead_of_filling(folders, patch, die)
+        failed = restore(overwrite_volumes=True)
+    (folders.folder(ns, "data") / "table").write_bytes(b"torn")
+    report = kbackup.restore(other, cluster=source.cluster, overwrite_volumes=True)
+    undone = report.undo(allow_partial=True)
+    assert (undone.complete, folders.files(ns, "data")) == (False, {"table": b"torn"})
+    assert "undo it too" in item(undone, CLAIM, "data").reason
+    assert UNFILLED in source.get(CLAIM, ns, "data")["metadata"]["annotations"]
+    assert (failed.undo().complete, folders.files(ns, "data")) == (True, LIVE)
+    assert UNFILLED not in source.get(CLAIM, ns, "data")["metadata"]["annotations"]
+
+
+def test_undo_brings_back_what_a_new_claims_volume_held(source, ns, folders, restore, monkeypatch):
+    source.delete(CLAIM, ns, "data")
+    eventually(lambda: not source.get(CLAIM, ns, "data"))
+    with monkeypatch.context() as patch:
+        instead_of_filling(folders, patch, lambda *_: (Status.NOT_EMPTY.value, ""))
+        assert "holds other files" in item(restore(), CLAIM, "data").reason
+    eventually(lambda: source.get(CLAIM, ns, "data")["status"]["phase"] == "Bound")
+    hold(folders, ns, LIVE)
+    restore(overwrite_volumes=True).undo(allow_partial=True)
     assert folders.files(ns, "data") == LIVE
 
 

@@ -148,6 +148,36 @@ def test_links_are_replaced_by_what_was_saved(mover):
     assert os.readlink(mover.data / "wal") == "first"
 
 
+def test_read_only_folders_do_not_stop_a_mover_that_is_not_root(mover):
+    mover.write({"sealed/table": b"rows"})
+    (mover.data / "wal").symlink_to("sealed")
+    (mover.data / "sealed").chmod(0o555)
+    saved = mover.save()
+    (mover.data / "wal").unlink()
+    mover.write({"wal/segment": b""})
+    status, output = mover.run("fill", without("dac_override"), OTHER_FILES="replace", **saved)
+    assert status == 0, output.cause
+    assert os.readlink(mover.data / "wal") == "sealed"
+    assert (mover.data / "sealed").stat().st_mode & 0o777 == 0o555
+
+
+def test_a_comparison_notices_added_changed_and_deleted_files(mover):
+    assert mover.run("compare", **mover.save())[0] == 0
+    for change in ({"table": b"rows"}, {"table": b"ROWS"}, None):
+        saved = mover.save()
+        assert mover.run("compare", **saved)[0] == 0
+        mover.write(change) if change else mover.empty()
+        assert mover.run("compare", **saved)[0] == Status.NOT_EMPTY
+
+
+def test_the_files_of_an_unfinished_fill_are_not_kept_as_whole(mover):
+    mover.write({"table": b"rows"})
+    saved = mover.save()
+    mover.write({"added": b"", ".kbackup-filling": b"uid\n"})
+    assert mover.run("fill", OTHER_FILES="keep", **saved)[0] == Status.HALF_FILLED
+    assert ".kbackup-filling" in mover.read()
+
+
 def test_only_a_fills_own_files_are_replaced_unasked(mover):
     mover.write({"table": b"rows"})
     saved, mark = mover.save(), ".kbackup-filling"

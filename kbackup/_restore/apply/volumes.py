@@ -106,7 +106,13 @@ class Filler:
             outcome.written = True
             raise
         outcome.warnings += warnings
-        mark(None)
+        mark(filling.unfinished)
+        if filling.unfinished:
+            outcome.written = True
+            raise VolumeError(
+                "its earlier files are back, but they are what an unfinished restore of "
+                f"{filling.unfinished} had left. `kbackup restores` lists that run; undo it too"
+            )
 
     def _binds_at_once(self, claim: Manifest) -> bool:
         key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")

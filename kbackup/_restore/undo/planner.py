@@ -1,5 +1,6 @@
 """Planning an undo: the safety backup is restored, and what the restore created is deleted."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.volumes import MoverOptions, SavedVolume
+from kbackup._model.volumes import UNFILLED, MoverOptions, SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._restore.plan.deletions import is_retained
 from kbackup._restore.plan.live import read_live
@@ -106,7 +107,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     update["restore_status"] = wanted if before.types else ()
     update |= {"existing": "replace", "prune": True, "overwrite_volumes": True, "hooks": False}
     options = options.model_copy(update=update)
-    return make_plan(
+    planned = make_plan(
         before,
         client,
         filters,
@@ -118,6 +119,18 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         open_files=partial(undoing.open_files, options) if before.volumes else None,
         leftovers=undoing.leftovers,
     )
+    return _with_earlier_marks(planned, touched)
+
+
+def _with_earlier_marks(planned: Planned, touched: Mapping[Key, Touch]) -> Planned:
+    """Leave a claim marked as unfilled if it was so before the restore."""
+    fillings = dict(planned.volumes.fillings)
+    for key in fillings.keys() & touched.keys():
+        claim = touched[key].first.version_before(key)
+        unfinished = dig(claim, "metadata", "annotations", UNFILLED)
+        fillings[key] = dataclasses.replace(fillings[key], unfinished=unfinished)
+    volumes = dataclasses.replace(planned.volumes, fillings=fillings)
+    return dataclasses.replace(planned, volumes=volumes)
 
 
 class _UndoPlanner:
@@ -262,12 +275,24 @@ class _UndoPlanner:
         if runs and all(each.key != decision.key for run in runs for each in run.saved_files):
             reason = "the restore overwrote its files, and its safety backup lacks the earlier ones"
             return _failed(decision.candidate, reason, decision.live_uid)
+        if decision.key not in self._undoing.refilled:
+            for name in self._safety_backups_with_files(decision.key)[:-1]:
+                warning = f"what was written to it between the runs is kept only in {name}"
+                decision = replace(decision, warnings=(*decision.warnings, warning))
         is_unsure = touch.result.left == "unknown" or self._undoing.half_undone is not None
         if is_unsure and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):
             return _failed(decision.candidate, objection, decision.live_uid)
         return decision
+
+    def _safety_backups_with_files(self, claim: Key) -> list[str]:
+        """The names of those that hold files of an overwritten claim, newest first."""
+        return [
+            run.before.name
+            for run in self._undoing.runs
+            if any(each.key == claim and each.files != 0 for each in run.saved_files)
+        ]
 
     def _deletion(self, key: Key, engine: RuleEngine) -> Decision | None:
         """Decide on an object that has no earlier version in the safety backup."""
@@ -284,6 +309,12 @@ class _UndoPlanner:
         if (objection := self._objection(key)) and not is_own:
             return _failed(candidate, objection)
         assert isinstance(live, _Live)
+        if (saved := self._safety_backups_with_files(key)) and not self._undoing.delete_claims:
+            reason = (
+                "the restore created it, and then overwrote the files of its volume. To get "
+                f"those back, restore {saved[-1]} with --overwrite-volumes"
+            )
+            return _failed(candidate, reason, live.uid)
         if holds_data and not (
             self._undoing.delete_claims
             or self._was_rebound(key, engine)

@@ -127,7 +127,7 @@ def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, identities: Id
     later = chosen.records[-1]
     if record.outcome != "partial" or record.started.backup != later.started.backup:
         return False
-    again = later.intents(identities).overwritten
+    again = {*record.intents(identities).overwritten} & {*later.intents(identities).overwritten}
     failed = (r for r in record.results(identities) or () if r.action == "fail")
     return any(each.key in again and each.left != "untouched" for each in failed)
 
