@@ -1,6 +1,7 @@
 """A deletion spares what Kubernetes ties to the object, and what a workload still uses."""
 
 import json
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ import kbackup
 from tests.support import make
 from tests.support.checks import actions, item
 from tests.support.helm import Helm
+from tests.support.kube import eventually
 
 TIED = {"Endpoints/outside", "Secret/robot-key"}
 USES = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "new", "key": "password"}}}]
@@ -123,6 +125,42 @@ def test_undo_keeps_what_a_workload_that_it_must_leave_uses(source, ns, save, pr
     source.patch("Deployment", ns, "web", {"spec": {"minReadySeconds": 3}})
     assert "still uses it" in item(report.undo(allow_partial=True), "Secret", "new").reason
     assert source.names("Secret", ns) == ["new"]
+
+
+def test_undo_keeps_what_a_newer_workload_uses(source, ns, save):
+    source.create(ns, make.secret("new"))
+    backup = save()
+    source.delete("Secret", ns, "new")
+    report = kbackup.restore(backup, cluster=source.cluster)
+    restored = source.get("Secret", ns, "new")["metadata"]["creationTimestamp"]
+    eventually(lambda: time.strftime("%FT%TZ", time.gmtime()) > restored)
+    source.create(ns, make.deployment("web", env=USES))
+    assert "still uses it" in item(report.undo(allow_partial=True), "Secret", "new").reason
+    assert source.names("Secret", ns) == ["new"]
+
+
+def test_what_is_used_does_not_go_with_its_owner_or_from_an_account(source, ns, save, prune):
+    backup = save()
+    source.create(ns, make.config_map("maker"), make.secret("pull"))
+    owner = source.get("ConfigMap", ns, "maker")["metadata"]["uid"]
+    link = {"apiVersion": "v1", "kind": "ConfigMap", "name": "maker", "uid": owner}
+    owned = make.secret("new", meta={"ownerReferences": [link | {"controller": True}]})
+    account = make.account("robot") | {"imagePullSecrets": [{"name": "pull"}]}
+    source.create(ns, owned, account, make.deployment("web", env=USES))
+    report = prune(backup, kinds="secrets,configmaps")
+    assert actions(report, "fail") == {"ConfigMap/maker", "Secret/pull"}
+    assert sorted(source.names("Secret", ns)) == ["new", "pull"]
+
+
+@pytest.mark.extended
+def test_a_release_leaves_no_cluster_role_behind(source, ns, save, prune, tmp_path):
+    backup = save()
+    helm = Helm(source, ns, tmp_path, {"role.yaml": json.dumps(make.role(ns, "ClusterRole"))})
+    helm.upgrade(colour="red")
+    assert f"{ns} would stay behind" in prune(backup).failures[0].reason
+    assert helm.history() == {1: "deployed"}
+    source.delete("ClusterRole", None, ns)
+    assert prune(backup).complete
 
 
 @pytest.mark.extended

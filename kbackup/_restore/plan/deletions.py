@@ -12,6 +12,7 @@ from kbackup._kube.identity import NAMESPACE, Key
 from kbackup._kube.manifests import dig
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT, content_name
 from kbackup._restore.lockout import Caller
+from kbackup._restore.plan.in_use import Users
 from kbackup._restore.survey import (
     CLAIM,
     HOLD_DATA,
@@ -74,6 +75,7 @@ def check_deletions(
     client: Client,
     engine: RuleEngine,
     caller: Caller,
+    users: Users,
 ) -> Checked:
     """Complete each deletion with what it takes along, or turn it into a failure.
 
@@ -81,7 +83,7 @@ def check_deletions(
     that must stay even though a controller has them.
     """
     survey = Survey(client, engine.inputs.live.catalog, [each.key for each in deletions])
-    checker = _Checker(deletions, others, is_wanted, survey, engine, caller)
+    checker = _Checker(deletions, others, is_wanted, survey, engine, caller, users)
     # A Namespace or CRD depends on what becomes of its contents, so it is judged after them.
     ordered = sorted(deletions, key=lambda d: d.key.qualified_kind in HOLD_OBJECTS)
     decisions = [checker.check(deletion) for deletion in ordered]
@@ -90,7 +92,8 @@ def check_deletions(
     if unread := sorted({type for place in places for type in survey.unread_in(place)}):
         warnings.append(
             f"These types cannot be listed: {some_of(unread)}. If a deleted object owns one of "
-            "their objects, that object stays, without an owner."
+            "their objects, that object stays, without an owner. Whether they use a deleted "
+            "object is not checked."
         )
     return Checked(decisions, checker.going, warnings)
 
@@ -106,9 +109,10 @@ class _Checker:
         survey: Survey,
         engine: RuleEngine,
         caller: Caller,
+        users: Users,
     ) -> None:
         self._others, self._is_wanted, self._engine = others, is_wanted, engine
-        self._survey, self._caller = survey, caller
+        self._survey, self._caller, self._users = survey, caller, users
         writes = [each for each in others.values() if each.writes]
         self._gain_adopters = {d.key.namespace for d in writes if d.type.id in _ADOPTERS}
         self._gain_orphans = {
@@ -165,6 +169,8 @@ class _Checker:
             if self._caller.needs(each):
                 which = "it" if each is going[0] else each.key
                 yield f"your own access may rest on {which}; ask another administrator"
+            if each.owner and not each.is_remade and (users := self._users.staying(each.key)):
+                yield f"it owns {each.key}, which {some_of(users, 3)} still uses"
             runs = {type for type in MAKES.get(each.type.id, ()) if type not in INERT}
             if runs and (unread := runs.intersection(self._survey.unread_in(each.key.namespace))):
                 yield f"its {some_of(sorted(unread))} cannot be listed, and would keep running"

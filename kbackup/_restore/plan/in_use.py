@@ -1,58 +1,92 @@
 """Keeping --prune and undo from pulling an object away from what still needs it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
 
 from kbackup._base.text import some_of
 from kbackup._kube.identity import Entry, Key
-from kbackup._kube.manifests import controller_of, dig, key_of
+from kbackup._kube.manifests import Manifest, controller_of, dig, key_of
 from kbackup._kube.references import POD_SPEC_PATHS, references
+from kbackup._kube.release_records import rendered_by
 from kbackup._kube.releases import is_history
 from kbackup._model.objects import ObjectSet
+from kbackup._restore.survey import HOLD_OBJECTS
 from kbackup._restore.types import Decision, Delete, Fail, Skip, Unchanged, following
 from kbackup._rules.engine import RuleEngine
 
 _NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
+_USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io")
 # A workload copies Helm's annotations to these.
 _MADE = ("replicasets.apps", "controllerrevisions.apps")
 
 
-def after_their_users(
-    deletions: list[Decision], decisions: Mapping[Key, Decision], engine: RuleEngine, is_undo: bool
-) -> list[Decision]:
-    """Delete an object only once no workload names it: after their updates, or not at all."""
-    planned = {d.key: d for d in (*decisions.values(), *deletions)}
-    needed = [d for d in deletions if d.writes and d.key.qualified_kind in _NAMED_BY_PODS]
-    users: dict[Key, list[Key]] = defaultdict(list)
-    for namespace in sorted({each.key.namespace for each in needed}):
-        for user, target in _references_in(namespace, engine):
-            users[target].append(user)
+class Users:
+    """Tells which live objects name one that is to be deleted."""
 
-    def judged(deletion: Decision) -> Decision:
-        own = dict.fromkeys(users.get(deletion.key, ()) if deletion.writes else ())
-        # A workload that is as it was saved lacked the object then too.
-        changing = [key for key in own if not isinstance(planned.get(key), Unchanged)]
-        staying = [key for key in changing if key not in planned or not planned[key].writes]
-        if is_undo:  # What the restore did not touch lacked the object before.
-            staying = [key for key in staying if isinstance(planned.get(key), Fail)]
-        if staying:
-            return _held(deletion, f"{some_of(staying, 3)} still uses it, and is not rolled back")
-        written = (key for key in changing if key in planned and planned[key].writes)
-        return following(deletion, [key for key in written if planned[key].action != "delete"])
+    def __init__(self, planned: Iterable[Decision], engine: RuleEngine, is_undo: bool) -> None:
+        self._decisions, self._engine, self._is_undo = planned, engine, is_undo
+        self._in_namespace = cache(self._read)
 
-    return list(map(judged, deletions))
+    @cached_property
+    def _planned(self) -> dict[Key, Decision]:
+        return {each.key: each for each in self._decisions}
+
+    def staying(self, key: Key) -> list[Key]:
+        """Those that would still name it after the plan."""
+        users = self._of(key)
+        left = [u for u in users if u not in self._planned or not self._planned[u].writes]
+        if not (self._is_undo and left):
+            return left
+        # What nobody has touched since the restore lacked the object before.
+        created = dig(self._engine.inputs.live.get(key), "metadata", "creationTimestamp") or ""
+        return [u for u in left if isinstance(self._planned.get(u), Fail) or users[u] > created]
+
+    def rolled_back(self, key: Key) -> list[Key]:
+        """Those that the plan changes."""
+        planned = filter(None, map(self._planned.get, self._of(key)))
+        return [each.key for each in planned if each.writes and each.action != "delete"]
+
+    def _of(self, key: Key) -> dict[Key, str]:
+        if key.qualified_kind not in _NAMED_BY_PODS:
+            return {}
+        users = self._in_namespace(key.namespace).get(key, {}).items()
+        # One that is as it was saved lacked the object then too.
+        return {u: at for u, at in users if not isinstance(self._planned.get(u), Unchanged)}
+
+    def _read(self, namespace: str) -> dict[Key, dict[Key, str]]:
+        """By named object, its users, each with the time of its last change."""
+        users: dict[Key, dict[Key, str]] = defaultdict(dict)
+        for kind in _USERS:
+            for live in filter(_is_user, self._engine.inputs.live.all(kind, namespace)):
+                for reference in references(kind, live):
+                    users[reference.target][key_of(live)] = _last_changed(live)
+        return users
 
 
-def _references_in(namespace: str, engine: RuleEngine) -> Iterator[tuple[Key, Key]]:
-    """Each live workload that can still start Pods, with each object that it names."""
-    for kind in POD_SPEC_PATHS:
-        for live in engine.inputs.live.all(kind, namespace):
-            is_over = dig(live, "status", "completionTime") or dig(live, "status", "phase") in (
-                "Succeeded",
-                "Failed",
-            )
-            if not (controller_of(live) or is_over or live["metadata"].get("deletionTimestamp")):
-                yield from ((key_of(live), each.target) for each in references(kind, live))
+def after_their_users(deletions: Iterable[Decision], users: Users) -> Iterator[Decision]:
+    """Delete an object only once nothing names it: after their updates, or not at all."""
+    for deletion in deletions:
+        if staying := users.staying(deletion.key):
+            yield _held(deletion, f"{some_of(staying, 3)} still uses it, and is not rolled back")
+        else:
+            yield following(deletion, users.rolled_back(deletion.key))
+
+
+def _is_user(live: Manifest) -> bool:
+    """Whether it can still start Pods or serve, and is no mere part of another."""
+    is_over = dig(live, "status", "completionTime") or dig(live, "status", "phase") in (
+        "Succeeded",
+        "Failed",
+    )
+    return not (controller_of(live) or is_over or live["metadata"].get("deletionTimestamp"))
+
+
+def _last_changed(live: Manifest) -> str:
+    metadata = live["metadata"]
+    own = (each for each in metadata.get("managedFields") or () if not each.get("subresource"))
+    times: list[str] = [metadata.get("creationTimestamp") or "", *(e.get("time", "") for e in own)]
+    return max(times)
 
 
 def with_whole_releases(
@@ -72,7 +106,7 @@ def with_whole_releases(
         if saved and not any(isinstance(each, Delete) for each in records):
             continue
         why = f"the Helm release {name} is not rolled back as a whole"
-        if saved and (left := _left_behind(members, saved)):
+        if saved and (left := _left_behind(members, saved) or _stranded(members, saved, engine)):
             held = (d for d in members if isinstance(d, Delete) or (d.writes and _is_record(d)))
             yield from (_held(each, f"{why}: {left}") for each in held)
         elif failed := [each.key for each in members if isinstance(each, Fail)]:
@@ -115,6 +149,23 @@ def _left_behind(members: list[Decision], saved: ObjectSet) -> str:
     types = (type for type in saved.types if type.namespaced and type.id not in _MADE)
     left = [e.key for type in types for e in saved.entries(type, namespace) if is_left_out(e)]
     return f"the filters leave out {some_of(left, 3)}" if left else ""
+
+
+def _stranded(members: list[Decision], saved: ObjectSet, engine: RuleEngine) -> str:
+    """Say which objects outside its namespace only the records that are deleted know of."""
+    live, planned = engine.inputs.live, {each.key for each in members}
+    found: dict[Key, None] = {}
+    for record in (d.key for d in members if isinstance(d, Delete) and _is_record(d)):
+        for written in rendered_by(live.get(record) or {}):
+            type = live.catalog.by_kind(written.group, written.kind)
+            if type is None or written.qualified_kind in HOLD_OBJECTS:
+                continue
+            namespace = (written.namespace or record.namespace) if type.namespaced else ""
+            key = written._replace(namespace=namespace)
+            is_known = namespace == record.namespace or key in planned or saved.find(key)
+            if not is_known and live.get(key):
+                found[key] = None
+    return f"its newer {some_of(found, 3)} would stay behind. Delete that first" if found else ""
 
 
 def _held(decision: Decision, why: str) -> Fail:

@@ -24,7 +24,7 @@ from kbackup._restore.plan.added import Added, AddedFinder, added_warnings, with
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.deletions import check_deletions
 from kbackup._restore.plan.hooks import plan_hooks
-from kbackup._restore.plan.in_use import after_their_users, with_whole_releases
+from kbackup._restore.plan.in_use import Users, after_their_users, with_whole_releases
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.quotas import warned_of_quotas
@@ -255,13 +255,14 @@ class _Planner:
         caller = Caller(self._client, self._engine, [d.key for d in changed])
         if held := held_for_access(decisions, self._engine, caller):
             decisions = decisions | held
+        users = Users([*decisions.values(), *deletions], self._engine, not self._finder)
         if self._engine.inputs.options.prune:
-            decisions, deletions = self._sparing_what_is_used(decisions, deletions)
+            decisions, deletions = self._sparing_what_is_used(decisions, deletions, users)
         if deletions:
             by_key = {decision.key: decision for decision in decisions.values()}
             is_wanted = self._finder.must_stay if self._finder else by_key.__contains__
             checked, deleted, more = check_deletions(
-                deletions, by_key, is_wanted, self._client, self._engine, caller
+                deletions, by_key, is_wanted, self._client, self._engine, caller, users
             )
             warnings += more
             decisions = decisions | {decision.key: decision for decision in checked}
@@ -272,10 +273,10 @@ class _Planner:
         return order(decisions, dict(zip(outside, found, strict=True)), going)
 
     def _sparing_what_is_used(
-        self, decisions: dict[Key, Decision], deletions: list[Delete]
+        self, decisions: dict[Key, Decision], deletions: list[Delete], users: Users
     ) -> tuple[dict[Key, Decision], list[Delete]]:
         """Hold back the deletions that would break a workload or a Helm release that stays."""
-        judged = after_their_users([*deletions], decisions, self._engine, not self._finder)
+        judged = list(after_their_users(deletions, users))
         saved = self._request.objects if self._finder else None
         changed = list(with_whole_releases([*decisions.values(), *judged], saved, self._engine))
         by_source = {each.candidate.entry.key: each for each in changed if each.candidate.saved}
