@@ -50,7 +50,7 @@ class StoredFiles:
             self._passwords.of(each)
         self._snapshots = cache(partial(repositories.snapshots_in, store))
         self._open = [self._files]
-        self._refuse_if_changed: dict[Key, Callable[[Tell], None]] = {}
+        self._comparisons: dict[Key, Callable[[Tell], None]] = {}
         self.warnings = tuple(self._files.warnings(saving=False))
 
     def why_gone(self, volume: SavedVolume) -> str:
@@ -87,8 +87,14 @@ class StoredFiles:
             present = saver.save_for_certain(what, tell)
         except VolumeError as error:
             raise VolumeError(f"its present files could not be saved first: {error}") from error
-        self._refuse_if_changed[claim] = partial(saver.refuse_if_changed, what, present)
+        self._comparisons[claim] = partial(saver.refuse_if_changed, what, present)
         return present
+
+    def refuse_if_changed(self, claim: Key, tell: Tell) -> None:
+        """Raise VolumeError if a claim's files have changed since they were saved."""
+        if compare := self._comparisons.get(claim):
+            compare(self._watching(claim, tell))
+            del self._comparisons[claim]  # A second try finds what the first wrote.
 
     def fill(
         self,
@@ -103,11 +109,6 @@ class StoredFiles:
         assert volume.repository
         name = f"kbackup-fill-{digest(claim.name.encode())[:12]}"
         self._files.movers.clear(claim.namespace, name)
-        if others == "replace":  # Hours may have passed since its files were saved.
-            try:
-                self._refuse_if_changed[claim](self._watching(claim, tell))
-            except VolumeError as error:
-                raise VolumeError(str(error), began=False) from error
         variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others, "CLAIM_UID": uid}
         if volume.complete:  # Otherwise these count what could not be read to its end.
             variables["SIZE"] = str(volume.size)

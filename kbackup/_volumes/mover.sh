@@ -199,6 +199,7 @@ is_half_filled() {
 # NOT_EMPTY if the volume must be emptied instead.
 in_place() {
   case $help in *--overwrite*) ;; *) return $NOT_EMPTY ;; esac
+  [ "$SIZE" != 0 ] || return $NOT_EMPTY # restic deletes nothing for an empty snapshot.
   # restic would leave two names of one file linked, even if they were saved apart.
   find "$DATA" -path "$DATA/lost+found" -prune -o -type f -links +1 -exec rm -f -- {} + \
     2>/dev/null || return $NOT_EMPTY

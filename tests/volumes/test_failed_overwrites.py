@@ -65,7 +65,9 @@ def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restor
         return saved
 
     monkeypatch.setattr(FileSaver, "save_for_certain", save_and_write)
-    assert "wrote to it after" in item(restore(overwrite_volumes=True), CLAIM, "data").reason
+    report = restore(overwrite_volumes=True)
+    assert "wrote to it after" in item(report, CLAIM, "data").reason
+    report.undo()
     assert folders.files(ns, "data") == NEWER
 
 

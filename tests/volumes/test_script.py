@@ -161,6 +161,13 @@ def test_read_only_folders_do_not_stop_a_mover_that_is_not_root(mover):
     assert (mover.data / "sealed").stat().st_mode & 0o777 == 0o555
 
 
+def test_an_empty_volume_replaces_files(mover):
+    saved = mover.save()
+    mover.write({"sub/table": b"rows", "file": b""})
+    assert mover.run("fill", OTHER_FILES="replace", **saved)[0] == 0
+    assert list(mover.data.iterdir()) == []
+
+
 def test_a_comparison_notices_added_changed_and_deleted_files(mover):
     assert mover.run("compare", **mover.save())[0] == 0
     for change in ({"table": b"rows"}, {"table": b"ROWS"}, None):

@@ -251,7 +251,7 @@ class Runner:
     def _write(self, decision: Decision, body: bytes, outcome: Outcome) -> None:
         key, lacks_data = decision.key, outcome.lacks == LACKS_DATA
         if lacks_data:
-            self._filler.before_write(key)
+            self._filler.before_write(key, partial(self._tell, key))
         if not (lacks_data and outcome.state == "done"):
             Step(self._shared, decision, body, outcome).run()
         if lacks_data:

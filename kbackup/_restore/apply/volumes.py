@@ -27,11 +27,13 @@ class Filler:
         self._backup, self._refused = plan.backup, plan.refused
         self._binding: list[Key] = []
 
-    def before_write(self, key: Key) -> None:
-        """Make a claim's snapshot usable, so that no claim is created for one that is gone."""
+    def before_write(self, key: Key, tell: Callable[[str], None]) -> None:
+        """Check that a claim may be overwritten, or make its snapshot usable, before any write."""
         volume = self.fillings[key].volume
         if reason := self._refused.get(key):
             raise VolumeError(f"{reason}; its files are as they were")
+        if self._files and self.fillings[key].overwrites:
+            self._files.refuse_if_changed(key, tell)
         if volume.method == "snapshots":
             mode = dig(self._inputs.saved.get(volume.key), "spec", "volumeMode")
             snapshots.provide(

@@ -283,6 +283,8 @@ class _UndoPlanner:
         if is_unsure and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):
+            if saved := self._safety_backups_with_files(decision.key):
+                objection += f". For its files, restore {saved[-1]} with --overwrite-volumes"
             return _failed(decision.candidate, objection, decision.live_uid)
         return decision
 
@@ -291,7 +293,7 @@ class _UndoPlanner:
         return [
             run.before.name
             for run in self._undoing.runs
-            if any(each.key == claim and each.files != 0 for each in run.saved_files)
+            if any(each.key == claim and each.files != 0 for each in run.replaced_files)
         ]
 
     def _deletion(self, key: Key, engine: RuleEngine) -> Decision | None:

@@ -57,6 +57,12 @@ class PastRun:
             if result.left != "untouched":
                 yield result
 
+    @cached_property
+    def replaced_files(self) -> tuple[SavedVolume, ...]:
+        """The saved files of the claims that it may have begun to overwrite."""
+        touched = {each.key for each in self.touched()}
+        return tuple(each for each in self.saved_files if each.key in touched)
+
     def goes_with_deletion(self, key: Key) -> bool:
         """Whether the object is a dependent of one that the run was to delete."""
         owner = self.planned[key].along_with
@@ -149,5 +155,5 @@ def versions_before(runs: list[PastRun], touches: dict[Key, Touch]) -> ObjectSet
         return writer.finish(Details(exhaustive=False), types, False)
 
     joined = spool(runs[0].before.name, write)
-    joined.volumes = tuple({each.key: each for run in runs for each in run.saved_files}.values())
+    joined.volumes = tuple({each.key: each for run in runs for each in run.replaced_files}.values())
     return joined
