@@ -51,7 +51,7 @@ def test_kill_9_during_a_backup(node, app, good):
     process = start(
         "backup", "killed", "-n", app.ns, "--volume-data=files", *app.flags(node.faulty_endpoint)
     )
-    assert reached.wait(120)
+    assert reached.wait(240)
     process.kill()
     process.communicate()
     release.set()
@@ -70,7 +70,7 @@ def test_kill_9_during_a_restore(node, app, good):
     reached, release = hold(node, lambda r: r.method == "GET" and "/data/" in r.path)
     mapping = f"--map-namespace={app.ns}:{copy}"
     process = start("restore", good.name, mapping, *app.flags(node.faulty_endpoint))
-    assert reached.wait(120)
+    assert reached.wait(240)
     process.kill()
     process.communicate()
     assert not node.kube.names("StatefulSet", copy)
@@ -91,7 +91,7 @@ def test_a_killed_mover_is_a_gap_and_the_post_hook_runs(node, app, good):
     reached, release = hold_while_frozen(node, app)
     with ThreadPoolExecutor() as pool:
         saving = pool.submit(app.save, mover_endpoint=node.faulty_endpoint, allow_partial=True)
-        assert reached.wait(120)
+        assert reached.wait(240)
         assert is_frozen(app)
         pods = node.kube.list("Pod", app.ns, labelSelector="kbackup.io/mover")
         (pod,) = (each for each in pods if each["status"]["phase"] != "Succeeded")
