@@ -75,10 +75,10 @@ class FileSaver:
         claim = what.claim
         repository = self._prepared(what, tell)
         password = self._password(repository)
-        status, output = self._run_save(what, repository, tell)
+        status, output = mover = self._run_save(what, repository, tell)
         summary = output.summary
         if status not in (0, Status.SOME_UNREAD) or not summary.get("snapshot_id"):
-            raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}")
+            raise VolumeError(f"its mover failed: {mover.cause}")
         found = repositories.snapshots_in(self._store, repository, summary["snapshot_id"])
         if len(found) != 1:
             raise VolumeError(
@@ -125,11 +125,11 @@ class FileSaver:
         repository = str(volume.repository)
         saved = {"SNAPSHOT": volume.snapshot, "SIZE": str(volume.size), "FILES": str(volume.files)}
         task = replace(_task("compare", what, saved), may_be_root=what.claim not in self._squashed)
-        (status, output), _ = self._files.run(task, repository, self._password(repository), tell)
-        if status == Status.NOT_EMPTY:
+        mover, _ = self._files.run(task, repository, self._password(repository), tell)
+        if mover.status == Status.NOT_EMPTY:
             raise VolumeError("something wrote to it after its files were saved; run this again")
-        if status:
-            raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}")
+        if mover.status:
+            raise VolumeError(f"its mover failed: {mover.cause}")
 
     def lock(self) -> dict[str, str]:
         """Give the saved files the store's lock. Returns, by namespace, why some lack it."""
@@ -191,20 +191,19 @@ class FileSaver:
             except DamagedError:
                 return False
             return True
-        status, output = run("check")
+        status, output = mover = run("check")
         if status == 0:
             return True
         if status == Status.DAMAGED or not repositories.has_sound_key(self._store, repository):
             return False
         is_wrong = "wrong password" in output.cause
         hint = f". Its repository has another {repositories.PASSWORD_VARIABLE}" if is_wrong else ""
-        raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}{hint}")
+        raise VolumeError(f"its mover failed: {mover.cause}{hint}")
 
     def _create(self, repository: str, mover: Finished) -> None:
         made = mover.output.summary
         if mover.status != 0 or not (made.get("config") and made.get("key")):
-            cause = mover.output.cause or f"status {mover.status}"
-            raise VolumeError(f"its mover could not make a repository: {cause}")
+            raise VolumeError(f"its mover could not make a repository: {mover.cause}")
         repositories.create(self._store, repository, made["config"], made["key"])
 
 
@@ -213,10 +212,10 @@ def read_whole(
 ) -> str:
     """Have a mover read every byte of a saved volume. Returns what is wrong with it, or ""."""
     task = _task("read", what, {"SNAPSHOT": volume.snapshot})
-    (status, output), _ = files.run(task, str(volume.repository), password, tell)
-    if status == Status.DAMAGED:
+    mover, _ = files.run(task, str(volume.repository), password, tell)
+    if mover.status == Status.DAMAGED:
         repositories.mark_damaged(store, str(volume.repository))
-    return (output.cause or f"status {status}") if status else ""
+    return mover.cause if mover.status else ""
 
 
 def _task(verb: Verb, what: ToSave, variables: dict[str, str]) -> Task:

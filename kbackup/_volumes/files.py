@@ -106,10 +106,10 @@ class Files:
                 raise
             if result is None:
                 continue
-            status, output = result[0]
+            mover, _ = result
             # Its status could say that the volume is untouched, which it no longer is.
-            if run and status and task.verb == "fill":
-                raise VolumeError(f"its mover failed: {output.cause or f'status {status}'}")
+            if run and mover.status and task.verb == "fill":
+                raise VolumeError(f"its mover failed: {mover.cause}")
             return result
         raise VolumeError(
             "its mover's credentials keep expiring before it ends. To renew them, kbackup needs "

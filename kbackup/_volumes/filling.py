@@ -122,9 +122,10 @@ class StoredFiles:
             tell=self._watching(claim, tell),
         )
         first = {"HAS_OTHER_USER": "1"} if workload.security.get("runAsUser") else {}
-        (status, output), user = run(replace(task, variables=variables | first))
-        if status == Status.SQUASHED:
-            (status, output), user = run(replace(task, may_be_root=False))
+        mover, user = run(replace(task, variables=variables | first))
+        if mover.status == Status.SQUASHED:
+            mover, user = run(replace(task, may_be_root=False))
+        status, output = mover
         if status == Status.NOT_EMPTY:
             reason = (
                 "its volume holds other files. Run this again with --rebind-volumes to keep "
@@ -138,8 +139,7 @@ class StoredFiles:
             )
             raise VolumeError(reason, began=False)
         if status != 0:
-            cause = output.cause or f"status {status}"
-            raise VolumeError(f"its mover failed: {cause}", began=status != Status.NOT_BEGUN)
+            raise VolumeError(f"its mover failed: {mover.cause}", began=status != Status.NOT_BEGUN)
         self.refuse_if_in_use(claim)
         warnings = [_NOTES[each] for each in output.notes if each in _NOTES]
         if user and "kept" not in output.notes:

@@ -13,7 +13,7 @@ from kbackup._volumes.mover_patch import CONTAINER, MoverPatch, container_of
 from kbackup._volumes.users import Workload
 
 Verb = Literal["init", "check", "read", "save", "compare", "fill"]
-"""Only `save` and `fill` touch the claim, and only `save` writes to the repository."""
+"""`save`, `compare` and `fill` mount the claim, and only `save` writes to the repository."""
 Identity = Literal["root", "workload", "assigned"]
 """As whom a mover runs. `assigned` leaves it to OpenShift, which has a range for each namespace."""
 

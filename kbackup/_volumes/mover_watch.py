@@ -43,6 +43,10 @@ class Finished(NamedTuple):
     status: int
     output: Output
 
+    @property
+    def cause(self) -> str:
+        return self.output.cause or f"status {self.status}"
+
 
 class MoverWatch:
     """Waits for one Job's Pod."""
