@@ -24,13 +24,14 @@ from kbackup._restore.plan.added import Added, AddedFinder, added_warnings, with
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.deletions import check_deletions
 from kbackup._restore.plan.hooks import plan_hooks
-from kbackup._restore.plan.in_use import Users, after_their_users, with_whole_releases
+from kbackup._restore.plan.in_use import Users, after_their_users
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.quotas import warned_of_quotas
 from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
 from kbackup._restore.plan.volumes import VolumePlanner
+from kbackup._restore.plan.whole_releases import with_whole_releases
 from kbackup._restore.types import (
     Candidate,
     Create,
