@@ -35,7 +35,10 @@ def test_requests_grow_with_types_not_with_namespaces(source, ns, store, proxy):
         request.path for request in through.requests if request.query.get("limit", "1") != "1"
     ]
     assert not [path for path in listed if "/namespaces/" in path]
-    assert len(through.requests) <= 2 * len(set(listed)) + 25
+    paths = [request.path for request in through.requests if "continue" not in request.query]
+    assert not [path for path in paths if any(f"/{name}/" in path for name in names[1:])]
+    # If anyone writes meanwhile, the revision of the reference type is read five times.
+    assert max(map(paths.count, paths)) <= 5
 
 
 def test_later_pages_send_only_the_continue_token(source, ns, save, proxy, monkeypatch):
