@@ -12,7 +12,7 @@ from kbackup._kube.identity import (
     STORAGE_CLASS,
     Key,
 )
-from kbackup._kube.manifests import Manifest, each, kind_of
+from kbackup._kube.manifests import Manifest, dig, each, kind_of
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CLASS, SNAPSHOT_CONTENT, content_name
 
 POD_SPEC_PATHS = {
@@ -76,6 +76,8 @@ _IN_POD_SPEC = (
     ("ConfigMap", "volumes.configMap.name"),
     ("Secret", "volumes.secret.secretName"),
     ("Secret", "volumes.csi.nodePublishSecretRef.name"),
+    ("Secret", "volumes.azureFile.secretName"),
+    *(("Secret", f"volumes.{v}.secretRef.name") for v in ("cephfs", "flexVolume", "iscsi", "rbd")),
     ("PersistentVolumeClaim", "volumes.persistentVolumeClaim.claimName"),
     ("ConfigMap", "volumes.projected.sources.configMap.name"),
     ("Secret", "volumes.projected.sources.secret.name"),
@@ -179,6 +181,23 @@ def _typed_references(kind: str, manifest: Manifest) -> Iterator[tuple[str, Mani
             yield kind_of(scaled), scaled, "name"
     elif kind == SNAPSHOT:
         yield SNAPSHOT_CONTENT, {"name": content_name(manifest)}, "name"
+
+
+def storage_secrets(manifest: Manifest) -> Iterator[Key]:
+    """Yield the Secrets that a PersistentVolume or a StorageClass gives to its driver."""
+    parameters = manifest.get("parameters") or {}
+    named = [
+        (name, parameters.get(field + "space"))
+        for field, name in parameters.items()
+        if field.lower().endswith(("secret-name", "secretname"))
+    ]
+    spec = manifest.get("spec") or {}
+    of_claim = dig(spec, "claimRef", "namespace")
+    for source in (value for value in spec.values() if isinstance(value, dict)):
+        named.append((source.get("secretName"), source.get("secretNamespace") or of_claim))
+        refs = (value for field, value in source.items() if field.lower().endswith("secretref"))
+        named += [(ref.get("name"), ref.get("namespace") or of_claim) for ref in refs]
+    return (Key.of("Secret", name, namespace) for name, namespace in named if name and namespace)
 
 
 def granted_accounts(grant: Manifest) -> Iterator[Key]:

@@ -3,16 +3,28 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from kbackup._base.text import some_of
-from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, controller_of, dig, key_of
-from kbackup._kube.references import POD_SPEC_PATHS, references
+from kbackup._kube.identity import STORAGE_CLASS, Key
+from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
+from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
 from kbackup._restore.types import Decision, Delete, Fail, Unchanged, following
 from kbackup._rules.engine import RuleEngine
 
 _NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
 _USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io")
+_STORAGE = ("PersistentVolume", STORAGE_CLASS)
+
+
+class _Changed(NamedTuple):
+    """When an object was last written. The revision tells apart two writes of one second."""
+
+    time: str
+    revision: int
+
+
+_UsersByObject = dict[Key, dict[Key, _Changed]]
 
 
 class Users:
@@ -33,7 +45,8 @@ class Users:
         if not (self._is_undo and left):
             return left
         # What nobody has touched since the restore lacked the object before.
-        created = dig(self._engine.inputs.live.get(key), "metadata", "creationTimestamp") or ""
+        metadata = dig(self._engine.inputs.live.get(key), "metadata") or {}
+        created = _Changed(metadata.get("creationTimestamp") or "", _revision(metadata))
         return [u for u in left if isinstance(self._planned.get(u), Fail) or users[u] > created]
 
     def rolled_back(self, key: Key) -> list[Key]:
@@ -41,22 +54,45 @@ class Users:
         planned = filter(None, map(self._planned.get, self._of(key)))
         return [each.key for each in planned if each.writes and each.action != "delete"]
 
-    def _of(self, key: Key) -> dict[Key, str]:
+    def _of(self, key: Key) -> dict[Key, _Changed]:
         if key.qualified_kind not in _NAMED_BY_PODS:
             return {}
-        users = self._in_namespace(key.namespace).get(key, {}).items()
+        users = self._in_namespace(key.namespace).get(key, {})
+        if key.qualified_kind == "Secret":
+            users = users | self._of_storage.get(key, {})
         # One that is as it was saved lacked the object then too.
-        return {u: at for u, at in users if not isinstance(self._planned.get(u), Unchanged)}
+        return {u: at for u, at in users.items() if not isinstance(self._planned.get(u), Unchanged)}
 
-    def _read(self, namespace: str) -> dict[Key, dict[Key, str]]:
-        """By named object, its users, each with the time of its last change."""
-        users: dict[Key, dict[Key, str]] = defaultdict(dict)
+    def _read(self, namespace: str) -> _UsersByObject:
+        users: _UsersByObject = defaultdict(dict)
         for kind in _USERS:
             for live in filter(_is_user, self._engine.inputs.live.all(kind, namespace)):
-                user, changed = key_of(live), _last_changed(live)
+                user, changed = self._written_through(live), _last_changed(live)
                 for reference in references(kind, live):
                     users[reference.target][user] = changed
         return users
+
+    @cached_property
+    def _of_storage(self) -> _UsersByObject:
+        users: _UsersByObject = defaultdict(dict)
+        for kind in _STORAGE:
+            for live in self._engine.inputs.live.all(kind, ""):
+                for secret in storage_secrets(live):
+                    users[secret][key_of(live)] = _last_changed(live)
+        return users
+
+    def _written_through(self, live: Manifest) -> Key:
+        """Return the object or the nearest of its controllers that the plan writes, else itself."""
+        inputs, seen = self._engine.inputs, [key_of(live)]
+        while not (seen[-1] in self._planned and self._planned[seen[-1]].writes):
+            owner = controller_of(live)
+            key = owner and inputs.key(kind_of(owner), owner["name"], seen[-1].namespace)
+            found = inputs.live.get(key) if key and key not in seen else None
+            if not (key and found):
+                return seen[0]
+            live = found
+            seen.append(key)
+        return seen[-1]
 
 
 def after_their_users(deletions: Iterable[Decision], users: Users) -> Iterator[Decision]:
@@ -71,19 +107,25 @@ def after_their_users(deletions: Iterable[Decision], users: Users) -> Iterator[D
 
 
 def _is_user(live: Manifest) -> bool:
-    """Whether it can still start Pods or serve, and is no mere part of another."""
+    """Whether it can still start Pods or serve, and is no mere part of another workload."""
     is_over = dig(live, "status", "completionTime") or dig(live, "status", "phase") in (
         "Succeeded",
         "Failed",
     )
-    return not (controller_of(live) or is_over or live["metadata"].get("deletionTimestamp"))
+    is_part = kind_of(controller_of(live)) in POD_SPEC_PATHS
+    return not (is_part or is_over or live["metadata"].get("deletionTimestamp"))
 
 
-def _last_changed(live: Manifest) -> str:
+def _last_changed(live: Manifest) -> _Changed:
     metadata = live["metadata"]
     own = (each for each in metadata.get("managedFields") or () if not each.get("subresource"))
     times: list[str] = [metadata.get("creationTimestamp") or "", *(e.get("time", "") for e in own)]
-    return max(times)
+    return _Changed(max(times), _revision(metadata))
+
+
+def _revision(metadata: Manifest) -> int:
+    revision = metadata.get("resourceVersion") or ""
+    return int(revision) if revision.isdecimal() else 0
 
 
 def held_back(decision: Decision, why: str) -> Fail:
