@@ -133,6 +133,11 @@ def diff(
                     sets.insert(position, read_live(client_of(side), reference, chosen, meter))
         with Meter(callback, "diff") as meter:
             drift = find_drift(sets[0], sets[1], chosen, show_secrets, meter)
+    if drift.not_compared:
+        warnings += (
+            "These cluster-scoped objects only came along with the backup, and are not compared: "
+            f"{some_of(drift.not_compared, 3)}. Pass --cluster-resources all to compare them.",
+        )
     names = [
         f"{'cluster' if isinstance(side, Cluster) else 'backup'} {side.name}" for side in sides
     ]

@@ -27,6 +27,8 @@ class Drift:
     gaps: list[Gap] = field(default_factory=list)
     unshown: list[Key] = field(default_factory=list)
     """Controller-made objects that only one side has. A plan may bring them back as history."""
+    not_compared: list[Key] = field(default_factory=list)
+    """The cluster-scoped objects that only came along with a backup's namespaces."""
 
 
 class _Side:
@@ -83,6 +85,8 @@ class _Comparer:
         for type in {type.id: type for type in (*second.types, *first.types)}.values():
             if self.asked.wants_type(type):
                 self._compare_type(type)
+        if self.asked.takes_whole_namespaces and self.asked.filters.cluster_resources == "auto":
+            self.drift.not_compared = sorted(set(self._came_along()))
         gaps = dict.fromkeys((*first.gaps, *second.gaps))
         self.drift.gaps = [
             gap for gap in gaps if all(s.touches(gap) for s in (self.asked, *self.own))
@@ -91,6 +95,12 @@ class _Comparer:
             key=lambda change: (change.namespace or "", change.kind, change.group, change.name)
         )
         return self.drift
+
+    def _came_along(self) -> Iterator[Key]:
+        for own, side in zip(self.own, self.sides, strict=True):
+            for type in side.objects.types:
+                if not type.namespaced and type.id != "namespaces" and self.asked.may_add(type):
+                    yield from (e.key for e in side.objects.entries(type) if not own.owns(e))
 
     def _is_in_scope(self, entry: Entry) -> bool:
         if not self.asked.matches(entry):

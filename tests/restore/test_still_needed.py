@@ -1,7 +1,6 @@
 """A deletion spares what Kubernetes ties to the object, and what a workload still uses."""
 
 import json
-import time
 
 import pytest
 
@@ -9,7 +8,6 @@ import kbackup
 from tests.support import make
 from tests.support.checks import actions, item
 from tests.support.helm import Helm
-from tests.support.kube import eventually
 
 TIED = {"Endpoints/outside", "Secret/robot-key"}
 USES = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "new", "key": "password"}}}]
@@ -132,11 +130,33 @@ def test_undo_keeps_what_a_newer_workload_uses(source, ns, save):
     backup = save()
     source.delete("Secret", ns, "new")
     report = kbackup.restore(backup, cluster=source.cluster)
-    restored = source.get("Secret", ns, "new")["metadata"]["creationTimestamp"]
-    eventually(lambda: time.strftime("%FT%TZ", time.gmtime()) > restored)
     source.create(ns, make.deployment("web", env=USES))
     assert "still uses it" in item(report.undo(allow_partial=True), "Secret", "new").reason
     assert source.names("Secret", ns) == ["new"]
+
+
+def test_what_an_operators_workload_uses_goes_only_after_its_owner(source, ns, save, prune):
+    backup = save()
+    source.create(ns, make.config_map("database"), make.secret("new"))
+    web = make.deployment("web", env=USES)
+    web["metadata"]["ownerReferences"] = [make.reference(source.get("ConfigMap", ns, "database"))]
+    source.create(ns, web)
+    assert "web still uses it" in item(prune(backup, kinds="secrets"), "Secret", "new").reason
+    assert prune(backup).complete
+    assert source.names("Secret", ns) == source.names("Deployment", ns) == []
+
+
+def test_the_secrets_of_a_storage_driver_stay(source, ns, save, prune):
+    backup = save()
+    source.create(ns, make.secret("mount"), make.secret("provision"), make.secret("unused"))
+    volume = make.volume(ns)
+    volume["spec"]["csi"]["nodeStageSecretRef"] = {"name": "mount", "namespace": ns}
+    prefix = "csi.storage.k8s.io/provisioner-secret"
+    parameters = {f"{prefix}-name": "provision", f"{prefix}-namespace": ns}
+    storage = make.any("storage.k8s.io/v1", "StorageClass", ns, provisioner="example.com/disk")
+    with source.having(volume, storage | {"parameters": parameters}):
+        assert actions(prune(backup), "fail") == {"Secret/mount", "Secret/provision"}
+    assert sorted(source.names("Secret", ns)) == ["mount", "provision"]
 
 
 def test_what_is_used_does_not_go_with_its_owner_or_from_an_account(source, ns, save, prune):
@@ -188,6 +208,7 @@ def test_a_release_is_not_rolled_back_without_its_cluster_role(source, ns, save,
     helm.upgrade(colour="list")
     assert "--kind clusterroles" in prune(backup, existing="update").failures[0].reason
     source.delete("ClusterRoleBinding", None, ns)
+    assert f"ClusterRole {ns}" in kbackup.diff(backup, source.cluster).warnings[0]
     for filters in ({"kinds": "clusterroles,clusterrolebindings"}, {"cluster_resources": "all"}):
         found = {(e.kind, e.change) for e in kbackup.diff(backup, source.cluster, **filters).items}
         assert found >= {("ClusterRole", "changed"), ("ClusterRoleBinding", "removed")}
