@@ -113,6 +113,8 @@ class Result(msgspec.Struct, array_like=True, gc=False):
     left: Literal["untouched", "created", "changed", "deleted", "unknown"]
     uid: str = ""
     fingerprint: str = ""
+    kept_files: bool = False
+    """A claim's overwrite failed before it wrote a file."""
 
 
 class RestoreRecord(NamedTuple):

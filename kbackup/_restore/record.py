@@ -101,6 +101,7 @@ class Recorder:
             for position, each in enumerate(intents.objects)
             if each.key in safety.versions and not each.along_with
         }
+        self._kept_files: set[Key] = set()
         wrapped = recipients.wrapped_key
         started = Started(
             name=self.name,
@@ -145,6 +146,9 @@ class Recorder:
         if key in self._positions:
             put_deleting(self._store, self.name, self._positions[key])
 
+    def note_kept_files(self, claim: Key) -> None:
+        self._kept_files.add(claim)
+
     def end(
         self,
         actions: Iterable[Action],
@@ -167,6 +171,7 @@ class Recorder:
             if action:
                 result.action, result.reason = action.action, action.reason
             _note_writes(result, by_key.get(key, []), key in under_way)
+            result.kept_files = key in self._kept_files
             results.append(result)
         written = put_rows(self._store, self.name, "written", results, self._recipients)
         counts = Counter[str](each.action for each in actions)

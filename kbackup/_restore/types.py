@@ -397,6 +397,9 @@ class Safeguard(Protocol):
     def before_deletion(self, key: Key) -> None:
         """Store that the object is about to be deleted, or raise StoreError."""
 
+    def note_kept_files(self, claim: Key) -> None:
+        """Learn that a claim's files are as they were, so that an undo leaves them alone."""
+
 
 class Mutation(NamedTuple):
     """One write that changed the cluster."""

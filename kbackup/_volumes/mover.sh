@@ -104,6 +104,14 @@ remove() { rm -rf -- "$1"; }
 # Only root may change what is in a read-only folder. restic sets the saved modes afterwards.
 make_writable() { chmod -R u+rwX -- "$DATA" 2>/dev/null || true; }
 
+# Prints a file or folder that would stop an overwrite halfway.
+first_locked() {
+  find "$DATA" -path "$DATA/lost+found" -prune -o \( -type f -o -type d \) -print 2>/dev/null |
+    while IFS= read -r entry; do
+      [ -w "$entry" ] || [ -O "$entry" ] || [ ! -e "$entry" ] || { echo "$entry" && break; }
+    done
+}
+
 # Runs a backup through its first argument, which is `run`, or `excusing` with a function.
 back_up() {
   how=$1 && shift
@@ -167,6 +175,10 @@ task_fill() {
       [ "$OTHER_FILES" = keep ] || return $NOT_EMPTY
       [ ! -e "$MARK" ] || return $HALF_FILLED
       note kept && return
+    fi
+    if locked=$(first_locked) && [ "$locked" ]; then
+      [ -z "$HAS_OTHER_USER" ] || return $SQUASHED
+      echo "its user may not change ${locked#"$DATA"/}, which another user owns" && return $NOT_BEGUN
     fi
     has_files=1
   fi

@@ -71,6 +71,15 @@ def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restor
     assert folders.files(ns, "data") == NEWER
 
 
+def test_undo_leaves_the_files_that_a_mover_never_reached(ns, folders, restore, monkeypatch):
+    with monkeypatch.context() as patch:
+        instead_of_filling(folders, patch, lambda *_: (Status.NOT_BEGUN.value, ""))
+        report = restore(overwrite_volumes=True)
+    assert "its files are as they were" in item(report, CLAIM, "data").reason
+    hold(folders, ns, NEWER)
+    assert (report.undo().complete, folders.files(ns, "data")) == (True, NEWER)
+
+
 def test_an_undo_to_a_half_filled_state_is_partial(
     source, ns, folders, save_files, restore, monkeypatch
 ):

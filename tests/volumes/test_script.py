@@ -161,6 +161,18 @@ def test_read_only_folders_do_not_stop_a_mover_that_is_not_root(mover):
     assert (mover.data / "sealed").stat().st_mode & 0o777 == 0o555
 
 
+def test_another_users_files_stop_an_overwrite_before_it_writes(mover):
+    mover.write({"a": b"saved", "sub/theirs": b"saved"})
+    saved = mover.save()
+    mover.write(live := {"a": b"live", "sub/theirs": b"live"})
+    not_root = without("dac_override", "fowner", "chown")
+    for name in ("sub/theirs", "sub"):
+        os.chown(mover.data / name, 70, 70)
+        status, output = mover.run("fill", not_root, OTHER_FILES="replace", **saved)
+        assert (status, mover.read()) == (Status.NOT_BEGUN, live)
+        assert f"may not change {name}," in output.cause
+
+
 def test_an_empty_volume_replaces_files(mover):
     saved = mover.save()
     mover.write({"sub/table": b"rows", "file": b""})

@@ -104,6 +104,7 @@ class Filler:
         except VolumeError as error:
             if is_whole and not error.began:
                 mark(None)
+                writer.note_kept_files(key)
                 raise VolumeError(f"{error}; its files are as they were") from error
             outcome.written = True
             raise

@@ -82,6 +82,10 @@ class Writer:
             return True
         return self._safeguard.saved(key) == (live["metadata"]["uid"], self.fingerprint(key, live))
 
+    def note_kept_files(self, claim: Key) -> None:
+        if self._safeguard:
+            self._safeguard.note_kept_files(claim)
+
     def delete(self, type: ResourceType, live: Manifest, is_remade: bool = False) -> None:
         """Delete exactly this version of an object, and orphan its dependents.
 

@@ -100,7 +100,9 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     only = {entry.key for entry in before.all_entries()} & touched.keys()
     # Named kinds may be replaced, whatever they are: the restore did the same.
     filters = Filters(kinds=tuple(type.id for type in before.types))
-    before.volumes = tuple(each for each in before.volumes if each.key not in undoing.refilled)
+    replaced = {each.key for run in undoing.runs for each in run.replaced_files}
+    replaced.difference_update(undoing.refilled)
+    before.volumes = tuple(each for each in before.volumes if each.key in replaced)
     given = undoing.runs[0].intents.arguments
     update = {name: given[name] for name in MoverOptions.model_fields.keys() & given.keys()}
     wanted = (*options.restore_status, *given.get("restore_status", ()))

@@ -60,7 +60,7 @@ class PastRun:
     @cached_property
     def replaced_files(self) -> tuple[SavedVolume, ...]:
         """The saved files of the claims that it may have begun to overwrite."""
-        touched = {each.key for each in self.touched()}
+        touched = {each.key for each in self.touched() if not each.kept_files}
         return tuple(each for each in self.saved_files if each.key in touched)
 
     def goes_with_deletion(self, key: Key) -> bool:
