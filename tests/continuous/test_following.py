@@ -1,4 +1,3 @@
-import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -168,9 +167,9 @@ def test_a_tenant_can_watch(source, ns, watch, tmp_path):
 def test_a_dropped_connection_loses_nothing(source, ns, store, watch, proxy):
     through = proxy(source)
     running = watch(cluster=through.cluster, kinds="cm")
-    through.fault = lambda request: request.reset()
+    tried = through.inject(lambda request: True, lambda request: request.reset(), times=10**6)
     through.drop_watches()
-    time.sleep(0.3)
+    eventually(lambda: any("watch" in request.query for request in tried))
     source.create(ns, make.config_map("unseen"))
     during = now()
     source.delete("ConfigMap", ns, "unseen")

@@ -5,6 +5,7 @@ import pytest
 import kbackup
 from tests.support import make
 from tests.support.checks import actions
+from tests.support.marks import slow
 from tests.support.offline import imported
 
 NAMESPACES = ("narrow-a", "narrow-b", "narrow-c")
@@ -61,22 +62,25 @@ def test_narrowing_to_a_namespace_keeps_its_accounts_rights(target, backup):
     assert "ClusterRoleBinding/narrow-c" not in actions(narrow, "create")
 
 
-@pytest.mark.slow
-def test_narrowing_equals_planning_with_that_filter(target, backup):
-    target.create(target.new_namespace("narrow-a"), make.config_map("web", {"key": "other"}))
+@pytest.mark.extended
+@pytest.mark.parametrize("seeds", [18, slow(90)])
+def test_narrowing_equals_planning_with_that_filter(target, backup, seeds):
+    if not target.get("Namespace", None, "narrow-a"):
+        target.new_namespace("narrow-a")
+    target.apply("narrow-a", make.config_map("web", {"key": "other"}))
     cluster, sizes = target.cluster, set()
     choices = [{}, {"existing": "update", "with_dependencies": True}]
     choices.append({"existing": "update", "namespace_map": {"narrow-b": "narrow-a"}})
     with target.having(make.role("narrow-role", "ClusterRole", verbs=["list"])):
         wholes = [kbackup.plan(backup, cluster=cluster, **options) for options in choices]
-        for seed in range(90):
+        for seed in range(seeds):
             chance = random.Random(seed)
             names = chance.sample(sorted(FILTERS), chance.randint(1, 3))
             filters = {name: chance.choice(FILTERS[name]) for name in names}
             direct = kbackup.plan(backup, cluster=cluster, **choices[seed % 3], **filters)
             assert wholes[seed % 3].narrow(**filters).model_dump() == direct.model_dump(), filters
             sizes.add(len(direct.items))
-    assert len(sizes) > 10
+    assert len(sizes) > seeds // 9
 
 
 def test_narrowing_never_widens(target, backup):

@@ -75,8 +75,11 @@ def test_the_undo_command_reverses_everything(source, ns, store, damaged, cli):
     assert state(source, ns) == restored
 
 
-@pytest.mark.slow
-def test_a_restore_that_was_killed_at_any_write_is_undone(source, ns, store, damaged, proxy):
+@pytest.mark.extended
+@pytest.mark.parametrize(("first", "step"), [(4, 5), pytest.param(1, 2, marks=pytest.mark.slow)])
+def test_a_restore_that_was_killed_at_any_write_is_undone(
+    source, ns, store, damaged, proxy, first, step
+):
     before, through = state(source, ns), proxy(source)
     arguments = [
         "restore",
@@ -88,7 +91,7 @@ def test_a_restore_that_was_killed_at_any_write_is_undone(source, ns, store, dam
         "--prune",
         "-y",
     ]
-    for nth in itertools.count(1, 2):
+    for nth in itertools.count(first, step):
         killed = kill_at(through, arguments, lambda r: r.method != "GET", nth)
         assert kbackup.restores(store)[0].outcome == ("unfinished" if killed else "complete")
         kbackup.undo(store, cluster=source.cluster)
@@ -241,6 +244,20 @@ def test_claims_stay_unless_asked_for(source, target, ns, store, save):
         [],
     )
     assert f"Namespace/{ns}" in actions(report.undo(delete_claims=True, dry_run=True), "delete")
+
+
+def test_a_volume_gets_its_delete_policy_back(source, ns, save):
+    def policy():
+        return source.get("PersistentVolume", None, ns)["spec"]["persistentVolumeReclaimPolicy"]
+
+    selected = {"kinds": "pv", "names": ns, "namespaces": None}
+    with source.having(make.volume(ns)):
+        backup = save(**selected)
+        change = {"spec": {"persistentVolumeReclaimPolicy": "Delete"}}
+        source.patch("PersistentVolume", None, ns, change)
+        report = kbackup.restore(backup, cluster=source.cluster, existing="update")
+        assert policy() == "Retain"
+        assert (report.undo().complete, policy()) == (True, "Delete")
 
 
 def test_a_rebound_volume_is_released_again(source, ns, save):

@@ -52,6 +52,13 @@ def test_one_healthy_cluster_hides_no_other(put, cli, store):
     )
 
 
+def test_a_generator_excludes_every_cluster_that_it_names(put, store):
+    for name in ("prod", "dev", "qa"):
+        put(f"{name}-1", name)
+    status = kbackup.status(store, exclude=(name for name in ("dev", "qa")))
+    assert [each.cluster for each in status.items] == ["prod"]
+
+
 def test_nothing_to_judge_is_not_healthy(put, cli, store):
     ran = cli("status", "-o", "prometheus")
     assert (ran.status, ran.out, "right bucket and prefix" in ran.err) == (1, "", True)

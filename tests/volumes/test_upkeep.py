@@ -13,7 +13,7 @@ def keys(store, part):
     return {e.key: e.size for e in open_store(store).list("volumes/") if f"/{part}/" in e.key}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_copy_has_the_files_and_verify_reads_them(
     save_files, folders, source, ns, store, minio, tmp_path, monkeypatch, cli
 ):
@@ -42,7 +42,7 @@ def test_a_copy_has_the_files_and_verify_reads_them(
     assert not list(open_store(tmp_path / "other").list("commits/"))
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_deleting_removes_only_what_no_other_backup_has(
     save, save_files, folders, ns, store, monkeypatch
 ):
