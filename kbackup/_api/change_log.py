@@ -78,7 +78,7 @@ def log(
             f"The backup {backup.name!r} begins at {timestamp(timeline.start, precise=True)}, "
             f"so it knows nothing up to {timestamp(end, precise=True)}."
         )
-    with reporting(progress) as callback, Meter(callback, "diff") as meter:
+    with reporting(progress) as callback, Meter(callback, "log") as meter:
         found = find_changes(timeline, start, end, chosen, show_secrets, meter)
     result = Log(
         backup=backup.name,

@@ -124,13 +124,6 @@ def prune(
         raise UsageError("A cluster tells prune which series is meant by --own-series.")
     if not own and (others := pruner.overview.other_clusters(Wanted(name))):
         raise NotFoundError(f"No backup{Wanted(name)} in {opened.url}.{others}")
-    clusters = {pruner.overview.cluster_of(each) for each in pruner.chosen.values()}
-    if "schedule" in wanted and len(clusters) > 1:
-        log.warning(
-            "This prunes the schedules of %d clusters alike. If it runs in a CronJob, print that "
-            "again with `kbackup schedule`, so that it prunes only its own backups.",
-            len(clusters),
-        )
     for each in retiring:
         if not dry_run:
             put_retirement(opened, each)

@@ -101,7 +101,7 @@ def rescue(
         )
 
     with unwinding_on_sigterm():
-        with reporting(progress) as callback, Meter(callback, "backup") as meter:
+        with reporting(progress) as callback, Meter(callback, "rescue") as meter:
             rescued = read_past(client, wanted, meter)
         keeper, details = Keeper(rescued.objects, destination, commit), rescued.details
         losses, is_interrupted = unknown_losses(rescued.objects), False

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Self, Unpack
 
 from kbackup._api.backup import checked_labels
@@ -39,6 +40,22 @@ class Watch:
     @property
     def name(self) -> str:
         return self._session.reader.record.name
+
+    @property
+    def problem(self) -> str:
+        """Say why a change that is made now would not be stored in time, or "" if it would."""
+        return self._session.problem
+
+    @property
+    def covered_until(self) -> datetime | None:
+        """The last moment that the store is known to have."""
+        stored = self._session.last_stored
+        return stored.covered[-1][1] if stored and stored.covered else None
+
+    @property
+    def object_count(self) -> int | None:
+        """How many objects it followed when it last wrote to the store."""
+        return stored.objects if (stored := self._session.last_stored) else None
 
     def flush(self, timeout: Duration = 60) -> Backup:
         """Let the changes that are on their way arrive, store them, and return the backup."""

@@ -67,6 +67,7 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
             labels=record.labels,
             safety=record.safety,
             rescued=bool(record.rescued),
+            # Only its source's name tells that a stored record is an import's.
             imported=not record.source.server and record.source.name in _IMPORTED,
             continuous=record.contents is None,
             complete=record.contents is not None and record.contents.complete,

@@ -32,6 +32,7 @@ class Blob(Frozen):
 
 
 def _known_filters(stored: object) -> object:
+    """Drop the filters that a later release has stored, and this one does not know."""
     if isinstance(stored, dict):
         return {name: value for name, value in stored.items() if name in Filters.model_fields}
     return stored
@@ -183,6 +184,7 @@ def seal(record: Frozen) -> bytes:
 
 
 def _version_for(record: Frozen) -> int:
+    # Without volume data a record stays in format 1, so that earlier releases can read it.
     return FORMAT if isinstance(record, Record) and record.volumes else 1
 
 

@@ -10,7 +10,7 @@ from kbackup._kube.catalog import Catalog
 from kbackup._model.filters import Filters
 from kbackup._model.results import Source
 
-# An import's series may be a digest of its path, and these paths stand for any stream.
+# Imports in format 1 have a digest of their path as their series, even if it named a stream.
 _STREAMS = (
     "-",
     "/dev/stdin",
@@ -67,6 +67,7 @@ def series_key(record: Record) -> str:
     Imports from streams may be of anything, and those from one Velero bucket of any schedule.
     """
     source = record.source
+    # The records of imports have no field that says where they came from.
     is_from_velero = source.name == "imported" and source.version and not source.server
     return record.prefix if is_from_velero or record.series in _STREAM_SERIES else record.series
 

@@ -150,6 +150,7 @@ class BackupWriter:
             watch=watch,
             labels=dict(labels or {}),
             expires=expires,
+            # Readers from before `rescued` must not take a rescue for `latest`.
             safety=safety or bool(rescued),
             rescued=rescued,
             recipients=self.recipients.public_keys,

@@ -12,6 +12,8 @@ from kbackup._model.progress import Progress
 
 _TITLES = {
     "backup": "Backing up",
+    "rescue": "Rescuing",
+    "log": "Reading the log",
     "plan": "Planning",
     "restore": "Restoring",
     "wait": "Waiting",

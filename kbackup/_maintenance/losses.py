@@ -63,6 +63,7 @@ class Summary:
 
     def with_counts(self) -> "Summary":
         """Count by namespace from the index, if the record has no counts and no key is needed."""
+        # The first records in format 1 have no counts by namespace.
         if self.contents.namespace_counts is not None or self.encrypted or not self.reader:
             return self
         try:

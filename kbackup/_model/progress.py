@@ -7,7 +7,18 @@ from typing import Literal
 from kbackup._base.schema import Frozen
 
 ProgressStage = Literal[
-    "backup", "plan", "restore", "wait", "diff", "export", "verify", "copy", "import", "sandbox"
+    "backup",
+    "rescue",
+    "log",
+    "plan",
+    "restore",
+    "wait",
+    "diff",
+    "export",
+    "verify",
+    "copy",
+    "import",
+    "sandbox",
 ]
 
 

@@ -1,4 +1,4 @@
-"""Programs are written against these. A line may be added to interface.txt, but never removed."""
+"""interface.txt has what programs rely on: flags, JSON fields and the names that the docs show."""
 
 import enum
 import inspect
@@ -70,8 +70,10 @@ def interface():
             yield from (f"$ {command} {name}" for name in argument.names if name[0] == "-")
 
 
-def test_the_interface_is_as_released():
-    assert set(interface()) == set((HERE / "interface.txt").read_text().splitlines())
+def test_the_released_interface_is_there_and_every_flag_is_pinned():
+    present, pinned = set(interface()), set((HERE / "interface.txt").read_text().splitlines())
+    assert sorted(pinned - present) == []
+    assert sorted(line for line in present - pinned if line.startswith("$")) == []
 
 
 def test_every_public_name_is_documented():

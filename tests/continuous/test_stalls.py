@@ -59,7 +59,7 @@ def test_every_watch_stalls(store, watch, through, stall, edit, monkeypatch, cap
         return "passes nothing on" in caplog.text
 
     eventually(is_noticed)
-    assert running._session.problem
+    assert running.problem
     with pytest.raises(kbackup.ClusterError, match="has not caught up"):
         running.flush(timeout=1)
     stall.end()
@@ -117,7 +117,7 @@ def test_a_reset_costs_the_time_before_it_only_if_something_was_missed(
 @pytest.mark.slow
 def test_an_idle_minute_costs_one_request_for_each_watch(store, watch, through, stall):
     running = watch(cluster=through.cluster)
-    eventually(lambda: not running._session.problem)
+    eventually(lambda: not running.problem)
     watches, began = len(through.streams), now()
     through.requests.clear()
     eventually(lambda: kbackup.backups(store)[0].coverage[-1][1] > began, 90)

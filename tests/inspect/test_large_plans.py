@@ -3,6 +3,7 @@ import re
 import pytest
 
 import kbackup
+from kbackup import Report
 from kbackup._api.plans import Report
 from kbackup._display.html import to_html
 from kbackup._display.terminal import lines_of

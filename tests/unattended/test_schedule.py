@@ -153,12 +153,21 @@ def test_mistakes(arguments, message):
 def test_metrics_keep_the_last_success_through_a_failure(source, ns, cli, tmp_path):
     def metrics(status, *flags):
         assert (
-            cli("backup", *flags, "--metrics-file", tmp_path / "m.prom", on=source).status == status
+            cli(
+                "backup",
+                *flags,
+                "--label=schedule=nightly",
+                "--metrics-file",
+                tmp_path / "m.prom",
+                on=source,
+            ).status
+            == status
         )
         return {
             name: float(value)
             for name, value in re.findall(
-                r"(?m)^kbackup_(\w+) (.+)$", (tmp_path / "m.prom").read_text()
+                r'(?m)^kbackup_(\w+){cluster="sandbox",schedule="nightly"} (.+)$',
+                (tmp_path / "m.prom").read_text(),
             )
         }
 
@@ -199,8 +208,6 @@ def test_a_schedule_prunes_only_what_it_made(source, target, ns, store, cli):
     run(source, job("--keep-last", "1"))
     left = {each.name for each in kbackup.backups(store)}
     assert (len(others), others < left, len(left)) == (9, True, 10)
-    unscoped = cli("prune", "--label", "schedule=hourly", "--keep-last", "1", "--dry-run")
-    assert "the schedules of 2 clusters" in unscoped.err
     assert cli("prune", "--keep-last", "1", "-n", ns).status == 2
 
 

@@ -215,6 +215,7 @@ class Timeline:
             return False
         if after.last_changes is not None:
             return after.last_changes < number
+        # The first logs in format 1 have no `last_changes`, so their sizes must tell.
         if before is None or before.base_number != after.base_number:
             return False
         return after.size == before.size + (after.changes.size if after.changes else 0)

@@ -20,7 +20,6 @@ from kbackup._cli.options import (
     pairs,
 )
 from kbackup._cli.output import print_outcome, summary_of
-from kbackup._model.cluster_names import cluster_name_from
 
 
 def run(
@@ -81,9 +80,7 @@ def run(
         own = cluster.name_for_metrics(flags.cluster_name) if is_reported else ""
         run = Run(labels_for(own, labels, str(filters)))
         work = partial(take, name, cluster, flags.cluster_name, flags.progress)
-        with reporting_backups(
-            [run], alerts, metrics_file, bool(cluster_name_from(flags.cluster_name))
-        ):
+        with reporting_backups([run], alerts, metrics_file):
             print_outcome(lambda: run.call(work), flags, summary_of)
         return
 
@@ -93,6 +90,6 @@ def run(
         )
 
     runs = {context: Run(labels_for(context, labels, str(filters))) for context in contexts}
-    with reporting_backups(list(runs.values()), alerts, metrics_file, is_named=True):
+    with reporting_backups(list(runs.values()), alerts, metrics_file):
         keys()  # A passphrase is asked for once.
         run_all(runs, take_one, flags, one_by_one=bool(volume_data or movers.hooks))

@@ -1,13 +1,11 @@
 """kbackup's Prometheus gauges."""
 
 import contextlib
-import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, generate_latest, write_to_textfile
 from prometheus_client.parser import text_string_to_metric_families
 
 import kbackup
@@ -62,8 +60,7 @@ def registry_of(samples: Iterable[Sample]) -> CollectorRegistry:
 
 
 def as_text(samples: Iterable[Sample]) -> str:
-    # Scripts may look for a line that ends in " 1".
-    return re.sub(r"(?m)\.0$", "", generate_latest(registry_of(samples)).decode())
+    return generate_latest(registry_of(samples)).decode()
 
 
 def write_file(path: Path, samples: list[Sample]) -> None:
@@ -72,10 +69,8 @@ def write_file(path: Path, samples: list[Sample]) -> None:
     for labels, values in samples:
         own = (value for its_labels, value in earlier if its_labels == labels)
         values[LAST_SUCCESS] = values[LAST_SUCCESS] or next(own, 0)
-    temporary = path.with_name(f"{path.name}.{os.getpid()}.tmp")
     try:
-        temporary.write_text(as_text(samples), "utf-8")
-        temporary.replace(path)  # The collector must never see half a file.
+        write_to_textfile(str(path), registry_of(samples))
     except OSError as error:
         raise kbackup.Error(
             f"The backup is stored, but {path} cannot be written: {error.strerror}."

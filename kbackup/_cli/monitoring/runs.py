@@ -52,10 +52,8 @@ def labels_for(cluster: str, labels: Mapping[str, str], otherwise: str) -> dict[
 
 
 @contextlib.contextmanager
-def reporting_backups(
-    runs: list[Run], alerts: AlertFlags, file: str | None, is_named: bool
-) -> Iterator[None]:
-    """Report however the block ends. In a file, only named clusters have labels."""
+def reporting_backups(runs: list[Run], alerts: AlertFlags, file: str | None) -> Iterator[None]:
+    """Report however the block ends."""
 
     def values_of(run: Run) -> dict[str, float | None]:
         backup: kbackup.Backup | None = run.result
@@ -70,9 +68,7 @@ def reporting_backups(
         if file is not None:
             from kbackup._cli.monitoring.metrics import Sample, write_file
 
-            write_file(
-                Path(file), [Sample(r.labels if is_named else {}, values_of(r)) for r in runs]
-            )
+            write_file(Path(file), [Sample(r.labels, values_of(r)) for r in runs])
 
     alerts.check()
     try:

@@ -28,15 +28,14 @@ class WatchMonitor:
 
     @property
     def problem(self) -> str:
-        return self._watch._session.problem if self._watch else "it is starting"
+        return self._watch.problem if self._watch else "it is starting"
 
     @property
     def sample(self) -> Sample:
-        stored = self._watch._session.last_stored if self._watch else None
         values: dict[str, float | None] = {"watch_healthy": not self.problem}
-        if stored and stored.covered:
-            values["watch_covered_timestamp_seconds"] = stored.covered[-1][1].timestamp()
-            values["watch_objects"] = stored.objects
+        if self._watch and (covered := self._watch.covered_until):
+            values["watch_covered_timestamp_seconds"] = covered.timestamp()
+            values["watch_objects"] = self._watch.object_count
         return Sample(self._labels, values)
 
     def follow(self, watch: "kbackup.Watch") -> None:
