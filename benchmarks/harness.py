@@ -20,9 +20,9 @@ from kbackup._base.threads import poll
 from kbackup._capture.scope import survey
 from kbackup._cluster.client import path_of
 from kbackup._cluster.cluster import client_of
-from kbackup._kube.builtin_types import builtin_catalog, plural_of
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import key_of
+from kbackup._kube.types.builtin import builtin_catalog, plural_of
 from kbackup._model.filters import Filters
 from kbackup.sandbox import Sandbox
 

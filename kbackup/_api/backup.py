@@ -16,6 +16,10 @@ from kbackup._archive.layout import generated_name
 from kbackup._archive.owed_hooks import hook_keys
 from kbackup._archive.series import lineage_of
 from kbackup._archive.writer import BackupWriter
+from kbackup._backups.shrinkage.series import (
+    compare_with_predecessors,
+    stored_predecessors,
+)
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import OneOrMany, validate_options
@@ -30,10 +34,6 @@ from kbackup._capture.scope import survey
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._kube.selectors import is_label
-from kbackup._maintenance.losses import (
-    compare_with_predecessors,
-    stored_predecessors,
-)
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter

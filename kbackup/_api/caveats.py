@@ -6,8 +6,8 @@ from kbackup._archive.log.coverage import about_latest_state
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
+from kbackup._backups.shrinkage.log import shrinking_warnings
 from kbackup._base.times import timestamp
-from kbackup._compare.shrinking import shrinking_warnings
 from kbackup._model.results import Source, is_same_cluster
 
 

@@ -11,11 +11,11 @@ from kbackup._base.errors import NotFoundError, PartialError, UsageError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, now, parse_moment, timestamp
-from kbackup._compare.change_log import find_changes
 from kbackup._display.displayed import Displayed
 from kbackup._display.log_views import gap_text, log_text, log_view
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
+from kbackup._history.log import find_changes
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import FieldChange, LogInfo

@@ -17,6 +17,7 @@ from kbackup._archive.log.replay import objects_at
 from kbackup._archive.objects import read_index
 from kbackup._archive.overview import refresh_hints
 from kbackup._archive.reader import BackupReader
+from kbackup._backups.listing import info_of
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import OneOrMany
@@ -24,7 +25,6 @@ from kbackup._base.text import some_of
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._maintenance.copy import copy_backup
-from kbackup._maintenance.listing import info_of
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.progress import Meter
 from kbackup.stores import Store, StoreLike, open_store

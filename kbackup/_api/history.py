@@ -9,17 +9,17 @@ from kbackup._archive.caveats import Caveats
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.hints import Brief
 from kbackup._archive.overview import Overview, Wanted
+from kbackup._backups.listing import oldest_first
 from kbackup._base.arguments import checked
 from kbackup._base.errors import Error, NotFoundError, StoreError, UsageError
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import Moment, parse_moment
-from kbackup._compare.history import AmbiguousError, Query, trace
 from kbackup._display.diff_views import history_view
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
+from kbackup._history.versions import AmbiguousError, Query, trace
 from kbackup._kube.identity import Key
-from kbackup._maintenance.listing import oldest_first
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.results import Gap, Version
 from kbackup.stores import StoreLike, open_store

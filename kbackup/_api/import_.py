@@ -18,7 +18,7 @@ from kbackup._base.text import some_of
 from kbackup._capture.describe import volume_warnings
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._importing import velero
-from kbackup._importing.etcd.recognising import ImportSource, name_of, recognised
+from kbackup._importing.etcd.database.recognising import ImportSource, name_of, recognised
 from kbackup._importing.sources import SourceReader, Written, refuse_writing_beside
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters

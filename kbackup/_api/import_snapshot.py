@@ -13,11 +13,11 @@ from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
 from kbackup._cluster.cluster import client_of
 from kbackup._importing.etcd import origin
+from kbackup._importing.etcd.database.opening import open_database
+from kbackup._importing.etcd.database.recognising import ImportSource, name_of
 from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.importing import Load, import_objects
 from kbackup._importing.etcd.ledger import Ledger
-from kbackup._importing.etcd.opening import open_database
-from kbackup._importing.etcd.recognising import ImportSource, name_of
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._importing.sources import Written
 from kbackup._model.filters import Filters

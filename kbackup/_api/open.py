@@ -7,7 +7,9 @@ from typing import Any
 from kbackup._api.stored_backup import Backup, as_backup, load_latest, load_named
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.overview import Overview, Wanted
-from kbackup._archive.watch_names import find_named
+from kbackup._backups.latest import find_latest
+from kbackup._backups.listing import list_backups
+from kbackup._backups.named import find_named
 from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
@@ -17,8 +19,6 @@ from kbackup._display.backup_views import list_view
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
 from kbackup._maintenance.delete import delete_by_name
-from kbackup._maintenance.latest import find_latest
-from kbackup._maintenance.listing import list_backups
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup.stores import StoreLike, open_store

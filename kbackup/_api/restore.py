@@ -25,8 +25,8 @@ from kbackup._base.errors import (
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Moment, parse_moment
 from kbackup._cluster.cluster import Cluster, client_of, flags_of, or_current
-from kbackup._compare.deleted import with_deleted
 from kbackup._display.progress import ProgressOption, reporting
+from kbackup._history.deleted import with_deleted
 from kbackup._kube.identity import Key
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter

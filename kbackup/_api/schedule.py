@@ -19,16 +19,15 @@ from kbackup._archive.encryption import (
     may_select_secrets,
     public_keys,
 )
-from kbackup._base.arguments import check_unicode, checked
+from kbackup._base.arguments import check_http_url, check_unicode, checked
 from kbackup._base.errors import ClusterError, UsageError
 from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration, parse_duration
-from kbackup._base.urls import check_http_url
 from kbackup._cluster.cluster import Cluster, check_cluster, client_of
 from kbackup._cluster.discovery import discover
-from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.manifests import Manifest, clone
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.volumes import SavingOptions

@@ -16,21 +16,21 @@ from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details, Record
 from kbackup._archive.series import Earlier
-from kbackup._archive.watch_names import Named
 from kbackup._archive.writer import BackupWriter
+from kbackup._backups.latest import Latest
+from kbackup._backups.listing import info_of
+from kbackup._backups.named import Named
+from kbackup._backups.shrinkage.selection import why_too_little_data, why_too_small
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import validate_options
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import Moment, parse_moment, timestamp
-from kbackup._compare.too_small import why_too_little_data, why_too_small
 from kbackup._display.backup_views import Counts, backup_view, status_of
 from kbackup._display.displayed import Displayed
 from kbackup._display.view import View
 from kbackup._kube.identity import Entry, ResourceType, kind_name, kind_names
 from kbackup._kube.manifests import Manifest
-from kbackup._maintenance.latest import Latest
-from kbackup._maintenance.listing import info_of
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.results import BackupInfo, hides

@@ -10,7 +10,8 @@ from pydantic import computed_field
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.records import NewerFormatError
-from kbackup._archive.watch_names import find_named
+from kbackup._backups.latest import find_latest
+from kbackup._backups.named import find_named
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import Frozen
@@ -20,7 +21,6 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.maintenance_views import verification_view
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._display.view import View
-from kbackup._maintenance.latest import find_latest
 from kbackup._maintenance.verify import verify_all, verify_one
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from

@@ -17,6 +17,7 @@ from kbackup._archive.encryption import (
 )
 from kbackup._archive.overview import Overview
 from kbackup._archive.series import Lineage
+from kbackup._backups.shrinkage.series import about_other_clusters
 from kbackup._base.arguments import checked
 from kbackup._base.errors import StoreError
 from kbackup._base.schema import OneOrMany, validate_options
@@ -25,7 +26,6 @@ from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.session import Session
 from kbackup._continuous.starting import WatchOptions, start_session
 from kbackup._display.progress import ProgressOption
-from kbackup._maintenance.losses import about_other_clusters
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import StoreLike, open_store

@@ -13,7 +13,7 @@ from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.text import decode_text
 from kbackup._base.times import now, timestamp
-from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.filters import Filters
 from kbackup._model.selection import Selection
 from kbackup.stores import Store

@@ -1,5 +1,6 @@
 """Refusing a caller's wrong types and paths before they fail deep inside."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -9,6 +10,7 @@ from numbers import Real
 from pathlib import Path
 from types import UnionType
 from typing import IO, Any, ParamSpec, TypeVar, Union, get_args, get_origin
+from urllib.parse import urlsplit
 
 from kbackup._base.errors import UsageError
 
@@ -79,3 +81,14 @@ def expand_path(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         raise UsageError(f"The path {path} begins with an unknown home folder.") from None
+
+
+def check_http_url(what: str, url: str | None) -> None:
+    if url is None:
+        return
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = url.isascii() and url.isprintable() and " " not in url
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise UsageError(f"{what} takes a URL that begins with http:// or https://.")

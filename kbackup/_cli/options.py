@@ -7,15 +7,14 @@ from typing import Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 import kbackup
+from kbackup._base.arguments import check_http_url
 from kbackup._base.errors import Error, UsageError
-from kbackup._base.urls import check_http_url
 from kbackup._cli.prompts import ask_passphrase, in_terminal, new_passphrase
 from kbackup._model.cluster_names import cluster_name_from
 
 Many = list[str] | None
 
 _FILTERS = Group("Filters (lists repeat or take commas; names take globs)", sort_key=1)
-_VOLUMES = Group("Volume data", sort_key=0)
 _CLUSTER = Group("Cluster", sort_key=2)
 _GENERAL = Group("Store and output", sort_key=3)
 
@@ -153,6 +152,12 @@ class ClusterFlags:
             return cluster_name_from(cluster_name) or self.context or self.connect().name
         return "unknown"
 
+    def connect_to_write(self) -> "kbackup.Cluster":
+        """Connect, and keep in mind whether the flags named the cluster."""
+        from kbackup._cluster.cluster import by_default
+
+        return by_default(self.connect())
+
     def connect(self) -> "kbackup.Cluster":
         limits: dict[str, Any] = (
             {} if self.concurrency is None else {"concurrency": self.concurrency}
@@ -269,99 +274,6 @@ class MappingFlags:
             "empty_volumes": self.empty_volumes,
             "disable_plugins": self.disable_plugin,
         }
-
-
-VolumeMethod = Annotated[
-    Literal["files", "snapshots"] | None,
-    Parameter(help="Also save what the claims hold.", group=_VOLUMES),
-]
-
-
-@Parameter(name="*", group=_VOLUMES)
-@dataclass(frozen=True, kw_only=True)
-class MoverFlags:
-    """The flags for hooks, and for the Pods that move files."""
-
-    hooks: Annotated[
-        bool | None,
-        Parameter(
-            help="Run the Pods' hook annotations. By default only with volume data.",
-            negative="--no-hooks",
-        ),
-    ] = None
-    mover_image: Annotated[
-        str | None, option(help="An image with restic and sh.", metavar="IMAGE")
-    ] = None
-    mover_endpoint: Annotated[
-        str | None, option(help="The store's address as Pods see it.", metavar="URL")
-    ] = None
-    mover_credentials: Annotated[
-        str | None,
-        option(
-            help="scoped (the default), scoped:ROLE_ARN, secret:NAME, account:NAME or shared.",
-            metavar="HOW",
-        ),
-    ] = None
-    mover_patch: Annotated[
-        str | None, option(help="A strategic merge patch for the movers' Pods.", metavar="FILE")
-    ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-@Parameter(name="*", group=_VOLUMES)
-@dataclass(frozen=True, kw_only=True)
-class ExclusionFlags:
-    """The flags that leave volume data out."""
-
-    exclude_volumes: Annotated[
-        Many,
-        option(
-            "--exclude-volume",
-            help="Not the data of these claims. Takes globs.",
-            metavar="[NAMESPACE/]NAME",
-        ),
-    ] = None
-    exclude_paths: Annotated[
-        Many,
-        option(
-            "--exclude-path",
-            help="Not these files: *.tmp, or /cache from a volume's root.",
-            metavar="PATTERN",
-        ),
-    ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-@Parameter(name="*", group=_VOLUMES)
-@dataclass(frozen=True, kw_only=True)
-class SavingFlags(MoverFlags, ExclusionFlags):
-    """The flags for saving volume data."""
-
-    timeout: Annotated[
-        str | None, option(help="For a mover to start, or a snapshot to be cut.", metavar="5m")
-    ] = None
-
-
-@Parameter(name="*", group=_VOLUMES)
-@dataclass(frozen=True, kw_only=True)
-class FillingFlags(MoverFlags):
-    """The flags for restoring volume data."""
-
-    volume_data: Annotated[
-        bool,
-        Parameter(
-            help="Fill missing claims with their saved data, or restore only objects.",
-            negative="--no-volume-data",
-            show_default=False,
-        ),
-    ] = True
-    overwrite_volumes: Annotated[
-        bool, option(help="Also replace the files of claims that exist, if no Pod uses them.")
-    ] = False
 
 
 @Parameter(name="*")

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import kbackup
 from kbackup._base.errors import Error, Interrupted
 from kbackup._base.text import counted, size_text
-from kbackup._cli.options import OutputFlags
 
 if TYPE_CHECKING:
+    from kbackup._cli.options import OutputFlags
     from kbackup._display.view import View
 
 log_context = threading.local()
@@ -31,7 +31,7 @@ class _Handler(logging.Handler):
             sys.stderr.write(f"{prefix}{printable(text)}\n")
 
 
-def log_to_stderr(flags: OutputFlags) -> None:
+def log_to_stderr(flags: "OutputFlags") -> None:
     log = logging.getLogger("kbackup")
     if flags.verbose:
         log.setLevel(logging.DEBUG)
@@ -58,12 +58,12 @@ def print_data(data: Any, format: str) -> None:
     if format == "json":
         print(json.dumps(data, indent=2))
     else:
-        from kbackup._kube.yaml_writing import to_yaml
+        from kbackup._kube.yaml.writing import to_yaml
 
         print(to_yaml(data, sort_keys=False), end="")
 
 
-def print_result(result: Any, flags: OutputFlags, summary: str | None = None) -> None:
+def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) -> None:
     """Print JSON or YAML if asked to; otherwise the `summary` line, or without one a table."""
     from kbackup._display.view import DEFAULT_ROWS, printable
 
@@ -79,7 +79,7 @@ def print_result(result: Any, flags: OutputFlags, summary: str | None = None) ->
 
 def print_outcome(
     call: Callable[[], Any],
-    flags: OutputFlags,
+    flags: "OutputFlags",
     summary: Callable[[Any], str | None] = lambda _: None,
 ) -> Any:
     """Print the result of a call, also when it comes with an error."""
@@ -95,7 +95,7 @@ def print_outcome(
 
 def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
     """Print a v1 List item by item, so that its size does not matter."""
-    from kbackup._kube.yaml_writing import to_yaml
+    from kbackup._kube.yaml.writing import to_yaml
 
     count = 0
     if format == "json":

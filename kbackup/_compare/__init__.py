@@ -1,1 +1,1 @@
-"""Comparing backups and clusters."""
+"""Comparing a backup with a cluster, or with another backup."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kbackup._compare.normalize import changes_between
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
@@ -13,6 +12,7 @@ from kbackup._model.objects import ObjectSet, SavedReleaseClaims, checked_manife
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
+from kbackup._rules.changes import changes_between
 from kbackup._rules.comparison import have_same_bytes
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.registry import RuleRegistry

@@ -12,8 +12,8 @@ from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import lineage_of
-from kbackup._archive.watch_names import name_of_own_log
 from kbackup._archive.writer import BackupWriter, refuses_overwriting
+from kbackup._backups.named import name_of_own_log
 from kbackup._base.errors import (
     DamagedError,
     Error,

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kbackup._base.text import counted
-from kbackup._display.alignment import hunks
-from kbackup._display.list_items import narrowed
+from kbackup._display.list_items import hunks, narrowed
 from kbackup._display.view import Tone
-from kbackup._kube.yaml_writing import to_yaml
+from kbackup._kube.yaml.writing import to_yaml
 from kbackup._model.results import FieldChange
 
 _MOST_FIELDS = 20

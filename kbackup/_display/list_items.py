@@ -4,10 +4,10 @@ A result holds a list whole where nothing identifies its items, as with the rule
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from kbackup._display.alignment import Hunk, hunks
+from kbackup._display.list_items import Hunk
 from kbackup._kube.fields import Difference, differences
 
 # How far ahead an item's edited version is looked for, so that the work stays linear.
@@ -63,3 +63,27 @@ def _likeness(first: dict[str, Any], second: dict[str, Any]) -> float:
     """The share of their fields that are equal."""
     names = first.keys() | second.keys()
     return sum(first.get(name) == second.get(name) for name in names) / max(len(names), 1)
+
+
+class Hunk(NamedTuple):
+    """A stretch of the old sequence, and what stands in its place in the new one."""
+
+    old: slice
+    new: slice
+
+
+def hunks(old: Sequence[Hashable], new: Sequence[Hashable], bridged: int = 0) -> list[Hunk]:
+    """The stretches that differ. Two with at most `bridged` items between them are one."""
+    from rapidfuzz.distance import Levenshtein
+
+    found: list[Hunk] = []
+    # difflib takes minutes over a dashboard's thousands of repeated lines.
+    for step in Levenshtein.opcodes(old, new, score_hint=64):
+        if step.tag == "equal":
+            continue
+        starts = step.src_start, step.dest_start
+        if found and step.src_start - found[-1].old.stop <= bridged:
+            last = found.pop()
+            starts = last.old.start, last.new.start
+        found.append(Hunk(slice(starts[0], step.src_end), slice(starts[1], step.dest_end)))
+    return found

@@ -7,7 +7,7 @@ import msgspec
 from kbackup._base.errors import Error
 from kbackup._kube.identity import Entry, ResourceType, split_api_version
 from kbackup._kube.manifests import encode, index_items
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import hides
 from kbackup._model.selection import Selection

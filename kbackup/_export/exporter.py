@@ -7,7 +7,7 @@ from kbackup._base.errors import DamagedError
 from kbackup._export.absence import why_kept
 from kbackup._export.folder import ExportFolder, path_for
 from kbackup._kube.identity import Entry, Key
-from kbackup._kube.yaml_writing import to_yaml
+from kbackup._kube.yaml.writing import to_yaml
 from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.passwords.values import secrets_in
 from kbackup._model.progress import Meter

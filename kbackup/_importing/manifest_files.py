@@ -11,13 +11,6 @@ from typing import IO, Any
 from kbackup._base.errors import DamagedError, UsageError, suggestion
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.text import counted, some_of
-from kbackup._kube.builtin_types import (
-    builtin_catalog,
-    builtin_successor,
-    defined_by,
-    plural_of,
-    why_unserved,
-)
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import (
     CRD,
@@ -28,8 +21,15 @@ from kbackup._kube.identity import (
     split_api_version,
 )
 from kbackup._kube.manifests import Manifest, check_depth, dig, encode, index_items, key_of
-from kbackup._kube.versions import is_promoted, newest
-from kbackup._kube.yaml_reading import AliasBudget, read_documents
+from kbackup._kube.types.builtin import (
+    builtin_catalog,
+    builtin_successor,
+    defined_by,
+    plural_of,
+    why_unserved,
+)
+from kbackup._kube.types.versions import is_promoted, newest
+from kbackup._kube.yaml.reading import AliasBudget, read_documents
 
 MAX_FILE_BYTES = 1 << 30
 

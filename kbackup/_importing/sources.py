@@ -15,7 +15,7 @@ from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.text import some_of
 from kbackup._importing import velero
-from kbackup._importing.etcd.recognising import GZIP, ImportSource, name_of
+from kbackup._importing.etcd.database.recognising import GZIP, ImportSource, name_of
 from kbackup._importing.manifest_files import Manifests
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry

@@ -15,11 +15,11 @@ from kbackup._archive.blobs import read_key
 from kbackup._archive.contents import MAX_OBJECT_BYTES
 from kbackup._base.errors import DamagedError, Error, UsageError
 from kbackup._base.text import counted, some_of
-from kbackup._kube.builtin_types import builtin_catalog, defined_by
 from kbackup._kube.catalog import MIRRORS, Catalog
 from kbackup._kube.identity import CRD, Entry, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode, dig, encode, index_items
 from kbackup._kube.snapshots import SNAPSHOT, VELERO_DRIVER, VELERO_HANDLE, content_name
+from kbackup._kube.types.builtin import builtin_catalog, defined_by
 from kbackup._model.results import Gap
 from kbackup.stores import KeyMissingError, Readable, Store
 

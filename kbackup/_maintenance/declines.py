@@ -5,8 +5,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from kbackup._archive.volume_sizes import FEWEST_BYTES_LOST, is_data, is_data_loss
-from kbackup._base.times import timestamp
-from kbackup._maintenance.losses import (
+from kbackup._backups.shrinkage.series import (
     FEWEST_LOST,
     KEEP_AFTER_LOSS,
     OVERALL,
@@ -14,6 +13,7 @@ from kbackup._maintenance.losses import (
     largest,
     peaks,
 )
+from kbackup._base.times import timestamp
 
 # Once over half is gone, prune would have deleted the good backups long before. The shares are
 # above what Pods that come and go make up, which is more in one namespace.

@@ -11,7 +11,7 @@ from kbackup._archive.encryption import Identities
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.restores import keys_by_restore
-from kbackup._archive.watch_names import refuse_other_cluster
+from kbackup._backups.named import refuse_other_cluster
 from kbackup._base.errors import DamagedError, PartialError, StoreError
 from kbackup._base.text import counted, some_of
 from kbackup._base.threads import map_each, run_each

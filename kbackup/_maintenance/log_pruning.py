@@ -9,10 +9,10 @@ from kbackup._archive.blobs import create_key
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.log.format import Segment, mark_name
 from kbackup._archive.log.reader import Timeline
+from kbackup._backups.shrinkage.series import Summary, losses_of
 from kbackup._base.times import timestamp
 from kbackup._maintenance.declines import before_declines
 from kbackup._maintenance.delete import delete_keys, own_keys, refuse_locked
-from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.retention import Candidate, Policy, Ruling, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 

@@ -16,6 +16,7 @@ from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.restores import keys_by_restore
+from kbackup._backups.shrinkage.series import Summary, losses_of
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
@@ -31,7 +32,6 @@ from kbackup._maintenance.delete import (
     remove_volume_data,
 )
 from kbackup._maintenance.log_pruning import choose_cut
-from kbackup._maintenance.losses import Summary, losses_of
 from kbackup._maintenance.restore_records import RestoreRecords
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, PositiveInt
 
 from kbackup._archive.records import Loss
 from kbackup._archive.volume_sizes import is_data
+from kbackup._backups.shrinkage.series import KEEP_AFTER_LOSS, is_recent
 from kbackup._base.schema import Options
 from kbackup._base.times import parse_duration, timestamp
-from kbackup._maintenance.losses import KEEP_AFTER_LOSS, is_recent
 
 _PERIODS: dict[str, Callable[[datetime], Hashable]] = {
     "hourly": lambda time: (time.date(), time.hour),

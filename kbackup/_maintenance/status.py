@@ -11,13 +11,13 @@ from kbackup._archive.log.coverage import covered_until
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview, Wanted, how_to_settle
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.watch_names import about_earlier_log
+from kbackup._backups.latest import losses_since, newest_of
+from kbackup._backups.listing import ListedBackup, described
+from kbackup._backups.named import about_earlier_log
 from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._base.times import rough_duration
 from kbackup._display.backup_views import labels_text
-from kbackup._maintenance.latest import losses_since, newest_of
-from kbackup._maintenance.listing import ListedBackup, described
 from kbackup._model.results import BackupInfo
 from kbackup._model.status import Period, SeriesStatus, State
 

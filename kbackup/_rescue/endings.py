@@ -17,10 +17,10 @@ from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
 from kbackup._cluster.transport import Transport
+from kbackup._kube.controllers import SHORT_LIVED_KINDS
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import index_items
 from kbackup._kube.releases import status_of
-from kbackup._kube.short_lived import SHORT_LIVED_KINDS
 from kbackup._rescue.history import Metadata, metadata_of
 from kbackup._rescue.search import backwards, first_where, spread
 

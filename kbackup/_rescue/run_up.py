@@ -19,10 +19,10 @@ from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import CallbackSink
 from kbackup._cluster.lists import name_selector, pages
+from kbackup._kube.controllers import is_spent_hook
 from kbackup._kube.identity import API_SERVICE, CRD, NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import decode, dig
 from kbackup._kube.releases import is_history, status_of
-from kbackup._kube.short_lived import is_spent_hook
 from kbackup._kube.snapshots import SNAPSHOT_CONTENT
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from kbackup._cluster.client import Client
-from kbackup._cluster.inventory import scan
+from kbackup._cluster.listing import scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of

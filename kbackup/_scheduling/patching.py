@@ -10,7 +10,7 @@ from kbackup._base.text import decode_text, some_of
 from kbackup._kube.manifests import Manifest, clone, dig, each, key_of
 from kbackup._kube.patches import strategically_merged
 from kbackup._kube.references import POD_SPEC_PATHS
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 from kbackup._volumes.mover_patch import MoverPatch
 
 Patch = str | os.PathLike[str] | Manifest

@@ -7,7 +7,7 @@ from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError
 from kbackup._kube.manifests import Manifest, clone, dig, each
 from kbackup._kube.patches import strategically_merged
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 
 CONTAINER = "mover"
 

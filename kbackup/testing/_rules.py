@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import Frozen, validate_options
-from kbackup._kube.builtin_types import builtin_catalog, plural_of
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, clone, key_of
+from kbackup._kube.types.builtin import builtin_catalog, plural_of
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.context import Rejection, RuleInputs
 from kbackup._rules.engine import RuleEngine

@@ -13,10 +13,10 @@ from kbackup._archive.records import Details, VolumeData
 from kbackup._archive.series import Lineage
 from kbackup._archive.volume_sizes import is_data_loss
 from kbackup._archive.writer import BackupWriter
+from kbackup._backups.shrinkage.series import compare_with_predecessors, stored_predecessors
 from kbackup._base.times import now
-from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.manifests import index_items
-from kbackup._maintenance.losses import compare_with_predecessors, stored_predecessors
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.filters import Filters
 from kbackup._model.volumes import SavedVolume

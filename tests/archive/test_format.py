@@ -13,7 +13,7 @@ from kbackup._archive import contents
 from kbackup._archive.index import decode_index
 from kbackup._archive.log.format import decode_changes
 from kbackup._archive.records import Blob
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 from tests.support import make
 from tests.support.checks import actions, item
 from tests.support.kube import common_tool

@@ -6,7 +6,7 @@ import pytest
 
 import kbackup
 from kbackup._base.times import now
-from kbackup._compare import change_log
+from kbackup._history import log as change_log
 from tests.support import make
 from tests.support.kube import eventually
 

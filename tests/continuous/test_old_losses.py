@@ -6,7 +6,7 @@ import pytest
 
 import kbackup
 from kbackup._archive.log.reader import Timeline
-from kbackup._compare import shrinking
+from kbackup._backups.shrinkage import log as shrinking
 from tests.support import make
 from tests.support.kube import eventually
 

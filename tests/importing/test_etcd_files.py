@@ -18,12 +18,13 @@ import pytest
 
 import kbackup
 from kbackup._base.threads import in_background
-from kbackup._importing.etcd import origin, unpacking
+from kbackup._importing.etcd import origin
+from kbackup._importing.etcd.database import unpacking
+from kbackup._importing.etcd.database.recognising import head_of, recognised
 from kbackup._importing.etcd.definitions import Definitions
 from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.fidelity import lacks_fields
 from kbackup._importing.etcd.ledger import Ledger
-from kbackup._importing.etcd.recognising import head_of, recognised
 from kbackup._importing.etcd.revisions import with_revision
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._model.filters import Filters

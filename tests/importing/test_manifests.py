@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import kbackup
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 from tests.support import make
 from tests.support.checks import actions, contents, owners, uid
 from tests.support.kube import eventually

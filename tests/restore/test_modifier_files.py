@@ -5,7 +5,7 @@ import random
 
 import kbackup
 from kbackup._kube.patches import strategically_merged
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 from tests.support import make
 
 

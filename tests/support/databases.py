@@ -10,7 +10,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from kbackup._importing.etcd.opening import open_database
+from kbackup._importing.etcd.database.opening import open_database
 from kbackup._model.progress import Meter
 from kbackup.sandbox._binaries import ETCD, installed
 from kbackup.sandbox._processes import Processes, free_ports

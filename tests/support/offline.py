@@ -9,9 +9,9 @@ from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Details, seal
 from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
-from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._backups.shrinkage.series import Summary, losses_to_record, stored_predecessors
 from kbackup._kube.manifests import index_items, key_of
-from kbackup._maintenance.losses import Summary, losses_to_record, stored_predecessors
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup.stores import open_store
 from tests.support import make
 

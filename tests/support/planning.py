@@ -4,8 +4,8 @@ import json
 
 from msgspec.structs import replace
 
-from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.manifests import index_items, key_of
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._restore.plan.decide import decide
 from kbackup._restore.types import Candidate

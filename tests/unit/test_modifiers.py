@@ -4,10 +4,10 @@ import jsonpointer
 import pytest
 
 from kbackup import UsageError
-from kbackup._kube.builtin_types import builtin_catalog
 from kbackup._kube.manifests import key_of
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._rules.lookups import FixedLookup
-from kbackup._rules.transforms import Modifiers
+from kbackup._rules.transforms.modifiers import Modifiers
 from tests.support import make
 
 NO_OBJECTS = FixedLookup(catalog=builtin_catalog())

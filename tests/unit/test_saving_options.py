@@ -6,7 +6,7 @@ import kbackup
 from kbackup._api.backup import saving_options
 from kbackup._archive.series import series_of
 from kbackup._cli.app import build_app
-from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.filters import Filters
 
 PATCH = "spec:\n  priorityClassName: low\n"

@@ -12,14 +12,13 @@ from kbackup._cli.options import (
     FilterFlags,
     NewLabels,
     NewName,
-    SavingFlags,
     SkipForbidden,
     StoreFlags,
-    VolumeMethod,
     option,
     pairs,
 )
 from kbackup._cli.output import print_outcome, summary_of
+from kbackup._cli.volume_options import SavingFlags, VolumeMethod
 
 
 def run(

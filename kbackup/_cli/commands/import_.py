@@ -70,7 +70,7 @@ def run(
       kbackup import s3://acme-velero/backups/nightly-0131 nightly-0131
       helm template shop ./chart | kbackup import - rendered -n shop
     """
-    from kbackup._importing.etcd.recognising import recognised
+    from kbackup._importing.etcd.database.recognising import recognised
 
     options = {
         "encryption_config": encryption_config,

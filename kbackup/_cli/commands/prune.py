@@ -3,7 +3,6 @@ from typing import Annotated, Literal
 import kbackup
 from kbackup._cli.options import (
     ClusterFlags,
-    ExclusionFlags,
     FilterFlags,
     Labels,
     Many,
@@ -13,6 +12,7 @@ from kbackup._cli.options import (
     pairs,
 )
 from kbackup._cli.output import print_outcome
+from kbackup._cli.volume_options import ExclusionFlags
 
 
 def run(

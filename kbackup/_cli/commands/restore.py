@@ -1,13 +1,11 @@
 from typing import Annotated, Literal
 
 import kbackup
-from kbackup._cli.confirming import confirm_plan, target_of
 from kbackup._cli.options import (
     At,
     BackupName,
     ClusterFlags,
     EncryptionFlags,
-    FillingFlags,
     FilterFlags,
     Labels,
     MappingFlags,
@@ -15,7 +13,8 @@ from kbackup._cli.options import (
     option,
 )
 from kbackup._cli.output import print_outcome
-from kbackup._cli.prompts import in_terminal
+from kbackup._cli.prompts import confirm_plan, in_terminal
+from kbackup._cli.volume_options import FillingFlags
 
 
 def run(
@@ -82,7 +81,7 @@ def run(
     keeping = {"safety_store": safety_store, **encryption.arguments()}
     plan = kbackup.plan(
         flags.open(name, label),
-        cluster=target_of(cluster),
+        cluster=cluster.connect_to_write(),
         at=at,
         deleted_since=deleted_since,
         existing="skip" if existing == "none" else existing,

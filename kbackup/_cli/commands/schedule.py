@@ -12,14 +12,13 @@ from kbackup._cli.options import (
     NewLabels,
     NoEncryption,
     RetentionFlags,
-    SavingFlags,
     SkipForbidden,
     StoreFlags,
-    VolumeMethod,
     option,
     pairs,
 )
 from kbackup._cli.output import print_list_object
+from kbackup._cli.volume_options import SavingFlags, VolumeMethod
 
 
 def run(
@@ -76,7 +75,7 @@ def run(
       kbackup schedule daily --cron @daily --image IMAGE --store s3://acme/prod --encrypt-to KEY
       kbackup schedule live --continuous --image IMAGE --store s3://acme/prod --no-encryption
     """
-    from kbackup._kube.yaml_writing import to_yaml
+    from kbackup._kube.yaml.writing import to_yaml
 
     manifests = kbackup.schedule(
         flags.store or os.environ.get("KBACKUP_STORE", ""),

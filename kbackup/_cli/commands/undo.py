@@ -3,10 +3,9 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.confirming import confirm_plan, target_of
 from kbackup._cli.options import ClusterFlags, EncryptionFlags, Many, StoreFlags, option
 from kbackup._cli.output import print_outcome
-from kbackup._cli.prompts import in_terminal
+from kbackup._cli.prompts import confirm_plan, in_terminal
 
 
 def run(
@@ -49,7 +48,7 @@ def run(
     plan = undo_plan(
         flags.store,
         restore,
-        target_of(cluster),
+        cluster.connect_to_write(),
         delete_claims,
         {"timeout": timeout, "restore_status": restore_status},
         Identities(**flags.keys),

@@ -10,7 +10,7 @@ from kbackup._base.arguments import expand_path
 from kbackup._base.errors import EncryptionError, UsageError, missing_extra
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._kube.manifests import Manifest, dig, each
-from kbackup._kube.yaml_reading import read_documents
+from kbackup._kube.yaml.reading import read_documents
 
 try:
     from cryptography.exceptions import InvalidTag

@@ -13,8 +13,8 @@ from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._cluster.transport import TooLarge
+from kbackup._importing.etcd.database.protobuf import MalformedError, Message, Value, fields
 from kbackup._importing.etcd.past import only
-from kbackup._importing.etcd.protobuf import MalformedError, Message, Value, fields
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._importing.etcd.values import content_of
 from kbackup._kube.catalog import Catalog

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from kbackup._importing.etcd.keys import scratch_database
+from kbackup._importing.etcd.database.keys import scratch_database
 from kbackup._importing.etcd.paths import Place
 
 Fate = Literal["waiting", "imported", "left out", "gap"]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from kbackup._base.times import now
-from kbackup._importing.etcd.protobuf import MalformedError, Message
+from kbackup._importing.etcd.database.protobuf import MalformedError, Message
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._importing.etcd.values import content_of, head_of, times_of, uid_of
 

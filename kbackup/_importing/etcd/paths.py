@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
-from kbackup._importing.etcd.keys import Keys
-from kbackup._kube.builtin_types import builtin_catalog
+from kbackup._importing.etcd.database.keys import Keys
 from kbackup._kube.identity import qualified
+from kbackup._kube.types.builtin import builtin_catalog
 
 SYSTEM_NAMESPACE = b"/namespaces/kube-system"
 

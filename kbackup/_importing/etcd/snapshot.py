@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from kbackup._base.errors import DamagedError
+from kbackup._importing.etcd.database.keys import Stored
+from kbackup._importing.etcd.database.opening import Database
+from kbackup._importing.etcd.database.protobuf import MalformedError
 from kbackup._importing.etcd.encryption import EncryptionKeys, UndecryptableError
-from kbackup._importing.etcd.keys import Stored
 from kbackup._importing.etcd.ledger import Ledger, Row
-from kbackup._importing.etcd.opening import Database
 from kbackup._importing.etcd.paths import Place, choose_prefix, find_prefixes, place_of
-from kbackup._importing.etcd.protobuf import MalformedError
 from kbackup._importing.etcd.values import PROTOBUF, Head, head_of
-from kbackup._kube.builtin_types import builtin_catalog, plural_of
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, decode
+from kbackup._kube.types.builtin import builtin_catalog, plural_of
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.selection import Selection

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from kbackup._importing.etcd.protobuf import MalformedError, Message
+from kbackup._importing.etcd.database.protobuf import MalformedError, Message
 
 PROTOBUF = b"k8s\0"
 

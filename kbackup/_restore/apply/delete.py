@@ -14,7 +14,7 @@ from kbackup._base.text import some_of
 from kbackup._base.threads import poll
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.inventory import scan
+from kbackup._cluster.listing import scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Key
 from kbackup._kube.manifests import Manifest, dig

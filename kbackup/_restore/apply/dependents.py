@@ -9,7 +9,7 @@ import json
 import threading
 
 from kbackup._cluster.client import Client
-from kbackup._cluster.inventory import Found, Inventory, scan
+from kbackup._cluster.listing import Found, Inventory, scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig

@@ -18,7 +18,7 @@ from kbackup._restore.types import Outcome
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import Prepared
 from kbackup._rules.metadata import mark_pending, pending_for, without_server_fields
-from kbackup._rules.status import status_for
+from kbackup._rules.update import status_for
 
 # Controllers answer within a second. Where there is none, waiting longer helps nobody.
 _WAIT_SECONDS = 10

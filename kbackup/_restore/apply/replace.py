@@ -8,7 +8,7 @@ from kbackup._base.retry import Budget, with_retries
 from kbackup._base.text import counted, some_of
 from kbackup._base.threads import uninterrupted
 from kbackup._cluster.errors import ApiError, UnreachableError
-from kbackup._cluster.inventory import Found
+from kbackup._cluster.listing import Found
 from kbackup._kube.identity import NAMESPACE, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector

@@ -34,7 +34,7 @@ from kbackup._rules.context import Rejection, RuleInputs
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
-from kbackup._rules.status import status_changes
+from kbackup._rules.update import status_changes
 
 # Most objects have the same relations as their neighbours, and share one value.
 _relations = lru_cache(256)(Relations)

@@ -19,19 +19,19 @@ from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Gap, Problem
 from kbackup._restore.lockout import Caller
-from kbackup._restore.plan.access import held_for_access
 from kbackup._restore.plan.added import Added, AddedFinder, added_warnings, with_leftovers
 from kbackup._restore.plan.decide import decide, decide_collision
-from kbackup._restore.plan.deletions import check_deletions
-from kbackup._restore.plan.hooks import plan_hooks
-from kbackup._restore.plan.in_use import Users, after_their_users
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
-from kbackup._restore.plan.quotas import warned_of_quotas
-from kbackup._restore.plan.releases import split_warnings
 from kbackup._restore.plan.select import Candidates, Request
-from kbackup._restore.plan.volumes import VolumePlanner
-from kbackup._restore.plan.whole_releases import with_whole_releases
+from kbackup._restore.plan.steps.access import held_for_access
+from kbackup._restore.plan.steps.deletions import check_deletions
+from kbackup._restore.plan.steps.hooks import plan_hooks
+from kbackup._restore.plan.steps.in_use import Users, after_their_users
+from kbackup._restore.plan.steps.quotas import warned_of_quotas
+from kbackup._restore.plan.steps.releases import split_warnings
+from kbackup._restore.plan.steps.volumes import VolumePlanner
+from kbackup._restore.plan.steps.whole_releases import with_whole_releases
 from kbackup._restore.types import (
     Candidate,
     Create,
@@ -50,7 +50,7 @@ from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
-from kbackup._rules.transforms import Modifiers, bind_transform
+from kbackup._rules.transforms.modifiers import Modifiers, bind_transform
 from kbackup._rules.volume_data import VolumeRules
 from kbackup.rules import Rule
 

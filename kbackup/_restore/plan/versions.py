@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from kbackup._kube.builtin_types import CONVERT, why_unserved
 from kbackup._kube.identity import CRD, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, dig, each
-from kbackup._kube.versions import is_promoted
+from kbackup._kube.types.builtin import CONVERT, why_unserved
+from kbackup._kube.types.versions import is_promoted
 from kbackup._rules.context import RuleInputs
 
 

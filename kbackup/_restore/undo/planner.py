@@ -18,9 +18,9 @@ from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.volumes import UNFILLED, MoverOptions, SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
-from kbackup._restore.plan.deletions import is_retained
 from kbackup._restore.plan.live import read_live
 from kbackup._restore.plan.planner import Planned, make_plan
+from kbackup._restore.plan.steps.deletions import is_retained
 from kbackup._restore.survey import HOLD_DATA, VOLUME
 from kbackup._restore.types import (
     Candidate,

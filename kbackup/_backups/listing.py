@@ -1,0 +1,214 @@
+"""Describing the backups in a store."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.clock import is_ahead
+from kbackup._archive.commits import Commit, is_deleted
+from kbackup._archive.encryption import Identities
+from kbackup._archive.hints import Brief
+from kbackup._archive.log.coverage import about_latest_state
+from kbackup._archive.log.format import Range
+from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.replay import State
+from kbackup._archive.objects import StoredObjects
+from kbackup._archive.overview import Overview, Wanted
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Details, NewerFormatError
+from kbackup._backups.shrinkage.series import Summary, loss_warnings
+from kbackup._base.errors import DamagedError, Error
+from kbackup._base.times import timestamp
+from kbackup._model.results import BackupInfo, Source, all_accepted
+from kbackup.stores import KeyArchivedError, Store
+
+_RECORDS_AT_ONCE = 64
+
+
+class ListedBackup(NamedTuple):
+    """A backup in a store. One that cannot be read has no reader."""
+
+    info: BackupInfo
+    reader: BackupReader | None
+
+
+def list_backups(overview: Overview, wanted: Wanted, identities: Identities) -> list[ListedBackup]:
+    """List the wanted backups and all unreadable ones, newest first."""
+    found = described(overview, overview.commits(lambda: overview.briefs(wanted)), identities)
+    return _newest_first(found + unreadable_in(overview))
+
+
+def described(
+    overview: Overview, commits: Iterable[Commit], identities: Identities
+) -> list[ListedBackup]:
+    """Describe these backups, newest first."""
+    listed = ((c, _listed(BackupReader(overview.store, c.record, identities))) for c in commits)
+    return _newest_first(
+        ListedBackup(_with_date_checked(backup.info, commit, overview), backup.reader)
+        for commit, backup in listed
+        if backup
+    )
+
+
+def oldest_first(
+    overview: Overview, newest_first: list[Brief], since: datetime | None, identities: Identities
+) -> Iterator[ListedBackup]:
+    """Describe a few backups at a time, from the last one of each series before a moment."""
+    names: set[str] = set()
+    for members in overview.by_series(newest_first).values():
+        earlier = [b for b in members if since and not b.continuous and b.created < since]
+        names |= {each.name for each in members} - {each.name for each in earlier[1:]}
+    chosen = [each for each in reversed(newest_first) if each.name in names]
+    for start in range(0, len(chosen), _RECORDS_AT_ONCE):
+        batch = partial(overview.still_listed, chosen[start : start + _RECORDS_AT_ONCE])
+        listed = described(overview, overview.commits(batch), identities)
+        overview.forget_records()
+        while listed:  # A reader keeps the files that it has read.
+            yield listed.pop()
+    yield from (each for each in unreadable_in(overview) if not since or each.info.created >= since)
+
+
+def unreadable_in(overview: Overview) -> list[ListedBackup]:
+    return [_placeholder(overview.store, e.name, e.stored, e.error) for e in overview.unreadable]
+
+
+def _newest_first(backups: Iterable[ListedBackup]) -> list[ListedBackup]:
+    return sorted(backups, key=lambda backup: backup.info.created, reverse=True)
+
+
+def info_of(reader: BackupReader, objects: StoredObjects | None = None) -> BackupInfo:
+    """Describe a backup by what needs no key, and by its objects if they have been read."""
+    record, contents = reader.record, reader.record.contents
+    if isinstance(objects, State):
+        return _info_of_state(objects)
+    if contents is None:
+        return _info_of_log(Timeline(reader))
+    own_losses = [loss for loss in record.losses or () if loss.found == record.created]
+    return _info(
+        reader,
+        objects.details if objects else contents.details,
+        Caveats(warnings=tuple(loss_warnings(Summary.of(reader), own_losses))),
+        created=record.created,
+        object_count=contents.objects,
+        size=sum(blob.size for blob in contents.blobs),
+        complete=contents.complete,
+    )
+
+
+def _info_of_log(timeline: Timeline) -> BackupInfo:
+    tail, base = timeline.tail, next(timeline.bases(), None)
+    details, complete = None, False
+    if base:
+        contents = timeline.base(base.number).contents
+        details, complete = contents.details, contents.complete and base.number == tail.base_number
+    return _info(
+        timeline.reader,
+        details,
+        coverage=timeline.coverage,
+        caveats=about_latest_state(timeline) + Caveats(warnings=tuple(timeline.known_damage())),
+        created=tail.end,
+        object_count=tail.objects,
+        size=tail.size,
+        complete=complete,
+    )
+
+
+def _info_of_state(state: State) -> BackupInfo:
+    timeline = state.timeline
+    caveats = NO_CAVEATS if state.moment else about_latest_state(timeline)
+    return _info(
+        state.reader,
+        state.details,
+        caveats + Caveats(state.losses.gaps, state.warnings),
+        coverage=timeline.coverage,
+        created=state.moment or timeline.tail.end,
+        object_count=sum(len(state.entries(type)) for type in state.types),
+        size=timeline.tail.size,
+        complete=all_accepted(state.gaps),
+    )
+
+
+def _info(
+    reader: BackupReader,
+    details: Details | None,
+    caveats: Caveats,
+    *,
+    created: datetime,
+    object_count: int,
+    size: int,
+    complete: bool,
+    coverage: tuple[Range, ...] = (),
+) -> BackupInfo:
+    record, known = reader.record, details or Details()
+    return BackupInfo(
+        name=record.name,
+        store=reader.store.url,
+        created=created,
+        object_count=object_count,
+        size=size,
+        complete=complete and not caveats.gaps,
+        point_in_time=record.is_point_in_time,
+        gaps=caveats.gaps + known.gaps,
+        unpinned=known.unpinned,
+        volume_data=record.volumes[0].method if record.volumes else None,
+        volumes=tuple(each.public() for each in record.saved_volumes(details)) if details else (),
+        source=record.source,
+        cluster_name=record.cluster_name,
+        filters=details.filters if details else None,
+        series=record.series,
+        labels=record.labels,
+        expires=record.expires,
+        duration=record.duration,
+        encrypted=bool(record.recipients),
+        safety=record.safety and not record.rescued,
+        rescued=bool(record.rescued),
+        continuous=record.contents is None,
+        coverage=coverage,
+        warnings=caveats.warnings + known.warnings,
+    )
+
+
+def _listed(reader: BackupReader) -> ListedBackup | None:
+    try:
+        return ListedBackup(info_of(reader), reader)
+    except (DamagedError, NewerFormatError, KeyArchivedError) as error:
+        if is_deleted(reader.store, reader.record):
+            return None
+        return _placeholder(reader.store, reader.record.name, reader.record.created, error)
+
+
+def _with_date_checked(backup: BackupInfo, commit: Commit, overview: Overview) -> BackupInfo:
+    present = overview.present
+    if backup.continuous:  # Its date is that of its last segment.
+        problem = is_ahead(backup.created, present) and f"it ends at {timestamp(backup.created)}"
+    else:
+        problem = commit.wrong_date(present)
+    if not problem:
+        return backup
+    warning = f"The date of {backup.name!r} is in the future: {problem}. Check its writer's clock."
+    return backup.model_copy(
+        update={
+            "created": min(commit.stored, present),
+            "misdated": True,
+            "warnings": (*backup.warnings, warning),
+        }
+    )
+
+
+def _placeholder(store: Store, name: str, created: datetime, error: Error) -> ListedBackup:
+    info = BackupInfo(
+        name=name,
+        store=store.url,
+        created=created,
+        object_count=0,
+        size=0,
+        complete=False,
+        point_in_time=False,
+        source=Source(id=""),
+        series="",
+        damage=str(error),
+        archived=isinstance(error, KeyArchivedError),
+    )
+    return ListedBackup(info, None)

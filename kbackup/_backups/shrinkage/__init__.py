@@ -1,0 +1,1 @@
+"""Noticing that a backup lacks most of what an earlier one has."""

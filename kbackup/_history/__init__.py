@@ -1,0 +1,1 @@
+"""What happened to objects over time: the log, their versions and their deletions."""

@@ -1,0 +1,292 @@
+"""Finding one object's versions across backups."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.log.coverage import about_span
+from kbackup._archive.log.format import RecordedChange
+from kbackup._archive.log.reader import EARLIEST, Timeline
+from kbackup._archive.log.replay import Losses, State, last_known
+from kbackup._archive.objects import read_objects
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.records import Blob
+from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
+from kbackup._base.text import counted, some_of
+from kbackup._base.times import timestamp
+from kbackup._kube.identity import Entry, Key
+from kbackup._kube.manifests import Manifest, decode, encode, key_of
+from kbackup._model.objects import ObjectSet
+from kbackup._model.results import BackupInfo, FieldChange, Gap, Version, hides
+from kbackup._rules.changes import changes_between
+from kbackup._rules.engine import RuleEngine
+
+_GAPS_IN_ERROR = 5
+
+
+class AmbiguousError(UsageError):
+    """The reference fits several objects."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """The object to follow, and from when."""
+
+    reference: str
+    namespace: str | None
+    show_secrets: bool
+    since: datetime | None
+
+
+class _Backup(NamedTuple):
+    """As little of a backup as its observations need, since there may be thousands."""
+
+    name: str
+    cluster: str
+    continuous: bool
+
+
+@dataclass
+class Observation:
+    """What one backup, or one recorded change, shows of the object."""
+
+    time: datetime
+    backup: _Backup
+    state: Literal["present", "absent", "unknown"]
+    packed: bytes = b""
+    """The manifest, compressed. Equal ones are one value."""
+    note: str = ""
+    routine: bool = False
+    """A new base of a continuous backup is worth a line only if it shows something new."""
+
+
+def trace(
+    backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Query
+) -> tuple[Key, tuple[Version, ...], Caveats]:
+    """Return the object that is meant, its versions, and what the backups did not see.
+
+    The backups are of one cluster, and come oldest first. One that cannot be read has no reader.
+    """
+    search, reference = _Search(query), query.reference
+    observations = [seen for pair in backups for seen in search.within(*pair)]
+    keys = search.keys
+    if not keys:
+        raise search.failure or _not_found(reference, search.searched, search.caveats)
+    kinds = {key.qualified_kind for key in keys}
+    if len(kinds) > 1:
+        raise AmbiguousError(f"{reference} could be: {some_of(sorted(kinds))}. Name the group.")
+    if len(keys) > 1:
+        raise AmbiguousError(f"{reference} could be: {some_of(sorted(keys))}. Name the namespace.")
+    observations.sort(key=lambda seen: seen.time)
+    key = keys.pop()
+    versions = list(_versions(key, observations, search, query.show_secrets))
+    earlier = sum(each.time < query.since for each in versions) if query.since else 0
+    return key, tuple(versions[max(earlier - 1, 0) :]), search.caveats
+
+
+def _not_found(reference: str, searched: int, caveats: Caveats) -> NotFoundError:
+    sentences = [f"None of {counted(searched, 'backup')} has {reference}."]
+    sentences += [f"Not seen: {gap.reason}." for gap in caveats.gaps[-_GAPS_IN_ERROR:]]
+    if earlier := caveats.gaps[:-_GAPS_IN_ERROR]:
+        sentences.append(f"It has {counted(len(earlier), 'more gap')}.")
+    return NotFoundError(" ".join([*sentences, *caveats.warnings]))
+
+
+class _Search:
+    """Looks for the object in one backup after another."""
+
+    def __init__(self, query: Query) -> None:
+        self._reference, self._namespace = query.reference, query.namespace
+        self._since = query.since or EARLIEST
+        self._packed: dict[bytes, bytes] = {}
+        self.keys: set[Key] = set()
+        self.searched = 0
+        self._last_seen: Entry | None = None
+        self.failure: Exception | None = None
+        """The likeliest explanation, should nothing be found."""
+        self.some_objects: ObjectSet | None = None
+        self._kind_is_known = False
+        self.caveats = NO_CAVEATS
+
+    def within(self, info: BackupInfo, reader: BackupReader | None) -> Iterator[Observation]:
+        self.searched += 1
+        backup = _Backup(info.name, info.source.name, info.continuous)
+        try:
+            if reader is None:
+                raise DamagedError(f"The backup {backup.name!r} cannot be read: {info.damage}")
+            if reader.record.contents:
+                objects = read_objects(reader, reader.record.contents)
+                yield from self._in_objects(backup, objects, info.created)
+            else:
+                yield from self._in_log(backup, Timeline(reader))
+        except (DamagedError, EncryptionError) as error:
+            self.failure = error.with_traceback(None)
+            note = "it is encrypted" if isinstance(error, EncryptionError) else "it is damaged"
+            yield Observation(info.created, backup, "unknown", note=note)
+
+    def _in_objects(
+        self, backup: _Backup, objects: ObjectSet, time: datetime
+    ) -> Iterator[Observation]:
+        self.some_objects = objects
+        try:
+            type, name = objects.catalog.resolve_object(self._reference)
+            self._kind_is_known = True
+            if isinstance(self.failure, UsageError):
+                self.failure = None
+        except UsageError as error:
+            if not (self.failure or self._kind_is_known):
+                self.failure = error
+            if self._last_seen is None:
+                return
+            type, name = self._last_seen.type, self._last_seen.name
+        entry, last = objects.named(type, name, self._namespace), self._last_seen
+        routine = backup.continuous
+        if entry:
+            self._last_seen = entry
+            yield Observation(
+                time, backup, "present", self._pack(objects.manifest(entry)), routine=routine
+            )
+        elif last and objects.exhaustive and objects.own_selection.owns(last):
+            gaps = [gap for gap in objects.gaps if hides(gap, type, last.namespace)]
+            if gaps:
+                note = f"it lies in a gap: {gaps[0].reason}"
+                yield Observation(time, backup, "unknown", note=note, routine=routine)
+            else:
+                yield Observation(time, backup, "absent", routine=routine)
+
+    def _pack(self, manifest: Manifest) -> bytes:
+        self.keys.add(key_of(manifest))
+        packed = zlib.compress(encode(manifest), 1)
+        return self._packed.setdefault(packed, packed)
+
+    def _in_log(self, backup: _Backup, timeline: Timeline) -> Iterator[Observation]:
+        losses = Losses(timeline)
+        self._note_caveats(backup, timeline, about_span(timeline, self._since))
+        starts = sorted({timeline.first_base, *timeline.base_numbers(timeline.last)})
+        for start, end in zip(starts, [*starts[1:], timeline.tail.number], strict=True):
+            if start != starts[-1] and timeline.time_of(end)[1] < self._since:
+                continue
+            time = min(timeline.time_of(start)[1], timeline.tail.end)
+            state = last_known(timeline, time)
+            losses.update(state.losses)
+            self.some_objects = self.some_objects or state
+            try:
+                if not state.losses.gaps:
+                    yield from self._in_objects(backup, state, time)
+            except DamagedError as error:
+                losses.add_base(start, error)
+                yield Observation(time, backup, "unknown", note="it is damaged")
+            for change, blob in timeline.changes(range(start + 1, end + 1), losses.add_changes):
+                if self._is_sought(change.entry):
+                    yield self._in_change(backup, state, change, blob)
+        self.caveats += Caveats(_in_backup(backup, losses.gaps))
+        if losses.gaps:
+            self.failure = self.failure or DamagedError(
+                f"{self._reference} was not found, but {backup.name!r} lacks "
+                f"{losses.gaps[0].reason}."
+            )
+
+    def _note_caveats(self, backup: _Backup, timeline: Timeline, caveats: Caveats) -> None:
+        begins = f"The backup begins at {timestamp(timeline.start, precise=True)}."
+        warnings = (f"{backup.name}: {warning}" for warning in (begins, *caveats.warnings))
+        self.caveats += Caveats(_in_backup(backup, caveats.gaps), tuple(warnings))
+
+    def _in_change(
+        self, backup: _Backup, state: State, change: RecordedChange, blob: Blob
+    ) -> Observation:
+        if change.operation != "left":
+            self._last_seen = change.entry
+        if change.removes:
+            return Observation(change.time, backup, "absent", note=_NOTES.get(change.operation, ""))
+        note = _NOTES.get("terminating" if change.terminating else change.operation, "")
+        return Observation(
+            change.time, backup, "present", self._pack(state.manifest_in(blob, change.entry)), note
+        )
+
+    def _is_sought(self, entry: Entry) -> bool:
+        kind, _, name = self._reference.partition("/")
+        if entry.name != name:
+            return False
+        if entry.namespace and self._namespace not in (None, entry.namespace):
+            return False
+        assert self.some_objects
+        known = self.some_objects.catalog.joined([entry.type])
+        try:
+            return known.resolve_one(kind).id == entry.type.id
+        except UsageError:
+            return False
+
+
+def _in_backup(backup: _Backup, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+    return tuple(g.model_copy(update={"reason": f"in {backup.name}, {g.reason}"}) for g in gaps)
+
+
+_NOTES = {
+    "status": "status only",
+    "left": "it no longer matches the filters",
+    "terminating": "being deleted",
+}
+
+
+def _versions(
+    key: Key, observations: list[Observation], search: _Search, show_secrets: bool
+) -> Iterator[Version]:
+    assert search.some_objects
+    engine = RuleEngine.without_target(search.some_objects)
+    last: Manifest | None = None
+    for seen in observations:
+        before, manifest = last, decode(zlib.decompress(seen.packed)) if seen.packed else None
+        fields: tuple[FieldChange, ...] = ()
+        note = seen.note
+        if before and manifest:
+            fields = changes_between(key, before, manifest, engine, show_secrets)
+            if before["metadata"].get("uid") != manifest["metadata"].get("uid"):
+                note = note or "it was deleted and made again"
+        change = _change(seen, before, fields)
+        if change != "unknown":
+            last = manifest
+        if (change == "removed" and not before) or (change == "unchanged" and seen.routine):
+            continue
+        yield Version(
+            time=seen.time,
+            backup=seen.backup.name,
+            cluster=seen.backup.cluster,
+            change=change,
+            manager=_last_manager(before, manifest, change == "unchanged") if manifest else None,
+            fields=fields,
+            note=note,
+        )
+
+
+def _change(
+    seen: Observation, before: Manifest | None, fields: tuple[FieldChange, ...]
+) -> Literal["added", "changed", "unchanged", "removed", "unknown"]:
+    if seen.state == "unknown":
+        return "unknown"
+    if seen.state == "absent":
+        return "removed"
+    if not before:
+        return "added"
+    return "changed" if fields else "unchanged"
+
+
+def _last_manager(before: Manifest | None, after: Manifest, status_only: bool) -> Any:
+    """Return the field manager that most likely made this version.
+
+    Times have whole seconds only, so an entry with a new field or time comes first.
+    """
+    earlier = {_who(e): e for e in (before or {}).get("metadata", {}).get("managedFields") or ()}
+
+    def likelihood(entry: Manifest) -> tuple[bool, bool, str]:
+        old = earlier.get(_who(entry), {})
+        wrote = entry.get("time") != old.get("time") or len(str(entry)) > len(str(old))
+        return wrote, (entry.get("subresource") == "status") == status_only, entry.get("time", "")
+
+    return max(after["metadata"].get("managedFields") or [{}], key=likelihood).get("manager")
+
+
+def _who(entry: Manifest) -> tuple[object, ...]:
+    return entry.get("manager"), entry.get("operation"), entry.get("subresource")

@@ -1,0 +1,1 @@
+"""Reading keys and values from etcd's files, and from kine's."""

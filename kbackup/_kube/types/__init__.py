@@ -1,0 +1,1 @@
+"""Kubernetes' own types, and those that a CRD defines."""

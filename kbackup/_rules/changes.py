@@ -1,0 +1,51 @@
+"""An object without the server's noise, fit to be compared with another version of itself."""
+
+import logging
+
+from kbackup._kube.identity import Key, split_api_version
+from kbackup._kube.manifests import Manifest
+from kbackup._kube.types.versions import is_promoted
+from kbackup._model.redaction import field_changes
+from kbackup._model.results import FieldChange
+from kbackup._rules.comparison import Comparison, is_same_as_stored, owner_names
+from kbackup._rules.context import Rejection
+from kbackup._rules.engine import RuleEngine
+from kbackup._rules.metadata import without_server_fields
+
+log = logging.getLogger("kbackup")
+
+
+def changes_between(
+    key: Key, first: Manifest, second: Manifest, engine: RuleEngine, show_secrets: bool
+) -> tuple[FieldChange, ...]:
+    """Return the fields that differ after cleaning, owners included."""
+    owners = owner_names(first), owner_names(second)
+    if owners[0] == owners[1] and is_same_as_stored(first, second):
+        return ()
+    comparison = engine.compare(key, first, second)
+    if isinstance(comparison, Rejection):
+        log.warning("%s is compared as stored, without cleaning: %s.", key, comparison.reason)
+        comparison = Comparison.of(
+            without_server_fields(first), without_server_fields(second), "", ""
+        )
+    if _is_renamed_version(key, first, second, engine):
+        comparison.before["apiVersion"] = comparison.after["apiVersion"]
+    # A manifest that never was in a cluster says nothing about the owners that it would get.
+    if all(
+        "uid" in side["metadata"] or names
+        for side, names in zip((first, second), owners, strict=True)
+    ):
+        for side, names in zip((comparison.before, comparison.after), owners, strict=True):
+            if names:
+                side["metadata"]["ownerReferences"] = names
+    changes = field_changes(key, comparison.before, comparison.after, show_secrets)
+    # The version is only how an object was read. It is shown where it may explain other changes.
+    return changes if any(change.path != "apiVersion" for change in changes) else ()
+
+
+def _is_renamed_version(key: Key, first: Manifest, second: Manifest, engine: RuleEngine) -> bool:
+    type = engine.inputs.saved.catalog.by_kind(key.group, key.kind)
+    one, other = (split_api_version(side["apiVersion"])[1] for side in (first, second))
+    return type is not None and (
+        is_promoted(type.id, one, other) or is_promoted(type.id, other, one)
+    )

@@ -1,0 +1,1 @@
+"""The user's own changes to objects on their way into a cluster."""
