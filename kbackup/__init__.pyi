@@ -1,15 +1,11 @@
 # The one list of public names. Type checkers read it, and so does __init__.py.
 from ._api.backup import backup as backup
-from ._api.change_log import Log as Log
 from ._api.change_log import log as log
 from ._api.copy import copy as copy
 from ._api.diff import Diff as Diff
 from ._api.diff import diff as diff
-from ._api.drill import Drill as Drill
 from ._api.drill import drill as drill
-from ._api.export import Export as Export
 from ._api.export import export as export
-from ._api.history import History as History
 from ._api.history import history as history
 from ._api.import_ import import_backup as import_backup
 from ._api.keygen import keygen as keygen
@@ -19,21 +15,16 @@ from ._api.open import delete as delete
 from ._api.open import open as open
 from ._api.plans import Plan as Plan
 from ._api.plans import Report as Report
-from ._api.prune import Pruning as Pruning
 from ._api.prune import prune as prune
 from ._api.rescue import Rescue as Rescue
 from ._api.rescue import rescue as rescue
 from ._api.restore import plan as plan
 from ._api.restore import restore as restore
-from ._api.restores import Restore as Restore
-from ._api.restores import Restores as Restores
 from ._api.restores import restores as restores
 from ._api.schedule import schedule as schedule
-from ._api.status import Status as Status
 from ._api.status import status as status
 from ._api.stored_backup import Backup as Backup
 from ._api.undo import undo as undo
-from ._api.verify import Verification as Verification
 from ._api.verify import verify as verify
 from ._api.watch import Watch as Watch
 from ._api.watch import watch as watch
@@ -54,13 +45,22 @@ from ._model.results import Action as Action
 from ._model.results import Change as Change
 from ._model.results import FieldChange as FieldChange
 from ._model.results import Gap as Gap
-from ._model.results import LoggedChange as LoggedChange
 from ._model.results import Problem as Problem
 from ._model.results import Source as Source
-from ._model.results import Version as Version
-from ._model.status import OwedHook as OwedHook
-from ._model.status import SeriesStatus as SeriesStatus
 from ._model.volumes import Volume as Volume
+from ._results.drill import Drill as Drill
+from ._results.export import Export as Export
+from ._results.history import History as History
+from ._results.history import Version as Version
+from ._results.log import Log as Log
+from ._results.log import LoggedChange as LoggedChange
+from ._results.pruning import Pruning as Pruning
+from ._results.records import Restore as Restore
+from ._results.records import Restores as Restores
+from ._results.status import OwedHook as OwedHook
+from ._results.status import SeriesStatus as SeriesStatus
+from ._results.status import Status as Status
+from ._results.verification import Verification as Verification
 from .stores import Store as Store
 
 __version__: str

@@ -1,7 +1,6 @@
 """What changed in a continuous backup."""
 
-from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Unpack
 
 from kbackup._api.stored_backup import Backup, reader_of
 from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
@@ -11,39 +10,11 @@ from kbackup._base.errors import NotFoundError, PartialError, UsageError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, now, parse_moment, timestamp
-from kbackup._display.displayed import Displayed
-from kbackup._display.log_views import gap_text, log_text, log_view
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.view import View
 from kbackup._history.log import find_changes
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
-from kbackup._model.results import FieldChange, LogInfo
-
-_COLUMNS = ("time", "group", "kind", "namespace", "name", "change", "manager", "note")
-
-
-class Log(Displayed, LogInfo):
-    """The changes in a span of time, oldest first."""
-
-    def _summary(self) -> str:
-        return f"{self.backup!r}: {log_text(self)}"
-
-    def _view(self, limit: int | None) -> View:
-        return log_view(self, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        rows = (
-            (
-                *(getattr(item, name) for name in _COLUMNS),
-                field.path or None,
-                field.before,
-                field.after,
-            )
-            for item in self.items
-            for field in item.fields or [FieldChange(path="")]
-        )
-        return (*_COLUMNS, "path", "before", "after"), rows
+from kbackup._results.log import Log
 
 
 @checked
@@ -90,6 +61,6 @@ def log(
         warnings=found.caveats.warnings,
     )
     if not (result.complete or allow_partial):
-        lacking = some_of((gap_text(gap) for gap in result.gaps if not gap.accepted), 2)
+        lacking = some_of((gap for gap in result.gaps if not gap.accepted), 2)
         raise PartialError(f"Changes may be missing, because the backup lacks {lacking}.", result)
     return result

@@ -1,9 +1,8 @@
 """Comparing a backup with a cluster, or with another backup."""
 
 import logging
-from collections.abc import Iterable
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from kbackup._api.caveats import about_other_cluster, caveats_of
 from kbackup._api.plans import Plan
@@ -18,21 +17,19 @@ from kbackup._base.times import Moment
 from kbackup._cluster.cluster import Cluster, by_default, client_of, or_current
 from kbackup._compare.diff import find_drift
 from kbackup._compare.live import read_live
-from kbackup._display.diff_views import changes_text, diff_view
-from kbackup._display.displayed import Displayed
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.view import View
 from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreArguments
-from kbackup._model.results import Change, DiffInfo, FieldChange
+from kbackup._model.results import Change
+from kbackup._results.diff import DiffInfo
 
 log = logging.getLogger("kbackup")
 
 
-class Diff(Displayed, DiffInfo):
+class Diff(DiffInfo):
     """What differs, read from the first side to the second. It is true if anything does."""
 
     _saved: StoredObjects | None = None
@@ -80,20 +77,6 @@ class Diff(Displayed, DiffInfo):
         return make_plan(
             self._saved, target, given, progress, self._found, caveats=caveats, check_latest=check
         )
-
-    def _summary(self) -> str:
-        return f"{self.first} to {self.second}: {changes_text(self)}"
-
-    def _view(self, limit: int | None) -> View:
-        return diff_view(self, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        rows = (
-            (i.group, i.kind, i.namespace, i.name, i.change, f.path or None, f.before, f.after)
-            for i in self.items
-            for f in i.fields or [FieldChange(path="")]
-        )
-        return ("group", "kind", "namespace", "name", "change", "path", "before", "after"), rows
 
 
 @checked

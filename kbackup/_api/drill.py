@@ -3,12 +3,10 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Unpack
-
-from pydantic import computed_field
+from typing import Unpack
 
 from kbackup._api.caveats import caveats_of
 from kbackup._api.plans import Plan, Report
@@ -23,21 +21,16 @@ from kbackup._archive.caveats import Caveats
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
-from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
 from kbackup._base.threads import poll
 from kbackup._base.times import Moment
 from kbackup._cluster.cluster import client_of
-from kbackup._display.backup_views import add_gaps
-from kbackup._display.diff_views import add_changes
-from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.object_tables import add_problems
 from kbackup._display.progress import ProgressOption
-from kbackup._display.view import View
 from kbackup._kube.identity import API_SERVICE, CRD, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.restore_options import RestoreArguments
-from kbackup._model.results import Change, Gap, Problem, all_accepted, identify
+from kbackup._model.results import Change, Problem, identify
+from kbackup._results.drill import Drill
 from kbackup._rules.lookups import SavedLookup
 from kbackup.rules import RestoreContext, rule
 from kbackup.sandbox import Sandbox
@@ -54,52 +47,6 @@ _IDLE_CONTROLLERS = (
 # Discovery lists a new type a moment after it is served, and much later on a busy machine.
 _DISCOVERY_SECONDS = 60
 _ADDRESS_FIELDS = ("spec.clusterIP", "spec.healthCheckNodePort", "spec.ports")
-
-
-class Drill(Displayed, Frozen):
-    """What came back, and what did not, when a backup was restored into a sandbox."""
-
-    backup: str
-    source_version: str
-    sandbox_version: str
-    restored: int
-    duration: float
-    restore_duration: float
-    failures: tuple[Problem, ...]
-    differences: tuple[Change, ...]
-    """From the backup to the sandbox."""
-    not_exercised: tuple[Problem, ...]
-    gaps: tuple[Gap, ...]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def complete(self) -> bool:
-        return not (self.failures or self.differences) and all_accepted(self.gaps)
-
-    def _summary(self) -> str:
-        lost = f"{len(self.failures):,} would not, {len(self.differences):,} differ"
-        return f"{self.backup!r}: {counted(self.restored, 'object')} came back, {lost}"
-
-    def _view(self, limit: int | None) -> View:
-        view = View(
-            f"Drill of {self._summary()}", "complete" if self.complete else "partial", limit=limit
-        )
-        view.facts = [
-            (
-                "sandbox",
-                f"{self.sandbox_version} (saved from {self.source_version or 'unknown'})",
-            ),
-            ("took", f"{self.restore_duration:.1f} s to restore, {self.duration:.1f} s in all"),
-            ("never tried", "running Pods, volume data, operators, the real cluster's admission"),
-        ]
-        add_problems(view, "Would not come back", self.failures, whole=True)
-        add_changes(view, "Came back different", self.differences)
-        add_problems(view, "Not exercised", self.not_exercised)
-        add_gaps(view, self.gaps, "Gaps: not in the backup")
-        return view
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.failures, *Problem.model_fields)
 
 
 @checked

@@ -2,42 +2,21 @@
 
 import logging
 import os
-from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Unpack
 
 from kbackup._api.stored_backup import Backup, objects_of
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import validate_options
-from kbackup._base.text import counted, some_of
+from kbackup._base.text import some_of
 from kbackup._base.times import Moment
-from kbackup._display.displayed import Displayed
-from kbackup._display.export_views import export_view
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.view import View
 from kbackup._export.exporter import Exporter
-from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
-from kbackup._model.results import ExportInfo
+from kbackup._results.export import Export
 
 log = logging.getLogger("kbackup")
-
-
-class Export(Displayed, ExportInfo):
-    """What an export wrote, and what it left out."""
-
-    _secrets: frozenset[Key] = frozenset()
-    """Those of `left_out` that only `show_secrets` exports."""
-
-    def _summary(self) -> str:
-        return f"{counted(len(self.files), 'file')} in {self.folder}"
-
-    def _view(self, limit: int | None) -> View:
-        return export_view(self, self._summary(), self._secrets, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return ("file",), ((path,) for path in self.files)
 
 
 @checked
@@ -61,8 +40,7 @@ def export(
         objects, selection, folder, show_secrets=show_secrets, is_safety_backup=backup.safety
     )
     with reporting(progress) as callback, Meter(callback, "export", len(entries)) as meter:
-        result = Export(**dict(exporter.run(entries, meter)))
-    result._secrets = frozenset(exporter.secrets)
+        result = exporter.run(entries, meter)
     if exporter.damage:
         raise DamagedError(f"{exporter.damage} The other objects were exported.", result)
     if not (result.complete or allow_partial):

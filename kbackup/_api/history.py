@@ -1,7 +1,7 @@
 """One object's versions across a store's backups."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from kbackup._api.open import open as open_backup
@@ -12,38 +12,13 @@ from kbackup._archive.overview import Overview, Wanted
 from kbackup._backups.listing import oldest_first
 from kbackup._base.arguments import checked
 from kbackup._base.errors import Error, NotFoundError, StoreError, UsageError
-from kbackup._base.schema import Frozen
-from kbackup._base.text import counted, some_of
+from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_moment
-from kbackup._display.diff_views import history_view
-from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.view import View
 from kbackup._history.versions import AmbiguousError, Query, trace
 from kbackup._kube.identity import Key
 from kbackup._model.cluster_names import cluster_name_from
-from kbackup._model.results import Gap, Version
+from kbackup._results.history import History, Version
 from kbackup.stores import StoreLike, open_store
-
-
-class History(Displayed, Frozen):
-    """One object through time, oldest first."""
-
-    subject: str
-    items: tuple[Version, ...]
-    gaps: tuple[Gap, ...] = ()
-    """The stretches of continuous backups from which versions may be missing."""
-    warnings: tuple[str, ...] = ()
-
-    def _summary(self) -> str:
-        return (
-            f"{self.subject}: {counted(len(self.items), 'version')}, last {self.items[-1].change}"
-        )
-
-    def _view(self, limit: int | None) -> View:
-        return history_view(self.subject, self.items, self.gaps, self.warnings, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.items, "time", "change", "manager", "backup", "cluster", "note")
 
 
 @checked

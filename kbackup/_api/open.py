@@ -15,12 +15,12 @@ from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_moment
 from kbackup._cluster.cluster import Cluster, client_of
-from kbackup._display.backup_views import list_view
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
 from kbackup._maintenance.delete import delete_by_name
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
+from kbackup._results.backup import list_view
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")

@@ -17,32 +17,21 @@ from kbackup._base.errors import (
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.text import counted
 from kbackup._cluster.cluster import Cluster
-from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.restore_views import counts_text, plan_view, report_view
-from kbackup._display.view import View
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.results import Action, Actions, Gap, ReportInfo
+from kbackup._model.results import Action, Gap
 from kbackup._restore import run
 from kbackup._restore.plan import planner
 from kbackup._restore.record import Keeping, Origin
 from kbackup._restore.target import described
 from kbackup._restore.types import Fail
+from kbackup._results.restore import Actions, ReportInfo, why_partial
 from kbackup.stores import StoreLike, open_store
 
 DryRun = bool | Literal["client", "server"]
 
 
-class _ShownActions(Displayed, Actions):
-    def _summary(self) -> str:
-        return f"{self.backup!r}: {counts_text(self)}"
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        names = ("group", "kind", "namespace", "name", "action", "reason", "wave", "warnings")
-        return attribute_rows(self.items, *names)
-
-
-class Report(_ShownActions, ReportInfo):
+class Report(ReportInfo):
     """What a restore did with each object, and why."""
 
     _undo: Callable[..., "Report"] | None = None
@@ -72,9 +61,6 @@ class Report(_ShownActions, ReportInfo):
             progress=progress,
         )
 
-    def _view(self, limit: int | None) -> View:
-        return report_view(self, limit)
-
 
 @dataclass(frozen=True)
 class PlanContext:
@@ -88,7 +74,7 @@ class PlanContext:
     """Refuses further filters under which `latest` has lost most of its objects."""
 
 
-class Plan(_ShownActions):
+class Plan(Actions):
     """What a restore would do. Making one writes nothing."""
 
     _planned: planner.Planned
@@ -158,7 +144,7 @@ class Plan(_ShownActions):
                 make_report = partial(self._report, undo=undo)
                 report = run.apply(self._planned, origin, keeping, wait, make_report, callback)
         if not (report.complete or allow_partial):
-            raise PartialError(_why_partial(report), report)
+            raise PartialError(why_partial(report), report)
         return report
 
     def _report(
@@ -181,9 +167,6 @@ class Plan(_ShownActions):
         )
         report._undo = undo
         return report
-
-    def _view(self, limit: int | None) -> View:
-        return plan_view(self, limit)
 
 
 def as_plan(planned: planner.Planned, context: PlanContext) -> Plan:
@@ -250,16 +233,3 @@ def refuse_before_asking(plan: Plan, safety_store: StoreLike | None, **keys: Any
     """Raise what applying the plan would raise before its first write."""
     run.refuse_unless_allowed(plan._planned, plan._context.origin)
     run.refuse_readable_secrets(plan._planned, keeping_for(plan, safety_store, **keys))
-
-
-def _why_partial(report: Report) -> str:
-    causes = [f"{item.key}: {item.reason}" for item in report.failures]
-    causes += [
-        f"the backup lacks {gap.reason if gap.group == '*' and not gap.namespace else gap}"
-        for gap in report.gaps
-        if not gap.accepted
-    ]
-    more = f", and {len(causes) - 1:,} more" if len(causes) > 1 else ""
-    verb = "would be" if report.dry_run else "is"
-    what = "undo" if report.undoes else "restore"
-    return f"The {what} {verb} partial ({counts_text(report)}). {causes[0]}{more}."

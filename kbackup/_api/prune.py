@@ -1,8 +1,7 @@
 """Removing what a retention policy does not keep."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -12,21 +11,18 @@ from kbackup._archive.owners import put_retirement
 from kbackup._archive.series import Exclusions, Lineage, lineage_of
 from kbackup._base.arguments import checked
 from kbackup._base.errors import NotFoundError, PartialError, UsageError
-from kbackup._base.schema import Frozen, OneOrMany, listed, validate_options
+from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.times import Duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
-from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.maintenance_views import pruning_view
-from kbackup._display.view import View
 from kbackup._maintenance.prune import Pruner
 from kbackup._maintenance.retention import Policy
 from kbackup._maintenance.retiring import plan_retirements
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.results import Pruned
 from kbackup._model.volumes import SavingOptions
+from kbackup._results.pruning import Pruning
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
@@ -43,25 +39,6 @@ class RetentionArguments(TypedDict, total=False):
 
 class PruneArguments(FilterArguments, RetentionArguments, total=False):
     pass
-
-
-class Pruning(Displayed, Frozen):
-    """What prune did with each backup, and why."""
-
-    items: tuple[Pruned, ...]
-    dry_run: bool
-
-    def _summary(self) -> str:
-        found = Counter(item.action for item in self.items)
-        counts = ", ".join(f"{count:,} {action}" for action, count in sorted(found.items()))
-        summary = counts or "no backups"
-        return f"{summary} (dry run)" if self.dry_run else summary
-
-    def _view(self, limit: int | None) -> View:
-        return pruning_view(self.items, self._summary(), limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.items, *Pruned.model_fields)
 
 
 @checked

@@ -28,16 +28,15 @@ from kbackup._base.times import Moment, now, parse_moment, timestamp
 from kbackup._capture.listing import FORBIDDEN
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.rescue_views import rescue_view
 from kbackup._display.view import View
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
-from kbackup._model.results import RescueInfo
 from kbackup._rescue.keeping import Destination, Keeper, Kept
 from kbackup._rescue.losses import Losses, find_losses, unknown_losses
 from kbackup._rescue.moment import SNAPSHOT_ADVICE
 from kbackup._rescue.read import Rescued, Wanted, read_past
+from kbackup._results.rescue import RescueInfo, rescue_view
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")

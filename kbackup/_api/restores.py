@@ -2,49 +2,17 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any
 
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
 from kbackup._base.arguments import checked
-from kbackup._base.text import some_of
-from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.record_views import restore_view, restores_view
-from kbackup._display.view import View
 from kbackup._model.cluster_names import cluster_name_from
-from kbackup._model.results import Action, RestoreInfo, identify
+from kbackup._model.results import Action, identify
+from kbackup._results.records import Restore, Restores
 from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
-
-
-class Restore(Displayed, RestoreInfo):
-    """The record of one restore: who, when, where, and the outcome."""
-
-    def _summary(self) -> str:
-        return f"{self.name!r}: {self.backup} into {self.cluster.name}, {self.outcome}"
-
-    def _view(self, limit: int | None) -> View:
-        return restore_view(self, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.items, "group", "kind", "namespace", "name", "action", "reason")
-
-
-class Restores(Displayed, list[Restore]):
-    """A list of restores, newest first."""
-
-    def _summary(self) -> str:
-        return f"[{some_of(each.name for each in self)}]"
-
-    def _view(self, limit: int | None) -> View:
-        return restores_view(self, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(
-            self, "name", "user", "started", "ended", "backup", "undoes", "outcome"
-        )
 
 
 @checked
@@ -92,7 +60,7 @@ def _items(record: RestoreRecord, identities: Identities) -> list[Action]:
 
 def _as_restore(record: RestoreRecord, items: Iterable[Action]) -> Restore:
     started, ended = record.started, record.ended
-    facts = started.model_dump(include=set(RestoreInfo.model_fields))
+    facts = started.model_dump(include=set(Restore.model_fields))
     facts |= ended.model_dump(include={"ended", "counts"}) if ended else {}
     facts["outcome"] = record.outcome
     return Restore(**facts, encrypted=bool(started.recipients), items=tuple(items))

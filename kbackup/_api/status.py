@@ -1,69 +1,21 @@
 """Telling whether every cluster in a store is being backed up."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Any
-
-from pydantic import computed_field
 
 from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.owed_hooks import Debt, left_behind, settle
 from kbackup._base.arguments import checked
 from kbackup._base.errors import NotFoundError, UsageError
-from kbackup._base.schema import Frozen, OneOrMany, listed
+from kbackup._base.schema import OneOrMany, listed
 from kbackup._base.text import counted
 from kbackup._base.times import Duration, parse_duration
-from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.status_views import add_owed_hooks, status_view
-from kbackup._display.view import View
 from kbackup._maintenance.status import StatusReader
 from kbackup._model.cluster_names import cluster_name_from
-from kbackup._model.status import OwedHook, SeriesStatus
+from kbackup._results.status import OwedHook, SeriesStatus, Status
 from kbackup.stores import Store, StoreLike, open_store
-
-
-class Status(Displayed, Frozen):
-    """The state of each cluster and series in a store, the worst first."""
-
-    store: str
-    time: datetime
-    max_age: float | None
-    period: float
-    """The seconds of each period of the timelines."""
-    items: tuple[SeriesStatus, ...]
-    problems: tuple[str, ...] = ()
-    """Records that cannot be read, and so belong to no known series."""
-    excluded: int = 0
-    owed_hooks: tuple[OwedHook, ...] = ()
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def ok(self) -> bool:
-        return not (self.problems or self.owed_hooks) and all(
-            item.state == "ok" for item in self.items
-        )
-
-    def _summary(self) -> str:
-        states = Counter(item.state for item in self.items)
-        parts = [f"{count:,} {state}" for state, count in states.items()]
-        parts += [counted(len(self.problems), "unreadable record")] if self.problems else []
-        parts += [counted(len(self.owed_hooks), "owed post hook")] if self.owed_hooks else []
-        return ", ".join([*parts, *([f"{self.excluded:,} left out"] if self.excluded else [])])
-
-    def _view(self, limit: int | None) -> View:
-        title, period = f"Status of {self.store}: {self._summary()}", timedelta(seconds=self.period)
-        view = status_view(title, self.items, period, limit)
-        add_owed_hooks(view, self.owed_hooks)
-        view.add_notices(self.problems)
-        if self.max_age is None:
-            view.notices.append("Without --max-age, no age counts as stale.")
-        return view
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.items, *SeriesStatus.model_fields)
 
 
 @checked

@@ -24,21 +24,20 @@ from kbackup._backups.shrinkage.selection import why_too_little_data, why_too_sm
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import validate_options
-from kbackup._base.text import counted, some_of
-from kbackup._base.times import Moment, parse_moment, timestamp
-from kbackup._display.backup_views import Counts, backup_view, status_of
-from kbackup._display.displayed import Displayed
+from kbackup._base.text import some_of
+from kbackup._base.times import Moment, parse_moment
 from kbackup._display.view import View
 from kbackup._kube.identity import Entry, ResourceType, kind_name, kind_names
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet, checked_manifest
-from kbackup._model.results import BackupInfo, hides
+from kbackup._model.results import hides
+from kbackup._results.backup import BackupInfo, Counts, backup_view
 
 log = logging.getLogger("kbackup")
 
 
-class Backup(Displayed, BackupInfo):
+class Backup(BackupInfo):
     """A backup in a store. Objects are fetched when they are asked for."""
 
     _reader: BackupReader | None = None
@@ -102,10 +101,6 @@ class Backup(Displayed, BackupInfo):
             (entry.namespace, names[entry.type.group, entry.type.kind])
             for entry in objects.all_entries()
         )
-
-    def _summary(self) -> str:
-        objects = counted(self.object_count, "object")
-        return f"{self.name!r}: {objects}, {status_of(self)}, {timestamp(self.created)}"
 
     def _view(self, limit: int | None) -> View:
         counts = self._counts()

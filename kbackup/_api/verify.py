@@ -2,10 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-from pydantic import computed_field
+from collections.abc import Mapping
 
 from kbackup._archive.encryption import Identities, Identity, Passphrase
 from kbackup._archive.overview import Overview, Wanted
@@ -14,46 +11,16 @@ from kbackup._backups.latest import find_latest
 from kbackup._backups.named import find_named
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
-from kbackup._base.schema import Frozen
-from kbackup._base.text import counted
 from kbackup._cluster.cluster import Cluster, client_of
-from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.maintenance_views import verification_view
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._display.view import View
 from kbackup._maintenance.verify import verify_all, verify_one
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.progress import Meter
-from kbackup._model.results import Verified
+from kbackup._results.verification import Verification, Verified
 from kbackup.stores import KeyArchivedError, StoreLike, open_store
 
 log = logging.getLogger("kbackup")
-
-
-class Verification(Displayed, Frozen):
-    """What verifying found, for each backup."""
-
-    items: tuple[Verified, ...]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def ok(self) -> bool:
-        return all(item.ok for item in self.items)
-
-    def _summary(self) -> str:
-        archived = sum(item.archived for item in self.items)
-        unchecked = sum(item.unchecked for item in self.items)
-        damaged = sum(not item.ok for item in self.items) - archived - unchecked
-        more = f", {archived} archived" if archived else ""
-        more += f", {unchecked} not fully checked" if unchecked else ""
-        return f"{counted(len(self.items), 'backup')}, {damaged} damaged{more}"
-
-    def _view(self, limit: int | None) -> View:
-        return verification_view(self.items, limit)
-
-    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.items, *Verified.model_fields)
 
 
 @checked

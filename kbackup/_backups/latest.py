@@ -19,8 +19,7 @@ from kbackup._backups.shrinkage.series import (
 )
 from kbackup._base.errors import NotFoundError, StoreError
 from kbackup._base.text import some_of
-from kbackup._display.backup_views import status_of
-from kbackup._model.results import BackupInfo
+from kbackup._results.backup import BackupInfo, condition_of
 
 _MOST_LOSS_WARNINGS = 3
 
@@ -103,7 +102,7 @@ def _statuses(
         for each in briefs
     }
     for name, info in known.items():
-        found[name] = info.created, "misdated" if info.misdated else status_of(info)
+        found[name] = info.created, "misdated" if info.misdated else condition_of(info)
     newest_first = sorted(found.items(), key=lambda item: item[1], reverse=True)
     return [f"{name} ({status})" for name, (_, status) in newest_first]
 

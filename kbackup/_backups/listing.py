@@ -21,7 +21,8 @@ from kbackup._archive.records import Details, NewerFormatError
 from kbackup._backups.shrinkage.series import Summary, loss_warnings
 from kbackup._base.errors import DamagedError, Error
 from kbackup._base.times import timestamp
-from kbackup._model.results import BackupInfo, Source, all_accepted
+from kbackup._model.results import Source, all_accepted
+from kbackup._results.backup import BackupInfo
 from kbackup.stores import KeyArchivedError, Store
 
 _RECORDS_AT_ONCE = 64

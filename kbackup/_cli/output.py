@@ -65,6 +65,7 @@ def print_data(data: Any, format: str) -> None:
 
 def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) -> None:
     """Print JSON or YAML if asked to; otherwise the `summary` line, or without one a table."""
+    from kbackup._display.displayed import view_of
     from kbackup._display.view import DEFAULT_ROWS, printable
 
     if flags.output != "table":
@@ -72,7 +73,7 @@ def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) 
         dumps = [each.model_dump(mode="json") for each in (result if many else [result])]
         print_data(dumps if many else dumps[0], flags.output)
     elif summary is None:
-        print_view(result._view(None if flags.verbose else DEFAULT_ROWS))
+        print_view(view_of(result, None if flags.verbose else DEFAULT_ROWS))
     elif not flags.quiet:
         print(printable(summary))
 
@@ -114,10 +115,10 @@ def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
 
 
 def summary_of(backup: "kbackup.Backup") -> str:
-    from kbackup._display.backup_views import status_of, volumes_text
+    from kbackup._results.backup import condition_of, volumes_text
 
     is_apart = backup.unpinned or (backup.volumes and not backup.point_in_time)
-    traits = [status_of(backup), *(["encrypted"] if backup.encrypted else [])]
+    traits = [condition_of(backup), *(["encrypted"] if backup.encrypted else [])]
     traits += ["not point-in-time"] if is_apart else []
     contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
     contents += f"; {volumes_text(backup)}" if backup.volume_data else ""

@@ -45,10 +45,11 @@ def new_passphrase() -> str:
 def confirm_plan(plan: "kbackup.Plan", keeping: dict[str, Any]) -> None:
     """Show the plan and ask. `keeping` has the arguments of `apply` for the safety backup."""
     from kbackup._api.plans import refuse_before_asking
+    from kbackup._display.displayed import view_of
 
     refuse_before_asking(plan, **keeping)
     if writes := sum(map(len, plan.waves)):
-        print_view(plan._view(_ROWS_BEFORE_ASKING), to_stderr=True)
+        print_view(view_of(plan, _ROWS_BEFORE_ASKING), to_stderr=True)
         deletions = plan.counts.get("delete", 0)
         question = f"Write {counted(writes - deletions, 'object')} to {plan.cluster}"
         question += f", and DELETE {deletions:,}" if deletions else ""

@@ -57,3 +57,8 @@ def attribute_rows(
     items: Iterable[object], *names: str
 ) -> tuple[Iterable[str], Iterable[list[Any]]]:
     return names, ([getattr(item, name) for name in names] for item in items)
+
+
+def view_of(result: Displayed, limit: int | None) -> View:
+    """Lay a result out, with at most `limit` rows in a table."""
+    return result._view(limit)

@@ -7,7 +7,6 @@ import json
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kbackup._display.list_items import Hunk
 from kbackup._kube.fields import Difference, differences
 
 # How far ahead an item's edited version is looked for, so that the work stays linear.

@@ -8,12 +8,15 @@ from typing import TypeVar
 from kbackup._base.text import counted, some_of
 from kbackup._display.view import Row, Table, View
 from kbackup._kube.identity import KindNames, kind_names
-from kbackup._model.results import Action, ObjectResult, Problem
+from kbackup._model.results import Action, Change, Gap, ObjectResult, Problem
 
 T = TypeVar("T", bound=Action | Problem)
 
 MOST_ALIKE = 200
 """When more objects fail for one reason, they share a row."""
+
+CHANGES = ("removed", "changed", "added")
+"""What is missing comes first, because that is what people look for."""
 
 _MOST_SUMMARY_ROWS = 15
 _MOST_NAMED = 10
@@ -111,3 +114,47 @@ def _counts(subject: str, counts: dict[str, Counter[str]], words: Sequence[str])
         for name, found in lines
     ]
     return Table(f"By {subject}", (subject, *words), rows)
+
+
+def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be read") -> None:
+    def row(gap: Gap) -> Row:
+        reason = f"{gap.reason} (accepted)" if gap.accepted else gap.reason
+        return Row((gap.type_id, gap.namespace or "-", reason))
+
+    worst_first = sorted(gaps, key=lambda gap: gap.accepted)
+    unaccepted = sum(not gap.accepted for gap in gaps)
+    view.add_table(title, ("type", "namespace", "reason"), worst_first, row, always=unaccepted)
+
+
+def add_skipped(view: View, skipped: Sequence[Action | Problem]) -> None:
+    kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    names = kinds_among(skipped)
+    for item in skipped:
+        kinds[item.reason][names[item.group, item.kind]] += 1
+    view.add_table(
+        f"Skipped ({len(skipped):,})",
+        ("because", "objects"),
+        list(kinds.items()),
+        lambda item: Row((item[0], some_of(f"{n:,} {kind}" for kind, n in item[1].most_common()))),
+        folded=True,
+    )
+
+
+def add_changes(view: View, title: str, changes: Sequence[Change]) -> None:
+    kinds = kinds_among(changes)
+    view.add_table(
+        title,
+        ("change", "kind", "namespace", "name"),
+        sorted(changes, key=lambda item: CHANGES.index(item.change)),
+        lambda item: Row(
+            (item.change, kinds[item.group, item.kind], item.namespace or "-", item.name),
+            fields=item.fields,
+        ),
+        toned_column=0,
+    )
+
+
+def change_counts(items: Iterable[Change]) -> list[str]:
+    """Count the changes of each sort, as in "2 removed"."""
+    found = Counter[str](item.change for item in items)
+    return [f"{found[name]:,} {name}" for name in CHANGES if found[name]]

@@ -12,8 +12,9 @@ from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.passwords.values import secrets_in
 from kbackup._model.progress import Meter
 from kbackup._model.redaction import is_secret
-from kbackup._model.results import ExportInfo, Problem, identify
+from kbackup._model.results import Problem, identify
 from kbackup._model.selection import Selection
+from kbackup._results.export import Export
 from kbackup._rules.context import Rejection
 from kbackup._rules.engine import RuleEngine
 
@@ -39,11 +40,11 @@ class Exporter:
         self._warnings: list[Problem] = []
         self._keep_because: dict[str, str] = {}
         """By path, for selected objects that got no file. With "", an earlier file is removed."""
-        self.secrets: set[Key] = set()
+        self._secrets: set[Key] = set()
         """Those that were left out for want of `show_secrets`."""
         self.damage: DamagedError | None = None
 
-    def run(self, entries: list[Entry], meter: Meter) -> ExportInfo:
+    def run(self, entries: list[Entry], meter: Meter) -> Export:
         self._out.open([_path(entry) for entry in entries])
         for entry, body in self._objects.read(entries, self._lose):
             try:
@@ -55,7 +56,7 @@ class Exporter:
         kept = {path: reason for path, reason in reasons.items() if reason}
         removed = [path for path in reasons if path not in kept]
         self._out.close(removed, kept)
-        return ExportInfo(
+        result = Export(
             folder=self._folder,
             files=tuple(sorted(self._out.written)),
             removed=tuple(removed),
@@ -65,6 +66,8 @@ class Exporter:
             warnings=tuple(self._warnings),
             gaps=tuple(filter(self._selection.touches, self._objects.gaps)),
         )
+        result._secrets = frozenset(self._secrets)
+        return result
 
     def _write(self, entry: Entry, body: bytes) -> None:
         key = entry.key
@@ -77,7 +80,7 @@ class Exporter:
             return
         manifest, warnings = exported
         if is_secret(key) and not self._show_secrets:
-            self.secrets.add(key)
+            self._secrets.add(key)
             reason = "it is a Secret; --show-secrets exports it"
             self._leave_out(entry, reason, keep_because="only --show-secrets brings it up to date")
             return

@@ -16,7 +16,8 @@ from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
-from kbackup._model.results import FieldChange, LoggedChange, identify
+from kbackup._model.results import FieldChange, identify
+from kbackup._results.log import LoggedChange
 from kbackup._rules.changes import changes_between
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup

@@ -20,7 +20,9 @@ from kbackup._base.times import timestamp
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, decode, encode, key_of
 from kbackup._model.objects import ObjectSet
-from kbackup._model.results import BackupInfo, FieldChange, Gap, Version, hides
+from kbackup._model.results import FieldChange, Gap, hides
+from kbackup._results.backup import BackupInfo
+from kbackup._results.history import Version
 from kbackup._rules.changes import changes_between
 from kbackup._rules.engine import RuleEngine
 

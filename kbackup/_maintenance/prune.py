@@ -36,7 +36,7 @@ from kbackup._maintenance.restore_records import RestoreRecords
 from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError, being_written
-from kbackup._model.results import Pruned
+from kbackup._results.pruning import Pruned
 from kbackup._volumes.locks import refuse_pruning
 from kbackup._volumes.repositories import all_snapshots, folder_of
 from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey

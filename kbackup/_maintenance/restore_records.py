@@ -12,7 +12,8 @@ from kbackup._archive.restores import Started, prefix_of, read_restores
 from kbackup._base.times import timestamp
 from kbackup._maintenance.debris import ABANDONED_AFTER
 from kbackup._maintenance.retention import Candidate, Policy, judge
-from kbackup._model.results import Pruned, is_same_cluster
+from kbackup._model.results import is_same_cluster
+from kbackup._results.pruning import Pruned
 from kbackup.stores import Store, StoredKey
 
 KEEP_FOR_UNDO = timedelta(days=30)

@@ -17,9 +17,8 @@ from kbackup._backups.named import about_earlier_log
 from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._base.times import rough_duration
-from kbackup._display.backup_views import labels_text
-from kbackup._model.results import BackupInfo
-from kbackup._model.status import Period, SeriesStatus, State
+from kbackup._results.backup import BackupInfo, labels_text
+from kbackup._results.status import Period, SeriesStatus, State
 
 PERIODS = 30
 _AT_ONCE = 8

@@ -17,7 +17,7 @@ from kbackup._base.threads import map_each, run_each
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
-from kbackup._model.results import Verified
+from kbackup._results.verification import Verified
 from kbackup.stores import KeyArchivedError, Store
 
 log = logging.getLogger("kbackup")

@@ -11,7 +11,6 @@ from rich.console import Console
 
 import kbackup
 from kbackup import Report
-from kbackup._api.plans import Report
 from tests.support import make
 from tests.support.offline import written
 

@@ -4,7 +4,6 @@ import pytest
 
 import kbackup
 from kbackup import Report
-from kbackup._api.plans import Report
 from kbackup._display.html import to_html
 from kbackup._display.terminal import lines_of
 

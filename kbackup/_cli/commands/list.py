@@ -21,6 +21,8 @@ def run(
       kbackup list --store s3://acme/prod
       kbackup list --label schedule=hourly --max-age 2h
     """
+    from kbackup._display.displayed import view_of
+
     limit = None if max_age is None else parse_duration(max_age)
     labels = pairs(label, "=", "--label")
     wanted: dict[str, Any] = {"cluster_name": flags.cluster_name, "labels": labels}
@@ -28,6 +30,6 @@ def run(
     if flags.output != "table":
         print_result(backups, flags)
     elif not (flags.quiet and max_age):
-        print_view(backups._view(None), to_stderr=not backups)
+        print_view(view_of(backups, None), to_stderr=not backups)
     if limit is not None:
         fail_unless_ok(kbackup.status(flags.store, max_age=limit, **wanted))

@@ -1,30 +1,104 @@
-"""Views of plans and reports."""
+"""The plan and the report of a restore, as results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
-from kbackup._base.text import some_of
-from kbackup._display.backup_views import add_gaps
+from pydantic import computed_field
+
+from kbackup._base.schema import Frozen
+from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.object_tables import (
     MOST_ALIKE,
+    add_gaps,
     add_grouped,
     add_problems,
+    add_skipped,
     add_summary,
     kinds_among,
 )
 from kbackup._display.view import Row, View
-from kbackup._model.results import Action, Actions, Problem, ReportInfo, identify
+from kbackup._model.results import VERBS, Action, Gap, Problem, all_accepted, identify
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
 _GRAVEST_FIRST = ("fail", "delete", "replace", "update", "create", "skip", "unchanged")
 _MOST_WARNED_ALIKE = 5
 
 
-def counts_text(actions: Actions) -> str:
+class Actions(Displayed, Frozen):
+    """What a plan and a report have in common."""
+
+    backup: str
+    cluster: str
+    items: tuple[Action, ...]
+    source: str | None = None
+    """The cluster that the backup was taken from, if that is another."""
+    undoes: str | None = None
+    """For an undo, the restore that it takes back."""
+    added: tuple[Problem, ...] = ()
+    """Selected objects that the backup lacks and that remain, for an update, replace or prune."""
+    gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(item.action for item in self.items)
+        return {verb: found[verb] for verb in VERBS if found[verb]}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return not self.failures and all_accepted(self.gaps)
+
+    @property
+    def failures(self) -> tuple[Action, ...]:
+        return tuple(item for item in self.items if item.action == "fail")
+
+    def _summary(self) -> str:
+        return f"{self.backup!r}: {_counts_text(self)}"
+
+    def _view(self, limit: int | None) -> View:
+        return _plan_view(self, limit)
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        names = ("group", "kind", "namespace", "name", "action", "reason", "wave", "warnings")
+        return attribute_rows(self.items, *names)
+
+
+class ReportInfo(Actions):
+    """What a restore did."""
+
+    dry_run: Literal["client", "server"] | None = None
+    duration: float = 0
+    """Seconds to apply the plan and to wait. Planning is not counted."""
+    safety_backup: str | None = None
+    undo_command: str | None = None
+    name: str | None = None
+    """Of this restore's record, if it wrote anything and the store took one."""
+    not_ready: tuple[Problem, ...] = ()
+    unchecked: tuple[Problem, ...] = ()
+    """What a server-side dry run could not ask about."""
+
+    def _view(self, limit: int | None) -> View:
+        return _report_view(self, limit)
+
+
+def why_partial(report: ReportInfo) -> str:
+    """Say why a restore is partial."""
+    causes = [f"{item.key}: {item.reason}" for item in report.failures]
+    causes += [f"the backup lacks {gap}" for gap in report.gaps if not gap.accepted]
+    more = f", and {len(causes) - 1:,} more" if len(causes) > 1 else ""
+    verb = "would be" if report.dry_run else "is"
+    what = "undo" if report.undoes else "restore"
+    return f"The {what} {verb} partial ({_counts_text(report)}). {causes[0]}{more}."
+
+
+def _counts_text(actions: Actions) -> str:
     return ", ".join(f"{count:,} {verb}" for verb, count in actions.counts.items()) or "no objects"
 
 
-def plan_view(plan: Actions, limit: int | None) -> View:
+def _plan_view(plan: Actions, limit: int | None) -> View:
     title = f"Plan to undo {plan.undoes}" if plan.undoes else f"Plan to restore {plan.backup}"
     view = _view(title, plan, limit, done=False)
     view.status = "" if plan.complete else view.status  # "complete" would read as "done".
@@ -37,9 +111,9 @@ def plan_view(plan: Actions, limit: int | None) -> View:
     return view
 
 
-def report_view(report: ReportInfo, limit: int | None) -> View:
+def _report_view(report: ReportInfo, limit: int | None) -> View:
     if report.dry_run:
-        view = plan_view(report, limit)
+        view = _plan_view(report, limit)
         view.facts.append(("dry run", f"nothing was changed ({report.dry_run} side)"))
     else:
         title = f"Undo of {report.undoes}" if report.undoes else f"Restore of {report.backup}"
@@ -66,7 +140,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
         return Row(cells, () if large else item.warnings, item.fields)
 
     view = View(title, "complete" if actions.complete else "partial", limit=limit)
-    view.facts = [("cluster", actions.cluster), ("objects", counts_text(actions))]
+    view.facts = [("cluster", actions.cluster), ("objects", _counts_text(actions))]
     if actions.source:
         view.facts.insert(1, ("saved from", f"another cluster, {actions.source}"))
     view.add_notices(actions.warnings)
@@ -119,17 +193,3 @@ def _add_warnings(view: View, items: Sequence[Action]) -> None:
 
     columns = ("kind", "namespace", "name", "warning")
     add_grouped(view, f"Warnings ({len(warnings):,})", columns, warnings, row, _MOST_WARNED_ALIKE)
-
-
-def add_skipped(view: View, skipped: Sequence[Action | Problem]) -> None:
-    kinds: dict[str, Counter[str]] = defaultdict(Counter)
-    names = kinds_among(skipped)
-    for item in skipped:
-        kinds[item.reason][names[item.group, item.kind]] += 1
-    view.add_table(
-        f"Skipped ({len(skipped):,})",
-        ("because", "objects"),
-        list(kinds.items()),
-        lambda item: Row((item[0], some_of(f"{n:,} {kind}" for kind, n in item[1].most_common()))),
-        folded=True,
-    )

@@ -1,36 +1,83 @@
-"""Views of backups and of lists of them."""
+"""A backup as a result, and a list of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
+from pydantic import ConfigDict, Field
+
+from kbackup._base.schema import Frozen
 from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.times import now, rough_duration, timestamp
+from kbackup._display.displayed import Displayed
+from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
-from kbackup._model.results import BackupInfo, Gap
-from kbackup._model.volumes import Volume
-
-Counts = Mapping[tuple[str, str], int]
-"""By namespace and kind."""
+from kbackup._model.filters import Filters
+from kbackup._model.results import Gap, Source
+from kbackup._model.volumes import Method, Volume
 
 
-def status_of(backup: BackupInfo) -> str:
+class BackupInfo(Displayed, Frozen):
+    """What is known of a stored backup."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    name: str
+    store: str
+    created: datetime
+    object_count: int = Field(serialization_alias="objects")
+    size: int
+    complete: bool
+    point_in_time: bool
+    gaps: tuple[Gap, ...] = ()
+    unpinned: tuple[str, ...] = ()
+    """Types that were read at another moment than the rest."""
+    volume_data: Method | None = None
+    """How the data of its claims is saved, if any is."""
+    volumes: tuple[Volume, ...] = ()
+    """Those claims. Empty while an encrypted backup has not been unlocked."""
+    source: Source
+    cluster_name: str | None = None
+    """What its writer called the cluster, if anything."""
+    filters: Filters | None = None
+    """None while an encrypted backup has not been unlocked."""
+    series: str
+    labels: dict[str, str] = Field(default_factory=dict)
+    expires: datetime | None = None
+    duration: float = 0
+    encrypted: bool = False
+    safety: bool = False
+    rescued: bool = False
+    """It was read from the API server's past. It is never `latest`, and prune keeps it."""
+    continuous: bool = False
+    coverage: tuple[tuple[datetime, datetime], ...] = ()
+    """For a continuous backup, the spans of time that it can restore."""
+    warnings: tuple[str, ...] = ()
+    damage: str | None = None
+    """Why the backup cannot be read, if it cannot."""
+    archived: bool = False
+    """Its record must be retrieved from an archive before it can be read. `damage` names it."""
+    misdated: bool = False
+    """Its record's date is ahead of the store's clock, and `created` is the store's instead."""
+
+    def _summary(self) -> str:
+        objects = counted(self.object_count, "object")
+        return f"{self.name!r}: {objects}, {condition_of(self)}, {timestamp(self.created)}"
+
+
+def condition_of(backup: BackupInfo) -> str:
+    """Say in one word whether a backup is complete, partial, damaged or archived."""
     if backup.damage:
         return "archived" if backup.archived else "damaged"
     return "complete" if backup.complete else "partial"
 
 
+Counts = Mapping[tuple[str, str], int]
+"""By namespace and kind."""
+
+
 def labels_text(labels: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
-
-
-def add_gaps(view: View, gaps: Sequence[Gap], title: str = "Gaps: could not be read") -> None:
-    def row(gap: Gap) -> Row:
-        reason = f"{gap.reason} (accepted)" if gap.accepted else gap.reason
-        return Row((gap.type_id, gap.namespace or "-", reason))
-
-    worst_first = sorted(gaps, key=lambda gap: gap.accepted)
-    unaccepted = sum(not gap.accepted for gap in gaps)
-    view.add_table(title, ("type", "namespace", "reason"), worst_first, row, always=unaccepted)
 
 
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
@@ -41,7 +88,7 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
         filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (
             backup.name,
-            status_of(backup),
+            condition_of(backup),
             timestamp(backup.created),
             rough_duration(now() - backup.created),
             f"{backup.object_count:,}",
@@ -76,7 +123,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "expires": timestamp(backup.expires) if backup.expires else "",
         "store": backup.store,
     }
-    view = View(f"Backup {backup.name}", status_of(backup), limit=limit)
+    view = View(f"Backup {backup.name}", condition_of(backup), limit=limit)
     view.facts = [(name, value) for name, value in facts.items() if value]
     view.add_notices([backup.damage] if backup.damage else backup.warnings)
     add_gaps(view, backup.gaps)

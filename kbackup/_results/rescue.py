@@ -1,16 +1,32 @@
-"""The view of a rescue: which moment, what is lost, and how to bring it back."""
+"""A rescue as a result: its moment, what is lost, and how to bring that back."""
 
 from collections import Counter
+from datetime import datetime
 
 from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.times import now, rough_duration, timestamp
-from kbackup._display.backup_views import add_gaps, status_of
-from kbackup._display.object_tables import add_problems, kinds_among
+from kbackup._display.object_tables import add_gaps, add_problems, kinds_among
 from kbackup._display.view import View
-from kbackup._model.results import RescueInfo
+from kbackup._model.results import Problem
+from kbackup._results.backup import BackupInfo, condition_of
 
 # The command is at the top, and must not scroll away.
 _MOST_ROWS = 20
+
+
+class RescueInfo(BackupInfo):
+    """What a rescue saved, and how that differs from the cluster now."""
+
+    revision: str
+    moment: datetime | None = None
+    """About when the cluster was at that revision, if that can be told."""
+    chosen: str
+    """Why it is that revision."""
+    missing: tuple[Problem, ...] = ()
+    """What exists there and not now."""
+    changed: tuple[Problem, ...] = ()
+    """What has been written since, and has no controller."""
+    restore_command: str
 
 
 def rescue_view(rescue: RescueInfo, limit: int | None) -> View:
@@ -29,7 +45,7 @@ def rescue_view(rescue: RescueInfo, limit: int | None) -> View:
         "changed since": changed if rescue.changed else "",
         "restore with": rescue.restore_command,
     }
-    view = View(f"Rescued {rescue.name}", status_of(rescue), limit=limit and _MOST_ROWS)
+    view = View(f"Rescued {rescue.name}", condition_of(rescue), limit=limit and _MOST_ROWS)
     view.facts = [(name, value) for name, value in facts.items() if value]
     view.add_notices(rescue.warnings)
     add_gaps(view, rescue.gaps)

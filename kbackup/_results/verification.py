@@ -1,0 +1,65 @@
+"""What verify found, as a result."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import computed_field
+
+from kbackup._base.schema import Frozen
+from kbackup._base.text import counted
+from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.view import Row, View
+
+
+class Verified(Frozen):
+    """What verifying found for one backup."""
+
+    name: str
+    ok: bool
+    decoded: bool = False
+    """False if only checksums were checked, as they are without the key."""
+    problems: tuple[str, ...] = ()
+    archived: bool = False
+    """It could not be checked, because some of its files are archived."""
+    volumes: int = 0
+    """How many claims' data was checked: files are read, and snapshots asked about."""
+    unchecked: bool = False
+    """Its checksums are right, but the key does not open it, or its volume data is out of reach."""
+
+
+class Verification(Displayed, Frozen):
+    """What verifying found, for each backup."""
+
+    items: tuple[Verified, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return all(item.ok for item in self.items)
+
+    def _summary(self) -> str:
+        archived = sum(item.archived for item in self.items)
+        unchecked = sum(item.unchecked for item in self.items)
+        damaged = sum(not item.ok for item in self.items) - archived - unchecked
+        more = f", {archived} archived" if archived else ""
+        more += f", {unchecked} not fully checked" if unchecked else ""
+        return f"{counted(len(self.items), 'backup')}, {damaged} damaged{more}"
+
+    def _view(self, limit: int | None) -> View:
+        def row(item: Verified) -> Row:
+            if item.archived:
+                return Row((item.name, "archived", "no"), item.problems)
+            checked = "checksums and objects" if item.decoded else "checksums"
+            checked += f", and {counted(item.volumes, 'volume')}" if item.volumes else ""
+            status = "partial" if item.unchecked else "ok" if item.ok else "damaged"
+            return Row((item.name, status, checked), item.problems)
+
+        view = View("", limit=limit)
+        worst_first = sorted(self.items, key=lambda item: item.ok)
+        failed = sum(not item.ok for item in self.items)
+        columns = ("name", "status", "checked")
+        view.add_table("", columns, worst_first, row, toned_column=1, always=failed)
+        return view
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        return attribute_rows(self.items, *Verified.model_fields)
