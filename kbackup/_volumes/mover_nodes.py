@@ -21,6 +21,7 @@ from kbackup._volumes.objects import (
 from kbackup._volumes.users import claims_of, is_active
 
 _NODES = ResourceType("", "v1", "nodes", "Node", namespaced=False)
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _PROVISIONER = (
     "volume.kubernetes.io/storage-provisioner",
     "volume.beta.kubernetes.io/storage-provisioner",
@@ -60,9 +61,12 @@ def node_for(client: Client, task: Task) -> str | None:
 
 
 def _is_provisioned_disk(claim: Manifest) -> bool:
-    names = (dig(claim, "metadata", "annotations", key) for key in _PROVISIONER)
-    name = next(filter(None, names), "")
-    return bool(name) and "hostpath" not in name.lower().replace("-", "")
+    """Whether a provisioner has made a volume that the scheduler can place a Pod by."""
+    annotations = dig(claim, "metadata", "annotations") or {}
+    name = next(filter(None, map(annotations.get, _PROVISIONER)), "")
+    # A provisioner that waits for a node ties its volume to that node.
+    is_placed = _SELECTED_NODE in annotations or "hostpath" not in name.lower().replace("-", "")
+    return bool(name) and is_placed
 
 
 def _nodes_with_files(client: Client, task: Task) -> set[str]:

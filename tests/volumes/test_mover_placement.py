@@ -97,8 +97,18 @@ def test_a_tenant_who_cannot_see_the_volume(bench, source, ns, tmp_path):
     files = bench.files(kbackup.Cluster(source.tenant(tmp_path / "tenant", ns)))
     assert node_of(bench.run("save", files, node="n1", is_shared=True)) == "n1"
     assert "could be a hostPath" in str(bench.start("save", files)())
-    made_by = {"volume.kubernetes.io/storage-provisioner": "ebs.csi.aws.com"}
-    source.patch("PersistentVolumeClaim", ns, "data", {"metadata": {"annotations": made_by}})
+
+    def annotate(name, value):
+        annotations = {f"volume.kubernetes.io/{name}": value}
+        source.patch(
+            "PersistentVolumeClaim", ns, "data", {"metadata": {"annotations": annotations}}
+        )
+
+    annotate("storage-provisioner", "ebs.csi.aws.com")
+    assert node_of(bench.run("save", files)) is None
+    annotate("storage-provisioner", "microk8s.io/hostpath")
+    assert "could be a hostPath" in str(bench.start("save", files)())
+    annotate("selected-node", "n1")
     assert node_of(bench.run("save", files)) is None
 
 
