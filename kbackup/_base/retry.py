@@ -50,27 +50,21 @@ def with_retries(
     import tenacity
 
     spent: Counter[Budget] = Counter()
-    seconds = 0.0
 
     def attempt() -> T:
         if unhandled:
             raise unhandled.pop()
         return call()
 
-    def has_budget(error: BaseException) -> bool:
-        nonlocal seconds
-        if not isinstance(error, Exception) or (budget := budget_for(error)) is None:
-            return False
+    def wait(state: "RetryCallState") -> float:
+        """Count the failure. tenacity asks this before it asks `stop`."""
+        error = state.outcome and state.outcome.exception()
+        assert isinstance(error, Exception)
+        budget = budget_for(error) or Budget(1)
         spent[budget] += 1
-        if spent[budget] >= budget.tries:
-            return False
-        seconds = before_wait(error, budget.wait_after(spent[budget]))
-        return True
+        return 0 if stop(state) else before_wait(error, budget.wait_after(spent[budget]))
 
-    def wait(_: "RetryCallState") -> float:
-        return seconds
+    def stop(_: "RetryCallState") -> bool:
+        return any(failures >= budget.tries for budget, failures in spent.items())
 
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(has_budget), wait=wait, sleep=pause
-    )
-    return retrying(attempt)
+    return tenacity.Retrying(sleep=pause, stop=stop, wait=wait, reraise=True)(attempt)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kbackup._base.threads import map_each
 from kbackup._capture.listing import FORBIDDEN, Listed, fetch_by_name, fetch_past_by_name, list_type
 from kbackup._capture.related import Needs, related_rounds
-from kbackup._capture.releases import SavedReleases, read_claims, split_warnings
+from kbackup._capture.releases import SavedReleases, about_split_releases, read_claims
 from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import FilteredSink, OnObject, Sink
@@ -15,7 +15,8 @@ from kbackup._cluster.discovery import discover
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.references import GRANT_KINDS
-from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
+from kbackup._kube.releases import ReleaseClaims
+from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap
 from kbackup._model.volumes import MOVER_LABEL
@@ -88,7 +89,7 @@ class _Capture:
             self.claims, claim_gaps = read_claims(self.scope, self.pin.of(STATEFUL_SETS))
         lists = map_each(self._selected, self.scope.types, self.scope.lists_at_once)
         # Before what is needed comes along: a CRD or class of some release does not split it.
-        warnings = split_warnings(self.scope, self.pin, self.releases)
+        warnings = about_split_releases(self.scope, self.pin, self.releases)
         related: list[Listed] = []
         if self.needs:
             if selection.takes_whole_namespaces:

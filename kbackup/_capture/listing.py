@@ -9,8 +9,9 @@ from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import Sink
 from kbackup._cluster.errors import ApiError, UnreadableAnswerError
 from kbackup._cluster.lists import Page, name_selector, pages
-from kbackup._kube.identity import NAMESPACES, ResourceType
+from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import decode, dig, index_items
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.results import Gap
 
 FORBIDDEN = "forbidden"

@@ -8,19 +8,17 @@ from kbackup._capture.listing import list_type
 from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import CallbackSink
-from kbackup._cluster.errors import ApiError
-from kbackup._cluster.releases import list_history
+from kbackup._cluster.releases import newest_live_records
 from kbackup._kube.identity import Entry
 from kbackup._kube.manifests import decode
 from kbackup._kube.releases import (
-    HISTORY_TYPES,
-    STATEFUL_SETS,
     ReleaseClaims,
     describe_releases,
     filters_for,
     is_history,
     newest_records,
 )
+from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.results import Gap
 
 
@@ -52,7 +50,7 @@ class SavedReleases:
         self.records.extend(other.records)
 
 
-def split_warnings(scope: Scope, pin: Pin, saved: SavedReleases) -> list[str]:
+def about_split_releases(scope: Scope, pin: Pin, saved: SavedReleases) -> list[str]:
     warnings = []
     if releases := _without_history(scope, pin, saved):
         warnings.append(
@@ -79,15 +77,9 @@ def _without_history(scope: Scope, pin: Pin, saved: SavedReleases) -> set[str]:
     saved_keys = {record.key for record in saved.records}
 
     def check(namespace: str) -> set[str]:
-        records, unreadable = [], False
-        for type in HISTORY_TYPES:
-            try:
-                records += list_history(scope.client.transport, type, namespace, pin.of(type))
-            except ApiError:
-                unreadable = True
-        live = newest_records(records)
+        live, is_whole = newest_live_records(scope.client, namespace, pin.of)
         split = {release for release, record in live.items() if record.key not in saved_keys}
-        if unreadable:  # Helm has marked the objects, so expect it to have records too.
+        if not is_whole:  # Helm has marked the objects, so expect it to have records too.
             split |= {r for r in doubtful - newest.keys() if r.startswith(f"{namespace}/")}
         return split & doubtful
 

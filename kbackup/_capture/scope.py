@@ -13,10 +13,11 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, MOST_PARALLEL_LISTS, pages
-from kbackup._cluster.releases import LiveReleaseClaims
+from kbackup._cluster.releases import live_release_claims
 from kbackup._kube.catalog import Catalog, is_glob
-from kbackup._kube.identity import NAMESPACES, Entry, ResourceType, is_builtin_group
+from kbackup._kube.identity import Entry, ResourceType, is_builtin_group
 from kbackup._kube.manifests import dig
+from kbackup._kube.types.constants import CRDS, NAMESPACES
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels, Selection, opted_out
@@ -27,8 +28,6 @@ _FEW_NAMESPACES = 8
 # and few go on to their large pages.
 _MOST_BEGUN_LISTS = 16
 _MOST_LONG_LISTS = 5
-
-_CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 
 
 @dataclass(frozen=True)
@@ -114,9 +113,7 @@ def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:
     scope = Scope(client, catalog, selection, types, namespaces, everything or named_plainly)
     if filters.helm_releases:
         places = scope.wanted_namespaces if scope.lists_one_by_one else [""]
-        return replace(
-            scope, selection=selection.with_claims(LiveReleaseClaims(client.transport, places))
-        )
+        return replace(scope, selection=selection.with_claims(live_release_claims(client, places)))
     return scope
 
 
@@ -152,7 +149,7 @@ def in_storage_versions(
     client: Client, catalog: Catalog, types: list[ResourceType]
 ) -> list[ResourceType]:
     """Put each type with a conversion webhook in its storage version, which needs no webhook."""
-    definitions = catalog.by_id(_CRDS)
+    definitions = catalog.by_id(CRDS.id)
     if definitions is None:
         return types
 

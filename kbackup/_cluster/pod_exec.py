@@ -13,8 +13,9 @@ from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._cluster.transport import Transport
-from kbackup._kube.identity import PODS, Key
+from kbackup._kube.identity import Key
 from kbackup._kube.manifests import dig
+from kbackup._kube.types.constants import PODS
 
 # Each message begins with its channel. The third has the command's end, as a Status.
 _PROTOCOL, _STATUS_CHANNEL = "v4.channel.k8s.io", 3

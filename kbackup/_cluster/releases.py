@@ -1,45 +1,50 @@
 """Reading what a cluster knows of Helm releases."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
-from kbackup._cluster.transport import Transport
 from kbackup._kube.identity import Entry, ResourceType
-from kbackup._kube.manifests import decode
-from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
+from kbackup._kube.manifests import Manifest, decode
+from kbackup._kube.releases import HISTORY_TYPES, ReleaseClaims, newest_records
+from kbackup._kube.types.constants import STATEFUL_SETS
 
 
-def list_history(
-    transport: Transport, type: ResourceType, namespace: str, revision: str = ""
-) -> list[Entry]:
-    """Helm's records of one type. Only metadata is read, so no value leaves the server."""
-    query = {"labelSelector": "owner=helm"}
-    listed = pages(transport, type, namespace, revision=revision, query=query, accept=METADATA_ONLY)
-    return [entry for page in listed for entry, _ in page.objects]
+def newest_live_records(
+    client: Client, namespace: str, revision_for: Callable[[ResourceType], str] = lambda _: ""
+) -> tuple[dict[str, Entry], bool]:
+    """Return the newest record of each release, and whether every type of record could be read.
+
+    Only metadata is read, so no value leaves the server.
+    """
+    records, is_whole, query = list[Entry](), True, {"labelSelector": "owner=helm"}
+    for type in HISTORY_TYPES:
+        at = revision_for(type)
+        try:
+            for page in pages(
+                client.transport, type, namespace, revision=at, query=query, accept=METADATA_ONLY
+            ):
+                records += (entry for entry, _ in page.objects)
+        except ApiError:
+            is_whole = False
+    return newest_records(records), is_whole
 
 
-class LiveReleaseClaims(ReleaseClaims):
-    """Follows a cluster over time: it remembers deleted sets, and looks for new ones."""
+def live_release_claims(client: Client, namespaces: Iterable[str]) -> ReleaseClaims:
+    """Find the claims of Helm releases over time: deleted sets are remembered, new ones found."""
 
-    def __init__(self, transport: Transport, namespaces: Iterable[str]) -> None:
-        super().__init__()
-        self._transport = transport
-        for namespace in namespaces:
-            with contextlib.suppress(ApiError):  # The capture records it as a gap.
-                self._read_sets(namespace)
+    def load(namespace: str) -> Iterator[tuple[Entry, Manifest]]:
+        try:
+            for page in pages(client.transport, STATEFUL_SETS, namespace):
+                yield from ((entry, decode(body)) for entry, body in page.objects)
+        except ApiError as error:
+            if error.status != 403:
+                raise
 
-    def release_of(self, entry: Entry) -> str:
-        if claim_stem(entry) and not super().release_of(entry):
-            try:
-                self._read_sets(entry.namespace)
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-        return super().release_of(entry)
-
-    def _read_sets(self, namespace: str) -> None:
-        for page in pages(self._transport, STATEFUL_SETS, namespace):
-            for entry, body in page.objects:
-                self.add_set(entry, decode(body))
+    claims = ReleaseClaims(load, may_change=True)
+    for namespace in namespaces:
+        with contextlib.suppress(ApiError):  # The capture records it as a gap.
+            claims.load(namespace)
+    return claims

@@ -8,7 +8,7 @@ from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import Filters
-from kbackup._model.objects import ObjectSet, SavedReleaseClaims, checked_manifest
+from kbackup._model.objects import ObjectSet, checked_manifest, saved_release_claims
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
@@ -69,7 +69,7 @@ class _Comparer:
         self.show_secrets, self.meter, self.drift = show_secrets, meter, Drift()
         self.catalog = first.catalog.joined(second.catalog)
         self.namespaces = {**second.namespaces, **first.namespaces}
-        claims = SavedReleaseClaims(first, second)
+        claims = saved_release_claims(first, second)
         self.asked = Selection(filters, self.catalog, self.namespaces).with_claims(claims)
         named = any(not is_glob(name) for name in filters.namespaces)
         if named and not (first.gaps or second.gaps):

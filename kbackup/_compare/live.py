@@ -13,8 +13,9 @@ from kbackup._capture.scope import Scope, survey
 from kbackup._capture.sinks import FilteredSink, Sink
 from kbackup._cluster.client import Client
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import NAMESPACES, Entry, ResourceType
+from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.releases import ReleaseClaims
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter

@@ -1,14 +1,15 @@
 """Telling whether the cluster at an address is still the one that a backup is of."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from kbackup._archive.log.format import NamespaceMark
 from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import ClusterError
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
-from kbackup._continuous.witness import Metadata, read_metadata
-from kbackup._kube.identity import NAMESPACES
+from kbackup._continuous.witness import read_metadata
+from kbackup._kube.metadata import Metadata
+from kbackup._kube.types.constants import NAMESPACES
 
 # A creation time is by the server's clock, and a mark's time is by ours.
 _CLOCK_MARGIN = timedelta(minutes=5)
@@ -66,7 +67,7 @@ class ClusterIdentity:
 
 def _predates(namespace: Metadata, mark: NamespaceMark) -> bool:
     """Whether it is too old to have been made after the marked one was deleted."""
-    if namespace.revision.isdecimal() and int(namespace.revision) <= mark.revision:
+    if namespace.resource_version.isdecimal() and int(namespace.resource_version) <= mark.revision:
         return True
-    created = namespace.created
-    return created is not None and datetime.fromisoformat(created) < mark.seen - _CLOCK_MARGIN
+    created = namespace.creation_timestamp
+    return created is not None and created < mark.seen - _CLOCK_MARGIN

@@ -20,9 +20,10 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
 from kbackup._cluster.transport import Transport
 from kbackup._continuous.continuity import Continuity, Position
-from kbackup._continuous.witness import Witness, metadata_of
+from kbackup._continuous.witness import Witness
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import decode, dig, index_items
+from kbackup._kube.metadata import metadata_of
 
 log = logging.getLogger("kbackup")
 
@@ -183,7 +184,7 @@ class Stream:
         path, last = path_of(self.type, self.namespace), None
         query = {"watch": "true", "resourceVersion": self._revision}
         for line in self._transport.lines(path, query, _PROBE_SECONDS, lambda _: None):
-            last = metadata_of(_checked(_decode_event(line)).object).revision
+            last = metadata_of(_checked(_decode_event(line)).object).resource_version
         return last
 
     def _has_reached(self, revision: str) -> bool:
@@ -283,7 +284,7 @@ class Stream:
             if witness := Witness.of(entry, metadata, event.type == "DELETED"):
                 self._continuity.witness = witness
         self._note_life()
-        self._revision = metadata.revision or self._revision
+        self._revision = metadata.resource_version or self._revision
         self._on_progress(self._revision)
         if not self._caught_up:
             # A busy type is never quiet. It has caught up once it passes the present revision.

@@ -8,32 +8,14 @@ import msgspec
 
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
 from kbackup._cluster.transport import JSON
 from kbackup._kube.identity import Entry, is_builtin_group
+from kbackup._kube.metadata import Metadata, metadata_of
 
 Finding = Literal["kept", "undone", "unknown"]
 
 _ONE_METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
-
-
-class Metadata(msgspec.Struct):
-    """The fields of an object's metadata that tell its versions apart."""
-
-    uid: str = ""
-    revision: str = msgspec.field(default="", name="resourceVersion")
-    created: str | None = msgspec.field(default=None, name="creationTimestamp")
-
-
-class _Object(msgspec.Struct):
-    metadata: Metadata
-
-
-_decode_object = msgspec.json.Decoder(_Object).decode
-
-
-def metadata_of(body: bytes | msgspec.Raw) -> Metadata:
-    return _decode_object(body).metadata
 
 
 def read_metadata(client: Client, path: str) -> Metadata | None:
@@ -57,9 +39,9 @@ class Witness:
 
     @classmethod
     def of(cls, entry: Entry, metadata: Metadata, deleted: bool = False) -> "Witness | None":
-        if not (metadata.uid and metadata.revision.isdecimal()):
+        if not (metadata.uid and metadata.resource_version.isdecimal()):
             return None
-        return cls(entry, metadata.uid, int(metadata.revision), deleted)
+        return cls(entry, metadata.uid, int(metadata.resource_version), deleted)
 
     def check(self, client: Client) -> Finding:
         """Judge by the live object if that tells, or else by the server's history."""
@@ -86,16 +68,19 @@ class Witness:
         return path_of(self.entry.type, self.entry.namespace, self.entry.name)
 
     def _is(self, found: Metadata | None) -> bool:
-        return found is not None and (found.uid, found.revision) == (self.uid, str(self.revision))
+        return found is not None and (found.uid, found.resource_version) == (
+            self.uid,
+            str(self.revision),
+        )
 
     def _by_live_object(self, client: Client) -> Finding:
         try:
             live = read_metadata(client, self._path)
         except ApiError:  # A caller may be allowed to list, but not to get.
             return "unknown"
-        if live is None or not live.revision.isdecimal():
+        if live is None or not live.resource_version.isdecimal():
             return "unknown"
-        if int(live.revision) < self.revision or (self.deleted and live.uid == self.uid):
+        if int(live.resource_version) < self.revision or (self.deleted and live.uid == self.uid):
             return "undone"
         return "kept" if self._is(live) else "unknown"
 
@@ -111,14 +96,13 @@ class Witness:
     def _listed(self, client: Client, revision: int | None) -> tuple[bool, Metadata | None]:
         """Whether the server answered for that very revision, and the object if it had it."""
         entry = self.entry
-        name = entry.name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
         found = list(
             pages(
                 client.transport,
                 entry.type,
                 entry.namespace,
                 revision=str(revision or ""),
-                query={"fieldSelector": f"metadata.name={name}"},
+                query={"fieldSelector": name_selector(entry.name)},
                 accept=METADATA_ONLY,
             )
         )

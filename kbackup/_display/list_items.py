@@ -13,6 +13,13 @@ from kbackup._kube.fields import Difference, differences
 _FARTHEST = 20
 
 
+class Hunk(NamedTuple):
+    """A stretch of the old sequence, and what stands in its place in the new one."""
+
+    old: slice
+    new: slice
+
+
 def narrowed(found: Iterable[Difference]) -> Iterator[Difference]:
     """The same differences, with lists of objects taken apart.
 
@@ -62,13 +69,6 @@ def _likeness(first: dict[str, Any], second: dict[str, Any]) -> float:
     """The share of their fields that are equal."""
     names = first.keys() | second.keys()
     return sum(first.get(name) == second.get(name) for name in names) / max(len(names), 1)
-
-
-class Hunk(NamedTuple):
-    """A stretch of the old sequence, and what stands in its place in the new one."""
-
-    old: slice
-    new: slice
 
 
 def hunks(old: Sequence[Hashable], new: Sequence[Hashable], bridged: int = 0) -> list[Hunk]:

@@ -9,9 +9,10 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from kbackup._history.events import NEVER, Events, Order
-from kbackup._kube.identity import NAMESPACE, NAMESPACES, Entry, Key
+from kbackup._kube.identity import NAMESPACE, Entry, Key
 from kbackup._kube.manifests import Manifest, dig, each, kind_of
 from kbackup._kube.releases import HISTORY_TYPES, is_history, revision_of, status_of
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.objects import checked_manifest
 
 

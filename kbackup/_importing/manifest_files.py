@@ -21,13 +21,8 @@ from kbackup._kube.identity import (
     split_api_version,
 )
 from kbackup._kube.manifests import Manifest, check_depth, dig, encode, index_items, key_of
-from kbackup._kube.types.builtin import (
-    builtin_catalog,
-    builtin_successor,
-    defined_by,
-    plural_of,
-    why_unserved,
-)
+from kbackup._kube.types.builtin import builtin_catalog, builtin_successor, plural_of, why_unserved
+from kbackup._kube.types.definitions import defined_by
 from kbackup._kube.types.versions import is_promoted, newest
 from kbackup._kube.yaml.reading import AliasBudget, read_documents
 

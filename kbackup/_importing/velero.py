@@ -19,7 +19,8 @@ from kbackup._kube.catalog import MIRRORS, Catalog
 from kbackup._kube.identity import CRD, Entry, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode, dig, encode, index_items
 from kbackup._kube.snapshots import SNAPSHOT, VELERO_DRIVER, VELERO_HANDLE, content_name
-from kbackup._kube.types.builtin import builtin_catalog, defined_by
+from kbackup._kube.types.builtin import builtin_catalog
+from kbackup._kube.types.definitions import defined_by
 from kbackup._model.results import Gap
 from kbackup.stores import KeyMissingError, Readable, Store
 

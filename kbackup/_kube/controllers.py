@@ -1,5 +1,6 @@
-"""What controllers and Helm make and clear away in the ordinary course of things."""
+"""What Kubernetes' controllers and Helm make, and what they clear away."""
 
+from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig
 
 SHORT_LIVED_KINDS = (
@@ -10,6 +11,33 @@ SHORT_LIVED_KINDS = (
     "Job.batch",
     "EndpointSlice.discovery.k8s.io",
 )
+"""The kinds that come and go in the ordinary course of things."""
+
+_REVISIONS, _SLICES = "controllerrevisions.apps", "endpointslices.discovery.k8s.io"
+MAKES = {
+    "deployments.apps": ("replicasets.apps",),
+    "replicasets.apps": ("pods",),
+    "replicationcontrollers": ("pods",),
+    "statefulsets.apps": ("pods", _REVISIONS),
+    "daemonsets.apps": ("pods", _REVISIONS),
+    "cronjobs.batch": ("jobs.batch",),
+    "jobs.batch": ("pods",),
+    "services": (_SLICES,),
+}
+"""The dependents that each of Kubernetes' own controllers makes, and makes again."""
+INERT = (_REVISIONS, _SLICES)
+"""Those that do nothing without their owner. A namespace's admin may not delete them."""
+MADE_BY_CONTROLLERS = (_REVISIONS, "replicasets.apps", "pods", "endpoints", _SLICES)
+"""The types whose objects are nearly all made again, so that they are the least loss."""
+OLD_REVISIONS = ("replicasets.apps", _REVISIONS)
+"""The types in which a workload keeps its earlier templates. It copies its annotations to them."""
+ADOPTED = ("replicasets.apps", "controllerrevisions.apps", "pods")
+"""The types that a workload adopts, and lets go, by its selector."""
+
+
+def is_default_account(key: Key) -> bool:
+    """Whether it is the account that the cluster makes in each Namespace, and removes with it."""
+    return (key.qualified_kind, key.name) == ("ServiceAccount", "default")
 
 
 def is_spent_hook(manifest: Manifest) -> bool:

@@ -130,6 +130,3 @@ ROLE = "Role.rbac.authorization.k8s.io"
 ROLE_BINDING = "RoleBinding.rbac.authorization.k8s.io"
 STORAGE_CLASS = "StorageClass.storage.k8s.io"
 API_SERVICE = "APIService.apiregistration.k8s.io"
-
-NAMESPACES = ResourceType("", "v1", "namespaces", NAMESPACE, namespaced=False)
-PODS = ResourceType("", "v1", "pods", "Pod", namespaced=True)

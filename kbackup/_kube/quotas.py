@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from kbackup._kube.manifests import Manifest, controller_of, dig, each, kind_of
+from kbackup._kube.pods import is_finished
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.references import POD_SPEC_PATHS
 
@@ -30,7 +31,7 @@ def pod_count(workload: Manifest) -> int:
     """How many Pods it runs at once. A DaemonSet counts as one, since its nodes are unknown."""
     kind, spec = kind_of(workload), next(each(workload, "spec"), {})
     if kind == "Pod":
-        return 0 if dig(workload, "status", "phase") in ("Succeeded", "Failed") else 1
+        return 0 if is_finished(workload) else 1
     if kind in ("ReplicaSet.apps", "ReplicationController") and controller_of(workload):
         return 0
     if kind == "Job.batch" and spec.get("suspend"):

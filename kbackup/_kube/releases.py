@@ -1,21 +1,17 @@
 """What belongs to a Helm release, which is named as "namespace/name"."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from kbackup._base.text import some_of
-from kbackup._kube.identity import Entry, ResourceType
-from kbackup._kube.manifests import Manifest, each
+from kbackup._kube.identity import Entry
+from kbackup._kube.manifests import Manifest
+from kbackup._kube.pods import claim_stems, stem_of
+from kbackup._kube.types.constants import CLAIMS, CONFIG_MAPS, SECRETS
 
-STATEFUL_SETS = ResourceType("apps", "v1", "statefulsets", "StatefulSet", namespaced=True)
-HISTORY_TYPES = (
-    ResourceType("", "v1", "secrets", "Secret", namespaced=True),
-    ResourceType("", "v1", "configmaps", "ConfigMap", namespaced=True),
-)
+HISTORY_TYPES = (SECRETS, CONFIG_MAPS)
 """Helm keeps a record of each revision in one of these."""
 
 _HISTORY_IDS = frozenset(type.id for type in HISTORY_TYPES)
-_NUMBERED = re.compile(r"(.+)-(?:0|[1-9][0-9]*)")
 _MOST_NAMED = 20
 
 
@@ -53,29 +49,35 @@ def filters_for(releases: Iterable[str]) -> str:
     return f"-n {namespaces} --helm-release {names}"
 
 
-def claim_stem(entry: Entry) -> str:
-    """A claim's name without its ordinal, or "" if no StatefulSet could have made the object."""
-    if entry.type.id != "persistentvolumeclaims":
-        return ""
-    numbered = _NUMBERED.fullmatch(entry.name)
-    return numbered[1] if numbered else ""
-
-
 class ReleaseClaims:
-    """Tells which release a StatefulSet's claim belongs to.
+    """Tells which release a StatefulSet's claim belongs to. Helm does not mark these claims.
 
-    Helm does not mark these claims. A set uses whichever claim is named `TEMPLATE-SET-ORDINAL`.
+    `load` gives a namespace's StatefulSets. It is called when a claim there is first asked about,
+    or with `may_change` for each claim that belongs to no known set.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        load: Callable[[str], Iterable[tuple[Entry, Manifest]]] = lambda _: (),
+        may_change: bool = False,
+    ) -> None:
+        self._load, self._may_change = load, may_change
         self._releases: dict[tuple[str, str], str] = {}
+        self._loaded: set[str] = set()
 
     def add_set(self, entry: Entry, stateful_set: Manifest) -> None:
-        if not entry.release:
-            return
-        for template in each(stateful_set, "spec", "volumeClaimTemplates", "metadata"):
-            stem = f"{template.get('name')}-{entry.name}"
+        for stem in claim_stems(stateful_set) if entry.release else ():
             self._releases[entry.namespace, stem] = entry.release
 
+    def load(self, namespace: str) -> None:
+        for entry, stateful_set in self._load(namespace):
+            self.add_set(entry, stateful_set)
+        self._loaded.add(namespace)
+
     def release_of(self, entry: Entry) -> str:
-        return self._releases.get((entry.namespace, claim_stem(entry)), "")
+        if entry.type.id != CLAIMS.id or not (stem := stem_of(entry.name)):
+            return ""
+        place = entry.namespace, stem
+        if place not in self._releases and (self._may_change or place[0] not in self._loaded):
+            self.load(entry.namespace)
+        return self._releases.get(place, "")

@@ -22,6 +22,7 @@ from kbackup._base.errors import (
 )
 from kbackup._cluster.client import Client
 from kbackup._kube.manifests import dig
+from kbackup._kube.types.constants import SNAPSHOT_CONTENTS
 from kbackup._model.progress import Meter
 from kbackup._model.results import is_same_cluster
 from kbackup._volumes import locks, repositories, snapshots
@@ -209,7 +210,7 @@ class StoredVolumes:
         if data.content is None:
             raise UncheckedError("It is a copy, and its snapshots belong to the original.")
         try:
-            content = self._cluster_of(record).get(snapshots.CONTENTS, "", data.content)
+            content = self._cluster_of(record).get(SNAPSHOT_CONTENTS, "", data.content)
         except ClusterError as error:
             raise UncheckedError(str(error)) from error
         if content is None or content["metadata"].get("deletionTimestamp"):

@@ -9,7 +9,8 @@ from kbackup._base.text import some_of
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode
-from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims, claim_stem
+from kbackup._kube.releases import ReleaseClaims
+from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels, Selection
@@ -85,7 +86,7 @@ class ObjectSet(ABC):
         selection = Selection(filters, self.catalog, self.namespaces)
         with_gaps = (gap.namespace for gap in self.gaps if gap.namespace)
         selection.check_namespaces({*self.namespaces, *with_gaps}, f"the backup {self.name!r}")
-        return selection.with_claims(SavedReleaseClaims(self, salvage=salvage))
+        return selection.with_claims(saved_release_claims(self, salvage=salvage))
 
     def select(self, selection: Selection) -> Iterator[Entry]:
         wanted = [name for name in self.namespaces if selection.wants_namespace(name)]
@@ -94,30 +95,16 @@ class ObjectSet(ABC):
             yield from filter(selection.wants_object, self.entries(type, only))
 
 
-class SavedReleaseClaims(ReleaseClaims):
-    """Reads a namespace's StatefulSets when it is first asked about a claim there."""
+def saved_release_claims(*sets: ObjectSet, salvage: bool = False) -> ReleaseClaims:
+    """Find the claims of Helm releases by the StatefulSets among these objects."""
 
-    def __init__(self, *sets: ObjectSet, salvage: bool = False) -> None:
-        super().__init__()
-        self._sets, self._salvage = sets, salvage
-        self._read: set[str] = set()
+    def load(namespace: str) -> Iterator[tuple[Entry, Manifest]]:
+        for objects in sets:
+            entries = (e for e in objects.entries(STATEFUL_SETS, namespace) if e.release)
+            for entry, body in objects.read(entries, (lambda *_: None) if salvage else None):
+                yield entry, checked_manifest(entry, body)
 
-    def release_of(self, entry: Entry) -> str:
-        if claim_stem(entry) and entry.namespace not in self._read:
-            for objects in self._sets:
-                self._read_sets(objects, entry.namespace)
-            self._read.add(entry.namespace)
-        return super().release_of(entry)
-
-    def _read_sets(self, objects: ObjectSet, namespace: str) -> None:
-        for entry in objects.entries(STATEFUL_SETS, namespace):
-            if not entry.release:
-                continue
-            try:
-                self.add_set(entry, objects.manifest(entry))
-            except DamagedError:
-                if not self._salvage:
-                    raise
+    return ReleaseClaims(load)
 
 
 def checked_manifest(entry: Entry, body: bytes) -> Manifest:

@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase, translate
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.identity import Entry, ResourceType
-from kbackup._kube.releases import STATEFUL_SETS, ReleaseClaims
+from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.selectors import Selector
+from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.volumes import MOVER_LABEL

@@ -16,10 +16,10 @@ from kbackup._base.threads import map_each
 from kbackup._base.times import now
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import ResourceType
-from kbackup._rescue.history import History, Metadata
+from kbackup._kube.metadata import Metadata
+from kbackup._kube.types.constants import LEASES
+from kbackup._rescue.history import History
 from kbackup._rescue.search import first_where, spread
-
-LEASES = ResourceType("coordination.k8s.io", "v1", "leases", "Lease", namespaced=True)
 
 _SECOND = timedelta(seconds=1)
 # The API server renews its Lease every 10 s, and a leader its own every 2 s.

@@ -15,15 +15,11 @@ from kbackup._cluster.lists import current_revision, name_selector, pages
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, decode
+from kbackup._kube.types.constants import API_SERVICES, CRDS
+from kbackup._kube.types.definitions import defined_by
 from kbackup._model.results import Gap
 from kbackup._rescue.history import History
 
-CRDS = ResourceType(
-    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False
-)
-API_SERVICES = ResourceType("apiregistration.k8s.io", "v1", "apiservices", "APIService", False)
-
-_VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "update", "watch")
 # Where there are several API servers, each waits 5 s before it serves a new type.
 _SERVED_WITHIN_SECONDS = 30
 _DELETED = (
@@ -51,7 +47,7 @@ class Definitions:
 
     def adopt(self, crd: Manifest) -> ResourceType | None:
         """Add the type of a CRD from another revision."""
-        if type := _type_of(crd):
+        if type := defined_by(crd):
             self.catalog = self.catalog.joined([type])
             if type.id not in self.present:
                 self.deleted.setdefault(type.id, crd)
@@ -144,7 +140,7 @@ def _compare_crds(found: Definitions, revision: int) -> None:
     for manifest in map_each(
         lambda name: _crd_at(history, name, revision), unlisted, history.scope.client.concurrency
     ):
-        if type := _type_of(manifest):
+        if type := defined_by(manifest):
             types.append(type)
             if type.id not in present:
                 found.deleted[type.id] = manifest
@@ -155,27 +151,6 @@ def _crd_at(history: History, name: str, revision: int) -> Manifest:
     query = {"fieldSelector": name_selector(name)}
     listed = pages(history.scope.client.transport, CRDS, revision=str(revision), query=query)
     return next(decode(body) for page in listed for _, body in page.objects)
-
-
-def _type_of(crd: Manifest) -> ResourceType | None:
-    """The type as discovery would list it, in its storage version if that is served."""
-    spec, names = crd["spec"], crd["spec"]["names"]
-    served = sorted((v for v in spec["versions"] if v["served"]), key=lambda v: not v["storage"])
-    if not served:
-        return None
-    aliases = {names.get("singular"), *names.get("shortNames", ())} - {names["kind"].lower(), None}
-    return ResourceType(
-        group=spec["group"],
-        version=served[0]["name"],
-        resource=names["plural"],
-        kind=names["kind"],
-        namespaced=spec["scope"] == "Namespaced",
-        verbs=_VERBS,
-        versions=tuple(version["name"] for version in served),
-        aliases=tuple(sorted(aliases)),
-        categories=tuple(names.get("categories", ())),
-        has_status="status" in (served[0].get("subresources") or {}),
-    )
 
 
 def _served_groups(history: History, revision: int) -> set[str]:

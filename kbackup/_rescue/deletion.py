@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from kbackup._base.threads import map_each
-from kbackup._rescue.history import Metadata
+from kbackup._kube.metadata import Metadata
 from kbackup._rescue.search import backwards, first_where, spread
 
 Look = Callable[[int], list[Metadata] | None]

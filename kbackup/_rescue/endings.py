@@ -20,8 +20,8 @@ from kbackup._cluster.transport import Transport
 from kbackup._kube.controllers import SHORT_LIVED_KINDS
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import index_items
+from kbackup._kube.metadata import Metadata, metadata_of
 from kbackup._kube.releases import status_of
-from kbackup._rescue.history import Metadata, metadata_of
 from kbackup._rescue.search import backwards, first_where, spread
 
 # The least that the server takes. Nothing else marks the end of what a watch replays.

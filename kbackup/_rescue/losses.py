@@ -9,15 +9,17 @@ from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._kube.controllers import is_default_account
 from kbackup._kube.identity import NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig
+from kbackup._kube.metadata import Metadata, metadata_of
+from kbackup._kube.types.constants import VOLUMES
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import Problem, identify
-from kbackup._rescue.history import History, Metadata, metadata_of
+from kbackup._rescue.history import History
 
 log = logging.getLogger("kbackup")
 
-_VOLUMES = ResourceType("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
 # Up to this many cluster-scoped objects are fetched by name, which a tenant may do too.
 _FEW_OBJECTS = 8
 
@@ -109,8 +111,8 @@ def _compare(objects: ObjectSet, history: History) -> Losses:
 
 def _is_given(key: Key) -> bool:
     """Whether it is a namespace, or what each namespace gets."""
-    given = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
-    return key.qualified_kind == NAMESPACE or (key.qualified_kind, key.name) in given
+    is_root_ca = (key.qualified_kind, key.name) == ("ConfigMap", "kube-root-ca.crt")
+    return key.qualified_kind == NAMESPACE or is_root_ca or is_default_account(key)
 
 
 def _present(
@@ -143,14 +145,14 @@ def _judge_volume(losses: Losses, key: Key, objects: ObjectSet, client: Client) 
     if not (name := dig(claim, "spec", "volumeName")):
         return
     try:
-        live = client.get(_VOLUMES, "", name)
+        live = client.get(VOLUMES, "", name)
     except ClusterError:
         losses.warnings.append(
             f"The volume {name} of the {key} cannot be read. If its reclaim policy was Delete, "
             "its disk is probably destroyed; if Retain, an administrator must rebind it."
         )
         return
-    volume = live or _saved(objects, Key.of(_VOLUMES.kind, name))
+    volume = live or _saved(objects, Key.of(VOLUMES.kind, name))
     policy = dig(volume, "spec", "persistentVolumeReclaimPolicy")
     is_held = dig(live, "spec", "claimRef", "uid") == dig(claim, "metadata", "uid")
     losses.needs_rebinding |= is_held

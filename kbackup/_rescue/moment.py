@@ -10,12 +10,14 @@ from kbackup._base.threads import map_each
 from kbackup._base.times import now, rough_duration, timestamp
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import is_glob
-from kbackup._kube.identity import NAMESPACES, Key, ResourceType
+from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.metadata import Metadata
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.results import Gap
 from kbackup._rescue.clock import Clock
 from kbackup._rescue.deletion import Deletion, DeletionSearch
 from kbackup._rescue.endings import Place, Version
-from kbackup._rescue.history import History, Metadata
+from kbackup._rescue.history import History
 
 RUN_UP = timedelta(minutes=5)
 SNAPSHOT_ADVICE = "What is older can be had from an etcd snapshot: kbackup import snapshot.db"

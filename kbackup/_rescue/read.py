@@ -22,15 +22,15 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._kube.catalog import Catalog, is_glob
-from kbackup._kube.identity import NAMESPACES, Key, ResourceType, is_builtin_group
-from kbackup._kube.releases import STATEFUL_SETS
+from kbackup._kube.controllers import MADE_BY_CONTROLLERS
+from kbackup._kube.identity import Key, ResourceType, is_builtin_group
+from kbackup._kube.types.constants import CRDS, LEASES, NAMESPACES, STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap, Source
 from kbackup._model.selection import NamespaceLabels, Selection
-from kbackup._rescue.clock import LEASES
-from kbackup._rescue.definitions import CRDS, Definitions, read_definitions
+from kbackup._rescue.definitions import Definitions, read_definitions
 from kbackup._rescue.history import History
 from kbackup._rescue.moment import Chooser, Moment
 from kbackup._rescue.run_up import Body, RunUp, first_deletion
@@ -48,13 +48,6 @@ _HARDEST_TO_MAKE_AGAIN = (
     "configmaps",
     CRDS.id,
     NAMESPACES.id,
-)
-_MADE_BY_CONTROLLERS = (
-    "controllerrevisions.apps",
-    "replicasets.apps",
-    "pods",
-    "endpoints",
-    "endpointslices.discovery.k8s.io",
 )
 
 
@@ -288,8 +281,8 @@ def _past_scope(
 def _urgency(type: ResourceType) -> tuple[int, int]:
     if type.id in _HARDEST_TO_MAKE_AGAIN:
         return 0, _HARDEST_TO_MAKE_AGAIN.index(type.id)
-    if type.id in _MADE_BY_CONTROLLERS:
-        return 3, _MADE_BY_CONTROLLERS.index(type.id)
+    if type.id in MADE_BY_CONTROLLERS:
+        return 3, MADE_BY_CONTROLLERS.index(type.id)
     return (2 if is_builtin_group(type.group) else 1), 0
 
 

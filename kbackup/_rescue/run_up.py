@@ -22,6 +22,7 @@ from kbackup._cluster.lists import name_selector, pages
 from kbackup._kube.controllers import is_spent_hook
 from kbackup._kube.identity import API_SERVICE, CRD, NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import decode, dig
+from kbackup._kube.metadata import metadata_of
 from kbackup._kube.releases import is_history, status_of
 from kbackup._kube.snapshots import SNAPSHOT_CONTENT
 from kbackup._model.objects import ObjectSet
@@ -30,7 +31,6 @@ from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
 from kbackup._rescue.definitions import Definitions
 from kbackup._rescue.endings import Place, Version
-from kbackup._rescue.history import metadata_of
 from kbackup._rescue.moment import Moment
 from kbackup._rescue.sweep import Sweep
 

@@ -12,7 +12,8 @@ from kbackup._capture.listing import reason_of
 from kbackup._capture.revision import read_counter
 from kbackup._capture.scope import Scope
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import NAMESPACES, ResourceType
+from kbackup._kube.identity import ResourceType
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection

@@ -14,16 +14,13 @@ from kbackup._kube.identity import (
     ResourceType,
 )
 from kbackup._kube.manifests import Manifest, decode, dig, each, encode
+from kbackup._kube.types.constants import ACCESS_REVIEWS, SELF_REVIEWS
 from kbackup._restore.types import LiveObject
 from kbackup._rules.engine import RuleEngine
 
 BINDINGS, ROLES = (ROLE_BINDING, CLUSTER_ROLE_BINDING), (ROLE, CLUSTER_ROLE)
 
 _RBAC = "rbac.authorization.k8s.io"
-_WHO = ResourceType("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", False)
-_MAY = ResourceType(
-    "authorization.k8s.io", "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview", False
-)
 _ADMIN = Key.of(CLUSTER_ROLE, "cluster-admin")
 
 
@@ -88,7 +85,7 @@ class Caller:
         needed.append({"verb": verb, "resource": f"{role.kind.lower()}s", "name": role.name})
         for attributes in needed:
             asked = {"group": _RBAC, "namespace": key.namespace, **attributes}
-            status = self._review(_MAY, spec={"resourceAttributes": asked})
+            status = self._review(ACCESS_REVIEWS, spec={"resourceAttributes": asked})
             reason = dig(status, "reason") or ""
             if not dig(status, "allowed") or any(_as_cited(each) in reason for each in at_stake):
                 return False
@@ -124,7 +121,7 @@ class Caller:
 
     @cached_property
     def _user(self) -> Manifest | None:
-        user: Manifest | None = dig(self._review(_WHO), "userInfo")
+        user: Manifest | None = dig(self._review(SELF_REVIEWS), "userInfo")
         return user
 
     def _review(self, type: ResourceType, **fields: Manifest) -> Manifest | None:

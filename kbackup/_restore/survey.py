@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kbackup._cluster.client import Client
 from kbackup._cluster.listing import scan
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.controllers import MAKES
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT
@@ -28,21 +29,6 @@ HOLD_DATA = (
 HOLD_OBJECTS = (NAMESPACE, CRD)
 """The kinds whose contents are deleted with them, whatever the propagation policy."""
 
-LEASES = "leases.coordination.k8s.io"
-_REVISIONS, _SLICES = "controllerrevisions.apps", "endpointslices.discovery.k8s.io"
-MAKES = {
-    "deployments.apps": ("replicasets.apps",),
-    "replicasets.apps": ("pods",),
-    "replicationcontrollers": ("pods",),
-    "statefulsets.apps": ("pods", _REVISIONS),
-    "daemonsets.apps": ("pods", _REVISIONS),
-    "cronjobs.batch": ("jobs.batch",),
-    "jobs.batch": ("pods",),
-    "services": (_SLICES,),
-}
-"""The dependents that each of Kubernetes' own controllers makes, and makes again."""
-INERT = (_REVISIONS, _SLICES)
-"""Those that do nothing without their owner. A namespace's admin may not delete them."""
 
 # Beyond this many namespaces, one scan of the whole cluster is cheaper.
 _FEW_NAMESPACES = 3

@@ -15,8 +15,6 @@ from kbackup._model.results import Action, FieldChange, Verb
 from kbackup.rules import Phase
 
 CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
-ADOPTED = ("replicasets.apps", "controllerrevisions.apps", "pods")
-"""The types that a workload adopts, and lets go, by its selector."""
 
 _ACTION_FIELDS = tuple(Action.model_fields)
 _ACTION_SLOTS = (

@@ -7,7 +7,7 @@ from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.identity import CRD, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
-from kbackup._kube.releases import STATEFUL_SETS
+from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.selection import Selection
 from kbackup._scheduling.volume_rights import Rights

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from kbackup._base.text import some_of
-from kbackup._kube.identity import PODS, Entry, Key
+from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, each, key_of
+from kbackup._kube.types.constants import CLAIMS, PODS
 from kbackup._model.results import Gap, data_gap
 from kbackup._model.volumes import Method
-from kbackup._volumes.objects import CLAIMS
 from kbackup._volumes.users import (
     WORKLOAD_KINDS,
     Workload,

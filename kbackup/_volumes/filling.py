@@ -11,7 +11,8 @@ from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
-from kbackup._kube.identity import PODS, Key
+from kbackup._kube.identity import Key
+from kbackup._kube.types.constants import PODS
 from kbackup._model.results import Source
 from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._volumes import repositories

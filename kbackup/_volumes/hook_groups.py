@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from kbackup._cluster.client import Client
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig, each, key_of
+from kbackup._kube.types.constants import CLAIMS
 from kbackup._volumes.hooks import PodHooks
-from kbackup._volumes.objects import CLAIMS
 from kbackup._volumes.users import claims_of, is_active
 
 

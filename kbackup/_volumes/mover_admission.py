@@ -6,8 +6,8 @@ from functools import partial
 from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import PODS
 from kbackup._kube.manifests import Manifest
+from kbackup._kube.types.constants import PODS
 from kbackup._volumes.mover_pod import Access, Identity, Task, mover_pod
 from kbackup._volumes.mover_resources import Room
 from kbackup._volumes.objects import VolumeError, create

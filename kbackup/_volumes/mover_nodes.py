@@ -5,22 +5,14 @@ import contextlib
 from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
-from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.selectors import Selector
+from kbackup._kube.types.constants import CLAIMS, NODES, PODS, VOLUMES
 from kbackup._model.volumes import MOVER_LABEL
 from kbackup._volumes.mover_pod import Task
-from kbackup._volumes.objects import (
-    CLAIMS,
-    VOLUMES,
-    VolumeError,
-    get_if_allowed,
-    listed,
-    listed_if_allowed,
-)
+from kbackup._volumes.objects import VolumeError, get_if_allowed, listed, listed_if_allowed
 from kbackup._volumes.users import claims_of, is_active
 
-_NODES = ResourceType("", "v1", "nodes", "Node", namespaced=False)
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _PROVISIONER = (
     "volume.kubernetes.io/storage-provisioner",
@@ -88,7 +80,7 @@ def _nodes_with_files(client: Client, task: Task) -> set[str]:
 def _only_node_for(client: Client, spec: Manifest) -> str:
     if name := spec.get("nodeName"):
         return str(name)
-    nodes = [node for node in listed_if_allowed(client, _NODES) or () if _suits(node, spec)]
+    nodes = [node for node in listed_if_allowed(client, NODES) or () if _suits(node, spec)]
     return str(nodes[0]["metadata"]["name"]) if len(nodes) == 1 else ""
 
 

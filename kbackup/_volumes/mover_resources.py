@@ -7,15 +7,13 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from kbackup._cluster.client import Client
-from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.quotas import PodCost, resource_name
+from kbackup._kube.types.constants import LIMIT_RANGES, QUOTAS
 from kbackup._volumes.mover_patch import container_of
 from kbackup._volumes.objects import listed_if_allowed
 
-_RANGES = ResourceType("", "v1", "limitranges", "LimitRange", namespaced=True)
-_QUOTAS = ResourceType("", "v1", "resourcequotas", "ResourceQuota", namespaced=True)
 _MI = 2**20
 _ANY = Decimal("Infinity")
 
@@ -47,7 +45,7 @@ class Room:
 
     @classmethod
     def of(cls, client: Client, namespace: str) -> "Room":
-        return cls(*(listed_if_allowed(client, t, namespace) or [] for t in (_RANGES, _QUOTAS)))
+        return cls(*(listed_if_allowed(client, t, namespace) or [] for t in (LIMIT_RANGES, QUOTAS)))
 
     def fit(
         self, pod: Manifest, *, is_alone: bool, with_limits: bool, is_frugal: bool = False

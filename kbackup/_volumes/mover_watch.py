@@ -9,15 +9,14 @@ from typing import NamedTuple
 from kbackup._base.threads import pause
 from kbackup._cluster.client import Client, path_of
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest, dig, each
+from kbackup._kube.pods import is_finished
+from kbackup._kube.types.constants import CLAIMS, JOBS, PODS
 from kbackup._volumes.mover_admission import FullNodeError, RefusedError
 from kbackup._volumes.mover_output import Output
 from kbackup._volumes.mover_patch import CONTAINER, container_of
 from kbackup._volumes.mover_pod import NAME_LABEL, Task, user_of
-from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning, listed, patch
-
-JOBS = ResourceType("batch", "v1", "jobs", "Job", namespaced=True)
+from kbackup._volumes.objects import VolumeError, last_warning, listed, patch
 
 # The Job's deadline stays this far ahead while kbackup lives, so that it ends soon after a kill -9.
 DEADLINE_AHEAD_SECONDS = 120
@@ -128,7 +127,7 @@ class MoverWatch:
             return Finished(ended["exitCode"], Output.of(ended.get("message") or ""))
         if pod["metadata"].get("deletionTimestamp"):
             raise VolumeError("its mover's Pod was deleted")
-        if dig(pod, "status", "phase") in ("Failed", "Succeeded"):
+        if is_finished(pod):
             raise VolumeError(f"its mover did not run: {dig(pod, 'status', 'message')}")
         if "running" in state:
             self._follow_log(pod)

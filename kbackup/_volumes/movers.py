@@ -11,13 +11,13 @@ from kbackup._base.errors import ClusterError, UsageError
 from kbackup._base.threads import despite_cancellation, finishes_within, pause, poll, run_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import PODS, ResourceType
 from kbackup._kube.manifests import Manifest
+from kbackup._kube.types.constants import JOBS, PODS, SECRETS
 from kbackup._model.volumes import MOVER_LABEL
 from kbackup._volumes.mover_admission import Admission, RefusedError
 from kbackup._volumes.mover_nodes import node_for
 from kbackup._volumes.mover_pod import NAME_LABEL, Access, Task, mover_pod
-from kbackup._volumes.mover_watch import DEADLINE_AHEAD_SECONDS, JOBS, Finished, MoverWatch
+from kbackup._volumes.mover_watch import DEADLINE_AHEAD_SECONDS, Finished, MoverWatch
 from kbackup._volumes.objects import VolumeError, create, delete, listed, patch
 
 log = logging.getLogger("kbackup")
@@ -25,7 +25,6 @@ log = logging.getLogger("kbackup")
 Renew = Callable[[], dict[str, str]]
 """Returns the files of a mover's Secret that are due to change."""
 
-_SECRETS = ResourceType("", "v1", "secrets", "Secret", namespaced=True)
 # How long a finished Job stays, should kbackup not be there to delete it.
 _TTL_SECONDS = 60
 _GONE_SECONDS = 90
@@ -117,7 +116,7 @@ class Movers:
         """Look at the user's Secret. It may be missing, or hold more than a variable can."""
         name = self.access.secret
         try:
-            secret = self.client.get(_SECRETS, namespace, name) if name else {}
+            secret = self.client.get(SECRETS, namespace, name) if name else {}
         except ApiError:  # The kubelet will tell.
             return self.access
         if secret is None:
@@ -185,7 +184,7 @@ class Movers:
         metadata = _metadata(task) | {"ownerReferences": [owner]}
         try:
             secret = {"metadata": metadata, "stringData": task.variables | task.files}
-            create(self.client, _SECRETS, secret)
+            create(self.client, SECRETS, secret)
         except ApiError as error:  # A webhook's message could quote the credentials.
             is_plain = error.status in (403, 409) and "webhook" not in error.message
             said = error.message if is_plain else ""
@@ -196,7 +195,7 @@ class Movers:
 
     def _update_secret(self, task: Task, files: dict[str, str]) -> None:
         try:
-            patch(self.client, _SECRETS, task.namespace, task.name, {"stringData": files})
+            patch(self.client, SECRETS, task.namespace, task.name, {"stringData": files})
         except ApiError as error:  # It can still run again with them, once the old ones fail.
             log.warning("Cannot renew the credentials of %s (HTTP %s).", task.name, error.status)
 
@@ -215,7 +214,7 @@ class Movers:
 
         def is_gone() -> bool:
             found = (
-                listed(self.client, t, namespace, labelSelector=selector) for t in (PODS, _SECRETS)
+                listed(self.client, t, namespace, labelSelector=selector) for t in (PODS, SECRETS)
             )
             return not any(found)
 

@@ -8,10 +8,7 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import pages
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, encode
-
-CLAIMS = ResourceType("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", namespaced=True)
-VOLUMES = ResourceType("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
-_EVENTS = ResourceType("", "v1", "events", "Event", namespaced=True)
+from kbackup._kube.types.constants import EVENTS
 
 
 class VolumeError(Error):
@@ -102,7 +99,7 @@ def last_warning(client: Client, about: Manifest) -> str:
     metadata = about["metadata"]
     selector = f"involvedObject.uid={metadata['uid']},type=Warning"
     try:
-        events = listed(client, _EVENTS, metadata["namespace"], fieldSelector=selector)
+        events = listed(client, EVENTS, metadata["namespace"], fieldSelector=selector)
     except ApiError:
         return ""
     newest = max(events, key=lambda each: each.get("lastTimestamp") or "", default=None)

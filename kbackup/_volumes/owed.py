@@ -18,8 +18,8 @@ from kbackup._base.text import counted
 from kbackup._base.threads import map_each, poll, run_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.lists import pages
-from kbackup._kube.identity import PODS
 from kbackup._kube.manifests import Manifest, decode, key_of
+from kbackup._kube.types.constants import PODS
 from kbackup._model.results import Source, is_same_cluster
 from kbackup._volumes.hooks import PodHooks, run_hook
 from kbackup._volumes.objects import VolumeError

@@ -21,8 +21,9 @@ from kbackup._base.threads import (
 )
 from kbackup._cluster.client import Client
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import PODS, Entry, Key
+from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, dig, key_of
+from kbackup._kube.types.constants import CLAIMS, PODS, SNAPSHOTS
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap, data_gap
 from kbackup._model.volumes import UNFILLED, Consistency, Method, SavedVolume, SavingOptions
@@ -32,9 +33,9 @@ from kbackup._volumes.file_saving import FileSaver, ToSave
 from kbackup._volumes.files import Files
 from kbackup._volumes.hook_groups import Group, grouped, hooks_of
 from kbackup._volumes.hooks import PodHooks
-from kbackup._volumes.objects import CLAIMS, VolumeError, listed
+from kbackup._volumes.objects import VolumeError, listed
 from kbackup._volumes.owed import Ledger
-from kbackup._volumes.snapshots import SNAPSHOTS, Snapshots
+from kbackup._volumes.snapshots import Snapshots
 from kbackup._volumes.users import Workload, is_active, users_of, writers_of
 from kbackup.stores import Store
 

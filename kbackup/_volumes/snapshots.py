@@ -12,17 +12,15 @@ from kbackup._base.text import some_of
 from kbackup._base.threads import despite_cancellation, poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.identity import Key, ResourceType
+from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.snapshots import handle_of
+from kbackup._kube.types.constants import SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS, VOLUMES
 from kbackup._model.volumes import MOVER_LABEL, SavedVolume
-from kbackup._volumes.objects import VOLUMES, VolumeError, create, delete, listed, patch
+from kbackup._volumes.objects import VolumeError, create, delete, listed, patch
 
 GROUP = "snapshot.storage.k8s.io"
-SNAPSHOTS = ResourceType(GROUP, "v1", "volumesnapshots", "VolumeSnapshot", namespaced=True)
-CONTENTS = ResourceType(GROUP, "v1", "volumesnapshotcontents", "VolumeSnapshotContent", False)
-_CLASSES = ResourceType(GROUP, "v1", "volumesnapshotclasses", "VolumeSnapshotClass", False)
 
 VELERO_CLASS = "velero.io/csi-volumesnapshot-class"
 _DEFAULT_CLASS = "snapshot.storage.kubernetes.io/is-default-class"
@@ -68,8 +66,8 @@ class Snapshots:
         self._contents.add(name)
         try:
             kept = {"metadata": {"labels": _LABELS}, "spec": {"deletionPolicy": "Retain"}}
-            patch(self._client, CONTENTS, "", name, kept)
-            content = self._client.get(CONTENTS, "", name)
+            patch(self._client, SNAPSHOT_CONTENTS, "", name, kept)
+            content = self._client.get(SNAPSHOT_CONTENTS, "", name)
         except ApiError as error:
             self._contents.discard(name)
             raise VolumeError(f"its snapshot would go with the namespace: {error}") from error
@@ -105,7 +103,7 @@ class Snapshots:
 
     @cached_property
     def _classes(self) -> list[Manifest]:
-        return listed(self._client, _CLASSES)
+        return listed(self._client, SNAPSHOT_CLASSES)
 
     def _class_for(self, claim: Manifest) -> str:
         volume = self._client.get(VOLUMES, "", claim["spec"]["volumeName"])
@@ -189,7 +187,7 @@ def provide(
     if client.get(SNAPSHOTS, key.namespace, key.name) is None:
         # A content that an earlier restore left is bound to that one's VolumeSnapshot for good.
         withdraw(client, claim, volume)
-        if not poll(lambda: client.get(CONTENTS, "", key.name) is None, seconds):
+        if not poll(lambda: client.get(SNAPSHOT_CONTENTS, "", key.name) is None, seconds):
             raise VolumeError(f"the VolumeSnapshotContent {key.name} does not go away")
         spec = {
             "deletionPolicy": "Retain",
@@ -198,9 +196,13 @@ def provide(
             "sourceVolumeMode": mode or "Filesystem",
             "volumeSnapshotRef": {"name": key.name, "namespace": key.namespace},
         }
-        if volume.snapshot_class and client.get(_CLASSES, "", volume.snapshot_class):
+        if volume.snapshot_class and client.get(SNAPSHOT_CLASSES, "", volume.snapshot_class):
             spec["volumeSnapshotClassName"] = volume.snapshot_class  # It may name the credentials.
-        create(client, CONTENTS, {"metadata": {"name": key.name, "labels": _LABELS}, "spec": spec})
+        create(
+            client,
+            SNAPSHOT_CONTENTS,
+            {"metadata": {"name": key.name, "labels": _LABELS}, "spec": spec},
+        )
         source = {"volumeSnapshotContentName": key.name}
         create(client, SNAPSHOTS, {"metadata": _metadata(key), "spec": {"source": source}})
     _await(client, key, "ready", seconds, seconds, tell)
@@ -210,15 +212,15 @@ def withdraw(client: Client, claim: Key, volume: SavedVolume) -> None:
     """Remove what `provide` made. The snapshot itself stays."""
     key = _source(claim, volume)
     delete(client, SNAPSHOTS, key.namespace, key.name)
-    delete(client, CONTENTS, "", key.name)
+    delete(client, SNAPSHOT_CONTENTS, "", key.name)
 
 
 def delete_snapshot(client: Client, content: str, seconds: float = _DELETED_SECONDS) -> str:
     """Have the driver delete a snapshot. Returns why that is not known to have worked, or ""."""
-    found = client.get(CONTENTS, "", content)
+    found = client.get(SNAPSHOT_CONTENTS, "", content)
     if found is None:
         return f"its VolumeSnapshotContent {content} is gone"
-    patch(client, CONTENTS, "", content, {"spec": {"deletionPolicy": "Delete"}})
-    delete(client, CONTENTS, "", content, uid=found["metadata"]["uid"])
-    is_gone = poll(lambda: client.get(CONTENTS, "", content) is None, seconds)
+    patch(client, SNAPSHOT_CONTENTS, "", content, {"spec": {"deletionPolicy": "Delete"}})
+    delete(client, SNAPSHOT_CONTENTS, "", content, uid=found["metadata"]["uid"])
+    is_gone = poll(lambda: client.get(SNAPSHOT_CONTENTS, "", content) is None, seconds)
     return "" if is_gone else f"its driver has not yet deleted {content}"

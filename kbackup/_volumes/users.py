@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig, each, key_of
+from kbackup._kube.pods import claim_stems, is_finished, stem_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._model.volumes import MOVER_LABEL
 
@@ -27,7 +28,7 @@ def claims_of(spec: Manifest | None) -> dict[str, str]:
 
 def is_active(pod: Manifest) -> bool:
     """Whether it is an application's Pod, and runs or is going to."""
-    is_over = dig(pod, "status", "phase") in ("Succeeded", "Failed")
+    is_over = is_finished(pod)
     return not is_over and MOVER_LABEL not in (pod["metadata"].get("labels") or {})
 
 
@@ -90,11 +91,7 @@ def pod_template(manifest: Manifest) -> Manifest:
 def workload_for(claim: str, manifest: Manifest) -> Workload | None:
     """The workload, if its Pods mount the claim."""
     template, name = pod_template(manifest), manifest["metadata"]["name"]
-    volume = claims_of(template.get("spec")).get(claim)
-    stem, _, ordinal = claim.rpartition("-")
-    for own in each(manifest, "spec", "volumeClaimTemplates", "metadata"):
-        if ordinal.isdecimal() and stem == f"{own.get('name')}-{name}":
-            volume = own["name"]
+    volume = claim_stems(manifest).get(stem_of(claim)) or claims_of(template.get("spec")).get(claim)
     labels = dig(template, "metadata", "labels") or {}
     return Workload(template["spec"], volume, name=name, labels=labels) if volume else None
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kbackup._kube.metadata import Metadata
 from kbackup._rescue.clock import Bracket
 from kbackup._rescue.deletion import DeletionSearch
-from kbackup._rescue.history import Metadata
 from kbackup._rescue.search import spread
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)

@@ -14,7 +14,8 @@ from kbackup._base.errors import DamagedError, NotFoundError, UsageError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import NAMESPACES, Entry
+from kbackup._kube.identity import Entry
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.results import Gap
 
 

@@ -10,7 +10,7 @@ from kbackup._archive.log.replay import Losses, State, last_known
 from kbackup._archive.records import Blob
 from kbackup._kube.identity import Entry, Key
 from kbackup._model.filters import Filters
-from kbackup._model.objects import SavedReleaseClaims
+from kbackup._model.objects import saved_release_claims
 from kbackup._model.results import hides
 from kbackup._model.selection import Selection
 
@@ -60,7 +60,7 @@ class Span:
         selection = Selection(filters, catalog, namespaces)
         if not (self.losses.gaps or self.first.gaps or self.last.gaps):
             selection.check_namespaces(namespaces, f"the backup {self.first.name!r} at that time")
-        return selection.with_claims(SavedReleaseClaims(self.first, self.last, salvage=True))
+        return selection.with_claims(saved_release_claims(self.first, self.last, salvage=True))
 
     def transitions(self) -> Iterator[Transition]:
         """Yield them oldest first, without those of a status alone. Call it once."""

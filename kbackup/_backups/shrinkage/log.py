@@ -14,7 +14,7 @@ from kbackup._base.times import timestamp
 from kbackup._kube.controllers import SHORT_LIVED_KINDS
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._model.filters import Filters
-from kbackup._model.objects import ObjectSet, SavedReleaseClaims
+from kbackup._model.objects import ObjectSet, saved_release_claims
 from kbackup._model.selection import Selection
 
 # Both are counted back from the log's end. Before the second, only bases are compared.
@@ -108,7 +108,7 @@ def matcher(objects: ObjectSet, filters: Sequence[Filters]) -> Callable[[Entry],
 
 def lenient_selection(objects: ObjectSet, filters: Filters) -> Selection:
     selection = Selection(filters, objects.catalog, objects.namespaces, lenient=True)
-    return selection.with_claims(SavedReleaseClaims(objects, salvage=True))
+    return selection.with_claims(saved_release_claims(objects, salvage=True))
 
 
 def _covered_before(timeline: Timeline, moment: datetime) -> datetime:

@@ -3,7 +3,6 @@
 from kbackup._kube.builtin_kinds import BUILTIN_TYPES
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import ResourceType, is_builtin_group, split_api_version
-from kbackup._kube.manifests import Manifest, dig, each
 
 CONVERT = "convert its manifest, as with `kubectl convert`, and import that"
 
@@ -55,30 +54,3 @@ def why_unserved(group: str, kind: str) -> str:
     if kind == "PodSecurityPolicy":
         return "Kubernetes 1.25 removed it, in favour of Pod Security admission"
     return "it is part of Kubernetes, but absent from some releases or off by default"
-
-
-def defined_by(definition: Manifest) -> ResourceType | None:
-    spec = definition.get("spec")
-    group, kind, plural = (
-        dig(spec, "group"),
-        dig(spec, "names", "kind"),
-        dig(spec, "names", "plural"),
-    )
-    version = next((v.get("name") for v in each(spec, "versions")), None) or dig(spec, "version")
-    aliases, categories = (
-        dig(spec, "names", field) or [] for field in ("shortNames", "categories")
-    )
-    if not all(
-        isinstance(text, str) for text in (group, kind, plural, version, *aliases, *categories)
-    ):
-        return None
-    namespaced = dig(spec, "scope") != "Cluster"
-    return ResourceType(
-        group,
-        version,
-        plural,
-        kind,
-        namespaced,
-        aliases=tuple(aliases),
-        categories=tuple(categories),
-    )

@@ -16,6 +16,7 @@ from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.listing import scan
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.controllers import INERT, MAKES
 from kbackup._kube.identity import NAMESPACE, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.selectors import Selector
@@ -23,8 +24,6 @@ from kbackup._restore.apply.owners import on_conflict
 from kbackup._restore.apply.writer import Writer, WriteRequest, key_in
 from kbackup._restore.survey import (
     HOLD_OBJECTS,
-    INERT,
-    MAKES,
     Item,
     Survey,
     is_cluster_made,

@@ -5,9 +5,9 @@ import time
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import pause
 from kbackup._cluster.client import Client
-from kbackup._kube.identity import PODS
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.selectors import Selector
+from kbackup._kube.types.constants import PODS
 from kbackup._restore.types import Decision
 from kbackup._volumes.hook_annotations import AFTER_RESTORE, Hook, hook_in
 from kbackup._volumes.hooks import run_hook

@@ -10,6 +10,7 @@ from kbackup._kube.fields import differences
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, clone, each
 from kbackup._kube.normalization import respelled
+from kbackup._kube.types.constants import JOBS
 from kbackup._model.redaction import shown_changes
 from kbackup._restore.apply.check import Checked, check_patch, describe_altered
 from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
@@ -22,7 +23,6 @@ from kbackup._rules.update import status_for
 
 # Controllers answer within a second. Where there is none, waiting longer helps nobody.
 _WAIT_SECONDS = 10
-_JOBS = ResourceType("batch", "v1", "jobs", "Job", namespaced=True)
 
 
 @dataclass
@@ -179,7 +179,7 @@ class ObjectWrite:
         """Name the restored Jobs. A CronJob would wait for ever for one with a stale UID."""
         namespace, active = self.prepared.key.namespace, []
         for reference in each(status, "active"):
-            if job := self.writer.read(_JOBS, Key.of("Job.batch", reference["name"], namespace)):
+            if job := self.writer.read(JOBS, Key.of("Job.batch", reference["name"], namespace)):
                 own = {
                     name: job["metadata"][name] for name in ("namespace", "uid", "resourceVersion")
                 }

@@ -9,9 +9,11 @@ from kbackup._base.text import counted, some_of
 from kbackup._base.threads import uninterrupted
 from kbackup._cluster.errors import ApiError, UnreachableError
 from kbackup._cluster.listing import Found
-from kbackup._kube.identity import NAMESPACE, Key, ResourceType, is_builtin_group
+from kbackup._kube.controllers import ADOPTED
+from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector
+from kbackup._kube.types.constants import ENDPOINTS
 from kbackup._restore.apply.dependents import Dependents
 from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids
@@ -19,13 +21,12 @@ from kbackup._restore.apply.statefulset import STATEFUL_SETS, StatefulPods
 from kbackup._restore.apply.writer import WriteRequest
 from kbackup._restore.lockout import Caller
 from kbackup._restore.survey import tied_type
-from kbackup._restore.types import ADOPTED, Decision, Outcome, RestorePlan
+from kbackup._restore.types import Decision, Outcome, RestorePlan
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
 
 _HELD_BY_THE_OLD_ONE = ("already allocated", "HealthCheck NodePort", "already marked as default")
-_ENDPOINTS = ResourceType("", "v1", "endpoints", "Endpoints", namespaced=True)
 _TRANSIENT = Budget(tries=7)
 
 
@@ -204,7 +205,7 @@ def _obstacle(write: ObjectWrite, live: Manifest, caller: Caller) -> str:
         return "the right to create it again may come from this very binding; ask an administrator"
     try:
         key = write.prepared.key
-        if tied_type(key, live) == "endpoints" and write.writer.read(_ENDPOINTS, key):
+        if tied_type(key, live) == "endpoints" and write.writer.read(ENDPOINTS, key):
             return "Kubernetes would delete its hand-written Endpoints too"
         write.check_status_rights()
         trial_create(write, write.prepared.key.name)

@@ -6,16 +6,14 @@ from typing import Any
 from kbackup._base.text import counted
 from kbackup._base.threads import poll
 from kbackup._cluster.lists import pages
-from kbackup._kube.identity import PODS, ResourceType
+from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, drop
+from kbackup._kube.types.constants import PODS, REVISIONS
 from kbackup._restore.apply.owners import unless_deleted
 from kbackup._restore.apply.writer import Writer
 
 STATEFUL_SETS = "statefulsets.apps"
 
-_REVISIONS = ResourceType(
-    "apps", "v1", "controllerrevisions", "ControllerRevision", namespaced=True
-)
 _HASH = "controller-revision-hash"
 _HOLD = {"type": "OnDelete"}
 
@@ -36,9 +34,9 @@ class StatefulPods:
             return False
         for pod in orphans:
             self._label(PODS, pod, self._labels)
-        for revision in self._named(_REVISIONS, "[a-z0-9]{1,10}"):
+        for revision in self._named(REVISIONS, "[a-z0-9]{1,10}"):
             if not controller_of(revision):
-                self._label(_REVISIONS, revision, self._labels)
+                self._label(REVISIONS, revision, self._labels)
         body["spec"]["updateStrategy"] = dict(_HOLD)
         return True
 
@@ -96,7 +94,7 @@ class StatefulPods:
         return [name for name in old_labels if name not in self._labels]
 
     def _template_of(self, revision: str | None) -> Manifest | None:
-        found = self._client.get(_REVISIONS, self._namespace, revision) if revision else None
+        found = self._client.get(REVISIONS, self._namespace, revision) if revision else None
         template: Manifest | None = dig(found, "data", "spec", "template")
         return template
 

@@ -7,13 +7,14 @@ from kbackup._base.errors import ClusterError
 from kbackup._base.threads import map_each, poll
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, dig
+from kbackup._kube.types.constants import CLAIMS
 from kbackup._model.volumes import UNFILLED
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision, Outcome
 from kbackup._restore.volume_types import Filling, VolumePlan
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
-from kbackup._volumes.objects import CLAIMS, VolumeError, last_warning
+from kbackup._volumes.objects import VolumeError, last_warning
 
 LACKS_DATA = "its data has not arrived"
 

@@ -7,9 +7,10 @@ from kbackup._base.threads import map_each, poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import pages
-from kbackup._kube.identity import PODS, Key, ResourceType
+from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.selectors import Selector
+from kbackup._kube.types.constants import PODS
 from kbackup._model.progress import Meter
 from kbackup._model.results import Problem, identify
 

@@ -12,14 +12,15 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
 from kbackup._kube.catalog import is_glob
+from kbackup._kube.controllers import INERT
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
-from kbackup._model.objects import SavedReleaseClaims
+from kbackup._model.objects import saved_release_claims
 from kbackup._model.results import Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
 from kbackup._restore.plan.live import FEW_NAMESPACES
 from kbackup._restore.plan.select import Request
-from kbackup._restore.survey import HOLD_DATA, HOLD_OBJECTS, INERT
+from kbackup._restore.survey import HOLD_DATA, HOLD_OBJECTS
 from kbackup._restore.types import Decision, Delete, live_candidate
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
@@ -46,7 +47,7 @@ class AddedFinder:
         self._objects, self._inputs = request.objects, engine.inputs
         # Both ways, so that a glob also excludes the types that were defined since.
         catalog = self._objects.catalog.joined(self._inputs.live.catalog)
-        claims = SavedReleaseClaims(self._objects, salvage=self._inputs.options.salvage)
+        claims = saved_release_claims(self._objects, salvage=self._inputs.options.salvage)
         self._selections = [self._objects.own_selection.with_claims(claims), *request.selections]
         self._selections += [
             Selection(each.filters, catalog, self._objects.namespaces, lenient=True).with_claims(

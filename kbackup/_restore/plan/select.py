@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property, partial
 
-from kbackup._kube.identity import CRD, NAMESPACE, NAMESPACES, Entry, Key, ResourceType
+from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import NO_LABELS
 from kbackup._kube.references import GRANT_KINDS, granted_accounts
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.objects import ObjectSet
 from kbackup._model.selection import Selection
 from kbackup._restore.plan.versions import choose_version

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
+from kbackup._kube.controllers import is_default_account
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
 from kbackup._model.filters import Filters
@@ -303,8 +304,8 @@ class _UndoPlanner:
         live, touch, candidate = self._live.get(key), self.touched[key], self._candidates[key]
         if live is None or touch.intent.action == "delete" or touch.last.goes_with_deletion(key):
             return None
-        if key.qualified_kind == "ServiceAccount" and key.name == "default":
-            return None  # The cluster makes it, and it goes with its Namespace.
+        if is_default_account(key):
+            return None
         if not touch.was_created:
             return _failed(candidate, "the safety backup has no earlier version of it")
         holds_data = key.qualified_kind in HOLD_DATA

@@ -11,6 +11,7 @@ from kbackup._kube.identity import (
     split_api_version,
 )
 from kbackup._kube.manifests import kind_of
+from kbackup._kube.pods import is_finished
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
 
 _MADE = "the cluster makes it"
@@ -128,7 +129,7 @@ def skip_managed_slices(slice: Manifest, restore: RestoreContext) -> None:
 def skip_pods_that_come_back_or_are_over(pod: Manifest, restore: RestoreContext) -> None:
     if dig(pod, "metadata", "annotations", "kubernetes.io/config.mirror"):
         restore.skip("it mirrors a static Pod of a node")
-    if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
+    if is_finished(pod):
         restore.skip("it has finished, and would run again")
     if controller := controller_of(pod):
         group, _ = split_api_version(controller.get("apiVersion", ""))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from kbackup._base.text import some_of
+from kbackup._kube.pods import claim_stems
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
 
 _CLAIM = "PersistentVolumeClaim"
@@ -112,9 +113,5 @@ def _ordinals(workload: Manifest) -> range:
 
 
 def _claim_names(workload: Manifest, ordinals: Iterable[int]) -> list[str]:
-    templates = list(each(workload, "spec", "volumeClaimTemplates", "metadata"))
-    return [
-        f"{template.get('name')}-{workload['metadata']['name']}-{ordinal}"
-        for ordinal in ordinals
-        for template in templates
-    ]
+    stems = claim_stems(workload)
+    return [f"{stem}-{ordinal}" for ordinal in ordinals for stem in stems]

@@ -1,6 +1,7 @@
 """Jobs and the controllers of Pods."""
 
 from kbackup._kube.manifests import kind_of
+from kbackup._kube.pods import is_finished
 from kbackup._kube.selectors import Selector
 from kbackup._rules.originals import is_written, live_original
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
@@ -90,7 +91,7 @@ def _count_orphans(replica_set: Manifest, restore: RestoreContext) -> int:
         selector.matches(pod["metadata"].get("labels") or {})
         for pod in restore.all_live("Pod")
         if not (controller_of(pod) or pod["metadata"].get("deletionTimestamp"))
-        and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+        and not is_finished(pod)
     )
 
 

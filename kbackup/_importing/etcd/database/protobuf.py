@@ -1,6 +1,6 @@
 """Reading protobuf messages by field number.
 
-The protobuf library needs a schema, and there is none for the fields of a newer Kubernetes.
+The protobuf library's UnknownFieldSet could do that too, but would save too little to depend on.
 """
 
 from collections.abc import Iterator

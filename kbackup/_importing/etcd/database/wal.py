@@ -6,10 +6,10 @@ that was copied from a running member can be much further behind.
 
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from kbackup._base.errors import missing_extra
 from kbackup._base.text import counted
 from kbackup._importing.etcd.database.bolt import MAX_VALUE_BYTES
 from kbackup._importing.etcd.database.keys import Counters, Keys
@@ -77,7 +77,7 @@ def _entries_after(files: Sequence[Path], applied: int) -> tuple[list[_Place], i
                 raise MalformedError("it does not continue from the database")
             if position >= _MOST_ENTRIES:
                 raise MalformedError(f"it is over {_MOST_ENTRIES:,} entries ahead of the database")
-            if _crc32c(record.data(3), checksum) != record.number(2):
+            if _checksum_after(checksum, record.data(3)) != record.number(2):
                 raise MalformedError("an entry does not match its checksum")
             places.append(place)
     if committed > applied + len(places):
@@ -119,7 +119,9 @@ def _is_torn(data: bytes, place: _Place, checksum: int) -> bool:
         return False
     try:
         record = Message(data)
-        return bool(record.data(3)) and _crc32c(record.data(3), checksum) != record.number(2)
+        return bool(record.data(3)) and _checksum_after(checksum, record.data(3)) != record.number(
+            2
+        )
     except MalformedError:
         return True
 
@@ -185,16 +187,9 @@ def _holds(comparison: Message, keys: Keys) -> bool:
     return keys.counters(comparison.data(3))[target] == comparison.number(_COMPARED_FIELD[target])
 
 
-@cache
-def _crc_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [value >> 1 ^ (0x82F63B78 if value & 1 else 0) for value in table]
-    return table
-
-
-def _crc32c(data: bytes, previous: int) -> int:
-    table, value = _crc_table(), previous ^ 0xFFFFFFFF
-    for byte in data:
-        value = table[(value ^ byte) & 0xFF] ^ value >> 8
-    return value ^ 0xFFFFFFFF
+def _checksum_after(previous: int, data: bytes) -> int:
+    try:
+        import google_crc32c
+    except ImportError:
+        raise missing_extra("Importing an etcd data folder", "sandbox") from None
+    return int(google_crc32c.extend(previous, data))

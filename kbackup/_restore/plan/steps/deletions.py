@@ -8,18 +8,17 @@ from msgspec.structs import replace
 
 from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
+from kbackup._kube.controllers import ADOPTED, INERT, MAKES, is_default_account
 from kbackup._kube.identity import NAMESPACE, Key
 from kbackup._kube.manifests import dig
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT, content_name
+from kbackup._kube.types.constants import LEASES
 from kbackup._restore.lockout import Caller
 from kbackup._restore.plan.steps.in_use import Users
 from kbackup._restore.survey import (
     CLAIM,
     HOLD_DATA,
     HOLD_OBJECTS,
-    INERT,
-    LEASES,
-    MAKES,
     VOLUME,
     Item,
     Survey,
@@ -28,23 +27,13 @@ from kbackup._restore.survey import (
     is_made_by,
     tied_type,
 )
-from kbackup._restore.types import (
-    ADOPTED,
-    Decision,
-    Delete,
-    Fail,
-    LiveObject,
-    Relations,
-    Seen,
-    Skip,
-)
+from kbackup._restore.types import Decision, Delete, Fail, LiveObject, Relations, Seen, Skip
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
 
 # These go first, because they can hold a port that is needed, or refuse the other writes.
 _IN_THE_WAY = ("Service", "ResourceQuota", "LimitRange")
 _ADOPTERS = ("deployments.apps", "statefulsets.apps", "daemonsets.apps", "replicasets.apps")
-_DEFAULT_ACCOUNT = ("ServiceAccount", "default")
 
 
 @dataclass
@@ -256,7 +245,7 @@ class _Checker:
                 cascade.kept += [item] if lookup.is_forbidden(key) else []
             elif is_cluster_made(item, live, self._engine):
                 continue
-            elif item.live.type.id == LEASES or (key.kind, key.name) == _DEFAULT_ACCOUNT:
+            elif item.live.type.id == LEASES.id or is_default_account(key):
                 cascade.along.append(item.live)
             else:
                 cascade.kept.append(item)
@@ -285,7 +274,7 @@ def is_retained(key: Key, engine: RuleEngine) -> bool:
 
 def _lasts_with(owner: LiveObject, item: Item) -> bool:
     """Whether the item only serves the running owner, and changes all the time."""
-    return owner.type.id == "pods" or item.live.type.id == LEASES
+    return owner.type.id == "pods" or item.live.type.id == LEASES.id
 
 
 def _warnings(cascade: _Cascade) -> Iterator[str]:

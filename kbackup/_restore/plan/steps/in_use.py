@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kbackup._base.text import some_of
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
+from kbackup._kube.pods import is_finished
 from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
 from kbackup._restore.types import Decision, Delete, Fail, Unchanged, following
 from kbackup._rules.engine import RuleEngine
@@ -108,10 +109,7 @@ def after_their_users(deletions: Iterable[Decision], users: Users) -> Iterator[D
 
 def _is_user(live: Manifest) -> bool:
     """Whether it can still start Pods or serve, and is no mere part of another workload."""
-    is_over = dig(live, "status", "completionTime") or dig(live, "status", "phase") in (
-        "Succeeded",
-        "Failed",
-    )
+    is_over = dig(live, "status", "completionTime") or is_finished(live)
     is_part = kind_of(controller_of(live)) in POD_SPEC_PATHS
     return not (is_part or is_over or live["metadata"].get("deletionTimestamp"))
 

@@ -19,6 +19,7 @@ from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.quotas import POD_MAKERS, PodCost, pod_count, resource_name
+from kbackup._kube.types.constants import LIMIT_RANGES, QUOTAS
 from kbackup._model.objects import ObjectSet
 from kbackup._restore.types import Create, Decision, Update, with_bodies
 from kbackup._rules.context import Rejection
@@ -26,8 +27,6 @@ from kbackup._rules.engine import RuleEngine
 
 log = logging.getLogger("kbackup")
 
-_QUOTAS = ResourceType("", "v1", "resourcequotas", "ResourceQuota", namespaced=True)
-_LIMIT_RANGES = ResourceType("", "v1", "limitranges", "LimitRange", namespaced=True)
 
 _ByNamespace = dict[str, dict[str, Manifest]]
 """Objects of one kind, by namespace and name."""
@@ -67,12 +66,12 @@ def warned_of_quotas(
         kind = decision.type.qualified_kind
         if kind in POD_MAKERS:
             kind = "workloads"
-        if kind in ("workloads", _QUOTAS.kind, _LIMIT_RANGES.kind) and _sets_contents(decision):
+        if kind in ("workloads", QUOTAS.kind, LIMIT_RANGES.kind) and _sets_contents(decision):
             written[kind].append(decision)
     target = _Target(objects, client, engine, absent_namespaces)
     namespaces = {decision.key.namespace for decision in written["workloads"]}
-    quotas = target.in_force(_QUOTAS, namespaces, written[_QUOTAS.kind])
-    limit_ranges = target.in_force(_LIMIT_RANGES, quotas.keys(), written[_LIMIT_RANGES.kind])
+    quotas = target.in_force(QUOTAS, namespaces, written[QUOTAS.kind])
+    limit_ranges = target.in_force(LIMIT_RANGES, quotas.keys(), written[LIMIT_RANGES.kind])
     workloads = defaultdict(list)
     limited = [decision for decision in written["workloads"] if decision.key.namespace in quotas]
     for decision, live, wanted in target.versions(limited):

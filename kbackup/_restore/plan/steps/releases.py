@@ -1,12 +1,12 @@
 """Warning where a restore's filters split a Helm release that the backup has whole."""
 
-import contextlib
 from collections.abc import Mapping
 
 from kbackup._base.text import some_of
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.releases import list_history
+from kbackup._cluster.releases import newest_live_records
+from kbackup._kube.controllers import OLD_REVISIONS
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.releases import (
     HISTORY_TYPES,
@@ -19,9 +19,6 @@ from kbackup._kube.releases import (
 from kbackup._model.objects import ObjectSet
 from kbackup._restore.types import Decision
 from kbackup._rules.context import RuleInputs
-
-# A Deployment copies Helm's annotations to its ReplicaSets, and makes those again by itself.
-_NOT_RENDERED = ("replicasets.apps", "controllerrevisions.apps")
 
 
 def split_warnings(
@@ -80,11 +77,7 @@ def _newest_live(release: str, client: Client, inputs: RuleInputs) -> Entry | No
     """The target's newest record of the release, of those that the caller may see."""
     saved_namespace, _, name = release.partition("/")
     namespace = inputs.renames.namespaces.get(saved_namespace, saved_namespace)
-    records: list[Entry] = []
-    for type in HISTORY_TYPES:
-        with contextlib.suppress(ApiError):
-            records += list_history(client.transport, type, namespace)
-    return newest_records(records).get(f"{namespace}/{name}")
+    return newest_live_records(client, namespace)[0].get(f"{namespace}/{name}")
 
 
 def _missing_objects(
@@ -95,7 +88,7 @@ def _missing_objects(
     if not releases:
         return missing
     for type in objects.types:
-        if type.id in _NOT_RENDERED:
+        if type.id in OLD_REVISIONS:
             continue
         for entry in objects.entries(type):
             left_out = entry.release in releases and entry.key not in decisions

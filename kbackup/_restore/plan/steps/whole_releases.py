@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from kbackup._base.text import some_of
+from kbackup._kube.controllers import OLD_REVISIONS
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.release_records import rendered_by
 from kbackup._kube.releases import is_history
@@ -12,9 +13,6 @@ from kbackup._restore.plan.steps.in_use import held_back
 from kbackup._restore.survey import HOLD_OBJECTS
 from kbackup._restore.types import Decision, Delete, Fail, Skip, following
 from kbackup._rules.engine import RuleEngine
-
-# A workload copies Helm's annotations to these.
-_MADE = ("replicasets.apps", "controllerrevisions.apps")
 
 
 def with_whole_releases(
@@ -27,7 +25,7 @@ def with_whole_releases(
     releases: dict[str, list[Decision]] = defaultdict(list)
     for decision in decisions:
         entry = decision.candidate.entry
-        if entry.release and entry.type.id not in _MADE:
+        if entry.release and entry.type.id not in OLD_REVISIONS:
             releases[_release_in_target(decision, engine)].append(decision)
     for name, members in releases.items():
         records = list(filter(_is_record, members))
@@ -74,7 +72,7 @@ def _left_behind(members: list[Decision], saved: ObjectSet) -> str:
     def is_left_out(entry: Entry) -> bool:
         return entry.release == release and entry.key not in selected
 
-    types = (type for type in saved.types if type.namespaced and type.id not in _MADE)
+    types = (type for type in saved.types if type.namespaced and type.id not in OLD_REVISIONS)
     left = [e.key for type in types for e in saved.entries(type, namespace) if is_left_out(e)]
     return f"the filters leave out {some_of(left, 3)}" if left else ""
 
