@@ -15,7 +15,7 @@ from benchmarks.harness import (
     peer,
     timed,
 )
-from kbackup._cluster.client import path_of
+from kbackup._cluster.paths import path_of
 from tests.support.kube import tool
 
 

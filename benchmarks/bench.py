@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.harness import Plane, Run, kbackup, peer
-from kbackup._cluster.client import path_of
+from kbackup._cluster.paths import path_of
 
 
 @dataclass

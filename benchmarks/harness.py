@@ -18,8 +18,8 @@ from pathlib import Path
 from benchmarks import peers, workload
 from kbackup._base.threads import poll
 from kbackup._capture.scope import survey
-from kbackup._cluster.client import path_of
 from kbackup._cluster.cluster import client_of
+from kbackup._cluster.paths import path_of
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import key_of
 from kbackup._kube.types.builtin import builtin_catalog, plural_of

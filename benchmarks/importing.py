@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import workload
 from benchmarks.harness import control_plane, peer, timed
-from kbackup._cluster.client import path_of
+from kbackup._cluster.paths import path_of
 from tests.support.etcd import Etcd
 from tests.support.kube import Kube
 

@@ -14,11 +14,10 @@ from kbackup._base.threads import poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
-from kbackup._cluster.lists import pages
 from kbackup._display.progress import ProgressOption
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, decode, dig
+from kbackup._kube.manifests import Manifest, dig
 from kbackup._restore.apply.writer import Writer, WriteRequest
 from kbackup.sandbox import Sandbox
 from kbackup.stores import MemoryStore
@@ -118,8 +117,7 @@ class _Shop:
         self._writer.create(type, manifest, "demo")
 
     def _all(self, kind: str) -> list[Manifest]:
-        listed = pages(self._client.transport, self._catalog.resolve_one(kind), "shop")
-        return [decode(raw) for page in listed for _, raw in page.objects]
+        return self._client.all(self._catalog.resolve_one(kind), "shop")
 
     def _await_pods(self) -> None:
         if not poll(lambda: len(self._all("pods")) == 2, _PATIENCE_SECONDS):

@@ -12,6 +12,7 @@ from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope
 from kbackup._capture.sinks import FilteredSink, OnObject, Sink
 from kbackup._cluster.discovery import discover
+from kbackup._cluster.lists import FEW
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.references import GRANT_KINDS
@@ -20,9 +21,6 @@ from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap
 from kbackup._model.volumes import MOVER_LABEL
-
-# Up to this many needed objects are fetched by name. Beyond it, one list is cheaper.
-_FEW_OBJECTS = 8
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ class _Capture:
             return fetch_by_name(self.scope, type, names, new_sink(), self.pin.revision)
 
         by_name = type.qualified_kind not in GRANT_KINDS
-        if by_name and len(names) <= _FEW_OBJECTS:
+        if by_name and len(names) <= FEW:
             return fetch()
         listed = list_type(self.scope, type, self.pin.of(type), new_sink)
         # A tenant may get its own Namespace, but not list them.

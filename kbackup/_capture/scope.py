@@ -12,7 +12,7 @@ from kbackup._base.threads import in_background, map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import METADATA_ONLY, MOST_PARALLEL_LISTS, pages
+from kbackup._cluster.lists import FEW, METADATA_ONLY, MOST_PARALLEL_LISTS, pages
 from kbackup._cluster.releases import live_release_claims
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.identity import Entry, ResourceType, is_builtin_group
@@ -22,8 +22,6 @@ from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels, Selection, opted_out
 
-# Up to this many named namespaces are listed one by one. Beyond it, one list of all is cheaper.
-_FEW_NAMESPACES = 8
 # Most types fit into their first page, and cost only a round trip. So many lists are begun at once,
 # and few go on to their large pages.
 _MOST_BEGUN_LISTS = 16
@@ -75,7 +73,7 @@ class Scope:
     def lists_one_by_one(self) -> bool:
         settled = self.knows_every_wanted_namespace and not self.expects_more_namespaces
         named = settled and self.selection.names_namespaces
-        return named and len(self.wanted_namespaces) <= _FEW_NAMESPACES
+        return named and len(self.wanted_namespaces) <= FEW
 
     def with_namespaces(self, namespaces: NamespaceLabels) -> "Scope":
         selection = copy.copy(self.selection)

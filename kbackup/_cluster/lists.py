@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from kbackup._base.retry import Budget, with_retries
-from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError, UnreadableAnswerError
+from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import JSON, TooLarge, Transport
 from kbackup._kube.identity import Entry, ResourceType
 from kbackup._kube.manifests import index_items
@@ -18,6 +18,10 @@ METADATA_ONLY = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 # More large lists than this at once bring no speed, and each holds a page in memory.
 MOST_PARALLEL_LISTS = 8
+
+# Up to this many namespaces are listed one by one, and cluster-scoped objects fetched by name.
+# Beyond that, one list of all is cheaper.
+FEW = 8
 
 # The server counts pages in objects, but memory is spent in bytes. So each page is sized from the
 # one before, and an answer that runs far over is dropped and asked for again in smaller pieces.

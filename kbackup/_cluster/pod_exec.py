@@ -10,8 +10,8 @@ import msgspec
 import websocket
 
 from kbackup._base.retry import Budget, with_retries
-from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError, UnreachableError
+from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import Transport
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import dig

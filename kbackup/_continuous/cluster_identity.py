@@ -5,8 +5,9 @@ from datetime import timedelta
 from kbackup._archive.log.format import NamespaceMark
 from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import ClusterError
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
+from kbackup._cluster.paths import path_of
 from kbackup._continuous.witness import read_metadata
 from kbackup._kube.metadata import Metadata
 from kbackup._kube.types.constants import NAMESPACES

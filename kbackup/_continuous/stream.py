@@ -15,9 +15,9 @@ from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import ClusterError
 from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import check_cancelled, pause, poll, stop_with
-from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
+from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import Transport
 from kbackup._continuous.continuity import Continuity, Position
 from kbackup._continuous.witness import Witness

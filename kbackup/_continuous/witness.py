@@ -6,9 +6,10 @@ from typing import Literal
 
 import msgspec
 
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
+from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import JSON
 from kbackup._kube.identity import Entry, is_builtin_group
 from kbackup._kube.metadata import Metadata, metadata_of

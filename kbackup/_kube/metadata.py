@@ -4,6 +4,9 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+DEFAULT_MANAGER = "kbackup"
+"""The field manager of kbackup's own writes."""
+
 
 class _Managed(msgspec.Struct, gc=False):
     time: datetime | None = None

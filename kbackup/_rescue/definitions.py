@@ -4,12 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-import msgspec
-
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background, map_each, poll
 from kbackup._capture.listing import FORBIDDEN, reason_of
-from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision, name_selector, pages
 from kbackup._kube.catalog import Catalog
@@ -77,13 +74,12 @@ class Definitions:
         return warnings
 
     def _recreate(self, type: ResourceType) -> str:
-        saved, transport = self.deleted[type.id], self.history.scope.client.transport
+        saved, client = self.deleted[type.id], self.history.scope.client
         # An owner that was deleted too would have it collected again.
         metadata = {k: v for k, v in saved["metadata"].items() if k in _KEPT_METADATA}
         manifest = {**saved, "metadata": metadata, "status": None}
         try:
-            body = msgspec.json.encode(manifest)
-            transport.request("POST", path_of(CRDS), {"fieldManager": "kbackup"}, body=body)
+            client.create(CRDS, manifest)
             self.recreated.append(type.id)
         except ApiError as error:
             if not error.is_conflict:
@@ -91,7 +87,7 @@ class Definitions:
 
         def is_served() -> bool:
             try:
-                current_revision(transport, type)
+                current_revision(client.transport, type)
             except ApiError as error:
                 return error.status != 404
             return True

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from kbackup._base.errors import ClusterError
-from kbackup._cluster.client import path_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
+from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import Transport
 from kbackup._kube.controllers import SHORT_LIVED_KINDS
 from kbackup._kube.identity import Entry, ResourceType

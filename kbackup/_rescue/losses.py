@@ -8,7 +8,7 @@ from kbackup._base.text import some_of
 from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import MOST_PARALLEL_LISTS
+from kbackup._cluster.lists import FEW, MOST_PARALLEL_LISTS
 from kbackup._kube.controllers import is_default_account
 from kbackup._kube.identity import NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, dig
@@ -20,8 +20,6 @@ from kbackup._rescue.history import History
 
 log = logging.getLogger("kbackup")
 
-# Up to this many cluster-scoped objects are fetched by name, which a tenant may do too.
-_FEW_OBJECTS = 8
 
 DELETED, TERMINATING, RECREATED = "deleted", "being deleted", "deleted, and created again"
 
@@ -120,7 +118,7 @@ def _present(
 ) -> dict[tuple[str, str], Metadata] | None:
     entries = objects.entries(type)
     try:
-        if type.namespaced or len(entries) > _FEW_OBJECTS:
+        if type.namespaced or len(entries) > FEW:
             found = history.metadata(type, None)
         else:
             bodies = (history.scope.client.get_raw(type, "", entry.name) for entry in entries)

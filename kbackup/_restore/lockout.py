@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import (
     CLUSTER_ROLE,
@@ -13,7 +13,7 @@ from kbackup._kube.identity import (
     Key,
     ResourceType,
 )
-from kbackup._kube.manifests import Manifest, decode, dig, each, encode
+from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.types.constants import ACCESS_REVIEWS, SELF_REVIEWS
 from kbackup._restore.types import LiveObject
 from kbackup._rules.engine import RuleEngine
@@ -125,11 +125,8 @@ class Caller:
         return user
 
     def _review(self, type: ResourceType, **fields: Manifest) -> Manifest | None:
-        body = encode({"apiVersion": type.api_version, "kind": type.kind, **fields})
         try:
-            answer = self._client.transport.request(
-                "POST", path_of(type), {"dryRun": "All"}, body=body
-            )
+            answer = self._client.create(type, fields, dryRun="All")
         except ApiError:
             return None
         return decode(answer.body).get("status")

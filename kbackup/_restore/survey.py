@@ -30,10 +30,6 @@ HOLD_OBJECTS = (NAMESPACE, CRD)
 """The kinds whose contents are deleted with them, whatever the propagation policy."""
 
 
-# Beyond this many namespaces, one scan of the whole cluster is cheaper.
-_FEW_NAMESPACES = 3
-
-
 class Item(NamedTuple):
     """What a survey knows of one object."""
 
@@ -45,9 +41,15 @@ class Item(NamedTuple):
 
 
 class Survey:
-    """The owners and the place of every object that deleting these keys could reach."""
+    """The owners and the place of every object in some namespaces, or with "" in the cluster."""
 
-    def __init__(self, client: Client, catalog: Catalog, keys: Collection[Key]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        catalog: Catalog,
+        places: Collection[str],
+        types: Iterable[ResourceType] | None = None,
+    ) -> None:
         self.items: dict[str, Item] = {}
         """By UID. What is being deleted already is left out."""
         self.dependents: dict[str, list[Item]] = defaultdict(list)
@@ -55,19 +57,8 @@ class Survey:
         """Of each Namespace and CRD."""
         self.tied: dict[Key, list[Item]] = defaultdict(list)
         """What Kubernetes deletes with a Service or an account, although it names no owner."""
-        self._client, self._catalog = client, catalog
-        self._unread: dict[str, list[ResourceType]] = {}
-        namespaces = {key.namespace for key in keys}
-        namespaces |= {key.name for key in keys if key.qualified_kind == NAMESPACE}
-        if "" in namespaces or len(namespaces) > _FEW_NAMESPACES:
-            self.add("", catalog)
-        for namespace in sorted(namespaces - {""}):
-            self.add(namespace, self._unread.get("", catalog))
-
-    def add(self, namespace: str, types: Iterable[ResourceType]) -> None:
-        """List these types in one namespace, or with "" in all."""
-        found, unread = scan(self._client, Catalog(types), namespace)
-        self._unread[namespace] = list(unread)
+        self._catalog = catalog
+        found, self._unread = scan(client, catalog if types is None else Catalog(types), places)
         for type, manifest in found:
             item = _item_of(type, manifest)
             if manifest["metadata"].get("deletionTimestamp") or item.live.uid in self.items:
@@ -84,7 +75,8 @@ class Survey:
         """Name what could not be listed in a namespace, or with "" in the whole cluster."""
         # The metrics APIs store nothing.
         down = (g for g in self._catalog.unavailable if not g.endswith("metrics.k8s.io"))
-        return sorted([*(type.id for type in self._unread[namespace]), *(f"*.{g}" for g in down)])
+        types = (unread.type.id for unread in self._unread if unread.namespace == namespace)
+        return sorted([*types, *(f"*.{group}" for group in down)])
 
     def unread_contents(self, holder: Key) -> list[str]:
         """Name what a Namespace or CRD may hold unseen."""
@@ -92,6 +84,12 @@ class Survey:
             return self.unread_in(holder.name)
         is_unread = holder.name in self.unread_in("") or not self._catalog.by_id(holder.name)
         return [holder.name] if is_unread else []
+
+
+def places_of(keys: Collection[Key]) -> list[str]:
+    """Name the places that deleting these objects could reach."""
+    contents = (key.name for key in keys if key.qualified_kind == NAMESPACE)
+    return sorted({*(key.namespace for key in keys), *contents})
 
 
 def is_made_by(owner: LiveObject, item: Item) -> bool:

@@ -1,9 +1,9 @@
 """The metadata that belongs to the server, and the mark of an unfinished restore."""
 
 from kbackup._kube.manifests import Manifest, dig, drop
+from kbackup._kube.metadata import DEFAULT_MANAGER
 
 PENDING = "kbackup.io/pending"
-DEFAULT_MANAGER = "kbackup"
 _PENDING_MANAGER = "kbackup-pending-"
 
 SERVER_FIELDS = frozenset(

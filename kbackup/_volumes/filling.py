@@ -20,7 +20,7 @@ from kbackup._volumes.file_saving import FileSaver, ToSave, read_whole
 from kbackup._volumes.files import Files, Tell
 from kbackup._volumes.mover_output import Status
 from kbackup._volumes.mover_pod import Task
-from kbackup._volumes.objects import VolumeError, listed
+from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import Workload, could_mount
 from kbackup.stores import Store
 
@@ -62,7 +62,7 @@ class StoredFiles:
 
     def refuse_if_in_use(self, claim: Key) -> None:
         """Raise VolumeError if a Pod has begun to use a claim since the plan."""
-        if users := could_mount(claim.name, listed(self._client, PODS, claim.namespace)):
+        if users := could_mount(claim.name, self._client.all(PODS, claim.namespace)):
             raise VolumeError(f"{some_of(users, 3)} would use it while it is filled; stop that")
 
     def saver_for(self, writer: BackupWriter, target: Source) -> FileSaver:

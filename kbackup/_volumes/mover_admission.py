@@ -10,7 +10,7 @@ from kbackup._kube.manifests import Manifest
 from kbackup._kube.types.constants import PODS
 from kbackup._volumes.mover_pod import Access, Identity, Task, mover_pod
 from kbackup._volumes.mover_resources import Room
-from kbackup._volumes.objects import VolumeError, create
+from kbackup._volumes.objects import VolumeError, create_own
 
 # A new namespace gets its default account, and a new quota its status, after a moment.
 _NOT_READY = Budget(12)
@@ -54,7 +54,7 @@ class Admission:
         self._is_too_large = is_alone and room.never_has_room_for(whole)
         try:
             strict = bool(self._access.patch.documents)
-            trial = partial(create, self._client, PODS, whole, dry_run=True, strict=strict)
+            trial = partial(create_own, self._client, PODS, whole, dry_run=True, strict=strict)
             with_retries(trial, _budget_for)
         except ApiError as error:
             if error.is_transient:

@@ -10,7 +10,7 @@ from kbackup._kube.selectors import Selector
 from kbackup._kube.types.constants import CLAIMS, NODES, PODS, VOLUMES
 from kbackup._model.volumes import MOVER_LABEL
 from kbackup._volumes.mover_pod import Task
-from kbackup._volumes.objects import VolumeError, get_if_allowed, listed, listed_if_allowed
+from kbackup._volumes.objects import VolumeError, get_if_allowed, listed_if_allowed
 from kbackup._volumes.users import claims_of, is_active
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -64,7 +64,7 @@ def _is_provisioned_disk(claim: Manifest) -> bool:
 def _nodes_with_files(client: Client, task: Task) -> set[str]:
     users = [
         pod
-        for pod in listed(client, PODS, task.namespace)
+        for pod in client.all(PODS, task.namespace)
         if task.claim in claims_of(pod["spec"])
         and pod["spec"].get("nodeName")
         and not dig(pod, "metadata", "labels", MOVER_LABEL)

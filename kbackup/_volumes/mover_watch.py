@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kbackup._base.threads import pause
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
+from kbackup._cluster.paths import path_of
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.pods import is_finished
 from kbackup._kube.types.constants import CLAIMS, JOBS, PODS
@@ -16,7 +17,7 @@ from kbackup._volumes.mover_admission import FullNodeError, RefusedError
 from kbackup._volumes.mover_output import Output
 from kbackup._volumes.mover_patch import CONTAINER, container_of
 from kbackup._volumes.mover_pod import NAME_LABEL, Task, user_of
-from kbackup._volumes.objects import VolumeError, last_warning, listed, patch
+from kbackup._volumes.objects import VolumeError, last_warning
 
 # The Job's deadline stays this far ahead while kbackup lives, so that it ends soon after a kill -9.
 DEADLINE_AHEAD_SECONDS = 120
@@ -74,7 +75,7 @@ class MoverWatch:
         while True:
             self._renew_deadline()
             selector = f"{NAME_LABEL}={self._task.name}"
-            pods = listed(self._client, PODS, self._task.namespace, labelSelector=selector)
+            pods = self._client.all(PODS, self._task.namespace, labelSelector=selector)
             uid = self._job["metadata"]["uid"]
             own = (
                 p
@@ -93,7 +94,7 @@ class MoverWatch:
             seconds = int(self._renewed - self._started) + DEADLINE_AHEAD_SECONDS
             merge = {"spec": {"activeDeadlineSeconds": seconds}}
             try:
-                patch(self._client, JOBS, self._task.namespace, self._task.name, merge)
+                self._client.patch(JOBS, self._task.namespace, self._task.name, merge)
             except ApiError as error:
                 if not error.is_transient:
                     raise VolumeError(f"its mover's Job cannot be kept alive: {error}") from error

@@ -18,14 +18,14 @@ from kbackup._volumes.mover_admission import Admission, RefusedError
 from kbackup._volumes.mover_nodes import node_for
 from kbackup._volumes.mover_pod import NAME_LABEL, Access, Task, mover_pod
 from kbackup._volumes.mover_watch import DEADLINE_AHEAD_SECONDS, Finished, MoverWatch
-from kbackup._volumes.objects import VolumeError, create, delete, listed, patch
+from kbackup._volumes.objects import VolumeError, create_own, delete_own
 
 log = logging.getLogger("kbackup")
 
 Renew = Callable[[], dict[str, str]]
 """Returns the files of a mover's Secret that are due to change."""
 
-# How long a finished Job stays, should kbackup not be there to delete it.
+# How long a finished Job stays, should kbackup not be there to delete_own it.
 _TTL_SECONDS = 60
 _GONE_SECONDS = 90
 _CLOSE_SECONDS = 5
@@ -59,7 +59,7 @@ class Movers:
             return
         job = _job(sample, mover_pod(sample, self.access, "root"))
         try:
-            create(self.client, JOBS, job, dry_run=True, strict=True)
+            create_own(self.client, JOBS, job, dry_run=True, strict=True)
         except ApiError as error:
             # Other refusals are about the sample's namespace, and each mover has its own.
             is_malformed = error.status == 400 and "webhook" not in error.message
@@ -91,16 +91,16 @@ class Movers:
 
     def clear(self, namespace: str, name: str) -> None:
         """Stop a mover that an earlier run left, and wait until it cannot write any more."""
-        delete(self.client, JOBS, namespace, name)
+        delete_own(self.client, JOBS, namespace, name)
         if not self._await_gone(namespace, name):
             raise VolumeError(f"an earlier mover, {name}, has not stopped yet", began=False)
 
     def close(self) -> None:
-        """After an interruption, delete the Jobs that are left, without waiting for their Pods."""
+        """After an interruption, delete_own the Jobs that are left, without waiting for their Pods."""
 
         def remove(item: tuple[tuple[str, str], str]) -> None:
             with contextlib.suppress(ClusterError):
-                delete(self.client, JOBS, *item[0], uid=item[1])
+                delete_own(self.client, JOBS, *item[0], uid=item[1])
 
         left = list(self._running.items())
         if left and not finishes_within(lambda: run_each(remove, left, 8), _CLOSE_SECONDS):
@@ -167,7 +167,7 @@ class Movers:
 
     def _create_job(self, task: Task, pod: Manifest) -> Manifest:
         try:
-            job = create(self.client, JOBS, _job(task, pod))
+            job = create_own(self.client, JOBS, _job(task, pod))
         except ApiError as error:
             if error.is_conflict:
                 raise VolumeError(f"another run has the mover {task.name}", began=False) from error
@@ -184,7 +184,7 @@ class Movers:
         metadata = _metadata(task) | {"ownerReferences": [owner]}
         try:
             secret = {"metadata": metadata, "stringData": task.variables | task.files}
-            create(self.client, SECRETS, secret)
+            create_own(self.client, SECRETS, secret)
         except ApiError as error:  # A webhook's message could quote the credentials.
             is_plain = error.status in (403, 409) and "webhook" not in error.message
             said = error.message if is_plain else ""
@@ -195,13 +195,13 @@ class Movers:
 
     def _update_secret(self, task: Task, files: dict[str, str]) -> None:
         try:
-            patch(self.client, SECRETS, task.namespace, task.name, {"stringData": files})
+            self.client.patch(SECRETS, task.namespace, task.name, {"stringData": files})
         except ApiError as error:  # It can still run again with them, once the old ones fail.
             log.warning("Cannot renew the credentials of %s (HTTP %s).", task.name, error.status)
 
     def _remove(self, place: tuple[str, str]) -> None:
         if uid := self._running.get(place):
-            delete(self.client, JOBS, *place, uid=uid)
+            delete_own(self.client, JOBS, *place, uid=uid)
             try:
                 self._await_gone(*place)
             finally:
@@ -209,13 +209,11 @@ class Movers:
                 del self._running[place]
 
     def _await_gone(self, namespace: str, name: str) -> bool:
-        """Wait for the garbage collector, which spares the right to delete Pods and Secrets."""
+        """Wait for the garbage collector, which spares the right to delete_own Pods and Secrets."""
         selector = f"{NAME_LABEL}={name}"
 
         def is_gone() -> bool:
-            found = (
-                listed(self.client, t, namespace, labelSelector=selector) for t in (PODS, SECRETS)
-            )
+            found = (self.client.all(t, namespace, labelSelector=selector) for t in (PODS, SECRETS))
             return not any(found)
 
         return poll(is_gone, _GONE_SECONDS)

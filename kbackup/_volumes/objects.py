@@ -3,11 +3,10 @@
 from typing import Any
 
 from kbackup._base.errors import Error
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import pages
 from kbackup._kube.identity import ResourceType
-from kbackup._kube.manifests import Manifest, decode, dig, encode
+from kbackup._kube.manifests import Manifest, decode, dig
 from kbackup._kube.types.constants import EVENTS
 
 
@@ -20,21 +19,14 @@ class VolumeError(Error):
         """False if the volume is known to be as it was."""
 
 
-def create(
+def create_own(
     client: Client, type: ResourceType, body: Manifest, dry_run: bool = False, strict: bool = False
 ) -> Manifest:
     """Create an object whose name is this caller's alone. `strict` refuses unknown fields."""
     namespace, name = body["metadata"].get("namespace", ""), body["metadata"]["name"]
-    query = {
-        "fieldManager": "kbackup",
-        "dryRun": dry_run and "All",
-        "fieldValidation": strict and "Strict",
-    }
-    whole = encode({"apiVersion": type.api_version, "kind": type.kind, **body})
+    query = {"dryRun": dry_run and "All", "fieldValidation": strict and "Strict"}
     try:
-        return decode(
-            client.transport.request("POST", path_of(type, namespace), query, body=whole).body
-        )
+        return decode(client.create(type, body, **query).body)
     except ApiError as error:
         if (
             error.is_conflict
@@ -45,36 +37,23 @@ def create(
         raise
 
 
-def patch(client: Client, type: ResourceType, namespace: str, name: str, merge: Manifest) -> None:
-    client.transport.request(
-        "PATCH",
-        path_of(type, namespace, name),
-        {"fieldManager": "kbackup"},
-        body=encode(merge),
-        content_type="application/merge-patch+json",
-    )
-
-
-def delete(client: Client, type: ResourceType, namespace: str, name: str, uid: str = "") -> None:
+def delete_own(
+    client: Client, type: ResourceType, namespace: str, name: str, uid: str = ""
+) -> None:
     """Delete an object and its dependents, if it is there."""
     options = {"propagationPolicy": "Background", "preconditions": {"uid": uid} if uid else None}
     try:
-        client.transport.request("DELETE", path_of(type, namespace, name), body=encode(options))
+        client.delete(type, namespace, name, options)
     except ApiError as error:
         if error.status not in (404, 409):
             raise
-
-
-def listed(client: Client, type: ResourceType, namespace: str = "", **query: Any) -> list[Manifest]:
-    found = pages(client.transport, type, namespace, query=query, outlast_compaction=True)
-    return [decode(body) for page in found for _, body in page.objects]
 
 
 def listed_if_allowed(
     client: Client, type: ResourceType, namespace: str = "", **query: Any
 ) -> list[Manifest] | None:
     try:
-        return listed(client, type, namespace, **query)
+        return client.all(type, namespace, **query)
     except ApiError as error:
         if error.status != 403:
             raise
@@ -99,7 +78,7 @@ def last_warning(client: Client, about: Manifest) -> str:
     metadata = about["metadata"]
     selector = f"involvedObject.uid={metadata['uid']},type=Warning"
     try:
-        events = listed(client, EVENTS, metadata["namespace"], fieldSelector=selector)
+        events = client.all(EVENTS, metadata["namespace"], fieldSelector=selector)
     except ApiError:
         return ""
     newest = max(events, key=lambda each: each.get("lastTimestamp") or "", default=None)

@@ -33,7 +33,7 @@ from kbackup._volumes.file_saving import FileSaver, ToSave
 from kbackup._volumes.files import Files
 from kbackup._volumes.hook_groups import Group, grouped, hooks_of
 from kbackup._volumes.hooks import PodHooks
-from kbackup._volumes.objects import VolumeError, listed
+from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.owed import Ledger
 from kbackup._volumes.snapshots import Snapshots
 from kbackup._volumes.users import Workload, is_active, users_of, writers_of
@@ -165,7 +165,7 @@ class VolumeSaver:
                 log.warning("%s%s.", problem[0].upper(), problem[1:])
 
     def _pods(self, namespace: str) -> list[Manifest]:
-        return listed(self._client, PODS, namespace)
+        return self._client.all(PODS, namespace)
 
     def _plan(self, namespace: str) -> list[Group]:
         """Choose a namespace's claims, and group them with their Pods' hooks."""

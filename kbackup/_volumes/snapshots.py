@@ -18,7 +18,7 @@ from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.snapshots import handle_of
 from kbackup._kube.types.constants import SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS, VOLUMES
 from kbackup._model.volumes import MOVER_LABEL, SavedVolume
-from kbackup._volumes.objects import VolumeError, create, delete, listed, patch
+from kbackup._volumes.objects import VolumeError, create_own, delete_own
 
 GROUP = "snapshot.storage.k8s.io"
 
@@ -52,7 +52,7 @@ class Snapshots:
             "volumeSnapshotClassName": self._class_for(claim),
         }
         self._made.add(key)
-        create(self._client, SNAPSHOTS, {"metadata": _metadata(key), "spec": spec})
+        create_own(self._client, SNAPSHOTS, {"metadata": _metadata(key), "spec": spec})
         tell("its snapshot is being cut")
         _await(self._client, key, "cut", max(_CUT_SECONDS, self._patience), self._patience, tell)
         return key
@@ -66,7 +66,7 @@ class Snapshots:
         self._contents.add(name)
         try:
             kept = {"metadata": {"labels": _LABELS}, "spec": {"deletionPolicy": "Retain"}}
-            patch(self._client, SNAPSHOT_CONTENTS, "", name, kept)
+            self._client.patch(SNAPSHOT_CONTENTS, "", name, kept)
             content = self._client.get(SNAPSHOT_CONTENTS, "", name)
         except ApiError as error:
             self._contents.discard(name)
@@ -87,7 +87,7 @@ class Snapshots:
         )
 
     def remove(self, key: Key) -> None:
-        delete(self._client, SNAPSHOTS, key.namespace, key.name)
+        delete_own(self._client, SNAPSHOTS, key.namespace, key.name)
         self._made.discard(key)
 
     def close(self, keeping: set[str | None]) -> None:
@@ -103,7 +103,7 @@ class Snapshots:
 
     @cached_property
     def _classes(self) -> list[Manifest]:
-        return listed(self._client, SNAPSHOT_CLASSES)
+        return self._client.all(SNAPSHOT_CLASSES)
 
     def _class_for(self, claim: Manifest) -> str:
         volume = self._client.get(VOLUMES, "", claim["spec"]["volumeName"])
@@ -198,29 +198,29 @@ def provide(
         }
         if volume.snapshot_class and client.get(SNAPSHOT_CLASSES, "", volume.snapshot_class):
             spec["volumeSnapshotClassName"] = volume.snapshot_class  # It may name the credentials.
-        create(
+        create_own(
             client,
             SNAPSHOT_CONTENTS,
             {"metadata": {"name": key.name, "labels": _LABELS}, "spec": spec},
         )
         source = {"volumeSnapshotContentName": key.name}
-        create(client, SNAPSHOTS, {"metadata": _metadata(key), "spec": {"source": source}})
+        create_own(client, SNAPSHOTS, {"metadata": _metadata(key), "spec": {"source": source}})
     _await(client, key, "ready", seconds, seconds, tell)
 
 
 def withdraw(client: Client, claim: Key, volume: SavedVolume) -> None:
     """Remove what `provide` made. The snapshot itself stays."""
     key = _source(claim, volume)
-    delete(client, SNAPSHOTS, key.namespace, key.name)
-    delete(client, SNAPSHOT_CONTENTS, "", key.name)
+    delete_own(client, SNAPSHOTS, key.namespace, key.name)
+    delete_own(client, SNAPSHOT_CONTENTS, "", key.name)
 
 
 def delete_snapshot(client: Client, content: str, seconds: float = _DELETED_SECONDS) -> str:
-    """Have the driver delete a snapshot. Returns why that is not known to have worked, or ""."""
+    """Have the driver delete_own a snapshot. Returns why that is not known to have worked, or ""."""
     found = client.get(SNAPSHOT_CONTENTS, "", content)
     if found is None:
         return f"its VolumeSnapshotContent {content} is gone"
-    patch(client, SNAPSHOT_CONTENTS, "", content, {"spec": {"deletionPolicy": "Delete"}})
-    delete(client, SNAPSHOT_CONTENTS, "", content, uid=found["metadata"]["uid"])
+    client.patch(SNAPSHOT_CONTENTS, "", content, {"spec": {"deletionPolicy": "Delete"}})
+    delete_own(client, SNAPSHOT_CONTENTS, "", content, uid=found["metadata"]["uid"])
     is_gone = poll(lambda: client.get(SNAPSHOT_CONTENTS, "", content) is None, seconds)
     return "" if is_gone else f"its driver has not yet deleted {content}"

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, pages
+from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import TooLarge
 from kbackup._importing.etcd.database.protobuf import MalformedError, Message, Value, fields
 from kbackup._importing.etcd.past import only

@@ -29,6 +29,7 @@ from kbackup._restore.survey import (
     is_cluster_made,
     is_ephemeral_claim,
     is_made_by,
+    places_of,
     tied_type,
 )
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Outcome, RestorePlan
@@ -101,17 +102,16 @@ class Deleter:
         with self._lock:
             if self._survey is None:
                 keys = [each.key for each in self._plan.writes if isinstance(each, Delete)]
-                self._survey = Survey(writer.client, self._catalog, keys)
+                self._survey = Survey(writer.client, self._catalog, places_of(keys))
             return self._survey
 
     def _about_contents(self, writer: Writer, decision: Delete) -> str:
         """Look into a Namespace or CRD, and say why it must stay, if it must."""
         key, catalog = decision.key, discover(writer.client.transport)
-        survey = Survey(writer.client, catalog, ())
         if key.qualified_kind == NAMESPACE:
-            survey.add(key.name, catalog)
+            survey = Survey(writer.client, catalog, [key.name])
         else:
-            survey.add("", filter(None, [catalog.by_id(key.name)]))
+            survey = Survey(writer.client, catalog, [""], filter(None, [catalog.by_id(key.name)]))
         if not dig(writer.read(decision.type, key), "metadata"):
             return ""
         if unread := survey.unread_contents(key):
@@ -188,7 +188,11 @@ class Deleter:
             # Its references are gone by now, so names and labels must tell.
             types = Catalog(filter(None, map(self._catalog.by_id, MAKES[owner.type.id])))
             query = {"labelSelector": _labels_of_dependents(owner, manifest)}
-            for type, each in scan(writer.client, types, owner.key.namespace, query=query).found:
+            listed, unread = scan(writer.client, types, [owner.key.namespace], query=query)
+            if running := [place for place in unread if place.type.id not in INERT]:
+                reason = f"its {running[0].type.id} cannot be listed, and some may keep running"
+                raise RejectedError("fail", f"{reason}: {running[0].error}")
+            for type, each in listed:
                 key, uid = key_in(type, each), _uid(each)
                 is_new = uid not in decision.seen.uids and not self._is_restored(key)
                 if is_new and _is_orphan_of(owner, manifest, type.id, each["metadata"]):

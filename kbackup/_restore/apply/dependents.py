@@ -42,7 +42,7 @@ class Dependents:
 
     def unread(self, namespace: str) -> list[str]:
         """The types that the caller may not list, so that their objects get no note."""
-        return sorted(type.id for type in self._scan(namespace).unread)
+        return sorted(place.type.id for place in self._scan(namespace).unread)
 
     def awaiting(self, key: Key) -> list[Found]:
         """The dependents that carry a note for this owner."""
@@ -67,8 +67,8 @@ class Dependents:
     def _scan(self, namespace: str) -> Inventory:
         with self._lock:
             if namespace not in self._scans:
-                inventory = scan(self._client, self._catalog, namespace, _matters)
-                for error in inventory.unread.values():
+                inventory = scan(self._client, self._catalog, [namespace], _matters)
+                for _, _, error in inventory.unread:
                     if error.status != 403:
                         raise error
                 self._scans[namespace] = inventory

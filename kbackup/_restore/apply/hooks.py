@@ -11,7 +11,6 @@ from kbackup._kube.types.constants import PODS
 from kbackup._restore.types import Decision
 from kbackup._volumes.hook_annotations import AFTER_RESTORE, Hook, hook_in
 from kbackup._volumes.hooks import run_hook
-from kbackup._volumes.objects import listed
 from kbackup._volumes.users import is_active, pod_template
 
 LACKS_HOOK = "its restore hook has not run"
@@ -61,7 +60,7 @@ def _pods_of(client: Client, workload: Manifest) -> list[Manifest]:
     given = workload["spec"]["selector"]
     is_plain = workload["kind"] == "ReplicationController"
     selector = Selector.from_manifest({"matchLabels": given} if is_plain else given)
-    pods = filter(is_active, listed(client, PODS, workload["metadata"]["namespace"]))
+    pods = filter(is_active, client.all(PODS, workload["metadata"]["namespace"]))
     # An older Pod is an orphan that it adopted, and has run all along.
     new = (p for p in pods if _created(p) >= _created(workload))
     return [pod for pod in new if selector.matches(pod["metadata"].get("labels") or {})]

@@ -9,9 +9,10 @@ from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, dig, kind_of
+from kbackup._kube.metadata import DEFAULT_MANAGER
 from kbackup._restore.apply.writer import Writer, key_in
 from kbackup._restore.types import Decision, Owner
-from kbackup._rules.metadata import DEFAULT_MANAGER, PENDING, unmark
+from kbackup._rules.metadata import PENDING, unmark
 
 # An owner with many dependents is read again this often, not for each of them.
 _CONFIRMED_SECONDS = 1

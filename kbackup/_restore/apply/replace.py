@@ -13,11 +13,11 @@ from kbackup._kube.controllers import ADOPTED
 from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.selectors import Selector
-from kbackup._kube.types.constants import ENDPOINTS
+from kbackup._kube.types.constants import ENDPOINTS, STATEFUL_SETS
 from kbackup._restore.apply.dependents import Dependents
 from kbackup._restore.apply.object_write import NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids
-from kbackup._restore.apply.statefulset import STATEFUL_SETS, StatefulPods
+from kbackup._restore.apply.statefulset import StatefulPods
 from kbackup._restore.apply.writer import WriteRequest
 from kbackup._restore.lockout import Caller
 from kbackup._restore.survey import tied_type
@@ -149,7 +149,7 @@ class Replacer:
 
     def _pods_of(self, write: ObjectWrite) -> StatefulPods | None:
         """The Pods of a StatefulSet, known by its body as it was before holding them altered it."""
-        if write.type.id != STATEFUL_SETS:
+        if write.type.id != STATEFUL_SETS.id:
             return None
         pods = StatefulPods(write.writer, write.type, write.prepared.body)
         return self._pods.setdefault(write.prepared.key, pods)

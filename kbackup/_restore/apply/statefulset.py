@@ -5,14 +5,11 @@ from typing import Any
 
 from kbackup._base.text import counted
 from kbackup._base.threads import poll
-from kbackup._cluster.lists import pages
 from kbackup._kube.identity import ResourceType
-from kbackup._kube.manifests import Manifest, controller_of, decode, dig, drop
+from kbackup._kube.manifests import Manifest, controller_of, dig, drop
 from kbackup._kube.types.constants import PODS, REVISIONS
 from kbackup._restore.apply.owners import unless_deleted
 from kbackup._restore.apply.writer import Writer
-
-STATEFUL_SETS = "statefulsets.apps"
 
 _HASH = "controller-revision-hash"
 _HOLD = {"type": "OnDelete"}
@@ -111,7 +108,5 @@ class StatefulPods:
 
     def _named(self, type: ResourceType, suffix: str) -> list[Manifest]:
         pattern = re.compile(f"{re.escape(self._name)}-{suffix}")
-        listed = pages(self._client.transport, type, self._namespace)
-        return [
-            decode(raw) for page in listed for e, raw in page.objects if pattern.fullmatch(e.name)
-        ]
+        found = self._client.all(type, self._namespace)
+        return [each for each in found if pattern.fullmatch(each["metadata"]["name"])]

@@ -5,15 +5,14 @@ from typing import Literal, NamedTuple, Self
 
 from kbackup._base.errors import StoreError
 from kbackup._base.threads import poll
-from kbackup._cluster.client import Client, path_of
+from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.transport import JSON
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, decode, dig, each, encode
+from kbackup._kube.manifests import Manifest, decode, dig, each
+from kbackup._kube.metadata import DEFAULT_MANAGER
 from kbackup._restore.types import Mutation, Safeguard
 from kbackup._rules.context import RejectedError
 from kbackup._rules.fingerprint import Fingerprinter
-from kbackup._rules.metadata import DEFAULT_MANAGER
 
 
 class Written(NamedTuple):
@@ -167,19 +166,12 @@ class Writer:
         )
 
     def _request(self, request: WriteRequest, dry_run: bool) -> Written:
-        key, body, content_type = request.key, request.body, JSON
-        query = {"fieldManager": request.manager, "dryRun": "All" if dry_run else None}
-        method, path = "POST", path_of(request.type, key.namespace)
-        if request.verb != "create":
-            method, path = request.verb.upper(), path_of(request.type, key.namespace, key.name)
-        if request.subresource:
-            path += f"/{request.subresource}"
-        if request.verb == "patch":
-            format = "json" if isinstance(body, list) else "merge"
-            content_type = f"application/{format}-patch+json"
-        elif request.verb == "delete" and dry_run and isinstance(body, dict):
-            body = {**body, "dryRun": ["All"]}  # The server ignores a delete's query for its body.
-        answer = self.client.transport.request(
-            method, path, query, body=encode(body), content_type=content_type
-        )
+        verb, type, (_, _, namespace, name), body, manager, subresource = request
+        query = {"fieldManager": manager, "dryRun": dry_run and "All"}
+        if verb == "patch" or isinstance(body, list):
+            answer = self.client.patch(type, namespace, name, body, subresource, **query)
+        elif verb == "create":
+            answer = self.client.create(type, body, **query)
+        else:
+            answer = self.client.delete(type, namespace, name, body, dry_run)
         return Written(decode(answer.body), answer.warnings)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from kbackup._base.text import counted, some_of
 from kbackup._base.threads import run_each
 from kbackup._cluster.client import Client
-from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
+from kbackup._cluster.listing import Read, list_where_allowed
+from kbackup._cluster.lists import FEW, MOST_PARALLEL_LISTS
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.controllers import INERT
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
@@ -18,7 +18,6 @@ from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode
 from kbackup._model.objects import saved_release_claims
 from kbackup._model.results import Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
-from kbackup._restore.plan.live import FEW_NAMESPACES
 from kbackup._restore.plan.select import Request
 from kbackup._restore.survey import HOLD_DATA, HOLD_OBJECTS
 from kbackup._restore.types import Decision, Delete, live_candidate
@@ -105,15 +104,19 @@ class AddedFinder:
     def finish(self, taken: Collection[Key], absent_namespaces: Collection[str]) -> Added:
         """List what was not listed yet. `taken` has the keys that the plan writes to."""
         named = self._named_namespaces(absent_namespaces)
-        one_by_one = self._names_namespaces and len(named) <= FEW_NAMESPACES
-        jobs = [
-            (type, namespace)
-            for type in filter(self._is_collected, self._inputs.live.catalog)
-            for namespace in (named if type.namespaced and one_by_one else [""])
-            if self._listed.isdisjoint({(type.id, ""), (type.id, namespace)})
-        ]
+        across = not self._names_namespaces
+        jobs: list[tuple[ResourceType, list[str]]] = []
+        for type in filter(self._is_collected, self._inputs.live.catalog):
+            places = named if type.namespaced else [""]
+            places = [place for place in places if (type.id, place) not in self._listed]
+            if (type.id, "") not in self._listed:
+                jobs += (
+                    [(type, places)]
+                    if across or len(places) > FEW
+                    else [(type, [p]) for p in places]
+                )
         workers = min(self._client.concurrency, MOST_PARALLEL_LISTS)
-        run_each(lambda job: self._list(*job, named), jobs, workers)
+        run_each(lambda job: self._list(*job, across), jobs, workers)
         found = [self._found[key] for key in sorted(self._found) if key not in taken]
         return Added(
             [each for each in found if isinstance(each, Delete)],
@@ -151,23 +154,19 @@ class AddedFinder:
             {self._inputs.renames.namespaces.get(name, name) for name in saved} - {*absent}
         )
 
-    def _list(self, type: ResourceType, namespace: str, named: list[str]) -> None:
-        try:
-            for page in pages(self._client.transport, type, namespace, outlast_compaction=True):
-                for entry, raw in page.objects:
+    def _list(self, type: ResourceType, places: list[str], across: bool) -> None:
+        for part in list_where_allowed(self._client, type, places, across=across):
+            if isinstance(part, Read):
+                for entry, raw in part.page.objects:
                     self.consider(entry, raw)
-        except ApiError as error:
-            if error.status == 403 and type.namespaced and not namespace:
-                for name in named:
-                    self._list(type, name, named)
-            elif error.status != 404 and not self._is_in_gap(type, namespace):
-                reason = f"what was added in the target cannot be listed: {error}"
-                where = {
-                    "group": type.group,
-                    "resource": type.resource,
-                    "namespace": namespace or None,
-                }
-                self._gaps.append(Gap(**where, reason=reason))
+            elif part.error.status != 404 and not self._is_in_gap(type, part.namespace):
+                gap = Gap(
+                    group=type.group,
+                    resource=type.resource,
+                    namespace=part.namespace or None,
+                    reason=f"what was added in the target cannot be listed: {part.error}",
+                )
+                self._gaps.append(gap)
 
     def _is_collected(self, type: ResourceType) -> bool:
         if "delete" not in type.verbs or self._inputs.live.catalog.original(type) is not type:

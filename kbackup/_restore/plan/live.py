@@ -8,7 +8,8 @@ from typing import Protocol
 from kbackup._base.threads import map_each, stream_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import MOST_PARALLEL_LISTS, pages
+from kbackup._cluster.listing import Unread, list_where_allowed
+from kbackup._cluster.lists import FEW, MOST_PARALLEL_LISTS, pages
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, kind_of
@@ -17,12 +18,11 @@ from kbackup._restore.types import Candidate, Decision, Unreadable
 Live = bytes | Unreadable | None
 """The live object, the reason why it could not be read, or None if there is none."""
 Pairs = list[tuple[Candidate, Live]]
-_Wanted = dict[tuple[str, str], list[Candidate]]
+_ByName = dict[tuple[str, str], list[Candidate]]
 """By namespace and name in the target."""
 
-# Up to this many objects are read one by one, and up to this many namespaces listed one by one.
+# Up to this many objects are of one type and namespace are read by name.
 _FEW_OBJECTS = 3
-FEW_NAMESPACES = 8
 _CHUNKS_AT_ONCE = 8
 
 
@@ -51,16 +51,13 @@ def read_live(
     for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
         some = chunks[start : start + _CHUNKS_AT_ONCE]
         yield [(candidate, None) for chunk in some for candidate in absent.pop(chunk)]
-    jobs = []
+    jobs: list[list[Candidate]] = []
     for of_type in by_type.values():
         by_namespace = _by_namespace(of_type)
-        if len(by_namespace) > FEW_NAMESPACES:
-            jobs.append(("", of_type))
-        else:
-            jobs += by_namespace.items()
-    jobs.sort(key=lambda job: -len(job[1]))
+        jobs += [of_type] if len(by_namespace) > FEW else by_namespace.values()
+    jobs.sort(key=lambda job: -len(job))
     workers = min(client.concurrency, MOST_PARALLEL_LISTS)
-    yield from stream_each(lambda job: _list(client, *job, others), jobs, workers)
+    yield from stream_each(lambda job: _list(client, job, others), jobs, workers)
 
 
 def read_one(client: Client, candidate: Candidate) -> Live:
@@ -77,39 +74,37 @@ def _by_namespace(candidates: list[Candidate]) -> dict[str, list[Candidate]]:
     return parts
 
 
-def _list(
-    client: Client, namespace: str, candidates: list[Candidate], others: Others | None
-) -> Iterator[Pairs]:
-    """List one type. Where that is forbidden, go namespace by namespace, and then name by name."""
+def _list(client: Client, candidates: list[Candidate], others: Others | None) -> Iterator[Pairs]:
+    """List one type. Where that is forbidden, read its objects by name."""
     if len(candidates) <= _FEW_OBJECTS:
         yield from ([(candidate, read_one(client, candidate))] for candidate in candidates)
         return
     type = candidates[0].type
-    unseen: _Wanted = defaultdict(list)
+    unseen: _ByName = defaultdict(list)
     for candidate in candidates:
         unseen[candidate.key.namespace, candidate.key.name].append(candidate)
-    problem = None
-    try:
-        for page in pages(client.transport, type, namespace, outlast_compaction=True):
-            pairs: Pairs = []
-            for entry, raw in page.objects:
-                if met := unseen.pop((entry.namespace, entry.name), None):
-                    pairs += [(candidate, raw) for candidate in met]
-                elif others:
-                    others.consider(entry, raw)
-            yield pairs
-        if others:
-            others.note_listed(type, namespace)
-    except ApiError as error:
-        problem = _unreadable(error)
-    rest = [candidate for alike in unseen.values() for candidate in alike]
-    if problem is None or not problem.forbidden:
-        yield [(candidate, problem) for candidate in rest]
-    elif type.namespaced and not namespace:
-        for name, part in _by_namespace(rest).items():
-            yield from _list(client, name, part, others)
-    else:
-        yield from ([(candidate, read_one(client, candidate))] for candidate in rest)
+    problems: dict[str, Unreadable] = {}
+    for part in list_where_allowed(client, type, list(_by_namespace(candidates))):
+        if isinstance(part, Unread):
+            problems[part.namespace] = _unreadable(part.error)
+            continue
+        pairs: Pairs = []
+        for entry, raw in part.page.objects:
+            if met := unseen.pop((entry.namespace, entry.name), None):
+                pairs += [(candidate, raw) for candidate in met]
+            elif others:
+                others.consider(entry, raw)
+        if others and not part.page.next:
+            others.note_listed(type, part.namespace)
+        yield pairs
+    rest: Pairs = []
+    for candidate in (candidate for alike in unseen.values() for candidate in alike):
+        problem = problems.get(candidate.key.namespace)
+        if problem and problem.forbidden:
+            yield [(candidate, read_one(client, candidate))]
+        else:
+            rest.append((candidate, problem))
+    yield rest
 
 
 def _unreadable(error: ApiError) -> Unreadable:

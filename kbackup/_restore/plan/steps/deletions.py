@@ -25,6 +25,7 @@ from kbackup._restore.survey import (
     is_cluster_made,
     is_ephemeral_claim,
     is_made_by,
+    places_of,
     tied_type,
 )
 from kbackup._restore.types import Decision, Delete, Fail, LiveObject, Relations, Seen, Skip
@@ -71,7 +72,7 @@ def check_deletions(
     `others` are the plan's other decisions, by key in the target. `is_wanted` tells the objects
     that must stay even though a controller has them.
     """
-    survey = Survey(client, engine.inputs.live.catalog, [each.key for each in deletions])
+    survey = Survey(client, engine.inputs.live.catalog, places_of([each.key for each in deletions]))
     checker = _Checker(deletions, others, is_wanted, survey, engine, caller, users)
     # A Namespace or CRD depends on what becomes of its contents, so it is judged after them.
     ordered = sorted(deletions, key=lambda d: d.key.qualified_kind in HOLD_OBJECTS)

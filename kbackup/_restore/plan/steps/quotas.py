@@ -4,7 +4,6 @@ The server accepts such a workload, and refuses only its controller. A quota lim
 namespace, so this looks at the whole plan, which no rule can.
 """
 
-import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
@@ -13,8 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kbackup._cluster.client import Client
-from kbackup._cluster.errors import ApiError
-from kbackup._cluster.lists import pages
+from kbackup._cluster.listing import Unread, list_where_allowed
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.quantities import parse_quantity
@@ -24,9 +22,6 @@ from kbackup._model.objects import ObjectSet
 from kbackup._restore.types import Create, Decision, Update, with_bodies
 from kbackup._rules.context import Rejection
 from kbackup._rules.engine import RuleEngine
-
-log = logging.getLogger("kbackup")
-
 
 _ByNamespace = dict[str, dict[str, Manifest]]
 """Objects of one kind, by namespace and name."""
@@ -148,6 +143,7 @@ class _Target:
         self, objects: ObjectSet, client: Client, engine: RuleEngine, absent: Collection[str]
     ) -> None:
         self._objects, self._client, self._engine, self._absent = objects, client, engine, absent
+        self.unread: list[Unread] = []
 
     def in_force(
         self, type: ResourceType, namespaces: Collection[str], written: list[Decision]
@@ -191,23 +187,12 @@ class _Target:
             counted[resource] = sum((pod.amount(resource, quota) for pod in pods), Decimal())
         return counted
 
-    def _list(self, type: ResourceType, namespaces: set[str]) -> list[Manifest]:
-        """List once. Only a caller who may not list across namespaces asks for each."""
-        if not namespaces:
-            return []
-        scope = min(namespaces) if len(namespaces) == 1 else ""
-        try:
-            listed = pages(self._client.transport, type, scope, outlast_compaction=True)
-            return [
-                decode(raw)
-                for page in listed
-                for entry, raw in page.objects
-                if entry.namespace in namespaces
-            ]
-        except ApiError as error:
-            if error.status != 403:
-                log.warning("The plan cannot warn of quotas: listing %s failed: %s", type.id, error)
-                return []
-        if scope:
-            return []
-        return [live for name in sorted(namespaces) for live in self._list(type, {name})]
+    def _list(self, type: ResourceType, namespaces: set[str]) -> Iterator[Manifest]:
+        across = len(namespaces) > 1
+        for part in list_where_allowed(self._client, type, sorted(namespaces), across=across):
+            if isinstance(part, Unread):
+                self.unread.append(part)
+            else:
+                yield from (
+                    decode(raw) for e, raw in part.page.objects if e.namespace in namespaces
+                )
