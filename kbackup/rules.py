@@ -23,6 +23,7 @@ __all__ = [
     "Key",
     "Manifest",
     "Phase",
+    "Refusal",
     "RestoreContext",
     "RestoreOptions",
     "Rule",
@@ -34,6 +35,14 @@ __all__ = [
 ]
 
 Stage = Literal["select", "rewrite", "clean"]
+Side = Literal["saved", "live", "stored"]
+
+
+class Refusal(str):
+    """The API server's message for a write that it refused."""
+
+    fields: tuple[str, ...] = ()
+    """The fields that the server named as invalid, such as `spec.ports[0].nodePort`."""
 
 
 class Phase(IntEnum):
@@ -81,6 +90,17 @@ class RestoreContext(Protocol):
 
         The rule then runs on both the saved and the live object.
         """
+
+    @property
+    def side(self) -> Side:
+        """Which version the rule has: the "saved" one, or when comparing the "live" one.
+
+        It is "stored" where nothing is restored, as for both versions in a diff.
+        """
+
+    @property
+    def updates_existing(self) -> bool:
+        """Whether the restore changes objects that exist, with `update` or `replace`."""
 
     @property
     def counterpart(self) -> Manifest | None:
@@ -165,8 +185,8 @@ class RestoreContext(Protocol):
     def wait_until(self, condition: Callable[[Manifest], object], meaning: str) -> None:
         """Hold later waves back, briefly, until the created object meets the condition."""
 
-    def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
-        """`mend` gets the manifest and the server's message. If it returns a warning, try again.
+    def on_refusal(self, fix: Callable[[Manifest, Refusal], str | None]) -> None:
+        """Let `fix` change a refused manifest. If it returns a warning, the write is tried again.
 
         One that is given while comparing is for the update.
         """

@@ -47,6 +47,10 @@ class RestoreOptions(MoverOptions):
     disable_plugins: Names = ()
     salvage: bool = False
 
+    @property
+    def updates_existing(self) -> bool:
+        return self.existing in ("update", "replace")
+
     @field_validator("namespace_map")
     @classmethod
     def _check_namespaces(cls, mapping: dict[str, str]) -> dict[str, str]:

@@ -1,15 +1,22 @@
 """The RestoreContext that rules get, which records what they decide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, NoReturn, Protocol
+from typing import Any, Literal, NamedTuple, NoReturn, ParamSpec, Protocol, TypeVar
 
+from kbackup._base.errors import Error
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
+from kbackup._model.redaction import is_secret
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._rules.crashes import describe_crash, frames_of, is_own_frame
 from kbackup._rules.lookups import Lookup, TargetLookup
+from kbackup._rules.registry import BoundRule
 from kbackup._rules.renames import Renames
-from kbackup.rules import Phase
+from kbackup.rules import Phase, Refusal, Side
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Selected(Protocol):
@@ -33,6 +40,8 @@ class RuleInputs:
     """The kinds whose status the user wants back."""
     asked_about_selection: set[Key] = field(default_factory=set)
     """Rules add the objects whose result would differ under other filters."""
+    mark_prefix: str = ""
+    """Sets the pending marks of this run apart from those of a restore of the same objects."""
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
         """The key of an object, without the namespace if its kind has none."""
@@ -89,21 +98,27 @@ class Effects(NamedTuple):
     patches_first: tuple[tuple[Key, list[Manifest]], ...] = ()
     patches_afterwards: tuple[Manifest, ...] = ()
     waits: tuple[tuple[Callable[[Manifest], object], str], ...] = ()
-    on_refusal: tuple[Callable[[Manifest, str], str | None], ...] = ()
+    on_refusal: tuple[Callable[[Manifest, Refusal], str | None], ...] = ()
 
 
 class Context:
     """Implements RestoreContext for one run of the rules over one object."""
 
     def __init__(
-        self, inputs: RuleInputs, source: Key, existing: Manifest | None, comparing: bool
+        self,
+        inputs: RuleInputs,
+        source: Key,
+        existing: Manifest | None,
+        comparing: bool,
+        side: Side = "saved",
     ) -> None:
         self._inputs = inputs
         self.source = source
         self.target = inputs.renames.target(source)
         self.options = inputs.options
         self.existing = existing
-        self.comparing = comparing
+        self.comparing, self.side = comparing, side
+        self.updates_existing = inputs.options.updates_existing
         self.counterpart = existing if comparing else None
         builtin = is_builtin_group(source.group)
         self.phase = Phase.CONFIGURATION if builtin else Phase.CUSTOM_RESOURCES
@@ -112,6 +127,9 @@ class Context:
         self._effects: dict[str, Any] = {}
         self._needed: dict[Key, bool] = {}
         """Each with whether it is required."""
+        self._has_seen_secret = is_secret(source)
+        """If so, the text of a crash is hidden."""
+        self._manifest: Manifest | None = None
 
     def effects(self) -> Effects:
         """Hand over what the rules asked for. Call it once."""
@@ -167,17 +185,21 @@ class Context:
         return saved
 
     def saved(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        self._note_lookup(kind)
         return self._inputs.saved.get(
             self._inputs.key(kind, name, namespace or self.source.namespace)
         )
 
     def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]:
+        self._note_lookup(kind)
         return self._inputs.saved.all(kind, namespace or self.source.namespace)
 
     def live(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        self._note_lookup(kind)
         return self._inputs.live.get(self._in_target(kind, name, namespace))
 
     def all_live(self, kind: str, namespace: str | None = None) -> list[Manifest]:
+        self._note_lookup(kind)
         return self._inputs.live.all(kind, namespace or self.target.namespace)
 
     def may_read(self, kind: str, name: str | None = None, namespace: str | None = None) -> bool:
@@ -232,13 +254,57 @@ class Context:
         self._add("patches_afterwards", patch)
 
     def wait_until(self, condition: Callable[[Manifest], object], meaning: str) -> None:
-        self._add("waits", (condition, meaning))
+        self._add("waits", (self._guarded(condition), meaning))
 
-    def on_refusal(self, mend: Callable[[Manifest, str], str | None]) -> None:
-        self._add("on_refusal", mend)
+    def on_refusal(self, fix: Callable[[Manifest, Refusal], str | None]) -> None:
+        self._add("on_refusal", self._guarded(fix))
 
     def never_replace(self, reason: str) -> None:
         self._effects["never_replaced_because"] = self._credited(reason)
+
+    def run_rules(self, rules: Iterable[BoundRule], manifest: Manifest) -> None:
+        """Call each rule. A crash fails the object, and a kbackup.Error ends the whole run."""
+        self._manifest = manifest
+        try:
+            for rule in rules:
+                self.pack = rule.pack
+                rule.function(manifest, self)
+        except Exception as error:
+            crash = error
+        else:
+            self.pack = ""
+            return
+        self._report(f"the rule {rule.name}", crash)
+
+    def describe(self, error: Exception) -> str:
+        return describe_crash(error, self.source, self._has_seen_secret, self._manifest)
+
+    def _report(self, label: str, crash: Exception) -> NoReturn:
+        """Call it outside the `except`, so that what it raises is not chained to the crash."""
+        if not isinstance(crash, Error):
+            self.fail(f"{label} failed ({self.describe(crash)})")
+        if not self._has_seen_secret:
+            raise crash
+        if is_own_frame(frames_of(crash)[-1]):
+            crash.__cause__ = crash.__context__ = None
+            raise crash
+        raise Error(f"On {self.source}, {label} failed ({self.describe(crash)}).")
+
+    def _guarded(self, callback: Callable[P, R]) -> Callable[P, R]:
+        def guarded(*arguments: P.args, **options: P.kwargs) -> R:
+            try:
+                try:
+                    return callback(*arguments, **options)
+                except Exception as error:
+                    crash = error
+                self._report("a rule's callback", crash)
+            except Verdict as verdict:  # It is called while applying, long after the rules.
+                raise RejectedError(*verdict.rejection) from None
+
+        return guarded
+
+    def _note_lookup(self, kind: str) -> None:
+        self._has_seen_secret |= is_secret(Key.of(kind, "", ""))
 
     def _add(self, effect: str, item: object) -> None:
         items = self._effects.get(effect, ())

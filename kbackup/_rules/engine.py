@@ -10,14 +10,14 @@ from kbackup._kube.manifests import Manifest, clone, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.comparison import Comparison, is_same_as_stored
-from kbackup._rules.context import Effects, Rejection, RuleInputs, Verdict
-from kbackup._rules.crashes import GuardedContext, TransformError
+from kbackup._rules.context import Context, Effects, Rejection, RuleInputs, Verdict
+from kbackup._rules.crashes import TransformError
 from kbackup._rules.exported import Exported, as_exported
 from kbackup._rules.lookups import FixedLookup, SavedLookup
 from kbackup._rules.metadata import unmark, without_server_fields
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
-from kbackup.rules import Stage
+from kbackup.rules import Side, Stage
 
 BoundTransform = Callable[[Manifest, Key], Manifest | None]
 """Gets the mapped manifest and the object's identity in the backup."""
@@ -31,6 +31,8 @@ class Prepared(NamedTuple):
     body: Manifest
     effects: Effects
     uid: str
+    pending_mark: str
+    """What marks the live object while its restore is unfinished."""
     generation: int | None
     owners: list[Manifest]
     managed_fields: list[Manifest]
@@ -76,11 +78,11 @@ class RuleEngine:
         self, source: Key, manifest: Manifest, existing: Manifest | None = None
     ) -> Prepared | Rejection:
         """Make a saved object fit to be created. `existing` is one that the create replaces."""
-        return self._prepare(manifest, GuardedContext(self.inputs, source, existing, False))
+        return self._prepare(manifest, Context(self.inputs, source, existing, False))
 
     def for_compare(self, source: Key, manifest: Manifest, live: Manifest) -> Prepared | Rejection:
         """Make a saved object fit to be compared with the live one."""
-        return self._prepare(manifest, GuardedContext(self.inputs, source, live, True))
+        return self._prepare(manifest, Context(self.inputs, source, live, True))
 
     def for_export(self, source: Key, manifest: Manifest) -> Exported | Rejection:
         """Return the saved object without what the rules remove."""
@@ -112,14 +114,14 @@ class RuleEngine:
         self, source: Key, manifest: Manifest, in_doubt: bool = False
     ) -> bool:
         """Whether the cluster or a controller makes the object; `in_doubt` if a rule fails."""
-        context = GuardedContext(self.inputs, source, None, True)
+        context = Context(self.inputs, source, None, True, "stored")
         try:
             self._run("select", manifest, context)
         except Verdict as verdict:
             return verdict.rejection.action == "skip" or in_doubt
         return context.effects().left_to_controller
 
-    def _prepare(self, manifest: Manifest, context: GuardedContext) -> Prepared | Rejection:
+    def _prepare(self, manifest: Manifest, context: Context) -> Prepared | Rejection:
         metadata = manifest["metadata"]
         if metadata.get("deletionTimestamp"):
             return Rejection("skip", "it was being deleted when it was saved")
@@ -149,6 +151,7 @@ class RuleEngine:
             without_server_fields(manifest),
             context.effects(),
             metadata.get("uid") or "",
+            self.inputs.mark_prefix + (metadata.get("uid") or ""),
             metadata.get("generation"),
             metadata.get("ownerReferences") or [],
             metadata.get("managedFields") or [],
@@ -165,7 +168,10 @@ class RuleEngine:
         existing: Manifest | None = None,
     ) -> Manifest | Rejection:
         """Return a copy of one side of a comparison, without what does not count."""
-        manifest, context = clone(manifest), GuardedContext(self.inputs, source, existing, True)
+        side: Side = "stored"
+        if existing is not None:  # One that is stored exactly as it was saved is cleaned alike.
+            side = "saved" if counterpart is existing else "live"
+        manifest, context = clone(manifest), Context(self.inputs, source, existing, True, side)
         context.counterpart = counterpart
         try:
             self._run("clean", manifest, context)
@@ -176,11 +182,11 @@ class RuleEngine:
             context.drop_effects()
         return without_server_fields(manifest)
 
-    def _run(self, stage: Stage, manifest: Manifest, context: GuardedContext) -> None:
+    def _run(self, stage: Stage, manifest: Manifest, context: Context) -> None:
         source = context.source
         context.run_rules(self._registry.rules_for(source.group, source.kind, stage), manifest)
 
-    def _transformed(self, manifest: Manifest, context: GuardedContext) -> Manifest:
+    def _transformed(self, manifest: Manifest, context: Context) -> Manifest:
         try:
             with self._one_transform_at_a_time:
                 for transform in self.transforms:

@@ -32,21 +32,21 @@ def without_server_fields(manifest: Manifest) -> Manifest:
     return {n: v for n, v in rest.items() if v is not None} if None in rest.values() else rest
 
 
-def mark_pending(body: Manifest, saved_uid: str) -> str:
+def mark_pending(body: Manifest, mark: str) -> str:
     """Mark an object as unfinished, and return the field manager to write it with.
 
     Controllers copy a workload's annotations into its history, where no later patch would remove
     them. So whatever has a template is marked by the manager's name alone.
     """
     if dig(body, "spec", "template") is not None:
-        return _PENDING_MANAGER + saved_uid
+        return _PENDING_MANAGER + mark
     metadata = body["metadata"]
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), PENDING: saved_uid}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), PENDING: mark}
     return DEFAULT_MANAGER
 
 
 def pending_for(live: Manifest) -> str | None:
-    """The saved UID of the object whose restore left this one unfinished."""
+    """Return the mark of the restore that left this object unfinished, if one did."""
     if (marked := dig(live, "metadata", "annotations", PENDING)) is not None:
         return str(marked)
     for entry in live["metadata"].get("managedFields") or ():

@@ -6,11 +6,14 @@ from kbackup._kube.manifests import key_of, kind_of
 from kbackup.rules import Manifest, RestoreContext, controller_of
 
 
+def is_updated(restore: RestoreContext) -> bool:
+    """Whether the manifest is the saved object, which an update makes the live one match."""
+    return restore.comparing and restore.side == "saved" and restore.updates_existing
+
+
 def is_written(restore: RestoreContext) -> bool:
     """Whether the manifest is the saved object, on its way to a create or an update."""
-    is_saved_side = restore.existing is not None and restore.counterpart is restore.existing
-    updates = restore.options.existing in ("update", "replace")
-    return not restore.comparing or (is_saved_side and updates)
+    return not restore.comparing or is_updated(restore)
 
 
 def live_original(restore: RestoreContext) -> Manifest | None:

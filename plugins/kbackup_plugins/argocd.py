@@ -36,7 +36,7 @@ def map_destination(application: Manifest, restore: RestoreContext) -> None:
 def hold_back_second_manager(application: Manifest, restore: RestoreContext) -> None:
     """It would sync the original's objects, and deleting it could delete them."""
     live, destination = restore.existing, dig(application, "spec", "destination")
-    updates = restore.counterpart is live and restore.options.existing in ("update", "replace")
+    updates = restore.side == "saved" and restore.updates_existing
     if not restore.is_copy or (restore.comparing and not updates):
         return
     place = _APPLICATION, restore.source.name, restore.source.namespace

@@ -196,7 +196,7 @@ def release_generated_host(route: Manifest, restore: RestoreContext) -> None:
 
 def _gains_host(route: Manifest, restore: RestoreContext) -> bool:
     is_new = dig(route, "spec", "host") != dig(restore.existing, "spec", "host")
-    return not restore.comparing or (is_new and restore.options.existing in ("update", "replace"))
+    return not restore.comparing or (is_new and restore.updates_existing)
 
 
 def _has_saved_host(route: Manifest, restore: RestoreContext) -> bool:
@@ -214,7 +214,7 @@ def pause_rollouts(config: Manifest, restore: RestoreContext) -> None:
 
 @rule(_DEPLOYMENT_CONFIG)
 def pause_after_transforms(config: Manifest, restore: RestoreContext) -> None:
-    if not restore.comparing or restore.counterpart is restore.existing:
+    if restore.side == "saved":
         pause_rollouts(config, restore)
 
 

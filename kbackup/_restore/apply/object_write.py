@@ -20,6 +20,7 @@ from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import Prepared
 from kbackup._rules.metadata import mark_pending, pending_for, without_server_fields
 from kbackup._rules.update import status_for
+from kbackup.rules import Refusal
 
 # Controllers answer within a second. Where there is none, waiting longer helps nobody.
 _WAIT_SECONDS = 10
@@ -96,7 +97,7 @@ class ObjectWrite:
         self.check_status_rights()
         self.patch_others_first()
         body = self.body_to_create()
-        manager = self.one_step_manager or mark_pending(body, self.prepared.uid)
+        manager = self.one_step_manager or mark_pending(body, self.prepared.pending_mark)
         while True:
             try:
                 written = self.writer.create(self.type, body, manager)
@@ -200,7 +201,7 @@ class ObjectWrite:
             live = None
         if live and live["metadata"].get("deletionTimestamp"):
             self.writer.await_deletion(self.type, prepared.key)
-        elif (live and pending_for(live) == prepared.uid) or (
+        elif (live and pending_for(live) == prepared.pending_mark) or (
             live and error.may_have_committed and self._is_as_sent(live)
         ):
             return live
@@ -230,8 +231,10 @@ class ObjectWrite:
         """Change a body that was refused, if there is a way, and return a warning that says how."""
         if warning := unblock_owners(body["metadata"].get("ownerReferences") or [], error):
             return warning
-        mends = self.prepared.effects.on_refusal
-        return next(filter(None, (mend(body, error.message) for mend in mends)), None)
+        refusal = Refusal(error.message)
+        refusal.fields = tuple(error.fields)
+        fixes = self.prepared.effects.on_refusal
+        return next(filter(None, (fix(body, refusal) for fix in fixes)), None)
 
     def check_status_rights(self) -> None:
         """Skip an object that needs its status, if that may not be written."""

@@ -304,7 +304,7 @@ class Step:
             owners = live["metadata"].get("ownerReferences") or ()
             kept = [each for each in owners if each["uid"] not in decision.stale_owners]
             wanted["metadata"]["ownerReferences"] = kept
-        manager = write.one_step_manager or mark_pending(wanted, prepared.uid)
+        manager = write.one_step_manager or mark_pending(wanted, prepared.pending_mark)
         revision = live["metadata"]["resourceVersion"]
         patch = [{"op": "add", "path": "/metadata/resourceVersion", "value": revision}]
         patch += json_patch(live, wanted)

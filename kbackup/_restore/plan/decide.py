@@ -101,9 +101,9 @@ def _decide_existing(
     if isinstance(prepared, Rejection):
         return _rejected(candidate, prepared, uid)
     candidate = _renamed(candidate, prepared)
-    if pending_for(live) == prepared.uid:
+    if pending_for(live) == prepared.pending_mark:
         return _decide_unfinished(candidate, body, prepared, live, engine)
-    may_change = inputs.options.existing in ("update", "replace")
+    may_change = inputs.options.updates_existing
     lacks_owners = may_change and _lacks_owners(prepared, live, inputs)
     decision: Decision = Unchanged(candidate=candidate, reason="it is as it was saved")
     extra_owners: tuple[str, ...] = ()
@@ -158,7 +158,7 @@ def _decide_unfinished(
         return decision
     changes = field_changes(candidate.key, comparison.before, comparison.after)
     differs = f"it differs in {some_of([change.path for change in changes], 3)}"
-    if inputs.options.existing not in ("update", "replace"):
+    if not inputs.options.updates_existing:
         return replace(decision, warnings=(*decision.warnings, f"{differs}, which stays so"))
     facts: dict[str, Any] = asdict(decision) | {"reason": _joined(decision.reason, differs)}
     return ResumeAndUpdate(
@@ -193,7 +193,7 @@ def _decide_different(
     fills_in = prepared.effects.fills_in and comparison.before_is_blank
     if fills_in:
         why = "the blank one that the cluster made is filled in"
-    elif inputs.options.existing in ("update", "replace"):
+    elif inputs.options.updates_existing:
         why = f"it differs in {where}"
     else:
         return Skip(candidate=candidate, reason=f"it exists, and differs in {where}")

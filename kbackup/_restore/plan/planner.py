@@ -166,7 +166,7 @@ class _Planner:
         """By key in the target."""
         self._absent_namespaces: set[str] = set()
         options = engine.inputs.options
-        looks = options.prune or options.existing in ("update", "replace")
+        looks = options.prune or options.updates_existing
         looks = looks if request.only is None else bool(request.known_as_added)
         knows_all = request.objects.exhaustive
         self._finder = AddedFinder(request, client, engine) if looks and knows_all else None

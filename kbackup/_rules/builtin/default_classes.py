@@ -50,7 +50,7 @@ def _defaults_that_stay(kind: str, manifest: Manifest, restore: RestoreContext) 
         if not is_rival or name == manifest["metadata"]["name"]:
             continue
         if (
-            restore.options.existing in ("update", "replace")
+            restore.updates_existing
             and restore.selected(kind, name, for_itself=True)
             and restore.name(kind, name) == name
             and not _is_default(kind, restore.saved(kind, name))

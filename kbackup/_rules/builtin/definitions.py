@@ -10,11 +10,7 @@ def keep_stored_versions(definition: Manifest, restore: RestoreContext) -> None:
     live = restore.existing
     saved = {version.get("name") for version in each(definition, "spec", "versions")}
     stored = set(dig(live, "status", "storedVersions") or ()) - saved
-    if (
-        not stored
-        or restore.options.existing not in ("update", "replace")
-        or not restore.is_asked_for
-    ):
+    if not stored or not restore.updates_existing or not restore.is_asked_for:
         return
     names = ", ".join(sorted(stored))
     if dig(live, "spec", "conversion", "webhook") and not dig(

@@ -48,7 +48,7 @@ def skip_generated_bindings(manifest: Manifest, restore: RestoreContext) -> None
 def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None:
     """A cloud controller would give the copy the original's balancer, and delete both together."""
     live = restore.existing if restore.comparing else None
-    if not restore.is_copy or (restore.comparing and not (live and restore.counterpart is live)):
+    if not restore.is_copy or restore.side != "saved":
         return
     kind = restore.source.qualified_kind
     claims = [claim for claim in claims_of(kind) if _values([manifest, live], [claim])]

@@ -40,8 +40,7 @@ def pause(workload: Manifest, restore: RestoreContext) -> None:
 
 @rule(*_SCALED, *_SUSPENDED)
 def pause_after_transforms(workload: Manifest, restore: RestoreContext) -> None:
-    is_live_side = restore.comparing and restore.counterpart is not restore.existing
-    if restore.options.paused and not is_live_side:
+    if restore.options.paused and restore.side == "saved":
         _pause(workload, restore)
 
 
@@ -59,7 +58,7 @@ def _pause(workload: Manifest, restore: RestoreContext) -> None:
     if controller and not is_builtin_group(Key.of(kind_of(controller), "").group):
         restore.warn(f"the operator of its {controller['kind']} may start it again")
     running = dig(restore.existing, "status", "active" if kind == "Job.batch" else "replicas")
-    if running and restore.options.existing in ("update", "replace"):
+    if running and restore.updates_existing:
         restore.warn(f"it is running, and pausing it stops {counted(running, 'Pod')}")
 
 

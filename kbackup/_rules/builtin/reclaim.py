@@ -64,7 +64,9 @@ def compare_policies(manifest: Manifest, restore: RestoreContext) -> None:
         or _is_restored_from(other, manifest, policy)
     ):
         manifest.setdefault("spec", {})[policy.field] = "Retain"
-    elif other is live and policy.of(manifest) != "Retain" and policy.of(other) == "Retain":
+    elif (
+        restore.side == "saved" and policy.of(manifest) != "Retain" and policy.of(other) == "Retain"
+    ):
         _check_update(manifest, other, policy, restore)
     drop(manifest, "metadata", "annotations", policy.annotation)
 
@@ -81,7 +83,7 @@ def _check_update(
     saved: Manifest, live: Manifest, policy: _Policy, restore: RestoreContext
 ) -> None:
     """Refuse to take a live Retain away, unless that only undoes an edit and destroys nothing."""
-    if not restore.is_asked_for or restore.options.existing not in ("update", "replace"):
+    if not restore.is_asked_for or not restore.updates_existing:
         return
     if saved["metadata"]["name"] != live["metadata"]["name"]:  # It is created under a new name.
         return

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from kbackup._rules.chosen import declared_spec, is_chosen, is_owned
-from kbackup.rules import Manifest, Phase, RestoreContext, dig, drop, each, rule
+from kbackup.rules import Manifest, Phase, Refusal, RestoreContext, dig, drop, each, rule
 
 _HEALTH_PORT = "healthCheckNodePort"
 
@@ -101,12 +101,13 @@ def _node_ports(spec: Manifest) -> list[int | None]:
 
 
 def _give_up_refused_port(
-    service: Manifest, message: str, only: set[int | None] | None = None
+    service: Manifest, refusal: Refusal, only: set[int | None] | None = None
 ) -> str | None:
     spec = service["spec"]
-    if found := re.search(r"spec\.ports\[(\d+)\]\.nodePort", message):
+    if found := re.search(r"spec\.ports\[(\d+)\]\.nodePort", " ".join(refusal.fields)):
         holder, field, meaning = spec["ports"][int(found[1])], "nodePort", "node port"
-    elif "HealthCheck NodePort" in message or f"spec.{_HEALTH_PORT}" in message:
+    # A health check port that is taken gives a 500, which names no field.
+    elif f"spec.{_HEALTH_PORT}" in refusal.fields or "HealthCheck NodePort" in refusal:
         holder, field, meaning = spec, _HEALTH_PORT, "health check port"
     else:
         return None
@@ -115,12 +116,12 @@ def _give_up_refused_port(
     return f"{meaning} {holder.pop(field)} is taken or out of range, so it has a new one"
 
 
-def _give_up_refused_address(service: Manifest, message: str) -> str | None:
-    spec = service["spec"]
-    if "spec.ipFamilies" in message and spec.get("ipFamilyPolicy") != "RequireDualStack":
+def _give_up_refused_address(service: Manifest, refusal: Refusal) -> str | None:
+    spec, refused = service["spec"], {field.partition("[")[0] for field in refusal.fields}
+    if "spec.ipFamilies" in refused and spec.get("ipFamilyPolicy") != "RequireDualStack":
         families = drop(spec, "ipFamilies")
         return families and f"the target does not offer {' and '.join(families)}"
-    if "spec.clusterIP" in message and spec.get("clusterIP") != "None":
+    if refused & {"spec.clusterIP", "spec.clusterIPs"} and spec.get("clusterIP") != "None":
         addresses = drop(spec, "clusterIPs") or [spec.get("clusterIP")]
         drop(spec, "clusterIP")
         chosen = ", ".join(filter(None, addresses))

@@ -128,7 +128,7 @@ def compare_by_content(snapshot: Manifest, restore: RestoreContext) -> None:
     if not (own and other):
         return
     snapshot.setdefault("spec", {})["source"] = {"volumeSnapshotContentName": _stem(own)}
-    is_written = restore.existing and restore.options.existing in ("update", "replace")
+    is_written = restore.existing and restore.updates_existing
     if is_written and _stem(own) != _stem(other):
         restore.fail(
             "the live one stands for another snapshot, and is left alone. "

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from kbackup._base.text import some_of
 from kbackup._kube.pods import claim_stems
+from kbackup._rules.originals import is_updated
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
 
 _CLAIM = "PersistentVolumeClaim"
-_CHANGING = ("update", "replace")
 # Bounds the work for a set with an absurd number of replicas.
 _MOST_REPLICAS = 10_000
 
@@ -26,8 +26,7 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
     if not _deletes_claims(workload):
         return
     if restore.comparing:
-        is_saved_side = live is not None and restore.counterpart is live
-        if not is_saved_side or restore.options.existing not in _CHANGING:
+        if not is_updated(restore):
             return
     if live and live["metadata"]["name"] != workload["metadata"]["name"]:
         return  # A transform has renamed it, and it is decided on again under that name.
@@ -52,7 +51,7 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
 def warn_of_owned_claims_without_pods(workload: Manifest, restore: RestoreContext) -> None:
     """Its controller adopts or releases a claim only while the claim has a Pod."""
     live, policy = restore.existing, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
-    if not (live and restore.counterpart is live and restore.options.existing in _CHANGING):
+    if not (live and is_updated(restore)):
         return
     deleted, deletes = (dig(side, *policy) == "Delete" for side in (live, workload))
     if deleted == deletes:

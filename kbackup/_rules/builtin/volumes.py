@@ -6,7 +6,7 @@ from kbackup._base.text import some_of
 from kbackup._kube.fields import differences
 from kbackup._kube.normalization import only_declared
 from kbackup._model.volumes import SOURCE_NAME, UNFILLED
-from kbackup._rules.originals import live_original
+from kbackup._rules.originals import is_updated, live_original
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 _BINDING_ANNOTATIONS = (
@@ -115,10 +115,8 @@ def _decide_without_reading(claim: Manifest, name: str, restore: RestoreContext)
 
 def _binds_live_claim(restore: RestoreContext) -> bool:
     """Whether an update gives a Pending claim its volume, which can be done only once."""
-    live, options = restore.existing, restore.options
-    if live is None or restore.counterpart is not live or dig(live, "spec", "volumeName"):
-        return False
-    return options.existing in ("update", "replace") and not options.empty_volumes
+    is_pending = restore.existing is not None and not dig(restore.existing, "spec", "volumeName")
+    return is_pending and is_updated(restore) and not restore.options.empty_volumes
 
 
 def _is_restored_for_the_claim(name: str, restore: RestoreContext) -> bool:

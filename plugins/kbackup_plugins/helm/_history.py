@@ -38,7 +38,7 @@ def continue_history(record: Manifest, restore: RestoreContext) -> None:
     """Leave one revision deployed: the one that the cluster's objects come from."""
     if not (is_record(record) and revision_of(record)):
         return
-    if restore.options.prune and restore.options.existing in ("update", "replace"):
+    if restore.options.prune and restore.updates_existing:
         return  # The later records are deleted, and the earlier ones put back.
     existing, is_deployed = restore.existing, _is_deployed(record)
     if existing and restore.options.existing == "fail":
@@ -60,7 +60,7 @@ def continue_history(record: Manifest, restore: RestoreContext) -> None:
 
 def _refuse_unseen_history(record: Manifest, restore: RestoreContext) -> None:
     """Fail a record that would be written into a history that may have gone another way."""
-    live, updates = restore.existing, restore.options.existing in ("update", "replace")
+    live, updates = restore.existing, restore.updates_existing
     if live is None or (updates and not _is_same_revision(record, live)):
         restore.fail(
             f"the release's live history cannot be listed with these rights, and two revisions "
@@ -141,7 +141,7 @@ def _plan_rollback(record: Manifest, live: list[Manifest], restore: RestoreConte
         restore.skip(f"{state}, with the saved chart and values")
     # An uninstalled release is as good as missing: no live record has to change.
     is_missing = label(newest, "status") == "uninstalled" and not deployed
-    if restore.options.existing not in ("update", "replace") and not is_missing:
+    if not restore.updates_existing and not is_missing:
         restore.skip(f"{state}; --existing update rolls the release back")
 
     restored, warnings = _check_objects(current, release, newest, restore)
