@@ -17,7 +17,7 @@ from benchmarks.harness import (
     namespace_names,
     post_for,
 )
-from kbackup._api.stored_backup import objects_of
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.writer import BackupWriter
 from kbackup._kube.manifests import index_items
@@ -177,7 +177,7 @@ def planning(bench: Bench):
 def _multiply(bench: Bench, name: str, new_name: str) -> None:
     """A plan reads only the backup, so copying its namespaces spares filling a cluster."""
     backup = library.open(bench.store, name)
-    snapshot = objects_of(backup)
+    snapshot = opened_of(backup).at()
     with BackupWriter(snapshot.reader.store, new_name, Recipients()) as attempt:
         writer = attempt.contents
         for type in snapshot.types:

@@ -14,7 +14,7 @@ from benchmarks.harness import (
     peak_megabytes,
     post_for,
 )
-from kbackup._api.stored_backup import reader_of
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.log.format import record_name
 from kbackup._archive.log.reader import Timeline
 from kbackup._base.times import now
@@ -72,7 +72,7 @@ def continuous(bench: Bench):
 
 
 def _delays_until_durable(bench: Bench, written):
-    timeline, delays = Timeline(reader_of(library.open(bench.store, "live"))), []
+    timeline, delays = Timeline(opened_of(library.open(bench.store, "live")).reader), []
     for number in range(1, timeline.last + 1):
         durable = (
             (bench.store / timeline.reader.record.prefix / record_name(number)).stat().st_mtime

@@ -3,36 +3,29 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
 
-from kbackup._api.caveats import caveats_of
-from kbackup._api.plans import Plan, Report
-from kbackup._api.restore import make_plan, parse_arguments
-from kbackup._api.stored_backup import (
-    Backup,
-    objects_of,
-    refuse_doubtful_latest,
-    salvaged_objects_of,
-)
-from kbackup._archive.caveats import Caveats
+from kbackup._api.arguments import with_filters
+from kbackup._api.plans import Plan, Report, as_plan
+from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
-from kbackup._base.text import counted
 from kbackup._base.threads import poll
-from kbackup._base.times import Moment
+from kbackup._base.times import Moment, parse_optional
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption
 from kbackup._kube.identity import API_SERVICE, CRD, Key
-from kbackup._kube.manifests import Manifest, dig
-from kbackup._model.restore_options import RestoreArguments
+from kbackup._kube.manifests import Manifest, dig, key_of
+from kbackup._model.restore_options import RestoreArguments, RestoreOptions
 from kbackup._model.results import Change, Problem, identify
-from kbackup._results.drill import Drill
+from kbackup._restore.planning import plan_restore
+from kbackup._results.drill import Drill, why_short
 from kbackup._rules.lookups import SavedLookup
-from kbackup.rules import RestoreContext, rule
+from kbackup.rules import Refusal, RestoreContext, rule
 from kbackup.sandbox import Sandbox
 from kbackup.stores import MemoryStore
 
@@ -59,20 +52,20 @@ def drill(
     **arguments: Unpack[RestoreArguments],
 ) -> Drill:
     """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
-    started, (filters, options) = time.monotonic(), parse_arguments(arguments)
-    refuse_doubtful_latest(backup, filters, moment=at, volume_data=False)
-    objects = salvaged_objects_of(backup, at) if options.salvage else objects_of(backup, at)
-    objects.selection(filters)  # Mistakes should not wait for a sandbox.
-    gaps = Caveats(caveats_of(backup, objects).gaps)
-    offline = _Offline(objects)
-    adapt = rule("*", stage="rewrite")(offline.adapt)
+    started, opened = time.monotonic(), opened_of(backup)
     given = {"timeout": "10s", **arguments, "existing": "update"}
-    given |= {"volume_data": False, "hooks": False}
+    filters, options = with_filters(RestoreOptions, given | {"volume_data": False, "hooks": False})
+    opened.refuse_if_doubtful(filters, moment=at, volume_data=False)
+    objects = opened.at(parse_optional(at), options.salvage, again=True)
+    objects.selection(filters)  # Mistakes should not wait for a sandbox.
+    offline = _Offline(objects)
+    rules = [rule("*", stage="rewrite")(offline.adapt)]
     with _sealed_sandbox(backup.source.version, progress) as sandbox:
         cluster = sandbox.cluster
 
         def plan() -> Plan:
-            return make_plan(objects, cluster, given, progress, extra_rules=[adapt], caveats=gaps)
+            ready = plan_restore(objects, cluster, filters, options, progress, extra_rules=rules)
+            return as_plan(ready, cluster)
 
         report = plan().apply(
             safety_store=MemoryStore(), no_encryption=True, allow_partial=True, progress=progress
@@ -88,16 +81,12 @@ def drill(
         restore_duration=report.duration,
         failures=failures,
         differences=differences,
-        not_exercised=tuple(
-            Problem(**identify(key), reason=why) for key, why in offline.untried.items()
-        ),
+        not_exercised=_as_problems(offline.untried),
         gaps=report.gaps,
+        warnings=objects.warnings,
     )
     if not (result.complete or allow_partial):
-        raise PartialError(
-            f"The drill fell short. {result._summary()}, {counted(len(result.gaps), 'gap')}.",
-            result,
-        )
+        raise PartialError(why_short(result), result)
     return result
 
 
@@ -133,6 +122,8 @@ class _Offline:
 
     def __init__(self, objects: StoredObjects) -> None:
         self.untried: dict[Key, str] = {}
+        self.given_up: set[Key] = set()
+        """The Services whose chosen address or port the sandbox refused."""
         self._with_data = {each.key for each in objects.volumes}
         services = SavedLookup(objects, salvage=True).all(API_SERVICE, "")
         self._aggregated = {dig(s, "spec", "group") for s in services if dig(s, "spec", "service")}
@@ -141,6 +132,8 @@ class _Offline:
         key = restore.source
         if key.qualified_kind.endswith("WebhookConfiguration.admissionregistration.k8s.io"):
             self.untried[key] = "it was restored, but its webhooks were not called"
+        elif key.qualified_kind == "Service":
+            restore.on_refusal(self._note_refusal)
         elif key in self._with_data:
             self.untried[key] = "it was restored without its data, which needs a node"
         elif key.qualified_kind == CRD and dig(manifest, "spec", "conversion", "webhook"):
@@ -149,6 +142,10 @@ class _Offline:
         elif key.qualified_kind == API_SERVICE or key.group in self._aggregated:
             self.untried[key] = "it needs an aggregated API server"
             restore.skip(self.untried[key])
+
+    def _note_refusal(self, service: Manifest, refusal: Refusal) -> None:
+        if any(field.startswith(_ADDRESS_FIELDS) for field in refusal.fields):
+            self.given_up.add(key_of(service))
 
 
 def _plan_again(plan: Callable[[], Plan], report: Report) -> Plan:
@@ -163,7 +160,7 @@ def _plan_again(plan: Callable[[], Plan], report: Report) -> Plan:
 
 def _undiscovered(report: Report, again: Plan) -> list[Key]:
     """The restored objects that a later plan could not look for."""
-    decisions = again._planned.plan.by_key
+    decisions = again._ready.planned.plan.by_key
     restored = (item.key for item in report.items if item.action not in ("skip", "fail"))
     return [key for key in restored if key in decisions and decisions[key].candidate.unserved]
 
@@ -181,14 +178,11 @@ def _shortfall(
         for item in report.failures
         if all(f.before is None for f in item.fields) and item.fields
     }
-    warned = {item.key: item.warnings for item in report.items}
     differences = []
     for item in again.items:
         # A field that only the sandbox has is a default of its version.
         fields = [field for field in item.fields if field.after is not None]
-        if item.key.qualified_kind == "Service" and any(
-            "out of range" in text for text in warned.get(item.key, ())
-        ):
+        if item.key in offline.given_up and item.key not in failures:
             offline.untried[item.key] = "its chosen address lies outside the sandbox's range"
             fields = [field for field in fields if not field.path.startswith(_ADDRESS_FIELDS)]
         if item.action == "create":
@@ -199,6 +193,8 @@ def _shortfall(
                 f.model_copy(update={"before": f.after, "after": f.before}) for f in fields
             )
             differences.append(Change(**identify(item.key), change="changed", fields=swapped))
-    return tuple(Problem(**identify(k), reason=why) for k, why in failures.items()), tuple(
-        differences
-    )
+    return _as_problems(failures), tuple(differences)
+
+
+def _as_problems(reasons: Mapping[Key, str]) -> tuple[Problem, ...]:
+    return tuple(Problem(**identify(key), reason=why) for key, why in reasons.items())

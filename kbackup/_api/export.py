@@ -4,12 +4,12 @@ import logging
 import os
 from typing import Unpack
 
-from kbackup._api.stored_backup import Backup, objects_of
+from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
-from kbackup._base.times import Moment
+from kbackup._base.times import Moment, parse_optional
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._export.exporter import Exporter
 from kbackup._model.filters import FilterArguments, Filters
@@ -31,7 +31,7 @@ def export(
     **filters: Unpack[FilterArguments],
 ) -> Export:
     """Write one clean YAML file for each object, and remove the files of objects that are gone."""
-    objects = objects_of(backup, at)
+    objects = opened_of(backup).at(parse_optional(at))
     selection = objects.selection(validate_options(Filters, filters))
     entries = list(objects.select(selection))
     if not entries:

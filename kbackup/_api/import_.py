@@ -4,25 +4,16 @@ import os
 from collections.abc import Mapping
 from typing import IO, Unpack
 
-from kbackup._api.backup import checked_labels
-from kbackup._api.stored_backup import Backup, just_written
-from kbackup._archive.encryption import Recipients, given_keys, refusal_of_secrets
-from kbackup._archive.layout import generated_name
-from kbackup._archive.overview import refresh_hints
-from kbackup._archive.records import Details
-from kbackup._archive.writer import BackupWriter
+from kbackup._api.stored_backup import Backup, as_backup
+from kbackup._archive.encryption import Encryption
 from kbackup._base.arguments import checked
-from kbackup._base.errors import PartialError, UsageError
+from kbackup._base.errors import PartialError
 from kbackup._base.schema import OneOrMany, validate_options
-from kbackup._base.text import some_of
-from kbackup._capture.describe import volume_warnings
-from kbackup._display.progress import ProgressOption, reporting
-from kbackup._importing import velero
-from kbackup._importing.etcd.database.recognising import ImportSource, name_of, recognised
-from kbackup._importing.sources import SourceReader, Written, refuse_writing_beside
+from kbackup._display.progress import ProgressOption
+from kbackup._importing.run import ImportOptions, import_source
+from kbackup._model.backup_options import checked_labels
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
-from kbackup._model.progress import Meter
 from kbackup.stores import StoreLike, open_store
 
 
@@ -51,73 +42,17 @@ def import_backup(
     of several clusters. An etcd data folder and k3s's SQLite file count as snapshots.
     Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
     """
-    opened, labels = open_store(store), checked_labels(labels)
-    chosen, cluster_name = validate_options(Filters, filters), cluster_name_from(cluster_name)
-    recipients = Recipients.make(given_keys(encrypt_to), passphrase, no_encryption)
-    origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
-    refuse_writing_beside(origin, opened)
-    stored_as = generated_name("import") if name is None else name
-    refusal = refusal_of_secrets(opened, recipients, no_encryption, "import")
-    with (
-        BackupWriter(opened, stored_as, recipients, secrets_refusal=refusal) as writer,
-        recognised(source) as (source, is_database),
-    ):
-        for_snapshots = chosen != Filters() or (encryption_config, key_prefix) != (None, None)
-        _refuse_options(name_of(source), is_database, for_snapshots, default_namespace)
-        with reporting(progress) as callback, Meter(callback, "import") as meter:
-            if is_database:
-                # It needs the sandbox extra, which other imports do without.
-                from kbackup._api.import_snapshot import write_snapshot
-
-                written = write_snapshot(
-                    source, writer, chosen, encryption_config, key_prefix, meter
-                )
-            else:
-                reader = SourceReader(writer.contents, meter, default_namespace, name)
-                written = _write_objects(reader, source, origin, writer)
-        record = writer.commit(
-            written.contents,
-            source=written.source,
-            series=written.series,
-            cluster_name=cluster_name,
-            labels=labels,
-            created=written.created,
-        )
-    refresh_hints(opened)
-    result = just_written(writer, record, written.details, passphrase)
-    result = result.model_copy(update={"filters": chosen})  # Even if they are stored encrypted.
-    if not (result.complete or allow_partial):
-        why = f"lacks {some_of(result.gaps, 3)}" if is_database else result.gaps[0].reason
-        raise PartialError(f"The backup {result.name!r} is stored, but {why}.", result)
-    return result
-
-
-def _refuse_options(where: str, is_database: bool, for_snapshots: bool, namespace: str) -> None:
-    if is_database and namespace != "default":
-        raise UsageError(
-            f"--default-namespace is for manifests, and {where} is a cluster's database. "
-            "To import one namespace, use --namespace."
-        )
-    if for_snapshots and not is_database:
-        raise UsageError(
-            f"Filters, --encryption-config and --key-prefix are for etcd snapshots, and {where} is "
-            "not one, or its start is damaged. Other sources are imported whole; give the filters "
-            "to restore, get or export."
-        )
-
-
-def _write_objects(
-    reader: SourceReader, source: ImportSource, origin: str, writer: BackupWriter
-) -> Written:
-    imported = reader.read(source)
-    if not writer.contents.counts:
-        raise UsageError(f"There are no objects in {origin}. {' '.join(imported.warnings)}".strip())
-    details = Details(
-        gaps=velero.gaps_of(imported.record),
-        warnings=(*imported.warnings, *volume_warnings(writer.contents.counts)),
-        exhaustive=False,
-        imported=True,
+    options = ImportOptions(
+        validate_options(Filters, filters),
+        default_namespace,
+        encryption_config,
+        key_prefix,
+        cluster_name_from(cluster_name),
+        checked_labels(labels),
     )
-    contents = writer.contents.finish(details, imported.catalog, point_in_time=False)
-    came_from = imported.source(origin, unique=writer.id)
-    return Written(contents, details, came_from, came_from.id, velero.started_at(imported.record))
+    opened, encryption = open_store(store), Encryption.of(encrypt_to, passphrase, no_encryption)
+    imported, problem = import_source(source, opened, name, options, encryption, progress)
+    result = as_backup(imported)
+    if problem and not allow_partial:
+        raise PartialError(f"The backup {result.name!r} is stored, but {problem}.", result)
+    return result

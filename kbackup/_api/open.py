@@ -4,16 +4,15 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kbackup._api.stored_backup import Backup, as_backup, load_latest, load_named
+from kbackup._api.arguments import wanted_backups
+from kbackup._api.stored_backup import Backup, as_backup
 from kbackup._archive.encryption import Identities, Identity, Passphrase
-from kbackup._archive.overview import Overview, Wanted
-from kbackup._backups.latest import find_latest
+from kbackup._archive.overview import Overview
 from kbackup._backups.listing import list_backups
-from kbackup._backups.named import find_named
+from kbackup._backups.opened import OpenedBackup
 from kbackup._base.arguments import checked
-from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of
-from kbackup._base.times import Moment, parse_moment
+from kbackup._base.times import Moment, parse_optional
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
@@ -54,18 +53,13 @@ def backups(
 
     It needs no key. One that cannot be read is listed too, with its `damage`.
     """
-    wanted, overview = (
-        Wanted(cluster_name_from(cluster_name), labels or {}),
-        Overview(open_store(store)),
-    )
+    wanted, overview = wanted_backups(None, cluster_name, labels), Overview(open_store(store))
     listed = list_backups(overview, wanted, Identities(identity, passphrase))
     if others := overview.other_clusters(wanted):
         log.warning("No backup%s in %s.%s", wanted, overview.store.url, others)
-    found = Backups(as_backup(*each) for each in listed)
-    for backup in found:
-        if backup.misdated:
-            log.warning("%s", backup.warnings[-1])
-    return found
+    for info in (each.info for each in listed if each.info.misdated):
+        log.warning("%s", info.warnings[-1])
+    return Backups(as_backup(OpenedBackup(*each)) for each in listed)
 
 
 @checked
@@ -85,17 +79,13 @@ def open(
     `at` is a moment of a continuous backup, such as "15m" for that long ago.
     `identity` is an age key file or its text. `passphrase` may be a function that asks for one.
     """
-    if name == "latest" and cluster_name == "":
-        raise UsageError(
-            "The cluster name is empty, so 'latest' could be any cluster's backup. Give the "
-            "cluster's name, leave the cluster name out, or name the backup."
-        )
-    opened, identities = open_store(store), Identities(identity, passphrase)
-    moment = None if at is None else parse_moment(at)
-    wanted = Wanted(cluster_name_from(cluster_name), labels or {})
-    if name == "latest":
-        return load_latest(find_latest(Overview(opened), wanted, identities), moment)
-    return load_named(find_named(opened, name, wanted.cluster_name, moment, identities), moment)
+    wanted, identities = (
+        wanted_backups(name, cluster_name, labels),
+        Identities(identity, passphrase),
+    )
+    return as_backup(
+        OpenedBackup.find(open_store(store), name, parse_optional(at), wanted, identities)
+    )
 
 
 @checked

@@ -2,20 +2,15 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from fnmatch import fnmatchcase
 
-from kbackup._archive.hints import SHORT_ID, Brief
-from kbackup._archive.overview import Overview, Wanted
-from kbackup._archive.owed_hooks import Debt, left_behind, settle
+from kbackup._api.arguments import wanted_backups, words
 from kbackup._base.arguments import checked
-from kbackup._base.errors import NotFoundError, UsageError
-from kbackup._base.schema import OneOrMany, listed
-from kbackup._base.text import counted
+from kbackup._base.errors import UsageError
+from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration, parse_duration
-from kbackup._maintenance.status import StatusReader
-from kbackup._model.cluster_names import cluster_name_from
-from kbackup._results.status import OwedHook, SeriesStatus, Status
-from kbackup.stores import Store, StoreLike, open_store
+from kbackup._maintenance.store_status import judge_store
+from kbackup._results.status import Status
+from kbackup.stores import StoreLike, open_store
 
 
 @checked
@@ -38,75 +33,6 @@ def status(
     limit = None if max_age is None else parse_duration(max_age)
     if limit == timedelta(0):
         raise UsageError("--max-age must be more than zero.")
-    wanted = Wanted(cluster_name_from(cluster_name), labels or {})
-    overview = Overview(open_store(store))
-    reader = StatusReader(overview, wanted, limit)
-    rows = reader.rows()
-    owed = _owed_hooks(overview, wanted, _words(exclude), _words(clear_hooks))
-
-    def is_excluded(brief: Brief, row: SeriesStatus) -> bool:
-        names = (overview.name_of(brief) or brief.source_name, row.series)
-        return any(
-            overview.is_of(brief, each) or any(fnmatchcase(name, each) for name in names)
-            for each in _words(exclude)
-        )
-
-    included = [(brief, row) for brief, row in rows if not is_excluded(brief, row)]
-    items, excluded = reader.worst_of_each(included), len(rows) - len(included)
-    items += [
-        SeriesStatus(cluster=name, series="", state="missing", reason="it has no backup")
-        for name in _words(expect)
-        if not any(overview.is_of(brief, name) for brief, _ in rows)
-    ]
-    problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
-    if not (items or problems or owed or clear_hooks):
-        why = f" {counted(excluded, 'series', 'series')} left out." if excluded else ""
-        raise NotFoundError(
-            f"No backup{wanted} in {overview.store.url} tells of a cluster's state."
-            f"{why or overview.other_clusters(wanted) or ' Is that the right bucket and prefix?'}"
-        )
-    return Status(
-        store=overview.store.url,
-        time=overview.present,
-        max_age=None if limit is None else limit.total_seconds(),
-        period=reader.period.total_seconds(),
-        items=tuple(sorted(items, key=lambda row: (row.state == "ok", row.cluster, row.contents))),
-        problems=tuple(problems),
-        excluded=excluded,
-        owed_hooks=owed,
-    )
-
-
-def _owed_hooks(
-    overview: Overview, wanted: Wanted, exclude: list[str], clear: list[str]
-) -> tuple[OwedHook, ...]:
-    """One for each Pod. A record that cannot be read may be of any cluster."""
-    names = {each.source_id: overview.name_of(each) for each in overview.briefs()}
-    found: dict[str, OwedHook] = {}
-    for debt in _without(overview.store, left_behind(overview.store), clear):
-        facts = {"cluster": "?", "backup": "?"}
-        if owed := debt.record:
-            name = owed.cluster_name or names.get(owed.source.id) or owed.source.name
-            own = (name, owed.source.id, owed.source.id[:SHORT_ID])
-            words = (*own, owed.series[:SHORT_ID], overview.series_of(owed)[:SHORT_ID])
-            is_wanted = wanted.cluster_name in ("", *own)
-            if not (is_wanted and wanted.labels.items() <= owed.labels.items()) or any(
-                fnmatchcase(word, each) for word in words for each in exclude
-            ):
-                continue
-            facts = {"cluster": name, "backup": owed.backup}
-            facts |= {"pod": f"{owed.namespace}/{owed.pod}"} if owed.pod else {}
-        found.setdefault(debt.id, OwedHook(id=debt.id, since=debt.stored.modified, **facts))
-    return tuple(found.values())
-
-
-def _without(store: Store, debts: list[Debt], ids: list[str]) -> list[Debt]:
-    for id in sorted(set(ids) - {each.id for each in debts}):
-        raise NotFoundError(f"No post hook {id!r} is owed. `kbackup status` shows their ids.")
-    for debt in (each for each in debts if each.id in ids):
-        settle(store, debt.stored.key)
-    return [each for each in debts if each.id not in ids]
-
-
-def _words(given: OneOrMany | None) -> list[str]:
-    return [word for each in listed(given) for word in each.split(",") if word]
+    wanted = wanted_backups(None, cluster_name, labels)
+    lists = words(exclude), words(expect), words(clear_hooks)
+    return judge_store(open_store(store), wanted, limit, *lists)

@@ -1,26 +1,19 @@
 """Verifying backups."""
 
-import contextlib
-import logging
 from collections.abc import Mapping
 
 from kbackup._archive.encryption import Identities, Identity, Passphrase
-from kbackup._archive.overview import Overview, Wanted
-from kbackup._archive.records import NewerFormatError
-from kbackup._backups.latest import find_latest
-from kbackup._backups.named import find_named
+from kbackup._archive.overview import Wanted
 from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._maintenance.verify import verify_all, verify_one
+from kbackup._maintenance.verify import verify_backups
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.progress import Meter
 from kbackup._results.verification import Verification, Verified
-from kbackup.stores import KeyArchivedError, StoreLike, open_store
-
-log = logging.getLogger("kbackup")
+from kbackup.stores import StoreLike, open_store
 
 
 @checked
@@ -46,23 +39,8 @@ def verify(
     opened, identities = open_store(store), Identities(identity, passphrase)
     volumes = StoredVolumes(opened, lambda: client_of(cluster))
     wanted = Wanted(cluster_name_from(cluster_name), labels or {})
-    if name == "latest":
-        latest = find_latest(Overview(opened), wanted, identities)
-        name = latest.reader.record.name
-        for warning in latest.warnings:
-            log.warning("%s", warning)
-    elif name is not None:
-        with contextlib.suppress(
-            DamagedError, NewerFormatError, KeyArchivedError
-        ):  # Reported below.
-            found = find_named(opened, name, wanted.cluster_name, None, identities)
-            name = found.reader.record.name
     with reporting(progress) as callback, Meter(callback, "verify") as meter:
-        if name is None:
-            items = verify_all(opened, wanted, identities, volumes, meter)
-        else:
-            items = [verify_one(opened, name, identities, volumes, meter)]
-    result = Verification(items=tuple(sorted(items, key=lambda item: item.name)))
+        result = verify_backups(opened, name, wanted, identities, volumes, meter)
     if result.ok or allow_damaged:
         return result
     first = min((item for item in result.items if not item.ok), key=_is_unchecked)

@@ -1,13 +1,10 @@
 """Running a continuous backup."""
 
-import contextlib
-import logging
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Self, Unpack
 
-from kbackup._api.backup import checked_labels
-from kbackup._api.stored_backup import Backup, load_backup
+from kbackup._api.stored_backup import Backup, as_backup
 from kbackup._archive.encryption import (
     Identities,
     Recipients,
@@ -15,17 +12,15 @@ from kbackup._archive.encryption import (
     may_select_secrets,
     require_encryption_choice,
 )
-from kbackup._archive.overview import Overview
-from kbackup._archive.series import Lineage
-from kbackup._backups.shrinkage.series import about_other_clusters
+from kbackup._backups.opened import OpenedBackup
 from kbackup._base.arguments import checked
-from kbackup._base.errors import StoreError
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Duration, parse_duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.session import Session
-from kbackup._continuous.starting import WatchOptions, start_session
+from kbackup._continuous.starting import WatchOptions, start_watching
 from kbackup._display.progress import ProgressOption
+from kbackup._model.backup_options import checked_labels
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import StoreLike, open_store
@@ -60,7 +55,7 @@ class Watch:
     def flush(self, timeout: Duration = 60) -> Backup:
         """Let the changes that are on their way arrive, store them, and return the backup."""
         self._session.flush(parse_duration(timeout).total_seconds())
-        return load_backup(self._session.reader)
+        return as_backup(OpenedBackup.of(self._session.reader))
 
     def wait(self) -> None:
         """Block until the watch is closed, or raise what made it stop."""
@@ -117,9 +112,4 @@ def watch(
     )
     if may_select_secrets(chosen):  # Even if there is none yet: the first would end the watch.
         require_encryption_choice(opened, options.recipients, no_encryption, "watch")
-    session = start_session(opened, name, client, chosen, options, progress)
-    lineage = Lineage.of(session.reader.record)
-    with contextlib.suppress(StoreError):  # The watcher runs by now, and waits for the store.
-        if lineage.cluster_name and (said := about_other_clusters(Overview(opened), lineage)):
-            logging.getLogger("kbackup").warning("%s", said)
-    return Watch(session)
+    return Watch(start_watching(opened, name, client, chosen, options, progress))

@@ -11,12 +11,9 @@ class Caveats:
 
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
-    logged: tuple[str, ...] = ()
-    """Those of the warnings that have been logged already."""
 
     def __add__(self, other: "Caveats") -> "Caveats":
-        warnings, logged = self.warnings + other.warnings, self.logged + other.logged
-        return Caveats(self.gaps + other.gaps, warnings, logged)
+        return Caveats(self.gaps + other.gaps, tuple(dict.fromkeys(self.warnings + other.warnings)))
 
 
 NO_CAVEATS = Caveats()

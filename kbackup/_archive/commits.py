@@ -35,7 +35,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Unreadable:
+class UnreadableCommit:
     """A commit record that is damaged, of a newer format, archived or refused."""
 
     name: str
@@ -68,32 +68,32 @@ def is_deleted(store: Store, record: Record) -> bool:
         return True
 
 
-def all_commits(store: Store) -> tuple[list[Commit], list[Unreadable]]:
+def all_commits(store: Store) -> tuple[list[Commit], list[UnreadableCommit]]:
     """Read every commit record. One that cannot be read does not stop the others."""
     found = read_commits(store, [(name, key.modified) for name, key in commit_keys(store).items()])
-    unreadable = [each for each in found if isinstance(each, Unreadable)]
+    unreadable = [each for each in found if isinstance(each, UnreadableCommit)]
     if found and len(found) == sum(each.read_failed for each in unreadable):
         raise unreadable[0].error
     return [each for each in found if isinstance(each, Commit)], unreadable
 
 
-def read_commits(store: Store, keys: list[tuple[str, datetime]]) -> list[Commit | Unreadable]:
+def read_commits(store: Store, keys: list[tuple[str, datetime]]) -> list[Commit | UnreadableCommit]:
     """Read the records with these names, which were stored at these times."""
     failed = []
 
-    def read(item: tuple[str, datetime]) -> Commit | Unreadable | None:
+    def read(item: tuple[str, datetime]) -> Commit | UnreadableCommit | None:
         name, stored = item
         try:
             return Commit(_read(store, name), stored)
         except KeyMissingError:
             return None  # Deleted since it was listed.
         except (DamagedError, NewerFormatError, KeyArchivedError) as error:
-            return Unreadable(name, stored, error)
+            return UnreadableCommit(name, stored, error)
         except StoreError as error:
             failed.append(name)
             if len(failed) >= FAILURES_IN_AN_OUTAGE:
                 raise
-            return Unreadable(name, stored, error)
+            return UnreadableCommit(name, stored, error)
 
     return [each for each in map_each(read, keys, PARALLEL_RECORD_READS) if each]
 

@@ -19,7 +19,7 @@ from kbackup._archive.blobs import (
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.index import Run, encode_index
 from kbackup._archive.records import Blob, Contents, Details, digest
-from kbackup._archive.volume_sizes import marks_of, name_of, size_of
+from kbackup._archive.volume_sizes import claim_name, marks_of, size_of
 from kbackup._base.errors import Error, StoreError
 from kbackup._base.threads import run_each
 from kbackup._kube.identity import Entry, Key, ResourceType
@@ -103,7 +103,7 @@ class ContentsWriter:
         if not (details.volumes and self._recipients.public_keys):
             return None
         self.claim_digests = marks_of(details.volumes, self._claim_uids)
-        return {self.claim_digests[name_of(each)]: size_of(each) for each in details.volumes}
+        return {self.claim_digests[claim_name(each)]: size_of(each) for each in details.volumes}
 
     def _namespace_counts(self) -> dict[str, int]:
         counts = {name: count for name, count in self._in_namespace.items() if name}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import DamagedError, EncryptionError, ExistsError, UsageError
@@ -274,3 +274,22 @@ def _parse(content: bytes, where: str) -> list[Any]:
     if not keys:
         raise EncryptionError(f"Expected an age private key ({_SECRET_PREFIX}...) in {where}.")
     return keys
+
+
+class Encryption(NamedTuple):
+    """What the caller has chosen for a new backup."""
+
+    recipients: Recipients
+    passphrase: str | None
+    is_declined: bool
+
+    @classmethod
+    def of(
+        cls, encrypt_to: OneOrMany | None, passphrase: str | None, no_encryption: bool
+    ) -> "Encryption":
+        recipients = Recipients.make(given_keys(encrypt_to), passphrase, no_encryption)
+        return cls(recipients, passphrase, no_encryption)
+
+    def refusal(self, store: Store, what: str = "backup") -> EncryptionChoiceError | None:
+        """Return the error to raise if a Secret is about to go into this store."""
+        return refusal_of_secrets(store, self.recipients, self.is_declined, what)

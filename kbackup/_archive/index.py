@@ -58,7 +58,7 @@ class Index(NamedTuple):
     runs: list[Run]
 
 
-class _Header(msgspec.Struct):
+class _IndexHeader(msgspec.Struct):
     details: msgspec.Raw
     types: list[ResourceType]
 
@@ -68,14 +68,16 @@ _decode_rows = msgspec.json.Decoder(list[_Row]).decode
 
 def encode_index(details: Details, types: Iterable[ResourceType], runs: Iterable[Run]) -> bytes:
     absent = None if details.volumes else {"volumes"}
-    header = _Header(msgspec.Raw(details.model_dump_json(exclude=absent).encode()), list(types))
+    header = _IndexHeader(
+        msgspec.Raw(details.model_dump_json(exclude=absent).encode()), list(types)
+    )
     return msgspec.json.Encoder().encode_lines([header, *runs])
 
 
 def decode_index(data: bytes) -> Index:
     end = data.find(b"\n")
     try:
-        header = msgspec.json.decode(data[:end], type=_Header)
+        header = msgspec.json.decode(data[:end], type=_IndexHeader)
         runs = msgspec.json.Decoder(Run).decode_lines(memoryview(data)[end + 1 :])
         details = Details.model_validate_json(bytes(header.details))
     except (msgspec.DecodeError, ValidationError, RecursionError, UnicodeDecodeError):

@@ -18,6 +18,7 @@ from kbackup._base.threads import run_each
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
 from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
+from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels
 from kbackup.stores import MemoryStore
 
@@ -191,6 +192,11 @@ class StoredObjects(IndexedObjects):
         super().__init__(reader.record.name, reader, index, chunks, overlay)
         self.reader = reader
         self.volumes = reader.record.saved_volumes(self.details)
+
+    @property
+    def gaps_in_time(self) -> list[Gap]:
+        """Those of the gaps that come from damage to a log, or from time that it did not see."""
+        return [gap for gap in self.gaps if gap not in self.details.gaps]
 
 
 def read_index(reader: BlobReader, contents: Contents) -> Index:

@@ -13,7 +13,7 @@ from kbackup._archive.clock import is_ahead, store_time
 from kbackup._archive.commits import (
     FAILURES_IN_AN_OUTAGE,
     Commit,
-    Unreadable,
+    UnreadableCommit,
     commit_keys,
     read_commits,
 )
@@ -70,7 +70,7 @@ class Overview:
         self._outdated = len(hints) - len(self._briefs)
         self._hinted = len(self._briefs)
         self._commits: dict[str, Commit] = {}
-        self.unreadable: list[Unreadable] = []
+        self.unreadable: list[UnreadableCommit] = []
         self._read([name for name in keys if name not in self._briefs])
         self._learn_names()
 
@@ -212,7 +212,7 @@ class Overview:
         """Read these records, and return whether all were as hinted."""
         hinted = {name: self._briefs.pop(name, None) for name in names}
         for each in read_commits(self.store, [(n, self._keys[n].modified) for n in names]):
-            if isinstance(each, Unreadable):
+            if isinstance(each, UnreadableCommit):
                 self.unreadable.append(each)
             else:
                 name = each.record.name

@@ -76,24 +76,24 @@ def mark_in(key: str) -> str:
     return key.rpartition("/")[2].removesuffix(".json")
 
 
-def prefix_of(attempt: str) -> str:
+def debt_prefix(attempt: str) -> str:
     return f"{_HOOKS}{attempt}/"
 
 
 def key_for(attempt: str, uid: str) -> str:
-    return f"{prefix_of(attempt)}{mark_of(uid)}.json"
+    return f"{debt_prefix(attempt)}{mark_of(uid)}.json"
 
 
 def put_owed(store: Store, key: str, owed: Owed) -> None:
     create_key(store, key, seal(owed))
 
 
-def put_beat(store: Store, attempt: str, number: int) -> None:
-    create_key(store, f"{prefix_of(attempt)}alive/{number}", b"")
+def put_debt_beat(store: Store, attempt: str, number: int) -> None:
+    create_key(store, f"{debt_prefix(attempt)}alive/{number}", b"")
 
 
 def put_ended(store: Store, attempt: str) -> None:
-    create_key(store, f"{prefix_of(attempt)}ended", b"")
+    create_key(store, f"{debt_prefix(attempt)}ended", b"")
 
 
 def settle(store: Store, key: str) -> None:
@@ -145,7 +145,7 @@ def _by_attempt(keys: list[StoredKey]) -> list[list[StoredKey]]:
 
 
 def _prefix_in(key: str) -> str:
-    return prefix_of(key.split("/")[1])
+    return debt_prefix(key.split("/")[1])
 
 
 def _read(store: Store, stored: StoredKey) -> Debt | None:

@@ -163,7 +163,7 @@ class Record(Frozen):
         return (*key, *(self.contents.blobs if self.contents else ()))
 
 
-class _Version(msgspec.Struct):
+class _FormatNumber(msgspec.Struct):
     format: int
 
 
@@ -190,7 +190,7 @@ def _version_for(record: Frozen) -> int:
 
 def unseal(data: bytes, model: type[RecordType], key: str) -> RecordType:
     try:
-        version = msgspec.json.decode(data, type=_Version).format
+        version = msgspec.json.decode(data, type=_FormatNumber).format
         if version > FORMAT:
             raise NewerFormatError(
                 f"{key} has format version {version}, and this kbackup reads up to {FORMAT}. "

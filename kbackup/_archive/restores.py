@@ -98,6 +98,8 @@ class Intents(msgspec.Struct):
     overwritten: list[Key] = []
     """The claims whose files it replaces."""
     filters: dict[str, Any] | None = None
+    gaps: list[dict[str, Any]] = []
+    warnings: list[str] = []
 
     def asks_as(self, other: "Intents") -> bool:
         """Whether both restores were given the same filters and options."""

@@ -15,25 +15,12 @@ DATA = "data:"
 """Begins each place that is counted in bytes. No namespace has a colon in its name."""
 ALL_DATA = f"{DATA}*"
 
-# Logs are rotated and caches are cleared, so a small claim must lose more than half.
-FEWEST_BYTES_LOST = 1_000_000
-_FEWEST_OF_A_SMALL_CLAIM = 50_000
-
 
 def is_data(place: str) -> bool:
     return place.startswith(DATA)
 
 
-def is_data_loss(before: int, after: int) -> bool:
-    lost = before - after
-    return (
-        (after == 0 and lost > 0)
-        or (10 * after < before and lost >= _FEWEST_OF_A_SMALL_CLAIM)
-        or (2 * after < before and lost >= FEWEST_BYTES_LOST)
-    )
-
-
-def name_of(volume: Volume) -> str:
+def claim_name(volume: Volume) -> str:
     return f"{volume.namespace}/{volume.claim}"
 
 
@@ -59,13 +46,13 @@ def marks_of(volumes: Iterable[Volume], uids: Mapping[Key, str]) -> dict[str, st
             return hmac.digest(key_for(volume.namespace), volume.claim.encode(), "sha256").hex()
         return digest(uids.get(volume.key, volume.snapshot).encode())
 
-    return {name_of(each): mark(each)[:12] for each in volumes}
+    return {claim_name(each): mark(each)[:12] for each in volumes}
 
 
 def data_counts(contents: Contents, record: Record | None = None) -> dict[str, int] | None:
     """The bytes of each claim and of all. None if only the encrypted index has them."""
     if contents.details:
-        sizes = {name_of(each): size_of(each) for each in contents.details.volumes or ()}
+        sizes = {claim_name(each): size_of(each) for each in contents.details.volumes or ()}
     elif contents.volume_sizes is None and record and record.volumes:
         return None
     else:

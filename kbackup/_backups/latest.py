@@ -8,14 +8,14 @@ from kbackup._archive.hints import Brief
 from kbackup._archive.overview import Overview, Wanted, why_ambiguous
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.series import Earlier
-from kbackup._backups.listing import ListedBackup, described, unreadable_in
+from kbackup._backups.listing import ListedBackup, describe_backups, unreadable_in
 from kbackup._backups.named import about_earlier_log
 from kbackup._backups.shrinkage.series import (
     Summary,
     earlier_backups,
-    first_and_complete,
     loss_warnings,
     new_losses,
+    predecessors,
 )
 from kbackup._base.errors import NotFoundError, StoreError
 from kbackup._base.text import some_of
@@ -40,8 +40,8 @@ def newest_of(overview: Overview, members: list[Brief]) -> Iterator[Brief]:
     """Of one series: every log, which has its own date, and the newest and the newest complete."""
     yield from (each for each in members if each.continuous)
     periodic = [each for each in members if not each.continuous]
-    yield from first_and_complete(periodic)
-    yield from first_and_complete(each for each in periodic if not overview.is_misdated(each))
+    yield from predecessors(periodic)
+    yield from predecessors(each for each in periodic if not overview.is_misdated(each))
 
 
 def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> Latest:
@@ -53,7 +53,7 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
             for own in overview.by_owner(members).values():
                 yield from newest_of(overview, own)
 
-    listed = described(overview, overview.commits(choose), identities)
+    listed = describe_backups(overview, overview.commits(choose), identities)
     # A log's date and status are not in its record.
     known = {info.name: info for info, _ in (*listed, *unreadable_in(overview))}
     complete = [(info, reader) for info, reader in listed if reader and info.complete]
@@ -141,7 +141,7 @@ def losses_since(overview: Overview, reader: BackupReader, series: list[Brief]) 
     summary = Summary.of(reader).with_counts()
     if summary.losses is None:
         commits = overview.commits(
-            lambda: first_and_complete(each for each in overview.briefs() if each.name in earlier)
+            lambda: predecessors(each for each in overview.briefs() if each.name in earlier)
         )
         readers = (BackupReader(overview.store, c.record, reader.identities) for c in commits)
         losses = new_losses(summary, [Summary.of(each).with_counts() for each in readers])

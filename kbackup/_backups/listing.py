@@ -37,11 +37,13 @@ class ListedBackup(NamedTuple):
 
 def list_backups(overview: Overview, wanted: Wanted, identities: Identities) -> list[ListedBackup]:
     """List the wanted backups and all unreadable ones, newest first."""
-    found = described(overview, overview.commits(lambda: overview.briefs(wanted)), identities)
+    found = describe_backups(
+        overview, overview.commits(lambda: overview.briefs(wanted)), identities
+    )
     return _newest_first(found + unreadable_in(overview))
 
 
-def described(
+def describe_backups(
     overview: Overview, commits: Iterable[Commit], identities: Identities
 ) -> list[ListedBackup]:
     """Describe these backups, newest first."""
@@ -64,7 +66,7 @@ def oldest_first(
     chosen = [each for each in reversed(newest_first) if each.name in names]
     for start in range(0, len(chosen), _RECORDS_AT_ONCE):
         batch = partial(overview.still_listed, chosen[start : start + _RECORDS_AT_ONCE])
-        listed = described(overview, overview.commits(batch), identities)
+        listed = describe_backups(overview, overview.commits(batch), identities)
         overview.forget_records()
         while listed:  # A reader keeps the files that it has read.
             yield listed.pop()
@@ -79,6 +81,22 @@ def _newest_first(backups: Iterable[ListedBackup]) -> list[ListedBackup]:
     return sorted(backups, key=lambda backup: backup.info.created, reverse=True)
 
 
+def caveats_of(reader: BackupReader, objects: StoredObjects | None) -> Caveats:
+    """Gather what is wrong with a backup, or with the moment of a log that has been read."""
+    record = reader.record
+    if isinstance(objects, State):
+        end = NO_CAVEATS if objects.moment else about_latest_state(Timeline(reader))
+        return end + Caveats(objects.damage.gaps, objects.stand_ins) + _stored(objects.details)
+    assert record.contents
+    own = [each for each in record.losses or () if each.found == record.created]
+    shrunk = Caveats(warnings=tuple(loss_warnings(Summary.of(reader), own)))
+    return shrunk + _stored(objects.details if objects else record.contents.details)
+
+
+def _stored(details: Details | None) -> Caveats:
+    return Caveats(details.gaps, details.warnings) if details else NO_CAVEATS
+
+
 def info_of(reader: BackupReader, objects: StoredObjects | None = None) -> BackupInfo:
     """Describe a backup by what needs no key, and by its objects if they have been read."""
     record, contents = reader.record, reader.record.contents
@@ -86,11 +104,10 @@ def info_of(reader: BackupReader, objects: StoredObjects | None = None) -> Backu
         return _info_of_state(objects)
     if contents is None:
         return _info_of_log(Timeline(reader))
-    own_losses = [loss for loss in record.losses or () if loss.found == record.created]
     return _info(
         reader,
         objects.details if objects else contents.details,
-        Caveats(warnings=tuple(loss_warnings(Summary.of(reader), own_losses))),
+        caveats_of(reader, objects),
         created=record.created,
         object_count=contents.objects,
         size=sum(blob.size for blob in contents.blobs),
@@ -104,11 +121,12 @@ def _info_of_log(timeline: Timeline) -> BackupInfo:
     if base:
         contents = timeline.base(base.number).contents
         details, complete = contents.details, contents.complete and base.number == tail.base_number
+    damage = Caveats(warnings=tuple(timeline.known_damage()))
     return _info(
         timeline.reader,
         details,
         coverage=timeline.coverage,
-        caveats=about_latest_state(timeline) + Caveats(warnings=tuple(timeline.known_damage())),
+        caveats=about_latest_state(timeline) + damage + _stored(details),
         created=tail.end,
         object_count=tail.objects,
         size=tail.size,
@@ -118,16 +136,15 @@ def _info_of_log(timeline: Timeline) -> BackupInfo:
 
 def _info_of_state(state: State) -> BackupInfo:
     timeline = state.timeline
-    caveats = NO_CAVEATS if state.moment else about_latest_state(timeline)
     return _info(
         state.reader,
         state.details,
-        caveats + Caveats(state.losses.gaps, state.warnings),
+        caveats_of(state.reader, state),
         coverage=timeline.coverage,
         created=state.moment or timeline.tail.end,
         object_count=sum(len(state.entries(type)) for type in state.types),
         size=timeline.tail.size,
-        complete=all_accepted(state.gaps),
+        complete=True,
     )
 
 
@@ -149,9 +166,9 @@ def _info(
         created=created,
         object_count=object_count,
         size=size,
-        complete=complete and not caveats.gaps,
+        complete=complete and all_accepted(caveats.gaps),
         point_in_time=record.is_point_in_time,
-        gaps=caveats.gaps + known.gaps,
+        gaps=caveats.gaps,
         unpinned=known.unpinned,
         volume_data=record.volumes[0].method if record.volumes else None,
         volumes=tuple(each.public() for each in record.saved_volumes(details)) if details else (),
@@ -167,7 +184,7 @@ def _info(
         rescued=bool(record.rescued),
         continuous=record.contents is None,
         coverage=coverage,
-        warnings=caveats.warnings + known.warnings,
+        warnings=caveats.warnings,
     )
 
 

@@ -16,6 +16,7 @@ from kbackup._archive.overview import Overview, Wanted, why_ambiguous
 from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record, digest
+from kbackup._backups.shrinkage.thresholds import ANY, has_shrunk
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError
 from kbackup._base.times import timestamp
 from kbackup.stores import Store
@@ -104,7 +105,7 @@ def about_earlier_log(reader: BackupReader, others: Iterable[BackupReader]) -> l
     last = max(earlier, key=lambda each: each.record.created)
     try:
         before, present = Timeline(last), Timeline(reader)
-        if present.tail.objects >= before.tail.objects:
+        if not has_shrunk(before.tail.objects, present.tail.objects, ANY):
             return []
     except DamagedError:
         return []

@@ -66,3 +66,7 @@ def rough_duration(duration: timedelta) -> str:
         if seconds >= 2 * _SECONDS[unit]:
             return f"{int(seconds // _SECONDS[unit])}{unit}"
     return f"{int(seconds)}s"
+
+
+def parse_optional(moment: Moment | None) -> datetime | None:
+    return None if moment is None else parse_moment(moment)

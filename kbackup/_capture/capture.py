@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from kbackup._base.threads import map_each
-from kbackup._capture.listing import FORBIDDEN, Listed, fetch_by_name, fetch_past_by_name, list_type
+from kbackup._capture.listing import Listed, fetch_by_name, fetch_past_by_name, list_type
 from kbackup._capture.related import Needs, related_rounds
 from kbackup._capture.releases import SavedReleases, about_split_releases, read_claims
 from kbackup._capture.revision import Pin
@@ -19,7 +19,7 @@ from kbackup._kube.references import GRANT_KINDS
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.progress import Meter
-from kbackup._model.results import Gap
+from kbackup._model.results import FORBIDDEN, Gap
 from kbackup._model.volumes import MOVER_LABEL
 
 

@@ -12,9 +12,8 @@ from kbackup._cluster.lists import Page, name_selector, pages
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.manifests import decode, dig, index_items
 from kbackup._kube.types.constants import NAMESPACES
-from kbackup._model.results import Gap
+from kbackup._model.results import FORBIDDEN, Gap
 
-FORBIDDEN = "forbidden"
 COMPACTED = "etcd was compacted before all of it was read"
 
 
@@ -183,7 +182,7 @@ class _Listing:
             return page.revision, bool(page.next)
 
         try:
-            # Replaying changes from the earliest revision mends an inconsistent list.
+            # Replaying changes from the earliest revision fixes an inconsistent list.
             stood_at, has_more = add(next(listed))
             if has_more:
                 with holding(self.scope.long_lists):

@@ -56,7 +56,7 @@ def read_counter(
     distinct = list({type.id: type for type in types}.values())
     usual = filter(None, map(scope.catalog.by_id, REFERENCE_TYPES))
     candidates = [reference] if reference else [*usual, *distinct]
-    readings = ((type, revision_of(scope, type)) for type in candidates)
+    readings = ((type, list_revision(scope, type)) for type in candidates)
     reference, before = next((pair for pair in readings if isinstance(pair[1], int)), (None, None))
     if reference is None or not isinstance(before, int):
         return None
@@ -78,8 +78,8 @@ def _readings(
     scope: Scope, types: list[ResourceType], reference: ResourceType
 ) -> tuple[dict[str, int | ApiError | None], int | None]:
     """Each type's own revision, and then the reference's."""
-    found = map_each(lambda type: revision_of(scope, type), types, scope.client.concurrency)
-    after = revision_of(scope, reference)
+    found = map_each(lambda type: list_revision(scope, type), types, scope.client.concurrency)
+    after = list_revision(scope, reference)
     own = dict(zip((type.id for type in types), found, strict=True))
     return own, after if isinstance(after, int) else None
 
@@ -88,7 +88,7 @@ def _between(own: Mapping[str, object], low: int, high: int) -> frozenset[str]:
     return frozenset(id for id, at in own.items() if isinstance(at, int) and low <= at <= high)
 
 
-def revision_of(scope: Scope, type: ResourceType, at: str = "") -> int | ApiError | None:
+def list_revision(scope: Scope, type: ResourceType, at: str = "") -> int | ApiError | None:
     """Where a list of the type stands, or the refusal. None if its revision is no number."""
     places, refusal = [""], None
     if type.namespaced:

@@ -11,7 +11,7 @@ import kbackup
 from kbackup._base.errors import Error, PartialError, UsageError
 from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.threads import run_each
-from kbackup._cli.monitoring.runs import Run
+from kbackup._cli.monitoring.runs import MonitoredRun
 from kbackup._cli.options import ClusterFlags, OutputFlags
 from kbackup._cli.output import log_context, print_data, print_view
 
@@ -53,7 +53,7 @@ def name_in(context: str, contexts: list[str], name: str | None) -> str:
 
 
 def run_all(
-    runs: dict[str, Run],
+    runs: dict[str, MonitoredRun],
     take: Callable[[str], "kbackup.Backup"],
     flags: OutputFlags,
     one_by_one: bool,
@@ -85,19 +85,19 @@ def run_all(
         raise (PartialError if is_partial else Error)(f"{message}{some_of(failed, 20)}.")
 
 
-def _status(run: Run) -> str:
+def _status(run: MonitoredRun) -> str:
     return "complete" if run.succeeded else "partial" if run.result else "failed"
 
 
-def _print(runs: dict[str, Run], flags: OutputFlags) -> None:
+def _print(runs: dict[str, MonitoredRun], flags: OutputFlags) -> None:
     from kbackup._display.view import Row, View
 
-    def data(context: str, run: Run) -> dict[str, Any]:
+    def data(context: str, run: MonitoredRun) -> dict[str, Any]:
         backup = run.result.model_dump(mode="json") if run.result else {"complete": False}
         error = run.error and str(run.error)
         return {"cluster_name": context, "status": _status(run), "error": error} | backup
 
-    def row(item: tuple[str, Run]) -> Row:
+    def row(item: tuple[str, MonitoredRun]) -> Row:
         context, run = item
         backup, figures = run.result, ["-"] * 3
         if backup:

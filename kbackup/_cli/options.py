@@ -95,9 +95,11 @@ class FilterFlags:
     ] = "auto"
 
     def __str__(self) -> str:
-        given = {k: v for k, v in asdict(self).items() if v != getattr(FilterFlags, k)}
-        parts = (f"{k}={v if isinstance(v, str) else ','.join(v)}" for k, v in given.items())
-        return " ".join(parts) or "everything"
+        from kbackup._model.filters import Filters
+
+        # Unchecked, because a run with invalid filters must be reported under them too.
+        given = {k: tuple(v) if isinstance(v, list) else v for k, v in asdict(self).items() if v}
+        return str(Filters().model_copy(update=given))
 
     def arguments(self) -> Any:
         return asdict(self)

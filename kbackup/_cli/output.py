@@ -20,7 +20,7 @@ log_context = threading.local()
 """Its `prefix` begins each message of a thread."""
 
 
-class _Handler(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from kbackup._display.view import printable
 
@@ -37,8 +37,8 @@ def log_to_stderr(flags: "OutputFlags") -> None:
         log.setLevel(logging.DEBUG)
     else:
         log.setLevel(logging.ERROR if flags.quiet else logging.INFO)
-    if not any(isinstance(handler, _Handler) for handler in log.handlers):
-        log.addHandler(_Handler())
+    if not any(isinstance(handler, _StderrHandler) for handler in log.handlers):
+        log.addHandler(_StderrHandler())
 
 
 def print_view(view: "View", to_stderr: bool = False) -> None:

@@ -53,6 +53,6 @@ def confirm_plan(plan: "kbackup.Plan", keeping: dict[str, Any]) -> None:
         deletions = plan.counts.get("delete", 0)
         question = f"Write {counted(writes - deletions, 'object')} to {plan.cluster}"
         question += f", and DELETE {deletions:,}" if deletions else ""
-        if claims := sum(each.overwrites for each in plan._planned.volumes.fillings.values()):
+        if claims := len(plan.overwritten_claims):
             question += f", and OVERWRITE the files of {counted(claims, 'claim')}"
         confirm(f"{question}?")

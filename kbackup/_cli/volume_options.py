@@ -5,15 +5,10 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from kbackup._cli.options import Many, option
+from kbackup._cli.options import Many, NewLabels, SkipForbidden, option, pairs
 
+_OPTIONS = Group("The backup", sort_key=-1)
 _VOLUMES = Group("Volume data", sort_key=0)
-
-
-VolumeMethod = Annotated[
-    Literal["files", "snapshots"] | None,
-    Parameter(help="Also save what the claims hold.", group=_VOLUMES),
-]
 
 
 @Parameter(name="*", group=_VOLUMES)
@@ -77,12 +72,25 @@ class ExclusionFlags:
 
 @Parameter(name="*", group=_VOLUMES)
 @dataclass(frozen=True, kw_only=True)
-class SavingFlags(MoverFlags, ExclusionFlags):
-    """The flags for saving volume data."""
+class BackupFlags(MoverFlags, ExclusionFlags):
+    """The flags for `BackupOptions`, which `backup` and `schedule` share."""
 
+    labels: Annotated[NewLabels, Parameter(group=_OPTIONS)] = None
+    ttl: Annotated[
+        str | None,
+        option(help="Let prune remove the backup after this long.", metavar="30d"),
+        Parameter(group=_OPTIONS),
+    ] = None
+    skip_forbidden: Annotated[SkipForbidden, Parameter(group=_OPTIONS)] = False
+    volume_data: Annotated[
+        Literal["files", "snapshots"] | None, option(help="Also save what the claims hold.")
+    ] = None
     timeout: Annotated[
         str | None, option(help="For a mover to start, or a snapshot to be cut.", metavar="5m")
     ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self) | {"labels": pairs(self.labels, "=", "--label")}
 
 
 @Parameter(name="*", group=_VOLUMES)

@@ -26,7 +26,7 @@ _NOT_BEGUN = Budget(8)
 _PING_SECONDS = 5
 
 
-class Ended(NamedTuple):
+class ExecResult(NamedTuple):
     """How a command ended, and the last of its output."""
 
     problem: str
@@ -42,7 +42,7 @@ def run_in_pod(
     container: str,
     command: Sequence[str],
     why_stop: Callable[[], str],
-) -> Ended:
+) -> ExecResult:
     """Run a command with no shell. It is given up once `why_stop` returns a reason."""
     query = urlencode({"container": container, "command": command, "stdout": 1, "stderr": 1}, True)
     address = f"{transport.connection.server}{path_of(PODS, pod.namespace, pod.name)}/exec?{query}"
@@ -51,7 +51,7 @@ def run_in_pod(
     except (ApiError, UnreachableError) as error:
         may_run = isinstance(error, ApiError) and error.status in (502, 504)
         problem = f"it could not be started: {error}".rstrip(".")
-        return Ended(problem, state="unknown" if may_run else "not begun")
+        return ExecResult(problem, state="unknown" if may_run else "not begun")
     try:
         return _follow(stream, why_stop)
     finally:
@@ -84,7 +84,7 @@ def _connect(transport: Transport, address: str) -> websocket.WebSocket:
         raise ApiError(502, f"no answer came, so it may have run ({error})".encode()) from None
 
 
-def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> Ended:
+def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> ExecResult:
     output, problem, pinged = b"", None, time.monotonic()
     stream.settimeout(0.2)
     while not (stop := why_stop()):
@@ -106,8 +106,8 @@ def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> Ended:
         output = (output + message[1:])[-_KEPT_OUTPUT_BYTES:]
     said = output.decode(errors="replace").strip()
     if problem is None:
-        return Ended(stop or "the connection ended before its status arrived", said, "unknown")
-    return Ended(problem, said, "ended")
+        return ExecResult(stop or "the connection ended before its status arrived", said, "unknown")
+    return ExecResult(problem, said, "ended")
 
 
 def _problem_in(message: bytes) -> str:

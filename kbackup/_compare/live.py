@@ -23,7 +23,9 @@ from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
 
 
-def read_live(client: Client, other: ObjectSet | None, filters: Filters, meter: Meter) -> ObjectSet:
+def read_cluster(
+    client: Client, other: ObjectSet | None, filters: Filters, meter: Meter
+) -> ObjectSet:
     """Read what the other side's own filters and the given ones select into memory.
 
     Labels are disregarded here, so that an object whose labels changed is not taken for removed.

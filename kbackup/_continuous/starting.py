@@ -1,5 +1,6 @@
 """Beginning a continuous backup, or resuming one."""
 
+import contextlib
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,16 +10,19 @@ from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Identities, Recipients
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.writer import LogWriter
+from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
-from kbackup._archive.series import lineage_of
+from kbackup._archive.series import Lineage, lineage_of
 from kbackup._archive.writer import BackupWriter, refuses_overwriting
 from kbackup._backups.named import name_of_own_log
+from kbackup._backups.shrinkage.series import about_other_clusters
 from kbackup._base.errors import (
     DamagedError,
     Error,
     ExistsError,
     NotFoundError,
+    StoreError,
 )
 from kbackup._base.text import some_of
 from kbackup._capture.scope import survey
@@ -46,7 +50,24 @@ class WatchOptions:
     identities: Identities
 
 
-def start_session(
+def start_watching(
+    store: Store,
+    name: str,
+    client: Client,
+    filters: Filters,
+    options: WatchOptions,
+    progress: ProgressOption,
+) -> Session:
+    """Start a watcher, and warn if another cluster has backups under its cluster's name."""
+    session = _start_session(store, name, client, filters, options, progress)
+    lineage = Lineage.of(session.reader.record)
+    with contextlib.suppress(StoreError):  # The watcher runs by now, and waits for the store.
+        if lineage.cluster_name and (said := about_other_clusters(Overview(store), lineage)):
+            log.warning("%s", said)
+    return session
+
+
+def _start_session(
     store: Store,
     name: str,
     client: Client,

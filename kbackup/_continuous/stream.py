@@ -46,15 +46,15 @@ _FINAL_REFUSALS = (403, 404, 405, 410)
 _RECONNECTING = Budget(tries=math.inf, first_wait=0.1, longest_wait=3)
 
 
-class _Event(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_WatchEvent).decode
 
 
-def _checked(event: _Event) -> _Event:
+def _checked(event: _WatchEvent) -> _WatchEvent:
     if event.type == "ERROR":
         status = bytes(event.object)
         raise ApiError(dig(decode(status), "code") or 500, status)
@@ -274,7 +274,7 @@ class Stream:
             self._caught_up = False
         self._idle_since, self._is_checked = time.monotonic(), True
 
-    def _take(self, event: _Event) -> None:
+    def _take(self, event: _WatchEvent) -> None:
         metadata = metadata_of(_checked(event).object)
         if event.type != "BOOKMARK":
             if self._may_have_missed:  # It may have been made at any time since.

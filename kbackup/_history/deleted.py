@@ -8,6 +8,7 @@ from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, last_known, span_text
 from kbackup._archive.log.span import StoredVersion
 from kbackup._archive.objects import StoredObjects
+from kbackup._backups.opened import OpenedBackup
 from kbackup._base.text import some_of
 from kbackup._history.events import NEVER, Events, Order
 from kbackup._history.teardowns import Teardowns
@@ -21,16 +22,17 @@ _CLOCK_MARGIN = timedelta(seconds=10)
 
 
 def with_deleted(
-    timeline: Timeline, since: datetime, salvage: bool
-) -> tuple[StoredObjects, set[Key], Caveats]:
-    """Return the latest state with the deleted objects put back, their keys, and the caveats."""
+    opened: OpenedBackup, since: datetime, salvage: bool
+) -> tuple[StoredObjects, set[Key]]:
+    """Return the latest state with the deleted objects put back, and their keys."""
+    timeline = opened.timeline()
     latest = last_known(timeline, None)
     events, under_way = _events_since(timeline, since, latest)
-    found = _Search(events, since, under_way).deleted_objects()
+    found = _Undeleter(events, since, under_way).deleted_objects()
     if not salvage:
-        events.losses.refuse()
+        events.damage.refuse()
     latest = latest.with_versions(found.values())
-    caveats = about_span(timeline, since) + Caveats(events.losses.gaps, latest.warnings)
+    caveats = about_span(timeline, since) + Caveats(events.damage.gaps, latest.stand_ins)
     start, end = max(since, timeline.start), covered_until(timeline)
     if not found and start < end:
         warning = f"No deletion is recorded {span_text(start, end)}."
@@ -41,7 +43,8 @@ def with_deleted(
             f"{some_of(sorted(scaled))}. --at restores an earlier moment."
         )
         caveats += Caveats(warnings=(warning,))
-    return latest, set(found), caveats
+    opened.tell(latest, caveats + Caveats(latest.details.gaps, latest.details.warnings))
+    return latest, set(found)
 
 
 def _events_since(timeline: Timeline, since: datetime, latest: State) -> tuple[Events, set[Key]]:
@@ -50,14 +53,14 @@ def _events_since(timeline: Timeline, since: datetime, latest: State) -> tuple[E
     at_since = earlier = Teardowns(events).under_way()
     while earlier and start > timeline.start:
         start = min(start, *earlier.values()) - _CLOCK_MARGIN
-        losses, events = events.losses, Events(timeline, start, since, latest)
-        events.losses.update(losses)
+        damage, events = events.damage, Events(timeline, start, since, latest)
+        events.damage.update(damage)
         under_way = Teardowns(events).under_way()
         earlier = {key: under_way[key] for key in earlier if key in under_way}
     return events, set(at_since)
 
 
-class _Search:
+class _Undeleter:
     """Chooses what to bring back, and in which version."""
 
     def __init__(self, events: Events, since: datetime, under_way: set[Key]) -> None:
@@ -86,7 +89,10 @@ class _Search:
         return bool(events and events[-1].terminating and events[-1].version)
 
     def _superseded_by_uninstalls(self) -> dict[Key, StoredVersion]:
-        """Where the last revision had failed, `--keep-history` edits the deployed one too."""
+        """Return the Helm records that an uninstall edited, as they were before it.
+
+        Where the last revision had failed, `--keep-history` edits the deployed one too.
+        """
         found = {}
         for key, events in self._events.by_key.items():
             last = events[-1]

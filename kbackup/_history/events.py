@@ -2,19 +2,18 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from kbackup._archive.log.reader import Timeline
-from kbackup._archive.log.replay import Losses, State, last_known
-from kbackup._archive.log.span import StoredVersion, bases_after_breaks
+from kbackup._archive.log.reader import LATEST, Timeline
+from kbackup._archive.log.replay import State
+from kbackup._archive.log.span import Span, StoredVersion
 from kbackup._base.errors import DamagedError
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.releases import status_of
-from kbackup._model.objects import ObjectSet, checked_manifest
+from kbackup._model.objects import checked_manifest
 
 Order = tuple[float, float]
 """How often etcd had been restored, and the revision."""
@@ -23,7 +22,7 @@ NEVER: Order = float("inf"), float("inf")
 
 
 @dataclass(slots=True)
-class Event:
+class ObjectEvent:
     """A recorded change, or what a base showed after changes were missed."""
 
     time: datetime
@@ -35,25 +34,18 @@ class Event:
     """It is being deleted, or is Helm's record of a release that is being uninstalled."""
 
 
-def keys_of(objects: ObjectSet) -> Iterator[Key]:
-    return (entry.key for entry in objects.all_entries())
-
-
 class Events:
     """Each object's events from `start` on, for a question about the time after `since`."""
 
     def __init__(self, timeline: Timeline, start: datetime, since: datetime, latest: State) -> None:
-        self._timeline, self._since, self._latest = timeline, since, latest
-        self.start = last_known(timeline, start)
-        self.losses = Losses(timeline)
-        self.losses.update(self.start.losses)
-        self.losses.update(latest.losses)
-        self.by_key: dict[Key, list[Event]] = defaultdict(list)
-        self._rewinds: list[datetime] = []
-        self._read_log(start)
+        self._since, self._span = since, Span(timeline, start, LATEST)
+        self.start, self.damage = self._span.first, self._span.damage
+        self.damage.update(latest.damage)
+        self.by_key: dict[Key, list[ObjectEvent]] = defaultdict(list)
+        self._collect(timeline.tail.end, latest)
         self.deletion_of = cache(self._find_deletion)
 
-    def of(self, key: Key) -> list[Event]:
+    def of(self, key: Key) -> list[ObjectEvent]:
         return self.by_key.get(key, [])
 
     def ending_keys(self) -> list[Key]:
@@ -96,52 +88,30 @@ class Events:
         return status == "uninstalling" or (status == "uninstalled" and time > self._since)
 
     def lose_objects(self, entries: list[Entry], error: DamagedError) -> None:
-        self.losses.add("objects that it needs to tell what was deleted", error)
+        self.damage.add("objects that it needs to tell what was deleted", error)
 
-    def _read_log(self, start: datetime) -> None:
+    def _collect(self, end: datetime, latest: State) -> None:
         """Collect each object's events. What vanished unseen counts as deleted at the next base."""
-        timeline = self._timeline
-        numbers = range(timeline.number_at(start), timeline.tail.number + 1)
-        changes = list(timeline.changes(numbers, self.losses.add_changes))
-        self._rewinds = [s.end for s in map(timeline.sound, numbers) if s and s.rewound]
-        bases = bases_after_breaks(timeline, start)
-        present, waiting = set(keys_of(self.start)), bases[::-1]
-        for change, blob in changes:
-            if change.time <= start:
-                continue
-            while waiting and waiting[-1] < change.time:
-                present = self._note_vanished(present, waiting.pop())
-            key, order = change.entry.key, self._order(change.time, change.revision)
-            version = None if change.removes else StoredVersion(change.entry, blob)
-            deleted = change.operation == "deleted"
-            terminating = change.terminating or self._is_uninstall(change.entry, change.time)
-            self.by_key[key].append(Event(change.time, order, version, deleted, terminating))
-            if change.removes:
-                present.discard(key)
-            else:
-                present.add(key)
-        while waiting:
-            present = self._note_vanished(present, waiting.pop())
-        for key in present.difference(keys_of(self._latest)):
-            self.by_key[key].append(Event(timeline.tail.end, NEVER, None, deleted=True))
-        for time in bases:
+        bases: set[datetime] = set()
+        for step in self._span.transitions():
+            if step.operation != "base":
+                terminating = step.terminating or self._is_uninstall(step.entry, step.time)
+                order, deleted = self._order(step.time, step.revision), step.operation == "deleted"
+                self.by_key[step.key].append(
+                    ObjectEvent(step.time, order, step.after, deleted, terminating)
+                )
+            elif step.after:
+                bases.add(step.time)
+            elif step.is_certain:
+                self.by_key[step.key].append(ObjectEvent(step.time, NEVER, None, deleted=True))
+        for key in self._span.keys().difference(entry.key for entry in latest.all_entries()):
+            self.by_key[key].append(ObjectEvent(end, NEVER, None, deleted=True))
+        for time in sorted(bases):
             self._note_versions(time)
-
-    def _note_vanished(self, present: set[Key], time: datetime) -> set[Key]:
-        state = last_known(self._timeline, time)
-        self.losses.update(state.losses)
-        if state.losses.gaps:
-            return present
-        remaining = set(keys_of(state))
-        for key in present - remaining:
-            self.by_key[key].append(Event(time, NEVER, None, deleted=True))
-        return remaining
 
     def _note_versions(self, time: datetime) -> None:
         """Add this base's version of each object that is ever deleted, in case no change has it."""
-        state = last_known(self._timeline, time)
-        if state.losses.gaps:
-            return
+        state = self._span.state_at(time)
         entries = filter(None, map(state.find, self.ending_keys()))
         for entry, body in state.read(entries, self.lose_objects):
             metadata = checked_manifest(entry, body)["metadata"]
@@ -150,14 +120,14 @@ class Events:
             if all(event.order != order for event in events):
                 version = StoredVersion(entry, state.blob_of(entry))
                 terminating = "deletionTimestamp" in metadata or self._is_uninstall(entry, time)
-                event = Event(time, order, version, terminating=terminating)
+                event = ObjectEvent(time, order, version, terminating=terminating)
                 bisect.insort(events, event, key=lambda each: each.time)
 
     def _order(self, time: datetime, revision: str) -> Order:
         if not revision.isdecimal():
             return NEVER
-        return bisect.bisect_left(self._rewinds, time), int(revision)
+        return bisect.bisect_left(self._span.rewinds, time), int(revision)
 
 
-def _is_ending(event: Event) -> bool:
+def _is_ending(event: ObjectEvent) -> bool:
     return event.deleted or event.terminating

@@ -2,23 +2,22 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from kbackup._archive.caveats import NO_CAVEATS, Caveats
+from kbackup._archive.caveats import Caveats
 from kbackup._archive.log.coverage import about_span
-from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.span import Span, StoredVersion, Transition
-from kbackup._base.errors import DamagedError
-from kbackup._history.managers import managers_of
+from kbackup._backups.opened import OpenedBackup
+from kbackup._base.errors import DamagedError, NotFoundError
+from kbackup._base.times import now, timestamp
+from kbackup._history.describing import describe_change, managers_of
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import FieldChange, identify
-from kbackup._results.log import LoggedChange
-from kbackup._rules.changes import changes_between
+from kbackup._results.log import Log, LoggedChange
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
 
@@ -30,40 +29,46 @@ _Bodies = dict[tuple[str, int], Manifest]
 """By file and line."""
 
 
-@dataclass
-class Found:
-    """The changes of a span, oldest first, and what may be missing from them."""
-
-    changes: list[LoggedChange] = field(default_factory=list)
-    left_out: int = 0
-    caveats: Caveats = NO_CAVEATS
-
-
-def find_changes(
-    timeline: Timeline,
+def read_log(
+    opened: OpenedBackup,
     since: datetime,
     until: datetime,
     filters: Filters,
     show_secrets: bool,
     meter: Meter,
-) -> Found:
-    span = Span(timeline, since, until)
+) -> Log:
+    """List the changes of the selected objects in a span, and what may be missing from them."""
+    timeline = opened.timeline()
+    if until < timeline.start:
+        raise NotFoundError(
+            f"The backup {opened.info.name!r} begins at {timestamp(timeline.start, precise=True)}, "
+            f"so it knows nothing up to {timestamp(until, precise=True)}."
+        )
+    span, asked_until = Span(timeline, since, until), min(until, now())
     selection, describer = span.selection(filters), _Describer(span, show_secrets)
     wanted = (
         step
         for step in span.transitions()
+        if step.is_certain and step.operation != "status"
         if any(side and selection.matches(side.entry) for side in (step.before, step.after))
     )
     while batch := list(itertools.islice(wanted, _BATCH)):
         describer.add(batch)
         meter.advance(len(batch))
-    found = describer.found
-    unread = tuple(filter(selection.touches, dict.fromkeys((*span.first.gaps, *span.last.gaps))))
-    found.caveats = about_span(timeline, since, until)
-    found.caveats += Caveats((*span.losses.gaps, *unread), span.first.warnings)
-    if not found.changes and span.last.filters != Filters():
-        found.caveats += Caveats(warnings=(f"The backup follows only {span.last.filters}.",))
-    return found
+    unread = filter(selection.touches, dict.fromkeys((*span.first.gaps, *span.last.gaps)))
+    caveats = about_span(timeline, since, until)
+    caveats += Caveats((*span.damage.gaps, *unread), span.first.stand_ins)
+    if not describer.changes and span.last.filters != Filters():
+        caveats += Caveats(warnings=(f"The backup follows only {span.last.filters}.",))
+    return Log(
+        backup=opened.info.name,
+        since=max(since, timeline.start),
+        until=asked_until,
+        items=tuple(describer.changes),
+        left_out=describer.left_out,
+        gaps=caveats.gaps,
+        warnings=caveats.warnings,
+    )
 
 
 class _LastSeen(SavedLookup):
@@ -88,7 +93,8 @@ class _Describer:
         self._span, self._show_secrets = span, show_secrets
         self._engine = RuleEngine.without_target(span.first).with_inputs(saved=_LastSeen(span))
         self._damaged: set[str] = set()
-        self.found = Found()
+        self.changes: list[LoggedChange] = []
+        self.left_out = 0
 
     def add(self, batch: list[Transition]) -> None:
         bodies = self._read([side for step in batch for side in (step.before, step.after) if side])
@@ -99,9 +105,9 @@ class _Describer:
             for change in self._describe(step, before, after):
                 there = [clone(manifest) for manifest in (before, after) if manifest]
                 if there and all(self._engine.is_left_to_the_cluster(step.key, m) for m in there):
-                    self.found.left_out += 1
+                    self.left_out += 1
                 else:
-                    self.found.changes.append(change)
+                    self.changes.append(change)
 
     def _read(self, versions: list[StoredVersion]) -> _Bodies:
         bodies = {}
@@ -112,7 +118,7 @@ class _Describer:
                 bodies[place] = self._span.first.manifest_in(blob, entry)
             except DamagedError as error:
                 self._damaged.add(blob.name)
-                self._span.losses.add("versions that it needs to tell what changed", error)
+                self._span.damage.add("versions that it needs to tell what changed", error)
         return bodies
 
     def _describe(
@@ -131,12 +137,9 @@ class _Describer:
             if step.operation != "base":
                 yield _logged(step, "changed", "a version is missing, so its fields are not known")
         else:
-            fields = changes_between(step.key, before, after, self._engine, self._show_secrets)
-            if dig(before, "metadata", "uid") != dig(after, "metadata", "uid"):
-                note = "it was deleted and made again"
-                yield _logged(step, "changed", note, managers_of(None, after), fields)
-            elif fields:
-                yield _logged(step, "changed", "", managers_of(before, after), fields)
+            found = describe_change(step.key, before, after, self._engine, self._show_secrets)
+            if found.fields or found.note:
+                yield _logged(step, "changed", found.note, found.manager, found.fields)
 
 
 def _place(version: StoredVersion) -> tuple[str, int]:

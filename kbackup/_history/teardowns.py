@@ -91,7 +91,7 @@ class Teardowns:
 
     def _first_versions(self, keys: Iterable[Key]) -> Iterator[tuple[Entry, Manifest]]:
         versions = filter(None, map(self._events.first_version, keys))
-        for version in sorted(versions, key=lambda each: each.entry.chunk):
+        for version in sorted(versions, key=lambda item: item.entry.chunk):
             yield version.entry, {"metadata": self._events.manifest(version).get("metadata")}
 
     @cached_property
@@ -101,7 +101,7 @@ class Teardowns:
         versions = filter(None, map(events.version_before, events.ending_keys()))
         return {
             version.entry.key: list(self._owners_of(version.entry.key, events.manifest(version)))
-            for version in sorted(versions, key=lambda each: each.entry.chunk)
+            for version in sorted(versions, key=lambda item: item.entry.chunk)
         }
 
     def _owners_of(self, key: Key, manifest: Manifest) -> Iterator[Key]:

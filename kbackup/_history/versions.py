@@ -4,26 +4,25 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.coverage import about_span
-from kbackup._archive.log.format import RecordedChange
-from kbackup._archive.log.reader import EARLIEST, Timeline
-from kbackup._archive.log.replay import Losses, State, last_known
+from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
+from kbackup._archive.log.span import Span, Transition
 from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Blob
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
+from kbackup._history.describing import Description, describe_change
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, decode, encode, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import FieldChange, Gap, hides
 from kbackup._results.backup import BackupInfo
-from kbackup._results.history import Version
-from kbackup._rules.changes import changes_between
+from kbackup._results.history import History, Version
 from kbackup._rules.engine import RuleEngine
 
 _GAPS_IN_ERROR = 5
@@ -43,7 +42,7 @@ class Query:
     since: datetime | None
 
 
-class _Backup(NamedTuple):
+class _SeenIn(NamedTuple):
     """As little of a backup as its observations need, since there may be thousands."""
 
     name: str
@@ -56,7 +55,7 @@ class Observation:
     """What one backup, or one recorded change, shows of the object."""
 
     time: datetime
-    backup: _Backup
+    backup: _SeenIn
     state: Literal["present", "absent", "unknown"]
     packed: bytes = b""
     """The manifest, compressed. Equal ones are one value."""
@@ -65,14 +64,12 @@ class Observation:
     """A new base of a continuous backup is worth a line only if it shows something new."""
 
 
-def trace(
-    backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Query
-) -> tuple[Key, tuple[Version, ...], Caveats]:
-    """Return the object that is meant, its versions, and what the backups did not see.
+def trace(backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Query) -> History:
+    """Find the object that is meant, its versions, and what the backups did not see.
 
     The backups are of one cluster, and come oldest first. One that cannot be read has no reader.
     """
-    search, reference = _Search(query), query.reference
+    search, reference = _VersionSearch(query), query.reference
     observations = [seen for pair in backups for seen in search.within(*pair)]
     keys = search.keys
     if not keys:
@@ -86,7 +83,12 @@ def trace(
     key = keys.pop()
     versions = list(_versions(key, observations, search, query.show_secrets))
     earlier = sum(each.time < query.since for each in versions) if query.since else 0
-    return key, tuple(versions[max(earlier - 1, 0) :]), search.caveats
+    return History(
+        subject=str(key),
+        items=tuple(versions[max(earlier - 1, 0) :]),
+        gaps=search.caveats.gaps,
+        warnings=search.caveats.warnings,
+    )
 
 
 def _not_found(reference: str, searched: int, caveats: Caveats) -> NotFoundError:
@@ -97,7 +99,7 @@ def _not_found(reference: str, searched: int, caveats: Caveats) -> NotFoundError
     return NotFoundError(" ".join([*sentences, *caveats.warnings]))
 
 
-class _Search:
+class _VersionSearch:
     """Looks for the object in one backup after another."""
 
     def __init__(self, query: Query) -> None:
@@ -115,7 +117,7 @@ class _Search:
 
     def within(self, info: BackupInfo, reader: BackupReader | None) -> Iterator[Observation]:
         self.searched += 1
-        backup = _Backup(info.name, info.source.name, info.continuous)
+        backup = _SeenIn(info.name, info.source.name, info.continuous)
         try:
             if reader is None:
                 raise DamagedError(f"The backup {backup.name!r} cannot be read: {info.damage}")
@@ -130,7 +132,7 @@ class _Search:
             yield Observation(info.created, backup, "unknown", note=note)
 
     def _in_objects(
-        self, backup: _Backup, objects: ObjectSet, time: datetime
+        self, backup: _SeenIn, objects: ObjectSet, time: datetime
     ) -> Iterator[Observation]:
         self.some_objects = objects
         try:
@@ -164,49 +166,47 @@ class _Search:
         packed = zlib.compress(encode(manifest), 1)
         return self._packed.setdefault(packed, packed)
 
-    def _in_log(self, backup: _Backup, timeline: Timeline) -> Iterator[Observation]:
-        losses = Losses(timeline)
+    def _in_log(self, backup: _SeenIn, timeline: Timeline) -> Iterator[Observation]:
         self._note_caveats(backup, timeline, about_span(timeline, self._since))
-        starts = sorted({timeline.first_base, *timeline.base_numbers(timeline.last)})
-        for start, end in zip(starts, [*starts[1:], timeline.tail.number], strict=True):
-            if start != starts[-1] and timeline.time_of(end)[1] < self._since:
-                continue
-            time = min(timeline.time_of(start)[1], timeline.tail.end)
-            state = last_known(timeline, time)
-            losses.update(state.losses)
-            self.some_objects = self.some_objects or state
-            try:
-                if not state.losses.gaps:
-                    yield from self._in_objects(backup, state, time)
-            except DamagedError as error:
-                losses.add_base(start, error)
-                yield Observation(time, backup, "unknown", note="it is damaged")
-            for change, blob in timeline.changes(range(start + 1, end + 1), losses.add_changes):
-                if self._is_sought(change.entry):
-                    yield self._in_change(backup, state, change, blob)
-        self.caveats += Caveats(_in_backup(backup, losses.gaps))
-        if losses.gaps:
+        bases = (timeline.time_of(number)[1] for number in timeline.base_numbers(timeline.last))
+        start = next((time for time in bases if time < self._since), timeline.start)
+        span = Span(timeline, start, LATEST)
+        self.some_objects = self.some_objects or span.first
+        try:
+            if not span.damage.gaps:
+                yield from self._in_objects(backup, span.first, start)
+        except DamagedError as error:
+            span.damage.add(f"the state at {timestamp(start, precise=True)}", error)
+            yield Observation(start, backup, "unknown", note="it is damaged")
+        for step in span.transitions():
+            if self._is_sought(step.entry):
+                yield self._in_transition(backup, span, step)
+        self.caveats += Caveats(_in_backup(backup, span.damage.gaps))
+        if gaps := span.damage.gaps:
             self.failure = self.failure or DamagedError(
-                f"{self._reference} was not found, but {backup.name!r} lacks "
-                f"{losses.gaps[0].reason}."
+                f"{self._reference} was not found, but {backup.name!r} lacks {gaps[0].reason}."
             )
 
-    def _note_caveats(self, backup: _Backup, timeline: Timeline, caveats: Caveats) -> None:
+    def _note_caveats(self, backup: _SeenIn, timeline: Timeline, caveats: Caveats) -> None:
         begins = f"The backup begins at {timestamp(timeline.start, precise=True)}."
         warnings = (f"{backup.name}: {warning}" for warning in (begins, *caveats.warnings))
         self.caveats += Caveats(_in_backup(backup, caveats.gaps), tuple(warnings))
 
-    def _in_change(
-        self, backup: _Backup, state: State, change: RecordedChange, blob: Blob
-    ) -> Observation:
-        if change.operation != "left":
-            self._last_seen = change.entry
-        if change.removes:
-            return Observation(change.time, backup, "absent", note=_NOTES.get(change.operation, ""))
-        note = _NOTES.get("terminating" if change.terminating else change.operation, "")
-        return Observation(
-            change.time, backup, "present", self._pack(state.manifest_in(blob, change.entry)), note
-        )
+    def _in_transition(self, backup: _SeenIn, span: Span, step: Transition) -> Observation:
+        seen = partial(Observation, step.time, backup, routine=step.operation == "base")
+        if step.operation != "left":
+            self._last_seen = step.entry
+        if step.after is None:
+            if step.is_certain:
+                return seen("absent", note=_NOTES.get(step.operation, ""))
+            return seen("unknown", note="it lies in a gap")
+        try:
+            manifest = span.first.manifest_in(step.after.blob, step.after.entry)
+        except DamagedError as error:
+            span.damage.add(f"a version of {timestamp(step.time, precise=True)}", error)
+            return seen("unknown", note="it is damaged")
+        note = _NOTES.get("terminating" if step.terminating else step.operation, "")
+        return seen("present", self._pack(manifest), note)
 
     def _is_sought(self, entry: Entry) -> bool:
         kind, _, name = self._reference.partition("/")
@@ -222,7 +222,7 @@ class _Search:
             return False
 
 
-def _in_backup(backup: _Backup, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+def _in_backup(backup: _SeenIn, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
     return tuple(g.model_copy(update={"reason": f"in {backup.name}, {g.reason}"}) for g in gaps)
 
 
@@ -234,19 +234,16 @@ _NOTES = {
 
 
 def _versions(
-    key: Key, observations: list[Observation], search: _Search, show_secrets: bool
+    key: Key, observations: list[Observation], search: _VersionSearch, show_secrets: bool
 ) -> Iterator[Version]:
     assert search.some_objects
     engine = RuleEngine.without_target(search.some_objects)
     last: Manifest | None = None
     for seen in observations:
         before, manifest = last, decode(zlib.decompress(seen.packed)) if seen.packed else None
-        fields: tuple[FieldChange, ...] = ()
-        note = seen.note
-        if before and manifest:
-            fields = changes_between(key, before, manifest, engine, show_secrets)
-            if before["metadata"].get("uid") != manifest["metadata"].get("uid"):
-                note = note or "it was deleted and made again"
+        fields, manager, note = Description((), None, "")
+        if manifest:
+            fields, manager, note = describe_change(key, before, manifest, engine, show_secrets)
         change = _change(seen, before, fields)
         if change != "unknown":
             last = manifest
@@ -257,9 +254,9 @@ def _versions(
             backup=seen.backup.name,
             cluster=seen.backup.cluster,
             change=change,
-            manager=_last_manager(before, manifest, change == "unchanged") if manifest else None,
+            manager=manager,
             fields=fields,
-            note=note,
+            note=seen.note or note,
         )
 
 
@@ -273,22 +270,3 @@ def _change(
     if not before:
         return "added"
     return "changed" if fields else "unchanged"
-
-
-def _last_manager(before: Manifest | None, after: Manifest, status_only: bool) -> Any:
-    """Return the field manager that most likely made this version.
-
-    Times have whole seconds only, so an entry with a new field or time comes first.
-    """
-    earlier = {_who(e): e for e in (before or {}).get("metadata", {}).get("managedFields") or ()}
-
-    def likelihood(entry: Manifest) -> tuple[bool, bool, str]:
-        old = earlier.get(_who(entry), {})
-        wrote = entry.get("time") != old.get("time") or len(str(entry)) > len(str(old))
-        return wrote, (entry.get("subresource") == "status") == status_only, entry.get("time", "")
-
-    return max(after["metadata"].get("managedFields") or [{}], key=likelihood).get("manager")
-
-
-def _who(entry: Manifest) -> tuple[object, ...]:
-    return entry.get("manager"), entry.get("operation"), entry.get("subresource")

@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from kbackup._archive.contents import ContentsWriter
-from kbackup._archive.records import Contents, Details, digest
+from kbackup._archive.records import digest
 from kbackup._archive.writer import refuse_velero_prefix
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError, suggestion
@@ -23,17 +22,6 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.progress import Meter
 from kbackup._model.results import Source
 from kbackup.stores import KeyMissingError, Readable, Store, open_store
-
-
-@dataclass(frozen=True)
-class Written:
-    """What an import has written, and what its record is to say."""
-
-    contents: Contents
-    details: Details
-    source: Source
-    series: str
-    created: datetime | None
 
 
 @dataclass
@@ -83,7 +71,7 @@ class SourceReader:
         with file:
             imported = self._stream(file, str(path))
         if path.name == f"{path.parent.name}.tar.gz":
-            imported.record = velero.read_record(open_store(path.parent), "")
+            imported.record = velero.read_velero_record(open_store(path.parent), "")
         return imported
 
     def _stream(self, stream: Any, where: str) -> Imported:
@@ -106,10 +94,10 @@ class SourceReader:
         if address.endswith(".tar.gz"):
             address, _, tarball = address.rpartition("/")
         store, folder = open_store(address + mark + query), ""
-        record = velero.read_record(store, folder)
+        record = velero.read_velero_record(store, folder)
         if record is None and not tarball:
             folder = f"backups/{self._choose(store)}/"
-            record = velero.read_record(store, folder)
+            record = velero.read_velero_record(store, folder)
         key = folder + (tarball or f"{dig(record, 'metadata', 'name')}.tar.gz")
         try:
             stream = store.open(key)

@@ -36,7 +36,7 @@ _OBJECT = re.compile(r"resources/([^/]+)/(?:cluster|namespaces/([^/]+))/[^/]+\.j
 _VERSIONED_COPY = re.compile(r"resources/[^/]+/[^/]+/(?:cluster|namespaces/[^/]+)/[^/]+\.json")
 
 
-def read_record(store: Store, folder: str) -> Manifest | None:
+def read_velero_record(store: Store, folder: str) -> Manifest | None:
     """Velero's own description of the backup."""
     try:
         return decode(read_key(store, folder + RECORD, MAX_OBJECT_BYTES))

@@ -213,7 +213,7 @@ CLAIMING_KINDS = (*{**_FIELDS, **ROUTING, **POD_SPEC_PATHS},)
 
 
 @cache
-def claims_of(kind: str) -> tuple[ExternalClaim, ...]:
+def external_claims_of(kind: str) -> tuple[ExternalClaim, ...]:
     """The claims that a kind can make, with their whole paths."""
     holders: list[Path] = []
     if kind in POD_SPEC_PATHS:

@@ -117,7 +117,7 @@ class _Annotations(msgspec.Struct, gc=False):
     release_namespace: str = msgspec.field(default="", name="meta.helm.sh/release-namespace")
 
 
-class _Metadata(msgspec.Struct, gc=False):
+class _IndexedMetadata(msgspec.Struct, gc=False):
     name: str
     namespace: str = ""
     labels: dict[str, str] | None = None
@@ -125,7 +125,7 @@ class _Metadata(msgspec.Struct, gc=False):
 
 
 class _Head(msgspec.Struct, gc=False):
-    metadata: _Metadata
+    metadata: _IndexedMetadata
     kind: str = ""
 
 
@@ -150,7 +150,7 @@ def index_items(type: ResourceType, items: list[Any]) -> list[tuple[Entry, bytes
     return indexed
 
 
-def _release(metadata: _Metadata) -> str:
+def _release(metadata: _IndexedMetadata) -> str:
     if metadata.annotations and metadata.annotations.release:
         return f"{metadata.annotations.release_namespace}/{metadata.annotations.release}"
     if metadata.labels and metadata.labels.get("owner") == "helm":

@@ -2,6 +2,7 @@
 
 from kbackup._kube.manifests import Manifest, dig
 
+GROUP = "snapshot.storage.k8s.io"
 SNAPSHOT = "VolumeSnapshot.snapshot.storage.k8s.io"
 SNAPSHOT_CONTENT = "VolumeSnapshotContent.snapshot.storage.k8s.io"
 SNAPSHOT_CLASS = "VolumeSnapshotClass.snapshot.storage.k8s.io"

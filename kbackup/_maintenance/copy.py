@@ -1,8 +1,10 @@
 """Copying a backup. Unless it gets new keys, its bytes stay as they are, and so need no key."""
 
 import contextlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from kbackup._archive.blobs import (
     MAX_CHUNK_BYTES,
@@ -15,36 +17,65 @@ from kbackup._archive.encryption import Recipients
 from kbackup._archive.log.format import mark_name, record_name
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.objects import read_objects
+from kbackup._archive.overview import refresh_hints
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents, Details, Record
 from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
+from kbackup._backups.listing import info_of
+from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import DamagedError
+from kbackup._base.text import some_of
 from kbackup._base.threads import run_each
+from kbackup._maintenance.copy_keys import recipients_of_copy
 from kbackup._maintenance.volume_data import StoredVolumes, lock_files
 from kbackup._model.progress import Meter
 from kbackup._volumes.repositories import Passwords
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
-
-class Copied(NamedTuple):
-    """A copy that is stored, and what is wrong with it."""
-
-    record: Record
-    damage: list[str]
-    """Of a log, which is copied for what it still has."""
-    unlocked: list[str]
-    """Why volumes' files lack the store's lock."""
+log = logging.getLogger("kbackup")
 
 
 def copy_backup(
+    opened: OpenedBackup,
+    to: Store,
+    name: str,
+    keys: Sequence[str],
+    passphrase: str | None,
+    no_encryption: bool,
+    volumes: StoredVolumes,
+    meter: Meter,
+) -> tuple[OpenedBackup, str]:
+    """Store a copy, and return it with the end of a sentence if anything is wrong with it."""
+    reader = opened.reader
+    recipients = recipients_of_copy(reader, to, keys, passphrase, no_encryption)
+    record, problem = _write_copy(reader, to, name, volumes, meter, recipients)
+    refresh_hints(to)
+    if warning := getattr(to, "write_warning", ""):
+        log.warning("%s", warning)
+    if opened.info.volume_data == "snapshots" and to.url != reader.store.url:
+        log.warning(
+            "The snapshots are not copied. They stay on the storage system, and go when %r is "
+            "deleted from %s.",
+            opened.info.name,
+            reader.store.url,
+        )
+    identities = replace(reader.identities, passphrase=passphrase or reader.identities.passphrase)
+    written = BackupReader(to, record, identities)
+    copied = OpenedBackup(info_of(written), written)
+    if problem:
+        copied.info = copied.info.model_copy(update={"complete": False})
+    return copied, problem
+
+
+def _write_copy(
     reader: BackupReader,
     to: Store,
     name: str,
     volumes: StoredVolumes,
     meter: Meter,
-    new_recipients: Recipients | None = None,
-) -> Copied:
+    new_recipients: Recipients | None,
+) -> tuple[Record, str]:
     record = reader.record
     contents, problems = record.contents, []
     with BackupWriter(to, name, new_recipients or reader.recipients) as writer:
@@ -67,7 +98,12 @@ def copy_backup(
             rescued=record.rescued,
             volumes=places,
         )
-    return Copied(copied, problems, unlocked)
+    if problems:
+        return copied, (
+            f"the copy has the original's damage: {some_of((p.rstrip('.') for p in problems), 3)}. "
+            "The moments that do not need these files can be restored from it."
+        )
+    return copied, f"its volumes' files are not locked: {some_of(unlocked, 3)}." if unlocked else ""
 
 
 def _copy_files(reader: BackupReader, writer: BackupWriter, meter: Meter) -> list[str]:

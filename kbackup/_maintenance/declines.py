@@ -4,22 +4,16 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 
-from kbackup._archive.volume_sizes import FEWEST_BYTES_LOST, is_data, is_data_loss
-from kbackup._backups.shrinkage.series import (
-    FEWEST_LOST,
-    KEEP_AFTER_LOSS,
-    OVERALL,
-    Summary,
-    largest,
-    peaks,
+from kbackup._archive.volume_sizes import is_data
+from kbackup._backups.shrinkage.series import KEEP_AFTER_LOSS, OVERALL, Summary, largest, peaks
+from kbackup._backups.shrinkage.thresholds import (
+    DECLINE_OF_DATA,
+    DECLINE_OF_NAMESPACE,
+    DECLINE_OVERALL,
+    has_lost_data,
+    has_shrunk,
 )
 from kbackup._base.times import timestamp
-
-# Once over half is gone, prune would have deleted the good backups long before. The shares are
-# above what Pods that come and go make up, which is more in one namespace.
-_SHARE_OVERALL = 0.1
-_SHARE_OF_NAMESPACE = 0.25
-_SHARE_OF_DATA = 0.1
 
 
 def before_declines(
@@ -49,13 +43,12 @@ def before_declines(
 
 
 def _is_decline(place: str, before: int, left: int, least_share: float) -> bool:
+    threshold = DECLINE_OVERALL if place == OVERALL else DECLINE_OF_NAMESPACE
     if is_data(place):
-        fewest, share = FEWEST_BYTES_LOST, _SHARE_OF_DATA
-        if is_data_loss(before, left):
+        threshold = DECLINE_OF_DATA
+        if has_lost_data(before, left):
             return True
-    else:
-        fewest, share = FEWEST_LOST, _SHARE_OVERALL if place == OVERALL else _SHARE_OF_NAMESPACE
-    return before - left >= max(fewest, round(before * max(share, least_share), 6))
+    return has_shrunk(before, left, threshold._replace(share=max(threshold.share, least_share)))
 
 
 def not_comparable(newest_first: Sequence[Summary], present: datetime) -> dict[int, str]:

@@ -13,8 +13,9 @@ from kbackup._backups.shrinkage.series import Summary, losses_of
 from kbackup._base.times import timestamp
 from kbackup._maintenance.declines import before_declines
 from kbackup._maintenance.delete import delete_keys, own_keys, refuse_locked
-from kbackup._maintenance.retention import Candidate, Policy, Ruling, judge, judge_verified
+from kbackup._maintenance.retention import Contender, Ruling, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
+from kbackup._model.retention_policy import Policy
 
 _NUMBERED = re.compile(r"(?:log|changes|bases|pruned)/([0-9]{12})")
 
@@ -70,7 +71,7 @@ def _oldest_kept(
         for each in bases
     ]
     candidates = [
-        Candidate(each.created, each.contents.complete, problem=_wrong_date(each.created, now))
+        Contender(each.created, each.contents.complete, problem=_wrong_date(each.created, now))
         for each in summaries
     ]
     by_count = policy.model_copy(update={"keep_within": None})

@@ -33,9 +33,10 @@ from kbackup._maintenance.delete import (
 )
 from kbackup._maintenance.log_pruning import choose_cut
 from kbackup._maintenance.restore_records import RestoreRecords
-from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
+from kbackup._maintenance.retention import Contender, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError, being_written
+from kbackup._model.retention_policy import Policy
 from kbackup._results.pruning import Pruned
 from kbackup._volumes.locks import refuse_pruning
 from kbackup._volumes.repositories import all_snapshots, folder_of
@@ -187,7 +188,7 @@ class Pruner:
             self._deleted.append(record)
         return entry
 
-    def _candidate(self, commit: Commit, chosen: bool) -> Candidate:
+    def _candidate(self, commit: Commit, chosen: bool) -> Contender:
         record = commit.record
         assert record.contents
         problem = commit.wrong_date(self._present)
@@ -195,11 +196,11 @@ class Pruner:
             problem = "some of its files are missing; see `verify`"
         complete, losses = record.contents.complete, record.losses or ()
         held = self._restores.why_needed(record)
-        return Candidate(record.created, complete, record.expires, losses, problem, chosen, held)
+        return Contender(record.created, complete, record.expires, losses, problem, chosen, held)
 
     def _with_losses(
-        self, candidates: list[Candidate], reader: list[BackupReader]
-    ) -> list[Candidate]:
+        self, candidates: list[Contender], reader: list[BackupReader]
+    ) -> list[Contender]:
         """Add declines, and the losses of backups that were not compared when written."""
         result = list(candidates)
         # Safety backups each hold other objects, so a smaller one has lost nothing.

@@ -11,8 +11,9 @@ from kbackup._archive.records import Record
 from kbackup._archive.restores import Started, prefix_of, read_restores
 from kbackup._base.times import timestamp
 from kbackup._maintenance.debris import ABANDONED_AFTER
-from kbackup._maintenance.retention import Candidate, Policy, judge
+from kbackup._maintenance.retention import Contender, judge
 from kbackup._model.results import is_same_cluster
+from kbackup._model.retention_policy import Policy
 from kbackup._results.pruning import Pruned
 from kbackup.stores import Store, StoredKey
 
@@ -69,7 +70,7 @@ class RestoreRecords:
             elif started.safety_backup not in backups:
                 reasons[started.name] = "the record of a restore whose safety backup is deleted"
         for members in series.values():
-            rulings = judge([Candidate(each.started) for each in members], policy, self._present)
+            rulings = judge([Contender(each.started) for each in members], policy, self._present)
             for started, ruling in zip(members, rulings, strict=True):
                 if not (ruling.keep or self._is_recent(started)):
                     reasons[started.name] = "the record of a restore; no rule keeps it"

@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, NamedTuple
-
-from pydantic import BeforeValidator, PositiveInt
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from kbackup._archive.records import Loss
 from kbackup._archive.volume_sizes import is_data
 from kbackup._backups.shrinkage.series import KEEP_AFTER_LOSS, is_recent
-from kbackup._base.schema import Options
-from kbackup._base.times import parse_duration, timestamp
+from kbackup._base.times import timestamp
+from kbackup._model.retention_policy import Policy
 
 _PERIODS: dict[str, Callable[[datetime], Hashable]] = {
     "hourly": lambda time: (time.date(), time.hour),
@@ -21,22 +19,7 @@ _PERIODS: dict[str, Callable[[datetime], Hashable]] = {
 }
 
 
-class Policy(Options):
-    """The --keep rules."""
-
-    keep_last: PositiveInt | None = None
-    keep_hourly: PositiveInt | None = None
-    keep_daily: PositiveInt | None = None
-    keep_weekly: PositiveInt | None = None
-    keep_monthly: PositiveInt | None = None
-    keep_within: Annotated[timedelta, BeforeValidator(parse_duration)] | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.model_dump(exclude_none=True)
-
-
-class Candidate(NamedTuple):
+class Contender(NamedTuple):
     """What retention needs to know of one backup."""
 
     created: datetime
@@ -61,7 +44,7 @@ class Ruling(NamedTuple):
 
 
 def judge_verified(
-    series: Sequence[Candidate], policy: Policy, now: datetime, verify: Callable[[int], str]
+    series: Sequence[Contender], policy: Policy, now: datetime, verify: Callable[[int], str]
 ) -> list[Ruling]:
     """Judge, and verify each backup that a deletion relies on. `verify` returns the problem."""
     series, verified = list(series), set()
@@ -81,7 +64,7 @@ def judge_verified(
             series[at] = series[at]._replace(problem=verify(at))
 
 
-def judge(series: Sequence[Candidate], policy: Policy, now: datetime) -> list[Ruling]:
+def judge(series: Sequence[Contender], policy: Policy, now: datetime) -> list[Ruling]:
     """Return a ruling for each backup, in the order given."""
     newest_first = sorted(range(len(series)), key=lambda at: series[at].created, reverse=True)
     sound = [at for at in newest_first if series[at].chosen and not series[at].problem]
@@ -115,7 +98,7 @@ def judge(series: Sequence[Candidate], policy: Policy, now: datetime) -> list[Ru
     return rulings
 
 
-def _ordinary(backup: Candidate, rules: list[str], policy: Policy, now: datetime) -> Ruling:
+def _ordinary(backup: Contender, rules: list[str], policy: Policy, now: datetime) -> Ruling:
     if backup.problem or not backup.chosen:
         return Ruling(True, backup.problem)
     if rules:
@@ -132,7 +115,7 @@ def _ordinary(backup: Candidate, rules: list[str], policy: Policy, now: datetime
 
 
 def _kept_by_rules(
-    series: Sequence[Candidate],
+    series: Sequence[Contender],
     sound: list[int],
     complete: list[int],
     policy: Policy,
@@ -163,7 +146,7 @@ def _kept_by_rules(
 
 
 def _best_of_periods(
-    series: Sequence[Candidate], newest_first: list[int], period_of: Callable[[datetime], Hashable]
+    series: Sequence[Contender], newest_first: list[int], period_of: Callable[[datetime], Hashable]
 ) -> list[int]:
     """For each period, newest first: its newest complete backup, or else its newest."""
     best: dict[Hashable, int] = {}

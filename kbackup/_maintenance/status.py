@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import SHORT_ID, Brief
-from kbackup._archive.log.coverage import covered_until
+from kbackup._archive.log.coverage import about_latest_state, covered_until
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview, Wanted, how_to_settle
 from kbackup._archive.reader import BackupReader
 from kbackup._backups.latest import losses_since, newest_of
-from kbackup._backups.listing import ListedBackup, described
+from kbackup._backups.listing import ListedBackup, describe_backups
 from kbackup._backups.named import about_earlier_log
 from kbackup._base.text import counted
 from kbackup._base.threads import map_each
@@ -51,7 +51,7 @@ class StatusReader:
 
         def read(members: list[Brief]) -> list[_Part]:
             chosen = (commits[each.name] for each in members if each.name in commits)
-            whole, parts = described(self._overview, chosen, Identities()), []
+            whole, parts = describe_backups(self._overview, chosen, Identities()), []
             for own in self._parts(members):
                 names = {each.name for each in own}
                 if listed := [each for each in whole if each.info.name in names]:
@@ -113,9 +113,10 @@ class StatusReader:
             facts["trend"] = before and info.object_count - before[0].object_count
             warnings += losses
         if newest.continuous and (reader_of_log := listed[0].reader):
-            lag = overview.present - covered_until(Timeline(reader_of_log))
+            timeline = Timeline(reader_of_log)
+            lag = overview.present - covered_until(timeline)
             facts["lag"] = max(0, lag.total_seconds())
-            warnings += (each for each in newest.warnings if "does not cover" in each)
+            warnings += about_latest_state(timeline).warnings
         if last and newest is not last[0]:
             warnings.append(f"The newest backup, {newest.name}, {_what_is_wrong(newest)}.")
         state, reason = self._judge(newest, facts, missing)

@@ -12,18 +12,53 @@ from kbackup._archive.objects import read_objects
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents, NewerFormatError
+from kbackup._backups.latest import find_latest
+from kbackup._backups.named import find_named
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
 from kbackup._base.threads import map_each, run_each
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
-from kbackup._results.verification import Verified
+from kbackup._results.verification import Verification, Verified
 from kbackup.stores import KeyArchivedError, Store
 
 log = logging.getLogger("kbackup")
 
 
-def verify_one(
+def verify_backups(
+    store: Store,
+    name: str | None,
+    wanted: Wanted,
+    identities: Identities,
+    volumes: StoredVolumes,
+    meter: Meter,
+) -> Verification:
+    """Verify the named backup, or else all wanted ones."""
+    if name is None:
+        items = _verify_all(store, wanted, identities, volumes, meter)
+    else:
+        items = [
+            _verify_one(
+                store, _resolved(store, name, wanted, identities), identities, volumes, meter
+            )
+        ]
+    return Verification(items=tuple(sorted(items, key=lambda item: item.name)))
+
+
+def _resolved(store: Store, name: str, wanted: Wanted, identities: Identities) -> str:
+    """Return the name under which `latest`, or a cluster's own log, is stored."""
+    if name == "latest":
+        latest = find_latest(Overview(store), wanted, identities)
+        for warning in latest.warnings:
+            log.warning("%s", warning)
+        return latest.reader.record.name
+    try:
+        return find_named(store, name, wanted.cluster_name, None, identities).reader.record.name
+    except (DamagedError, NewerFormatError, KeyArchivedError):  # Verifying it tells of that.
+        return name
+
+
+def _verify_one(
     store: Store, name: str, identities: Identities, volumes: StoredVolumes, meter: Meter
 ) -> Verified:
     try:
@@ -37,7 +72,7 @@ def verify_one(
     return result
 
 
-def verify_all(
+def _verify_all(
     store: Store, wanted: Wanted, identities: Identities, volumes: StoredVolumes, meter: Meter
 ) -> list[Verified]:
     overview = Overview(store)

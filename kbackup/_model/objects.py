@@ -26,6 +26,8 @@ class ObjectSet(ABC):
     imported: bool
     catalog: Catalog
     gaps: tuple[Gap, ...]
+    warnings: tuple[str, ...] = ()
+    """With the gaps, all that a reader must be told."""
     filters: Filters
     """Those with which the objects were collected."""
     exhaustive: bool

@@ -87,13 +87,13 @@ def _hidden(value: Any) -> str | None:
     return None if value is None else HIDDEN
 
 
-class _Item(str):
+class _ListStep(str):
     """A step of a path that chooses from a list, such as `name=web` or `0`."""
 
 
 def _steps(path: str) -> list[str]:
     return [
-        json.loads(quoted) if quoted else _Item(item) if item else name
+        json.loads(quoted) if quoted else _ListStep(item) if item else name
         for quoted, item, name in _STEP.findall(path)
     ]
 
@@ -101,7 +101,7 @@ def _steps(path: str) -> list[str]:
 def _meaning_at(steps: list[str], value: Any) -> Meaning:
     meaning, named = Meaning.NOTHING, Meaning.NOTHING
     for step in steps:
-        if isinstance(step, _Item):
+        if isinstance(step, _ListStep):
             field, _, name = step.partition("=")
             named = meaning_of(name) if field in NAME_FIELDS else Meaning.NOTHING
             meaning = Meaning.HARMLESS if step == "order" else meaning

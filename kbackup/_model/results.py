@@ -9,6 +9,8 @@ from pydantic import model_validator
 from kbackup._base.schema import Frozen
 from kbackup._kube.identity import Key, ResourceType, qualified
 
+FORBIDDEN = "forbidden"
+"""The whole reason of each gap that `skip_forbidden` accepts."""
 _CLAIMS = "persistentvolumeclaims"
 
 
@@ -125,6 +127,8 @@ class Action(ObjectResult):
     fields: tuple[FieldChange, ...] = ()
     """For an update: from the live object to the saved one."""
     warnings: tuple[str, ...] = ()
+    differs: bool = False
+    """The live object was not as it was saved, whether or not the restore changes it."""
 
 
 class Problem(ObjectResult):

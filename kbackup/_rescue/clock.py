@@ -18,7 +18,7 @@ from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.metadata import Metadata
 from kbackup._kube.types.constants import LEASES
-from kbackup._rescue.history import History
+from kbackup._rescue.history import Revisions
 from kbackup._rescue.search import first_where, spread
 
 _SECOND = timedelta(seconds=1)
@@ -65,7 +65,7 @@ class Bracket:
 class Clock:
     """Dates the revisions of one history."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: Revisions) -> None:
         self._history = history
 
     def time_of(self, revision: int) -> datetime | None:

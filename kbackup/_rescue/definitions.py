@@ -6,7 +6,7 @@ from functools import partial
 
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background, map_each, poll
-from kbackup._capture.listing import FORBIDDEN, reason_of
+from kbackup._capture.listing import reason_of
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision, name_selector, pages
 from kbackup._kube.catalog import Catalog
@@ -14,8 +14,8 @@ from kbackup._kube.identity import ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, decode
 from kbackup._kube.types.constants import API_SERVICES, CRDS
 from kbackup._kube.types.definitions import defined_by
-from kbackup._model.results import Gap
-from kbackup._rescue.history import History
+from kbackup._model.results import FORBIDDEN, Gap
+from kbackup._rescue.history import Revisions
 
 # Where there are several API servers, each waits 5 s before it serves a new type.
 _SERVED_WITHIN_SECONDS = 30
@@ -29,7 +29,7 @@ _DELETED = (
 class Definitions:
     """What the CRDs and APIServices of one revision say about today's discovery."""
 
-    history: History
+    history: Revisions
     catalog: Catalog
     """Today's types, and those whose CRD was deleted."""
     custom: set[str] = field(default_factory=set)
@@ -99,7 +99,7 @@ class Definitions:
 _KEPT_METADATA = ("name", "labels", "annotations")
 
 
-def read_definitions(history: History, revision: int) -> Definitions:
+def read_definitions(history: Revisions, revision: int) -> Definitions:
     found = Definitions(history, history.scope.catalog)
     if not history.shares_counter(CRDS):
         refusal = history.counter.refused.get(CRDS.id)
@@ -143,13 +143,13 @@ def _compare_crds(found: Definitions, revision: int) -> None:
     found.catalog = Catalog([*catalog, *types], catalog.unavailable)
 
 
-def _crd_at(history: History, name: str, revision: int) -> Manifest:
+def _crd_at(history: Revisions, name: str, revision: int) -> Manifest:
     query = {"fieldSelector": name_selector(name)}
     listed = pages(history.scope.client.transport, CRDS, revision=str(revision), query=query)
     return next(decode(body) for page in listed for _, body in page.objects)
 
 
-def _served_groups(history: History, revision: int) -> set[str]:
+def _served_groups(history: Revisions, revision: int) -> set[str]:
     try:
         services = history.metadata(API_SERVICES, revision)
     except ApiError:

@@ -31,7 +31,7 @@ _CACHE_BEGINS = re.compile(r"too old resource version: \d+ \((\d+)\)")
 
 
 @dataclass(frozen=True)
-class Version:
+class PastVersion:
     """An object as it was at a revision."""
 
     entry: Entry
@@ -50,16 +50,16 @@ class Version:
         return self.metadata.has_controller and self.entry.type.qualified_kind in SHORT_LIVED_KINDS
 
 
-class _Event(msgspec.Struct):
+class _ReplayedEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_ReplayedEvent).decode
 
 
 @dataclass(frozen=True)
-class Place:
+class Watched:
     """The objects of one type in one namespace, or in all for ""."""
 
     transport: Transport
@@ -72,7 +72,7 @@ class Place:
     def query(self) -> dict[str, str]:
         return {"fieldSelector": name_selector(self.name)} if self.name else {}
 
-    def at(self, revision: int) -> dict[str, Version]:
+    def at(self, revision: int) -> dict[str, PastVersion]:
         """The objects at a revision, by UID. A refusal is raised."""
         listed = pages(
             self.transport,
@@ -83,12 +83,12 @@ class Place:
             accept=METADATA_ONLY,
         )
         pairs = (pair for page in listed for pair in page.objects)
-        found = (Version(entry, metadata_of(body), revision) for entry, body in pairs)
+        found = (PastVersion(entry, metadata_of(body), revision) for entry, body in pairs)
         return {each.metadata.uid: each for each in found}
 
     def endings(
         self, low: int, high: int, also_at: int = 0, marks: Iterable[int] = ()
-    ) -> list[Version]:
+    ) -> list[PastVersion]:
         """Each object whose deletion began after `low` and by `high`, as it was just before.
 
         Where it has to list, it looks most closely just before each of the `marks`.
@@ -101,7 +101,7 @@ class Place:
                 looks.add(top)
                 looks.update(itertools.takewhile(lambda at: at > low, backwards(top)))
             looks.update(itertools.islice(spread(low, unwatched), _EVEN_LOOKS))
-        last_seen, ended = dict[str, Version](), replay.ended
+        last_seen, ended = dict[str, PastVersion](), replay.ended
         for revision in sorted(looks):
             for uid, version in self.at(revision).items():
                 if version.is_whole:
@@ -115,7 +115,7 @@ class Place:
         gone = (v for uid, v in unexplained.items() if not (uid in left and left[uid].is_whole))
         return [*ended.values(), *(self._last_whole(each, high) for each in gone)]
 
-    def _last_whole(self, known: Version, gone_by: int) -> Version:
+    def _last_whole(self, known: PastVersion, gone_by: int) -> PastVersion:
         if known.is_replaceable:  # There may be thousands, and they are read with their owner.
             return known
         own, last = replace(self, namespace=known.entry.namespace, name=known.entry.name), known
@@ -134,12 +134,12 @@ class Place:
 class _Replay:
     """What a watch tells of the changes between two revisions."""
 
-    def __init__(self, place: Place, low: int, high: int) -> None:
+    def __init__(self, place: Watched, low: int, high: int) -> None:
         self._place, self._high, self._position = place, high, low
         self.since = low
         """It knows nothing of the changes up to this revision."""
-        self.ended: dict[str, Version] = {}
-        self._whole: dict[str, Version] = {}
+        self.ended: dict[str, PastVersion] = {}
+        self._whole: dict[str, PastVersion] = {}
 
     @property
     def written(self) -> set[str]:
@@ -167,7 +167,7 @@ class _Replay:
             self._position, last_at = int(metadata.resource_version), time.monotonic()
             if self._position > self._high:
                 return False
-            self._note(Version(entry, metadata, self._position), event.type == "DELETED")
+            self._note(PastVersion(entry, metadata, self._position), event.type == "DELETED")
         return time.monotonic() - last_at < _WATCH_SECONDS / 2
 
     def _begin_later(self, error: ApiError) -> bool:
@@ -178,7 +178,7 @@ class _Replay:
         self.since = min(self._position, self._high)
         return True
 
-    def _note(self, version: Version, is_deleted: bool) -> None:
+    def _note(self, version: PastVersion, is_deleted: bool) -> None:
         uid = version.metadata.uid
         if version.is_whole and not is_deleted:
             self._whole[uid] = version

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from kbackup._base.threads import map_each
-from kbackup._capture.revision import Counter, revision_of
+from kbackup._capture.revision import Counter, list_revision
 from kbackup._capture.scope import Scope
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
@@ -18,7 +18,7 @@ def _is_compacted(answer: object) -> bool:
     return isinstance(answer, ApiError) and answer.is_compacted
 
 
-class History:
+class Revisions:
     """The revisions of one counter, as far as the caller may list them."""
 
     def __init__(self, scope: Scope, counter: Counter) -> None:
@@ -80,7 +80,7 @@ class History:
 
     def _compacted_at(self, revision: int, types: list[ResourceType]) -> list[ResourceType]:
         answers = map_each(
-            lambda type: revision_of(self.scope, type, str(revision)),
+            lambda type: list_revision(self.scope, type, str(revision)),
             types,
             self.scope.client.concurrency,
         )

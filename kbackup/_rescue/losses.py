@@ -16,7 +16,7 @@ from kbackup._kube.metadata import Metadata, metadata_of
 from kbackup._kube.types.constants import VOLUMES
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import Problem, identify
-from kbackup._rescue.history import History
+from kbackup._rescue.history import Revisions
 
 log = logging.getLogger("kbackup")
 
@@ -25,7 +25,7 @@ DELETED, TERMINATING, RECREATED = "deleted", "being deleted", "deleted, and crea
 
 
 @dataclass
-class Losses:
+class Missing:
     """What was there and is not now, and what a restore of it needs."""
 
     missing: list[Problem] = field(default_factory=list)
@@ -63,14 +63,14 @@ class Losses:
         return [*update, *(["--rebind-volumes"] if self.needs_rebinding else [])]
 
 
-def unknown_losses(objects: ObjectSet) -> Losses:
+def unknown_losses(objects: ObjectSet) -> Missing:
     """Stands in for a comparison that was not made."""
-    losses = Losses(unknown=[type.id for type in objects.types])
+    losses = Missing(unknown=[type.id for type in objects.types])
     losses.warnings += _general_warnings(losses)
     return losses
 
 
-def find_losses(objects: ObjectSet, history: History) -> Losses:
+def find_losses(objects: ObjectSet, history: Revisions) -> Missing:
     """Compare with the present. It never raises, because the objects are still to be stored."""
     try:
         return _compare(objects, history)
@@ -79,8 +79,8 @@ def find_losses(objects: ObjectSet, history: History) -> Losses:
         return unknown_losses(objects)
 
 
-def _compare(objects: ObjectSet, history: History) -> Losses:
-    losses, controlled = Losses(), list[Problem]()
+def _compare(objects: ObjectSet, history: Revisions) -> Missing:
+    losses, controlled = Missing(), list[Problem]()
     lists = map_each(lambda t: _present(objects, history, t), objects.types, MOST_PARALLEL_LISTS)
     for type, present in zip(objects.types, lists, strict=True):
         if present is None:
@@ -114,7 +114,7 @@ def _is_given(key: Key) -> bool:
 
 
 def _present(
-    objects: ObjectSet, history: History, type: ResourceType
+    objects: ObjectSet, history: Revisions, type: ResourceType
 ) -> dict[tuple[str, str], Metadata] | None:
     entries = objects.entries(type)
     try:
@@ -138,7 +138,7 @@ def _how_lost(saved: Metadata, live: Metadata | None) -> str:
     return RECREATED if live.uid != saved.uid else ""
 
 
-def _judge_volume(losses: Losses, key: Key, objects: ObjectSet, client: Client) -> None:
+def _judge_volume(losses: Missing, key: Key, objects: ObjectSet, client: Client) -> None:
     claim = _saved(objects, key)
     if not (name := dig(claim, "spec", "volumeName")):
         return
@@ -174,7 +174,7 @@ def _saved(objects: ObjectSet, key: Key) -> Manifest | None:
     return objects.manifest(entry) if entry else None
 
 
-def _general_warnings(losses: Losses) -> list[str]:
+def _general_warnings(losses: Missing) -> list[str]:
     warnings = []
     if going := [each.key for each in losses.missing if each.reason == TERMINATING]:
         warnings.append(f"Still being deleted: {some_of(going, 3)}. Restore once that has ended.")

@@ -16,15 +16,15 @@ from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.results import Gap
 from kbackup._rescue.clock import Clock
 from kbackup._rescue.deletion import Deletion, DeletionSearch
-from kbackup._rescue.endings import Place, Version
-from kbackup._rescue.history import History
+from kbackup._rescue.endings import PastVersion, Watched
+from kbackup._rescue.history import Revisions
 
 RUN_UP = timedelta(minutes=5)
 SNAPSHOT_ADVICE = "What is older can be had from an etcd snapshot: kbackup import snapshot.db"
 
 
 @dataclass(frozen=True)
-class Moment:
+class PastMoment:
     """A revision, and why it was chosen."""
 
     revision: int
@@ -45,7 +45,7 @@ class Moment:
 class Chooser:
     """Finds the revision that the arguments ask for, or raises that it is too late."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: Revisions) -> None:
         self._history, self._scope, self.clock = history, history.scope, Clock(history)
 
     def too_late(self, problem: str) -> NotFoundError:
@@ -62,7 +62,7 @@ class Chooser:
             f"{SNAPSHOT_ADVICE}"
         )
 
-    def before(self, type: ResourceType, name: str) -> Moment:
+    def before(self, type: ResourceType, name: str) -> PastMoment:
         what = f"{type.kind} {name}"
         search = self._search(type, name)
         # Trying revisions can miss a brief life, and then finds no deletion or an earlier one.
@@ -77,17 +77,17 @@ class Chooser:
             raise UsageError(f"A {what} was deleted in each of: {places}. Name one with -n.")
         named = Key.of(type.qualified_kind, name, *deletion.namespaces)
         chosen = f"just before the {what} was deleted"
-        return Moment(deletion.revision, chosen, deletion.time, named=named)
+        return PastMoment(deletion.revision, chosen, deletion.time, named=named)
 
-    def at(self, wanted: datetime) -> Moment:
+    def at(self, wanted: datetime) -> PastMoment:
         asked = timestamp(wanted)
         bracket, oldest = self.clock.bracket(wanted), self._history.oldest
         if bracket.high < oldest:
             raise self.too_late(f"The state at {asked} is not to be had.")
         if (last := bracket.last) and last.revision >= oldest:
-            return Moment(last.revision, f"the last write known to precede {asked}", last.time)
+            return PastMoment(last.revision, f"the last write known to precede {asked}", last.time)
         if time := self.clock.time_of(oldest):
-            return Moment(oldest, f"the nearest to {asked}", time)
+            return PastMoment(oldest, f"the nearest to {asked}", time)
         reason = (
             f"whatever was deleted between {asked} and the oldest revision that the server has. "
             "Without the Leases in kube-system, it cannot be told which came first"
@@ -95,12 +95,12 @@ class Chooser:
         gap = Gap(group="*", resource="*", reason=reason)
         return replace(self.oldest(), gaps=(gap,))
 
-    def oldest(self) -> Moment:
+    def oldest(self) -> PastMoment:
         if self._history.oldest >= self._history.present:
             raise self.too_late("The API server has nothing but the present.")
-        return Moment(self._history.oldest, "the oldest that the server has", is_guess=True)
+        return PastMoment(self._history.oldest, "the oldest that the server has", is_guess=True)
 
-    def for_namespaces(self) -> Moment:
+    def for_namespaces(self) -> PastMoment:
         """Before the first deletion of a namespace that the filters name; or else the oldest."""
         if not self._scope.selection.filters.namespaces:
             return self.oldest()
@@ -127,7 +127,7 @@ class Chooser:
             chosen += f", and likewise for {some_of(later)}"
         revisions = {name: each.revision for name, each in deleted.items()}
         goes_on = any(results[name][1] for name in deleted)
-        return Moment(first.revision, chosen, first.time, namespaces=revisions, goes_on=goes_on)
+        return PastMoment(first.revision, chosen, first.time, namespaces=revisions, goes_on=goes_on)
 
     def _first_of_loop(self, namespace: str, deletion: Deletion) -> Deletion:
         """The first of a namespace's deletions that followed closely on each other.
@@ -142,12 +142,12 @@ class Chooser:
             deletion = replace(deletion, revision=earlier, time=None)
         return deletion
 
-    def _endings(self, type: ResourceType, name: str, high: int) -> list[Version]:
+    def _endings(self, type: ResourceType, name: str, high: int) -> list[PastVersion]:
         """The objects of a name, or of any for "", that were deleted by a revision."""
         history, transport = self._history, self._scope.client.transport
-        places = [Place(transport, type, namespace, name) for namespace in history.places(type)]
+        places = [Watched(transport, type, namespace, name) for namespace in history.places(type)]
 
-        def endings(place: Place) -> list[Version]:
+        def endings(place: Watched) -> list[PastVersion]:
             return place.endings(history.oldest, high) if history.oldest < high else []
 
         try:

@@ -14,9 +14,9 @@ from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
 from kbackup._capture.capture import accepting_forbidden, capture
 from kbackup._capture.describe import describe, volume_warnings
-from kbackup._capture.listing import COMPACTED, FORBIDDEN, reason_of
+from kbackup._capture.listing import COMPACTED, reason_of
 from kbackup._capture.related import Needs, related_rounds
-from kbackup._capture.revision import REFERENCE_TYPES, Pin, read_counter, revision_of
+from kbackup._capture.revision import REFERENCE_TYPES, Pin, list_revision, read_counter
 from kbackup._capture.scope import Past, Scope, in_storage_versions, survey
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
@@ -28,11 +28,11 @@ from kbackup._kube.types.constants import CRDS, LEASES, NAMESPACES, STATEFUL_SET
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
-from kbackup._model.results import Gap, Source
+from kbackup._model.results import FORBIDDEN, Gap, Source
 from kbackup._model.selection import NamespaceLabels, Selection
 from kbackup._rescue.definitions import Definitions, read_definitions
-from kbackup._rescue.history import History
-from kbackup._rescue.moment import Chooser, Moment
+from kbackup._rescue.history import Revisions
+from kbackup._rescue.moment import Chooser, PastMoment
 from kbackup._rescue.run_up import Body, RunUp, first_deletion
 from kbackup._rescue.sweep import Sweep
 
@@ -52,7 +52,7 @@ _HARDEST_TO_MAKE_AGAIN = (
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RescueRequest:
     """What to rescue."""
 
     filters: Filters
@@ -68,15 +68,15 @@ class Rescued:
 
     objects: ObjectSet
     details: Details
-    moment: Moment
+    moment: PastMoment
     chooser: Chooser
-    history: History
+    history: Revisions
     source: Source
     interruption: KeyboardInterrupt | None
     """What stopped the reading early, if the user did."""
 
 
-def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
+def read_past(client: Client, wanted: RescueRequest, meter: Meter) -> Rescued:
     """Choose the revision, and read it. Its only write is that of `recreate_crds`."""
     identifying = in_background(client.source)
     present = _present_scope(client, wanted.filters)
@@ -102,15 +102,15 @@ def read_past(client: Client, wanted: Wanted, meter: Meter) -> Rescued:
 class _Reader:
     """Reads a moment and its run-up. Once it has any object, a failure only makes a gap."""
 
-    history: History
+    history: Revisions
     chooser: Chooser
-    wanted: Wanted
+    wanted: RescueRequest
     meter: Meter
     identifying: Callable[[], Source]
     interruption: KeyboardInterrupt | None = None
     needs: Needs | None = None
 
-    def read(self, moment: Moment) -> Rescued:
+    def read(self, moment: PastMoment) -> Rescued:
         history, wanted, clock = self.history, self.wanted, self.chooser.clock
         dating = in_background(lambda: moment.time or clock.time_of(moment.revision))
         listing = in_background(lambda: _namespaces_at(history, moment.revision))
@@ -158,10 +158,12 @@ class _Reader:
             self.interruption,
         )
 
-    def _pin(self, moment: Moment) -> Pin:
+    def _pin(self, moment: PastMoment) -> Pin:
         return Pin(str(moment.revision), self.history.counter.sharing)
 
-    def _capture(self, scope: Scope, moment: Moment, gaps: list[Gap]) -> tuple[ObjectSet, Details]:
+    def _capture(
+        self, scope: Scope, moment: PastMoment, gaps: list[Gap]
+    ) -> tuple[ObjectSet, Details]:
         details = Details(filters=self.wanted.filters)
 
         def write(contents: ContentsWriter) -> Contents:
@@ -221,14 +223,14 @@ def _resolved(scope: Scope, reference: str) -> tuple[ResourceType, str]:
         raise UsageError(f"{error} If its CRD was deleted, use --before crd/NAME.") from None
 
 
-def _history(scope: Scope, reference: ResourceType | None) -> History:
+def _history(scope: Scope, reference: ResourceType | None) -> Revisions:
     helping = (*REFERENCE_TYPES, CRDS.id, LEASES.id, STATEFUL_SETS.id)
     types = chain(
         filter(None, map(scope.catalog.by_id, helping)), *related_rounds(scope), scope.types
     )
     if counter := read_counter(scope, types, reference):
-        return History(scope, counter)
-    answer = revision_of(scope, reference or next(iter(scope.types), NAMESPACES))
+        return Revisions(scope, counter)
+    answer = list_revision(scope, reference or next(iter(scope.types), NAMESPACES))
     problem = answer if isinstance(answer, ApiError) else "Its API server keeps no revisions"
     raise ClusterError(
         f"Nothing could be listed. {problem}. Name your namespaces with -n. Rights that a deleted "
@@ -236,7 +238,7 @@ def _history(scope: Scope, reference: ResourceType | None) -> History:
     )
 
 
-def _namespaces_at(history: History, revision: int) -> NamespaceLabels | None:
+def _namespaces_at(history: Revisions, revision: int) -> NamespaceLabels | None:
     """Every namespace at the revision, or None if they cannot be listed."""
     if not history.shares_counter(NAMESPACES):
         return None
@@ -249,7 +251,10 @@ def _namespaces_at(history: History, revision: int) -> NamespaceLabels | None:
 
 
 def _past_scope(
-    history: History, moment: Moment, definitions: Definitions, namespaces: NamespaceLabels | None
+    history: Revisions,
+    moment: PastMoment,
+    definitions: Definitions,
+    namespaces: NamespaceLabels | None,
 ) -> Scope:
     present, catalog = history.scope, definitions.catalog
     known = present.namespaces if namespaces is None else namespaces
@@ -286,7 +291,7 @@ def _urgency(type: ResourceType) -> tuple[int, int]:
     return (2 if is_builtin_group(type.group) else 1), 0
 
 
-def _absent_namespaces(scope: Scope, moment: Moment) -> list[Gap]:
+def _absent_namespaces(scope: Scope, moment: PastMoment) -> list[Gap]:
     named = (name for name in scope.selection.filters.namespaces if not is_glob(name))
     return [
         Gap(group="*", resource="*", namespace=name, reason="the namespace did not exist then")
@@ -302,7 +307,7 @@ def _wanted_gaps(scope: Scope, definitions: Definitions) -> list[Gap]:
     return [] if is_closed else definitions.gaps
 
 
-def _nothing_read(chooser: Chooser, scope: Scope, moment: Moment, gaps: list[Gap]) -> Exception:
+def _nothing_read(chooser: Chooser, scope: Scope, moment: PastMoment, gaps: list[Gap]) -> Exception:
     if any(gap.reason == COMPACTED for gap in gaps):
         return chooser.too_late("etcd was compacted before anything was read.")
     if causes := [gap for gap in gaps if gap.group != "*" and gap.reason != FORBIDDEN]:

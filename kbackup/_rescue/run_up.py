@@ -30,8 +30,8 @@ from kbackup._model.progress import Meter
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
 from kbackup._rescue.definitions import Definitions
-from kbackup._rescue.endings import Place, Version
-from kbackup._rescue.moment import Moment
+from kbackup._rescue.endings import PastVersion, Watched
+from kbackup._rescue.moment import PastMoment
 from kbackup._rescue.sweep import Sweep
 
 Body = tuple[Entry, bytes]
@@ -52,7 +52,12 @@ class RunUp:
     """Reads the deleted objects that the moment lacks, or holds in another version."""
 
     def __init__(
-        self, scope: Scope, moment: Moment, sweep: Sweep, definitions: Definitions, base: ObjectSet
+        self,
+        scope: Scope,
+        moment: PastMoment,
+        sweep: Sweep,
+        definitions: Definitions,
+        base: ObjectSet,
     ) -> None:
         self._scope, self._moment, self._sweep = scope, moment, sweep
         self._definitions, self._base = definitions, base
@@ -63,7 +68,7 @@ class RunUp:
         self.gaps = sweep.gaps
         self._edited: list[Key] = []
         self._displaced: set[Key] = set()
-        self._by_uid: dict[str, Version] = {}
+        self._by_uid: dict[str, PastVersion] = {}
         self._teardowns: dict[str, int] = {}
         """The last revision before each namespace was deleted, or release uninstalled."""
 
@@ -125,9 +130,9 @@ class RunUp:
             )
         return warnings
 
-    def _nearest(self, endings: Iterable[Version]) -> list[Version]:
+    def _nearest(self, endings: Iterable[PastVersion]) -> list[PastVersion]:
         """Of each name, the first that went from its moment on, or else the last before that."""
-        nearest: dict[Key, Version] = {}
+        nearest: dict[Key, PastVersion] = {}
         for each in sorted(endings, key=lambda each: each.revision):
             known = nearest.get(each.entry.key)
             if known is None or known.revision < self._moment_of(each.entry):
@@ -138,7 +143,7 @@ class RunUp:
         namespace = entry.name if entry.type.qualified_kind == NAMESPACE else entry.namespace
         return self._moment.namespaces.get(namespace, self._moment.revision)
 
-    def _note_displaced(self, endings: list[Version]) -> None:
+    def _note_displaced(self, endings: list[PastVersion]) -> None:
         """Note the deleted objects whose values are lost, since another of the name is saved."""
         others = {
             each.metadata.uid: each
@@ -157,7 +162,9 @@ class RunUp:
         entry = self._base.find(key)
         return self._base.body(entry) if entry else b""
 
-    def _of_deleted_types(self, endings: list[Version], recreate_crds: bool) -> list[Version]:
+    def _of_deleted_types(
+        self, endings: list[PastVersion], recreate_crds: bool
+    ) -> list[PastVersion]:
         """A type that went in the run-up took its objects along. They are read, or are a gap."""
         scope, definitions, revision = self._scope, self._definitions, self._moment.revision
         kinds = (CRD, API_SERVICE)
@@ -185,7 +192,7 @@ class RunUp:
                 readable[type] = last_served[type]
         return self._sweep.endings_with_definitions(readable)
 
-    def _is_known(self, definition: Version) -> bool:
+    def _is_known(self, definition: PastVersion) -> bool:
         """Whether the moment has accounted for a CRD or APIService that was deleted after it."""
         entry = definition.entry
         return entry.type.qualified_kind == API_SERVICE or entry.name in self._definitions.custom
@@ -197,7 +204,7 @@ class RunUp:
         if dig(service, "spec", "service") and is_gone and is_wanted:
             self.gaps.append(Gap(group=group, resource="*", reason="its APIService was deleted"))
 
-    def _note_teardowns(self, endings: list[Version]) -> None:
+    def _note_teardowns(self, endings: list[PastVersion]) -> None:
         for each in sorted(self._nearest(endings), key=lambda each: each.revision):
             if each.entry.type.qualified_kind == NAMESPACE:
                 self._teardowns[each.entry.name] = each.revision
@@ -209,11 +216,11 @@ class RunUp:
         selection = self._scope.selection
         return selection.collects(entry.type) and selection.wants_object(entry)
 
-    def _owners(self, version: Version) -> list[Version]:
+    def _owners(self, version: PastVersion) -> list[PastVersion]:
         uids = (owner.uid for owner in version.metadata.owner_references or ())
         return [self._by_uid[uid] for uid in uids if uid in self._by_uid]
 
-    def _is_routine(self, version: Version, seen: frozenset[str] = frozenset()) -> bool:
+    def _is_routine(self, version: PastVersion, seen: frozenset[str] = frozenset()) -> bool:
         """Whether a controller or Helm cleared it away, while what it belongs to went on."""
         entry, uid = version.entry, version.metadata.uid
         is_after_teardown = version.revision > self._moment.namespaces.get(entry.namespace, inf)
@@ -226,7 +233,7 @@ class RunUp:
         owners = () if uid in seen else self._owners(version)  # Owners can form a cycle.
         return all(self._is_routine(owner, seen | {uid}) for owner in owners)
 
-    def _cutoff(self, version: Version, seen: frozenset[str] = frozenset()) -> int:
+    def _cutoff(self, version: PastVersion, seen: frozenset[str] = frozenset()) -> int:
         """The last revision before its deletion began, or the teardown that took it along."""
         entry, uid = version.entry, version.metadata.uid
         owners = () if uid in seen else self._owners(version)
@@ -234,14 +241,14 @@ class RunUp:
         causes += filter(None, map(self._teardowns.get, (entry.namespace, entry.release)))
         return min(causes if causes and version.is_replaceable else (version.revision, *causes))
 
-    def _held(self, key: Key) -> Version | None:
+    def _held(self, key: Key) -> PastVersion | None:
         """The moment's own version, if it is whole."""
         if (entry := self._base.find(key)) is None:
             return None
-        held = Version(entry, metadata_of(self._base.body(entry)), self._moment.revision)
+        held = PastVersion(entry, metadata_of(self._base.body(entry)), self._moment.revision)
         return held if held.is_whole else None
 
-    def _is_lacking(self, version: Version) -> bool:
+    def _is_lacking(self, version: PastVersion) -> bool:
         if (held := self._held(version.entry.key)) is None:
             return True
         is_same = held.metadata.resource_version == version.metadata.resource_version
@@ -254,17 +261,17 @@ class RunUp:
             self._edited.append(version.entry.key)
         return False
 
-    def _read(self, versions: Iterable[Version], revision: int = 0) -> dict[Key, Body]:
+    def _read(self, versions: Iterable[PastVersion], revision: int = 0) -> dict[Key, Body]:
         """Read each as it was before its teardown, or failing that before its own deletion."""
         versions = list(versions)
         found = self._read_at((each, revision or self._cutoff(each)) for each in versions)
         later = (e for e in versions if e.entry.key not in found and not e.metadata.has_controller)
         return found | self._read_at((each, each.revision) for each in later)
 
-    def _read_at(self, wanted: Iterable[tuple[Version, int]]) -> dict[Key, Body]:
+    def _read_at(self, wanted: Iterable[tuple[PastVersion, int]]) -> dict[Key, Body]:
         return {entry.key: (entry, body) for entry, body in self._read_each(wanted)}
 
-    def _read_each(self, wanted: Iterable[tuple[Version, int]]) -> list[Body]:
+    def _read_each(self, wanted: Iterable[tuple[PastVersion, int]]) -> list[Body]:
         transport = self._scope.client.transport
         groups: dict[tuple[ResourceType, str, int], dict[str, str]] = defaultdict(dict)
         for version, revision in wanted:
@@ -281,10 +288,10 @@ class RunUp:
                     for page in listed
                     for entry, body in page.objects
                     if (metadata := metadata_of(body)).uid in names
-                    if Version(entry, metadata, revision).is_whole
+                    if PastVersion(entry, metadata, revision).is_whole
                 ]
             except ClusterError as error:
-                self._sweep.lacks(Place(transport, type, namespace), error)
+                self._sweep.lacks(Watched(transport, type, namespace), error)
                 return []
 
         results = map_each(read, groups, self._scope.client.concurrency)
@@ -301,7 +308,7 @@ class RunUp:
                 self.earlier.add(entry.key)
 
     def _add_shared(
-        self, endings: list[Version], deletions: list[int], of_moment: Needs, pin: Pin
+        self, endings: list[PastVersion], deletions: list[int], of_moment: Needs, pin: Pin
     ) -> None:
         """Add the cluster-scoped objects that went in the sweep, and those that are needed."""
         selection = self._scope.selection
@@ -342,7 +349,7 @@ class RunUp:
             self.gaps += living.gaps
             add_deleted()
 
-    def _is_swept(self, version: Version, body: bytes, deletions: list[int]) -> bool:
+    def _is_swept(self, version: PastVersion, body: bytes, deletions: list[int]) -> bool:
         """Whether a cluster-scoped object that nothing needs went with the selected ones."""
         entry, wants = version.entry, self._scope.selection.wants_namespace
         is_automatic = "kube-aggregator.kubernetes.io/automanaged" in entry.labels
@@ -373,7 +380,7 @@ def _namespaces_in(value: Any) -> Iterator[str]:
             yield from _namespaces_in(each)
 
 
-def first_deletion(sweep: Sweep, scope: Scope) -> Version | None:
+def first_deletion(sweep: Sweep, scope: Scope) -> PastVersion | None:
     """The selected object that was deleted first, apart from what controllers clear away."""
     endings = (
         each

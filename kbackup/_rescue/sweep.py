@@ -18,9 +18,9 @@ from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
 from kbackup._rescue.clock import Clock
-from kbackup._rescue.endings import Place, Version
-from kbackup._rescue.history import History
-from kbackup._rescue.moment import RUN_UP, Moment
+from kbackup._rescue.endings import PastVersion, Watched
+from kbackup._rescue.history import Revisions
+from kbackup._rescue.moment import RUN_UP, PastMoment
 from kbackup._rescue.search import first_where
 
 _BRIEF_RUN_UP = timedelta(minutes=1)
@@ -33,7 +33,7 @@ _WATCHES_AT_ONCE = 96
 class Sweep:
     """The revisions around a moment in which deletions count, and the search for these."""
 
-    def __init__(self, history: History, clock: Clock, moment: Moment, scope: Scope) -> None:
+    def __init__(self, history: Revisions, clock: Clock, moment: PastMoment, scope: Scope) -> None:
         self._history, self._clock, self._moment, self._scope = history, clock, moment, scope
         self._times: dict[int, datetime | None] = {}
         self.gaps: list[Gap] = []
@@ -89,7 +89,7 @@ class Sweep:
 
     def endings(
         self, selected: Iterable[ResourceType], shared: Iterable[ResourceType] = ()
-    ) -> list[Version]:
+    ) -> list[PastVersion]:
         """The last whole version of each object that was deleted."""
         types, shared = dict.fromkeys(selected, 0), list(shared)
         # A namespace is seldom deleted twice, so the search does not wait to be told.
@@ -105,8 +105,8 @@ class Sweep:
         return [*self._moment.namespaces.items(), *self.repeats]
 
     def _further_deletions(self) -> list[tuple[str, int]]:
-        def of(name: str) -> list[Version]:
-            place = Place(self._scope.client.transport, NAMESPACES, "", name)
+        def of(name: str) -> list[PastVersion]:
+            place = Watched(self._scope.client.transport, NAMESPACES, "", name)
             try:
                 return place.endings(self._moment.namespaces[name] + 1, self._history.present)
             except ClusterError as error:
@@ -116,17 +116,17 @@ class Sweep:
         results = map_each(of, self._moment.namespaces, _WATCHES_AT_ONCE)
         return [(each.entry.name, each.revision) for found in results for each in found]
 
-    def endings_with_definitions(self, last_served: dict[ResourceType, int]) -> list[Version]:
+    def endings_with_definitions(self, last_served: dict[ResourceType, int]) -> list[PastVersion]:
         """The same for types whose CRD was deleted, each with the revision before that."""
         return self._search(last_served, ())
 
     def _search(
         self, selected: dict[ResourceType, int], shared: Iterable[ResourceType]
-    ) -> list[Version]:
+    ) -> list[PastVersion]:
         history, low = self._history, self.low
         marks = {self._moment.revision, *(at for _, at in self._teardowns)}
 
-        def search(place: Place) -> list[Version]:
+        def search(place: Watched) -> list[PastVersion]:
             # What a namespace needs may be deleted after it, in the same sweep.
             high = self.high if place.type.namespaced else history.present
             try:
@@ -140,13 +140,13 @@ class Sweep:
 
         transport = history.scope.client.transport
         places = (
-            Place(transport, type, namespace)
+            Watched(transport, type, namespace)
             for type in (*selected, *shared)
             for namespace in history.places(type)
         )
         return [each for found in map_each(search, places, _WATCHES_AT_ONCE) for each in found]
 
-    def lacks(self, place: Place, error: ClusterError) -> None:
+    def lacks(self, place: Watched, error: ClusterError) -> None:
         reason = reason_of(error) if isinstance(error, ApiError) else str(error).rstrip(".")
         self.gaps.append(
             Gap(
@@ -165,14 +165,14 @@ class Sweep:
         nearest = map(self._time_of, deletions[max(position - 1, 0) : position + 1])
         return any(other and abs(other - time) <= _SAME_SWEEP for other in nearest)
 
-    def _in_later_namespaces(self, place: Place) -> list[Version]:
+    def _in_later_namespaces(self, place: Watched) -> list[PastVersion]:
         """All that a namespace held when it was deleted, which its controller may not have met."""
         return [
             version
             for name, revision in self._teardowns
             if place.type.namespaced and place.namespace in ("", name)
             if revision > self._moment.revision
-            for version in Place(place.transport, place.type, name).at(revision).values()
+            for version in Watched(place.transport, place.type, name).at(revision).values()
             if version.is_whole
         ]
 
@@ -183,12 +183,12 @@ class Sweep:
             return low
 
         def birth_of(name: str) -> int:
-            place = Place(scope.client.transport, NAMESPACES, "", name)
+            place = Watched(scope.client.transport, NAMESPACES, "", name)
             birth = birth_before(place, revision)
             earlier = place.endings(low, birth - 1) if low < birth <= revision else []
             return birth_before(place, min(e.revision for e in earlier)) if earlier else birth
 
-        def birth_before(place: Place, last: int) -> int:
+        def birth_before(place: Watched, last: int) -> int:
             uids = place.at(last).keys()
 
             def exists(at: int) -> bool:

@@ -53,12 +53,12 @@ class Caller:
             stays_bound = wanted and self._is_subject(wanted) and _role_of(wanted) == _role_of(live)
             if stays_bound or self._is_subject(live) is False:
                 return False
-            return not self._may_mend(type, key, "bind", _role_of(live))
+            return not self._may_fix(type, key, "bind", _role_of(live))
         if type.qualified_kind not in ROLES or not _loses_rules(live, wanted):
             return False
         if not self._may_hold(key, live):
             return False
-        return not self._may_mend(type, key, "escalate", key)
+        return not self._may_fix(type, key, "escalate", key)
 
     def _may_hold(self, role: Key, live: Manifest) -> bool:
         """Whether the role, or one that it may be aggregated into, may be bound to the caller."""
@@ -73,21 +73,21 @@ class Caller:
                 return True
         return not self._live.may_list(ROLE_BINDING, role.namespace)
 
-    def _may_mend(self, type: ResourceType, key: Key, verb: str, role: Key) -> bool:
+    def _may_fix(self, type: ResourceType, key: Key, verb: str, role: Key) -> bool:
         """Whether the caller could write the object again with rights that this plan leaves."""
         at_stake = {key, *self._at_stake}
         for other, binding in self._own_bindings(key.namespace):
             has_as_much = _role_of(binding) in (_ADMIN, role)
             if self._user and has_as_much and at_stake.isdisjoint({other, _role_of(binding)}):
                 return True
-        needed = [{"verb": each, "resource": type.resource} for each in ("create", "get", "patch")]
+        needed = [{"verb": item, "resource": type.resource} for item in ("create", "get", "patch")]
         # Without `bind` or `escalate`, it takes all of the role's rights to write the object.
         needed.append({"verb": verb, "resource": f"{role.kind.lower()}s", "name": role.name})
         for attributes in needed:
             asked = {"group": _RBAC, "namespace": key.namespace, **attributes}
             status = self._review(ACCESS_REVIEWS, spec={"resourceAttributes": asked})
             reason = dig(status, "reason") or ""
-            if not dig(status, "allowed") or any(_as_cited(each) in reason for each in at_stake):
+            if not dig(status, "allowed") or any(_as_cited(item) in reason for item in at_stake):
                 return False
         return True
 

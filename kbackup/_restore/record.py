@@ -5,8 +5,7 @@ import getpass
 import os
 import shlex
 import socket
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -35,11 +34,13 @@ from kbackup._base.times import now
 from kbackup._kube.identity import Key
 from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Action, Source
+from kbackup._model.results import Source
 from kbackup._restore import liveness
+from kbackup._restore.outcomes import Mutation
 from kbackup._restore.safety import SafetyBackup
 from kbackup._restore.target import Objections
-from kbackup._restore.types import Delete, Mutation, RestorePlan
+from kbackup._restore.types import Delete, RestorePlan
+from kbackup._results.restore import Actions
 from kbackup.stores import Store
 
 _NOTE_SECONDS = 5
@@ -60,6 +61,8 @@ class Origin:
     moment: datetime | None = None
     filters: Filters | None = None
     objections: Objections = field(default_factory=Objections)
+    other_cluster: str | None = None
+    """The cluster that the backup was taken from, if that is not the target."""
     undoes: str | None = None
     stops: tuple[str, ...] = ()
     """The restores that an undo takes for dead, since they have no end."""
@@ -83,6 +86,7 @@ class Recorder:
     def __init__(
         self,
         plan: RestorePlan,
+        shown: Actions,
         options: RestoreOptions,
         overwritten: list[Key],
         origin: Origin,
@@ -94,6 +98,8 @@ class Recorder:
         self._store, self._recipients = store, recipients = keeping.store, keeping.recipients
         refuse_velero_prefix(store)
         intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)), overwritten)
+        intents.gaps = [gap.model_dump(mode="json") for gap in shown.gaps]
+        intents.warnings = list(shown.warnings)
         if origin.filters is not None:
             intents.filters = origin.filters.model_dump(exclude_defaults=True, mode="json")
         self._positions = {
@@ -150,14 +156,10 @@ class Recorder:
         self._kept_files.add(claim)
 
     def end(
-        self,
-        actions: Iterable[Action],
-        mutations: list[Mutation],
-        under_way: set[Key],
-        outcome: Literal["complete", "partial", "interrupted"],
+        self, report: Actions, mutations: list[Mutation], under_way: set[Key], was_stopped: bool
     ) -> None:
-        """Store how each object was left."""
-        actions = list(actions)
+        """Store the report's outcome, and how each object was left."""
+        actions = report.items
         by_key: dict[Key, list[Mutation]] = {}
         for mutation in mutations:
             by_key.setdefault(mutation.key, []).append(mutation)
@@ -174,11 +176,13 @@ class Recorder:
             result.kept_files = key in self._kept_files
             results.append(result)
         written = put_rows(self._store, self.name, "written", results, self._recipients)
-        counts = Counter[str](each.action for each in actions)
+        outcome: Literal["complete", "partial", "interrupted"] = "interrupted"
+        if not was_stopped:
+            outcome = "complete" if report.complete else "partial"
         put_part(
             self._store,
             self.name,
-            Ended(ended=now(), outcome=outcome, counts=counts, written=written),
+            Ended(ended=now(), outcome=outcome, counts=report.counts, written=written),
         )
 
     def undo_command(self) -> str:
@@ -219,7 +223,7 @@ def _intents(plan: RestorePlan) -> Iterator[Intent]:
         yield Intent(key, decision.type.version, decision.action, None if source == key else source)
         yield from (Intent(other, "", "update", along_with=key) for other in decision.patches_first)
         if isinstance(decision, Delete):
-            for each in decision.takes_along:
+            for each in decision.cascades_to:
                 uid = each.uid if each.owner else ""
                 yield Intent(each.key, each.type.version, "delete", along_with=key, uid=uid)
             for each in decision.frees:

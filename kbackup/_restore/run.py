@@ -3,62 +3,55 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
+from enum import StrEnum
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, NamedTuple
 
-from kbackup._archive.encryption import require_encryption_choice
+from kbackup._archive.encryption import (
+    Recipients,
+    check_one_choice,
+    given_keys,
+    require_encryption_choice,
+)
 from kbackup._archive.restores import tell_to_stop
-from kbackup._base.errors import Error, ExistsError, Interrupted, StoreError, UsageError
-from kbackup._base.text import some_of
+from kbackup._base.errors import Error, StoreError
+from kbackup._base.schema import OneOrMany
 from kbackup._base.threads import finishes_within
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret
-from kbackup._model.results import Action, Problem, all_accepted, identify
+from kbackup._model.results import Action, Problem, identify
 from kbackup._restore.apply.dry_run import DryRunWriter
 from kbackup._restore.apply.runner import Runner
 from kbackup._restore.apply.wait import await_ready
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.plan.planner import Planned
-from kbackup._restore.record import Keeping, Origin, Recorder
+from kbackup._restore.ready import ReadyPlan, refuse_unless_allowed
+from kbackup._restore.record import Keeping, Recorder
 from kbackup._restore.safety import SafetyBackup, save_live_versions
 from kbackup._restore.types import (
-    Create,
     Decision,
     Delete,
-    Fail,
-    Fill,
     Patch,
-    Resume,
     ResumeAndUpdate,
     Update,
 )
+from kbackup._results.restore import ReportInfo
+from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
 
-Report = TypeVar("Report")
 
 # After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
 _RECORD_SECONDS = 5
-_INTERRUPTED = "the restore was interrupted"
 
 
-def objection_to(planned: Planned, origin: Origin) -> str:
-    """Say why the plan must not be applied to its target, if it must not."""
-    if not planned.plan.waves:
-        return ""
-    changes = (d for d in planned.plan.writes if _changes_live(d))
-    is_changing = bool(planned.volumes.overwritten) or any(changes)
-    return origin.objections.to_any_write or (origin.objections.to_changes if is_changing else "")
+class _Stop(StrEnum):
+    """Why a run ended early."""
 
-
-def _changes_live(decision: Decision) -> bool:
-    """Whether it writes to an object that someone else has made."""
-    fills_in = isinstance(decision, Update) and decision.fills_in
-    return bool(decision.patches_first) or not (
-        fills_in or type(decision) in (Create, Resume, Fill)
-    )
+    INTERRUPTED = "the restore was interrupted"
+    FAILED = "the restore stopped"
 
 
 def _destroys(decision: Decision) -> bool:
@@ -68,89 +61,121 @@ def _destroys(decision: Decision) -> bool:
     return isinstance(decision, Delete | Patch | ResumeAndUpdate)
 
 
-def refuse_unless_allowed(planned: Planned, origin: Origin) -> None:
-    """Refuse a plan for a doubtful target, or with `existing="fail"` for objects that exist."""
-    if objection := objection_to(planned, origin):
-        raise UsageError(f"Nothing was written. {objection}")
-    others = planned.plan.others
-    if existing := sorted(d.key for d in others if isinstance(d, Fail) and d.cause == "exists"):
-        raise ExistsError(f"Nothing was written, because these exist already: {some_of(existing)}.")
+class RunResult(NamedTuple):
+    """How a run ended. Its record is made from the same report."""
+
+    report: ReportInfo
+    was_interrupted: bool = False
 
 
-def refuse_readable_secrets(planned: Planned, keeping: Keeping) -> None:
-    """Refuse a plan whose safety backup would put Secrets into a remote store unasked."""
-    if any(map(is_secret, planned.plan.changed_objects())):
+def keeping_for(
+    ready: ReadyPlan,
+    safety_store: StoreLike | None = None,
+    encrypt_to: OneOrMany | None = None,
+    passphrase: str | None = None,
+    no_encryption: bool = False,
+) -> Keeping:
+    """Choose the store and the keys of a plan's safety backup and record."""
+    origin, keys = ready.origin, given_keys(encrypt_to)
+    store = origin.store if safety_store is None else open_store(safety_store)
+    check_one_choice(bool(keys) or passphrase is not None, no_encryption)
+    recipients = Recipients() if keys or passphrase is not None else origin.recipients()
+    if ready.planned.plan.waves and not recipients.public_keys:
+        # Whoever has opened a plain backup with a passphrase would not want a plain copy.
+        known = origin.identities.passphrase
+        if not (keys or no_encryption) and passphrase is None and isinstance(known, str):
+            passphrase = known
+        recipients = Recipients.make(keys, passphrase, no_encryption)
+    return Keeping(store, recipients, no_encryption)
+
+
+def refuse_before_writing(ready: ReadyPlan, keeping: Keeping) -> None:
+    """Refuse a plan that is not allowed, or that would put Secrets into a remote store unasked."""
+    refuse_unless_allowed(ready)
+    if any(map(is_secret, ready.planned.plan.changed_objects())):
         require_encryption_choice(
             keeping.store, keeping.recipients, keeping.no_encryption, "safety backup"
         )
 
 
-def ask_server(
-    planned: Planned, report: Callable[..., Report], callback: ProgressCallback | None
-) -> Report:
-    """Run the plan as a server-side dry run. `report` gets the actions and a report's fields."""
-    writer = DryRunWriter(planned.client, planned.plan)
-    runner = _runner(planned, writer)
+def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | None) -> RunResult:
+    """Report what the plan would do, and with `asks_server` what the server says to each write."""
+    if not asks_server:
+        return RunResult(ReportInfo(**dict(ready.shown), dry_run="client"))
+    writer = DryRunWriter(ready.planned.client, ready.planned.plan)
+    runner = _runner(ready.planned, writer)
     runner.run(callback)
     unchecked = [Problem(**identify(key), reason=why) for key, why in writer.unchecked.items()]
-    return report(runner.actions(), dry_run="server", unchecked=unchecked)
+    fields = {"items": tuple(runner.actions()), "dry_run": "server", "unchecked": unchecked}
+    return RunResult(ReportInfo(**dict(ready.shown) | fields))
 
 
 def apply(
-    planned: Planned,
-    origin: Origin,
-    keeping: Keeping,
-    wait: bool,
-    report: Callable[..., Report],
-    callback: ProgressCallback | None,
-) -> Report:
+    ready: ReadyPlan, keeping: Keeping, wait: bool, callback: ProgressCallback | None
+) -> RunResult:
     """Run the plan, after storing its safety backup and the start of its record."""
-    started, options = time.monotonic(), planned.engine.inputs.options
-    refuse_unless_allowed(planned, origin)
-    refuse_readable_secrets(planned, keeping)
+    started, origin = time.monotonic(), ready.origin
+    refuse_before_writing(ready, keeping)
     for name in origin.stops:
         with contextlib.suppress(StoreError):  # The restore could not store its beats either.
             tell_to_stop(origin.store, name)
     warnings: list[str] = []
-    safety, recorder = _prepare(planned, origin, keeping, warnings, callback)
-    planned = replace(planned, volumes=replace(planned.volumes, refused=safety.refused))
+    safety, recorder = _prepare(ready, keeping, warnings, callback)
+    planned = replace(ready.planned, volumes=replace(ready.planned.volumes, refused=safety.refused))
+    more: dict[str, Any] = {"safety_backup": safety.name}
     with contextlib.closing(recorder) if recorder else contextlib.nullcontext():
-        writer = Writer(planned.client, options.timeout.total_seconds(), recorder)
-        runner, stopped = _runner(planned, writer), ""
-        try:
-            runner.run(callback)
-        except KeyboardInterrupt:
-            stopped = _INTERRUPTED
-        except Error as error:
-            stopped = "the restore stopped"
-            warnings.append(f"The restore stopped. {error}")
-        actions = list(runner.actions(stopped))
-        fields: dict[str, Any] = {"safety_backup": safety.name}
+        seconds = planned.engine.inputs.options.timeout.total_seconds()
+        writer = Writer(planned.client, seconds, recorder)
+        runner = _runner(planned, writer)
+        stop = _run(runner, warnings, callback)
+        report = ReportInfo(**dict(ready.shown) | {"items": tuple(runner.actions(stop or ""))})
         if recorder:
-            fields |= {"name": recorder.name, "undo_command": recorder.undo_command()}
-            warnings += _end_record(recorder, planned, actions, writer, stopped)
-
-    def result(**more: Any) -> Report:
-        return report(actions, warnings, duration=time.monotonic() - started, **fields, **more)
-
-    if stopped == _INTERRUPTED:
-        raise Interrupted(result())
+            more |= {"name": recorder.name, "undo_command": recorder.undo_command()}
+            warnings += _end_record(recorder, report, writer, stop)
     try:
-        return result(
-            not_ready=_await_ready(planned, actions, callback) if wait and not stopped else ()
-        )
+        if wait and not stop:
+            more["not_ready"] = tuple(_await_ready(planned, report.items, callback))
     except KeyboardInterrupt:
-        raise Interrupted(result()) from None
+        stop = _Stop.INTERRUPTED
+    more |= {"warnings": (*warnings, *report.warnings), "duration": time.monotonic() - started}
+    return RunResult(report.model_copy(update=more), stop is _Stop.INTERRUPTED)
+
+
+def _run(runner: Runner, warnings: list[str], callback: ProgressCallback | None) -> _Stop | None:
+    try:
+        runner.run(callback)
+    except KeyboardInterrupt:
+        return _Stop.INTERRUPTED
+    except Error as error:
+        warnings.append(f"The restore stopped. {error}")
+        return _Stop.FAILED
+    return None
+
+
+def _end_record(
+    recorder: Recorder, report: ReportInfo, writer: Writer, stop: _Stop | None
+) -> list[str]:
+    """Finish the record, and return a warning if that fails."""
+    under_way = set(writer.under_way.copy().values())
+    end = partial(recorder.end, report, list(writer.mutations), under_way, bool(stop))
+    try:
+        if stop is not _Stop.INTERRUPTED:
+            end()
+        elif not finishes_within(end, _RECORD_SECONDS):
+            raise StoreError("The store did not answer in time.")
+    except StoreError as error:
+        return [f"The end of this restore's record could not be stored. {error} Undo still works."]
+    return []
 
 
 def _prepare(
-    planned: Planned,
-    origin: Origin,
+    ready: ReadyPlan,
     keeping: Keeping,
     warnings: list[str],
     callback: ProgressCallback | None,
 ) -> tuple[SafetyBackup, Recorder | None]:
     """Store the safety backup, and begin the record. Only a plan that destroys nothing may not."""
+    planned, origin = ready.planned, ready.origin
     plan, inputs, safety = planned.plan, planned.engine.inputs, SafetyBackup()
     if not plan.waves:
         return safety, None
@@ -167,7 +192,9 @@ def _prepare(
             callback,
         )
         warnings += safety.warnings
-        return safety, Recorder(plan, inputs.options, overwritten, origin, keeping, safety)
+        return safety, Recorder(
+            plan, ready.shown, inputs.options, overwritten, origin, keeping, safety
+        )
     except StoreError as error:
         advice = f"{error} Name a store that can be written with --safety-store."
         if overwritten or any(map(_destroys, plan.writes)):
@@ -180,27 +207,6 @@ def _prepare(
         )
         log.warning("%s", warnings[-1])
         return safety, None
-
-
-def _end_record(
-    recorder: Recorder, planned: Planned, actions: list[Action], writer: Writer, stopped: str
-) -> list[str]:
-    """Finish the record, and return a warning if that fails."""
-    outcome: Literal["complete", "partial", "interrupted"] = "complete"
-    if stopped:
-        outcome = "interrupted"
-    elif not all_accepted(planned.gaps) or any(each.action == "fail" for each in actions):
-        outcome = "partial"
-    under_way = set(writer.under_way.copy().values())
-    end = partial(recorder.end, actions, list(writer.mutations), under_way, outcome)
-    try:
-        if stopped != _INTERRUPTED:
-            end()
-        elif not finishes_within(end, _RECORD_SECONDS):
-            raise StoreError("The store did not answer in time.")
-    except StoreError as error:
-        return [f"The end of this restore's record could not be stored. {error} Undo still works."]
-    return []
 
 
 def _runner(planned: Planned, writer: Writer) -> Runner:
@@ -217,7 +223,7 @@ def _runner(planned: Planned, writer: Writer) -> Runner:
 
 
 def _await_ready(
-    planned: Planned, actions: list[Action], callback: ProgressCallback | None
+    planned: Planned, actions: Iterable[Action], callback: ProgressCallback | None
 ) -> list[Problem]:
     keys = (item.key for item in actions if item.action not in ("skip", "fail", "delete"))
     there = map(planned.plan.by_key.__getitem__, keys)

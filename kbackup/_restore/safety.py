@@ -59,7 +59,7 @@ def save_live_versions(
     if not objects:
         return SafetyBackup()
     deletions = (each for each in plan.writes if isinstance(each, Delete))
-    going = {each.key for d in deletions for each in (d.live, *d.takes_along) if not each.is_remade}
+    going = {each.key for d in deletions for each in (d.live, *d.cascades_to) if not each.is_remade}
     fingerprint, versions = Fingerprinter(), dict[Key, tuple[str, str]]()
 
     def read(pair: tuple[ResourceType, Key]) -> Iterator[tuple[Entry, bytes]]:

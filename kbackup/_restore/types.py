@@ -1,9 +1,9 @@
 """What the stages of a restore hand to each other."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from kbackup._model.results import Action, FieldChange, Verb
 from kbackup.rules import Phase
 
 CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
+
+Cause = Literal["exists", "unserved", "damaged", "rule", "dependency", "changed", "volume"]
 
 _ACTION_FIELDS = tuple(Action.model_fields)
 _ACTION_SLOTS = (
@@ -121,6 +123,15 @@ class Decision(Struct, frozen=True, kw_only=True, gc=False):
         """Whether there is a live object that no unfinished restore of this one made."""
         return self.live_uid is not None and not isinstance(self, Resume)
 
+    def failed(self, reason: str, cause: Cause) -> "Fail":
+        return Fail(candidate=self.candidate, reason=reason, live_uid=self.live_uid, cause=cause)
+
+    def skipped(self, reason: str) -> "Skip":
+        return Skip(candidate=self.candidate, reason=reason, live_uid=self.live_uid)
+
+    def warned(self, *warnings: str) -> "Decision":
+        return replace(self, warnings=(*self.warnings, *warnings))
+
 
 class Create(Decision, frozen=True, kw_only=True, gc=False):
     """Create the object."""
@@ -188,7 +199,7 @@ class Delete(Decision, frozen=True, kw_only=True, gc=False):
     writes: ClassVar[bool] = True
 
     fingerprint: str = ""
-    takes_along: tuple[LiveObject, ...] = ()
+    cascades_to: tuple[LiveObject, ...] = ()
     """The dependents that are deleted after it, and what is saved of a Namespace's contents."""
     frees: tuple[LiveObject, ...] = ()
     """The dependents that stay, without an owner."""
@@ -243,13 +254,16 @@ class Skip(Decision, frozen=True, kw_only=True, gc=False):
 
     action: ClassVar[Verb] = "skip"
 
+    differs: bool = False
+    """It exists, and is not as it was saved."""
+
 
 class Fail(Decision, frozen=True, kw_only=True, gc=False):
     """The object cannot be restored, which makes the restore partial."""
 
     action: ClassVar[Verb] = "fail"
 
-    cause: Literal["exists", "unserved", "damaged", "rule", "dependency", "changed", "volume"]
+    cause: Cause
 
 
 class Wave(NamedTuple):
@@ -290,7 +304,7 @@ class RestorePlan:
             if not isinstance(decision, Create):
                 keys.append(decision.key)
             if isinstance(decision, Delete):
-                keys += [each.key for each in (*decision.takes_along, *decision.frees)]
+                keys += [each.key for each in (*decision.cascades_to, *decision.frees)]
                 keys += decision.saves_too
             keys += decision.patches_first
         return list(dict.fromkeys(keys))
@@ -346,7 +360,8 @@ def as_action(decision: Decision, wave: int | None, **outcome: Any) -> Action:
     """Make the public Action: as planned, or with some fields as they turned out."""
     group, kind, namespace, name = decision.candidate.key
     changes = decision.fields if isinstance(decision, Update | ResumeAndUpdate) else ()
-    what = decision.action, decision.reason, wave, changes, decision.warnings
+    differs = bool(changes) or (isinstance(decision, Skip) and decision.differs)
+    what = decision.action, decision.reason, wave, changes, decision.warnings, differs
     # As model_construct does, in a third of the time and memory. A plan may have 200,000.
     action = Action.__new__(Action)
     values = group, kind, namespace or None, name, *what
@@ -354,59 +369,3 @@ def as_action(decision: Decision, wave: int | None, **outcome: Any) -> Action:
     for slot, value in _ACTION_SLOTS:
         object.__setattr__(action, slot, value)
     return action
-
-
-class Failure(NamedTuple):
-    """Why the last try at an object failed."""
-
-    reason: str
-    cure: Literal["time", "other objects", "none"]
-    """What may make a later try succeed."""
-    since: float = 0
-    """When the first try failed, by the monotonic clock. 0 if it was never tried."""
-
-
-@dataclass(slots=True)
-class Outcome:
-    """How far the write of one object has come. It lasts from one try to the next."""
-
-    action: Verb
-    reason: str
-    state: Literal["waiting", "awaiting_owner", "done"] = "waiting"
-    written: bool = False
-    lacks: str = ""
-    """What must still happen beside the object's own writes."""
-    warnings: list[str] = field(default_factory=list)
-    unfinished: list[str] = field(default_factory=list)
-    """What only the user can finish. It fails the object, although every write succeeded."""
-    missed: list[FieldChange] = field(default_factory=list)
-    """What was written but did not take effect, from the server's value to the wanted one."""
-
-
-class Safeguard(Protocol):
-    """What a run has stored, and must go on storing, so that it can be undone."""
-
-    def saved(self, key: Key) -> tuple[str, str] | None:
-        """Return the UID and the fingerprint that an object has in the safety backup."""
-
-    def before_write(self) -> None:
-        """Raise an Error if the run must stop."""
-
-    def before_deletion(self, key: Key) -> None:
-        """Store that the object is about to be deleted, or raise StoreError."""
-
-    def note_kept_files(self, claim: Key) -> None:
-        """Learn that a claim's files are as they were, so that an undo leaves them alone."""
-
-
-class Mutation(NamedTuple):
-    """One write that changed the cluster."""
-
-    key: Key
-    verb: Literal["create", "patch", "delete"]
-    uid: str
-    """Empty if the answer was lost, so that the write may or may not have been made."""
-    on_behalf_of: Key
-    """The restored object for whose sake it was made."""
-    fingerprint: str = ""
-    """Of the object as the write left it."""

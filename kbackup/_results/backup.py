@@ -12,8 +12,9 @@ from kbackup._base.times import now, rough_duration, timestamp
 from kbackup._display.displayed import Displayed
 from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
+from kbackup._kube.identity import kind_names
 from kbackup._model.filters import Filters
-from kbackup._model.results import Gap, Source
+from kbackup._model.results import FORBIDDEN, Gap, Source
 from kbackup._model.volumes import Method, Volume
 
 
@@ -72,8 +73,8 @@ def condition_of(backup: BackupInfo) -> str:
     return "complete" if backup.complete else "partial"
 
 
-Counts = Mapping[tuple[str, str], int]
-"""By namespace and kind."""
+Counts = Mapping[tuple[str, str, str], int]
+"""By namespace, group and kind."""
 
 
 def labels_text(labels: Mapping[str, str]) -> str:
@@ -131,6 +132,10 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
     view.add_table("Volumes", columns, backup.volumes, _volume_row)
     if counts is not None:
         _add_counts(view, counts)
+    elif not backup.damage:
+        view.notices.append(
+            "Its filters, gaps and counts are encrypted. Give an identity to see them."
+        )
     return view
 
 
@@ -172,9 +177,10 @@ def _volume_row(volume: Volume) -> Row:
 def _add_counts(view: View, counts: Counts) -> None:
     by_namespace: dict[str, Counter[str]] = defaultdict(Counter)
     by_kind: Counter[str] = Counter()
-    for (namespace, kind), count in counts.items():
-        by_namespace[namespace][kind] += count
-        by_kind[kind] += count
+    names = kind_names((group, kind) for _, group, kind in counts)
+    for (namespace, group, kind), count in counts.items():
+        by_namespace[namespace][names[group, kind]] += count
+        by_kind[names[group, kind]] += count
 
     def row(item: tuple[str, Counter[str]]) -> Row:
         namespace, kinds = item
@@ -196,3 +202,11 @@ def _add_counts(view: View, counts: Counts) -> None:
         lambda item: Row((item[0], f"{item[1]:,}")),
         folded=True,
     )
+
+
+def why_incomplete(backup: BackupInfo) -> str:
+    """Say what a backup that was just stored lacks."""
+    gaps = [gap for gap in backup.gaps if not gap.accepted]
+    is_forbidden = all(gap.reason == FORBIDDEN for gap in gaps)
+    hint = " Pass --skip-forbidden if that is expected." if is_forbidden else ""
+    return f"The backup {backup.name!r} is stored, but lacks {some_of(gaps, 3)}.{hint}"

@@ -27,6 +27,7 @@ class Drill(Displayed, Frozen):
     """From the backup to the sandbox."""
     not_exercised: tuple[Problem, ...]
     gaps: tuple[Gap, ...]
+    warnings: tuple[str, ...] = ()
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -49,6 +50,7 @@ class Drill(Displayed, Frozen):
             ("took", f"{self.restore_duration:.1f} s to restore, {self.duration:.1f} s in all"),
             ("never tried", "running Pods, volume data, operators, the real cluster's admission"),
         ]
+        view.add_notices(self.warnings)
         add_problems(view, "Would not come back", self.failures, whole=True)
         add_changes(view, "Came back different", self.differences)
         add_problems(view, "Not exercised", self.not_exercised)
@@ -57,3 +59,7 @@ class Drill(Displayed, Frozen):
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         return attribute_rows(self.failures, *Problem.model_fields)
+
+
+def why_short(drill: Drill) -> str:
+    return f"The drill fell short. {drill._summary()}, {counted(len(drill.gaps), 'gap')}."

@@ -10,9 +10,10 @@ from kbackup._base.schema import Frozen
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
 from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
 from kbackup._kube.identity import kind_name
-from kbackup._model.results import VERBS, Action, Source
+from kbackup._model.results import VERBS, Action, Gap, Source
 
 
 class Restore(Displayed, Frozen):
@@ -34,6 +35,9 @@ class Restore(Displayed, Frozen):
     encrypted: bool = False
     items: tuple[Action, ...] = ()
     """What it wrote or failed to write, or if unfinished meant to. Only when asked for by name."""
+    gaps: tuple[Gap, ...] = ()
+    """Those of its report. They and the warnings come only with the items."""
+    warnings: tuple[str, ...] = ()
 
     def _summary(self) -> str:
         return f"{self.name!r}: {self.backup} into {self.cluster.name}, {self.outcome}"
@@ -89,6 +93,8 @@ def _record_view(restore: Restore, limit: int | None) -> View:
         ("objects", _counts(restore)),
         ("safety backup", restore.safety_backup or "none"),
     ]
+    view.add_notices(restore.warnings)
+    add_gaps(view, restore.gaps, "Gaps: not in the backup")
     first = sorted(restore.items, key=lambda item: item.action not in ("fail", "delete", "replace"))
     view.add_table(
         "Objects", ("action", "kind", "namespace", "name", "reason"), first, row, toned_column=0

@@ -176,7 +176,7 @@ def _part_for(item: Action) -> str:
         return "deleted"
     if item.action == "fail":
         return "failed"
-    if item.warnings or item.fields or " differs in " in item.reason:
+    if item.warnings or item.fields or item.differs:
         return "left"
     return "skipped" if item.action == "skip" else "unchanged"
 

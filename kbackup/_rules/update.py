@@ -23,7 +23,7 @@ def _changed(whole: Any, before: Any, after: Any) -> Any:
     """Make in `whole` the changes that lead from `before`, a part of it, to `after`."""
     if before is not _ABSENT and same(before, after):
         return whole
-    if not all(isinstance(each, dict) for each in (whole, before, after)):
+    if not all(isinstance(one, dict) for one in (whole, before, after)):
         return after
     result = {name: value for name, value in whole.items() if name not in before}
     for name, value in after.items():
@@ -39,7 +39,7 @@ def _with_uncompared(live: Any, cleaned: Any, wanted: Any) -> Any:
         return live
     if isinstance(live, list) and isinstance(cleaned, list) and isinstance(wanted, list):
         return _with_uncompared_items(live, cleaned, wanted)
-    if not all(isinstance(each, dict) for each in (live, cleaned, wanted)):
+    if not all(isinstance(one, dict) for one in (live, cleaned, wanted)):
         return wanted
     result = {}
     for name in live | wanted:

@@ -1,14 +1,11 @@
 """The account, CronJob and Deployment that run kbackup."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from kbackup._archive.records import digest
-from kbackup._base.schema import Options
 from kbackup._kube.manifests import Manifest, dig, each
-from kbackup._model.volumes import MoverOptions
 from kbackup._scheduling.cron import interval_of
 
 METRICS_PORT = 9090
@@ -19,41 +16,11 @@ _LEAST_DEADLINE_SECONDS = 300
 _CLAIM_LABEL = "kbackup.io/store-claim"
 # After SIGTERM, the post hooks must still run.
 _HOOK_SECONDS = 120
-_FLAGS = {
-    "namespaces": "namespace",
-    "exclude_namespaces": "exclude-namespace",
-    "kinds": "kind",
-    "exclude_kinds": "exclude-kind",
-    "names": "name",
-    "or_selectors": "or-selector",
-    "helm_releases": "helm-release",
-    "exclude_volumes": "exclude-volume",
-    "exclude_paths": "exclude-path",
-}
-_MOVER_PATCH = PurePosixPath("/etc/kbackup-movers/patch.yaml")
-
-
-def flags_for(options: Options) -> list[str]:
-    return _flags(options.model_dump(exclude_defaults=True))
-
-
-def mover_flags(options: MoverOptions) -> list[str]:
-    """A timeout is passed on whenever it is given, because some waits are longer without one."""
-    given = options.model_dump(include=set(MoverOptions.model_fields), exclude_unset=True)
-    return _flags(given | ({"mover_patch": _MOVER_PATCH} if options.mover_patch else {}))
-
-
-def _flags(values: dict[str, object]) -> list[str]:
-    flags = []
-    for name, value in values.items():
-        text = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
-        flag = _FLAGS.get(name, name.replace("_", "-"))
-        flags += [f"--{flag}={one}" for one in (value if isinstance(value, tuple) else [text])]
-    return flags
+MOVER_PATCH = PurePosixPath("/etc/kbackup-movers/patch.yaml")
 
 
 @dataclass(frozen=True)
-class Runner:
+class Workloads:
     """Builds the manifests that run kbackup in a cluster, with one image and store."""
 
     name: str
@@ -70,7 +37,7 @@ class Runner:
 
     def files(self) -> list[Manifest]:
         """The ConfigMap that the Pods mount, if they need one."""
-        data = {"data": {_MOVER_PATCH.name: self.mover_patch}}
+        data = {"data": {MOVER_PATCH.name: self.mover_patch}}
         return [self._object("v1", "ConfigMap", "-movers") | data] if self.mover_patch else []
 
     def account(self) -> Manifest:
@@ -186,7 +153,7 @@ class Runner:
         if self.claim:
             mounts.append({"name": "store", "mountPath": self._folder})
         if self.mover_patch:
-            mounts.append({"name": "movers", "mountPath": str(_MOVER_PATCH.parent)})
+            mounts.append({"name": "movers", "mountPath": str(MOVER_PATCH.parent)})
         # Unless one is named, the Pod may get its credentials from its account instead.
         secret = {"name": self.secret or "kbackup-credentials", "optional": self.secret is None}
         return {

@@ -56,7 +56,7 @@ class Choice:
 
     def idle_workload(self, claim: Key) -> Workload:
         """The workload that would mount a claim which no Pod uses now."""
-        found = (workload_for(claim.name, each) for each in self._workloads[claim.namespace])
+        found = (workload_for(claim.name, item) for item in self._workloads[claim.namespace])
         return next(filter(None, found), Workload())
 
     def choose(self, namespace: str, pods: list[Manifest]) -> list[Key]:
@@ -82,7 +82,7 @@ class Choice:
             )
             for namespace, names in sorted(named.items())
         ]
-        unused = (each for each in self._excluded if each not in self._matched)
+        unused = (item for item in self._excluded if item not in self._matched)
         found += [f"--exclude-volume {pattern} matches no claim." for pattern in unused]
         if not any(self._claims.values()):
             found.append("No claim is selected, so no volume data is saved.")
@@ -108,8 +108,8 @@ class Choice:
     def _wishes(self, claim: Key, pods: list[Manifest]) -> set[str]:
         """What the Pods that use a claim say of it, or else the workloads that would."""
         users = users_of(claim.name, pods) or self._workloads[claim.namespace]
-        found = ((each, workload_for(claim.name, each)) for each in users)
-        return {_wish(each, user.volume) for each, user in found if user}
+        found = ((item, workload_for(claim.name, item)) for item in users)
+        return {_wish(item, user.volume) for item, user in found if user}
 
     def _is_excluded(self, claim: Key) -> bool:
         whole = f"{claim.namespace}/{claim.name}"

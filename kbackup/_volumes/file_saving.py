@@ -17,7 +17,7 @@ from kbackup._model.volumes import SavedVolume
 from kbackup._volumes import repositories
 from kbackup._volumes.files import Files, Tell
 from kbackup._volumes.locks import is_closed, lock_repository
-from kbackup._volumes.mover_output import Status
+from kbackup._volumes.mover_output import ExitStatus
 from kbackup._volumes.mover_pod import Task, Verb
 from kbackup._volumes.mover_watch import Finished
 from kbackup._volumes.objects import VolumeError
@@ -77,7 +77,7 @@ class FileSaver:
         password = self._password(repository)
         status, output = mover = self._run_save(what, repository, tell)
         summary = output.summary
-        if status not in (0, Status.SOME_UNREAD) or not summary.get("snapshot_id"):
+        if status not in (0, ExitStatus.SOME_UNREAD) or not summary.get("snapshot_id"):
             raise VolumeError(f"its mover failed: {mover.cause}")
         found = repositories.snapshots_in(self._store, repository, summary["snapshot_id"])
         if len(found) != 1:
@@ -126,7 +126,7 @@ class FileSaver:
         saved = {"SNAPSHOT": volume.snapshot, "SIZE": str(volume.size), "FILES": str(volume.files)}
         task = replace(_task("compare", what, saved), may_be_root=what.claim not in self._squashed)
         mover, _ = self._files.run(task, repository, self._password(repository), tell)
-        if mover.status == Status.NOT_EMPTY:
+        if mover.status == ExitStatus.NOT_EMPTY:
             raise VolumeError("something wrote to it after its files were saved; run this again")
         if mover.status:
             raise VolumeError(f"its mover failed: {mover.cause}")
@@ -148,7 +148,7 @@ class FileSaver:
             return finished
 
         finished = _in_turn(run, tell)
-        is_denied = finished.status == Status.SOME_UNREAD or "denied" in finished.output.cause
+        is_denied = finished.status == ExitStatus.SOME_UNREAD or "denied" in finished.output.cause
         if is_denied and users[-1] == 0 and what.workload.security.get("runAsUser"):
             self._squashed.add(what.claim)
             second = _in_turn(run, tell)
@@ -194,7 +194,7 @@ class FileSaver:
         status, output = mover = run("check")
         if status == 0:
             return True
-        if status == Status.DAMAGED or not repositories.has_sound_key(self._store, repository):
+        if status == ExitStatus.DAMAGED or not repositories.has_sound_key(self._store, repository):
             return False
         is_wrong = "wrong password" in output.cause
         hint = f". Its repository has another {repositories.PASSWORD_VARIABLE}" if is_wrong else ""
@@ -213,7 +213,7 @@ def read_whole(
     """Have a mover read every byte of a saved volume. Returns what is wrong with it, or ""."""
     task = _task("read", what, {"SNAPSHOT": volume.snapshot})
     mover, _ = files.run(task, str(volume.repository), password, tell)
-    if mover.status == Status.DAMAGED:
+    if mover.status == ExitStatus.DAMAGED:
         repositories.mark_damaged(store, str(volume.repository))
     return mover.cause if mover.status else ""
 

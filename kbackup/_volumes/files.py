@@ -20,7 +20,7 @@ from kbackup._volumes.backends import (
     file_text,
     refuse_unreachable,
 )
-from kbackup._volumes.mover_output import Status
+from kbackup._volumes.mover_output import ExitStatus
 from kbackup._volumes.mover_patch import MoverPatch
 from kbackup._volumes.mover_pod import DATA, OWN_FILES, Access, Task
 from kbackup._volumes.mover_watch import Finished
@@ -121,7 +121,9 @@ class Files:
     ) -> tuple[Finished, int] | None:
         """Returns None if the credentials expired, which restic may take for a damaged store."""
         try:
-            keys = _Keys(lambda: self._credentials(repository, may_write=task.verb == "save"))
+            keys = _MoverCredentials(
+                lambda: self._credentials(repository, may_write=task.verb == "save")
+            )
         except StoreError as error:
             raise VolumeError(str(error).rstrip("."), began=False) from error
         equipped = self._equipped(task, repository, password, keys.first)
@@ -131,7 +133,7 @@ class Files:
             if error.began and keys.explain(str(error)):
                 return None
             raise
-        has_failed = finished.status not in (0, Status.SOME_UNREAD)
+        has_failed = finished.status not in (0, ExitStatus.SOME_UNREAD)
         if has_failed and any(map(keys.explain, finished.output.problems)):
             return None
         return finished, user
@@ -163,7 +165,7 @@ class Files:
         return self._backend.own() if self._mode == "shared" else {}
 
 
-class _Keys:
+class _MoverCredentials:
     """One mover's credentials, kept fresh while it runs."""
 
     def __init__(self, get: Callable[[], Variables]) -> None:

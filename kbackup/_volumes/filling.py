@@ -18,7 +18,7 @@ from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._volumes import repositories
 from kbackup._volumes.file_saving import FileSaver, ToSave, read_whole
 from kbackup._volumes.files import Files, Tell
-from kbackup._volumes.mover_output import Status
+from kbackup._volumes.mover_output import ExitStatus
 from kbackup._volumes.mover_pod import Task
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import Workload, could_mount
@@ -124,23 +124,25 @@ class StoredFiles:
         )
         first = {"HAS_OTHER_USER": "1"} if workload.security.get("runAsUser") else {}
         mover, user = run(replace(task, variables=variables | first))
-        if mover.status == Status.SQUASHED:
+        if mover.status == ExitStatus.SQUASHED:
             mover, user = run(replace(task, may_be_root=False))
         status, output = mover
-        if status == Status.NOT_EMPTY:
+        if status == ExitStatus.NOT_EMPTY:
             reason = (
                 "its volume holds other files. Run this again with --rebind-volumes to keep "
                 "them, or with --overwrite-volumes to save and replace them"
             )
             raise VolumeError(reason, began=False)
-        if status == Status.HALF_FILLED:
+        if status == ExitStatus.HALF_FILLED:
             reason = (
                 "its files are those of an unfinished fill. Pass --overwrite-volumes to save and "
                 "replace them, or delete its file .kbackup-filling to keep them"
             )
             raise VolumeError(reason, began=False)
         if status != 0:
-            raise VolumeError(f"its mover failed: {mover.cause}", began=status != Status.NOT_BEGUN)
+            raise VolumeError(
+                f"its mover failed: {mover.cause}", began=status != ExitStatus.NOT_BEGUN
+            )
         self.refuse_if_in_use(claim)
         warnings = [_NOTES[each] for each in output.notes if each in _NOTES]
         if user and "kept" not in output.notes:

@@ -11,7 +11,7 @@ from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_in
 
 if TYPE_CHECKING:
-    from kbackup._cluster.pod_exec import Ended
+    from kbackup._cluster.pod_exec import ExecResult
 
 # After an interruption. A post hook that overtook its pre hook would leave that in force.
 _LAST_SECONDS_OF_PRE = 10
@@ -24,8 +24,8 @@ def run_hook(client: Client, pod: Manifest, hook: Hook) -> str:
 
 def _run(
     client: Client, pod: Manifest, hook: Hook, give_up: threading.Event | None = None
-) -> "Ended":
-    from kbackup._cluster.pod_exec import Ended, run_in_pod
+) -> "ExecResult":
+    from kbackup._cluster.pod_exec import ExecResult, run_in_pod
 
     key, deadline = key_of(pod), time.monotonic() + hook.seconds
 
@@ -34,13 +34,13 @@ def _run(
             return "it was interrupted"
         return f"it did not end in {hook.seconds:g} s" if time.monotonic() > deadline else ""
 
-    ended = Ended(hook.problem)
+    ended = ExecResult(hook.problem)
     if not hook.problem:
         container = hook.container or pod["spec"]["containers"][0]["name"]
         try:
             ended = run_in_pod(client.transport, key, container, hook.command, why_stop)
         except ClusterError as error:
-            ended = Ended(str(error).rstrip("."))
+            ended = ExecResult(str(error).rstrip("."))
     said = f"; it printed: {ended.output}" if ended.output else ""
     problem = f"the {hook.name} of the Pod {key.name} failed: {ended.problem}{said}"
     return ended._replace(problem=ended.problem and problem)

@@ -15,7 +15,7 @@ _CHATTER = re.compile(
 )
 
 
-class Status(enum.IntEnum):
+class ExitStatus(enum.IntEnum):
     """The exit statuses of mover.sh that have a meaning of their own."""
 
     SOME_UNREAD = 3

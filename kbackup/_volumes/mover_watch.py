@@ -27,7 +27,7 @@ _START_SECONDS = 600
 # restic itself retries for up to a quarter of an hour.
 _RETRYING_SECONDS = 60
 _LOG_SECONDS = 3
-# For what only a person can mend, in case it is merely a controller that lags.
+# For what only a person can fix, in case it is merely a controller that lags.
 _GRACE_SECONDS = 15
 _BAD_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")
@@ -115,7 +115,7 @@ class MoverWatch:
             raise FullNodeError(dig(pod, "status", "message") or "its node is full")
         statuses = each(pod, "status", "containerStatuses")
         state = next(
-            (each.get("state") or {} for each in statuses if each["name"] == CONTAINER), {}
+            (item.get("state") or {} for item in statuses if item["name"] == CONTAINER), {}
         )
         if ended := state.get("terminated"):
             if ended["exitCode"] > 127:
@@ -214,7 +214,7 @@ class MoverWatch:
                 errors="replace"
             )
         output = Output.of(text)
-        retries = [each for each in output.problems if "retrying after" in each]
+        retries = [item for item in output.problems if "retrying after" in item]
         self._tell(output.progress or "its mover is running")
         if retries and self._lasts(("retrying", output.bytes_done), _RETRYING_SECONDS):
             raise VolumeError(f"its mover cannot use the store: {retries[-1]}")

@@ -25,7 +25,7 @@ log = logging.getLogger("kbackup")
 Renew = Callable[[], dict[str, str]]
 """Returns the files of a mover's Secret that are due to change."""
 
-# How long a finished Job stays, should kbackup not be there to delete_own it.
+# How long a finished Job stays, should kbackup not be there to delete it.
 _TTL_SECONDS = 60
 _GONE_SECONDS = 90
 _CLOSE_SECONDS = 5
@@ -96,7 +96,7 @@ class Movers:
             raise VolumeError(f"an earlier mover, {name}, has not stopped yet", began=False)
 
     def close(self) -> None:
-        """After an interruption, delete_own the Jobs that are left, without waiting for their Pods."""
+        """After an interruption, delete the Jobs that are left, without waiting for their Pods."""
 
         def remove(item: tuple[tuple[str, str], str]) -> None:
             with contextlib.suppress(ClusterError):
@@ -209,7 +209,7 @@ class Movers:
                 del self._running[place]
 
     def _await_gone(self, namespace: str, name: str) -> bool:
-        """Wait for the garbage collector, which spares the right to delete_own Pods and Secrets."""
+        """Wait for the garbage collector, which spares the right to delete Pods and Secrets."""
         selector = f"{NAME_LABEL}={name}"
 
         def is_gone() -> bool:

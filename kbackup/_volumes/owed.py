@@ -33,7 +33,7 @@ _AT_ONCE = 8
 _TURN_SECONDS = 900
 
 
-class Ledger:
+class FrozenPods:
     """Keeps in the store, from any thread, which Pods one backup may have frozen."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Ledger:
 
     def _are_free(self, marks: set[str]) -> bool:
         keys = hook_keys(self._store)
-        own, known = owed_hooks.prefix_of(self._attempt), {d.stored.key for d in self._earlier}
+        own, known = owed_hooks.debt_prefix(self._attempt), {d.stored.key for d in self._earlier}
         others = (e.key for e in unsettled(keys) if not e.key.startswith(own))
         if rivals := {key for key in others if mark_in(key) in marks} - known:
             theirs = tuple(key.rpartition("/")[0] for key in rivals)
@@ -135,14 +135,14 @@ class Ledger:
         return owed_hooks.key_for(self._attempt, hooks.pod["metadata"]["uid"])
 
     def _own_keys(self) -> list[StoredKey]:
-        return hook_keys(self._store, owed_hooks.prefix_of(self._attempt))
+        return hook_keys(self._store, owed_hooks.debt_prefix(self._attempt))
 
     def _beat(self) -> None:
         numbers = itertools.count(1)
         while not self._closed.wait(owed_hooks.BEAT_SECONDS):
             if self._open:
                 with contextlib.suppress(StoreError):  # `taken_over` tells if harm came of it.
-                    owed_hooks.put_beat(self._store, self._attempt, next(numbers))
+                    owed_hooks.put_debt_beat(self._store, self._attempt, next(numbers))
 
 
 class Reach(NamedTuple):

@@ -76,7 +76,7 @@ def forget_in_damaged(store: Store, repository: str, snapshots: Collection[str])
 def generations(first: str) -> Iterator[str]:
     """Yield a repository, and those that take its place one after another.
 
-    A damaged one is left behind, since mending takes deletions that movers and locks do not allow.
+    A damaged one is left behind, since fixing takes deletions that movers and locks do not allow.
     """
     yield first
     yield from (digest(f"{first}/{number}".encode())[:32] for number in itertools.count(1))

@@ -34,7 +34,7 @@ from kbackup._volumes.files import Files
 from kbackup._volumes.hook_groups import Group, grouped, hooks_of
 from kbackup._volumes.hooks import PodHooks
 from kbackup._volumes.objects import VolumeError
-from kbackup._volumes.owed import Ledger
+from kbackup._volumes.owed import FrozenPods
 from kbackup._volumes.snapshots import Snapshots
 from kbackup._volumes.users import Workload, is_active, users_of, writers_of
 from kbackup.stores import Store
@@ -97,7 +97,7 @@ class VolumeSaver:
 
         `owed` are the post hooks of earlier backups that could not be run.
         """
-        self._meter, self._ledger = meter, Ledger(writer, lineage, labels, owed)
+        self._meter, self._ledger = meter, FrozenPods(writer, lineage, labels, owed)
         namespaces = sorted(self._choice.namespaces | {key.namespace for key in self._hooked})
         self._groups = [g for own in map_each(self._plan, namespaces, _AT_ONCE) for g in own]
         if self._method:

@@ -15,12 +15,10 @@ from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.quantities import parse_quantity
-from kbackup._kube.snapshots import handle_of
+from kbackup._kube.snapshots import GROUP, handle_of
 from kbackup._kube.types.constants import SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS, VOLUMES
 from kbackup._model.volumes import MOVER_LABEL, SavedVolume
 from kbackup._volumes.objects import VolumeError, create_own, delete_own
-
-GROUP = "snapshot.storage.k8s.io"
 
 VELERO_CLASS = "velero.io/csi-volumesnapshot-class"
 _DEFAULT_CLASS = "snapshot.storage.kubernetes.io/is-default-class"
@@ -216,7 +214,7 @@ def withdraw(client: Client, claim: Key, volume: SavedVolume) -> None:
 
 
 def delete_snapshot(client: Client, content: str, seconds: float = _DELETED_SECONDS) -> str:
-    """Have the driver delete_own a snapshot. Returns why that is not known to have worked, or ""."""
+    """Have the driver delete a snapshot. Returns why that is not known to have worked, or ""."""
     found = client.get(SNAPSHOT_CONTENTS, "", content)
     if found is None:
         return f"its VolumeSnapshotContent {content} is gone"

@@ -79,7 +79,7 @@ class Workload:
     def security(self) -> Manifest:
         """The Pod's security context, with the container's laid over it."""
         seen = {} if self.user is None else {"runAsUser": self.user}
-        own = (each.get("securityContext") or {} for each in (self.spec, self.container))
+        own = (item.get("securityContext") or {} for item in (self.spec, self.container))
         return seen | {name: value for context in own for name, value in context.items()}
 
 
@@ -98,5 +98,5 @@ def workload_for(claim: str, manifest: Manifest) -> Workload | None:
 
 def could_mount(claim: str, found: Iterable[Manifest]) -> list[Key]:
     """Those of these Pods and CronJobs that use a claim, or may start to at any moment."""
-    awake = (each for each in found if is_active(each) and not dig(each, "spec", "suspend"))
-    return [key_of(each) for each in awake if workload_for(claim, each)]
+    awake = (item for item in found if is_active(item) and not dig(item, "spec", "suspend"))
+    return [key_of(item) for item in awake if workload_for(claim, item)]

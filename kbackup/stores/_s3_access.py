@@ -84,7 +84,7 @@ class S3Access:
                 if "DurationSeconds" not in str(error) or hours == 1:
                     raise StoreError(
                         f"STS gave no scoped credentials for the movers: {str(error).rstrip('.')}. "
-                        f"Mend that. {_OTHER_WAYS}"
+                        f"Fix that. {_OTHER_WAYS}"
                     ) from error
             else:
                 self._hours = hours

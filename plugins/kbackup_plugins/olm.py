@@ -84,7 +84,7 @@ def _may_be_adopted(manifest: Manifest, owners: list[Manifest], restore: Restore
 def let_olm_adopt_anew(manifest: Manifest, restore: RestoreContext) -> None:
     if owners := _olms_owners(manifest):
         references = manifest["metadata"]["ownerReferences"]
-        references[:] = [each for each in references if each not in owners]
+        references[:] = [item for item in references if item not in owners]
         restore.note("OLM adopts it again")
     live = restore.existing
     if restore.comparing and live and (live_owners := _olms_owners(live)):

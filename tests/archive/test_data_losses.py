@@ -7,13 +7,13 @@ from datetime import timedelta
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import refuse_doubtful_latest
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.records import Details, VolumeData
 from kbackup._archive.series import Lineage
-from kbackup._archive.volume_sizes import is_data_loss
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.shrinkage.series import compare_with_predecessors, stored_predecessors
+from kbackup._backups.shrinkage.thresholds import has_lost_data
 from kbackup._base.times import now
 from kbackup._kube.manifests import index_items
 from kbackup._kube.types.builtin import builtin_catalog
@@ -89,7 +89,7 @@ class Series:
     def refusal(self, *filters, **options):
         latest = kbackup.open(self.store, identity=self.identity)
         try:
-            refuse_doubtful_latest(latest, *filters, **options)
+            opened_of(latest).refuse_if_doubtful(*filters, **options)
         except kbackup.UsageError as error:
             return str(error)
         return ""
@@ -118,7 +118,7 @@ def series(request, store, monkeypatch):
     ],
 )
 def test_what_counts_as_a_loss(before, after, is_loss):
-    assert is_data_loss(before, after) == is_loss
+    assert has_lost_data(before, after) == is_loss
 
 
 @pytest.mark.parametrize("left", [{"db": 0}, {"db": None}, {}], ids=["empty", "unsaved", "gone"])

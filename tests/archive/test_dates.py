@@ -49,7 +49,7 @@ def test_a_misdated_backup_is_latest_if_it_is_the_only_one(store, cli):
 
 @pytest.mark.parametrize("skew", [YEAR, -YEAR], ids=["ahead", "behind"])
 def test_a_writer_with_a_wrong_clock_uses_the_stores(save, monkeypatch, skew):
-    for module in (writer, importlib.import_module("kbackup._api.backup")):
+    for module in (writer, importlib.import_module("kbackup._backup")):
         monkeypatch.setattr(module, "now", lambda: now() + skew)
     backup = save(ttl="1d")
     assert abs(backup.created - now()) < timedelta(minutes=5)

@@ -50,10 +50,10 @@ def test_one_namespace_is_emptied(source, ns, save, store, cli, tmp_path, encryp
         assert not [p for p in Path(store).rglob("*.json") if ns.encode() in p.read_bytes()]
 
     kbackup.restore(kbackup.open(store, "good", identity=tmp_path / "key"), cluster=source.cluster)
-    save("mended", **options)
+    save("fixed", **options)
     assert "lost most" not in cli("restore", "latest", "--dry-run", *key, on=source).err
     kbackup.prune(store, keep_last=1)
-    assert names(store) == ["good", "mended"]
+    assert names(store) == ["good", "fixed"]
     kbackup.delete(store, "good")
     save("next", **options)
     kbackup.prune(store, keep_last=1)

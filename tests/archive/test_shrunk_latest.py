@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import refuse_doubtful_latest
+from kbackup._api.stored_backup import opened_of
 from kbackup._base.times import now
 from kbackup._model.filters import Filters
 from tests.support import make
@@ -23,7 +23,7 @@ def maps(count, namespace="shop"):
 
 def refusal(store, *more, **filters):
     try:
-        refuse_doubtful_latest(kbackup.open(store), Filters(**filters), *more)
+        opened_of(kbackup.open(store)).refuse_if_doubtful(Filters(**filters), *more)
     except kbackup.UsageError as error:
         return str(error)
     return ""
@@ -113,9 +113,9 @@ def test_prune_keeps_the_backup_before_a_decline_in_steps(store, other):
         kbackup.prune(store, keep_last=1)
     assert names(store) == ["b14", "b40"]
     assert "that 'b40' has (40 down to 14)" in refusal(store, namespaces="shop")
-    written(store, "mended", *maps(39), *maps(other, "other"), compared=True)
+    written(store, "fixed", *maps(39), *maps(other, "other"), compared=True)
     kbackup.prune(store, keep_last=1)
-    assert names(store) == ["mended"]
+    assert names(store) == ["fixed"]
 
 
 def test_the_step_that_takes_a_decline_over_half_warns(source, ns, save, store):
@@ -144,8 +144,8 @@ def test_a_log_is_judged_by_what_is_selected(source, ns, store, base_every):
     assert "(1 down to 0)" in said
     before = said.partition("--deleted-since ")[2].partition(",")[0]
     assert kbackup.open(store, at=before).get("secret/password")
-    refuse_doubtful_latest(kbackup.open(store, at=before), Filters(kinds="secrets"))
-    refuse_doubtful_latest(kbackup.open(store), Filters(kinds="secrets"), moment=before)
+    opened_of(kbackup.open(store, at=before)).refuse_if_doubtful(Filters(kinds="secrets"))
+    opened_of(kbackup.open(store)).refuse_if_doubtful(Filters(kinds="secrets"), moment=before)
 
 
 def test_no_other_way_to_a_plan_takes_a_shrunk_latest(source, ns, save, store):

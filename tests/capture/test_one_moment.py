@@ -132,7 +132,7 @@ def test_after_compaction_a_type_is_read_again_and_tries_are_not_mixed(
 
 
 def test_a_slow_store_does_not_date_a_backup_after_its_contents(source, ns, save, monkeypatch):
-    api, pinned, made = importlib.import_module("kbackup._api.backup"), threading.Event(), []
+    api, pinned, made = importlib.import_module("kbackup._backup"), threading.Event(), []
     choose_pin, open_store = api.choose_pin, api.open_store
 
     def choose_and_tell(scope):

@@ -9,9 +9,9 @@ from kbackup._api.prune import RetentionArguments
 from kbackup._cli.commands import restore
 from kbackup._cli.options import FilterFlags, MappingFlags, RetentionFlags
 from kbackup._cli.volume_options import FillingFlags
-from kbackup._maintenance.retention import Policy
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
+from kbackup._model.retention_policy import Policy
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import reader_of, salvaged_objects_of
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.log.format import record_name
 from kbackup._archive.log.reader import Timeline
 from tests.support import make
@@ -73,7 +73,7 @@ def log(source, tmp_path_factory):
                     eventually(lambda bases=bases: len(list(store.rglob("index*"))) > bases)
                 moment = running.flush().coverage[-1][1]
                 moments.append((moment, values(source.list("ConfigMap", ns))))
-    files = reader_of(kbackup.open(store, "live"))
+    files = opened_of(kbackup.open(store, "live")).reader
     segments, _ = Timeline(files).sound_segments()
     return Log(store, store / files.record.prefix, ns, moments, segments, selected)
 
@@ -121,7 +121,7 @@ def test_damage_costs_only_the_moments_that_need_the_file(log, copy, store, how)
                 refused += 1
                 assert name in log.needed_by(moment)
                 assert name in found
-                assert salvaged_objects_of(backup, moment).losses.gaps or "bases/" in name
+                assert opened_of(backup).at(moment, salvage=True).gaps or "bases/" in name
         for n, count in enumerate(versions):
             history = kbackup.history(store, f"cm/c{n}")
             assert len(history.items) == count or name in str(history.gaps)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import reader_of
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.log import writer as log_writer
 from kbackup._archive.log.reader import Timeline
 from kbackup._base.times import now
@@ -221,7 +221,7 @@ def test_while_the_store_is_down_memory_is_bounded_and_nothing_is_skipped(
     back = now()
     spy.before = lambda call, key: None
     eventually(lambda: len(contents(running.flush())) == 41)
-    timeline = Timeline(reader_of(running.flush()))
+    timeline = Timeline(opened_of(running.flush()).reader)
     held = [c for c, _ in timeline.changes(range(1, timeline.last + 1)) if c.time < back]
     assert 0 < len(held) * 100_000 < 2 << 20, "it stopped reading, while the other one read all"
     assert len(running.flush().coverage) > 1, "the time when it could not listen is not claimed"

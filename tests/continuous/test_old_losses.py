@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 import kbackup
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.log.reader import Timeline
 from kbackup._backups.shrinkage import log as shrinking
 from tests.support import make
@@ -16,7 +17,7 @@ def test_a_decline_over_several_bases(source, ns, store, watch, monkeypatch):
     source.create_many(ns, [make.config_map(f"c{n}", labels={"n": str(n // 5)}) for n in range(20)])
     running = watch(kinds="cm", base_every="0.5s")
     running.flush()
-    reader = kbackup.open(store, "live")._reader
+    reader = opened_of(kbackup.open(store, "live")).reader
 
     def await_base_of(count):
         eventually(lambda: next(Timeline(reader).bases()).base.contents.objects == count)

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 import kbackup
-from kbackup._api.stored_backup import reader_of
+from kbackup._api.stored_backup import opened_of
 from kbackup._archive.log import coverage
 from kbackup._archive.log import reader as timeline
 from kbackup._archive.log import writer as log_writer
@@ -57,6 +57,6 @@ def test_every_stretch_without_a_watcher_is_a_gap(source, ns, store, watch, monk
     plan = kbackup.plan(backup, cluster=source.cluster, deleted_since=since)
     for gap, end in zip(plan.gaps, ends, strict=True):
         assert gap.reason.startswith(f"the time from {timestamp(end, precise=True)} ")
-    assert timeline.Timeline(reader_of(backup)).covers(ends[0])
+    assert timeline.Timeline(opened_of(backup).reader).covers(ends[0])
     with pytest.raises(kbackup.PartialError, match="lacks the time from"):
         plan.narrow(kinds="cm").apply()

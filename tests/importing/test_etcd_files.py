@@ -20,8 +20,8 @@ import kbackup
 from kbackup._base.threads import in_background
 from kbackup._importing.etcd import origin
 from kbackup._importing.etcd.database import unpacking
-from kbackup._importing.etcd.database.recognising import head_of, recognised
-from kbackup._importing.etcd.definitions import Definitions
+from kbackup._importing.etcd.database.recognising import first_bytes, recognised
+from kbackup._importing.etcd.definitions import SnapshotCrds
 from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.fidelity import lacks_fields
 from kbackup._importing.etcd.ledger import Ledger
@@ -181,7 +181,7 @@ def test_a_write_that_no_quorum_took_is_left_out(tmp_path):
         etcd.call("cluster/member/add", peerURLs=[f"http://127.0.0.1:{free_ports(1)[0]}"])
         in_background(lambda: etcd.put(b"a", b"never answered"))
         (log,) = etcd.data.glob("member/wal/*.wal")
-        eventually(lambda: b"never answered" in head_of(log))
+        eventually(lambda: b"never answered" in first_bytes(log))
         etcd.copy_database(tmp_path)
         etcd.copy_log(tmp_path)
     assert read(tmp_path) == before
@@ -314,7 +314,7 @@ def test_no_damage_makes_the_reader_crash_hang_or_grow(saved, k3s, kind, tmp_pat
             tracemalloc.start()
         try:
             with recognised(source), sorted_snapshot(source) as snapshot:
-                list(Definitions(snapshot).without_webhooks())
+                list(SnapshotCrds(snapshot).without_webhooks())
                 origin.release_of(snapshot), origin.identity_of(snapshot), origin.time_of(snapshot)
                 assert sum(snapshot.ledger.totals().values()) == len(snapshot.keys)
             outcomes.add("read")

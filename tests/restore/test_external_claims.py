@@ -5,7 +5,7 @@ import json
 import pytest
 
 import kbackup
-from kbackup._kube.external_claims import claims_of
+from kbackup._kube.external_claims import external_claims_of
 from kbackup._kube.manifests import LAST_APPLIED
 from kbackup._rules.builtin import external, hosts
 from kbackup.testing import try_rule
@@ -214,7 +214,7 @@ PUBLIC = {"loadBalancer": {"ingress": [{"ip": "1.1.1.1"}]}}
 
 
 def test_every_annotation_in_the_table_is_removed_also_from_a_gateway():
-    names = [c.path[2] for c in claims_of("Service") if len(c.path) == 3]
+    names = [c.path[2] for c in external_claims_of("Service") if len(c.path) == 3]
     annotations = {name: f"value-{at}" for at, name in enumerate(names)} | INTERNAL
     assert len(names) > 80
     result = copied(balancer(annotations) | {"status": PUBLIC})

@@ -2,8 +2,11 @@
 
 import pytest
 
-from kbackup._api.restore import make_plan
-from kbackup._api.stored_backup import objects_of
+from kbackup._api.plans import as_plan
+from kbackup._api.stored_backup import opened_of
+from kbackup._model.filters import Filters
+from kbackup._model.restore_options import RestoreOptions
+from kbackup._restore.planning import plan_restore
 from kbackup.rules import rule
 from tests.support import make
 from tests.support.checks import item
@@ -25,8 +28,9 @@ def test_a_follower_is_written_only_after_a_success(source, ns, save, fails):
     source.patch("ConfigMap", ns, "first", change)
     source.patch("ConfigMap", ns, "second", {"data": {"key": "new"}})
     source.delete("ConfigMap", ns, "third")
-    options = {"existing": "update"}
-    plan = make_plan(objects_of(backup, None), source.cluster, options, None, extra_rules=[chain])
+    objects, options = opened_of(backup).at(), RestoreOptions(existing="update")
+    ready = plan_restore(objects, source.cluster, Filters(), options, None, extra_rules=[chain])
+    plan = as_plan(ready, source.cluster)
     report = plan.apply(allow_partial=True)
     assert (item(plan, "ConfigMap", "third").action == "fail") == (fails == "in the plan")
     second, third = (source.get("ConfigMap", ns, name) for name in ("second", "third"))

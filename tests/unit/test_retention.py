@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbackup._archive.records import Loss
-from kbackup._maintenance.retention import Candidate, Policy, judge, judge_verified
+from kbackup._maintenance.retention import Contender, judge, judge_verified
+from kbackup._model.retention_policy import Policy
 
 NOW = datetime(2026, 3, 4, 12, 30, tzinfo=UTC)
 
@@ -19,7 +20,7 @@ def kept(series, **policy):
 
 times = st.integers(0, 3000).map(ago)
 candidates = st.builds(
-    Candidate,
+    Contender,
     times,
     st.booleans(),
     st.none() | times | st.just(ago(-1)),
@@ -48,25 +49,25 @@ def test_pruning_twice_removes_no_more(series, policy):
 
 
 def test_tiers():
-    hourly = [Candidate(ago(hours)) for hours in range(24 * 40)]
+    hourly = [Contender(ago(hours)) for hours in range(24 * 40)]
     assert kept(hourly, keep_last=2, keep_daily=3) == [0, 1, 13, 37]
     assert kept(hourly, keep_weekly=2, keep_monthly=3) == [0, 61, 85, 757]
 
 
 def test_failures_do_not_push_good_backups_out():
     series = [
-        Candidate(ago(1), False),
-        Candidate(ago(2), False),
-        Candidate(ago(99)),
-        Candidate(ago(100)),
-        Candidate(ago(101), False),
+        Contender(ago(1), False),
+        Contender(ago(2), False),
+        Contender(ago(99)),
+        Contender(ago(100)),
+        Contender(ago(101), False),
     ]
     assert kept(series, keep_last=2) == kept(series, keep_within="1h") == [0, 1, 2, 3]
 
 
 def test_a_ttl_expires_only_what_no_rule_keeps():
-    series = [Candidate(ago(hours), True, ago(hours - 25)) for hours in (0, 24, 48, 72)] + [
-        Candidate(ago(99))
+    series = [Contender(ago(hours), True, ago(hours - 25)) for hours in (0, 24, 48, 72)] + [
+        Contender(ago(99))
     ]
     assert kept(series) == [0, 1, 4]
     assert kept(series, keep_last=3) == [0, 1, 2]
@@ -81,20 +82,20 @@ def test_partial_backups_never_cost_a_complete_one_its_place(series, policy):
 
 
 def test_partial_backups_fill_the_quotas_that_complete_ones_cannot():
-    daily = [Candidate(ago(24 * days), False) for days in range(6)]
+    daily = [Contender(ago(24 * days), False) for days in range(6)]
     assert kept(daily, keep_last=3) == kept(daily, keep_daily=3) == [0, 1, 2]
-    assert kept([*daily, Candidate(ago(999))], keep_last=2) == [0, 1, 6]
-    mended = [Candidate(ago(-0.1)), *daily]
-    assert kept(mended, keep_last=1) == [0]
-    assert kept(mended, keep_last=3) == [0, 1, 2]
-    assert kept(mended, keep_daily=3) == [0, 2, 3]
+    assert kept([*daily, Contender(ago(999))], keep_last=2) == [0, 1, 6]
+    fixed = [Contender(ago(-0.1)), *daily]
+    assert kept(fixed, keep_last=1) == [0]
+    assert kept(fixed, keep_last=3) == [0, 1, 2]
+    assert kept(fixed, keep_daily=3) == [0, 2, 3]
 
 
 def test_a_loss_keeps_its_backup_for_30_days_from_when_it_was_found():
     def series(days):
         found = ago(24 * days)
         loss = Loss(backup="good", created=ago(2000), found=found, counts={"*": 9})
-        return [Candidate(NOW), Candidate(found, losses=(loss,)), Candidate(ago(2000), True, NOW)]
+        return [Contender(NOW), Contender(found, losses=(loss,)), Contender(ago(2000), True, NOW)]
 
     assert kept(series(29), keep_last=1) == [0, 1, 2]
     assert kept(series(31), keep_last=1) == [0]
@@ -102,7 +103,7 @@ def test_a_loss_keeps_its_backup_for_30_days_from_when_it_was_found():
 
 
 def test_only_what_a_deletion_relies_on_is_verified():
-    series, asked = [Candidate(ago(hours)) for hours in range(4)], []
+    series, asked = [Contender(ago(hours)) for hours in range(4)], []
 
     def verify(at):
         asked.append(at)

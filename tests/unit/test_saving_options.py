@@ -3,10 +3,10 @@
 import pytest
 
 import kbackup
-from kbackup._api.backup import saving_options
 from kbackup._archive.series import series_of
 from kbackup._cli.app import build_app
 from kbackup._kube.types.builtin import builtin_catalog
+from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import Filters
 
 PATCH = "spec:\n  priorityClassName: low\n"
@@ -39,12 +39,12 @@ def parsed(container):
 )
 def test_what_would_not_do_as_meant_is_refused(method, given, message):
     with pytest.raises(kbackup.UsageError, match=message):
-        saving_options(method, **given)
+        BackupOptions.among({"volume_data": method, **given})
 
 
 def test_only_exclusions_make_another_series():
     def series(**given):
-        exclusions = saving_options("files", **given).exclusions
+        exclusions = BackupOptions.among({"volume_data": "files", **given}).exclusions
         return series_of("id", Filters(), builtin_catalog(), "files", exclusions)
 
     plain = series_of("id", Filters(), builtin_catalog(), "files")
@@ -63,7 +63,7 @@ def test_a_schedule_passes_the_options_on(tmp_path):
         keep_last=3,
     )
     (backup,), (prune,) = pod["initContainers"], pod["containers"]
-    flags = parsed(backup)["movers"]
+    flags = parsed(backup)["options"]
     assert flags.timeout == "60s"
     for each in (flags, parsed(prune)["exclusions"]):
         assert (each.exclude_volumes, each.exclude_paths) == (["shop/cache-*"], ["/a,b", "*.tmp"])
@@ -80,7 +80,7 @@ def test_a_schedule_passes_the_options_on(tmp_path):
 
 def test_a_schedule_gives_no_timeout_of_its_own():
     (container,) = scheduled(mover_image="own")[1]["containers"]
-    assert parsed(container)["movers"].timeout is None
+    assert parsed(container)["options"].timeout is None
 
 
 def test_a_schedule_refuses_a_patch_that_cannot_be_read(tmp_path):

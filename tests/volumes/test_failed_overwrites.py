@@ -5,7 +5,7 @@ import pytest
 import kbackup
 from kbackup._model.volumes import UNFILLED
 from kbackup._volumes.file_saving import FileSaver
-from kbackup._volumes.mover_output import Status
+from kbackup._volumes.mover_output import ExitStatus
 from tests.support import make
 from tests.support.checks import item
 from tests.support.kube import eventually
@@ -73,7 +73,7 @@ def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restor
 
 def test_undo_leaves_the_files_that_a_mover_never_reached(ns, folders, restore, monkeypatch):
     with monkeypatch.context() as patch:
-        instead_of_filling(folders, patch, lambda *_: (Status.NOT_BEGUN.value, ""))
+        instead_of_filling(folders, patch, lambda *_: (ExitStatus.NOT_BEGUN.value, ""))
         report = restore(overwrite_volumes=True)
     assert "its files are as they were" in item(report, CLAIM, "data").reason
     hold(folders, ns, NEWER)
@@ -101,7 +101,7 @@ def test_undo_brings_back_what_a_new_claims_volume_held(source, ns, folders, res
     source.delete(CLAIM, ns, "data")
     eventually(lambda: not source.get(CLAIM, ns, "data"))
     with monkeypatch.context() as patch:
-        instead_of_filling(folders, patch, lambda *_: (Status.NOT_EMPTY.value, ""))
+        instead_of_filling(folders, patch, lambda *_: (ExitStatus.NOT_EMPTY.value, ""))
         assert "holds other files" in item(restore(), CLAIM, "data").reason
     eventually(lambda: source.get(CLAIM, ns, "data")["status"]["phase"] == "Bound")
     hold(folders, ns, LIVE)

@@ -12,7 +12,7 @@ import pytest
 import kbackup
 from kbackup._volumes import files
 from kbackup._volumes.backends import backend_of
-from kbackup._volumes.mover_output import Status
+from kbackup._volumes.mover_output import ExitStatus
 from kbackup.stores import open_store
 from kbackup.stores._s3_access import S3Access
 from tests.support import make
@@ -133,7 +133,7 @@ def test_expired_credentials_are_not_taken_for_damage(source, ns, store, monkeyp
     bench = Bench(source, ns, store)
     result = bench.start("read")
     ended = {
-        "exitCode": Status.DAMAGED,
+        "exitCode": ExitStatus.DAMAGED,
         "message": "Load(<data/1>): The provided token has expired.",
     }
     for _ in range(2):

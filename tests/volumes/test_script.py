@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kbackup._volumes.local import restic_program
-from kbackup._volumes.mover_output import Output, Status
+from kbackup._volumes.mover_output import ExitStatus, Output
 from kbackup._volumes.repositories import create
 from kbackup.stores import FileStore
 
@@ -99,8 +99,8 @@ def test_a_lost_tree_that_two_backups_share_fails_the_fill(mover):
     for pack in first:
         pack.unlink()
     mover.empty()
-    assert mover.run("fill", **saved)[0] not in (0, Status.NOT_BEGUN)
-    assert mover.run("read", **saved)[0] == mover.run("check")[0] == Status.DAMAGED
+    assert mover.run("fill", **saved)[0] not in (0, ExitStatus.NOT_BEGUN)
+    assert mover.run("read", **saved)[0] == mover.run("check")[0] == ExitStatus.DAMAGED
 
 
 def test_what_arrived_is_compared_with_what_was_saved(mover):
@@ -124,7 +124,7 @@ def test_other_files_are_replaced_only_on_request_and_in_place(mover):
     mover.data.chmod(0o755)
     live = mover.read()
     same = os.open(mover.data / "same", os.O_RDONLY)
-    assert mover.run("fill", OTHER_FILES="refuse", **saved)[0] == Status.NOT_EMPTY
+    assert mover.run("fill", OTHER_FILES="refuse", **saved)[0] == ExitStatus.NOT_EMPTY
     status, output = mover.run("fill", OTHER_FILES="keep", **saved)
     assert (status, output.notes, mover.read()) == (0, ["kept"], live)
     assert mover.run("fill", OTHER_FILES="replace", **saved)[0] == 0
@@ -169,7 +169,7 @@ def test_another_users_files_stop_an_overwrite_before_it_writes(mover):
     for name in ("sub/theirs", "sub"):
         os.chown(mover.data / name, 70, 70)
         status, output = mover.run("fill", not_root, OTHER_FILES="replace", **saved)
-        assert (status, mover.read()) == (Status.NOT_BEGUN, live)
+        assert (status, mover.read()) == (ExitStatus.NOT_BEGUN, live)
         assert f"may not change {name}," in output.cause
 
 
@@ -186,14 +186,14 @@ def test_a_comparison_notices_added_changed_and_deleted_files(mover):
         saved = mover.save()
         assert mover.run("compare", **saved)[0] == 0
         mover.write(change) if change else mover.empty()
-        assert mover.run("compare", **saved)[0] == Status.NOT_EMPTY
+        assert mover.run("compare", **saved)[0] == ExitStatus.NOT_EMPTY
 
 
 def test_the_files_of_an_unfinished_fill_are_not_kept_as_whole(mover):
     mover.write({"table": b"rows"})
     saved = mover.save()
     mover.write({"added": b"", ".kbackup-filling": b"uid\n"})
-    assert mover.run("fill", OTHER_FILES="keep", **saved)[0] == Status.HALF_FILLED
+    assert mover.run("fill", OTHER_FILES="keep", **saved)[0] == ExitStatus.HALF_FILLED
     assert ".kbackup-filling" in mover.read()
 
 
@@ -204,7 +204,7 @@ def test_only_a_fills_own_files_are_replaced_unasked(mover):
         mover.empty()
         mover.write({"table": b"newer"} | others)
         assert (mover.run("fill", **saved)[0], mover.read()["table"]) == (
-            Status.NOT_EMPTY,
+            ExitStatus.NOT_EMPTY,
             b"newer",
         )
     (mover.data / "added").unlink()
@@ -239,8 +239,8 @@ def test_a_squashed_root_gives_way_before_it_writes(mover):
     mover.empty()
     os.chown(mover.data, 70, 70)
     squashed = without("dac_override", "fowner", "chown")
-    assert mover.run("fill", squashed, HAS_OTHER_USER="1", **saved)[0] == Status.SQUASHED
-    assert mover.run("fill", squashed, **saved)[0] == Status.NOT_BEGUN
+    assert mover.run("fill", squashed, HAS_OTHER_USER="1", **saved)[0] == ExitStatus.SQUASHED
+    assert mover.run("fill", squashed, **saved)[0] == ExitStatus.NOT_BEGUN
     assert mover.read() == {}
 
 
@@ -262,7 +262,7 @@ def test_files_that_vanish_are_no_gap_but_unreadable_ones_are(mover):
     os.chown(mover.data / "closed", 70, 70)
     (mover.data / "closed").chmod(0o700)
     status, output = mover.run("save", without("dac_override", "dac_read_search"))
-    assert (status, "closed" in output.cause) == (Status.SOME_UNREAD, True)
+    assert (status, "closed" in output.cause) == (ExitStatus.SOME_UNREAD, True)
 
 
 def test_paths_are_left_out_by_pattern(mover):

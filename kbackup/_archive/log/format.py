@@ -107,7 +107,7 @@ class RecordedChange:
 _Row = tuple[float, Operation, str, str, str, dict[str, str], str, str, bool]
 
 
-class _Header(msgspec.Struct):
+class _ChangesHeader(msgspec.Struct):
     types: list[ResourceType]
     changes: list[_Row]
 
@@ -129,12 +129,14 @@ def encode_changes(changes: Iterable[tuple[RecordedChange, bytes]]) -> bytes:
             )
         )
         bodies.append(body)
-    return b"\n".join([msgspec.json.encode(_Header(list(types.values()), rows)), *bodies, b""])
+    return b"\n".join(
+        [msgspec.json.encode(_ChangesHeader(list(types.values()), rows)), *bodies, b""]
+    )
 
 
 def decode_changes(data: bytes, blob: Blob) -> list[RecordedChange]:
     try:
-        header = msgspec.json.decode(data[: data.find(b"\n")], type=_Header)
+        header = msgspec.json.decode(data[: data.find(b"\n")], type=_ChangesHeader)
         types = {type.id: type for type in header.types}
         changes = []
         for line, row in enumerate(header.changes, 1):

@@ -19,7 +19,7 @@ from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.results import Gap
 
 
-class Losses:
+class Damage:
     """The damaged files that an answer needed, each as a gap."""
 
     def __init__(self, timeline: Timeline) -> None:
@@ -40,7 +40,7 @@ class Losses:
     def add_base(self, number: int, problem: object) -> None:
         self.add(f"the base that was stored {span_text(*self._timeline.time_of(number))}", problem)
 
-    def update(self, other: "Losses") -> None:
+    def update(self, other: "Damage") -> None:
         self._by_problem |= other._by_problem
 
     def refuse(self) -> None:
@@ -63,7 +63,7 @@ def span_text(start: datetime, end: datetime) -> str:
 
 
 @dataclass(frozen=True)
-class _Base:
+class _ReadBase:
     """A base whose index could be read. The default is empty, so that changes can be salvaged."""
 
     replay_from: int
@@ -73,18 +73,20 @@ class _Base:
 
 
 class State(StoredObjects):
-    """What a log knows of one moment. It is right only if there are no `losses`."""
+    """What a log knows of one moment. It is right only if it has no `damage`."""
 
     def __init__(
         self,
         timeline: Timeline,
         moment: datetime | None,
-        base: _Base,
+        base: _ReadBase,
         overlay: Overlay,
-        losses: Losses,
+        damage: Damage,
     ) -> None:
         super().__init__(timeline.reader, base.index, base.chunks, overlay)
-        self.timeline, self.losses, self.warnings = timeline, losses, base.warnings
+        self.timeline, self.damage = timeline, damage
+        self.stand_ins = base.warnings
+        """A warning for each damaged base that an earlier one stands in for."""
         self.moment = moment
         """None for the latest state."""
         self._base, self._overlay = base, overlay
@@ -92,7 +94,7 @@ class State(StoredObjects):
     def with_versions(self, versions: Iterable[tuple[Entry, Blob]]) -> "State":
         """Return a copy that has these versions of some objects."""
         overlay = Overlay(versions, over=self._overlay)
-        return State(self.timeline, self.moment, self._base, overlay, self.losses)
+        return State(self.timeline, self.moment, self._base, overlay, self.damage)
 
 
 def _state_at(timeline: Timeline, moment: datetime | None = None) -> State:
@@ -120,36 +122,38 @@ def last_known(timeline: Timeline, moment: datetime | None) -> State:
     """What had been recorded by then, whether or not the moment is covered."""
     until = timeline.tail.end if moment is None else max(moment, timeline.start)
     last = timeline.sound_from(timeline.number_at(until)) or timeline.tail
-    losses = Losses(timeline)
-    base = _newest_base(timeline, last, until, losses)
-    return _replayed(timeline, base, last, moment, losses)
+    damage = Damage(timeline)
+    base = _newest_base(timeline, last, until, damage)
+    return _replayed(timeline, base, last, moment, damage)
 
 
 def state_with(timeline: Timeline, segment: Segment) -> State:
     """The state when this segment's base was stored. Raises if that base is damaged."""
     base = _read_base(timeline, segment.number)
-    return _replayed(timeline, base, segment, segment.end, Losses(timeline))
+    return _replayed(timeline, base, segment, segment.end, Damage(timeline))
 
 
 def _replayed(
-    timeline: Timeline, base: _Base, last: Segment, moment: datetime | None, losses: Losses
+    timeline: Timeline, base: _ReadBase, last: Segment, moment: datetime | None, damage: Damage
 ) -> State:
-    recorded = timeline.changes(range(base.replay_from, last.number + 1), losses.add_changes)
+    recorded = timeline.changes(range(base.replay_from, last.number + 1), damage.add_changes)
     overlay = Overlay(
         (change.entry, None if change.removes else blob)
         for change, blob in recorded
         if moment is None or change.time <= moment
     )
-    return State(timeline, moment, base, overlay, losses)
+    return State(timeline, moment, base, overlay, damage)
 
 
-def _read_base(timeline: Timeline, number: int) -> _Base:
+def _read_base(timeline: Timeline, number: int) -> _ReadBase:
     base = timeline.base(number)
-    return _Base(base.replay_from, read_index(timeline.reader, base.contents), base.contents.chunks)
+    return _ReadBase(
+        base.replay_from, read_index(timeline.reader, base.contents), base.contents.chunks
+    )
 
 
-def _newest_base(timeline: Timeline, last: Segment, moment: datetime, losses: Losses) -> _Base:
-    """Read the newest sound base up to the moment, and add what that leaves unknown to `losses`.
+def _newest_base(timeline: Timeline, last: Segment, moment: datetime, damage: Damage) -> _ReadBase:
+    """Read the newest sound base up to the moment, and add what that leaves unknown to `damage`.
 
     An older one serves as well as a damaged one if the watches ran on without a break.
     """
@@ -160,7 +164,7 @@ def _newest_base(timeline: Timeline, last: Segment, moment: datetime, losses: Lo
         if timeline.covers(start, min(end, moment)):
             passed_over.append(str(problem))
         else:
-            losses.add_base(number, problem)
+            damage.add_base(number, problem)
 
     for number in _possible_bases(timeline, last):
         try:
@@ -173,9 +177,9 @@ def _newest_base(timeline: Timeline, last: Segment, moment: datetime, losses: Lo
             continue
         stand_in = "An earlier base and the changes since stand in for it."
         return replace(base, warnings=tuple(f"{problem} {stand_in}" for problem in passed_over))
-    if not losses.gaps:
-        losses.add("a base", next(iter(passed_over), "No record names one."))
-    return _Base(timeline.first)
+    if not damage.gaps:
+        damage.add("a base", next(iter(passed_over), "No record names one."))
+    return _ReadBase(timeline.first)
 
 
 def _possible_bases(timeline: Timeline, last: Segment) -> Iterator[int]:

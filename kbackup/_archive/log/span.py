@@ -1,12 +1,13 @@
-"""Walking a span of a continuous backup as pairs of consecutive versions of its objects."""
+"""The one walk of a log: a span of time as pairs of consecutive versions of its objects."""
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kbackup._archive.log.format import Operation
+from kbackup._archive.log.format import Operation, Range
 from kbackup._archive.log.reader import Recorded, Timeline
-from kbackup._archive.log.replay import Losses, State, last_known
+from kbackup._archive.log.replay import Damage, State, last_known
 from kbackup._archive.records import Blob
 from kbackup._kube.identity import Entry, Key
 from kbackup._model.filters import Filters
@@ -31,6 +32,17 @@ class Transition(NamedTuple):
     key: Key
     before: StoredVersion | None
     after: StoredVersion | None
+    revision: str = ""
+    terminating: bool = False
+    is_certain: bool = True
+    """False where the side that is None may only be unknown, through damage or a gap."""
+
+    @property
+    def entry(self) -> Entry:
+        """The object's newest entry."""
+        side = self.after or self.before
+        assert side
+        return side.entry
 
 
 class Span:
@@ -39,12 +51,28 @@ class Span:
     def __init__(self, timeline: Timeline, since: datetime, until: datetime) -> None:
         self._timeline, self._until = timeline, min(until, timeline.tail.end)
         self._since = min(max(since, timeline.start), timeline.tail.end)
-        self.losses = Losses(timeline)
-        self.first = self._state = self._state_at(self._since)
-        self.last = last_known(timeline, self._until)
+        self.damage = Damage(timeline)
+        self.first = self._state = self.state_at(self._since)
+        self._known_damage = 0
+        """How many of the gaps a base has made up for."""
         self._changed: dict[Key, StoredVersion | None] = {}
         """What has changed since `_state`."""
         self._removed: dict[Key, StoredVersion] = {}
+
+    @cached_property
+    def last(self) -> State:
+        return last_known(self._timeline, self._until)
+
+    @cached_property
+    def breaks(self) -> list[datetime]:
+        """When the bases were stored that follow a time without watches, oldest first."""
+        return [end for start, end in self._bases if not self._timeline.covers(start, end)]
+
+    @cached_property
+    def rewinds(self) -> list[datetime]:
+        """When etcd was found to have been restored, oldest first."""
+        segments = map(self._timeline.sound, self._numbers)
+        return [segment.end for segment in segments if segment and segment.rewound]
 
     def selection(self, filters: Filters) -> Selection:
         """Resolve filters against every type and namespace that existed within the span."""
@@ -58,42 +86,69 @@ class Span:
                 namespaces.setdefault(entry.namespace, {})
         catalog = self.first.catalog.joined(self.last.catalog).joined(types.values())
         selection = Selection(filters, catalog, namespaces)
-        if not (self.losses.gaps or self.first.gaps or self.last.gaps):
+        if not (self.damage.gaps or self.first.gaps or self.last.gaps):
             selection.check_namespaces(namespaces, f"the backup {self.first.name!r} at that time")
         return selection.with_claims(saved_release_claims(self.first, self.last, salvage=True))
 
     def transitions(self) -> Iterator[Transition]:
-        """Yield them oldest first, without those of a status alone. Call it once."""
-        bases = [t for t in bases_after_breaks(self._timeline, self._since) if t <= self._until]
+        """Yield them oldest first. Call it once."""
+        bases = [end for _, end in reversed(self._bases)]
         for change, blob in self._recorded():
-            while bases and bases[0] < change.time:
-                yield from self._move_to_base(bases.pop(0))
+            while bases and bases[-1] < change.time:
+                yield from self._move_to_base(bases.pop())
             key = change.entry.key
-            before, after = self._current(key), StoredVersion(change.entry, blob)
-            self._changed[key] = None if change.removes else after
-            if change.operation == "deleted":
+            before, version = self._current(key), StoredVersion(change.entry, blob)
+            self._changed[key] = after = None if change.removes else version
+            if change.removes:
                 # The event has the last version, also of an object that was not known.
-                self._removed[key] = before = before or after
-            if change.operation != "status":
-                yield Transition(change.time, change.operation, key, before, self._changed[key])
-        for time in bases:
-            yield from self._move_to_base(time)
+                self._removed[key] = before = before or version
+            yield Transition(
+                change.time,
+                change.operation,
+                key,
+                before,
+                after,
+                change.revision,
+                change.terminating,
+            )
+        while bases:
+            yield from self._move_to_base(bases.pop())
+
+    def keys(self) -> set[Key]:
+        """The objects that exist as far as the walk has come."""
+        found = {entry.key for entry in self._state.all_entries()} - self._changed.keys()
+        return found | {key for key, version in self._changed.items() if version}
 
     def last_seen(self, key: Key) -> StoredVersion | None:
         """An object's newest version as far as the walk has come, even if it is deleted."""
         return self._current(key) or self._removed.get(key)
 
-    def _recorded(self) -> Iterator[Recorded]:
+    @cached_property
+    def _numbers(self) -> range:
         timeline = self._timeline
         last = min(timeline.number_at(self._until), timeline.tail.number)
-        numbers = range(timeline.number_at(self._since), last + 1)
-        for change, blob in timeline.changes(numbers, self.losses.add_changes):
+        return range(timeline.number_at(self._since), last + 1)
+
+    @cached_property
+    def _bases(self) -> list[Range]:
+        """The time of each segment in the span that holds a base, oldest first."""
+        timeline, found = self._timeline, []
+        for number in timeline.base_numbers(timeline.last):
+            start, end = timeline.time_of(number)
+            if end <= self._since:
+                break
+            if number > timeline.first_base and end <= self._until:
+                found.append((start, end))
+        return found[::-1]
+
+    def _recorded(self) -> Iterator[Recorded]:
+        for change, blob in self._timeline.changes(self._numbers, self.damage.add_changes):
             if self._since < change.time <= self._until:
                 yield change, blob
 
-    def _state_at(self, time: datetime) -> State:
+    def state_at(self, time: datetime) -> State:
         state = last_known(self._timeline, time)
-        self.losses.update(state.losses)
+        self.damage.update(state.damage)
         return state
 
     def _current(self, key: Key) -> StoredVersion | None:
@@ -103,39 +158,29 @@ class Span:
         return StoredVersion(entry, self._state.blob_of(entry)) if entry else None
 
     def _move_to_base(self, time: datetime) -> Iterator[Transition]:
-        state = self._state_at(time)
-        if state.losses.gaps:
+        """Go on from a base, if it may show what the changes so far do not."""
+        if time not in self.breaks and len(self.damage.gaps) == self._known_damage:
             return
-        # Against a state that is not whole, everything that it lacks would look new.
-        if not self._state.losses.gaps:
-            yield from self._differences(state, time)
-        self._state, self._changed = state, {}
+        state = last_known(self._timeline, time)
+        if state.damage.gaps:
+            if time in self.breaks:
+                self.damage.update(state.damage)
+            return
+        yield from self._differences(state, time)
+        self._state, self._changed, self._known_damage = state, {}, len(self.damage.gaps)
 
     def _differences(self, state: State, time: datetime) -> Iterator[Transition]:
-        gone = {entry.key for entry in self._state.all_entries()} | self._changed.keys()
+        gone, was_whole = self.keys(), not self._state.damage.gaps
         for entry in state.all_entries():
             gone.discard(entry.key)
-            before = self._current(entry.key)
-            if before or not _lies_in_gap(entry, self._state):
-                after = StoredVersion(entry, state.blob_of(entry))
-                yield Transition(time, "base", entry.key, before, after)
+            before, after = self._current(entry.key), StoredVersion(entry, state.blob_of(entry))
+            is_certain = was_whole and bool(before or not _lies_in_gap(entry, self._state))
+            yield Transition(time, "base", entry.key, before, after, is_certain=is_certain)
         for key in sorted(gone):
-            before = self._current(key)
-            if before and not _lies_in_gap(before.entry, state):
-                yield Transition(time, "base", key, before, None)
+            if before := self._current(key):
+                is_certain = not _lies_in_gap(before.entry, state)
+                yield Transition(time, "base", key, before, None, is_certain=is_certain)
 
 
 def _lies_in_gap(entry: Entry, state: State) -> bool:
     return any(hides(gap, entry.type, entry.namespace) for gap in state.gaps)
-
-
-def bases_after_breaks(timeline: Timeline, start: datetime) -> list[datetime]:
-    """When the bases were stored that may show what no change does, oldest first."""
-    found = []
-    for number in timeline.base_numbers(timeline.last):
-        before, end = timeline.time_of(number)
-        if end <= start:
-            break
-        if number > timeline.first_base and not timeline.covers(before, end):
-            found.append(end)
-    return found[::-1]

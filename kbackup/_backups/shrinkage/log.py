@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from kbackup._archive.log.format import Segment
-from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.reader import LATEST, Timeline
 from kbackup._archive.log.replay import state_with
+from kbackup._archive.log.span import Span
+from kbackup._backups.shrinkage.thresholds import OF_LOG, OVER_HALF, has_shrunk
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import some_of
 from kbackup._base.times import timestamp
@@ -22,7 +24,6 @@ _RECENT = timedelta(hours=24)
 _IN_DETAIL = timedelta(hours=1)
 # Before the last day, a refusal looks at one base for each of these.
 _DAYS_AGO = (2, 4, 8, 16, 30)
-_LEAST_LOSS = 5
 # Deletions with no longer pause between them count as one event.
 _PAUSE = timedelta(seconds=60)
 _OVERALL = ""
@@ -39,7 +40,7 @@ class _Drop:
 
 
 @dataclass
-class _Tally:
+class _Population:
     """The number of objects in one namespace, or overall, through time."""
 
     count: int = 0
@@ -57,18 +58,14 @@ class _Tally:
             self.drops[-1].end = end
 
     @property
-    def has_shrunk(self) -> bool:
-        lost = self.peak - self.count
-        return lost >= _LEAST_LOSS and lost > self.count
-
-    @property
     def began(self) -> datetime:
         return max(self.drops, key=lambda drop: drop.size).start
 
 
 def shrinking_warnings(timeline: Timeline) -> tuple[str, ...]:
     """A warning if most objects, overall or in a namespace, went in the log's last day."""
-    shrunk = {name: each for name, each in _Tallies(timeline).run().items() if each.has_shrunk}
+    tallies = _Census(timeline).run().items()
+    shrunk = {name: each for name, each in tallies if has_shrunk(each.peak, each.count, OF_LOG)}
     if not shrunk:
         return ()
     places = (
@@ -86,9 +83,10 @@ def shrinking_warnings(timeline: Timeline) -> tuple[str, ...]:
 
 def why_log_shrank(timeline: Timeline, filters: Sequence[Filters]) -> str:
     """Say so if over half of the log's objects, or of those that pass all filters, have gone."""
-    tallies = _Tallies(timeline, filters).run(_DAYS_AGO)
+    tallies = _Census(timeline, filters).run(_DAYS_AGO)
     for place in (_OVERALL, _SELECTED):
-        if (tally := tallies[place]).peak > 2 * tally.count:
+        tally = tallies[place]
+        if has_shrunk(tally.peak, tally.count, OVER_HALF):
             before = timestamp(_covered_before(timeline, tally.began), precise=True)
             name, which = timeline.reader.record.name, "selected " if place else ""
             return (
@@ -121,7 +119,7 @@ def _covered_before(timeline: Timeline, moment: datetime) -> datetime:
     return max((min(end, moment) for start, end in stretches if start <= moment), default=moment)
 
 
-class _Tallies:
+class _Census:
     """Counts a log's objects through its last day.
 
     It passes over damage, because that is reported by whatever needs the damaged file.
@@ -129,11 +127,11 @@ class _Tallies:
 
     def __init__(self, timeline: Timeline, filters: Sequence[Filters] = ()) -> None:
         self._timeline, self._filters = timeline, filters
-        self._tallies: dict[str, _Tally] = defaultdict(_Tally)
+        self._tallies: dict[str, _Population] = defaultdict(_Population)
         self._present: set[Key] = set()
         self._selected: set[Key] = set()
 
-    def run(self, days_ago: Sequence[int] = ()) -> dict[str, _Tally]:
+    def run(self, days_ago: Sequence[int] = ()) -> dict[str, _Population]:
         timeline, tail = self._timeline, self._timeline.tail
         found = {each.number: each for each in (*self._recent_bases(), *self._bases_at(days_ago))}
         bases = [found[number] for number in sorted(found)]
@@ -143,13 +141,15 @@ class _Tallies:
                 state = state_with(timeline, base)
             except DamagedError:
                 continue
-            matches = matcher(state, self._filters) if self._filters else lambda _: False
-            self._replace(state, matches, known_at, base.end)
+            self._replace(state, self._matcher(state), known_at, base.end)
             known_at = base.end
             if following.end > tail.end - _IN_DETAIL:
-                self._follow(range(base.number + 1, following.number + 1), matches)
-                known_at = following.end
+                self._follow(Span(timeline, base.end, LATEST))
+                break
         return self._tallies
+
+    def _matcher(self, state: ObjectSet) -> Callable[[Entry], bool]:
+        return matcher(state, self._filters) if self._filters else lambda _: False
 
     def _recent_bases(self) -> Iterator[Segment]:
         for base in self._timeline.bases():
@@ -181,16 +181,18 @@ class _Tallies:
             self._tallies[place].move(by, start, end)
         self._present, self._selected = keys, selected
 
-    def _follow(self, numbers: range, matches: Callable[[Entry], bool]) -> None:
-        for change, _ in self._timeline.changes(numbers, _pass):
-            key, time = change.entry.key, change.time
-            if not is_lasting(change.entry.type):
+    def _follow(self, span: Span) -> None:
+        # A kind or a namespace that the filters name may exist at only one end.
+        matchers = [self._matcher(span.first), self._matcher(span.last)] if self._filters else []
+        for step in span.transitions():
+            key, time, exists = step.key, step.time, step.after is not None
+            if not is_lasting(step.entry.type):
                 continue
-            if (key in self._present) == change.removes:
+            if (key in self._present) != exists:
                 self._present ^= {key}
                 for place in _places(key):
-                    self._tallies[place].move(-1 if change.removes else 1, time, time)
-            is_selected = not change.removes and matches(change.entry)
+                    self._tallies[place].move(1 if exists else -1, time, time)
+            is_selected = exists and any(matches(step.entry) for matches in matchers)
             if (key in self._selected) != is_selected:
                 self._selected ^= {key}
                 self._tallies[_SELECTED].move(1 if is_selected else -1, time, time)
@@ -202,7 +204,3 @@ def is_lasting(type: ResourceType) -> bool:
 
 def _places(key: Key) -> set[str]:
     return {_OVERALL, key.namespace}
-
-
-def _pass(number: int, error: DamagedError) -> None:
-    pass

@@ -14,15 +14,9 @@ from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
 from kbackup._archive.series import Earlier
-from kbackup._archive.volume_sizes import (
-    ALL_DATA,
-    data_counts,
-    is_data,
-    is_data_loss,
-    name_of,
-    size_of,
-)
+from kbackup._archive.volume_sizes import ALL_DATA, claim_name, data_counts, is_data, size_of
 from kbackup._backups.shrinkage.log import is_lasting, lenient_selection, matcher, why_log_shrank
+from kbackup._backups.shrinkage.thresholds import OVER_HALF, has_lost_data, has_shrunk
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError
 from kbackup._base.text import size_text, some_of
 from kbackup._kube.identity import Entry
@@ -46,7 +40,7 @@ def why_too_small(
     """Say so if it has lost over half of its own objects, or of those that pass all filters."""
     if isinstance(latest, State) and (reason := why_log_shrank(latest.timeline, filters)):
         return reason
-    comparison = _Comparison(latest, moment, earlier, filters)
+    comparison = _EarlierBackups(latest, moment, earlier, filters)
     return comparison.of_totals() or (comparison.of_selection() if filters else "")
 
 
@@ -56,10 +50,10 @@ def why_too_little_data(
     """Say so if it has lost most of the data of a claim that passes all filters."""
     if isinstance(latest, State):
         return ""
-    return _Comparison(latest, moment, earlier, filters).of_data()
+    return _EarlierBackups(latest, moment, earlier, filters).of_data()
 
 
-class _Comparison:
+class _EarlierBackups:
     """Compares a backup with earlier ones, which come newest first."""
 
     def __init__(
@@ -76,9 +70,9 @@ class _Comparison:
         contents = self._latest.reader.record.contents
         left = contents.objects if contents else sum(1 for _ in self._latest.all_entries())
         for each in self._earlier:
-            if each.objects is None or each.objects > 2 * left:  # That is only a hint.
+            if each.objects is None or has_shrunk(each.objects, left, OVER_HALF):  # Only a hint.
                 found = self._open(each)
-                if found and found[1] > 2 * left:
+                if found and has_shrunk(found[1], left, OVER_HALF):
                     return self._refusal(each, "objects", f"{found[1]:,} down to {left:,}")
         return ""
 
@@ -121,9 +115,9 @@ class _Comparison:
         selected = {entry.key for entry in self._selected(before)} if self._filters else None
         for each in before.volumes:
             is_selected = selected is None or each.key in selected
-            if is_selected and is_data_loss(size_of(each), sizes.get(each.key, 0)):
+            if is_selected and has_lost_data(size_of(each), sizes.get(each.key, 0)):
                 left = size_text(sizes[each.key]) if each.key in sizes else "nothing"
-                yield f"{size_text(each.size)} down to {left} in {name_of(each)}"
+                yield f"{size_text(each.size)} down to {left} in {claim_name(each)}"
 
     def _samples(self) -> Iterator[int]:
         """The 1st, 2nd, 4th and so on, the last, each log, and each that comes before a loss."""
@@ -148,7 +142,7 @@ class _Comparison:
         pairs = [(before.all, left.all)] if earlier.is_just_before else []
         # Over many days, the number of Pods and Jobs may well halve.
         for had, has in [*pairs, (before.lasting, left.lasting)]:
-            if had > 2 * has:
+            if has_shrunk(had, has, OVER_HALF):
                 return self._refusal(earlier, "selected objects", f"{had:,} down to {has:,}")
         return ""
 
@@ -191,5 +185,5 @@ def _lost_by_records(earlier: Record, later: Record) -> bool | None:
     if before is None or after is None:
         return None
     if bool(earlier.recipients) != bool(later.recipients):  # Claims go by other names.
-        return is_data_loss(before[ALL_DATA], after.get(ALL_DATA, 0)) or None
-    return any(is_data_loss(size, after.get(place, 0)) for place, size in before.items())
+        return has_lost_data(before[ALL_DATA], after.get(ALL_DATA, 0)) or None
+    return any(has_lost_data(size, after.get(place, 0)) for place, size in before.items())

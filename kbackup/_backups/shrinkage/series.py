@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import TypeVar
 
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.encryption import Identities
@@ -17,8 +18,9 @@ from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Contents, Loss, VolumeData
 from kbackup._archive.series import Earlier, Lineage
-from kbackup._archive.volume_sizes import ALL_DATA, DATA, data_counts, is_data, is_data_loss
+from kbackup._archive.volume_sizes import ALL_DATA, DATA, data_counts, is_data
 from kbackup._archive.writer import BackupWriter
+from kbackup._backups.shrinkage.thresholds import OF_BACKUP, has_lost_data, has_shrunk
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.text import size_text, some_of
 from kbackup._base.times import now
@@ -27,8 +29,6 @@ from kbackup.stores import KeyArchivedError, Store
 KEEP_AFTER_LOSS = timedelta(days=30)
 OVERALL = "*"
 
-# Every namespace holds two objects that the cluster makes, and losing those is no loss.
-FEWEST_LOST = 3
 # These bound a record's size where namespaces come and go all the time.
 MOST_NAMESPACES = 10
 _MOST_LOSSES = 50
@@ -56,6 +56,10 @@ class Summary:
         assert record.contents
         encrypted = bool(record.recipients)
         return cls(record.name, record.created, reader, record.contents, encrypted, record.losses)
+
+    @property
+    def complete(self) -> bool:
+        return self.contents.complete
 
     @cached_property
     def data(self) -> dict[str, int] | None:
@@ -98,6 +102,9 @@ class Summary:
         return None if counts is None else counts.get(place, 0)
 
 
+_Known = TypeVar("_Known", Summary, Brief)
+
+
 def _totals(counts: Mapping[str, int]) -> dict[str, int]:
     return {place: count for place, count in counts.items() if place in (OVERALL, ALL_DATA)}
 
@@ -109,13 +116,13 @@ def largest(amounts: Mapping[str, int]) -> list[str]:
     return [*of_objects[:MOST_NAMESPACES], *list(filter(is_data, places))[:MOST_NAMESPACES]]
 
 
-def predecessors(newest_first: Iterable[Summary]) -> list[Summary]:
-    """The first of these earlier backups, and the first complete one if that is another."""
-    found: list[Summary] = []
+def predecessors(newest_first: Iterable[_Known]) -> list[_Known]:
+    """Choose the first of these earlier backups, and the first complete one if that is another."""
+    found: list[_Known] = []
     for each in newest_first:
-        if not found or each.contents.complete:
+        if not found or each.complete:
             found.append(each)
-        if each.contents.complete:
+        if each.complete:
             break
     return found
 
@@ -145,7 +152,7 @@ def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
         ]
         # Another cluster's backups stand in only for the first, as after a rebuild.
         own = overview.by_owner(members).get(overview.id_of(lineage), members)
-        before[:] = first_and_complete(own)
+        before[:] = predecessors(own)
         recent[:] = (each for each in own if now() - each.created <= KEEP_AFTER_LOSS)
         return [*before, *heapq.nlargest(1, recent, key=lambda each: each.objects)]
 
@@ -195,7 +202,7 @@ def earlier_backups(
     ]
     periodic = [b for b in members if not b.continuous and overview.owner_of(b) == owner]
     just_before = {loss.created for loss in losses}
-    just_before |= {each.created for each in first_and_complete([] if own.continuous else periodic)}
+    just_before |= {each.created for each in predecessors([] if own.continuous else periodic)}
     return tuple(
         Earlier(each.name, None if each.continuous else each.objects, each.created in just_before)
         for each in members
@@ -207,21 +214,10 @@ def earlier_backups(
     )
 
 
-def first_and_complete(newest_first: Iterable[Brief]) -> list[Brief]:
-    """Those that `predecessors` would choose."""
-    found: list[Brief] = []
-    for each in newest_first:
-        if not found or each.complete:
-            found.append(each)
-        if each.complete:
-            break
-    return found
-
-
 def _is_loss(place: str, before: int, after: int) -> bool:
     if is_data(place):
-        return is_data_loss(before, after)
-    return 2 * after < before and before - after >= FEWEST_LOST
+        return has_lost_data(before, after)
+    return has_shrunk(before, after, OF_BACKUP)
 
 
 def compare_with_predecessors(
@@ -306,7 +302,7 @@ def new_losses(backup: Summary, earlier: Sequence[Summary]) -> list[Loss]:
 
 
 def losses_to_record(backup: Summary, earlier: Sequence[Summary]) -> tuple[Loss, ...]:
-    """Its own losses, then its predecessor's recent ones, which must outlive that record."""
+    """Return the shrinkages to store: the new ones, and those of the last 30 days."""
     losses: dict[datetime, Loss] = {}
     for each in earlier:
         for loss in each.losses or ():

@@ -4,32 +4,24 @@ from typing import Annotated
 
 import kbackup
 from kbackup._cli.contexts import contexts_of, name_in, run_all
-from kbackup._cli.monitoring.runs import Run, labels_for, reporting_backups
+from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_backups
 from kbackup._cli.options import (
     AlertFlags,
     ClusterFlags,
     EncryptionFlags,
     FilterFlags,
-    NewLabels,
     NewName,
-    SkipForbidden,
     StoreFlags,
     option,
-    pairs,
 )
 from kbackup._cli.output import print_outcome, summary_of
-from kbackup._cli.volume_options import SavingFlags, VolumeMethod
+from kbackup._cli.volume_options import BackupFlags
 
 
 def run(
     name: NewName = None,
     /,
     *,
-    label: NewLabels = None,
-    ttl: Annotated[
-        str | None, option(help="Let prune remove it after this long.", metavar="30d")
-    ] = None,
-    skip_forbidden: SkipForbidden = False,
     all_contexts: Annotated[
         bool, option(help="Each context under its name, as with --context a,b,c.")
     ] = False,
@@ -37,8 +29,7 @@ def run(
         str | None, option(help="Write Prometheus metrics.", metavar="FILE")
     ] = None,
     alerts: AlertFlags = AlertFlags(),
-    volume_data: VolumeMethod = None,
-    movers: SavingFlags = SavingFlags(),
+    options: BackupFlags = BackupFlags(),
     encryption: EncryptionFlags = EncryptionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
@@ -53,7 +44,8 @@ def run(
       kbackup backup monday -n shop --volume-data files --store s3://acme/prod --passphrase
       kbackup backup --context prod,staging --store s3://acme/fleet --no-encryption
     """
-    labels, keys = pairs(label, "=", "--label"), cache(encryption.arguments)
+    given, keys = options.arguments(), cache(encryption.arguments)
+    labels, selected = given["labels"], str(filters)
 
     def take(
         name: str | None, cluster: ClusterFlags, cluster_name: str | None, progress: bool
@@ -63,12 +55,8 @@ def run(
             name,
             cluster=cluster.connect(),
             cluster_name=cluster_name,
-            labels=labels,
-            ttl=ttl,
-            skip_forbidden=skip_forbidden,
             progress=progress,
-            volume_data=volume_data,
-            **movers.arguments(),
+            **given,
             **keys(),
             **filters.arguments(),
         )
@@ -77,7 +65,7 @@ def run(
     if not contexts:
         is_reported = metrics_file or alerts != AlertFlags()
         own = cluster.name_for_metrics(flags.cluster_name) if is_reported else ""
-        run = Run(labels_for(own, labels, str(filters)))
+        run = MonitoredRun(labels_for(own, labels, selected))
         work = partial(take, name, cluster, flags.cluster_name, flags.progress)
         with reporting_backups([run], alerts, metrics_file):
             print_outcome(lambda: run.call(work), flags, summary_of)
@@ -88,7 +76,7 @@ def run(
             name_in(context, contexts, name), replace(cluster, context=context), context, False
         )
 
-    runs = {context: Run(labels_for(context, labels, str(filters))) for context in contexts}
+    runs = {context: MonitoredRun(labels_for(context, labels, selected)) for context in contexts}
     with reporting_backups(list(runs.values()), alerts, metrics_file):
         keys()  # A passphrase is asked for once.
-        run_all(runs, take_one, flags, one_by_one=bool(volume_data or movers.hooks))
+        run_all(runs, take_one, flags, one_by_one=bool(options.volume_data or options.hooks))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import kbackup
 from kbackup._cli.options import BackupName, EncryptionFlags, Labels, StoreFlags, option
-from kbackup._cli.output import print_result, summary_of
+from kbackup._cli.output import print_outcome, summary_of
 
 
 def run(
@@ -23,7 +23,9 @@ def run(
       kbackup copy latest --store s3://acme/prod --to gs://acme-offsite/prod
       kbackup copy monday --to s3://acme/prod --encrypt-to KEY
     """
-    copied = kbackup.copy(
-        flags.open(name, label), to, new_name, progress=flags.progress, **encryption.arguments()
+    backup, keys = flags.open(name, label), encryption.arguments()
+    print_outcome(
+        lambda: kbackup.copy(backup, to, new_name, progress=flags.progress, **keys),
+        flags,
+        summary_of,
     )
-    print_result(copied, flags, summary_of(copied))

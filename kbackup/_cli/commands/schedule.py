@@ -9,16 +9,13 @@ from kbackup._cli.options import (
     ClusterFlags,
     FilterFlags,
     Many,
-    NewLabels,
     NoEncryption,
     RetentionFlags,
-    SkipForbidden,
     StoreFlags,
     option,
-    pairs,
 )
 from kbackup._cli.output import print_list_object
-from kbackup._cli.volume_options import SavingFlags, VolumeMethod
+from kbackup._cli.volume_options import BackupFlags
 
 
 def run(
@@ -48,9 +45,6 @@ def run(
         bool, option(help="Encrypt with the KBACKUP_PASSPHRASE in the credentials Secret.")
     ] = False,
     no_encryption: NoEncryption = False,
-    ttl: Annotated[
-        str | None, option(help="Prune each backup after this long.", metavar="30d")
-    ] = None,
     verify_cron: Annotated[
         str | None, option(help="When to verify its backups, in UTC.", metavar="EXPR")
     ] = None,
@@ -58,10 +52,7 @@ def run(
         Many, option(help="Strategic merge patches, each with a kind.", metavar="FILE")
     ] = None,
     alerts: AlertFlags = AlertFlags(),
-    label: NewLabels = None,
-    skip_forbidden: SkipForbidden = False,
-    volume_data: VolumeMethod = None,
-    movers: SavingFlags = SavingFlags(),
+    options: BackupFlags = BackupFlags(),
     retention: RetentionFlags = RetentionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
@@ -87,19 +78,15 @@ def run(
         credentials_secret=credentials_secret,
         claim=claim,
         cluster=cluster.connect() if cluster.kubeconfig or cluster.context else None,
-        labels=pairs(label, "=", "--label"),
         cluster_name=flags.cluster_name,
         verify_cron=verify_cron,
         ping=alerts.ping,
         push_gateway=alerts.push_gateway,
         patch=patch,
-        ttl=ttl,
         encrypt_to=encrypt_to,
         passphrase=passphrase,
         no_encryption=no_encryption,
-        skip_forbidden=skip_forbidden,
-        volume_data=volume_data,
-        **movers.arguments(),
+        **options.arguments(),
         **retention.arguments(),
         **filters.arguments(),
     )

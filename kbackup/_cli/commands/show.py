@@ -1,7 +1,3 @@
-from collections import Counter
-from typing import Any
-
-import kbackup
 from kbackup._cli.options import At, BackupName, Labels, StoreFlags
 from kbackup._cli.output import print_data, print_result
 
@@ -19,15 +15,9 @@ def run(
     if flags.output == "table":
         print_result(backup, flags)
         return
-    print_data(backup.model_dump(mode="json") | {"counts": _counts(backup)}, flags.output)
-
-
-def _counts(backup: "kbackup.Backup") -> list[dict[str, Any]]:
-    if backup._reader is None or not backup._reader.is_readable:
-        return []
-    _, rows = backup._rows()
-    found = Counter((namespace or "", kind, group) for group, kind, namespace, *_ in rows)
-    return [
+    counts = [
         {"namespace": namespace or None, "group": group, "kind": kind, "objects": count}
-        for (namespace, kind, group), count in sorted(found.items())
+        for (namespace, group, kind), count in (backup.counts() or {}).items()
     ]
+    counts.sort(key=lambda row: (row["namespace"] or "", row["kind"], row["group"]))
+    print_data(backup.model_dump(mode="json") | {"counts": counts}, flags.output)

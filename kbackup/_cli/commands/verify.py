@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.monitoring.runs import Run, labels_for, reporting_verification
+from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_verification
 from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, StoreFlags, option, pairs
 from kbackup._cli.output import print_outcome
 from kbackup._model.cluster_names import cluster_name_from
@@ -40,7 +40,9 @@ def run(
             progress=flags.progress,
         )
 
-    run = Run(labels_for(cluster_name_from(flags.cluster_name) or "all", labels, name or "all"))
+    run = MonitoredRun(
+        labels_for(cluster_name_from(flags.cluster_name) or "all", labels, name or "all")
+    )
     with reporting_verification(run, alerts):
         print_outcome(
             lambda: run.call(check), flags, lambda result: "" if flags.quiet and result.ok else None

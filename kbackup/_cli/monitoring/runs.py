@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Run:
+class MonitoredRun:
     """One call, and how it ended."""
 
     labels: dict[str, str]
@@ -52,10 +52,12 @@ def labels_for(cluster: str, labels: Mapping[str, str], otherwise: str) -> dict[
 
 
 @contextlib.contextmanager
-def reporting_backups(runs: list[Run], alerts: AlertFlags, file: str | None) -> Iterator[None]:
+def reporting_backups(
+    runs: list[MonitoredRun], alerts: AlertFlags, file: str | None
+) -> Iterator[None]:
     """Report however the block ends."""
 
-    def values_of(run: Run) -> dict[str, float | None]:
+    def values_of(run: MonitoredRun) -> dict[str, float | None]:
         backup: kbackup.Backup | None = run.result
         return run.values() | {
             "objects": backup.object_count if backup else 0,
@@ -81,8 +83,8 @@ def reporting_backups(runs: list[Run], alerts: AlertFlags, file: str | None) -> 
 
 
 @contextlib.contextmanager
-def reporting_verification(run: Run, alerts: AlertFlags) -> Iterator[None]:
-    def values_of(run: Run) -> dict[str, float | None]:
+def reporting_verification(run: MonitoredRun, alerts: AlertFlags) -> Iterator[None]:
+    def values_of(run: MonitoredRun) -> dict[str, float | None]:
         items = run.result.items if run.result else ()
         failed = sum(not item.ok for item in items)
         counts: dict[str, float | None] = {"verify_backups": len(items)}
@@ -97,8 +99,8 @@ def reporting_verification(run: Run, alerts: AlertFlags) -> Iterator[None]:
 
 def _alert(
     command: str,
-    runs: list[Run],
-    values_of: Callable[[Run], dict[str, float | None]],
+    runs: list[MonitoredRun],
+    values_of: Callable[[MonitoredRun], dict[str, float | None]],
     alerts: AlertFlags,
 ) -> None:
     if alerts == AlertFlags():

@@ -80,7 +80,7 @@ class _Server(ThreadingHTTPServer):
             listener = socket.create_server(place, family=family, dualstack_ipv6=is_dual)
         except (OSError, ValueError, TypeError) as error:
             raise Error(f"Cannot listen on {address}: {error}.") from None
-        super().__init__(place, _Handler, bind_and_activate=False)
+        super().__init__(place, _RequestHandler, bind_and_activate=False)
         self.socket.close()
         self.socket = listener
 
@@ -88,7 +88,7 @@ class _Server(ThreadingHTTPServer):
         """A client that hangs up is no concern of the watcher's."""
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _RequestHandler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kbackup._base.text import counted
 from kbackup._capture.related import related_rounds
 from kbackup._capture.scope import Scope
-from kbackup._importing.etcd.ledger import Fate, Ledger, Row
+from kbackup._importing.etcd.ledger import Fate, Ledger, LedgerRow
 from kbackup._importing.etcd.paths import Place
 from kbackup._importing.etcd.snapshot import NOT_SELECTED, ONLY_WHEN_NAMED, Snapshot
 from kbackup._kube.identity import ResourceType, is_builtin_group
@@ -33,7 +33,7 @@ class Account:
                 self._ledger.settle([row.key], "left out", reason)
         return [*self._counted_gaps(), *self._absent_types()]
 
-    def _fate_of(self, row: Row, failed_lists: list[Gap]) -> tuple[Fate, str]:
+    def _fate_of(self, row: LedgerRow, failed_lists: list[Gap]) -> tuple[Fate, str]:
         place = row.place
         type = self._scope.catalog.by_id(place.type_id)
         if type is None and is_builtin_group(place.group):

@@ -9,7 +9,7 @@ from kbackup._kube.manifests import Manifest, dig, each, encode
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
 
 
-class Definitions:
+class SnapshotCrds:
     """The CRDs of a snapshot. Objects that they cannot serve as they are stored become gaps."""
 
     def __init__(self, snapshot: Snapshot) -> None:

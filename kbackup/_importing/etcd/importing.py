@@ -18,7 +18,7 @@ from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import pages
 from kbackup._importing.etcd import origin
 from kbackup._importing.etcd.account import Account, summary
-from kbackup._importing.etcd.definitions import Definitions
+from kbackup._importing.etcd.definitions import SnapshotCrds
 from kbackup._importing.etcd.fidelity import check_decoding
 from kbackup._importing.etcd.past import PastClient
 from kbackup._importing.etcd.revisions import RevisionSink
@@ -67,7 +67,7 @@ def import_objects(
 ) -> Decoded:
     """Write the selected objects, as a backup of the cluster would have."""
     snapshot.sort_keys(filters, meter)
-    definitions, release = Definitions(snapshot), origin.release_of(snapshot)
+    definitions, release = SnapshotCrds(snapshot), origin.release_of(snapshot)
     load = Load(
         release,
         _has_unstable_versions(snapshot),
@@ -109,7 +109,7 @@ def _without_prefix(snapshot: Snapshot, pairs: Pairs) -> Pairs:
     return ((key.removeprefix(snapshot.prefix), value) for key, value in pairs)
 
 
-def _catalog(client: Client, definitions: Definitions) -> Catalog:
+def _catalog(client: Client, definitions: SnapshotCrds) -> Catalog:
     """Wait until discovery lists the types of the CRDs. Objects of any that it lacks are gaps."""
 
     def lists_every_type() -> bool:
@@ -120,7 +120,7 @@ def _catalog(client: Client, definitions: Definitions) -> Catalog:
 
 
 def _survey(
-    snapshot: Snapshot, client: Client, filters: Filters, definitions: Definitions
+    snapshot: Snapshot, client: Client, filters: Filters, definitions: SnapshotCrds
 ) -> Scope:
     # Where namespaces or CRDs are gaps, filters may well name what the server does not have.
     unreadable = {tally.place.resource for tally in snapshot.ledger.tallies()}

@@ -13,7 +13,7 @@ Fate = Literal["waiting", "imported", "left out", "gap"]
 _PAGE_ROWS = 1000
 
 
-class Row(NamedTuple):
+class LedgerRow(NamedTuple):
     """One key. An imported one has a reason if it lost something, and is then a gap too."""
 
     key: bytes
@@ -49,7 +49,7 @@ class Ledger:
     def close(self) -> None:
         self._database.close()
 
-    def add(self, row: Row) -> None:
+    def add(self, row: LedgerRow) -> None:
         values = (*row[:2], *row.place, *row[3:], row.place.type_id)
         self._run(f"INSERT INTO rows VALUES ({', '.join('?' * len(values))})", *values)
 
@@ -58,7 +58,7 @@ class Ledger:
             query = "UPDATE rows SET fate = ?, reason = coalesce(?, reason) WHERE key = ?"
             self._run(query, fate, reason, key)
 
-    def find(self, type_id: str, namespace: str, name: str) -> Row | None:
+    def find(self, type_id: str, namespace: str, name: str) -> LedgerRow | None:
         """The row of an object that was handed to the API server."""
         query = (
             "SELECT * FROM rows WHERE type = ? AND namespace = ? AND name = ? "
@@ -66,14 +66,14 @@ class Ledger:
         )
         return next(map(_row, self._run(query, type_id, namespace, name)), None)
 
-    def waiting(self, type_id: str | None = None) -> Iterator[Row]:
+    def waiting(self, type_id: str | None = None) -> Iterator[LedgerRow]:
         """The rows that have no fate yet, in the order of their keys. They may be settled."""
         return self._rows("waiting", type_id)
 
-    def gaps(self) -> Iterator[Row]:
+    def gaps(self) -> Iterator[LedgerRow]:
         return self._rows("gap", None)
 
-    def _rows(self, fate: Fate, type_id: str | None) -> Iterator[Row]:
+    def _rows(self, fate: Fate, type_id: str | None) -> Iterator[LedgerRow]:
         query = "SELECT * FROM rows WHERE key > ? AND fate = ? AND type = coalesce(?, type)"
         after = b""
         while page := self._run(f"{query} ORDER BY key LIMIT {_PAGE_ROWS}", after, fate, type_id):
@@ -111,5 +111,5 @@ class Ledger:
             return self._database.execute(query, parameters).fetchall()
 
 
-def _row(found: Any) -> Row:
-    return Row(found[0], found[1], Place(*found[2:6]), *found[6:10])
+def _row(found: Any) -> LedgerRow:
+    return LedgerRow(found[0], found[1], Place(*found[2:6]), *found[6:10])

@@ -8,9 +8,9 @@ from kbackup._importing.etcd.database.keys import Stored
 from kbackup._importing.etcd.database.opening import Database
 from kbackup._importing.etcd.database.protobuf import MalformedError
 from kbackup._importing.etcd.encryption import EncryptionKeys, UndecryptableError
-from kbackup._importing.etcd.ledger import Ledger, Row
+from kbackup._importing.etcd.ledger import Ledger, LedgerRow
 from kbackup._importing.etcd.paths import Place, choose_prefix, find_prefixes, place_of
-from kbackup._importing.etcd.values import PROTOBUF, Head, head_of
+from kbackup._importing.etcd.values import PROTOBUF, ValueHead, head_of
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, decode
 from kbackup._kube.types.builtin import builtin_catalog, plural_of
@@ -69,18 +69,18 @@ class Snapshot:
     def under(self, path: str) -> Iterator[bytes]:
         return self.readable(self.keys.starting_with(b"%s/%s" % (self.prefix, path.encode())))
 
-    def manifest(self, row: Row) -> Manifest | None:
+    def manifest(self, row: LedgerRow) -> Manifest | None:
         try:
             return decode(self.value(row.key))
         except (DamagedError, UnicodeError):
             return None
 
-    def _row_of(self, stored: Stored) -> Row:
+    def _row_of(self, stored: Stored) -> LedgerRow:
         key, start = stored.key, self.prefix + b"/"
         is_inside = key.startswith(start)
         path = key.removeprefix(start).decode(errors="replace")
         place = place_of(path) if is_inside else _foreign_place(path)
-        row = Row(key, stored.revision, place, "left out")
+        row = LedgerRow(key, stored.revision, place, "left out")
         if key.startswith(self._others):
             return row._replace(reason="another cluster's")
         if key.startswith(_INTERNAL_KEYS) or (
@@ -99,7 +99,7 @@ class Snapshot:
         return _object_row(row, head, is_inside)._replace(is_protobuf=value.startswith(PROTOBUF))
 
 
-def _object_row(row: Row, head: Head, is_inside: bool) -> Row:
+def _object_row(row: LedgerRow, head: ValueHead, is_inside: bool) -> LedgerRow:
     if max(map(len, head[:3])) > _LONGEST_NAME:
         return row._replace(fate="gap", reason="damaged")
     group, _ = split_api_version(head.api_version)

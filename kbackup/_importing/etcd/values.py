@@ -10,7 +10,7 @@ from kbackup._importing.etcd.database.protobuf import MalformedError, Message
 PROTOBUF = b"k8s\0"
 
 
-class Head(NamedTuple):
+class ValueHead(NamedTuple):
     """What a stored object says that it is."""
 
     api_version: str
@@ -23,7 +23,7 @@ class _Manager(msgspec.Struct):
     time: datetime | None = None
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
+class _ValueMetadata(msgspec.Struct, rename="camel"):
     name: str
     namespace: str = ""
     uid: str = ""
@@ -32,16 +32,16 @@ class _Metadata(msgspec.Struct, rename="camel"):
     managed_fields: list[_Manager] | None = None
 
 
-class _Object(msgspec.Struct, rename="camel"):
+class _JsonValue(msgspec.Struct, rename="camel"):
     api_version: str
     kind: str
-    metadata: _Metadata
+    metadata: _ValueMetadata
 
 
-_decode = msgspec.json.Decoder(_Object).decode
+_decode = msgspec.json.Decoder(_JsonValue).decode
 
 
-def _from_json(value: bytes) -> _Object:
+def _from_json(value: bytes) -> _JsonValue:
     try:
         return _decode(value)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
@@ -53,14 +53,16 @@ def content_of(value: bytes) -> bytes:
     return Message(value.removeprefix(PROTOBUF)).data(2)
 
 
-def head_of(value: bytes) -> Head:
+def head_of(value: bytes) -> ValueHead:
     """Raises MalformedError unless the value is an object, in JSON or protobuf."""
     if not value.startswith(PROTOBUF):
         found = _from_json(value)
-        return Head(found.api_version, found.kind, found.metadata.namespace, found.metadata.name)
+        return ValueHead(
+            found.api_version, found.kind, found.metadata.namespace, found.metadata.name
+        )
     envelope = Message(value.removeprefix(PROTOBUF))
     type, metadata = envelope.child(1), envelope.child(2, 1)
-    return Head(type.text(1), type.text(2), metadata.text(3), metadata.text(1))
+    return ValueHead(type.text(1), type.text(2), metadata.text(3), metadata.text(1))
 
 
 def uid_of(value: bytes) -> str:

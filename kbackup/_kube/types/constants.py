@@ -1,7 +1,7 @@
 """The types that kbackup reads or writes without asking discovery."""
 
 from kbackup._kube.identity import ResourceType
-from kbackup._volumes.snapshots import GROUP
+from kbackup._kube.snapshots import GROUP
 
 CLAIMS = ResourceType("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", True)
 CONFIG_MAPS = ResourceType("", "v1", "configmaps", "ConfigMap", True)

@@ -22,6 +22,7 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.selectors import Selector
 from kbackup._restore.apply.owners import on_conflict
 from kbackup._restore.apply.writer import Writer, WriteRequest, key_in
+from kbackup._restore.outcomes import Outcome
 from kbackup._restore.survey import (
     HOLD_OBJECTS,
     Item,
@@ -32,7 +33,7 @@ from kbackup._restore.survey import (
     places_of,
     tied_type,
 )
-from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Outcome, RestorePlan
+from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, RestorePlan
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import RuleEngine
 
@@ -67,11 +68,11 @@ class Deleter:
         """Fail the deletion if it could not be carried out as it was planned."""
         if gained := [item.live.key for item in self._gained(writer, decision)]:
             raise _held(f"it has become the owner of {some_of(gained, 3)} since the plan was made")
-        for each in decision.takes_along:
+        for each in decision.cascades_to:
             live = None if each.is_remade else writer.read(each.type, each.key)
             if live and _uid(live) == each.uid and not writer.is_saved(each.key, live):
                 raise _held(f"{each.key}, which would go with it, has just changed")
-        samples = {each.type.id: each for each in decision.takes_along if each.owner}
+        samples = {each.type.id: each for each in decision.cascades_to if each.owner}
         for each in samples.values():
             if each.type.id not in INERT and not _may_delete(writer, each):
                 raise _held(f"you may not delete its {each.type.id}, which would be left behind")
@@ -83,7 +84,7 @@ class Deleter:
     def _gained(self, writer: Writer, decision: Delete) -> Iterator[Item]:
         """The dependents that the plan did not know of, and that no controller has made."""
         survey = self._surveyed(writer)
-        for owner in (decision.live, *decision.takes_along):
+        for owner in (decision.live, *decision.cascades_to):
             tied = [
                 i for i in survey.tied.get(owner.key, ()) if i.live.uid not in decision.seen.uids
             ]
@@ -123,7 +124,7 @@ class Deleter:
         live = writer.read(item.live.type, item.live.key)
         if live is None or item.live.type.id in INERT:
             return True
-        if item.live in decision.takes_along and writer.is_saved(item.live.key, live):
+        if item.live in decision.cascades_to and writer.is_saved(item.live.key, live):
             return True
         return is_cluster_made(item, live, self._engine)
 
@@ -154,7 +155,7 @@ class Deleter:
         self, writer: Writer, owner: LiveObject, decision: Delete, outcome: Outcome
     ) -> None:
         self._gone.add(owner.uid)
-        planned = [each for each in decision.takes_along if each.owner == owner.uid]
+        planned = [each for each in decision.cascades_to if each.owner == owner.uid]
         for each in (*planned, *self._made_since(writer, owner, decision)):
             if not (each.is_remade or self._has_no_other_owner(writer, each)):
                 continue

@@ -8,12 +8,11 @@ from kbackup._cluster.client import Client
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.selectors import Selector
 from kbackup._kube.types.constants import PODS
+from kbackup._restore.outcomes import Lacks
 from kbackup._restore.types import Decision
 from kbackup._volumes.hook_annotations import AFTER_RESTORE, Hook, hook_in
 from kbackup._volumes.hooks import run_hook
 from kbackup._volumes.users import is_active, pod_template
-
-LACKS_HOOK = "its restore hook has not run"
 
 
 def run_restore_hook(client: Client, decision: Decision, seconds: float) -> tuple[str, bool]:
@@ -26,16 +25,16 @@ def run_restore_hook(client: Client, decision: Decision, seconds: float) -> tupl
         workload = client.get(decision.type, key.namespace, key.name)
         annotations = workload and dig(pod_template(workload), "metadata", "annotations")
         if workload is None or (hook := hook_in(annotations, AFTER_RESTORE)) is None:
-            return f"{LACKS_HOOK}, because it was changed or deleted meanwhile", True
+            return f"{Lacks.HOOK}, because it was changed or deleted meanwhile", True
         return _in_each_pod(client, decision, hook, hook.wait_seconds or seconds), hook.must_succeed
     except ClusterError as error:
-        return f"{LACKS_HOOK}: {error}", hook is None or hook.must_succeed
+        return f"{Lacks.HOOK}: {error}", hook is None or hook.must_succeed
 
 
 def _in_each_pod(client: Client, decision: Decision, hook: Hook, seconds: float) -> str:
     """Run it as each Pod starts. A StatefulSet's next Pod may wait for the hook of this one."""
     if hook.problem:
-        return f"{LACKS_HOOK}: {hook.problem}"
+        return f"{Lacks.HOOK}: {hook.problem}"
     key, done, problems = decision.key, set[str](), list[str]()
     deadline = time.monotonic() + seconds
     while workload := client.get(decision.type, key.namespace, key.name):

@@ -15,7 +15,7 @@ from kbackup._model.redaction import shown_changes
 from kbackup._restore.apply.check import Checked, check_patch, describe_altered
 from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
 from kbackup._restore.apply.writer import Writer, WriteRequest
-from kbackup._restore.types import Outcome
+from kbackup._restore.outcomes import Outcome
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import Prepared
 from kbackup._rules.metadata import mark_pending, pending_for, without_server_fields
@@ -36,7 +36,7 @@ class Learned:
     patched_first: set[Key] = field(default_factory=set)
     maybe_patched: set[Key] = field(default_factory=set)
     refused_services: list[Key] | None = field(default_factory=list)
-    """Those that wait to be mended, lest they be assigned a port that another asks for.
+    """Those that wait to be fixed, lest they be assigned a port that another asks for.
 
     None once that wait is over.
     """
@@ -66,7 +66,7 @@ class ObjectWrite:
     needs_more: bool = False
     """The caller has further writes of its own."""
     given_up: list[str] = field(default_factory=list)
-    """The paths that were mended, of which a warning tells already."""
+    """The paths that were fixed, of which a warning tells already."""
 
     @property
     def wants_status(self) -> bool:
@@ -116,7 +116,7 @@ class ObjectWrite:
         """Add what a check found to the outcome."""
         key = self.prepared.key
         self.outcome.missed += shown_changes(key, checked.missed)
-        if altered := [each for each in checked.altered if each[0] not in self.given_up]:
+        if altered := [item for item in checked.altered if item[0] not in self.given_up]:
             self.outcome.warnings.append(describe_altered(key, altered))
 
     def after_create(self, live: Manifest) -> Manifest:
@@ -141,8 +141,8 @@ class ObjectWrite:
         if self.owners:
             live, warnings = link(self.writer, self.type, live, list(self.owners.values()))
             self.outcome.warnings += warnings
-            linked = {each["uid"] for each in live["metadata"].get("ownerReferences") or ()}
-            lost = [each for each in self.owners.values() if each["uid"] not in linked]
+            linked = {item["uid"] for item in live["metadata"].get("ownerReferences") or ()}
+            lost = [item for item in self.owners.values() if item["uid"] not in linked]
             if lost and self.writer.takes_effect:
                 self.note(Checked([("metadata.ownerReferences", None, lost)], []))
         if marked and not keeps_mark:
@@ -214,7 +214,7 @@ class ObjectWrite:
                 waiting.append(prepared.key)
                 raise error
             refused = clone(prepared.body)
-            if not (warning := self.mend(prepared.body, error)):
+            if not (warning := self.fix(prepared.body, error)):
                 raise error
             self.given_up += [path for path, _, _ in differences(refused, prepared.body)]
             self.outcome.warnings.append(warning)
@@ -227,7 +227,7 @@ class ObjectWrite:
         has_values = not check_patch(self.prepared.key, sent, respelled(live, sent)).missed
         return has_values and (not managers or self.one_step_manager in managers)
 
-    def mend(self, body: Manifest, error: ApiError) -> str | None:
+    def fix(self, body: Manifest, error: ApiError) -> str | None:
         """Change a body that was refused, if there is a way, and return a warning that says how."""
         if warning := unblock_owners(body["metadata"].get("ownerReferences") or [], error):
             return warning

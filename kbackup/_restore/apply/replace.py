@@ -20,8 +20,9 @@ from kbackup._restore.apply.owners import DeletedError, KnownUids
 from kbackup._restore.apply.statefulset import StatefulPods
 from kbackup._restore.apply.writer import WriteRequest
 from kbackup._restore.lockout import Caller
+from kbackup._restore.outcomes import Outcome
 from kbackup._restore.survey import tied_type
-from kbackup._restore.types import Decision, Outcome, RestorePlan
+from kbackup._restore.types import Decision, RestorePlan
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
@@ -40,7 +41,7 @@ def is_held_by_the_old_one(error: ApiError) -> bool:
 
 
 def trial_create(write: ObjectWrite, name: str) -> Manifest | None:
-    """Ask the server about a create, mended as a real one would be. None if the name is taken."""
+    """Ask the server about a create, fixed as a real one would be. None if the name is taken."""
     body = clone(write.body_to_create())
     body["metadata"]["name"] = name
     while True:
@@ -51,7 +52,7 @@ def trial_create(write: ObjectWrite, name: str) -> Manifest | None:
             # The name is checked last, so everything else has passed.
             if error.status == 409:
                 return None
-            if not write.mend(body, error):
+            if not write.fix(body, error):
                 raise
 
 

@@ -19,18 +19,17 @@ from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._model.results import Action
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.dependents import Dependents
-from kbackup._restore.apply.hooks import LACKS_HOOK, run_restore_hook
+from kbackup._restore.apply.hooks import run_restore_hook
 from kbackup._restore.apply.object_write import Learned
 from kbackup._restore.apply.owners import KnownUids
 from kbackup._restore.apply.replace import Replacer
 from kbackup._restore.apply.step import Shared, Step
-from kbackup._restore.apply.volumes import LACKS_DATA, Filler
+from kbackup._restore.apply.volumes import Filler
 from kbackup._restore.apply.writer import Writer
+from kbackup._restore.outcomes import Failure, Lacks, Outcome
 from kbackup._restore.types import (
     Candidate,
     Decision,
-    Failure,
-    Outcome,
     PatchedForOther,
     RestorePlan,
     as_action,
@@ -87,12 +86,12 @@ class Runner:
             before_admission = True
             for wave in self._plan.waves:
                 if wave.phase >= Phase.ASSIGNED_PORTS:
-                    self._mend_refused_services()
+                    self._fix_refused_services()
                 if wave.phase >= Phase.ADMISSION and before_admission:
                     self._retry()  # From here on, a dead webhook may refuse every write.
                     before_admission = False
                 self._write_all(wave.decisions)
-            self._mend_refused_services()
+            self._fix_refused_services()
             self._retry()
             self._filler.finish(self._outcomes)
             run_each(self._run_hook, self._hooked, self._writer.client.concurrency)
@@ -149,7 +148,7 @@ class Runner:
             waited = {each.key: each for key in arrived for each in self._awaiting.pop(key, ())}
             decisions = [d for d in waited.values() if self._can_be_linked(d)]
 
-    def _mend_refused_services(self) -> None:
+    def _fix_refused_services(self) -> None:
         """Let them give up what is taken, now that the others have what they ask for."""
         learned = self._shared.learned
         refused, learned.refused_services = learned.refused_services or [], None
@@ -200,8 +199,8 @@ class Runner:
         key, decision = candidate.key, self._plan.by_key[candidate.key]
         first_try, started = key not in self._outcomes, time.monotonic()
         if first_try:
-            lacks = LACKS_DATA if key in self._filler.fillings else ""
-            lacks = LACKS_HOOK if key in self._hooked else lacks
+            lacks = Lacks.DATA if key in self._filler.fillings else None
+            lacks = Lacks.HOOK if key in self._hooked else lacks
             self._outcomes[key] = Outcome(decision.action, decision.reason, lacks=lacks)
         outcome = self._outcomes[key]
         missing_owners = self._uids.missing_owners(decision)
@@ -231,7 +230,7 @@ class Runner:
             return Failure(str(error), "none")
         except RejectedError as error:
             action, reason = error.rejection
-            if action == "fail" or outcome.lacks == LACKS_DATA:
+            if action == "fail" or outcome.lacks is Lacks.DATA:
                 return Failure(reason, "none")
             outcome.action, outcome.reason, outcome.state = action, reason, "done"
         except ApiError as error:
@@ -249,7 +248,7 @@ class Runner:
         return None
 
     def _write(self, decision: Decision, body: bytes, outcome: Outcome) -> None:
-        key, lacks_data = decision.key, outcome.lacks == LACKS_DATA
+        key, lacks_data = decision.key, outcome.lacks is Lacks.DATA
         if lacks_data:
             self._filler.before_write(key, partial(self._tell, key))
         if not (lacks_data and outcome.state == "done"):
@@ -272,7 +271,7 @@ class Runner:
                 self._failures[key] = Failure(problem, "none")
                 return
             outcome.warnings += filter(None, [problem])
-        outcome.lacks = ""
+        outcome.lacks = None
         if outcome.written:  # It has kept its mark so far, so that a rerun would run the hook.
             outcome.state = "awaiting_owner"
             self._write_all([self._plan.by_key[key]])

@@ -11,17 +11,16 @@ from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
-from kbackup._restore.apply.hooks import LACKS_HOOK
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
 from kbackup._restore.apply.replace import Replacer, trial_create
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
+from kbackup._restore.outcomes import Lacks, Outcome
 from kbackup._restore.types import (
     CHANGED_SINCE_PLAN,
     Decision,
     Delete,
     Fill,
-    Outcome,
     Patch,
     Resume,
     ResumeAndUpdate,
@@ -114,7 +113,7 @@ class Step:
                 live = self._after_write(write, live, outcome.action == "replace")
             outcome.state = "awaiting_owner"
         if not write.awaits_owners:
-            write.finish(live, keeps_mark=outcome.lacks == LACKS_HOOK)
+            write.finish(live, keeps_mark=outcome.lacks is Lacks.HOOK)
             outcome.state = "done"
 
     @property
@@ -230,13 +229,13 @@ class Step:
     def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Write:
         """Patch the differences away, and see that they went."""
         write.patch_others_first()
-        written, mended = self._patch_mending(write, updated(live, comparison), live)
-        self._outcome.warnings += mended
+        written, fixed = self._patch_fixing(write, updated(live, comparison), live)
+        self._outcome.warnings += fixed
         if not written.is_real:
             return write, written.manifest
         live = written.manifest
-        # The rules accept what they mended only when they see it in the live object.
-        remaining = self._compare(self._for_update(live) if mended else write, live)
+        # The rules accept what they fixed only when they see it in the live object.
+        remaining = self._compare(self._for_update(live) if fixed else write, live)
         checked = check_update(write.prepared.key, comparison, remaining)
         checked, stuck = self._ask_why(checked, live)
         if stuck and self._engine.inputs.options.existing == "replace":
@@ -282,17 +281,17 @@ class Step:
                 self._outcome.action = "replace"
                 self._outcome.reason = f"{problem}, so it is deleted and re-created"
 
-    def _patch_mending(
+    def _patch_fixing(
         self, write: ObjectWrite, wanted: Manifest, live: Manifest
     ) -> tuple[Written, list[str]]:
-        """Patch the object. Also returns a warning for each refusal that a rule mended."""
+        """Patch the object. Also returns a warning for each refusal that a rule fixed."""
         warnings: list[str] = []
         while True:
             try:
                 return self._patch(write, wanted, live), warnings
             except ApiError as error:
                 wanted = clone(wanted)  # It shares parts with the live object.
-                if error.is_immutable_field or not (warning := write.mend(wanted, error)):
+                if error.is_immutable_field or not (warning := write.fix(wanted, error)):
                     raise
                 warnings.append(warning)
 
@@ -370,7 +369,7 @@ class Step:
             owners,
             self._outcome,
             awaits_owners,
-            needs_more=self._outcome.lacks == LACKS_HOOK,
+            needs_more=self._outcome.lacks is Lacks.HOOK,
         )
 
     def _references(self, saved: list[Manifest]) -> dict[str, Manifest]:

@@ -10,13 +10,12 @@ from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.types.constants import CLAIMS
 from kbackup._model.volumes import UNFILLED
 from kbackup._restore.apply.writer import Writer
-from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision, Outcome
+from kbackup._restore.outcomes import Outcome
+from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
 from kbackup._restore.volume_types import Filling, VolumePlan
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
 from kbackup._volumes.objects import VolumeError, last_warning
-
-LACKS_DATA = "its data has not arrived"
 
 
 class Filler:
@@ -58,7 +57,7 @@ class Filler:
             self._await_bound(key, self._inputs.options._long_timeout)
         else:  # Its volume is made once its Pod has a node, and that Pod waits for the data.
             self._binding.append(key)
-        outcome.written, outcome.lacks = True, ""
+        outcome.written, outcome.lacks = True, None
 
     def finish(self, outcomes: Mapping[Key, Outcome]) -> None:
         """Clear away the VolumeSnapshots of the claims that waited for a Pod."""

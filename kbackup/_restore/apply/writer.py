@@ -10,7 +10,7 @@ from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.metadata import DEFAULT_MANAGER
-from kbackup._restore.types import Mutation, Safeguard
+from kbackup._restore.outcomes import Mutation, Safeguard
 from kbackup._rules.context import RejectedError
 from kbackup._rules.fingerprint import Fingerprinter
 

@@ -1,6 +1,6 @@
 """Finding what the selection holds now and the backup lacks, and whether --prune may delete it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.listing import Read, list_where_allowed
 from kbackup._cluster.lists import FEW, MOST_PARALLEL_LISTS
 from kbackup._kube.catalog import is_glob
-from kbackup._kube.controllers import INERT
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
 from kbackup._model.objects import saved_release_claims
@@ -20,7 +19,7 @@ from kbackup._model.results import Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
 from kbackup._restore.plan.select import Request
 from kbackup._restore.survey import HOLD_DATA, HOLD_OBJECTS
-from kbackup._restore.types import Decision, Delete, live_candidate
+from kbackup._restore.types import Delete, live_candidate
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 
@@ -125,7 +124,7 @@ class AddedFinder:
         )
 
     def must_stay(self, key: Key) -> bool:
-        """Whether a live object was saved or left out, so that no deletion may take it along."""
+        """Whether a live object was saved or left out, so that no deletion may cascade to it."""
         type = self._inputs.live.catalog.by_kind(key.group, key.kind)
         sources = self._as_saved(Entry(type, key.namespace, key.name, {})) if type else []
         if any(self._objects.find(each.key) for each in sources):
@@ -218,34 +217,6 @@ class AddedFinder:
         if is_guarded and entry.type.id not in self._request.named_kinds:
             return f"--prune deletes it only with --kind {entry.type.id}"
         return "" if self._inputs.options.prune else "--prune deletes it"
-
-
-def with_leftovers(
-    deletions: list[Delete],
-    decisions: Mapping[Key, Decision],
-    leftovers: Mapping[Key, str],
-    engine: RuleEngine,
-) -> list[Delete]:
-    """Add a deletion for each leftover that is still the same object, and still has no owner."""
-    if not leftovers:
-        return deletions
-    lookup, planned = engine.inputs.live, {d.key for d in (*deletions, *decisions.values())}
-    more = []
-    for key in sorted(leftovers.keys() - planned):
-        type, live = lookup.catalog.by_kind(key.group, key.kind), lookup.get(key)
-        if not (type and live and live["metadata"].get("uid") == leftovers[key]):
-            continue
-        is_free = not any(map(live["metadata"].get, ("ownerReferences", "deletionTimestamp")))
-        if is_free and type.id not in INERT:
-            more.append(
-                Delete(
-                    candidate=live_candidate(type, key),
-                    reason="an earlier run deleted its owner, and was stopped",
-                    live_uid=leftovers[key],
-                    fingerprint=Fingerprinter()(key, live),
-                )
-            )
-    return [*deletions, *more]
 
 
 def added_warnings(remaining: list[Problem], unread: Iterable[Gap]) -> list[str]:

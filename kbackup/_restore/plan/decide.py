@@ -159,7 +159,7 @@ def _decide_unfinished(
     changes = field_changes(candidate.key, comparison.before, comparison.after)
     differs = f"it differs in {some_of([change.path for change in changes], 3)}"
     if not inputs.options.updates_existing:
-        return replace(decision, warnings=(*decision.warnings, f"{differs}, which stays so"))
+        return decision.warned(f"{differs}, which stays so")
     facts: dict[str, Any] = asdict(decision) | {"reason": _joined(decision.reason, differs)}
     return ResumeAndUpdate(
         **facts, fingerprint=Fingerprinter()(candidate.key, live), fields=changes
@@ -185,18 +185,21 @@ def _decide_different(
     if prepared.effects.remapped and candidate.key == prepared.source:
         reason = f"it differs in {where}, and serves the original, so it is left alone"
         return Skip(
-            candidate=candidate, reason=reason, warnings=("it is not extended to the copy",)
+            candidate=candidate,
+            reason=reason,
+            warnings=("it is not extended to the copy",),
+            differs=True,
         )
     if not candidate.asked_for:
         reason = f"it differs in {where}, and others may share it, so it is left alone"
-        return Skip(candidate=candidate, reason=reason)
+        return Skip(candidate=candidate, reason=reason, differs=True)
     fills_in = prepared.effects.fills_in and comparison.before_is_blank
     if fills_in:
         why = "the blank one that the cluster made is filled in"
     elif inputs.options.updates_existing:
         why = f"it differs in {where}"
     else:
-        return Skip(candidate=candidate, reason=f"it exists, and differs in {where}")
+        return Skip(candidate=candidate, reason=f"it exists, and differs in {where}", differs=True)
     return Update(
         candidate=candidate,
         reason=_joined(why, _origin(candidate)),

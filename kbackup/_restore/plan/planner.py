@@ -1,37 +1,38 @@
-"""Making a plan: select, read the target and decide until nothing is new, and then order."""
+"""Making a plan: select, read the target and decide until nothing is new; run the steps; order."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from kbackup._base.errors import DamagedError, UsageError
+from kbackup._base.errors import DamagedError
 from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._kube.identity import Entry, Key, split_api_version
 from kbackup._kube.manifests import decode
 from kbackup._model.filters import Filters
-from kbackup._model.objects import ObjectSet, checked_manifest
+from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Gap, Problem
-from kbackup._restore.lockout import Caller
-from kbackup._restore.plan.added import Added, AddedFinder, added_warnings, with_leftovers
+from kbackup._restore.plan.added import Added, AddedFinder, added_warnings
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.select import Candidates, Request
-from kbackup._restore.plan.steps.access import held_for_access
+from kbackup._restore.plan.steps.access import keep_own_access
 from kbackup._restore.plan.steps.deletions import check_deletions
 from kbackup._restore.plan.steps.hooks import plan_hooks
-from kbackup._restore.plan.steps.in_use import Users, after_their_users
-from kbackup._restore.plan.steps.quotas import warned_of_quotas
-from kbackup._restore.plan.steps.releases import split_warnings
-from kbackup._restore.plan.steps.volumes import VolumePlanner
-from kbackup._restore.plan.steps.whole_releases import with_whole_releases
+from kbackup._restore.plan.steps.in_use import spare_what_is_used
+from kbackup._restore.plan.steps.options import warn_of_options
+from kbackup._restore.plan.steps.protocol import PlanChanges, PlanInputs, PlanStep
+from kbackup._restore.plan.steps.pruning import add_deletions
+from kbackup._restore.plan.steps.quotas import warn_of_quotas
+from kbackup._restore.plan.steps.releases import warn_of_split_releases
+from kbackup._restore.plan.steps.volumes import plan_volumes
+from kbackup._restore.plan.steps.whole_releases import keep_releases_whole
 from kbackup._restore.types import (
     Candidate,
     Create,
@@ -39,18 +40,16 @@ from kbackup._restore.types import (
     Delete,
     Fail,
     RestorePlan,
-    Update,
     with_bodies,
 )
-from kbackup._restore.volume_types import OpenFiles, VolumePlan
+from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.builtin.hosts import check_hosts
-from kbackup._rules.builtin.paused import paused_warnings
 from kbackup._rules.context import RuleInputs
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
-from kbackup._rules.transforms.modifiers import Modifiers, bind_transform
+from kbackup._rules.transforms.modifiers import bind_transform
 from kbackup._rules.volume_data import VolumeRules
 from kbackup.rules import Rule
 
@@ -71,30 +70,38 @@ class Planned:
     volumes: VolumePlan
     hooked: frozenset[Key]
     """The workloads whose Pods have a restore hook."""
+    steps: Sequence[PlanStep]
 
 
-Amend = Callable[[dict[Key, Decision], RuleEngine], tuple[dict[Key, Decision], list[Delete]]]
-"""Changes the decisions before they are ordered, and adds deletions."""
+DELETING_STEPS: tuple[PlanStep, ...] = (
+    add_deletions,
+    keep_own_access,
+    spare_what_is_used,
+    keep_releases_whole,
+    check_deletions,
+)
+"""The last steps of a restore and of an undo."""
+RESTORE_STEPS: tuple[PlanStep, ...] = (
+    warn_of_quotas,
+    plan_volumes,
+    plan_hooks,
+    warn_of_split_releases,
+    warn_of_options,
+    *DELETING_STEPS,
+)
 
 
 def make_plan(
-    objects: ObjectSet,
+    request: Request,
     client: Client,
-    filters: Filters,
     options: RestoreOptions,
     meter: Meter,
-    only: Collection[Key] | None = None,
+    steps: Sequence[PlanStep] = RESTORE_STEPS,
     extra_rules: Iterable[Rule] = (),
-    taken_here: datetime | None = None,
-    amend: Amend | None = None,
-    open_files: OpenFiles | None = None,
-    leftovers: Mapping[Key, str] | None = None,
+    mark_prefix: str = "",
 ) -> Planned:
-    """Plan the restore of the selected objects. It writes nothing."""
-    selections = (objects.selection(filters, options.salvage),)
-    request = Request(objects, selections, only, None, taken_here, open_files, leftovers or {})
-    if options.prune and amend is None:
-        _check_prune(request)
+    """Plan the restore of the requested objects. It writes nothing."""
+    objects = request.objects
     renames = Renames(options.namespace_map, options.rename, objects.catalog)
     renames.check_namespaces(objects.namespaces)
     saved = SavedLookup(objects, options.salvage)
@@ -107,41 +114,63 @@ def make_plan(
     )
     status_kinds = frozenset(type.qualified_kind for type in with_status)
     live = LiveLookup(client, discover(client.transport))
-    inputs = RuleInputs(saved, live, options, renames, request, status_kinds)
-    planned = _Planner(request, client, RuleEngine(inputs, registry, transforms), meter, {}).run(
-        amend
+    inputs = RuleInputs(
+        saved, live, options, renames, request, status_kinds, mark_prefix=mark_prefix
     )
+    engine = RuleEngine(inputs, registry, transforms)
+    planned = _Planner(request, client, engine, meter, {}).run(steps)
     renames.check_names(planned.decided)
     return planned
 
 
-def narrow(planned: Planned, filters: Filters) -> Planned:
+def narrow_plan(planned: Planned, filters: Filters) -> Planned:
     """Plan again for those of a plan's objects that the filters select, with the same decisions."""
     objects, options = planned.request.objects, planned.engine.inputs.options
-    selections = (*planned.request.selections, objects.selection(filters, options.salvage))
-    request = dataclasses.replace(planned.request, selections=selections, within=planned.decided)
+    request = dataclasses.replace(
+        planned.request,
+        selections=(*planned.request.selections, objects.selection(filters, options.salvage)),
+        within=planned.decided,
+        may_delete={d.key for d in planned.plan.writes if isinstance(d, Delete)},
+    )
     to_redo = planned.engine.inputs.asked_about_selection
     earlier = {key: decision for key, decision in planned.decided.items() if key not in to_redo}
     engine = planned.engine.with_inputs(selected=request)
-    return _Planner(request, planned.client, engine, Meter(None, "plan"), earlier).run(
-        only_deleting={d.key for d in planned.plan.writes if isinstance(d, Delete)}
-    )
+    planner = _Planner(request, planned.client, engine, Meter(None, "plan"), earlier)
+    return planner.run(planned.steps)
 
 
-def _check_prune(request: Request) -> None:
-    if not request.objects.exhaustive:
-        raise UsageError(
-            f"--prune needs a backup of a cluster. {request.objects.name!r} is an imported or a "
-            "safety backup, so that it lacks an object says nothing about that object."
-        )
-    if request.objects.imported:
-        raise UsageError(
-            f"--prune needs a backup of a cluster. {request.objects.name!r} is imported from an "
-            "etcd snapshot, which lacks whatever the cluster kept elsewhere. Restore without "
-            "--prune; `kbackup diff` shows what was added since."
-        )
-    if request.only is not None:
-        raise UsageError("--prune cannot be combined with --deleted-since, or with a diff's plan.")
+@dataclass
+class _Draft:
+    """A plan that is not ordered yet, with the changes of the steps so far."""
+
+    decisions: dict[Key, Decision]
+    warnings: list[str] = field(default_factory=list)
+    volumes: VolumePlan = field(default_factory=VolumePlan)
+    hooked: set[Key] = field(default_factory=set)
+    going: set[str] = field(default_factory=set)
+    _is_shared: bool = True
+    """Most plans change no decision, and so need no copy of them."""
+
+    def add(self, changes: PlanChanges) -> None:
+        changed, dropped = list(changes.decisions), list(changes.dropped)
+        if self._is_shared and (changed or dropped):
+            self.decisions, self._is_shared = dict(self.decisions), False
+        for key in dropped:
+            del self.decisions[key]
+        for decision in changed:
+            self.decisions[self._place_of(decision)] = decision
+        self.warnings += changes.warnings
+        self.volumes = changes.volumes or self.volumes
+        self.hooked.update(changes.hooked)
+        self.going.update(changes.going)
+
+    def _place_of(self, decision: Decision) -> Key:
+        source = decision.candidate.entry.key
+        other = self.decisions.get(source)
+        # Where two namespaces are swapped, a live object can have the key of another saved one.
+        if other and other.key != decision.key:
+            return source._replace(group=f"live/{source.group}")
+        return source
 
 
 class _Planner:
@@ -161,7 +190,7 @@ class _Planner:
         self._live = engine.inputs.live
         self._candidates = Candidates(request, engine.inputs)
         self._decided: dict[Key, Decision] = {}
-        self._collisions: dict[Key, Decision] = {}
+        self._collisions: list[Decision] = []
         self._taken: dict[Key, Decision] = {}
         """By key in the target."""
         self._absent_namespaces: set[str] = set()
@@ -171,11 +200,26 @@ class _Planner:
         knows_all = request.objects.exhaustive
         self._finder = AddedFinder(request, client, engine) if looks and knows_all else None
 
-    def run(
-        self, amend: Amend | None = None, only_deleting: Collection[Key] | None = None
-    ) -> Planned:
-        """Plan. A narrowed plan deletes nothing that the wider one did not show."""
-        request, entries = self._request, self._request.entries()
+    def run(self, steps: Sequence[PlanStep]) -> Planned:
+        entries = self._request.entries()
+        added = self._decide_all(entries)
+        inputs = PlanInputs(
+            self._request,
+            self._client,
+            self._engine,
+            self._absent_namespaces,
+            added.deletions,
+            self._finder.must_stay if self._finder else None,
+            selects_nothing=not entries,
+        )
+        draft = _Draft(self._decided)
+        draft.add(PlanChanges(self._collisions))
+        for step in steps:
+            draft.add(step(draft.decisions, inputs))
+        return self._finish(draft, added, steps)
+
+    def _decide_all(self, entries: list[Entry]) -> Added:
+        """Decide on the entries and on what they need, and return what the backup lacks."""
         self._meter.total = 0
         for namespace in self._decide_batch(self._candidates.namespaces_of(entries)):
             # What is in a namespace that is being deleted is as good as gone.
@@ -184,106 +228,43 @@ class _Planner:
         batch = self._candidates.with_definitions(entries)
         while batch:
             batch = self._candidates.needed_by(self._decide_batch(batch), self._taken)
-        added = (
-            self._finder.finish(self._taken, self._absent_namespaces)
-            if self._finder
-            else Added([], [], [])
-        )
+        added = Added([], [], [])
+        if self._finder:
+            added = self._finder.finish(self._taken, self._absent_namespaces)
         del self._candidates, self._taken  # Ordering is when memory peaks.
-        decisions = self._decided | self._collisions if self._collisions else self._decided
-        if warned := warned_of_quotas(
-            decisions, request.objects, self._client, self._engine, self._absent_namespaces
-        ):
-            decisions = decisions | warned
-        volumes, hooked = VolumePlan(), frozenset[Key]()
-        if amend is None or request.open_files:
-            decisions, volumes, hooked = self._with_data_and_hooks(decisions)
-        warnings = split_warnings(request.objects, decisions, self._client, self._engine.inputs)
-        warnings += volumes.files.warnings if volumes.files else ()
-        if self._engine.inputs.options.paused:
-            warnings += paused_warnings([d.key for d in decisions.values() if d.writes])
-        for transform in self._engine.transforms:
-            if amend is None and isinstance(transform, Modifiers):
-                warnings += transform.warnings()
-        if not entries and (request.only is None or request.within is not None):
-            warnings = [request.selections[-1].why_empty()]
-        gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
-        deletions = added.deletions
-        if amend:
-            decisions, deletions = amend(dict(decisions), self._engine)
-        deletions = with_leftovers(deletions, decisions, request.leftovers, self._engine)
-        deletions = [d for d in deletions if only_deleting is None or d.key in only_deleting]
-        plan = self._order(decisions, deletions, warnings)
-        filled = {k: each for k, each in volumes.fillings.items() if _writes(plan.by_key.get(k))}
-        volumes = dataclasses.replace(volumes, fillings=filled)
-        planned = (d for d in plan.writes if isinstance(d, Delete))
-        going = {each.key for d in planned for each in (d.live, *d.takes_along)}
+        return added
+
+    def _finish(self, draft: _Draft, added: Added, steps: Sequence[PlanStep]) -> Planned:
+        request, plan = self._request, self._order(draft.decisions, draft.going)
+        filled = {k: f for k, f in draft.volumes.fillings.items() if _writes(plan.by_key.get(k))}
+        deletions = (each for each in plan.writes if isinstance(each, Delete))
+        going = {each.key for d in deletions for each in (d.live, *d.cascades_to)}
         remaining = [each for each in added.remaining if each.key not in going]
-        if self._engine.inputs.options.prune:
-            gaps += added.gaps
-            warnings += added_warnings(remaining, ())
-        else:
-            warnings += added_warnings(remaining, added.gaps)
+        gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
+        # Only --prune promises to deal with what was added, so only for it is that a gap.
+        prunes = self._engine.inputs.options.prune
         return Planned(
             plan,
-            tuple(gaps),
-            tuple(warnings),
+            (*gaps, *(added.gaps if prunes else ())),
+            (*draft.warnings, *added_warnings(remaining, () if prunes else added.gaps)),
             request,
             self._client,
             self._engine,
             self._decided,
             tuple(remaining),
-            volumes,
-            hooked,
+            dataclasses.replace(draft.volumes, fillings=filled),
+            frozenset(draft.hooked),
+            steps,
         )
 
-    def _with_data_and_hooks(
-        self, decisions: dict[Key, Decision]
-    ) -> tuple[dict[Key, Decision], VolumePlan, frozenset[Key]]:
-        objects = self._request.objects
-        planner = VolumePlanner(self._request, self._engine, self._absent_namespaces)
-        changed, volumes = planner.plan(decisions)
-        decisions = decisions | changed if changed else decisions
-        changed, hooked = plan_hooks(decisions, objects, self._engine)
-        return decisions | changed if changed else decisions, volumes, hooked
-
-    def _order(
-        self, decisions: dict[Key, Decision], deletions: list[Delete], warnings: list[str]
-    ) -> RestorePlan:
-        """Read what ordering must know of the target, and order. It may add warnings."""
-        workers, deleted = self._client.concurrency, set[str]()
-        changed = (d for d in (*decisions.values(), *deletions) if isinstance(d, Update | Delete))
-        caller = Caller(self._client, self._engine, [d.key for d in changed])
-        if held := held_for_access(decisions, self._engine, caller):
-            decisions = decisions | held
-        users = Users([*decisions.values(), *deletions], self._engine, not self._finder)
-        if self._engine.inputs.options.prune:
-            decisions, deletions = self._sparing_what_is_used(decisions, deletions, users)
-        if deletions:
-            by_key = {decision.key: decision for decision in decisions.values()}
-            is_wanted = self._finder.must_stay if self._finder else by_key.__contains__
-            checked, deleted, more = check_deletions(
-                deletions, by_key, is_wanted, self._client, self._engine, caller, users
-            )
-            warnings += more
-            decisions = decisions | {decision.key: decision for decision in checked}
+    def _order(self, decisions: dict[Key, Decision], deleted: set[str]) -> RestorePlan:
+        """Read what ordering must know of the target, and order."""
+        workers = self._client.concurrency
         going = owners_going(decisions.values(), self._live, workers) | deleted
         outside = list(owners_outside(decisions, going))
         found = map_each(self._find_owner, outside, workers)
         found = [(key, "" if uid in deleted else uid) for key, uid in found]
         return order(decisions, dict(zip(outside, found, strict=True)), going)
-
-    def _sparing_what_is_used(
-        self, decisions: dict[Key, Decision], deletions: list[Delete], users: Users
-    ) -> tuple[dict[Key, Decision], list[Delete]]:
-        """Hold back the deletions that would break a workload or a Helm release that stays."""
-        judged = list(after_their_users(deletions, users))
-        saved = self._request.objects if self._finder else None
-        changed = list(with_whole_releases([*decisions.values(), *judged], saved, self._engine))
-        by_source = {each.candidate.entry.key: each for each in changed if each.candidate.saved}
-        by_key = {each.key: each for each in (*judged, *changed) if not each.candidate.saved}
-        held = {key: each for key, each in by_key.items() if not isinstance(each, Delete)}
-        return decisions | by_source | held, [d for d in by_key.values() if isinstance(d, Delete)]
 
     def _decide_batch(self, candidates: list[Candidate]) -> list[Decision]:
         """Decide on each, and return the decisions of those that get their name in the target."""
@@ -308,7 +289,7 @@ class _Planner:
             if first is decision:
                 winners.append(decision)
             else:
-                self._collisions[source] = decide_collision(decision, first, self._engine)
+                self._collisions.append(decide_collision(decision, first, self._engine))
         return winners
 
     def _decide_pairs(self, pairs: Pairs, found: dict[int, Decision]) -> None:

@@ -34,6 +34,8 @@ class Request:
     """Needed if the objects have volumes' files."""
     leftovers: Mapping[Key, str] = field(default_factory=dict)
     """The UIDs of the dependents that an earlier run was to delete after their owners."""
+    may_delete: Collection[Key] | None = None
+    """The deletions of the plan that is being narrowed."""
 
     @cached_property
     def known_as_added(self) -> set[Key]:

@@ -9,7 +9,7 @@ from kbackup._kube.types.versions import is_promoted
 from kbackup._rules.context import RuleInputs
 
 
-class Choice(NamedTuple):
+class VersionChoice(NamedTuple):
     """The type to write."""
 
     type: ResourceType
@@ -17,24 +17,26 @@ class Choice(NamedTuple):
     """Why it cannot be written, unless the restore itself brings its definition."""
 
 
-def choose_version(saved: ResourceType, inputs: RuleInputs) -> Choice:
+def choose_version(saved: ResourceType, inputs: RuleInputs) -> VersionChoice:
     served = inputs.live.catalog.by_kind(saved.group, saved.kind)
     if served is None:
         down = inputs.live.catalog.unavailable.get(saved.group)
         cause = down or why_unserved(saved.group, saved.kind)
-        return Choice(
+        return VersionChoice(
             saved, f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}"
         )
     if served.namespaced != saved.namespaced:
         scope = "namespaced" if served.namespaced else "cluster-scoped"
-        return Choice(saved, f"{saved.kind} is {scope} in the cluster, but not in the backup")
+        return VersionChoice(
+            saved, f"{saved.kind} is {scope} in the cluster, but not in the backup"
+        )
     if saved.version in served.versions:
-        return Choice(served.at(saved.version))
+        return VersionChoice(served.at(saved.version))
     for version in served.versions:
         if is_promoted(saved.id, saved.version, version) or _alike(saved, version, inputs):
-            return Choice(served.at(version))
+            return VersionChoice(served.at(version))
     advice = f"; {CONVERT}" if is_builtin_group(saved.group) else ""
-    return Choice(
+    return VersionChoice(
         served.at(saved.version),
         f"it was saved as {saved.api_version}, but the cluster serves {served.id} only in "
         f"{', '.join(served.versions)}, and no safe conversion is known{advice}",

@@ -13,15 +13,20 @@ from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
 from kbackup._kube.controllers import is_default_account
 from kbackup._kube.identity import Key, is_builtin_group
-from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
+from kbackup._kube.manifests import controller_of, decode, dig, encode, index_items
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.volumes import UNFILLED, MoverOptions, SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._restore.plan.live import read_live
-from kbackup._restore.plan.planner import Planned, make_plan
+from kbackup._restore.plan.planner import DELETING_STEPS, Planned, make_plan
+from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.deletions import is_retained
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
+from kbackup._restore.plan.steps.quotas import warn_of_quotas
+from kbackup._restore.plan.steps.releases import warn_of_split_releases
+from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.survey import HOLD_DATA, VOLUME
 from kbackup._restore.types import (
     Candidate,
@@ -32,7 +37,6 @@ from kbackup._restore.types import (
     Patch,
     Relations,
     Resume,
-    Skip,
     Unchanged,
     Unreadable,
     Update,
@@ -44,13 +48,14 @@ from kbackup._restore.volume_types import SavedFiles
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
-from kbackup.rules import Phase, RestoreContext, rule
+from kbackup.rules import Phase
 
 log = logging.getLogger("kbackup")
 
 _CHANGED = "someone has changed it since the restore, so it is left alone"
 _UNSURE = "the restore did not record writing it, and it is not as that would have left it"
 _IN_DOUBT = "it changed between the stopped restore and its rerun, so it is left alone"
+# An object that the restore left unfinished has the same saved UID, and must not be resumed.
 _UNDO_MARK = "undo-"
 
 
@@ -88,12 +93,6 @@ class Undoing:
     open_files: Callable[[RestoreOptions, Iterable[SavedVolume]], SavedFiles]
 
 
-@rule("*", stage="rewrite")
-def _mark_as_undo(manifest: Manifest, _: RestoreContext) -> None:
-    """An object that the restore left unfinished bears the same UID, and must not be resumed."""
-    manifest["metadata"]["uid"] = f"{_UNDO_MARK}{manifest['metadata'].get('uid')}"
-
-
 def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: Meter) -> Planned:
     """Plan to put back what a restore changed or deleted, and to delete what it created."""
     touched = touched_by(undoing.runs)
@@ -110,18 +109,21 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     update["restore_status"] = wanted if before.types else ()
     update |= {"existing": "replace", "prune": True, "overwrite_volumes": True, "hooks": False}
     options = options.model_copy(update=update)
-    planned = make_plan(
+    request = Request(
         before,
-        client,
-        filters,
-        options,
-        meter,
+        (before.selection(filters),),
         only,
-        [_mark_as_undo],
-        amend=_UndoPlanner(undoing, touched, client).amend,
-        open_files=partial(undoing.open_files, options) if before.volumes else None,
+        open_files=partial(undoing.open_files, options),
         leftovers=undoing.leftovers,
     )
+    steps = (
+        warn_of_quotas,
+        *([plan_volumes] if before.volumes else []),
+        warn_of_split_releases,
+        _UndoPlanner(undoing, touched, client).take_back,
+        *DELETING_STEPS,
+    )
+    planned = make_plan(request, client, options, meter, steps, mark_prefix=_UNDO_MARK)
     return _with_earlier_marks(planned, touched)
 
 
@@ -146,18 +148,15 @@ class _UndoPlanner:
         self._live: dict[Key, _Live | Unreadable | None] = {}
         self._planned_again = cache(self._plan_again)
 
-    def amend(
-        self, decisions: dict[Key, Decision], engine: RuleEngine
-    ) -> tuple[dict[Key, Decision], list[Delete]]:
+    def take_back(self, planned: Decisions, inputs: PlanInputs) -> PlanChanges:
         """Hold back the writes to what has changed since, and add the deletions."""
+        decisions, engine = dict[Key, Decision](), inputs.engine
         self._read_live(engine)
-        for key, decision in list(decisions.items()):
+        for key, decision in planned.items():
             if key in self.touched and decision.candidate.saved:
                 decisions[key] = self._checked(_warned_of_status(decision, engine))
             elif isinstance(decision, Create):  # Its Namespace or the like was deleted since.
-                decisions[key] = _failed(decision.candidate, "it was deleted since the restore")
-            else:
-                del decisions[key]
+                decisions[key] = decision.failed("it was deleted since the restore", "changed")
         created = [key for key in self.touched if key not in decisions and key in self._candidates]
         found = {key: each for key in created if (each := self._deletion(key, engine))}
         deletions = self._without_kept_history(
@@ -175,7 +174,8 @@ class _UndoPlanner:
                 patch = replace(patch, operations=earlier.operations + patch.operations)
             if not isinstance(earlier, Fail):
                 decisions[patch.key] = patch
-        return decisions, list(deletions.values())
+        changed = [*decisions.values(), *deletions.values()]
+        return PlanChanges(changed, dropped=planned.keys() - decisions.keys())
 
     def _maybe_half_replaced(self) -> list[Key]:
         keys = list(self._undoing.half_undone or ())
@@ -259,15 +259,9 @@ class _UndoPlanner:
             if options.existing in ("fail", "skip"):
                 options = options.model_copy(update={"existing": "update"})
             objects = run.restored()
-            return make_plan(
-                objects,
-                self._client,
-                Filters(),
-                options,
-                Meter(None, "plan"),
-                set(filter(objects.find, only)),
-                amend=lambda decisions, _: (decisions, []),
-            ).plan.by_key
+            selection = objects.selection(Filters(), options.salvage)
+            request = Request(objects, (selection,), set(filter(objects.find, only)))
+            return make_plan(request, self._client, options, Meter(None, "plan"), ()).plan.by_key
         except (Error, ValueError) as error:
             log.warning("What the restore wrote last cannot be recognised. %s", error)
             return {}
@@ -277,18 +271,18 @@ class _UndoPlanner:
         runs = [run for run in self._undoing.runs if decision.key in run.intents.overwritten]
         if runs and all(each.key != decision.key for run in runs for each in run.saved_files):
             reason = "the restore overwrote its files, and its safety backup lacks the earlier ones"
-            return _failed(decision.candidate, reason, decision.live_uid)
+            return decision.failed(reason, "changed")
         if decision.key not in self._undoing.refilled:
             for name in self._safety_backups_with_files(decision.key)[:-1]:
                 warning = f"what was written to it between the runs is kept only in {name}"
-                decision = replace(decision, warnings=(*decision.warnings, warning))
+                decision = decision.warned(warning)
         is_unsure = touch.result.left == "unknown" or self._undoing.half_undone is not None
         if is_unsure and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):
             if saved := self._safety_backups_with_files(decision.key):
                 objection += f". For its files, restore {saved[-1]} with --overwrite-volumes"
-            return _failed(decision.candidate, objection, decision.live_uid)
+            return decision.failed(objection, "changed")
         return decision
 
     def _safety_backups_with_files(self, claim: Key) -> list[str]:
@@ -306,37 +300,36 @@ class _UndoPlanner:
             return None
         if is_default_account(key):
             return None
+        deletion = Delete(
+            candidate=candidate,
+            reason="the restore created it",
+            live_uid=live.uid if isinstance(live, _Live) else None,
+            frees_adopted=True,
+        )
         if not touch.was_created:
-            return _failed(candidate, "the safety backup has no earlier version of it")
+            return deletion.failed("the safety backup has no earlier version of it", "changed")
         holds_data = key.qualified_kind in HOLD_DATA
         # Binding edits it.
         is_own = holds_data and isinstance(live, _Live) and live.uid == touch.result.uid
         if (objection := self._objection(key)) and not is_own:
-            return _failed(candidate, objection)
+            return deletion.failed(objection, "changed")
         assert isinstance(live, _Live)
         if (saved := self._safety_backups_with_files(key)) and not self._undoing.delete_claims:
             reason = (
                 "the restore created it, and then overwrote the files of its volume. To get "
                 f"those back, restore {saved[-1]} with --overwrite-volumes"
             )
-            return _failed(candidate, reason, live.uid)
+            return deletion.failed(reason, "changed")
         if holds_data and not (
             self._undoing.delete_claims
             or self._was_rebound(key, engine)
             or is_retained(key, engine)
         ):
             reason = "it may hold data by now; --delete-claims deletes it"
-            return Skip(
-                candidate=candidate, reason=reason, warnings=("it remains",), live_uid=live.uid
-            )
-        fingerprint = "" if live.history_of or holds_data else live.fingerprint
-        return Delete(
-            candidate=candidate,
-            reason="the restore created it",
-            live_uid=live.uid,
-            fingerprint=fingerprint,
-            frees_adopted=True,
-        )
+            return deletion.skipped(reason).warned("it remains")
+        if live.history_of or holds_data:
+            return deletion
+        return replace(deletion, fingerprint=live.fingerprint)
 
     def _was_rebound(self, claim: Key, engine: RuleEngine) -> bool:
         """Whether the restore freed a volume for it that still retains its data."""
@@ -369,9 +362,7 @@ class _UndoPlanner:
             return decision
         is_free = not new.get("uid") or self._live.get(claim) is None or claim in deletions
         if new.get("name") != claim.name or not is_free:
-            return _failed(
-                decision.candidate, "a claim that stays is bound to it", decision.live_uid
-            )
+            return decision.failed("a claim that stays is bound to it", "changed")
         return Patch(
             candidate=decision.candidate,
             reason="it is Released again, as before the restore",
@@ -395,14 +386,10 @@ def _warned_of_status(decision: Decision, engine: RuleEngine) -> Decision:
     warning = (
         f"its status is left to its operator, unless you pass --restore-status {decision.type.id}"
     )
-    return replace(decision, warnings=(*decision.warnings, warning))
+    return decision.warned(warning)
 
 
 def _changes_only_owners(decision: Decision) -> bool:
     if not isinstance(decision, Update) or decision.owners_only:
         return False
     return all(NOTE_PREFIX in field.path for field in decision.fields)
-
-
-def _failed(candidate: Candidate, reason: str, live_uid: str | None = None) -> Fail:
-    return Fail(candidate=candidate, reason=reason, live_uid=live_uid, cause="changed")

@@ -11,7 +11,7 @@ from kbackup._kube.external_claims import (
     CLAIMING_KINDS,
     TARGET_GROUP_BINDINGS,
     ExternalClaim,
-    claims_of,
+    external_claims_of,
 )
 from kbackup._kube.inline_volumes import inline_volumes
 from kbackup._kube.manifests import LAST_APPLIED, key_of, kind_of
@@ -51,17 +51,17 @@ def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None
     if not restore.is_copy or restore.side != "saved":
         return
     kind = restore.source.qualified_kind
-    claims = [claim for claim in claims_of(kind) if _values([manifest, live], [claim])]
+    claims = [claim for claim in external_claims_of(kind) if _values([manifest, live], [claim])]
     if not claims:
         return
     original = live_original(restore)
     holders = [original, *live_neighbours(manifest, [kind], restore)]
-    held = _values(holders, claims_of(kind)) | _addresses(holders)
+    held = _values(holders, external_claims_of(kind)) | _addresses(holders)
     saved = _values([restore.saved(kind, restore.source.name)], claims)
     is_beside = original is not None or has_live_controller(manifest, restore)
     if not is_beside:
         strangers: list[Manifest | None] = [*live_strangers(manifest, [kind], restore)]
-        exclusive = (claim for claim in claims_of(kind) if not claim.is_for_sharing)
+        exclusive = (claim for claim in external_claims_of(kind) if not claim.is_for_sharing)
         held |= _values(strangers, exclusive) | _addresses(strangers)
     unwanted = held | saved if is_beside else held
 

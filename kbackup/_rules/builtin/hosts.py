@@ -5,7 +5,7 @@ from itertools import chain
 
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.text import some_of
-from kbackup._kube.external_claims import CLAIMING_KINDS, claims_of
+from kbackup._kube.external_claims import CLAIMING_KINDS, external_claims_of
 from kbackup._kube.hosts import (
     OPENSHIFT_ROUTE,
     ROUTING,
@@ -119,7 +119,7 @@ def _gets_a_new_host(manifest: Manifest, restore: RestoreContext) -> bool:
 
 
 def _host_annotations(kind: str, manifest: Manifest | None) -> Iterator[tuple[Manifest, str]]:
-    for claim in claims_of(kind):
+    for claim in external_claims_of(kind):
         if claim.is_host and isinstance(dig(manifest, *claim.path), str):
             yield dig(manifest, *claim.path[:-1]), claim.path[-1]
 

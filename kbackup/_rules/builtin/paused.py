@@ -29,7 +29,7 @@ def skip_scaling_from_zero(autoscaler: Manifest, restore: RestoreContext) -> Non
 
 
 @rule(*_SCALED, *_SUSPENDED, stage="rewrite")
-def pause(workload: Manifest, restore: RestoreContext) -> None:
+def pause_workload(workload: Manifest, restore: RestoreContext) -> None:
     if not restore.options.paused:
         return
     if restore.source.kind == "StatefulSet":

@@ -96,6 +96,6 @@ def _unmerge(selector: Manifest, key: str, operator: str) -> list[str]:
 
 def _remove(holder: Manifest, field: str, item: Manifest) -> None:
     """Remove an item, and the list with its last one, since the server omits an empty list."""
-    holder[field] = [each for each in holder[field] if each is not item]
+    holder[field] = [one for one in holder[field] if one is not item]
     if not holder[field]:
         del holder[field]

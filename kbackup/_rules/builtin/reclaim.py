@@ -6,7 +6,7 @@ from kbackup._kube.snapshots import SNAPSHOT_CONTENT
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 
-class _Policy(NamedTuple):
+class _ReclaimPolicy(NamedTuple):
     """Where a kind has its policy, and where a restore records the saved one."""
 
     field: str
@@ -23,13 +23,13 @@ class _Policy(NamedTuple):
 
 
 _POLICIES = {
-    "PersistentVolume": _Policy(
+    "PersistentVolume": _ReclaimPolicy(
         "persistentVolumeReclaimPolicy",
         "kbackup.io/original-reclaim-policy",
         "reclaim policy",
         "disk",
     ),
-    SNAPSHOT_CONTENT: _Policy(
+    SNAPSHOT_CONTENT: _ReclaimPolicy(
         "deletionPolicy", "kbackup.io/original-deletion-policy", "deletion policy", "snapshot"
     ),
 }
@@ -71,7 +71,7 @@ def compare_policies(manifest: Manifest, restore: RestoreContext) -> None:
     drop(manifest, "metadata", "annotations", policy.annotation)
 
 
-def _is_restored_from(copy: Manifest, original: Manifest, policy: _Policy) -> bool:
+def _is_restored_from(copy: Manifest, original: Manifest, policy: _ReclaimPolicy) -> bool:
     """Whether the first is a later object, which a restore made Retain."""
     later, earlier = copy["metadata"], original["metadata"]
     if not policy.is_set_by_restore(copy) or later.get("uid") == earlier.get("uid"):
@@ -80,7 +80,7 @@ def _is_restored_from(copy: Manifest, original: Manifest, policy: _Policy) -> bo
 
 
 def _check_update(
-    saved: Manifest, live: Manifest, policy: _Policy, restore: RestoreContext
+    saved: Manifest, live: Manifest, policy: _ReclaimPolicy, restore: RestoreContext
 ) -> None:
     """Refuse to take a live Retain away, unless that only undoes an edit and destroys nothing."""
     if not restore.is_asked_for or not restore.updates_existing:

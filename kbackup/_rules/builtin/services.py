@@ -147,7 +147,7 @@ def _has_chosen_node_port(service: Manifest, port: Manifest | None) -> bool:
         return False
     number, protocol = _identity(port)
     declared = each(declared_spec(service), "ports")
-    if any(each.get("nodePort") and _identity(each) == (number, protocol) for each in declared):
+    if any(item.get("nodePort") and _identity(item) == (number, protocol) for item in declared):
         return True
     key = f'k:{{"port":{number},"protocol":"{protocol}"}}'
     return is_owned(service, "f:ports", key, "f:nodePort")
@@ -156,8 +156,8 @@ def _has_chosen_node_port(service: Manifest, port: Manifest | None) -> bool:
 def _same_port(port: Manifest, other: Manifest) -> Manifest | None:
     """The port of the other Service that has this one's number, or else its name."""
     ports = list(each(other, "spec", "ports"))
-    matches = [each for each in ports if _identity(each) == _identity(port)]
-    matches += [each for each in ports if each.get("name") == port.get("name")]
+    matches = [item for item in ports if _identity(item) == _identity(port)]
+    matches += [item for item in ports if item.get("name") == port.get("name")]
     return matches[0] if matches else None
 
 

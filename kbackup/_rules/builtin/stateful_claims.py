@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from kbackup._base.text import some_of
 from kbackup._kube.pods import claim_stems
-from kbackup._rules.originals import is_updated
+from kbackup._rules.originals import is_updated, is_written
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
 
 _CLAIM = "PersistentVolumeClaim"
@@ -25,9 +25,8 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
     live = restore.existing
     if not _deletes_claims(workload):
         return
-    if restore.comparing:
-        if not is_updated(restore):
-            return
+    if not is_written(restore):
+        return
     if live and live["metadata"]["name"] != workload["metadata"]["name"]:
         return  # A transform has renamed it, and it is decided on again under that name.
     wanted = _ordinals(workload)

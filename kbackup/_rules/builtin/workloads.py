@@ -76,7 +76,7 @@ def leave_scaling_to_controller(history: Manifest, restore: RestoreContext) -> N
     restore.note(f"its {controller['kind']} scales it")
     owner = restore.saved(kind_of(controller), controller["name"])
     revisions = [
-        dig(each, "metadata", "annotations", ROLLOUT_ANNOTATIONS[0]) for each in (history, owner)
+        dig(item, "metadata", "annotations", ROLLOUT_ANNOTATIONS[0]) for item in (history, owner)
     ]
     if all(revisions) and revisions[0] != revisions[1]:
         restore.warn(

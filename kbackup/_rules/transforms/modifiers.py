@@ -94,7 +94,7 @@ class _Operation(_Match):
         return patched
 
 
-class _Patch(Options):
+class _ModifierPatch(Options):
     data: Manifest = Field(alias="patchData")
 
     @field_validator("data", mode="before")
@@ -150,14 +150,14 @@ class _Conditions(Options):
         ) and all(match.holds(manifest | {"metadata": metadata}) for match in self.matches or ())
 
 
-class _Rule(Options):
+class _ModifierRule(Options):
     conditions: _Conditions
     patches: list[_Operation] | None = None
-    merges: list[_Patch] | None = Field(None, alias="mergePatches")
-    strategic: list[_Patch] | None = Field(None, alias="strategicPatches")
+    merges: list[_ModifierPatch] | None = Field(None, alias="mergePatches")
+    strategic: list[_ModifierPatch] | None = Field(None, alias="strategicPatches")
 
     @model_validator(mode="after")
-    def _one_kind_of_patch(self) -> "_Rule":
+    def _one_kind_of_patch(self) -> "_ModifierRule":
         if sum(map(bool, (self.patches, self.merges, self.strategic))) != 1:
             raise ValueError("give exactly one of patches, mergePatches and strategicPatches")
         return self
@@ -181,7 +181,7 @@ class _Rule(Options):
 
 class _File(Options):
     version: Literal["v1"]
-    rules: list[_Rule] = Field(alias="resourceModifierRules", min_length=1)
+    rules: list[_ModifierRule] = Field(alias="resourceModifierRules", min_length=1)
 
 
 def bind_transform(transform: object, saved: Lookup) -> BoundTransform:
@@ -242,7 +242,7 @@ def _is_config_map(document: Any) -> bool:
     return dig(document, "kind") == "ConfigMap" and dig(document, "apiVersion") in ("v1", None)
 
 
-def _read(path: Path) -> list[_Rule]:
+def _read(path: Path) -> list[_ModifierRule]:
     try:
         with path.open("rb") as file:
             content = read_limited(file, _MAX_FILE_BYTES)

@@ -29,7 +29,7 @@ _MAX_DEPTH = 16
 HEAD_BYTES = _PAGE_SIZES[-1] + _PAGE.size + _META.size
 
 
-class Item(NamedTuple):
+class BoltItem(NamedTuple):
     """A key, and where in the file its value lies."""
 
     key: bytes
@@ -75,7 +75,7 @@ class BoltFile:
     def __contains__(self, bucket: bytes) -> bool:
         return bucket in self._buckets
 
-    def items(self, bucket: bytes) -> Iterator[Item]:
+    def items(self, bucket: bytes) -> Iterator[BoltItem]:
         """A bucket's items, in the order of their keys."""
         if (entry := self._buckets.get(bucket)) is None:
             return
@@ -88,7 +88,7 @@ class BoltFile:
             previous = item.key
             yield item
 
-    def value(self, item: Item) -> bytes:
+    def value(self, item: BoltItem) -> bytes:
         if item.size > MAX_VALUE_BYTES:
             raise MalformedError(f"a value is over the limit of {MAX_VALUE_BYTES >> 20} MiB")
         return self._read(item.offset, item.size)
@@ -99,7 +99,7 @@ class BoltFile:
             raise MalformedError("it is cut short")
         return data
 
-    def _page(self, number: int, depth: int) -> Iterator[Item]:
+    def _page(self, number: int, depth: int) -> Iterator[BoltItem]:
         if not 2 <= number < len(self._visited) or depth > _MAX_DEPTH:
             raise MalformedError(f"its tree leads to page {number}, which cannot be part of it")
         start = number * self.page_size
@@ -112,7 +112,7 @@ class BoltFile:
         self._visited[number:after] = b"\1" * (after - number)
         return self._node(start, after * self.page_size, depth)
 
-    def _node(self, start: int, end: int, depth: int) -> Iterator[Item]:
+    def _node(self, start: int, end: int, depth: int) -> Iterator[BoltItem]:
         _, flags, count, _ = _PAGE.unpack(self._read(start, _PAGE.size))
         first = start + _PAGE.size
         free = first + count * _LEAF.size
@@ -130,7 +130,7 @@ class BoltFile:
             if at != free or key_size > _MAX_KEY_BYTES or at + key_size + size > end:
                 raise invalid
             free = at + key_size + size
-            yield Item(self._read(at, key_size), at + key_size, size, bool(kind & _IS_BUCKET))
+            yield BoltItem(self._read(at, key_size), at + key_size, size, bool(kind & _IS_BUCKET))
 
 
 def _meta(head: bytes, page: int) -> _Meta | None:

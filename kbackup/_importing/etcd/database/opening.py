@@ -13,8 +13,8 @@ from kbackup._importing.etcd.database.keys import Keys
 from kbackup._importing.etcd.database.kine import copy_database, is_sqlite, read_kine
 from kbackup._importing.etcd.database.member import read_etcd
 from kbackup._importing.etcd.database.protobuf import MalformedError
-from kbackup._importing.etcd.database.recognising import head_of
-from kbackup._importing.etcd.database.unpacking import Files, find_files
+from kbackup._importing.etcd.database.recognising import first_bytes
+from kbackup._importing.etcd.database.unpacking import DatabaseFiles, find_files
 from kbackup._model.progress import Meter
 
 
@@ -36,7 +36,7 @@ def open_database(
         with ExitStack() as stack:
             files = find_files(source, folder, where, meter)
             keys = stack.enter_context(closing(Keys(folder)))
-            if is_sqlite(head_of(files.database)):
+            if is_sqlite(first_bytes(files.database)):
                 meter.advance(0, "copying the database")
                 with _unchanged(files, where):
                     copy = copy_database(files.database, files.logs, folder)
@@ -57,7 +57,7 @@ def open_database(
 
 
 @contextmanager
-def _unchanged(files: Files, where: str) -> Iterator[None]:
+def _unchanged(files: DatabaseFiles, where: str) -> Iterator[None]:
     """Refuse files that are written meanwhile, which is also the likely cause of any damage."""
 
     def state() -> list[tuple[int, int]]:

@@ -36,7 +36,7 @@ class Recognised(NamedTuple):
     is_database: bool
 
 
-class Rewound(io.RawIOBase):
+class PrefixedStream(io.RawIOBase):
     """A stream with the bytes put back that were read from it."""
 
     def __init__(self, stream: Any, where: str) -> None:
@@ -75,12 +75,12 @@ def _look_at(source: ImportSource, stack: ExitStack) -> Recognised:
     if path.is_dir():
         return Recognised(source, bool(databases_in(path)))
     if path.is_file():
-        return Recognised(source, _holds_database(head_of(path, _HEAD_BYTES)))
+        return Recognised(source, _holds_database(first_bytes(path, _HEAD_BYTES)))
     return _rewound(stack.enter_context(path.open("rb")), str(path))
 
 
 def _rewound(stream: Any, where: str) -> Recognised:
-    rewound: Any = Rewound(stream, where)
+    rewound: Any = PrefixedStream(stream, where)
     return Recognised(rewound, _holds_database(rewound.head))
 
 
@@ -88,10 +88,10 @@ def name_of(source: ImportSource) -> str:
     """What messages call a source."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
-    return source.where if isinstance(source, Rewound) else "the stream"
+    return source.where if isinstance(source, PrefixedStream) else "the stream"
 
 
-def head_of(path: Path, size: int = HEAD_BYTES) -> bytes:
+def first_bytes(path: Path, size: int = HEAD_BYTES) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
 

@@ -15,7 +15,12 @@ from kbackup._base.errors import DamagedError, UsageError
 from kbackup._base.text import some_of
 from kbackup._importing.etcd.database import recognising
 from kbackup._importing.etcd.database.bolt import HEAD_BYTES
-from kbackup._importing.etcd.database.recognising import databases_in, head_of, is_database, is_tar
+from kbackup._importing.etcd.database.recognising import (
+    databases_in,
+    first_bytes,
+    is_database,
+    is_tar,
+)
 from kbackup._model.progress import Meter
 
 # A database packs about tenfold. The allowance is for etcd's logs, which end in zeros.
@@ -37,14 +42,14 @@ _ARCHIVE_ERRORS = (
 )
 
 
-class Files(NamedTuple):
+class DatabaseFiles(NamedTuple):
     """A database, and its write-ahead logs in order."""
 
     database: Path
     logs: list[Path]
 
 
-def find_files(source: Path | IO[bytes], folder: Path, where: str, meter: Meter) -> Files:
+def find_files(source: Path | IO[bytes], folder: Path, where: str, meter: Meter) -> DatabaseFiles:
     """Return the files to read. Whatever must be unpacked goes into `folder`."""
     if not isinstance(source, Path):
         with (folder / "stream").open("wb") as copy:
@@ -52,11 +57,11 @@ def find_files(source: Path | IO[bytes], folder: Path, where: str, meter: Meter)
         source = folder / "stream"
     if source.is_dir():
         source = _only(databases_in(source), where)
-    elif not is_database(head_of(source)):
+    elif not is_database(first_bytes(source)):
         return _Unpacker(source, folder, where, meter).files()
     source = source.resolve()
     neighbours = [source.with_name(f"{source.name}-wal"), *source.parent.parent.glob("wal/*")]
-    return Files(source, _logs_of(source, [path for path in neighbours if path.is_file()]))
+    return DatabaseFiles(source, _logs_of(source, [path for path in neighbours if path.is_file()]))
 
 
 def _logs_of(database: PurePosixPath | Path, paths: list[Any]) -> list[Any]:
@@ -83,7 +88,7 @@ class _Unpacker:
         self._written = 0
         self._numbers = itertools.count()
 
-    def files(self) -> Files:
+    def files(self) -> DatabaseFiles:
         unpacked: dict[PurePosixPath, Path] = {}
         databases = []
         try:
@@ -100,13 +105,13 @@ class _Unpacker:
         own = [path for path in databases if path.parts[-2:] == ("snap", "db")]
         database = _only(own or databases, self._where)
         logs = _logs_of(database, list(unpacked))
-        return Files(unpacked[database], [unpacked[path] for path in logs])
+        return DatabaseFiles(unpacked[database], [unpacked[path] for path in logs])
 
     def _damaged(self, cause: object) -> DamagedError:
         return DamagedError(f"{self._where} is damaged or cut short: {cause}.")
 
     def _members(self) -> Iterator[tuple[str, IO[bytes]]]:
-        head = head_of(self._archive)
+        head = first_bytes(self._archive)
         if head.startswith(recognising.ZIP):
             yield from self._zipped()
             return

@@ -24,7 +24,7 @@ _COMPARED_FIELD = {0: 4, 1: 5, 2: 6}
 _MOST_ENTRIES = 500_000
 
 
-class _Place(NamedTuple):
+class _LogPosition(NamedTuple):
     file: Path
     offset: int
 
@@ -56,9 +56,9 @@ def replay(files: Sequence[Path], applied: int, is_alone: bool, keys: Keys) -> l
     return warnings
 
 
-def _entries_after(files: Sequence[Path], applied: int) -> tuple[list[_Place], int]:
+def _entries_after(files: Sequence[Path], applied: int) -> tuple[list[_LogPosition], int]:
     """Find the entries that follow an index, and the last index that is known to be committed."""
-    places: list[_Place] = []
+    places: list[_LogPosition] = []
     committed = 0
     for place, record, checksum in _records(files):
         kind = record.number(1)
@@ -85,13 +85,13 @@ def _entries_after(files: Sequence[Path], applied: int) -> tuple[list[_Place], i
     return places, committed
 
 
-def _records(files: Sequence[Path]) -> Iterator[tuple[_Place, Message, int]]:
+def _records(files: Sequence[Path]) -> Iterator[tuple[_LogPosition, Message, int]]:
     """Each record, with the checksum of the one before, from which its own continues."""
     checksum = 0
     for path in files:
         with path.open("rb") as file:
             while True:
-                place = _Place(path, file.tell())
+                place = _LogPosition(path, file.tell())
                 data = _frame(file)
                 if data is None or (path == files[-1] and _is_torn(data, place, checksum)):
                     break
@@ -110,7 +110,7 @@ def _frame(file: IO[bytes]) -> bytes | None:
     return data[:size] if size and len(data) >= size else None
 
 
-def _is_torn(data: bytes, place: _Place, checksum: int) -> bool:
+def _is_torn(data: bytes, place: _LogPosition, checksum: int) -> bool:
     """Whether a crash kept a sector of the record from the disk. It was never answered, then."""
     first = -(place.offset + _FRAME.size) % _SECTOR_BYTES
     starts = range(first, len(data), _SECTOR_BYTES)
@@ -126,7 +126,7 @@ def _is_torn(data: bytes, place: _Place, checksum: int) -> bool:
         return True
 
 
-def _request_at(place: _Place) -> Message:
+def _request_at(place: _LogPosition) -> Message:
     with place.file.open("rb") as file:
         file.seek(place.offset)
         entry = Message(_frame(file) or b"").child(3)

@@ -1,36 +1,29 @@
 """Holding back the updates of roles and bindings that could lock the caller out."""
 
-from collections.abc import Mapping
-
-from kbackup._kube.identity import Key
 from kbackup._restore.lockout import BINDINGS, ROLES, Caller
-from kbackup._restore.types import Decision, Fail, Update
-from kbackup._rules.engine import Prepared, RuleEngine
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
+from kbackup._restore.types import Delete, Update
+from kbackup._rules.engine import Prepared
 
 _REASON = "it is not changed, because your own access may rest on it; ask another administrator"
 
 
-def held_for_access(
-    decisions: Mapping[Key, Decision], engine: RuleEngine, caller: Caller
-) -> dict[Key, Decision]:
-    """Return a failure for each such update, by saved key."""
-    held: dict[Key, Decision] = {}
+def keep_own_access(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Fail each update of a role or a binding on which the caller's own rights may rest."""
+    held, engine, caller = [], inputs.engine, caller_of(decisions, inputs)
     for source, decision in decisions.items():
-        if not (
-            isinstance(decision, Update) and decision.key.qualified_kind in (*BINDINGS, *ROLES)
-        ):
-            continue
-        saved, live = engine.inputs.saved.get(source), engine.inputs.live.get(decision.key)
-        wanted = saved and live and engine.for_compare(source, saved, live)
-        if (
-            live
-            and isinstance(wanted, Prepared)
-            and caller.loses_access(decision.type, live, wanted.body)
-        ):
-            held[source] = Fail(
-                candidate=decision.candidate,
-                reason=_REASON,
-                live_uid=decision.live_uid,
-                cause="rule",
-            )
-    return held
+        if isinstance(decision, Update) and decision.key.qualified_kind in (*BINDINGS, *ROLES):
+            saved, live = engine.inputs.saved.get(source), engine.inputs.live.get(decision.key)
+            wanted = saved and live and engine.for_compare(source, saved, live)
+            if (
+                live
+                and isinstance(wanted, Prepared)
+                and caller.loses_access(decision.type, live, wanted.body)
+            ):
+                held.append(decision.failed(_REASON, "rule"))
+    return PlanChanges(held)
+
+
+def caller_of(decisions: Decisions, inputs: PlanInputs) -> Caller:
+    at_stake = [each.key for each in decisions.values() if isinstance(each, Update | Delete)]
+    return Caller(inputs.client, inputs.engine, at_stake)

@@ -1,20 +1,19 @@
-"""Working out what each deletion takes along, and holding back those that would take too much."""
+"""Working out what each deletion cascades to, and holding back those that would take too much."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kbackup._base.text import some_of
-from kbackup._cluster.client import Client
 from kbackup._kube.controllers import ADOPTED, INERT, MAKES, is_default_account
 from kbackup._kube.identity import NAMESPACE, Key
 from kbackup._kube.manifests import dig
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT, content_name
 from kbackup._kube.types.constants import LEASES
-from kbackup._restore.lockout import Caller
-from kbackup._restore.plan.steps.in_use import Users
+from kbackup._restore.plan.steps.access import caller_of
+from kbackup._restore.plan.steps.in_use import Users, held_back
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.survey import (
     CLAIM,
     HOLD_DATA,
@@ -28,7 +27,7 @@ from kbackup._restore.survey import (
     places_of,
     tied_type,
 )
-from kbackup._restore.types import Decision, Delete, Fail, LiveObject, Relations, Seen, Skip
+from kbackup._restore.types import Decision, Delete, Fail, LiveObject, Relations, Seen
 from kbackup._rules.engine import RuleEngine
 from kbackup.rules import Phase
 
@@ -50,34 +49,18 @@ class _Cascade:
     """What stays without an owner."""
 
 
-class Checked(NamedTuple):
-    """Deletions that are safe to order, and the UIDs of everything that they remove."""
-
-    decisions: list[Decision]
-    going: set[str]
-    warnings: list[str]
-
-
-def check_deletions(
-    deletions: list[Delete],
-    others: Mapping[Key, Decision],
-    is_wanted: Callable[[Key], bool],
-    client: Client,
-    engine: RuleEngine,
-    caller: Caller,
-    users: Users,
-) -> Checked:
-    """Complete each deletion with what it takes along, or turn it into a failure.
-
-    `others` are the plan's other decisions, by key in the target. `is_wanted` tells the objects
-    that must stay even though a controller has them.
-    """
-    survey = Survey(client, engine.inputs.live.catalog, places_of([each.key for each in deletions]))
-    checker = _Checker(deletions, others, is_wanted, survey, engine, caller, users)
+def check_deletions(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Complete each deletion with what it cascades to, or turn it into a failure."""
+    deletions = [each for each in decisions.values() if isinstance(each, Delete)]
+    if not deletions:
+        return PlanChanges()
+    catalog = inputs.engine.inputs.live.catalog
+    survey = Survey(inputs.client, catalog, places_of([each.key for each in deletions]))
+    checker = _Checker(deletions, decisions, inputs, survey)
     # A Namespace or CRD depends on what becomes of its contents, so it is judged after them.
     ordered = sorted(deletions, key=lambda d: d.key.qualified_kind in HOLD_OBJECTS)
-    decisions = [checker.check(deletion) for deletion in ordered]
-    places = {each.key.namespace for each in decisions if isinstance(each, Delete)}
+    checked = [checker.check(deletion) for deletion in ordered]
+    places = {each.key.namespace for each in checked if isinstance(each, Delete)}
     warnings = []
     if unread := sorted({type for place in places for type in survey.unread_in(place)}):
         warnings.append(
@@ -85,24 +68,19 @@ def check_deletions(
             "their objects, that object stays, without an owner. Whether they use a deleted "
             "object is not checked."
         )
-    return Checked(decisions, checker.going, warnings)
+    return PlanChanges(checked, warnings, going=checker.going)
 
 
 class _Checker:
     """Judges the deletions of one plan."""
 
     def __init__(
-        self,
-        deletions: list[Delete],
-        others: Mapping[Key, Decision],
-        is_wanted: Callable[[Key], bool],
-        survey: Survey,
-        engine: RuleEngine,
-        caller: Caller,
-        users: Users,
+        self, deletions: list[Delete], decisions: Decisions, inputs: PlanInputs, survey: Survey
     ) -> None:
-        self._others, self._is_wanted, self._engine = others, is_wanted, engine
-        self._survey, self._caller, self._users = survey, caller, users
+        others = {d.key: d for d in decisions.values() if not isinstance(d, Delete)}
+        self._others, self._engine, self._survey = others, inputs.engine, survey
+        self._is_wanted = inputs.must_stay or others.__contains__
+        self._caller, self._users = caller_of(decisions, inputs), Users(decisions, inputs)
         writes = [each for each in others.values() if each.writes]
         self._gain_adopters = {d.key.namespace for d in writes if d.type.id in _ADOPTERS}
         self._gain_orphans = {
@@ -148,7 +126,7 @@ class _Checker:
             warnings=(*deletion.warnings, *data.values(), *_warnings(cascade)),
             saves_too=tuple(key for key in data if self._engine.inputs.live.get(key)),
             relations=Relations(phase, needs=order, follows=order),
-            takes_along=tuple(cascade.along),
+            cascades_to=tuple(cascade.along),
             frees=tuple(cascade.freed),
             seen=self._seen,
         )
@@ -282,15 +260,11 @@ def _warnings(cascade: _Cascade) -> Iterator[str]:
     """Name every dependent that no controller is known to make again, and some of the rest."""
     if along := sorted(cascade.along, key=lambda each: each.is_remade):
         most = max(5, sum(not each.is_remade for each in along))
-        yield f"it takes along {some_of((each.key for each in along), most)}"
+        yield f"it cascades to {some_of((each.key for each in along), most)}"
     if cascade.freed:
         yield f"{some_of((each.key for each in cascade.freed), 5)} will stay, unowned"
 
 
 def _held(deletion: Delete, why: str, by_design: bool = False) -> Decision:
-    candidate, reason = deletion.candidate, f"it is not deleted, because {why}"
-    if by_design:
-        return Skip(
-            candidate=candidate, reason=reason, warnings=("it remains",), live_uid=deletion.live_uid
-        )
-    return Fail(candidate=candidate, reason=reason, live_uid=deletion.live_uid, cause="dependency")
+    failure = held_back(deletion, why)
+    return deletion.skipped(failure.reason).warned("it remains") if by_design else failure

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
-from kbackup._model.objects import ObjectSet
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Resume, with_bodies
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._volumes.hook_annotations import AFTER_RESTORE, INIT, hook_in
@@ -22,16 +21,14 @@ _KEEP_RUNNING = (
 )
 
 
-def plan_hooks(
-    decided: Mapping[Key, Decision], objects: ObjectSet, engine: RuleEngine
-) -> tuple[dict[Key, Decision], frozenset[Key]]:
-    """Return the decisions that change, and the keys of the workloads whose Pods have a hook."""
-    options = engine.inputs.options
+def plan_hooks(decided: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Find the workloads whose Pods have a restore hook, and warn of hooks that are not run."""
+    objects, engine, options = inputs.request.objects, inputs.engine, inputs.options
     if not (options.hooks or (options.hooks is None and options.volume_data and objects.volumes)):
-        return {}, frozenset()
+        return PlanChanges()
     kinds = ("Pod", *WORKLOAD_KINDS)
     chosen = [d.candidate for d in decided.values() if d.key.qualified_kind in kinds]
-    changed, hooked = {}, set()
+    changed, hooked = [], []
     for candidate, body in with_bodies(objects, chosen, lambda *_: None):
         source = candidate.entry.key
         decision = decided[source]
@@ -44,10 +41,10 @@ def plan_hooks(
         else:
             runs, warnings = False, _lost_with_its_pod(candidate.manifest(body), decision, engine)
         reason = f"{decision.reason}; its restore hook is run" if runs else decision.reason
-        changed[source] = replace(decision, reason=reason, warnings=(*decision.warnings, *warnings))
+        changed.append(replace(decision, reason=reason).warned(*warnings))
         if runs:
-            hooked.add(decision.key)
-    return changed, frozenset(hooked)
+            hooked.append(decision.key)
+    return PlanChanges(changed, hooked=hooked)
 
 
 def _annotations(manifest: Manifest) -> Mapping[str, str]:

@@ -1,7 +1,6 @@
 """Keeping --prune and undo from pulling an object away from what still needs it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -10,8 +9,8 @@ from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
 from kbackup._kube.pods import is_finished
 from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Decision, Delete, Fail, Unchanged, following
-from kbackup._rules.engine import RuleEngine
 
 _NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
 _USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io")
@@ -31,8 +30,9 @@ _UsersByObject = dict[Key, dict[Key, _Changed]]
 class Users:
     """Tells which live objects name one that is to be deleted."""
 
-    def __init__(self, planned: Iterable[Decision], engine: RuleEngine, is_undo: bool) -> None:
-        self._decisions, self._engine, self._is_undo = planned, engine, is_undo
+    def __init__(self, decisions: Decisions, inputs: PlanInputs) -> None:
+        self._decisions, self._engine = decisions.values(), inputs.engine
+        self._is_undo = inputs.must_stay is None
         self._in_namespace = cache(self._read)
 
     @cached_property
@@ -96,15 +96,16 @@ class Users:
         return seen[-1]
 
 
-def after_their_users(deletions: Iterable[Decision], users: Users) -> Iterator[Decision]:
-    """Delete an object only once nothing names it: after their updates, or not at all."""
-    for deletion in deletions:
+def spare_what_is_used(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Delete an object only once nothing names it: after its users' updates, or not at all."""
+    users, changed = Users(decisions, inputs), list[Decision]()
+    for deletion in (each for each in decisions.values() if isinstance(each, Delete)):
         if staying := users.staying(deletion.key):
-            yield held_back(
-                deletion, f"{some_of(staying, 3)} still uses it, and is not rolled back"
-            )
+            why = f"{some_of(staying, 3)} still uses it, and is not rolled back"
+            changed.append(held_back(deletion, why))
         else:
-            yield following(deletion, users.rolled_back(deletion.key))
+            changed.append(following(deletion, users.rolled_back(deletion.key)))
+    return PlanChanges(changed)
 
 
 def _is_user(live: Manifest) -> bool:
@@ -129,9 +130,4 @@ def _revision(metadata: Manifest) -> int:
 def held_back(decision: Decision, why: str) -> Fail:
     """Turn a write into a failure, for the sake of another object."""
     what = "deleted" if isinstance(decision, Delete) else "written"
-    return Fail(
-        candidate=decision.candidate,
-        reason=f"it is not {what}, because {why}",
-        live_uid=decision.live_uid,
-        cause="dependency",
-    )
+    return decision.failed(f"it is not {what}, because {why}", "dependency")

@@ -9,19 +9,16 @@ from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from kbackup._cluster.client import Client
+from kbackup._base.text import some_of
 from kbackup._cluster.listing import Unread, list_where_allowed
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.quotas import POD_MAKERS, PodCost, pod_count, resource_name
 from kbackup._kube.types.constants import LIMIT_RANGES, QUOTAS
-from kbackup._model.objects import ObjectSet
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Update, with_bodies
 from kbackup._rules.context import Rejection
-from kbackup._rules.engine import RuleEngine
 
 _ByNamespace = dict[str, dict[str, Manifest]]
 """Objects of one kind, by namespace and name."""
@@ -39,7 +36,7 @@ class _Pods(NamedTuple):
         return self.number * self.cost.amounts.get(resource, Decimal())
 
 
-class _Workload(NamedTuple):
+class _PlannedPods(NamedTuple):
     """A workload that the plan writes, with its Pods before and after."""
 
     decision: Decision
@@ -48,14 +45,8 @@ class _Workload(NamedTuple):
     starts_pods: bool
 
 
-def warned_of_quotas(
-    decisions: Mapping[Key, Decision],
-    objects: ObjectSet,
-    client: Client,
-    engine: RuleEngine,
-    absent_namespaces: Collection[str],
-) -> dict[Key, Decision]:
-    """Return the decisions that get a warning, by saved key."""
+def warn_of_quotas(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Warn of each workload whose Pods would exceed a quota."""
     written: dict[str, list[Decision]] = defaultdict(list)
     for decision in decisions.values():
         kind = decision.type.qualified_kind
@@ -63,7 +54,7 @@ def warned_of_quotas(
             kind = "workloads"
         if kind in ("workloads", QUOTAS.kind, LIMIT_RANGES.kind) and _sets_contents(decision):
             written[kind].append(decision)
-    target = _Target(objects, client, engine, absent_namespaces)
+    target = _Target(inputs)
     namespaces = {decision.key.namespace for decision in written["workloads"]}
     quotas = target.in_force(QUOTAS, namespaces, written[QUOTAS.kind])
     limit_ranges = target.in_force(LIMIT_RANGES, quotas.keys(), written[LIMIT_RANGES.kind])
@@ -77,9 +68,10 @@ def warned_of_quotas(
         for quota in quotas[namespace].values():
             for decision, warning in _warnings(quota, target.used(quota), inside):
                 source = decision.candidate.entry.key
-                so_far = warned.get(source, decision)
-                warned[source] = replace(so_far, warnings=(*so_far.warnings, warning))
-    return warned
+                warned[source] = warned.get(source, decision).warned(warning)
+    unread = some_of((f"{place.type.id} in {place.namespace}" for place in target.unread), 3)
+    unknown = f"The plan cannot warn of quotas, because it cannot list {unread}."
+    return PlanChanges(warned.values(), [unknown] if unread else ())
 
 
 def _sets_contents(decision: Decision) -> bool:
@@ -90,7 +82,7 @@ def _sets_contents(decision: Decision) -> bool:
 
 def _workload(
     decision: Decision, live: Manifest | None, wanted: Manifest, defaults: Collection[Manifest]
-) -> _Workload:
+) -> _PlannedPods:
     if decision.key.kind == "Pod":  # It comes before the restored LimitRanges, as it was admitted.
         defaults = ()
     after = _Pods(pod_count(wanted), PodCost(wanted, defaults))
@@ -99,11 +91,11 @@ def _workload(
     rolls = any(change.path.startswith("spec.template") for change in changes)
     starts_pods = after.number > (0 if rolls else before.number)
     # A bare Pod that is refused fails by itself.
-    return _Workload(decision, before, after, starts_pods and decision.key.kind != "Pod")
+    return _PlannedPods(decision, before, after, starts_pods and decision.key.kind != "Pod")
 
 
 def _warnings(
-    quota: Manifest, used: Mapping[str, Decimal], workloads: list[_Workload]
+    quota: Manifest, used: Mapping[str, Decimal], workloads: list[_PlannedPods]
 ) -> Iterator[tuple[Decision, str]]:
     problems: dict[int, list[str]] = defaultdict(list)
     for name, limit in sorted(_limits(quota).items()):
@@ -139,10 +131,9 @@ def _shown(resource: str, amount: Decimal) -> str:
 class _Target:
     """Tells what the target will hold once the plan is applied."""
 
-    def __init__(
-        self, objects: ObjectSet, client: Client, engine: RuleEngine, absent: Collection[str]
-    ) -> None:
-        self._objects, self._client, self._engine, self._absent = objects, client, engine, absent
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._objects, self._client = inputs.request.objects, inputs.client
+        self._engine, self._absent = inputs.engine, inputs.absent_namespaces
         self.unread: list[Unread] = []
 
     def in_force(

@@ -17,14 +17,14 @@ from kbackup._kube.releases import (
     revision_of,
 )
 from kbackup._model.objects import ObjectSet
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Decision
 from kbackup._rules.context import RuleInputs
 
 
-def split_warnings(
-    objects: ObjectSet, decisions: Mapping[Key, Decision], client: Client, inputs: RuleInputs
-) -> list[str]:
+def warn_of_split_releases(decisions: Decisions, plan: PlanInputs) -> PlanChanges:
     """Warn of each release of which only the objects, or only the history, is restored."""
+    objects, client, inputs = plan.request.objects, plan.client, plan.engine.inputs
     # What merely came along, such as a CRD or a Namespace, does not split its release.
     written = [
         d.candidate.entry
@@ -64,7 +64,7 @@ def split_warnings(
             f"{some_of(keys, 3)}. To restore both, use {filters_for([release])}, "
             "and leave no kind out."
         )
-    return warnings
+    return PlanChanges(warnings=warnings)
 
 
 def _newest_saved(release: str, objects: ObjectSet) -> Entry | None:

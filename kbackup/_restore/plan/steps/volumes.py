@@ -16,6 +16,7 @@ from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
 from kbackup._restore.plan.select import Request
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume, following
 from kbackup._restore.volume_types import Filling, SavedFiles, VolumePlan
 from kbackup._rules.engine import Prepared, RuleEngine
@@ -26,19 +27,23 @@ from kbackup.rules import Phase
 _WITHOUT_DATA = "--no-volume-data restores the objects alone."
 
 
-class _RefusedError(Exception):
+class _UnfillableError(Exception):
     """Why a claim cannot get its data."""
 
 
-class VolumePlanner:
+def plan_volumes(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Choose the claims to fill, and make what uses them wait."""
+    return _VolumePlanner(inputs.request, inputs.engine, inputs.absent_namespaces).plan(decisions)
+
+
+class _VolumePlanner:
     """Changes the decisions on claims, and on what uses them."""
 
     def __init__(self, request: Request, engine: RuleEngine, absent: Collection[str]) -> None:
-        """`absent` are the namespaces that the target lacks, or is deleting."""
         self._request, self._engine, self._absent = request, engine, absent
         objects = request.objects
         self._options, self._live = engine.inputs.options, engine.inputs.live
-        self._saved = {each.key: each for each in objects.volumes if self._options.volume_data}
+        self._saved = {item.key: item for item in objects.volumes if self._options.volume_data}
         lacking = (gap for gap in objects.gaps if gap.claim and self._options.volume_data)
         self._unsaved = {Key.of(CLAIM, str(gap.claim), gap.namespace or "") for gap in lacking}
         self._unsaved -= self._saved.keys()
@@ -47,8 +52,7 @@ class VolumePlanner:
         self._unfilled = cache(self._read_unfilled)
         self._fillings: dict[Key, Filling] = {}
 
-    def plan(self, decided: Mapping[Key, Decision]) -> tuple[dict[Key, Decision], VolumePlan]:
-        """Return the decisions that change, by saved key, and what to fill."""
+    def plan(self, decided: Decisions) -> PlanChanges:
         changed: dict[Key, Decision] = {}
         for source in self._saved.keys() & decided.keys():
             changed[source] = self._decide(decided[source], self._saved[source])
@@ -68,10 +72,11 @@ class VolumePlanner:
                 if why := self._why_not_start(
                     decision, [k for k in claims if k not in held], decided
                 ):
-                    changed[source] = _failed(decision, why)
+                    changed[source] = decision.failed(why, "volume")
                 elif first:
                     changed[source] = following(decision, first)
-        return changed, VolumePlan(self._request.objects.name, self._fillings, files)
+        volumes = VolumePlan(self._request.objects.name, self._fillings, files)
+        return PlanChanges(changed.values(), files.warnings if files else (), volumes=volumes)
 
     def _holds_back(self, claim: Decision) -> bool:
         is_missing = isinstance(claim, Fail) and (claim.cause == "volume" or not claim.exists)
@@ -87,12 +92,12 @@ class VolumePlanner:
             return decision
         if is_whole and not options.overwrite_volumes:
             warning = "it exists, so its saved DATA is not restored; see --overwrite-volumes"
-            return replace(decision, warnings=(*decision.warnings, warning))
+            return decision.warned(warning)
         try:
             self._check(decision.key, claim, volume, is_whole)
             warnings = self._about_free_volumes(claim) if is_new else []
-        except _RefusedError as error:
-            return _failed(decision, str(error))
+        except _UnfillableError as error:
+            return decision.failed(str(error), "volume")
         filling = Filling(volume, self._workload(volume.key, decision.key))
         # Files are replaced only in a volume that the plan has seen, and so can save first.
         if volume.method == "files" and dig(claim, "status", "phase") == "Bound":
@@ -109,10 +114,10 @@ class VolumePlanner:
             return decision
         if self._options.rebind_volumes and dig(self._to_create(decision), "spec", "volumeName"):
             return decision
-        return _failed(
-            decision,
+        return decision.failed(
             "its data was not saved. Restore it from another backup, or pass --rebind-volumes for "
             "its old disk, or --empty-volumes to accept an empty one",
+            "volume",
         )
 
     def _about_free_volumes(self, claim: Manifest) -> list[str]:
@@ -135,7 +140,7 @@ class VolumePlanner:
             and selector.matches(volume["metadata"].get("labels") or {})
         ]
         if not free and self._live.may_list("PersistentVolume", ""):
-            raise _RefusedError(
+            raise _UnfillableError(
                 "no provisioner makes a volume for it, and none is free. Add a volume, or give it "
                 "another class with --map-storage-class"
             )
@@ -159,24 +164,28 @@ class VolumePlanner:
 
     def _check(self, key: Key, claim: Manifest, volume: SavedVolume, overwrites: bool) -> None:
         if not (volume.complete or self._options.salvage):
-            raise _RefusedError("some of its files were not saved; --salvage restores the rest")
+            raise _UnfillableError("some of its files were not saved; --salvage restores the rest")
         if volume.method == "snapshots":
             self._check_snapshot(claim, volume, overwrites)
         elif dig(claim, "spec", "volumeMode") == "Block":
-            raise _RefusedError("it is a block device, and cannot take files")
+            raise _UnfillableError("it is a block device, and cannot take files")
         elif users := could_mount(key.name, self._live_users(key.namespace)):
-            raise _RefusedError(f"{some_of(users, 3)} would use it while it is filled; stop that")
+            raise _UnfillableError(
+                f"{some_of(users, 3)} would use it while it is filled; stop that"
+            )
 
     def _check_snapshot(self, claim: Manifest, volume: SavedVolume, overwrites: bool) -> None:
         if overwrites:
-            raise _RefusedError("a snapshot can only make a new claim; delete this one first")
+            raise _UnfillableError("a snapshot can only make a new claim; delete this one first")
         if not self._live.catalog.named(SNAPSHOT):
-            raise _RefusedError("its data is a snapshot, and the cluster serves no VolumeSnapshots")
+            raise _UnfillableError(
+                "its data is a snapshot, and the cluster serves no VolumeSnapshots"
+            )
         key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")
         found = self._live.get(key) or self._engine.inputs.saved.get(key)
         # Another provisioner may ignore the snapshot, and give it an empty volume.
         if dig(found, "provisioner") != volume.driver:
-            raise _RefusedError(
+            raise _UnfillableError(
                 f"its snapshot needs a storage class of {volume.driver}; see --map-storage-class"
             )
 
@@ -192,7 +201,7 @@ class VolumePlanner:
             raise UsageError(f"{error} {_WITHOUT_DATA}") from error
         for key, volume in wanted.items():
             if reason := files.why_gone(volume):
-                claims[volume.key] = _failed(claims[volume.key], reason)
+                claims[volume.key] = claims[volume.key].failed(reason, "volume")
                 del self._fillings[key]
         return files
 
@@ -230,7 +239,7 @@ class VolumePlanner:
             if workload := found or workload_for(source.name, manifest):
                 return workload
         live = (m for kind in WORKLOAD_KINDS for m in self._all_live(kind, target.namespace))
-        return next(filter(None, (workload_for(target.name, each) for each in live)), Workload())
+        return next(filter(None, (workload_for(target.name, item) for item in live)), Workload())
 
     def _users_of(self, claim: Key) -> list[Manifest]:
         return [m for m in self._saved_users(claim.namespace) if workload_for(claim.name, m)]
@@ -260,8 +269,8 @@ class VolumePlanner:
 
     def _read_unfilled(self, namespace: str) -> dict[str, str | None]:
         claims = (found["metadata"] for found in self._all_live(CLAIM, namespace))
-        staying = (each for each in claims if not each.get("deletionTimestamp"))
-        return {each["name"]: dig(each, "annotations", UNFILLED) for each in staying}
+        staying = (item for item in claims if not item.get("deletionTimestamp"))
+        return {item["name"]: dig(item, "annotations", UNFILLED) for item in staying}
 
 
 def _with_data(decision: Decision, filling: Filling, is_whole: bool, more: list[str]) -> Decision:
@@ -292,9 +301,3 @@ def _warnings(volume: SavedVolume, overwrites: bool) -> Iterator[str]:
         yield f"the backup left out {some_of(volume.excluded_paths)}, so those files are removed"
     if not volume.complete:
         yield "some of its files were not saved, and are missing"
-
-
-def _failed(decision: Decision, reason: str) -> Fail:
-    return Fail(
-        candidate=decision.candidate, reason=reason, live_uid=decision.live_uid, cause="volume"
-    )

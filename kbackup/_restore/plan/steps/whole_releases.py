@@ -10,18 +10,24 @@ from kbackup._kube.release_records import rendered_by
 from kbackup._kube.releases import is_history
 from kbackup._model.objects import ObjectSet
 from kbackup._restore.plan.steps.in_use import held_back
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.survey import HOLD_OBJECTS
 from kbackup._restore.types import Decision, Delete, Fail, Skip, following
 from kbackup._rules.engine import RuleEngine
 
 
-def with_whole_releases(
+def keep_releases_whole(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Make a Helm release's history go back along with its objects, or not at all."""
+    if not inputs.options.prune:
+        return PlanChanges()
+    saved = inputs.request.objects if inputs.must_stay else None
+    return PlanChanges(list(_changed(decisions.values(), saved, inputs.engine)))
+
+
+def _changed(
     decisions: Iterable[Decision], saved: ObjectSet | None, engine: RuleEngine
 ) -> Iterator[Decision]:
-    """Yield the decisions that change so that a Helm release's history goes back whole or not.
-
-    `saved` is the backup of a --prune, which must select and roll back all of the release.
-    """
+    """Yield the decisions that change. `saved` must have all of a release selected and restored."""
     releases: dict[str, list[Decision]] = defaultdict(list)
     for decision in decisions:
         entry = decision.candidate.entry

@@ -19,7 +19,7 @@ from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.importing import Load, import_objects
 from kbackup._importing.etcd.ledger import Ledger
 from kbackup._importing.etcd.snapshot import Snapshot
-from kbackup._importing.sources import Written
+from kbackup._importing.imported import ImportedContents
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import Source
@@ -34,7 +34,7 @@ def write_snapshot(
     encryption_config: str | os.PathLike[str] | None,
     key_prefix: str | None,
     meter: Meter,
-) -> Written:
+) -> ImportedContents:
     encryption, where = EncryptionKeys.read(encryption_config), name_of(source)
     opened = expand_path(source) if isinstance(source, str | os.PathLike) else source
     with (
@@ -55,7 +55,7 @@ def write_snapshot(
         details = details.model_copy(update={"warnings": (*details.warnings, note)})
     # In its cluster's series, retention would remove it at once for its age.
     series = digest(writer.id.encode())[:16]
-    return Written(
+    return ImportedContents(
         writer.contents.finish(details, decoded.catalog, point_in_time=True),
         details,
         Source(id=identity or series, name="etcd snapshot", version=decoded.release),

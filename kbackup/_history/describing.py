@@ -1,9 +1,46 @@
-"""Telling from `managedFields` who made a version of an object."""
+"""Describing the step from one version of an object to the next: its fields, and who made it."""
 
 import json
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from kbackup._kube.manifests import Manifest, each
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest, dig, each
+from kbackup._model.results import FieldChange
+from kbackup._rules.changes import changes_between
+from kbackup._rules.engine import RuleEngine
+
+
+class Description(NamedTuple):
+    """What differs between two versions of an object."""
+
+    fields: tuple[FieldChange, ...]
+    manager: str | None
+    note: str
+    """Set if they are different objects of one name."""
+
+
+def describe_change(
+    key: Key, before: Manifest | None, after: Manifest, engine: RuleEngine, show_secrets: bool
+) -> Description:
+    if before is None:
+        return Description((), managers_of(None, after), "")
+    fields = changes_between(key, before, after, engine, show_secrets)
+    if dig(before, "metadata", "uid") != dig(after, "metadata", "uid"):
+        return Description(fields, managers_of(None, after), "it was deleted and made again")
+    return Description(
+        fields, managers_of(before, after) if fields else _writers(before, after), ""
+    )
+
+
+def _writers(before: Manifest, after: Manifest) -> str | None:
+    """Name the managers that have written since, though no field that counts, such as status."""
+    earlier = list(each(before, "metadata", "managedFields"))
+    return _names(e for e in each(after, "metadata", "managedFields") if e not in earlier)
+
+
+def _names(entries: Iterable[Manifest]) -> str | None:
+    return ", ".join(sorted({entry.get("manager", "") for entry in entries} - {""})) or None
 
 
 def managers_of(before: Manifest | None, after: Manifest) -> str | None:
@@ -19,7 +56,7 @@ def managers_of(before: Manifest | None, after: Manifest) -> str | None:
     if not found:
         writes = [_write(entry) for entry in earlier]
         found = [e for e in entries if _write(e) not in writes and e.get("subresource") != "status"]
-    return ", ".join(sorted({entry.get("manager", "") for entry in found} - {""})) or None
+    return _names(found)
 
 
 def _write(entry: Manifest) -> list[object]:

@@ -1,0 +1,101 @@
+"""Taking one backup, from the survey of the cluster to the commit of its record."""
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from kbackup._archive.encryption import Encryption, may_select_secrets
+from kbackup._archive.layout import generated_name
+from kbackup._archive.owed_hooks import Debt, hook_keys
+from kbackup._archive.series import Lineage, lineage_of
+from kbackup._archive.writer import BackupWriter
+from kbackup._backups.opened import OpenedBackup
+from kbackup._backups.shrinkage.series import compare_with_predecessors, stored_predecessors
+from kbackup._base.threads import in_background
+from kbackup._base.times import now
+from kbackup._capture.capture import capture
+from kbackup._capture.describe import describe
+from kbackup._capture.revision import choose_pin
+from kbackup._capture.scope import Scope, survey
+from kbackup._cluster.client import Client
+from kbackup._display.progress import ProgressOption, reporting
+from kbackup._model.backup_options import BackupOptions
+from kbackup._model.filters import Filters
+from kbackup._model.progress import Meter
+from kbackup.stores import Store, StoredKey, StoreLike, open_store
+
+if TYPE_CHECKING:
+    from kbackup._volumes.saving import VolumeSaver
+
+
+def take_backup(
+    store: StoreLike | None,
+    name: str | None,
+    client: Client,
+    cluster_name: str,
+    filters: Filters,
+    options: BackupOptions,
+    encryption: Encryption,
+    progress: ProgressOption,
+) -> OpenedBackup:
+    """Save the selected objects, with their volumes' data on request, and commit the backup."""
+    started = now()  # Before the revision is chosen, so the date never overstates the contents.
+    # The cluster's round trips overlap with those to the store.
+    identifying = in_background(client.source)
+    surveying = in_background(lambda: survey(client, filters))
+    pinning = in_background(lambda: choose_pin(surveying()))
+    opened, name = open_store(store), generated_name("backup") if name is None else name
+    hooking = in_background(lambda: hook_keys(opened))
+    saver = _saver(client, opened, options)
+    # Without Secrets, nothing has to wait in memory for the choice of encryption.
+    refusal = encryption.refusal(opened) if may_select_secrets(filters) else None
+    writer = BackupWriter(opened, name, encryption.recipients, started, secrets_refusal=refusal)
+    with writer, ExitStack() as stack:
+        scope, source = surveying(), identifying()
+        lineage = lineage_of(
+            source, cluster_name, filters, scope.catalog, options.volume_data, options.exclusions
+        )
+        owed = _run_owed_hooks(scope, opened, hooking(), lineage, options.hooks is not False)
+        predecessors = in_background(lambda: stored_predecessors(opened, lineage))
+        if saver:
+            saver.check(scope.catalog)
+            stack.callback(lambda: saver.close(writer.may_be_committed))
+        with reporting(progress) as report, Meter(report, "backup") as meter:
+            note, batch = saver.note if saver else None, writer.contents.batch
+            captured = capture(scope, pinning(), batch, meter, options.skip_forbidden, note)
+            writer.release()  # A store that fails must do so before any hook runs.
+            details = describe(scope, captured, writer.contents.counts, bool(options.volume_data))
+            if saver:
+                details = saver.run(details, writer, lineage, meter, options.labels, owed)
+            is_one_moment = not details.unpinned and (saver is None or saver.is_of_one_moment)
+            contents = writer.contents.finish(details, captured.catalog, is_one_moment)
+        places = saver.places if saver else ()
+        record = writer.commit(
+            contents,
+            **lineage._asdict(),
+            labels=options.labels,
+            expires=None if options.ttl is None else writer.started + options.ttl,
+            losses=compare_with_predecessors(writer, contents, predecessors, places),
+            volumes=places,
+        )
+    return OpenedBackup.just_written(writer, record, details, encryption.passphrase)
+
+
+def _saver(client: Client, store: Store, options: BackupOptions) -> "VolumeSaver | None":
+    if not (options.volume_data or options.hooks):
+        return None
+    from kbackup._volumes.saving import VolumeSaver  # Most backups need not import it.
+
+    return VolumeSaver(client, store, options.volume_data, options.runs_hooks, options)
+
+
+def _run_owed_hooks(
+    scope: Scope, store: Store, keys: list[StoredKey], lineage: Lineage, may_run: bool
+) -> list[Debt]:
+    """Run the post hooks that an earlier backup has left undone."""
+    if not keys:
+        return []
+    from kbackup._volumes.owed import Reach, run_owed_hooks
+
+    seen = None if scope.selection.filters.namespace_selector else lineage.series
+    reach = Reach(lineage.source, scope.wanted_namespaces, seen)
+    return run_owed_hooks(scope.client, store, keys, reach, may_run=may_run)

@@ -1,0 +1,60 @@
+"""Reading the two sides of a diff, and comparing them."""
+
+from datetime import datetime
+
+from kbackup._backups.opened import OpenedBackup
+from kbackup._base.text import some_of
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._compare.diff import find_drift
+from kbackup._compare.live import read_cluster
+from kbackup._kube.identity import Key
+from kbackup._model.filters import Filters
+from kbackup._model.objects import ObjectSet
+from kbackup._model.progress import Meter, ProgressCallback
+from kbackup._results.diff import DiffInfo
+
+
+def compare(
+    first: OpenedBackup | Cluster,
+    second: OpenedBackup | Cluster,
+    at: datetime | None,
+    filters: Filters,
+    show_secrets: bool,
+    callback: ProgressCallback | None,
+) -> tuple[DiffInfo, frozenset[Key]]:
+    """Return the differences, and every object that a plan made from them may write.
+
+    `at` is for the first of the sides that is a backup.
+    """
+    backups = [side for side in (first, second) if isinstance(side, OpenedBackup)]
+    saved = [side.at(moment) for side, moment in zip(backups, (at, None), strict=False)]
+    sets: list[ObjectSet] = list(saved)
+    warnings: list[str] = []
+    with Meter(callback, "diff") as meter:
+        for position, side in enumerate((first, second)):
+            if isinstance(side, Cluster):
+                client, reference = client_of(side), next(iter(saved), None)
+                if backups and backups[0].is_latest:
+                    warnings += backups[0].about_other_cluster(client.source())
+                    backups[0].warn(*warnings)
+                sets.insert(position, read_cluster(client, reference, filters, meter))
+    with Meter(callback, "diff") as meter:
+        drift = find_drift(sets[0], sets[1], filters, show_secrets, meter)
+    if drift.not_compared:
+        warnings.append(
+            "These cluster-scoped objects only came along with the backup, and are not compared: "
+            f"{some_of(drift.not_compared, 3)}. Pass --cluster-resources all to compare them."
+        )
+    found = DiffInfo(
+        first=_name_of(first),
+        second=_name_of(second),
+        items=tuple(drift.changes),
+        unknown=tuple(drift.unknown),
+        gaps=tuple(drift.gaps),
+        warnings=tuple(dict.fromkeys([*(w for each in saved for w in each.warnings), *warnings])),
+    )
+    return found, frozenset([*(change.key for change in drift.changes), *drift.unshown])
+
+
+def _name_of(side: OpenedBackup | Cluster) -> str:
+    return f"cluster {side.name}" if isinstance(side, Cluster) else f"backup {side.info.name}"

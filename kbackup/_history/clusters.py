@@ -1,0 +1,46 @@
+"""Choosing the cluster in whose backups to follow an object."""
+
+from collections import defaultdict
+
+from kbackup._archive.encryption import Identities
+from kbackup._archive.hints import Brief
+from kbackup._archive.overview import Overview, Wanted
+from kbackup._backups.listing import oldest_first
+from kbackup._base.errors import Error, NotFoundError, StoreError, UsageError
+from kbackup._base.text import some_of
+from kbackup._history.versions import AmbiguousError, Query, trace
+from kbackup._results.history import History
+
+
+def trace_in_first_cluster(
+    overview: Overview, wanted: Wanted, query: Query, identities: Identities
+) -> History:
+    """Follow the object in the most recently backed up cluster that has it."""
+    clusters: dict[str, list[Brief]] = defaultdict(list)
+    for brief in overview.briefs(wanted):
+        # Manifests do not tell their cluster, and each import has another id.
+        is_unknown = brief.imported and not overview.name_of(brief)
+        clusters["imports" if is_unknown else overview.described(brief)].append(brief)
+    if not clusters and (others := overview.other_clusters(wanted)):
+        raise NotFoundError(f"No backup{wanted} in {overview.store.url}.{others}")
+    failures = []
+    for name, briefs in (clusters or {"": []}).items():
+        try:
+            found = trace(oldest_first(overview, briefs, query.since, identities), query)
+        except Error as error:
+            if isinstance(error, StoreError | AmbiguousError):
+                raise
+            failures.append(error)
+            continue
+        if rest := [each for each in clusters if each != name]:
+            warning = (
+                f"This is the history in {name}. The store also has backups of "
+                f"{some_of(rest, 12)}; choose with --cluster-name."
+            )
+            return found.model_copy(update={"warnings": (warning, *found.warnings)})
+        return found
+    # What kept a backup from being searched says more than that another lacks the object.
+    failure = min(failures, key=lambda each: isinstance(each, NotFoundError | UsageError))
+    if len(clusters) > 1 and isinstance(failure, NotFoundError):
+        raise NotFoundError(f"{failure} Nor has any other of the {len(clusters)} clusters.")
+    raise failure

@@ -1,0 +1,91 @@
+"""Judging a whole store: its series, its unreadable records and the post hooks that are owed."""
+
+from datetime import timedelta
+from fnmatch import fnmatchcase
+
+from kbackup._archive.hints import SHORT_ID, Brief
+from kbackup._archive.overview import Overview, Wanted
+from kbackup._archive.owed_hooks import Debt, left_behind, settle
+from kbackup._base.errors import NotFoundError
+from kbackup._base.text import counted
+from kbackup._maintenance.status import StatusReader
+from kbackup._results.status import OwedHook, SeriesStatus, Status
+from kbackup.stores import Store
+
+
+def judge_store(
+    store: Store,
+    wanted: Wanted,
+    limit: timedelta | None,
+    exclude: list[str],
+    expect: list[str],
+    clear_hooks: list[str],
+) -> Status:
+    """Judge each wanted series that is not excluded, after clearing the named post hooks."""
+    overview = Overview(store)
+    reader = StatusReader(overview, wanted, limit)
+    rows = reader.rows()
+    owed = _owed_hooks(overview, wanted, exclude, clear_hooks)
+
+    def is_excluded(brief: Brief, row: SeriesStatus) -> bool:
+        names = (overview.name_of(brief) or brief.source_name, row.series)
+        return any(
+            overview.is_of(brief, each) or any(fnmatchcase(name, each) for name in names)
+            for each in exclude
+        )
+
+    included = [(brief, row) for brief, row in rows if not is_excluded(brief, row)]
+    items, excluded = reader.worst_of_each(included), len(rows) - len(included)
+    items += [
+        SeriesStatus(cluster=name, series="", state="missing", reason="it has no backup")
+        for name in expect
+        if not any(overview.is_of(brief, name) for brief, _ in rows)
+    ]
+    problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
+    if not (items or problems or owed or clear_hooks):
+        why = f" {counted(excluded, 'series', 'series')} left out." if excluded else ""
+        raise NotFoundError(
+            f"No backup{wanted} in {overview.store.url} tells of a cluster's state."
+            f"{why or overview.other_clusters(wanted) or ' Is that the right bucket and prefix?'}"
+        )
+    return Status(
+        store=overview.store.url,
+        time=overview.present,
+        max_age=None if limit is None else limit.total_seconds(),
+        period=reader.period.total_seconds(),
+        items=tuple(sorted(items, key=lambda row: (row.state == "ok", row.cluster, row.contents))),
+        problems=tuple(problems),
+        excluded=excluded,
+        owed_hooks=owed,
+    )
+
+
+def _owed_hooks(
+    overview: Overview, wanted: Wanted, exclude: list[str], clear: list[str]
+) -> tuple[OwedHook, ...]:
+    """One for each Pod. A record that cannot be read may be of any cluster."""
+    names = {each.source_id: overview.name_of(each) for each in overview.briefs()}
+    found: dict[str, OwedHook] = {}
+    for debt in _without(overview.store, left_behind(overview.store), clear):
+        facts = {"cluster": "?", "backup": "?"}
+        if owed := debt.record:
+            name = owed.cluster_name or names.get(owed.source.id) or owed.source.name
+            own = (name, owed.source.id, owed.source.id[:SHORT_ID])
+            words = (*own, owed.series[:SHORT_ID], overview.series_of(owed)[:SHORT_ID])
+            is_wanted = wanted.cluster_name in ("", *own)
+            if not (is_wanted and wanted.labels.items() <= owed.labels.items()) or any(
+                fnmatchcase(word, each) for word in words for each in exclude
+            ):
+                continue
+            facts = {"cluster": name, "backup": owed.backup}
+            facts |= {"pod": f"{owed.namespace}/{owed.pod}"} if owed.pod else {}
+        found.setdefault(debt.id, OwedHook(id=debt.id, since=debt.stored.modified, **facts))
+    return tuple(found.values())
+
+
+def _without(store: Store, debts: list[Debt], ids: list[str]) -> list[Debt]:
+    for id in sorted(set(ids) - {each.id for each in debts}):
+        raise NotFoundError(f"No post hook {id!r} is owed. `kbackup status` shows their ids.")
+    for debt in (each for each in debts if each.id in ids):
+        settle(store, debt.stored.key)
+    return [each for each in debts if each.id not in ids]

@@ -1,0 +1,49 @@
+"""Listing the restores that left a record in a store."""
+
+import logging
+from typing import Any
+
+from kbackup._archive.encryption import Identities
+from kbackup._archive.overview import Overview, Wanted
+from kbackup._archive.restores import RestoreRecord, keys_by_restore, read_restore, read_restores
+from kbackup._model.results import Action, identify
+from kbackup._results.records import Restore, Restores
+from kbackup.stores import Store
+
+log = logging.getLogger("kbackup")
+
+
+def describe_restore(store: Store, name: str, identities: Identities) -> Restore:
+    """Describe one restore with its objects, gaps and warnings, which may need a key."""
+    record = read_restore(store, name)
+    intents, results = record.intents(identities), record.results(identities)
+    if results is None:
+        rows = [(each.key, each.action, "it was planned") for each in intents.objects]
+    else:
+        rows = [(each.key, each.action, each.reason) for each in results]
+    items = [Action(**identify(key), action=action, reason=why) for key, action, why in rows]
+    return _as_restore(record, items=items, gaps=intents.gaps, warnings=intents.warnings)
+
+
+def list_restores(store: Store, cluster_name: str) -> Restores:
+    """List them newest first. With a cluster's name, only those into it or of its backups."""
+    records, unreadable = read_restores(store, keys_by_restore(store))
+    for name, problem in sorted(unreadable.items()):
+        log.warning("The record of %s cannot be read. %s", name, problem)
+    if cluster_name:
+        own = Overview(store).briefs(Wanted(cluster_name))
+        clusters, backups = {cluster_name, *(b.source_id for b in own)}, {b.name for b in own}
+        records = [
+            each
+            for each in records
+            if {each.started.cluster.id, each.started.cluster.name} & clusters
+            or each.started.backup in backups
+        ]
+    return Restores(map(_as_restore, records))
+
+
+def _as_restore(record: RestoreRecord, **details: Any) -> Restore:
+    started, ended = record.started, record.ended
+    facts = started.model_dump(include=set(Restore.model_fields))
+    facts |= ended.model_dump(include={"ended", "counts"}) if ended else {}
+    return Restore(**facts, outcome=record.outcome, encrypted=bool(started.recipients), **details)

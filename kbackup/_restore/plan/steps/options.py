@@ -1,0 +1,19 @@
+"""Warning of filters and options that do less, or more, than the user may expect."""
+
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
+from kbackup._rules.builtin.paused import paused_warnings
+from kbackup._rules.transforms.modifiers import Modifiers
+
+
+def warn_of_options(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
+    """Warn of an empty selection, of what --paused cannot stop, and of unused modifiers."""
+    request = inputs.request
+    if inputs.selects_nothing and (request.only is None or request.within is not None):
+        return PlanChanges(warnings=[request.selections[-1].why_empty()])
+    warnings: list[str] = []
+    if inputs.options.paused:
+        warnings += paused_warnings([each.key for each in decisions.values() if each.writes])
+    for transform in inputs.engine.transforms:
+        if isinstance(transform, Modifiers):
+            warnings += transform.warnings()
+    return PlanChanges(warnings=warnings)

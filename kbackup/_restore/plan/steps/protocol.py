@@ -1,0 +1,54 @@
+"""What each step of the planner gets, and what it gives back."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kbackup._cluster.client import Client
+from kbackup._kube.identity import Key
+from kbackup._model.restore_options import RestoreOptions
+from kbackup._restore.plan.select import Request
+from kbackup._restore.types import Decision, Delete
+from kbackup._restore.volume_types import VolumePlan
+from kbackup._rules.engine import RuleEngine
+
+Decisions = Mapping[Key, Decision]
+"""By saved key. That of an object which only the target has is its key there."""
+
+
+@dataclass(frozen=True)
+class PlanInputs:
+    """What stays the same for all steps of one plan."""
+
+    request: Request
+    client: Client
+    engine: RuleEngine
+    absent_namespaces: Collection[str]
+    """Those that the target lacks, or is deleting."""
+    added: Sequence[Delete]
+    """What --prune may delete."""
+    must_stay: Callable[[Key], bool] | None
+    """Tells what no deletion may cascade to. None if the plan does not look for what was added."""
+    selects_nothing: bool
+
+    @property
+    def options(self) -> RestoreOptions:
+        return self.engine.inputs.options
+
+
+class PlanChanges(NamedTuple):
+    """What one step has found. The default changes nothing."""
+
+    decisions: Iterable[Decision] = ()
+    """Each is new, or takes the place of the one on the same object."""
+    warnings: Iterable[str] = ()
+    dropped: Iterable[Key] = ()
+    """The objects that the plan no longer mentions."""
+    volumes: VolumePlan | None = None
+    hooked: Iterable[Key] = ()
+    """The workloads whose Pods have a restore hook."""
+    going: Iterable[str] = ()
+    """The UIDs of what the deletions remove."""
+
+
+PlanStep = Callable[[Decisions, PlanInputs], PlanChanges]

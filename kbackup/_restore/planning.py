@@ -1,0 +1,130 @@
+"""Planning the restore of a stored backup into a cluster."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+
+from kbackup._archive.log.replay import State
+from kbackup._archive.objects import StoredObjects
+from kbackup._base.errors import DamagedError, UsageError
+from kbackup._cluster.cluster import Cluster, client_of, flags_of
+from kbackup._display.progress import ProgressOption, reporting
+from kbackup._kube.identity import Key
+from kbackup._model.filters import Filters
+from kbackup._model.progress import Meter
+from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.results import is_same_cluster
+from kbackup._restore.leftovers import leftovers_in
+from kbackup._restore.plan import planner
+from kbackup._restore.plan.select import Request
+from kbackup._restore.ready import ReadyPlan, make_ready
+from kbackup._restore.record import Origin
+from kbackup._restore.target import described, objections_to, tells_its_cluster
+from kbackup._volumes.filling import StoredFiles
+from kbackup.rules import Rule
+
+log = logging.getLogger("kbackup")
+
+
+def plan_restore(
+    objects: StoredObjects,
+    cluster: Cluster,
+    filters: Filters,
+    options: RestoreOptions,
+    progress: ProgressOption,
+    only: Collection[Key] | None = None,
+    extra_rules: Iterable[Rule] = (),
+) -> ReadyPlan:
+    """Plan to restore the selected objects, or those of them in `only`, and log the warnings."""
+    objects.forget()  # What was read earlier says nothing about the store now.
+    if options.prune:
+        _refuse_prune(objects, only)
+    client, origin = client_of(cluster), _origin(objects, cluster, filters)
+    with reporting(progress) as callback, Meter(callback, "plan") as meter, _explained(objects):
+        request = Request(
+            objects,
+            (objects.selection(filters, options.salvage),),
+            only,
+            taken_here=_taken_here(objects, origin),
+            open_files=partial(StoredFiles, origin.store, client, options),
+            leftovers=_leftovers(origin) if options.prune else {},
+        )
+        planned = planner.make_plan(request, client, options, meter, extra_rules=extra_rules)
+    for warning in planned.warnings:
+        log.warning("%s", warning)
+    return make_ready(planned, origin)
+
+
+def narrow(ready: ReadyPlan, filters: Filters) -> ReadyPlan:
+    """Plan again for those of a plan's objects that the filters select."""
+    return make_ready(planner.narrow_plan(ready.planned, filters), ready.origin)
+
+
+def _origin(objects: StoredObjects, cluster: Cluster, filters: Filters) -> Origin:
+    reader, target = objects.reader, client_of(cluster).source()
+    source, moment = reader.record.source, None
+    if isinstance(objects, State):
+        moment = objects.moment or objects.timeline.tail.end
+    is_elsewhere = tells_its_cluster(source) and not is_same_cluster(source, target)
+    return Origin(
+        objects.name,
+        reader.store,
+        lambda: reader.recipients,
+        reader.identities,
+        target,
+        flags_of(cluster),
+        moment,
+        filters,
+        objections_to(cluster, target, reader),
+        other_cluster=described(source) if is_elsewhere else None,
+    )
+
+
+def _taken_here(objects: StoredObjects, origin: Origin) -> datetime | None:
+    """Return when the objects were saved, if that may have been in the target."""
+    record, target = objects.reader.record, origin.target
+    # In doubt, --prune spares what is older than the backup.
+    may_be_here = record.source.server == target.server and not record.source.fingerprint
+    if may_be_here or is_same_cluster(record.source, target):
+        return origin.moment or record.created
+    return None
+
+
+def _leftovers(origin: Origin) -> dict[Key, str]:
+    return leftovers_in(
+        origin.store, origin.target, origin.backup, origin.filters, origin.identities
+    )
+
+
+@contextmanager
+def _explained(objects: StoredObjects) -> Iterator[None]:
+    """Add to an error what the backup's state has to do with it."""
+    try:
+        yield
+    except UsageError as error:
+        if not objects.gaps_in_time:
+            raise
+        raise UsageError(f"{error} The backup lacks {objects.gaps_in_time[0]}.") from error
+    except DamagedError as error:
+        raise DamagedError(f"{error} Nothing was written. --salvage restores the rest.") from error
+
+
+def _refuse_prune(objects: StoredObjects, only: Collection[Key] | None) -> None:
+    """Refuse --prune where an object may have existed although the backup lacks it."""
+    if objects.gaps_in_time:
+        raise UsageError(f"--prune is refused, because the backup lacks {objects.gaps_in_time[0]}.")
+    if not objects.exhaustive:
+        raise UsageError(
+            f"--prune needs a backup of a cluster. {objects.name!r} is an imported or a "
+            "safety backup, so that it lacks an object says nothing about that object."
+        )
+    if objects.imported:
+        raise UsageError(
+            f"--prune needs a backup of a cluster. {objects.name!r} is imported from an "
+            "etcd snapshot, which lacks whatever the cluster kept elsewhere. Restore without "
+            "--prune; `kbackup diff` shows what was added since."
+        )
+    if only is not None:
+        raise UsageError("--prune cannot be combined with --deleted-since, or with a diff's plan.")

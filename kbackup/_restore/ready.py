@@ -1,0 +1,88 @@
+"""A plan that is ready to be applied: what it shows, and why it may be refused."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kbackup._archive.log.replay import State, gap_in_time
+from kbackup._base.errors import ExistsError, UsageError
+from kbackup._base.text import counted, some_of
+from kbackup._kube.types.constants import CLAIMS
+from kbackup._model.results import Gap
+from kbackup._restore.plan.planner import Planned
+from kbackup._restore.record import Origin
+from kbackup._restore.target import described
+from kbackup._restore.types import Create, Decision, Fail, Fill, Resume, Update
+from kbackup._results.restore import Actions
+
+
+@dataclass(frozen=True)
+class ReadyPlan:
+    """The decisions, where they come from and go to, and how a user sees them."""
+
+    planned: Planned
+    origin: Origin
+    shown: Actions
+
+
+def make_ready(planned: Planned, origin: Origin, warnings: Iterable[str] = ()) -> ReadyPlan:
+    """Put together all that must be said of a plan, beginning with these warnings."""
+    plan, objects = planned.plan, planned.request.objects
+    said = [*warnings, *objects.warnings, *planned.warnings]
+    restored = (
+        d for d in plan.writes if d.action != "delete" and d.key not in planned.volumes.fillings
+    )
+    if claims := sum(decision.type.id == CLAIMS.id for decision in restored):
+        said.append(f"The data in volumes is not restored ({counted(claims, 'claim')}).")
+    said += [f"{a} and {b} need each other, so {a} does not wait." for a, b in sorted(plan.broken)]
+    if objection := _objection_to(planned, origin):
+        said.append(f"Applying this plan will be refused. {objection}")
+    shown = Actions(
+        backup=origin.backup,
+        cluster=described(origin.target),
+        source=origin.other_cluster,
+        undoes=origin.undoes,
+        added=planned.added,
+        items=plan.actions,
+        gaps=(*planned.gaps, *_lost_chunks(planned)),
+        warnings=tuple(said),
+    )
+    return ReadyPlan(planned, origin, shown)
+
+
+def _lost_chunks(planned: Planned) -> list[Gap]:
+    """Make gaps of a log's damaged chunks, so that all of its damage is named in one place."""
+    if not isinstance(planned.request.objects, State):
+        return []
+    damaged = (d for d in planned.plan.others if isinstance(d, Fail) and d.cause == "damaged")
+    lost = Counter(decision.candidate.entry.chunk for decision in damaged)
+    return [
+        gap_in_time(f"{counted(count, 'object')}, because of damage to {chunk}")
+        for chunk, count in lost.items()
+    ]
+
+
+def refuse_unless_allowed(ready: ReadyPlan) -> None:
+    """Refuse a plan for a doubtful target, or with `existing="fail"` for objects that exist."""
+    if objection := _objection_to(ready.planned, ready.origin):
+        raise UsageError(f"Nothing was written. {objection}")
+    others = ready.planned.plan.others
+    if existing := sorted(d.key for d in others if isinstance(d, Fail) and d.cause == "exists"):
+        raise ExistsError(f"Nothing was written, because these exist already: {some_of(existing)}.")
+
+
+def _objection_to(planned: Planned, origin: Origin) -> str:
+    """Say why the plan must not be applied to its target, if it must not."""
+    if not planned.plan.waves:
+        return ""
+    changes = (d for d in planned.plan.writes if _changes_live(d))
+    is_changing = bool(planned.volumes.overwritten) or any(changes)
+    return origin.objections.to_any_write or (origin.objections.to_changes if is_changing else "")
+
+
+def _changes_live(decision: Decision) -> bool:
+    """Whether it writes to an object that someone else has made."""
+    fills_in = isinstance(decision, Update) and decision.fills_in
+    return bool(decision.patches_first) or not (
+        fills_in or type(decision) in (Create, Resume, Fill)
+    )

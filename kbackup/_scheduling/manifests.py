@@ -1,0 +1,93 @@
+"""Putting a schedule's manifests together."""
+
+import os
+
+from kbackup._base.errors import UsageError
+from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.discovery import discover
+from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.manifests import Manifest, clone
+from kbackup._kube.types.builtin import builtin_catalog
+from kbackup._model.backup_options import BackupOptions
+from kbackup._model.filters import Filters
+from kbackup._model.retention_policy import Policy
+from kbackup._scheduling.commands import Commands, commands_for
+from kbackup._scheduling.patching import apply_patches, mover_patch_text
+from kbackup._scheduling.rights import rbac_for
+from kbackup._scheduling.schedule import Schedule
+from kbackup._scheduling.volume_rights import volume_rights
+from kbackup._scheduling.workloads import METRICS_PORT, Workloads
+from kbackup._volumes.backends import refuse_unreachable
+
+
+def manifests_for(
+    schedule: Schedule, filters: Filters, options: BackupOptions, policy: Policy
+) -> list[Manifest]:
+    """Return the account, its rights, and the workloads that take, prune and verify backups."""
+    _refuse_options(schedule, options)
+    commands = commands_for(schedule, filters, options, policy)
+    catalog = _catalog(filters, schedule.cluster)
+    maker = Workloads(
+        f"kbackup-{schedule.name}",
+        schedule.run_in,
+        schedule.image,
+        schedule.store,
+        schedule.credentials_secret,
+        schedule.claim,
+        options.runs_hooks,
+        assigns_groups=any(type.group == "security.openshift.io" for type in catalog),
+        mover_patch=mover_patch_text(options.mover_patch) if options.mover_patch else None,
+    )
+    prunes = not policy.is_empty or options.ttl is not None
+    workloads = _workloads(maker, schedule, commands, prunes)
+    more = volume_rights(options.volume_data, options.runs_hooks)
+    rights = rbac_for(maker.name, schedule.run_in, filters, catalog, schedule.continuous, more)
+    manifests = [clone(each) for each in (maker.account(), *rights, *maker.files(), *workloads)]
+    patch = schedule.patch
+    apply_patches(
+        manifests, [patch] if isinstance(patch, str | os.PathLike | dict) else patch or ()
+    )
+    if schedule.is_folder and not all(map(maker.keeps_folder, manifests[-len(workloads) :])):
+        raise UsageError(
+            f"The folder {schedule.store} would end with the Pod, and the backups with it. "
+            "Give --claim, or mount a volume there with --patch."
+        )
+    return manifests
+
+
+def _refuse_options(schedule: Schedule, options: BackupOptions) -> None:
+    if schedule.continuous and options.ttl is not None:
+        raise UsageError("A continuous backup has no ttl. Use --keep-within.")
+    if schedule.continuous and (options.volume_data or options.runs_hooks):
+        raise UsageError("A continuous backup has no volume data or hooks. Schedule them apart.")
+    if options.volume_data == "files":
+        refuse_unreachable(schedule.store)
+
+
+def _workloads(
+    maker: Workloads, schedule: Schedule, commands: Commands, prunes: bool
+) -> list[Manifest]:
+    pruning = [["prune", *commands.pruning]] if prunes else []
+    if schedule.continuous:
+        watch = ["watch", schedule.name, *commands.taking, f"--listen=:{METRICS_PORT}"]
+        found = [maker.deployment(watch)]
+        found += [maker.cron_job(schedule.cron or "@hourly", each) for each in pruning]
+    else:
+        found = [maker.cron_job(str(schedule.cron), ["backup", *commands.taking], *pruning)]
+    if schedule.verify_cron is not None:
+        verify = ["verify", *commands.verifying]
+        found.append(maker.cron_job(schedule.verify_cron, verify, suffix="-verify"))
+    return found
+
+
+def _catalog(filters: Filters, cluster: Cluster | None) -> Catalog:
+    catalog = builtin_catalog()
+    try:
+        for kind in (*filters.kinds, *filters.exclude_kinds):
+            catalog.resolve(kind)
+        # What a glob or category covers, only the cluster knows.
+        if cluster is None and not any(is_glob(kind) or kind == "all" for kind in filters.kinds):
+            return catalog
+    except UsageError:
+        pass
+    return discover(client_of(cluster).transport)

@@ -1,0 +1,72 @@
+"""What a schedule is, apart from the options of its backups."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kbackup._base.arguments import check_http_url, check_unicode
+from kbackup._base.errors import UsageError
+from kbackup._base.schema import OneOrMany
+from kbackup._cluster.cluster import Cluster, check_cluster
+from kbackup._scheduling.cron import check_cron
+from kbackup._scheduling.patching import Patch
+
+# A CronJob's name may have 52 characters, and ours begin with "kbackup-".
+_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,42}[a-z0-9])?")
+_LONGEST_VERIFIED_NAME = 44 - len("-verify")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Those arguments of `kbackup.schedule`. Making one refuses what could not run."""
+
+    store: str
+    name: str
+    image: str
+    cron: str | None
+    continuous: bool
+    run_in: str
+    credentials_secret: str | None
+    claim: str | None
+    cluster: Cluster | None
+    cluster_name: str | None
+    verify_cron: str | None
+    ping: str | None
+    push_gateway: str | None
+    patch: Patch | Sequence[Patch] | None
+    encrypt_to: OneOrMany | None
+    passphrase: bool
+    no_encryption: bool
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Schedule":
+        return cls(**{each.name: arguments[each.name] for each in dataclasses.fields(cls)})
+
+    def __post_init__(self) -> None:
+        check_unicode(self.image, self.credentials_secret, self.claim, self.store)
+        check_cluster(self.cluster)
+        for text in (self.name, self.run_in):
+            if not _NAME.fullmatch(text):
+                raise UsageError(
+                    f"{text!r} must be up to 44 lower-case letters, digits and dashes."
+                )
+        if self.cron is None and not self.continuous:
+            raise UsageError("Give --cron, such as '0 * * * *', or --continuous.")
+        for cron in (each for each in (self.cron, self.verify_cron) if each is not None):
+            check_cron(cron)
+        if self.verify_cron and len(self.name) > _LONGEST_VERIFIED_NAME:
+            raise UsageError(
+                f"With --verify-cron, a name has up to {_LONGEST_VERIFIED_NAME} characters."
+            )
+        if not self.store or self.store.startswith("memory:"):
+            raise UsageError("A schedule needs --store: a bucket, or a folder on a claim.")
+        if self.is_folder and not self.store.startswith(("/", "file:///")):
+            raise UsageError("A folder in the Pod must be an absolute path.")
+        check_http_url("--ping", self.ping)
+        check_http_url("--push-gateway", self.push_gateway)
+
+    @property
+    def is_folder(self) -> bool:
+        return "://" not in self.store or self.store.startswith("file:")
