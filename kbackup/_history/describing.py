@@ -36,7 +36,14 @@ def describe_change(
 def _writers(before: Manifest, after: Manifest) -> str | None:
     """Name the managers that have written since, though no field that counts, such as status."""
     earlier = list(each(before, "metadata", "managedFields"))
-    return _names(e for e in each(after, "metadata", "managedFields") if e not in earlier)
+    entries = list(each(after, "metadata", "managedFields"))
+    # An entry's time has whole seconds, so a second write can leave the entry as it was.
+    everyones = [entry.get("fieldsV1") or {} for entry in entries]
+    return _names(
+        entry
+        for entry, fields in zip(entries, everyones, strict=True)
+        if entry not in earlier or _owns_a_change(fields, everyones, before, after)
+    )
 
 
 def _names(entries: Iterable[Manifest]) -> str | None:

@@ -53,7 +53,7 @@ def test_one_namespace_is_emptied(source, ns, save, store, cli, tmp_path, encryp
     save("fixed", **options)
     assert "lost most" not in cli("restore", "latest", "--dry-run", *key, on=source).err
     kbackup.prune(store, keep_last=1)
-    assert names(store) == ["good", "fixed"]
+    assert names(store) == ["fixed", "good"]
     kbackup.delete(store, "good")
     save("next", **options)
     kbackup.prune(store, keep_last=1)

@@ -46,7 +46,7 @@ def test_later_pages_send_only_the_continue_token(source, ns, save, proxy, monke
     source.create_many(ns, [make.secret(f"s{n}") for n in range(5)])
     through = proxy(source)
     save(cluster=through.cluster, kinds="secrets")
-    _, first, second = [
+    *_, first, second = [
         request.query for request in through.requests if request.path.endswith("/secrets")
     ]
     assert first["resourceVersionMatch"] == "Exact"

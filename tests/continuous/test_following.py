@@ -86,6 +86,7 @@ def test_an_idle_watch_only_records_its_coverage(source, store, watch, proxy, mo
     through = proxy(source)
     began = moment(watch(cluster=through.cluster))
     through.requests.clear()
+    eventually(lambda: any("watch" in request.query for request in through.requests))
     eventually(lambda: kbackup.backups(store)[0].coverage[-1][1] > began + timedelta(seconds=1))
     assert list(Path(store).rglob("changes/*")) == []
     assert {r.query.get("timeoutSeconds") for r in through.requests if "watch" in r.query} == {"1"}

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -6,13 +7,16 @@ import kbackup
 from tests.support import make
 
 
-def test_every_plan_repeats_the_warnings_about_latest(source, save):
-    backup = save()
-    backup._choice_warnings = ("It has shrunk.",)
+def test_every_plan_repeats_the_warnings_about_latest(source, store, save):
+    save("whole")
+    save("damaged")
+    Path(store, "commits/damaged.json").write_text("{")
+    backup = kbackup.open(store)
+    (warning,) = (each for each in backup.warnings if "'damaged'" in each)
     plan = kbackup.plan(backup, cluster=source.cluster)
     from_diff = kbackup.diff(backup, source.cluster).plan()
     for result in (plan, plan.narrow(kinds="cm"), plan.apply(dry_run=True), from_diff):
-        assert "It has shrunk." in result.warnings
+        assert warning in result.warnings
 
 
 @pytest.mark.parametrize("base_every", ["1h", "0.5s"])

@@ -60,7 +60,7 @@ def test_all_readers_agree(target, ns, files, cli, tmp_path, is_damaged):
         if command != "export":  # Its warnings are about single objects.
             assert without_ages(ran.json["warnings"]) == warnings, command
     assert all(text in cli("get", "live").err for text in gaps | warnings)
-    record = cli("restores", runs["restore"].json["name"], "-o", "json").json[0]
+    record = cli("restores", runs["restore"].json["name"], "-o", "json").json
     assert record["outcome"] == ("partial" if gaps else "complete")
     assert (reasons(record), without_ages(record["warnings"])) == (gaps, warnings)
 

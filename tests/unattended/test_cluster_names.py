@@ -8,6 +8,7 @@ import tracemalloc
 import pytest
 
 import kbackup
+from kbackup._api.stored_backup import opened_of
 from kbackup._base.times import now
 from tests.support import make
 from tests.support.checks import contents
@@ -44,7 +45,7 @@ def test_backups_without_a_name_go_under_their_clusters(put, store):
     put("stranger", "in-cluster", hours=2, named=False, id="0123456789")
     put("new", hours=1)
     assert names(store, cluster_name="prod") == ["new", "old"]
-    assert not kbackup.open(store, cluster_name="prod")._ambiguity
+    assert not opened_of(kbackup.open(store, cluster_name="prod"))._ambiguity
     assert kbackup.open(store, cluster_name="01234567").name == "stranger"
     kbackup.prune(store, keep_last=1)
     assert names(store) == ["new", "stranger"]

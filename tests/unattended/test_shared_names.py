@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
+from kbackup._api.stored_backup import opened_of
 from kbackup._base.times import now
 from tests.support import make
 from tests.support.offline import written
@@ -99,7 +100,7 @@ def test_a_predecessor_ages_out_only_once_it_is_retired(put, store):
     for _ in range(2):
         kbackup.prune(store, **retiring)
     assert (prod(store).state, prod(store).warnings, len(names(store))) == ("ok", (), 4)
-    assert not kbackup.open(store, cluster_name="prod")._ambiguity
+    assert not opened_of(kbackup.open(store, cluster_name="prod"))._ambiguity
 
     put("newest", id=THIRD, objects=9)
     kbackup.prune(store, keep_last=3)
@@ -115,7 +116,7 @@ def test_a_retired_cluster_that_writes_again_stands_alone(put, store):
     put("undead", id=OLD)
     kbackup.prune(store, keep_last=1)
     assert (names(store), prod(store).state) == (["new", "undead"], "stale")
-    assert kbackup.open(store, cluster_name="prod")._ambiguity
+    assert opened_of(kbackup.open(store, cluster_name="prod"))._ambiguity
 
 
 def test_a_damaged_retirement_only_keeps_the_clusters_apart(put, store):
@@ -176,7 +177,7 @@ def by(id, fingerprint="", root_ca=""):
 )
 def test_tenants_are_told_apart_by_their_clusters_ca(store, name, sources, left):
     write_in_turn(store, sources, name)
-    assert bool(kbackup.open(store)._ambiguity) == (len(left) > 1)
+    assert bool(opened_of(kbackup.open(store))._ambiguity) == (len(left) > 1)
     kbackup.prune(store, keep_last=1)
     assert names(store) == left
 
@@ -200,7 +201,7 @@ def test_a_tenant_and_an_administrator_share_their_clusters_name(source, ns, sto
     through.fault = lambda r: r.path.endswith("/kube-system") and r.refuse(403)
     by_tenant = save("second", **given)
     assert (by_tenant.source.id != by_administrator.source.id, by_tenant.warnings) == (True, ())
-    assert not kbackup.open(store, cluster_name="prod")._ambiguity
+    assert not opened_of(kbackup.open(store, cluster_name="prod"))._ambiguity
     kbackup.prune(store, own_series=True, keep_last=1, namespaces=ns, **given)
     assert names(store) == ["second"]
 

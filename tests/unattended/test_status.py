@@ -108,10 +108,7 @@ def test_hints_never_change_an_answer(put, store, tmp_path, seed):
         }
         return (
             [(row.cluster, row.state, row.backup, row.trend, row.backups) for row in rows],
-            {
-                name: found and (found.name, found._choice_warnings)
-                for name, found in latest.items()
-            },
+            {name: found and (found.name, found.warnings) for name, found in latest.items()},
         )
 
     for step in range(50):

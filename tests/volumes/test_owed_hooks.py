@@ -230,7 +230,7 @@ def test_two_backups_freeze_a_pod_in_turn(take, execs, monkeypatch, caplog):
 
 def test_a_backup_that_was_taken_for_dead_is_partial(take, execs, monkeypatch):
     monkeypatch.setattr(owed_hooks, "BEAT_SECONDS", 0.1)
-    monkeypatch.setattr(owed.Ledger, "_beat", lambda _: None)
+    monkeypatch.setattr(owed.FrozenPods, "_beat", lambda _: None)
     execs.during["freeze db"] = lambda: take(hooks=None).gaps
     assert "another ran the post hook" in take().gaps[0].reason
     assert execs.ran == [*CYCLE, "thaw db"]
