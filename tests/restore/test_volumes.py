@@ -300,3 +300,30 @@ def test_an_update_never_sets_delete_where_that_could_destroy_the_disk(
         )
         assert why in item(report, VOLUME, ns).reason
         assert policy(kube, ns) == "Retain"
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_disk_that_a_live_volume_has_under_another_name_is_not_taken(
+    source, target, ns, save, bound, is_copy
+):
+    bound(claim="data-db-0")
+    source.create(ns, make.stateful_set("db", replicas=1))
+    backup, disk = save(), source.get(VOLUME, None, ns)["spec"]["csi"]
+    holder = {"namespace": "other", "name": "moved"}
+    target.create(None, make.volume(f"{ns}-moved", csi=disk, claimRef=holder))
+    given = {"cluster": target.cluster, "namespace_map": {ns: f"{ns}-copy"} if is_copy else {}}
+    plan = kbackup.plan(backup, **given)
+    assert actions(plan, "fail") == {f"{VOLUME}/{ns}", f"{CLAIM}/data-db-0", "StatefulSet/db"}
+    assert f"{ns}-moved, of the claim other/moved" in item(plan, CLAIM, "data-db-0").reason
+    advised = kbackup.plan(backup, exclude_kinds="pv", empty_volumes=True, **given)
+    assert "EMPTY" in item(advised, CLAIM, "data-db-0").warnings[0]
+
+
+def test_a_file_share_may_have_two_volumes(source, target, ns, save):
+    shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ns}
+    source.create(None, make.volume(ns, **shared))
+    source.create(ns, make.claim("data", **shared))
+    eventually(lambda: phase(source, CLAIM, ns, "data") == "Bound")
+    target.create(None, make.volume(f"{ns}-other", csi=make.volume(ns)["spec"]["csi"]))
+    report = kbackup.restore(save(), cluster=target.cluster)
+    assert "shares its storage" in str(item(report, VOLUME, ns).warnings)

@@ -85,7 +85,7 @@ def _is_doomed(decision: Decision, going: Collection[str]) -> bool:
 def _detached(decision: Decision) -> Update:
     """Keep a live object from being deleted along with its owners."""
     stale = tuple(uid for _, uid in decision.live_owners)
-    why = f"its owner {decision.live_owners[0][0]} is being deleted, and would take it along"
+    why = f"its owner {decision.live_owners[0][0]} is being deleted, which would delete it too"
     if isinstance(decision, Update):
         return replace(decision, reason=f"{decision.reason}; {why}", stale_owners=stale)
     return Update(

@@ -24,6 +24,7 @@ from kbackup._restore.plan.order import order, owners_outside
 from kbackup._restore.plan.select import Candidates, Request
 from kbackup._restore.plan.steps.access import keep_own_access
 from kbackup._restore.plan.steps.deletions import check_deletions
+from kbackup._restore.plan.steps.disks import refuse_taken_disks
 from kbackup._restore.plan.steps.hooks import plan_hooks
 from kbackup._restore.plan.steps.in_use import spare_what_is_used
 from kbackup._restore.plan.steps.options import warn_of_options
@@ -83,6 +84,7 @@ DELETING_STEPS: tuple[PlanStep, ...] = (
 """The last steps of a restore and of an undo."""
 RESTORE_STEPS: tuple[PlanStep, ...] = (
     warn_of_quotas,
+    refuse_taken_disks,
     plan_volumes,
     plan_hooks,
     warn_of_split_releases,

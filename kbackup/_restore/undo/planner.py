@@ -23,6 +23,7 @@ from kbackup._restore.plan.live import read_live
 from kbackup._restore.plan.planner import DELETING_STEPS, Planned, make_plan
 from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.deletions import is_retained
+from kbackup._restore.plan.steps.disks import refuse_taken_disks
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
@@ -118,6 +119,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     )
     steps = (
         warn_of_quotas,
+        refuse_taken_disks,
         *([plan_volumes] if before.volumes else []),
         warn_of_split_releases,
         _UndoPlanner(undoing, touched, client).take_back,

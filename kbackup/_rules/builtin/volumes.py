@@ -1,8 +1,7 @@
 """Volumes and claims: bind each claim to its own disk, and to no other."""
 
-import re
-
 from kbackup._base.text import some_of
+from kbackup._kube.disks import disk_of
 from kbackup._kube.fields import differences
 from kbackup._kube.normalization import only_declared
 from kbackup._model.volumes import SOURCE_NAME, UNFILLED
@@ -15,10 +14,6 @@ _BINDING_ANNOTATIONS = (
     "volume.kubernetes.io/selected-node",
     "volume.kubernetes.io/storage-provisioner",
     "volume.beta.kubernetes.io/storage-provisioner",
-)
-# The fields of a volume source that say how its disk is used, not which one it is.
-_SETTING = re.compile(
-    r".*[sS]ecret.*|chapAuth.*|fsType|readOnly|type|volumeAttributes|cachingMode|user|keyring"
 )
 _OFFER_EMPTY = "Pass --empty-volumes to give it a new, empty volume"
 
@@ -142,7 +137,7 @@ def _is_saved_disk(volume: Manifest, restore: RestoreContext) -> bool:
         if not dig(volume, "spec", "claimRef"):
             restore.warn(f"the backup lacks the volume {name}, so the live one may be another disk")
         return True
-    live_disk, saved_disk = _disk_of(volume), _disk_of(saved)
+    live_disk, saved_disk = disk_of(volume), disk_of(saved)
     if not saved["metadata"].get("uid"):  # It never was in a cluster, and lacks the defaults.
         live_disk = only_declared(live_disk, saved_disk)
     paths = [path for path, _, _ in differences(live_disk, saved_disk, "spec")]
@@ -152,19 +147,6 @@ def _is_saved_disk(volume: Manifest, restore: RestoreContext) -> bool:
             f"{some_of(paths, 3)}. {_OFFER_EMPTY}, or create the claim yourself to use that disk"
         )
     return not paths
-
-
-def _disk_of(volume: Manifest) -> Manifest:
-    """The fields of a volume's spec that say where its data is."""
-    spec = volume.get("spec") or {}
-    disk: Manifest = {
-        kind: {field: value for field, value in source.items() if not _SETTING.fullmatch(field)}
-        for kind, source in spec.items()
-        if isinstance(source, dict) and kind not in ("capacity", "claimRef", "nodeAffinity")
-    }
-    if "local" in disk or "hostPath" in disk:
-        disk["nodeAffinity"] = spec.get("nodeAffinity")
-    return disk
 
 
 def _may_bind(claim: Manifest, volume: Manifest, restore: RestoreContext) -> bool:
