@@ -157,6 +157,14 @@ class RestoreRecord(NamedTuple):
             else None
         )
 
+    def check_files(self) -> None:
+        """Raise DamagedError unless each of its files has its checksum. This needs no key."""
+        prefix = prefix_of(self.started.name)
+        fetch_blob(self.store, f"{prefix}planned/", self.started.planned)
+        if self.ended:
+            fetch_blob(self.store, f"{prefix}written/", self.ended.written)
+        self.recipients()
+
     def recipients(self) -> Recipients:
         blob = self.started.wrapped_key
         wrapped = fetch_blob(self.store, prefix_of(self.started.name), blob) if blob else None
@@ -266,3 +274,9 @@ def read_restores(store: Store, names: Iterable[str]) -> tuple[list[RestoreRecor
 
     found = [each for each in map_each(read, names, PARALLEL_RECORD_READS) if each]
     return sorted(found, key=lambda each: each.started.started, reverse=True), unreadable
+
+
+def has_begun(name: str, keys: Iterable[StoredKey]) -> bool:
+    """Whether a record has a file that is stored only after `started.json`."""
+    files = (each.key.removeprefix(prefix_of(name)) for each in keys)
+    return any(not file.startswith(("planned/", "key.age", "elsewhere.json")) for file in files)

@@ -12,6 +12,7 @@ from kbackup._archive.objects import read_objects
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents, NewerFormatError
+from kbackup._archive.restores import has_begun, keys_by_restore, prefix_of, read_restore
 from kbackup._backups.latest import find_latest
 from kbackup._backups.named import find_named
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
@@ -33,9 +34,10 @@ def verify_backups(
     volumes: StoredVolumes,
     meter: Meter,
 ) -> Verification:
-    """Verify the named backup, or else all wanted ones."""
+    """Verify the named backup, or else all wanted ones and the records of restores."""
     if name is None:
         items = _verify_all(store, wanted, identities, volumes, meter)
+        items += _damaged_restores(store)
     else:
         items = [
             _verify_one(
@@ -93,6 +95,32 @@ def _verify_all(
         else:
             log.info("%s was deleted while it was being verified.", commit.record.name)
     return results
+
+
+def _damaged_restores(store: Store) -> list[Verified]:
+    """Check the records of restores, which undo needs, and return those that are damaged."""
+
+    def problem(name: str) -> str:
+        try:
+            read_restore(store, name).check_files()
+        except NotFoundError:
+            return "The start of its record is missing." if has_begun(name, keys[name]) else ""
+        except DamagedError as error:
+            return str(error)
+        except (NewerFormatError, KeyArchivedError) as error:
+            log.warning("The record of %s was not checked. %s", name, error)
+        return ""
+
+    keys = keys_by_restore(store)
+    found = zip(keys, map_each(problem, keys, PARALLEL_TRANSFERS), strict=True)
+    problems = {name: problem for name, problem in found if problem}
+    advice = "This restore cannot be undone. `kbackup delete {}` removes its record."
+    return [
+        Verified(name=prefix_of(name), ok=False, problems=(problems[name], advice.format(name)))
+        # What a prune has removed meanwhile is no damage.
+        for name in (keys_by_restore(store) if problems else ())
+        if name in problems
+    ]
 
 
 def _with_volumes(

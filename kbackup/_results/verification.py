@@ -15,6 +15,7 @@ class Verified(Frozen):
     """What verifying found for one backup."""
 
     name: str
+    """It is `restores/NAME/` for the damaged record of a restore."""
     ok: bool
     decoded: bool = False
     """False if only checksums were checked, as they are without the key."""
@@ -43,7 +44,9 @@ class Verification(Displayed, Frozen):
         damaged = sum(not item.ok for item in self.items) - archived - unchecked
         more = f", {archived} archived" if archived else ""
         more += f", {unchecked} not fully checked" if unchecked else ""
-        return f"{counted(len(self.items), 'backup')}, {damaged} damaged{more}"
+        records = sum(item.name.endswith("/") for item in self.items)
+        more += f", {counted(records, 'damaged record')} of restores" if records else ""
+        return f"{counted(len(self.items) - records, 'backup')}, {damaged - records} damaged{more}"
 
     def _view(self, limit: int | None) -> View:
         def row(item: Verified) -> Row:

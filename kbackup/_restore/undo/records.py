@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kbackup._archive.encryption import Identities
 from kbackup._archive.restores import (
     RestoreRecord,
+    has_begun,
     keys_by_restore,
     prefix_of,
     read_elsewhere,
@@ -67,7 +68,7 @@ def _refuse_if_it_may_be_last(
                 "Pass that as --store, or name the restore to undo."
             )
     # One that was killed before its start was stored has written nothing.
-    elif problem or any(not each.startswith(("planned/", "key.age")) for each in files):
+    elif problem or has_begun(name, keys):
         problem = problem or "The start of its record is missing."
         raise DamagedError(f"The last restore may be {name}. {problem} Name the one to undo.")
 
