@@ -19,7 +19,7 @@ from kbackup._kube.manifests import decode, index_items
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
-from kbackup._restore.types import Delete, RestorePlan
+from kbackup._restore.types import Delete, RestorePlan, Update
 from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._volumes.objects import VolumeError
@@ -34,7 +34,7 @@ class SafetyBackup:
 
     name: str | None = None
     versions: dict[Key, tuple[str, str]] = field(default_factory=dict)
-    """The UID of each object in it, and the fingerprint of each that is to be deleted."""
+    """The UID of each object in it, and the fingerprint of each that is not just updated."""
     warnings: tuple[str, ...] = ()
     refused: dict[Key, str] = field(default_factory=dict)
     """The claims whose files must not be overwritten, each with the reason."""
@@ -67,7 +67,9 @@ def save_live_versions(
         if raw := client.get_raw(type, key.namespace, key.name):
             live = decode(raw)
             uid = live["metadata"].get("uid", "")
-            versions[key] = uid, fingerprint(key, live) if key in going else ""
+            # An update has the object's revision as its precondition, and needs no fingerprint.
+            is_updated = key not in going and isinstance(plan.by_key.get(key), Update)
+            versions[key] = uid, "" if is_updated else fingerprint(key, live)
             yield from index_items(type, [raw])
 
     with BackupWriter(store, generated_name("safety"), recipients) as attempt:

@@ -237,3 +237,38 @@ def test_a_killed_undo_is_finished_by_its_rerun(source, ns, store, save, proxy, 
     assert values(source, ns) == {"c": "newer"}
     assert owners(source.get("Secret", ns, "child")) == [uid(source.get("ConfigMap", ns, "c"))]
     assert_unmarked(source, ns, "ConfigMap", "Secret")
+
+
+@pytest.mark.parametrize("was_deleted", [False, True])
+def test_an_edit_between_two_writes_of_the_restore_is_not_undone(
+    source, ns, edited, proxy, was_deleted
+):
+    if was_deleted:
+        source.delete("ConfigMap", ns, "c0")
+    through = proxy(source)
+
+    def edit(request):
+        source.patch("ConfigMap", ns, "c0", {"data": {"key": "theirs"}})
+
+    hit = through.inject(
+        lambda r: is_write(r) and r.path.endswith("/c0") and r.body.startswith(b"{"), edit
+    )
+    report = kbackup.restore(edited, cluster=through.cluster, existing="update")
+    undone = report.undo(allow_partial=True)
+    assert (len(hit), actions(undone, "fail")) == (1, {"ConfigMap/c0"})
+    assert values(source, ns) == dict.fromkeys(NAMES, "newer") | {"c0": "theirs"}
+
+
+@pytest.mark.parametrize("file", ["started.json", "ended.json", "written/index.jsonl.zst"])
+def test_verify_finds_a_damaged_record(source, store, edited, cli, file):
+    kbackup.restore(edited, cluster=source.cluster, existing="update")
+    (name,) = (each.name for each in kbackup.restores(store))
+    assert kbackup.verify(store).ok
+    opened, key = open_store(store), f"restores/{name}/{file}"
+    opened.delete(key)
+    if file == "ended.json":
+        opened.put(key, b"{")
+    ran = cli("verify", "--all")
+    assert (ran.status, name in ran.out, "cannot be undone" in ran.out) == (1, True, True)
+    kbackup.delete(store, name)
+    assert kbackup.verify(store).ok

@@ -36,7 +36,7 @@ class DryRunWriter(Writer):
     def await_deletion(self, type: ResourceType, key: Key) -> None:
         self._deleted.add(key)
 
-    def send(self, request: WriteRequest) -> Written:
+    def send(self, request: WriteRequest, unpatched: object = None) -> Written:
         key = request.key
         if key in self._created:
             return Written(self._as_if_created(request.type, key), [])

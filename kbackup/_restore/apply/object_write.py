@@ -164,8 +164,9 @@ class ObjectWrite:
         request = WriteRequest(
             "patch", self.type, self.prepared.key, operations, subresource=subresource
         )
+        earlier = {"status": live.get("status")}
         try:
-            live = self.writer.send(request).manifest
+            live = self.writer.send(request, lambda answer: answer | earlier).manifest
         except ApiError as error:
             if self.prepared.effects.requires_status or error.is_transient or error.status == 404:
                 raise

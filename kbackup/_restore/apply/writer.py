@@ -1,6 +1,8 @@
-"""The only code that sends a write to a cluster."""
+"""Sending the writes of a restore, and recording each for an undo."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple, Self
 
 from kbackup._base.errors import StoreError
@@ -11,8 +13,13 @@ from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.metadata import DEFAULT_MANAGER
 from kbackup._restore.outcomes import Mutation, Safeguard
+from kbackup._restore.survey import HOLD_DATA
 from kbackup._rules.context import RejectedError
 from kbackup._rules.fingerprint import Fingerprinter
+from kbackup._rules.metadata import pending_for
+
+_EDITED = "edited"
+"""Stands for the fingerprint of an object that another client changed between two writes."""
 
 
 class Written(NamedTuple):
@@ -54,6 +61,8 @@ class Writer:
         self.under_way: dict[int, Key] = {}
         """The writes that have no answer yet. After Ctrl-C, some never get one."""
         self._on_behalf_of: Key | None = None
+        self._last: dict[Key, Mutation] = {}
+        """The last write to each object that may get another."""
 
     def on_behalf_of(self, key: Key) -> Self:
         """Return a writer that shares this one's record, and notes for whose sake it writes."""
@@ -73,7 +82,7 @@ class Writer:
         """Send a merge patch that cannot land on a later object of the same name."""
         body = {**patch, "metadata": {**patch.get("metadata", {}), "uid": live["metadata"]["uid"]}}
         request = WriteRequest("patch", type, key_in(type, live), body, subresource=subresource)
-        return self.send(request).manifest
+        return self.send(request, partial(_without_patch, patch, live)).manifest
 
     def is_saved(self, key: Key, live: Manifest) -> bool:
         """Whether the safety backup holds the object as it is now."""
@@ -108,7 +117,14 @@ class Writer:
         }
         self.send(WriteRequest("delete", type, key, options))
 
-    def send(self, request: WriteRequest) -> Written:
+    def send(
+        self, request: WriteRequest, unpatched: Callable[[Manifest], Manifest] | None = None
+    ) -> Written:
+        """Send a write, and record how it left the object.
+
+        For a patch that only finishes earlier work, `unpatched` takes that patch out of the answer.
+        The rest must be as it was, or an undo would take another client's edit for the restore's.
+        """
         if self._safeguard:
             self._safeguard.before_write()
         self.under_way[id(request)] = request.key
@@ -122,10 +138,12 @@ class Writer:
         if request.verb == "delete":
             self._record(request, dig(request.body, "preconditions", "uid"))
         else:
-            uid = dig(written.manifest, "metadata", "uid") or ""
-            self._record(
-                request, uid, self.fingerprint(request.key, written.manifest) if uid else ""
-            )
+            key, live = request.key, written.manifest
+            uid = dig(live, "metadata", "uid") or ""
+            fingerprint = self.fingerprint(key, live) if uid else ""
+            if uid and unpatched and self._was_edited(key, live, fingerprint, unpatched):
+                fingerprint = _EDITED
+            self._record(request, uid, fingerprint, bool(uid) and pending_for(live) is not None)
         del self.under_way[id(request)]
         return written
 
@@ -159,11 +177,27 @@ class Writer:
             reason = f"the garbage collector has not dealt with {key} after {self.timeout:g} s"
             raise RejectedError("fail", reason)
 
-    def _record(self, request: WriteRequest, uid: str, fingerprint: str = "") -> None:
+    def _was_edited(
+        self, key: Key, live: Manifest, fingerprint: str, unpatched: Callable[[Manifest], Manifest]
+    ) -> bool:
+        """Whether another client has changed the object since it was last written or saved."""
+        if self._safeguard is None or key.qualified_kind in HOLD_DATA:  # Binding edits those.
+            return False
+        last = self._last.get(key)
+        before = (last.uid, last.fingerprint) if last else self._safeguard.saved(key)
+        uid, expected = before or ("", "")
+        if uid != live["metadata"].get("uid") or expected in ("", fingerprint):
+            return False
+        return self.fingerprint(key, unpatched(live)) != expected
+
+    def _record(
+        self, request: WriteRequest, uid: str, fingerprint: str = "", is_pending: bool = False
+    ) -> None:
         key = request.key
-        self.mutations.append(
-            Mutation(key, request.verb, uid, self._on_behalf_of or key, fingerprint)
-        )
+        mutation = Mutation(key, request.verb, uid, self._on_behalf_of or key, fingerprint)
+        self.mutations.append(mutation)
+        if is_pending or request.verb == "patch" or key in self._last:
+            self._last[key] = mutation
 
     def _request(self, request: WriteRequest, dry_run: bool) -> Written:
         verb, type, (_, _, namespace, name), body, manager, subresource = request
@@ -175,3 +209,20 @@ class Writer:
         else:
             answer = self.client.delete(type, namespace, name, body, dry_run)
         return Written(decode(answer.body), answer.warnings)
+
+
+def _without_patch(patch: Manifest, before: Manifest, after: Manifest, depth: int = 2) -> Manifest:
+    """Return `after` with the patched fields as in `before`.
+
+    Below `depth`, a field goes back whole, since the server may have added defaults to it.
+    """
+    result = dict(after)
+    for name, value in patch.items():
+        if isinstance(value, dict) and (depth > 1 or name in ("annotations", "labels")):
+            old, new = before.get(name) or {}, after.get(name) or {}
+            result[name] = _without_patch(value, old, new, depth - 1)
+        elif name in before:
+            result[name] = before[name]
+        else:
+            result.pop(name, None)
+    return result
