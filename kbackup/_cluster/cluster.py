@@ -48,9 +48,9 @@ class Cluster:
     ) -> None:
         if "" in (kubeconfig, context):
             raise UsageError("The context or the kubeconfig is empty. Is a variable unset?")
-        self._connect(
-            KubeconfigConnection(choose_context(kubeconfig, context)), concurrency, qps, timeout
-        )
+        chosen = choose_context(kubeconfig, context)
+        self._connect(KubeconfigConnection(chosen), concurrency, qps, timeout)
+        self._files = [os.path.abspath(path) for path in chosen.files if path.exists()]
         self._naming = Naming.CONTEXT if context else Naming.CLUSTER
         self._flags = (
             ["--kubeconfig", os.path.abspath(expand_path(kubeconfig))] if kubeconfig else []
@@ -74,7 +74,7 @@ class Cluster:
             raise UsageError(f"Expected a kubernetes ApiClient, not {type(client).__name__}.")
         cluster = cls.__new__(cls)
         cluster._connect(ApiClientConnection(client), concurrency, qps, timeout)
-        cluster._naming, cluster._flags = Naming.CLUSTER, []
+        cluster._naming, cluster._flags, cluster._files = Naming.CLUSTER, [], []
         cluster._is_bare = False
         return cluster
 
@@ -129,3 +129,18 @@ def client_of(cluster: Cluster | None) -> Client:
 def flags_of(cluster: Cluster) -> list[str]:
     """The command-line options that choose the same cluster."""
     return cluster._flags
+
+
+def command_for(cluster: Cluster, words: list[str]) -> list[str]:
+    """Make a command choose the same cluster in a shell that has another KUBECONFIG.
+
+    Many kubeconfigs give their contexts the same name.
+    """
+    flags, files = cluster._flags, cluster._files
+    if cluster.name == "in-cluster" or "--kubeconfig" in flags:
+        return [*words, *flags]
+    if not files:  # An ApiClient has no context to name.
+        return [*words, "--context", "CONTEXT"]
+    if len(files) == 1:
+        return [*words, "--kubeconfig", *files, *flags]
+    return ["env", f"KUBECONFIG={os.pathsep.join(files)}", *words, *flags]

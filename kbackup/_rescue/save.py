@@ -11,7 +11,7 @@ from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.own_command import command_words
 from kbackup._base.signals import unwinding_on_sigterm
-from kbackup._cluster.cluster import Cluster, client_of, flags_of
+from kbackup._cluster.cluster import Cluster, client_of, command_for
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.progress import Meter
 from kbackup._model.results import FORBIDDEN
@@ -85,7 +85,7 @@ def _describe(
     backup: BackupInfo, kept: Kept, rescued: Rescued, losses: Missing, cluster: Cluster
 ) -> RescueInfo:
     words = [*command_words(), "restore", backup.name, "--store", backup.store]
-    words += [*_cluster_flags(cluster), *losses.restore_flags(rescued.moment.named)]
+    words = command_for(cluster, words) + losses.restore_flags(rescued.moment.named)
     if backup.encrypted and not kept.record.wrapped_key:
         words += ["--identity", "KEY_FILE"]
     has_secrets = kept.writer.contents.counts["secrets"]
@@ -106,11 +106,6 @@ def _describe(
         changed=tuple(losses.changed),
         restore_command=shlex.join(words),
     )
-
-
-def _cluster_flags(cluster: Cluster) -> list[str]:
-    """An ApiClient has no context to name, and the current one may be another cluster's."""
-    return flags_of(cluster) or ([] if cluster.name == "in-cluster" else ["--context", "CONTEXT"])
 
 
 def _about_the_moment(rescued: Rescued, losses: Missing) -> list[str]:

@@ -1,7 +1,9 @@
 """Saving the API server's recent past, on a cluster that is never compacted meanwhile."""
 
 import json
+import os
 import shlex
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -264,3 +266,18 @@ def test_a_namespace_that_is_younger_than_the_oldest_revision_is_no_empty_succes
     with pytest.raises(kbackup.NotFoundError, match=f"Did you mean '{ns}'.*whole history"):
         rescue(namespaces=f"{ns}x")
     assert kbackup.backups(store) == []
+
+
+@pytest.mark.parametrize("more_files", [0, 1])
+def test_the_restore_command_names_the_kubeconfig(
+    source, ns, store, tmp_path, monkeypatch, more_files
+):
+    source.create(ns, make.config_map("c"))
+    source.delete("ConfigMap", ns, "c")
+    (tmp_path / "more").write_text("kind: Config")
+    files = [source.sandbox.kubeconfig, *[tmp_path / "more"] * more_files]
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
+    command = kbackup.rescue(store, namespaces=ns, before="cm/c").restore_command
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "more"))
+    subprocess.run(shlex.split(command), check=True)
+    assert source.get("ConfigMap", ns, "c")
