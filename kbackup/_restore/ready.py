@@ -77,7 +77,25 @@ def _objection_to(planned: Planned, origin: Origin) -> str:
         return ""
     changes = (d for d in planned.plan.writes if _changes_live(d))
     is_changing = bool(planned.volumes.overwritten) or any(changes)
-    return origin.objections.to_any_write or (origin.objections.to_changes if is_changing else "")
+    if origin.objections.to_any_write or not is_changing:
+        return origin.objections.to_any_write
+    return origin.objections.to_changes or _objection_to_mapping(planned)
+
+
+def _objection_to_mapping(planned: Planned) -> str:
+    """Object to changing originals if a copy was asked for, but nothing mapped is selected."""
+    mapped, plan = planned.engine.inputs.options.namespace_map, planned.plan
+    if not mapped or planned.request.within is not None:
+        return ""
+    selected = {key.namespace for key in planned.decided}
+    changed = {d.key.namespace for d in plan.writes if _changes_live(d)}
+    changed |= {key.namespace for key in planned.volumes.overwritten}
+    if not selected.isdisjoint(mapped) or not (changed := changed - {""}):
+        return ""
+    return (
+        f"--map-namespace names {some_of(sorted(mapped))}, where nothing is selected, so this "
+        f"would change the originals in {some_of(sorted(changed))}. Correct it, or leave it out."
+    )
 
 
 def _changes_live(decision: Decision) -> bool:

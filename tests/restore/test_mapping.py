@@ -253,3 +253,23 @@ resourceModifierRules:
     assert [
         each["spec"]["revisionHistoryLimit"] for each in target.list("Deployment", f"{ns}-b")
     ] == [10, 3]
+
+
+def test_a_mapping_that_misses_the_selection_changes_no_original(source, ns, save):
+    other = source.new_namespace(f"{ns}-other")
+    source.create(ns, make.config_map("c"))
+    backup = save(namespaces=[ns, other])
+    source.patch("ConfigMap", ns, "c", {"data": {"key": "newer"}})
+    given = {"cluster": source.cluster, "namespaces": ns, "namespace_map": {other: "copy"}}
+    with pytest.raises(kbackup.UsageError, match=f"would change the originals in {ns}"):
+        kbackup.restore(backup, existing="update", **given)
+    assert source.get("ConfigMap", ns, "c")["data"] == {"key": "newer"}
+
+
+def test_two_namespaces_are_swapped_and_pruned(source, ns, save):
+    other = source.new_namespace(f"{ns}-other")
+    source.create(ns, make.config_map("c"))
+    backup = save(namespaces=[ns, other])
+    swap = {ns: other, other: ns}
+    kbackup.restore(backup, cluster=source.cluster, namespace_map=swap, prune=True)
+    assert [bool(source.get("ConfigMap", name, "c")) for name in (ns, other)] == [False, True]
