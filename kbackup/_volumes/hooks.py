@@ -2,12 +2,16 @@
 
 import threading
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import despite_cancellation
 from kbackup._cluster.client import Client
 from kbackup._kube.manifests import Manifest, dig, key_of
+from kbackup._kube.references import references
+from kbackup._kube.types.constants import SECRETS
+from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_in
 
 if TYPE_CHECKING:
@@ -41,9 +45,20 @@ def _run(
             ended = run_in_pod(client.transport, key, container, hook.command, why_stop)
         except ClusterError as error:
             ended = ExecResult(str(error).rstrip("."))
-    said = f"; it printed: {ended.output}" if ended.output else ""
+    said = ""
+    if ended.problem and ended.output:
+        said = f"; it printed: {_without_secrets(client, pod, ended.output)}"
     problem = f"the {hook.name} of the Pod {key.name} failed: {ended.problem}{said}"
     return ended._replace(problem=ended.problem and problem)
+
+
+def _without_secrets(client: Client, pod: Manifest, output: str) -> str:
+    """Blank what looks like a password, and the values of the Pod's Secrets that can be read."""
+    known: list[Manifest | None] = [pod, {"output": output}]
+    for key in {found.target for found in references("Pod", pod) if is_secret(found.target)}:
+        with suppress(ClusterError):
+            known.append(client.get(SECRETS, key.namespace, key.name))
+    return scrubbed(output, known)
 
 
 class PodHooks:

@@ -19,6 +19,7 @@ class Execs:
         """Each command with its Pod, as "freeze db"."""
         self.during = {}
         """What to call while a command runs. It returns the command's failure, if any."""
+        self.prints = b""
         self.fault = lambda request: False
         proxy.fault = self._answer
 
@@ -51,8 +52,8 @@ class Execs:
         request.answer(101, headers=headers)
         failure = self.during.get(command, lambda: None)()
         status = {"status": "Failure", "message": failure} if failure else {"status": "Success"}
-        message = b"\3" + json.dumps(status).encode()
-        request._handler.wfile.write(bytes([0x82, len(message)]) + message)
+        for message in (b"\2" + self.prints, b"\3" + json.dumps(status).encode()):
+            request._handler.wfile.write(bytes([0x82, len(message)]) + message)
         request._handler.close_connection = True
         return True
 

@@ -16,6 +16,7 @@ from kbackup._archive import owed_hooks
 from kbackup._archive.records import seal, unseal
 from kbackup._volumes import owed
 from kbackup.stores import KeyLockedError, open_store
+from tests.support import make
 from tests.support.execs import POST, Execs, run_pod
 from tests.support.killing import start
 from tests.support.kube import eventually
@@ -294,3 +295,13 @@ def test_kill_9(take, execs, ns, store):
     )
     assert take().complete
     assert (execs.ran, keys(store)) == (CYCLE * 2, [])
+
+
+def test_what_a_failed_hook_printed_holds_no_secret(source, ns, take, execs):
+    source.create(ns, make.any("v1", "Secret", "login", stringData={"word": "from-the-secret"}))
+    run_pod(source, ns, "app", volumes=[{"name": "login", "secret": {"secretName": "login"}}])
+    execs.during["freeze app"] = lambda: "it failed"
+    execs.prints = b"+ psql postgres://app:in-a-url-9@db\n+ login from-the-secret\nrefused"
+    (reason,) = (gap.reason for gap in take().gaps)
+    assert "postgres://app:(hidden)@db" in reason
+    assert ("from-the-secret" in reason, "refused" in reason) == (False, True)
