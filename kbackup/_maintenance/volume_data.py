@@ -88,7 +88,7 @@ class StoredVolumes:
 
     def copy(self, record: Record, writer: BackupWriter, meter: Meter) -> tuple[VolumeData, ...]:
         """Copy a backup's files to the writer's store, and return what its record must say."""
-        to, ids = writer.store, {}
+        to, ids = writer.store, dict[str, str]()
         for name, members in _by_repository(_files_of(record)).items():
             writer.announce_writes_to(name)
             if to.url == self._store.url:
@@ -97,11 +97,7 @@ class StoredVolumes:
             source = self._repository(members[0])
             target = Repository(backend_of(to), name, source.password)
             own = [str(each.snapshot) for each in members]
-            for old, new in target.copy_from(
-                source, own, not repositories.exists(to, name)
-            ).items():
-                target.read(new)
-                ids[old] = new
+            ids |= self._copy_and_read(source, target, own, to)
             if locks.is_closed(to, name):
                 self._close_for(to, name)
         if to.url == self._store.url:
@@ -111,6 +107,27 @@ class StoredVolumes:
             for each in record.volumes or ()
         )
 
+    def _copy_and_read(
+        self, source: Repository, target: Repository, snapshots: list[str], to: Store
+    ) -> dict[str, str]:
+        """Copy snapshots, prove that the copies can be read, and return their ids."""
+        is_new, ids = not repositories.exists(to, target.name), {}
+        try:
+            ids = target.copy_from(source, snapshots, is_new)
+            for snapshot in ids.values():
+                target.read(snapshot)
+        except ResticError as error:
+            if not (ids or (not is_new and _has_damage(target))):
+                raise
+            # restic trusts the index, so no later copy would bring a lost pack back.
+            self._close_for(to, target.name)
+            raise DamagedError(
+                f"{repositories.folder_of(target.name)} in {to.url} is damaged, so this backup "
+                f"cannot be copied there. The next backup begins a new repository, and can be "
+                f"copied. {error}"
+            ) from error
+        return ids
+
     def _close_for(self, to: Store, name: str) -> None:
         """A copy keeps its repository's name, so only this store can begin a new one for both."""
         try:
@@ -118,8 +135,8 @@ class StoredVolumes:
                 locks.close(self._store, name)
         except StoreError as error:
             log.warning(
-                "The unused data of %s in %s stays locked while copies go there, and this store "
-                "could not be told to begin a new repository. %s",
+                "Copies should no longer go to %s in %s, but this store could not be told to "
+                "begin a new repository. %s",
                 repositories.folder_of(name),
                 to.url,
                 error,
@@ -245,6 +262,18 @@ def lock_files(store: Store, places: Iterable[VolumeData]) -> list[str]:
     found = _by_repository(each for each in places if each.repository).items()
     problems = (locks.lock_repository(store, n, [str(e.snapshot) for e in own]) for n, own in found)
     return list(filter(None, problems))
+
+
+def _has_damage(repository: Repository) -> bool:
+    """Whether a repository can be opened, and yet fails its check."""
+    is_open = False
+    try:
+        repository.snapshots()
+        is_open = True
+        repository.check(read_data=False)
+    except ResticError:
+        return is_open
+    return False
 
 
 def _files_of(record: Record) -> list[VolumeData]:

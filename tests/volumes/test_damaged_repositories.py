@@ -159,3 +159,14 @@ def test_a_damaged_repository_goes_with_its_last_backup(
     monkeypatch.setattr(repositories, "_LONGEST_BACKUP", timedelta())
     kbackup.prune(store, keep_last=1)
     assert (packs(first), kbackup.verify(store, "second").items[0].ok) == ([], True)
+
+
+def test_copies_go_on_after_the_other_store_has_lost_a_pack(ns, folders, save_files, tmp_path):
+    folders.claim(ns, "data", {"table": random.Random(0).randbytes(50_000)})
+    offsite = tmp_path / "offsite"
+    kbackup.copy(save_files("first"), offsite)
+    max(offsite.glob("volumes/*/data/*/*"), key=lambda pack: pack.stat().st_size).unlink()
+    with pytest.raises(kbackup.DamagedError, match="next backup begins a new repository"):
+        kbackup.copy(save_files("second"), offsite)
+    kbackup.copy(save_files("third"), offsite)
+    assert kbackup.verify(offsite, "third").ok
