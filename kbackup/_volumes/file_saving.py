@@ -41,6 +41,8 @@ class ToSave:
     """Its access modes let several nodes mount it."""
     excluded: Sequence[str] = ()
     """restic's patterns for paths to leave out. A leading slash is the volume's root."""
+    for_overwrite: bool = False
+    """Its files are about to be replaced, so they are saved even if a fill left them unfinished."""
 
 
 class FileSaver:
@@ -65,6 +67,7 @@ class FileSaver:
         self._suspects: dict[str, list[str]] = defaultdict(list)
         """By namespace, those that failed their check. They are marked once a successor works."""
         self._squashed: set[Key] = set()
+        self._shapes: dict[Key, str] = {}
         self.warnings: list[str] = []
 
     def save(self, what: ToSave, tell: Tell) -> tuple[SavedVolume, str]:
@@ -76,7 +79,12 @@ class FileSaver:
         repository = self._prepared(what, tell)
         password = self._password(repository)
         status, output = mover = self._run_save(what, repository, tell)
-        summary = output.summary
+        summary, self._shapes[claim] = output.summary, output.shape
+        if status == ExitStatus.HALF_FILLED:
+            raise VolumeError(
+                "a restore has not finished filling it. If its files are right, delete its file "
+                ".kbackup-filling"
+            )
         if status not in (0, ExitStatus.SOME_UNREAD) or not summary.get("snapshot_id"):
             raise VolumeError(f"its mover failed: {mover.cause}")
         found = repositories.snapshots_in(self._store, repository, summary["snapshot_id"])
@@ -124,6 +132,7 @@ class FileSaver:
         """Raise VolumeError unless a claim still holds just the files that were saved of it."""
         repository = str(volume.repository)
         saved = {"SNAPSHOT": volume.snapshot, "SIZE": str(volume.size), "FILES": str(volume.files)}
+        saved["SHAPE"] = self._shapes[what.claim]
         task = replace(_task("compare", what, saved), may_be_root=what.claim not in self._squashed)
         mover, _ = self._files.run(task, repository, self._password(repository), tell)
         if mover.status == ExitStatus.NOT_EMPTY:
@@ -141,7 +150,9 @@ class FileSaver:
         users: list[int] = []
 
         def run(variables: dict[str, str]) -> Finished:
-            task = _task("save", what, variables | {"EXCLUDED": "\n".join(what.excluded)})
+            variables["EXCLUDED"] = "\n".join(what.excluded)
+            variables["FOR_OVERWRITE"] = "1" if what.for_overwrite else ""
+            task = _task("save", what, variables)
             task = replace(task, may_be_root=what.claim not in self._squashed)
             finished, user = self._files.run(task, repository, self._password(repository), tell)
             users.append(user)

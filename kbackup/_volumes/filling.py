@@ -80,7 +80,8 @@ class StoredFiles:
     ) -> SavedVolume:
         """Prove that the saved files can be read, and save the live ones so that they can too."""
         self.refuse_if_in_use(claim)
-        what = ToSave(claim, replace(workload, user=workload.user or volume.user))
+        workload = replace(workload, user=workload.user or volume.user)
+        what = ToSave(claim, workload, for_overwrite=True)
         password = self._passwords.of(volume)
         if problem := read_whole(self._files, self._store, what, volume, password, tell):
             raise VolumeError(f"its saved files cannot be read: {problem}")

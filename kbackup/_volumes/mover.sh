@@ -1,4 +1,5 @@
-# What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find if it is there.
+# What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find, stat, sort and
+# cksum if they are there.
 # Variables: TASK (the name of a task_ function), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
 # those that each task names. The exit status is restic's, or one of those in mover_output.py.
 # Kubernetes would turn a doubled dollar sign into one.
@@ -140,8 +141,21 @@ task_read() {
   restic $OPTIONS --no-lock dump "$SNAPSHOT" / 2>&1 >/dev/null || return $DAMAGED
 }
 
+# Prints a checksum of what restic's counts of files leave out: folders, links and their targets.
+shape() {
+  set -- $(find "$DATA" -path "$DATA/lost+found" -prune -o ! -type f -exec stat -c %N {} + |
+    sort | cksum)
+  echo "$1-$2"
+} 2>/dev/null
+
 # EXCLUDED has a pattern on each line. UNLOCK removes the locks of runs that have died.
+# A half-filled volume is saved only FOR_OVERWRITE, which also notes the shape for task_compare.
 task_save() {
+  if [ "$FOR_OVERWRITE" ]; then
+    note "shape $(shape)"
+  elif [ -e "$MARK" ]; then
+    return $HALF_FILLED
+  fi
   [ -z "$UNLOCK" ] || run unlock --quiet
   set -f && IFS='
 '
@@ -151,10 +165,14 @@ task_save() {
   done
   unset IFS
   back_up 'excusing has_vanished' --tag kbackup "$@"
+  saved=$?
+  [ "$FOR_OVERWRITE" ] || [ ! -e "$MARK" ] || return $HALF_FILLED
+  return $saved
 }
 
 # Fails with NOT_EMPTY if the volume no longer holds just SNAPSHOT, with SIZE bytes in FILES files.
 task_compare() {
+  [ -z "$SHAPE" ] || [ "$SHAPE" = "$(shape)" ] || return $NOT_EMPTY
   problem=$(is_as_saved strictly) && return
   case $problem in "$DIFFERENT") return $NOT_EMPTY ;; esac
   echo "$problem" && return 1

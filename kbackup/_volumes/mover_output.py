@@ -26,7 +26,7 @@ class ExitStatus(enum.IntEnum):
     SQUASHED = 92
     """The file system does not let root be root, and nothing was written."""
     HALF_FILLED = 93
-    """The files that it was to keep are those of an unfinished fill."""
+    """The files that it was to keep or to save are those of an unfinished fill."""
     DAMAGED = 94
     """The repository can be opened, but not read whole."""
 
@@ -39,7 +39,7 @@ class Output:
     status: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """The kinds of error that mover.sh has excused."""
+    """What mover.sh has noted, such as the kinds of error that it has excused."""
 
     @classmethod
     def of(cls, text: str) -> "Output":
@@ -64,6 +64,11 @@ class Output:
         else:
             text = dig(message, "error", "message") or message.get("message")
             self.problems.append(str(text or f"cannot read {message.get('item')}"))
+
+    @property
+    def shape(self) -> str:
+        """The checksum of the volume's folders and links, if the mover was asked for it."""
+        return next((n.removeprefix("shape ") for n in self.notes if n.startswith("shape ")), "")
 
     @property
     def bytes_done(self) -> int:

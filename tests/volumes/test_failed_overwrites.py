@@ -118,3 +118,9 @@ def test_a_pod_that_starts_meanwhile_stops_the_mover(source, ns, folders, restor
     instead_of_filling(folders, monkeypatch, start_pod_while_pending)
     assert "would use it" in item(restore(overwrite_volumes=True), CLAIM, "data").reason
     eventually(lambda: folders.files(ns, "data") == LIVE)
+
+
+def test_a_half_filled_volume_is_a_gap_even_if_its_claim_has_no_mark(ns, folders, save_files):
+    folders.claim(ns, "data", LIVE | {".kbackup-filling": b""})
+    (gap,) = save_files(allow_partial=True).gaps
+    assert "has not finished filling it" in gap.reason

@@ -271,3 +271,23 @@ def test_paths_are_left_out_by_pattern(mover):
     saved = mover.save(EXCLUDED="/tmp\n*.log\nwith space\ndata")
     mover.empty()
     assert (mover.run("fill", **saved)[0], mover.read()) == (0, kept)
+
+
+def test_a_half_filled_volume_is_saved_only_before_an_overwrite(mover):
+    mover.write({"table": b"torn", ".kbackup-filling": b"\n"})
+    assert mover.run("save")[0] == ExitStatus.HALF_FILLED
+    assert mover.save(FOR_OVERWRITE="1")["FILES"] == "1"
+
+
+def test_a_comparison_sees_links_and_empty_folders(mover):
+    link, folder = mover.data / "current", mover.data / "empty"
+    mover.write({"v1": b"", "v2": b""})
+    link.symlink_to("v1")
+    saved = mover.save() | {"SHAPE": mover.run("save", FOR_OVERWRITE="1")[1].shape}
+    folder.mkdir()
+    assert mover.run("compare", **saved)[0] == ExitStatus.NOT_EMPTY
+    folder.rmdir()
+    assert mover.run("compare", **saved)[0] == 0
+    link.unlink()
+    link.symlink_to("v2")
+    assert mover.run("compare", **saved)[0] == ExitStatus.NOT_EMPTY
