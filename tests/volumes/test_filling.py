@@ -138,3 +138,32 @@ def test_an_encrypted_backup_needs_only_its_identity(
     assert folders.files(f"{ns}-copy", "data") == FILES
     kbackup.delete(store, "sealed", identity=tmp_path / "key")
     assert not [each for each in open_store(store).list("volumes/") if "/data/" in each.key]
+
+
+def test_no_workload_starts_on_a_new_claim_in_place_of_a_saved_one(save_files, folders, source, ns):
+    group, copy = f"{ns}.example.com", f"{ns}-copy"
+    source.define(make.definition("Database", group))
+    owner = source.create(ns, make.any(f"{group}/v1", "Database", "main"))
+    folders.claim(ns, "data-db-0", FILES)
+    source.create(ns, make.stateful_set("db", replicas=0))
+    source.patch(
+        "StatefulSet", ns, "db", {"metadata": {"ownerReferences": [make.reference(owner)]}}
+    )
+    source.create(ns, make.stateful_set("own", replicas=0))
+    folders.claim(ns, "data-own-0", FILES)
+    source.patch("StatefulSet", ns, "own", {"spec": {"replicas": 1}})
+    backup = save_files()
+
+    def reason(kind, name, **more):
+        plan = kbackup.plan(backup, cluster=source.cluster, namespace_map={ns: copy}, **more)
+        found = item(plan, kind, name)
+        return found.reason if found.action == "fail" else ""
+
+    set_alone, claim_alone = {"sts/own": "new"}, {"pvc/data-own-0": "data-new-0"}
+    assert "--rename pvc/data-own-0:data-new-0" in reason("StatefulSet", "new", rename=set_alone)
+    assert "keep its name" in reason("StatefulSet", "own", rename=claim_alone)
+    assert not reason("StatefulSet", "new", rename=set_alone | claim_alone)
+    assert "would make data-db-0 anew" in reason("Database", "main", kinds="databases")
+    assert "under another name" in reason("Database", "new", rename={"database/main": "new"})
+    assert not reason("Database", "main", kinds="databases,pvc")
+    assert not reason("Database", "main", kinds="databases", volume_data=False)

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from kbackup._base.errors import UsageError
 from kbackup._base.text import size_text, some_of
-from kbackup._kube.identity import STORAGE_CLASS, Key
+from kbackup._kube.identity import STORAGE_CLASS, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, controller_of, dig, each, key_of, kind_of
+from kbackup._kube.pods import claim_stems, stem_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
@@ -47,6 +48,9 @@ class _VolumePlanner:
         lacking = (gap for gap in objects.gaps if gap.claim and self._options.volume_data)
         self._unsaved = {Key.of(CLAIM, str(gap.claim), gap.namespace or "") for gap in lacking}
         self._unsaved -= self._saved.keys()
+        self._never_empty = {*self._saved, *(() if self._options.empty_volumes else self._unsaved)}
+        """The claims that must not start empty."""
+        self._owned = cache(self._read_owned)
         self._saved_users = cache(self._read_saved_users)
         self._live_users = cache(self._read_live_users)
         self._unfilled = cache(self._read_unfilled)
@@ -66,7 +70,9 @@ class _VolumePlanner:
                 followed[user].append(key)
         for source, decision in decided.items():
             needs = decision.relations.needs
-            if decision.writes and (source in followed or needs) and source not in changed:
+            if why := self._why_not_own(decision, decided):
+                changed[source] = decision.failed(why, "volume")
+            elif decision.writes and (source in followed or needs) and source not in changed:
                 claims = [key for key in needs if key.qualified_kind == CLAIM]
                 first = [*followed.get(source, ()), *filter(held.__contains__, claims)]
                 if why := self._why_not_start(
@@ -211,24 +217,58 @@ class _VolumePlanner:
         """Why a workload would start on an empty or half-filled volume, which is not filled now."""
         if decision.key.qualified_kind not in POD_SPEC_PATHS:
             return ""
-        namespace = decision.candidate.entry.namespace
         for key in claims:
             if backup := self._unfilled(key.namespace).get(key.name):
                 return (
                     f"its claim {key.name} has only part of the data of {backup}. Restore that "
                     "claim with its data, or delete it"
                 )
-            source = self._engine.inputs.renames.source(key, namespace)
-            has_data = source in self._saved or (
-                source in self._unsaved and not self._options.empty_volumes
-            )
-            is_left_out = has_data and source not in decided
-            if is_left_out and key in decision.relations.requires and not self._live.get(key):
-                return (
-                    f"it would make {key.name} anew, without its saved data. Select that claim "
-                    "too, or pass --no-volume-data"
-                )
+            if key not in decision.relations.requires:
+                continue
+            source = self._saved_claim_for(key, decision)
+            is_restored = source in decided and decided[source].key == key
+            if source in self._never_empty and not is_restored and not self._live.get(key):
+                return _without_data(key.name, source, source in decided)
         return ""
+
+    def _saved_claim_for(self, claim: Key, workload: Decision) -> Key:
+        """Return the saved claim in whose place a workload needs this one."""
+        owner, inputs = workload.candidate.entry.key, self._engine.inputs
+        source = inputs.renames.source(claim, owner.namespace)
+        if source.name == claim.name and owner.name != workload.key.name:
+            stem = stem_of(claim.name)
+            # The claims of a StatefulSet have its name within theirs.
+            for saved, template in claim_stems(inputs.saved.get(owner) or {}).items():
+                if stem == f"{template}-{workload.key.name}":
+                    return source._replace(name=saved + claim.name.removeprefix(stem))
+        return source
+
+    def _why_not_own(self, decision: Decision, decided: Decisions) -> str:
+        """Say why a new custom resource would have its operator make an empty claim."""
+        owner = decision.candidate.entry.key
+        if not (self._never_empty and isinstance(decision, Create)) or is_builtin_group(
+            owner.group
+        ):
+            return ""
+        renames, is_renamed = self._engine.inputs.renames, owner.name != decision.key.name
+        for source in self._owned(owner.namespace).get(owner, ()):
+            key = decided[source].key if source in decided else renames.target(source)
+            if is_renamed and key.name == source.name:
+                return (
+                    f"under another name, it would not use {source.name} and its saved data. Give "
+                    "that claim the name that it expects with --rename, or pass --no-volume-data"
+                )
+            if source not in decided and not self._live.get(key):
+                return _without_data(source.name, source, is_selected=False)
+        return ""
+
+    def _read_owned(self, namespace: str) -> dict[Key, list[Key]]:
+        """Map each user and owner to its claims with data, in one namespace or for "" in all."""
+        owned = defaultdict(list)
+        for claim in sorted(key for key in self._never_empty if namespace in ("", key.namespace)):
+            for owner in self._users_and_owners(claim):
+                owned[owner].append(claim)
+        return owned
 
     def _workload(self, source: Key, target: Key) -> Workload:
         """The workload that will mount the claim, as it is going to be created."""
@@ -271,6 +311,16 @@ class _VolumePlanner:
         claims = (found["metadata"] for found in self._all_live(CLAIM, namespace))
         staying = (item for item in claims if not item.get("deletionTimestamp"))
         return {item["name"]: dig(item, "annotations", UNFILLED) for item in staying}
+
+
+def _without_data(name: str, saved: Key, is_selected: bool) -> str:
+    """Say that a workload would make an empty claim, and how to give that its data."""
+    if name != saved.name:
+        advice = f"Pass --rename pvc/{saved.name}:{name}"
+        advice += "" if is_selected else " and select that claim"
+    else:
+        advice = "Let that claim keep its name" if is_selected else "Select that claim too"
+    return f"it would make {name} anew, without its saved data. {advice}, or pass --no-volume-data"
 
 
 def _with_data(decision: Decision, filling: Filling, is_whole: bool, more: list[str]) -> Decision:
