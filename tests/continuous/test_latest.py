@@ -12,7 +12,7 @@ def test_every_plan_repeats_the_warnings_about_latest(source, store, save):
     save("damaged")
     Path(store, "commits/damaged.json").write_text("{")
     backup = kbackup.open(store)
-    (warning,) = (each for each in backup.warnings if "'damaged'" in each)
+    (warning,) = (each for each in backup.warnings if "passing over" in each)
     plan = kbackup.plan(backup, cluster=source.cluster)
     from_diff = kbackup.diff(backup, source.cluster).plan()
     for result in (plan, plan.narrow(kinds="cm"), plan.apply(dry_run=True), from_diff):
