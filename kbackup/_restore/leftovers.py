@@ -19,7 +19,7 @@ def leftovers_in(
     filters: Filters | None,
     identities: Identities,
 ) -> dict[Key, str]:
-    """Give the UID of what earlier runs of this very restore were to delete along with an owner.
+    """Return the UIDs of the dependents that earlier runs of this restore meant to delete.
 
     With the owner gone, the filters may no longer select it. `filters` is None for an undo.
     """

@@ -26,7 +26,10 @@ def describe_restore(store: Store, name: str, identities: Identities) -> Restore
 
 
 def list_restores(store: Store, cluster_name: str) -> Restores:
-    """List them newest first. With a cluster's name, only those into it or of its backups."""
+    """List the restores, newest first.
+
+    With a cluster's name, list only those into that cluster or from its backups.
+    """
     records, unreadable = read_restores(store, keys_by_restore(store))
     for name, problem in sorted(unreadable.items()):
         log.warning("The record of %s cannot be read. %s", name, problem)

@@ -43,7 +43,7 @@ class Heartbeat:
         _running_here.discard(self._name)
 
     def check(self) -> None:
-        """Raise if an undo has taken this restore for dead. After a long silence, ask the store."""
+        """Raise if an undo has told this restore to stop. After a long silence, ask the store."""
         if self._has_been_silent():
             with self._lock:
                 if self._has_been_silent():
@@ -69,7 +69,7 @@ class Heartbeat:
 
 
 def refuse_if_running(record: RestoreRecord) -> None:
-    """Raise unless this restore, which had not ended when it was read, is dead."""
+    """Raise if a restore whose record has no end is still running."""
     started = record.started
     if _is_running(record):
         what = "undo" if started.undoes else "restore"

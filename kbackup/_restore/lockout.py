@@ -32,7 +32,7 @@ class Caller:
         self._at_stake = {key for key in at_stake if key.group == _RBAC}
 
     def needs(self, object: LiveObject) -> bool:
-        """Whether the caller might be unable to bring the object back after deleting it."""
+        """Return whether the caller might be unable to bring the object back after deleting it."""
         key, kind = object.key, object.key.qualified_kind
         if kind == "Pod":
             return object.uid in (
@@ -47,7 +47,10 @@ class Caller:
         return live is not None and self.loses_access(object.type, live, None)
 
     def loses_access(self, type: ResourceType, live: Manifest, wanted: Manifest | None) -> bool:
-        """Whether making a role or binding `wanted`, or deleting it, may lock the caller out."""
+        """Return whether changing a role or binding to `wanted` may lock the caller out.
+
+        None for `wanted` means that it is deleted.
+        """
         key = _key_of(type.qualified_kind, live)
         if type.qualified_kind in BINDINGS:
             stays_bound = wanted and self._is_subject(wanted) and _role_of(wanted) == _role_of(live)
@@ -61,7 +64,7 @@ class Caller:
         return not self._may_fix(type, key, "escalate", key)
 
     def _may_hold(self, role: Key, live: Manifest) -> bool:
-        """Whether the role, or one that it may be aggregated into, may be bound to the caller."""
+        """Return whether the role, or one that aggregates it, may be bound to the caller."""
         bindings = list(self._own_bindings(role.namespace, everywhere=not role.namespace))
         roles = {_role_of(binding) for _, binding in bindings}
         if role in roles:
@@ -74,14 +77,14 @@ class Caller:
         return not self._live.may_list(ROLE_BINDING, role.namespace)
 
     def _may_fix(self, type: ResourceType, key: Key, verb: str, role: Key) -> bool:
-        """Whether the caller could write the object again with rights that this plan leaves."""
+        """Return whether the rights that this plan leaves let the caller rewrite the object."""
         at_stake = {key, *self._at_stake}
         for other, binding in self._own_bindings(key.namespace):
             has_as_much = _role_of(binding) in (_ADMIN, role)
             if self._user and has_as_much and at_stake.isdisjoint({other, _role_of(binding)}):
                 return True
         needed = [{"verb": item, "resource": type.resource} for item in ("create", "get", "patch")]
-        # Without `bind` or `escalate`, it takes all of the role's rights to write the object.
+        # Without `bind` or `escalate`, writing the object needs all of the role's rights.
         needed.append({"verb": verb, "resource": f"{role.kind.lower()}s", "name": role.name})
         for attributes in needed:
             asked = {"group": _RBAC, "namespace": key.namespace, **attributes}
@@ -100,7 +103,7 @@ class Caller:
                     yield _key_of(kind, binding), binding
 
     def _is_subject(self, binding: Manifest) -> bool | None:
-        """Whether the binding names the caller. None before Kubernetes 1.28, which cannot tell."""
+        """Return whether the binding names the caller, or None before Kubernetes 1.28."""
         if self._user is None:
             return None
         names = {("Group", group) for group in self._user.get("groups") or ()}
@@ -153,7 +156,7 @@ def _loses_rules(live: Manifest, wanted: Manifest | None) -> bool:
 
 
 def _as_cited(key: Key) -> str:
-    """Spell a binding or role as RBAC does where it says which one allows a request."""
+    """Format a binding or role as RBAC cites it in the reason for allowing a request."""
     if key.qualified_kind in ROLES:
         return f'of {key.kind} "{key.name}"'
     return (

@@ -36,7 +36,10 @@ class Outcome:
     lacks: Lacks | None = None
     warnings: list[str] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)
-    """What only the user can finish. It fails the object, although every write succeeded."""
+    """The work that only the user can finish.
+
+    It fails the object, although every write succeeded.
+    """
     missed: list[FieldChange] = field(default_factory=list)
     """What was written but did not take effect, from the server's value to the wanted one."""
 
@@ -54,7 +57,7 @@ class Safeguard(Protocol):
         """Store that the object is about to be deleted, or raise StoreError."""
 
     def note_kept_files(self, claim: Key) -> None:
-        """Learn that a claim's files are as they were, so that an undo leaves them alone."""
+        """Record that a claim's files are unchanged, so that an undo leaves them alone."""
 
 
 class Mutation(NamedTuple):
@@ -63,8 +66,8 @@ class Mutation(NamedTuple):
     key: Key
     verb: Literal["create", "patch", "delete"]
     uid: str
-    """Empty if the answer was lost, so that the write may or may not have been made."""
+    """The object's UID. Empty if the answer was lost, so the write may not have been made."""
     on_behalf_of: Key
     """The restored object for whose sake it was made."""
     fingerprint: str = ""
-    """Of the object as the write left it."""
+    """The fingerprint of the object as the write left it."""

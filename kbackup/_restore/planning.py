@@ -100,7 +100,7 @@ def _leftovers(origin: Origin) -> dict[Key, str]:
 
 @contextmanager
 def _explained(objects: StoredObjects) -> Iterator[None]:
-    """Add to an error what the backup's state has to do with it."""
+    """Add the backup's gaps in time, or advice on its damage, to a planning error."""
     try:
         yield
     except UsageError as error:

@@ -26,7 +26,7 @@ class ReadyPlan:
 
 
 def make_ready(planned: Planned, origin: Origin, warnings: Iterable[str] = ()) -> ReadyPlan:
-    """Put together all that must be said of a plan, beginning with these warnings."""
+    """Build a ReadyPlan with its actions, gaps and warnings. The given warnings come first."""
     plan, objects = planned.plan, planned.request.objects
     said = [*warnings, *objects.warnings, *planned.warnings]
     restored = (
@@ -99,7 +99,7 @@ def _objection_to_mapping(planned: Planned) -> str:
 
 
 def _changes_live(decision: Decision) -> bool:
-    """Whether it writes to an object that someone else has made."""
+    """Return whether the decision writes to an object that someone else has made."""
     fills_in = isinstance(decision, Update) and decision.fills_in
     return bool(decision.patches_first) or not (
         fills_in or type(decision) in (Create, Resume, Fill)

@@ -54,7 +54,7 @@ class Origin:
     store: Store
     """Where the backup is."""
     recipients: Callable[[], Recipients]
-    """Whoever can read it."""
+    """Returns the recipients who can read the backup."""
     identities: Identities
     target: Source
     cluster_flags: list[str]
@@ -133,7 +133,7 @@ class Recorder:
             self.close()
             raise
         if started.backup_store and not store.url.startswith("memory:"):
-            # Or an undo in the backup's store would take back an older restore.
+            # Without this note, an undo in the backup's store would take back an older restore.
             note = Elsewhere(cluster=origin.target, store=store.url)
             with contextlib.suppress(StoreError):  # That store may be read-only.
                 finishes_within(partial(put_part, origin.store, self.name, note), _NOTE_SECONDS)
@@ -148,7 +148,10 @@ class Recorder:
         self._heartbeat.check()
 
     def before_deletion(self, key: Key) -> None:
-        """Without this note, an undo could not tell this deletion from someone else's."""
+        """Record that an object is about to be deleted.
+
+        An undo could not otherwise tell this deletion from someone else's.
+        """
         if key in self._positions:
             put_deleting(self._store, self.name, self._positions[key])
 
@@ -231,7 +234,10 @@ def _intents(plan: RestorePlan) -> Iterator[Intent]:
 
 
 def _repeatable(options: RestoreOptions) -> dict[str, Any]:
-    """The options that shape the objects. A transform that is a function cannot be stored."""
+    """Return the options that shape the objects, for the record.
+
+    A transform that is a function cannot be stored, and is left out.
+    """
     stored = options.model_dump(
         mode="json", exclude_defaults=True, exclude={"transforms", "timeout"}
     )

@@ -43,7 +43,7 @@ from kbackup.stores import StoreLike, open_store
 log = logging.getLogger("kbackup")
 
 
-# After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
+# How long to wait for the record after Ctrl-C or SIGTERM. The store may be what hangs.
 _RECORD_SECONDS = 5
 
 
@@ -55,7 +55,10 @@ class _Stop(StrEnum):
 
 
 def _destroys(decision: Decision) -> bool:
-    """Whether contents are lost. Freeing a volume or a dependent loses only a dead UID."""
+    """Return whether the decision loses an object's contents.
+
+    Freeing a volume or a dependent loses only a dead UID.
+    """
     if isinstance(decision, Update):
         return not (decision.owners_only or decision.fills_in)
     return isinstance(decision, Delete | Patch | ResumeAndUpdate)
@@ -174,7 +177,10 @@ def _prepare(
     warnings: list[str],
     callback: ProgressCallback | None,
 ) -> tuple[SafetyBackup, Recorder | None]:
-    """Store the safety backup, and begin the record. Only a plan that destroys nothing may not."""
+    """Store the safety backup, and begin the record.
+
+    If the store fails, only a plan that destroys nothing goes on.
+    """
     planned, origin = ready.planned, ready.origin
     plan, inputs, safety = planned.plan, planned.engine.inputs, SafetyBackup()
     if not plan.waves:

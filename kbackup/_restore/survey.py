@@ -51,10 +51,10 @@ class Survey:
         types: Iterable[ResourceType] | None = None,
     ) -> None:
         self.items: dict[str, Item] = {}
-        """By UID. What is being deleted already is left out."""
+        """The objects by UID, except those that are already being deleted."""
         self.dependents: dict[str, list[Item]] = defaultdict(list)
         self.contents: dict[Key, list[Item]] = defaultdict(list)
-        """Of each Namespace and CRD."""
+        """The objects in each Namespace, and of each CRD."""
         self.tied: dict[Key, list[Item]] = defaultdict(list)
         """What Kubernetes deletes with a Service or an account, although it names no owner."""
         self._catalog = catalog
@@ -93,20 +93,20 @@ def places_of(keys: Collection[Key]) -> list[str]:
 
 
 def is_made_by(owner: LiveObject, item: Item) -> bool:
-    """Whether Kubernetes' own controller for this owner has made the item."""
+    """Return whether Kubernetes' own controller for this owner has made the item."""
     is_controller = item.controller == owner.key.qualified_kind
     return is_controller and item.live.type.id in MAKES.get(owner.type.id, ())
 
 
 def is_ephemeral_claim(owner: LiveObject, item: Item) -> bool:
-    """Whether the item is the claim of a Pod's ephemeral volume, which lasts as long as the Pod."""
+    """Return whether the item is the claim of a Pod's ephemeral volume, and so ends with it."""
     key = item.live.key
     is_of_pod = item.controller == "Pod" and key.name.startswith(f"{owner.key.name}-")
     return key.qualified_kind == CLAIM and is_of_pod
 
 
 def is_cluster_made(item: Item, live: Manifest, engine: RuleEngine) -> bool:
-    """Whether an object in a Namespace is only what the cluster, or a mover, has put there."""
+    """Return whether the cluster or a mover has put this object into its Namespace."""
     key = item.live.key
     if MOVER_LABEL in (live["metadata"].get("labels") or {}):
         return True
@@ -115,7 +115,10 @@ def is_cluster_made(item: Item, live: Manifest, engine: RuleEngine) -> bool:
 
 
 def tied_type(holder: Key, live: Manifest | None) -> str:
-    """The type in which an object may have ties that no controller makes again, or ""."""
+    """Return the type of the objects that Kubernetes deletes with `holder`, or "".
+
+    Only objects that no controller makes again count.
+    """
     if holder.qualified_kind == "Service":
         return "" if dig(live, "spec", "selector") else "endpoints"
     return "secrets" if holder.qualified_kind == "ServiceAccount" else ""

@@ -16,7 +16,7 @@ class Objections:
 
     to_any_write: str = ""
     to_changes: str = ""
-    """Against changing or deleting what exists."""
+    """The objection to changing or deleting what exists."""
 
 
 def described(cluster: Source) -> str:
@@ -27,7 +27,7 @@ def described(cluster: Source) -> str:
 
 
 def tells_its_cluster(source: Source) -> bool:
-    """Whether a backup says where it was taken. Manifests and Velero's backups do not."""
+    """Return whether a backup says where it was taken. Manifests and Velero's backups do not."""
     return bool(source.server) or source.name != "imported"
 
 
@@ -43,7 +43,7 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
     if tells_its_cluster(record.source) or record.cluster_name:
         briefs = Overview(backup.store).briefs()
         own = {record.cluster_name} if record.cluster_name else _names(briefs, record.source, True)
-        # A cluster with no name goes by its context, which is enough to doubt the current one.
+        # An unnamed cluster goes by its context's name, which is enough to doubt the current one.
         here = _names(briefs, target, by_context=naming is Naming.NONE)
         own |= {record.source.name}
         if others := sorted(here - own):
@@ -65,7 +65,7 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
 
 
 def _names(briefs: list[Brief], cluster: Source, by_context: bool) -> set[str]:
-    """The names under which a store has backups of a cluster."""
+    """Return the names under which a store has backups of a cluster."""
     own = [each for each in briefs if not each.safety and is_same_cluster(each.source, cluster)]
     names = {each.cluster_name for each in own if each.cluster_name}
     return names or ({each.source_name for each in own} if by_context else set())

@@ -33,7 +33,7 @@ class Candidate(Struct, frozen=True, gc=False):
     key: Key
     type: ResourceType
     asked_for: bool = True
-    """False for a cluster-scoped object that came along because something needs it."""
+    """Whether it is wanted for itself. False for a cluster-scoped object that is only needed."""
     unserved: str = ""
     """Why the target cannot take its type, unless the restore brings the definition."""
     saved: bool = True
@@ -69,13 +69,13 @@ class Unreadable(NamedTuple):
 
 
 class Owner(NamedTuple):
-    """An owner of a saved object. Deciding gives its saved key, and ordering that in the target."""
+    """An owner of a saved object. `key` is the saved key until ordering maps it to the target."""
 
     saved_uid: str
     key: Key
     controller: bool
     live_uid: str = ""
-    """Set if it exists already."""
+    """The owner's UID in the target, or "" if it does not exist yet."""
 
 
 class Relations(Struct, frozen=True, gc=False):
@@ -84,13 +84,13 @@ class Relations(Struct, frozen=True, gc=False):
     phase: Phase = Phase.CONFIGURATION
     needs: tuple[Key, ...] = ()
     requires: tuple[Key, ...] = ()
-    """Those of the needs without which it fails."""
+    """The needed objects without which this one fails."""
     owners: tuple[Owner, ...] = ()
     provides: tuple[str, ...] = ()
     """Patterns of the types that the target serves once it exists."""
     left_to_controller: bool = False
     follows: tuple[Key, ...] = ()
-    """Those of the needs that must not fail, even where they exist."""
+    """The needed objects whose writes must not fail, even if they exist."""
 
 
 class Decision(Struct, frozen=True, kw_only=True, gc=False):
@@ -104,7 +104,7 @@ class Decision(Struct, frozen=True, kw_only=True, gc=False):
     warnings: tuple[str, ...] = ()
     relations: Relations = Relations()
     live_uid: str | None = None
-    """None if the target has no such object, or only one that is being deleted."""
+    """The live object's UID. None if the target lacks the object, or is deleting it."""
     live_owners: tuple[tuple[Key, str], ...] = ()
     """The key and UID of each owner of the live object."""
     patches_first: tuple[Key, ...] = ()
@@ -120,7 +120,7 @@ class Decision(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def exists(self) -> bool:
-        """Whether there is a live object that no unfinished restore of this one made."""
+        """Return whether there is a live object that no unfinished restore of this one made."""
         return self.live_uid is not None and not isinstance(self, Resume)
 
     def failed(self, reason: str, cause: Cause) -> "Fail":
@@ -148,7 +148,7 @@ class Resume(Decision, frozen=True, kw_only=True, gc=False):
 
 
 class ResumeAndUpdate(Resume, frozen=True, kw_only=True, gc=False):
-    """Finish such an object, and then change it back, if it still has this fingerprint."""
+    """Finish an interrupted write, then update the object, if it still has this fingerprint."""
 
     action: ClassVar[Verb] = "update"
 
@@ -169,7 +169,7 @@ class Update(Decision, frozen=True, kw_only=True, gc=False):
     stale_owners: tuple[str, ...] = ()
     """UIDs of the owners that it loses: they are being deleted, or the backup lacks them."""
     owners_only: bool = False
-    """Its contents stay as they are."""
+    """Whether only the owner references change, and the contents stay."""
 
 
 class LiveObject(NamedTuple):
@@ -181,7 +181,7 @@ class LiveObject(NamedTuple):
     owner: str = ""
     """For a dependent that is deleted, the UID of the owner after which it goes."""
     is_remade: bool = False
-    """Its controller makes it again, so it is deleted even if it is not saved as it is."""
+    """Whether its controller makes it again. If so, it is deleted even if it is not saved."""
 
 
 class Seen(NamedTuple):
@@ -204,9 +204,12 @@ class Delete(Decision, frozen=True, kw_only=True, gc=False):
     frees: tuple[LiveObject, ...] = ()
     """The dependents that stay, without an owner."""
     saves_too: tuple[Key, ...] = ()
-    """What Kubernetes deletes along with the data, and no undo can bring back."""
+    """The volumes and snapshot contents that Kubernetes deletes with their data.
+
+    No undo can bring those back.
+    """
     frees_adopted: bool = False
-    """What it controls and is older than itself is among those."""
+    """Whether to free, not delete, the dependents that it controls and that are older than it."""
     seen: Seen = Seen()
 
     @property
@@ -236,7 +239,7 @@ def live_candidate(type: ResourceType, key: Key, entry: Entry | None = None) -> 
 
 
 class PatchedForOther(Decision, frozen=True, kw_only=True, gc=False):
-    """Leave the object to another's write, which patches it first."""
+    """Leave the object to the write of `other`, which patches it first."""
 
     action: ClassVar[Verb] = "update"
 
@@ -255,7 +258,7 @@ class Skip(Decision, frozen=True, kw_only=True, gc=False):
     action: ClassVar[Verb] = "skip"
 
     differs: bool = False
-    """It exists, and is not as it was saved."""
+    """Whether the object exists and differs from the saved one."""
 
 
 class Fail(Decision, frozen=True, kw_only=True, gc=False):
@@ -279,7 +282,7 @@ class RestorePlan:
 
     waves: tuple[Wave, ...]
     others: tuple[Decision, ...]
-    """Those that write nothing."""
+    """The decisions that write nothing."""
     by_key: Mapping[Key, Decision]
     definitions: Mapping[str, Key]
     """For each unserved type, the object that makes the target serve it."""
@@ -293,12 +296,12 @@ class RestorePlan:
         return [decision for wave in self.waves for decision in wave.decisions]
 
     def requires(self, decision: Decision) -> list[Key]:
-        """The objects without which this one fails."""
+        """Return the objects without which the decision's write fails."""
         keys = required_by(decision, self.definitions)
         return [key for key in keys if (decision.key, key) not in self.broken]
 
     def changed_objects(self) -> list[Key]:
-        """The live objects that the plan changes or deletes."""
+        """Return the live objects that the plan changes or deletes."""
         keys: list[Key] = []
         for decision in self.writes:
             if not isinstance(decision, Create):
@@ -315,7 +318,7 @@ class RestorePlan:
         return tuple(as_action(decision, wave) for decision, wave in self.numbered())
 
     def numbered(self) -> Iterator[tuple[Decision, int | None]]:
-        """Every decision with the number of its wave, in the order in which they are shown."""
+        """Yield every decision with the number of its wave, in the order of display."""
         for number, wave in enumerate(self.waves, 1):
             for decision in sorted(wave.decisions, key=_shown_order):
                 yield decision, number
@@ -340,7 +343,7 @@ def following(decision: Decision, keys: Collection[Key]) -> Decision:
 
 
 def required_by(decision: Decision, definitions: Mapping[str, Key]) -> list[Key]:
-    """What the rules require, and the object's own definition and Namespace."""
+    """Return what the rules require for an object, plus its definition and its Namespace."""
     if isinstance(decision, Delete):
         return []
     keys = list(decision.relations.requires)

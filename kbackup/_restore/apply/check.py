@@ -19,7 +19,7 @@ _LONGEST_SHOWN = 60
 
 
 class Checked(NamedTuple):
-    """How an answer differs from what was wanted. Each field goes from the server's value."""
+    """The differences between the server's answer and the wanted object, server's value first."""
 
     missed: list[Difference]
     """What did not take effect."""
@@ -76,7 +76,7 @@ def check_patch(key: Key, patch: Manifest, answer: Manifest) -> Checked:
 
 def _differences(key: Key, got: Manifest, wanted: Manifest) -> list[Difference]:
     found = list(differences(got, wanted))
-    if is_builtin_group(key.group):  # These leave out what is empty or false.
+    if is_builtin_group(key.group):  # Built-in kinds omit empty and false values.
         return [(path, a, b) for path, a, b in found if (a or b) or None not in (a, b)]
     return found
 

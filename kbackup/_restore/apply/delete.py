@@ -37,7 +37,7 @@ from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, Resto
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import RuleEngine
 
-# For a controller to clear up after what was just deleted, such as a Service's Endpoints.
+# The time for a controller to clean up after a deletion, such as a Service's Endpoints.
 _CLEARING_SECONDS = 3
 
 
@@ -50,7 +50,7 @@ class Deleter:
         self._lock = threading.Lock()
         self._survey: Survey | None = None
         self._last_seen: dict[str, Manifest] = {}
-        """Of each deleted object that has a controller of Kubernetes' own, by UID."""
+        """The last manifest of each deleted object that has a built-in controller, by UID."""
         self._gone: set[str] = set()
 
     def delete(self, writer: Writer, decision: Delete, outcome: Outcome) -> None:
@@ -82,7 +82,7 @@ class Deleter:
                 raise _held(why)
 
     def _gained(self, writer: Writer, decision: Delete) -> Iterator[Item]:
-        """The dependents that the plan did not know of, and that no controller has made."""
+        """Yield the dependents that the plan did not know of, and that no controller has made."""
         survey = self._surveyed(writer)
         for owner in (decision.live, *decision.cascades_to):
             tied = [
@@ -99,7 +99,7 @@ class Deleter:
                     yield item
 
     def _surveyed(self, writer: Writer) -> Survey:
-        """Look at the cluster once more, since a plan can wait for hours."""
+        """Return a survey of the cluster, taken on first use. The plan's own may be hours old."""
         with self._lock:
             if self._survey is None:
                 keys = [each.key for each in self._plan.writes if isinstance(each, Delete)]
@@ -107,7 +107,7 @@ class Deleter:
             return self._survey
 
     def _about_contents(self, writer: Writer, decision: Delete) -> str:
-        """Look into a Namespace or CRD, and say why it must stay, if it must."""
+        """Return why the contents of a Namespace or CRD forbid its deletion, or ""."""
         key, catalog = decision.key, discover(writer.client.transport)
         if key.qualified_kind == NAMESPACE:
             survey = Survey(writer.client, catalog, [key.name])
@@ -129,7 +129,10 @@ class Deleter:
         return is_cluster_made(item, live, self._engine)
 
     def _delete(self, writer: Writer, planned: LiveObject, fingerprint: str = "") -> None:
-        """Delete exactly the planned object. A fingerprint must be the one that it still has."""
+        """Delete exactly the planned object.
+
+        If a fingerprint is given, the object must still match it.
+        """
         live = writer.read(planned.type, planned.key)
         if live is not None and _uid(live) != planned.uid and fingerprint:
             raise RejectedError("fail", CHANGED_SINCE_PLAN)
@@ -186,7 +189,7 @@ class Deleter:
         }
         manifest = self._last_seen.get(owner.uid)
         if manifest and writer.takes_effect:
-            # Its references are gone by now, so names and labels must tell.
+            # The owner references are gone by now, so match by name and labels.
             types = Catalog(filter(None, map(self._catalog.by_id, MAKES[owner.type.id])))
             query = {"labelSelector": _labels_of_dependents(owner, manifest)}
             listed, unread = scan(writer.client, types, [owner.key.namespace], query=query)
@@ -221,7 +224,7 @@ def _selector_of(owner: LiveObject, manifest: Manifest) -> Manifest:
 
 
 def _is_orphan_of(owner: LiveObject, manifest: Manifest, type_id: str, metadata: Manifest) -> bool:
-    """Whether an object has no controller now, and is named and labelled as the owner's are."""
+    """Return whether an object has no other owner, and is named and labelled as the owner's."""
     labels, prefix = metadata.get("labels") or {}, f"{owner.key.name}-"
     if any(each["uid"] != owner.uid for each in metadata.get("ownerReferences") or ()):
         return False

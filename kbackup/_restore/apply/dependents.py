@@ -1,4 +1,4 @@
-"""Keeping hold of an object's live dependents while it is deleted and created again.
+"""Tracking an object's live dependents while it is deleted and created again.
 
 Each dependent carries a note of its lost reference meanwhile, so a restore that is killed between
 the two can still link them when it is run again.
@@ -35,17 +35,18 @@ class Dependents:
         for type, found in self._scan(key.namespace).found:
             for reference in found["metadata"].get("ownerReferences") or ():
                 if reference["uid"] == uid:
-                    # With its own UID, a copy that a controller makes of the note is ignored.
+                    # The note holds the dependent's UID, so that a copy made by a controller is
+                    # ignored.
                     note = {note_for(key): json.dumps([found["metadata"]["uid"], reference])}
                     if _annotate(writer, type, found, note):
                         found["metadata"].setdefault("annotations", {}).update(note)
 
     def unread(self, namespace: str) -> list[str]:
-        """The types that the caller may not list, so that their objects get no note."""
+        """Return the types that the caller may not list, so that their objects get no note."""
         return sorted(place.type.id for place in self._scan(namespace).unread)
 
     def awaiting(self, key: Key) -> list[Found]:
-        """The dependents that carry a note for this owner."""
+        """Return the dependents that carry a note for this owner."""
         note, scanned = note_for(key), self._scan(key.namespace).found
         return [each for each in scanned if dig(each[1], "metadata", "annotations", note)]
 
@@ -88,5 +89,5 @@ def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: 
 
 
 def note_for(owner: Key) -> str:
-    """The name of the annotation that holds a lost reference to this owner."""
+    """Return the name of the annotation that holds a lost reference to this owner."""
     return NOTE_PREFIX + hashlib.sha256(repr(tuple(owner)).encode()).hexdigest()[:12]

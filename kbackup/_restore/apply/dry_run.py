@@ -25,7 +25,7 @@ class DryRunWriter(Writer):
         self.unchecked: dict[Key, str] = {}
         self._plan = plan
         self._created: dict[Key, str] = {}
-        """Each with its UID."""
+        """The UID of each object that the dry run pretends to have created."""
         self._deleted: set[Key] = set()
 
     def read(self, type: ResourceType, key: Key) -> Manifest | None:
@@ -50,7 +50,10 @@ class DryRunWriter(Writer):
         return answer
 
     def _ask(self, request: WriteRequest) -> Written | None:
-        """Return the server's answer, or None where it would be about what does not exist."""
+        """Send the write as a dry run.
+
+        Return None if the answer would depend on a write that was only simulated.
+        """
         key = request.key
         decision = self._plan.by_key.get(key)
         if decision is None:

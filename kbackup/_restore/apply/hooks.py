@@ -16,7 +16,7 @@ from kbackup._volumes.users import is_active, pod_template
 
 
 def run_restore_hook(client: Client, decision: Decision, seconds: float) -> tuple[str, bool]:
-    """Return what went wrong, or "", and whether that fails the workload.
+    """Run a workload's restore hook. Return the problem, or "", and whether it is fatal.
 
     `seconds` is how long to wait for a Pod, unless the hook says so itself.
     """
@@ -32,7 +32,10 @@ def run_restore_hook(client: Client, decision: Decision, seconds: float) -> tupl
 
 
 def _in_each_pod(client: Client, decision: Decision, hook: Hook, seconds: float) -> str:
-    """Run it as each Pod starts. A StatefulSet's next Pod may wait for the hook of this one."""
+    """Run the hook in each Pod as it starts, and return the problems, or "".
+
+    A StatefulSet's next Pod may wait for the hook of the previous one.
+    """
     if hook.problem:
         return f"{Lacks.HOOK}: {hook.problem}"
     key, done, problems = decision.key, set[str](), list[str]()
@@ -60,7 +63,7 @@ def _pods_of(client: Client, workload: Manifest) -> list[Manifest]:
     is_plain = workload["kind"] == "ReplicationController"
     selector = Selector.from_manifest({"matchLabels": given} if is_plain else given)
     pods = filter(is_active, client.all(PODS, workload["metadata"]["namespace"]))
-    # An older Pod is an orphan that it adopted, and has run all along.
+    # A Pod older than the workload is an adopted orphan, which has run all along.
     new = (p for p in pods if _created(p) >= _created(workload))
     return [pod for pod in new if selector.matches(pod["metadata"].get("labels") or {})]
 

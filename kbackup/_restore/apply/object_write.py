@@ -22,7 +22,7 @@ from kbackup._rules.metadata import mark_pending, pending_for, without_server_fi
 from kbackup._rules.update import status_for
 from kbackup.rules import Refusal
 
-# Controllers answer within a second. Where there is none, waiting longer helps nobody.
+# Controllers answer within a second. If no controller runs, a longer wait does not help.
 _WAIT_SECONDS = 10
 
 
@@ -36,14 +36,14 @@ class Learned:
     patched_first: set[Key] = field(default_factory=set)
     maybe_patched: set[Key] = field(default_factory=set)
     refused_services: list[Key] | None = field(default_factory=list)
-    """Those that wait to be fixed, lest they be assigned a port that another asks for.
+    """The refused Services, which are retried after those with fixed ports.
 
-    None once that wait is over.
+    Retried sooner, one could be assigned a port that another asks for. None after the retry.
     """
 
 
 class NameTakenError(Exception):
-    """Another's object has the name."""
+    """Another object already has the name."""
 
     def __init__(self, live: Manifest) -> None:
         super().__init__("another object has its name")
@@ -52,7 +52,7 @@ class NameTakenError(Exception):
 
 @dataclass
 class ObjectWrite:
-    """One object on its way into the cluster."""
+    """The writes that restore one object."""
 
     writer: Writer
     learned: Learned
@@ -66,14 +66,14 @@ class ObjectWrite:
     needs_more: bool = False
     """The caller has further writes of its own."""
     given_up: list[str] = field(default_factory=list)
-    """The paths that were fixed, of which a warning tells already."""
+    """The paths changed to fix a refusal, which a warning already reports."""
 
     @property
     def wants_status(self) -> bool:
         prepared = self.prepared
         if not (prepared.status and (prepared.effects.wants_status or prepared.status_asked_for)):
             return False
-        # Without the subresource it is plain data, and a part of the create.
+        # Without the subresource, the status is plain data and part of the create.
         return self.type.has_status or self.outcome.action == "update"
 
     @property
@@ -87,13 +87,16 @@ class ObjectWrite:
     def body_to_create(self) -> Manifest:
         prepared, body = self.prepared, self.prepared.body
         if prepared.status is not None and not self.type.has_status:
-            body["status"] = prepared.status  # Without the subresource it is plain data.
+            body["status"] = prepared.status  # Without the subresource, the status is plain data.
         if self.owners:
             body["metadata"]["ownerReferences"] = list(self.owners.values())
         return body
 
     def create(self) -> Manifest:
-        """Create the object. Raises NameTakenError, unless an earlier try of this took the name."""
+        """Create the object.
+
+        Raise NameTakenError if the name is taken, unless an earlier try of this write took it.
+        """
         self.check_status_rights()
         self.patch_others_first()
         body = self.body_to_create()
@@ -133,7 +136,7 @@ class ObjectWrite:
         return live
 
     def finish(self, live: Manifest, keeps_mark: bool = False) -> None:
-        """Link the owners, and then bring the field managers back, which removes the mark.
+        """Link the owners, then restore the field managers and remove the pending mark.
 
         References go in a patch of their own, or the restorer would come to own that field.
         """
@@ -178,7 +181,10 @@ class ObjectWrite:
         return live
 
     def _map_active_jobs(self, status: Manifest) -> None:
-        """Name the restored Jobs. A CronJob would wait for ever for one with a stale UID."""
+        """Point `status.active` at the restored Jobs.
+
+        A CronJob would wait for ever for a Job with a stale UID.
+        """
         namespace, active = self.prepared.key.namespace, []
         for reference in each(status, "active"):
             if job := self.writer.read(JOBS, Key.of("Job.batch", reference["name"], namespace)):
@@ -193,7 +199,10 @@ class ObjectWrite:
             self.note(check_patch(self.prepared.key, patch, answer))
 
     def _after_refusal(self, error: ApiError) -> Manifest | None:
-        """Return the object if it was created after all, and None to try again."""
+        """Handle a refused create.
+
+        Return the object if it was created after all, or None to try again.
+        """
         prepared = self.prepared
         # Admission and allocation come before the check for the name, and hide its error.
         try:
@@ -222,7 +231,7 @@ class ObjectWrite:
         return None
 
     def _is_as_sent(self, live: Manifest) -> bool:
-        """Whether a create whose outcome is unknown made this object, and nobody else did."""
+        """Return whether the live object came from this write's create, whose answer was lost."""
         managers = {entry.get("manager") for entry in each(live, "metadata", "managedFields")}
         sent = without_server_fields(self.prepared.body)
         has_values = not check_patch(self.prepared.key, sent, respelled(live, sent)).missed

@@ -20,7 +20,7 @@ _CONFLICTS = Budget(tries=8, first_wait=0.005, longest_wait=0.2)
 
 
 def on_conflict(error: Exception) -> Budget | None:
-    """The retry budget of a write that another writer overtook."""
+    """Return the retry budget of a write that another writer overtook."""
     return _CONFLICTS if isinstance(error, ApiError) and error.is_conflict else None
 
 
@@ -30,7 +30,7 @@ class DeletedError(Exception):
 
 @contextlib.contextmanager
 def unless_deleted() -> Iterator[None]:
-    """Give up a write to a dependent that has gone meanwhile, which is no failure of its owner."""
+    """Ignore a failed write to a dependent that was deleted meanwhile."""
     try:
         yield
     except DeletedError:
@@ -47,9 +47,9 @@ class KnownUids:
         self._writer, self._catalog = writer, catalog
         self._confirmed: dict[Key, tuple[str, float]] = {}
         self.written: dict[Key, str] = {}
-        """Of the objects that this run has written or found."""
+        """The UIDs of the objects that this run has written or found."""
         self.deleted: set[Key] = set()
-        """The UIDs that the plan saw for these are stale."""
+        """The objects that this run has deleted, whose UIDs in the plan are stale."""
 
     def of(self, owner: Owner) -> str:
         if owner.key in self.written:
@@ -59,7 +59,10 @@ class KnownUids:
         return self._confirmed.get(owner.key, (owner.live_uid,))[0]
 
     def confirm_owners(self, decision: Decision) -> None:
-        """Read the owners that the plan found live: the garbage collector follows a stale UID."""
+        """Refresh the UIDs of the owners that the plan found live.
+
+        The garbage collector deletes a dependent whose owner's UID is stale.
+        """
         for owner in decision.relations.owners:
             key, now = owner.key, time.monotonic()
             type = self._catalog.by_kind(key.group, key.kind)
@@ -154,7 +157,7 @@ def restore_field_managers(
 
 
 def lone_manager(managed_fields: list[Manifest]) -> str | None:
-    """The manager with which one write gives the saved ownership, if there is one."""
+    """Return the manager with which one write gives the saved ownership, if there is one."""
     entries = [entry for entry in managed_fields if entry.get("subresource") != "status"]
     if not entries:
         return DEFAULT_MANAGER

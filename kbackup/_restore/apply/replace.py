@@ -36,12 +36,15 @@ def _if_transient(error: Exception) -> Budget | None:
 
 
 def is_held_by_the_old_one(error: ApiError) -> bool:
-    """Whether a trial create may have met this only because the old object is still there."""
+    """Return whether a trial create may have failed only because the old object still exists."""
     return any(text in error.message for text in _HELD_BY_THE_OLD_ONE)
 
 
 def trial_create(write: ObjectWrite, name: str) -> Manifest | None:
-    """Ask the server about a create, fixed as a real one would be. None if the name is taken."""
+    """Dry-run a create, fixing refusals as a real one would.
+
+    Return the server's answer, or None if the name is taken.
+    """
     body = clone(write.body_to_create())
     body["metadata"]["name"] = name
     while True:
@@ -114,7 +117,7 @@ class Replacer:
         raise RejectedError("fail", reason)
 
     def may_have_orphans(self, decision: Decision) -> bool:
-        """Whether dependents may await it, from this run's replace or one that was killed."""
+        """Return whether a replace, in this run or a killed one, may have orphaned dependents."""
         if not self._is_allowed or decision.relations.phase == Phase.DEFINITIONS:
             return False
         namespace = self._plan.by_key.get(Key.of(NAMESPACE, decision.key.namespace))
@@ -129,7 +132,7 @@ class Replacer:
         return write.create()
 
     def take_over_orphans(self, write: ObjectWrite, live: Manifest) -> tuple[Manifest, list[str]]:
-        """Link the orphans to the new object. Returns it, and notes on what was done."""
+        """Link the orphans to the new object. Return the object, and notes on what was done."""
         relinked = self._dependents.relink(
             write.writer, write.prepared.key, live["metadata"]["uid"]
         )
@@ -149,7 +152,10 @@ class Replacer:
         return live, notes
 
     def _pods_of(self, write: ObjectWrite) -> StatefulPods | None:
-        """The Pods of a StatefulSet, known by its body as it was before holding them altered it."""
+        """Return the StatefulPods of a StatefulSet, or None for another kind.
+
+        The first one is kept, because holding the Pods alters the body.
+        """
         if write.type.id != STATEFUL_SETS.id:
             return None
         pods = StatefulPods(write.writer, write.type, write.prepared.body)
@@ -184,7 +190,7 @@ class Replacer:
             if isinstance(prepared, Rejection):
                 raise RejectedError(*prepared)
             if refused.type.id == "services":
-                prepared.body["spec"] = old["spec"]  # With the addresses that it had.
+                prepared.body["spec"] = old["spec"]  # Keep the Service's old addresses.
             write = replace(
                 refused,
                 prepared=prepared,
@@ -201,7 +207,7 @@ class Replacer:
 
 
 def _obstacle(write: ObjectWrite, live: Manifest, caller: Caller) -> str:
-    """What would keep the saved object from being restored once the old one is gone."""
+    """Return why the saved object could not be created after deleting the old one, or ""."""
     if caller.loses_access(write.type, live, None):
         return "the right to create it again may come from this very binding; ask an administrator"
     try:
@@ -232,7 +238,7 @@ def _risk(write: ObjectWrite, live: Manifest) -> str:
 
 
 def _note_strays(owner: Manifest, relinked: list[Found], outcome: Outcome) -> None:
-    """Name the dependents that the new selector does not match: their controller lets go."""
+    """Report the dependents that the new selector does not match, which end up unowned."""
     if kind_of(owner) not in ("Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch"):
         return
     selector = Selector.from_manifest(dig(owner, "spec", "selector") or {})

@@ -75,7 +75,7 @@ class Runner:
         self._outcomes: dict[Key, Outcome] = {}
         self._failures: dict[Key, Failure] = {}
         self._awaiting: dict[Key, list[Decision]] = defaultdict(list)
-        """What to take up again once this owner exists."""
+        """For each missing owner, the dependents to link once it exists."""
         self._unreachable = 0
         self._successes = 0
         self._lock = threading.Lock()
@@ -97,7 +97,7 @@ class Runner:
             run_each(self._run_hook, self._hooked, self._writer.client.concurrency)
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
-        """What happened to each object so far. `stopped` says why the run ended early."""
+        """Yield what has happened to each object so far. `stopped` says why the run ended early."""
         plan = self._plan
         for (decision, wave), as_planned in zip(plan.numbered(), plan.actions, strict=True):
             if decision.writes:
@@ -149,7 +149,7 @@ class Runner:
             decisions = [d for d in waited.values() if self._can_be_linked(d)]
 
     def _fix_refused_services(self) -> None:
-        """Let them give up what is taken, now that the others have what they ask for."""
+        """Retry the refused Services, and let them drop the ports that are taken."""
         learned = self._shared.learned
         refused, learned.refused_services = learned.refused_services or [], None
         self._write_all([self._plan.by_key[key] for key in dict.fromkeys(refused)])
@@ -161,7 +161,7 @@ class Runner:
         return not self._uids.missing_owners(decision)
 
     def _is_held_back(self, decision: Decision) -> bool:
-        """Whether it must wait for an object that has failed so far. If so, it fails too."""
+        """Return whether a write must wait for a failed object. If so, record it as failed too."""
         if decision.key in self._uids.written:
             return False
         cause = next(self._failed_before(decision), None)
@@ -178,7 +178,7 @@ class Runner:
             return
         # An owner waits too, while a dependent that should come first may still succeed.
         dependents = filter(self._is_worth_waiting, self._plan.dependents.get(decision.key, ()))
-        # What exists serves its purpose, even if it could not be updated.
+        # A live object meets the requirement, even if its update failed.
         missing = (key for key in self._plan.requires(decision) if not self._is_live(key))
         for key in (*missing, *dependents):
             if key in self._failures and key not in self._uids.written:
@@ -272,14 +272,18 @@ class Runner:
                 return
             outcome.warnings += filter(None, [problem])
         outcome.lacks = None
-        if outcome.written:  # It has kept its mark so far, so that a rerun would run the hook.
+        # The pending mark was kept until now, so that a rerun would run the hook.
+        if outcome.written:
             outcome.state = "awaiting_owner"
             self._write_all([self._plan.by_key[key]])
 
     def _versions(
         self, candidate: Candidate, body: bytes, with_live: bool
     ) -> list[Manifest | None]:
-        """The object as saved, as sent and as it is live. A server or webhook may quote any."""
+        """Return the object as saved, as sent and as live, for scrubbing messages.
+
+        A server or webhook may quote any of these.
+        """
         known: list[Manifest | None] = [decode(body)]
         with contextlib.suppress(Error):
             prepared = self._shared.engine.for_create(candidate.entry.key, decode(body))
@@ -291,7 +295,7 @@ class Runner:
         return known
 
     def _retry(self) -> None:
-        """Try the failed objects again while any succeeds, or may yet by waiting."""
+        """Retry the failed objects for as long as one succeeds, or waiting may help."""
         delay = 0.1
         while keys := {key for key, failure in self._failures.items() if failure.cure != "none"}:
             before, worth_waiting = self._successes, any(map(self._is_worth_waiting, keys))

@@ -81,7 +81,10 @@ class StatefulPods:
         )
 
     def _labels_to_remove(self, pod: Manifest, current: str | None) -> list[str] | None:
-        """The Pod's labels that the saved template lacks, or None if more than labels differ."""
+        """Return the Pod's labels that the saved template lacks.
+
+        Return None if more than the labels differ.
+        """
         templates = [
             self._template_of(name) for name in (dig(pod, "metadata", "labels", _HASH), current)
         ]

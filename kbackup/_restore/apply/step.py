@@ -35,7 +35,7 @@ from kbackup._rules.update import updated
 _Write = tuple[ObjectWrite, Manifest]
 """A write, and the server's answer."""
 _Written = _Write | None
-"""None if nothing was left to write."""
+"""A write and its answer, or None if nothing was left to write."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,10 @@ class Step:
             self._was_deleted()
 
     def _was_deleted(self) -> None:
-        """Fail an object that went while it was restored, unless it is history or a Job."""
+        """Fail an object that was deleted during its restore.
+
+        Only warn for a Job, or for an object left to its controller, such as an old revision.
+        """
         reason = "the cluster deleted it before the restore had finished with it"
         if not (
             self._decision.relations.left_to_controller or self._decision.type.id == "jobs.batch"
@@ -118,7 +121,7 @@ class Step:
 
     @property
     def _is_as_created(self) -> bool:
-        """Whether what follows a create is due, and not what follows an update."""
+        """Whether the object needs the follow-up of a create, rather than that of an update."""
         is_resuming = isinstance(self._decision, Resume) and self._outcome.state == "waiting"
         return is_resuming or self._outcome.action != "update"
 
@@ -186,7 +189,7 @@ class Step:
         return write, live
 
     def _create_after_all(self) -> _Written:
-        """Create a dependent that its old owner has taken along in spite of all."""
+        """Create a dependent that was deleted after all, in the cascade from its old owner."""
         outcome = self._outcome
         outcome.action, outcome.reason = "create", "it was deleted along with its old owner"
         outcome.state, outcome.written = "waiting", False
@@ -201,7 +204,7 @@ class Step:
             raise RejectedError("fail", CHANGED_SINCE_PLAN)
         write = self._for_update(live)
         linked = {each["uid"] for each in live["metadata"].get("ownerReferences") or ()}
-        # Linking takes another write, so this one must leave the mark of unfinished work.
+        # Linking takes another write, so this write must set the pending mark.
         write.needs_more |= any(each["uid"] not in linked for each in write.owners.values())
         if decision.owners_only:
             return write, self._patch(write, clone(live), live).manifest
@@ -227,7 +230,7 @@ class Step:
         return self._replace(live, fields)
 
     def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Write:
-        """Patch the differences away, and see that they went."""
+        """Patch the object, and check that the differences are gone."""
         write.patch_others_first()
         written, fixed = self._patch_fixing(write, updated(live, comparison), live)
         self._outcome.warnings += fixed
@@ -246,7 +249,7 @@ class Step:
         return write, live
 
     def _ask_why(self, checked: Checked, live: Manifest) -> tuple[Checked, list[str]]:
-        """Tell what an update missed from what a create would get too, by one dry run.
+        """Use a dry-run create to separate server defaults from fields that did not update.
 
         Returns the check with defaults counted as altered, and the paths that a create would set.
         """
@@ -296,7 +299,7 @@ class Step:
                 warnings.append(warning)
 
     def _patch(self, write: ObjectWrite, wanted: Manifest, live: Manifest) -> Written:
-        """Make exactly this version of the live object into the wanted one."""
+        """Patch the live object into the wanted one, provided its resourceVersion is unchanged."""
         decision, prepared = self._decision, write.prepared
         wanted = {**wanted, "metadata": dict(wanted["metadata"])}
         if isinstance(decision, Update) and decision.stale_owners:
@@ -336,7 +339,10 @@ class Step:
         return self._write_of(self._engine.for_create(candidate.entry.key, manifest, existing))
 
     def _for_update(self, live: Manifest) -> ObjectWrite:
-        """Prepare a write with nothing that follows a create: a live status is its controller's."""
+        """Prepare an update, without the steps that follow a create.
+
+        A live object's status belongs to its controller.
+        """
         candidate = self._decision.candidate
         manifest = candidate.manifest(self._body)
         write = self._write_of(self._engine.for_compare(candidate.entry.key, manifest, live))
@@ -373,7 +379,7 @@ class Step:
         )
 
     def _references(self, saved: list[Manifest]) -> dict[str, Manifest]:
-        """The references to the owners that exist so far, by their saved UID."""
+        """Return the references to the owners that exist so far, by their saved UID."""
         by_uid = {reference.get("uid", ""): reference for reference in saved}
         references = {}
         for owner in self._decision.relations.owners:

@@ -55,7 +55,7 @@ class Filler:
             raise VolumeError("it does not name its snapshot, and would get an empty volume")
         elif self._binds_at_once(claim):
             self._await_bound(key, self._inputs.options._long_timeout)
-        else:  # Its volume is made once its Pod has a node, and that Pod waits for the data.
+        else:  # The volume is made once the Pod has a node, and the Pod waits for this step.
             self._binding.append(key)
         outcome.written, outcome.lacks = True, None
 

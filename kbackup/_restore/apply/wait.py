@@ -68,7 +68,10 @@ def _not_updated(workload: Manifest, field: str, wanted: int) -> str:
 
 
 def _left_over(workload: Manifest, wanted: int) -> str:
-    """Old Pods count as ready and available too, so those counts alone prove nothing."""
+    """Describe the workload's old Pods, or return "" if it has none.
+
+    Old Pods count as ready and available too, so those counts alone prove nothing.
+    """
     extra = _count(workload, "replicas") - wanted
     return f"it still has {counted(extra, 'old Pod')}" if extra > 0 else ""
 

@@ -28,7 +28,7 @@ class Written(NamedTuple):
     manifest: Manifest
     warnings: list[str]
     is_real: bool = True
-    """False where a dry run could not ask."""
+    """False if a dry run made the answer up, because it could not ask the server."""
 
 
 class WriteRequest(NamedTuple):
@@ -65,7 +65,7 @@ class Writer:
         """The last write to each object that may get another."""
 
     def on_behalf_of(self, key: Key) -> Self:
-        """Return a writer that shares this one's record, and notes for whose sake it writes."""
+        """Return a writer that shares this one's record, and attributes its writes to `key`."""
         writer = copy.copy(self)
         writer._on_behalf_of = key
         return writer
@@ -85,7 +85,7 @@ class Writer:
         return self.send(request, partial(_without_patch, patch, live)).manifest
 
     def is_saved(self, key: Key, live: Manifest) -> bool:
-        """Whether the safety backup holds the object as it is now."""
+        """Return whether the safety backup holds the object as it is now."""
         if self._safeguard is None:
             return True
         return self._safeguard.saved(key) == (live["metadata"]["uid"], self.fingerprint(key, live))

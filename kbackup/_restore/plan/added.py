@@ -34,7 +34,7 @@ class Added(NamedTuple):
     deletions: list[Delete]
     remaining: list[Problem]
     gaps: list[Gap]
-    """Where the target could not be read."""
+    """The places in the target that could not be read."""
 
 
 class AddedFinder:
@@ -43,7 +43,7 @@ class AddedFinder:
     def __init__(self, request: Request, client: Client, engine: RuleEngine) -> None:
         self._request, self._client, self._engine = request, client, engine
         self._objects, self._inputs = request.objects, engine.inputs
-        # Both ways, so that a glob also excludes the types that were defined since.
+        # Match against both catalogs, so that a glob also excludes types defined since the backup.
         catalog = self._objects.catalog.joined(self._inputs.live.catalog)
         claims = saved_release_claims(self._objects, salvage=self._inputs.options.salvage)
         self._selections = [self._objects.own_selection.with_claims(claims), *request.selections]
@@ -55,7 +55,7 @@ class AddedFinder:
         ]
         self._known_namespaces = {*self._objects.namespaces}
         if not any(each.filters.namespace_selector for each in self._selections):
-            # The backup looked into these, even if its filters matched nothing there.
+            # The backup searched these namespaces, even if its filters matched nothing there.
             self._known_namespaces.update(
                 n for n in self._objects.filters.namespaces if not is_glob(n)
             )
@@ -66,11 +66,11 @@ class AddedFinder:
         self._gaps: list[Gap] = []
 
     def note_listed(self, type: ResourceType, namespace: str) -> None:
-        """Learn that `consider` has seen every unsaved object of a type, in "" or one namespace."""
+        """Record that `consider` has seen all unsaved objects of a type in a namespace, or ""."""
         self._listed.add((type.id, namespace))
 
     def consider(self, entry: Entry, raw: bytes) -> None:
-        """Look at one live object. It is called from several threads."""
+        """Record a live object if it was added since the backup. Several threads call this."""
         sources = self._as_saved(entry)
         source = next(filter(self._is_selected, sources), None)
         if source is None or opted_out(entry.labels):
@@ -101,7 +101,10 @@ class AddedFinder:
             )
 
     def finish(self, taken: Collection[Key], absent_namespaces: Collection[str]) -> Added:
-        """List what was not listed yet. `taken` has the keys that the plan writes to."""
+        """List the remaining types, and return what was added since the backup.
+
+        `taken` has the keys that the plan writes to.
+        """
         named = self._named_namespaces(absent_namespaces)
         across = not self._names_namespaces
         jobs: list[tuple[ResourceType, list[str]]] = []
@@ -124,7 +127,7 @@ class AddedFinder:
         )
 
     def must_stay(self, key: Key) -> bool:
-        """Whether a live object was saved or left out, so that no deletion may cascade to it."""
+        """Return whether a live object was saved or left out, so no deletion may cascade to it."""
         type = self._inputs.live.catalog.by_kind(key.group, key.kind)
         sources = self._as_saved(Entry(type, key.namespace, key.name, {})) if type else []
         if any(self._objects.find(each.key) for each in sources):
@@ -138,7 +141,7 @@ class AddedFinder:
 
     @property
     def _names_namespaces(self) -> bool:
-        """Whether the filters select no namespace that the backup does not know."""
+        """Return whether the filters select no namespace that the backup does not know."""
         filters = [each.filters for each in self._selections]
         return any(
             f.namespace_selector or (f.namespaces and not any(map(is_glob, f.namespaces)))
@@ -177,7 +180,7 @@ class AddedFinder:
         ].collects(type)
 
     def _as_saved(self, entry: Entry) -> list[Entry]:
-        """The entries that would be restored under this one's key."""
+        """Return the entries that would be restored under this one's key."""
         mapping = self._inputs.renames.namespaces
         field = "name" if entry.type.id == "namespaces" else "namespace"
         here = getattr(entry, field)

@@ -56,7 +56,7 @@ def decide(
 
 
 def decide_collision(loser: Decision, first: Decision, engine: RuleEngine) -> Decision:
-    """Decide on an object whose name in the target another has taken."""
+    """Skip or fail an object whose name in the target is taken by another saved object."""
     candidate, source = loser.candidate, loser.candidate.entry.key
     reason = f"{first.candidate.entry.key} is restored under the same name"
     saved = engine.inputs.saved.get(source)
@@ -137,7 +137,10 @@ def _decide_existing(
 def _decide_unfinished(
     candidate: Candidate, body: bytes, compared: Prepared, live: Manifest, engine: RuleEngine
 ) -> Decision:
-    """Resume it, and only then update it: a Job must have its status before it is released."""
+    """Decide to resume an unfinished object, and then to update it if needed.
+
+    Resuming comes first, because a Job must have its status before it is released.
+    """
     uid, inputs = live["metadata"].get("uid", ""), engine.inputs
     prepared = engine.for_create(candidate.entry.key, candidate.manifest(body), live)
     if isinstance(prepared, Rejection):
@@ -167,7 +170,10 @@ def _decide_unfinished(
 
 
 def _is_held_for_its_pods(live: Manifest) -> bool:
-    """Whether it may be a replaced StatefulSet, which resuming gives its strategy back."""
+    """Return whether the object may be a replaced StatefulSet that is held at OnDelete.
+
+    Resuming gives it its saved strategy back.
+    """
     is_held = dig(live, "spec", "updateStrategy", "type") == "OnDelete"
     return live["kind"] == "StatefulSet" and bool(is_held)
 
@@ -244,7 +250,7 @@ def _owner(reference: Manifest, source: Key, inputs: RuleInputs) -> Owner:
 
 
 def _lacks_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> bool:
-    """Whether the live object lacks a saved owner that is restored or live."""
+    """Return whether the live object lacks a saved owner that is restored or live."""
     present = {(kind_of(e), e["name"]) for e in live["metadata"].get("ownerReferences") or ()}
     for reference in prepared.owners:
         saved = _owner(reference, prepared.source, inputs).key
@@ -257,7 +263,7 @@ def _lacks_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> boo
 
 
 def _extra_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> tuple[str, ...]:
-    """The UIDs of the live object's owners that the saved one does not have."""
+    """Return the UIDs of the live object's owners that the saved one does not have."""
     saved = {inputs.renames.target(_owner(e, prepared.source, inputs).key) for e in prepared.owners}
     references = live["metadata"].get("ownerReferences") or ()
     return tuple(e["uid"] for e in references if _owner(e, prepared.key, inputs).key not in saved)

@@ -20,7 +20,10 @@ class Waves(Generic[Node]):
         prefers: Mapping[Node, Iterable[Node]],
     ) -> None:
         self.broken: list[tuple[Node, Node]] = []
-        """Needs that had to be given up: the first now comes before the second."""
+        """The needs dropped to break cycles.
+
+        In each pair, the first node now precedes the second.
+        """
         firsts = {rank: (rank, 0) for rank in ranks.values()}
         self.place: dict[Node, tuple[int, int]] = {n: firsts[rank] for n, rank in ranks.items()}
         """Each node's effective rank, and its depth within that rank."""
@@ -63,7 +66,10 @@ class Waves(Generic[Node]):
         return [node]
 
     def _break_cycle_behind(self, node: Node) -> None:
-        """Give up one edge of a cycle. What still waits, waits for another, so a walk finds one."""
+        """Drop one edge of a cycle that blocks the node.
+
+        Every waiting node waits for another, so following the edges finds a cycle.
+        """
         path: dict[Node, int] = {}
         while node not in path:
             path[node] = len(path)

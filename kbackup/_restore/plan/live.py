@@ -19,15 +19,15 @@ Live = bytes | Unreadable | None
 """The live object, the reason why it could not be read, or None if there is none."""
 Pairs = list[tuple[Candidate, Live]]
 _ByName = dict[tuple[str, str], list[Candidate]]
-"""By namespace and name in the target."""
+"""Candidates by namespace and name in the target."""
 
-# Up to this many objects are of one type and namespace are read by name.
+# Up to this many objects of one type and namespace are read by name.
 _FEW_OBJECTS = 3
 _CHUNKS_AT_ONCE = 8
 
 
 class Others(Protocol):
-    """Hears of the listed objects that no candidate asked for."""
+    """Receives the listed objects that match no candidate."""
 
     def consider(self, entry: Entry, raw: bytes) -> None: ...
     def note_listed(self, type: ResourceType, namespace: str) -> None: ...
@@ -114,7 +114,7 @@ def _unreadable(error: ApiError) -> Unreadable:
 
 
 def owners_going(decisions: Collection[Decision], live: "LiveLookup", workers: int) -> set[str]:
-    """The UIDs of the live objects' owners that are gone, or will be with no further action."""
+    """Return the UIDs of the live objects' owners that are gone, or will go by themselves."""
     staying = {decision.live_uid for decision in decisions}
     owners = {pair for d in decisions for pair in d.live_owners if pair[1] not in staying}
     going = map_each(lambda pair: live.is_going(*pair), owners, workers)
@@ -122,7 +122,7 @@ def owners_going(decisions: Collection[Decision], live: "LiveLookup", workers: i
 
 
 class LiveLookup:
-    """Finds objects in the target. It remembers them, so that rules decide alike when applying."""
+    """Finds objects in the target. It caches them, so that rules decide the same when applying."""
 
     def __init__(self, client: Client, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -148,16 +148,19 @@ class LiveLookup:
         return [decode(raw) for raw in (listed or {}).values()]
 
     def is_forbidden(self, key: Key) -> bool:
-        """Whether the caller may not read the object, so that it may exist unseen."""
+        """Return whether the caller may not read the object, so that it may exist unseen."""
         return self.get(key) is None and key in self._forbidden
 
     def may_list(self, kind: str, namespace: str) -> bool:
-        """Whether `all` gives every object of the kind."""
+        """Return whether `all` gives every object of the kind."""
         type = self.catalog.named(kind)
         return type is None or self._list(type, namespace if type.namespaced else "") is not None
 
     def is_going(self, key: Key, uid: str, seen: tuple[str, ...] = ()) -> bool:
-        """Whether this very object is known to be gone or going, by itself or with its owners."""
+        """Return whether the object with this UID is known to be gone or going.
+
+        It may go by itself, or with its owners.
+        """
         type = self.catalog.by_kind(key.group, key.kind)
         if type is None or uid in seen or (type.namespaced and not key.namespace):
             return False
@@ -190,7 +193,10 @@ class LiveLookup:
             return None
 
     def _list(self, type: ResourceType, namespace: str) -> dict[str, bytes] | None:
-        """By name, or by namespace and name if the namespace is "*", which means all."""
+        """Return a type's objects by name, or None if listing is forbidden.
+
+        The namespace "*" means all, and then the keys are "namespace/name".
+        """
         with self._lock:
             if (type.id, namespace) not in self._lists:
                 try:

@@ -30,7 +30,7 @@ _NEVER_A_NAMESPACE = {
     "topologyKey",
 }
 _LABELS = {"labels", "matchLabels", "nodeSelector", "selector"}
-# Their keys are the user's own, and say nothing of what the values mean.
+# The user chooses the keys of these fields, so a key says nothing about its value.
 _FREE_FORM = {"annotations", "data", "stringData"}
 _ABOUT_NAMESPACES = re.compile(r"namespace|project|metadata\.name|\bns\b", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r"[\w-]+")
@@ -71,7 +71,7 @@ def _mentions(text: str, name: str) -> bool:
 def _texts(
     value: object, path: str, of_namespaces: bool, field: str = ""
 ) -> Iterator[tuple[str, str]]:
-    """The strings that could refer to a namespace.
+    """Return the strings that could refer to a namespace.
 
     With `of_namespaces`, the value describes or selects namespaces, so names and labels count too.
     """
@@ -91,7 +91,7 @@ def _texts(
 
 
 def _is_something_else(parent: str, field: str, value: object, of_namespaces: bool) -> bool:
-    """Whether a field names something that may well be called like the namespace."""
+    """Return whether a field names something that may well be called like the namespace."""
     if field in _NEVER_A_NAMESPACE:
         return True
     if of_namespaces or not isinstance(value, str):

@@ -32,7 +32,7 @@ _BySource = dict[Key, Decision]
 
 
 def owners_outside(decisions: Mapping[Key, Decision], going: Collection[str] = ()) -> set[Key]:
-    """The saved keys that `order` must be told about."""
+    """Return the saved keys that `order` must be told about."""
     concerned = (
         d
         for d in decisions.values()
@@ -76,7 +76,7 @@ def _leave_to_original(decision: Decision, decided: Mapping[Key, Decision]) -> D
 
 
 def _is_doomed(decision: Decision, going: Collection[str]) -> bool:
-    """Whether the garbage collector is going to delete the live object."""
+    """Return whether the garbage collector is going to delete the live object."""
     if isinstance(decision, Fail) or not (going and decision.live_owners):
         return False
     return all(uid in going for _, uid in decision.live_owners)
@@ -104,7 +104,7 @@ def _detached(decision: Decision) -> Update:
 def _follow_controller(
     decision: Decision, decisions: _BySource, outside: OutsideOwners
 ) -> Decision:
-    """Skip history whose controller is live or is skipped."""
+    """Skip an old revision or a past Job whose controller is live or is skipped."""
     for owner in decision.relations.owners:
         if not owner.controller:
             continue
@@ -134,7 +134,7 @@ def _failed(decision: Decision, reason: str, cause: Literal["unserved", "depende
 
 
 def _definitions(decisions: _BySource) -> dict[str, Key]:
-    """For each unserved type, the CRD or other object of the plan that provides it."""
+    """Return, for each unserved type, the CRD or other planned object that provides it."""
     unserved = {d.type.id for d in decisions.values() if d.writes and d.candidate.unserved}
     providers = [
         d for d in decisions.values() if d.relations.provides and not isinstance(d, Skip | Fail)
@@ -200,7 +200,10 @@ def _will_be_missing(decision: Decision) -> bool:
 def _with_target_owners(
     decision: Decision, decisions: _BySource, outside: OutsideOwners
 ) -> Decision:
-    """Map its owners. One that will not exist is dropped: a stale UID gets a dependent deleted."""
+    """Map the object's owners to their keys and UIDs in the target.
+
+    An owner that will not exist is dropped, because a stale UID gets the dependent deleted.
+    """
     owners, warnings = [], list(decision.warnings)
     for owner in decision.relations.owners:
         planned = decisions.get(owner.key)
@@ -217,7 +220,7 @@ def _with_target_owners(
 
 
 def _mark_patched(decisions: _BySource) -> None:
-    """Show the objects that another's write patches first as updated."""
+    """Show an object as updated if the write of another object patches it first."""
     patched_for = {key: d.key for d in decisions.values() if d.writes for key in d.patches_first}
     for source, decision in decisions.items():
         if not decision.writes and (other := patched_for.get(decision.key)):
@@ -231,7 +234,10 @@ def _mark_patched(decisions: _BySource) -> None:
 
 
 def _by_key(decisions: Iterable[Decision]) -> dict[Key, Decision]:
-    """By key in the target. Where two collide, the one that is written, or else the first."""
+    """Index decisions by key in the target.
+
+    Of two that collide, keep the one that writes, or else the first.
+    """
     by_key: dict[Key, Decision] = {}
     for decision in decisions:
         if decision.writes or decision.key not in by_key:

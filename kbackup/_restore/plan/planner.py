@@ -66,7 +66,7 @@ class Planned:
     client: Client
     engine: RuleEngine
     decided: Mapping[Key, Decision]
-    """By saved key, as `decide` made them, for `narrow` to use again."""
+    """The decisions by saved key, as `decide` made them, for `narrow` to reuse."""
     added: tuple[Problem, ...]
     volumes: VolumePlan
     hooked: frozenset[Key]
@@ -151,7 +151,7 @@ class _Draft:
     hooked: set[Key] = field(default_factory=set)
     going: set[str] = field(default_factory=set)
     _is_shared: bool = True
-    """Most plans change no decision, and so need no copy of them."""
+    """Whether `decisions` is still the planner's dict. Most plans change none, and need no copy."""
 
     def add(self, changes: PlanChanges) -> None:
         changed, dropped = list(changes.decisions), list(changes.dropped)
@@ -176,7 +176,7 @@ class _Draft:
 
 
 class _Planner:
-    """One run of the loop."""
+    """Makes one plan: decides on the objects, runs the steps and orders the writes."""
 
     def __init__(
         self,
@@ -194,7 +194,7 @@ class _Planner:
         self._decided: dict[Key, Decision] = {}
         self._collisions: list[Decision] = []
         self._taken: dict[Key, Decision] = {}
-        """By key in the target."""
+        """The decision that holds each key in the target."""
         self._absent_namespaces: set[str] = set()
         options = engine.inputs.options
         looks = options.prune or options.updates_existing
@@ -269,7 +269,7 @@ class _Planner:
         return order(decisions, dict(zip(outside, found, strict=True)), going)
 
     def _decide_batch(self, candidates: list[Candidate]) -> list[Decision]:
-        """Decide on each, and return the decisions of those that get their name in the target."""
+        """Decide on the candidates, and return the decisions that lose no name collision."""
         self._meter.total = len(self._decided) + len(candidates)
         found: dict[int, Decision] = {}
         for candidate in candidates:
@@ -345,5 +345,5 @@ def _writes(decision: Decision | None) -> bool:
 
 
 def _is_alike(first: Candidate, second: Candidate) -> bool:
-    """Whether two candidates for one saved object get the same decision."""
+    """Return whether two candidates for one saved object get the same decision."""
     return (first.asked_for, first.saved) == (second.asked_for, second.saved)

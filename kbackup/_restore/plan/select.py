@@ -25,13 +25,13 @@ class Request:
     selections: tuple[Selection, ...]
     """The plan's filters, and then those of each narrowing."""
     only: Collection[Key] | None = None
-    """If given, no other objects are asked for."""
+    """The only objects to ask for, or None for no such limit."""
     within: Collection[Key] | None = None
     """The objects of the plan that is being narrowed."""
     taken_here: datetime | None = None
     """When the objects were saved, if that was in the target itself."""
     open_files: OpenFiles | None = None
-    """Needed if the objects have volumes' files."""
+    """Opens the saved files of volumes. Needed only if the backup has any."""
     leftovers: Mapping[Key, str] = field(default_factory=dict)
     """The UIDs of the dependents that an earlier run was to delete after their owners."""
     may_delete: Collection[Key] | None = None
@@ -39,7 +39,7 @@ class Request:
 
     @cached_property
     def known_as_added(self) -> set[Key]:
-        """Those of `only` that the backup lacks, such as what a diff found added."""
+        """The keys in `only` that the backup lacks, such as those that a diff found added."""
         return {key for key in self.only or () if self.objects.find(key) is None}
 
     @cached_property
@@ -47,7 +47,7 @@ class Request:
         return {id for selection in self.selections for id in selection.named_kinds}
 
     def entries(self) -> list[Entry]:
-        """The objects that the last filters select."""
+        """Return the objects that the last filters select."""
         objects, selection = self.objects, self.selections[-1]
         entries = list(objects.select(selection))
         if (type := objects.catalog.named(NAMESPACE)) and not selection.wants_type(type):
@@ -60,7 +60,7 @@ class Request:
         return bool(source.namespace or (entry and self.asks_for(entry)))
 
     def includes(self, source: Key) -> bool:
-        """Whether an object is selected, or is cluster-scoped and comes along when it is needed."""
+        """Return whether an object is selected, or is cluster-scoped and added when needed."""
         entry = self.objects.find(source)
         if entry is None or not self.may_add(entry.type):
             return False
@@ -73,7 +73,7 @@ class Request:
         return all(selection.may_add(type) for selection in self.selections)
 
     def asks_for(self, entry: Entry) -> bool:
-        """Whether a cluster-scoped object is wanted for itself, and so may be changed."""
+        """Return whether a cluster-scoped object is wanted for itself, and so may be changed."""
         if self.only is not None and entry.key not in self.only:
             return False
         if not all(selection.owns(entry) for selection in self.selections):
@@ -90,7 +90,7 @@ class Candidates:
         self.version_for = cache(partial(choose_version, inputs=inputs))
 
     def namespaces_of(self, entries: Iterable[Entry]) -> list[Candidate]:
-        """The Namespaces that hold the entries or are among them."""
+        """Return the Namespaces that hold the entries or are among them."""
         names = {e.name if e.type.id == "namespaces" else e.namespace for e in entries} - {""}
         found = []
         for name in sorted(names):
@@ -101,12 +101,15 @@ class Candidates:
         return found
 
     def with_definitions(self, entries: list[Entry]) -> list[Candidate]:
-        """The entries, and the CRDs of their types."""
+        """Return the entries, and the CRDs of their types."""
         type_ids = sorted({entry.type.id for entry in entries})
         return self._new(entries + self._addable(Key.of(CRD, id) for id in type_ids))
 
     def needed_by(self, decisions: list[Decision], taken: Mapping[Key, object]) -> list[Candidate]:
-        """What these refer to, unless its name is taken already, and their accounts' rights."""
+        """Return candidates for what the decisions need, and for the grants to their accounts.
+
+        A needed object whose name is taken is left out.
+        """
         inputs = self._inputs
         sources = {
             inputs.renames.source(key, decision.candidate.entry.namespace): None

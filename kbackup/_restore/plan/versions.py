@@ -44,7 +44,7 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> VersionChoice:
 
 
 def _alike(saved: ResourceType, version: str, inputs: RuleInputs) -> bool:
-    """Whether a CRD's own converter would only have changed apiVersion, or the schemas agree."""
+    """Return whether a CRD's converter would change only apiVersion, or the schemas agree."""
     key = Key.of(CRD, saved.id)
     old, new = inputs.saved.get(key), inputs.live.get(key)
     for definition in (old, new):

@@ -66,9 +66,9 @@ class _Live(NamedTuple):
     uid: str
     fingerprint: str
     mark: str | None
-    """Set if a restore or an undo left it unfinished."""
+    """The pending mark, if a restore or an undo left the object unfinished."""
     history_of: str
-    """The UID of the controller that keeps it as history, or ""."""
+    """The UID of the controller to which the object is left, as an old revision is, or ""."""
 
     @property
     def is_pending(self) -> bool:
@@ -84,13 +84,13 @@ class Undoing:
     """A restore to take back."""
 
     runs: list[PastRun]
-    """Newest first."""
+    """The restore's runs, newest first."""
     delete_claims: bool
     leftovers: Mapping[Key, str]
     refilled: Collection[Key]
     """The claims that an earlier undo has given their files back."""
     half_undone: Collection[Key] | None
-    """What an earlier undo that did not complete may have deleted. None if there is none."""
+    """The objects that an incomplete earlier undo may have deleted. None without such an undo."""
     open_files: Callable[[RestoreOptions, Iterable[SavedVolume]], SavedFiles]
 
 
@@ -99,7 +99,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     touched = touched_by(undoing.runs)
     before = versions_before(undoing.runs, touched)
     only = {entry.key for entry in before.all_entries()} & touched.keys()
-    # Named kinds may be replaced, whatever they are: the restore did the same.
+    # Name every kind, so that any may be replaced, as the restore may have done.
     filters = Filters(kinds=tuple(type.id for type in before.types))
     replaced = {each.key for run in undoing.runs for each in run.replaced_files}
     replaced.difference_update(undoing.refilled)
@@ -214,7 +214,7 @@ class _UndoPlanner:
                     )
 
     def _objection(self, key: Key) -> str:
-        """Why the live object is not as the restore left it, or "" if it is."""
+        """Return why the live object is not as the restore left it, or "" if it is."""
         live, touch = self._live.get(key), self.touched[key]
         result = touch.result
         if isinstance(live, Unreadable):
@@ -241,10 +241,10 @@ class _UndoPlanner:
         return "" if is_same else _CHANGED
 
     def _is_as_restored(self, key: Key, live: _Live) -> bool:
-        """Whether an object whose write was not recorded is as that write would have left it."""
+        """Return whether an object is as a write that went unrecorded would have left it."""
         touch = self.touched[key]
         if touch.intent.along_with:
-            # A patch for another's sake is in no plan. A deletion changes only the owners.
+            # A patch made for another object is in no plan. A deletion changes only the owners.
             return not touch.last.goes_with_deletion(key)
         again = self._planned_again(touch.last).get(key)
         if again is None:
@@ -288,7 +288,7 @@ class _UndoPlanner:
         return decision
 
     def _safety_backups_with_files(self, claim: Key) -> list[str]:
-        """The names of those that hold files of an overwritten claim, newest first."""
+        """Return the names of the safety backups that hold a claim's files, newest first."""
         return [
             run.before.name
             for run in self._undoing.runs
@@ -311,7 +311,7 @@ class _UndoPlanner:
         if not touch.was_created:
             return deletion.failed("the safety backup has no earlier version of it", "changed")
         holds_data = key.qualified_kind in HOLD_DATA
-        # Binding edits it.
+        # Binding edits a claim or volume, so only its UID is compared.
         is_own = holds_data and isinstance(live, _Live) and live.uid == touch.result.uid
         if (objection := self._objection(key)) and not is_own:
             return deletion.failed(objection, "changed")
@@ -334,7 +334,7 @@ class _UndoPlanner:
         return replace(deletion, fingerprint=live.fingerprint)
 
     def _was_rebound(self, claim: Key, engine: RuleEngine) -> bool:
-        """Whether the restore freed a volume for it that still retains its data."""
+        """Return whether the restore freed a volume for the claim, and that volume is retained."""
         freed = (key for key, each in self._intents.items() if each.along_with == claim)
         volumes = (engine.inputs.live.get(key) for key in freed if key.qualified_kind == VOLUME)
         return any(
@@ -342,7 +342,7 @@ class _UndoPlanner:
         )
 
     def _without_kept_history(self, deletions: dict[Key, Delete]) -> dict[Key, Delete]:
-        """Leave history to a controller that stays."""
+        """Do not delete the old revisions of a workload that is not deleted."""
         deleted = {each.live_uid for each in deletions.values()}
         controllers = {
             key: live.history_of for key, live in self._live.items() if isinstance(live, _Live)

@@ -29,7 +29,7 @@ class Chosen(NamedTuple):
     records: list[RestoreRecord]
     warnings: list[str]
     undos: list[RestoreRecord]
-    """The earlier undos of the newest, which have not been taken back themselves."""
+    """The earlier undos of the newest restore, except those that were undone themselves."""
 
 
 def choose_restores(
@@ -124,7 +124,7 @@ def _wrote_nothing(record: RestoreRecord, identities: Identities) -> bool:
 
 
 def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, identities: Identities) -> bool:
-    """Whether a partial run failed in the middle of a claim that the next run overwrote again."""
+    """Return whether a partial run failed midway in a claim that the next run overwrote."""
     later = chosen.records[-1]
     if record.outcome != "partial" or record.started.backup != later.started.backup:
         return False
@@ -136,7 +136,7 @@ def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, identities: Id
 def _was_continued(
     record: RestoreRecord, later: list[RestoreRecord], follows: bool, identities: Identities
 ) -> bool:
-    """Whether the later runs took up the work of this stopped one."""
+    """Return whether the later runs took up the work of this stopped one."""
     own, rerun = record.started, later[-1].started
     if own.undoes != rerun.undoes or own.safety_backup == rerun.backup:
         return False

@@ -18,7 +18,10 @@ _REASON = "an interrupted replace left a note on it, and it is linked to its own
 def relinks(
     owners: Collection[Key], decisions: Mapping[Key, Decision], client: Client, engine: RuleEngine
 ) -> Iterator[Patch]:
-    """Patch each noted dependent of these owners. One that is created again does that itself."""
+    """Yield a patch that relinks each noted dependent of these owners.
+
+    An owner that is created again relinks its dependents itself.
+    """
     live = engine.inputs.live
     dependents = Dependents(client, live.catalog)
     for owner in owners:

@@ -26,24 +26,24 @@ class PastRun:
     is_undo: bool
     intents: Intents
     results: list[Result] | None
-    """None if it was killed."""
+    """The result for each object, or None if the run was killed."""
     deleting: set[Key]
-    """What it may have begun to delete."""
+    """The objects that the run may have begun to delete."""
     before: ObjectSet
     """Its safety backup, or no objects."""
     saved_files: tuple[SavedVolume, ...]
-    """Of the claims that it overwrote."""
+    """The earlier files of the claims that the run overwrote."""
     restored: Callable[[], ObjectSet]
     """Opens the backup that it restored. That is needed only where a write's fate is unknown."""
 
     @cached_property
     def planned(self) -> dict[Key, Intent]:
-        """By key. An object's own write goes before one that is made for another's sake."""
+        """The run's intents by key. An object's own write wins over one made for another object."""
         objects = self.intents.objects
         return {each.key: each for each in sorted(objects, key=lambda i: not i.along_with)}
 
     def touched(self) -> Iterator[Result]:
-        """The result of each object that the run may have changed."""
+        """Return the result of each object that the run may have changed."""
         results = {each.key: each for each in self.results or ()}
         for key, intent in self.planned.items():
             result = results.get(key) or Result(key, intent.action, "", "untouched")
@@ -64,7 +64,7 @@ class PastRun:
         return tuple(each for each in self.saved_files if each.key in touched)
 
     def goes_with_deletion(self, key: Key) -> bool:
-        """Whether the object is a dependent of one that the run was to delete."""
+        """Return whether the object is a dependent of one that the run was to delete."""
         owner = self.planned[key].along_with
         return owner in self.planned and self.planned[owner].action == "delete"
 
@@ -95,13 +95,13 @@ class Touch(NamedTuple):
 
     @property
     def was_created(self) -> bool:
-        """Whether it did not exist before, if the safety backup lacks it."""
+        """Whether the restore created the object, given that the safety backup lacks it."""
         is_planned = self.first.planned[self.result.key].action == "create"
         return is_planned and (self.first is not self.last or self.result.left != "changed")
 
 
 def touched_by(runs: list[PastRun]) -> dict[Key, Touch]:
-    """Join the runs, which are given newest first."""
+    """Return what the runs did to each object. The runs are given newest first."""
     touches: dict[Key, Touch] = {}
     fingerprint = Fingerprinter()
     for run in runs:
@@ -129,7 +129,7 @@ def _joined(later: Touch, run: PastRun, result: Result, fingerprint: Fingerprint
     is_unchanged = older and contents(older) == contents(found)
     if is_as_left or is_unchanged or pending_for(found) is not None:
         return later._replace(first=run)
-    # Whatever is written for another's sake differs from its saved version by design.
+    # An object written on behalf of another differs from its saved version by design.
     return later._replace(first=run, is_in_doubt=not run.planned[key].along_with)
 
 

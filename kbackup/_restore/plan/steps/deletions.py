@@ -1,4 +1,4 @@
-"""Working out what each deletion cascades to, and holding back those that would take too much."""
+"""Working out what each deletion cascades to, and holding back those that reach too far."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -42,11 +42,11 @@ class _Cascade:
 
     along: list[LiveObject] = field(default_factory=list)
     follows: list[Key] = field(default_factory=list)
-    """What the plan writes first."""
+    """The objects that the plan writes before the deletion."""
     kept: list[Item] = field(default_factory=list)
-    """What must not be lost, and so holds the deletion back."""
+    """The objects that must not be lost, and so hold the deletion back."""
     freed: list[LiveObject] = field(default_factory=list)
-    """What stays without an owner."""
+    """The dependents that stay, without an owner."""
 
 
 def check_deletions(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
@@ -118,7 +118,7 @@ class _Checker:
             return _held(deletion, obstacle)
         self.going.update(each.uid for each in going)
         if (own := self._survey.items.get(deletion.live.uid)) and own.controller:
-            # Deleted before its controller, it would be made again.
+            # An object that is deleted before its controller would be made again.
             cascade.follows += [self._deleted[o] for o in own.owner_uids if o in self._deleted]
         order, data = tuple(cascade.follows), dict(self._data_that_goes(going))
         return replace(
@@ -132,7 +132,7 @@ class _Checker:
         )
 
     def _obstacles(self, going: list[LiveObject]) -> Iterator[str]:
-        """Why these objects cannot be deleted without harm."""
+        """Yield the reasons why these objects cannot be deleted without harm."""
         for each in going:
             if self._caller.needs(each):
                 which = "it" if each is going[0] else each.key
@@ -144,7 +144,7 @@ class _Checker:
                 yield f"its {some_of(sorted(unread))} cannot be listed, and would keep running"
 
     def _is_in_the_way(self, deletion: Delete) -> bool:
-        """Whether it could hinder a write, adopt what is written, or be adopted by it."""
+        """Return whether the object could block a write, adopt a written object or be adopted."""
         key, type = deletion.key, deletion.type.id
         return (
             key.qualified_kind in _IN_THE_WAY
@@ -196,7 +196,10 @@ class _Checker:
         return key.qualified_kind in ("Pod", CLAIM) or not self._is_wanted(key)
 
     def _add_tied(self, going: list[LiveObject], cascade: _Cascade) -> str:
-        """Account for what goes with no owner reference. Returns a type that cannot be listed."""
+        """Add to the cascade what Kubernetes deletes without an owner reference.
+
+        Return a type that cannot be listed, or "".
+        """
         uids = {each.uid for each in going}
         for key in (each.key for each in going if each.type.id in ("services", "serviceaccounts")):
             if not (type := tied_type(key, self._engine.inputs.live.get(key))):
@@ -205,13 +208,14 @@ class _Checker:
                 return type
             for item in self._survey.tied.get(key, ()):
                 if item.live.uid in self._deleted:
-                    cascade.follows.append(item.live.key)  # Or its deletion would go unrecorded.
+                    # Delete the tied object first, or its deletion would go unrecorded.
+                    cascade.follows.append(item.live.key)
                 elif item.live.uid not in uids:
                     cascade.kept.append(item)
         return ""
 
     def _add_contents(self, holder: Key, cascade: _Cascade) -> None:
-        """Account for each object in a Namespace or of a CRD."""
+        """Add each object in a Namespace, or of a CRD, to the cascade."""
         lookup = self._engine.inputs.live
         for item in self._survey.contents[holder]:
             key, uid = item.live.key, item.live.uid
@@ -243,7 +247,7 @@ class _Checker:
 
 
 def is_retained(key: Key, engine: RuleEngine) -> bool:
-    """Whether this is a VolumeSnapshot or its content, and the storage system keeps the data."""
+    """Return whether this is a VolumeSnapshot or its content whose data is retained."""
     live = engine.inputs.live
     if key.qualified_kind == SNAPSHOT:
         key = Key.of(SNAPSHOT_CONTENT, content_name(live.get(key)))
@@ -252,7 +256,7 @@ def is_retained(key: Key, engine: RuleEngine) -> bool:
 
 
 def _lasts_with(owner: LiveObject, item: Item) -> bool:
-    """Whether the item only serves the running owner, and changes all the time."""
+    """Return whether the item only serves the running owner, and changes all the time."""
     return owner.type.id == "pods" or item.live.type.id == LEASES.id
 
 

@@ -1,4 +1,4 @@
-"""Keeping --prune and undo from pulling an object away from what still needs it."""
+"""Keeping --prune and undo from deleting an object that is still in use."""
 
 from collections import defaultdict
 from functools import cache, cached_property
@@ -40,18 +40,18 @@ class Users:
         return {each.key: each for each in self._decisions}
 
     def staying(self, key: Key) -> list[Key]:
-        """Those that would still name it after the plan."""
+        """Return the live objects that would still refer to `key` after the plan."""
         users = self._of(key)
         left = [u for u in users if u not in self._planned or not self._planned[u].writes]
         if not (self._is_undo and left):
             return left
-        # What nobody has touched since the restore lacked the object before.
+        # A user unchanged since the restore created the object lacked it before, too.
         metadata = dig(self._engine.inputs.live.get(key), "metadata") or {}
         created = _Changed(metadata.get("creationTimestamp") or "", _revision(metadata))
         return [u for u in left if isinstance(self._planned.get(u), Fail) or users[u] > created]
 
     def rolled_back(self, key: Key) -> list[Key]:
-        """Those that the plan changes."""
+        """Return the users of `key` that the plan writes and does not delete."""
         planned = filter(None, map(self._planned.get, self._of(key)))
         return [each.key for each in planned if each.writes and each.action != "delete"]
 
@@ -61,7 +61,7 @@ class Users:
         users = self._in_namespace(key.namespace).get(key, {})
         if key.qualified_kind == "Secret":
             users = users | self._of_storage.get(key, {})
-        # One that is as it was saved lacked the object then too.
+        # A user that is as it was saved lacked the object at the time of the backup too.
         return {u: at for u, at in users.items() if not isinstance(self._planned.get(u), Unchanged)}
 
     def _read(self, namespace: str) -> _UsersByObject:
@@ -109,7 +109,7 @@ def spare_what_is_used(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
 
 
 def _is_user(live: Manifest) -> bool:
-    """Whether it can still start Pods or serve, and is no mere part of another workload."""
+    """Return whether an object can still start Pods or serve, and no workload controls it."""
     is_over = dig(live, "status", "completionTime") or is_finished(live)
     is_part = kind_of(controller_of(live)) in POD_SPEC_PATHS
     return not (is_part or is_over or live["metadata"].get("deletionTimestamp"))

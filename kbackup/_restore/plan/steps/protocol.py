@@ -13,7 +13,7 @@ from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.engine import RuleEngine
 
 Decisions = Mapping[Key, Decision]
-"""By saved key. That of an object which only the target has is its key there."""
+"""Decisions by saved key. An object that only the target has goes by its key there."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class PlanInputs:
     client: Client
     engine: RuleEngine
     absent_namespaces: Collection[str]
-    """Those that the target lacks, or is deleting."""
+    """The namespaces that the target lacks, or is deleting."""
     added: Sequence[Delete]
     """What --prune may delete."""
     must_stay: Callable[[Key], bool] | None
@@ -40,7 +40,7 @@ class PlanChanges(NamedTuple):
     """What one step has found. The default changes nothing."""
 
     decisions: Iterable[Decision] = ()
-    """Each is new, or takes the place of the one on the same object."""
+    """The decisions to add. Each replaces any earlier decision on the same object."""
     warnings: Iterable[str] = ()
     dropped: Iterable[Key] = ()
     """The objects that the plan no longer mentions."""

@@ -83,7 +83,8 @@ def _sets_contents(decision: Decision) -> bool:
 def _workload(
     decision: Decision, live: Manifest | None, wanted: Manifest, defaults: Collection[Manifest]
 ) -> _PlannedPods:
-    if decision.key.kind == "Pod":  # It comes before the restored LimitRanges, as it was admitted.
+    # A bare Pod is written before the restored LimitRanges, so gets no defaults.
+    if decision.key.kind == "Pod":
         defaults = ()
     after = _Pods(pod_count(wanted), PodCost(wanted, defaults))
     before = _Pods(pod_count(live), PodCost(live, defaults)) if live else after._replace(number=0)
@@ -139,7 +140,7 @@ class _Target:
     def in_force(
         self, type: ResourceType, namespaces: Collection[str], written: list[Decision]
     ) -> _ByNamespace:
-        """The live objects of a type in these namespaces, with the plan's writes laid over them."""
+        """Return the live objects of a type in these namespaces, as the plan will leave them."""
         found: _ByNamespace = defaultdict(dict)
         for live in self._list(type, {name for name in namespaces if name not in self._absent}):
             found[live["metadata"]["namespace"]][live["metadata"]["name"]] = live
@@ -152,7 +153,7 @@ class _Target:
     def versions(
         self, decisions: list[Decision]
     ) -> Iterator[tuple[Decision, Manifest | None, Manifest]]:
-        """Each decision with its live object, if it has one, and the object as it is written."""
+        """Yield each decision with its live object, or None, and the object to be written."""
         by_source = {decision.candidate.entry.key: decision for decision in decisions}
         for candidate, body in with_bodies(self._objects, (d.candidate for d in decisions)):
             decision = by_source[candidate.entry.key]
@@ -163,7 +164,7 @@ class _Target:
                 yield decision, live, prepared.body | {"metadata": metadata}
 
     def used(self, quota: Manifest) -> dict[str, Decimal]:
-        """What is in use now: as the quota has counted, or else as the live Pods add up."""
+        """Return the quota's current usage, from its status or else summed over the live Pods."""
         counted = {
             resource_name(name): parse_quantity(amount) or Decimal()
             for name, amount in (dig(quota, "status", "used") or {}).items()

@@ -25,7 +25,7 @@ from kbackup._rules.context import RuleInputs
 def warn_of_split_releases(decisions: Decisions, plan: PlanInputs) -> PlanChanges:
     """Warn of each release of which only the objects, or only the history, is restored."""
     objects, client, inputs = plan.request.objects, plan.client, plan.engine.inputs
-    # What merely came along, such as a CRD or a Namespace, does not split its release.
+    # An object added only as a dependency, such as a CRD or Namespace, splits no release.
     written = [
         d.candidate.entry
         for d in decisions.values()
@@ -74,7 +74,7 @@ def _newest_saved(release: str, objects: ObjectSet) -> Entry | None:
 
 
 def _newest_live(release: str, client: Client, inputs: RuleInputs) -> Entry | None:
-    """The target's newest record of the release, of those that the caller may see."""
+    """Return the target's newest record of the release, of those that the caller may see."""
     saved_namespace, _, name = release.partition("/")
     namespace = inputs.renames.namespaces.get(saved_namespace, saved_namespace)
     return newest_live_records(client, namespace)[0].get(f"{namespace}/{name}")
@@ -83,7 +83,7 @@ def _newest_live(release: str, client: Client, inputs: RuleInputs) -> Entry | No
 def _missing_objects(
     releases: set[str], objects: ObjectSet, decisions: Mapping[Key, Decision], inputs: RuleInputs
 ) -> dict[str, list[Key]]:
-    """By release, the saved objects that are neither in the plan nor in the target."""
+    """Return, by release, the saved objects that are neither in the plan nor in the target."""
     missing: dict[str, list[Key]] = {}
     if not releases:
         return missing

@@ -94,7 +94,7 @@ class _VolumePlanner:
             return decision
         claim = (self._to_create(decision) if is_new else self._live.get(decision.key)) or {}
         is_whole = not self._awaits_data(claim, decision.key, volume)
-        if is_whole and is_new:  # It takes its old disk.
+        if is_whole and is_new:  # The new claim is bound to its old disk.
             return decision
         if is_whole and not options.overwrite_volumes:
             warning = "it exists, so its saved DATA is not restored; see --overwrite-volumes"
@@ -159,7 +159,7 @@ class _VolumePlanner:
         return prepared.body if isinstance(prepared, Prepared) else None
 
     def _awaits_data(self, claim: Manifest | None, key: Key, volume: SavedVolume) -> bool:
-        """Whether a claim is made for its data, and that may not have arrived."""
+        """Return whether a claim is made for its data, and that may not have arrived."""
         if volume.method == "files":
             return bool(dig(claim, "metadata", "annotations", UNFILLED))
         name = volume.source_name(key)
@@ -196,7 +196,10 @@ class _VolumePlanner:
             )
 
     def _open_files(self, claims: dict[Key, Decision]) -> SavedFiles | None:
-        """Refuse now what no mover could do, and fail the claims whose files are gone."""
+        """Open the saved files, and fail the claims whose files are gone.
+
+        Raise UsageError now if no mover could restore them.
+        """
         wanted = {k: f.volume for k, f in self._fillings.items() if f.volume.method == "files"}
         if not wanted:
             return None
@@ -214,7 +217,10 @@ class _VolumePlanner:
     def _why_not_start(
         self, decision: Decision, claims: Iterable[Key], decided: Mapping[Key, Decision]
     ) -> str:
-        """Why a workload would start on an empty or half-filled volume, which is not filled now."""
+        """Return why a workload would start on an empty or half-filled volume, or "".
+
+        `claims` are those that this plan does not fill.
+        """
         if decision.key.qualified_kind not in POD_SPEC_PATHS:
             return ""
         for key in claims:
@@ -271,7 +277,7 @@ class _VolumePlanner:
         return owned
 
     def _workload(self, source: Key, target: Key) -> Workload:
-        """The workload that will mount the claim, as it is going to be created."""
+        """Return the workload that will mount the claim, as it is going to be created."""
         for manifest in self._users_of(source):
             key = key_of(manifest)
             prepared = self._engine.for_create(key, self._engine.inputs.saved.get(key) or {})
@@ -285,7 +291,7 @@ class _VolumePlanner:
         return [m for m in self._saved_users(claim.namespace) if workload_for(claim.name, m)]
 
     def _users_and_owners(self, claim: Key) -> set[Key]:
-        """What mounts a saved claim, and the owners that would make such a workload themselves."""
+        """Return the saved workloads that mount a claim, and the owners that would remake them."""
         inputs, found = self._engine.inputs, set[Key]()
         waiting = [claim, *map(key_of, self._users_of(claim))]
         while waiting:

@@ -17,7 +17,7 @@ from kbackup._rules.engine import RuleEngine
 
 
 def keep_releases_whole(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
-    """Make a Helm release's history go back along with its objects, or not at all."""
+    """Roll a Helm release's records back together with its objects, or not at all."""
     if not inputs.options.prune:
         return PlanChanges()
     saved = inputs.request.objects if inputs.must_stay else None
@@ -27,7 +27,10 @@ def keep_releases_whole(decisions: Decisions, inputs: PlanInputs) -> PlanChanges
 def _changed(
     decisions: Iterable[Decision], saved: ObjectSet | None, engine: RuleEngine
 ) -> Iterator[Decision]:
-    """Yield the decisions that change. `saved` must have all of a release selected and restored."""
+    """Yield the decisions that change to keep each release whole.
+
+    With `saved`, all of a saved release must be selected and restored.
+    """
     releases: dict[str, list[Decision]] = defaultdict(list)
     for decision in decisions:
         entry = decision.candidate.entry
@@ -69,7 +72,7 @@ def _left_behind(members: list[Decision], saved: ObjectSet) -> str:
     if record is None:
         return ""
     skipped = (d for d in members if isinstance(d, Skip) and d.exists and not d.candidate.asked_for)
-    # A copy shares these with its original.
+    # A copy shares the skipped objects with its original.
     if (shared := next(skipped, None)) and record.key == record.candidate.entry.key:
         return f"its {shared.key} differs. Restore that first, with --kind {shared.type.id}"
     selected, release = {entry.key for entry in entries}, record.candidate.entry.release
@@ -84,7 +87,7 @@ def _left_behind(members: list[Decision], saved: ObjectSet) -> str:
 
 
 def _stranded(members: list[Decision], saved: ObjectSet, engine: RuleEngine) -> str:
-    """Say which objects outside its namespace only the records that are deleted know of."""
+    """Describe the objects outside the release's namespace that only deleted records list."""
     live, planned = engine.inputs.live, {each.key for each in members}
     found: dict[Key, None] = {}
     for record in (d.key for d in members if isinstance(d, Delete) and _is_record(d)):
