@@ -1,4 +1,4 @@
-"""An object without the server's noise, fit to be compared with another version of itself."""
+"""Finding the fields that differ between two versions of an object, without server noise."""
 
 import logging
 

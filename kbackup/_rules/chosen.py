@@ -6,7 +6,7 @@ from kbackup._kube.manifests import LAST_APPLIED, Manifest, dig
 
 
 def declared_spec(manifest: Manifest) -> Manifest | None:
-    """The spec as the user wrote it, where that is on record."""
+    """Return the spec as the user wrote it, where that is on record."""
     if "uid" not in manifest["metadata"]:
         return manifest.get("spec")
     if not (applied := dig(manifest, "metadata", "annotations", LAST_APPLIED)):
@@ -19,7 +19,10 @@ def declared_spec(manifest: Manifest) -> Manifest | None:
 
 
 def is_owned(manifest: Manifest, *path: str) -> bool:
-    """Whether a field manager owns this part of the spec. None owns what the server assigned."""
+    """Return whether a field manager owns this part of the spec.
+
+    No manager owns what the server assigned.
+    """
     for entry in manifest["metadata"].get("managedFields") or ():
         if dig(entry, "fieldsV1", "f:spec", *path) is not None:
             return True
@@ -27,7 +30,7 @@ def is_owned(manifest: Manifest, *path: str) -> bool:
 
 
 def is_chosen(manifest: Manifest, field: str) -> bool:
-    """Whether a field of the spec has a value that someone chose."""
+    """Return whether a field of the spec has a value that someone chose."""
     if not dig(manifest, "spec", field):
         return False
     return bool(dig(declared_spec(manifest), field)) or is_owned(manifest, f"f:{field}")

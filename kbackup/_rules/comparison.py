@@ -1,4 +1,4 @@
-"""The one answer to whether two versions of an object are the same."""
+"""Deciding whether two versions of an object are the same."""
 
 import hashlib
 from typing import NamedTuple
@@ -21,13 +21,16 @@ class Comparison(NamedTuple):
     before: Manifest
     after: Manifest
     whole_before: Manifest
-    """With the defaults that are left out of `before` where `after` has none."""
+    """The `before` version, with the defaults that are left out where `after` has none."""
 
     @classmethod
     def of(
         cls, before: Manifest, after: Manifest, before_uid: str | None, after_uid: str | None
     ) -> "Comparison":
-        """Pair them. A side with no UID never was in a cluster, and so lacks every default."""
+        """Pair two cleaned versions.
+
+        A side with no UID never was in a cluster, and so lacks every default.
+        """
         if before_uid and not after_uid:
             return cls(only_declared(before, after), after, before)
         if after_uid and not before_uid:
@@ -47,7 +50,7 @@ class Comparison(NamedTuple):
 
 
 def fingerprints(comparison: Comparison, live: Manifest) -> tuple[bytes, ...]:
-    """Digests of a live object. If a later reading shares one, nobody has edited the object."""
+    """Return digests of a live object. If a later reading shares one, nobody has edited it."""
     forms: list[object] = [comparison.before]
     generation = live["metadata"].get("generation")
     if generation and not is_builtin_group(key_of(live).group):
@@ -57,14 +60,20 @@ def fingerprints(comparison: Comparison, live: Manifest) -> tuple[bytes, ...]:
 
 
 def is_same_as_stored(first: Manifest, second: Manifest) -> bool:
-    """Whether they are equal without cleaning, owners apart. Most are, and this is far quicker."""
+    """Return whether two versions are equal without cleaning, ignoring their owners.
+
+    Most are, and this check is far quicker than cleaning.
+    """
     if first.get("kind") == "VolumeSnapshot" and content_name(first) != content_name(second):
         return False  # Only its status tells that it was taken again.
     return are_identical(without_server_fields(first), without_server_fields(second))
 
 
 def have_same_bytes(key: Key, first: bytes, second: bytes) -> bool:
-    """Whether two bodies differ at most in status and server fields. It decodes no values."""
+    """Return whether two bodies differ at most in status and server fields.
+
+    No values are decoded.
+    """
     if first == second:
         return True
     try:

@@ -35,16 +35,16 @@ class RuleInputs:
     options: RestoreOptions
     renames: Renames
     selected: Selected | None = None
-    """None selects everything."""
+    """The restore's selection. None selects everything."""
     status_kinds: frozenset[str] = frozenset()
     """The kinds whose status the user wants back."""
     asked_about_selection: set[Key] = field(default_factory=set)
     """Rules add the objects whose result would differ under other filters."""
     mark_prefix: str = ""
-    """Sets the pending marks of this run apart from those of a restore of the same objects."""
+    """A prefix that sets this run's pending marks apart from a restore's of the same objects."""
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
-        """The key of an object, without the namespace if its kind has none."""
+        """Return the key of an object, without the namespace if its kind has none."""
         type = self.saved.catalog.named(kind) or self.live.catalog.named(kind)
         if type and not type.namespaced:
             return Key.of(kind, name)
@@ -80,9 +80,9 @@ class Effects(NamedTuple):
     phase: Phase = Phase.CONFIGURATION
     needs: tuple[Key, ...] = ()
     requires: tuple[Key, ...] = ()
-    """Those of the needs without which the object fails."""
+    """The needed objects without which this one fails."""
     follows: tuple[Key, ...] = ()
-    """Those of the needs that must not fail, even where they exist."""
+    """The needed objects whose writes must not fail, even if they exist."""
     uid_fields: tuple[tuple[Key, tuple[str, ...]], ...] = ()
     """Each object whose new UID the manifest takes, with the path of the field."""
     provides: tuple[str, ...] = ()
@@ -126,13 +126,13 @@ class Context:
         """The plugin whose rule is running."""
         self._effects: dict[str, Any] = {}
         self._needed: dict[Key, bool] = {}
-        """Each with whether it is required."""
+        """The needed objects, each with whether it is required."""
         self._has_seen_secret = is_secret(source)
-        """If so, the text of a crash is hidden."""
+        """Whether the rules may have read a Secret. If so, the text of a crash is hidden."""
         self._manifest: Manifest | None = None
 
     def effects(self) -> Effects:
-        """Hand over what the rules asked for. Call it once."""
+        """Return what the rules asked for. Call this only once."""
         requires = [key for key, required in self._needed.items() if required]
         effects = Effects(self.phase, tuple(self._needed), tuple(requires), **self._effects)
         self.drop_effects()
@@ -280,7 +280,10 @@ class Context:
         return describe_crash(error, self.source, self._has_seen_secret, self._manifest)
 
     def _report(self, label: str, crash: Exception) -> NoReturn:
-        """Call it outside the `except`, so that what it raises is not chained to the crash."""
+        """Fail the object for a crash, or end the run for a kbackup.Error.
+
+        Call this outside the `except`, so that what it raises is not chained to the crash.
+        """
         if not isinstance(crash, Error):
             self.fail(f"{label} failed ({self.describe(crash)})")
         if not self._has_seen_secret:
@@ -298,7 +301,7 @@ class Context:
                 except Exception as error:
                     crash = error
                 self._report("a rule's callback", crash)
-            except Verdict as verdict:  # It is called while applying, long after the rules.
+            except Verdict as verdict:  # The callback runs while applying, long after the rules.
                 raise RejectedError(*verdict.rejection) from None
 
         return guarded

@@ -38,7 +38,7 @@ def describe_crash(
 
 
 def _place(error: Exception) -> traceback.FrameSummary:
-    """The innermost frame in the file of the rule or transform, not in a library that it called."""
+    """Return the innermost frame in the rule's or transform's own file, not in a library."""
     frames = frames_of(error)
     entry = next((frame for frame in frames if not is_own_frame(frame)), frames[-1])
     return [frame for frame in frames if frame.filename == entry.filename][-1]

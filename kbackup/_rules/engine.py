@@ -20,7 +20,7 @@ from kbackup._rules.renames import Renames
 from kbackup.rules import Side, Stage
 
 BoundTransform = Callable[[Manifest, Key], Manifest | None]
-"""Gets the mapped manifest and the object's identity in the backup."""
+"""A transform that takes the mapped manifest and the object's key in the backup."""
 
 
 class Prepared(NamedTuple):
@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
     status: Manifest | None
     status_asked_for: bool
     uncleaned: Manifest | None
-    """For a comparison, unless the live object is the same even without cleaning."""
+    """The manifest before cleaning, for a comparison. None if the live object equals it anyway."""
 
 
 class RuleEngine:
@@ -113,7 +113,10 @@ class RuleEngine:
     def is_left_to_the_cluster(
         self, source: Key, manifest: Manifest, in_doubt: bool = False
     ) -> bool:
-        """Whether the cluster or a controller makes the object; `in_doubt` if a rule fails."""
+        """Return whether the cluster or a controller makes the object.
+
+        If a rule fails, return `in_doubt`.
+        """
         context = Context(self.inputs, source, None, True, "stored")
         try:
             self._run("select", manifest, context)
@@ -169,7 +172,8 @@ class RuleEngine:
     ) -> Manifest | Rejection:
         """Return a copy of one side of a comparison, without what does not count."""
         side: Side = "stored"
-        if existing is not None:  # One that is stored exactly as it was saved is cleaned alike.
+        # A live object that is exactly as saved is cleaned as the saved one.
+        if existing is not None:
             side = "saved" if counterpart is existing else "live"
         manifest, context = clone(manifest), Context(self.inputs, source, existing, True, side)
         context.counterpart = counterpart
@@ -203,7 +207,7 @@ class RuleEngine:
 
 
 def _checked_result(manifest: Manifest, source: Key) -> Manifest:
-    """A copy of what the transforms made, if that is still the same kind of object."""
+    """Return a copy of the transforms' result, or raise if it is not the same kind of object."""
     try:
         manifest = clone(manifest)
     except TypeError as error:  # It names the type, not the value.

@@ -49,7 +49,7 @@ def as_exported(key: Key, saved: Manifest, for_create: Manifest, restores_status
 
 
 def _only_removals(saved: Any, cleaned: Any) -> Any:
-    """The saved value, without the fields and items that the cleaned one lacks."""
+    """Return the saved value, without the fields and items that the cleaned one lacks."""
     if isinstance(saved, dict) and isinstance(cleaned, dict):
         return {
             name: _only_removals(value, cleaned[name])
@@ -62,7 +62,7 @@ def _only_removals(saved: Any, cleaned: Any) -> Any:
 
 
 def _only_removed_items(saved: list[Any], cleaned: list[Any]) -> list[Any]:
-    """A list in which anything was added, changed or moved stays as it was saved."""
+    """Return the cleaned list if cleaning only removed things, or else the saved list."""
     remaining = iter(saved)
     for item in cleaned:
         if not any(same(_only_removals(candidate, item), item) for candidate in remaining):

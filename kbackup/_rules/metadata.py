@@ -22,7 +22,7 @@ _NOT_CONTENTS = SERVER_FIELDS | {"ownerReferences"}
 
 
 def without_server_fields(manifest: Manifest) -> Manifest:
-    """A shallow copy without what the server or a restore put there, and without owners."""
+    """Return a shallow copy without what the server or a restore put there, and without owners."""
     metadata = {n: v for n, v in manifest["metadata"].items() if v and n not in _NOT_CONTENTS}
     if PENDING in metadata.get("annotations", ()):
         others = {name: v for name, v in metadata.pop("annotations").items() if name != PENDING}

@@ -1,4 +1,4 @@
-"""What stands in the target where a copy came from."""
+"""Finding a copy's original, and the objects around it, in the target."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,17 +7,17 @@ from kbackup.rules import Manifest, RestoreContext, controller_of
 
 
 def is_updated(restore: RestoreContext) -> bool:
-    """Whether the manifest is the saved object, which an update makes the live one match."""
+    """Return whether the manifest is the saved object, and is used to update the live one."""
     return restore.comparing and restore.side == "saved" and restore.updates_existing
 
 
 def is_written(restore: RestoreContext) -> bool:
-    """Whether the manifest is the saved object, on its way to a create or an update."""
+    """Return whether the manifest is the saved object, on its way to a create or an update."""
     return not restore.comparing or is_updated(restore)
 
 
 def live_original(restore: RestoreContext) -> Manifest | None:
-    """The object that this one is a copy of. One that may not be read is taken to be as saved.
+    """Return the live original of a copy, or the saved one if the live one may not be read.
 
     One that is being deleted counts, because its controller has yet to clean up after it.
     """
@@ -28,7 +28,7 @@ def live_original(restore: RestoreContext) -> Manifest | None:
 
 
 def has_live_controller(manifest: Manifest, restore: RestoreContext) -> bool:
-    """Whether the original's controller is there, or may be, as for an old ReplicaSet."""
+    """Return whether the original's controller is there, or may be, as for an old ReplicaSet."""
     owner = controller_of(manifest)
     if owner is None:
         return False
@@ -39,7 +39,10 @@ def has_live_controller(manifest: Manifest, restore: RestoreContext) -> bool:
 def live_neighbours(
     manifest: Manifest, kinds: Iterable[str], restore: RestoreContext
 ) -> Iterator[Manifest]:
-    """The objects in the namespace that a copy leaves. One may have taken its original's place."""
+    """Yield the live objects in the namespace that a copy comes from.
+
+    One of them may have taken the original's place.
+    """
     home = restore.source.namespace
     if home != key_of(manifest).namespace:
         for kind in kinds:
@@ -49,7 +52,7 @@ def live_neighbours(
 def live_strangers(
     manifest: Manifest, kinds: Iterable[str], restore: RestoreContext
 ) -> Iterator[Manifest]:
-    """All other objects that the caller may list, apart from the copies that this restore makes.
+    """Yield the other objects that the caller may list, except this restore's copies.
 
     The original may have moved to any namespace.
     """

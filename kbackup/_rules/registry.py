@@ -35,7 +35,7 @@ class RuleRegistry:
 
     @classmethod
     def installed(cls, disabled: Iterable[str] = (), extra: Iterable[Rule] = ()) -> "RuleRegistry":
-        """The built-in rules, then those of every plugin that is not disabled, then `extra`."""
+        """Return a registry of the built-in rules, the enabled plugins' rules and `extra`."""
         packs = entry_points(group="kbackup.rules")
         for name in set(disabled) - packs.names:
             raise UsageError(

@@ -39,7 +39,7 @@ class Renames:
         )
 
     def source(self, target: Key, saved_namespace: str) -> Key:
-        """The saved key of something that an object from `saved_namespace` needs."""
+        """Return the saved key of something that an object from `saved_namespace` needs."""
         wanted = target.qualified_kind, target.name
         olds = (old for (kind, old), new in self.names.items() if (kind, new) == wanted)
         beside = target.namespace == self.namespaces.get(saved_namespace, saved_namespace)

@@ -72,7 +72,10 @@ def _with_uncompared_items(live: list[Any], cleaned: list[Any], wanted: list[Any
 
 
 def _partners(items: list[Any], others: list[Any]) -> list[int | None]:
-    """For each item, the position of the other that is the same one, though it may have changed."""
+    """Return, for each item, the position of its counterpart in `others`, or None.
+
+    The counterpart may have changed.
+    """
     found: list[int | None] = [None] * len(items)
     free = dict(enumerate(others))
     for names in (None, *LIST_KEYS):
@@ -102,7 +105,7 @@ def status_for(prepared: Prepared, live: Manifest) -> Manifest:
 
 
 def status_changes(prepared: Prepared, live: Manifest) -> tuple[FieldChange, ...]:
-    """How the live status differs from the saved one, if the user asked for that back."""
+    """Return how the live status differs from the saved one, if the user asked to restore it."""
     if not (prepared.status_asked_for and prepared.status):
         return ()
     before, after = {"status": live.get("status")}, {"status": status_for(prepared, live)}

@@ -40,7 +40,10 @@ class VolumeRules:
             restore.skip("its claim gets a new volume, with the saved data")
 
     def ask_for_a_new_volume(self, claim: Manifest, restore: RestoreContext) -> None:
-        """A claim that exists keeps the volume that it has, and that is no difference."""
+        """Drop the old volume and data source from a claim that is to get saved data.
+
+        A claim that exists keeps the volume that it has, and that is no difference.
+        """
         if not (data := self._data_for(restore.source, restore)):
             return
         live = (dig(restore.existing, "spec") or {}) if restore.comparing else {}
@@ -93,7 +96,7 @@ def _keeps_its_name(claim: Key, restore: RestoreContext) -> bool:
 
 
 def _keeps_its_volume(data: SavedVolume, restore: RestoreContext) -> bool:
-    """Whether no provisioner would make the claim another volume, so that its own is filled."""
+    """Return whether the claim's own volume is filled, as no provisioner would make another."""
     claim = data.key
     if data.method != "files" or restore.options.empty_volumes:
         return False
@@ -112,7 +115,7 @@ def _keeps_its_volume(data: SavedVolume, restore: RestoreContext) -> bool:
 
 
 def _takes_its_old_disk(claim: Key, restore: RestoreContext) -> bool:
-    """Whether the user asks for the old disk, and nothing has been told to destroy that."""
+    """Return whether the user asks for the claim's old disk, and that disk is retained."""
     if not restore.options.rebind_volumes:
         return False
     name = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName") or ""

@@ -6,7 +6,10 @@ from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 @rule("Secret")
 def reissue_token(secret: Manifest, restore: RestoreContext) -> None:
-    """With a stale account UID the Secret is deleted, and the old token is void anyway."""
+    """Drop a service account Secret's token and account UID, so that they are issued anew.
+
+    The cluster deletes a Secret with a stale account UID, and the old token is void anyway.
+    """
     if secret.get("type") != "kubernetes.io/service-account-token":
         return
     drop(secret, "metadata", "annotations", "kubernetes.io/service-account.uid")
@@ -35,7 +38,10 @@ def fill_in_default_account(_: Manifest, restore: RestoreContext) -> None:
 
 @rule(CLUSTER_ROLE)
 def aggregate_anew(role: Manifest, restore: RestoreContext) -> None:
-    """Saved rules would stay in force for as long as no role matches."""
+    """Drop the rules of an aggregated ClusterRole.
+
+    Saved rules would stay in force for as long as no role matches.
+    """
     if role.get("aggregationRule"):
         drop(role, "rules")
         restore.note("its rules are aggregated anew")

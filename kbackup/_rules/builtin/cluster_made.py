@@ -78,7 +78,7 @@ def skip_system_priorities(_: Manifest, restore: RestoreContext) -> None:
 
 @rule(ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, stage="select")
 def skip_default_rbac(rbac: Manifest, restore: RestoreContext) -> None:
-    """Turning autoupdate off is how an administrator takes one over."""
+    """Skip the default roles and bindings, unless an administrator turned autoupdate off."""
     autoupdate = dig(rbac, "metadata", "annotations", "rbac.authorization.kubernetes.io/autoupdate")
     if is_default_rbac(restore.source, rbac) and autoupdate != "false" and not restore.is_copy:
         restore.skip(_MADE)
@@ -86,14 +86,20 @@ def skip_default_rbac(rbac: Manifest, restore: RestoreContext) -> None:
 
 @rule("*.flowcontrol.apiserver.k8s.io", stage="select")
 def skip_default_flow_control(flow: Manifest, restore: RestoreContext) -> None:
-    """The API server deletes any other that has this annotation, so no user's own has it."""
+    """Skip the flow control objects that the API server updates automatically.
+
+    The server deletes any other object with this annotation, so a user's own never has it.
+    """
     if dig(flow, "metadata", "annotations", "apf.kubernetes.io/autoupdate-spec") == "true":
         restore.skip(_MADE)
 
 
 @rule(API_SERVICE, stage="select")
 def skip_local_api_services(service: Manifest, restore: RestoreContext) -> None:
-    """The API server deletes any other that is labelled `true`, but not one labelled `onstart`."""
+    """Skip the APIServices that the API server manages.
+
+    It deletes any other that is labelled `true`, but not one labelled `onstart`.
+    """
     label = dig(service, "metadata", "labels", "kube-aggregator.kubernetes.io/automanaged")
     if label == "true" or (label == "onstart" and not dig(service, "spec", "service")):
         restore.skip(_MADE)
@@ -101,7 +107,7 @@ def skip_local_api_services(service: Manifest, restore: RestoreContext) -> None:
 
 @rule("Endpoints", stage="select")
 def skip_selected_endpoints(endpoints: Manifest, restore: RestoreContext) -> None:
-    """Without a selector on their Service, they are the user's own data."""
+    """Skip Endpoints made from a Service's selector. Without a selector, they are user data."""
     manager = dig(endpoints, "metadata", "labels", "endpoints.kubernetes.io/managed-by")
     labelled = manager == "endpoint-controller"
     name = restore.source.name
@@ -114,7 +120,10 @@ def skip_selected_endpoints(endpoints: Manifest, restore: RestoreContext) -> Non
 
 @rule("EndpointSlice.discovery.k8s.io", stage="select")
 def skip_managed_slices(slice: Manifest, restore: RestoreContext) -> None:
-    """The controller leaves alone a slice with its label whose Service has no selector."""
+    """Skip the EndpointSlices that a controller makes.
+
+    The controller leaves alone a slice with its label whose Service has no selector.
+    """
     labels = slice["metadata"].get("labels") or {}
     manager = labels.get("endpointslice.kubernetes.io/managed-by")
     if manager == "endpointslicemirroring-controller.k8s.io":
@@ -144,7 +153,10 @@ def skip_claims_of_one_pod(claim: Manifest, restore: RestoreContext) -> None:
 
 @rule("ReplicaSet.apps", "ControllerRevision.apps", "ReplicationController", stage="select")
 def keep_history_for_restored_owners(history: Manifest, restore: RestoreContext) -> None:
-    """A controller that has moved on would adopt it, and renumber its own revisions."""
+    """Restore an old revision only together with its controller.
+
+    A controller that has moved on would adopt the revision, and renumber its own.
+    """
     if controller_of(history):
         restore.leave_to_controller()
 
@@ -212,13 +224,16 @@ _NAMESPACED = frozenset(_IN_SYSTEM_NAMESPACES.split())
 
 
 def is_default_rbac(key: Key, manifest: Manifest) -> bool:
-    """Whether the API server makes it. Add-ons and users copy the label, and the name's prefix."""
+    """Return whether the API server makes this role or binding.
+
+    The label and the name's prefix are not enough, since add-ons and users copy them.
+    """
     if dig(manifest, "metadata", "labels", "kubernetes.io/bootstrapping") != "rbac-defaults":
         return False
     if key.namespace not in ("", "kube-system", "kube-public"):
         return False
     if key.name in (_NAMESPACED if key.namespace else _CLUSTER_SCOPED):
         return True
-    # Those of other versions are known only by who wrote them.
+    # The defaults of other Kubernetes versions are recognised only by their field manager.
     managers = (entry.get("manager") for entry in each(manifest, "metadata", "managedFields"))
     return key.name.startswith("system:") and "kube-apiserver" in managers

@@ -10,7 +10,10 @@ _ZONE_IN_SCHEDULE = re.compile(r"(?:CRON_)?TZ=(?P<timeZone>\S+)\s+(?P<schedule>.
 
 @rule("Ingress.networking.k8s.io")
 def annotate_class_afterwards(ingress: Manifest, restore: RestoreContext) -> None:
-    """Only a create is refused for an annotation that contradicts `ingressClassName`."""
+    """Set an Ingress's saved class annotation after the create.
+
+    Only a create is refused for an annotation that contradicts `ingressClassName`.
+    """
     annotated = dig(ingress, "metadata", "annotations", _CLASS_ANNOTATION)
     named = dig(ingress, "spec", "ingressClassName")
     if restore.comparing or annotated is None or named is None:
@@ -23,7 +26,10 @@ def annotate_class_afterwards(ingress: Manifest, restore: RestoreContext) -> Non
 
 
 def _withhold_class_annotation(ingress: Manifest, message: str) -> str | None:
-    """Older servers refuse it even where the two agree."""
+    """Drop the class annotation if the server refused it, and return a warning.
+
+    Older servers refuse it even if it agrees with `ingressClassName`.
+    """
     if _CLASS_ANNOTATION in message and drop(ingress, "metadata", "annotations", _CLASS_ANNOTATION):
         return "the server takes its class annotation only after the create"
     return None
@@ -31,7 +37,10 @@ def _withhold_class_annotation(ingress: Manifest, message: str) -> str | None:
 
 @rule("CronJob.batch")
 def move_time_zone_out_of_schedule(cron_job: Manifest, restore: RestoreContext) -> None:
-    """Newer servers refuse `TZ=` in a new schedule, and older ones lack `timeZone`."""
+    """Move `TZ=` from the schedule to `timeZone`, if refused or if the counterpart has it so.
+
+    Newer servers refuse `TZ=` in a new schedule, and older ones lack `timeZone`.
+    """
     moved = _split_schedule(cron_job)
     if moved and moved.items() <= (dig(restore.counterpart, "spec") or {}).items():
         cron_job["spec"] |= moved

@@ -1,4 +1,4 @@
-"""Default classes: one applies to every namespace, so a restore does not make one in passing."""
+"""Rules for default classes. A default applies to every namespace, so none is made in passing."""
 
 from kbackup._kube.identity import STORAGE_CLASS
 from kbackup._kube.references import INGRESS_CLASS, PRIORITY_CLASS
@@ -22,7 +22,10 @@ _MARKS: dict[str, list[tuple[str, ...]]] = {
 
 @rule(*_MARKS, stage="rewrite")
 def keep_the_targets_default(manifest: Manifest, restore: RestoreContext) -> None:
-    """The newest of two defaults wins, and a second default PriorityClass is refused."""
+    """Unmark a default class that only came along, or if the target may have another default.
+
+    The newest of two defaults wins, and a second default PriorityClass is refused.
+    """
     kind = restore.source.qualified_kind
     if not _is_default(kind, manifest) or _is_default(kind, restore.existing):
         return

@@ -6,7 +6,10 @@ from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
 
 @rule(CRD, stage="rewrite")
 def keep_stored_versions(definition: Manifest, restore: RestoreContext) -> None:
-    """The server refuses to drop a version in which objects may still be stored."""
+    """Keep the live CRD's stored versions that the saved CRD lacks.
+
+    The server refuses to drop a version in which objects may still be stored.
+    """
     live = restore.existing
     saved = {version.get("name") for version in each(definition, "spec", "versions")}
     stored = set(dig(live, "status", "storedVersions") or ()) - saved
@@ -28,7 +31,10 @@ def keep_stored_versions(definition: Manifest, restore: RestoreContext) -> None:
 
 @rule(CRD)
 def preserve_unknown_fields_by_schema(definition: Manifest, restore: RestoreContext) -> None:
-    """A server keeps `preserveUnknownFields: true` on an old CRD, but refuses it on a new one."""
+    """Replace `preserveUnknownFields: true` with the equivalent marks in the schemas.
+
+    A server keeps that field on an old CRD, but refuses it on a new one.
+    """
     if not drop(definition, "spec", "preserveUnknownFields"):
         return
     for version in each(definition, "spec", "versions"):
@@ -39,7 +45,10 @@ def preserve_unknown_fields_by_schema(definition: Manifest, restore: RestoreCont
 
 
 def _preserve_below(schema: Manifest, is_root: bool = False) -> None:
-    """Mark every level, since pruning starts again at each that lists properties."""
+    """Mark each level of a schema to preserve unknown fields.
+
+    Pruning starts again at each level that lists properties.
+    """
     if schema.get("type") in (None, "object") and not (
         schema.get("x-kubernetes-int-or-string")
         or isinstance(schema.get("additionalProperties"), dict)

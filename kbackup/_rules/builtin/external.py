@@ -35,7 +35,10 @@ _METALLB = ("metallb.io/", "metallb.universe.tf/")
 
 @rule(*TARGET_GROUP_BINDINGS, "ServiceNetworkEndpointGroup.networking.gke.io", stage="select")
 def skip_generated_bindings(manifest: Manifest, restore: RestoreContext) -> None:
-    """Each stands for a group of backends in the cloud, which deleting it would empty."""
+    """Skip a copy's generated backend bindings.
+
+    Each stands for a group of backends in the cloud, which deleting the binding would empty.
+    """
     labels = manifest["metadata"].get("labels") or {}
     is_generated = restore.source.qualified_kind not in TARGET_GROUP_BINDINGS or any(
         label.startswith(_AWS_STACK_LABELS) for label in labels
@@ -46,7 +49,10 @@ def skip_generated_bindings(manifest: Manifest, restore: RestoreContext) -> None
 
 @rule(*CLAIMING_KINDS)
 def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None:
-    """A cloud controller would give the copy the original's balancer, and delete both together."""
+    """Remove from a copy the balancers, addresses and names that its original holds.
+
+    A cloud controller would give the copy the original's balancer, and delete both together.
+    """
     live = restore.existing if restore.comparing else None
     if not restore.is_copy or restore.side != "saved":
         return
@@ -92,7 +98,7 @@ def release_external_claims(manifest: Manifest, restore: RestoreContext) -> None
 
 @rule(*_WORKLOADS)
 def hold_back_shared_storage(manifest: Manifest, restore: RestoreContext) -> None:
-    """With a volume that its Pods name directly, a copy would write to the original's data."""
+    """Fail or warn of a copy whose Pods would write to the original's inline volumes."""
     kind = restore.source.qualified_kind
     if not (restore.is_copy and is_written(restore)):
         return
@@ -131,7 +137,7 @@ def hold_back_shared_storage(manifest: Manifest, restore: RestoreContext) -> Non
 
 
 def _starts_nothing(workload: Manifest, restore: RestoreContext) -> bool:
-    """Whether it is a finished Job, or only runs if its controller does."""
+    """Return whether the workload is a finished Job, or runs only if its controller does."""
     kind, owner = restore.source.qualified_kind, controller_of(workload)
     if kind == "Job.batch":
         met = {c["type"] for c in each(workload, "status", "conditions") if c["status"] == "True"}
@@ -146,7 +152,10 @@ def _runs(workload: Manifest | None) -> bool:
 
 
 def _drop_idle_traffic_policy(service: Manifest) -> None:
-    """The server adds it for external IPs, and refuses it on a Service with no way in."""
+    """Drop `externalTrafficPolicy` from a Service that is not exposed.
+
+    The server adds the field for external IPs, and refuses it on such a Service.
+    """
     is_exposed = dig(service, "spec", "type") in ("NodePort", "LoadBalancer")
     if not (is_exposed or dig(service, "spec", "externalIPs")):
         drop(service, "spec", "externalTrafficPolicy")
@@ -187,7 +196,10 @@ def _release(manifest: Manifest, claims: list[ExternalClaim], unwanted: set[str]
 
 
 def _stay_in_pool(service: Manifest) -> None:
-    """Without its address, MetalLB would take one from any pool, a public one too."""
+    """Pin a Service to the MetalLB pool of its old address.
+
+    MetalLB would otherwise take an address from any pool, a public one too.
+    """
     annotations = service["metadata"].get("annotations") or {}
     if not any(prefix + "address-pool" in annotations for prefix in _METALLB):
         for prefix in _METALLB:
@@ -196,7 +208,7 @@ def _stay_in_pool(service: Manifest) -> None:
 
 
 def _keep_own_claims(manifest: Manifest, live: Manifest, claims: list[ExternalClaim]) -> None:
-    """An update leaves a copy the address or name that it has been given since."""
+    """Keep the address or name that the live copy has, where the manifest sets none."""
     for claim in claims:
         if not _values([manifest], [claim]):
             _take_live_value(manifest, live, claim)
@@ -205,7 +217,10 @@ def _keep_own_claims(manifest: Manifest, live: Manifest, claims: list[ExternalCl
 def _keep_assigned_claims(
     manifest: Manifest, live: Manifest, claims: list[ExternalClaim], saved: set[str]
 ) -> None:
-    """What a controller wrote is never updated, not even once the original is gone."""
+    """Keep the live values of the claims that a controller assigns.
+
+    They are never updated, not even once the original is gone.
+    """
     for claim in claims:
         if claim.is_assigned and _values([manifest], [claim]) <= saved:
             manifest.update(without(manifest, claim.path, saved))

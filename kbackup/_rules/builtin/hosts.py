@@ -52,7 +52,10 @@ def map_hosts(manifest: Manifest, restore: RestoreContext) -> None:
 
 @rule(*ROUTING)
 def hold_back_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
-    """It runs after the transforms, which may have changed the hosts too."""
+    """Fail a copy that would take the traffic of a live object's hosts.
+
+    This runs after the transforms, which may have changed the hosts too.
+    """
     if not (restore.is_copy and is_written(restore)) or _gets_a_new_host(manifest, restore):
         return
     kind = restore.source.qualified_kind
@@ -67,7 +70,7 @@ def hold_back_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
         _refuse(shared, manifest, holder, restore)
     kept = gained.shared_with(traffic_of(kind, restore.saved(kind, restore.source.name)))
     for holder in live_strangers(manifest, alike, restore):
-        # What was made among the copies may share their new hosts by design.
+        # An object in a copy's namespace may share the new hosts by design.
         is_among_copies = key_of(holder).namespace in restore.options.namespace_map.values()
         taken = _taken_from_stranger(kept if is_among_copies else gained, manifest, holder, restore)
         _refuse(taken, manifest, holder, restore)
@@ -82,7 +85,10 @@ def hold_back_shared_hosts(manifest: Manifest, restore: RestoreContext) -> None:
 def _taken_from_stranger(
     wanted: Traffic, manifest: Manifest, holder: Manifest, restore: RestoreContext
 ) -> Traffic:
-    """A stranger's wildcard or catch-all is a fallback, unless it has the original's name."""
+    """Return the traffic that the copy would take from an unrelated live object.
+
+    That object's wildcard or catch-all is only a fallback, unless it has the original's name.
+    """
     key = key_of(holder)
     held = traffic_of(key.qualified_kind, holder)
     shared = wanted.shared_with(held)
@@ -112,7 +118,7 @@ def _refuse(shared: Traffic, manifest: Manifest, live: Manifest, restore: Restor
 
 
 def _gets_a_new_host(manifest: Manifest, restore: RestoreContext) -> bool:
-    """Whether the openshift plugin, whose rules run later, leaves the host to the router."""
+    """Return whether the openshift plugin, whose rules run later, leaves the host to the router."""
     is_generated = dig(manifest, "metadata", "annotations", "openshift.io/host.generated") == "true"
     is_route = restore.source.qualified_kind == OPENSHIFT_ROUTE
     return is_route and is_generated and "openshift" not in restore.options.disable_plugins

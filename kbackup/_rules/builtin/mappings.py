@@ -20,7 +20,7 @@ _MAY_SELECT_NAMESPACES = re.compile(b"namespaceSelector|topologyKey")
 
 @rule(ROLE_BINDING, CLUSTER_ROLE_BINDING, stage="rewrite")
 def map_subjects(binding: Manifest, restore: RestoreContext) -> None:
-    """Left alone, they would give the original's accounts rights in the copy."""
+    """Map a binding's subjects, so that the original's accounts get no rights in the copy."""
     for subject in each(binding, "subjects"):
         if subject.get("kind") == "ServiceAccount":
             _map_object_reference(subject, "ServiceAccount", restore)
@@ -76,7 +76,10 @@ def map_name_label(namespace: Manifest, _: RestoreContext) -> None:
 
 @rule("*", stage="rewrite")
 def map_namespace_selectors(manifest: Manifest, restore: RestoreContext) -> None:
-    """They go by the same field names in NetworkPolicies, webhooks, affinities and most CRDs."""
+    """Map the namespaces that selectors and affinity terms name.
+
+    The fields have the same names in NetworkPolicies, webhooks, affinities and most CRDs.
+    """
     if not restore.options.namespace_map or restore.source.qualified_kind == CRD:
         return
     if not _MAY_SELECT_NAMESPACES.search(encode(manifest)):  # Far quicker than the walk.
@@ -109,7 +112,10 @@ def map_names_and_classes(manifest: Manifest, restore: RestoreContext) -> None:
 
 @rule(*POD_SPEC_PATHS, stage="rewrite")
 def map_images(manifest: Manifest, restore: RestoreContext) -> None:
-    """History is mapped too, or the controller would not recognise its current revision."""
+    """Replace the prefixes of container images.
+
+    Old revisions are mapped too, or the controller would not recognise its current revision.
+    """
     images = restore.options.image_map
     if not images:
         return

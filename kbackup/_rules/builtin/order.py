@@ -27,7 +27,10 @@ def _is_established(definition: Manifest) -> bool:
 
 @rule(*POD_SPEC_PATHS, "HorizontalPodAutoscaler.autoscaling")
 def run_after_limits(_: Manifest, restore: RestoreContext) -> None:
-    """Except a bare Pod: it was admitted once, and a LimitRange would now alter or refuse it."""
+    """Write workloads after quotas and LimitRanges, but bare Pods before them.
+
+    A bare Pod was admitted once, and a LimitRange would now alter or refuse it.
+    """
     restore.phase = Phase.BARE_PODS if restore.source.kind == "Pod" else Phase.WORKLOADS
 
 
@@ -38,7 +41,10 @@ def limit_after_passive_objects(_: Manifest, restore: RestoreContext) -> None:
 
 @rule("ResourceQuota")
 def put_quota_in_force(quota: Manifest, restore: RestoreContext) -> None:
-    """A quota holds nothing back until its controller has counted."""
+    """Wait until a quota is in force, or write it last if a workload count was over its limit.
+
+    A quota holds nothing back until its controller has counted.
+    """
     restore.wait_until(lambda live: dig(live, "status", "hard"), "in force")
     hard, used = dig(quota, "status", "hard") or {}, dig(quota, "status", "used") or {}
     if restore.comparing:
@@ -52,7 +58,10 @@ def put_quota_in_force(quota: Manifest, restore: RestoreContext) -> None:
 
 @rule("*.admissionregistration.k8s.io", API_SERVICE)
 def guard_last(_: Manifest, restore: RestoreContext) -> None:
-    """Their backends are not running yet, and until they are, they refuse everything."""
+    """Write admission objects and APIServices last.
+
+    Until their backends run, they refuse every request.
+    """
     restore.phase = Phase.ADMISSION
 
 

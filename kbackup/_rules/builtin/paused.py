@@ -23,7 +23,10 @@ def skip_what_cannot_pause(_: Manifest, restore: RestoreContext) -> None:
 
 @rule("HorizontalPodAutoscaler.autoscaling", stage="rewrite")
 def skip_scaling_from_zero(autoscaler: Manifest, restore: RestoreContext) -> None:
-    """Any other autoscaler leaves a workload with no replicas alone."""
+    """In a paused restore, skip an autoscaler whose `minReplicas` is 0.
+
+    Any other autoscaler leaves a workload with no replicas alone.
+    """
     if restore.options.paused and dig(autoscaler, "spec", "minReplicas") == 0:
         restore.skip("it would scale its paused workload up from zero")
 
@@ -33,7 +36,7 @@ def pause_workload(workload: Manifest, restore: RestoreContext) -> None:
     if not restore.options.paused:
         return
     if restore.source.kind == "StatefulSet":
-        # With no replicas it names no claims, but it will need them when it is started.
+        # Scaled to zero it would name no claims, but it needs them once it is started.
         stateful_claims.wait_for_claims(workload, restore)
     _pause(workload, restore)
 
@@ -48,7 +51,7 @@ def _pause(workload: Manifest, restore: RestoreContext) -> None:
     kind, controller = restore.source.qualified_kind, controller_of(workload)
     is_history = kind == "ReplicaSet.apps"
     if is_history and controller and restore.selected(kind_of(controller), controller["name"]):
-        return  # It comes back with no replicas in any restore.
+        return  # Any restore leaves the scaling of this ReplicaSet to its controller.
     if kind == "Job.batch" and _stays_finished(workload, restore):
         return
     if kind in _SCALED:
@@ -77,7 +80,7 @@ def _suspend(workload: Manifest, restore: RestoreContext) -> None:
     if dig(workload, "spec", "suspend"):
         return
     if kind_of(controller_of(workload)) == "CronJob.batch":
-        # No later restore would resume it, since a live CronJob keeps its own history.
+        # No later restore would resume the Job, since a live CronJob's Jobs are skipped.
         restore.skip("it is an unfinished run of a CronJob, and the restore is paused")
     workload.setdefault("spec", {})["suspend"] = True
     restore.note("it is suspended")
@@ -102,7 +105,7 @@ def warn_of_paused_backends(manifest: Manifest, restore: RestoreContext) -> None
 
 
 def paused_warnings(written: Collection[Key]) -> list[str]:
-    """What a paused plan must say as a whole, given the objects that it writes."""
+    """Return the warnings for a paused plan as a whole, given the objects that it writes."""
     warnings = [
         "To start what is paused, repeat this restore with --existing update and no --paused."
     ]

@@ -14,7 +14,10 @@ _MERGED_AS = {"matchLabelKeys": "In", "mismatchLabelKeys": "NotIn"}
 
 @rule("Pod")
 def schedule_anew(pod: Manifest, restore: RestoreContext) -> None:
-    """Admission fills in the priority and the overhead itself, and refuses any other."""
+    """Drop a Pod's node, and the fields that admission or controllers set.
+
+    Admission fills in the priority and the overhead itself, and refuses any other values.
+    """
     for field in ("priority", "preemptionPolicy", "overhead", "ephemeralContainers"):
         drop(pod, "spec", field)
     other = restore.counterpart
@@ -27,7 +30,10 @@ def schedule_anew(pod: Manifest, restore: RestoreContext) -> None:
 
 @rule("Pod")
 def drop_token_volume(pod: Manifest, restore: RestoreContext) -> None:
-    """A legacy one names a Secret that is gone. A projected one only has a random name."""
+    """Drop a Pod's legacy token volume, and ignore a projected one in comparisons.
+
+    A legacy volume names a Secret that is gone. A projected one differs only by its random name.
+    """
     spec = pod.get("spec", {})
     legacy = re.compile(re.escape(spec.get("serviceAccountName") or "default") + r"-token-\w{5}")
     for volume in list(each(spec, "volumes")):
@@ -44,7 +50,7 @@ def drop_token_volume(pod: Manifest, restore: RestoreContext) -> None:
 
 @rule("Pod")
 def ignore_default_tolerations(pod: Manifest, restore: RestoreContext) -> None:
-    """Admission adds them to those of a manifest that never was in a cluster."""
+    """Ignore the tolerations that admission adds, against a manifest never in a cluster."""
     other = restore.counterpart
     if other is None or "uid" in other["metadata"] or "uid" not in pod["metadata"]:
         return
@@ -59,7 +65,10 @@ def ignore_default_tolerations(pod: Manifest, restore: RestoreContext) -> None:
 
 @rule("Pod")
 def unmerge_label_keys(pod: Manifest, restore: RestoreContext) -> None:
-    """The server appends an expression for each label key, and refuses a Pod that has it twice."""
+    """Remove the selector expressions that the server appended for a Pod's label keys.
+
+    The server appends them again, and refuses a Pod that has one twice.
+    """
     if "uid" not in pod["metadata"]:
         return
     labels = dig(pod, "metadata", "labels") or {}

@@ -37,7 +37,10 @@ _POLICIES = {
 
 @rule(*_POLICIES)
 def retain(manifest: Manifest, restore: RestoreContext) -> None:
-    """Two clusters may now know one disk, and cleaning up one must not destroy it."""
+    """Restore a volume or a snapshot content with the policy Retain.
+
+    Two clusters may now know one disk, and cleaning up one must not destroy it.
+    """
     policy = _POLICIES[restore.source.qualified_kind]
     saved = policy.of(manifest)
     if restore.comparing or saved == "Retain":
@@ -53,7 +56,10 @@ def retain(manifest: Manifest, restore: RestoreContext) -> None:
 
 @rule(*_POLICIES)
 def compare_policies(manifest: Manifest, restore: RestoreContext) -> None:
-    """A policy that someone changed is a difference. The Retain that a restore set is not."""
+    """Ignore a Retain policy that a restore set, and refuse an unsafe update away from Retain.
+
+    A policy that someone else changed is still a difference.
+    """
     policy = _POLICIES[restore.source.qualified_kind]
     other, live = restore.counterpart, restore.existing
     if other is None:
@@ -72,7 +78,7 @@ def compare_policies(manifest: Manifest, restore: RestoreContext) -> None:
 
 
 def _is_restored_from(copy: Manifest, original: Manifest, policy: _ReclaimPolicy) -> bool:
-    """Whether the first is a later object, which a restore made Retain."""
+    """Return whether `copy` is a later object than `original`, made Retain by a restore."""
     later, earlier = copy["metadata"], original["metadata"]
     if not policy.is_set_by_restore(copy) or later.get("uid") == earlier.get("uid"):
         return False

@@ -11,13 +11,17 @@ _HEALTH_PORT = "healthCheckNodePort"
 
 @rule("Service")
 def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
-    """An assigned address is out of range in another cluster, and taken in this one."""
+    """Drop a Service's cluster IP, unless a user chose it.
+
+    An assigned address is out of range in another cluster, and taken in this one.
+    """
     if dig(service, "spec", "clusterIP") == "None":
         return
     keep = _has_chosen_address(service)
     if other := restore.counterpart:
         keep = _may_differ(other, "clusterIP", restore) and (keep or _has_chosen_address(other))
-        keep = keep or dig(other, "spec", "clusterIP") == "None"  # No update bridges the two.
+        # No update can make a Service headless, or the reverse.
+        keep = keep or dig(other, "spec", "clusterIP") == "None"
     if not keep:
         drop(service, "spec", "clusterIPs")
         if drop(service, "spec", "clusterIP"):
@@ -26,7 +30,10 @@ def release_cluster_ip(service: Manifest, restore: RestoreContext) -> None:
 
 @rule("Service")
 def release_node_ports(service: Manifest, restore: RestoreContext) -> None:
-    """Firewalls may know an assigned port, so a recovery asks for it again. A copy must not."""
+    """Drop the assigned node ports of a copy.
+
+    A recovery asks for them again, since firewalls may know them.
+    """
     if restore.comparing or not restore.is_copy:
         return
     if not is_chosen(service, _HEALTH_PORT):
@@ -38,7 +45,10 @@ def release_node_ports(service: Manifest, restore: RestoreContext) -> None:
 
 @rule("Service")
 def ignore_assigned_node_ports(service: Manifest, restore: RestoreContext) -> None:
-    """Two ports are no difference if the server assigned both. One that is lost is asked for."""
+    """Ignore a difference in node ports if the server assigned both.
+
+    An assigned port that only one side has is asked for again.
+    """
     other = restore.counterpart
     if other is None:
         return
@@ -61,7 +71,7 @@ def ignore_assigned_node_ports(service: Manifest, restore: RestoreContext) -> No
 
 @rule("Service")
 def ignore_assigned_families(service: Manifest, restore: RestoreContext) -> None:
-    """They count only where someone chose them, and did not leave the last word to the cluster."""
+    """Ignore `ipFamilies`, unless a user set it and the policy is not PreferDualStack."""
     if other := restore.counterpart:
         sides = service, other
         preferred = any(dig(s, "spec", "ipFamilyPolicy") == "PreferDualStack" for s in sides)
@@ -72,7 +82,10 @@ def ignore_assigned_families(service: Manifest, restore: RestoreContext) -> None
 
 @rule("Service")
 def claim_fixed_addresses_first(service: Manifest, restore: RestoreContext) -> None:
-    """What the server assigns must not be what a later Service asks for by number."""
+    """Write the Services with fixed addresses and ports before the others.
+
+    Otherwise the server could assign a value that a later Service asks for.
+    """
     spec = service.get("spec") or {}
     ports = _node_ports(spec)
     if not (any(ports) or spec.get("clusterIP")):
@@ -89,7 +102,7 @@ def claim_fixed_addresses_first(service: Manifest, restore: RestoreContext) -> N
 
 
 def _node_ports(spec: Manifest) -> list[int | None]:
-    """Each node port that a new Service asks for, and None for each that it will be assigned."""
+    """Return each node port that a new Service asks for, and None for each to be assigned."""
     is_balancer = spec.get("type") == "LoadBalancer"
     allocates = spec.get("type") == "NodePort" or (
         is_balancer and spec.get("allocateLoadBalancerNodePorts") is not False
@@ -132,7 +145,10 @@ def _give_up_refused_address(service: Manifest, refusal: Refusal) -> str | None:
 
 
 def _may_differ(other: Manifest, field: str, restore: RestoreContext) -> bool:
-    """False for a copy, and against a manifest that leaves the field to the server."""
+    """Return whether a difference in the field counts.
+
+    It does not for a copy, or against a manifest that leaves the field to the server.
+    """
     return not restore.is_copy and bool("uid" in other["metadata"] or dig(other, "spec", field))
 
 
@@ -154,7 +170,7 @@ def _has_chosen_node_port(service: Manifest, port: Manifest | None) -> bool:
 
 
 def _same_port(port: Manifest, other: Manifest) -> Manifest | None:
-    """The port of the other Service that has this one's number, or else its name."""
+    """Return the port of the other Service that has this one's number, or else its name."""
     ports = list(each(other, "spec", "ports"))
     matches = [item for item in ports if _identity(item) == _identity(port)]
     matches += [item for item in ports if item.get("name") == port.get("name")]

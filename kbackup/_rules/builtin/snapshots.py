@@ -58,7 +58,8 @@ def name_the_content(snapshot: Manifest, restore: RestoreContext) -> None:
     if not (restore.comparing or restore.may_read(SNAPSHOT_CONTENT, name)):
         _check_unreadable_content(name, restore)
     if handle and restore.selected(SNAPSHOT_CONTENT, saved_name):
-        for each in (preferred, name):  # The first brings it along, under whichever name.
+        # The first name adds the content to the plan, under whichever name.
+        for each in (preferred, name):
             restore.needs(SNAPSHOT_CONTENT, each, required=True)
         restore.note(f"it stands for the saved snapshot {handle}")
     elif not (restore.comparing or restore.live(SNAPSHOT_CONTENT, name)):
@@ -69,7 +70,10 @@ def name_the_content(snapshot: Manifest, restore: RestoreContext) -> None:
 
 
 def _check_unreadable_content(name: str, restore: RestoreContext) -> None:
-    """A content serves one VolumeSnapshot for good, and this one may have had its own."""
+    """Fail a copy, or else warn, when a snapshot's content cannot be read.
+
+    A content serves one VolumeSnapshot for good, and this one may be bound already.
+    """
     unreadable = f"its VolumeSnapshotContent {name} cannot be read with these rights"
     if restore.is_copy and live_original(restore):
         restore.fail(
@@ -102,7 +106,10 @@ def _check_without_content(
 
 @rule(SNAPSHOT, SNAPSHOT_CONTENT)
 def bind_snapshot_anew(manifest: Manifest, restore: RestoreContext) -> None:
-    """The snapshot controller adds its own marks again, and never binds to a stale UID."""
+    """Drop a snapshot's binding UID, and its controller's annotations and finalizers.
+
+    The snapshot controller adds its own marks again, and never binds to a stale UID.
+    """
     restore.never_replace("deleting it could destroy the snapshot")
     for field in ("uid", "resourceVersion"):
         drop(manifest, "spec", "volumeSnapshotRef", field)
@@ -123,7 +130,10 @@ def wait_until_bound(snapshot: Manifest, restore: RestoreContext) -> None:
 
 @rule(SNAPSHOT)
 def compare_by_content(snapshot: Manifest, restore: RestoreContext) -> None:
-    """One that was taken again from the same claim differs, and a restored one does not."""
+    """Compare VolumeSnapshots by their content's name, and refuse to update one that differs.
+
+    A snapshot that was taken again from the same claim differs, and a restored one does not.
+    """
     own, other = content_name(snapshot), content_name(restore.counterpart)
     if not (own and other):
         return
@@ -154,7 +164,7 @@ def skip_dynamic_groups(group: Manifest, restore: RestoreContext) -> None:
 
 
 def _saved_handle(content: Manifest | None, restore: RestoreContext) -> str:
-    """A content's handle. In Velero's archives, only its VolumeSnapshot may have it."""
+    """Return a content's handle. In Velero's archives, only its VolumeSnapshot may have it."""
     if content is None or handle_of(content):
         return handle_of(content)
     reference = dig(content, "spec", "volumeSnapshotRef") or {}
@@ -166,7 +176,7 @@ def _saved_handle(content: Manifest | None, restore: RestoreContext) -> str:
 def _snapshot_of(
     content: str, name: str, namespace: str, restore: RestoreContext
 ) -> Manifest | None:
-    """The saved VolumeSnapshot that a content names, unless that has another content by now."""
+    """Return the saved VolumeSnapshot that a content names, if it still has that content."""
     snapshot = restore.saved(SNAPSHOT, name, namespace)
     return snapshot if content_name(snapshot) == content else None
 
@@ -204,5 +214,5 @@ def _is_waiting_for(name: str, namespace: str | None, handle: str, content: Mani
 
 
 def _stem(name: str) -> str:
-    """A content's name without what a restore has added to it."""
+    """Return a content's name without what a restore has added to it."""
     return _SUFFIX.sub("", name)[:_LONGEST_STEM].rstrip(".-")

@@ -14,14 +14,17 @@ _MOST_REPLICAS = 10_000
 
 @rule("StatefulSet.apps")
 def wait_for_claims(workload: Manifest, restore: RestoreContext) -> None:
-    """Were its claim missing, it would make an empty one under the same name."""
+    """Require a StatefulSet's claims first, or it would make empty ones with the same names."""
     for name in _claim_names(workload, _ordinals(workload)[:_MOST_REPLICAS]):
         restore.needs(_CLAIM, name, required=True)
 
 
 @rule("StatefulSet.apps")
 def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None:
-    """With `whenScaled: Delete`, it deletes the claims of each Pod outside its ordinals."""
+    """Fail a StatefulSet whose restore would make its controller delete claims.
+
+    With `whenScaled: Delete`, the controller deletes the claims of each Pod outside the ordinals.
+    """
     live = restore.existing
     if not _deletes_claims(workload):
         return
@@ -48,7 +51,10 @@ def refuse_to_delete_claims(workload: Manifest, restore: RestoreContext) -> None
 
 @rule("StatefulSet.apps")
 def warn_of_owned_claims_without_pods(workload: Manifest, restore: RestoreContext) -> None:
-    """Its controller adopts or releases a claim only while the claim has a Pod."""
+    """Warn of claims with no Pod that may stay owned when `whenDeleted` changes.
+
+    The controller adopts or releases a claim only while the claim has a Pod.
+    """
     live, policy = restore.existing, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
     if not (live and is_updated(restore)):
         return
@@ -71,10 +77,10 @@ def warn_of_owned_claims_without_pods(workload: Manifest, restore: RestoreContex
 
 
 def _ordinals_in_use(workload: Manifest, restore: RestoreContext) -> set[int]:
-    """The ordinals of the Pods that the restored set would have or adopt."""
+    """Return the ordinals of the Pods that the restored set would have or adopt."""
     live = restore.existing
     ordinals = set(_ordinals(live)[:_MOST_REPLICAS]) if live else set()
-    if live and _deletes_claims(live):  # It deletes the claims of any other Pod as it is.
+    if live and _deletes_claims(live):  # The live set already deletes the claims of any other Pod.
         return ordinals
     if not restore.may_read("Pod"):
         return ordinals | _ordinals_of_claims(workload, restore)
@@ -87,7 +93,7 @@ def _ordinals_in_use(workload: Manifest, restore: RestoreContext) -> set[int]:
 
 
 def _ordinals_of_claims(workload: Manifest, restore: RestoreContext) -> set[int]:
-    """The ordinals of the set's live claims, each of which may have a Pod."""
+    """Return the ordinals of the set's live claims, each of which may have a Pod."""
     stems = {name.rpartition("-")[0] for name in _claim_names(workload, [0])}
     if stems and not restore.may_read(_CLAIM):
         restore.fail(

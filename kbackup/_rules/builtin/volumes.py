@@ -20,7 +20,10 @@ _OFFER_EMPTY = "Pass --empty-volumes to give it a new, empty volume"
 
 @rule("PersistentVolume", "PersistentVolumeClaim")
 def bind_anew(manifest: Manifest, restore: RestoreContext) -> None:
-    """A claim that says it is bound, to a volume that does not say so too, is Lost."""
+    """Drop the binding annotations of a volume or a claim, and forbid replacing it.
+
+    A claim that says it is bound, to a volume that does not say so too, is Lost.
+    """
     for annotation in _BINDING_ANNOTATIONS:
         drop(manifest, "metadata", "annotations", annotation)
     restore.never_replace("deleting it could destroy its data")
@@ -28,14 +31,17 @@ def bind_anew(manifest: Manifest, restore: RestoreContext) -> None:
 
 @rule("PersistentVolumeClaim")
 def ignore_the_unfilled_mark(claim: Manifest, restore: RestoreContext) -> None:
-    """Only the data's arrival removes it, and no update."""
+    """Ignore a claim's unfilled mark in comparisons. Only filling the claim removes it."""
     if restore.comparing:
         drop(claim, "metadata", "annotations", UNFILLED)
 
 
 @rule("PersistentVolumeClaim")
 def forget_the_restores_snapshot(claim: Manifest, restore: RestoreContext) -> None:
-    """The VolumeSnapshot from which a restore made the claim went when the claim was bound."""
+    """Drop a bound claim's reference to the temporary snapshot of an earlier restore.
+
+    That VolumeSnapshot was deleted when the claim was bound.
+    """
     source = dig(claim, "spec", "dataSource", "name") or ""
     if dig(claim, "spec", "volumeName") and SOURCE_NAME.fullmatch(source):
         drop(claim, "spec", "dataSource")
@@ -44,7 +50,10 @@ def forget_the_restores_snapshot(claim: Manifest, restore: RestoreContext) -> No
 
 @rule("PersistentVolume")
 def reserve_for_its_claim(volume: Manifest, restore: RestoreContext) -> None:
-    """A stale claim UID releases the volume; no claimRef at all offers it to anyone."""
+    """Keep a volume's claimRef, without its UID, to reserve the volume for its claim.
+
+    A stale claim UID releases the volume, and no claimRef at all offers it to any claim.
+    """
     if restore.comparing:
         drop(volume, "spec", "claimRef")
     elif _is_released(volume):
@@ -80,7 +89,10 @@ def find_the_volume(claim: Manifest, restore: RestoreContext) -> None:
 
 @rule("PersistentVolumeClaim")
 def keep_the_default_class_out(claim: Manifest, restore: RestoreContext) -> None:
-    """The target's default class would not match the volume's."""
+    """Give a bound claim that names no storage class the class of its volume.
+
+    The target's default class would not match the volume's.
+    """
     spec = claim.get("spec", {})
     if spec.get("volumeName") and "storageClassName" not in spec:
         saved = dig(
@@ -109,7 +121,7 @@ def _decide_without_reading(claim: Manifest, name: str, restore: RestoreContext)
 
 
 def _binds_live_claim(restore: RestoreContext) -> bool:
-    """Whether an update gives a Pending claim its volume, which can be done only once."""
+    """Return whether an update gives a Pending claim its volume, which can be done only once."""
     is_pending = restore.existing is not None and not dig(restore.existing, "spec", "volumeName")
     return is_pending and is_updated(restore) and not restore.options.empty_volumes
 
@@ -130,7 +142,7 @@ def _is_released(volume: Manifest) -> bool:
 
 
 def _is_saved_disk(volume: Manifest, restore: RestoreContext) -> bool:
-    """Whether a live volume is the saved one's disk, as far as the backup can tell."""
+    """Return whether a live volume is the saved one's disk, as far as the backup can tell."""
     name = volume["metadata"]["name"]
     saved = restore.saved("PersistentVolume", name)
     if saved is None:
@@ -165,7 +177,7 @@ def _may_bind(claim: Manifest, volume: Manifest, restore: RestoreContext) -> boo
 
 
 def _rebind(volume: Manifest, restore: RestoreContext) -> bool:
-    """Whether the claim gets a volume that still names a deleted claim of the same name."""
+    """Return whether the claim gets a volume that still names a deleted claim of the same name."""
     name, spec = volume["metadata"]["name"], volume["spec"]
     if spec.get("persistentVolumeReclaimPolicy") != "Retain":
         problem = f"its volume {name} is being reclaimed. {_OFFER_EMPTY}"

@@ -18,7 +18,7 @@ _ANNOUNCED_BY = {"Complete": "SuccessCriteriaMet", "Failed": "FailureTarget"}
 
 @rule("Job.batch")
 def drop_generated_selector(job: Manifest, _: RestoreContext) -> None:
-    """It holds the old UID."""
+    """Drop a Job's generated selector and labels, which hold the old UID."""
     if not dig(job, "spec", "manualSelector"):
         drop(job, "spec", "selector")
         for label in _UID_LABELS:
@@ -28,7 +28,10 @@ def drop_generated_selector(job: Manifest, _: RestoreContext) -> None:
 
 @rule("Job.batch")
 def keep_finished(job: Manifest, restore: RestoreContext) -> None:
-    """Created suspended, it has its status back before its controller can start a Pod."""
+    """Restore a finished Job without running it again.
+
+    The Job is created suspended, so its status is back before its controller can start a Pod.
+    """
     conditions = {c["type"]: c for c in each(job, "status", "conditions") if c["status"] == "True"}
     final = next((name for name in _ANNOUNCED_BY if name in conditions), None)
     if final is None or restore.comparing:
@@ -43,14 +46,20 @@ def keep_finished(job: Manifest, restore: RestoreContext) -> None:
 
 @rule("Job.batch")
 def let_running_jobs_finish(_: Manifest, restore: RestoreContext) -> None:
-    """A new Job does not select the old one's Pods, and would do their work a second time."""
+    """Forbid replacing a running Job.
+
+    A new Job does not select the old one's Pods, and would do their work a second time.
+    """
     if dig(restore.existing, "status", "active"):
         restore.never_replace("it is running; let it finish, or delete it first")
 
 
 @rule("CronJob.batch")
 def remember_running_jobs(cron_job: Manifest, restore: RestoreContext) -> None:
-    """It knows its running Jobs only from its status, and would start another beside them."""
+    """Restore `status.active` for a CronJob that does not allow concurrent runs.
+
+    A CronJob knows its running Jobs only from its status, and would start another beside them.
+    """
     if restore.comparing or dig(cron_job, "spec", "concurrencyPolicy") in (None, "Allow"):
         return
     if active := dig(cron_job, "status", "active"):
@@ -60,7 +69,10 @@ def remember_running_jobs(cron_job: Manifest, restore: RestoreContext) -> None:
 
 @rule("ReplicaSet.apps")
 def leave_scaling_to_controller(history: Manifest, restore: RestoreContext) -> None:
-    """With its saved replicas it would start Pods, whatever becomes of its Deployment."""
+    """Restore a controlled ReplicaSet with only as many replicas as it has Pods to adopt.
+
+    With its saved replicas it would start Pods, whatever becomes of its Deployment.
+    """
     controller = controller_of(history)
     if not (controller and restore.selected(kind_of(controller), controller["name"])):
         return
@@ -85,7 +97,7 @@ def leave_scaling_to_controller(history: Manifest, restore: RestoreContext) -> N
 
 
 def _count_orphans(replica_set: Manifest, restore: RestoreContext) -> int:
-    """How many live Pods it will adopt. It deletes those beyond its replicas."""
+    """Count the live Pods that a ReplicaSet will adopt. It deletes any beyond its replicas."""
     selector = Selector.from_manifest(dig(replica_set, "spec", "selector") or {})
     return sum(
         selector.matches(pod["metadata"].get("labels") or {})
@@ -115,7 +127,7 @@ def warn_of_shared_labels(workload: Manifest, restore: RestoreContext) -> None:
 
 @rule("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicationController", "Pod")
 def hold_back_from_live_services(workload: Manifest, restore: RestoreContext) -> None:
-    """A renamed copy's Pods would answer a share of the original's requests."""
+    """Fail a renamed copy whose Pods would get a share of the original's Service traffic."""
     is_in_place = workload["metadata"].get("namespace") == restore.source.namespace
     if not (restore.is_copy and is_in_place and is_written(restore)):
         return
@@ -140,5 +152,5 @@ def _pod_labels(workload: Manifest) -> Manifest:
 
 
 def _running_labels(workload: Manifest | None) -> Manifest:
-    """The labels of its Pods, or none if it has no Pods."""
+    """Return the labels of its Pods, or none if it has no Pods."""
     return _pod_labels(workload) if workload and dig(workload, "spec", "replicas") != 0 else {}

@@ -6,7 +6,7 @@ _PART = re.compile(r"\\(?P<escaped>.)|\[(?P<negated>!?)(?P<members>[^]]+)\]|\*\*
 
 
 def compile_glob(glob: str, separator: str = "") -> re.Pattern[str]:
-    """An expression for `fullmatch`. Only `**` matches the separator. May raise ValueError."""
+    """Compile a glob for `fullmatch`, or raise ValueError. Only `**` matches the separator."""
     one = f"[^{re.escape(separator)}]" if separator else "."
     wildcards = {"**": ".*", "*": f"{one}*", "?": one, "{": "(?:"}
     expression, depth = "", 0

@@ -55,7 +55,7 @@ def _as_string(value: Any) -> Any:
 
 
 def _embedded(text: str, where: str, budget: AliasBudget | None) -> Any:
-    """The first document of YAML that a transform file holds as a string."""
+    """Return the first document of YAML that a transform file holds as a string."""
     return next((document for _, document in read_documents(text.encode(), where, budget)), None)
 
 
@@ -137,7 +137,7 @@ class _Conditions(Options):
         return [compile_glob(each) for each in self.namespaces or ["*"]]
 
     def hold(self, manifest: Manifest, source: Key, type_id: str) -> bool:
-        """Whether they hold for the object under its saved name and namespace."""
+        """Return whether the conditions hold for the object, by its saved name and namespace."""
         if not self._types.fullmatch(type_id) or (self.name and not self.name.search(source.name)):
             return False
         if source.namespace and not any(n.fullmatch(source.namespace) for n in self._namespaces):
@@ -174,7 +174,7 @@ class _ModifierRule(Options):
         for patch in self.strategic or ():
             try:
                 result = strategically_merged(result, clone(patch.data))
-            except ValueError as error:  # It speaks only of the patch.
+            except ValueError as error:  # The error quotes only the patch, not the object.
                 raise TransformError(str(error)) from None
         return result
 
@@ -230,7 +230,10 @@ class Modifiers:
 
 
 def _refuse_misspelling(spelling: str, catalog: Catalog, path: object) -> None:
-    """Refuse `deployments`, which would match nothing. A type that the backup lacks is fine."""
+    """Refuse a groupResource such as `deployments`, which would match nothing.
+
+    A type that the backup lacks is accepted.
+    """
     try:
         meant = catalog.resolve_one(spelling).id
     except UsageError:

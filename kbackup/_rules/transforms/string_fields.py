@@ -34,7 +34,7 @@ _NUMBER_OR_STRING = frozenset(
 
 
 def is_string_field(manifest: Manifest, path: Sequence[str], definition: Manifest | None) -> bool:
-    """Whether only a string fits at the path. `definition` is a custom resource's CRD."""
+    """Return whether only a string fits at the path. `definition` is a custom resource's CRD."""
     if declared := _declared_type(manifest, path, definition):
         return declared == "string"
     text = "".join(f"/{name.replace('/', '~1')}" for name in path)
