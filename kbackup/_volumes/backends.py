@@ -26,11 +26,11 @@ class Backend:
     """One of restic's back ends, at a store's `volumes/`."""
 
     root: str
-    """A repository's name follows it."""
+    """The address to which a repository's name is appended."""
     own: Callable[[], Variables] = dict
     """The caller's credentials."""
     scoped: Callable[[str, str, bool], Variables] | None = None
-    """Takes a folder of the store, a role, and whether they may write."""
+    """Returns credentials, given a folder of the store, a role, and whether they may write."""
     settings: Variables = field(default_factory=dict)
     options: tuple[str, ...] = ()
     authority: str | None = None
@@ -47,7 +47,7 @@ def refuse_unreachable(url: str) -> None:
 
 
 def backend_of(store: Store, endpoint: str | None = None) -> Backend:
-    """`endpoint` replaces an S3 store's own."""
+    """Return restic's back end for a store. `endpoint` replaces an S3 store's own."""
     scheme = store.url.partition("://")[0]
     if scheme == "s3":
         return _s3(store.url, endpoint)
@@ -106,7 +106,7 @@ def file_text(path: str) -> str:
 
 
 def certificates_in(path: str) -> str:
-    """Each certificate of a bundle once, without its comments or any private key."""
+    """Return each certificate of a bundle once, without its comments or any private key."""
     try:
         found = _CERTIFICATE.findall(Path(path).read_bytes())
     except OSError as error:

@@ -55,12 +55,12 @@ class Choice:
         return self._claims[key.namespace][key.name]
 
     def idle_workload(self, claim: Key) -> Workload:
-        """The workload that would mount a claim which no Pod uses now."""
+        """Return the workload that would mount a claim which no Pod uses now."""
         found = (workload_for(claim.name, item) for item in self._workloads[claim.namespace])
         return next(filter(None, found), Workload())
 
     def choose(self, namespace: str, pods: list[Manifest]) -> list[Key]:
-        """The claims to save, given the namespace's live Pods. An unbound claim holds nothing."""
+        """Return the claims to save, given the namespace's live Pods. Unbound ones hold no data."""
         active = [pod for pod in pods if is_active(pod)]
         own = {p["metadata"]["name"]: p for p in active if key_of(p).name in self._pods[namespace]}
         for workload in self._workloads[namespace]:
@@ -92,7 +92,7 @@ class Choice:
         claim, wishes = self.claim(key), self._wishes(key, pods)
         if self._is_excluded(key):
             return False
-        # With Velero, the annotation leaves a claim to snapshots. It takes every Pod to agree.
+        # With Velero, the annotation leaves a claim to snapshots. Every Pod must agree.
         if self._method == "files" and wishes == {OPT_OUT}:
             self._left_out[key.namespace][f"{key.name} ({OPT_OUT})"] = None
             return False
@@ -106,7 +106,10 @@ class Choice:
         return dig(claim, "status", "phase") in ("Bound", "Lost")
 
     def _wishes(self, claim: Key, pods: list[Manifest]) -> set[str]:
-        """What the Pods that use a claim say of it, or else the workloads that would."""
+        """Return the opt-in and opt-out annotations that apply to a claim.
+
+        They come from the Pods that use it, or else from the workloads that would.
+        """
         users = users_of(claim.name, pods) or self._workloads[claim.namespace]
         found = ((item, workload_for(claim.name, item)) for item in users)
         return {_wish(item, user.volume) for item, user in found if user}
@@ -120,7 +123,7 @@ class Choice:
         return bool(matched)
 
     def _name_unsaved(self, user: Manifest) -> None:
-        """Name what a Pod, or a workload that has none now, mounts beside the selected claims."""
+        """Record the unsaved volumes that a Pod, or a workload with no Pods now, mounts."""
         key, spec = key_of(user), pod_template(user).get("spec")
         runs = key.kind == PODS.kind and dig(user, "status", "phase") == "Running"
         # The replicas of a workload are named once.
@@ -157,7 +160,7 @@ class Choice:
 
 
 def _wish(user: Manifest, volume: str) -> str:
-    """The annotation that names a volume, or "". If both do, it is safer to save it."""
+    """Return the annotation that names a volume, or "". Opting in wins, since it is safer."""
     annotations = dig(pod_template(user), "metadata", "annotations") or {}
     naming = (a for a in (OPT_IN, OPT_OUT) if volume in _words(annotations.get(a, "")))
     return next(naming, "")
@@ -176,7 +179,10 @@ def _is_from(pod: Manifest, workload: Manifest) -> bool:
 
 
 def _may_hold_data(kind: str, volume: Manifest, spec: Manifest | None) -> bool:
-    """False for memory, sockets and devices, and for what a node or driver offers to read."""
+    """Return whether a volume may hold data that is worth saving.
+
+    Memory, sockets, devices, and what a node or driver offers to read do not.
+    """
     source = volume[kind] or {}
     if kind == "hostPath":
         containers = [*each(spec, "containers"), *each(spec, "initContainers")]

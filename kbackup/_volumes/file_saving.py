@@ -25,20 +25,20 @@ from kbackup._volumes.succession import Succession
 from kbackup._volumes.users import Workload
 from kbackup.stores import Store
 
-# For a prune to release the repository.
+# How long to wait for a prune to release the repository.
 _TURN_SECONDS = 900
 
 
 @dataclass(frozen=True)
 class ToSave:
-    """One claim, and how its mover is to meet it."""
+    """A claim to save, and where and how its mover runs."""
 
     claim: Key
     workload: Workload
     node: str = ""
-    """Where a Pod uses it."""
+    """The node on which a Pod uses the claim, or ""."""
     is_shared: bool = False
-    """Its access modes let several nodes mount it."""
+    """Whether the claim's access modes let several nodes mount it."""
     excluded: Sequence[str] = ()
     """restic's patterns for paths to leave out. A leading slash is the volume's root."""
     for_overwrite: bool = False
@@ -61,11 +61,14 @@ class FileSaver:
         self._passwords = passwords or repositories.Passwords()
         self._preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._repositories: dict[str, str] = {}
-        """The one in use, by namespace."""
+        """The repository in use, by namespace."""
         self._written: set[tuple[str, str]] = set()
         """Each namespace and repository that was saved to."""
         self._suspects: dict[str, list[str]] = defaultdict(list)
-        """By namespace, those that failed their check. They are marked once a successor works."""
+        """The repositories that failed their check, by namespace.
+
+        They are marked as damaged once a successor works.
+        """
         self._squashed: set[Key] = set()
         self._shapes: dict[Key, str] = {}
         self.warnings: list[str] = []
@@ -117,7 +120,10 @@ class FileSaver:
         return volume, "" if status == 0 else f"some files could not be read: {output.cause}"
 
     def save_for_certain(self, what: ToSave, tell: Tell) -> SavedVolume:
-        """Save every file, and read them back. They may share data with a damaged pack."""
+        """Save every file of a claim, and read the files back to verify them.
+
+        They may share data with a damaged pack.
+        """
         for _ in range(2):
             volume, unread = self.save(what, tell)
             if unread:

@@ -1,4 +1,4 @@
-"""Giving movers their way into the store, and running them."""
+"""Running movers with the settings and credentials that they need for the store."""
 
 import logging
 import re
@@ -33,9 +33,11 @@ log = logging.getLogger("kbackup")
 
 Tell = Callable[[str], None]
 
-# botocore renews the caller's own 15 minutes before they expire. A kubelet takes one or two.
+# botocore renews credentials 15 minutes before they expire. A kubelet takes a minute or two to pass
+# them on.
 _RENEW_SECONDS = 240
-# A save goes on from where it stopped. With a restic that needs this, the other tasks start over.
+# How often a mover may run. A save resumes. With a restic that needs a restart for new credentials,
+# the other tasks start over.
 _RUNS = {"save": 12}
 _OTHER_RUNS = 2
 # An answer to HEAD has no body, and so names no cause.
@@ -75,7 +77,7 @@ class Files:
         self.movers.check_patch(self._equipped(sample, "0" * 32, "", {}))
 
     def check_credentials(self) -> None:
-        """Fail now if no mover could get any."""
+        """Raise now if no mover could get credentials."""
         _as_files(self._credentials("0" * 32, may_write=False))
 
     def warnings(self, saving: bool) -> list[str]:
@@ -107,7 +109,7 @@ class Files:
             if result is None:
                 continue
             mover, _ = result
-            # Its status could say that the volume is untouched, which it no longer is.
+            # The mover's status could say that the volume is untouched, but an earlier run wrote.
             if run and mover.status and task.verb == "fill":
                 raise VolumeError(f"its mover failed: {mover.cause}")
             return result
@@ -119,7 +121,10 @@ class Files:
     def _run_once(
         self, task: Task, repository: str, password: str, tell: Tell
     ) -> tuple[Finished, int] | None:
-        """Returns None if the credentials expired, which restic may take for a damaged store."""
+        """Run a mover once, and return its result and its user.
+
+        Return None if the credentials expired, which restic may take for a damaged store.
+        """
         try:
             keys = _MoverCredentials(
                 lambda: self._credentials(repository, may_write=task.verb == "save")
@@ -174,7 +179,7 @@ class _MoverCredentials:
         self._have_changed = False
 
     def renewed(self) -> dict[str, str]:
-        """The files with newer credentials, when those are due."""
+        """Return the mover's credential files if newer ones are due, or else no files."""
         if "AWS_ACCESS_KEY_ID" not in self.first or time.monotonic() - self._asked < _RENEW_SECONDS:
             return {}
         self._asked = time.monotonic()
@@ -187,7 +192,7 @@ class _MoverCredentials:
         return _as_files(fresh)[1] if self._have_changed else {}
 
     def explain(self, failure: str) -> bool:
-        """Whether the mover may have failed by holding on to its first credentials."""
+        """Return whether the mover may have failed by holding on to its first credentials."""
         return self._have_changed and bool(_EXPIRED.search(failure))
 
 
@@ -209,7 +214,7 @@ def _as_files(credentials: Variables) -> tuple[Variables, dict[str, str]]:
 
 
 def _quoted(value: str) -> str:
-    """As restic's INI reader takes it. Unquoted, # or ; in a key would start a comment."""
+    """Quote a value for restic's INI reader. Unquoted, # or ; would start a comment."""
     return f'"""{value}"""'
 
 

@@ -78,7 +78,7 @@ class StoredFiles:
     def save_before_overwriting(
         self, saver: FileSaver, claim: Key, volume: SavedVolume, workload: Workload, tell: Tell
     ) -> SavedVolume:
-        """Prove that the saved files can be read, and save the live ones so that they can too."""
+        """Check that the backup's files can be read, then save and verify the live files."""
         self.refuse_if_in_use(claim)
         workload = replace(workload, user=workload.user or volume.user)
         what = ToSave(claim, workload, for_overwrite=True)
@@ -96,7 +96,8 @@ class StoredFiles:
         """Raise VolumeError if a claim's files have changed since they were saved."""
         if compare := self._comparisons.get(claim):
             compare(self._watching(claim, tell))
-            del self._comparisons[claim]  # A second try finds what the first wrote.
+            # A second try would see the first try's writes as a change.
+            del self._comparisons[claim]
 
     def fill(
         self,
@@ -112,7 +113,7 @@ class StoredFiles:
         name = f"kbackup-fill-{digest(claim.name.encode())[:12]}"
         self._files.movers.clear(claim.namespace, name)
         variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others, "CLAIM_UID": uid}
-        if volume.complete:  # Otherwise these count what could not be read to its end.
+        if volume.complete:  # In an incomplete volume, the totals include unreadable files.
             variables["SIZE"] = str(volume.size)
             variables["FILES"] = "" if volume.files is None else str(volume.files)
         workload = replace(workload, user=workload.user or volume.user)
@@ -151,7 +152,7 @@ class StoredFiles:
         return warnings
 
     def _watching(self, claim: Key, tell: Tell) -> Tell:
-        """Make each word of a mover's progress a check that no Pod has come to use the claim."""
+        """Wrap `tell`, so that it also checks that no Pod has begun to use the claim."""
         checked = 0.0
 
         def check_and_tell(state: str) -> None:

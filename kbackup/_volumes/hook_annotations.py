@@ -55,7 +55,7 @@ def hook_in(annotations: Mapping[str, str] | None, prefix: str) -> Hook | None:
 
 
 def _command(text: str) -> tuple[str, ...]:
-    """A JSON array of arguments. Anything else is the name of one program, as for Velero."""
+    """Parse a JSON array of arguments. As for Velero, any other text names one program."""
     try:
         return msgspec.json.decode(text, type=tuple[str, ...]) or (text,)
     except msgspec.DecodeError:

@@ -29,7 +29,10 @@ class Group:
         ]
 
     def has_held(self, pods: Iterable[Manifest]) -> bool:
-        """Whether hooks kept all these Pods frozen. A container that restarts loses its locks."""
+        """Return whether hooks kept all these Pods frozen.
+
+        A restarted container loses its locks.
+        """
         held = [_life_of(hooks.pod) for hooks in self.hooks if hooks.has_held]
         return all(_life_of(pod) in held for pod in pods)
 
@@ -40,7 +43,10 @@ def hooks_of(client: Client, pods: Iterable[Manifest]) -> list[PodHooks]:
 
 
 def grouped(claims: list[Key], found: list[PodHooks], selected: Collection[Key]) -> list[Group]:
-    """A Pod's hooks run if it uses one of the claims, or is itself `selected`."""
+    """Group claims with the Pods whose hooks run around them.
+
+    A Pod's hooks run if it uses one of the claims, or is itself `selected`.
+    """
     group_of = {key: Group(key.namespace, [key]) for key in claims}
     for hooks in found:
         pod = key_of(hooks.pod)

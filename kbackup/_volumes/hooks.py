@@ -17,7 +17,8 @@ from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_
 if TYPE_CHECKING:
     from kbackup._cluster.pod_exec import ExecResult
 
-# After an interruption. A post hook that overtook its pre hook would leave that in force.
+# How long to wait for a pre hook after an interruption. A post hook that overtook its pre hook
+# would leave that in force.
 _LAST_SECONDS_OF_PRE = 10
 
 
@@ -71,9 +72,9 @@ class PodHooks:
         self.post = hook_in(annotations, POST)
         self.is_owed = False
         self.may_be_frozen = False
-        """Its pre hook may be in force."""
+        """Whether the pre hook may be in force."""
         self.has_held = False
-        """Its pre hook has succeeded, and was to last until the post hook."""
+        """Whether the pre hook succeeded, and was to last until the post hook."""
         self._is_over = self._may_overtake = False
         self._give_up = threading.Event()
         self._running, self._ending = threading.Lock(), threading.Lock()

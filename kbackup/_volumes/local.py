@@ -43,7 +43,7 @@ class Repository:
     password: str
 
     def snapshots(self) -> list[dict[str, Any]]:
-        """Those that kbackup made."""
+        """Return the snapshots that kbackup made."""
         listed = self._run("snapshots", "--no-lock", "--json", "--tag", TAG)
         return msgspec.json.decode(listed, type=list[dict[str, Any]] | None) or []
 
@@ -53,12 +53,12 @@ class Repository:
         self._run("forget", *(["--prune"] if with_data else []), *snapshots)
 
     def bytes_used_by(self, snapshots: list[str]) -> int:
-        """How much of the packs these snapshots need."""
+        """Return how many bytes of the packs these snapshots need."""
         if not snapshots:
             return 0
         output = self._run("stats", "--no-lock", "--json", "--mode=raw-data", *snapshots)
         stats = msgspec.json.decode(output.splitlines()[-1], type=dict[str, Any])
-        header = 41  # Of each blob, in its pack.
+        header = 41  # The bytes of each blob's header in its pack.
         return int(stats["total_size"] + header * stats.get("total_blob_count", 0))
 
     def check(self, *, read_data: bool) -> None:

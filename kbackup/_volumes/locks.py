@@ -37,15 +37,15 @@ _SNAPSHOT = re.compile(rf"snapshots/({_ID})")
 _NOTES = "retained/"
 _NOTE = re.compile(rf"{layout.ATTEMPT}\.json\.zst")
 
-# A file is locked for this much longer than is needed, so that the next backups can pass it over.
+# A file is locked for this fraction longer than needed, so that the next backups can skip it.
 _SPARE = 0.25
-# For the commit record, whose lock begins later.
+# Extra time for the commit record, whose lock begins later.
 _TIME_TO_COMMIT = timedelta(hours=1)
 _LISTINGS = 3
 
-# A new repository costs an upload of all that is used, so as much must be gained.
+# A new repository costs an upload of all the used data, so it must free at least as much.
 _MOST_UNUSED = 0.5
-# What restic leaves in any case. Anything above it goes in the end.
+# restic leaves this much unused in any case. An old repository with more is closed.
 _MOST_UNUSED_WHEN_OLD = 0.05
 _OLD = timedelta(days=180)
 
@@ -115,12 +115,15 @@ def _needed_files(store: Store, repository: str, snapshots: Collection[str]) -> 
 
 
 def _version_of(file: StoredKey) -> str:
-    """A key that is written again has a new version, which lacks the lock."""
+    """Return an id for this version of a file. A rewritten key is a new, unlocked version."""
     return digest(f"{file.key} {file.size} {file.modified.timestamp()}".encode())[:16]
 
 
 def _notes(store: Store, repository: str) -> list[StoredKey]:
-    """Oldest first. They are outside the repository, where no mover can write."""
+    """Return a repository's notes of locks, oldest first.
+
+    They are kept outside the repository, where no mover can write.
+    """
     folder = f"{_NOTES}{repository}/"
     found = (e for e in store.list(folder) if _NOTE.fullmatch(e.key.removeprefix(folder)))
     return sorted(found, key=lambda each: (each.modified, each.key))
@@ -135,7 +138,7 @@ def _read_note(store: Store, notes: list[StoredKey]) -> _Note:
 
 
 def _unseen_lock(store: RetainingStore, repository: str) -> str:
-    """Go by the note, if the caller may not see locks."""
+    """Describe a repository's lock from its note, if the caller may not see locks, or ""."""
     notes = _notes(store, repository)
     if not notes or store.shows_lock_of(f"{_folder(repository)}config"):
         return ""
@@ -144,7 +147,10 @@ def _unseen_lock(store: RetainingStore, repository: str) -> str:
 
 
 def _write_note(store: Store, repository: str, note: _Note, earlier: list[StoredKey]) -> None:
-    """A store that refuses any of this only stays slower."""
+    """Store a new note of locks, and delete the earlier ones.
+
+    If the store refuses, later backups are only slower.
+    """
     with contextlib.suppress(StoreError):
         if note.until:
             key = f"{_NOTES}{repository}/{layout.new_attempt()}.json.zst"
@@ -189,7 +195,7 @@ def refuse_pruning(store: Store, repository: str, snapshots: Iterable[str]) -> N
     files = (each for each in store.list(folder) if _PRUNED.fullmatch(each.key[len(folder) :]))
     keys = [each.key for each in sorted(files, key=lambda each: each.modified, reverse=True)]
     keys += (f"{folder}snapshots/{each}" for each in snapshots)
-    run_each(refuse, keys[:1], 1)  # Mostly that one tells.
+    run_each(refuse, keys[:1], 1)  # The newest file usually shows a lock, if there is one.
     run_each(refuse, keys[1:], PARALLEL_TRANSFERS)
     # A running backup locks the files only when it ends, but its announcement at once.
     announcements = (each.key for each in store.list(layout.DATA))
@@ -198,7 +204,7 @@ def refuse_pruning(store: Store, repository: str, snapshots: Iterable[str]) -> N
 
 
 def is_closed(store: Store, repository: str) -> bool:
-    """Whether new backups should go to another repository, so that this one's locks can end."""
+    """Return whether new backups must avoid this repository, so that its locks can end."""
     return has_key(store, f"{_folder(repository)}closed")
 
 

@@ -45,7 +45,7 @@ class Admission:
         self._waiting_since: float | None = None
 
     def pod(self, node: str, is_alone: bool) -> Manifest:
-        """The next form, which has passed a dry run. Otherwise it raises RefusedError."""
+        """Return the next form of the Pod once it passes a dry run, or raise RefusedError."""
         task, room = self._task, Room.of(self._client, self._task.namespace)
         pod = mover_pod(task, self._access, self._identities[0], node)
         room.fit(pod, is_alone=is_alone, with_limits=self._with_limits, is_frugal=self._is_frugal)

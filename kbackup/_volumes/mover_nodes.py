@@ -21,7 +21,7 @@ _PROVISIONER = (
 
 
 def node_for(client: Client, task: Task) -> str | None:
-    """The node that a mover must run on, or "" if the scheduler may choose.
+    """Return the node that a mover must run on, or "" if the scheduler may choose.
 
     None means that the claim has no volume yet, so that it is too early to tell.
     """
@@ -53,7 +53,7 @@ def node_for(client: Client, task: Task) -> str | None:
 
 
 def _is_provisioned_disk(claim: Manifest) -> bool:
-    """Whether a provisioner has made a volume that the scheduler can place a Pod by."""
+    """Return whether a provisioner has made a volume that the scheduler can place a Pod by."""
     annotations = dig(claim, "metadata", "annotations") or {}
     name = next(filter(None, map(annotations.get, _PROVISIONER)), "")
     # A provisioner that waits for a node ties its volume to that node.

@@ -83,7 +83,10 @@ def _why_unfit(before: Manifest, after: Manifest) -> str:
 
 
 def _essentials(pod: Manifest) -> dict[str, Any]:
-    """What kbackup finds a mover by, and what decides which files it reads and writes."""
+    """Return the parts of a mover's Pod that no patch may change.
+
+    kbackup finds a mover by these, and they decide which files it reads and writes.
+    """
     container, labels = container_of(pod), dig(pod, "metadata", "labels") or {}
     volumes = (v for v in each(pod, "spec", "volumes") if v["name"] != "tmp")
     return {

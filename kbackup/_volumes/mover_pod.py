@@ -48,19 +48,19 @@ class Task:
 
     verb: Verb
     name: str
-    """Of its Job and Secret."""
+    """The name of the mover's Job and Secret."""
     namespace: str
     claim: str
     workload: Workload
     variables: dict[str, str]
-    """They go into the Secret."""
+    """The environment variables, which go into the mover's Secret."""
     node: str = ""
-    """Where a Pod uses the claim."""
+    """The node on which a Pod uses the claim, or ""."""
     is_shared: bool = False
-    """The claim's access modes let several nodes mount it."""
+    """Whether the claim's access modes let several nodes mount it."""
     may_be_root: bool = True
     files: dict[str, str] = field(default_factory=dict)
-    """They go into the Secret too, but appear only in OWN_FILES."""
+    """The files that go into the mover's Secret, and appear only in OWN_FILES."""
 
     @property
     def mounts_claim(self) -> bool:
@@ -76,7 +76,7 @@ class Access:
     account: str = ""
     patch: MoverPatch = field(default_factory=MoverPatch)
     secret_keys: tuple[str, ...] | None = None
-    """Those of `secret` that become variables, if not all do."""
+    """The keys of `secret` that become variables, or None for all."""
 
 
 def mover_pod(task: Task, access: Access, identity: Identity, node: str = "") -> Manifest:
@@ -126,8 +126,11 @@ def mover_pod(task: Task, access: Access, identity: Identity, node: str = "") ->
 
 
 def _environment(task: Task, access: Access) -> Manifest:
-    """Name each variable, since a file in the same Secret may be too large to be one."""
-    # The mover's own win, so the user's Secret cannot send the data elsewhere by mistake.
+    """Return the container's `env` and `envFrom`.
+
+    Each variable is named, since a file in the same Secret may be too large to be a variable.
+    """
+    # The mover's own variables win, so the user's Secret cannot redirect the data by mistake.
     sources = dict.fromkeys(access.secret_keys or (), access.secret)
     sources |= dict.fromkeys(task.variables, task.name)
     is_whole = access.secret and access.secret_keys is None
@@ -155,7 +158,7 @@ def _security(task: Task, identity: Identity) -> Manifest:
     own |= {"runAsNonRoot": True, "runAsUser": user, "runAsGroup": theirs.get("runAsGroup")}
     if task.verb == "fill":
         return own | {"supplementalGroups": groups, "fsGroup": theirs.get("fsGroup", user)}
-    # As fsGroup, it would have the kubelet change the owner of live files.
+    # Setting fsGroup would make the kubelet change the owner of live files.
     return own | {
         "supplementalGroups": groups + ([theirs["fsGroup"]] if "fsGroup" in theirs else [])
     }
@@ -166,7 +169,7 @@ def _placement(task: Task) -> Manifest:
     placement = {"tolerations": spec.get("tolerations")}
     if task.verb != "fill":
         return placement
-    # It is the volume's first consumer, and so decides where the workload can run.
+    # The mover is the volume's first consumer, and so decides where the workload can run.
     affinity = clone(spec.get("affinity") or {})
     spread = [clone(c) for c in each(spec, "topologySpreadConstraints")]
     for term in (*_terms(affinity.get("podAntiAffinity")), *spread):
@@ -174,7 +177,7 @@ def _placement(task: Task) -> Manifest:
         if selector and Selector.from_manifest(selector).matches(task.workload.labels):
             term["labelSelector"] = {"matchLabels": {_REPLICAS_LABEL: _replicas(task.workload)}}
             term.pop("matchLabelKeys", None)
-    # The Pods that it would like to be near have not started either.
+    # The Pods that the workload wants to be near have not started either.
     affinity.pop("podAffinity", None)
     return placement | {
         "nodeSelector": spec.get("nodeSelector"),
@@ -191,11 +194,11 @@ def _terms(anti_affinity: Manifest | None) -> Iterator[Manifest]:
 
 
 def _replicas(workload: Workload) -> str:
-    """The same for the movers that keep apart as the workload's replicas do."""
+    """Return a label value shared by the movers that must spread as the workload's Pods do."""
     return digest(f"{workload.name}/{workload.volume}".encode())[:16]
 
 
 def user_of(pod: Manifest) -> int | None:
-    """As whom the mover runs, unless that is left to its image."""
+    """Return the user that the mover runs as, or None if that is left to its image."""
     users = (dig(x, "securityContext", "runAsUser") for x in (container_of(pod), pod["spec"]))
     return next((int(user) for user in users if user is not None), None)

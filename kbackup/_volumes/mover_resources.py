@@ -26,7 +26,7 @@ class _Need(NamedTuple):
     request: int
     limit: int
     worth_waiting_for: int
-    """Rather than take a lower limit, it waits until another mover has ended."""
+    """The limit below which a mover waits for another mover to end."""
     least: int
 
 
@@ -73,7 +73,7 @@ class Room:
         _tell_go(container)
 
     def never_has_room_for(self, pod: Manifest) -> bool:
-        """Whether a quota would refuse it even in an empty namespace."""
+        """Return whether a quota would refuse the Pod even in an empty namespace."""
         cost = _cost(pod).amounts | {"count/jobs.batch": 1, "secrets": 1, "count/secrets": 1}
         return any(hard < cost.get(name, 0) for name, hard, _ in self._quota_lines(pod))
 
@@ -117,7 +117,7 @@ class Room:
         return free
 
     def _quota_lines(self, pod: Manifest) -> Iterator[tuple[str, Decimal, Decimal]]:
-        """Each resource that a quota limits for this Pod, its limit, and how much is used."""
+        """Yield each resource that a quota limits for this Pod, with its limit and its usage."""
         for quota in filter(_cost(pod).is_in_scope_of, self.quotas):
             for name, hard in (dig(quota, "spec", "hard") or {}).items():
                 used = parse_quantity(dig(quota, "status", "used", name)) or Decimal(0)
@@ -136,7 +136,10 @@ def _text(amount: Decimal, need: _Need) -> str:
 
 
 def _tell_go(container: Manifest) -> None:
-    """Go knows nothing of limits. restic would let garbage grow, and fill buffers for each core."""
+    """Set GOMEMLIMIT and GOMAXPROCS from the container's limits.
+
+    Go knows nothing of limits, so restic would let garbage grow, and fill buffers for each core.
+    """
     limits = container["resources"]["limits"]
     cpu, memory = (parse_quantity(limits.get(name)) for name in ("cpu", "memory"))
     variables, cores = {}, [math.ceil(cpu)] if cpu else []

@@ -27,7 +27,7 @@ _START_SECONDS = 600
 # restic itself retries for up to a quarter of an hour.
 _RETRYING_SECONDS = 60
 _LOG_SECONDS = 3
-# For what only a person can fix, in case it is merely a controller that lags.
+# How long to wait on a problem that only a person can fix, in case a controller merely lags.
 _GRACE_SECONDS = 15
 _BAD_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _NOT_PULLED = ("ErrImagePull", "ImagePullBackOff")
@@ -59,7 +59,10 @@ class MoverWatch:
         patience: float,
         tell: Callable[[str], None],
     ) -> None:
-        """`patience` is how long it may wait for a Pod, a node, a volume or a busy registry."""
+        """Set up the watch.
+
+        `patience` is how long to wait for a Pod, a node, a volume or a busy registry.
+        """
         self._client, self._task, self._job = client, task, job
         self._patience, self._tell = patience, tell
         self._started = self._renewed = self._logged = self._warned = time.monotonic()
@@ -68,9 +71,9 @@ class MoverWatch:
         self._pull_error = self._warning = ""
 
     def wait(self, supply: Callable[[], None]) -> tuple[Finished, int]:
-        """Also returns the user that it ran as. It raises RefusedError if the Pod is refused.
+        """Wait for the mover to end, and return its result and the user that it ran as.
 
-        It calls `supply` again and again once there is a Pod.
+        Raise RefusedError if the Pod is refused. Call `supply` repeatedly once there is a Pod.
         """
         while True:
             self._renew_deadline()
@@ -197,7 +200,7 @@ class MoverWatch:
         return ""
 
     def _warning_about(self, pod: Manifest) -> str:
-        """The Pod's last warning. Listing Events is costly, so it may be a few seconds old."""
+        """Return the Pod's last warning. Listing Events is costly, so it may be seconds old."""
         if time.monotonic() - self._warned > _LOG_SECONDS:
             self._warned, self._warning = time.monotonic(), last_warning(self._client, pod)
         # The mover's own Secret comes just after its Pod, and the kubelet may have missed it once.

@@ -51,7 +51,7 @@ class Movers:
         self._running: dict[tuple[str, str], str] = {}
         """The UID of each Job, by namespace and name."""
         self._last_ended: dict[str, float] = {}
-        """By namespace."""
+        """When a mover last ended, by namespace."""
 
     def check_patch(self, sample: Task) -> None:
         """Refuse a patch with which no mover would be valid."""
@@ -107,17 +107,20 @@ class Movers:
             log.warning("Some movers could not be deleted. Kubernetes ends them within minutes.")
 
     def _is_alone(self, namespace: str) -> bool:
-        """Whether no other mover counts against the namespace's quotas."""
+        """Return whether no other mover counts against the namespace's quotas."""
         ended = self._last_ended.get(namespace)
         is_recent = ended is not None and time.monotonic() - ended < _QUOTA_LAG_SECONDS
         return not is_recent and all(place[0] != namespace for place in list(self._running))
 
     def _access_in(self, namespace: str) -> Access:
-        """Look at the user's Secret. It may be missing, or hold more than a variable can."""
+        """Return the Access for a namespace, without the Secret keys too large for a variable.
+
+        Raise VolumeError if the user's Secret is missing.
+        """
         name = self.access.secret
         try:
             secret = self.client.get(SECRETS, namespace, name) if name else {}
-        except ApiError:  # The kubelet will tell.
+        except ApiError:  # The kubelet reports a missing Secret later.
             return self.access
         if secret is None:
             raise VolumeError(f"its mover needs the Secret {name}, which is missing", began=False)
@@ -131,7 +134,10 @@ class Movers:
         place, has_secret = (task.namespace, task.name), False
 
         def supply() -> None:
-            """A Pod cannot start without its Secret, so that waits until the Pod is right."""
+            """Create the mover's Secret once its Pod is on the right node, and renew its files.
+
+            The Pod cannot start without that Secret.
+            """
             nonlocal has_secret
             if fresh := renew():
                 task.files.update(fresh)
@@ -160,7 +166,7 @@ class Movers:
                 self._remove(place)
 
     def _may_start(self, task: Task) -> bool:
-        """Whether a claim that had no volume has one now, which the mover will find."""
+        """Return whether a claim that had no volume has one now, which the mover will find."""
         if node := node_for(self.client, task):
             raise _MisplacedError
         return node is not None
@@ -196,7 +202,7 @@ class Movers:
     def _update_secret(self, task: Task, files: dict[str, str]) -> None:
         try:
             self.client.patch(SECRETS, task.namespace, task.name, {"stringData": files})
-        except ApiError as error:  # It can still run again with them, once the old ones fail.
+        except ApiError as error:  # The mover can still be rerun once its old credentials fail.
             log.warning("Cannot renew the credentials of %s (HTTP %s).", task.name, error.status)
 
     def _remove(self, place: tuple[str, str]) -> None:
@@ -209,7 +215,10 @@ class Movers:
                 del self._running[place]
 
     def _await_gone(self, namespace: str, name: str) -> bool:
-        """Wait for the garbage collector, which spares the right to delete Pods and Secrets."""
+        """Wait until a mover's Pods and Secret are gone, and return whether they are.
+
+        The garbage collector deletes them, so kbackup needs no right to.
+        """
         selector = f"{NAME_LABEL}={name}"
 
         def is_gone() -> bool:

@@ -63,7 +63,7 @@ def listed_if_allowed(
 def get_if_allowed(
     client: Client, type: ResourceType, namespace: str, name: str
 ) -> Manifest | None:
-    """An object that the caller may either get or list."""
+    """Return an object by a get, or by a list if a get is forbidden, or else None."""
     try:
         return client.get(type, namespace, name)
     except ApiError as error:
@@ -74,7 +74,7 @@ def get_if_allowed(
 
 
 def last_warning(client: Client, about: Manifest) -> str:
-    """The newest warning Event about an object, as the end of a reason, or ""."""
+    """Return the newest warning Event about an object, as the end of a reason, or ""."""
     metadata = about["metadata"]
     selector = f"involvedObject.uid={metadata['uid']},type=Warning"
     try:

@@ -29,7 +29,7 @@ from kbackup.stores import Store, StoredKey
 log = logging.getLogger("kbackup")
 
 _AT_ONCE = 8
-# For another backup to release a Pod.
+# How long to wait for another backup to release a Pod.
 _TURN_SECONDS = 900
 
 
@@ -43,7 +43,11 @@ class FrozenPods:
         labels: Mapping[str, str],
         earlier: Sequence[Debt] = (),
     ) -> None:
-        """`earlier` is what other backups still owe. This one's post hook takes its place."""
+        """Set up the record of one backup's frozen Pods.
+
+        `earlier` has the post hooks that other backups still owe. This backup's post hook replaces
+        them.
+        """
         self._store, self._attempt, self._earlier = writer.store, writer.id, list(earlier)
         self._is_encrypted = bool(writer.recipients.public_keys)
         self._record = Owed(
@@ -98,7 +102,7 @@ class FrozenPods:
             owed_hooks.put_owed(self._store, key, self._record.model_copy(update=names))
 
     def taken_over(self, group: Iterable[PodHooks]) -> list[PodHooks]:
-        """Those whose post hook another run has seen to, because this one seemed to be dead."""
+        """Return the Pods whose post hook another run has handled, taking this run for dead."""
         if not (held := [each for each in group if each.has_held]):
             return []
         still = {each.key for each in unsettled(self._own_keys())}
@@ -118,7 +122,10 @@ class FrozenPods:
             self._open.pop(key, None)
 
     def close(self) -> None:
-        """Call it once no post hook is running."""
+        """Settle the finished post hooks, and stop the heartbeat.
+
+        Call this only once no post hook is running.
+        """
         self._closed.set()
         if self._beating is None:
             return
@@ -151,7 +158,7 @@ class Reach(NamedTuple):
     source: Source
     namespaces: Sequence[str]
     series: str | None
-    """Its own, if every backup of that has its Pods in these namespaces."""
+    """The backup's series, if every backup in it has its Pods in these namespaces."""
 
 
 def run_owed_hooks(
@@ -224,8 +231,8 @@ class _Search:
             run_each(self._list, set(reach.namespaces) - wanted, _AT_ONCE)
 
     def is_gone(self, debt: Debt) -> bool:
-        """Whether a Pod that was not found would have been."""
-        if debt.record is None:  # It may be another cluster's.
+        """Return whether the search covered every place where a debt's Pod could be."""
+        if debt.record is None:  # The debt may be another cluster's.
             return False
         if self._listed & {"", debt.record.namespace}:
             return True

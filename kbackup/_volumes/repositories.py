@@ -22,14 +22,17 @@ from kbackup.stores import KeyExistsError, KeyMissingError, Store
 
 PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
 TAG = "kbackup"
-"""On each restic snapshot that kbackup makes. It never forgets any other."""
+"""The tag on each restic snapshot that kbackup makes. kbackup never forgets any other snapshot."""
 
 _LONGEST_BACKUP = timedelta(hours=25)
 _SNAPSHOT_KEY = re.compile(rf"{layout.VOLUMES}({layout.REPOSITORY})/snapshots/([0-9a-f]{{64}})")
 
 
 def repository_of(cluster_id: str, namespace: str) -> str:
-    """A digest, because an encrypted backup keeps the names of namespaces to itself."""
+    """Return the name of a namespace's repository.
+
+    It is a digest, because an encrypted backup hides the names of namespaces.
+    """
     return digest(f"{cluster_id}/{namespace}".encode())[:32]
 
 
@@ -42,7 +45,7 @@ def exists(store: Store, repository: str) -> bool:
 
 
 def is_known(store: Store, repository: str) -> bool:
-    """Whether the repository was ever made, even if it is damaged by now."""
+    """Return whether the repository was ever made, even if it is damaged by now."""
     return exists(store, repository) or is_damaged(store, repository)
 
 
@@ -66,7 +69,7 @@ def forget_in_damaged(store: Store, repository: str, snapshots: Collection[str])
         return 0  # A backup that began before the mark may still add a snapshot.
     going = [f"snapshots/{each}" for each in snapshots]
     if {name for name in keys if name.startswith("snapshots/")} <= set(going):
-        # The snapshots go last, since they bring a prune that was stopped back.
+        # The snapshots go last, so that a stopped prune is taken up again.
         going[:0] = (name for name in keys if name.startswith(("data/", "index/")))
     for name in going:
         store.delete(folder + name)
@@ -83,7 +86,7 @@ def generations(first: str) -> Iterator[str]:
 
 
 def has_sound_key(store: Store, repository: str) -> bool:
-    """Whether the files that a password opens are as they were stored."""
+    """Return whether the files that a password opens are as they were stored."""
     folder = folder_of(repository)
     try:
         keys = [each.key for each in store.list(f"{folder}keys/")]
@@ -129,7 +132,7 @@ def snapshots_in(store: Store, repository: str, beginning: str = "") -> list[str
 
 
 def all_snapshots(store: Store) -> dict[str, set[str]]:
-    """The ids of the restic snapshots, by repository."""
+    """Return the ids of the restic snapshots, by repository."""
     ids = defaultdict(set)
     for each in store.list(layout.VOLUMES):
         if found := _SNAPSHOT_KEY.fullmatch(each.key):
@@ -147,7 +150,10 @@ def users_password() -> str:
 
 
 def derived_password(repository: str) -> str:
-    """A namespace learns its own. scrypt makes it slow to guess the user's from that."""
+    """Derive a repository's password from the user's.
+
+    A namespace learns its own password, and scrypt makes it slow to guess the user's from that.
+    """
     secret = os.fsencode(users_password())
     return hashlib.scrypt(secret, salt=repository.encode(), n=1 << 14, r=8, p=4, dklen=32).hex()
 

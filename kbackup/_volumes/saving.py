@@ -56,7 +56,7 @@ class VolumeSaver:
         hooks: bool,
         options: SavingOptions,
     ) -> None:
-        """It refuses at once what cannot work."""
+        """Set up the saver, and refuse at once the options that cannot work."""
         self._client, self._method, self._runs_hooks = client, method, hooks
         self._files = Files(client, store, options) if method == "files" else None
         self._snapshots = Snapshots(client, options._long_timeout)
@@ -118,7 +118,8 @@ class VolumeSaver:
             for namespace, problem in self._saver.lock().items():
                 self._lacks(CLAIMS.resource, namespace, f"their data is not locked: {problem}")
         self.volumes.sort(key=lambda volume: volume.key)
-        self.gaps.sort(key=lambda gap: gap.resource != PODS.resource)  # A hook is the cause.
+        # Hook gaps first: they cause the rest.
+        self.gaps.sort(key=lambda gap: gap.resource != PODS.resource)
         if self._method == "snapshots" and self.volumes:
             self.warnings.append(
                 f"The data of {counted(len(self.volumes), 'claim')} stays on the storage system, "
@@ -198,7 +199,7 @@ class VolumeSaver:
         run_each(lambda finish: finish(), filter(None, later), _AT_ONCE)
 
     def _prepare(self, group: Group) -> bool:
-        """Do all that can be done before Pods are frozen. Returns whether to go on."""
+        """Do all the work that can precede freezing the Pods, and return whether to go on."""
         if not group.hooks:
             return True
         if self._saver and group.claims and any(hooks.pre for hooks in group.hooks):
@@ -264,7 +265,7 @@ class VolumeSaver:
             self.warnings.append(f"In {namespace}, {problem}")
 
     def _take(self, group: Group, key: Key) -> Callable[[], None] | None:
-        """Do what must happen between the hooks, and return the rest."""
+        """Copy the files or cut the snapshot. Return the wait that may follow the post hook."""
         tell = partial(self._tell, key)
         with self._as_gap(key):
             claim = self._still_there(key)

@@ -36,7 +36,7 @@ class Snapshots:
     """Takes the snapshots of one backup, from any thread."""
 
     def __init__(self, client: Client, patience: float = 300) -> None:
-        """`patience` is how long a snapshot may report an error, or be ignored."""
+        """Set up the snapshots. `patience` is how long one may report an error, or be ignored."""
         self._client, self._patience = client, patience
         self._made: set[Key] = set()
         self._contents: set[str] = set()
@@ -89,7 +89,7 @@ class Snapshots:
         self._made.discard(key)
 
     def close(self, keeping: set[str | None]) -> None:
-        """Delete what no backup will know of."""
+        """Delete the leftover VolumeSnapshots, and every snapshot content not in `keeping`."""
         with despite_cancellation(), contextlib.suppress(ClusterError):
             for key in list(self._made):
                 snapshot = self._client.get(SNAPSHOTS, key.namespace, key.name)

@@ -22,7 +22,7 @@ class Succession:
         self._store, self._source, self._name = store, source, cluster_name
 
     def first_repository(self, namespace: str) -> str:
-        """Return the cluster's own, or the one that a predecessor has used for this namespace."""
+        """Return a namespace's first repository: the cluster's own, or a predecessor's."""
         own = repository_of(self._source.id, namespace)
         if found := self._in_use(own):
             return found

@@ -21,13 +21,13 @@ WORKLOAD_KINDS = (
 
 
 def claims_of(spec: Manifest | None) -> dict[str, str]:
-    """For each claim that a Pod spec names, the name of its volume."""
+    """Return for each claim that a Pod spec names, the name of its volume."""
     volumes = each(spec, "volumes")
     return {c: v["name"] for v in volumes if (c := dig(v, "persistentVolumeClaim", "claimName"))}
 
 
 def is_active(pod: Manifest) -> bool:
-    """Whether it is an application's Pod, and runs or is going to."""
+    """Return whether a Pod is an application's, not a mover, and runs or is going to."""
     is_over = is_finished(pod)
     return not is_over and MOVER_LABEL not in (pod["metadata"].get("labels") or {})
 
@@ -37,7 +37,7 @@ def users_of(claim: str, pods: Iterable[Manifest]) -> list[Manifest]:
 
 
 def writers_of(claim: str, pods: Iterable[Manifest]) -> list[Manifest]:
-    """The Pods that have reached a node, and do not ask for the claim read-only."""
+    """Return the Pods that have reached a node, and do not ask for the claim read-only."""
 
     def may_write(pod: Manifest) -> bool:
         sources = each(pod, "spec", "volumes", "persistentVolumeClaim")
@@ -57,9 +57,9 @@ class Workload:
     volume: str = ""
     """The claim's name within the spec."""
     user: int | None = None
-    """As whom it was seen to run."""
+    """The user that the Pod was seen to run as."""
     name: str = ""
-    """Shared by the claims of its replicas."""
+    """The workload's name, which the claims of its replicas share."""
     labels: Manifest = field(default_factory=dict)
 
     @classmethod
@@ -84,12 +84,12 @@ class Workload:
 
 
 def pod_template(manifest: Manifest) -> Manifest:
-    """The metadata and spec of a Pod, or of a workload's Pods."""
+    """Return the metadata and spec of a Pod, or of a workload's Pods."""
     return dig(manifest, *POD_SPEC_PATHS[key_of(manifest).qualified_kind][:-1]) or {}
 
 
 def workload_for(claim: str, manifest: Manifest) -> Workload | None:
-    """The workload, if its Pods mount the claim."""
+    """Return the manifest's Workload if its Pods mount the claim, or else None."""
     template, name = pod_template(manifest), manifest["metadata"]["name"]
     volume = claim_stems(manifest).get(stem_of(claim)) or claims_of(template.get("spec")).get(claim)
     labels = dig(template, "metadata", "labels") or {}
@@ -97,6 +97,6 @@ def workload_for(claim: str, manifest: Manifest) -> Workload | None:
 
 
 def could_mount(claim: str, found: Iterable[Manifest]) -> list[Key]:
-    """Those of these Pods and CronJobs that use a claim, or may start to at any moment."""
+    """Return the keys of the Pods and CronJobs that use a claim, or may start to at any time."""
     awake = (item for item in found if is_active(item) and not dig(item, "spec", "suspend"))
     return [key_of(item) for item in awake if workload_for(claim, item)]
