@@ -42,13 +42,13 @@ class Bracket:
     def __init__(self, moment: datetime, present: int) -> None:
         self._moment, self._before = moment, list[Write]()
         self.high = present
-        """No later revision was made before the moment."""
+        """The highest revision that can precede the moment."""
 
     def add(self, objects: Iterable[Metadata]) -> None:
         for each in objects:
             if (written := each.written) and each.resource_version.isdecimal():
                 write = Write(int(each.resource_version), written)
-                # One in the moment's own second may be the very mistake, so it counts as later.
+                # A write in the moment's own second may be the mistake, so it counts as later.
                 if write.time + _SECOND <= self._moment:
                     self._before.append(write)
                 else:
@@ -58,7 +58,7 @@ class Bracket:
     def last(self) -> Write | None:
         """The last write that is known to precede the moment."""
         writes = (each for each in self._before if each.revision <= self.high)
-        # One that only removes a field keeps its old time, and so is older than a write before it.
+        # A write that only removes a field keeps its old time, so it looks older than it is.
         return max(writes, key=lambda each: (each.time, each.revision), default=None)
 
 
@@ -69,7 +69,10 @@ class Clock:
         self._history = history
 
     def time_of(self, revision: int) -> datetime | None:
-        """Up to 10 s before the revision was made. None without the control plane's Leases."""
+        """Return a time up to 10 s before the revision was made.
+
+        Return None without the control plane's Leases.
+        """
         return _newest(self._leases(revision)) if self._has_leases else None
 
     def bracket(self, moment: datetime) -> Bracket:

@@ -57,7 +57,7 @@ class Definitions:
                 self._recreating[type.id] = in_background(partial(self._recreate, type))
 
     def obstacle(self, type: ResourceType) -> str:
-        """Why a type whose CRD was deleted cannot be read, or "" once it is served again."""
+        """Return why a type whose CRD was deleted cannot be read, or "" once it is served."""
         return self._recreating[type.id]() if type.id in self._recreating else _DELETED
 
     def warnings(self, saved: list[ResourceType]) -> list[str]:
@@ -75,7 +75,7 @@ class Definitions:
 
     def _recreate(self, type: ResourceType) -> str:
         saved, client = self.deleted[type.id], self.history.scope.client
-        # An owner that was deleted too would have it collected again.
+        # Drop the owners: a deleted owner would get the CRD collected again.
         metadata = {k: v for k, v in saved["metadata"].items() if k in _KEPT_METADATA}
         manifest = {**saved, "metadata": metadata, "status": None}
         try:
@@ -153,7 +153,8 @@ def _served_groups(history: Revisions, revision: int) -> set[str]:
     try:
         services = history.metadata(API_SERVICES, revision)
     except ApiError:
-        return set()  # Whoever may list CRDs and not these is rare, and so is a deleted one.
+        # Few callers may list CRDs but not APIServices, and few APIServices are deleted.
+        return set()
     groups = {each.name.partition(".")[2] for each in services if not each.deleted}
     return {group for group in groups if not is_builtin_group(group)}
 

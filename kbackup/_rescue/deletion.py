@@ -34,13 +34,13 @@ class DeletionSearch:
     """Looks for an object of one name that was whole at some revision, and is not now."""
 
     def __init__(self, look: Look, present: int, *, is_unique: bool) -> None:
-        """`is_unique` says that only one object can have the name at a time."""
+        """Set up the search. `is_unique` says that only one object can have the name at a time."""
         self._look, self._present, self._is_unique = look, present, is_unique
         self._seen: dict[int, list[Metadata] | None] = {}
         self.live = {each.uid for each in self._at(present) or () if not each.deleted}
 
     def among(self, revisions: list[int]) -> Deletion | None:
-        """The last deletion, given the revision before each that a watch has told of."""
+        """Return the last deletion, given the revision before each one that a watch reported."""
         map_each(self._at, revisions, _AT_ONCE)
         found = max(filter(self._lost, revisions), default=None)
         return None if found is None else self._last_from(found)
@@ -53,13 +53,16 @@ class DeletionSearch:
         return None if found is None else self._last_from(found)
 
     def was_always_there(self, oldest: int) -> bool:
-        """Whether the live object has had the name since the oldest revision."""
+        """Return whether the live object has had the name since the oldest revision."""
         if oldest >= self._present:
             return True
         return self._is_unique and self._holds_live(self._at(oldest) or ())
 
     def _before_birth(self, oldest: int) -> int | None:
-        """Look just before the live object was made. It has often replaced another at once."""
+        """Return a revision just before the live object was made at which a namesake was whole.
+
+        The live object has often replaced another at once.
+        """
         if not (self.live and self._is_unique):
             return None
         birth = first_where(lambda at: self._holds_live(self._at(at) or ()), oldest, self._present)
@@ -78,7 +81,7 @@ class DeletionSearch:
         if oldest > self._present:
             return None
         self._at(oldest)
-        # Since the live object has had the name, no other one has.
+        # No other object has had the name since the live one took it.
         held = (at for at, found in self._seen.items() if self._holds_live(found or ()))
         newest = min(held, default=self._present) if self._is_unique else self._present
         tries = itertools.islice(
@@ -102,7 +105,7 @@ class DeletionSearch:
         known = min((at for at in self._seen if at > whole and is_gone(at)), default=self._present)
         gone = first_where(is_gone, whole + 1, known)
         if not (lost := self._lost(gone - 1)):
-            return None  # It was compacted meanwhile.
+            return None  # The revision was compacted meanwhile.
         uids = {each.uid for each in lost}
         after = self._at(gone) if gone <= self._present else None
         time = next((each.deleted for each in after or () if each.uid in uids), None)

@@ -24,7 +24,7 @@ from kbackup._kube.metadata import Metadata, metadata_of
 from kbackup._kube.releases import status_of
 from kbackup._rescue.search import backwards, first_where, spread
 
-# The least that the server takes. Nothing else marks the end of what a watch replays.
+# The shortest watch that the server accepts. Nothing else marks the end of a replay.
 _WATCH_SECONDS = 1
 _EVEN_LOOKS = 8
 _CACHE_BEGINS = re.compile(r"too old resource version: \d+ \((\d+)\)")
@@ -73,7 +73,7 @@ class Watched:
         return {"fieldSelector": name_selector(self.name)} if self.name else {}
 
     def at(self, revision: int) -> dict[str, PastVersion]:
-        """The objects at a revision, by UID. A refusal is raised."""
+        """Return the objects at a revision, by UID. A refusal is raised."""
         listed = pages(
             self.transport,
             self.type,
@@ -89,9 +89,9 @@ class Watched:
     def endings(
         self, low: int, high: int, also_at: int = 0, marks: Iterable[int] = ()
     ) -> list[PastVersion]:
-        """Each object whose deletion began after `low` and by `high`, as it was just before.
+        """Return each object whose deletion began after `low` and by `high`, as it was before.
 
-        Where it has to list, it looks most closely just before each of the `marks`.
+        Where listing replaces the watch, the lists are densest just before each of the `marks`.
         """
         replay = _Replay(self, low, high)
         replay.run()
@@ -137,13 +137,13 @@ class _Replay:
     def __init__(self, place: Watched, low: int, high: int) -> None:
         self._place, self._high, self._position = place, high, low
         self.since = low
-        """It knows nothing of the changes up to this revision."""
+        """The revision up to which the replay knows of no changes."""
         self.ended: dict[str, PastVersion] = {}
         self._whole: dict[str, PastVersion] = {}
 
     @property
     def written(self) -> set[str]:
-        """The UIDs of which it has seen a whole version."""
+        """The UIDs of the objects of which the replay has seen a whole version."""
         return set(self._whole)
 
     def run(self) -> None:

@@ -28,7 +28,7 @@ class Revisions:
         return type.id in self.counter.sharing or type.id == self.counter.reference.id
 
     def places(self, type: ResourceType) -> list[str]:
-        """The namespaces in which to list a type, or "" for one list of all."""
+        """Return the namespaces in which to list a type, or [""] for one list of all."""
         one_by_one = self.scope.lists_one_by_one or not self.scope.knows_every_wanted_namespace
         return (self.scope.wanted_namespaces if type.namespaced and one_by_one else []) or [""]
 

@@ -49,7 +49,7 @@ class Kept:
     record: Record
     passphrase: str | None
     elsewhere: str = ""
-    """If it is not stored as the caller wanted: where it is instead, and why."""
+    """Where the rescue is stored and why, if that is not as the caller wanted."""
 
 
 class Keeper:
@@ -68,7 +68,10 @@ class Keeper:
         self._kept: Kept | None = None
 
     def keep(self, details: Details) -> Kept:
-        """Store it as wanted, or nearby if that fails. Only an interruption is passed on."""
+        """Store the rescue as wanted, or on this machine if that fails.
+
+        Only an interruption is passed on.
+        """
         wanted = self._wanted
         try:
             if callable(wanted.passphrase):
@@ -81,7 +84,7 @@ class Keeper:
         return Kept(writer, record, self._passphrase)
 
     def keep_nearby(self, details: Details, cause: str) -> Kept:
-        """Store it in the default folder, or failing that in a temporary one."""
+        """Store the rescue in the default folder, or failing that in a temporary one."""
         if self._kept:  # A Ctrl-C that was put off while it was stored.
             return self._kept
         causes = [cause]
@@ -101,7 +104,7 @@ class Keeper:
         )
 
     def _best_recipients(self) -> Recipients:
-        """As much of the wanted encryption as can be had."""
+        """Return the wanted recipients, or none if encrypting to them fails."""
         wanted = self._wanted
         try:
             best = self._recipients or Recipients.make(
@@ -184,7 +187,7 @@ def _temporary_folder() -> str:
 
 
 def _cause(error: Exception) -> str:
-    """A sentence about the failure, without advice that is too late now."""
+    """Describe a failure in one sentence, without advice that is too late now."""
     if isinstance(error, EncryptionChoiceError):
         return "Secrets in a remote store need --encrypt-to, a passphrase or --no-encryption."
     if isinstance(error, ExistsError):

@@ -35,13 +35,16 @@ class Missing:
     warnings: list[str] = field(default_factory=list)
     needs_rebinding: bool = False
     rewrote_owned_data: bool = False
-    """A Secret or ConfigMap that has a controller was written since."""
+    """Whether a Secret or ConfigMap that has a controller was written since."""
 
     recreated: list[Key] = field(default_factory=list)
-    """Those of the missing whose name is in use again, apart from what the cluster makes."""
+    """The missing objects whose names are in use again, except those that the cluster makes."""
 
     def offers_update(self, named: Key | None) -> bool:
-        """True if creating would do nothing, or if only the named object would be overwritten."""
+        """Return whether the suggested restore command should have --existing update.
+
+        It should if creating would do nothing, or if only the named object would be overwritten.
+        """
         overwritten = {*self.recreated, *(each.key for each in self.changed)}
         creates = any(each.reason != RECREATED for each in self.missing)
         return overwritten == {named} or (bool(overwritten) and not creates)
@@ -64,14 +67,17 @@ class Missing:
 
 
 def unknown_losses(objects: ObjectSet) -> Missing:
-    """Stands in for a comparison that was not made."""
+    """Return the result for a comparison that was not made, with every type unknown."""
     losses = Missing(unknown=[type.id for type in objects.types])
     losses.warnings += _general_warnings(losses)
     return losses
 
 
 def find_losses(objects: ObjectSet, history: Revisions) -> Missing:
-    """Compare with the present. It never raises, because the objects are still to be stored."""
+    """Compare the rescued objects with the present cluster.
+
+    This never raises, because the objects are still to be stored.
+    """
     try:
         return _compare(objects, history)
     except Exception:
@@ -108,7 +114,7 @@ def _compare(objects: ObjectSet, history: Revisions) -> Missing:
 
 
 def _is_given(key: Key) -> bool:
-    """Whether it is a namespace, or what each namespace gets."""
+    """Return whether the key is a Namespace, or an object that every namespace gets."""
     is_root_ca = (key.qualified_kind, key.name) == ("ConfigMap", "kube-root-ca.crt")
     return key.qualified_kind == NAMESPACE or is_root_ca or is_default_account(key)
 

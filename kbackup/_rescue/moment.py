@@ -33,11 +33,11 @@ class PastMoment:
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
     is_guess: bool = False
-    """Nothing shows that it precedes the loss."""
+    """Whether nothing shows that the revision precedes the loss."""
     namespaces: Mapping[str, int] = field(default_factory=dict)
     """The named namespaces that were deleted, each with the last revision before that."""
     goes_on: bool = False
-    """One of them is there again, so whatever was deleted up to the present counts."""
+    """Whether one of those namespaces exists again, so that deletions up to now count."""
     named: Key | None = None
     """The object whose deletion was asked for."""
 
@@ -101,7 +101,7 @@ class Chooser:
         return PastMoment(self._history.oldest, "the oldest that the server has", is_guess=True)
 
     def for_namespaces(self) -> PastMoment:
-        """Before the first deletion of a namespace that the filters name; or else the oldest."""
+        """Return the moment before a named namespace was first deleted, or else the oldest."""
         if not self._scope.selection.filters.namespaces:
             return self.oldest()
         if not self._history.shares_counter(NAMESPACES):
@@ -130,7 +130,7 @@ class Chooser:
         return PastMoment(first.revision, chosen, first.time, namespaces=revisions, goes_on=goes_on)
 
     def _first_of_loop(self, namespace: str, deletion: Deletion) -> Deletion:
-        """The first of a namespace's deletions that followed closely on each other.
+        """Return the first of a namespace's deletions that followed closely on each other.
 
         Where a sync deletes and creates it in a loop, the first held what cannot be made again.
         """
@@ -143,7 +143,7 @@ class Chooser:
         return deletion
 
     def _endings(self, type: ResourceType, name: str, high: int) -> list[PastVersion]:
-        """The objects of a name, or of any for "", that were deleted by a revision."""
+        """Return the objects of a name, or of any for "", that were deleted by a revision."""
         history, transport = self._history, self._scope.client.transport
         places = [Watched(transport, type, namespace, name) for namespace in history.places(type)]
 
@@ -152,11 +152,11 @@ class Chooser:
 
         try:
             return [each for found in map_each(endings, places, 8) for each in found]
-        except ApiError:  # It was compacted meanwhile. The run-up makes a gap of what it lacks.
+        except ApiError:  # Compacted meanwhile. The run-up makes a gap of what it lacks.
             return []
 
     def _named_namespaces(self) -> list[str]:
-        """Those that -n names plainly, and those that a glob matches and that may have gone."""
+        """Return the namespaces that -n names, and those that match a glob and may be gone."""
         patterns, history = self._scope.selection.filters.namespaces, self._history
         names = {name for name in patterns if not is_glob(name)}
         if any(map(is_glob, patterns)):
@@ -164,7 +164,7 @@ class Chooser:
             live = {each.uid for each in present if not each.deleted}
             earlier = self._look(NAMESPACES, "", min(history.oldest, history.present)) or ()
             whole = (each for each in earlier if not each.deleted)
-            # One that has been stuck since before the oldest revision is no recent loss.
+            # A namespace that was terminating at the oldest revision is no recent loss.
             stuck = {each.uid for each in earlier if each.deleted}
             since = (each.metadata for each in self._endings(NAMESPACES, "", history.present))
             for each in (*whole, *since, *present):
@@ -202,7 +202,7 @@ class Chooser:
                 return None
             raise ClusterError(f"The past of {type.id} cannot be listed: {error}") from error
         selection = self._scope.selection
-        if selection.filters.namespace_selector:  # The labels of a deleted one are not known yet.
+        if selection.filters.namespace_selector:  # A deleted namespace's labels are not known yet.
             return found
         return [m for m in found if not m.namespace or selection.wants_namespace(m.namespace)]
 

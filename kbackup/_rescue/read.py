@@ -137,7 +137,7 @@ class _Reader:
         gaps = list(dict.fromkeys([*details.gaps, *more]))
         try:
             objects = _merged(objects, run_up.found, definitions.catalog)
-        except KeyboardInterrupt as interruption:  # It needs no request, and so ends soon.
+        except KeyboardInterrupt as interruption:  # Merging needs no request, so ends soon.
             self.interruption = interruption
             objects = _merged(objects, run_up.found, definitions.catalog)
         warnings = [*moment.warnings, *warnings, *definitions.warnings(objects.types)]
@@ -194,7 +194,7 @@ class _Reader:
 
 
 def _merged(objects: ObjectSet, others: dict[Key, Body], catalog: Catalog) -> ObjectSet:
-    """The objects, with the others added or in place of their namesakes."""
+    """Return the objects, with the others added or in place of their namesakes."""
 
     def write(contents: ContentsWriter) -> Contents:
         contents.add_all(objects.read(e for e in objects.all_entries() if e.key not in others))
@@ -205,7 +205,7 @@ def _merged(objects: ObjectSet, others: dict[Key, Body], catalog: Catalog) -> Ob
 
 
 def _present_scope(client: Client, filters: Filters) -> Scope:
-    """Today's types and namespaces, and the named namespaces that are gone."""
+    """Return today's types and namespaces, and the named namespaces that are gone."""
     scope = survey(client, filters, lenient=True)
     named: NamespaceLabels = {name: {} for name in filters.namespaces if not is_glob(name)}
     widened = scope.with_namespaces({**named, **scope.namespaces})
@@ -239,7 +239,7 @@ def _history(scope: Scope, reference: ResourceType | None) -> Revisions:
 
 
 def _namespaces_at(history: Revisions, revision: int) -> NamespaceLabels | None:
-    """Every namespace at the revision, or None if they cannot be listed."""
+    """Return every namespace at the revision, or None if they cannot be listed."""
     if not history.shares_counter(NAMESPACES):
         return None
     transport = history.scope.client.transport
@@ -301,7 +301,7 @@ def _absent_namespaces(scope: Scope, moment: PastMoment) -> list[Gap]:
 
 
 def _wanted_gaps(scope: Scope, definitions: Definitions) -> list[Gap]:
-    """Not knowing the deleted CRDs matters only if the filters could select their types."""
+    """Return the gaps for unknown deleted CRDs, if the filters could select their types."""
     kinds = scope.selection.filters.kinds
     is_closed = kinds and len(scope.selection.named_kinds) == len(kinds)
     return [] if is_closed else definitions.gaps

@@ -1,7 +1,7 @@
 """Adding what was deleted around a moment to the objects of that moment.
 
 The moment itself stays, so that nothing is lost that was made or edited just before it. Each
-deleted object is read as it was before the teardown that took it along.
+deleted object is read as it was before the teardown that cascaded to it.
 """
 
 from collections import defaultdict
@@ -36,7 +36,8 @@ from kbackup._rescue.sweep import Sweep
 
 Body = tuple[Entry, bytes]
 
-# These come and go by themselves or with other namespaces, so going at one time proves nothing.
+# These kinds come and go by themselves or with other namespaces, so the time of a deletion proves
+# nothing.
 _ONLY_IF_NEEDED = (NAMESPACE, "PersistentVolume", SNAPSHOT_CONTENT)
 _NEVER_SWEPT = (
     "Node",
@@ -62,9 +63,9 @@ class RunUp:
         self._scope, self._moment, self._sweep = scope, moment, sweep
         self._definitions, self._base = definitions, base
         self.found: dict[Key, Body] = {}
-        """They go before the moment's own versions."""
+        """The objects that were read. They take precedence over the moment's own versions."""
         self.earlier: set[Key] = set()
-        """Those of them that the moment lacks, and that were deleted."""
+        """The found objects that the moment lacks, and that were deleted."""
         self.gaps = sweep.gaps
         self._edited: list[Key] = []
         self._displaced: set[Key] = set()
@@ -75,7 +76,10 @@ class RunUp:
     def read(
         self, shared: list[ResourceType], needs: Needs | None, pin: Pin, recreate_crds: bool
     ) -> None:
-        """`needs` are those of the moment's own objects."""
+        """Read the objects that were deleted around the moment into `found`.
+
+        `needs` holds what the moment's own objects need.
+        """
         scope = self._scope
         assert scope.past
         unread = {gap.type_id for gap in self._base.gaps if not gap.namespace}
@@ -97,7 +101,7 @@ class RunUp:
         self._note_displaced(endings)
 
     def chosen(self) -> str:
-        """What to add to the reason for the moment."""
+        """Return the words to append to the reason for the moment, or ""."""
         if not self.earlier:
             return ""
         when = "from the same sweep"
@@ -131,7 +135,7 @@ class RunUp:
         return warnings
 
     def _nearest(self, endings: Iterable[PastVersion]) -> list[PastVersion]:
-        """Of each name, the first that went from its moment on, or else the last before that."""
+        """Return each name's first deletion since its moment, or else the last before that."""
         nearest: dict[Key, PastVersion] = {}
         for each in sorted(endings, key=lambda each: each.revision):
             known = nearest.get(each.entry.key)
@@ -165,7 +169,10 @@ class RunUp:
     def _of_deleted_types(
         self, endings: list[PastVersion], recreate_crds: bool
     ) -> list[PastVersion]:
-        """A type that went in the run-up took its objects along. They are read, or are a gap."""
+        """Return the deleted objects of the types whose definitions were deleted in the run-up.
+
+        A type that cannot be read becomes a gap.
+        """
         scope, definitions, revision = self._scope, self._definitions, self._moment.revision
         kinds = (CRD, API_SERVICE)
         ended = [each for each in endings if each.entry.type.qualified_kind in kinds]
@@ -193,7 +200,7 @@ class RunUp:
         return self._sweep.endings_with_definitions(readable)
 
     def _is_known(self, definition: PastVersion) -> bool:
-        """Whether the moment has accounted for a CRD or APIService that was deleted after it."""
+        """Return whether the moment already accounts for a CRD or APIService deleted after it."""
         entry = definition.entry
         return entry.type.qualified_kind == API_SERVICE or entry.name in self._definitions.custom
 
@@ -221,7 +228,7 @@ class RunUp:
         return [self._by_uid[uid] for uid in uids if uid in self._by_uid]
 
     def _is_routine(self, version: PastVersion, seen: frozenset[str] = frozenset()) -> bool:
-        """Whether a controller or Helm cleared it away, while what it belongs to went on."""
+        """Return whether a controller or Helm deleted the object while its owner lived on."""
         entry, uid = version.entry, version.metadata.uid
         is_after_teardown = version.revision > self._moment.namespaces.get(entry.namespace, inf)
         if is_history(entry) and (version.revision < self._moment.revision or is_after_teardown):
@@ -234,7 +241,7 @@ class RunUp:
         return all(self._is_routine(owner, seen | {uid}) for owner in owners)
 
     def _cutoff(self, version: PastVersion, seen: frozenset[str] = frozenset()) -> int:
-        """The last revision before its deletion began, or the teardown that took it along."""
+        """Return the last revision before the object's deletion, or the teardown that caused it."""
         entry, uid = version.entry, version.metadata.uid
         owners = () if uid in seen else self._owners(version)
         causes = [self._cutoff(owner, seen | {uid}) for owner in owners]
@@ -242,7 +249,7 @@ class RunUp:
         return min(causes if causes and version.is_replaceable else (version.revision, *causes))
 
     def _held(self, key: Key) -> PastVersion | None:
-        """The moment's own version, if it is whole."""
+        """Return the moment's own version of an object, unless its deletion had begun."""
         if (entry := self._base.find(key)) is None:
             return None
         held = PastVersion(entry, metadata_of(self._base.body(entry)), self._moment.revision)
@@ -262,7 +269,7 @@ class RunUp:
         return False
 
     def _read(self, versions: Iterable[PastVersion], revision: int = 0) -> dict[Key, Body]:
-        """Read each as it was before its teardown, or failing that before its own deletion."""
+        """Read each object as it was before its teardown, or else before its own deletion."""
         versions = list(versions)
         found = self._read_at((each, revision or self._cutoff(each)) for each in versions)
         later = (e for e in versions if e.entry.key not in found and not e.metadata.has_controller)
@@ -350,7 +357,7 @@ class RunUp:
             add_deleted()
 
     def _is_swept(self, version: PastVersion, body: bytes, deletions: list[int]) -> bool:
-        """Whether a cluster-scoped object that nothing needs went with the selected ones."""
+        """Return whether an unneeded cluster-scoped object was deleted with the selected ones."""
         entry, wants = version.entry, self._scope.selection.wants_namespace
         is_automatic = "kube-aggregator.kubernetes.io/automanaged" in entry.labels
         if entry.type.qualified_kind in _ONLY_IF_NEEDED or is_automatic:
@@ -370,7 +377,7 @@ def _content(body: bytes) -> tuple[Any, ...]:
 
 
 def _namespaces_in(value: Any) -> Iterator[str]:
-    """The namespaces that a manifest names, such as that of a webhook's Service."""
+    """Return the namespaces that a manifest names, such as that of a webhook's Service."""
     if isinstance(value, dict):
         if isinstance(name := value.get("namespace"), str) and name:
             yield name
@@ -381,7 +388,7 @@ def _namespaces_in(value: Any) -> Iterator[str]:
 
 
 def first_deletion(sweep: Sweep, scope: Scope) -> PastVersion | None:
-    """The selected object that was deleted first, apart from what controllers clear away."""
+    """Return the selected object that was deleted first, apart from what controllers clear away."""
     endings = (
         each
         for each in sweep.endings(scope.types)

@@ -31,7 +31,7 @@ class Saved(NamedTuple):
     opened: OpenedBackup
     info: RescueInfo
     elsewhere: str
-    """If it is not stored as the caller wanted: where it is instead, and why."""
+    """Where the rescue is stored and why, if that is not as the caller wanted."""
     was_interrupted: bool
 
 
@@ -68,7 +68,7 @@ def save_past(
             losses = find_losses(rescued.objects, rescued.history)
             warnings = (*_about_the_moment(rescued, losses), *details.warnings)
             details = details.model_copy(update={"warnings": warnings})
-            for warning in losses.warnings:  # Before the store is waited for: a disk is at stake.
+            for warning in losses.warnings:  # Warn before the slow store: a disk is at stake.
                 log.warning("%s", warning)
             kept = keeper.keep(details)
         except KeyboardInterrupt as interruption:

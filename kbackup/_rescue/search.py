@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 
 def first_where(holds: Callable[[int], bool], low: int, high: int) -> int:
-    """The first revision in [low, high] from which `holds` is true, or high + 1."""
+    """Return the first revision in [low, high] from which `holds` is true, or high + 1."""
     return low + bisect_left(range(low, high + 1), True, key=holds)
 
 
 def backwards(present: int) -> Iterator[int]:
-    """Revisions before the present at doubling distances, ending with the first."""
+    """Yield revisions before the present at doubling distances, ending with revision 1."""
     distance = 1
     while present - distance > 1:
         yield present - distance
@@ -19,7 +19,7 @@ def backwards(present: int) -> Iterator[int]:
 
 
 def spread(low: int, high: int) -> Iterator[int]:
-    """Every revision in [low, high] once, in an order that covers the range evenly at each step."""
+    """Yield every revision in [low, high] once, in an order that covers the range evenly."""
     if low > high:
         return
     yield high

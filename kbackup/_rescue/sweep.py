@@ -60,7 +60,7 @@ class Sweep:
         return low
 
     def warnings(self) -> list[str]:
-        """Say so if the server's history may begin in the middle of the run-up."""
+        """Warn if the server's history may begin in the middle of the run-up."""
         moment, low = self._moment, self.low
         if moment.is_guess or low == 1 or low > self._history.oldest:
             return []
@@ -73,7 +73,7 @@ class Sweep:
         ]
 
     def shared_types(self) -> list[ResourceType]:
-        """The cluster-scoped types that are not selected, but whose objects may come along."""
+        """Return the unselected cluster-scoped types whose objects may come along."""
         scope, history = self._scope, self._history
         usual = Selection(Filters(), scope.catalog, {})
         types = [
@@ -90,9 +90,9 @@ class Sweep:
     def endings(
         self, selected: Iterable[ResourceType], shared: Iterable[ResourceType] = ()
     ) -> list[PastVersion]:
-        """The last whole version of each object that was deleted."""
+        """Return the last whole version of each object that was deleted."""
         types, shared = dict.fromkeys(selected, 0), list(shared)
-        # A namespace is seldom deleted twice, so the search does not wait to be told.
+        # A namespace is seldom deleted twice, so the search starts before that is known.
         asking = in_background(self._further_deletions)
         found, self.repeats = self._search(types, shared), asking()
         if not self.repeats:
@@ -117,7 +117,7 @@ class Sweep:
         return [(each.entry.name, each.revision) for found in results for each in found]
 
     def endings_with_definitions(self, last_served: dict[ResourceType, int]) -> list[PastVersion]:
-        """The same for types whose CRD was deleted, each with the revision before that."""
+        """Return the endings of types whose CRD was deleted, given each one's last revision."""
         return self._search(last_served, ())
 
     def _search(
@@ -158,7 +158,7 @@ class Sweep:
         )
 
     def is_among(self, revision: int, deletions: list[int]) -> bool:
-        """Whether a revision is within seconds of one of these, which are sorted."""
+        """Return whether a revision is within seconds of one of the sorted `deletions`."""
         position = bisect.bisect(deletions, revision)
         if (time := self._time_of(revision)) is None:
             return 0 < position < len(deletions)
@@ -166,7 +166,10 @@ class Sweep:
         return any(other and abs(other - time) <= _SAME_SWEEP for other in nearest)
 
     def _in_later_namespaces(self, place: Watched) -> list[PastVersion]:
-        """All that a namespace held when it was deleted, which its controller may not have met."""
+        """Return the objects of the namespaces that were deleted after the moment.
+
+        The namespace controller may not have reached them yet.
+        """
         return [
             version
             for name, revision in self._teardowns
@@ -177,7 +180,10 @@ class Sweep:
         ]
 
     def _first_with_a_namespace(self, low: int) -> int:
-        """Nothing was deleted from the named namespaces before one with such a name existed."""
+        """Raise `low` to the revision at which the first of the named namespaces was created.
+
+        Nothing can have been deleted from them earlier.
+        """
         history, scope, revision = self._history, self._scope, self._moment.revision
         if not (history.shares_counter(NAMESPACES) and history.scope.lists_one_by_one):
             return low
