@@ -54,16 +54,16 @@ class Catalog:
         return self.by_kind(group, kind)
 
     def joined(self, other: Iterable[ResourceType]) -> "Catalog":
-        """This catalog, and the other's types that it lacks."""
+        """Return this catalog, and the other's types that it lacks."""
         extra = [type for type in other if type.id not in self._by_id]
         return Catalog([*self, *extra], self.unavailable)
 
     def original(self, type: ResourceType) -> ResourceType:
-        """The type itself, or the one that it mirrors."""
+        """Return the type itself, or the one that it mirrors."""
         return self._by_id.get(MIRRORS.get(type.id, ""), type)
 
     def resolve(self, spelling: str) -> list[ResourceType]:
-        """The types that a kind, category or glob stands for."""
+        """Return the types that a kind, category or glob stands for."""
         word = spelling.lower()
         if is_glob(word):
             return [type for type in self if fnmatchcase(type.id, word)]

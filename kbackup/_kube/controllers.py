@@ -26,7 +26,7 @@ MAKES = {
 }
 """The dependents that each of Kubernetes' own controllers makes, and makes again."""
 INERT = (_REVISIONS, _SLICES)
-"""Those that do nothing without their owner. A namespace's admin may not delete them."""
+"""The dependents that do nothing without their owner. A namespace's admin may not delete them."""
 MADE_BY_CONTROLLERS = (_REVISIONS, "replicasets.apps", "pods", "endpoints", _SLICES)
 """The types whose objects are nearly all made again, so that they are the least loss."""
 OLD_REVISIONS = ("replicasets.apps", _REVISIONS)
@@ -36,12 +36,12 @@ ADOPTED = ("replicasets.apps", "controllerrevisions.apps", "pods")
 
 
 def is_default_account(key: Key) -> bool:
-    """Whether it is the account that the cluster makes in each Namespace, and removes with it."""
+    """Return whether the key is the account that the cluster makes in each Namespace."""
     return (key.qualified_kind, key.name) == ("ServiceAccount", "default")
 
 
 def is_spent_hook(manifest: Manifest) -> bool:
-    """Whether it is a hook that Helm deletes once it has run, or one that serves an uninstall."""
+    """Return whether the object is a Helm hook that is deleted once run, or serves an uninstall."""
     annotations = dig(manifest, "metadata", "annotations") or {}
     occasions = {each.strip() for each in annotations.get("helm.sh/hook", "").split(",")} - {""}
     policy = annotations.get("helm.sh/hook-delete-policy", "")

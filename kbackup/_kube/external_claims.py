@@ -15,21 +15,24 @@ from kbackup._kube.references import POD_SPEC_PATHS
 
 Saved = Callable[[], list[Manifest]]
 Danger = Callable[[Manifest, Saved], str]
-"""Gets an object and a way to read the saved ones beside it, and says why it needs a claim."""
+"""Takes an object and a reader of its saved neighbours. Returns why it needs a claim, or ""."""
 
 
 class ExternalClaim(NamedTuple):
-    """One field. Where the path begins with an annotation's name, `claims_of` completes it."""
+    """A field that claims something outside the cluster.
+
+    If the path begins with an annotation's name, `external_claims_of` completes it.
+    """
 
     path: Path
     is_assigned: bool = False
-    """True if a controller writes it, so that a copy comes to have its own."""
+    """Whether a controller writes the field, so that a copy gets a value of its own."""
     is_host: bool = False
     danger: Danger = lambda _, __: ""
 
     @property
     def is_for_sharing(self) -> bool:
-        """Whether its purpose is that objects in several namespaces have the same value."""
+        """Whether the field is meant to have the same value in several namespaces."""
         return self.path[-1].endswith(("group.name", "sharing-key", "allow-shared-ip"))
 
 
@@ -39,7 +42,7 @@ def _annotations(manifest: Manifest) -> Manifest:
 
 
 def _may_be_internal(*scope_annotations: str) -> Danger:
-    """For a balancer that was made by hand: only the cloud may know that it is internal."""
+    """Return a Danger for a hand-made balancer, which only the cloud may know is internal."""
 
     def danger(manifest: Manifest, _: Saved) -> str:
         addresses = each(manifest, "status", "loadBalancer", "ingress")
@@ -67,7 +70,10 @@ def _unmanaged_if(annotation: str) -> Danger:
 
 
 def _guarded_by_its_group(ingress: Manifest, saved: Saved) -> str:
-    """One Ingress of an ALB group can restrict who reaches all of them."""
+    """Return the danger of leaving an ALB group that another Ingress restricts, or "".
+
+    One Ingress of a group can restrict who reaches all of them.
+    """
     guards = {_ALB + n for n in ("inbound-cidrs", "security-groups", "security-group-prefix-lists")}
     guards |= {_ALB + name for name in ("wafv2-acl-arn", "waf-acl-id", "mutual-authentication")}
     own, group = _annotations(ingress), _ALB + "group.name"
@@ -90,7 +96,7 @@ def _is_only_that(_: Manifest, __: Saved) -> str:
 def _rows(
     prefix: str, chosen: str = "", assigned: str = "", hosts: str = "", danger: Danger | None = None
 ) -> list[ExternalClaim]:
-    """Annotations with one prefix. Each group of names is separated by spaces."""
+    """Return the claims for annotations with one prefix. Spaces separate each group's names."""
     rows = [ExternalClaim((prefix + name,)) for name in chosen.split()]
     rows += [ExternalClaim((prefix + name,), is_assigned=True) for name in assigned.split()]
     rows += [ExternalClaim((prefix + name,), is_host=True) for name in hosts.split()]
@@ -214,7 +220,7 @@ CLAIMING_KINDS = (*{**_FIELDS, **ROUTING, **POD_SPEC_PATHS},)
 
 @cache
 def external_claims_of(kind: str) -> tuple[ExternalClaim, ...]:
-    """The claims that a kind can make, with their whole paths."""
+    """Return the claims that a kind can make, with their whole paths."""
     holders: list[Path] = []
     if kind in POD_SPEC_PATHS:
         holders = [(*POD_SPEC_PATHS[kind][:-1], "metadata")]

@@ -37,7 +37,7 @@ def child_path(path: str, name: str) -> str:
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]:
-    """Each path whose value differs, with both values. None stands for an absent field."""
+    """Yield each path whose value differs, with both values. None stands for an absent field."""
     if same(before, after):
         return
     if isinstance(before, dict | None) and isinstance(after, dict | None) and (before or after):
@@ -54,7 +54,7 @@ def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]
 
 
 def same(first: Any, second: Any) -> bool:
-    """Equality in JSON, where true is not 1."""
+    """Return whether two values are equal as JSON, where true is not 1."""
     if first != second:
         return False
     if isinstance(first, dict):
@@ -81,7 +81,7 @@ def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterato
 
 
 def by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | None:
-    """Both lists by what identifies their items, if anything does."""
+    """Index both lists by the fields that identify their items, or return None if none do."""
     items = before + after
     for names in LIST_KEYS:
         if all(isinstance(item, dict) and all(name in item for name in names) for item in items):

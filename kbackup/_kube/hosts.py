@@ -33,7 +33,7 @@ class Traffic(NamedTuple):
 
 
 def _takes(own: str, held: str) -> bool:
-    """Whether a host overlaps one that is held. A subdomain's hosts are free under a wildcard."""
+    """Return whether a host overlaps a held one. A wildcard leaves deeper subdomains free."""
     return (
         own == held
         or (own.startswith("*.") and is_within(held, own))
@@ -57,18 +57,21 @@ def _ingress(ingress: Manifest, hosts: set[str]) -> Traffic:
 
 
 def has_default_backend(ingress: Manifest) -> bool:
-    """Traefik, for one, sends it the requests for all hosts that no Ingress names."""
+    """Return whether an Ingress has a default backend.
+
+    Traefik, for one, sends that backend the requests for all hosts that no Ingress names.
+    """
     return any(dig(ingress, "spec", field) is not None for field in ("defaultBackend", "backend"))
 
 
 def has_other_paths(ingress: Manifest, holder: Manifest, host: str) -> bool:
-    """Whether two Ingresses share a host so that the first takes none of the holder's requests."""
+    """Return whether an Ingress's paths on a host take none of the holder's requests."""
     own, held = _paths(ingress, host), _paths(holder, host)
     return bool(own and held) and not any(path.startswith(tuple(held)) for path in own)
 
 
 def _paths(ingress: Manifest, host: str) -> list[str]:
-    """The literal beginning of each path, which may be a pattern."""
+    """Return the literal beginning of each path, which may be a pattern."""
     rules = (rule for rule in each(ingress, "spec", "rules") if rule.get("host") == host)
     paths = (path.get("path") or "" for rule in rules for path in each(rule, "http", "paths"))
     return [re.split(r"[^\w/-]", path)[0].rstrip("/") + "/" for path in paths]
@@ -100,7 +103,7 @@ def _virtual_service(service: Manifest, hosts: set[str]) -> Traffic:
 
 
 def _istio_gateway(gateway: Manifest, hosts: set[str]) -> Traffic:
-    """It configures the proxies that it selects, in whatever namespace they run."""
+    """Return an Istio Gateway's traffic. It configures its proxies in any namespace."""
     proxies = sorted((dig(gateway, "spec", "selector") or {}).items())
     ports = each(gateway, "spec", "servers", "port")
     return _named(hosts, (f"{proxies}:{port.get('number')}" for port in ports))
@@ -115,7 +118,7 @@ def _traefik_route(route: Manifest, hosts: set[str]) -> Traffic:
 
 
 def _needs_a_host(rule: str) -> bool:
-    """Whether each alternative of a Traefik rule asks for a host."""
+    """Return whether each alternative of a Traefik rule asks for a host."""
 
     def reduced(expression: str) -> str:
         parts = expression.split("||")
@@ -132,12 +135,12 @@ class Routing(NamedTuple):
     """How one kind asks for traffic."""
 
     paths: tuple[str, ...]
-    """Of the fields with hosts, below `spec`."""
+    """The dotted paths of the fields with hosts, below `spec`."""
     traffic: Callable[[Manifest, set[str]], Traffic] = lambda _, hosts: _named(hosts)
     parts: re.Pattern[str] = _WHOLE
     """The parts of such a field that hold hosts."""
     only_listens: bool = False
-    """True if routes attach to it, which share its hosts by design."""
+    """Whether routes attach to the kind, and share its hosts by design."""
 
 
 _INGRESS = Routing(("rules.host", "tls.hosts"), _ingress)
@@ -205,7 +208,10 @@ def _host_fields(kind: str, manifest: Manifest | None) -> Iterator[tuple[Any, st
 
 
 def is_within(host: str, pattern: str) -> bool:
-    """`a.com` takes itself and every host below it; `*.a.com` only those below."""
+    """Return whether a pattern covers a host.
+
+    `a.com` covers itself and every host below it, and `*.a.com` only those below.
+    """
     return host == pattern or host.endswith("." + pattern.removeprefix("*."))
 
 

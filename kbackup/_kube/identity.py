@@ -11,7 +11,7 @@ from kbackup._kube.builtin_kinds import BUILTIN_KINDS
 
 
 def qualified(name: str, group: str) -> str:
-    """A kind or resource with its group, as in `Secret`, `Job.batch` or `jobs.batch`."""
+    """Return a kind or resource with its group, as in `Secret`, `Job.batch` or `jobs.batch`."""
     return f"{name}.{group}" if group else name
 
 
@@ -25,7 +25,7 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, qualified_kind: str, name: str, namespace: str = "") -> "Key":
-        """From a kind written as `Secret` or `Deployment.apps`."""
+        """Make a Key from a kind written as `Secret` or `Deployment.apps`."""
         kind, _, group = qualified_kind.partition(".")
         return cls(group, kind, namespace, name)
 
@@ -90,12 +90,12 @@ def split_api_version(api_version: str) -> tuple[str, str]:
 
 
 def kind_name(group: str, kind: str) -> str:
-    """A kind as people read it: with its group only if it has the name of a built-in one."""
+    """Return a kind's name for display, with its group only if a built-in kind has that name."""
     return qualified(kind, group) if kind in BUILTIN_KINDS and not is_builtin_group(group) else kind
 
 
 KindNames = Mapping[tuple[str, str], str]
-"""By group and kind."""
+"""The names of kinds for display, by group and kind."""
 
 
 def kind_names(kinds: Iterable[tuple[str, str]]) -> KindNames:
@@ -109,7 +109,7 @@ def kind_names(kinds: Iterable[tuple[str, str]]) -> KindNames:
 
 
 def is_builtin_group(group: str) -> bool:
-    """Whether the group is Kubernetes' own. That of a custom resource must have a dot."""
+    """Return whether the group is Kubernetes' own. A custom resource's group must have a dot."""
     return "." not in group or group in _DOTTED_BUILTIN_GROUPS
 
 

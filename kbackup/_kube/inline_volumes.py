@@ -69,6 +69,6 @@ def _is_writable(volume: Manifest, type: str, spec: Manifest) -> bool:
         for mount in each(spec, containers, "volumeMounts")
         if mount.get("name") == volume.get("name")
     ]
-    # Where nothing mounts it, a sidecar that a webhook injects may.
+    # If no container mounts the volume, a sidecar that a webhook injects may.
     is_only_read = mounts and all(mount.get("readOnly") for mount in mounts)
     return not (volume[type].get("readOnly") or is_only_read)

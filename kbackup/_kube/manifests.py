@@ -59,7 +59,7 @@ def encode(value: Any) -> bytes:
 
 
 def are_identical(first: Any, second: Any) -> bool:
-    """Whether they are the same JSON. To Python, 1, 1.0 and True are equal."""
+    """Return whether two values are the same JSON. To Python, 1, 1.0 and True are equal."""
     return _encode(first) == _encode(second)
 
 
@@ -68,7 +68,7 @@ def clone(manifest: Manifest) -> Manifest:
 
 
 def dig(value: Any, *path: str) -> Any:
-    """The value at a path of keys, or None where the path ends early."""
+    """Return the value at a path of keys, or None where the path ends early."""
     for name in path:
         if not isinstance(value, dict):
             return None
@@ -83,7 +83,7 @@ def drop(value: Any, *path: str) -> Any:
 
 
 def each(value: Any, *path: str) -> Iterator[Manifest]:
-    """Every mapping at a path, going through each item of any list on the way."""
+    """Yield every mapping at a path, going through each item of any list on the way."""
     while path and isinstance(value, dict):
         value, path = value.get(path[0]), path[1:]
     if isinstance(value, dict):
@@ -105,7 +105,7 @@ def controller_of(manifest: Manifest) -> Manifest | None:
 
 
 def kind_of(reference: Manifest | None) -> str:
-    """The kind of a manifest or of a reference to one, written as `Pod` or `Job.batch`."""
+    """Return the kind of a manifest or of a reference to one, written as `Pod` or `Job.batch`."""
     if not reference:
         return ""
     group, _ = split_api_version(reference.get("apiVersion", ""))

@@ -50,7 +50,7 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
 
     @property
     def state(self) -> object:
-        """Differs after an edit. Where there is a generation, a write of status is no edit."""
+        """A value that changes with each edit. With a generation, a write of status is no edit."""
         return self.uid, self.generation or self.resource_version, self.labels
 
     @property

@@ -11,7 +11,7 @@ JSON = "<parsed as JSON>"
 
 
 def values_at(node: Any, path: Path) -> set[str]:
-    """The values at a path. A list has one for each item, and a text one between its commas."""
+    """Return the values at a path. Lists are split into items, and texts at their commas."""
     if not node:
         return set()
     if isinstance(node, list):
@@ -31,7 +31,7 @@ def values_at(node: Any, path: Path) -> set[str]:
 
 
 def without(node: Any, path: Path, unwanted: Collection[str]) -> Any:
-    """The node without these values at the path, or None if it was nothing but them."""
+    """Return the node without the unwanted values at the path, or None if nothing is left."""
     if values_at(node, path).isdisjoint(unwanted):
         return node
     if isinstance(node, list):
@@ -47,7 +47,8 @@ def without(node: Any, path: Path, unwanted: Collection[str]) -> Any:
     result = dict(node)
     for key in node if path[0] == ANY else path[:1]:
         result[key] = without(node[key], path[1:], unwanted)
-        # The server omits empty annotations, and a workload's history must match its template.
+        # The server omits empty annotations, and a workload's old revisions must match its
+        # template.
         if result[key] is None or (key == "annotations" and not result[key]):
             del result[key]
     return result

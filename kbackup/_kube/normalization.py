@@ -83,13 +83,13 @@ _SMALLEST_RESOURCE = Decimal("0.001")
 
 
 def only_declared(actual: Manifest, declared: Manifest) -> Manifest:
-    """`actual` in the spelling of `declared`, without what that leaves to the server."""
+    """Return `actual` as `declared` spells it, without what `declared` leaves to the server."""
     result: Manifest = _Aligner.of(actual, drops_defaults=True).align(actual, declared, ())
     return result
 
 
 def respelled(actual: Manifest, other: Manifest) -> Manifest:
-    """`actual` in the spelling of `other`, wherever the server takes both for the same value."""
+    """Return `actual` as `other` spells it, wherever the server takes both for one value."""
     result: Manifest = _Aligner.of(actual, drops_defaults=False).align(actual, other, ())
     return result
 
@@ -133,7 +133,7 @@ class _Aligner:
         return result
 
     def _says_nothing(self, value: Any, path: _Path) -> bool:
-        """Whether one release of Kubernetes writes this where another omits the field."""
+        """Return whether one release of Kubernetes writes this value where another omits it."""
         return self.is_typed and (value is None or same(value, _LATER_DEFAULTS.get(path[-2:])))
 
     def _align_items(self, actual: list[Any], other: list[Any], path: _Path) -> list[Any]:
@@ -146,7 +146,7 @@ class _Aligner:
         return actual
 
     def _is_left_to_server(self, declared: Any, is_stored: bool, path: _Path) -> bool:
-        """Whether a declared value says no more than leaving the field out would."""
+        """Return whether a declared value says no more than leaving the field out would."""
         if declared is None:
             return True
         if declared:

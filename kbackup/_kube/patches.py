@@ -30,7 +30,7 @@ _MERGE_KEYS = {
 
 
 def json_patch(before: Manifest, after: Manifest, path: str = "") -> list[Manifest]:
-    """The JSON Patch that turns one manifest into the other. A merge patch would lose nulls."""
+    """Return the JSON Patch from one manifest to the other. A merge patch would lose nulls."""
     operations: list[Manifest] = []
     for name in before | after:
         at = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"

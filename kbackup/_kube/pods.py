@@ -8,7 +8,7 @@ _NUMBERED = re.compile(r"(.+)-(?:0|[1-9][0-9]*)")
 
 
 def is_finished(pod: Manifest | None) -> bool:
-    """Whether a Pod's containers have ended for good."""
+    """Return whether a Pod's containers have ended for good."""
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
 

@@ -28,7 +28,10 @@ def resource_name(name_in_quota: str) -> str:
 
 
 def pod_count(workload: Manifest) -> int:
-    """How many Pods it runs at once. A DaemonSet counts as one, since its nodes are unknown."""
+    """Return how many Pods a workload runs at once.
+
+    A DaemonSet counts as one, since its nodes are unknown.
+    """
     kind, spec = kind_of(workload), next(each(workload, "spec"), {})
     if kind == "Pod":
         return 0 if is_finished(workload) else 1
@@ -55,7 +58,7 @@ class PodCost:
         self.amounts: Amounts = self._of_containers() | self._of_pod | {"pods": Decimal(1)}
 
     def lacks(self, resource: str) -> bool:
-        """Whether a quota on the resource refuses the Pod for not stating it."""
+        """Return whether a quota on the resource refuses the Pod for not stating it."""
         if resource not in _MANDATORY or self._of_pod:
             return False
         containers = (*each(self._spec, "containers"), *each(self._spec, "initContainers"))
@@ -89,7 +92,7 @@ class PodCost:
         return self._defaults | _amounts(container.get("resources"))
 
     def _of_containers(self) -> Amounts:
-        """The most that is in use at once. Init containers run in turn, and sidecars stay."""
+        """Return the containers' peak usage. Init containers run in turn, and sidecars stay."""
         running: Amounts = defaultdict(Decimal)
         peak: Amounts = defaultdict(Decimal)
         for container in each(self._spec, "initContainers"):

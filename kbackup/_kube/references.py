@@ -172,7 +172,7 @@ def _walk(value: object, tree: _Tree, found: list[tuple[str, Manifest, str]]) ->
 
 
 def _typed_references(kind: str, manifest: Manifest) -> Iterator[tuple[str, Manifest, str]]:
-    """References that state their own kind, or have no fixed field."""
+    """Yield the references that state their own kind, or have no fixed field."""
     if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING):
         for role in each(manifest, "roleRef"):
             yield ROLE if role.get("kind") == "Role" else CLUSTER_ROLE, role, "name"
@@ -201,7 +201,7 @@ def storage_secrets(manifest: Manifest) -> Iterator[Key]:
 
 
 def granted_accounts(grant: Manifest) -> Iterator[Key]:
-    """The ServiceAccounts that an object of one of the GRANT_KINDS names."""
+    """Return the ServiceAccounts that an object of one of the GRANT_KINDS names."""
     users = list(grant.get("users") or ())
     for subject in each(grant, "subjects"):
         if subject.get("kind") == "ServiceAccount":

@@ -9,7 +9,7 @@ from kbackup._kube.pods import claim_stems, stem_of
 from kbackup._kube.types.constants import CLAIMS, CONFIG_MAPS, SECRETS
 
 HISTORY_TYPES = (SECRETS, CONFIG_MAPS)
-"""Helm keeps a record of each revision in one of these."""
+"""The types in which Helm keeps the record of each revision."""
 
 _HISTORY_IDS = frozenset(type.id for type in HISTORY_TYPES)
 _MOST_NAMED = 20
@@ -21,13 +21,13 @@ def is_history(entry: Entry) -> bool:
 
 
 def newest_records(entries: Iterable[Entry]) -> dict[str, Entry]:
-    """The record of each release's last revision, which is the one that Helm goes by."""
+    """Return the record of each release's last revision, which is the one that Helm goes by."""
     records = sorted(filter(is_history, entries), key=revision_of)
     return {record.release: record for record in records}
 
 
 def status_of(entry: Entry) -> str:
-    """Such as "deployed", or "" if the object is no record of Helm's."""
+    """Return a Helm record's status, such as "deployed", or "" for any other object."""
     return entry.labels.get("status", "") if is_history(entry) else ""
 
 
@@ -42,7 +42,7 @@ def describe_releases(releases: Iterable[str]) -> str:
 
 
 def filters_for(releases: Iterable[str]) -> str:
-    """The flags that select these releases whole."""
+    """Return the flags that select these releases whole."""
     pairs = [release.partition("/") for release in sorted(releases)[:_MOST_NAMED]]
     namespaces = ",".join(dict.fromkeys(namespace for namespace, _, _ in pairs))
     names = ",".join(dict.fromkeys(name for _, _, name in pairs))

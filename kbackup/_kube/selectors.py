@@ -71,7 +71,7 @@ class Selector:
 
     @classmethod
     def from_manifest(cls, selector: Mapping[str, object]) -> "Selector":
-        """From the `matchLabels` and `matchExpressions` form."""
+        """Make a Selector from the `matchLabels` and `matchExpressions` form."""
         labels, expressions = selector.get("matchLabels"), selector.get("matchExpressions")
         found = []
         if isinstance(labels, dict):

@@ -13,7 +13,7 @@ VELERO_DRIVER = "velero.io/csi-driver-name"
 
 
 def content_name(snapshot: Manifest | None) -> str:
-    """The name of the VolumeSnapshotContent that a snapshot has or will get. "" if unknown."""
+    """Return the name of the content that a VolumeSnapshot has or will get, or "" if unknown."""
     name = dig(snapshot, "spec", "source", "volumeSnapshotContentName") or dig(
         snapshot, "status", "boundVolumeSnapshotContentName"
     )
@@ -24,6 +24,6 @@ def content_name(snapshot: Manifest | None) -> str:
 
 
 def handle_of(content: Manifest | None) -> str:
-    """The storage system's name for a content's snapshot. "" if none has been taken."""
+    """Return the storage system's name for a content's snapshot. "" if none has been taken."""
     given = dig(content, "spec", "source", "snapshotHandle")
     return str(given or dig(content, "status", "snapshotHandle") or "")

@@ -8,7 +8,7 @@ CONVERT = "convert its manifest, as with `kubectl convert`, and import that"
 
 
 def plural_of(kind: str) -> str:
-    """The resource name of a kind, as Kubernetes guesses it."""
+    """Return the resource name of a kind, as Kubernetes guesses it."""
     word = kind.lower()
     if word.endswith("endpoints"):
         return word
@@ -39,14 +39,14 @@ def builtin_catalog() -> Catalog:
 
 
 def builtin_successor(group: str, kind: str) -> ResourceType | None:
-    """The type that took over from one in `extensions`, which Kubernetes emptied."""
+    """Return the type that took over from one in `extensions`, which Kubernetes emptied."""
     if group != "extensions":
         return None
     return next((type for type in builtin_catalog() if type.kind == kind), None)
 
 
 def why_unserved(group: str, kind: str) -> str:
-    """Why a cluster would lack a kind altogether, and what to do."""
+    """Return why a cluster would lack a kind altogether, and what to do."""
     if not is_builtin_group(group):
         return "install its CRD or operator first"
     if successor := builtin_successor(group, kind):

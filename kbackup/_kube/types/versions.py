@@ -27,12 +27,12 @@ _PROMOTED = {
 
 
 def is_promoted(type_id: str, old: str, new: str) -> bool:
-    """Whether a manifest of the old version means the same in the new one."""
+    """Return whether a manifest of the old version means the same in the new one."""
     return _PROMOTED.get(type_id, {}).get(old) == new
 
 
 def newest(versions: Iterable[str]) -> str:
-    """The version that Kubernetes prefers: stable before beta before alpha, then the highest."""
+    """Return the version that Kubernetes prefers: stable, then beta, then alpha, highest first."""
     return max(versions, key=_priority)
 
 

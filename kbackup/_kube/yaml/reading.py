@@ -76,9 +76,9 @@ class AliasBudget:
 def read_documents(
     content: bytes, where: str, budget: AliasBudget | None = None
 ) -> list[tuple[int, Any]]:
-    """Each document that is not empty, with the line on which it starts.
+    """Return each document that is not empty, with the line on which it starts.
 
-    Whoever passes a budget has added the input to it.
+    A caller that passes a budget must have added the input to it.
     """
     if budget is None:
         budget = AliasBudget()
@@ -104,7 +104,7 @@ def read_documents(
 
 
 def _json_documents(text: str) -> list[tuple[int, Any]]:
-    """The JSON values in the text, or none if it is YAML in flow style, which starts alike."""
+    """Return the JSON values in the text, or none if it is not JSON, such as flow-style YAML."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_duplicates, parse_constant=int)
     documents, position, line, counted_to = [], 0, 1, 0
     start = re.compile(r"\S")
@@ -142,9 +142,9 @@ class _Builder:
         self._events, self._budget = events, budget
         self._anchors: dict[str, _Anchor] = {}
         self._size = 0
-        """Of all values so far, with their aliases expanded."""
+        """The size of all values so far, with their aliases expanded."""
         self._deepest = 0
-        """Within the value that is being built."""
+        """The greatest depth within the value that is being built."""
 
     def documents(self) -> Iterator[tuple[int, Any]]:
         for event in self._events:
