@@ -8,7 +8,7 @@ VARIABLE = "KBACKUP_CLUSTER_NAME"
 
 
 def cluster_name_from(given: str | None) -> str:
-    """The given name, or else the environment's. It is empty if there is none."""
+    """Return the given name, or else the environment's. It is empty if there is none."""
     name = os.environ.get(VARIABLE, "") if given is None else given
     if len(name) > 253 or not name.isprintable() or name != name.strip():
         raise UsageError(

@@ -27,9 +27,9 @@ class ObjectSet(ABC):
     catalog: Catalog
     gaps: tuple[Gap, ...]
     warnings: tuple[str, ...] = ()
-    """With the gaps, all that a reader must be told."""
+    """The warnings that a reader must be shown, beside the gaps."""
     filters: Filters
-    """Those with which the objects were collected."""
+    """The filters with which the objects were collected."""
     exhaustive: bool
     """Whether an object that the filters select, and that is not here, did not exist."""
     volumes: tuple[SavedVolume, ...] = ()

@@ -115,12 +115,12 @@ def _meaning_at(steps: list[str], value: Any) -> Meaning:
 
 
 def _depends_on_neighbours(steps: list[str]) -> bool:
-    """Whether a field beside it may make the value secret: a `name`, or the `kind` of a Secret."""
+    """Return whether a neighbouring `name`, or a Secret's `kind`, may make the value secret."""
     return any(step in VALUE_FIELDS or step == "data" for step in steps[1:])
 
 
 def _masked_path(path: str) -> str:
-    """A list's items may be told apart by a URL."""
+    """Hide the secrets in a path. A list's item may be identified by a URL with a password."""
 
     def masked(step: re.Match[str]) -> str:
         if not step[2]:
@@ -131,7 +131,7 @@ def _masked_path(path: str) -> str:
 
 
 def _masked_pair(old: Any, new: Any, of_old: Meaning, of_new: Meaning) -> tuple[Any, Any]:
-    """Hide the secrets in both. Those that differ are marked, or a diff would not show them."""
+    """Hide the secrets in both values. Changed ones are marked, so that a diff shows them."""
     were, are = secrets_in(old, of_old), secrets_in(new, of_new)
     earlier, in_order = set(were), iter(were)
     are_swapped = sorted(were) == sorted(are)
@@ -185,7 +185,7 @@ def _is_secret_manifest(manifest: Manifest) -> bool:
 
 
 def _values(secret: Manifest) -> Iterator[bytes]:
-    """Its values, and those of the copies in its annotations, which may be older."""
+    """Yield a Secret's values, and those of the possibly older copies in its annotations."""
     for holder in (secret, *_annotated_copies(secret)):
         for field in ("data", "stringData"):
             values = holder.get(field)
@@ -207,7 +207,10 @@ def _annotated_copies(secret: Manifest) -> Iterator[Manifest]:
 
 
 def _forms(value: bytes) -> set[str]:
-    """The value and its short lines, quoted up to twice: an annotation is JSON within JSON."""
+    """Return the forms in which a message may quote a value or its short lines.
+
+    Each is quoted up to twice, because an annotation is JSON within JSON.
+    """
     text = value.decode(errors="replace")
     lines = (line.strip() for line in text.splitlines())
     forms = {text, text.strip(), *(line for line in lines if len(line) < _SHORTEST_PART)}
@@ -225,7 +228,7 @@ def _quoted(text: str) -> Iterator[str]:
 
 
 def _long_parts(text: str, forms: set[str]) -> Iterator[tuple[int, int]]:
-    """Where the text has _SHORTEST_PART characters in a row in common with a form."""
+    """Yield each span of _SHORTEST_PART characters that the text shares with a form."""
 
     def parts(whole: str) -> Iterator[str]:
         return (whole[at : at + _SHORTEST_PART] for at in range(len(whole) - _SHORTEST_PART + 1))
@@ -238,7 +241,7 @@ def _long_parts(text: str, forms: set[str]) -> Iterator[tuple[int, int]]:
 
 
 def _short_parts(text: str, forms: set[str]) -> Iterator[tuple[int, int]]:
-    """Where the text holds a short form, or a word of any form."""
+    """Yield each span where the text holds a short form, or a word of any form."""
     for form in forms:
         if _SHORTEST_SCRUBBED <= len(form) < _SHORTEST_PART and form in text:
             yield from (found.span() for found in re.finditer(re.escape(form), text))
@@ -250,7 +253,7 @@ def _short_parts(text: str, forms: set[str]) -> Iterator[tuple[int, int]]:
 
 
 def decoded(value: str) -> str:
-    """The text in a Secret's value, or nothing if it is not base64."""
+    """Return the text in a Secret's value, or nothing if it is not base64."""
     return _decoded_bytes(value).decode(errors="replace")
 
 

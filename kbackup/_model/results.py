@@ -29,7 +29,7 @@ class Gap(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _name_the_claim(cls, stored: Any) -> Any:
-        """The first backups with volume data name the claim only in the reason."""
+        """Fill in `claim` from the reason, the only place where the first backups name it."""
         if isinstance(stored, dict) and stored.get("resource") == _CLAIMS and "claim" not in stored:
             found = re.match(r"the data of ([a-z0-9.-]+): ", str(stored.get("reason")))
             return stored | {"claim": found and found[1]}
@@ -40,7 +40,7 @@ class Gap(Frozen):
         return qualified(self.resource, self.group)
 
     def __str__(self) -> str:
-        if self.group == "*" and not self.namespace:  # It is a span of time, or all that is left.
+        if self.group == "*" and not self.namespace:  # A span of time, or all that is left.
             return self.reason
         return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
 
@@ -54,7 +54,7 @@ def data_gap(claim: Key, why: str) -> Gap:
 
 
 def all_accepted(gaps: Iterable[Gap]) -> bool:
-    """Whether a result with these gaps is complete."""
+    """Return whether a result with these gaps is complete."""
     return all(gap.accepted for gap in gaps)
 
 
@@ -77,7 +77,10 @@ class Source(Frozen):
 
 
 def is_same_cluster(first: Source, second: Source) -> bool:
-    """Whether they are one cluster. An address says nothing: a tunnel's leads to many in turn."""
+    """Return whether two sources are one cluster.
+
+    An address proves nothing, since a tunnel's leads to many clusters in turn.
+    """
     if first.id == second.id and first.id not in (first.fingerprint, second.fingerprint):
         return True
     # A tenant knows only the fingerprint, which the clusters behind one gateway can share.
@@ -102,7 +105,7 @@ class ObjectResult(Frozen):
 
 
 def identify(key: Key) -> dict[str, Any]:
-    """The arguments of an ObjectResult."""
+    """Return the arguments of an ObjectResult."""
     return {**key._asdict(), "namespace": key.namespace or None}
 
 
@@ -125,10 +128,10 @@ class Action(ObjectResult):
     reason: str
     wave: int | None = None
     fields: tuple[FieldChange, ...] = ()
-    """For an update: from the live object to the saved one."""
+    """For an update, the changes from the live object to the saved one."""
     warnings: tuple[str, ...] = ()
     differs: bool = False
-    """The live object was not as it was saved, whether or not the restore changes it."""
+    """Whether the live object differed from the saved one, even if it is not changed."""
 
 
 class Problem(ObjectResult):

@@ -50,7 +50,7 @@ class Selection:
         *,
         lenient: bool = False,
     ) -> None:
-        """`lenient` is for stored filters, whose kinds may be gone by now."""
+        """Resolve the filters. `lenient` is for stored ones, whose kinds may be gone by now."""
         self.filters = filters
         self.catalog = catalog
         self.namespace_labels = namespaces
@@ -77,7 +77,7 @@ class Selection:
         self.takes_whole_namespaces = not (self._narrows_objects or filters.kinds)
 
     def with_claims(self, claims: ReleaseClaims) -> "Selection":
-        """A copy in which a Helm release also has the claims of its StatefulSets."""
+        """Return a copy in which a Helm release also has the claims of its StatefulSets."""
         selection = copy.copy(self)
         selection._claims = claims
         return selection
@@ -125,7 +125,7 @@ class Selection:
         return type.namespaced or self._wants_cluster_scope
 
     def collects(self, type: ResourceType) -> bool:
-        """Whether a backup of a cluster lists this type."""
+        """Return whether a backup of a cluster lists this type."""
         if "list" not in type.verbs or self.catalog.original(type) is not type:
             return False
         worthwhile = "create" in type.verbs and type.id not in _ONLY_WHEN_NAMED
@@ -135,7 +135,7 @@ class Selection:
         return self.wants_type(type) and not self._narrows_objects
 
     def may_add(self, type: ResourceType) -> bool:
-        """Whether an object may come along because a selected one needs it."""
+        """Return whether an object may come along because a selected one needs it."""
         if type.id in self._excluded_kinds:
             return False
         return (
@@ -143,7 +143,7 @@ class Selection:
         )
 
     def wants_object(self, entry: Entry) -> bool:
-        """Whether the object passes every filter but those on types."""
+        """Return whether the object passes every filter but those on types."""
         namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
         if namespace and not self.wants_namespace(namespace):
             return False
@@ -166,18 +166,18 @@ class Selection:
         return self.wants_type(entry.type) and self.wants_object(entry)
 
     def owns(self, entry: Entry) -> bool:
-        """Whether the object was asked for, rather than shared with other tenants."""
+        """Return whether the object was asked for, rather than shared with other tenants."""
         if entry.type.id == "namespaces" and self.takes_whole_namespaces:
             return self.may_add(entry.type) and self.wants_namespace(entry.name)
         return self.matches(entry)
 
     def insists_on(self, type: ResourceType) -> bool:
-        """Whether the filters ask in so many words for a type whose objects may only come along."""
+        """Return whether the filters explicitly ask for a type that otherwise only comes along."""
         is_named = type.id in self.named_kinds or self.filters.cluster_resources == "all"
         return is_named and not type.namespaced and type.id != "namespaces"
 
     def may_want_group(self, group: str) -> bool:
-        """Whether the filters could want a group whose discovery failed."""
+        """Return whether the filters could want a group whose discovery failed."""
         probe = f"anything.{group}"
         if group in _VIEW_GROUPS or any(fnmatchcase(probe, g) for g in self.filters.exclude_kinds):
             return False

@@ -15,7 +15,7 @@ from kbackup._kube.identity import Key
 
 CLAIM = "PersistentVolumeClaim"
 MOVER_LABEL = "kbackup.io/mover"
-"""On all that kbackup makes in order to move data. No backup, watch or diff has such an object."""
+"""The label on all that kbackup makes to move data. No backup, watch or diff has such objects."""
 UNFILLED = "kbackup.io/unfilled"
 """The annotation of a claim whose data has not all arrived."""
 
@@ -38,7 +38,7 @@ class Volume(Frozen):
     method: Method
     size: int
     bytes_added: int
-    """To the store. A snapshot adds nothing there."""
+    """The bytes added to the store. A snapshot adds none."""
     complete: bool = True
     """False if some files could not be read."""
     consistency: Consistency | None = None
@@ -48,7 +48,7 @@ class Volume(Frozen):
     excluded_paths: tuple[str, ...] = ()
     """The patterns of the paths that were left out on request."""
     repository: str | None = None
-    """Of files: the restic repository, below `volumes/` in the store."""
+    """For files, the restic repository, below `volumes/` in the store."""
     snapshot: str
     """restic's id, or the storage system's handle."""
 
@@ -61,12 +61,12 @@ class SavedVolume(Volume):
     """A Volume with what only a restore needs."""
 
     password: str | None = Field(default=None, repr=False)
-    """The repository's. Only an encrypted backup has it."""
+    """The repository's password. Only an encrypted backup has it."""
     password_digest: str | None = None
     files: int | None = None
     """How many regular files it has. The first backups with volume data do not tell."""
     user: int | None = None
-    """As whom its Pod ran."""
+    """The user that the claim's Pod ran as."""
     driver: str | None = None
     snapshot_class: str | None = None
     content: str | None = None
@@ -124,7 +124,7 @@ class SavingOptions(MoverOptions):
 
     @property
     def exclusions(self) -> dict[str, tuple[str, ...]]:
-        """Those that are given. Like filters, they are part of what makes a series."""
+        """The exclusions that are set. Like filters, they are part of what makes a series."""
         return self.model_dump(include={"exclude_volumes", "exclude_paths"}, exclude_defaults=True)
 
     @field_validator("exclude_volumes")

@@ -31,7 +31,7 @@ _ABOUT = frozenset(
     expiration expires rotation reset review reviews request requests through checksum
     email image sh py js lua html""".split()
 )
-# Before it, one of these does.
+# As the first word of a name, one of these says that the value is about a secret.
 _BEFORE = frozenset("automount max min num enable disable use allow skip".split())
 # What stands before `secret` in a field that names a Secret.
 _KINDS_OF_SECRET = frozenset(
@@ -56,17 +56,17 @@ class Meaning(IntEnum):
 
     NOTHING = auto()
     HARMLESS = auto()
-    """It is not secret, even below a name that is."""
+    """The value is not secret, even below a name that is."""
     REFERENCE = auto()
-    """It names a Secret or a key of a map, unless it looks random."""
+    """The value names a Secret or a key of a map, unless it looks random."""
     SETTING = auto()
     """A text is secret, but an object is a section of settings."""
     TOKEN = auto()
     """As PASSWORD, except that a small number is a count, as in a quota of Secrets."""
     PASSWORD = auto()
-    """It is secret, and so is what lies below it, unless that has a harmless name."""
+    """The value is secret, and so is what lies below it, unless that has a harmless name."""
     ALL = auto()
-    """Whatever lies below it is secret."""
+    """Everything below the name is secret."""
 
     @property
     def may_hide(self) -> bool:
@@ -118,7 +118,10 @@ _METHODS = frozenset("basic bearer token oauth oauth2 oidc ldap saml jwt tls pas
 
 
 def is_secret_value(value: object, meaning: Meaning) -> bool:
-    """Whether a name of this meaning hides the value: no switch, path or other variable does."""
+    """Return whether a value is secret under a name of this meaning.
+
+    A switch, a path or a reference to another variable never is.
+    """
     if not meaning.may_hide or value is None:
         return False
     text = str(value).strip()

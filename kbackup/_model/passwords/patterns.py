@@ -75,7 +75,7 @@ _BASE64 = re.compile(r"(?<![\w+/])[A-Za-z0-9+/]{24,}+={0,2}")
 
 
 def spans_in(text: str) -> Iterator[Span]:
-    """Where the text has a secret. The spans are in no order, and may overlap."""
+    """Yield the spans of the secrets in a text. They are in no order, and may overlap."""
     yield from _plain_spans(text)
     for found in _BASE64.finditer(text):
         if _encodes_secret(found[0]):
@@ -110,7 +110,10 @@ def _named_spans(text: str, pattern: re.Pattern[str]) -> Iterator[Span]:
 
 
 def _is_part_of_identifier(text: str, found: re.Match[str]) -> bool:
-    """As in the image example.com/token:1.2, the host auth:8080, or an ARN's secret:name."""
+    """Return whether a matched `name:` is part of an image, a host or an ARN.
+
+    Examples are example.com/token:1.2, auth:8080 and secret:name.
+    """
     is_bare_colon = found[0] == f"{found['name']}:"
     return is_bare_colon and (
         text[found.start() - 1 : found.start()] in ("/", ":", "@")
@@ -141,7 +144,7 @@ def _value_after(text: str, found: re.Match[str], may_fill_line: bool) -> Span:
 
 
 def _encodes_secret(word: str) -> bool:
-    """Whether base64 holds a text with a secret, or gzip, as which Helm stores its Secrets."""
+    """Return whether base64 holds a text with a secret, or gzip, as Helm's Secrets do."""
     if word.startswith("H4sI"):
         return True
     try:

@@ -10,7 +10,7 @@ from kbackup._model.passwords.names import Meaning, is_secret_value, meaning_of
 from kbackup._model.passwords.patterns import Span, spans_in
 
 Replace = Callable[[Any, list[Span]], Any]
-"""Gets a value that is or holds a secret, and where in its `str` that is."""
+"""Takes a value that is or holds a secret, and the secret's spans in the value's `str`."""
 
 NAME_FIELDS = ("name", "key")
 VALUE_FIELDS = ("value", "values", "default", "stringValue", "string")
@@ -25,7 +25,7 @@ _MOST_TEXTS_WITHIN_TEXTS = 3
 
 
 def below(outer: Meaning, name: str, value: object = None) -> Meaning:
-    """The meaning of a field, given that of the object that has it."""
+    """Return the meaning of a field, given that of the object that has it."""
     own = meaning_of(name)
     if outer < Meaning.TOKEN:
         return own
@@ -34,7 +34,7 @@ def below(outer: Meaning, name: str, value: object = None) -> Meaning:
 
 
 def replacing(value: Any, meaning: Meaning, replace: Replace, nesting: int = 0) -> Any:
-    """A copy of the value, in which `replace` has had its say on each secret."""
+    """Return a copy of the value, with each secret passed through `replace`."""
     if isinstance(value, dict):
         return {
             name: replacing(item, _of_field(value, name, meaning), replace, nesting)
@@ -69,7 +69,7 @@ def _of_field(holder: dict[str, Any], name: str, outer: Meaning) -> Meaning:
 
 
 def _of_items(items: list[Any], outer: Meaning) -> Iterator[Meaning]:
-    """In a command line, a flag names the word after it."""
+    """Yield the meaning of each item of a list. In a command, a flag names the word after it."""
     program = str(items[0]).rpartition("/")[2] if items and isinstance(items[0], str) else ""
     earlier = ""
     for item in items:
@@ -92,7 +92,7 @@ def _is_short_password(program: str, earlier: str, word: str) -> bool:
 
 
 def secret_spans(text: str, nesting: int = 0) -> list[Span]:
-    """Where the text has secrets, in order."""
+    """Return the spans of the secrets in a text, sorted and merged."""
     if len(text) < 20 and _NAME.fullmatch(text):  # Most values are such words.
         return []
     spans = list(spans_in(text))
@@ -140,7 +140,7 @@ def _spans_in_documents(text: str, nesting: int) -> list[Span]:
 
 
 def _documents(text: str) -> list[Any]:
-    """As much as can be read of the text as YAML or JSON. Aliases are not followed."""
+    """Parse as much of the text as possible as YAML or JSON. Aliases are not followed."""
     import yaml
 
     # libyaml's versions count other characters in different ways, and it refuses tabs in JSON.
