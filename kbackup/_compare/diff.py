@@ -26,7 +26,7 @@ class Drift:
     unknown: list[Problem] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     unshown: list[Key] = field(default_factory=list)
-    """Controller-made objects that only one side has. A plan may bring them back as history."""
+    """Controller-made objects that only one side has. A plan may restore them as old revisions."""
     not_compared: list[Key] = field(default_factory=list)
     """The cluster-scoped objects that only came along with a backup's namespaces."""
 

@@ -69,7 +69,7 @@ def read_cluster(
             names = [e.name for e in saved if not (is_listed and scope.selection.wants_object(e))]
             if names and (served := scope.catalog.by_id(type.id)):
                 gaps += fetch_by_name(scope, _as_saved(served, other), names, writer.batch()).gaps
-        # What the backup was content not to read need not spoil the comparison.
+        # If the backup accepted forbidden places, the comparison does too.
         if other and any(gap.accepted for gap in other.gaps):
             gaps = accepting_forbidden(gaps)
         catalog = Catalog([*scope.catalog, *(each.type for each in lists)])
