@@ -39,9 +39,12 @@ class Exporter:
         self._failures: list[Problem] = []
         self._warnings: list[Problem] = []
         self._keep_because: dict[str, str] = {}
-        """By path, for selected objects that got no file. With "", an earlier file is removed."""
+        """Why to keep the earlier file of a selected object that got none, by path.
+
+        "" removes it.
+        """
         self._secrets: set[Key] = set()
-        """Those that were left out for want of `show_secrets`."""
+        """The Secrets that were left out, because `show_secrets` is not set."""
         self.damage: DamagedError | None = None
 
     def run(self, entries: list[Entry], meter: Meter) -> Export:

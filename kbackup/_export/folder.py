@@ -64,7 +64,7 @@ class ExportFolder:
         self.written.append(path)
 
     def unwritten(self) -> Iterator[tuple[str, bytes]]:
-        """The files that an earlier export wrote and this one did not, with their contents."""
+        """Yield the path and content of each file that only an earlier export wrote."""
         with self._errors():
             for path in sorted(self._earlier.difference(self.written)):
                 file = self._inside(path)
