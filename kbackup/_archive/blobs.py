@@ -60,7 +60,7 @@ def has_key(store: Store, key: str) -> bool:
 
 
 def create_key(store: Store, key: str, data: bytes) -> None:
-    """Put, and take it for success if the key holds these very bytes: an answer was lost."""
+    """Create the key. If it already holds these bytes, an earlier try succeeded, so do not fail."""
 
     def put() -> None:
         try:

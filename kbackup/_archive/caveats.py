@@ -1,4 +1,4 @@
-"""What must be said along with an answer."""
+"""The gaps and warnings that accompany an answer."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from kbackup._model.results import Gap
 
 @dataclass(frozen=True)
 class Caveats:
-    """Gaps make the answer partial. Warnings do not."""
+    """The gaps and warnings of an answer. Gaps make the answer partial, and warnings do not."""
 
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()

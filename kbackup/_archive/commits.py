@@ -26,7 +26,7 @@ class Commit:
     stored: datetime
 
     def wrong_date(self, present: datetime) -> str:
-        """Why the record's date cannot be true, if it cannot."""
+        """Return why the record's date cannot be true, or "" if it can."""
         limit = min(self.stored, present)
         if not is_ahead(self.record.created, limit):
             return ""
@@ -61,7 +61,7 @@ def read_record(store: Store, name: str) -> Record:
 
 
 def is_deleted(store: Store, record: Record) -> bool:
-    """Whether the backup was deleted since its record was read."""
+    """Return whether the backup was deleted since its record was read."""
     try:
         return _read(store, record.name).attempt != record.attempt
     except KeyMissingError:

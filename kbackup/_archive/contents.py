@@ -40,7 +40,7 @@ class ContentsWriter:
 
     def __init__(self, store: Store, prefix: str, recipients: Recipients, folder: str = "") -> None:
         self.secrets_refusal: Error | None = None
-        """If set, it is raised in place of taking a Secret."""
+        """The error to raise when a Secret is added, if Secrets are refused."""
         self._store, self._prefix, self._recipients, self._folder = (
             store,
             prefix,
@@ -56,16 +56,16 @@ class ContentsWriter:
         """Objects kept so far, by type."""
         self._in_namespace: Counter[str] = Counter()
         self.namespace_digests: dict[str, str] = {}
-        """Under encryption, what stands for each Namespace in the record: a digest of its UID."""
+        """Under encryption, the digest of each Namespace's UID, stored in place of its name."""
         self._claim_uids: dict[Key, str] = {}
         self.claim_digests: dict[str, str] = {}
-        """Under encryption, what stands for each claim with data. `finish` fills it in."""
+        """Under encryption, the digest that replaces each claim's name. `finish` fills it in."""
 
     def batch(self) -> "Batch":
         return Batch(self)
 
     def move_to(self, store: Store) -> None:
-        """Take the files written so far to another store, and go on there. No batch may be open."""
+        """Move the files written so far to another store, and write there. No batch may be open."""
         held, self._store = self._store, store
 
         def move(key: str) -> None:
@@ -146,7 +146,7 @@ class ContentsWriter:
 
 
 class Batch:
-    """Takes one try at reading one type. It counts only once it is kept."""
+    """The objects from one try at reading one type. They count only once the batch is kept."""
 
     def __init__(self, writer: ContentsWriter) -> None:
         self._writer = writer

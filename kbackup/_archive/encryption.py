@@ -76,7 +76,10 @@ def write_key_file(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Recipients:
-    """Whom a backup is encrypted to. A passphrase wraps one more key, made for this backup."""
+    """The keys that a backup is encrypted to.
+
+    A passphrase wraps one more key, made for this backup.
+    """
 
     public_keys: tuple[str, ...] = ()
     wrapped_key: bytes | None = None
@@ -85,13 +88,16 @@ class Recipients:
     def make(
         cls, recipients: Iterable[str], passphrase: str | None, no_encryption: bool | None = False
     ) -> "Recipients":
-        """Arguments go before variables, and $KBACKUP_PASSPHRASE before $KBACKUP_NO_ENCRYPTION."""
+        """Build the recipients from the arguments, or else from the environment.
+
+        $KBACKUP_PASSPHRASE takes precedence over $KBACKUP_NO_ENCRYPTION.
+        """
         public = public_keys(recipients)
         check_one_choice(bool(public) or passphrase is not None, no_encryption)
         if no_encryption:
             return cls()
         if passphrase is None and not public:
-            # Whoever set it would be worse off with a plain backup than with an encrypted one.
+            # If the variable is set, an encrypted backup is safer than a plain one.
             passphrase = os.environ.get(PASSPHRASE_VARIABLE) or None
         if passphrase is None:
             return cls(tuple(public))
@@ -120,7 +126,7 @@ def check_one_choice(has_key: bool, no_encryption: bool | None) -> None:
 
 
 def declines_encryption(no_encryption: bool | None) -> bool:
-    """Whether the argument, or else $KBACKUP_NO_ENCRYPTION, lets Secrets be stored readable."""
+    """Return whether the argument, or else $KBACKUP_NO_ENCRYPTION, allows readable Secrets."""
     check_one_choice(False, no_encryption)
     if no_encryption:
         return True
@@ -134,12 +140,15 @@ def declines_encryption(no_encryption: bool | None) -> bool:
 
 
 def is_local(store: Store) -> bool:
-    """Whether the store is a folder or memory. The URL tells, also of a store that wraps one."""
+    """Return whether the store is a folder or memory.
+
+    It checks the URL, which also works for a wrapped store.
+    """
     return os.path.isabs(store.url) or store.url.lower().startswith(("file:", "memory:"))
 
 
 def may_select_secrets(filters: Filters) -> bool:
-    """Whether the filters let any Secret through. None comes along with another object."""
+    """Return whether the filters select any Secret. A Secret is never added as a dependency."""
     catalog = builtin_catalog()
     selection = Selection(filters, catalog, {}, lenient=True)
     return selection.wants_type(catalog.resolve_one("secrets"))
@@ -148,7 +157,7 @@ def may_select_secrets(filters: Filters) -> bool:
 def refusal_of_secrets(
     store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
 ) -> EncryptionChoiceError | None:
-    """The error for a Secret on its way to this store, or None if Secrets may go there."""
+    """Return the error for a Secret on its way to this store, or None if Secrets may go there."""
     if recipients.public_keys or is_local(store) or declines_encryption(no_encryption):
         return None
     return EncryptionChoiceError(
@@ -161,13 +170,19 @@ def refusal_of_secrets(
 def require_encryption_choice(
     store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
 ) -> None:
-    """Refuse to write Secrets readable to a remote store unasked. Call it before any write."""
+    """Refuse to write unencrypted Secrets to a remote store unless the caller chose that.
+
+    Call it before any write.
+    """
     if refusal := refusal_of_secrets(store, recipients, no_encryption, what):
         raise refusal
 
 
 def given_keys(encrypt_to: OneOrMany | None) -> list[str]:
-    """The keys of a caller's `encrypt_to`. An empty list is what a failed search for them gives."""
+    """Return the keys in `encrypt_to`.
+
+    An empty list is refused, as a failed key lookup gives one.
+    """
     keys = list(listed(encrypt_to))
     if encrypt_to is not None and not keys:
         raise UsageError("encrypt_to is empty. Give an age public key, or leave it out.")
@@ -195,7 +210,7 @@ def _recipient(text: str) -> Any:
 
 @dataclass
 class Identities:
-    """What the caller has for reading encrypted backups. Nothing is loaded until one is read."""
+    """The caller's keys and passphrase for reading backups. They are loaded on first use."""
 
     identity: Identity | None = field(default=None, repr=False)
     passphrase: Passphrase | None = field(default=None, repr=False)
@@ -210,7 +225,7 @@ class Identities:
     def unlock(
         self, name: str, recipients: tuple[str, ...], wrapped_key: Callable[[], bytes] | None
     ) -> Callable[[bytes], bytes]:
-        """A function that decrypts this backup's files."""
+        """Return a function that decrypts this backup's files."""
         age = _age()
         source = self.identity or os.environ.get(IDENTITY_VARIABLE)
         fitting = (
@@ -277,7 +292,7 @@ def _parse(content: bytes, where: str) -> list[Any]:
 
 
 class Encryption(NamedTuple):
-    """What the caller has chosen for a new backup."""
+    """The caller's encryption settings for a new backup."""
 
     recipients: Recipients
     passphrase: str | None

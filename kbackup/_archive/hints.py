@@ -24,7 +24,7 @@ _IMPORTED = ("imported", "etcd snapshot")
 
 
 class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """As much of a commit record as it takes to choose among backups."""
+    """The fields of a commit record that are needed to choose among backups."""
 
     name: str
     record_size: int
@@ -38,13 +38,13 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
     watch: str | None
     labels: dict[str, str]
     safety: bool
-    """A safety backup, or a rescued one."""
+    """True for a safety backup or a rescued one."""
     rescued: bool
     imported: bool
     continuous: bool
     complete: bool
     objects: int
-    """0 for a continuous backup, whose record does not tell."""
+    """The number of objects, or 0 for a continuous backup, whose record has no count."""
     source_server: str
     source_fingerprint: str
     source_root_ca: str
@@ -80,7 +80,7 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def source(self) -> Source:
-        """As much of it as tells one cluster from another."""
+        """The fields of the source that tell one cluster from another."""
         return Source(
             id=self.source_id, fingerprint=self.source_fingerprint, root_ca=self.source_root_ca
         )
@@ -98,7 +98,7 @@ _decode_rows = msgspec.json.Decoder(Brief).decode_lines
 
 
 def read_hints(store: Store) -> tuple[list[Brief], list[str]]:
-    """The rows of the newest file, if it can be read, and the keys of all files."""
+    """Return the rows of the newest file, if it can be read, and the keys of all files."""
     files: list[StoredKey] = []
     with contextlib.suppress(StoreError, DamagedError, msgspec.DecodeError):
         files = [each for each in store.list(layout.HINTS) if layout.HINT_KEY.fullmatch(each.key)]
@@ -112,7 +112,10 @@ def read_hints(store: Store) -> tuple[list[Brief], list[str]]:
 
 
 def write_hints(store: Store, briefs: Iterable[Brief], replacing: list[str]) -> None:
-    """A store that refuses any of this only stays slower."""
+    """Write a new hints file and delete the old ones.
+
+    Store errors are ignored, because hints only save time.
+    """
     with contextlib.suppress(StoreError):
         if lines := msgspec.json.Encoder().encode_lines(briefs):
             create_key(store, f"{layout.HINTS}{layout.new_attempt()}.jsonl.zst", compressed(lines))

@@ -23,7 +23,7 @@ from kbackup._model.selection import NamespaceLabels
 from kbackup.stores import MemoryStore
 
 _OPEN_CHUNKS = 12
-# A read of more than these goes through the backup once, and keeps none of them open.
+# A read of more chunks than this makes one pass over the backup, and keeps none open.
 _FEW_CHUNKS = 2
 
 
@@ -37,7 +37,7 @@ class Overlay:
         self, changes: Iterable[tuple[Entry, Blob | None]] = (), over: "Overlay | None" = None
     ) -> None:
         self.entries: dict[str, dict[tuple[str, str], Entry | None]] = {}
-        """By type, and then by namespace and name."""
+        """The changes by type, and then by namespace and name."""
         self.types: dict[str, ResourceType] = {}
         self.blobs: dict[str, Blob] = {}
         if over:
@@ -155,7 +155,8 @@ class IndexedObjects(ObjectSet):
         blobs = blobs[: sum(total <= PREFETCH_BYTES for total in totals)]
 
         def fetch(blob: Blob) -> None:
-            with contextlib.suppress(DamagedError):  # It is raised when its turn comes.
+            # The error is raised later, when this chunk is read.
+            with contextlib.suppress(DamagedError):
                 self._reader.fetch_cached(blob)
 
         if len(blobs) > 1:
@@ -195,7 +196,7 @@ class StoredObjects(IndexedObjects):
 
     @property
     def gaps_in_time(self) -> list[Gap]:
-        """Those of the gaps that come from damage to a log, or from time that it did not see."""
+        """The gaps that come from damage to a log, or from time that the log did not cover."""
         return [gap for gap in self.gaps if gap not in self.details.gaps]
 
 

@@ -32,13 +32,13 @@ _MOST_UNHINTED = 6
 
 @dataclass(frozen=True)
 class Wanted:
-    """Which backups a caller means. Empty fields mean all."""
+    """The criteria that select backups. An empty field matches all."""
 
     cluster_name: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        """The end of "No backup"."""
+        """Describe the cluster and labels, for use in an error message."""
         labels = ",".join(f"{key}={value}" for key, value in self.labels.items())
         of = f" of the cluster {self.cluster_name!r}" if self.cluster_name else ""
         return f"{of} labelled {labels}" if labels else of
@@ -85,7 +85,7 @@ class Overview:
         return store_time(self.store) if is_ahead(newest, now()) else now()
 
     def briefs(self, wanted: Wanted = Wanted()) -> list[Brief]:
-        """The wanted backups, newest first."""
+        """Return the wanted backups, newest first."""
         found: Iterable[Brief] = self._briefs.values()
         if wanted.labels:
             found = (each for each in found if wanted.labels.items() <= each.labels.items())
@@ -102,7 +102,7 @@ class Overview:
             self._learn_names()
 
     def still_listed(self, briefs: Iterable[Brief]) -> list[Brief]:
-        """These backups, without those that turned out to be deleted or unreadable."""
+        """Return these backups, without those that turned out to be deleted or unreadable."""
         return [self._briefs[each.name] for each in briefs if each.name in self._briefs]
 
     def forget_records(self) -> None:
@@ -129,27 +129,27 @@ class Overview:
         if brief.cluster_name:
             return brief.cluster_name
         name = self._cluster_names.get(brief.source_id)
-        # One backup under a wrong name must not bring along all that its cluster has.
+        # One wrongly named backup must not give that name to all of its cluster's backups.
         return None if name in self._shared_names else name
 
     def in_series(self, *series: str) -> list[Brief]:
-        """The backups of these series, newest first."""
+        """Return the backups of these series, newest first."""
         found = (each for each in self._briefs.values() if self.series_of(each) in series)
         return sorted(found, key=self.date_of, reverse=True)
 
     def written_as(self, brief: Brief) -> str | None:
-        """The name under which `backup` or `watch` took it, even if only its context gave that."""
+        """Return the cluster name that `backup` or `watch` used, even if a context gave it."""
         if brief.safety or brief.imported:
             return None
         return brief.cluster_name or self._context_names.get(brief.source_id)
 
     def written_under(self, name: str) -> list[Brief]:
-        """The backups that were taken of a cluster with this name, newest first."""
+        """Return the backups that were taken of a cluster with this name, newest first."""
         found = (b for b in self._briefs.values() if self.written_as(b) == name)
         return sorted(found, key=self.date_of, reverse=True)
 
     def owner_of(self, brief: Brief) -> str:
-        """The id of the cluster that a backup counts for: its own, or a retired one's successor."""
+        """Return the id of a backup's cluster, or of its successor if that cluster is retired."""
         if brief.imported:  # Only its series tells where it is from.
             return ""
         if (name := self._goes_by(brief.cluster_name, brief.source_id)) in self._with_several_ids:
@@ -157,7 +157,7 @@ class Overview:
         return brief.cluster_id
 
     def id_of(self, writer: Lineage) -> str:
-        """What `owner_of` will give for the next backup of this cluster."""
+        """Return the id that `owner_of` will give for the next backup of this cluster."""
         name = self._goes_by(writer.cluster_name, writer.source.id)
         return self._owners.writer(name, cluster_id(writer.source))
 
@@ -172,7 +172,7 @@ class Overview:
         return found
 
     def about_shared_name(self, name: str | None, newest_first: Iterable[Brief]) -> str:
-        """Say so if these backups have the name, and are of several clusters."""
+        """Return a warning if these backups have the name but come from several clusters."""
         if name not in self._shared_names:
             return ""
         owners = self.by_owner(b for b in newest_first if self.written_as(b) == name)
@@ -182,18 +182,24 @@ class Overview:
         return f"{len(owners)} clusters have backups under the name {name!r}: {listed}."
 
     def cluster_of(self, brief: Brief) -> str:
-        """What --cluster-name takes to mean this cluster, and no other."""
+        """Return the value of --cluster-name that selects only this backup's cluster."""
         return self.name_of(brief) or brief.source_id[:SHORT_ID]
 
     def described(self, brief: Brief) -> str:
         return self.name_of(brief) or f"{brief.source_name} (id {self.cluster_of(brief)})"
 
     def is_of(self, brief: Brief, name: str) -> bool:
-        """A cluster that has no name goes by its context, and any by the start of its id."""
+        """Return whether the name matches the backup's cluster name or the start of its id.
+
+        A cluster without a name is matched by its context.
+        """
         return (self.name_of(brief) or brief.source_name) == name or brief.has_id(name)
 
     def other_clusters(self, wanted: Wanted) -> str:
-        """A sentence, with a leading space, for a name that selects nothing."""
+        """List the store's clusters if the wanted name matches none.
+
+        The text starts with a space.
+        """
         briefs = self.briefs()
         if not wanted.cluster_name or not briefs or self.briefs(Wanted(wanted.cluster_name)):
             return ""
@@ -237,7 +243,10 @@ class Overview:
         self._learn_owners()
 
     def _learn_owners(self) -> None:
-        """Only a name with several ids takes a closer look, and a read of the retirements."""
+        """Work out which cluster owns each backup.
+
+        Retirements are read only if a name has several ids.
+        """
         one_of_each = {
             (e.cluster_name, e.source_id, e.source_fingerprint, e.source_root_ca): e
             for e in self._briefs.values()
@@ -271,7 +280,7 @@ def described_by_id(newest: Brief) -> str:
 
 
 def how_to_settle(name: str | None) -> str:
-    """What to do about several clusters under one name."""
+    """Return advice on what to do when several clusters share one name."""
     return (
         "If one has the name by mistake, delete its backups. If the cluster was rebuilt, run "
         f"`kbackup prune --cluster-name {shlex.quote(str(name))} --retire OLD_ID`."
@@ -279,7 +288,7 @@ def how_to_settle(name: str | None) -> str:
 
 
 def why_ambiguous(what: str, name: str | None, shared: str) -> str:
-    """Why `what` cannot be restored, given what `about_shared_name` says."""
+    """Return why `what` cannot be restored, given what `about_shared_name` says."""
     return shared and (
         f"{what!r} is ambiguous. {shared} Give the id of the one that you mean as --cluster-name. "
         f"{how_to_settle(name)}"

@@ -49,7 +49,7 @@ class Owed(Frozen):
     process: str = ""
     namespace: str | None = None
     pod: str | None = None
-    """An encrypted backup names neither."""
+    """The Pod's name. An encrypted backup stores neither this nor the namespace."""
 
 
 class Debt(NamedTuple):
@@ -68,7 +68,7 @@ class Debt(NamedTuple):
 
 
 def mark_of(uid: str) -> str:
-    """What stands for a Pod. Unlike a digest of its name, it cannot be matched against guesses."""
+    """Return the digest of a Pod's UID. Unlike a digest of its name, it cannot be guessed."""
     return digest(uid.encode())
 
 
@@ -114,7 +114,7 @@ def unsettled(keys: list[StoredKey]) -> list[StoredKey]:
 
 
 def left_behind(store: Store, keys: list[StoredKey] | None = None) -> list[Debt]:
-    """What is owed by backups that have ended or were killed, oldest first.
+    """Return the post hooks owed by backups that have ended or were killed, oldest first.
 
     It may wait some seconds to see whether one is still running.
     """

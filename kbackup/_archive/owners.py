@@ -26,17 +26,20 @@ _TENANTS_ID = re.compile("[0-9a-f]{32}")
 
 
 class Retirement(Frozen):
-    """The user's word that another cluster has taken the place of one under a name."""
+    """A user's statement that another cluster has replaced the one that had a name."""
 
     cluster_name: str
     id: str
     successor: str
     until: AwareDatetime
-    """The date of its last backup. If it writes under the name again, it stands alone again."""
+    """The date of the retired cluster's last backup. A later backup makes it separate again."""
 
 
 def cluster_id(source: Source) -> str:
-    """The source's id, unless it is a tenant's, which the clusters behind one gateway share."""
+    """Return the source's id, unless it is a tenant's.
+
+    The clusters behind one gateway share a tenant's id.
+    """
     if source.root_ca and source.id == source.fingerprint:
         return digest(f"{source.id}/{source.root_ca}".encode())[:32]
     return source.id
@@ -47,7 +50,7 @@ def put_retirement(store: Store, retirement: Retirement) -> None:
 
 
 def read_retirements(store: Store) -> Iterator[Retirement]:
-    """Those that can be read. Without one, its clusters only stay apart."""
+    """Yield the readable retirements. An unreadable one only leaves its clusters separate."""
     for key in [each.key for each in store.list(_RETIRED) if _RETIREMENT_KEY.fullmatch(each.key)]:
         with contextlib.suppress(DamagedError, NewerFormatError, KeyArchivedError, KeyMissingError):
             yield unseal(read_key(store, key, MAX_RECORD_BYTES), Retirement, key)
@@ -63,11 +66,11 @@ class Owners:
         self._retirements = sorted(retirements, key=lambda each: each.until)
 
     def writer(self, name: str, id: str) -> str:
-        """One id for a cluster, whether a tenant or an administrator took the backup."""
+        """Return one id for a cluster, whether a tenant or an administrator took the backup."""
         return self._same_as.get(name, {}).get(id, id)
 
     def owner(self, name: str, id: str, created: datetime) -> str:
-        """The cluster that took the backup, or if that is retired, its last successor."""
+        """Return the cluster that took the backup, or if that is retired, its last successor."""
         id = self.writer(name, id)
         for each in self._retirements:
             is_about_it = each.cluster_name == name and self.writer(name, each.id) == id
@@ -77,7 +80,10 @@ class Owners:
 
 
 def _tenants_clusters(sources: Iterable[Source]) -> dict[str, str]:
-    """The better known cluster that each tenant is of. One that fits two must not join them."""
+    """Map each tenant's id to the id of its better known cluster.
+
+    A tenant that fits two clusters is left out, so that it does not merge them.
+    """
     by_rank: list[list[Source]] = [[], [], []]
     for each in sources:
         by_rank[0 if not _TENANTS_ID.fullmatch(each.id) else 1 if each.root_ca else 2].append(each)

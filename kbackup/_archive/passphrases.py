@@ -47,7 +47,10 @@ def encrypt(data: bytes, passphrase: str) -> bytes:
 
 
 def decrypt(content: bytes, passphrase: str) -> bytes:
-    """Raises WrongPassphraseError, or a ValueError that says what is wrong with the file."""
+    """Decrypt a file.
+
+    It raises WrongPassphraseError, or a ValueError that says what is wrong with the file.
+    """
     parts = _FILE.fullmatch(content)
     if parts is None:
         raise ValueError("it is not an age file with a passphrase")

@@ -12,7 +12,7 @@ from kbackup.stores import Store
 
 # A restore reads each chunk to plan and again to apply; most backups then download only once.
 _KEPT_BYTES = 32 << 20
-# A larger one is downloaded again anyway, so only what is fetched ahead is kept.
+# A larger backup is downloaded again anyway, so only prefetched chunks are kept.
 PREFETCH_BYTES = 12 << 20
 
 
@@ -64,7 +64,7 @@ class BackupReader(BlobReader):
 
     @property
     def recipients(self) -> Recipients:
-        """Whoever can read this backup."""
+        """The recipients who can read this backup."""
         wrapped = self.record.wrapped_key
         return Recipients(self.record.recipients, self.fetch(wrapped) if wrapped else None)
 

@@ -14,7 +14,7 @@ from kbackup._model.results import Gap, Source
 from kbackup._model.volumes import Consistency, Method, SavedVolume
 
 FORMAT = 2
-"""Only a backup with volume data has it, which an older release would copy without that data."""
+"""The format of backups with volume data, which an older release would copy without that data."""
 
 RecordType = TypeVar("RecordType", bound=Frozen)
 
@@ -39,7 +39,7 @@ def _known_filters(stored: object) -> object:
 
 
 class Details(Frozen):
-    """What is said about a backup's contents, and so is secret under encryption."""
+    """The description of a backup's contents, which is secret under encryption."""
 
     filters: Annotated[Filters, BeforeValidator(_known_filters)] = Field(default_factory=Filters)
     imported: bool = False
@@ -48,7 +48,7 @@ class Details(Frozen):
     unpinned: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     exhaustive: bool = True
-    """False for a set of chosen objects, whose lacking an object says nothing about it."""
+    """False for a set of chosen objects, where the absence of an object means nothing."""
     volumes: tuple[SavedVolume, ...] | None = None
 
 
@@ -58,7 +58,7 @@ class VolumeData(Frozen):
     method: Method
     repository: str | None = Field(default=None, pattern=f"^{layout.REPOSITORY}$")
     snapshot: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    """restic's id. A copy of the backup has another, so this one counts, and not the index's."""
+    """restic's snapshot id. A copied backup has a new id, so use this one and not the index's."""
     password_digest: str | None = None
     content: str | None = None
     """The VolumeSnapshotContent to delete with the backup. A copy in another store has none."""
@@ -73,7 +73,7 @@ class VolumeData(Frozen):
 
     @property
     def key(self) -> str:
-        """Of the restic snapshot, in the store."""
+        """The store key of the restic snapshot."""
         return f"{layout.VOLUMES}{self.repository}/snapshots/{self.snapshot}"
 
 
@@ -118,22 +118,22 @@ class Record(Frozen):
     series: str
     cluster_name: str | None = None
     named_series: str | None = None
-    """Like `series`, but of the cluster's name and not its id, so that a rebuild keeps it."""
+    """Like `series`, but based on the cluster's name and not its id, so that a rebuild keeps it."""
     watch: str | None = None
     """The name that its watcher asked for, if another cluster's log has that."""
     labels: dict[str, str] = Field(default_factory=dict)
     expires: AwareDatetime | None = None
     safety: bool = False
     rescued: bool | None = None
-    """It is stored with `safety` too, so that a release without this field passes it over."""
+    """True for a rescue. `safety` is set too, so that a release without this field skips it."""
     recipients: tuple[str, ...] = ()
     wrapped_key: Blob | None = None
     contents: Contents | None = None
-    """None for a continuous backup, whose log holds its contents."""
+    """The backup's files, or None for a continuous backup, whose log holds its contents."""
     losses: tuple[Loss, ...] | None = None
     """The recent losses of its series. None if it was not compared with its predecessor."""
     volumes: tuple[VolumeData, ...] | None = None
-    """One for each of the details' volumes, in their order."""
+    """The location of each volume's data, in the order of the details' volumes."""
 
     def saved_volumes(self, details: Details) -> tuple[SavedVolume, ...]:
         listed, places = details.volumes or (), self.volumes or ()
@@ -146,7 +146,10 @@ class Record(Frozen):
 
     @property
     def is_point_in_time(self) -> bool:
-        """The first backups with volume data said so of their objects alone."""
+        """Whether the backup is of one moment.
+
+        In the first backups with volume data, the stored flag describes only the objects.
+        """
         unknown = [each.method for each in self.volumes or () if each.consistency is None]
         return bool(self.contents and self.contents.point_in_time) and unknown in (
             [],

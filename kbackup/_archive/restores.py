@@ -40,7 +40,7 @@ Row = TypeVar("Row")
 
 
 class Started(Frozen):
-    """What is stored before the first write. It names no object."""
+    """The record that is stored before a restore's first write. It names no object."""
 
     name: str = Field(pattern=f"^{layout.NAME}$")
     started: AwareDatetime
@@ -60,7 +60,7 @@ class Started(Frozen):
 
 
 class Ended(Frozen):
-    """What is stored after the last write, unless the process was killed."""
+    """The record that is stored after a restore's last write, unless the process was killed."""
 
     ended: AwareDatetime
     outcome: Literal["complete", "partial", "interrupted"]
@@ -69,7 +69,7 @@ class Ended(Frozen):
 
 
 class Elsewhere(Frozen):
-    """What a backup's store learns of a restore whose record went to another store."""
+    """A note in a backup's store about a restore whose record went to another store."""
 
     cluster: Source
     store: str
@@ -82,11 +82,11 @@ class Intent(msgspec.Struct, array_like=True, gc=False):
     version: str
     action: Verb
     source: Key | None = None
-    """Its key in the backup, if that is another."""
+    """The object's key in the backup, if that differs."""
     along_with: Key | None = None
-    """The object whose write or deletion reaches this one."""
+    """The object whose write or deletion cascades to this one."""
     uid: str = ""
-    """Of a dependent that is deleted after that object."""
+    """The UID of a dependent that is deleted after the `along_with` object."""
 
 
 class Intents(msgspec.Struct):
@@ -96,13 +96,13 @@ class Intents(msgspec.Struct):
     moment: datetime | None
     objects: list[Intent]
     overwritten: list[Key] = []
-    """The claims whose files it replaces."""
+    """The claims whose files the plan replaces."""
     filters: dict[str, Any] | None = None
     gaps: list[dict[str, Any]] = []
     warnings: list[str] = []
 
     def asks_as(self, other: "Intents") -> bool:
-        """Whether both restores were given the same filters and options."""
+        """Return whether both restores were given the same filters and options."""
         return (self.filters, self.arguments) == (other.filters, other.arguments)
 
 
@@ -116,7 +116,7 @@ class Result(msgspec.Struct, array_like=True, gc=False):
     uid: str = ""
     fingerprint: str = ""
     kept_files: bool = False
-    """A claim's overwrite failed before it wrote a file."""
+    """True if a claim's overwrite failed before it wrote a file."""
 
 
 class RestoreRecord(NamedTuple):
@@ -132,11 +132,11 @@ class RestoreRecord(NamedTuple):
 
     @property
     def is_finished(self) -> bool:
-        """Whether it tried every object."""
+        """Whether the restore tried every object."""
         return self.outcome in ("complete", "partial")
 
     def deletions_begun(self, intents: Intents) -> set[Key]:
-        """The objects that it may have deleted, apart from their dependents."""
+        """Return the objects that the restore may have deleted, apart from their dependents."""
         objects = intents.objects
         if self.started.heartbeat:
             stored = self.store.list(f"{prefix_of(self.started.name)}deleting/")
@@ -208,7 +208,7 @@ def put_beat(store: Store, name: str, number: int) -> None:
 
 
 def signs_of_life(store: Store, name: str) -> list[StoredKey]:
-    """The keys that the restore itself has stored."""
+    """Return the keys that the restore itself has stored."""
     return [each for each in store.list(prefix_of(name)) if not each.key.endswith("/stop")]
 
 
@@ -226,7 +226,7 @@ def read_elsewhere(store: Store, name: str) -> Elsewhere:
 
 
 def keys_by_restore(store: Store) -> dict[str, list[StoredKey]]:
-    """kbackup's own keys below restores/."""
+    """Return kbackup's own keys below restores/, grouped by restore."""
     found = defaultdict(list)
     for stored in store.list(RESTORES):
         if match := _KEY.fullmatch(stored.key):

@@ -40,9 +40,9 @@ class Earlier(NamedTuple):
 
     name: str
     objects: int | None
-    """None for a continuous backup."""
+    """The number of objects, or None for a continuous backup."""
     is_just_before: bool
-    """Whether it is the one just before the other, or the one just before a recorded loss."""
+    """Whether this backup directly precedes the compared backup, or a recorded loss."""
 
 
 def lineage_of(
@@ -53,7 +53,7 @@ def lineage_of(
     volume_data: str | None = None,
     exclusions: Exclusions | None = None,
 ) -> Lineage:
-    """For a new backup of a cluster, whose `name` may be empty."""
+    """Return the lineage of a new backup of a cluster, whose `name` may be empty."""
     series = series_of(source.id, filters, catalog, volume_data, exclusions)
     if not name:
         return Lineage(source, series)
@@ -62,7 +62,7 @@ def lineage_of(
 
 
 def series_key(record: Record) -> str:
-    """What a stored backup shares with those that it supersedes.
+    """Return the key that a stored backup shares with the backups that it supersedes.
 
     Imports from streams may be of anything, and those from one Velero bucket of any schedule.
     """
@@ -79,7 +79,7 @@ def series_of(
     volume_data: str | None = None,
     exclusions: Exclusions | None = None,
 ) -> str:
-    """A digest of the cluster and the filters, whatever their order and spelling.
+    """Return a digest of the cluster and the filters, whatever their order and spelling.
 
     Backups with volume data are apart, so that those without it never take their place.
     So are those that leave some of it out.

@@ -12,7 +12,7 @@ from kbackup._model.volumes import Volume
 
 PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
 DATA = "data:"
-"""Begins each place that is counted in bytes. No namespace has a colon in its name."""
+"""The prefix of each place that is counted in bytes. No namespace has a colon in its name."""
 ALL_DATA = f"{DATA}*"
 
 
@@ -25,12 +25,12 @@ def claim_name(volume: Volume) -> str:
 
 
 def size_of(volume: Volume) -> int:
-    # A driver need not tell a snapshot's size, and its absence must still show.
+    # A driver may not report a snapshot's size, yet a missing snapshot must still be noticed.
     return volume.size if volume.method == "files" else max(volume.size, 1)
 
 
 def marks_of(volumes: Iterable[Volume], uids: Mapping[Key, str]) -> dict[str, str]:
-    """What stands for each claim, by its name, in the record of an encrypted backup.
+    """Map each claim's name to the digest that replaces it in an encrypted backup's record.
 
     A plain digest of the name could be matched against guesses. One that the password keys
     outlasts the claim, its repository and its cluster. Snapshots have no password, only the UID.
@@ -50,7 +50,7 @@ def marks_of(volumes: Iterable[Volume], uids: Mapping[Key, str]) -> dict[str, st
 
 
 def data_counts(contents: Contents, record: Record | None = None) -> dict[str, int] | None:
-    """The bytes of each claim and of all. None if only the encrypted index has them."""
+    """Return the bytes of each claim and of all, or None if only the encrypted index has them."""
     if contents.details:
         sizes = {claim_name(each): size_of(each) for each in contents.details.volumes or ()}
     elif contents.volume_sizes is None and record and record.volumes:

@@ -31,7 +31,7 @@ from kbackup.stores import KeyExistsError, MemoryStore, Store
 
 log = logging.getLogger("kbackup")
 
-# Half the age at which prune takes an attempt for abandoned, so that the two never meet.
+# Half the age at which prune treats an attempt as abandoned, so it never deletes a live one.
 GIVE_UP_SECONDS = 24 * 3600
 # After Ctrl-C or SIGTERM. The store may be the very thing that hangs.
 CLEAN_UP_SECONDS = 5
@@ -59,7 +59,7 @@ class BackupWriter:
         self.id = layout.new_attempt()
         self.prefix = layout.attempt_prefix(name, self.id)
         self.started = started or now()
-        """By the store's clock, if this machine's turns out to be wrong."""
+        """The start time. It is corrected by the store's clock if this machine's is wrong."""
         self._began = time.time()
         self._is_held = secrets_refusal is not None
         self.contents = ContentsWriter(
@@ -83,7 +83,7 @@ class BackupWriter:
         return self
 
     def release(self) -> None:
-        """Store what waits in memory. Call it once every object is written."""
+        """Store the contents that wait in memory. Call it once every object is written."""
         if self._is_held:
             self._is_held = False
             self._begin(late_by=timedelta(seconds=time.time() - self._began))
@@ -114,7 +114,7 @@ class BackupWriter:
             )
 
     def _delete_keys(self) -> None:
-        with contextlib.suppress(StoreError):  # What stays is prune's to clear.
+        with contextlib.suppress(StoreError):  # Prune clears whatever is left.
             keys = [stored.key for stored in self.store.list(self.prefix)]
             run_each(self.store.delete, keys, PARALLEL_TRANSFERS)
 
@@ -173,11 +173,11 @@ class BackupWriter:
         return record
 
     def announce_writes_to(self, repository: str) -> None:
-        """Keep prune from taking this attempt's restic snapshots for abandoned ones."""
+        """Record that this attempt writes to a repository, so that prune keeps its snapshots."""
         create_key(self.store, f"{self.prefix}{layout.WRITES_TO}{repository}", b"")
 
     def log_warnings(self, details: Details, counts: Counter[str]) -> tuple[str, ...]:
-        """Log all that must be said about what was written, and return it."""
+        """Log the warnings about what was written, and return them."""
         warnings = [*details.warnings, *self.warnings]
         if counts["secrets"] and not self.recipients.public_keys:
             warnings.append(
@@ -191,7 +191,7 @@ class BackupWriter:
         return tuple(warnings)
 
     def _holds_own_record(self, sealed: bytes) -> bool:
-        """Whether the record that is in the way is this attempt's, from a lost answer."""
+        """Return whether the record that is in the way is this attempt's, from a lost answer."""
         key = layout.commit_key(self.name)
         try:
             content = read_key(self.store, key, MAX_RECORD_BYTES)

@@ -20,7 +20,7 @@ def covered_until(timeline: Timeline) -> datetime:
 
 
 def why_it_ends(timeline: Timeline) -> str:
-    """Why the log does not reach the present, or nothing if it only lags as a live one does."""
+    """Return why the log does not reach the present, or "" if it only lags as a live one does."""
     tail = timeline.tail
     if tail.number < timeline.last:
         return f"its last record is damaged: {timeline.known_damage()[-1].rstrip('.')}"
@@ -34,7 +34,7 @@ def why_it_ends(timeline: Timeline) -> str:
 
 
 def about_latest_state(timeline: Timeline) -> Caveats:
-    """Say that the latest state is not the present one, unless the watcher is alive."""
+    """Warn that the latest state is not the present one, unless the watcher is alive."""
     reason = why_it_ends(timeline)
     if not reason:
         return NO_CAVEATS
@@ -44,7 +44,7 @@ def about_latest_state(timeline: Timeline) -> Caveats:
 
 
 def about_span(timeline: Timeline, since: datetime = EARLIEST, until: datetime = LATEST) -> Caveats:
-    """What is not covered in a span of time. It is a gap where changes may be missing."""
+    """Return caveats for the uncovered parts of a span: gaps where changes may be missing."""
     caveats = NO_CAVEATS
     if EARLIEST < since < timeline.start:
         caveats = Caveats(

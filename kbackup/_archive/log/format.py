@@ -35,11 +35,11 @@ class NamespaceMark(Frozen):
     """Identifies the cluster for a watcher that may not read kube-system."""
 
     name: str
-    """Spelt like a cursor, and so hashed under encryption."""
+    """The namespace's name, spelt like a cursor, and so hashed under encryption."""
     uid: str
     revision: int
     seen: AwareDatetime
-    """At this time and revision, the namespace had this UID."""
+    """A time at which the namespace had this UID and revision."""
 
 
 class Segment(Frozen):
@@ -49,7 +49,7 @@ class Segment(Frozen):
     previous: str
     """The digest of the record before it, which ties the log together."""
     end: AwareDatetime
-    """Its changes were received after the previous segment's end, and no later than this."""
+    """The segment's end. Its changes were received between the previous segment's end and this."""
     covered: tuple[Range, ...]
     """The latest stretches, up to `end`, in which every type is known to have been followed."""
     base_number: int
@@ -60,9 +60,9 @@ class Segment(Frozen):
     cursors: dict[str, str]
     """The revision from which to resume each watch."""
     shape: str = ""
-    """Changes when a namespace's labels take it into or out of the backup."""
+    """A value that changes when a namespace's labels take it into or out of the backup."""
     last_changes: int | None = None
-    """No segment after that one and before this one has changes."""
+    """The number of the last earlier segment that has changes."""
     rewound: Literal[True] | None = None
     """etcd was restored: the revisions of later segments cannot be compared with earlier ones."""
     stopped: Literal[True] | None = None
@@ -80,7 +80,7 @@ def record_name(number: int) -> str:
 
 
 def mark_name(first: int, first_base: int) -> str:
-    """An empty file that says where the log begins, once prune has dropped its start."""
+    """Return the name of the empty file that marks where a pruned log begins."""
     return f"pruned/{first:012}-{first_base:012}"
 
 
@@ -113,7 +113,7 @@ class _ChangesHeader(msgspec.Struct):
 
 
 def encode_changes(changes: Iterable[tuple[RecordedChange, bytes]]) -> bytes:
-    """A header line that lists the changes, then each one's object."""
+    """Encode changes as a header line that lists them, followed by each change's object."""
     types, rows, bodies = {}, [], []
     for change, body in changes:
         entry = change.entry

@@ -33,7 +33,7 @@ LATEST = datetime.max.replace(tzinfo=UTC)
 
 Recorded = tuple[RecordedChange, Blob]
 OnDamage = Callable[[int, DamagedError], None]
-"""Gets the number of a segment whose changes are lost, and why."""
+"""A callback that gets the number of a segment whose changes are lost, and the error."""
 
 
 class Timeline:
@@ -47,7 +47,7 @@ class Timeline:
         self._numbers = sorted(int(found[1]) for found in self._listed("log/", _RECORD))
         marks = [(int(found[1]), int(found[2])) for found in self._listed("pruned/", _PRUNED)]
         self.first, self.first_base = max(marks, default=(1, 1))
-        """Prune has dropped what lies before."""
+        """The first segment and the first base that prune has left."""
         self.last = max(self._numbers, default=0)
         self._numbers = [number for number in self._numbers if number >= self.first]
         self._read: dict[int, tuple[Segment, Blob]] = {}
@@ -87,21 +87,24 @@ class Timeline:
             return None
 
     def sound_from(self, number: int) -> Segment | None:
-        """The first sound record with this number or a higher one."""
+        """Return the first sound record with this number or a higher one."""
         positions = range(bisect.bisect_left(self._numbers, number), len(self._numbers))
         return next(filter(None, (self.sound(self._numbers[at]) for at in positions)), None)
 
     def sound_until(self, number: int) -> Segment | None:
-        """The last sound record with this number or a lower one."""
+        """Return the last sound record with this number or a lower one."""
         positions = reversed(range(bisect.bisect_right(self._numbers, number)))
         return next(filter(None, (self.sound(self._numbers[at]) for at in positions)), None)
 
     def known_damage(self) -> list[str]:
-        """What is wrong with the records that were read so far. `sound_segments` reads all."""
+        """Return the damage found in the records read so far.
+
+        `sound_segments` reads all records.
+        """
         return [self._damage[number] for number in sorted(self._damage)]
 
     def record_blob(self, number: int) -> Blob:
-        """A segment's record, as a file."""
+        """Return a segment's record, as a file."""
         self.segment(number)
         return self._read[number][1]
 
@@ -117,18 +120,18 @@ class Timeline:
         return base
 
     def base_numbers(self, until: int) -> Iterator[int]:
-        """The segments up to this one that are known to hold a base, sound or not, newest first."""
+        """Yield the numbers of the known bases up to `until`, damaged or not, newest first."""
         while (segment := self.sound_until(until)) and segment.base_number >= self.first_base:
             yield segment.base_number
             until = segment.base_number - 1
 
     def bases(self) -> Iterator[Segment]:
-        """The sound records that hold a base, newest first."""
+        """Yield the sound records that hold a base, newest first."""
         found = map(self.sound, self.base_numbers(self.last))
         return (segment for segment in found if segment and segment.base)
 
     def time_of(self, number: int) -> tuple[datetime, datetime]:
-        """The times between which a segment lies, as far as the sound records tell."""
+        """Return the times between which a segment lies, as far as the sound records tell."""
         before, after = self.sound_until(number - 1), self.sound_from(number)
         return before.end if before else EARLIEST, after.end if after else LATEST
 
@@ -151,10 +154,11 @@ class Timeline:
         )
 
     def stretches(self, since: datetime) -> list[Range]:
-        """Every covered stretch that reaches this moment or a later one, oldest first."""
+        """Return every covered stretch that reaches this moment or a later one, oldest first."""
         segment = self.tail
         ends = dict(segment.covered)
-        # A record names only the latest stretches. The one that began the oldest knows more.
+        # A record lists only the latest stretches. Earlier ones are in the record that began the
+        # oldest of them.
         while len(segment.covered) >= RANGES_KEPT and segment.covered[0][0] > since:
             earlier = self.sound_from(self.number_at(segment.covered[0][0]))
             if earlier is None or earlier.number >= segment.number:
@@ -163,7 +167,10 @@ class Timeline:
         return [(start, end) for start, end in sorted(ends.items()) if end >= since]
 
     def number_at(self, moment: datetime) -> int:
-        """The first segment in whose time the moment may lie; past the last sound one if none."""
+        """Return the number of the first segment that may hold the moment.
+
+        If there is none, the number is past the last sound segment.
+        """
 
         def end_of(number: int) -> datetime:
             segment = self.sound_from(number)
@@ -172,7 +179,7 @@ class Timeline:
         return self.first + bisect.bisect_left(range(self.first, self.last + 1), moment, key=end_of)
 
     def covers(self, start: datetime, end: datetime | None = None) -> bool:
-        """Whether one covered stretch holds this moment, or all of this span."""
+        """Return whether one covered stretch holds this moment, or all of this span."""
         segment = self.sound_from(self.number_at(end or start))
         if segment is None or start < self.start:
             return False
@@ -184,7 +191,7 @@ class Timeline:
     def changes(
         self, numbers: Iterable[int], on_damage: OnDamage | None = None
     ) -> Iterator[Recorded]:
-        """The changes in order. With `on_damage`, those that can still be read."""
+        """Yield the changes in order. With `on_damage`, report damaged segments and go on."""
 
         def read(number: int) -> tuple[list[Recorded], DamagedError | None]:
             try:
@@ -209,7 +216,7 @@ class Timeline:
         return [(c, blob) for c in decode_changes(self.reader.read(blob), blob)] if blob else []
 
     def _had_no_changes(self, number: int) -> bool:
-        """Whether the sound records around a damaged one show that it had no changes."""
+        """Return whether the sound records around a damaged one show that it had no changes."""
         before, after = self.sound_until(number), self.sound_from(number)
         if after is None or after.number == number:
             return False
@@ -221,7 +228,7 @@ class Timeline:
         return after.size == before.size + (after.changes.size if after.changes else 0)
 
     def _unchecked_changes(self, number: int) -> list[Recorded]:
-        """The changes of a damaged record, if its file is there and passes zstd's own checksum."""
+        """Return a damaged record's changes, if their file exists and passes zstd's checksum."""
         names = self.changes_files.get(number, [])
         if self.sound(number) or len(names) != 1:
             return []
@@ -242,7 +249,7 @@ class Timeline:
         return names
 
     def sound_segments(self) -> tuple[list[Segment], list[str]]:
-        """Every record that can be read, and what is wrong with the log."""
+        """Return every readable record, and a list of the log's problems."""
         numbers = range(self.first, max(self.last, self.first_base) + 1)
         segments = list(filter(None, map_each(self.sound, numbers, PARALLEL_RECORD_READS)))
         problems = self.known_damage()

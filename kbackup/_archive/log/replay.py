@@ -44,7 +44,7 @@ class Damage:
         self._by_problem |= other._by_problem
 
     def refuse(self) -> None:
-        """Raise DamagedError if there are any."""
+        """Raise DamagedError if any needed file is damaged."""
         if gaps := self.gaps:
             raise DamagedError(
                 f"The backup {self._timeline.reader.record.name!r} lacks "
@@ -73,7 +73,7 @@ class _ReadBase:
 
 
 class State(StoredObjects):
-    """What a log knows of one moment. It is right only if it has no `damage`."""
+    """The objects of a log at one moment. They are correct only if there is no `damage`."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class State(StoredObjects):
         self.stand_ins = base.warnings
         """A warning for each damaged base that an earlier one stands in for."""
         self.moment = moment
-        """None for the latest state."""
+        """The moment of this state, or None for the latest state."""
         self._base, self._overlay = base, overlay
 
     def with_versions(self, versions: Iterable[tuple[Entry, Blob]]) -> "State":
@@ -98,7 +98,7 @@ class State(StoredObjects):
 
 
 def _state_at(timeline: Timeline, moment: datetime | None = None) -> State:
-    """The state at a covered moment. Without one, the latest durable state."""
+    """Return the state at a covered moment, or with no moment the latest durable state."""
     if moment is None or timeline.covers(moment):
         return last_known(timeline, moment)
     tail = timeline.tail
@@ -119,7 +119,7 @@ def _state_at(timeline: Timeline, moment: datetime | None = None) -> State:
 
 
 def last_known(timeline: Timeline, moment: datetime | None) -> State:
-    """What had been recorded by then, whether or not the moment is covered."""
+    """Return the state recorded by that moment, whether or not the moment is covered."""
     until = timeline.tail.end if moment is None else max(moment, timeline.start)
     last = timeline.sound_from(timeline.number_at(until)) or timeline.tail
     damage = Damage(timeline)
@@ -128,7 +128,7 @@ def last_known(timeline: Timeline, moment: datetime | None) -> State:
 
 
 def state_with(timeline: Timeline, segment: Segment) -> State:
-    """The state when this segment's base was stored. Raises if that base is damaged."""
+    """Return the state when this segment's base was stored. Raises if that base is damaged."""
     base = _read_base(timeline, segment.number)
     return _replayed(timeline, base, segment, segment.end, Damage(timeline))
 
@@ -183,10 +183,11 @@ def _newest_base(timeline: Timeline, last: Segment, moment: datetime, damage: Da
 
 
 def _possible_bases(timeline: Timeline, last: Segment) -> Iterator[int]:
-    """The bases up to this segment, newest first, and damaged records that may have held one."""
+    """Yield the bases up to this segment, newest first, and damaged records that may be bases."""
     for number in timeline.base_numbers(last.number):
         yield number
-        # Only a later record tells of a base, and just before a base there is none to do so.
+        # Only a later record shows that a damaged one held a base, and the record just before a
+        # base has no such successor.
         before = timeline.sound_until(number - 1)
         unknown = range(max(before.number + 1 if before else 0, timeline.first_base), number)
         yield from reversed(unknown)

@@ -1,4 +1,4 @@
-"""The one walk of a log: a span of time as pairs of consecutive versions of its objects."""
+"""Walking a span of a log as pairs of consecutive versions of its objects."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -54,9 +54,9 @@ class Span:
         self.damage = Damage(timeline)
         self.first = self._state = self.state_at(self._since)
         self._known_damage = 0
-        """How many of the gaps a base has made up for."""
+        """The number of gaps that a later base has made up for."""
         self._changed: dict[Key, StoredVersion | None] = {}
-        """What has changed since `_state`."""
+        """The objects that have changed since `_state`."""
         self._removed: dict[Key, StoredVersion] = {}
 
     @cached_property
@@ -91,7 +91,7 @@ class Span:
         return selection.with_claims(saved_release_claims(self.first, self.last, salvage=True))
 
     def transitions(self) -> Iterator[Transition]:
-        """Yield them oldest first. Call it once."""
+        """Yield the span's transitions, oldest first. Call this method only once."""
         bases = [end for _, end in reversed(self._bases)]
         for change, blob in self._recorded():
             while bases and bases[-1] < change.time:
@@ -115,12 +115,12 @@ class Span:
             yield from self._move_to_base(bases.pop())
 
     def keys(self) -> set[Key]:
-        """The objects that exist as far as the walk has come."""
+        """Return the keys of the objects that exist at the current point of the walk."""
         found = {entry.key for entry in self._state.all_entries()} - self._changed.keys()
         return found | {key for key, version in self._changed.items() if version}
 
     def last_seen(self, key: Key) -> StoredVersion | None:
-        """An object's newest version as far as the walk has come, even if it is deleted."""
+        """Return an object's newest version so far in the walk, even if the object is deleted."""
         return self._current(key) or self._removed.get(key)
 
     @cached_property
@@ -158,7 +158,7 @@ class Span:
         return StoredVersion(entry, self._state.blob_of(entry)) if entry else None
 
     def _move_to_base(self, time: datetime) -> Iterator[Transition]:
-        """Go on from a base, if it may show what the changes so far do not."""
+        """Continue from a base, and yield what it may show that the changes so far do not."""
         if time not in self.breaks and len(self.damage.gaps) == self._known_damage:
             return
         state = last_known(self._timeline, time)

@@ -57,11 +57,14 @@ class _Unsent:
     """A closed segment that is not in the store yet."""
 
     segment: Segment
-    """Without what only storing it tells: `changes`, `size` and `previous`."""
+    """The segment, without `changes`, `size` and `previous`, which are set when it is stored."""
     changes: _Changes
     weight: int
     record: bytes = field(default=b"", repr=False)
-    """Set once its changes are stored, so that each further try writes the same bytes."""
+    """The encoded record.
+
+    It is set once the changes are stored, so retries write the same bytes.
+    """
 
 
 class LogWriter:
@@ -114,7 +117,10 @@ class LogWriter:
             return self._unsent[0].segment.end if self._unsent else None
 
     def _cursor_name(self, place: Place) -> str:
-        """Spell a place as records do. They need no key, so they must not give names away."""
+        """Return a place's name as records store it.
+
+        Records need no key, so names must be hidden.
+        """
         name = "/".join(place).rstrip("/")
         if not self._recipients.public_keys:
             return name
@@ -137,7 +143,7 @@ class LogWriter:
                 self._cursors[name] = revision
 
     def marked_namespace(self, namespaces: list[str]) -> tuple[str, NamespaceMark | None]:
-        """Return the one of these that has the mark, or else the first, with no mark."""
+        """Return the marked namespace and its mark, or else the first namespace and None."""
         mark = self._namespace_mark
         for name in namespaces:
             if mark and mark.name == self._cursor_name(("namespaces", name)):
@@ -165,7 +171,7 @@ class LogWriter:
     def record(
         self, operation: Operation, entry: Entry, body: bytes, revision: str, terminating: bool
     ) -> None:
-        """Add a change once there is room. Of status changes in a row, only the last stays."""
+        """Add a change once there is room. Of consecutive status changes, only the last is kept."""
         with self._changed:
             while self.is_full:
                 check_cancelled()
@@ -205,7 +211,7 @@ class LogWriter:
                 self._covered[-1] = start, max(end, moment - timedelta(seconds=lag or 0))
             self._covering, self._renewing = following, bool(lag)
             is_due = time.monotonic() >= self._opened_at + delay
-            # With nothing new, not even coverage, a segment would only hide that it is stuck.
+            # A segment with no new changes or coverage would only hide that the watcher is stuck.
             if resumed or (is_due if self._open else following and self._has_confirmation):
                 self.close_segment()
 
@@ -214,7 +220,7 @@ class LogWriter:
         return self._changed_at > self.confirmed
 
     def confirmation_interval(self, soonest: float) -> float:
-        """The seconds between two confirmations: as few as allowed while changes wait for one."""
+        """Return the seconds between confirmations: the minimum while changes are waiting."""
         return (
             min(soonest, HEARTBEAT_SECONDS) if self.has_unconfirmed_changes else HEARTBEAT_SECONDS
         )
@@ -232,7 +238,10 @@ class LogWriter:
             self._covering = False
 
     def _covered_until(self, moment: datetime) -> list[Range]:
-        """A stretch begins with a sign of life or a base, so its first instant always stays."""
+        """Return the covered stretches, cut off at the moment.
+
+        Each keeps its first instant, because it began with a sign of life or a base.
+        """
         return [(start, max(start, min(end, moment))) for start, end in self._covered]
 
     def _is_covering(self, moment: datetime) -> bool:
