@@ -31,13 +31,16 @@ class Latest:
     reader: BackupReader
     warnings: tuple[str, ...]
     ambiguity: str
-    """Why it must not be restored unasked, if the store holds several series or clusters."""
+    """Why restoring it needs an explicit choice, if the store holds several series or clusters."""
     earlier: tuple[Earlier, ...]
     """The backups that tell whether it has shrunk, newest first."""
 
 
 def newest_of(overview: Overview, members: list[Brief]) -> Iterator[Brief]:
-    """Of one series: every log, which has its own date, and the newest and the newest complete."""
+    """Yield a series' candidates: every log, the newest backup and the newest complete one.
+
+    Every log counts, because its date is not in its record.
+    """
     yield from (each for each in members if each.continuous)
     periodic = [each for each in members if not each.continuous]
     yield from predecessors(periodic)

@@ -23,7 +23,7 @@ from kbackup.stores import Store
 
 
 def name_of_own_log(asked: str, cluster_name: str, source_id: str) -> str:
-    """The name of a cluster's log, if the one that it asked for is another's."""
+    """Return the name for a cluster's log when another cluster has the name it asked for."""
     return f"{asked[:119]}-{digest(f'{cluster_name}/{source_id}'.encode())[:8]}"
 
 
@@ -33,7 +33,7 @@ class Named(NamedTuple):
     reader: BackupReader
     warnings: tuple[str, ...] = ()
     ambiguity: str = ""
-    """Why it must not be restored unasked, if the logs of several clusters answer to the name."""
+    """Why restoring it needs an explicit choice, if the logs of several clusters have the name."""
 
 
 def find_named(
@@ -57,7 +57,7 @@ def find_named(
 def _find_log(
     store: Store, name: str, cluster_name: str, at: datetime | None, identities: Identities
 ) -> Named | None:
-    """The newest log that a cluster's watchers of this name had begun at that time."""
+    """Return the newest log that a cluster's watchers of this name had begun at that time."""
     if not cluster_name:
         return None
     overview = Overview(store)

@@ -1,4 +1,4 @@
-"""The one way to open a backup, and to learn what is wrong with it."""
+"""Opening a backup, and learning what is wrong with it."""
 
 import logging
 from dataclasses import dataclass, field
@@ -36,10 +36,13 @@ class OpenedBackup:
     info: BackupInfo
     _reader: BackupReader | None
     is_latest: bool = False
-    """It was asked for as `latest`, so the caller may not know which backup it is."""
+    """True if it was asked for as `latest`, so the caller may not know which backup it is."""
     _ambiguity: str = ""
     _earlier: tuple[Earlier, ...] | None = None
-    """What to compare it with before a restore. None if the caller chose the backup or moment."""
+    """The backups to compare it with before a restore.
+
+    None if the caller chose backup or moment.
+    """
     _choice: Caveats = NO_CAVEATS
     _objects: StoredObjects | None = None
     _is_checked: bool = False
@@ -49,7 +52,7 @@ class OpenedBackup:
     def find(
         cls, store: Store, name: str, at: datetime | None, wanted: Wanted, identities: Identities
     ) -> "OpenedBackup":
-        """Open a backup by its name or as `latest`, and log what must be said of that choice."""
+        """Open a backup by its name or as `latest`, and log any warnings about that choice."""
         found: Latest | Named
         if name == "latest":
             found = find_latest(Overview(store), wanted, identities)
@@ -102,7 +105,7 @@ class OpenedBackup:
     def at(
         self, moment: datetime | None = None, salvage: bool = False, *, again: bool = False
     ) -> StoredObjects:
-        """Read the objects, whose `gaps` and `warnings` are all there is to say. Log the warnings.
+        """Read the objects with all their `gaps` and `warnings`, and log the warnings.
 
         A moment that needs a damaged part of a log is refused, unless it is to be salvaged.
         With `again`, a log is asked once more whether it has gone on since it was opened.

@@ -19,10 +19,10 @@ from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet, saved_release_claims
 from kbackup._model.selection import Selection
 
-# Both are counted back from the log's end. Before the second, only bases are compared.
+# Both are counted back from the log's end. Before _IN_DETAIL, only bases are compared.
 _RECENT = timedelta(hours=24)
 _IN_DETAIL = timedelta(hours=1)
-# Before the last day, a refusal looks at one base for each of these.
+# Beyond the last day, the check before a restore reads one base for each of these ages.
 _DAYS_AGO = (2, 4, 8, 16, 30)
 # Deletions with no longer pause between them count as one event.
 _PAUSE = timedelta(seconds=60)
@@ -63,7 +63,7 @@ class _Population:
 
 
 def shrinking_warnings(timeline: Timeline) -> tuple[str, ...]:
-    """A warning if most objects, overall or in a namespace, went in the log's last day."""
+    """Return warnings if most objects, overall or in a namespace, went in the log's last day."""
     tallies = _Census(timeline).run().items()
     shrunk = {name: each for name, each in tallies if has_shrunk(each.peak, each.count, OF_LOG)}
     if not shrunk:
@@ -82,7 +82,7 @@ def shrinking_warnings(timeline: Timeline) -> tuple[str, ...]:
 
 
 def why_log_shrank(timeline: Timeline, filters: Sequence[Filters]) -> str:
-    """Say so if over half of the log's objects, or of those that pass all filters, have gone."""
+    """Return a reason if over half of the log's objects, or of the selected ones, have gone."""
     tallies = _Census(timeline, filters).run(_DAYS_AGO)
     for place in (_OVERALL, _SELECTED):
         tally = tallies[place]
@@ -99,7 +99,10 @@ def why_log_shrank(timeline: Timeline, filters: Sequence[Filters]) -> str:
 
 
 def matcher(objects: ObjectSet, filters: Sequence[Filters]) -> Callable[[Entry], bool]:
-    """Tells whether an object passes all filters, whose kinds and namespaces may be gone."""
+    """Return a test of whether an object passes all filters.
+
+    The kinds and namespaces that they name may be gone.
+    """
     selections = [lenient_selection(objects, each) for each in filters]
     return lambda entry: all(each.matches(entry) for each in selections)
 
@@ -110,7 +113,7 @@ def lenient_selection(objects: ObjectSet, filters: Filters) -> Selection:
 
 
 def _covered_before(timeline: Timeline, moment: datetime) -> datetime:
-    """The last covered moment before this one, or else the first that is covered."""
+    """Return the last covered moment before this one, or else the first that is covered."""
     # It is printed in whole milliseconds, rounded down.
     millisecond = timedelta(milliseconds=1)
     stretches = timeline.stretches(timeline.start)

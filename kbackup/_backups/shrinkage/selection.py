@@ -31,13 +31,13 @@ _UNREADABLE = (DamagedError, EncryptionError, KeyArchivedError, NewerFormatError
 class _Count(NamedTuple):
     all: int
     lasting: int
-    """Without Pods, Jobs and the like."""
+    """The number of objects, without Pods, Jobs and the like."""
 
 
 def why_too_small(
     latest: StoredObjects, moment: datetime, earlier: Sequence[Earlier], filters: Sequence[Filters]
 ) -> str:
-    """Say so if it has lost over half of its own objects, or of those that pass all filters."""
+    """Return a reason if `latest` has lost over half of its objects, or of the selected ones."""
     if isinstance(latest, State) and (reason := why_log_shrank(latest.timeline, filters)):
         return reason
     comparison = _EarlierBackups(latest, moment, earlier, filters)
@@ -47,7 +47,7 @@ def why_too_small(
 def why_too_little_data(
     latest: StoredObjects, moment: datetime, earlier: Sequence[Earlier], filters: Sequence[Filters]
 ) -> str:
-    """Say so if it has lost most of the data of a claim that passes all filters."""
+    """Return a reason if `latest` has lost most of the data of a selected claim."""
     if isinstance(latest, State):
         return ""
     return _EarlierBackups(latest, moment, earlier, filters).of_data()
@@ -77,7 +77,10 @@ class _EarlierBackups:
         return ""
 
     def of_selection(self) -> str:
-        """This reads indexes, so it takes samples, and then looks for the newest good backup."""
+        """Return a reason if the selection has shrunk, naming the newest good backup.
+
+        Reading indexes is slow, so it samples the backups and then bisects.
+        """
         left = self._count(self._latest)
         reason_at = cache(lambda at: self._compared_with(self._earlier[at], left))
         start = 0
@@ -91,7 +94,7 @@ class _EarlierBackups:
 
     def of_data(self) -> str:
         sampled = (self._earlier[at] for at in self._samples())
-        # One that has no data left is compared only where its data would have ended.
+        # A backup with no volume data is compared only with those just before it or a loss.
         compared = (each for each in sampled if self._latest.volumes or each.is_just_before)
         return next(filter(None, map(self._data_compared_with, compared)), "")
 
@@ -120,7 +123,10 @@ class _EarlierBackups:
                 yield f"{size_text(each.size)} down to {left} in {claim_name(each)}"
 
     def _samples(self) -> Iterator[int]:
-        """The 1st, 2nd, 4th and so on, the last, each log, and each that comes before a loss."""
+        """Yield the positions of the backups to compare with.
+
+        Those are the 1st, 2nd, 4th and so on, the last, each log, and each just before a loss.
+        """
         is_slow = bool(self._latest.reader.record.wrapped_key)  # A passphrase takes seconds.
         for at, each in enumerate(self._earlier):
             is_due = each.is_just_before or each.objects is None or at == len(self._earlier) - 1
@@ -147,7 +153,10 @@ class _EarlierBackups:
         return ""
 
     def _open(self, earlier: Earlier) -> tuple[BackupReader, int] | None:
-        """Its reader and its number of objects, unless it is gone or is a log that is too old."""
+        """Return an earlier backup's reader and object count, or None if it cannot be used.
+
+        That is so if it is gone, unreadable, or a log that ended too long ago.
+        """
         store, keys = self._latest.reader.store, self._latest.reader.identities
         if callable(keys.passphrase):  # Nobody should be asked about a backup they did not choose.
             keys = replace(keys, passphrase=None)
@@ -178,12 +187,12 @@ class _EarlierBackups:
 
 
 def _lost_by_records(earlier: Record, later: Record) -> bool | None:
-    """Whether any claim has lost most of its data. None if only the indexes can tell."""
+    """Return whether any claim has lost most of its data, or None if only the indexes can tell."""
     assert earlier.contents
     assert later.contents
     before, after = data_counts(earlier.contents, earlier), data_counts(later.contents, later)
     if before is None or after is None:
         return None
-    if bool(earlier.recipients) != bool(later.recipients):  # Claims go by other names.
+    if bool(earlier.recipients) != bool(later.recipients):  # Encryption changes the claims' names.
         return has_lost_data(before[ALL_DATA], after.get(ALL_DATA, 0)) or None
     return any(has_lost_data(size, after.get(place, 0)) for place, size in before.items())

@@ -46,7 +46,7 @@ class Summary:
     contents: Contents
     encrypted: bool
     losses: tuple[Loss, ...] | None = None
-    """None if it was not compared with its predecessors when it was written."""
+    """The recorded losses, or None if it was not compared with its predecessors when written."""
     only: frozenset[str] | None = None
     """The places in which a later backup is compared with it, if not in all."""
 
@@ -82,12 +82,13 @@ class Summary:
     def counts_comparable_with(self, other: "Summary") -> dict[str, int]:
         counts = {OVERALL: self.contents.objects, **(self.data or {})}
         counts |= self.contents.namespace_counts or {}
-        if self.encrypted != other.encrypted:  # Namespaces and claims go by other names.
+        # Encryption changes the names of namespaces and claims.
+        if self.encrypted != other.encrypted:
             counts = _totals(counts)
         return {place: n for place, n in counts.items() if self.only is None or place in self.only}
 
     def lacks_most_of(self, counts: Mapping[str, int]) -> dict[str, int]:
-        """Those of an earlier backup's counts of which this has less than half."""
+        """Return the counts of an earlier backup of which this backup has less than half."""
         lost = {}
         for place, before in counts.items():
             after = self.count(place)
@@ -110,7 +111,7 @@ def _totals(counts: Mapping[str, int]) -> dict[str, int]:
 
 
 def largest(amounts: Mapping[str, int]) -> list[str]:
-    """The few places with the most objects, and the few with the most bytes."""
+    """Return the few places with the most objects, and the few with the most bytes."""
     places = sorted(amounts, key=lambda place: -amounts[place])
     of_objects = [place for place in places if not is_data(place)]
     return [*of_objects[:MOST_NAMESPACES], *list(filter(is_data, places))[:MOST_NAMESPACES]]
@@ -131,14 +132,14 @@ class Predecessors(list[Summary]):
     """The backups that a new one follows, and what else the store says of it."""
 
     fullest: Summary | None = None
-    """The one of the last 30 days that has the most objects, if that is another."""
+    """The backup of the last 30 days with the most objects, unless it is a predecessor."""
     recent: Sequence[Summary] = ()
     """Backups from all over the last 30 days, if the series has volume data."""
     warning: str = ""
 
 
 def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
-    """The predecessors that a new backup would have. It also renews the store's hints."""
+    """Return the predecessors that a new backup would have. It also renews the store's hints."""
     overview = Overview(store, lineage)
     series = {lineage.series, lineage.named_series or overview.series_of(lineage)}
     before: list[Brief] = []
@@ -192,7 +193,7 @@ def about_other_clusters(overview: Overview, lineage: Lineage) -> str:
 def earlier_backups(
     overview: Overview, own: Brief, moment: datetime, losses: Iterable[Loss]
 ) -> tuple[Earlier, ...]:
-    """The backups with which to compare one whose state is of this moment, newest first."""
+    """Return the backups with which to compare one whose state is of this moment, newest first."""
     owner = overview.owner_of(own)
     members = [
         each
@@ -226,7 +227,7 @@ def compare_with_predecessors(
     looking_back: Callable[[], Predecessors],
     volumes: tuple[VolumeData, ...] = (),
 ) -> tuple[Loss, ...] | None:
-    """Warn if a new backup has shrunk or has another cluster's name. Returns its losses."""
+    """Warn if a new backup has shrunk or has another cluster's name, and return its losses."""
     try:
         earlier = looking_back()
     except StoreError as error:
@@ -248,7 +249,7 @@ def compare_with_predecessors(
 
 
 def _before_slow_loss(new: Summary, earlier: Predecessors) -> list[Summary]:
-    """The fullest recent backup, if it is this step of a decline that takes it over half."""
+    """Return the fullest recent backup if a slow decline has now lost over half of it."""
     if earlier.fullest is None:
         return []
     if not _passes_half(OVERALL, earlier.fullest.contents.objects, new, earlier):
@@ -258,7 +259,7 @@ def _before_slow_loss(new: Summary, earlier: Predecessors) -> list[Summary]:
 
 
 def _before_slow_data_loss(new: Summary, earlier: Predecessors) -> list[Summary]:
-    """The same for each claim, which may have been fullest in another backup."""
+    """Return each claim's fullest recent backup if a slow decline has now lost most of it."""
     found = []
     for place, (most, at) in peaks(earlier.recent, new).items():
         if is_data(place) and _passes_half(place, most, new, earlier):
@@ -277,7 +278,7 @@ def _passes_half(place: str, most: int, new: Summary, earlier: Sequence[Summary]
 
 
 def peaks(newest_first: Sequence[Summary], later: Summary) -> dict[str, tuple[int, int]]:
-    """The highest count of each place, and the position of the newest backup that has it."""
+    """Return the highest count of each place, and the position of the newest backup that has it."""
     found: dict[str, tuple[int, int]] = {}
     for at, each in enumerate(newest_first):
         for place, count in each.counts_comparable_with(later).items():
@@ -324,7 +325,7 @@ def losses_to_record(backup: Summary, earlier: Sequence[Summary]) -> tuple[Loss,
 
 
 def losses_of(newest_first: Sequence[Summary], present: datetime) -> list[tuple[Loss, ...]]:
-    """The losses of each backup of a series: as recorded, or else found by comparing now."""
+    """Return the losses of each backup of a series: as recorded, or else found by comparing now."""
     series, found = list(newest_first), []
     for at, backup in enumerate(newest_first):
         if backup.losses is not None or present - backup.created > KEEP_AFTER_LOSS:
@@ -343,7 +344,7 @@ def is_recent(loss: Loss, present: datetime) -> bool:
 def loss_warnings(
     backup: Summary, losses: Iterable[Loss], names: Mapping[str, str] | None = None
 ) -> list[str]:
-    """A warning for each loss that the backup has not made up.
+    """Return a warning for each loss that the backup has not made up.
 
     `names` has the namespaces and claims for the digests that stand for them under encryption.
     """

@@ -4,23 +4,23 @@ from typing import NamedTuple
 
 
 class Threshold(NamedTuple):
-    """How much must have gone: at least so many, and over a share of what there was."""
+    """The least loss that counts: at least so many, and over a share of what there was."""
 
     least: int
     share: float = 0.5
     includes_share: bool = False
-    """Exactly the share is enough."""
+    """True if a loss of exactly the share counts."""
 
 
 ANY = Threshold(1, 0)
 OVER_HALF = Threshold(1)
-"""Restoring `latest` is refused for this."""
+"""The threshold at which restoring `latest` is refused."""
 OF_BACKUP = Threshold(3)
-"""Every namespace holds two objects that the cluster makes, and losing those is no loss."""
+"""The threshold for objects. It ignores the two that the cluster makes in every namespace."""
 OF_LOG = Threshold(5)
 OF_DATA = Threshold(1_000_000)
 OF_LITTLE_DATA = Threshold(50_000, 0.9)
-"""Logs are rotated and caches are cleared, so a small claim must lose more than half."""
+"""The threshold for a small claim. It is over half, because logs rotate and caches are cleared."""
 
 # Once over half is gone, prune would have deleted the good backups long before. These shares are
 # above what Pods that come and go make up, which is more in one namespace.
@@ -35,6 +35,6 @@ def has_shrunk(before: int, after: int, threshold: Threshold) -> bool:
 
 
 def has_lost_data(before: int, after: int) -> bool:
-    """Whether a claim that had so many bytes has lost most of them, or all."""
+    """Return whether a claim that had so many bytes has lost most of them, or all."""
     thresholds = (ANY,) if after == 0 else (OF_DATA, OF_LITTLE_DATA)
     return any(has_shrunk(before, after, each) for each in thresholds)
