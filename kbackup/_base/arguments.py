@@ -74,7 +74,7 @@ def check_unicode(*texts: str | None) -> None:
 
 
 def expand_path(path: str | os.PathLike[str]) -> Path:
-    """A caller's path, with `~` expanded."""
+    """Return a caller's path, with `~` expanded."""
     if "\0" in os.fspath(path):
         raise UsageError("A path must not hold a NUL character.")
     try:

@@ -11,7 +11,7 @@ class Error(Exception):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
-        """What there is to show for the call, if anything."""
+        """The call's partial result, if it has one."""
 
 
 class UsageError(Error, ValueError):
@@ -58,7 +58,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest known word; or nothing."""
+    """Return a sentence that suggests the nearest known word, with a leading space, or ""."""
     nearest = get_close_matches(word, sorted(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 

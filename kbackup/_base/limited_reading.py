@@ -33,7 +33,7 @@ def read_limited(stream: IO[bytes], limit: int) -> bytes:
 
 
 def _known_size(stream: IO[bytes]) -> int:
-    """The bytes that are left in a regular file, and 0 for any other stream."""
+    """Return the bytes that are left in a regular file, and 0 for any other stream."""
     try:
         status = os.fstat(stream.fileno())
         return status.st_size - stream.tell() if stat.S_ISREG(status.st_mode) else 0

@@ -14,7 +14,7 @@ def this_process() -> str:
 
 
 def has_exited(process: str) -> bool:
-    """Whether the process that `this_process` named is known to be gone."""
+    """Return whether the process that `this_process` named is known to be gone."""
     machine, _, pid = process.rpartition("/")
     if not (machine and pid.isdecimal() and machine == this_process().rpartition("/")[0]):
         return False

@@ -22,7 +22,7 @@ def fetched(
     tell: Callable[[str], object],
     otherwise: tuple[str, ...] = (),
 ) -> Path:
-    """The folder with these packages' programs. `advice` says how to do without fetching.
+    """Return the folder with these packages' programs. `advice` says how to do without fetching.
 
     If they are not built for this machine, the first of `otherwise` that is takes their place.
     """
@@ -51,7 +51,7 @@ def fetched(
 
 
 def platforms() -> list[str]:
-    """conda's names for the builds that this machine runs, the native one first."""
+    """Return conda's names for the builds that this machine runs, the native one first."""
     if sys.platform == "darwin":
         builds = {"arm64": "osx-arm64", "x86_64": "osx-64"}
         return [name for processor, name in builds.items() if _mac_runs(processor)]
@@ -60,7 +60,10 @@ def platforms() -> list[str]:
 
 
 def _mac_runs(processor: str) -> bool:
-    """Python's own processor does not tell, since it may itself run under Rosetta."""
+    """Return whether this Mac runs programs built for the processor.
+
+    Python's own processor does not tell, since Python may run under Rosetta.
+    """
     command = ["/usr/bin/arch", f"-{processor}", "/usr/bin/true"]
     return subprocess.run(command, capture_output=True, check=False).returncode == 0
 

@@ -27,7 +27,7 @@ class Budget:
         return seconds * random.uniform(0.8, 1.2)
 
     def only_for(self, failure: type[Exception]) -> Callable[[Exception], "Budget | None"]:
-        """A `budget_for` that retries one class of exception."""
+        """Return a `budget_for` that retries one class of exception."""
         return lambda error: self if isinstance(error, failure) else None
 
 

@@ -1,4 +1,4 @@
-"""Letting what must be undone be undone, before a signal ends the process."""
+"""Running clean-up code before a signal ends the process."""
 
 import signal
 import threading
@@ -21,13 +21,13 @@ def _is_main_thread() -> bool:
 
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """Where SIGTERM, SIGHUP or SIGQUIT would end the process, run the `finally` blocks first."""
+    """Make SIGTERM, SIGHUP and SIGQUIT run the `finally` blocks before they end the process."""
     numbers = [n for n in _ENDING if _is_main_thread() and signal.getsignal(n) == signal.SIG_DFL]
     caught: list[int] = []
 
     def terminate(number: int, _frame: object) -> None:
         caught.append(number)
-        if len(caught) == 1:  # Another would cut the unwinding short.
+        if len(caught) == 1:  # A second signal would cut the unwinding short.
             raise _Terminated
 
     for number in numbers:

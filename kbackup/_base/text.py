@@ -35,7 +35,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 
 def some_of(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """Return the first few items, and how many more there are."""
     texts = [str(item) for item in items]
     shown = ", ".join(texts[:most])
     return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"

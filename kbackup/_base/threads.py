@@ -87,7 +87,7 @@ def poll(check: Callable[[], T], seconds: float) -> T:
 
 
 def in_background(work: Callable[[], R]) -> Callable[[], R]:
-    """Begin work that is safe to abandon. Returns a way to await it."""
+    """Start work that is safe to abandon, and return a function that waits for its result."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -131,7 +131,7 @@ def run_each(work: Callable[[T], object], items: Iterable[T], workers: int) -> N
 
 
 def map_each(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
-    """The results in the order of the items."""
+    """Run `work` on the items in parallel, and return the results in the items' order."""
     results: dict[int, R] = {}
 
     def keep(numbered: tuple[int, T]) -> None:
@@ -143,7 +143,10 @@ def map_each(work: Callable[[T], R], items: Iterable[T], workers: int) -> list[R
 
 
 def stream_each(work: Callable[[T], Iterable[R]], items: Iterable[T], workers: int) -> Iterator[R]:
-    """What `work` yields for each item, in any order. The first failure stops the rest."""
+    """Run `work` on the items in parallel, and yield its output in any order.
+
+    The first failure stops the rest.
+    """
     pool = _Pool(work, iter(items), workers)
     try:
         pool.start_worker()
@@ -163,7 +166,7 @@ def stream_each(work: Callable[[T], Iterable[R]], items: Iterable[T], workers: i
 
 
 class _Pool:
-    """Threads that pull from one iterator. Each one's first item calls for another thread."""
+    """Threads that pull from one iterator. Threads start on demand, up to the limit."""
 
     def __init__(self, work: Callable[[Any], Iterable[Any]], items: Iterator[Any], most: int):
         self.outbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
