@@ -25,11 +25,11 @@ from kbackup._model.volumes import MOVER_LABEL
 
 @dataclass(frozen=True)
 class Captured:
-    """How a capture went. The objects themselves have gone to the sinks."""
+    """The outcome of a capture. The objects themselves have gone to the sinks."""
 
     lists: list[Listed]
     catalog: Catalog
-    """With each type in the version in which it was read."""
+    """The catalog, with each type in the version in which it was read."""
     gaps: list[Gap]
     unpinned: list[str]
     opted_out: int
@@ -86,7 +86,7 @@ class _Capture:
         if selection.filters.helm_releases:
             self.claims, claim_gaps = read_claims(self.scope, self.pin.of(STATEFUL_SETS))
         lists = map_each(self._selected, self.scope.types, self.scope.lists_at_once)
-        # Before what is needed comes along: a CRD or class of some release does not split it.
+        # Check before dependencies are added: a needed CRD or class does not split its release.
         warnings = about_split_releases(self.scope, self.pin, self.releases)
         related: list[Listed] = []
         if self.needs:

@@ -1,4 +1,4 @@
-"""What must be said about the objects that were captured."""
+"""Building a backup's details from the objects that were captured."""
 
 from collections import Counter
 

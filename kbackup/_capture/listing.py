@@ -19,14 +19,14 @@ COMPACTED = "etcd was compacted before all of it was read"
 
 @dataclass
 class Listed:
-    """How the listing of one type went."""
+    """The outcome of listing one type."""
 
     type: ResourceType
     pinned: bool = True
     gaps: list[Gap] = field(default_factory=list)
     not_found: bool = False
     revisions: dict[str, str] = field(default_factory=dict)
-    """Where each list stood, by namespace; "" is the list across all."""
+    """The revision of each list, by namespace; "" is the list across all."""
 
     def gap(self, namespace: str, error: ApiError) -> None:
         self.not_found |= error.status == 404
@@ -109,7 +109,10 @@ def fetch_past_by_name(
 
 
 def _fetch_if_unchanged(scope: Scope, listed: Listed, name: str, sink: Sink, revision: int) -> None:
-    """A tenant may get its own Namespace, but only as it is now."""
+    """Get an object by name, and keep it if it has not changed since the revision.
+
+    A tenant may get its own Namespace, but only as it is now.
+    """
     try:
         raw = scope.client.get_raw(listed.type, "", name)
     except ApiError:

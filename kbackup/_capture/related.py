@@ -24,7 +24,7 @@ ROUNDS = (
 
 
 def related_rounds(scope: Scope) -> list[list[ResourceType]]:
-    """The types from which objects may have to come along."""
+    """Return the types from which needed objects may be added, in rounds."""
     selection = scope.selection
     return [
         [
@@ -37,7 +37,7 @@ def related_rounds(scope: Scope) -> list[list[ResourceType]]:
 
 
 class Needs:
-    """The cluster-scoped objects that those noted so far need.
+    """The cluster-scoped objects that the objects noted so far need.
 
     Threads may add at once, because each step is one set operation.
     """

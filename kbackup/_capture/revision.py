@@ -64,7 +64,7 @@ def read_counter(
     if after is None:
         return None
     sharing = _between(own, before, after)
-    # One that stood at `before` while the reference did not move is of that moment in any case.
+    # If the reference did not move, a type that stood at `before` is of that moment anyway.
     if after > before:
         again, later = _readings(scope, [t for t in distinct if t.id in sharing], reference)
         if later is None:
@@ -77,7 +77,7 @@ def read_counter(
 def _readings(
     scope: Scope, types: list[ResourceType], reference: ResourceType
 ) -> tuple[dict[str, int | ApiError | None], int | None]:
-    """Each type's own revision, and then the reference's."""
+    """Return each type's own revision, and then the reference's."""
     found = map_each(lambda type: list_revision(scope, type), types, scope.client.concurrency)
     after = list_revision(scope, reference)
     own = dict(zip((type.id for type in types), found, strict=True))
@@ -89,7 +89,7 @@ def _between(own: Mapping[str, object], low: int, high: int) -> frozenset[str]:
 
 
 def list_revision(scope: Scope, type: ResourceType, at: str = "") -> int | ApiError | None:
-    """Where a list of the type stands, or the refusal. None if its revision is no number."""
+    """Return the revision of a list of the type, or the refusal, or None if it is no number."""
     places, refusal = [""], None
     if type.namespaced:
         # One namespace is far cheaper for etcd to count than all of them.

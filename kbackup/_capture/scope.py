@@ -34,7 +34,7 @@ class Past:
 
     revision: str
     obstacle: Callable[[ResourceType], str]
-    """Why a type cannot be read at the revision, or "". It may wait for the type to be served."""
+    """Returns why a type cannot be read at the revision, or "". It may wait until it is served."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class Scope:
     selection: Selection
     types: list[ResourceType]
     namespaces: NamespaceLabels
-    """Those that are known to exist, with their labels."""
+    """The namespaces that are known to exist, with their labels."""
     knows_every_wanted_namespace: bool
     expects_more_namespaces: bool = False
     past: Past | None = None
     long_lists: threading.Semaphore = field(
         default_factory=lambda: threading.Semaphore(_MOST_LONG_LISTS), compare=False
     )
-    """Held by each list of the present from its second page on."""
+    """A semaphore that each list of the present holds from its second page on."""
 
     @property
     def lists_at_once(self) -> int:

@@ -12,7 +12,7 @@ OnObject = Callable[[Entry, bytes], None]
 
 
 class Sink(Protocol):
-    """Takes one try at one list. Tries are never mixed: each is kept or discarded whole."""
+    """Receives the objects of one try at one list. Each try is kept or discarded whole."""
 
     def add(self, objects: Objects) -> None: ...
     def keep(self) -> None: ...
