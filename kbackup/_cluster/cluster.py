@@ -22,9 +22,9 @@ class Naming(enum.Enum):
     """How deliberately a cluster was chosen."""
 
     NONE = enum.auto()
-    """It is whichever the current context happens to be."""
+    """The cluster is whichever the current context happens to be."""
     CLUSTER = enum.auto()
-    """By a kubeconfig, by a Cluster, or by running in one of its Pods."""
+    """The cluster was chosen by a kubeconfig, by a Cluster, or by running in one of its Pods."""
     CONTEXT = enum.auto()
 
 
@@ -127,7 +127,7 @@ def client_of(cluster: Cluster | None) -> Client:
 
 
 def flags_of(cluster: Cluster) -> list[str]:
-    """The command-line options that choose the same cluster."""
+    """Return the command-line options that choose the same cluster."""
     return cluster._flags
 
 

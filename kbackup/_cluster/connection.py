@@ -117,7 +117,7 @@ def _fingerprint(server: str, authority: bytes | None) -> str:
 
 
 def _is_remote(server: str) -> bool:
-    """Whether the server is off loopback, where gzip is of use."""
+    """Return whether the server is off loopback, where gzip is of use."""
     try:
         return not is_loopback(urllib3.util.parse_url(server).host or "")
     except ValueError:

@@ -81,7 +81,10 @@ def _from_plugin(context: KubeContext) -> Credential:
 
 
 def _from_auth_provider(context: KubeContext) -> str:
-    """The legacy `gcp` provider, whose refresh the `kubernetes` package knows."""
+    """Return the Authorization header of a legacy auth provider, such as `gcp`.
+
+    The `kubernetes` package refreshes the token.
+    """
     from kubernetes import client, config
 
     name = context.user["auth-provider"].get("name")

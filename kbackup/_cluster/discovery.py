@@ -77,7 +77,7 @@ def _from_aggregated(root: dict[str, Any]) -> Iterator[_GroupVersion]:
 
 
 def _walk(transport: Transport, root: dict[str, Any]) -> list[_GroupVersion]:
-    """The older discovery: one request for each version of each group."""
+    """Discover types in the older way, with one request for each version of each group."""
     wanted = [_GroupVersion("", version) for version in root.get("versions") or ()]
     for group in root.get("groups") or ():
         preferred = (group.get("preferredVersion") or {}).get("version")

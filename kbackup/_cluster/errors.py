@@ -36,9 +36,9 @@ class ApiError(ClusterError):
         self.causes: list[dict[str, str]] = dig(answer, "details", "causes") or []
         self.continue_token: str = dig(answer, "metadata", "continue") or ""
         self.is_conflict = status == 409
-        """Another writer came first."""
+        """True if another writer came first."""
         self.after_lost_answer = False
-        """An earlier try of the same request may have been carried out."""
+        """True if an earlier try of the same request may have been carried out."""
         super().__init__(f"{self.message or 'no explanation'} (HTTP {status})")
 
     @property
@@ -65,12 +65,12 @@ class ApiError(ClusterError):
 
     @property
     def is_transient(self) -> bool:
-        """Whether time alone may cure it."""
+        """Whether the error may go away with time alone."""
         return self.status in (429, 502, 503, 504) or bool(_TRANSIENT.search(self.message))
 
     @property
     def is_permanent(self) -> bool:
-        """Whether no other object's arrival can cure it."""
+        """Whether the error would remain even after other objects are created."""
         return (self.status == 422 and bool(self.fields)) or self.status in (401, 405, 413)
 
 

@@ -19,7 +19,7 @@ _KEPT_CHARACTERS = 500
 
 
 def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> bytes:
-    """The plugin's standard output. What it says on standard error is passed on as it comes."""
+    """Run the plugin and return its standard output. Its standard error is relayed as it comes."""
     command = plugin.get("command") or ""
     interactive = plugin.get("interactiveMode") != "Never" and bool(sys.stdin) and os.isatty(0)
     spec: dict[str, Any] = {"interactive": interactive}
@@ -56,7 +56,7 @@ def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> bytes:
 
 
 class _Relay:
-    """Copies a pipe to `sys.stderr`, which a notebook shows and the process's own is not."""
+    """Copies a pipe to `sys.stderr`, because a notebook does not show the process's own stderr."""
 
     def __init__(self) -> None:
         self._reading, self.pipe = os.pipe()

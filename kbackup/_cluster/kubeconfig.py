@@ -95,7 +95,7 @@ def context_names(kubeconfig: str | os.PathLike[str] | None) -> list[str]:
 
 
 def stored_user(context: KubeContext) -> tuple[Path, dict[str, Any]] | None:
-    """The file that defines the context's user, and what it says now."""
+    """Return the file that defines the context's user, and what it says now."""
     for path in filter(Path.exists, context.files):
         if user := _merge([(path, _read(path))], "user").get(context.user_name):
             return path, _well_typed(user, context.name)
@@ -103,7 +103,7 @@ def stored_user(context: KubeContext) -> tuple[Path, dict[str, Any]] | None:
 
 
 def pem(settings: dict[str, Any], name: str) -> bytes | None:
-    """A certificate or key, given inline or as a file."""
+    """Return a certificate or key, given inline or as a file."""
     if data := settings.get(f"{name}-data"):
         try:
             return base64.b64decode(data)

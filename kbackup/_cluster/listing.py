@@ -1,4 +1,4 @@
-"""Listing wherever the caller is allowed to, and saying where that was not."""
+"""Listing wherever the caller is allowed to, and reporting where listing was refused."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def list_where_allowed(
     across: bool = False,
     **options: Any,
 ) -> Iterator[Read | Unread]:
-    """List a type in these namespaces, and yield each of them that could not be read too.
+    """List a type in these namespaces, and yield its pages and the places that could not be read.
 
     The place "" is the whole cluster. For that, for many namespaces, or with `across`, it tries one
     list of all, whose pages also have other namespaces' objects. If that is forbidden, it lists
@@ -67,7 +67,7 @@ def _read(client: Client, type: ResourceType, namespace: str, options: Any) -> I
 
 
 class Inventory(NamedTuple):
-    """What a scan saw, each object with only its metadata, and where it could not look."""
+    """The metadata of the objects that a scan saw, and the places where it could not look."""
 
     found: list[Found]
     unread: list[Unread]

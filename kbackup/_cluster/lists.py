@@ -98,12 +98,12 @@ def pages(
 def current_revision(
     transport: Transport, type: ResourceType, namespace: str = "", at: str = ""
 ) -> str:
-    """The revision at which a list stands. With `at`, it tests that the server still has that."""
+    """Return a list's revision. With `at`, test that the server still has that revision."""
     return _page(transport, type, namespace, {**_exactly(at), "limit": 1}, METADATA_ONLY).revision
 
 
 def name_selector(name: str) -> str:
-    """The field selector for one name. A Role's name may have any of the selector's own signs."""
+    """Return the field selector for one name, escaped: a Role's name may hold selector syntax."""
     return "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
 
 

@@ -29,7 +29,7 @@ _REFRESHING = threading.Lock()
 
 
 def id_token(context: KubeContext) -> tuple[str, float]:
-    """A current ID token and when it expires. New tokens are written to the kubeconfig."""
+    """Return a current ID token and when it expires. New tokens are written to the kubeconfig."""
     provider = context.user["auth-provider"]
     with _REFRESHING:
         config = provider.get("config") or {}
@@ -99,7 +99,10 @@ def _refreshed(context: str, config: dict[str, Any]) -> dict[str, str]:
 
 
 def _token_requests(config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The ways to ask, in order. Some issuers take a client's secret only in the form."""
+    """Return the token requests to try, in order.
+
+    Some issuers take a client's secret only in the form.
+    """
     grant = {"grant_type": "refresh_token", "refresh_token": str(config["refresh-token"])}
     client, secret = str(config["client-id"]), str(config.get("client-secret") or "")
     basic = urllib3.make_headers(basic_auth=f"{quote_plus(client)}:{quote_plus(secret)}")

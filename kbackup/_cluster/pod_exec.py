@@ -30,10 +30,10 @@ class ExecResult(NamedTuple):
     """How a command ended, and the last of its output."""
 
     problem: str
-    """Empty only if the server said that it succeeded."""
+    """What went wrong. Empty only if the server said that the command succeeded."""
     output: str = ""
     state: Literal["not begun", "ended", "unknown"] = "not begun"
-    """Of the command. If it is unknown, it may still be running."""
+    """The command's state. If it is unknown, the command may still be running."""
 
 
 def run_in_pod(
@@ -90,7 +90,8 @@ def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> ExecRes
     while not (stop := why_stop()):
         if time.monotonic() - pinged > _PING_SECONDS:
             pinged = time.monotonic()
-            with contextlib.suppress(websocket.WebSocketException, OSError):  # Reading will tell.
+            # The next read reports the failure.
+            with contextlib.suppress(websocket.WebSocketException, OSError):
                 stream.ping()
         try:
             kind, message = stream.recv_data()

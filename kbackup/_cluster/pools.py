@@ -19,7 +19,7 @@ _POOL_SIZE = 1024
 
 @dataclass(frozen=True)
 class Tls:
-    """Whom to trust, and the client certificate and key to show. No authority: the system's."""
+    """The CA to trust, and the client certificate and key. The default CA is the system's."""
 
     authority: bytes | None = None
     certificate: tuple[bytes, bytes] | None = field(default=None, repr=False)
@@ -28,7 +28,10 @@ class Tls:
 
 
 def new_pool(context: str, url: str, tls: Tls, proxy: str | None = None) -> urllib3.PoolManager:
-    """A pool for this URL, through the proxy or else the environment's. Errors name `context`."""
+    """Return a pool for this URL, through the proxy or else the environment's.
+
+    Errors name `context`.
+    """
     options: dict[str, Any] = {"maxsize": _POOL_SIZE, "socket_options": socket_options()}
     if url.startswith("https://"):
         options["ssl_context"] = _ssl_context(context, tls)
@@ -45,7 +48,10 @@ def new_pool(context: str, url: str, tls: Tls, proxy: str | None = None) -> urll
 
 
 def socket_options() -> list[tuple[int, int, int]]:
-    """Keepalives that show within 25 s that a peer is gone. A healthy watch is silent too."""
+    """Return keepalive options that detect a lost peer within 25 s.
+
+    Silence does not show that, because a healthy watch is silent too.
+    """
     idle = "TCP_KEEPIDLE" if hasattr(socket, "TCP_KEEPIDLE") else "TCP_KEEPALIVE"  # macOS
     wanted = {idle: 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
     options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]

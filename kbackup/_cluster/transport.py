@@ -126,7 +126,7 @@ class Transport:
         seconds: int,
         on_open: Callable[[Callable[[], None]], None],
     ) -> Iterator[bytes]:
-        """The lines of a watch that the server ends after `seconds`. The caller retries.
+        """Yield the lines of a watch that the server ends after `seconds`. The caller retries.
 
         Once it has begun, `on_open` gets a function that ends it from another thread.
         """
@@ -153,7 +153,7 @@ class Transport:
             raise self._unreachable(error) from error
 
     def connected(self) -> tuple[socket.socket, Headers]:
-        """A new connection to the server, through its proxy and TLS, for another protocol."""
+        """Open a connection to the server, through its proxy and TLS, for another protocol."""
         pool, credentials = self.connection.session()
         own: Any = pool.connection_from_url(self.connection.server)
         try:
@@ -193,7 +193,7 @@ class Transport:
     def _route_through(
         self, pool: urllib3.PoolManager
     ) -> tuple[urllib3.PoolManager | urllib3.HTTPConnectionPool, str]:
-        """The pool to send through, and the prefix of each target.
+        """Return the pool to send through, and the prefix of each target.
 
         Finding the host's pool for each request would cost a tenth of a restore's own time.
         """
