@@ -27,7 +27,7 @@ class ClusterIdentity:
         self._client, self._source_id, self._log_writer = client, source_id, log_writer
 
     def check(self, namespaces: list[str], revision: int | None) -> None:
-        """Raise PermanentRefusal for another cluster, and ClusterError if it cannot be told yet."""
+        """Raise FatalWatchError for another cluster, and ClusterError if that is not clear yet."""
         if self._source_id != self._client.transport.connection.fingerprint:
             self._check_kube_system()
         elif namespaces:
@@ -36,7 +36,7 @@ class ClusterIdentity:
     def _check_kube_system(self) -> None:
         found = self._namespace("kube-system")
         if found is None:
-            # So it is while an API server starts.
+            # This happens while an API server starts.
             raise ClusterError("the namespace kube-system cannot be read.")
         if found.uid != self._source_id:
             raise self._another_cluster("kube-system has another UID")
@@ -67,7 +67,7 @@ class ClusterIdentity:
 
 
 def _predates(namespace: Metadata, mark: NamespaceMark) -> bool:
-    """Whether it is too old to have been made after the marked one was deleted."""
+    """Return whether the namespace is too old to have been made after the marked one's deletion."""
     if namespace.resource_version.isdecimal() and int(namespace.resource_version) <= mark.revision:
         return True
     created = namespace.creation_timestamp

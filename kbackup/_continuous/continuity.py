@@ -27,7 +27,7 @@ log = logging.getLogger("kbackup")
 
 # Watches that connect within this of each other share one check.
 _CHECK_INTERVAL_SECONDS = 0.25
-# Nobody restores etcd and restarts the API servers within this.
+# Restoring etcd and restarting the API servers takes longer than this.
 _OUTAGE_SECONDS = 2
 
 
@@ -62,7 +62,7 @@ class Continuity:
         self.witness: Witness | None = None
         """The latest change that was received."""
         self.failure: ClusterError | None = None
-        """Set for another cluster, and for a restored etcd until `start_over`."""
+        """The error for another cluster, or for a restored etcd until `start_over`."""
         self.doubts = 0
         """Counts the times when a restored etcd could not be ruled out. Each needs a new base."""
         self._checking, self._counting = threading.Lock(), threading.Lock()
@@ -81,7 +81,10 @@ class Continuity:
                 self.doubts += 1
 
     def disconnected(self, was_connected: bool, broke: bool) -> None:
-        """Report the end of a try. It `broke` unless it ended on schedule, or was stopped."""
+        """Report the end of a connection attempt.
+
+        `broke` is False if it ended on schedule, or was stopped.
+        """
         with self._counting:
             self._connections -= was_connected
             self._breaks += broke and was_connected

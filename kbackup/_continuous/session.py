@@ -77,7 +77,7 @@ class Session:
         return ""
 
     def await_start(self) -> None:
-        """Give the watches time to catch up, so that coverage has begun when the caller goes on."""
+        """Wait for the watches to catch up, so that coverage has begun when the caller goes on."""
         self._await(lambda: self._watches.is_current, _STARTING_SECONDS)
         if self._failure:
             self.close()
@@ -115,12 +115,12 @@ class Session:
         return poll(lambda: self._failure is not None or condition(), seconds)
 
     def _settle(self, seconds: float) -> bool:
-        """Catch up, starting within the given time. False means that time ran out."""
+        """Wait for the watches to be current, and then catch up. Return False if time ran out."""
         is_current = self._await(lambda: self._watches.is_current, seconds)
         return is_current and finishes_within(self._catch_up, max(seconds, _STARTING_SECONDS))
 
     def _catch_up(self) -> None:
-        """Let the events that are on their way arrive, and confirm the time up to them."""
+        """Wait for the events that are in transit, and confirm the time up to them."""
 
         def confirm() -> None:
             self._await(lambda: self._watches.is_current and self._confirmer.confirm(), math.inf)

@@ -114,7 +114,7 @@ def _start_session(
 def _own_log(
     store: Store, asked: str, cluster_name: str, source_id: str
 ) -> tuple[str, Record | None]:
-    """The name of this cluster's log, and its record if it was begun."""
+    """Return the name of this cluster's log, and its record if it was begun."""
     own = name_of_own_log(asked, cluster_name, source_id)
     if cluster_name and (record := _record(store, own)):
         return own, record

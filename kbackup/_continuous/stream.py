@@ -36,9 +36,9 @@ _RENEWAL_SECONDS = 2
 _WATCH_SECONDS = (300, 600)
 # After a stall the next watch may hang too, and only a watch that ends shows that it did not.
 _TRIAL_SECONDS = 15
-# The least that the server takes.
+# The shortest timeout that the server accepts.
 _PROBE_SECONDS = 1
-# For a watch to receive what its probe has received.
+# How long a watch may take to receive what its probe has received.
 _FOLLOWING_SECONDS = 5
 # A type that is refused for this long is left to the next base, which records it as a gap.
 _GIVE_UP_SECONDS = 30
@@ -82,15 +82,15 @@ class Stream:
         self._on_event, self._on_progress = on_event, on_progress
         self._continuity, self._log_writer = continuity, log_writer
         self.alive_at = log_writer.now()
-        """Its last sign of life. Up to then, no change was held up on the way."""
+        """The watch's last sign of life. Up to then, no change was held up on the way."""
         self.is_stalled = False
-        """It was found open and useless, and has given no sign of life since."""
+        """True if the watch was found open but stuck, and has given no sign of life since."""
         self._may_have_missed = self._has_hung_up = False
         self._stop, self._delivering = threading.Event(), threading.Lock()
         self._is_open = self._is_checked = False
         self._hang_up: Callable[[], None] = lambda: None
         self._idle_since: float | None = None
-        """None while it is disconnected, or busy with an event."""
+        """When the watch fell idle. None while it is disconnected, or busy with an event."""
         self._caught_up = False
         self._renewing_since: float | None = None
         self._goal = ""
@@ -114,12 +114,12 @@ class Stream:
 
     @property
     def awaits_probe(self) -> bool:
-        """Whether it is silent after a broken connection, which may mean either."""
+        """Whether the watch is silent after a broken connection, and so may be alive or dead."""
         return self._may_have_missed and self.is_quiet and not self.is_stalled
 
     @property
     def is_renewing(self) -> bool:
-        """Whether it was current until the server ended it, and may be so again in a moment."""
+        """Whether the watch was current until the server ended it, and may soon be so again."""
         if self._renewing_since is None or self.ended_by or not self._caught_up:
             return False
         if self._may_have_missed:
@@ -128,7 +128,7 @@ class Stream:
 
     @property
     def lag(self) -> float | None:
-        """How many seconds ago it was last current, or None if it has lost that."""
+        """How many seconds ago the watch was last current, or None if it is no longer following."""
         if self.is_current:
             return 0
         since = self._renewing_since
@@ -180,7 +180,7 @@ class Stream:
         return self._log_writer.now() - began >= timedelta(seconds=_FOLLOWING_SECONDS)
 
     def _last_revision_ahead(self) -> str | None:
-        """The revision of the last change that this watch has not received yet, if any."""
+        """Return the revision of the last change that this watch has not received yet, if any."""
         path, last = path_of(self.type, self.namespace), None
         query = {"watch": "true", "resourceVersion": self._revision}
         for line in self._transport.lines(path, query, _PROBE_SECONDS, lambda _: None):
@@ -197,7 +197,7 @@ class Stream:
         self.is_stalled = self._may_have_missed = False
 
     def await_last_event(self) -> None:
-        """After `stop`, wait until it hands over nothing more."""
+        """After `stop`, wait until the watch delivers no more events."""
         with self._delivering:
             pass
 

@@ -83,7 +83,7 @@ class Watches:
         )
         self._doubts_settled = 0
         self._base_at: float | None = None
-        """When a base that is needed stops waiting for the watches."""
+        """The time at which a needed base is taken, even if the watches have not caught up."""
 
     @property
     def _scope(self) -> Scope:
@@ -94,7 +94,7 @@ class Watches:
         return self.lag() == 0
 
     def lag(self) -> float | None:
-        """How many seconds ago every watch was current, or None if the coverage is broken."""
+        """Return how many seconds ago every watch was current, or None if coverage is broken."""
         lags = [stream.lag for stream in self.needed()]
         # A check notes its findings before it lets a watch become current, so they are read last.
         if self._continuity.failure or self._is_in_doubt or self._needs_base:
@@ -104,7 +104,7 @@ class Watches:
         return max(filter(None, lags), default=0)
 
     def needed(self) -> list[Stream]:
-        """The watches on which the coverage depends."""
+        """Return the watches on which the coverage depends."""
         streams = list(self._streams.items())
         return [s for place, s in streams if place in self._selected or not s.ended_by]
 
@@ -250,7 +250,7 @@ class Watches:
         self._continuity.start_over()
 
     def _served_types(self) -> set[str]:
-        """Their ids. It uses discovery, which is cheaper than `survey`."""
+        """Return the ids of the served types. It uses discovery, which is cheaper than `survey`."""
         return {type.id for type in discover(self._scope.client.transport)}
 
     def _base_is_due(self, now: float) -> bool:
@@ -304,7 +304,7 @@ class Watches:
                 self._log_writer.withdraw(since)
 
     def _unfollowed_types(self) -> dict[ResourceType, datetime]:
-        """The selected types that are new, each with the time since which it may have objects."""
+        """Map each new selected type to the time since which it may have objects."""
         followed = {type_id for type_id, _ in self._selected} | self._unreadable
         known_at = self._types_known_at
         return {

@@ -31,7 +31,10 @@ def read_metadata(client: Client, path: str) -> Metadata | None:
 
 @dataclass(frozen=True)
 class Witness:
-    """One change. An etcd that has it also has every change before it."""
+    """A change that is used to detect a restored etcd.
+
+    An etcd that has it has every earlier one.
+    """
 
     entry: Entry
     uid: str
@@ -45,7 +48,7 @@ class Witness:
         return cls(entry, metadata.uid, int(metadata.resource_version), deleted)
 
     def check(self, client: Client) -> Finding:
-        """Judge by the live object if that tells, or else by the server's history."""
+        """Check whether the cluster still has this change, by the live object or its history."""
         try:
             finding = self._by_live_object(client)
             return self._by_history(client) if finding == "unknown" else finding
@@ -53,7 +56,7 @@ class Witness:
             return "unknown"
 
     def is_only_in_cache(self, client: Client) -> bool:
-        """Whether a list shows this change, although etcd has lost it."""
+        """Return whether a list shows this change, although etcd has lost it."""
         try:
             if self._by_live_object(client) == "kept":
                 return False
@@ -95,7 +98,7 @@ class Witness:
         return "kept" if found is None and before and before.uid == self.uid else "undone"
 
     def _listed(self, client: Client, revision: int | None) -> tuple[bool, Metadata | None]:
-        """Whether the server answered for that very revision, and the object if it had it."""
+        """Return whether the server answered for that exact revision, and the object if any."""
         entry = self.entry
         found = list(
             pages(
@@ -112,7 +115,10 @@ class Witness:
 
 
 class Newest:
-    """Finds the latest change in a base. It prefers built-in types: others may count apart."""
+    """Finds the latest change in a base.
+
+    It prefers built-in types, as others may use another etcd.
+    """
 
     def __init__(self) -> None:
         self.witness: Witness | None = None
