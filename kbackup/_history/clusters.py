@@ -39,7 +39,7 @@ def trace_in_first_cluster(
             )
             return found.model_copy(update={"warnings": (warning, *found.warnings)})
         return found
-    # What kept a backup from being searched says more than that another lacks the object.
+    # An error that prevented a search is more useful than "not found" in another cluster.
     failure = min(failures, key=lambda each: isinstance(each, NotFoundError | UsageError))
     if len(clusters) > 1 and isinstance(failure, NotFoundError):
         raise NotFoundError(f"{failure} Nor has any other of the {len(clusters)} clusters.")

@@ -17,7 +17,7 @@ from kbackup._kube.identity import NAMESPACE, Key, split_api_version
 from kbackup._kube.manifests import controller_of, dig
 from kbackup._kube.releases import is_history, status_of
 
-# The times in an object are by another's clock, and in whole seconds.
+# The times in an object come from another machine's clock, and are in whole seconds.
 _CLOCK_MARGIN = timedelta(seconds=10)
 
 
@@ -48,7 +48,10 @@ def with_deleted(
 
 
 def _events_since(timeline: Timeline, since: datetime, latest: State) -> tuple[Events, set[Key]]:
-    """Read from before the teardowns that were under way at that time, and return those too."""
+    """Return the events, and the keys of the teardowns that were under way at `since`.
+
+    The events start before those teardowns began.
+    """
     start, events = since, Events(timeline, since, since, latest)
     at_since = earlier = Teardowns(events).under_way()
     while earlier and start > timeline.start:
@@ -79,7 +82,7 @@ class _Undeleter:
         return {key: found[key] for key in in_chunk_order if not self._is_routine(key)}
 
     def _was_deleted(self, key: Key) -> bool:
-        """Whether it went within the span, or in a teardown that lasted into the span."""
+        """Return whether the object was deleted in the span, or in a teardown lasting into it."""
         events = self._events.of(key)
         causes = {key, Key.of(NAMESPACE, key.namespace), *self._teardowns.causes(key)}
         if self._under_way.isdisjoint(causes):
@@ -91,7 +94,7 @@ class _Undeleter:
     def _superseded_by_uninstalls(self) -> dict[Key, StoredVersion]:
         """Return the Helm records that an uninstall edited, as they were before it.
 
-        Where the last revision had failed, `--keep-history` edits the deployed one too.
+        If the last revision had failed, `--keep-history` also edits the deployed record.
         """
         found = {}
         for key, events in self._events.by_key.items():
@@ -109,7 +112,10 @@ class _Undeleter:
         return self._events.deletion_of(key)[1]
 
     def _is_routine(self, key: Key) -> bool:
-        """Whether controllers or Helm cleared it away, and not because what it belongs to went."""
+        """Return whether a controller or Helm deleted the object as routine clean-up.
+
+        A deletion that follows that of its owner or namespace is not routine.
+        """
         version = self._found[key]
         if Key.of(NAMESPACE, key.namespace) in self._teardowns.causes(key):
             return False
@@ -130,7 +136,7 @@ class _Undeleter:
         return owner.qualified_kind != key.qualified_kind and self._is_routine(owner)
 
     def _was_pruned(self, record: StoredVersion) -> bool:
-        """Whether the release went on after an old record's deletion."""
+        """Return whether the release went on after an old record's deletion."""
         key = record.entry.key
         newest = self._teardowns.newest_record(record.entry.release, self._began(key))
         if newest is None or newest.key == key:
@@ -140,7 +146,7 @@ class _Undeleter:
 
 
 def _was_scaled_down(version: StoredVersion, events: Events) -> bool:
-    """Whether a workload has no replicas in this version, and had some in another."""
+    """Return whether a workload has no replicas in this version, and had some in another."""
     key = version.entry.key
     if key.qualified_kind not in ("Deployment.apps", "StatefulSet.apps"):
         return False

@@ -17,7 +17,7 @@ class Description(NamedTuple):
     fields: tuple[FieldChange, ...]
     manager: str | None
     note: str
-    """Set if they are different objects of one name."""
+    """A note that is set if the versions are different objects of one name."""
 
 
 def describe_change(
@@ -34,7 +34,7 @@ def describe_change(
 
 
 def _writers(before: Manifest, after: Manifest) -> str | None:
-    """Name the managers that have written since, though no field that counts, such as status."""
+    """Name the managers that wrote between two versions, even if only to fields such as status."""
     earlier = list(each(before, "metadata", "managedFields"))
     entries = list(each(after, "metadata", "managedFields"))
     # An entry's time has whole seconds, so a second write can leave the entry as it was.

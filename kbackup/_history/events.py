@@ -16,7 +16,7 @@ from kbackup._kube.releases import status_of
 from kbackup._model.objects import checked_manifest
 
 Order = tuple[float, float]
-"""How often etcd had been restored, and the revision."""
+"""A sort key: how often etcd had been restored, and then the revision."""
 
 NEVER: Order = float("inf"), float("inf")
 
@@ -28,10 +28,10 @@ class ObjectEvent:
     time: datetime
     order: Order
     version: StoredVersion | None
-    """None if the object is no longer in the backup."""
+    """The object's version, or None if the object is no longer in the backup."""
     deleted: bool = False
     terminating: bool = False
-    """It is being deleted, or is Helm's record of a release that is being uninstalled."""
+    """True if the object is being deleted, or is the record of a Helm release being uninstalled."""
 
 
 class Events:
@@ -49,11 +49,11 @@ class Events:
         return self.by_key.get(key, [])
 
     def ending_keys(self) -> list[Key]:
-        """The objects whose deletion ever began."""
+        """Return the objects whose deletion ever began."""
         return [key for key, events in self.by_key.items() if any(map(_is_ending, events))]
 
     def _find_deletion(self, key: Key) -> tuple[int, Order]:
-        """Where among its events its last deletion begins, and when."""
+        """Return the position and order of the event that begins the object's last deletion."""
         events = self.of(key)
         endings = [at for at, event in enumerate(events) if _is_ending(event)]
         if not endings:
@@ -64,7 +64,7 @@ class Events:
         return at, events[at].order
 
     def version_before(self, key: Key, cutoff: Order = NEVER) -> StoredVersion | None:
-        """Its last version before both its deletion and the cutoff."""
+        """Return the object's last version before both its deletion and the cutoff."""
         position, _ = self.deletion_of(key)
         for event in reversed(self.of(key)[:position]):
             if event.version and (event.order < cutoff or cutoff == NEVER):
@@ -83,7 +83,10 @@ class Events:
             return {}
 
     def _is_uninstall(self, entry: Entry, time: datetime) -> bool:
-        """With `--keep-history` no deletion follows, so an earlier uninstall is over and done."""
+        """Return whether a Helm record shows an uninstall that is under way or ended after `since`.
+
+        With `--keep-history` no deletion follows, so an earlier uninstall is finished.
+        """
         status = status_of(entry)
         return status == "uninstalling" or (status == "uninstalled" and time > self._since)
 

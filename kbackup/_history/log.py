@@ -26,7 +26,7 @@ _BATCH = 200
 
 _AFTER_BREAK = "at some time in the break before"
 _Bodies = dict[tuple[str, int], Manifest]
-"""By file and line."""
+"""Manifests by file and line."""
 
 
 def read_log(

@@ -1,4 +1,4 @@
-"""Finding the teardown that an object went down with: its namespace's, owner's or release's.
+"""Finding the teardown that an object was deleted in: its namespace's, owner's or release's.
 
 Controllers, finalizers and hooks edit what they are about to delete, which is not to come back.
 """
@@ -17,14 +17,14 @@ from kbackup._model.objects import checked_manifest
 
 
 class Teardowns:
-    """Answers for the objects that have events."""
+    """Finds the teardowns behind the deletions of the objects that have events."""
 
     def __init__(self, events: Events) -> None:
         self._events = events
         self._causes: dict[Key, dict[Key, Order]] = {}
 
     def causes(self, key: Key) -> dict[Key, Order]:
-        """The objects whose teardown took this one along, each with when that began."""
+        """Return the objects whose teardown cascaded to this one, each with when that began."""
         if key not in self._causes:
             self._causes[key] = {}  # Owners can form a cycle.
             self._causes[key] = self._find_causes(key)
@@ -42,14 +42,17 @@ class Teardowns:
         return causes
 
     def _deletion_before(self, other: Key, began: Order) -> Order:
-        """When another object's deletion began, if it had by then and the object was not back."""
+        """Return when another object's deletion began, if it was still in effect at `began`.
+
+        Otherwise return NEVER.
+        """
         position, order = self._events.deletion_of(other)
         later = self._events.of(other)[position:]
         was_back = any(e.version and not e.terminating and e.order <= began for e in later)
         return order if order <= began and not was_back else NEVER
 
     def uninstall_at(self, entry: Entry, order: Order) -> dict[Key, Order]:
-        """The record of the uninstall that an object was then a part of, with when that began."""
+        """Return the record of the uninstall that an object was then in, with when that began."""
         record = self.newest_record(entry.release, order)
         # Once the release is uninstalled, Helm touches only its records.
         statuses = ("uninstalling", "uninstalled") if is_history(entry) else ("uninstalling",)
@@ -63,7 +66,7 @@ class Teardowns:
         return {record.key: began}
 
     def newest_record(self, release: str, order: Order) -> Entry | None:
-        """The record of a release's last revision, as it was just before a moment."""
+        """Return the record of a release's last revision, as it was just before a moment."""
         records = []
         for key in self._records.get(release, ()):
             earlier = [event for event in self._events.of(key) if event.order < order]
@@ -73,7 +76,7 @@ class Teardowns:
         return max(records, key=revision_of, default=None)
 
     def under_way(self) -> dict[Key, datetime]:
-        """The teardowns that had begun before the events do, and that bear on them."""
+        """Return the teardowns that began before the first event and affect the events."""
         events, found = self._events, {}
         for pair in events.start.read(events.start.entries(NAMESPACES), events.lose_objects):
             if time := _teardown_time(pair[0], checked_manifest(*pair)):
@@ -124,7 +127,7 @@ class Teardowns:
 
 
 def _teardown_time(entry: Entry, manifest: Manifest) -> datetime | None:
-    """A time within the teardown that this version is in, by the clock of whoever wrote it."""
+    """Return a time within this version's teardown, by the clock of whoever wrote it."""
     if due := dig(manifest, "metadata", "deletionTimestamp"):
         grace = dig(manifest, "metadata", "deletionGracePeriodSeconds") or 0
         return datetime.fromisoformat(due) - timedelta(seconds=grace)

@@ -43,7 +43,7 @@ class Query:
 
 
 class _SeenIn(NamedTuple):
-    """As little of a backup as its observations need, since there may be thousands."""
+    """The few fields of a backup that its observations need, since there may be thousands."""
 
     name: str
     cluster: str
@@ -61,7 +61,7 @@ class Observation:
     """The manifest, compressed. Equal ones are one value."""
     note: str = ""
     routine: bool = False
-    """A new base of a continuous backup is worth a line only if it shows something new."""
+    """True for a new base of a continuous backup, which gets a line only if it shows a change."""
 
 
 def trace(backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Query) -> History:
@@ -110,7 +110,7 @@ class _VersionSearch:
         self.searched = 0
         self._last_seen: Entry | None = None
         self.failure: Exception | None = None
-        """The likeliest explanation, should nothing be found."""
+        """The most likely error to report if nothing is found."""
         self.some_objects: ObjectSet | None = None
         self._kind_is_known = False
         self.caveats = NO_CAVEATS
