@@ -146,7 +146,7 @@ def _encrypt(
 
 
 def _with_passwords(details: Details) -> Details:
-    """An encrypted backup carries its repositories' passwords, so that its key opens all of it."""
+    """Add the repositories' passwords to the details, so that the backup's key opens all of it."""
     passwords = Passwords(details.volumes or ())
     volumes = tuple(
         each.model_copy(update={"password": passwords.of(each)}) if each.repository else each
@@ -161,7 +161,7 @@ def _read_back(writer: BackupWriter, blob: Blob) -> None:
 
 
 def _begin_log(reader: BackupReader, writer: BackupWriter) -> tuple[list[Blob], list[str]]:
-    """Copy what has no checksum to go by. Returns the other files, and what is damaged."""
+    """Copy the files that have no checksum, and return the other files and the damage found."""
     timeline = Timeline(reader)
     segments, problems = timeline.sound_segments()
     if not segments:

@@ -33,7 +33,7 @@ def recipients_of_copy(
 def _new_recipients(
     reader: BackupReader, keys: Sequence[str], passphrase: str | None, no_encryption: bool
 ) -> Recipients | None:
-    """Whom to encrypt the copy to, or None if its bytes stay as they are."""
+    """Return the recipients to encrypt the copy to, or None if its bytes stay as they are."""
     record = reader.record
     if record.recipients and not keys and passphrase is None:
         return None  # $KBACKUP_PASSPHRASE is there to read it, and must not replace its keys.

@@ -26,7 +26,7 @@ def attempts_in(store: Store) -> dict[str, list[StoredKey]]:
 def abandoned(
     attempts: dict[str, list[StoredKey]], in_use: Collection[str], present: datetime
 ) -> dict[str, list[str]]:
-    """The keys of each attempt that is old, and that no record names.
+    """Return the keys of each attempt that is old, and that no record names.
 
     `in_use` holds the prefixes of attempts, or of all the attempts of one name. It must come from
     records that were read after `attempts` was listed.

@@ -19,7 +19,7 @@ from kbackup._base.times import timestamp
 def before_declines(
     newest_first: Sequence[Summary], present: datetime, least_share: float = 0
 ) -> dict[int, str]:
-    """The fullest recent backups of a series that has since declined, and why each stays."""
+    """Map the fullest recent backups of a series that has since declined to why each is kept."""
     newest = next((each for each in newest_first if each.contents.complete), None)
     if newest is None:
         return {}
@@ -52,7 +52,7 @@ def _is_decline(place: str, before: int, left: int, least_share: float) -> bool:
 
 
 def not_comparable(newest_first: Sequence[Summary], present: datetime) -> dict[int, str]:
-    """The backups whose data the next may have lost unnoticed, and why each stays."""
+    """Map the backups whose volume data cannot be compared with the next to why each is kept."""
     ends = {
         at: later.created + KEEP_AFTER_LOSS
         for at, (later, each) in enumerate(pairwise(newest_first), 1)

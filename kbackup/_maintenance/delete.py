@@ -72,14 +72,14 @@ def delete_backup(store: Store, name: str, attempt: str | None = None) -> str | 
         return None
     keys = own_keys(store, record.prefix)
     refuse_locked(store, name, [commit, *keys])
-    store.delete(commit)  # First, so that a crash leaves no backup with holes.
+    store.delete(commit)  # Delete the record first, so that a crash leaves no backup with holes.
     delete_keys(store, keys)
     return record.prefix
 
 
 def delete_record(store: Store, keys: list[str]) -> None:
     refuse_locked(store, keys[0], keys)
-    # First what makes it a record, so that a crash leaves none with holes.
+    # Delete the start first, so that a crash leaves no record with holes.
     delete_keys(store, (key for key in keys if key.endswith("/started.json")))
     delete_keys(store, keys)
 

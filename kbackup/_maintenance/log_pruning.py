@@ -36,13 +36,13 @@ class Cut:
     def make(self) -> None:
         store, record = self.timeline.reader.store, self.timeline.reader.record
         refuse_locked(store, record.name, self.keys)
-        # The mark goes first, so that after a crash what is half gone is not missed.
+        # Write the mark first, so that half-deleted segments do not look like damage after a crash.
         create_key(store, record.prefix + mark_name(self.first, self.first_base), b"")
         delete_keys(store, self.keys)
 
 
 def choose_cut(timeline: Timeline, policy: Policy, now: datetime) -> Cut | str:
-    """What lies before the oldest base that stays, or else why the first base stays.
+    """Return the cut before the oldest base that stays, or else why the first base stays.
 
     Each base counts as one backup.
     """

@@ -69,7 +69,10 @@ class Pruner:
         self._restores = RestoreRecords(store, restores, self._present)
 
     def _to_read(self) -> list[Brief]:
-        """Every series with a chosen backup. Nothing is deleted on the strength of a hint."""
+        """Return the backups whose records must be read: every series with a chosen backup.
+
+        Nothing is deleted on the basis of a hint alone.
+        """
         self._briefs = {each.name: each for each in self.overview.briefs()}
         self.chosen = {name: each for name, each in self._briefs.items() if self._chooses(each)}
         series = set(map(self.overview.series_of, self.chosen.values()))
@@ -146,7 +149,7 @@ class Pruner:
                 yield Pruned(name=folder_of(name), action="keep", reason=f"{what}. {error}")
 
     def _read_clock(self, attempts: Mapping[str, list[StoredKey]]) -> datetime:
-        """The time by the store's clock. A key that was just written saves asking for it."""
+        """Return the store's time. A key that was just written saves asking for it."""
         newest = max((key.modified for keys in attempts.values() for key in keys), default=now())
         if self._dry_run or abs(now() - newest) <= TOLERANCE:
             return now()

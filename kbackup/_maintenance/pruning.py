@@ -30,7 +30,7 @@ class PruneScope:
     cluster_name: str
     labels: Mapping[str, str]
     own: Lineage | None
-    """With --own-series, the series."""
+    """The series to prune, with --own-series."""
 
     def includes(self, overview: Overview, backup: Brief) -> bool:
         if own := self.own:

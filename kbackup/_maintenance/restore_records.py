@@ -46,7 +46,7 @@ class RestoreRecords:
                 self._needed[started.backup] = reason
 
     def why_needed(self, backup: Record) -> str:
-        """Why an undo may need this backup, if one may."""
+        """Return why an undo may need this backup, or "" if none does."""
         if reason := self._needed.get(backup.name):
             return reason
         # Its record may be unreadable, in another store, or not written yet.
@@ -58,7 +58,7 @@ class RestoreRecords:
     def to_prune(
         self, backups: Collection[str], is_chosen: Callable[[Brief], bool], policy: Policy
     ) -> Iterator[tuple[Pruned, list[str]]]:
-        """Each record to delete, with its keys. `backups` are the names of those that stay.
+        """Yield each record to delete, with its keys. `backups` are the names of those that stay.
 
         A record goes when its safety backup has. Those that have none are a series of their own.
         """
@@ -86,7 +86,10 @@ class RestoreRecords:
             )
 
     def _spare_those_after_a_kept_one(self, going: dict[str, str]) -> None:
-        """Without a recent record, a plain `undo` would take back the restore before it."""
+        """Keep a recent record if an older one of its cluster is kept.
+
+        Otherwise a plain `undo` would take back the older restore.
+        """
         kept = [each for each in self._started if each.name not in going]
         for started in filter(self._is_recent, self._started):
             if started.name in going and any(
@@ -107,7 +110,7 @@ class RestoreRecords:
 
 
 def _as_brief(started: Started) -> Brief:
-    """A record is chosen whenever a safety backup of its cluster would be."""
+    """Describe a restore's record as a backup, so that prune chooses it like its safety backup."""
     as_backup = Record(
         name=started.name,
         attempt=layout.new_attempt(),

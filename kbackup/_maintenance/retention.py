@@ -20,18 +20,18 @@ _PERIODS: dict[str, Callable[[datetime], Hashable]] = {
 
 
 class Contender(NamedTuple):
-    """What retention needs to know of one backup."""
+    """The facts about one backup that retention needs."""
 
     created: datetime
     complete: bool = True
     expires: datetime | None = None
     losses: tuple[Loss, ...] = ()
     problem: str = ""
-    """Why it cannot be relied on. It then stays, and takes no other backup's place."""
+    """Why the backup cannot be relied on. It then stays, and takes no other backup's place."""
     chosen: bool = True
-    """False if it is not being pruned, and only takes part in a loss."""
+    """False if the backup is not being pruned, and is only used to find losses."""
     held: str = ""
-    """Why it stays even if no rule keeps it."""
+    """Why the backup stays even if no rule keeps it."""
 
 
 class Ruling(NamedTuple):
@@ -40,7 +40,7 @@ class Ruling(NamedTuple):
     keep: bool
     reason: str
     relied_on: bool = False
-    """Older backups go because this one stays, so it must be sound."""
+    """True if older backups are deleted because this one stays, so it must be sound."""
 
 
 def judge_verified(
@@ -121,7 +121,7 @@ def _kept_by_rules(
     policy: Policy,
     now: datetime,
 ) -> Iterator[tuple[str, Iterable[int]]]:
-    """Each rule with the backups that it keeps. Both lists are newest first.
+    """Yield each rule with the backups that it keeps. Both lists are newest first.
 
     Each rule is applied to the complete backups alone, so that a run of partial ones cannot push
     them out, and then again with the partial ones, which may be all there is.
@@ -148,7 +148,7 @@ def _kept_by_rules(
 def _best_of_periods(
     series: Sequence[Contender], newest_first: list[int], period_of: Callable[[datetime], Hashable]
 ) -> list[int]:
-    """For each period, newest first: its newest complete backup, or else its newest."""
+    """Return each period's newest complete backup, or else its newest, newest period first."""
     best: dict[Hashable, int] = {}
     for at in newest_first:
         period = period_of(series[at].created.astimezone(UTC))

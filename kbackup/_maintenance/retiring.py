@@ -10,7 +10,7 @@ from kbackup._base.text import some_of
 
 
 def plan_retirements(overview: Overview, name: str, ids: Sequence[str]) -> list[Retirement]:
-    """Retire the clusters whose ids begin so, in favour of the one other that has the name."""
+    """Plan to retire the clusters with these id prefixes, in favour of the other with the name."""
     if not name:
         raise UsageError("--retire needs the --cluster-name that the old and new cluster share.")
     briefs = overview.written_under(name)

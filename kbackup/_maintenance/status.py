@@ -43,7 +43,7 @@ class StatusReader:
         self._series: dict[tuple[str, bool], list[Brief]] = {}
 
     def rows(self) -> list[tuple[Brief, SeriesStatus]]:
-        """Each series with its newest backup, once for each cluster that writes to it.
+        """Return each series with its newest backup, once for each cluster that writes to it.
 
         A watcher has a row of its own, and hides none.
         """
@@ -64,14 +64,17 @@ class StatusReader:
         return [(part.newest, self._row(part)) for parts in found for part in parts]
 
     def worst_of_each(self, rows: Iterable[tuple[Brief, SeriesStatus]]) -> list[SeriesStatus]:
-        """One row for each series, so that no cluster makes up for another that has its name."""
+        """Return each series' worst row, so that no cluster hides another that has its name."""
         found: dict[tuple[str, bool], SeriesStatus] = {}
         for brief, row in sorted(rows, key=lambda each: each[1].state == "ok"):
             found.setdefault((self._overview.series_of(brief), brief.continuous), row)
         return list(found.values())
 
     def _parts(self, members: list[Brief]) -> list[list[Brief]]:
-        """Each cluster's backups. A retired cluster's do not speak for its successor."""
+        """Group the backups by cluster.
+
+        A retired cluster's count only if its successor has none.
+        """
         return [
             [each for each in own if not self._overview.is_retired(each)] or own
             for own in self._overview.by_owner(members).values()
@@ -170,7 +173,10 @@ def _last_complete(listed: Iterable[ListedBackup]) -> tuple[BackupInfo, BackupRe
 
 
 def _missing_file(reader: BackupReader) -> str:
-    """A lifecycle rule can take a backup's files, and leave its record."""
+    """Return the key of a file that is missing or has the wrong size, or "".
+
+    A lifecycle rule can delete a backup's files and leave its record.
+    """
     record = reader.record
     if record.contents is None:
         return ""

@@ -63,7 +63,7 @@ def judge_store(
 def _owed_hooks(
     overview: Overview, wanted: Wanted, exclude: list[str], clear: list[str]
 ) -> tuple[OwedHook, ...]:
-    """One for each Pod. A record that cannot be read may be of any cluster."""
+    """Return the owed post hooks, one for each Pod. An unreadable record may be of any cluster."""
     names = {each.source_id: overview.name_of(each) for each in overview.briefs()}
     found: dict[str, OwedHook] = {}
     for debt in _without(overview.store, left_behind(overview.store), clear):

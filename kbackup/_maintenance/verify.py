@@ -56,7 +56,8 @@ def _resolved(store: Store, name: str, wanted: Wanted, identities: Identities) -
         return latest.reader.record.name
     try:
         return find_named(store, name, wanted.cluster_name, None, identities).reader.record.name
-    except (DamagedError, NewerFormatError, KeyArchivedError):  # Verifying it tells of that.
+    # Verifying the backup reports this error.
+    except (DamagedError, NewerFormatError, KeyArchivedError):
         return name
 
 
@@ -187,7 +188,7 @@ def _check(reader: BackupReader, timeline: Timeline | None, meter: Meter) -> Ver
 
 
 def first_problem(reader: BackupReader, blobs: Iterable[Blob]) -> str:
-    """Why these files cannot be relied on, if they cannot. This needs no key."""
+    """Return why these files cannot be relied on, or "" if they can. This needs no key."""
     try:
         run_each(reader.fetch, blobs, PARALLEL_TRANSFERS)
     except DamagedError as error:
@@ -198,7 +199,7 @@ def first_problem(reader: BackupReader, blobs: Iterable[Blob]) -> str:
 
 
 def _check_digests(reader: BackupReader, blobs: list[Blob], meter: Meter) -> list[str]:
-    """What is wrong with each of these files. This needs no key."""
+    """Return what is wrong with each of these files. This needs no key."""
 
     def problem(blob: Blob) -> str:
         try:

@@ -52,7 +52,7 @@ class StoredVolumes:
                 self._passwords.add(objects_at(reader).volumes)
 
     def missing(self, record: Record) -> list[str]:
-        """The restic snapshots of a backup that are gone. This needs no password."""
+        """Return the restic snapshots of a backup that are gone. This needs no password."""
         keys = (each.key for each in _files_of(record))
         return [f"{key} is missing." for key in keys if not has_key(self._store, key)]
 
@@ -72,13 +72,13 @@ class StoredVolumes:
         return list(filter(None, found))
 
     def _leave(self, repository: str) -> str:
-        """Keep the next backup from building on a damaged repository, and say so."""
+        """Keep the next backup from building on a damaged repository, and return a notice."""
         if repositories.mark_damaged(self._store, repository):
             return "The next backup saves these files anew."
         return "Run verify with the right to write, so that the next backup saves these files anew."
 
     def why_unreliable(self, record: Record) -> str:
-        """Why other backups should not go on the strength of this one. It reads no file's data."""
+        """Return why this backup cannot justify deleting others, or "". It reads no file's data."""
         try:
             found = [self._check(each, read_data=False) for each in _files_of(record)]
             found += [self._snapshot_problem(record, each) for each in _snapshots_of(record)]
@@ -129,7 +129,10 @@ class StoredVolumes:
         return ids
 
     def _close_for(self, to: Store, name: str) -> None:
-        """A copy keeps its repository's name, so only this store can begin a new one for both."""
+        """Close the repository in this store, so that the next backup begins a new one.
+
+        A copy keeps its repository's name, so only this store can begin a new one for both.
+        """
         try:
             if not locks.is_closed(self._store, name):
                 locks.close(self._store, name)
@@ -168,7 +171,8 @@ class StoredVolumes:
                     else:
                         self._repository(members[0]).forget(ids)
                     locks.clear_notes(self._store, name)
-            except KeyLockedError as error:  # No failure: the snapshots bring a later prune back.
+            # Not a failure: the remaining snapshots make a later prune try again.
+            except KeyLockedError as error:
                 folder = repositories.folder_of(name)
                 log.warning("Files remain in %s until a later prune: %s", folder, error)
             except (UncheckedError, StoreError) as error:
@@ -203,7 +207,7 @@ class StoredVolumes:
             used = sorted(set(repositories.snapshots_in(store, name)).difference(unused))
             if locks.is_worth_closing(store, name, repository.bytes_used_by(used)):
                 locks.close(store, name)
-        # The last one stays, and brings later prunes back for the data.
+        # Keep the last snapshot, so that a later prune comes back for the data.
         if free := locks.unlocked_snapshots(store, name, unused[:-1]):
             repository.forget(free, with_data=False)
 
@@ -296,5 +300,5 @@ def _by_repository(files: Iterable[VolumeData]) -> dict[str, list[VolumeData]]:
 
 
 def being_written(keys: Iterable[str]) -> set[str]:
-    """The repositories that these keys of uncommitted attempts announce."""
+    """Return the repositories that these keys of uncommitted attempts announce."""
     return {key.rpartition("/")[2] for key in keys if f"/{layout.WRITES_TO}" in key}
