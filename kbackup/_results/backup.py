@@ -36,12 +36,12 @@ class BackupInfo(Displayed, Frozen):
     volume_data: Method | None = None
     """How the data of its claims is saved, if any is."""
     volumes: tuple[Volume, ...] = ()
-    """Those claims. Empty while an encrypted backup has not been unlocked."""
+    """The claims whose data is saved. Empty while an encrypted backup has not been unlocked."""
     source: Source
     cluster_name: str | None = None
     """What its writer called the cluster, if anything."""
     filters: Filters | None = None
-    """None while an encrypted backup has not been unlocked."""
+    """The backup's filters, or None while an encrypted backup has not been unlocked."""
     series: str
     labels: dict[str, str] = Field(default_factory=dict)
     expires: datetime | None = None
@@ -49,7 +49,7 @@ class BackupInfo(Displayed, Frozen):
     encrypted: bool = False
     safety: bool = False
     rescued: bool = False
-    """It was read from the API server's past. It is never `latest`, and prune keeps it."""
+    """True if it was read from the API server's past. It is never `latest`, and prune keeps it."""
     continuous: bool = False
     coverage: tuple[tuple[datetime, datetime], ...] = ()
     """For a continuous backup, the spans of time that it can restore."""
@@ -57,9 +57,12 @@ class BackupInfo(Displayed, Frozen):
     damage: str | None = None
     """Why the backup cannot be read, if it cannot."""
     archived: bool = False
-    """Its record must be retrieved from an archive before it can be read. `damage` names it."""
+    """True if its record must be retrieved from an archive before it is read. `damage` names it."""
     misdated: bool = False
-    """Its record's date is ahead of the store's clock, and `created` is the store's instead."""
+    """True if its record's date is ahead of the store's clock.
+
+    `created` is then the store's time.
+    """
 
     def _summary(self) -> str:
         objects = counted(self.object_count, "object")
@@ -74,7 +77,7 @@ def condition_of(backup: BackupInfo) -> str:
 
 
 Counts = Mapping[tuple[str, str, str], int]
-"""By namespace, group and kind."""
+"""Object counts by namespace, group and kind."""
 
 
 def labels_text(labels: Mapping[str, str]) -> str:

@@ -24,7 +24,7 @@ class Drill(Displayed, Frozen):
     restore_duration: float
     failures: tuple[Problem, ...]
     differences: tuple[Change, ...]
-    """From the backup to the sandbox."""
+    """The differences, read from the backup to the sandbox."""
     not_exercised: tuple[Problem, ...]
     gaps: tuple[Gap, ...]
     warnings: tuple[str, ...] = ()

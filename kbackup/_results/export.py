@@ -30,7 +30,7 @@ class Export(Displayed, Frozen):
     """Objects for which applying the file differs from a restore."""
     gaps: tuple[Gap, ...]
     _secrets: frozenset[Key] = frozenset()
-    """Those of `left_out` that only `show_secrets` exports."""
+    """The objects in `left_out` that only `show_secrets` exports."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

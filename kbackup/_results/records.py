@@ -34,9 +34,12 @@ class Restore(Displayed, Frozen):
     safety_backup: str | None = None
     encrypted: bool = False
     items: tuple[Action, ...] = ()
-    """What it wrote or failed to write, or if unfinished meant to. Only when asked for by name."""
+    """The objects that it wrote, failed to write or, if unfinished, planned to write.
+
+    They are filled in only when the restore is asked for by name.
+    """
     gaps: tuple[Gap, ...] = ()
-    """Those of its report. They and the warnings come only with the items."""
+    """The gaps of its report. The gaps and the warnings are filled in only with the items."""
     warnings: tuple[str, ...] = ()
 
     def _summary(self) -> str:

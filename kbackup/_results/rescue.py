@@ -21,11 +21,11 @@ class RescueInfo(BackupInfo):
     moment: datetime | None = None
     """About when the cluster was at that revision, if that can be told."""
     chosen: str
-    """Why it is that revision."""
+    """Why that revision was chosen."""
     missing: tuple[Problem, ...] = ()
-    """What exists there and not now."""
+    """The objects that exist at that revision and not now."""
     changed: tuple[Problem, ...] = ()
-    """What has been written since, and has no controller."""
+    """The objects that have been written since, and have no controller."""
     restore_command: str
 
 

@@ -75,10 +75,10 @@ class ReportInfo(Actions):
     safety_backup: str | None = None
     undo_command: str | None = None
     name: str | None = None
-    """Of this restore's record, if it wrote anything and the store took one."""
+    """The name of this restore's record, if it wrote anything and the store took one."""
     not_ready: tuple[Problem, ...] = ()
     unchecked: tuple[Problem, ...] = ()
-    """What a server-side dry run could not ask about."""
+    """The objects that a server-side dry run could not check."""
 
     def _view(self, limit: int | None) -> View:
         return _report_view(self, limit)
@@ -146,7 +146,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
     view.add_notices(actions.warnings)
     if large:
         add_summary(view, [(item, item.action) for item in actions.items], _GRAVEST_FIRST)
-        # What does not fit should be the unremarkable.
+        # Put creations last, so that they are the rows that the limit cuts off.
         parts["written"].sort(key=lambda item: item.action == "create")
     written, deleted = ("Written", "Deleted") if done else ("To be written", "To be deleted")
     view.add_table(written, _COLUMNS, parts["written"], row, toned_column=0, folded=large)
@@ -169,7 +169,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
 
 
 def _part_for(item: Action) -> str:
-    """Which table an action belongs in."""
+    """Return the name of the table that an action belongs in."""
     if item.action in ("create", "update"):
         return "written"
     if item.action in ("delete", "replace"):

@@ -33,29 +33,29 @@ class SeriesStatus(Frozen):
     """One cluster's backups with the same filters, or its watcher."""
 
     cluster: str
-    """Its name, or else its context and id."""
+    """The cluster's name, or else its context and id."""
     series: str
     continuous: bool = False
     contents: str = ""
-    """Its filters, unless they are encrypted, and its labels."""
+    """The series' filters, unless they are encrypted, and its labels."""
     state: State
     reason: str = ""
     """Why the state is not ok."""
     backup: str | None = None
-    """The last complete one, which the fields up to `size` describe."""
+    """The last complete backup, which the fields up to `size` describe."""
     created: datetime | None = None
     age: float | None = None
-    """In seconds."""
+    """That backup's age in seconds."""
     objects: int | None = None
     trend: int | None = None
     """How many more objects it has than the complete backup before it."""
     size: int | None = None
     gaps: int | None = None
-    """Of the newest backup. None if it is partial, and they are encrypted."""
+    """The number of gaps in the newest backup. None if it is partial and its gaps are encrypted."""
     lag: float | None = None
     """The seconds since the last moment that its watcher is known to have stored."""
     shrunk: bool = False
-    """Its last complete backup has lost most of the objects that a recent one has."""
+    """True if the last complete backup has lost most of the objects that a recent one has."""
     backups: int = 0
     timeline: tuple[Period, ...] = ()
     """The best backup of each of the latest periods, oldest first."""

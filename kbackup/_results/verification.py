@@ -21,11 +21,11 @@ class Verified(Frozen):
     """False if only checksums were checked, as they are without the key."""
     problems: tuple[str, ...] = ()
     archived: bool = False
-    """It could not be checked, because some of its files are archived."""
+    """True if the backup could not be checked, because some of its files are archived."""
     volumes: int = 0
     """How many claims' data was checked: files are read, and snapshots asked about."""
     unchecked: bool = False
-    """Its checksums are right, but the key does not open it, or its volume data is out of reach."""
+    """True if the checksums are right, but the key does not fit or volume data is out of reach."""
 
 
 class Verification(Displayed, Frozen):
