@@ -13,7 +13,7 @@ from kbackup._model.filters import Filters
 def wanted_backups(
     name: str | None, cluster_name: str | None, labels: Mapping[str, str] | None
 ) -> Wanted:
-    """Say which backups a call means, before any is chosen by its `name`."""
+    """Return the criteria for the backups that a call means, before any is chosen by `name`."""
     if name == "latest" and cluster_name == "":
         raise UsageError(
             "The cluster name is empty, so 'latest' could be any cluster's backup. Give the "

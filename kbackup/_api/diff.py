@@ -45,7 +45,7 @@ class Diff(DiffInfo):
         progress: ProgressOption = None,
         **arguments: Unpack[RestoreArguments],
     ) -> Plan:
-        """A plan that brings back what was removed or changed, from the first backup.
+        """Return a plan that brings back what was removed or changed, from the first backup.
 
         What was added stays, and is listed in `added`. `existing` defaults to "update" here.
         """

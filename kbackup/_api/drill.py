@@ -57,7 +57,7 @@ def drill(
     filters, options = with_filters(RestoreOptions, given | {"volume_data": False, "hooks": False})
     opened.refuse_if_doubtful(filters, moment=at, volume_data=False)
     objects = opened.at(parse_optional(at), options.salvage, again=True)
-    objects.selection(filters)  # Mistakes should not wait for a sandbox.
+    objects.selection(filters)  # Report wrong filters before a sandbox is started.
     offline = _Offline(objects)
     rules = [rule("*", stage="rewrite")(offline.adapt)]
     with _sealed_sandbox(backup.source.version, progress) as sandbox:
@@ -118,7 +118,7 @@ def _sealed_sandbox(version: str, progress: ProgressOption) -> Iterator[Sandbox]
 
 
 class _Offline:
-    """Takes out what would need a backend, and remembers what that leaves untried."""
+    """Removes the fields that would need a backend, and records what that leaves untested."""
 
     def __init__(self, objects: StoredObjects) -> None:
         self.untried: dict[Key, str] = {}
@@ -149,7 +149,7 @@ class _Offline:
 
 
 def _plan_again(plan: Callable[[], Plan], report: Report) -> Plan:
-    """Plan once discovery lists every restored type. Until then, its objects seem to be missing."""
+    """Plan again once discovery lists every restored type. Until then, its objects seem missing."""
 
     def with_every_type() -> Plan | None:
         again = plan()
@@ -159,7 +159,7 @@ def _plan_again(plan: Callable[[], Plan], report: Report) -> Plan:
 
 
 def _undiscovered(report: Report, again: Plan) -> list[Key]:
-    """The restored objects that a later plan could not look for."""
+    """Return the restored objects that a later plan could not look for."""
     decisions = again._ready.planned.plan.by_key
     restored = (item.key for item in report.items if item.action not in ("skip", "fail"))
     return [key for key in restored if key in decisions and decisions[key].candidate.unserved]

@@ -49,7 +49,7 @@ def backups(
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> Backups:
-    """The backups in a store that have this cluster name and these labels, newest first.
+    """Return the backups in a store that have this cluster name and these labels, newest first.
 
     It needs no key. One that cannot be read is listed too, with its `damage`.
     """

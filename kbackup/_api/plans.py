@@ -67,7 +67,7 @@ class Plan(Actions):
 
     @property
     def overwritten_claims(self) -> list[Key]:
-        """The claims whose present files it replaces."""
+        """The claims whose present files the plan replaces."""
         return self._ready.planned.volumes.overwritten
 
     @property
@@ -81,7 +81,7 @@ class Plan(Actions):
         return waves
 
     def narrow(self, **filters: Unpack[FilterArguments]) -> "Plan":
-        """This plan for only the matching objects, by their saved names, and what they need."""
+        """Return a plan for only the matching objects, by saved name, and what they need."""
         self._refuse_edited()
         chosen = validate_options(Filters, filters)
         check_latest = partial(self._check_latest, chosen)

@@ -17,7 +17,7 @@ def restores(
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
 ) -> Restores:
-    """The restores that wrote anything, newest first. It needs no key.
+    """Return the restores that wrote anything, newest first. It needs no key.
 
     With `name`, only that one, and with its `items`, which need the key of an encrypted backup.
     With `cluster_name`, only those into that cluster, or of its backups.

@@ -57,9 +57,9 @@ def schedule(
     exclude_paths: OneOrMany | None = None,
     **arguments: Unpack[ScheduleArguments],
 ) -> list[Manifest]:
-    """A CronJob, or with `continuous` a Deployment, with its account and rights.
+    """Return a CronJob, or with `continuous` a Deployment, with its account and rights.
 
-    Those are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
+    Rights are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
     only to resolve kinds that are not Kubernetes' own. `cluster_name` defaults to its context.
     `verify_cron` adds a CronJob that verifies the schedule's backups. A `patch` is a strategic
     merge patch that names a kind, or a file of those. The file `mover_patch` is put into a

@@ -110,6 +110,7 @@ def watch(
         recipients=Recipients.make(given_keys(encrypt_to), passphrase, no_encryption),
         identities=Identities(passphrase=passphrase),
     )
-    if may_select_secrets(chosen):  # Even if there is none yet: the first would end the watch.
+    # Even if there is no Secret yet, because the first one would end the watch.
+    if may_select_secrets(chosen):
         require_encryption_choice(opened, options.recipients, no_encryption, "watch")
     return Watch(start_watching(opened, name, client, chosen, options, progress))
