@@ -144,7 +144,7 @@ class Manifests:
         return [(entry, body) for _, entry, body in ordered], catalog
 
     def _names_by_version(self) -> dict[tuple[str, str], dict[str, list[str]]]:
-        """For each group and kind, the names of the objects that are written in each version."""
+        """Map each group and kind to the names of the objects that are written in each version."""
         found: dict[tuple[str, str], dict[str, list[str]]] = {}
         for _, manifest in self._found:
             key, (_, version) = key_of(manifest), split_api_version(manifest["apiVersion"])
@@ -183,7 +183,10 @@ class Manifests:
 
 
 def _is_list(document: Any) -> bool:
-    """Whether it only holds other objects. A custom AccessList can have `items` of its own."""
+    """Return whether the document only holds other objects.
+
+    A custom AccessList can have `items` of its own.
+    """
     kind = dig(document, "kind")
     if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
         return False
@@ -217,7 +220,7 @@ def _checked(document: Any, where: str) -> Manifest:
         raise UsageError(f"{where}: its apiVersion or kind is longer than Kubernetes allows.")
     if not _API_VERSION.fullmatch(document["apiVersion"]):
         raise UsageError(f"{where}: {document['apiVersion']!r} is no apiVersion, as apps/v1 is.")
-    # An anchor may share either.
+    # A YAML anchor may share the document or its metadata.
     metadata = dict(document["metadata"])
     manifest: Manifest = document | {"metadata": metadata}
     if not isinstance(metadata.get("namespace") or "", str):

@@ -139,7 +139,7 @@ class SourceReader:
 
 
 def _is_stream(origin: str) -> bool:
-    """Whether it is standard input, an open descriptor or a named pipe."""
+    """Return whether the source is standard input, an open descriptor or a named pipe."""
     if origin in ("-", "/dev/stdin") or origin.startswith(("/dev/fd/", "/proc/self/fd/")):
         return True
     return "://" not in origin and expand_path(origin).is_fifo()

@@ -37,7 +37,7 @@ _VERSIONED_COPY = re.compile(r"resources/[^/]+/[^/]+/(?:cluster|namespaces/[^/]+
 
 
 def read_velero_record(store: Store, folder: str) -> Manifest | None:
-    """Velero's own description of the backup."""
+    """Return Velero's own description of the backup."""
     try:
         return decode(read_key(store, folder + RECORD, MAX_OBJECT_BYTES))
     except KeyMissingError:
@@ -184,7 +184,7 @@ def _content_from_annotations(snapshot: Manifest) -> Manifest | None:
 
 
 def _is_openshift_mirror(entry: Entry) -> bool:
-    """Whether it is Velero's second copy of a Namespace or RBAC, under OpenShift's name."""
+    """Return whether the entry is Velero's copy of a Namespace or RBAC under OpenShift's name."""
     return entry.type.id in MIRRORS and entry.type.group.endswith(".openshift.io")
 
 

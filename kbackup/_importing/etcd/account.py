@@ -1,4 +1,4 @@
-"""Saying of each key that was not imported why it was not."""
+"""Explaining why each key that was not imported was left out."""
 
 from collections.abc import Iterator
 
@@ -56,7 +56,7 @@ class Account:
         return not name or self._selection.wants_namespace(name)
 
     def _why_unwanted(self, place: Place) -> str:
-        """Why a backup would not have taken the object anyway, if that is certain."""
+        """Return why a backup would not have taken the object anyway, if that is certain."""
         selection = self._selection
         is_unread = place.type_id == "namespaces" and place.name not in self._scope.namespaces
         if is_unread and selection.filters.namespace_selector:
@@ -100,7 +100,7 @@ class Account:
 
 
 def summary(ledger: Ledger, revision: int) -> str:
-    """One sentence whose numbers add up to all keys."""
+    """Return a one-sentence summary whose numbers add up to all keys."""
     totals = ledger.totals()
     parts = [f"{totals.get(('imported', ''), 0):,} imported"]
     parts += [f"{count:,} in gaps" for (fate, _), count in totals.items() if fate == "gap"]

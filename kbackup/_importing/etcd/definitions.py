@@ -22,7 +22,7 @@ class SnapshotCrds:
             self._examine(definition)
 
     def without_webhooks(self) -> Iterator[tuple[bytes, bytes]]:
-        """The key and value of each CRD, as the decoding server is to see it."""
+        """Yield the key and value of each CRD, as the decoding server is to see it."""
         for key, definition in self._stored():
             metadata = definition["metadata"]
             # Or the server would carry on with a deletion.

@@ -34,7 +34,7 @@ def check_decoding(
 ) -> bool:
     """Note the objects that lose fields, and make gaps of those that the server cannot read.
 
-    Returns whether there are none of those, for each spoils the list of its whole type.
+    Returns whether all were readable, because one unreadable object fails its type's list.
     """
     is_clean = True
     for type_id, api_version, is_protobuf in snapshot.ledger.types():
@@ -109,7 +109,7 @@ def _items(client: Client, type: ResourceType) -> Iterator[bytes]:
 
 
 def lacks_fields(stored: bytes, served: bytes, depth: int = 0) -> bool:
-    """Whether a field that is set in one message is absent from the other.
+    """Return whether a field that is set in one message is absent from the other.
 
     Kubernetes writes most fields even if they are empty, so an empty one is not counted as set.
     """

@@ -37,7 +37,7 @@ _KEYS_PER_REPORT = 500
 
 @dataclass(frozen=True)
 class Load:
-    """What a decoding server must be given. Keys lack their prefix."""
+    """The keys and values to load into a decoding server. Keys lack their prefix."""
 
     release: str
     """The snapshot's Kubernetes release, or "" if it cannot be told."""
@@ -50,7 +50,7 @@ class Load:
 
 
 StartServer = Callable[[Load], AbstractContextManager[tuple[Client, int]]]
-"""Gives a client of the server, and the revision at which it has the past objects."""
+"""A function that gives a client of the server, and the revision that has the past objects."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _in_version(type: ResourceType, version: str | None) -> ResourceType:
 
 
 def _aggregated(scope: Scope) -> dict[str, str]:
-    """The groups that the cluster left to other servers."""
+    """Return the groups that the cluster left to other servers."""
     type = scope.catalog.named(API_SERVICE)
     listed = pages(scope.client.transport, type) if type else ()
     specs = (decode(body)["spec"] for page in listed for _, body in page.objects)

@@ -59,7 +59,7 @@ class Ledger:
             self._run(query, fate, reason, key)
 
     def find(self, type_id: str, namespace: str, name: str) -> LedgerRow | None:
-        """The row of an object that was handed to the API server."""
+        """Return the row of an object that was handed to the API server."""
         query = (
             "SELECT * FROM rows WHERE type = ? AND namespace = ? AND name = ? "
             "AND fate IN ('waiting', 'imported')"
@@ -67,7 +67,7 @@ class Ledger:
         return next(map(_row, self._run(query, type_id, namespace, name)), None)
 
     def waiting(self, type_id: str | None = None) -> Iterator[LedgerRow]:
-        """The rows that have no fate yet, in the order of their keys. They may be settled."""
+        """Yield the rows that have no fate yet, in the order of their keys. They may be settled."""
         return self._rows("waiting", type_id)
 
     def gaps(self) -> Iterator[LedgerRow]:
@@ -81,12 +81,12 @@ class Ledger:
             after = page[-1][0]
 
     def versions(self, type_id: str) -> dict[str, int]:
-        """How many waiting objects of a type are stored in each API version."""
+        """Return how many waiting objects of a type are stored in each API version."""
         query = "SELECT api_version, count(*) FROM rows WHERE type = ? AND fate = 'waiting'"
         return dict(self._run(f"{query} GROUP BY 1", type_id))
 
     def types(self) -> list[tuple[str, str, bool]]:
-        """Each type and API version of waiting objects, and whether they are in protobuf."""
+        """Return each type and API version of waiting objects, and whether they are in protobuf."""
         query = "SELECT DISTINCT type, api_version, is_protobuf FROM rows WHERE fate = 'waiting'"
         return self._run(query)
 
@@ -101,7 +101,7 @@ class Ledger:
         return [Tally(Place(*found[:4]), *found[4:]) for found in self._run(query)]
 
     def totals(self) -> dict[tuple[Fate, str], int]:
-        """How many keys have each fate. Only those left out are counted by their reason."""
+        """Return how many keys have each fate. Only those left out are counted by their reason."""
         reason = "CASE fate WHEN 'left out' THEN reason ELSE '' END"
         query = f"SELECT fate, {reason}, count(*) FROM rows GROUP BY 1, 2 ORDER BY 3 DESC"
         return {(fate, reason): count for fate, reason, count in self._run(query)}

@@ -38,7 +38,7 @@ _SIGNS = (
 
 
 def release_of(snapshot: Snapshot) -> str:
-    """The newest release that a node or the API server's Pod states, or else an estimate."""
+    """Return the newest release that a node or the API server's Pod states, or else an estimate."""
 
     def has(path: str) -> bool:
         return snapshot.keys.get(b"%s/%s" % (snapshot.prefix, path.encode())) is not None
@@ -81,7 +81,7 @@ def release_warnings(release: str, server: str) -> list[str]:
 
 
 def identity_of(snapshot: Snapshot) -> str:
-    """The UID of kube-system, by which every backup tells its cluster, or else ""."""
+    """Return the UID of kube-system, by which every backup tells its cluster, or else ""."""
     for value in snapshot.under("namespaces/kube-system"):
         with suppress(MalformedError):
             if head_of(value).name == "kube-system":
@@ -90,7 +90,10 @@ def identity_of(snapshot: Snapshot) -> str:
 
 
 def time_of(snapshot: Snapshot) -> datetime | None:
-    """The time of the last write. Leases are renewed every few seconds, so it is near the end."""
+    """Return the time of the last write.
+
+    Leases are renewed every few seconds, so it is near the end.
+    """
     times: list[datetime] = []
     for value in snapshot.readable(snapshot.keys.newest(_NEWEST_KEYS)):
         with suppress(MalformedError):

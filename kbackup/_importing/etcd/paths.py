@@ -50,7 +50,10 @@ def place_of(path: str) -> Place:
 
 
 def find_prefixes(keys: Keys) -> list[bytes]:
-    """The prefix of each cluster in the database. Every cluster has a kube-system namespace."""
+    """Return the prefix of each cluster in the database.
+
+    Every cluster has a kube-system namespace.
+    """
     found: list[bytes] = []
     for stored in keys.ending_with(SYSTEM_NAMESPACE):
         found.append(stored.key.removesuffix(SYSTEM_NAMESPACE))

@@ -43,7 +43,7 @@ class Snapshot:
         )
 
     def sort_keys(self, filters: Filters, meter: Meter) -> None:
-        """Give each key its row. What no filter can want is not decoded."""
+        """Add a ledger row for each key. A key that no filter can select is not decoded."""
         selection = Selection(filters, builtin_catalog(), {}, lenient=True)
         total = len(self.keys)
         for count, stored in enumerate(self.keys):
@@ -55,13 +55,13 @@ class Snapshot:
             self.ledger.add(row)
 
     def value(self, key: bytes) -> bytes:
-        """The decrypted value of a key."""
+        """Return the decrypted value of a key."""
         stored = self.keys.get(key)
         assert stored
         return self._encryption.decrypt(key, stored.value)
 
     def readable(self, stored: Iterator[Stored]) -> Iterator[bytes]:
-        """The values that can be decrypted. The ledger has the others as gaps."""
+        """Yield the values that can be decrypted. The ledger has the others as gaps."""
         for each in stored:
             with suppress(UndecryptableError):
                 yield self._encryption.decrypt(each.key, each.value)

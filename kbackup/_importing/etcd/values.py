@@ -49,12 +49,15 @@ def _from_json(value: bytes) -> _JsonValue:
 
 
 def content_of(value: bytes) -> bytes:
-    """The message inside Kubernetes' protobuf envelope."""
+    """Return the message inside Kubernetes' protobuf envelope."""
     return Message(value.removeprefix(PROTOBUF)).data(2)
 
 
 def head_of(value: bytes) -> ValueHead:
-    """Raises MalformedError unless the value is an object, in JSON or protobuf."""
+    """Return what a value says it is.
+
+    Raise MalformedError unless it is a JSON or protobuf object.
+    """
     if not value.startswith(PROTOBUF):
         found = _from_json(value)
         return ValueHead(
@@ -72,7 +75,7 @@ def uid_of(value: bytes) -> str:
 
 
 def times_of(value: bytes) -> list[datetime]:
-    """When the API server created the object, and when each of its managers last changed it."""
+    """Return when the object was created, and when each of its managers last changed it."""
     if not value.startswith(PROTOBUF):
         found = _from_json(value).metadata
         times = (found.creation_timestamp, *(each.time for each in found.managed_fields or ()))

@@ -69,5 +69,5 @@ def _decoding_server(where: str, meter: Meter, load: Load) -> Iterator[tuple[Cli
     meter.advance(0, "starting the sandbox, which is fetched on first use")
     with Decoder(load.release, load.all_apis, load.past, load.present) as sandbox:
         client = client_of(sandbox.cluster)
-        client.transport.connection.name = where  # Errors name the cluster.
+        client.transport.connection.name = where  # So that errors name the source.
         yield client, sandbox.revision

@@ -46,7 +46,7 @@ class _Meta(NamedTuple):
 
 
 def is_bolt(head: bytes) -> bool:
-    """Whether a file that begins so has either of the two meta pages."""
+    """Return whether a file that begins with these bytes has either of the two meta pages."""
     return any(head.startswith(_MAGIC, at + _PAGE.size) for at in (0, *_PAGE_SIZES))
 
 
@@ -60,7 +60,10 @@ class BoltFile:
         if not metas:
             raise MalformedError("neither of its two meta pages is valid")
         self.lost_a_meta_page = len(metas) == 1
-        """If it was the newer one, the last transaction is lost."""
+        """True if one meta page is damaged.
+
+        If it was the newer one, the last transaction is lost.
+        """
         _, self.page_size, root, pages = max(metas)
         self.size = pages * self.page_size
         if (actual := os.fstat(descriptor).st_size) < self.size:
@@ -76,7 +79,7 @@ class BoltFile:
         return bucket in self._buckets
 
     def items(self, bucket: bytes) -> Iterator[BoltItem]:
-        """A bucket's items, in the order of their keys."""
+        """Yield a bucket's items, in the order of their keys."""
         if (entry := self._buckets.get(bucket)) is None:
             return
         root, _ = _BUCKET.unpack(self._read(entry.offset, _BUCKET.size))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kbackup._importing.etcd.database.protobuf import Message
 
-_VALUE = 5  # In etcd's record of a revision.
+_VALUE = 5  # The value's field number in etcd's record of a revision.
 
 
 class Stored(NamedTuple):
@@ -28,7 +28,7 @@ class Counters(NamedTuple):
 
 
 def scratch_database(path: Path) -> sqlite3.Connection:
-    """Open a database that is thrown away afterwards. Its user keeps threads apart."""
+    """Open a database that is thrown away afterwards. The caller must serialise its threads."""
     database = sqlite3.connect(path, check_same_thread=False)
     database.executescript(
         "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-16000"

@@ -20,7 +20,7 @@ from kbackup._model.progress import Meter
 
 @dataclass(frozen=True)
 class Database:
-    """The keys of a database, and what must be said about how they were read."""
+    """The keys of a database, and the warnings from reading them."""
 
     keys: Keys
     where: str

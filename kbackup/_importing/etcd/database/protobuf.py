@@ -16,7 +16,7 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def fields(message: bytes) -> Iterator[tuple[int, Value]]:
-    """Each field's number and value, in the order written."""
+    """Yield each field's number and value, in the order written."""
     at, end = 0, len(message)
     while at < end:
         tag, at = _varint(message, at)
@@ -50,7 +50,8 @@ class Message:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        # All that are looked up are lower, and keeping the rest would let memory follow the input.
+        # Only low field numbers are looked up, and keeping the rest would let memory grow with the
+        # input.
         self._last = {number: value for number, value in fields(data) if number < 32}
 
     def __contains__(self, number: int) -> bool:

@@ -85,7 +85,7 @@ def _rewound(stream: Any, where: str) -> Recognised:
 
 
 def name_of(source: ImportSource) -> str:
-    """What messages call a source."""
+    """Return the name that messages use for a source."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
     return source.where if isinstance(source, PrefixedStream) else "the stream"
@@ -109,7 +109,7 @@ def is_tar(head: bytes) -> bool:
 
 
 def expanded_head(head: bytes) -> bytes:
-    """The start of what a gzip file holds, or the head itself if it is no gzip file."""
+    """Return the start of what a gzip file holds, or the head itself if it is no gzip file."""
     if not head.startswith(GZIP):
         return head
     try:

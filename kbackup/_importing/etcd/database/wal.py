@@ -86,7 +86,7 @@ def _entries_after(files: Sequence[Path], applied: int) -> tuple[list[_LogPositi
 
 
 def _records(files: Sequence[Path]) -> Iterator[tuple[_LogPosition, Message, int]]:
-    """Each record, with the checksum of the one before, from which its own continues."""
+    """Yield each record, with the checksum of the one before, from which its own continues."""
     checksum = 0
     for path in files:
         with path.open("rb") as file:
@@ -111,7 +111,10 @@ def _frame(file: IO[bytes]) -> bytes | None:
 
 
 def _is_torn(data: bytes, place: _LogPosition, checksum: int) -> bool:
-    """Whether a crash kept a sector of the record from the disk. It was never answered, then."""
+    """Return whether a crash kept a sector of the record from the disk.
+
+    Such a write was never acknowledged.
+    """
     first = -(place.offset + _FRAME.size) % _SECTOR_BYTES
     starts = range(first, len(data), _SECTOR_BYTES)
     sectors = [data[:first], *(data[at : at + _SECTOR_BYTES] for at in starts)]
