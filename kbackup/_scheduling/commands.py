@@ -48,7 +48,7 @@ class Commands(NamedTuple):
     """The arguments of each command, without its name."""
 
     taking: list[str]
-    """Of `backup` or `watch`."""
+    """The arguments of `backup` or `watch`."""
     pruning: list[str]
     verifying: list[str]
 
@@ -91,7 +91,7 @@ def flags_for(options: Mapping[str, object]) -> list[str]:
 
 
 def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
-    """The flags that carry the choice into the Pod, which has none of this process's variables."""
+    """Return the encryption flags for the Pod, which has none of this process's variables."""
     passphrase, no_encryption = schedule.passphrase, schedule.no_encryption
     if not isinstance(passphrase, bool | None):
         raise UsageError(
@@ -120,7 +120,7 @@ def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
 
 
 def _naming(given: str | None, cluster: Cluster | None) -> list[str]:
-    """The flag for the cluster's name, since every Pod knows its context only as in-cluster."""
+    """Return the flag for the cluster's name. Every Pod knows its context only as in-cluster."""
     name = cluster_name_from(given)
     if not name:
         with contextlib.suppress(ClusterError, UsageError):

@@ -40,7 +40,7 @@ def _has_valid_fields(expression: str) -> bool:
 
 
 def interval_of(expression: str) -> timedelta:
-    """The shortest time from one run to the next, up to a day."""
+    """Return the shortest time from one run to the next, up to a day."""
     if expression.startswith("@every "):
         with contextlib.suppress(UsageError):
             return min(parse_duration(expression.removeprefix("@every ")), _DAY)

@@ -19,7 +19,10 @@ _CONTAINERS = ("initContainers", "containers")
 
 
 def apply_patches(manifests: list[Manifest], patches: Sequence[Patch]) -> None:
-    """A patch names a kind, and may name an object. The kind Pod stands for every Pod template."""
+    """Apply each patch to the manifests of the kind, and maybe the name, that it gives.
+
+    The kind Pod stands for every Pod template.
+    """
     for where, patch in (found for given in patches for found in _documents(given)):
         kind, name = dig(patch, "kind"), dig(patch, "metadata", "name")
         if not isinstance(patch, dict) or not isinstance(kind, str):
@@ -73,7 +76,7 @@ def _templates(manifests: list[Manifest]) -> Iterator[Manifest]:
 
 
 def _for_each_container(patch: Manifest, target: Manifest) -> Manifest:
-    """In a Pod's patch, repeat the container named "*" for each of the template's."""
+    """Repeat a Pod patch's container named "*" for each container of the template."""
     patch = clone(patch)
     for every in [c for c in each(patch, "spec", "containers") if c.get("name") == "*"]:
         patch["spec"]["containers"].remove(every)

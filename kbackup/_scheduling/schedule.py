@@ -20,7 +20,7 @@ _LONGEST_VERIFIED_NAME = 44 - len("-verify")
 
 @dataclass(frozen=True)
 class Schedule:
-    """Those arguments of `kbackup.schedule`. Making one refuses what could not run."""
+    """The schedule's own arguments of `kbackup.schedule`. It refuses those that could not run."""
 
     store: str
     name: str

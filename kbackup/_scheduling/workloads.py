@@ -31,12 +31,12 @@ class Workloads:
     claim: str | None
     runs_hooks: bool
     assigns_groups: bool
-    """The cluster gives each Pod an fsGroup, and refuses any other, as OpenShift does."""
+    """True if the cluster gives each Pod an fsGroup, and refuses any other, as OpenShift does."""
     mover_patch: str | None = None
-    """The text of the file."""
+    """The text of the mover's patch file."""
 
     def files(self) -> list[Manifest]:
-        """The ConfigMap that the Pods mount, if they need one."""
+        """Return the ConfigMap that the Pods mount, if they need one."""
         data = {"data": {MOVER_PATCH.name: self.mover_patch}}
         return [self._object("v1", "ConfigMap", "-movers") | data] if self.mover_patch else []
 
@@ -44,7 +44,7 @@ class Workloads:
         return self._object("v1", "ServiceAccount")
 
     def cron_job(self, cron: str, *commands: list[str], suffix: str = "") -> Manifest:
-        """A CronJob that runs each command only if the one before it succeeded."""
+        """Return a CronJob that runs each command only if the one before it succeeded."""
         pod = self._pod(*commands) | {"restartPolicy": "Never"}
         # Runs do not overlap, so one that is stuck must end before the next is due.
         deadline = max(int(interval_of(cron).total_seconds()), _LEAST_DEADLINE_SECONDS)
@@ -70,7 +70,7 @@ class Workloads:
         health = {"httpGet": {"path": "/healthz", "port": "metrics"}, "timeoutSeconds": 5}
         pod["containers"][0] |= {
             "ports": [{"name": "metrics", "containerPort": METRICS_PORT}],
-            # A first base may take long. A restart loses what waits for the store, so it is late.
+            # A first base may take long. A restart loses unstored changes, so it comes late.
             "startupProbe": health | {"periodSeconds": 5, "failureThreshold": 720},
             "readinessProbe": health | {"periodSeconds": 10},
             "livenessProbe": health | {"periodSeconds": 30, "failureThreshold": 30},
@@ -84,7 +84,7 @@ class Workloads:
         return self._object("apps/v1", "Deployment") | {"spec": spec}
 
     def keeps_folder(self, workload: Manifest) -> bool:
-        """Whether a folder store lies on a volume that outlasts the workload's Pods."""
+        """Return whether a folder store lies on a volume that outlasts the workload's Pods."""
         pod = dig(dig(workload, "spec", "jobTemplate") or workload, "spec", "template", "spec")
         lasting = {
             volume.get("name")
@@ -113,7 +113,10 @@ class Workloads:
         return {"app.kubernetes.io/name": "kbackup", **of_claim}
 
     def _beside_the_claim(self) -> Manifest:
-        """Keep the Pods of a ReadWriteOnce claim on one node. The first of them may go anywhere."""
+        """Return an affinity that keeps the Pods of a ReadWriteOnce claim on one node.
+
+        The first Pod may go anywhere.
+        """
         selector = {"matchLabels": {_CLAIM_LABEL: self._labels()[_CLAIM_LABEL]}}
         term = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
         return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
