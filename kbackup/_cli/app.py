@@ -72,7 +72,7 @@ def build_app(running: str = "") -> App:
         group = Group(title, sort_key=order)
         for position, (name, summary) in enumerate(commands.items()):
             if name != running and _is_command(running):
-                continue  # Each takes a millisecond.
+                continue  # Adding a command takes a millisecond.
             # Without a summary, the command's own docstring is loaded.
             brief: dict[str, Any] = {} if name == running else {"help": summary}
             app.command(f"{_module(name)}:run", name=name, group=group, sort_key=position, **brief)
@@ -87,14 +87,14 @@ def _module(command: str) -> str:
 
 
 def _examples(command: str) -> str:
-    """The Examples section of a command's docstring, which cyclopts leaves out."""
+    """Return the Examples section of a command's docstring, which cyclopts leaves out."""
     text = inspect.getdoc(import_module(_module(command)).run) or ""
     return "".join(text.partition("Examples:")[1:])
 
 
 def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
-    verbose = not {"-v", "--verbose"}.isdisjoint(arguments)  # Until they are parsed.
+    verbose = not {"-v", "--verbose"}.isdisjoint(arguments)  # Until the flags are parsed.
     try:
         command, bound, _ = build_app(*arguments[:1]).parse_args(
             _with_dry_run_side(arguments), exit_on_error=False, print_error=False

@@ -21,7 +21,7 @@ _AT_ONCE = 6
 
 
 def contexts_of(cluster: ClusterFlags, every: bool, cluster_name: str | None) -> list[str]:
-    """The contexts that the flags name, or none if they mean one cluster in the usual way."""
+    """Return the contexts that the flags name, or none if they mean just one cluster as usual."""
     if not (every or "," in (cluster.context or "")):
         return []
     from kbackup._cluster.kubeconfig import context_names
@@ -40,7 +40,7 @@ def contexts_of(cluster: ClusterFlags, every: bool, cluster_name: str | None) ->
 
 
 def name_in(context: str, contexts: list[str], name: str | None) -> str:
-    """A backup's name for one of the contexts, which may hold any character."""
+    """Return a backup's name for one of the contexts, which may hold any character."""
     from kbackup._archive.layout import generated_name
 
     def plain(text: str) -> str:
@@ -62,7 +62,7 @@ def run_all(
 
     def run_one(context: str) -> None:
         log_context.prefix = f"{context}: "
-        with contextlib.suppress(Exception):  # The run keeps it.
+        with contextlib.suppress(Exception):  # The run records the error.
             runs[context].call(lambda: take(context))
         log.info("%s", _status(runs[context]))
         log_context.prefix = ""

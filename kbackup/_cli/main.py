@@ -1,4 +1,4 @@
-"""The entry point: what concerns the process as a whole, and so is no business of the library."""
+"""The entry point, with the process-wide settings that do not belong in the library."""
 
 import contextlib
 import gc
@@ -23,7 +23,7 @@ def main() -> NoReturn:
     # Imports and indexes make many objects and few cycles. At its default threshold, and again at
     # exit, the collector would spend a tenth of a short run walking them.
     gc.set_threshold(100_000)
-    # pydantic would search every installed package for them.
+    # Or pydantic would search every installed package for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     _tune_memory()
     _run_as_batch_job()

@@ -149,13 +149,16 @@ class ClusterFlags:
         return None if self == ClusterFlags() else self.connect()
 
     def name_for_metrics(self, cluster_name: str | None) -> str:
-        """It raises nothing, because a run that cannot connect must be reported too."""
+        """Return the cluster's name for metrics, or "unknown".
+
+        It raises nothing, because a run that cannot connect must be reported too.
+        """
         with contextlib.suppress(Error):
             return cluster_name_from(cluster_name) or self.context or self.connect().name
         return "unknown"
 
     def connect_to_write(self) -> "kbackup.Cluster":
-        """Connect, and keep in mind whether the flags named the cluster."""
+        """Connect, and record whether the flags named the cluster."""
         from kbackup._cluster.cluster import by_default
 
         return by_default(self.connect())

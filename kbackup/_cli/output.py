@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kbackup._display.view import View
 
 log_context = threading.local()
-"""Its `prefix` begins each message of a thread."""
+"""Thread-local state, whose `prefix` begins each message of the thread."""
 
 
 class _StderrHandler(logging.Handler):

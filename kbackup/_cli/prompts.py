@@ -18,7 +18,7 @@ def in_terminal() -> bool:
 
 
 def confirm(question: str) -> None:
-    """Ask, if there is someone to ask."""
+    """Ask for confirmation, if someone is at the terminal."""
     from kbackup._display.view import printable
 
     if in_terminal():

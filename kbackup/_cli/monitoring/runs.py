@@ -19,7 +19,10 @@ class MonitoredRun:
     """One call, and how it ended."""
 
     labels: dict[str, str]
-    """For its metrics. They are known beforehand, so that a failure replaces a success."""
+    """The labels of its metrics.
+
+    They are known beforehand, so that a failure replaces a success.
+    """
     result: Any = None
     error: BaseException | None = None
     succeeded: bool = False
@@ -55,7 +58,7 @@ def labels_for(cluster: str, labels: Mapping[str, str], otherwise: str) -> dict[
 def reporting_backups(
     runs: list[MonitoredRun], alerts: AlertFlags, file: str | None
 ) -> Iterator[None]:
-    """Report however the block ends."""
+    """Report the backups' outcome, however the block ends."""
 
     def values_of(run: MonitoredRun) -> dict[str, float | None]:
         backup: kbackup.Backup | None = run.result

@@ -14,7 +14,7 @@ from kbackup._cli.monitoring.metrics import Sample, as_text
 from kbackup._cli.options import AlertFlags
 
 _REPORT_SECONDS = 60
-# For its first segment to be stored, so that the first report is no false alarm.
+# How long to wait for the first segment, so that the first report is no false alarm.
 _FIRST_SECONDS = 10
 
 
@@ -85,7 +85,7 @@ class _Server(ThreadingHTTPServer):
         self.socket = listener
 
     def handle_error(self, *_: object) -> None:
-        """A client that hangs up is no concern of the watcher's."""
+        """Ignore errors, since a client that hangs up does not affect the watcher."""
 
 
 class _RequestHandler(BaseHTTPRequestHandler):
@@ -107,4 +107,4 @@ class _RequestHandler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def log_message(self, *_: object) -> None:
-        """Probes would fill the log."""
+        """Log nothing, because probes would fill the log."""
