@@ -17,7 +17,7 @@ class Displayed:
         raise NotImplementedError
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        """The column names, and the rows."""
+        """Return the column names, and the rows."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -44,7 +44,7 @@ class Displayed:
         printer.text(repr(self))
 
     def to_dataframe(self) -> Any:
-        """Every row, as a pandas DataFrame."""
+        """Return every row, as a pandas DataFrame."""
         try:
             import pandas
         except ImportError:

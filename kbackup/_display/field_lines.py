@@ -14,7 +14,7 @@ from kbackup._model.results import FieldChange
 _MOST_FIELDS = 20
 _MOST_LINES = 40
 _LINES_AROUND = 3
-# Of a passage that was rewritten, so that the old lines leave room for the new.
+# The lines shown of each side of a rewritten passage, so the old leave room for the new.
 _MOST_LINES_OF_A_SIDE = 8
 _WIDEST = 200
 # A longer value is taken apart, because the eye no longer finds what differs in it.
@@ -74,7 +74,7 @@ def _written_out(value: Any) -> list[str]:
 
 
 def _changed_lines(old: list[str], new: list[str], unit: str, bounded: bool) -> Iterator[Line]:
-    """Each passage that differs, between the lines before and after it."""
+    """Yield each passage that differs, between the lines before and after it."""
     for hunk in hunks(old, new, bridged=2 * _LINES_AROUND):
         start, stop = hunk.old.start, hunk.old.stop
         yield "quiet", f"@@ {unit} {max(start - _LINES_AROUND, 0) + 1:,}"
@@ -110,7 +110,7 @@ def _replacement(old: list[str], new: list[str], bounded: bool) -> Iterator[Line
 
 
 def _excerpts(before: str, after: str) -> Iterator[Line]:
-    """Each place at which two long lines differ, with the text around it."""
+    """Yield each place at which two long lines differ, with the text around it."""
     old, new = _WORD.findall(before), _WORD.findall(after)
     for hunk in hunks(old, new, _WORDS_BRIDGED):
         yield "bad", f"- {_excerpt(old, hunk.old)}"

@@ -115,6 +115,6 @@ def _row(table: Table, row: Row, position: int) -> str:
 
 
 def _period(word: str) -> str:
-    """A character, which still tells the states apart where the style sheet is dropped."""
+    """Return a period's mark, whose character shows the state even without the style sheet."""
     mark = {"complete": "\N{BLACK SQUARE}", "partial": "\N{WHITE SQUARE}"}.get(word, "·")
     return f'<span class="{TONES.get(word, "quiet")}" title="{_text(word)}">{mark}</span>'

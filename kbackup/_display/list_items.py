@@ -21,7 +21,7 @@ class Hunk(NamedTuple):
 
 
 def narrowed(found: Iterable[Difference]) -> Iterator[Difference]:
-    """The same differences, with lists of objects taken apart.
+    """Yield the same differences, with lists of objects split into their items.
 
     An added item has its position in the new list, and any other that in the old one.
     """
@@ -66,13 +66,13 @@ def _item_differences(
 
 
 def _likeness(first: dict[str, Any], second: dict[str, Any]) -> float:
-    """The share of their fields that are equal."""
+    """Return the share of two items' fields that are equal."""
     names = first.keys() | second.keys()
     return sum(first.get(name) == second.get(name) for name in names) / max(len(names), 1)
 
 
 def hunks(old: Sequence[Hashable], new: Sequence[Hashable], bridged: int = 0) -> list[Hunk]:
-    """The stretches that differ. Two with at most `bridged` items between them are one."""
+    """Return the stretches that differ. Two with at most `bridged` items between them are one."""
     from rapidfuzz.distance import Levenshtein
 
     found: list[Hunk] = []

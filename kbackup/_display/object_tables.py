@@ -13,10 +13,10 @@ from kbackup._model.results import Action, Change, Gap, ObjectResult, Problem
 T = TypeVar("T", bound=Action | Problem)
 
 MOST_ALIKE = 200
-"""When more objects fail for one reason, they share a row."""
+"""When more objects than this fail for one reason, they share a row."""
 
 CHANGES = ("removed", "changed", "added")
-"""What is missing comes first, because that is what people look for."""
+"""The sorts of change in display order. Removals come first, because people look for them."""
 
 _MOST_SUMMARY_ROWS = 15
 _MOST_NAMED = 10
@@ -68,7 +68,7 @@ def add_grouped(
 
 
 def _without_names(item: Action | Problem) -> str:
-    """The reason, such that it is the same for objects that it only names differently."""
+    """Return the reason, with placeholders for the object's namespace and name."""
     marks = {item.namespace: "NAMESPACE", item.name: "NAME"}
     return _NAME.sub(lambda found: marks.get(found[0], found[0]), item.reason)
 
