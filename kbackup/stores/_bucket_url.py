@@ -13,7 +13,7 @@ class BucketUrl(NamedTuple):
 
     bucket: str
     prefix: str
-    """Empty, or ending in a slash."""
+    """The key prefix, which is empty or ends in a slash."""
     options: dict[str, str]
 
     @classmethod

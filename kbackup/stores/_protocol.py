@@ -29,14 +29,14 @@ class StoredKey(NamedTuple):
     key: str
     size: int
     modified: datetime
-    """By the store's own clock, with a time zone."""
+    """When the key was written, by the store's own clock, with a time zone."""
 
 
 class Readable(Protocol):
     """The bytes of one key, read in parts."""
 
     def read(self, size: int, /) -> bytes:
-        """Up to `size` bytes; none only at the end. A failure raises StoreError."""
+        """Return up to `size` bytes, and none only at the end. A failure raises StoreError."""
 
     def close(self) -> None: ...
 
@@ -50,7 +50,7 @@ class Store(Protocol):
 
     @property
     def url(self) -> str:
-        """Opens the same store again. It is shown to people, so it holds no secret."""
+        """The URL that opens the same store again. It is shown to people, so it holds no secret."""
 
     def put(self, key: str, data: bytes) -> None:
         """Create the key, durably and all at once, or raise KeyExistsError. Never overwrite."""
@@ -59,7 +59,7 @@ class Store(Protocol):
         """Start reading, or raise KeyMissingError or KeyArchivedError."""
 
     def list(self, prefix: str) -> Iterator[StoredKey]:
-        """Every key below `prefix`, which is empty or ends in a slash, in any order."""
+        """Yield every key below `prefix`, which is empty or ends in a slash, in any order."""
 
     def delete(self, key: str) -> None:
         """Remove the key if it is there, or raise KeyLockedError."""
@@ -70,10 +70,10 @@ class LockingStore(Store, Protocol):
     """A store on which deleting may be forbidden, or may only hide the data."""
 
     def lock_on(self, key: str) -> str | None:
-        """What protects the key from deletion, in words, if anything does."""
+        """Describe what protects the key from deletion, or return None if nothing does."""
 
     def hidden_versions(self, prefix: str) -> int:
-        """How many deleted or replaced versions the store still keeps below `prefix`."""
+        """Return how many deleted or replaced versions the store still keeps below `prefix`."""
 
 
 class Retention(NamedTuple):
@@ -88,13 +88,13 @@ class RetainingStore(LockingStore, Protocol):
     """A store that can lock keys which another program has written."""
 
     def may_lock(self) -> bool:
-        """False if no key here can be locked."""
+        """Return False if no key in this store can be locked."""
 
     def shows_lock_of(self, key: str) -> bool:
-        """False if the caller may not see it. `lock_on` then finds none."""
+        """Return False if the caller may not see the key's lock. `lock_on` then finds none."""
 
     def retention(self) -> Retention | None:
-        """What `put` gives a key, if anything."""
+        """Return the lock that `put` gives a key, if any."""
 
     def retain(self, key: str, until: datetime, mode: str) -> datetime:
         """Lock a key at least until then, and return the end. Never shorten or weaken a lock."""

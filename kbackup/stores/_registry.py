@@ -15,7 +15,10 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/+)(.*)", re.DOTALL)
 
 
 def open_store(store: StoreLike | None = None) -> Store:
-    """The store at a URL or path. None is `$KBACKUP_STORE`, or else the user's data folder."""
+    """Return the store at a URL or path.
+
+    None is `$KBACKUP_STORE`, or else the user's data folder.
+    """
     if store is None:
         store = os.environ.get("KBACKUP_STORE") or default_folder()
     if not isinstance(store, str | os.PathLike):

@@ -54,7 +54,8 @@ _PUT_BUDGETS = {
     "ConditionalRequestConflict": Budget(_TRIES, first_wait=0.2),
 }
 _ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
-# Only chunks go into those. Records, indexes and changes are what kbackup reads to find its way.
+# Only chunks go into the archive classes, because kbackup must be able to read records, indexes and
+# changes at once.
 _CHUNK_KEY = re.compile(r".*/[0-9]+\.jsonl\.zst(?:\.age)?")
 
 
@@ -71,7 +72,7 @@ class S3Store:
             self._put_options.setdefault("ServerSideEncryption", "aws:kms")
         self._archives = options.get("storage_class", "").upper() in _ARCHIVE_CLASSES
         self.write_warning = ""
-        """What whoever stores a backup here must be told."""
+        """A warning for whoever stores a backup here."""
         if self._archives:
             self.write_warning = (
                 f"The objects are stored in the class {options['storage_class']}. They cannot be "
@@ -121,7 +122,10 @@ class S3Store:
             with_retries(lambda: self._put(request), lambda error: _PUT_BUDGETS.get(_code(error)))
 
     def _checksum(self, data: bytes) -> dict[str, str]:
-        """MD5, which every compatible store knows, and only directory buckets refuse."""
+        """Return the checksum parameter: MD5, or CRC32 for a directory bucket, which refuses MD5.
+
+        Every compatible store knows MD5.
+        """
         if self._is_directory_bucket:
             return {"ChecksumCRC32": base64.b64encode(zlib.crc32(data).to_bytes(4)).decode()}
         digest = hashlib.md5(data, usedforsecurity=False).digest()
@@ -213,7 +217,7 @@ class S3Store:
 
     @cached_property
     def _lock_configuration(self) -> dict[str, Any] | None:
-        """None if the bucket has no Object Lock."""
+        """The bucket's Object Lock configuration, or None if it has no Object Lock."""
         if self._is_directory_bucket:
             return None
         with self._errors("inspect", ""):
@@ -272,7 +276,10 @@ class _Download:
 
 
 def _add_md5(params: dict[str, Any], **_: object) -> None:
-    """botocore would send only a CRC32, and several compatible stores insist on an MD5."""
+    """Add an MD5 to the request.
+
+    botocore would send only a CRC32, and several compatible stores insist on an MD5.
+    """
     digest = hashlib.md5(params["body"], usedforsecurity=False).digest()
     params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
 

@@ -44,7 +44,7 @@ class S3Access:
         s3 = self._session.client("s3", endpoint_url=self.options.get("endpoint"), config=config)
         self.endpoint: str = s3.meta.endpoint_url.rstrip("/")
         self.region: str = _region_of(s3, self.bucket) or self._session.region_name or ""
-        """The bucket's. boto3 follows a redirect to it, but restic does not."""
+        """The bucket's region. boto3 follows a redirect to it, but restic does not."""
         self._partition: str = s3.meta.partition
         self._is_aws = self.endpoint.removesuffix(".cn").endswith(".amazonaws.com")
         self._hours = _MOST_HOURS
@@ -57,7 +57,7 @@ class S3Access:
         )
 
     def own(self) -> dict[str, str]:
-        """The caller's credentials, as variables."""
+        """Return the caller's credentials, as variables."""
         try:
             found = self._session.get_credentials()
             frozen = found and found.get_frozen_credentials()
@@ -66,7 +66,7 @@ class S3Access:
         return _variables(frozen.access_key, frozen.secret_key, frozen.token) if frozen else {}
 
     def scoped(self, folder: str, role: str, may_write: bool) -> dict[str, str]:
-        """Temporary credentials for one folder, which can delete only restic's locks."""
+        """Return temporary credentials for one folder, which can delete only restic's locks."""
         if self._is_aws and not role:
             raise UsageError(
                 "On AWS, scoped credentials need a role that you may assume and that may use the "
@@ -117,7 +117,7 @@ class S3Access:
 
 
 def _region_of(s3: Any, bucket: str) -> str:
-    """S3 names a bucket's region even when it refuses the request."""
+    """Return the bucket's region, or "". S3 names it even when it refuses the request."""
     try:
         answer = s3.head_bucket(Bucket=bucket)
     except ClientError as error:
