@@ -43,13 +43,13 @@ _HOW_TO_GET = {
 
 
 def version_from(wanted: str) -> str:
-    """The oldest available release that is not older than the wanted one, or else the newest."""
+    """Return the oldest available release that is at least the wanted one, or else the newest."""
     minor = _minor(wanted or VERSIONS[-1])
     return next((have for have in VERSIONS if _minor(have) >= minor), VERSIONS[-1])
 
 
 def control_plane(version: str | None, controllers: bool, meter: Meter | None) -> dict[str, Path]:
-    """Each program by its name: the user's own if its release fits, or else a fetched one."""
+    """Map each program's name to the user's own if its release fits, or else a fetched one."""
     if sys.platform == "win32":
         raise Error("The sandbox does not run on Windows. Run kbackup in WSL for this.")
     names = ["etcd", "kube-apiserver", *(["kube-controller-manager"] if controllers else [])]
@@ -68,7 +68,7 @@ def control_plane(version: str | None, controllers: bool, meter: Meter | None) -
 
 
 def installed(specs: list[str]) -> Path:
-    """The folder with these packages' programs."""
+    """Return the folder with these packages' programs."""
     return fetched(specs, "The sandbox", "", log.debug)
 
 
@@ -91,7 +91,10 @@ def _api_server(minor: int | None, meter: Meter | None) -> Path:
 
 
 def _controller_manager(server: Path, meter: Meter | None) -> Path:
-    """One that is not newer than the API server, since it would wait for types that are absent."""
+    """Find or fetch a controller manager that is not newer than the API server.
+
+    A newer one would wait for types that are absent.
+    """
     name = "kube-controller-manager"
     if server.with_name(name).exists():
         return server.with_name(name)
@@ -109,14 +112,14 @@ def _fetch(name: str, specs: list[str], meter: Meter | None) -> Path:
 
 
 def _own(name: str) -> Iterator[tuple[Path, tuple[int, ...]]]:
-    """The program in envtest's folder and on the PATH, with its version."""
+    """Yield the program in envtest's folder and on the PATH, with its version."""
     for folders in filter(None, map(os.environ.get, ("KUBEBUILDER_ASSETS", "PATH"))):
         if found := shutil.which(name, path=folders):
             yield Path(found).absolute(), _version_of(Path(found))
 
 
 def _version_of(program: Path) -> tuple[int, ...]:
-    """Zeros if it does not run here."""
+    """Return a program's version, or zeros if it does not run here."""
     try:
         said = subprocess.run([program, "--version"], capture_output=True, timeout=60).stdout
     except (OSError, subprocess.TimeoutExpired):

@@ -25,7 +25,7 @@ class Authority:
         self._write("ca", self._key, self._subject, x509.BasicConstraints(True, None))
 
     def issue(self, name: str, group: str = "kbackup") -> None:
-        """A certificate that serves on loopback, and signs in as `name`."""
+        """Write a certificate that serves on loopback, and signs in as `name`."""
         hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
         key = ec.generate_private_key(ec.SECP256R1())
         self._write(name, key, _subject(name, group), x509.SubjectAlternativeName(hosts))

@@ -85,6 +85,6 @@ class Processes:
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
-    """A folder that only its owner can read, and that is removed even after kill -9."""
+    """Yield a folder that only its owner can read, and that is removed even after kill -9."""
     with contextlib.closing(Processes()) as processes:
         yield processes.folder
