@@ -24,9 +24,9 @@ class RuleResult(Frozen):
 
     action: Literal["restore", "skip", "fail"]
     reason: str = ""
-    """Why it is skipped or fails, or else the rules' notes."""
+    """Why the manifest is skipped or fails, or else the rules' notes."""
     manifest: Manifest | None = None
-    """As it would be sent or compared: without status and the server's own metadata."""
+    """The manifest as it would be sent or compared: without status and the server's metadata."""
     warnings: tuple[str, ...] = ()
     phase: Phase | None = None
     needs: tuple[Key, ...] = ()
@@ -76,7 +76,7 @@ def try_rule(
 
 
 def _catalog_of(manifests: list[Manifest]) -> Catalog:
-    """Kubernetes' own types, and a guess at the others."""
+    """Return a catalog of Kubernetes' own types, and a guess at the others."""
     guesses = []
     for manifest in manifests:
         key, (_, version) = key_of(manifest), split_api_version(manifest["apiVersion"])
