@@ -47,12 +47,27 @@ def choose_restores(
                 _refuse_if_it_may_be_last(store, other, keys[other], unreadable.get(other), target)
         if last is None:
             raise NotFoundError(f"{store.url} has no record of a restore into {target.name}.")
+        last = _before_idle_retries(last, here, identities)
     else:
         last = read_restore(store, name)
         _refuse_other_cluster(last, target)
     chosen = _with_earlier_runs(last, here, identities)
     _refuse_running(chosen.records, here, identities)
     return chosen
+
+
+def _before_idle_retries(
+    last: RestoreRecord, here: list[RestoreRecord], identities: Identities
+) -> RestoreRecord:
+    """Go back from failed retries that wrote nothing to the unfinished run that they repeated."""
+    for earlier in here[here.index(last) + 1 :]:
+        is_repeated = earlier.started.backup == last.started.backup and not earlier.started.undoes
+        if not is_repeated or earlier.outcome == "complete":
+            break
+        if last.outcome != "partial" or not _wrote_nothing(last, identities):
+            break
+        last = earlier
+    return last
 
 
 def _refuse_if_it_may_be_last(
