@@ -1,5 +1,6 @@
 """Saving the files of claims, each to its namespace's repository."""
 
+import contextlib
 import secrets
 import threading
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from kbackup._archive.records import VolumeData
 from kbackup._archive.writer import BackupWriter
-from kbackup._base.errors import DamagedError, UsageError
+from kbackup._base.errors import DamagedError, StoreError, UsageError
 from kbackup._base.threads import pause
 from kbackup._kube.identity import Key
 from kbackup._model.results import Source
@@ -82,7 +83,7 @@ class FileSaver:
         repository = self._prepared(what, tell)
         password = self._password(repository)
         status, output = mover = self._run_save(what, repository, tell)
-        summary, self._shapes[claim] = output.summary, output.shape
+        summary, self._shapes[claim] = output.summary, output.noted("shape")
         if status == ExitStatus.HALF_FILLED:
             raise VolumeError(
                 "a restore has not finished filling it. If its files are right, delete its file "
@@ -158,10 +159,13 @@ class FileSaver:
         def run(variables: dict[str, str]) -> Finished:
             variables["EXCLUDED"] = "\n".join(what.excluded)
             variables["FOR_OVERWRITE"] = "1" if what.for_overwrite else ""
+            is_first = not repositories.snapshots_in(self._store, repository)
+            variables["IS_FIRST"] = "1" if is_first else ""
             task = _task("save", what, variables)
             task = replace(task, may_be_root=what.claim not in self._squashed)
             finished, user = self._files.run(task, repository, self._password(repository), tell)
             users.append(user)
+            self._forget(repository, finished.output.noted("parent"))
             return finished
 
         finished = _in_turn(run, tell)
@@ -171,6 +175,15 @@ class FileSaver:
             second = _in_turn(run, tell)
             return second if second.status == 0 else finished
         return finished
+
+    def _forget(self, repository: str, beginning: str) -> None:
+        """Remove the snapshot that a mover made only as a parent. Otherwise prune does that."""
+        if not beginning:
+            return
+        with contextlib.suppress(StoreError):
+            found = repositories.snapshots_in(self._store, repository, beginning)
+            if len(found) == 1:
+                self._store.delete(f"{repositories.folder_of(repository)}snapshots/{found[0]}")
 
     def _password(self, repository: str) -> str:
         try:

@@ -1,9 +1,10 @@
-# What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find, stat, sort and
-# cksum if they are there.
+# What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find, date, sed, stat,
+# sort and sha256sum if they are there.
 # Variables: TASK (the name of a task_ function), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
 # those that each task names. The exit status is restic's, or one of those in mover_output.py.
 # Kubernetes would turn a doubled dollar sign into one.
 
+export TZ=UTC
 MARK_NAME=.kbackup-filling
 MARK=$DATA/$MARK_NAME
 NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 HALF_FILLED=93 DAMAGED=94
@@ -144,12 +145,40 @@ task_read() {
 # Prints a checksum of what restic's counts of files leave out: folders, links and their targets.
 shape() {
   set -- $(find "$DATA" -path "$DATA/lost+found" -prune -o ! -type f -exec stat -c %N {} + |
-    sort | cksum)
-  echo "$1-$2"
+    sort | sha256sum)
+  echo "$1"
 } 2>/dev/null
 
+# Prints how many minutes ago the time in the field $1 of the JSON $2 was.
+minutes_since() {
+  case $2 in *"\"$1\":\""*) moment=${2#*\"$1\":\"} ;; *) return 1 ;; esac
+  moment=${moment%%[.Z+]*}
+  seconds=$(date -u -d "${moment%T*} ${moment#*T}" +%s) && echo $((($(date +%s) - seconds) / 60))
+} 2>/dev/null
+
+# Sets `parent` to the option that tells a backup which files it need not read. restic passes over
+# a file whose size and times are as in the last snapshot. But a write through mmap to a page that
+# is dirty already changes neither, and a page stays dirty for about half a minute. So the files
+# that were written around the last backup are left out of a snapshot that serves as the parent.
+choose_parent() {
+  parent=--force recent=$RESTIC_CACHE_DIR/recent
+  last=$(restic $OPTIONS --no-lock snapshots --json --latest 1 --host "$CLAIM" --path "$DATA" 2>&3)
+  began=$(minutes_since time "$last") || return
+  ended=$(minutes_since backup_end "$last") && [ "$ended" -gt 3 ] || ended=
+  mkdir -p "$RESTIC_CACHE_DIR" && command -v find >/dev/null || return
+  # A star stands for each character that would not be itself in a pattern.
+  find "$DATA" -type f -mmin -$((began + 3)) ${ended:+-mmin +$((ended - 3))} 2>/dev/null |
+    LC_ALL=C sed 's|[^A-Za-z0-9/._-]|*|g' >"$recent" || return
+  [ -s "$recent" ] || { parent= && return; }
+  made=$(back_up run --quiet --tag kbackup --exclude-file "$recent" "$@")
+  case $made in *'"snapshot_id":"'*) made=${made##*\"snapshot_id\":\"} ;; *) return ;; esac
+  parent=--parent=${made%%\"*}
+  note "parent ${parent#*=}"
+} 3>&1
+
 # EXCLUDED has a pattern on each line. UNLOCK removes the locks of runs that have died.
-# A half-filled volume is saved only FOR_OVERWRITE, which also notes the shape for task_compare.
+# IS_FIRST says that the repository has no snapshot yet.
+# FOR_OVERWRITE reads every file, also of a half-filled volume, and notes the shape for a comparison.
 task_save() {
   if [ "$FOR_OVERWRITE" ]; then
     note "shape $(shape)"
@@ -164,7 +193,9 @@ task_save() {
     set -- "$@" --exclude "$pattern"
   done
   unset IFS
-  back_up 'excusing has_vanished' --tag kbackup "$@"
+  parent=--force
+  [ "$FOR_OVERWRITE$IS_FIRST" ] || choose_parent "$@"
+  back_up 'excusing has_vanished' --tag kbackup $parent "$@"
   saved=$?
   [ "$FOR_OVERWRITE" ] || [ ! -e "$MARK" ] || return $HALF_FILLED
   return $saved
@@ -190,8 +221,8 @@ task_fill() {
     elif ! is_half_filled; then
       # An earlier mover may have finished unseen.
       [ ! -e "$MARK" ] && is_as_saved strictly >/dev/null && return
-      [ "$OTHER_FILES" = keep ] || return $NOT_EMPTY
       [ ! -e "$MARK" ] || return $HALF_FILLED
+      [ "$OTHER_FILES" = keep ] || return $NOT_EMPTY
       note kept && return
     fi
     if locked=$(first_locked) && [ "$locked" ]; then

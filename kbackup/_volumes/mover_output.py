@@ -65,10 +65,10 @@ class Output:
             text = dig(message, "error", "message") or message.get("message")
             self.problems.append(str(text or f"cannot read {message.get('item')}"))
 
-    @property
-    def shape(self) -> str:
-        """The checksum of the volume's folders and links, if the mover was asked for it."""
-        return next((n.removeprefix("shape ") for n in self.notes if n.startswith("shape ")), "")
+    def noted(self, name: str) -> str:
+        """Return the value that mover.sh has noted under this name, or ""."""
+        pairs = (note.partition(" ") for note in self.notes)
+        return next((value for found, _, value in pairs if found == name), "")
 
     @property
     def bytes_done(self) -> int:

@@ -291,6 +291,11 @@ class VolumeSaver:
         if None not in writers:
             pods = [pod for seen in writers for pod in seen or ()]
             consistency = "idle" if not pods else "hooks" if group.has_held(pods) else consistency
+        if consistency in ("none", "crash") and any(hooks.has_held for hooks in group.hooks):
+            self.warnings.append(
+                f"The hooks did not hold {key.namespace}/{key.name} still. A Pod that may write to "
+                "it has no hooks, or was started or restarted meanwhile."
+            )
         with self._as_gap(key):
             self.volumes.append(finish().model_copy(update={"consistency": consistency}))
 

@@ -48,7 +48,7 @@ def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, resto
         assert not restore(overwrite_volumes=True).complete
     for name, content in NEWER.items():
         (folders.folder(ns, "data") / name).write_bytes(content)
-    assert "holds other files" in item(restore(), CLAIM, "data").reason
+    assert "unfinished fill" in item(restore(), CLAIM, "data").reason
     report = restore(overwrite_volumes=True)
     assert (report.complete, folders.files(ns, "data")) == (True, SAVED)
     assert kbackup.open(store, report.safety_backup).volumes[0].size == len(b"newer")
@@ -124,3 +124,16 @@ def test_a_half_filled_volume_is_a_gap_even_if_its_claim_has_no_mark(ns, folders
     folders.claim(ns, "data", LIVE | {".kbackup-filling": b""})
     (gap,) = save_files(allow_partial=True).gaps
     assert "has not finished filling it" in gap.reason
+
+
+def test_undo_passes_over_a_retry_that_wrote_nothing(
+    source, ns, store, folders, restore, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        instead_of_filling(folders, patch, die)
+        restore(overwrite_volumes=True)
+    (folders.folder(ns, "data") / "table").write_bytes(b"torn")
+    (folders.folder(ns, "data") / "other").write_bytes(b"")
+    assert not restore().complete
+    kbackup.undo(store, cluster=source.cluster)
+    assert folders.files(ns, "data") == LIVE

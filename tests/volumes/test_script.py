@@ -1,5 +1,6 @@
 """The movers' script by itself, with the real restic and a repository in a folder."""
 
+import mmap
 import os
 import shutil
 import subprocess
@@ -204,7 +205,7 @@ def test_only_a_fills_own_files_are_replaced_unasked(mover):
         mover.empty()
         mover.write({"table": b"newer"} | others)
         assert (mover.run("fill", **saved)[0], mover.read()["table"]) == (
-            ExitStatus.NOT_EMPTY,
+            ExitStatus.HALF_FILLED,
             b"newer",
         )
     (mover.data / "added").unlink()
@@ -283,7 +284,7 @@ def test_a_comparison_sees_links_and_empty_folders(mover):
     link, folder = mover.data / "current", mover.data / "empty"
     mover.write({"v1": b"", "v2": b""})
     link.symlink_to("v1")
-    saved = mover.save() | {"SHAPE": mover.run("save", FOR_OVERWRITE="1")[1].shape}
+    saved = mover.save() | {"SHAPE": mover.run("save", FOR_OVERWRITE="1")[1].noted("shape")}
     folder.mkdir()
     assert mover.run("compare", **saved)[0] == ExitStatus.NOT_EMPTY
     folder.rmdir()
@@ -291,3 +292,19 @@ def test_a_comparison_sees_links_and_empty_folders(mover):
     link.unlink()
     link.symlink_to("v2")
     assert mover.run("compare", **saved)[0] == ExitStatus.NOT_EMPTY
+
+
+@pytest.mark.parametrize("variables", [{}, {"FOR_OVERWRITE": "1"}], ids=["backup", "safety"])
+def test_a_write_through_mmap_that_changes_no_time_is_saved(mover, variables):
+    name = "in [dex] $1"
+    mover.write({name: b"start", "old": b"old"})
+    os.utime(mover.data / "old", (0, 0))
+    with open(mover.data / name, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:] = b"early"
+        mover.save()
+        mapped[:] = b"final"
+    summary = mover.run("save", **variables)[1].summary
+    assert summary["files_unmodified"] == (0 if variables else 1)
+    mover.empty()
+    assert mover.run("fill", SNAPSHOT=summary["snapshot_id"])[0] == 0
+    assert mover.read() == {name: b"final", "old": b"old"}
