@@ -79,22 +79,28 @@ def _objection_to(planned: Planned, origin: Origin) -> str:
     is_changing = bool(planned.volumes.overwritten) or any(changes)
     if origin.objections.to_any_write or not is_changing:
         return origin.objections.to_any_write
-    return origin.objections.to_changes or _objection_to_mapping(planned)
+    return origin.objections.to_changes or _objection_to_mapping(planned, origin)
 
 
-def _objection_to_mapping(planned: Planned) -> str:
-    """Object to changing originals if a copy was asked for, but nothing mapped is selected."""
+def _objection_to_mapping(planned: Planned, origin: Origin) -> str:
+    """Object to changing originals in a restore that makes a copy, unless that is clearly meant."""
     mapped, plan = planned.engine.inputs.options.namespace_map, planned.plan
     if not mapped or planned.request.within is not None:
         return ""
-    selected = {key.namespace for key in planned.decided}
     changed = {d.key.namespace for d in plan.writes if _changes_live(d)}
     changed |= {key.namespace for key in planned.volumes.overwritten}
-    if not selected.isdisjoint(mapped) or not (changed := changed - {""}):
+    if not (originals := some_of(sorted(changed - {"", *mapped.values()}))):
+        return ""
+    if {key.namespace for key in planned.decided}.isdisjoint(mapped):
+        return (
+            f"--map-namespace names {some_of(sorted(mapped))}, where nothing is selected, so this "
+            f"would change the originals in {originals}. Correct it, or leave it out."
+        )
+    if origin.other_cluster or (origin.filters and origin.filters.namespaces):
         return ""
     return (
-        f"--map-namespace names {some_of(sorted(mapped))}, where nothing is selected, so this "
-        f"would change the originals in {some_of(sorted(changed))}. Correct it, or leave it out."
+        f"Beside the mapped namespaces, this would change the originals in {originals}. "
+        "Name the namespaces to restore with -n."
     )
 
 

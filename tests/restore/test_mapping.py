@@ -260,10 +260,14 @@ def test_a_mapping_that_misses_the_selection_changes_no_original(source, ns, sav
     source.create(ns, make.config_map("c"))
     backup = save(namespaces=[ns, other])
     source.patch("ConfigMap", ns, "c", {"data": {"key": "newer"}})
-    given = {"cluster": source.cluster, "namespaces": ns, "namespace_map": {other: "copy"}}
+    given = {"cluster": source.cluster, "namespaces": ns, "namespace_map": {other: f"{ns}-copy"}}
     with pytest.raises(kbackup.UsageError, match=f"would change the originals in {ns}"):
         kbackup.restore(backup, existing="update", **given)
+    with pytest.raises(kbackup.UsageError, match="Name the namespaces"):
+        kbackup.restore(backup, existing="update", **given | {"namespaces": None})
     assert source.get("ConfigMap", ns, "c")["data"] == {"key": "newer"}
+    kbackup.restore(backup, existing="update", **given | {"namespaces": [ns, other]})
+    assert source.get("ConfigMap", ns, "c")["data"] == {"key": "value"}
 
 
 def test_two_namespaces_are_swapped_and_pruned(source, ns, save):
