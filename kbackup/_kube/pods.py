@@ -2,7 +2,7 @@
 
 import re
 
-from kbackup._kube.manifests import Manifest, dig, each
+from kbackup._kube.manifests import Manifest, dig, each, kind_of
 
 _NUMBERED = re.compile(r"(.+)-(?:0|[1-9][0-9]*)")
 
@@ -23,3 +23,11 @@ def stem_of(claim: str) -> str:
     """Return a claim's name without its ordinal, or "" if no StatefulSet could have made it."""
     numbered = _NUMBERED.fullmatch(claim)
     return numbered[1] if numbered else ""
+
+
+def why_pods_stay(workload: Manifest | None) -> str:
+    """Say why a change to a workload's template replaces none of its Pods, or return ""."""
+    if kind_of(workload) == "Deployment.apps" and dig(workload, "spec", "paused"):
+        return "its rollout is paused"
+    is_manual = dig(workload, "spec", "updateStrategy", "type") == "OnDelete"
+    return "its updateStrategy is OnDelete" if is_manual else ""

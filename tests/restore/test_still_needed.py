@@ -8,6 +8,7 @@ import kbackup
 from tests.support import make
 from tests.support.checks import actions, item
 from tests.support.helm import Helm
+from tests.support.kube import eventually
 
 TIED = {"Endpoints/outside", "Secret/robot-key"}
 USES = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "new", "key": "password"}}}]
@@ -217,3 +218,27 @@ def test_a_release_is_not_rolled_back_without_its_cluster_role(source, ns, save,
     assert prune(backup, existing="update").complete
     assert helm.history() == {1: "deployed"}
     helm("uninstall", "shop")
+
+
+def test_a_rollback_that_replaces_no_pod_says_so_and_keeps_what_they_use(source, ns, save, prune):
+    source.create(ns, make.deployment("web"))
+    source.patch("Deployment", ns, "web", {"spec": {"paused": True}})
+    backup = save()
+    source.create(ns, make.secret("new"))
+    pod = {"spec": {"volumes": [{"name": "new", "secret": {"secretName": "new"}}]}}
+    source.patch("Deployment", ns, "web", {"spec": {"paused": False, "template": pod}})
+    report = prune(backup, existing="update")
+    assert actions(report, "fail") == {"Secret/new"}
+    assert "its rollout is paused" in str(item(report, "Deployment", "web").warnings)
+
+
+def test_a_finished_pod_does_not_fail_the_replacement_of_its_job(source, ns, save):
+    source.create(ns, make.job("migrate", suspend=True))
+    backup = save()
+    source.delete("Job", ns, "migrate", propagationPolicy="Background")
+    source.create(ns, make.job("migrate", completions=1, completionMode="Indexed"))
+    (pod,) = eventually(lambda: source.list("Pod", ns))
+    source.set_status("Pod", ns, pod["metadata"]["name"], phase="Succeeded")
+    eventually(lambda: source.get("Job", ns, "migrate")["status"].get("completionTime"))
+    report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
+    assert "stays unowned" in str(item(report, "Job", "migrate").warnings)

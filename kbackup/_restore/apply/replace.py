@@ -12,6 +12,7 @@ from kbackup._cluster.listing import Found
 from kbackup._kube.controllers import ADOPTED
 from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
+from kbackup._kube.pods import is_finished
 from kbackup._kube.selectors import Selector
 from kbackup._kube.types.constants import ENDPOINTS, STATEFUL_SETS
 from kbackup._restore.apply.dependents import Dependents
@@ -246,7 +247,7 @@ def _note_strays(owner: Manifest, relinked: list[Found], outcome: Outcome) -> No
         metadata = live["metadata"]
         if type.id in ADOPTED and not selector.matches(metadata.get("labels") or {}):
             stray = f"{type.kind} {metadata['name']} does not match the saved selector"
-            if type.id == "pods" or dig(live, "spec", "replicas"):
+            if (type.id == "pods" and not is_finished(live)) or dig(live, "spec", "replicas"):
                 outcome.unfinished.append(f"{stray}, and keeps running unowned; delete it")
             else:
                 outcome.warnings.append(f"{stray}, and stays unowned")

@@ -1,9 +1,9 @@
 """Jobs and the controllers of Pods."""
 
 from kbackup._kube.manifests import kind_of
-from kbackup._kube.pods import is_finished
+from kbackup._kube.pods import is_finished, why_pods_stay
 from kbackup._kube.selectors import Selector
-from kbackup._rules.originals import is_written, live_original
+from kbackup._rules.originals import is_updated, is_written, live_original
 from kbackup.rules import Manifest, RestoreContext, controller_of, dig, drop, each, rule
 
 ROLLOUT_ANNOTATIONS = (
@@ -154,3 +154,12 @@ def _pod_labels(workload: Manifest) -> Manifest:
 def _running_labels(workload: Manifest | None) -> Manifest:
     """Return the labels of its Pods, or none if it has no Pods."""
     return _pod_labels(workload) if workload and dig(workload, "spec", "replicas") != 0 else {}
+
+
+@rule("Deployment.apps", "StatefulSet.apps", "DaemonSet.apps")
+def warn_of_pods_that_stay(workload: Manifest, restore: RestoreContext) -> None:
+    """Warn if an update changes a template, but its controller will replace no Pod."""
+    if not (is_updated(restore) and (why := why_pods_stay(workload))):
+        return
+    if dig(workload, "spec", "template") != dig(restore.existing, "spec", "template"):
+        restore.warn(f"its Pods go on running as they are, because {why}")

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from kbackup._base.text import some_of
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
-from kbackup._kube.pods import is_finished
+from kbackup._kube.pods import is_finished, why_pods_stay
 from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
-from kbackup._restore.types import Decision, Delete, Fail, Unchanged, following
+from kbackup._restore.types import Decision, Delete, Fail, Unchanged, Update, following
 
 _NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
 _USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io")
@@ -42,13 +42,20 @@ class Users:
     def staying(self, key: Key) -> list[Key]:
         """Return the live objects that would still refer to `key` after the plan."""
         users = self._of(key)
-        left = [u for u in users if u not in self._planned or not self._planned[u].writes]
+        left = [u for u in users if not self._lets_go(self._planned.get(u))]
         if not (self._is_undo and left):
             return left
         # A user unchanged since the restore created the object lacked it before, too.
         metadata = dig(self._engine.inputs.live.get(key), "metadata") or {}
         created = _Changed(metadata.get("creationTimestamp") or "", _revision(metadata))
         return [u for u in left if isinstance(self._planned.get(u), Fail) or users[u] > created]
+
+    def _lets_go(self, user: Decision | None) -> bool:
+        """Return whether the plan deletes a user, or writes it so that its Pods are replaced."""
+        if not isinstance(user, Update) or user.key.qualified_kind not in POD_SPEC_PATHS:
+            return user is not None and user.writes
+        saved = self._engine.inputs.saved.get(user.candidate.entry.key)
+        return not why_pods_stay(saved)
 
     def rolled_back(self, key: Key) -> list[Key]:
         """Return the users of `key` that the plan writes and does not delete."""
