@@ -41,6 +41,7 @@ def export(
     )
     with reporting(progress) as callback, Meter(callback, "export", len(entries)) as meter:
         result = exporter.run(entries, meter)
+    result = result.model_copy(update={"backup_warnings": objects.warnings})
     if exporter.damage:
         raise DamagedError(f"{exporter.damage} The other objects were exported.", result)
     if not (result.complete or allow_partial):

@@ -42,6 +42,14 @@ class Backup(BackupInfo):
         entries = itertools.chain(first, selected)
         return (checked_manifest(*pair) for pair in _by_type(objects, entries))
 
+    def gaps_in(
+        self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
+    ) -> tuple[Gap, ...]:
+        """Return the gaps that may hide some of the matching objects."""
+        objects = opened_of(self).at(parse_optional(at))
+        selection = objects.selection(validate_options(Filters, filters))
+        return tuple(filter(selection.touches, objects.gaps))
+
     @checked
     def get(
         self, reference: str, namespace: str | None = None, *, at: Moment | None = None

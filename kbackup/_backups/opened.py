@@ -74,7 +74,11 @@ class OpenedBackup:
         record_tells_all = contents is not None and contents.details is not None
         if at or (reader.is_readable and not record_tells_all):
             objects = objects_at(reader, at)
-        return cls(info_of(reader, objects), reader, _objects=objects)
+        info = info_of(reader, objects)
+        if not (reader.is_readable or info.complete or info.gaps):
+            hidden = "It has gaps, which can be read only with its key or passphrase."
+            info = info.model_copy(update={"warnings": (*info.warnings, hidden)})
+        return cls(info, reader, _objects=objects)
 
     @classmethod
     def just_written(

@@ -73,7 +73,7 @@ def trace(backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Quer
     observations = [seen for pair in backups for seen in search.within(*pair)]
     keys = search.keys
     if not keys:
-        raise search.failure or _not_found(reference, search.searched, search.caveats)
+        raise search.failure or _not_found(reference, search)
     kinds = {key.qualified_kind for key in keys}
     if len(kinds) > 1:
         raise AmbiguousError(f"{reference} could be: {some_of(sorted(kinds))}. Name the group.")
@@ -91,8 +91,10 @@ def trace(backups: Iterable[tuple[BackupInfo, BackupReader | None]], query: Quer
     )
 
 
-def _not_found(reference: str, searched: int, caveats: Caveats) -> NotFoundError:
-    sentences = [f"None of {counted(searched, 'backup')} has {reference}."]
+def _not_found(reference: str, search: "_VersionSearch") -> NotFoundError:
+    caveats = search.caveats
+    sentences = [f"None of {counted(search.searched, 'backup')} has {reference}."]
+    sentences += [f"It may lie in a gap ({search.hiding})."] if search.hiding else []
     sentences += [f"Not seen: {gap.reason}." for gap in caveats.gaps[-_GAPS_IN_ERROR:]]
     if earlier := caveats.gaps[:-_GAPS_IN_ERROR]:
         sentences.append(f"It has {counted(len(earlier), 'more gap')}.")
@@ -112,6 +114,8 @@ class _VersionSearch:
         self.failure: Exception | None = None
         """The most likely error to report if nothing is found."""
         self.some_objects: ObjectSet | None = None
+        self.hiding: Gap | None = None
+        """The last gap in which the object may lie, as long as it has not been seen."""
         self._kind_is_known = False
         self.caveats = NO_CAVEATS
 
@@ -160,6 +164,9 @@ class _VersionSearch:
                 yield Observation(time, backup, "unknown", note=note, routine=routine)
             else:
                 yield Observation(time, backup, "absent", routine=routine)
+        elif not last:
+            hiding = (gap for gap in objects.gaps if hides(gap, type, self._namespace or ""))
+            self.hiding = next(hiding, self.hiding)
 
     def _pack(self, manifest: Manifest) -> bytes:
         self.keys.add(key_of(manifest))

@@ -29,6 +29,8 @@ class Export(Displayed, Frozen):
     warnings: tuple[Problem, ...] = ()
     """Objects for which applying the file differs from a restore."""
     gaps: tuple[Gap, ...]
+    backup_warnings: tuple[str, ...] = ()
+    """The warnings about the backup as a whole."""
     _secrets: frozenset[Key] = frozenset()
     """The objects in `left_out` that only `show_secrets` exports."""
 

@@ -114,3 +114,15 @@ def test_a_dead_conversion_webhook_is_avoided_through_the_storage_version(source
         for kube in (source, target):
             plain = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
             kube.patch("CustomResourceDefinition", None, f"things.{group}", plain)
+
+
+def test_a_gap_is_told_to_whoever_looks_for_what_it_hides(source, ns, save, proxy, cli, tmp_path):
+    source.create(ns, make.secret("hidden"), make.config_map("seen"))
+    through = proxy(source)
+    through.fault = lambda request: request.path.endswith("/secrets") and request.refuse(403)
+    given = {"cluster": through.cluster, "allow_partial": True, "kinds": "cm,secrets"}
+    save("plain", **given)
+    assert [cli("get", "plain", kind).status for kind in ("cm", "secrets")] == [0, 3]
+    assert "may lie in a gap" in cli("history", "secret/hidden", "-n", ns).err
+    save("sealed", encrypt_to=kbackup.keygen(tmp_path / "key"), **given)
+    assert "only with its key" in str(cli("show", "sealed", "-o", "json").json["warnings"])

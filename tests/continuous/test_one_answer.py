@@ -57,9 +57,11 @@ def test_all_readers_agree(target, ns, files, cli, tmp_path, is_damaged):
         assert (ran.status, ran.json["complete"]) == (3 if gaps else 0, not gaps), command
         assert reasons(ran.json) == gaps, command
         assert all(text in ran.err for text in warnings), command
-        if command != "export":  # Its warnings are about single objects.
-            assert without_ages(ran.json["warnings"]) == warnings, command
-    assert all(text in cli("get", "live").err for text in gaps | warnings)
+        field = "backup_warnings" if command == "export" else "warnings"
+        assert without_ages(ran.json[field]) == warnings, command
+    ran = cli("get", "live", "-o", "json")
+    assert (ran.status, bool(ran.json["items"])) == (3 if gaps else 0, True)
+    assert all(text in ran.err for text in gaps | warnings)
     record = cli("restores", runs["restore"].json["name"], "-o", "json").json
     assert record["outcome"] == ("partial" if gaps else "complete")
     assert (reasons(record), without_ages(record["warnings"])) == (gaps, warnings)

@@ -32,8 +32,11 @@ def run(
         if filters.kinds or (object_name and filters.names):
             raise kbackup.UsageError(f"Give either {objects} or --kind and --name, not both.")
         arguments["kinds"], arguments["names"] = kind, object_name or filters.names
-    manifests = flags.open(name, label, at).objects(**arguments)
+    backup = flags.open(name, label, at)
+    manifests = backup.objects(**arguments)
     if flags.output == "table":
         print_view(objects_view(manifests))
     else:
         print_list_object(manifests, flags.output)
+    if not all(gap.accepted for gap in backup.gaps_in(**arguments)):
+        raise kbackup.PartialError("The objects are partial, because the backup has a gap.", None)
