@@ -173,13 +173,13 @@ def _last_complete(listed: Iterable[ListedBackup]) -> tuple[BackupInfo, BackupRe
 
 
 def _missing_file(reader: BackupReader) -> str:
-    """Return the key of a file that is missing or has the wrong size, or "".
+    """Name a file that is missing or has the wrong size, or return "".
 
     A lifecycle rule can delete a backup's files and leave its record.
     """
     record = reader.record
     if record.contents is None:
-        return ""
+        return Timeline(reader).missing_file()
     sizes = {each.key: each.size for each in reader.store.list(record.prefix)}
     keys = ((record.prefix + blob.name, blob.size) for blob in record.blobs)
     return next((key for key, size in keys if sizes.get(key) != size), "")

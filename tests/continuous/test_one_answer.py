@@ -105,3 +105,12 @@ def test_history_and_log_name_the_same_manager(source, ns, store, watch):
     logged = [each.manager for each in kbackup.log(running.flush(), allow_partial=True).items]
     traced = [each.manager for each in kbackup.history(store, "cm/shared").items[1:]]
     assert logged == traced == [manager for manager, _ in writes]
+
+
+@pytest.mark.parametrize("lost", ["changes/*", "*/index*", "log/"])
+def test_status_finds_that_a_log_lacks_a_file(files, store, lost):
+    assert kbackup.status(store).ok
+    if lost.startswith("log/"):
+        lost = f"log/{files('changes/*')[0].name.partition('-')[0]}.json"
+    files(lost)[0].unlink()
+    assert [row.state for row in kbackup.status(store).items] == ["damaged"]

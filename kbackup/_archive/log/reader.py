@@ -248,6 +248,25 @@ class Timeline:
             names.setdefault(int(found[1]), []).append(found[0])
         return names
 
+    def missing_file(self) -> str:
+        """Name what the latest state needs and the store lacks, or return "".
+
+        It goes by a listing, since a log can have thousands of records after its last base.
+        """
+        tail, prefix = self.tail, self.reader.record.prefix
+        sizes = {s.key.removeprefix(prefix): s.size for s in self.reader.store.list(prefix)}
+        blobs = (*self.reader.record.blobs, *self.base(tail.base_number).contents.blobs)
+        if lost := next((b.name for b in blobs if sizes.get(b.name) != b.size), ""):
+            return prefix + lost
+        # A record's size is that of its base and of all the changes since.
+        expected = tail.size - self.segment(tail.base_number).size
+        for found in filter(None, map(_CHANGES.fullmatch, sizes)):
+            if tail.base_number < (number := int(found[1])) <= tail.number:
+                if record_name(number) not in sizes:
+                    return prefix + record_name(number)
+                expected -= sizes[found[0]]
+        return f"some of {prefix}changes/" if expected > 0 else ""
+
     def sound_segments(self) -> tuple[list[Segment], list[str]]:
         """Return every readable record, and a list of the log's problems."""
         numbers = range(self.first, max(self.last, self.first_base) + 1)
