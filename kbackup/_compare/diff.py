@@ -88,13 +88,17 @@ class _Comparer:
         if self.asked.takes_whole_namespaces and self.asked.filters.cluster_resources == "auto":
             self.drift.not_compared = sorted(set(self._came_along()))
         gaps = dict.fromkeys((*first.gaps, *second.gaps))
-        self.drift.gaps = [
-            gap for gap in gaps if all(s.touches(gap) for s in (self.asked, *self.own))
-        ]
+        self.drift.gaps = list(filter(self._is_touched, gaps))
         self.drift.changes.sort(
             key=lambda change: (change.namespace or "", change.kind, change.group, change.name)
         )
         return self.drift
+
+    def _is_touched(self, gap: Gap) -> bool:
+        """Return whether a gap may hide an object that would be compared."""
+        type = self.catalog.by_id(gap.type_id)
+        is_insisted_on = type is not None and self.asked.insists_on(type)
+        return self.asked.touches(gap) and (is_insisted_on or all(s.touches(gap) for s in self.own))
 
     def _came_along(self) -> Iterator[Key]:
         for own, side in zip(self.own, self.sides, strict=True):
@@ -107,7 +111,10 @@ class _Comparer:
             return False
         if self.asked.insists_on(entry.type):
             pairs = zip(self.own, self.sides, strict=True)
-            return all(own.owns(entry) or side.objects.find(entry.key) for own, side in pairs)
+            return all(
+                own.owns(entry) or side.objects.find(entry.key) or side.gap_over(entry)
+                for own, side in pairs
+            )
         return all(own.owns(entry) for own in self.own)
 
     def _compare_type(self, type: ResourceType) -> None:

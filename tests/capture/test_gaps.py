@@ -126,3 +126,17 @@ def test_a_gap_is_told_to_whoever_looks_for_what_it_hides(source, ns, save, prox
     assert "may lie in a gap" in cli("history", "secret/hidden", "-n", ns).err
     save("sealed", encrypt_to=kbackup.keygen(tmp_path / "key"), **given)
     assert "only with its key" in str(cli("show", "sealed", "-o", "json").json["warnings"])
+
+
+def test_a_gap_in_what_comes_along_counts_where_that_is_needed(source, target, ns, save, proxy):
+    source.create(ns, make.account("app"), make.config_map("c"))
+    subject = make.subject(ns, "app")
+    source.create(None, make.binding(ns, "ClusterRole", "view", subject, kind="ClusterRoleBinding"))
+    through, kind = proxy(source), "clusterrolebindings"
+    through.fault = lambda request: request.path.endswith(kind) and request.refuse(403)
+    full, part = save(), save(cluster=through.cluster, allow_partial=True)
+    plan = kbackup.plan(part, cluster=target.cluster, namespaces=ns)
+    assert ([gap.resource for gap in plan.gaps], plan.narrow(kinds="cm").gaps) == ([kind], ())
+    assert not kbackup.diff(part, source.cluster, kinds=kind, allow_partial=True).complete
+    found = kbackup.diff(full, part, kinds=kind, allow_partial=True)
+    assert [each.name for each in found.unknown] == [ns]

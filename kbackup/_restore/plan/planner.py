@@ -242,7 +242,7 @@ class _Planner:
         deletions = (each for each in plan.writes if isinstance(each, Delete))
         going = {each.key for d in deletions for each in (d.live, *d.cascades_to)}
         remaining = [each for each in added.remaining if each.key not in going]
-        gaps = [g for g in request.objects.gaps if all(s.touches(g) for s in request.selections)]
+        gaps = request.gaps(plan.writes)
         # Only --prune promises to deal with what was added, so only for it is that a gap.
         prunes = self._engine.inputs.options.prune
         return Planned(

@@ -10,9 +10,10 @@ from kbackup._kube.manifests import NO_LABELS
 from kbackup._kube.references import GRANT_KINDS, granted_accounts
 from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.objects import ObjectSet
+from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
 from kbackup._restore.plan.versions import choose_version
-from kbackup._restore.types import Candidate, Decision
+from kbackup._restore.types import Candidate, Create, Decision
 from kbackup._restore.volume_types import OpenFiles
 from kbackup._rules.context import RuleInputs
 
@@ -71,6 +72,22 @@ class Request:
 
     def may_add(self, type: ResourceType) -> bool:
         return all(selection.may_add(type) for selection in self.selections)
+
+    def gaps(self, writes: Collection[Decision]) -> list[Gap]:
+        """Return the backup's gaps that may hide what is selected, or what these writes need."""
+        objects, needed = self.objects, cache(partial(_kinds_needed_by, writes))
+
+        def hides_needs(gap: Gap) -> bool:
+            type = objects.catalog.by_id(gap.type_id)
+            if type is None or type.namespaced or not self.may_add(type):
+                return False
+            return type.qualified_kind in needed()
+
+        return [
+            gap
+            for gap in objects.gaps
+            if all(selection.touches(gap) for selection in self.selections) or hides_needs(gap)
+        ]
 
     def asks_for(self, entry: Entry) -> bool:
         """Return whether a cluster-scoped object is wanted for itself, and so may be changed."""
@@ -148,3 +165,15 @@ class Candidates:
                 asked_for = bool(entry.namespace) or (saved and self._request.asks_for(entry))
                 candidates.append(Candidate(entry, key, type, asked_for, unserved, saved))
         return candidates
+
+
+def _kinds_needed_by(writes: Iterable[Decision]) -> set[str]:
+    """Return the cluster-scoped kinds that would come along with the objects that are created."""
+    kinds: set[str] = set()
+    for decision in (each for each in writes if isinstance(each, Create)):
+        kinds.update(key.qualified_kind for key in decision.relations.needs if not key.namespace)
+        if decision.type.id == "serviceaccounts":
+            kinds.update(GRANT_KINDS)
+        elif not decision.candidate.saved:  # A Namespace that the backup lacks is made blank.
+            kinds.add(decision.key.qualified_kind)
+    return kinds
