@@ -98,7 +98,7 @@ class StoredVolumes:
             target = Repository(backend_of(to), name, source.password)
             own = [str(each.snapshot) for each in members]
             ids |= self._copy_and_read(source, target, own, to)
-            if locks.is_closed(to, name):
+            if locks.is_closed(to, name) or repositories.is_damaged(to, name):
                 self._close_for(to, name)
         if to.url == self._store.url:
             return record.volumes or ()

@@ -170,3 +170,14 @@ def test_copies_go_on_after_the_other_store_has_lost_a_pack(ns, folders, save_fi
         kbackup.copy(save_files("second"), offsite)
     kbackup.copy(save_files("third"), offsite)
     assert kbackup.verify(offsite, "third").ok
+
+
+def test_copies_leave_a_repository_that_verify_has_marked(ns, folders, save_files, tmp_path):
+    folders.claim(ns, "data", {"table": b"rows"})
+    first, offsite = save_files("first"), tmp_path / "offsite"
+    kbackup.copy(first, offsite)
+    (marked,) = (each.name for each in offsite.glob("volumes/*"))
+    repositories.mark_damaged(open_store(offsite), marked)
+    kbackup.copy(save_files("second"), offsite)
+    kbackup.copy(save_files("third"), offsite)
+    assert len(list(offsite.glob("volumes/*/config"))) == 2
