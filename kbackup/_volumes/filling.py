@@ -137,9 +137,9 @@ class StoredFiles:
             raise VolumeError(reason, began=False)
         if status == ExitStatus.HALF_FILLED:
             reason = (
-                "its files are those of an unfinished fill. Undo that restore, or pass "
-                "--overwrite-volumes to save and replace them. To keep them, delete its file "
-                ".kbackup-filling and pass --rebind-volumes"
+                "its files are those of an unfinished fill, and may hold later writes. Undo that "
+                "restore, or pass --overwrite-volumes to save and replace them. To keep them, "
+                "delete its file .kbackup-filling and pass --rebind-volumes"
             )
             raise VolumeError(reason, began=False)
         if status != 0:

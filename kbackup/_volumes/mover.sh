@@ -1,5 +1,5 @@
 # What a mover Pod runs. It needs restic, base64, chmod and rm, and uses find, date, sed, stat,
-# sort and sha256sum if they are there.
+# sleep, touch, sort and sha256sum if they are there.
 # Variables: TASK (the name of a task_ function), DATA, RESULT, CLAIM, OPTIONS, restic's own, and
 # those that each task names. The exit status is restic's, or one of those in mover_output.py.
 # Kubernetes would turn a doubled dollar sign into one.
@@ -232,6 +232,16 @@ task_fill() {
     has_files=1
   fi
   mark || return
+  # The mark's time tells a later mover until when the changes to files were this one's.
+  { while sleep 1; do touch -c "$MARK"; done; } >/dev/null 2>&1 &
+  beating=$!
+  write_files
+  written=$?
+  kill $beating
+  return $written
+}
+
+write_files() {
   help=$(restic restore --help)
   set -- --no-lock restore --json
   case $help in *--sparse*) set -- "$@" --sparse ;; esac
@@ -250,10 +260,19 @@ task_fill() {
   is_as_saved && rm -f -- "$MARK" 2>&1
 }
 
-# Whether this claim's own fill began on an empty volume, to which nobody has added a file since.
+# Whether this claim's own fill began on an empty volume, in which nobody else has written since.
 is_half_filled() {
   { read -r marked_by <"$MARK"; } 2>/dev/null && [ "$marked_by" ] || return 1
-  [ "$marked_by" = "$CLAIM_UID" ] && (SIZE= FILES= && is_as_saved >/dev/null)
+  [ "$marked_by" = "$CLAIM_UID" ] && ! has_later_writes && (SIZE= FILES= && is_as_saved >/dev/null)
+}
+
+# Whether a file may have been written over two seconds after the last mover's last sign of life.
+has_later_writes() {
+  ended=$RESTIC_CACHE_DIR/ended
+  beat=$(stat -c %Y "$MARK") && mkdir -p "$RESTIC_CACHE_DIR" && touch -d "@$((beat + 3))" "$ended" &&
+    later=$(find "$DATA" -path "$DATA/lost+found" -prune -o -type f -newer "$ended" -print) ||
+    return 0
+  [ "$later" ]
 }
 
 # Writes only what differs, so that a second try goes on where the first stopped. It returns

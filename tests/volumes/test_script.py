@@ -308,3 +308,29 @@ def test_a_write_through_mmap_that_changes_no_time_is_saved(mover, variables):
     mover.empty()
     assert mover.run("fill", SNAPSHOT=summary["snapshot_id"])[0] == 0
     assert mover.read() == {name: b"final", "old": b"old"}
+
+
+def test_what_was_written_after_a_fill_had_died_is_not_replaced(mover):
+    mover.write({"table": b"rows"})
+    saved = mover.save()
+    mover.write({"table": b"rows, and more", ".kbackup-filling": b"uid\n"})
+    died = (mover.data / "table").stat().st_mtime - 10
+    os.utime(mover.data / ".kbackup-filling", (died, died))
+    assert mover.run("fill", **saved)[0] == ExitStatus.HALF_FILLED
+    assert mover.read()["table"] == b"rows, and more"
+
+
+def test_a_fill_that_fails_after_a_while_can_be_finished(mover):
+    mover.write({"table": b"rows"})
+    saved = mover.save()
+    mover.empty()
+    program, real = mover.root / "bin/restic", mover.root / "bin/real"
+    program.rename(real)
+    program.write_text(
+        '#!/bin/sh\ncase $* in *--target*) sleep 5; echo r >"$DATA/table"; exit 1;; esac\n'
+        'exec real "$@"'
+    )
+    program.chmod(0o755)
+    assert mover.run("fill", **saved)[0] == 1
+    real.replace(program)
+    assert (mover.run("fill", **saved)[0], mover.read()) == (0, {"table": b"rows"})
