@@ -97,8 +97,12 @@ class _Comparer:
     def _is_touched(self, gap: Gap) -> bool:
         """Return whether a gap may hide an object that would be compared."""
         type = self.catalog.by_id(gap.type_id)
-        is_insisted_on = type is not None and self.asked.insists_on(type)
-        return self.asked.touches(gap) and (is_insisted_on or all(s.touches(gap) for s in self.own))
+        if not self.asked.touches(gap):
+            return False
+        if type and self.asked.insists_on(type):
+            return True
+        is_namespace = gap.type_id == "namespaces"
+        return all(s.touches(gap) or (is_namespace and s.takes_whole_namespaces) for s in self.own)
 
     def _came_along(self) -> Iterator[Key]:
         for own, side in zip(self.own, self.sides, strict=True):

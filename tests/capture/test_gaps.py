@@ -140,3 +140,12 @@ def test_a_gap_in_what_comes_along_counts_where_that_is_needed(source, target, n
     assert not kbackup.diff(part, source.cluster, kinds=kind, allow_partial=True).complete
     found = kbackup.diff(full, part, kinds=kind, allow_partial=True)
     assert [each.name for each in found.unknown] == [ns]
+
+
+def test_a_diff_is_partial_if_the_namespace_itself_could_not_be_read(source, ns, save, proxy):
+    through = proxy(source)
+    own = ("/namespaces", f"/namespaces/{ns}")
+    through.fault = lambda request: request.path.endswith(own) and request.refuse(403)
+    part = save(cluster=through.cluster, allow_partial=True)
+    found = kbackup.diff(part, source.cluster, allow_partial=True)
+    assert [gap.resource for gap in found.gaps] == ["namespaces"]

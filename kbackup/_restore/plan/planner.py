@@ -214,6 +214,7 @@ class _Planner:
             self._finder.must_stay if self._finder else None,
             selects_nothing=not entries,
         )
+        del entries  # Ordering is when memory peaks.
         draft = _Draft(self._decided)
         draft.add(PlanChanges(self._collisions))
         for step in steps:
