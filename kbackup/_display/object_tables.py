@@ -88,19 +88,19 @@ def _shared_row(alike: Sequence[T], reason: str, first_cells: Sequence[str]) -> 
 
 
 def add_summary(
-    view: View, items: Sequence[tuple[ObjectResult, str]], words: Sequence[str]
+    view: View, items: Iterable[tuple[ObjectResult, str]], words: Sequence[str]
 ) -> None:
     """Open the view with counts by namespace and by kind.
 
     Each object comes with one of the `words`, which are the columns, the gravest first.
     """
-    kinds = kinds_among(item for item, _ in items)
     by_namespace: dict[str, Counter[str]] = defaultdict(Counter)
-    by_kind: dict[str, Counter[str]] = defaultdict(Counter)
+    by_type: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for item, word in items:
         by_namespace[item.namespace or "(cluster)"][word] += 1
-        by_kind[kinds[item.group, item.kind]][word] += 1
-    used = sorted({word for _, word in items}, key=words.index)
+        by_type[item.group, item.kind][word] += 1
+    by_kind = {name: by_type[pair] for pair, name in kind_names(by_type).items()}
+    used = sorted({word for counts in by_type.values() for word in counts}, key=words.index)
     view.summaries += [_counts("namespace", by_namespace, used), _counts("kind", by_kind, used)]
 
 

@@ -145,7 +145,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
         view.facts.insert(1, ("saved from", f"another cluster, {actions.source}"))
     view.add_notices(actions.warnings)
     if large:
-        add_summary(view, [(item, item.action) for item in actions.items], _GRAVEST_FIRST)
+        add_summary(view, ((item, item.action) for item in actions.items), _GRAVEST_FIRST)
         # Put creations last, so that they are the rows that the limit cuts off.
         parts["written"].sort(key=lambda item: item.action == "create")
     written, deleted = ("Written", "Deleted") if done else ("To be written", "To be deleted")
