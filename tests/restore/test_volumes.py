@@ -324,6 +324,7 @@ def test_a_file_share_may_have_two_volumes(source, target, ns, save):
     source.create(None, make.volume(ns, **shared))
     source.create(ns, make.claim("data", **shared))
     eventually(lambda: phase(source, CLAIM, ns, "data") == "Bound")
-    target.create(None, make.volume(f"{ns}-other", csi=make.volume(ns)["spec"]["csi"]))
+    other = {"csi": make.volume(ns)["spec"]["csi"], "storageClassName": f"{ns}-other"}
+    target.create(None, make.volume(f"{ns}-other", **other))
     report = kbackup.restore(save(), cluster=target.cluster)
     assert "shares its storage" in str(item(report, VOLUME, ns).warnings)

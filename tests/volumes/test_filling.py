@@ -142,8 +142,8 @@ def test_an_encrypted_backup_needs_only_its_identity(
 
 def test_no_workload_starts_on_a_new_claim_in_place_of_a_saved_one(save_files, folders, source, ns):
     group, copy = f"{ns}.example.com", f"{ns}-copy"
-    source.define(make.definition("Database", group))
-    owner = source.create(ns, make.any(f"{group}/v1", "Database", "main"))
+    source.define(make.definition("Datastore", group))
+    owner = source.create(ns, make.any(f"{group}/v1", "Datastore", "main"))
     folders.claim(ns, "data-db-0", FILES)
     source.create(ns, make.stateful_set("db", replicas=0))
     source.patch(
@@ -163,7 +163,7 @@ def test_no_workload_starts_on_a_new_claim_in_place_of_a_saved_one(save_files, f
     assert "--rename pvc/data-own-0:data-new-0" in reason("StatefulSet", "new", rename=set_alone)
     assert "keep its name" in reason("StatefulSet", "own", rename=claim_alone)
     assert not reason("StatefulSet", "new", rename=set_alone | claim_alone)
-    assert "would make data-db-0 anew" in reason("Database", "main", kinds="databases")
-    assert "under another name" in reason("Database", "new", rename={"database/main": "new"})
-    assert not reason("Database", "main", kinds="databases,pvc")
-    assert not reason("Database", "main", kinds="databases", volume_data=False)
+    assert "would make data-db-0 anew" in reason("Datastore", "main", kinds="datastores")
+    assert "under another name" in reason("Datastore", "new", rename={"datastore/main": "new"})
+    assert not reason("Datastore", "main", kinds="datastores,pvc")
+    assert not reason("Datastore", "main", kinds="datastores", volume_data=False)
