@@ -78,6 +78,8 @@ def _stop_on_sigterm() -> None:
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach(), warn_on_full_buffer=False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGURG, lambda *_: None)
     threading.Thread(
         target=_enforce_deadline, args=(receiver,), daemon=True, name="kbackup deadline"
     ).start()
@@ -97,6 +99,10 @@ def _stop_on_hangup() -> None:
 def _enforce_deadline(signals: socket.socket) -> None:
     while signal.SIGTERM not in signals.recv(64):
         pass
+    time.sleep(0.1)
+    if sys.platform != "win32":
+        # A wait on a lock misses a signal that came just before it, or went to another thread.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
     time.sleep(STOP_SECONDS)
     while are_held():  # A post hook is running, and has a time limit of its own.
         time.sleep(0.1)

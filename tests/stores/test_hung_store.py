@@ -18,7 +18,7 @@ pytestmark = pytest.mark.extended
 
 # The command, with a short clean-up, and with s3:// served by the client that is named first.
 COMMAND = """
-import signal, sys, time
+import signal, sys, threading, time
 from kbackup._archive import writer
 from kbackup._cli import main
 from kbackup.stores import BucketUrl, MemoryStore, _s3
@@ -34,10 +34,21 @@ class Deaf(MemoryStore):
         print("hung", flush=True)
         time.sleep(600)
 
+class Waiting(MemoryStore):
+    def put(self, key, data):
+        def signal_this_thread():
+            time.sleep(0.5)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        threading.Thread(target=signal_this_thread).start()
+        threading.Event().wait()
+
 writer.CLEAN_UP_SECONDS = 0.2
 client = sys.argv.pop(1)
 if client == "obstore":
     _s3.S3Store = adapter
+elif client == "waiting":
+    _s3.S3Store = Waiting
 elif client == "deaf":
     _s3.S3Store, main.STOP_SECONDS = Deaf, 0.2
 main.main()
@@ -172,3 +183,9 @@ def test_an_interrupted_call_cleans_up_unless_its_store_blocks(store, monkeypatc
         imported(Spied(store, interrupt_then_block), "one", make.config_map("a"))
     assert any(files for _, _, files in os.walk(store)) == hangs
     released.set()
+
+
+def test_a_signal_that_misses_the_waiting_main_thread_still_stops_it(start, manifests):
+    process = start("waiting", "import", manifests, "--store", "s3://bucket")
+    _, errors = process.communicate(timeout=GENEROUS_SECONDS)
+    assert (process.returncode, errors.splitlines()[-1]) == (130, "error: Interrupted.")
