@@ -1,6 +1,6 @@
 """Moving checked bytes in and out of a store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 
 import zstandard
@@ -120,3 +120,13 @@ def unpack(blob: Blob, data: bytes, decrypt: Callable[[bytes], bytes] | None) ->
         return zstandard.ZstdDecompressor().decompress(packed, allow_extra_data=False)
     except (zstandard.ZstdError, ValueError) as error:
         raise DamagedError(f"{blob.name} is refused: {error}.") from None
+
+
+def sizes_below(store: Store, prefix: str) -> dict[str, int]:
+    """List the size of each key below a prefix, by its name without that prefix."""
+    return {each.key.removeprefix(prefix): each.size for each in store.list(prefix)}
+
+
+def first_missing(prefix: str, blobs: Iterable[Blob], sizes: Mapping[str, int]) -> str:
+    """Return the key of a blob that `sizes` lacks or has with another size, or ""."""
+    return next((prefix + blob.name for blob in blobs if sizes.get(blob.name) != blob.size), "")

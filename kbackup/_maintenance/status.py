@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from kbackup._archive.blobs import first_missing, sizes_below
 from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.log.coverage import about_latest_state, covered_until
@@ -180,9 +181,7 @@ def _missing_file(reader: BackupReader) -> str:
     record = reader.record
     if record.contents is None:
         return Timeline(reader).missing_file()
-    sizes = {each.key: each.size for each in reader.store.list(record.prefix)}
-    keys = ((record.prefix + blob.name, blob.size) for blob in record.blobs)
-    return next((key for key, size in keys if sizes.get(key) != size), "")
+    return first_missing(record.prefix, record.blobs, sizes_below(reader.store, record.prefix))
 
 
 def _what_is_wrong(backup: BackupInfo) -> str:

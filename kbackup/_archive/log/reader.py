@@ -7,7 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 
-from kbackup._archive.blobs import MAX_CHUNK_BYTES, MAX_RECORD_BYTES, read_key
+from kbackup._archive.blobs import (
+    MAX_CHUNK_BYTES,
+    MAX_RECORD_BYTES,
+    first_missing,
+    read_key,
+    sizes_below,
+)
 from kbackup._archive.commits import PARALLEL_RECORD_READS
 from kbackup._archive.log.format import (
     RANGES_KEPT,
@@ -254,10 +260,10 @@ class Timeline:
         It goes by a listing, since a log can have thousands of records after its last base.
         """
         tail, prefix = self.tail, self.reader.record.prefix
-        sizes = {s.key.removeprefix(prefix): s.size for s in self.reader.store.list(prefix)}
+        sizes = sizes_below(self.reader.store, prefix)
         blobs = (*self.reader.record.blobs, *self.base(tail.base_number).contents.blobs)
-        if lost := next((b.name for b in blobs if sizes.get(b.name) != b.size), ""):
-            return prefix + lost
+        if lost := first_missing(prefix, blobs, sizes):
+            return lost
         # A record's size is that of its base and of all the changes since.
         expected = tail.size - self.segment(tail.base_number).size
         for found in filter(None, map(_CHANGES.fullmatch, sizes)):
