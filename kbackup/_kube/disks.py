@@ -1,4 +1,4 @@
-"""Telling which disk a PersistentVolume stands for."""
+"""Telling which disk a PersistentVolume stands for, and whether nodes can share it."""
 
 import re
 
@@ -21,3 +21,9 @@ def disk_of(volume: Manifest) -> Manifest:
     if "local" in disk or "hostPath" in disk:
         disk["nodeAffinity"] = spec.get("nodeAffinity")
     return disk
+
+
+def is_for_many_nodes(manifest: Manifest) -> bool:
+    """Return whether the access modes of a claim or a volume let several nodes mount it."""
+    modes = manifest["spec"].get("accessModes", ())
+    return not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(modes)

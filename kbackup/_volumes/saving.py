@@ -21,6 +21,7 @@ from kbackup._base.threads import (
 )
 from kbackup._cluster.client import Client
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.disks import is_for_many_nodes
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._kube.types.constants import CLAIMS, PODS, SNAPSHOTS
@@ -341,8 +342,7 @@ class VolumeSaver:
         if node and "ReadWriteOncePod" in modes:
             raise VolumeError("it is ReadWriteOncePod and in use; use --volume-data snapshots")
         workload = Workload.of_pod(user, key.name) if user else self._choice.idle_workload(key)
-        is_shared = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(modes)
-        return ToSave(key, workload, node, is_shared, self._options.exclude_paths)
+        return ToSave(key, workload, node, is_for_many_nodes(claim), self._options.exclude_paths)
 
     def _lacks_pods(self, namespace: str, claims: list[Key], error: ClusterError) -> None:
         self._lacks(PODS.resource, namespace, f"their hooks are not known: {error}")

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from kbackup._kube.disks import disk_of
+from kbackup._kube.disks import disk_of, is_for_many_nodes
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._model.volumes import CLAIM
@@ -36,7 +36,7 @@ def refuse_taken_disks(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
         others = (v for v in by_disk.get(_disk(volume), ()) if key_of(v) != decision.key)
         if not (other := next((v for v in others if not _did_share(saved, v, engine)), None)):
             continue
-        if _may_be_shared(volume) and _claim_of(volume) == _claim_of(saved):
+        if is_for_many_nodes(volume) and _claim_of(volume) == _claim_of(saved):
             changed.append(decision.warned(f"it shares its storage with {_described(other)}"))
         else:
             refused[decision.key] = f"the same disk as {_described(other)}. {_ADVICE}"
@@ -61,10 +61,6 @@ def _did_share(saved: Manifest, live: Manifest, engine: RuleEngine) -> bool:
     """Whether the backup has both volumes on one disk, as is usual for a file share."""
     earlier = engine.inputs.saved.get(key_of(live))
     return earlier is not None and _disk(earlier) == _disk(saved)
-
-
-def _may_be_shared(volume: Manifest) -> bool:
-    return not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(volume["spec"].get("accessModes", ()))
 
 
 def _claim_of(volume: Manifest) -> str:
