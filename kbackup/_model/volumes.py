@@ -65,6 +65,8 @@ class SavedVolume(Volume):
     password_digest: str | None = None
     files: int | None = None
     """How many regular files it has. The first backups with volume data do not tell."""
+    tree: str | None = None
+    """restic's id of the root folder, which a copy keeps. Only a signed backup has it."""
     user: int | None = None
     """The user that the claim's Pod ran as."""
     driver: str | None = None

@@ -1,6 +1,7 @@
 """Saving the files of claims, each to its namespace's repository."""
 
 import contextlib
+import re
 import secrets
 import threading
 import time
@@ -28,6 +29,7 @@ from kbackup.stores import Store
 
 # How long to wait for a prune to release the repository.
 _TURN_SECONDS = 900
+_TREE = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class FileSaver:
         passwords: repositories.Passwords | None = None,
     ) -> None:
         self._files, self._writer, self._store = files, writer, writer.store
+        self._is_signed = getattr(self._writer, "signer", None) is not None
         self._succession = Succession(writer.store, source, cluster_name)
         self._passwords = passwords or repositories.Passwords()
         self._preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -96,6 +99,12 @@ class FileSaver:
             raise VolumeError(
                 "its mover wrote to another store than this one; see --mover-endpoint"
             )
+        tree = output.noted("tree")
+        if self._is_signed and not _TREE.fullmatch(tree):
+            raise VolumeError(
+                "its mover could not read the id of the saved files, which the signature must "
+                f"cover: {output.cause or 'restic did not print it'}"
+            )
         self._written.add((claim.namespace, repository))
         for suspect in self._suspects.pop(claim.namespace, ()):
             repositories.mark_damaged(self._store, suspect)
@@ -114,6 +123,7 @@ class FileSaver:
             complete=status == 0,
             repository=repository,
             snapshot=found[0],
+            tree=tree or None,
             password=password if self._writer.recipients.public_keys else None,
             password_digest=repositories.password_digest(password),
             user=what.workload.security.get("runAsUser"),
@@ -161,6 +171,7 @@ class FileSaver:
             variables["FOR_OVERWRITE"] = "1" if what.for_overwrite else ""
             is_first = not repositories.snapshots_in(self._store, repository)
             variables["IS_FIRST"] = "1" if is_first else ""
+            variables["NOTE_TREE"] = "1" if self._is_signed else ""
             task = _task("save", what, variables)
             task = replace(task, may_be_root=what.claim not in self._squashed)
             finished, user = self._files.run(task, repository, self._password(repository), tell)
@@ -241,7 +252,7 @@ def read_whole(
     files: Files, store: Store, what: ToSave, volume: SavedVolume, password: str, tell: Tell
 ) -> str:
     """Have a mover read every byte of a saved volume. Returns what is wrong with it, or ""."""
-    task = _task("read", what, {"SNAPSHOT": volume.snapshot})
+    task = _task("read", what, {"SNAPSHOT": volume.snapshot, "TREE": volume.tree or ""})
     mover, _ = files.run(task, str(volume.repository), password, tell)
     if mover.status == ExitStatus.DAMAGED:
         repositories.mark_damaged(store, str(volume.repository))

@@ -113,6 +113,7 @@ class StoredFiles:
         name = f"kbackup-fill-{digest(claim.name.encode())[:12]}"
         self._files.movers.clear(claim.namespace, name)
         variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others, "CLAIM_UID": uid}
+        variables["TREE"] = volume.tree or ""
         if volume.complete:  # In an incomplete volume, the totals include unreadable files.
             variables["SIZE"] = str(volume.size)
             variables["FILES"] = "" if volume.files is None else str(volume.files)

@@ -9,6 +9,7 @@ MARK_NAME=.kbackup-filling
 MARK=$DATA/$MARK_NAME
 NOT_EMPTY=90 NOT_BEGUN=91 SQUASHED=92 HALF_FILLED=93 DAMAGED=94
 DIFFERENT="the files that arrived are not those that were saved"
+NOT_SIGNED="the saved files are not those that were signed"
 
 run() { restic $OPTIONS "$@" 2>&1; }
 
@@ -135,9 +136,45 @@ task_check() {
   run --no-lock --quiet check >/dev/null || run --no-lock --quiet check || return $DAMAGED
 }
 
+# Sets `tree` to the id of the root folder of the snapshot $1. restic prints each field on a line of
+# its own and escapes the line breaks in texts, so no text can pass for this field. Its errors may
+# quote anything, and are kept apart.
+read_tree() {
+  field='
+  "tree": "'
+  tree=$(restic $OPTIONS --no-lock cat snapshot "$1" 2>&3) || return 1
+  case $tree in *"$field"*) tree=${tree#*"$field"} && tree=${tree%%\"*} ;; *) tree= ;; esac
+} 3>&1
+
+# Fails unless SNAPSHOT has the root folder TREE, if that is given. The status is $1 if the snapshot
+# cannot be read.
+check_tree() {
+  [ "$TREE" ] || return 0
+  read_tree "$SNAPSHOT" || return "$1"
+  [ "$tree" = "$TREE" ] || { echo "$NOT_SIGNED" && return $NOT_BEGUN; }
+}
+
+# Runs a backup, and with NOTE_TREE notes the root folder of the snapshot that it has made.
+noting_tree() {
+  [ "$NOTE_TREE" ] || { "$@"; return; }
+  { "$@"; echo "backup status $?"; } | {
+    status=1 made=
+    while IFS= read -r line; do
+      case $line in
+      'backup status '*) status=${line#backup status } && continue ;;
+      '{"message_type":"summary"'*'"snapshot_id":"'*) made=${line##*\"snapshot_id\":\"} ;;
+      esac
+      printf '%s\n' "$line"
+    done
+    [ "$made" ] && read_tree "${made%%\"*}" && note "tree $tree"
+    exit "$status"
+  }
+}
+
 # Reads and authenticates every byte of SNAPSHOT. A dump alone passes over a folder that is lost.
 task_read() {
   problem=$(run --no-lock cat config) || { echo "$problem" && return 1; }
+  check_tree $DAMAGED || return
   restic $OPTIONS --no-lock ls "$SNAPSHOT" 2>&1 >/dev/null || return $DAMAGED
   restic $OPTIONS --no-lock dump "$SNAPSHOT" / 2>&1 >/dev/null || return $DAMAGED
 }
@@ -195,7 +232,7 @@ task_save() {
   unset IFS
   parent=--force
   [ "$FOR_OVERWRITE$IS_FIRST" ] || choose_parent "$@"
-  back_up 'excusing has_vanished' --tag kbackup $parent "$@"
+  noting_tree back_up 'excusing has_vanished' --tag kbackup $parent "$@"
   saved=$?
   [ "$FOR_OVERWRITE" ] || [ ! -e "$MARK" ] || return $HALF_FILLED
   return $saved
@@ -213,6 +250,7 @@ task_compare() {
 # OTHER_FILES says what becomes of the files that it has: they are replaced, kept, or an error.
 # The mark holds CLAIM_UID if the volume was empty at first, so that all its files are a fill's.
 task_fill() {
+  check_tree $NOT_BEGUN || return
   began=$CLAIM_UID
   if ! each_entry false; then
     problem=$(run --no-lock cat snapshot "$SNAPSHOT") || { echo "$problem" && return $NOT_BEGUN; }

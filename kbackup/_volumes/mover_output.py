@@ -22,7 +22,7 @@ class ExitStatus(enum.IntEnum):
     NOT_EMPTY = 90
     """The volume holds files that the mover must not replace."""
     NOT_BEGUN = 91
-    """The mover failed before it wrote anything."""
+    """The mover failed before it wrote anything, or the files are not those that were signed."""
     SQUASHED = 92
     """The file system does not let root be root, and nothing was written."""
     HALF_FILLED = 93

@@ -1,5 +1,6 @@
 """The movers' script by itself, with the real restic and a repository in a folder."""
 
+import json
 import mmap
 import os
 import shutil
@@ -61,6 +62,11 @@ class Mover:
         found = output.summary
         names = {"SIZE": "total_bytes_processed", "FILES": "total_files_processed"}
         return {"SNAPSHOT": found["snapshot_id"]} | {k: str(found[v]) for k, v in names.items()}
+
+    def restic(self, *arguments):
+        environment = {"RESTIC_REPOSITORY": self.repository, "RESTIC_PASSWORD": "password"}
+        command = [self.root / "bin/restic", "--no-cache", *arguments]
+        return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
 
     def write(self, contents):
         for name, content in contents.items():
@@ -334,3 +340,36 @@ def test_a_fill_that_fails_after_a_while_can_be_finished(mover):
     assert mover.run("fill", **saved)[0] == 1
     real.replace(program)
     assert (mover.run("fill", **saved)[0], mover.read()) == (0, {"table": b"rows"})
+
+
+def test_only_the_signed_tree_is_read_or_filled(mover):
+    mover.write({"table": b"rows"})
+    status, output = mover.run("save", NOTE_TREE="1")
+    signed, tree = output.summary["snapshot_id"], output.noted("tree")
+    assert (status, tree) == (0, json.loads(mover.restic("cat", "snapshot", signed))["tree"])
+
+    mover.write(live := {"table": b"other"})
+    text = f'\n  "tree": "{tree}"\n'
+    lookalike = mover.root / text
+    lookalike.touch()
+    made = mover.restic("backup", "--json", "--host", text, "--tag", text, mover.data, lookalike)
+    other = {"SNAPSHOT": json.loads(made.splitlines()[-1])["snapshot_id"], "TREE": tree}
+    for task, others in (("read", ""), ("fill", "replace"), ("fill", "keep")):
+        status, output = mover.run(task, OTHER_FILES=others, **other)
+        assert (status, mover.read()) == (ExitStatus.NOT_BEGUN, live)
+        assert output.cause == "the saved files are not those that were signed"
+    mover.empty()
+    assert (mover.run("fill", **other)[0], mover.read()) == (ExitStatus.NOT_BEGUN, {})
+
+    assert mover.run("read", SNAPSHOT="0" * 64, TREE=tree)[0] == ExitStatus.DAMAGED
+    assert mover.run("read", SNAPSHOT=signed, TREE=tree)[0] == 0
+    assert mover.run("fill", SNAPSHOT=signed, TREE=tree)[0] == 0
+    assert mover.read() == {"table": b"rows"}
+
+
+def test_a_save_with_unreadable_files_notes_its_tree_too(mover):
+    mover.write({"closed": b"x"})
+    os.chown(mover.data / "closed", 70, 70)
+    (mover.data / "closed").chmod(0o600)
+    status, output = mover.run("save", without("dac_override", "dac_read_search"), NOTE_TREE="1")
+    assert (status, len(output.noted("tree"))) == (ExitStatus.SOME_UNREAD, 64)
