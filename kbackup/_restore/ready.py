@@ -85,13 +85,14 @@ def _objection_to(planned: Planned, origin: Origin) -> str:
 def _objection_to_mapping(planned: Planned, origin: Origin) -> str:
     """Object to changing originals in a restore that makes a copy, unless that is clearly meant."""
     mapped, plan = planned.engine.inputs.options.namespace_map, planned.plan
-    if not mapped or planned.request.within is not None:
+    narrowings = planned.request.selections[1:]
+    if not mapped or any(each.filters.namespaces for each in narrowings):
         return ""
     changed = {d.key.namespace for d in plan.writes if _changes_live(d)}
     changed |= {key.namespace for key in planned.volumes.overwritten}
     if not (originals := some_of(sorted(changed - {"", *mapped.values()}))):
         return ""
-    if {key.namespace for key in planned.decided}.isdisjoint(mapped):
+    if planned.whole_namespaces.isdisjoint(mapped):
         return (
             f"--map-namespace names {some_of(sorted(mapped))}, where nothing is selected, so this "
             f"would change the originals in {originals}. Correct it, or leave it out."

@@ -270,6 +270,32 @@ def test_a_mapping_that_misses_the_selection_changes_no_original(source, ns, sav
     assert source.get("ConfigMap", ns, "c")["data"] == {"key": "value"}
 
 
+def test_narrowing_does_not_lift_the_refusal_to_change_originals(source, ns, save):
+    other = source.new_namespace(f"{ns}-other")
+    source.create(ns, make.config_map("c"))
+    source.create(other, make.config_map("copied"))
+    backup = save(namespaces=[ns, other])
+    source.patch("ConfigMap", ns, "c", {"data": {"key": "newer"}})
+    given = {"cluster": source.cluster, "namespace_map": {other: f"{ns}-copy"}}
+    whole, missed, meant = (
+        kbackup.plan(backup, existing="update", namespaces=namespaces, **given)
+        for namespaces in (None, ns, [ns, other])
+    )
+    for plan, advice in ((whole, "Name the namespaces"), (missed, "where nothing is selected")):
+        with pytest.raises(kbackup.UsageError, match=advice):
+            plan.narrow(names="c").narrow(kinds="cm").apply()
+    for allowed in (
+        whole.narrow(names="copied"),
+        whole.narrow(namespaces=ns).narrow(kinds="cm"),
+        missed.narrow(namespaces=ns),
+        meant.narrow(names="c").narrow(kinds="cm"),
+    ):
+        assert "will be refused" not in str(allowed.warnings)
+    assert source.get("ConfigMap", ns, "c")["data"] == {"key": "newer"}
+    whole.narrow(namespaces=ns).apply()
+    assert source.get("ConfigMap", ns, "c")["data"] == {"key": "value"}
+
+
 def test_two_namespaces_are_swapped_and_pruned(source, ns, save):
     other = source.new_namespace(f"{ns}-other")
     source.create(ns, make.config_map("c"))

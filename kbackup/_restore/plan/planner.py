@@ -72,6 +72,15 @@ class Planned:
     hooked: frozenset[Key]
     """The workloads whose Pods have a restore hook."""
     steps: Sequence[PlanStep]
+    narrowed_from: frozenset[str] | None = None
+    """The namespaces of the saved objects in the first, whole plan. None if this is that plan."""
+
+    @property
+    def whole_namespaces(self) -> frozenset[str]:
+        """The saved namespaces that were selected before any narrowing."""
+        if self.narrowed_from is None:
+            return frozenset(key.namespace for key in self.decided)
+        return self.narrowed_from
 
 
 DELETING_STEPS: tuple[PlanStep, ...] = (
@@ -138,7 +147,7 @@ def narrow_plan(planned: Planned, filters: Filters) -> Planned:
     earlier = {key: decision for key, decision in planned.decided.items() if key not in to_redo}
     engine = planned.engine.with_inputs(selected=request)
     planner = _Planner(request, planned.client, engine, Meter(None, "plan"), earlier)
-    return planner.run(planned.steps)
+    return dataclasses.replace(planner.run(planned.steps), narrowed_from=planned.whole_namespaces)
 
 
 @dataclass
