@@ -67,6 +67,8 @@ class SavedVolume(Volume):
     """How many regular files it has. The first backups with volume data do not tell."""
     tree: str | None = None
     """restic's id of the root folder, which a copy keeps. Only a signed backup has it."""
+    half_filled: bool | None = None
+    """True if a fill had left these files unfinished. Only a safety backup saves such files."""
     user: int | None = None
     """The user that the claim's Pod ran as."""
     driver: str | None = None

@@ -124,6 +124,7 @@ class FileSaver:
             repository=repository,
             snapshot=found[0],
             tree=tree or None,
+            half_filled="half-filled" in output.notes or None,
             password=password if self._writer.recipients.public_keys else None,
             password_digest=repositories.password_digest(password),
             user=what.workload.security.get("runAsUser"),

@@ -37,6 +37,10 @@ _NOTES = {
 }
 
 
+class HalfFilledError(VolumeError):
+    """The files have arrived, but were unfinished when they were saved, and stay marked so."""
+
+
 class StoredFiles:
     """Fills claims from a store. Making one refuses what no mover could do."""
 
@@ -114,6 +118,7 @@ class StoredFiles:
         self._files.movers.clear(claim.namespace, name)
         variables = {"SNAPSHOT": volume.snapshot, "OTHER_FILES": others, "CLAIM_UID": uid}
         variables["TREE"] = volume.tree or ""
+        variables["KEEP_MARK"] = "1" if volume.half_filled else ""
         if volume.complete:  # In an incomplete volume, the totals include unreadable files.
             variables["SIZE"] = str(volume.size)
             variables["FILES"] = "" if volume.files is None else str(volume.files)
@@ -148,6 +153,12 @@ class StoredFiles:
                 f"its mover failed: {mover.cause}", began=status != ExitStatus.NOT_BEGUN
             )
         self.refuse_if_in_use(claim)
+        if "half-filled" in output.notes:
+            raise HalfFilledError(
+                "its saved files are back, but an unfinished fill had left them. Overwrite them "
+                "from another backup, or to keep them, delete its file .kbackup-filling and "
+                "restore it with --rebind-volumes"
+            )
         warnings = [_NOTES[each] for each in output.notes if each in _NOTES]
         if user and "kept" not in output.notes:
             return [*warnings, f"its mover may not be root, so user {user} owns all of its files"]

@@ -219,6 +219,7 @@ choose_parent() {
 task_save() {
   if [ "$FOR_OVERWRITE" ]; then
     note "shape $(shape)"
+    [ ! -e "$MARK" ] || note half-filled
   elif [ -e "$MARK" ]; then
     return $HALF_FILLED
   fi
@@ -249,6 +250,7 @@ task_compare() {
 # Makes the volume hold SNAPSHOT, which has SIZE bytes in FILES files, if those are known.
 # OTHER_FILES says what becomes of the files that it has: they are replaced, kept, or an error.
 # The mark holds CLAIM_UID if the volume was empty at first, so that all its files are a fill's.
+# KEEP_MARK says that SNAPSHOT is of a half-filled volume, so that this one stays marked.
 task_fill() {
   check_tree $NOT_BEGUN || return
   began=$CLAIM_UID
@@ -295,7 +297,9 @@ write_files() {
     esac
   fi
   excusing is_about_metadata "$@" --target / "$SNAPSHOT" || return
-  is_as_saved && rm -f -- "$MARK" 2>&1
+  is_as_saved || return
+  [ "$KEEP_MARK" ] || { rm -f -- "$MARK" 2>&1; return; }
+  { echo >"$MARK"; } 2>&1 && note half-filled
 }
 
 # Whether this claim's own fill began on an empty volume, in which nobody else has written since.

@@ -15,6 +15,7 @@ from tests.volumes.test_filling import CLAIM, VOLUMES
 pytestmark = pytest.mark.extended
 
 SAVED, LIVE, NEWER = {"table": b"saved"}, {"table": b"live"}, {"table": b"newer", "log": b""}
+TORN = {"table": b"torn", ".kbackup-filling": b"\n"}
 
 
 @pytest.fixture
@@ -90,11 +91,19 @@ def test_an_undo_to_a_half_filled_state_is_partial(
     (folders.folder(ns, "data") / "table").write_bytes(b"torn")
     report = kbackup.restore(other, cluster=source.cluster, overwrite_volumes=True)
     undone = report.undo(allow_partial=True)
-    assert (undone.complete, folders.files(ns, "data")) == (False, {"table": b"torn"})
+    assert (undone.complete, folders.files(ns, "data")) == (False, TORN)
+    assert "unfinished fill" in item(restore(rebind_volumes=True), CLAIM, "data").reason
     assert "undo it too" in item(undone, CLAIM, "data").reason
     assert UNFILLED in source.get(CLAIM, ns, "data")["metadata"]["annotations"]
     assert (failed.undo().complete, folders.files(ns, "data")) == (True, LIVE)
     assert UNFILLED not in source.get(CLAIM, ns, "data")["metadata"]["annotations"]
+
+
+def test_undo_marks_a_half_filled_volume_even_if_its_claim_had_no_mark(ns, folders, restore):
+    hold(folders, ns, TORN)
+    undone = restore(overwrite_volumes=True).undo(allow_partial=True)
+    assert "an unfinished fill had left them" in item(undone, CLAIM, "data").reason
+    assert (undone.complete, folders.files(ns, "data")) == (False, TORN)
 
 
 def test_undo_brings_back_what_a_new_claims_volume_held(source, ns, folders, restore, monkeypatch):

@@ -15,6 +15,7 @@ from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
 from kbackup._restore.volume_types import Filling, VolumePlan
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
+from kbackup._volumes.filling import HalfFilledError
 from kbackup._volumes.objects import VolumeError, last_warning
 
 
@@ -101,6 +102,10 @@ class Filler:
                 filling.others,
                 tell,
             )
+        except HalfFilledError:
+            outcome.written, warnings = True, []
+            if not filling.unfinished:
+                raise
         except VolumeError as error:
             if is_whole and not error.began:
                 mark(None)
