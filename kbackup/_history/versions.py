@@ -1,5 +1,6 @@
 """Finding one object's versions across backups."""
 
+import contextlib
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,13 +8,21 @@ from datetime import datetime
 from functools import partial
 from typing import Literal, NamedTuple
 
+from kbackup._archive.blobs import first_missing, sizes_below
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.log.coverage import about_span
 from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
+from kbackup._archive.log.replay import gap_in_time
 from kbackup._archive.log.span import Span, Transition
 from kbackup._archive.objects import read_objects
 from kbackup._archive.reader import BackupReader
-from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
+from kbackup._base.errors import (
+    DamagedError,
+    EncryptionError,
+    NotFoundError,
+    StoreError,
+    UsageError,
+)
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
 from kbackup._history.describing import Description, describe_change
@@ -128,12 +137,25 @@ class _VersionSearch:
             if reader.record.contents:
                 objects = read_objects(reader, reader.record.contents)
                 yield from self._in_objects(backup, objects, info.created)
+                self._note_missing_file(reader)
             else:
                 yield from self._in_log(backup, Timeline(reader))
         except (DamagedError, EncryptionError) as error:
             self.failure = error.with_traceback(None)
             note = "it is encrypted" if isinstance(error, EncryptionError) else "it is damaged"
+            if isinstance(error, DamagedError):
+                reason = f"the object, because of damage: {str(error).rstrip('.')}"
+                self.caveats += Caveats(_in_backup(backup, [gap_in_time(reason)]))
             yield Observation(info.created, backup, "unknown", note=note)
+
+    def _note_missing_file(self, reader: BackupReader) -> None:
+        """Warn of a lost file that the search did not need, since a restore may need it."""
+        record = reader.record
+        with contextlib.suppress(StoreError):  # Reading one backup needs no right to list.
+            sizes = sizes_below(reader.store, record.prefix)
+            if key := first_missing(record.prefix, record.blobs, sizes):
+                warning = f"The backup {record.name!r} is damaged: {key} is missing or cut short."
+                self.caveats += Caveats(warnings=(warning,))
 
     def _in_objects(
         self, backup: _SeenIn, objects: ObjectSet, time: datetime

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import kbackup
@@ -66,3 +68,17 @@ def test_history_across_backups(source, ns, save, store, cli, tmp_path, monkeypa
         2,
         2,
     ]
+
+
+def test_history_names_a_lost_chunk(store, monkeypatch):
+    monkeypatch.setattr(contents, "CHUNK_BYTES", 1)
+    for name in ("damaged", "sound"):
+        imported(store, name, make.config_map("a"), make.config_map("b"))
+    chunk = min(Path(store).glob("data/damaged/*/0*"))
+    chunk.unlink()
+    key = str(chunk.relative_to(store))
+    lost, spared = (kbackup.history(store, f"cm/{name}") for name in "ab")
+    assert [each.change for each in lost.items] == ["unknown", "added"]
+    assert [key in gap.reason for gap in lost.gaps] == [True]
+    assert [each.change for each in spared.items] == ["added", "unchanged"]
+    assert (spared.gaps, [key in each for each in spared.warnings]) == ((), [True])
