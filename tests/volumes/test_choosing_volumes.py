@@ -81,6 +81,13 @@ def test_a_claim_whose_data_is_a_gap_waits_for_a_choice(source, target, ns, fold
     for choice in ({"empty_volumes": True}, {"rebind_volumes": True}, {"volume_data": False}):
         assert not kbackup.plan(backup, cluster=target.cluster, **choice).failures
 
+    clone = {"cluster": source.cluster, "namespace_map": {ns: f"{ns}-copy"}}
+    plan = kbackup.plan(backup, **clone)
+    assert actions(plan, "fail") >= {f"{CLAIM}/data", "Deployment/web"}
+    reason = item(plan, CLAIM, "data").reason
+    assert ("its data was not saved" in reason, "--rebind-volumes" in reason) == (True, False)
+    assert not kbackup.plan(backup, empty_volumes=True, **clone).failures
+
 
 def test_a_gap_of_the_first_backups_names_its_claim_too():
     stored = {"group": "", "resource": "persistentvolumeclaims", "namespace": "shop"}

@@ -26,6 +26,7 @@ from kbackup._volumes.users import WORKLOAD_KINDS, Workload, could_mount, worklo
 from kbackup.rules import Phase
 
 _WITHOUT_DATA = "--no-volume-data restores the objects alone."
+_NOT_SAVED = "its data was not saved. Restore it from another backup"
 
 
 class _UnfillableError(Exception):
@@ -116,13 +117,20 @@ class _VolumePlanner:
 
     def _decide_without_data(self, decision: Decision) -> Decision:
         """Hold back a missing claim whose data the backup should have, until the user chooses."""
-        if not isinstance(decision, Create) or self._options.empty_volumes:
+        if self._options.empty_volumes:
+            return decision
+        is_copy = decision.key != decision.candidate.entry.key
+        # The rules refuse a copy its original's disk, which it names only for lack of saved data.
+        if is_copy and isinstance(decision, Fail) and decision.cause == "rule":
+            reason = f"{_NOT_SAVED}, or pass --empty-volumes to accept an empty one"
+            return decision if decision.exists else decision.failed(reason, "volume")
+        if not isinstance(decision, Create):
             return decision
         if self._options.rebind_volumes and dig(self._to_create(decision), "spec", "volumeName"):
             return decision
         return decision.failed(
-            "its data was not saved. Restore it from another backup, or pass --rebind-volumes for "
-            "its old disk, or --empty-volumes to accept an empty one",
+            f"{_NOT_SAVED}, or pass --rebind-volumes for its old disk, or --empty-volumes to "
+            "accept an empty one",
             "volume",
         )
 
