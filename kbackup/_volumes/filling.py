@@ -18,7 +18,7 @@ from kbackup._model.volumes import MoverOptions, SavedVolume
 from kbackup._volumes import repositories
 from kbackup._volumes.file_saving import FileSaver, ToSave, read_whole
 from kbackup._volumes.files import Files, Tell
-from kbackup._volumes.mover_output import ExitStatus
+from kbackup._volumes.mover_output import ExitStatus, HalfFilledError
 from kbackup._volumes.mover_pod import Task
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import Workload, could_mount
@@ -35,10 +35,6 @@ _NOTES = {
     "times": "its file system did not take the saved times",
     "attributes": "some extended attributes of its files could not be set",
 }
-
-
-class HalfFilledError(VolumeError):
-    """The files have arrived, but were unfinished when they were saved, and stay marked so."""
 
 
 class StoredFiles:

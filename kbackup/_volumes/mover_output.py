@@ -9,6 +9,7 @@ import msgspec
 
 from kbackup._base.text import size_text, some_of
 from kbackup._kube.manifests import dig
+from kbackup._volumes.objects import VolumeError
 
 _CHATTER = re.compile(
     r"restoring <|restoring snapshot|created restic|exit status |repository \w+ opened"
@@ -29,6 +30,10 @@ class ExitStatus(enum.IntEnum):
     """The files that it was to keep or to save are those of an unfinished fill."""
     DAMAGED = 94
     """The repository can be opened, but not read whole."""
+
+
+class HalfFilledError(VolumeError):
+    """The files have arrived, but were unfinished when they were saved, and stay marked so."""
 
 
 @dataclass

@@ -15,7 +15,7 @@ from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
 from kbackup._restore.volume_types import Filling, VolumePlan
 from kbackup._rules.engine import RuleEngine
 from kbackup._volumes import snapshots
-from kbackup._volumes.filling import HalfFilledError
+from kbackup._volumes.mover_output import HalfFilledError
 from kbackup._volumes.objects import VolumeError, last_warning
 
 
