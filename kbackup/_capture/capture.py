@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._capture.listing import Listed, fetch_by_name, fetch_past_by_name, list_type
 from kbackup._capture.related import Needs, related_rounds
 from kbackup._capture.releases import SavedReleases, about_split_releases, read_claims
 from kbackup._capture.revision import Pin
-from kbackup._capture.scope import Scope
+from kbackup._capture.scope import Scope, is_left_out_with_secrets
 from kbackup._capture.sinks import FilteredSink, OnObject, Sink
 from kbackup._cluster.discovery import discover
 from kbackup._cluster.lists import FEW
@@ -88,6 +89,12 @@ class _Capture:
         lists = map_each(self._selected, self.scope.types, self.scope.lists_at_once)
         # Check before dependencies are added: a needed CRD or class does not split its release.
         warnings = about_split_releases(self.scope, self.pin, self.releases)
+        records = {key for key in self.opted_out if is_left_out_with_secrets(key, selection)}
+        if records:
+            warnings.append(
+                f"Left out with the Secrets: {counted(len(records), 'ConfigMap')} in which Helm "
+                "keeps a release's history, because that holds the chart's Secrets and values."
+            )
         related: list[Listed] = []
         if self.needs:
             if selection.takes_whole_namespaces:
@@ -103,7 +110,7 @@ class _Capture:
             catalog=Catalog([*self.scope.catalog, *(each.type for each in related + lists)]),
             gaps=[*self.scope.discovery_gaps, *dict.fromkeys(gaps)],
             unpinned=sorted({each.type.id for each in lists + related if not each.pinned}),
-            opted_out=len(self.opted_out),
+            opted_out=len(self.opted_out - records),
             needs=self.needs,
             warnings=warnings,
         )

@@ -15,9 +15,10 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import FEW, METADATA_ONLY, MOST_PARALLEL_LISTS, pages
 from kbackup._cluster.releases import live_release_claims
 from kbackup._kube.catalog import Catalog, is_glob
-from kbackup._kube.identity import Entry, ResourceType, is_builtin_group
+from kbackup._kube.identity import Entry, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import dig
-from kbackup._kube.types.constants import CRDS, NAMESPACES
+from kbackup._kube.releases import is_config_map_record
+from kbackup._kube.types.constants import CRDS, NAMESPACES, SECRETS
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels, Selection, opted_out
@@ -81,7 +82,9 @@ class Scope:
         return replace(self, namespaces=namespaces, selection=selection)
 
     def opts_out(self, entry: Entry) -> bool:
-        return opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
+        """Return whether an object is left out although the filters may select it."""
+        is_labelled = opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
+        return is_labelled or is_left_out_with_secrets(entry.key, self.selection)
 
     @property
     def discovery_gaps(self) -> list[Gap]:
@@ -90,6 +93,11 @@ class Scope:
             for group, reason in self.catalog.unavailable.items()
             if self.selection.may_want_group(group)
         ]
+
+
+def is_left_out_with_secrets(key: Key, selection: Selection) -> bool:
+    """Return whether a backup with these filters lacks an object because it holds Secrets."""
+    return is_config_map_record(key) and not selection.wants_type(SECRETS)
 
 
 def survey(client: Client, filters: Filters, *, lenient: bool = False) -> Scope:

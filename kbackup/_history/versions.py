@@ -25,6 +25,7 @@ from kbackup._base.errors import (
 )
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
+from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._history.describing import Description, describe_change
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, decode, encode, key_of
@@ -179,7 +180,7 @@ class _VersionSearch:
             yield Observation(
                 time, backup, "present", self._pack(objects.manifest(entry)), routine=routine
             )
-        elif last and objects.exhaustive and objects.own_selection.owns(last):
+        elif last and _would_have(objects, last):
             gaps = [gap for gap in objects.gaps if hides(gap, type, last.namespace)]
             if gaps:
                 note = f"it lies in a gap: {gaps[0].reason}"
@@ -249,6 +250,13 @@ class _VersionSearch:
             return known.resolve_one(kind).id == entry.type.id
         except UsageError:
             return False
+
+
+def _would_have(objects: ObjectSet, entry: Entry) -> bool:
+    """Return whether a backup would have saved an object that existed."""
+    if not (objects.exhaustive and objects.own_selection.owns(entry)):
+        return False
+    return not is_left_out_with_secrets(entry.key, objects.own_selection)
 
 
 def _in_backup(backup: _SeenIn, gaps: Iterable[Gap]) -> tuple[Gap, ...]:

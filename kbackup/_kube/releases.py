@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from kbackup._base.text import some_of
-from kbackup._kube.identity import Entry
+from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.pods import claim_stems, stem_of
 from kbackup._kube.types.constants import CLAIMS, CONFIG_MAPS, SECRETS
@@ -18,6 +18,11 @@ _MOST_NAMED = 20
 def is_history(entry: Entry) -> bool:
     labels = entry.labels
     return labels.get("owner") == "helm" and "version" in labels and entry.type.id in _HISTORY_IDS
+
+
+def is_config_map_record(key: Key) -> bool:
+    """Return whether this is a record of Helm's ConfigMap driver, which Helm finds by this name."""
+    return key.kind == "ConfigMap" and not key.group and key.name.startswith("sh.helm.release.v1.")
 
 
 def newest_records(entries: Iterable[Entry]) -> dict[str, Entry]:

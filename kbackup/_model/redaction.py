@@ -11,6 +11,7 @@ from typing import Any
 from kbackup._kube.fields import Difference, differences
 from kbackup._kube.identity import Key, split_api_version
 from kbackup._kube.manifests import Manifest, dig, encode
+from kbackup._kube.releases import is_config_map_record
 from kbackup._model.passwords.names import Meaning, meaning_of
 from kbackup._model.passwords.patterns import Span
 from kbackup._model.passwords.values import (
@@ -41,7 +42,8 @@ _BYTE_LIST = re.compile(r"\[\d+ \d+ ")
 
 
 def is_secret(key: Key) -> bool:
-    return key.kind == "Secret" and not key.group
+    """Return whether this is a Secret, or a Helm record, which holds its chart's Secrets."""
+    return (key.kind == "Secret" and not key.group) or is_config_map_record(key)
 
 
 def field_changes(
@@ -181,7 +183,8 @@ def _secret_values(manifest: Manifest) -> Iterator[bytes]:
 
 def _is_secret_manifest(manifest: Manifest) -> bool:
     group, _ = split_api_version(str(manifest.get("apiVersion", "")))
-    return manifest.get("kind") == "Secret" and not group
+    name = str(dig(manifest, "metadata", "name"))
+    return is_secret(Key(group, str(manifest.get("kind")), "", name))
 
 
 def _values(secret: Manifest) -> Iterator[bytes]:

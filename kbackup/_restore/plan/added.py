@@ -2,18 +2,22 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kbackup._base.text import counted, some_of
 from kbackup._base.threads import run_each
+from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._cluster.client import Client
 from kbackup._cluster.listing import Read, list_where_allowed
 from kbackup._cluster.lists import FEW, MOST_PARALLEL_LISTS
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
+from kbackup._kube.releases import is_config_map_record
+from kbackup._kube.types.constants import CONFIG_MAPS
 from kbackup._model.objects import saved_release_claims
 from kbackup._model.results import Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
@@ -194,7 +198,14 @@ class AddedFinder:
         namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
         if namespace and namespace not in self._known_namespaces and self._names_namespaces:
             return False
+        if is_left_out_with_secrets(entry.key, self._selections[0]) and not self._has_helm_records:
+            return False
         return self._is_collected(entry.type) and all(s.matches(entry) for s in self._selections)
+
+    @cached_property
+    def _has_helm_records(self) -> bool:
+        """Whether the backup has Helm's ConfigMaps, as an older one without Secrets may."""
+        return any(is_config_map_record(each.key) for each in self._objects.entries(CONFIG_MAPS))
 
     def _is_in_gap(self, type: ResourceType, namespace: str) -> bool:
         return any(hides(gap, type, namespace) for gap in self._objects.gaps)
