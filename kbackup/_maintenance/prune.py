@@ -41,6 +41,7 @@ from kbackup._results.pruning import Pruned
 from kbackup._volumes.locks import refuse_pruning
 from kbackup._volumes.repositories import all_snapshots, folder_of
 from kbackup.stores import KeyArchivedError, KeyLockedError, Store, StoredKey
+from kbackup.stores._view import refuse_view
 
 
 class Pruner:
@@ -55,6 +56,7 @@ class Pruner:
         dry_run: bool,
         volumes: StoredVolumes,
     ) -> None:
+        refuse_view(store)
         self._store, self._policy, self._dry_run = store, policy, dry_run
         self._volumes = volumes
         self._deleted: list[Record] = []

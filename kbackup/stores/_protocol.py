@@ -96,8 +96,50 @@ class RetainingStore(LockingStore, Protocol):
     def retention(self) -> Retention | None:
         """Return the lock that `put` gives a key, if any."""
 
+    def retained_until(self, key: str) -> datetime | None:
+        """Return when the key's retention ends, if it has one, or raise KeyMissingError."""
+
     def retain(self, key: str, until: datetime, mode: str) -> datetime:
         """Lock a key at least until then, and return the end. Never shorten or weaken a lock."""
+
+
+class VersionsRefusedError(StoreError):
+    """The caller may not see versions or their locks, or the service has none."""
+
+
+class Version(NamedTuple):
+    """One write or deletion of a key."""
+
+    key: str
+    id: str
+    modified: datetime
+    size: int
+    etag: str
+    """Equal tags mean equal bytes. Under server-side encryption, equal bytes can differ in it."""
+    is_deletion: bool
+
+
+@runtime_checkable
+class VersionedStore(RetainingStore, Protocol):
+    """A store that may still have what was deleted or overwritten."""
+
+    def check_versioned(self) -> None:
+        """Raise StoreError if the store has never kept versions."""
+
+    def versions(self, prefix: str) -> Iterator[list[Version]]:
+        """Yield the versions of each key that starts with `prefix`, newest first."""
+
+    def open_version(self, version: Version, part: range | None = None) -> Readable:
+        """Start reading a version, or the bytes at these positions of it."""
+
+    def lock_on_version(self, version: Version) -> str | None:
+        """Describe what protects the version from removal, or return None if nothing does."""
+
+    def copy_version(self, version: Version, key: str) -> None:
+        """Copy a version to a key within the store, and ask for no lock on the copy."""
+
+    def url_as_of(self, moment: datetime) -> str:
+        """Return the URL of the store as it was at that moment."""
 
 
 def check_key(key: str) -> str:

@@ -8,6 +8,7 @@ from kbackup._base.errors import UsageError, suggestion
 from kbackup.stores._file import FileStore
 from kbackup.stores._memory import MemoryStore
 from kbackup.stores._protocol import Store
+from kbackup.stores._view import View, names_a_time, split_as_of
 
 StoreLike = str | os.PathLike[str] | Store
 
@@ -28,6 +29,8 @@ def open_store(store: StoreLike | None = None) -> Store:
     location = os.fspath(store)
     if not location.strip() or "\0" in location:
         raise UsageError("The store must be a path or a URL, such as s3://bucket/prefix.")
+    if names_a_time(location):
+        return _view_at(location)
     url = _URL.fullmatch(location)
     if url is None:
         return FileStore(location)
@@ -46,6 +49,19 @@ def open_store(store: StoreLike | None = None) -> Store:
         )
     opened: Store = known[scheme].load()(location)
     return opened
+
+
+def _view_at(url: str) -> View:
+    # Any other store would take the option for a part of its name, or show the present.
+    if not url.lower().startswith("s3://"):
+        raise UsageError(
+            "as_of needs a versioned bucket on s3://. kbackup cannot read the earlier versions of "
+            "any other store."
+        )
+    from kbackup.stores._s3 import S3Store
+
+    live, moment = split_as_of(url)
+    return View(S3Store(live), moment)
 
 
 def default_folder() -> str:

@@ -1,8 +1,10 @@
 """A store in S3, or in a service that speaks its protocol."""
 
 import base64
+import builtins
 import contextlib
 import hashlib
+import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -27,8 +29,12 @@ from kbackup.stores._protocol import (
     Readable,
     Retention,
     StoredKey,
+    Version,
+    VersionsRefusedError,
     check_key,
 )
+from kbackup.stores._s3_versions import ENTRIES, keep_order, newest_first
+from kbackup.stores._view import with_as_of
 
 OPTIONS = (
     "endpoint",
@@ -41,6 +47,7 @@ OPTIONS = (
     "lock_mode",
     "lock_for",
     "timeout",
+    "as_of",
 )
 _PUT_OPTIONS = {
     "sse": "ServerSideEncryption",
@@ -57,6 +64,8 @@ _ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 # Only chunks go into the archive classes, because kbackup must be able to read records, indexes and
 # changes at once.
 _CHUNK_KEY = re.compile(r".*/[0-9]+\.jsonl\.zst(?:\.age)?")
+_LIST_VERSIONS, _READ_VERSION = "list the versions of", "read a version of"
+_RIGHTS = {_LIST_VERSIONS: "s3:ListBucketVersions", _READ_VERSION: "s3:GetObjectVersion"}
 
 
 class S3Store:
@@ -65,6 +74,8 @@ class S3Store:
     def __init__(self, url: str) -> None:
         self.url = url
         self._bucket, self._prefix, options = BucketUrl.parse(url, OPTIONS)
+        if "as_of" in options:  # `open_store` takes it out, and makes a view.
+            raise UsageError("Give as_of once, and without escapes in its name.")
         self._put_options = {
             to: options[name] for name, to in _PUT_OPTIONS.items() if name in options
         }
@@ -108,6 +119,7 @@ class S3Store:
                 "s3", endpoint_url=options.get("endpoint"), config=config
             )
             self._s3.meta.events.register("before-call.s3.PutObjectRetention", _add_md5)
+            self._s3.meta.events.register("after-call.s3.ListObjectVersions", keep_order)
         except (BotoCoreError, ValueError) as error:
             raise StoreError(f"Cannot open {url}: {error}.") from error
 
@@ -161,20 +173,68 @@ class S3Store:
         if not self.may_lock():
             return None
         with contextlib.suppress(KeyMissingError), self._errors("inspect", key):
-            head = self._s3.head_object(**self._at(key))
-            if head.get("ObjectLockLegalHoldStatus") == "ON":
-                return "under a legal hold"
-            until = head.get("ObjectLockRetainUntilDate")
-            if until and until > now():
-                return f"locked until {timestamp(until)} ({head['ObjectLockMode'].lower()} mode)"
+            return _lock_in(self._s3.head_object(**self._at(key)))
         return None
 
     def hidden_versions(self, prefix: str) -> int:
         if self._is_directory_bucket:  # It has neither versions nor locks.
             return 0
-        with self._errors("list the versions of", prefix):
+        with self._errors(_LIST_VERSIONS, prefix):
             versions = self._paged("list_object_versions", prefix, "Versions")
             return sum(not version["IsLatest"] for version in versions)
+
+    def check_versioned(self) -> None:
+        never = f"as_of needs a versioned bucket, and s3://{self._bucket} has never kept versions."
+        if self._is_directory_bucket:
+            raise StoreError(never)
+        with self._errors("inspect", ""):
+            try:
+                if not self._s3.get_bucket_versioning(Bucket=self._bucket).get("Status"):
+                    raise StoreError(never)
+                return
+            except ClientError as error:
+                if _code(error) != "AccessDenied":
+                    raise
+        # What was written without versioning has the id "null".
+        if all(each.id == "null" for own in self.versions("") for each in own):
+            raise StoreError(
+                f"as_of needs a versioned bucket, and no key in {self.url} has a version. Asking "
+                "the bucket itself needs s3:GetBucketVersioning."
+            )
+
+    def versions(self, prefix: str) -> Iterator[builtins.list[Version]]:
+        if self._is_directory_bucket:
+            return
+        with self._errors(_LIST_VERSIONS, prefix):
+            entries = self._paged("list_object_versions", prefix, ENTRIES)
+            for key, own in itertools.groupby(entries, lambda each: str(each["Key"])):
+                yield newest_first(key.removeprefix(self._prefix), own)
+
+    def open_version(self, version: Version, part: range | None = None) -> Readable:
+        span = {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
+        with self._errors(_READ_VERSION, version.key):
+            body = self._s3.get_object(**self._version_at(version), **span)["Body"]
+        return _Download(self, version.key, body)
+
+    def lock_on_version(self, version: Version) -> str | None:
+        if not self.may_lock():
+            return None
+        with contextlib.suppress(KeyMissingError), self._errors(_READ_VERSION, version.key):
+            return _lock_in(self._s3.head_object(**self._version_at(version)))
+        return None
+
+    def copy_version(self, version: Version, key: str) -> None:
+        options = {name: each for name, each in self._put_options.items() if name != "StorageClass"}
+        with self._errors("copy a version to", key):
+            self._s3.copy_object(
+                **self._at(key),
+                **options,
+                CopySource=self._version_at(version),
+                MetadataDirective="REPLACE",
+            )
+
+    def url_as_of(self, moment: datetime) -> str:
+        return with_as_of(self.url, moment)
 
     def may_lock(self) -> bool:
         return self._lock_configuration is not None
@@ -193,6 +253,12 @@ class S3Store:
         default = (self._lock_configuration or {}).get("Rule", {}).get("DefaultRetention", {})
         days = default.get("Days", 0) + 366 * default.get("Years", 0)
         return Retention(timedelta(days), default["Mode"]) if days else None
+
+    def retained_until(self, key: str) -> datetime | None:
+        with self._errors("inspect", key):
+            head = self._s3.head_object(**self._at(key))
+        until: datetime | None = head.get("ObjectLockRetainUntilDate")
+        return until
 
     def retain(self, key: str, until: datetime, mode: str) -> datetime:
         until = until.replace(microsecond=0) + timedelta(seconds=1)
@@ -231,6 +297,9 @@ class S3Store:
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + check_key(key)}
 
+    def _version_at(self, version: Version) -> dict[str, Any]:
+        return self._at(version.key) | {"VersionId": version.id}
+
     def _paged(self, operation: str, prefix: str, field: str) -> Iterator[dict[str, Any]]:
         paginator = self._s3.get_paginator(operation)
         for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
@@ -242,7 +311,7 @@ class S3Store:
         try:
             yield
         except ClientError as error:
-            if _code(error) in ("NoSuchKey", "404"):
+            if _code(error) in ("NoSuchKey", "NoSuchVersion", "404"):
                 raise KeyMissingError(f"{where} is missing.") from None
             if _code(error) == "InvalidObjectState":
                 storage_class = error.response.get("Error", {}).get("StorageClass")
@@ -254,6 +323,9 @@ class S3Store:
                 raise KeyExistsError(f"{where} exists already.") from None
             message = error.response.get("Error", {}).get("Message", "").rstrip(".")
             cause = f"{message} ({_code(error)})."
+            if verb in _RIGHTS and _code(error) in ("AccessDenied", "403", "NotImplemented"):
+                right = "" if _code(error) == "NotImplemented" else f" That needs {_RIGHTS[verb]}."
+                raise VersionsRefusedError(f"Cannot {verb} {where}: {cause}{right}") from error
             if self._lock_for and verb == "write" and _code(error) == "AccessDenied":
                 cause += " With lock_for, writing also needs s3:PutObjectRetention."
             elif verb == "lock" and _code(error) == "AccessDenied":
@@ -273,6 +345,15 @@ class _Download:
 
     def close(self) -> None:
         self._body.close()
+
+
+def _lock_in(head: dict[str, Any]) -> str | None:
+    if head.get("ObjectLockLegalHoldStatus") == "ON":
+        return "under a legal hold"
+    until = head.get("ObjectLockRetainUntilDate")
+    if until and until > now():
+        return f"locked until {timestamp(until)} ({head['ObjectLockMode'].lower()} mode)"
+    return None
 
 
 def _add_md5(params: dict[str, Any], **_: object) -> None:
