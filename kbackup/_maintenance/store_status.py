@@ -1,16 +1,19 @@
-"""Judging a whole store: its series, its unreadable records and the post hooks that are owed."""
+"""Judging a whole store: its series, its unreadable and hidden backups, and owed post hooks."""
 
 from datetime import timedelta
 from fnmatch import fnmatchcase
 
+from kbackup._archive.commits import Commit
 from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.owed_hooks import Debt, left_behind, settle
+from kbackup._archive.versions import Accepts, hidden_backups
 from kbackup._base.errors import NotFoundError
 from kbackup._base.text import counted
 from kbackup._maintenance.status import StatusReader
-from kbackup._results.status import OwedHook, SeriesStatus, Status
+from kbackup._results.status import HiddenBackup, OwedHook, SeriesStatus, Status
 from kbackup.stores import Store
+from kbackup.stores._protocol import VersionsRefusedError
 
 
 def judge_store(
@@ -26,15 +29,8 @@ def judge_store(
     reader = StatusReader(overview, wanted, limit)
     rows = reader.rows()
     owed = _owed_hooks(overview, wanted, exclude, clear_hooks)
-
-    def is_excluded(brief: Brief, row: SeriesStatus) -> bool:
-        names = (overview.name_of(brief) or brief.source_name, row.series)
-        return any(
-            overview.is_of(brief, each) or any(fnmatchcase(name, each) for name in names)
-            for each in exclude
-        )
-
-    included = [(brief, row) for brief, row in rows if not is_excluded(brief, row)]
+    hidden, notices = _hidden(overview, wanted, exclude, accepts=lambda *_: True)
+    included = [(brief, row) for brief, row in rows if not _is_excluded(overview, brief, exclude)]
     items, excluded = reader.worst_of_each(included), len(rows) - len(included)
     items += [
         SeriesStatus(cluster=name, series="", state="missing", reason="it has no backup")
@@ -42,11 +38,12 @@ def judge_store(
         if not any(overview.is_of(brief, name) for brief, _ in rows)
     ]
     problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
-    if not (items or problems or owed or clear_hooks):
+    if not (items or problems or owed or hidden or clear_hooks):
         why = f" {counted(excluded, 'series', 'series')} left out." if excluded else ""
         raise NotFoundError(
             f"No backup{wanted} in {overview.store.url} tells of a cluster's state."
             f"{why or overview.other_clusters(wanted) or ' Is that the right bucket and prefix?'}"
+            + "".join(f" {each}" for each in notices)
         )
     return Status(
         store=overview.store.url,
@@ -57,7 +54,41 @@ def judge_store(
         problems=tuple(problems),
         excluded=excluded,
         owed_hooks=owed,
+        hidden=hidden,
+        notices=notices,
     )
+
+
+def _is_excluded(overview: Overview, brief: Brief, exclude: list[str]) -> bool:
+    names = (overview.name_of(brief) or brief.source_name, overview.series_of(brief)[:SHORT_ID])
+    return any(
+        overview.is_of(brief, each) or any(fnmatchcase(name, each) for name in names)
+        for each in exclude
+    )
+
+
+def _hidden(
+    overview: Overview, wanted: Wanted, exclude: list[str], accepts: Accepts
+) -> tuple[tuple[HiddenBackup, ...], tuple[str, ...]]:
+    """Return the wanted backups that are locked and hidden, or a notice of why none can be seen."""
+    try:
+        found = hidden_backups(overview.store, accepts, with_files=True)
+    except VersionsRefusedError as error:
+        return (), (f"Deleted or overwritten backups were not looked for. {error}",)
+    briefs = ((each, Brief.of(Commit(each.record, each.stored), 0)) for each in found)
+    return tuple(
+        HiddenBackup(
+            name=each.name,
+            cluster=overview.described(brief),
+            what=each.what,
+            as_of=each.as_of,
+            store=each.url,
+        )
+        for each, brief in briefs
+        if not wanted.cluster_name or overview.is_of(brief, wanted.cluster_name)
+        if wanted.labels.items() <= brief.labels.items()
+        if not _is_excluded(overview, brief, exclude)
+    ), ()
 
 
 def _owed_hooks(

@@ -1,5 +1,6 @@
 """How well each series of a store is kept up."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -27,6 +28,24 @@ class OwedHook(Frozen):
     since: datetime
     pod: str | None = None
     """Its namespace and name, unless the backup is encrypted."""
+
+
+class HiddenBackup(Frozen):
+    """A locked backup whose record or files were deleted or overwritten, as kbackup never does."""
+
+    name: str
+    cluster: str
+    what: str
+    as_of: datetime
+    """A time at which it was whole."""
+    store: str
+    """The URL of the store at that time."""
+
+    def __str__(self) -> str:
+        return (
+            f"The locked backup {self.name!r} was tampered with: {self.what}. "
+            f"It is whole in --store {shlex.quote(self.store)}"
+        )
 
 
 class SeriesStatus(Frozen):
@@ -75,11 +94,15 @@ class Status(Displayed, Frozen):
     """Records that cannot be read, and so belong to no known series."""
     excluded: int = 0
     owed_hooks: tuple[OwedHook, ...] = ()
+    hidden: tuple[HiddenBackup, ...] = ()
+    """The locked backups that only the bucket's older versions have whole, newest first."""
+    notices: tuple[str, ...] = ()
+    """What could not be checked. It does not count against `ok`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        return not (self.problems or self.owed_hooks) and all(
+        return not (self.problems or self.owed_hooks or self.hidden) and all(
             item.state == "ok" for item in self.items
         )
 
@@ -88,13 +111,16 @@ class Status(Displayed, Frozen):
         parts = [f"{count:,} {state}" for state, count in states.items()]
         parts += [counted(len(self.problems), "unreadable record")] if self.problems else []
         parts += [counted(len(self.owed_hooks), "owed post hook")] if self.owed_hooks else []
+        parts += [counted(len(self.hidden), "hidden backup")] if self.hidden else []
         return ", ".join([*parts, *([f"{self.excluded:,} left out"] if self.excluded else [])])
 
     def _view(self, limit: int | None) -> View:
         title, period = f"Status of {self.store}: {self._summary()}", timedelta(seconds=self.period)
         view = _series_view(title, self.items, period, limit)
         _add_owed_hooks(view, self.owed_hooks)
+        _add_hidden(view, self.hidden)
         view.add_notices(self.problems)
+        view.notices += self.notices
         if self.max_age is None:
             view.notices.append("Without --max-age, no age counts as stale.")
         return view
@@ -138,6 +164,20 @@ def _add_owed_hooks(view: View, owed: Sequence[OwedHook]) -> None:
 
     title, columns = "Owed post hooks: these Pods may be frozen", ("id", "cluster", "pod", "backup")
     view.add_table(title, (*columns, "since"), owed, row, always=len(owed))
+
+
+def _add_hidden(view: View, hidden: Sequence[HiddenBackup]) -> None:
+    def row(backup: HiddenBackup) -> Row:
+        as_of = backup.store.rpartition("as_of=")[2]
+        return Row((backup.name, backup.cluster, as_of), note=backup.what)
+
+    title = "Locked backups that were deleted or overwritten"
+    view.add_table(title, ("backup", "cluster", "as_of"), hidden, row)
+    if hidden:
+        view.notices.append(
+            f"The bucket still has them. Read {hidden[0].name} with "
+            f"--store {shlex.quote(hidden[0].store)}"
+        )
 
 
 def _duration(seconds: float | None) -> str:

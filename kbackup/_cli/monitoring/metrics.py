@@ -29,7 +29,8 @@ _HELP = {
     "watch_covered_timestamp_seconds": "The last moment that the store is known to have.",
     "watch_objects": "Objects that the watcher follows.",
     "status_timestamp_seconds": "When the store was looked at.",
-    "status_ok": "1 if every series is ok, every record can be read, and no post hook is owed.",
+    "status_ok": "1 if every series is ok, no backup is unreadable or hidden, and no hook is owed.",
+    "status_hidden_backups": "Locked backups that were deleted or overwritten.",
     "status_owed_hooks": "Pods that a backup may have left frozen.",
     "series_ok": "1 unless the series is stale, partial, damaged or missing.",
     "series_last_complete_timestamp_seconds": "When its last complete backup was taken, or 0.",
@@ -87,6 +88,7 @@ def _successes_in(path: Path) -> Iterator[tuple[dict[str, str], float]]:
 def samples_of_status(status: "kbackup.Status") -> Iterator[Sample]:
     yield Sample({}, {"status_ok": status.ok, "status_timestamp_seconds": status.time.timestamp()})
     yield Sample({}, {"status_owed_hooks": len(status.owed_hooks)})
+    yield Sample({}, {"status_hidden_backups": len(status.hidden)})
     for item in status.items:
         kind = "continuous" if item.continuous else "periodic"
         created = item.created.timestamp() if item.created else 0
