@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from kbackup._archive import layout
 from kbackup._archive.writer import GIVE_UP_SECONDS
+from kbackup._volumes.staging import STAGED, STAGED_KEY
 from kbackup.stores import Store, StoredKey
 
 ABANDONED_AFTER = timedelta(seconds=2 * GIVE_UP_SECONDS)
@@ -20,7 +21,16 @@ def attempts_in(store: Store) -> dict[str, list[StoredKey]]:
     for stored in store.list(layout.COMMITS):
         if layout.TEMPORARY_COMMIT_KEY.fullmatch(stored.key):
             attempts[stored.key].append(stored)
+    for stored in store.list(STAGED):
+        if found := STAGED_KEY.fullmatch(stored.key):
+            attempts[found[1]].append(stored)
     return attempts
+
+
+def why_abandoned(prefix: str) -> str:
+    if prefix.startswith(STAGED):
+        return "a copy of older versions that a restore has left behind"
+    return "an attempt that was never committed"
 
 
 def abandoned(

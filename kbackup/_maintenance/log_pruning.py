@@ -1,23 +1,26 @@
 """Removing the oldest bases and changes of a continuous backup."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 
-from kbackup._archive.blobs import create_key
+from kbackup._archive.blobs import PARALLEL_TRANSFERS, create_key
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.log.format import Segment, mark_name
 from kbackup._archive.log.reader import Timeline
 from kbackup._backups.shrinkage.series import Summary, losses_of
+from kbackup._base.threads import map_each
 from kbackup._base.times import timestamp
 from kbackup._maintenance.declines import before_declines
 from kbackup._maintenance.delete import delete_keys, own_keys, refuse_locked
 from kbackup._maintenance.retention import Contender, Ruling, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 from kbackup._model.retention_policy import Policy
+from kbackup.stores._protocol import RetainingStore
 
 _NUMBERED = re.compile(r"(?:log|changes|bases|pruned)/([0-9]{12})")
+_ASKED_AT_ONCE = 64
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Cut:
     first: int
     first_base: int
     keys: list[str]
+    is_short: bool = False
+    """True if a lock keeps more than the rules do."""
 
     @property
     def before(self) -> datetime:
@@ -50,13 +55,73 @@ def choose_cut(timeline: Timeline, policy: Policy, now: datetime) -> Cut | str:
     if not bases:
         return "no base can be read"
     first_base, reason = _oldest_kept(timeline, bases, policy, now)
-    first = timeline.base(first_base.number).replay_from
+    files = _numbered_keys(timeline)
+    cut = _cut_before(timeline, first_base, files)
+    store = timeline.reader.store
+    if cut.keys and isinstance(store, RetainingStore) and store.may_lock():
+        cut = _spare_locked(store, cut, bases[bases.index(first_base) :], files)
+    return cut if cut.keys else reason
+
+
+def kept_keys(timeline: Timeline, policy: Policy | None, now: datetime) -> list[str] | None:
+    """Return the keys from the oldest base on that the policy keeps, or all without a policy.
+
+    It returns None for a log whose latest state lacks a file.
+    """
+    bases, record = list(timeline.bases()), timeline.reader.record
+    if not bases or timeline.missing_file():
+        return None
+    oldest = _oldest_kept(timeline, bases, policy, now)[0] if policy else bases[-1]
+    first = timeline.base(oldest.number).replay_from
+    mark = record.prefix + mark_name(timeline.first, timeline.first_base)
+    files = [key for number, key in _numbered_keys(timeline) if number >= first or key == mark]
+    return [*(record.prefix + blob.name for blob in record.blobs), *files]
+
+
+def _numbered_keys(timeline: Timeline) -> list[tuple[int, str]]:
     prefix = timeline.reader.record.prefix
     numbered = (
         (key, _NUMBERED.match(key, len(prefix))) for key in own_keys(timeline.reader.store, prefix)
     )
-    keys = [key for key, found in numbered if found and int(found[1]) < first]
-    return Cut(timeline, first, first_base.number, keys) if keys else reason
+    return sorted((int(found[1]), key) for key, found in numbered if found)
+
+
+def _cut_before(timeline: Timeline, base: Segment, files: list[tuple[int, str]]) -> Cut:
+    first = timeline.base(base.number).replay_from
+    return Cut(timeline, first, base.number, [key for number, key in files if number < first])
+
+
+def _spare_locked(
+    store: RetainingStore, wanted: Cut, bases: list[Segment], files: list[tuple[int, str]]
+) -> Cut:
+    """Move a cut back to the newest sound base before which nothing is locked, if there is one.
+
+    `bases` go back from that of the cut.
+    """
+    timeline = wanted.timeline
+    marks = f"{timeline.reader.record.prefix}pruned/"
+    going = [(number, key) for number, key in files if number < wanted.first]
+    # A mark is far newer than the segments of its number. The last one counts, so others can stay.
+    going = [(n, key) for n, key in going if not (key.startswith(marks) and store.lock_on(key))]
+    locked = _first_locked(store, going)
+    if locked is not None:
+        for base in bases:
+            cut = _cut_before(timeline, base, going)
+            if cut.first > locked or all(key.startswith(marks) for key in cut.keys):
+                continue
+            if not first_problem(timeline.reader, timeline.base(base.number).contents.blobs):
+                return replace(cut, is_short=True)
+    return replace(wanted, keys=[key for _, key in going])
+
+
+def _first_locked(store: RetainingStore, files: list[tuple[int, str]]) -> int | None:
+    for start in range(0, len(files), _ASKED_AT_ONCE):
+        batch = files[start : start + _ASKED_AT_ONCE]
+        locks = map_each(store.lock_on, [key for _, key in batch], PARALLEL_TRANSFERS)
+        for (number, _), lock in zip(batch, locks, strict=True):
+            if lock:
+                return number
+    return None
 
 
 def _oldest_kept(

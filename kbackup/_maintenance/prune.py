@@ -15,12 +15,12 @@ from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import NewerFormatError, Record
-from kbackup._archive.restores import keys_by_restore
+from kbackup._archive.restores import keys_by_restore, prefix_of
 from kbackup._backups.shrinkage.series import Summary, losses_of
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
-from kbackup._maintenance.debris import abandoned, attempts_in
+from kbackup._maintenance.debris import abandoned, attempts_in, why_abandoned
 from kbackup._maintenance.declines import before_declines, not_comparable
 from kbackup._maintenance.delete import (
     delete_backup,
@@ -31,9 +31,10 @@ from kbackup._maintenance.delete import (
     refuse_locked,
     remove_volume_data,
 )
-from kbackup._maintenance.log_pruning import choose_cut
+from kbackup._maintenance.lock_extension import Kept, Outcome, extend_locks
+from kbackup._maintenance.log_pruning import choose_cut, kept_keys
 from kbackup._maintenance.restore_records import RestoreRecords
-from kbackup._maintenance.retention import Contender, judge, judge_verified
+from kbackup._maintenance.retention import Contender, Ruling, judge, judge_verified
 from kbackup._maintenance.verify import first_problem
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError, being_written
 from kbackup._model.retention_policy import Policy
@@ -60,15 +61,17 @@ class Pruner:
         self._store, self._policy, self._dry_run = store, policy, dry_run
         self._volumes = volumes
         self._deleted: list[Record] = []
+        self._kept: list[Record] = []
+        """The chosen backups that stay for a rule's sake, and so stay locked."""
         # In this order, whoever wrote a snapshot is found among the attempts or the commits.
         self._snapshots = all_snapshots(store)
-        self._attempts, restores = attempts_in(store), keys_by_restore(store)
+        self._attempts, self._restore_keys = attempts_in(store), keys_by_restore(store)
         self.overview = look()
         self._chooses = partial(is_chosen, self.overview)
         self.commits = self.overview.commits(self._to_read)
         self._unreadable = self.overview.unreadable
         self._present = self._read_clock(self._attempts)
-        self._restores = RestoreRecords(store, restores, self._present)
+        self._restores = RestoreRecords(store, self._restore_keys, self._present)
 
     def _to_read(self) -> list[Brief]:
         """Return the backups whose records must be read: every series with a chosen backup.
@@ -92,12 +95,23 @@ class Pruner:
         return record.name in self.chosen
 
     def run(self) -> Iterator[Pruned]:
+        entries = list(self._remove())
+        # Last, since restic can free a repository's unused data only while it has no lock.
+        outcomes = {} if self._dry_run else extend_locks(self._store, self._to_keep_locked)
+        for entry in entries:
+            yield from _with_lock(entry, outcomes.pop(entry.name, None))
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, StoreError):
+                yield Pruned(name=name, action="fail", reason=_not_extended(outcome))
+
+    def _remove(self) -> Iterator[Pruned]:
         # Each of the clusters that share a name has the quotas to itself.
         series: dict[tuple[str, str], list[Commit]] = defaultdict(list)
         for commit in sorted(self.commits, key=lambda each: each.record.created, reverse=True):
             if commit.record.contents:
                 series[self._series_of(self._briefs[commit.record.name])].append(commit)
             elif self._is_chosen(commit.record):
+                self._kept.append(commit.record)
                 yield self._prune_log(commit.record)
         remaining = set(self.overview.names)
         for members in series.values():
@@ -116,14 +130,44 @@ class Pruner:
         in_use |= {f"{layout.DATA}{name}/" for name in unread}
         given_up = abandoned(self._attempts, in_use, self._present)
         for prefix, keys in given_up.items():
-            entry = Pruned(
-                name=prefix, action="delete", reason="an attempt that was never committed"
-            )
+            entry = Pruned(name=prefix, action="delete", reason=why_abandoned(prefix))
             yield self._carry_out(entry, keys, prefix, partial(delete_keys, self._store, keys))
         if self._deleted and not self._dry_run:
             for reason in remove_volume_data(self._store, self._deleted, self._volumes):
                 yield Pruned(name=layout.VOLUMES, action="fail", reason=reason)
         yield from self._sweep(self._attempts.keys() - in_use - given_up.keys())
+
+    def _to_keep_locked(self) -> Iterator[Kept]:
+        """Yield what retention keeps. Without a rule, that is only what always stays."""
+        policy = Policy(keep_last=1) if self._policy.is_empty else self._policy
+        for record in self._kept:
+            files = partial(self._kept_files, record, policy)
+            yield Kept(record.name, layout.commit_key(record.name), files, record.volumes or ())
+        chosen = set()
+
+        def choose(restore: Brief) -> bool:
+            if self._chooses(restore):
+                chosen.add(restore.name)
+            return restore.name in chosen
+
+        kept = {*(self.overview.names - self.chosen.keys()), *(each.name for each in self._kept)}
+        going = {entry.name for entry, _ in self._restores.to_prune(kept, choose, policy)}
+        for name in sorted(chosen):
+            if (prefix := prefix_of(name)) not in going:
+                first = f"{prefix}started.json"
+                keys = (each.key for each in self._restore_keys[name] if each.key != first)
+                needed = [key for key in keys if not key.startswith(f"{prefix}alive/")]
+                yield Kept(prefix, first, needed.copy)
+
+    def _kept_files(self, record: Record, policy: Policy) -> list[str] | None:
+        if record.contents:
+            return [record.prefix + blob.name for blob in record.blobs]
+        try:
+            timeline = Timeline(BackupReader(self._store, record, Identities()))
+            is_held = self._restores.why_needed(record)
+            return kept_keys(timeline, None if is_held else policy, self._present)
+        except (DamagedError, NewerFormatError, KeyArchivedError):
+            return None
 
     def _sweep(self, running: set[str]) -> Iterator[Pruned]:
         """Remove the restic snapshots that failed backups and failed deletions have left."""
@@ -161,16 +205,20 @@ class Pruner:
         reader = [BackupReader(self._store, commit.record, Identities()) for commit in members]
         candidates = [self._candidate(each, self._is_chosen(each.record)) for each in members]
         rulings = judge(candidates, self._policy, self._present)
+        # A backup that cannot be verified from here does not lose its lock for that.
+        wanted = set(self._wanted(candidates, rulings))
         if not all(ruling.keep for ruling in rulings):
-            rulings = judge_verified(
-                self._with_losses(candidates, reader),
-                self._policy,
-                self._present,
-                lambda at: (
-                    first_problem(reader[at], reader[at].record.blobs)
-                    or self._volumes.why_unreliable(reader[at].record)
-                ),
-            )
+            candidates = self._with_losses(candidates, reader)
+
+            def verify(at: int) -> str:
+                problem = first_problem(reader[at], reader[at].record.blobs)
+                problem = problem or self._volumes.why_unreliable(reader[at].record)
+                candidates[at] = candidates[at]._replace(problem=problem)
+                return problem
+
+            rulings = judge_verified(candidates, self._policy, self._present, verify)
+            wanted.update(self._wanted(candidates, rulings))
+        self._kept += [members[at].record for at in sorted(wanted) if rulings[at].keep]
         for commit, ruling in zip(members, rulings, strict=True):
             record = commit.record
             if not self._is_chosen(record):
@@ -180,6 +228,13 @@ class Pruner:
                 yield entry
             else:
                 yield self._delete(record, entry)
+
+    def _wanted(self, candidates: list[Contender], rulings: list[Ruling]) -> Iterator[int]:
+        """Yield the positions of those that stay for a reason, and not for want of a rule."""
+        for at, (each, ruling) in enumerate(zip(candidates, rulings, strict=True)):
+            has_reason = not self._policy.is_empty or ruling.relied_on or each.held or each.expires
+            if ruling.keep and each.chosen and not each.problem and has_reason:
+                yield at
 
     def _delete(self, record: Record, entry: Pruned) -> Pruned:
         try:
@@ -247,6 +302,7 @@ class Pruner:
         if isinstance(cut, str):
             return _entry(record, "keep", f"it is continuous, and its first base stays: {cut}")
         reason = f"changes before {timestamp(cut.before)} are removed; the backup stays"
+        reason += ", and so do later changes that are still locked" if cut.is_short else ""
         return self._carry_out(_entry(record, "delete", reason), cut.keys, record.prefix, cut.make)
 
     def _carry_out(
@@ -264,6 +320,21 @@ class Pruner:
             return entry.model_copy(update={"action": action, "reason": str(error)})
         hidden = hidden_versions(self._store, prefix) if prefix.endswith("/") else 0
         return entry.model_copy(update={"hidden_versions": hidden})
+
+
+def _with_lock(entry: Pruned, outcome: Outcome | None) -> Iterator[Pruned]:
+    """Yield a row with what became of its lock. A failure takes the place of a `keep` row."""
+    if not isinstance(outcome, StoreError):
+        yield entry.model_copy(update={"locked_until": outcome}) if outcome else entry
+        return
+    if entry.action != "keep":
+        yield entry
+    failure = {"action": "fail", "reason": _not_extended(outcome), "hidden_versions": 0}
+    yield entry.model_copy(update=failure)
+
+
+def _not_extended(error: StoreError) -> str:
+    return f"it stays, but its lock could not be extended. {error}"
 
 
 def _entry(record: Record, action: Literal["keep", "delete", "fail"], reason: str) -> Pruned:

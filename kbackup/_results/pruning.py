@@ -22,6 +22,8 @@ class Pruned(Frozen):
     created: datetime | None = None
     hidden_versions: int = 0
     """Files that a versioned bucket still keeps, and bills for."""
+    locked_until: datetime | None = None
+    """The new end of its lock, if this run has extended that."""
 
 
 class Pruning(Displayed, Frozen):
@@ -50,6 +52,11 @@ class Pruning(Displayed, Frozen):
             view.notices.append(
                 f"The bucket keeps versions: {counted(hidden, 'deleted file')} remain, hidden, "
                 "until a lifecycle rule removes them."
+            )
+        if ends := [item.locked_until for item in self.items if item.locked_until]:
+            view.notices.append(
+                f"The locks of {counted(len(ends), 'backup')} that prune keeps now last until "
+                f"{timestamp(min(ends))}."
             )
         return view
 
