@@ -9,6 +9,7 @@ from pathlib import Path
 from kbackup._archive.layout import VOLUMES
 from kbackup._base.errors import UsageError
 from kbackup.stores import BucketUrl, FileStore, Store
+from kbackup.stores._view import View
 
 Variables = dict[str, str]
 # Each of restic's variables, and those that the store itself may have taken the value from.
@@ -36,6 +37,8 @@ class Backend:
     authority: str | None = None
     """The file of CA certificates that the store is checked against."""
     warnings: tuple[str, ...] = ()
+    view: View | None = None
+    """The view that this process serves at `root`, for as long as anything refers to it."""
 
 
 def refuse_unreachable(url: str) -> None:
@@ -47,7 +50,12 @@ def refuse_unreachable(url: str) -> None:
 
 
 def backend_of(store: Store, endpoint: str | None = None) -> Backend:
-    """Return restic's back end for a store. `endpoint` replaces an S3 store's own."""
+    """Return restic's back end for a store. `endpoint` replaces an S3 store's own.
+
+    A view's back end works only on this machine.
+    """
+    if isinstance(store, View):
+        return _served(store)
     scheme = store.url.partition("://")[0]
     if scheme == "s3":
         return _s3(store.url, endpoint)
@@ -71,6 +79,12 @@ def backend_of(store: Store, endpoint: str | None = None) -> Backend:
             settings={"AZURE_ACCOUNT_NAME": settings.get("account_name", "")},
         )
     raise UsageError(f"restic cannot use the store {store.url}, so it cannot hold volumes' files.")
+
+
+def _served(view: View) -> Backend:
+    from kbackup._volumes.view_server import serve
+
+    return Backend(f"rest:{serve(view)}", view=view)
 
 
 def _s3(url: str, endpoint: str | None) -> Backend:

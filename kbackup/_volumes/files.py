@@ -26,8 +26,10 @@ from kbackup._volumes.mover_pod import DATA, OWN_FILES, Access, Task
 from kbackup._volumes.mover_watch import Finished
 from kbackup._volumes.movers import Movers
 from kbackup._volumes.objects import VolumeError
+from kbackup._volumes.staging import Staging
 from kbackup._volumes.users import Workload
 from kbackup.stores import Store
+from kbackup.stores._view import View
 
 log = logging.getLogger("kbackup")
 
@@ -49,13 +51,26 @@ _FILES_BYTES = 960 * 1024
 _AUTHORITY, _GOOGLE_KEY, _AWS_KEYS = "authority.pem", "google.json", "aws-credentials"
 
 
+class _Movers(Movers):
+    """Movers that take the copies which were staged for them along when they are closed."""
+
+    staging: Staging | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self.staging:
+            self.staging.remove()
+
+
 class Files:
     """Moves files between one cluster and one store. Making one checks that movers can reach it."""
 
     def __init__(self, client: Client, store: Store, options: MoverOptions) -> None:
         refuse_unreachable(store.url)
         patch = MoverPatch.read(options.mover_patch)
-        self._store, self._backend = store, backend_of(store, options.mover_endpoint)
+        self._staging = Staging(store) if isinstance(store, View) else None
+        live = store.live if isinstance(store, View) else store
+        self._backend = backend_of(live, options.mover_endpoint)
         self._mode, _, self._named = options.mover_credentials.partition(":")
         if self._mode == "scoped" and self._backend.scoped is None:
             raise UsageError(
@@ -71,7 +86,8 @@ class Files:
             account=self._named if self._mode == "account" else "",
             patch=patch,
         )
-        self.movers = Movers(client, access, options._long_timeout)
+        self.movers = _Movers(client, access, options._long_timeout)
+        self.movers.staging = self._staging
         namespace = client.transport.connection.namespace or "default"
         sample = Task("save", "kbackup-trial", namespace, "claim", Workload(), {})
         self.movers.check_patch(self._equipped(sample, "0" * 32, "", {}))
@@ -97,6 +113,9 @@ class Files:
 
         Every task is safe to run again, and then goes on from where it stopped.
         """
+        if self._staging:
+            assert task.verb not in ("save", "init"), "A backup cannot begin in a view."
+            repository = self._staging.place_of(repository, tell)
         for run in range(_RUNS.get(task.verb, _OTHER_RUNS)):
             try:
                 if run:
