@@ -85,7 +85,7 @@ def test_only_the_kept_base_and_what_follows_it_are_extended(bucket):
 
 
 @pytest.mark.parametrize("forges_mark", [False, True])
-def test_a_log_is_whole_just_before_the_first_damage(bucket, forges_mark):
+def test_a_log_is_whole_just_before_the_first_damage(bucket, forges_mark, cli):
     bucket.lock(*numbered(bucket))  # The record's own lock has ended.
     first, last = bases(bucket)[0], bases(bucket)[-1]
     if forges_mark:
@@ -96,6 +96,7 @@ def test_a_log_is_whole_just_before_the_first_damage(bucket, forges_mark):
     (found,) = kbackup.status(bucket.url).hidden
     assert found.store in advice(bucket)
     assert kbackup.verify(found.store, "live").ok
+    assert "c1" in cli("log", "live", "--store", found.store).out
     backup = kbackup.open(found.store, "live")
     assert {"c0", "c1", "c2"} <= {each["metadata"]["name"] for each in backup.objects()}
     assert first in [each.key for each in open_store(found.store).list("data/")]

@@ -241,7 +241,11 @@ def test_unused_data_waits_for_the_locks_and_then_goes(
     assert bucket.pack_bytes() < 100_000
     # A default retention also locks the index that restic writes for the time of its prune.
     assert before.isdisjoint(bucket.hidden_while_locked())
-    assert not list(open_store(url).list("retained/"))
+    # What is left is locked again, and restic's own pruning does not look like an attack.
+    assert len(list(open_store(url).list("retained/"))) == 1
+    assert min(map(bucket.until, bucket.files("/data/"))) >= bucket.until("commits/third.json")
+    assert bucket.until("commits/third.json") > now() + timedelta(hours=23)
+    assert kbackup.status(url).hidden == ()
     assert kbackup.verify(url, "third").ok
     assert save_files("fourth", store=url).volumes[0].repository != repository
 
