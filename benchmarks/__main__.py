@@ -12,7 +12,7 @@ from pathlib import Path
 import kbackup
 import kbackup_plugins
 from benchmarks import workload
-from benchmarks.backing_up import backup_20k, heavy_objects, large, many_types, start_up
+from benchmarks.backing_up import backup_20k, heavy_objects, large, many_types, signing, start_up
 from benchmarks.bench import Bench
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from benchmarks.importing import etcd_snapshot
@@ -25,7 +25,7 @@ from benchmarks.years import years
 from tests.support.object_stores import running_minio
 
 # In this order, because `large` adds to the cluster.
-ON_THE_REFERENCE_CLUSTER = (backup_20k, restore_20k, latency, planning, continuous, large)
+ON_THE_REFERENCE_CLUSTER = (backup_20k, signing, restore_20k, latency, planning, continuous, large)
 ON_THEIR_OWN = (realistic, heavy_objects, many_types, rescue, etcd_snapshot, years, volume_data)
 _MET = {True: "yes", False: "**no**", None: ""}
 

@@ -36,6 +36,31 @@ def start_up():
     )
 
 
+def signing(bench: Bench):
+    identity, writer = bench.folder / "identity", bench.folder / "writer"
+    public = library.keygen(identity)
+    library.keygen(writer, writer_for="bench", identity=identity)
+    ways = {
+        "encrypted": ["--encrypt-to", public, "--cluster-name", "bench"],
+        "signed": ["--writer-key", writer],
+    }
+    runs = in_turns(
+        {
+            name: lambda name=name: bench.backup(*ways[name], "--store", bench.folder / name)
+            for name in ways
+        },
+        21,
+    )
+    assert all(each.trusted for each in library.backups(bench.folder / "signed", writer_key=writer))
+    ratio = runs["signed"].seconds / runs["encrypted"].seconds
+    yield (
+        "Backup of 20,000: signed with a writer key",
+        "at most 1.05 x an encrypted one",
+        f"{ratio:.2f} x ({runs['signed'].seconds:.2f} s)",
+        ratio <= 1.05,
+    )
+
+
 def backup_20k(bench: Bench):
     plane, floor = bench.plane, bench.floor()
     total, types = int(floor().out), plane.types()

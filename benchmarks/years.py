@@ -7,8 +7,8 @@ from datetime import timedelta
 import kbackup as library
 from benchmarks.harness import in_turns, kbackup, peer
 from kbackup._archive.commits import read_record
+from kbackup._archive.envelope import seal
 from kbackup._archive.overview import refresh_hints
-from kbackup._archive.records import seal
 from kbackup._base.times import now
 from kbackup.stores import open_store
 from tests.support import make

@@ -2,6 +2,7 @@
 from ._api.backup import backup as backup
 from ._api.change_log import log as log
 from ._api.copy import copy as copy
+from ._api.copy import copy_all as copy_all
 from ._api.diff import Diff as Diff
 from ._api.diff import diff as diff
 from ._api.drill import drill as drill
@@ -9,6 +10,7 @@ from ._api.export import export as export
 from ._api.history import history as history
 from ._api.import_ import import_backup as import_backup
 from ._api.keygen import keygen as keygen
+from ._api.keygen import trust_file as trust_file
 from ._api.open import Backups as Backups
 from ._api.open import backups as backups
 from ._api.open import delete as delete
@@ -36,6 +38,7 @@ from ._base.errors import ExistsError as ExistsError
 from ._base.errors import Interrupted as Interrupted
 from ._base.errors import NotFoundError as NotFoundError
 from ._base.errors import PartialError as PartialError
+from ._base.errors import SignatureError as SignatureError
 from ._base.errors import StoreError as StoreError
 from ._base.errors import UsageError as UsageError
 from ._cluster.cluster import Cluster as Cluster
@@ -48,6 +51,7 @@ from ._model.results import Gap as Gap
 from ._model.results import Problem as Problem
 from ._model.results import Source as Source
 from ._model.volumes import Volume as Volume
+from ._results.copies import Copies as Copies
 from ._results.drill import Drill as Drill
 from ._results.export import Export as Export
 from ._results.history import History as History
@@ -57,6 +61,7 @@ from ._results.log import LoggedChange as LoggedChange
 from ._results.pruning import Pruning as Pruning
 from ._results.records import Restore as Restore
 from ._results.records import Restores as Restores
+from ._results.status import HiddenBackup as HiddenBackup
 from ._results.status import OwedHook as OwedHook
 from ._results.status import SeriesStatus as SeriesStatus
 from ._results.status import Status as Status

@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from kbackup._archive.encryption import Encryption, may_select_secrets
+from kbackup._archive.encryption import may_select_secrets
+from kbackup._archive.keys.protection import Protection
 from kbackup._archive.layout import generated_name
 from kbackup._archive.owed_hooks import Debt, hook_keys
 from kbackup._archive.series import Lineage, lineage_of
@@ -22,6 +23,7 @@ from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup.stores import Store, StoredKey, StoreLike, open_store
+from kbackup.stores._view import refuse_view
 
 if TYPE_CHECKING:
     from kbackup._volumes.saving import VolumeSaver
@@ -31,10 +33,9 @@ def take_backup(
     store: StoreLike | None,
     name: str | None,
     client: Client,
-    cluster_name: str,
     filters: Filters,
     options: BackupOptions,
-    encryption: Encryption,
+    protection: Protection,
     progress: ProgressOption,
 ) -> OpenedBackup:
     """Save the selected objects, with their volumes' data on request, and commit the backup."""
@@ -44,18 +45,26 @@ def take_backup(
     surveying = in_background(lambda: survey(client, filters))
     pinning = in_background(lambda: choose_pin(surveying()))
     opened, name = open_store(store), generated_name("backup") if name is None else name
+    refuse_view(opened)
     hooking = in_background(lambda: hook_keys(opened))
     saver = _saver(client, opened, options)
     # Without Secrets, nothing has to wait in memory for the choice of encryption.
-    refusal = encryption.refusal(opened) if may_select_secrets(filters) else None
-    writer = BackupWriter(opened, name, encryption.recipients, started, secrets_refusal=refusal)
+    refusal = protection.refusal(opened) if may_select_secrets(filters) else None
+    signer, keyring = protection.signer, protection.keyring
+    if signer:  # A passphrase's key takes a second to derive.
+        in_background(lambda: signer.in_cluster(identifying().id).public_key)
+    writer = BackupWriter(
+        opened, name, protection.recipients, started, signer=signer, secrets_refusal=refusal
+    )
     with writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
         lineage = lineage_of(
-            source, cluster_name, filters, scope.catalog, options.volume_data, options.exclusions
+            source, keyring.cluster, filters, scope.catalog, options.volume_data, options.exclusions
         )
         owed = _run_owed_hooks(scope, opened, hooking(), lineage, options.hooks is not False)
-        predecessors = in_background(lambda: stored_predecessors(opened, lineage))
+        predecessors = in_background(
+            lambda: stored_predecessors(opened, lineage, keyring if signer else None)
+        )
         if saver:
             saver.check(scope.catalog)
             stack.callback(lambda: saver.close(writer.may_be_committed))
@@ -77,7 +86,7 @@ def take_backup(
             losses=compare_with_predecessors(writer, contents, predecessors, places),
             volumes=places,
         )
-    return OpenedBackup.just_written(writer, record, details, encryption.passphrase)
+    return OpenedBackup.just_written(writer, record, details, keyring)
 
 
 def _saver(client: Client, store: Store, options: BackupOptions) -> "VolumeSaver | None":

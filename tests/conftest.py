@@ -16,6 +16,7 @@ from kbackup.sandbox import Sandbox
 from kbackup.sandbox._processes import Processes
 from tests.support.kube import Kube
 from tests.support.proxy import Proxy
+from tests.support.signing import Keys
 
 pytest_plugins = ["tests.support.object_stores"]
 # These need QEMU, and run only when named: see `make test-node`.
@@ -95,6 +96,11 @@ def ns(source):
 @pytest.fixture
 def store(tmp_path):
     return str(tmp_path / "store")
+
+
+@pytest.fixture
+def keys(tmp_path):
+    return Keys(tmp_path / "keys")
 
 
 @pytest.fixture

@@ -3,23 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.overview import Wanted
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import OneOrMany, OptionsType, listed, validate_options
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import Filters
 
 
-def wanted_backups(
-    name: str | None, cluster_name: str | None, labels: Mapping[str, str] | None
-) -> Wanted:
+def wanted_backups(name: str | None, keyring: Keyring, labels: Mapping[str, str] | None) -> Wanted:
     """Return the criteria for the backups that a call means, before any is chosen by `name`."""
-    if name == "latest" and cluster_name == "":
+    if name == "latest" and keyring.cluster_name == "":
         raise UsageError(
             "The cluster name is empty, so 'latest' could be any cluster's backup. Give the "
             "cluster's name, leave the cluster name out, or name the backup."
         )
-    return Wanted(cluster_name_from(cluster_name), labels or {})
+    return Wanted(keyring.cluster, labels or {})
 
 
 def with_filters(

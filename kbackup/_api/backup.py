@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Literal, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup
-from kbackup._archive.encryption import (
-    Encryption,
-)
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity
+from kbackup._archive.keys.protection import Protection, writing_keyring
 from kbackup._backup import take_backup
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
@@ -16,7 +16,6 @@ from kbackup._base.times import Duration
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption
 from kbackup._model.backup_options import BackupOptions
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._results.backup import why_incomplete
 from kbackup.stores import StoreLike
@@ -31,6 +30,8 @@ def backup(
     cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     ttl: Duration | None = None,
+    writer_key: KeySource | None = None,
+    identity: Identity | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
     no_encryption: bool = False,
@@ -55,14 +56,14 @@ def backup(
     `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
     `exclude_volumes` leaves out the data of claims, and `exclude_paths` files of every claim.
     Unless `hooks` is False, it first runs the post hooks that an earlier backup has left undone.
-    Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
+    A `writer_key` encrypts and signs the backup, and names its cluster. Without one, Secrets go to
+    a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`, and an `identity` or
+    the `passphrase` signs.
     """
     options, chosen = BackupOptions.among(locals()), validate_options(Filters, filters)
-    client, known_as = client_of(cluster), cluster_name_from(cluster_name)
-    encryption = Encryption.of(encrypt_to, passphrase, no_encryption)
-    result = as_backup(
-        take_backup(store, name, client, known_as, chosen, options, encryption, progress)
-    )
+    keyring = writing_keyring(identity, passphrase, writer_key, cluster_name)
+    client, protection = client_of(cluster), Protection.of(encrypt_to, no_encryption, keyring)
+    result = as_backup(take_backup(store, name, client, chosen, options, protection, progress))
     if not (result.complete or allow_partial):
         raise PartialError(why_incomplete(result), result)
     return result

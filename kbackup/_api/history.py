@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from kbackup._api.arguments import wanted_backups
-from kbackup._archive.encryption import Identities, Identity, Passphrase
-from kbackup._archive.overview import Overview
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError
@@ -28,6 +28,9 @@ def history(
     show_secrets: bool = False,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
+    allow_unsigned: bool = False,
 ) -> History:
     """Follow an object, named like `deployment/web`, through one cluster's backups, or one backup.
 
@@ -39,9 +42,12 @@ def history(
     query = Query(
         reference, namespace, show_secrets, None if since is None else parse_moment(since)
     )
-    opened, identities = open_store(store), Identities(identity, passphrase)
-    wanted = wanted_backups(backup, cluster_name, labels)
+    opened, keyring = (
+        open_store(store),
+        Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name),
+    )
+    wanted = wanted_backups(backup, keyring, labels)
     if backup:
-        one = OpenedBackup.find(opened, backup, None, wanted, identities)
+        one = OpenedBackup.find(opened, backup, None, wanted, keyring)
         return trace([(one.info, one.reader)], query)
-    return trace_in_first_cluster(Overview(opened), wanted, query, identities)
+    return trace_in_first_cluster(opened, wanted, query, keyring)

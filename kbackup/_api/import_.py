@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import IO, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup
-from kbackup._archive.encryption import Encryption
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity
+from kbackup._archive.keys.protection import Protection, writing_keyring
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._display.progress import ProgressOption
 from kbackup._importing.run import ImportOptions, import_source
 from kbackup._model.backup_options import checked_labels
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import StoreLike, open_store
+from kbackup.stores._view import refuse_view
 
 
 @checked
@@ -28,6 +30,8 @@ def import_backup(
     key_prefix: str | None = None,
     cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
+    writer_key: KeySource | None = None,
+    identity: Identity | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
     no_encryption: bool = False,
@@ -40,18 +44,21 @@ def import_backup(
     The source may be a file, a folder, a binary stream, "-" for standard input, or a bucket's URL.
     Only a snapshot takes filters, the cluster's `encryption_config`, and the `key_prefix` of one
     of several clusters. An etcd data folder and k3s's SQLite file count as snapshots.
-    Secrets go to a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`.
+    Secrets go to a remote store only with a `writer_key`, `encrypt_to`, a `passphrase` or
+    `no_encryption`. A `writer_key`, an `identity` or a `passphrase` signs the import.
     """
+    keyring = writing_keyring(identity, passphrase, writer_key, cluster_name)
     options = ImportOptions(
         validate_options(Filters, filters),
         default_namespace,
         encryption_config,
         key_prefix,
-        cluster_name_from(cluster_name),
+        keyring.cluster,
         checked_labels(labels),
     )
-    opened, encryption = open_store(store), Encryption.of(encrypt_to, passphrase, no_encryption)
-    imported, problem = import_source(source, opened, name, options, encryption, progress)
+    opened, protection = open_store(store), Protection.of(encrypt_to, no_encryption, keyring)
+    refuse_view(opened)
+    imported, problem = import_source(source, opened, name, options, protection, progress)
     result = as_backup(imported)
     if problem and not allow_partial:
         raise PartialError(f"The backup {result.name!r} is stored, but {problem}.", result)

@@ -6,7 +6,8 @@ from typing import Any
 
 from kbackup._api.arguments import wanted_backups
 from kbackup._api.stored_backup import Backup, as_backup
-from kbackup._archive.encryption import Identities, Identity, Passphrase
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
 from kbackup._archive.overview import Overview
 from kbackup._backups.listing import list_backups
 from kbackup._backups.opened import OpenedBackup
@@ -18,9 +19,9 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import View
 from kbackup._maintenance.delete import delete_by_name
 from kbackup._maintenance.volume_data import StoredVolumes
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._results.backup import list_view
 from kbackup.stores import StoreLike, open_store
+from kbackup.stores._view import refuse_view
 
 log = logging.getLogger("kbackup")
 
@@ -37,7 +38,7 @@ class Backups(Displayed, list[Backup]):
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         names = ("name", "created", "object_count", "size", "complete", "point_in_time", "series")
         more = ("labels", "expires", "encrypted", "safety", "continuous", "damage", "rescued")
-        return attribute_rows(self, *names, *more, "cluster_name")
+        return attribute_rows(self, *names, *more, "cluster_name", "signed_by", "trusted")
 
 
 @checked
@@ -48,13 +49,17 @@ def backups(
     labels: Mapping[str, str] | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
 ) -> Backups:
     """Return the backups in a store that have this cluster name and these labels, newest first.
 
-    It needs no key. One that cannot be read is listed too, with its `damage`.
+    It needs no key, but with one it tells which are `trusted`. One that cannot be read is listed
+    too, with its `damage`.
     """
-    wanted, overview = wanted_backups(None, cluster_name, labels), Overview(open_store(store))
-    listed = list_backups(overview, wanted, Identities(identity, passphrase))
+    keyring = Keyring(identity, passphrase, trust, writer_key, cluster_name=cluster_name)
+    wanted, overview = wanted_backups(None, keyring, labels), Overview(open_store(store))
+    listed = list_backups(overview, wanted, keyring)
     if others := overview.other_clusters(wanted):
         log.warning("No backup%s in %s.%s", wanted, overview.store.url, others)
     for info in (each.info for each in listed if each.info.misdated):
@@ -72,19 +77,22 @@ def open(
     labels: Mapping[str, str] | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
+    allow_unsigned: bool = False,
 ) -> Backup:
     """Open a backup. `latest` is the newest complete one with this cluster name and these labels.
 
     It is never a safety backup. A backup that has another cluster name is refused.
     `at` is a moment of a continuous backup, such as "15m" for that long ago.
-    `identity` is an age key file or its text. `passphrase` may be a function that asks for one.
+    `identity` is an age key file, its text, or several of those. `passphrase` may be a function
+    that asks for one. Both check signatures, and so do a `trust` file and a `writer_key`. A backup
+    that they do not vouch for is never `latest`, and is restored only with `allow_unsigned`.
     """
-    wanted, identities = (
-        wanted_backups(name, cluster_name, labels),
-        Identities(identity, passphrase),
-    )
+    keyring = Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name)
+    wanted = wanted_backups(name, keyring, labels)
     return as_backup(
-        OpenedBackup.find(open_store(store), name, parse_optional(at), wanted, identities)
+        OpenedBackup.find(open_store(store), name, parse_optional(at), wanted, keyring)
     )
 
 
@@ -97,12 +105,16 @@ def delete(
     cluster_name: str | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
+    allow_unsigned: bool = False,
 ) -> None:
     """Delete one backup, or a restore's record. If any of its files is locked, nothing is deleted.
 
     Its volume data goes too, or PartialError says what remains. Snapshots need their `cluster`.
     """
     opened = open_store(store)
+    refuse_view(opened)
     volumes = StoredVolumes(opened, lambda: client_of(cluster))
-    identities = Identities(identity, passphrase)
-    delete_by_name(opened, name, cluster_name_from(cluster_name), identities, volumes)
+    keyring = Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name)
+    delete_by_name(opened, name, keyring, volumes)

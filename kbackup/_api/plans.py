@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, Literal, Unpack
 
 import kbackup
-from kbackup._archive.encryption import Identity
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity
 from kbackup._base.errors import (
     Interrupted,
     PartialError,
@@ -18,8 +19,8 @@ from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.results import Action
 from kbackup._restore import planning, run
+from kbackup._restore.keeping import Keeping
 from kbackup._restore.ready import ReadyPlan
-from kbackup._restore.record import Keeping
 from kbackup._results.restore import Actions, ReportInfo, why_partial
 from kbackup.stores import StoreLike
 
@@ -102,6 +103,7 @@ class Plan(Actions):
         dry_run: DryRun = False,
         wait: bool = False,
         safety_store: StoreLike | None = None,
+        writer_key: KeySource | None = None,
         encrypt_to: OneOrMany | None = None,
         passphrase: str | None = None,
         no_encryption: bool = False,
@@ -110,7 +112,8 @@ class Plan(Actions):
     ) -> Report:
         """Carry the plan out. An object that has changed since is left alone, and reported.
 
-        The safety backup is encrypted like the backup, unless another key is given.
+        The safety backup is encrypted like the backup, unless another key is given. If the backup's
+        signature was checked, the identity, `writer_key` or passphrase signs the safety backup.
         """
         self._refuse_edited()
         if dry_run not in (False, True, "client", "server"):
@@ -121,7 +124,12 @@ class Plan(Actions):
                 result = run.dry_run(self._ready, dry_run == "server", callback)
             else:
                 keeping = run.keeping_for(
-                    self._ready, safety_store, encrypt_to, passphrase, no_encryption
+                    self._ready,
+                    safety_store=safety_store,
+                    writer_key=writer_key,
+                    encrypt_to=encrypt_to,
+                    passphrase=passphrase,
+                    no_encryption=no_encryption,
                 )
                 undo = self._undo_with(keeping, passphrase)
                 result = run.apply(self._ready, keeping, wait, callback)
@@ -134,13 +142,17 @@ class Plan(Actions):
         return report
 
     def _undo_with(self, keeping: Keeping, passphrase: str | None) -> Callable[..., Report]:
-        identities = self._ready.origin.identities
+        keyring = keeping.keyring
         return partial(
             kbackup.undo,
             keeping.store,
             cluster=self._cluster,
-            identity=identities.identity,
-            passphrase=passphrase or identities.passphrase,
+            identity=keyring.identity,
+            passphrase=passphrase or keyring.passphrase,
+            trust=keyring.trust,
+            writer_key=keyring.writer_key,
+            cluster_name=keyring.cluster_name,
+            allow_unsigned=keeping.lacks_signature,
             no_encryption=keeping.no_encryption,
         )
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Literal, TypedDict, Unpack
 
 from kbackup._api.arguments import with_filters
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Keyring
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.times import Duration
 from kbackup._cluster.cluster import Cluster
 from kbackup._maintenance.pruning import PruneScope, own_lineage, prune_store
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.retention_policy import Policy
 from kbackup._model.volumes import SavingOptions
@@ -43,6 +44,11 @@ def prune(
     volume_data: Literal["files", "snapshots"] | None = None,
     exclude_volumes: OneOrMany | None = None,
     exclude_paths: OneOrMany | None = None,
+    identity: Identity | None = None,
+    passphrase: str | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
+    allow_unsigned: bool = False,
     dry_run: bool = False,
     allow_partial: bool = False,
     **keep: Unpack[PruneArguments],
@@ -56,6 +62,7 @@ def prune(
     Snapshots need `cluster`.
     `retire` is the id of the cluster that had the name before a rebuild. Its backups count as its
     successor's from then on.
+    With a key or `trust`, a backup whose signature is missing or wrong stays, and displaces none.
     """
     filters, policy = with_filters(Policy, keep)
     excluded = {"exclude_volumes": exclude_volumes, "exclude_paths": exclude_paths}
@@ -68,14 +75,13 @@ def prune(
         raise UsageError(
             "The cluster name or the labels are empty. Leave them out to prune every series."
         )
-    name = cluster_name_from(cluster_name)
+    keyring = Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name)
+    name = keyring.cluster
     own = own_lineage(cluster, name, filters, volume_data, exclusions) if own_series else None
     scope = PruneScope(name, dict(labels or {}), own)
     ids = [id for each in listed(retire) for id in each.split(",")]
-    result = prune_store(open_store(store), scope, policy, ids, cluster, dry_run)
+    result = prune_store(open_store(store), keyring, scope, policy, ids, cluster, dry_run)
     failures = [item for item in result.items if item.action == "fail"]
     if failures and not allow_partial:
-        raise PartialError(
-            f"Prune could not remove {failures[0].name}: {failures[0].reason}", result
-        )
+        raise PartialError(f"Prune failed on {failures[0].name}: {failures[0].reason}", result)
     return result

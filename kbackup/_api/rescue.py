@@ -5,12 +5,10 @@ from datetime import datetime
 from typing import Unpack
 
 from kbackup._api.stored_backup import Backup
-from kbackup._archive.encryption import (
-    Passphrase,
-    check_one_choice,
-    given_keys,
-    public_keys,
-)
+from kbackup._archive.encryption import check_one_choice
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Passphrase
+from kbackup._archive.keys.protection import public_keys_for, writing_keyring
 from kbackup._archive.layout import check_name, generated_name
 from kbackup._base.arguments import checked
 from kbackup._base.errors import Interrupted, PartialError, UsageError
@@ -21,7 +19,6 @@ from kbackup._cluster.cluster import Cluster
 from kbackup._display.progress import ProgressOption
 from kbackup._display.view import View
 from kbackup._model.backup_options import checked_labels
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._rescue.keeping import Destination
 from kbackup._rescue.read import RescueRequest
@@ -49,6 +46,8 @@ def rescue(
     at: Moment | None = None,
     recreate_crds: bool = False,
     labels: Mapping[str, str] | None = None,
+    writer_key: KeySource | None = None,
+    identity: Identity | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: Passphrase | None = None,
     no_encryption: bool = False,
@@ -72,13 +71,14 @@ def rescue(
         chosen, before, _checked_moment(at, before), recreate_crds, skip_forbidden
     )
     name = generated_name("rescue") if name is None else check_name(name)
-    labels, cluster_name = checked_labels(labels), cluster_name_from(cluster_name)
-    keys = public_keys(given_keys(encrypt_to))
-    check_one_choice(bool(keys) or passphrase is not None, no_encryption)
+    known = passphrase if isinstance(passphrase, str) else None
+    keyring = writing_keyring(identity, known, writer_key, cluster_name)
+    labels, keys = checked_labels(labels), public_keys_for(encrypt_to, no_encryption, keyring)
+    check_one_choice(passphrase is not None, no_encryption)
     # Compaction does not wait for a slow store or a passphrase, so reading comes first.
     opening = in_background(lambda: open_store(store))
-    destination = Destination(opening, name, keys, passphrase, no_encryption)
-    saved = save_past(cluster, wanted, destination, cluster_name, labels, progress)
+    destination = Destination(opening, name, keys, passphrase, no_encryption, keyring)
+    saved = save_past(cluster, wanted, destination, keyring.cluster, labels, progress)
     result = Rescue(**dict(saved.info))
     result._opened = saved.opened
     if saved.was_interrupted:

@@ -6,6 +6,7 @@ from typing import Unpack
 from kbackup._api.arguments import with_filters
 from kbackup._api.plans import DryRun, Plan, Report, as_plan
 from kbackup._api.stored_backup import Backup, opened_of
+from kbackup._archive.keys.files import KeySource
 from kbackup._base.arguments import checked
 from kbackup._base.errors import (
     UsageError,
@@ -60,6 +61,7 @@ def restore(
     dry_run: DryRun = False,
     wait: bool = False,
     safety_store: StoreLike | None = None,
+    writer_key: KeySource | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
     no_encryption: bool = False,
@@ -70,7 +72,8 @@ def restore(
     """Plan a restore and apply it. It is safe to run again after any interruption.
 
     To change or delete objects in a cluster other than the backup's, name it with `cluster`.
-    `encrypt_to`, `passphrase` and `no_encryption` are for the safety backup and the record.
+    A backup that the keys given to `open` do not vouch for is refused, unless `allow_unsigned`.
+    `writer_key`, `encrypt_to`, `passphrase` and `no_encryption` are for the safety backup.
     """
     return plan(
         backup, cluster=cluster, at=at, deleted_since=deleted_since, progress=progress, **arguments
@@ -78,6 +81,7 @@ def restore(
         dry_run=dry_run,
         wait=wait,
         safety_store=safety_store,
+        writer_key=writer_key,
         encrypt_to=encrypt_to,
         passphrase=passphrase,
         no_encryption=no_encryption,

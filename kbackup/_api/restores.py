@@ -1,8 +1,8 @@
 """Listing the restores that left a record in a store."""
 
-from kbackup._archive.encryption import Identities, Identity, Passphrase
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
 from kbackup._base.arguments import checked
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._restore.listing import describe_restore, list_restores
 from kbackup._results.records import Restores
 from kbackup.stores import StoreLike, open_store
@@ -16,6 +16,8 @@ def restores(
     cluster_name: str | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
 ) -> Restores:
     """Return the restores that wrote anything, newest first. It needs no key.
 
@@ -23,6 +25,7 @@ def restores(
     With `cluster_name`, only those into that cluster, or of its backups.
     """
     opened = open_store(store)
+    keyring = Keyring(identity, passphrase, trust, writer_key, cluster_name=cluster_name)
     if name is None:
-        return list_restores(opened, cluster_name_from(cluster_name))
-    return Restores([describe_restore(opened, name, Identities(identity, passphrase))])
+        return list_restores(opened, keyring)
+    return Restores([describe_restore(opened, name, keyring)])

@@ -6,6 +6,7 @@ from typing import Literal, Unpack
 
 from kbackup._api.arguments import with_filters
 from kbackup._api.prune import RetentionArguments
+from kbackup._archive.keys.files import KeySource
 from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration
@@ -42,6 +43,7 @@ def schedule(
     patch: Patch | Sequence[Patch] | None = None,
     labels: Mapping[str, str] | None = None,
     ttl: Duration | None = None,
+    writer_key: KeySource | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: bool = False,
     no_encryption: bool = False,
@@ -65,8 +67,9 @@ def schedule(
     merge patch that names a kind, or a file of those. The file `mover_patch` is put into a
     ConfigMap.
 
-    Unless the filters leave Secrets out, it needs `encrypt_to`, `no_encryption`, or
-    `passphrase=True`, with which the Pod takes KBACKUP_PASSPHRASE from the `credentials_secret`.
+    Unless the filters leave Secrets out, it needs a `writer_key`, `encrypt_to`, `no_encryption`,
+    or `passphrase=True`, with which the Pod takes KBACKUP_PASSPHRASE from the `credentials_secret`.
+    The Pods mount the writer key from the Secret kbackup-NAME-writer-key, which you create.
     """
     given = dict(locals())
     filters, policy = with_filters(Policy, arguments)

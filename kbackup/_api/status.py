@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from kbackup._api.arguments import wanted_backups, words
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Keyring
 from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import OneOrMany
@@ -23,16 +25,23 @@ def status(
     exclude: OneOrMany | None = None,
     expect: OneOrMany | None = None,
     clear_hooks: OneOrMany | None = None,
+    identity: Identity | None = None,
+    passphrase: str | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
+    allow_unsigned: bool = False,
 ) -> Status:
     """Judge each cluster and series by its last complete backup. It needs no key and no cluster.
 
     `exclude` leaves out clusters or series, by name, id or glob. A cluster in `expect` that has no
     backup is missing. A store with nothing to judge raises NotFoundError.
     `clear_hooks` first forgets the owed post hooks with these ids, and runs nothing.
+    With a key or `trust`, only the backups count whose signatures are right.
     """
     limit = None if max_age is None else parse_duration(max_age)
     if limit == timedelta(0):
         raise UsageError("--max-age must be more than zero.")
-    wanted = wanted_backups(None, cluster_name, labels)
+    keyring = Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name)
+    wanted = wanted_backups(None, keyring, labels)
     lists = words(exclude), words(expect), words(clear_hooks)
-    return judge_store(open_store(store), wanted, limit, *lists)
+    return judge_store(open_store(store), keyring, wanted, limit, *lists)

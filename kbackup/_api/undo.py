@@ -1,7 +1,8 @@
 """Taking a restore back."""
 
 from kbackup._api.plans import DryRun, Plan, Report, as_plan
-from kbackup._archive.encryption import Identities, Identity, Passphrase
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
 from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Duration
@@ -25,6 +26,10 @@ def undo(
     safety_store: StoreLike | None = None,
     identity: Identity | None = None,
     passphrase: Passphrase | None = None,
+    trust: KeySource | None = None,
+    writer_key: KeySource | None = None,
+    allow_unsigned: bool = False,
+    cluster_name: str | None = None,
     encrypt_to: OneOrMany | None = None,
     no_encryption: bool = False,
     allow_partial: bool = False,
@@ -35,6 +40,7 @@ def undo(
     It deletes what the restore created, and puts back what that changed or deleted. What someone
     has changed since is left alone, and fails. Claims and volumes stay without `delete_claims`.
     If the restore went on with a run that was stopped, that run is taken back too.
+    A record that the keys do not vouch for is refused, unless it is named with `allow_unsigned`.
     """
     plan = undo_plan(
         store,
@@ -42,7 +48,7 @@ def undo(
         or_current(cluster),
         delete_claims,
         {"timeout": timeout, "restore_status": restore_status},
-        Identities(identity, passphrase),
+        Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name),
         progress,
     )
     return plan.apply(
@@ -61,10 +67,10 @@ def undo_plan(
     cluster: Cluster,
     delete_claims: bool,
     arguments: dict[str, object],
-    identities: Identities,
+    keyring: Keyring,
     progress: ProgressOption,
 ) -> Plan:
     """Plan an undo. `arguments` are the options that it shares with a restore."""
     opened, options = open_store(store), validate_options(RestoreOptions, arguments)
-    ready = plan_to_undo(opened, name, cluster, options, delete_claims, identities, progress)
+    ready = plan_to_undo(opened, name, cluster, options, delete_claims, keyring, progress)
     return as_plan(ready, cluster)

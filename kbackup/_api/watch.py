@@ -6,12 +6,12 @@ from typing import Self, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup
 from kbackup._archive.encryption import (
-    Identities,
-    Recipients,
-    given_keys,
     may_select_secrets,
     require_encryption_choice,
 )
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Identity
+from kbackup._archive.keys.protection import Protection, writing_keyring
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany, validate_options
@@ -21,9 +21,9 @@ from kbackup._continuous.session import Session
 from kbackup._continuous.starting import WatchOptions, start_watching
 from kbackup._display.progress import ProgressOption
 from kbackup._model.backup_options import checked_labels
-from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import StoreLike, open_store
+from kbackup.stores._view import refuse_view
 
 
 class Watch:
@@ -83,6 +83,8 @@ def watch(
     cluster: Cluster | None = None,
     cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
+    writer_key: KeySource | None = None,
+    identity: Identity | None = None,
     encrypt_to: OneOrMany | None = None,
     passphrase: str | None = None,
     no_encryption: bool = False,
@@ -96,21 +98,22 @@ def watch(
 
     It returns once the base is stored. A change is durable within `max_delay`.
     With a `cluster_name`, other clusters and a rebuilt one get a log of their own under this name.
-    A remote store needs `encrypt_to`, a `passphrase` or `no_encryption`, unless the filters leave
-    Secrets out.
+    A remote store needs a `writer_key`, `encrypt_to`, a `passphrase` or `no_encryption`, unless the
+    filters leave Secrets out. It is signed as a backup is.
     """
     chosen, opened = validate_options(Filters, filters), open_store(store)
+    refuse_view(opened)
     client = client_of(cluster)
+    keyring = writing_keyring(identity, passphrase, writer_key, cluster_name)
     options = WatchOptions(
         max_delay=parse_duration(max_delay).total_seconds(),
         base_every=parse_duration(base_every).total_seconds(),
         skip_forbidden=skip_forbidden,
-        cluster_name=cluster_name_from(cluster_name),
+        cluster_name=keyring.cluster,
         labels=checked_labels(labels),
-        recipients=Recipients.make(given_keys(encrypt_to), passphrase, no_encryption),
-        identities=Identities(passphrase=passphrase),
+        protection=Protection.of(encrypt_to, no_encryption, keyring),
     )
     # Even if there is no Secret yet, because the first one would end the watch.
     if may_select_secrets(chosen):
-        require_encryption_choice(opened, options.recipients, no_encryption, "watch")
+        require_encryption_choice(opened, options.protection.recipients, no_encryption, "watch")
     return Watch(start_watching(opened, name, client, chosen, options, progress))

@@ -6,7 +6,8 @@ from contextlib import closing
 import zstandard
 
 from kbackup._archive.encryption import Recipients
-from kbackup._archive.records import Blob, digest
+from kbackup._archive.envelope import digest
+from kbackup._archive.records import Blob
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.retry import Budget, with_retries
 from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store

@@ -6,7 +6,8 @@ from datetime import datetime
 from kbackup._archive import layout
 from kbackup._archive.blobs import MAX_RECORD_BYTES, read_key
 from kbackup._archive.clock import is_ahead
-from kbackup._archive.records import NewerFormatError, Record, unseal
+from kbackup._archive.envelope import NewerFormatError, unseal
+from kbackup._archive.records import Record
 from kbackup._base.errors import DamagedError, Error, NotFoundError, StoreError, suggestion
 from kbackup._base.threads import map_each
 from kbackup._base.times import timestamp
@@ -84,7 +85,7 @@ def read_commits(store: Store, keys: list[tuple[str, datetime]]) -> list[Commit 
     def read(item: tuple[str, datetime]) -> Commit | UnreadableCommit | None:
         name, stored = item
         try:
-            return Commit(_read(store, name), stored)
+            return Commit(_read(store, name, stored), stored)
         except KeyMissingError:
             return None  # Deleted since it was listed.
         except (DamagedError, NewerFormatError, KeyArchivedError) as error:
@@ -98,11 +99,13 @@ def read_commits(store: Store, keys: list[tuple[str, datetime]]) -> list[Commit 
     return [each for each in map_each(read, keys, PARALLEL_RECORD_READS) if each]
 
 
-def _read(store: Store, name: str) -> Record:
+def _read(store: Store, name: str, stored: datetime | None = None) -> Record:
     key = layout.commit_key(name)
     record = unseal(read_key(store, key, MAX_RECORD_BYTES), Record, key)
     if record.name != name:
         raise DamagedError(f"{key} is the record of {record.name!r}. Use `copy` to rename.")
+    if record.signature:
+        record.signature.stored = stored
     return record
 
 

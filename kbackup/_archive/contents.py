@@ -17,8 +17,9 @@ from kbackup._archive.blobs import (
     read_key,
 )
 from kbackup._archive.encryption import Recipients
+from kbackup._archive.envelope import digest
 from kbackup._archive.index import Run, encode_index
-from kbackup._archive.records import Blob, Contents, Details, digest
+from kbackup._archive.records import Blob, Contents, Details
 from kbackup._archive.volume_sizes import claim_name, marks_of, size_of
 from kbackup._base.errors import Error, StoreError
 from kbackup._base.threads import run_each

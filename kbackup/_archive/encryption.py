@@ -1,25 +1,18 @@
 """Encryption with age. Nothing else imports pyrage."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from kbackup._base.arguments import expand_path
-from kbackup._base.errors import DamagedError, EncryptionError, ExistsError, UsageError
-from kbackup._base.limited_reading import TooLargeError, read_limited
+from kbackup._base.errors import DamagedError, EncryptionError, UsageError
 from kbackup._base.schema import OneOrMany, listed
-from kbackup._base.text import decode_text
-from kbackup._base.times import now, timestamp
 from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.filters import Filters
 from kbackup._model.selection import Selection
 from kbackup.stores import Store
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
-IDENTITY_VARIABLE = "KBACKUP_IDENTITY"
 NO_ENCRYPTION_VARIABLE = "KBACKUP_NO_ENCRYPTION"
 HOW_TO_DECLINE = (
     "To store them readable, pass --no-encryption (no_encryption=True in Python) or set "
@@ -28,13 +21,7 @@ HOW_TO_DECLINE = (
 
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
-_SECRET_PREFIX = "AGE-SECRET-KEY-"
-_MAX_KEY_FILE_BYTES = 1 << 20
-# age allows any bytes in a comment, so a comment must not keep a key from being read.
-_COMMENT = re.compile(rb"^#[^\r\n\0]*(?=[\r\n]|\Z)", re.MULTILINE)
-
-Identity = str | os.PathLike[str]
-Passphrase = str | Callable[[], str]
+SECRET_PREFIX = "AGE-SECRET-KEY-"
 
 
 class EncryptionChoiceError(UsageError):
@@ -53,25 +40,46 @@ def _passphrases() -> Any:
     return passphrases
 
 
-def write_key_file(path: Path) -> str:
-    identity = _age().x25519.Identity.generate()
-    public = str(identity.to_public())
-    descriptor = None
+def new_identity() -> str:
+    return str(_age().x25519.Identity.generate())
+
+
+def canonical_identity(text: str) -> str:
+    """Return a private key as age writes it, or "" if the text is none."""
+    age = _age()
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with os.fdopen(descriptor, "w") as file:
-            file.write(f"# created: {timestamp(now())}\n# public key: {public}\n{identity}\n")
-            file.flush()
-            os.fsync(descriptor)
-    except FileExistsError:
-        raise ExistsError(f"{path} exists already, and backups may depend on it.") from None
-    except BaseException as error:
-        if descriptor is not None:  # Nobody has its public key yet, and it would block a retry.
-            path.unlink(missing_ok=True)
-        if isinstance(error, OSError):
-            raise EncryptionError(f"Cannot write {path}: {error.strerror}.") from None
-        raise
-    return public
+        return str(age.x25519.Identity.from_str(text))
+    except age.IdentityError:
+        return ""
+
+
+def public_half(identity: str) -> str:
+    return str(_age().x25519.Identity.from_str(identity).to_public())
+
+
+def decrypter(identities: Iterable[str]) -> Callable[[bytes], bytes]:
+    """Return a function that decrypts a file, or raises ValueError."""
+    age = _age()
+    keys = [age.x25519.Identity.from_str(each) for each in identities]
+
+    def decrypt(data: bytes) -> bytes:
+        try:
+            return bytes(age.decrypt(data, keys))
+        except (age.DecryptError, OSError) as error:
+            raise ValueError(f"it cannot be decrypted ({error})") from None
+
+    return decrypt
+
+
+def unwrap_key(name: str, wrapped: bytes, passphrase: str) -> bytes:
+    """Decrypt the key.age of the backup with this name."""
+    passphrases = _passphrases()
+    try:
+        return bytes(passphrases.decrypt(wrapped, passphrase))
+    except passphrases.WrongPassphraseError:
+        raise EncryptionError(f"The passphrase does not open the backup {name!r}.") from None
+    except ValueError as error:
+        raise DamagedError(f"key.age of the backup {name!r} is refused: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -104,9 +112,9 @@ class Recipients:
         if not passphrase:
             raise UsageError("The passphrase is empty.")
         # A passphrase costs a second or two to apply, too much for each chunk.
-        identity = _age().x25519.Identity.generate()
+        identity = new_identity()
         wrapped = _passphrases().encrypt(f"{identity}\n".encode(), passphrase)
-        return cls((*public, str(identity.to_public())), wrapped)
+        return cls((*public, public_half(identity)), wrapped)
 
     def encrypt(self, data: bytes) -> bytes:
         if not self.public_keys:
@@ -162,8 +170,8 @@ def refusal_of_secrets(
         return None
     return EncryptionChoiceError(
         f"The {what} would put Secrets into {store.url} unencrypted, so nothing was stored. "
-        "To encrypt them, pass --encrypt-to KEY (`kbackup keygen FILE` makes one) or set "
-        f"{PASSPHRASE_VARIABLE}. {HOW_TO_DECLINE}"
+        "To encrypt them, pass --writer-key FILE or --encrypt-to KEY (`kbackup keygen` makes "
+        f"both), or set {PASSPHRASE_VARIABLE}. {HOW_TO_DECLINE}"
     )
 
 
@@ -194,7 +202,7 @@ def public_keys(recipients: Iterable[str]) -> list[str]:
 
 
 def _recipient(text: str) -> Any:
-    if text.strip().upper().startswith(_SECRET_PREFIX):
+    if text.strip().upper().startswith(SECRET_PREFIX):
         raise UsageError(
             "That is a private key. Encrypt to the public one, which starts with age1."
         )
@@ -206,105 +214,3 @@ def _recipient(text: str) -> Any:
             "The recipient is not an age public key, which starts with age1. "
             "`kbackup keygen FILE` makes one."
         ) from None
-
-
-@dataclass
-class Identities:
-    """The caller's keys and passphrase for reading backups. They are loaded on first use."""
-
-    identity: Identity | None = field(default=None, repr=False)
-    passphrase: Passphrase | None = field(default=None, repr=False)
-
-    @property
-    def offered(self) -> bool:
-        given = self.identity or isinstance(self.passphrase, str)
-        return bool(
-            given or os.environ.get(IDENTITY_VARIABLE) or os.environ.get(PASSPHRASE_VARIABLE)
-        )
-
-    def unlock(
-        self, name: str, recipients: tuple[str, ...], wrapped_key: Callable[[], bytes] | None
-    ) -> Callable[[bytes], bytes]:
-        """Return a function that decrypts this backup's files."""
-        age = _age()
-        source = self.identity or os.environ.get(IDENTITY_VARIABLE)
-        fitting = (
-            [key for key in _load(source) if str(key.to_public()) in recipients] if source else []
-        )
-        if not fitting and wrapped_key:
-            fitting = self._unwrap(name, wrapped_key())
-        if not fitting:
-            problem = "the given identity is not among them" if source else "no identity was given"
-            raise EncryptionError(
-                f"The backup {name!r} is encrypted to {', '.join(recipients)}, and {problem}. "
-                f"Pass --identity FILE, or set {IDENTITY_VARIABLE}."
-            )
-
-        def decrypt(data: bytes) -> bytes:
-            try:
-                return bytes(age.decrypt(data, fitting))
-            except (age.DecryptError, OSError) as error:
-                raise ValueError(f"it cannot be decrypted ({error})") from None
-
-        return decrypt
-
-    def _unwrap(self, name: str, wrapped: bytes) -> list[Any]:
-        given = self.passphrase if isinstance(self.passphrase, str) else None
-        passphrase = given or os.environ.get(PASSPHRASE_VARIABLE)
-        if not passphrase and callable(self.passphrase):
-            passphrase = self.passphrase = self.passphrase()
-        if not passphrase:
-            raise EncryptionError(
-                f"The backup {name!r} is encrypted with a passphrase. Set {PASSPHRASE_VARIABLE}."
-            )
-        passphrases = _passphrases()
-        try:
-            return _parse(passphrases.decrypt(wrapped, passphrase), "the wrapped key")
-        except passphrases.WrongPassphraseError:
-            raise EncryptionError(f"The passphrase does not open the backup {name!r}.") from None
-        except ValueError as error:
-            raise DamagedError(f"key.age of the backup {name!r} is refused: {error}.") from None
-
-
-def _load(source: Identity) -> list[Any]:
-    if isinstance(source, str) and _SECRET_PREFIX in source.upper():
-        return _parse(source.encode(errors="surrogatepass"), "the identity")
-    try:
-        with expand_path(source).open("rb") as file:
-            return _parse(read_limited(file, _MAX_KEY_FILE_BYTES), str(source))
-    except TooLargeError as error:
-        raise EncryptionError(f"The identity {source} {error}, so it is no key file.") from None
-    except OSError as error:
-        raise EncryptionError(f"Cannot read the identity {source}: {error.strerror}.") from None
-
-
-def _parse(content: bytes, where: str) -> list[Any]:
-    age = _age()
-    text = decode_text(_COMMENT.sub(b"", content), where, EncryptionError)
-    lines = [line.strip() for line in text.splitlines()]
-    try:
-        keys = [age.x25519.Identity.from_str(line) for line in lines if line and line[0] != "#"]
-    except age.IdentityError:
-        keys = []
-    if not keys:
-        raise EncryptionError(f"Expected an age private key ({_SECRET_PREFIX}...) in {where}.")
-    return keys
-
-
-class Encryption(NamedTuple):
-    """The caller's encryption settings for a new backup."""
-
-    recipients: Recipients
-    passphrase: str | None
-    is_declined: bool
-
-    @classmethod
-    def of(
-        cls, encrypt_to: OneOrMany | None, passphrase: str | None, no_encryption: bool
-    ) -> "Encryption":
-        recipients = Recipients.make(given_keys(encrypt_to), passphrase, no_encryption)
-        return cls(recipients, passphrase, no_encryption)
-
-    def refusal(self, store: Store, what: str = "backup") -> EncryptionChoiceError | None:
-        """Return the error to raise if a Secret is about to go into this store."""
-        return refusal_of_secrets(store, self.recipients, self.is_declined, what)

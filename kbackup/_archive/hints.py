@@ -23,6 +23,15 @@ SHORT_ID = 8
 _IMPORTED = ("imported", "etcd snapshot")
 
 
+def is_start_of_id(start: str, *ids: str) -> bool:
+    """Return whether a value of --cluster-name stands for one of these ids.
+
+    A writer chooses its cluster's id, so an id that could be another cluster's name is none.
+    """
+    is_an_id = len(start) >= SHORT_ID and not start.strip("0123456789abcdef-")
+    return is_an_id and any(id.startswith(start) for id in ids)
+
+
 class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """The fields of a commit record that are needed to choose among backups."""
 
@@ -49,6 +58,7 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
     source_fingerprint: str
     source_root_ca: str
     cluster_id: str
+    signed: bool
 
     @classmethod
     def of(cls, commit: Commit, record_size: int) -> "Brief":
@@ -76,6 +86,7 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
             source_fingerprint=record.source.fingerprint,
             source_root_ca=record.source.root_ca,
             cluster_id=cluster_id(record.source),
+            signed=record.signature is not None,
         )
 
     @property
@@ -86,9 +97,7 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
         )
 
     def has_id(self, start: str) -> bool:
-        return len(start) >= SHORT_ID and any(
-            id.startswith(start) for id in (self.source_id, self.cluster_id)
-        )
+        return is_start_of_id(start, self.source_id, self.cluster_id)
 
     def describes(self, key: StoredKey | None) -> bool:
         return key is not None and key.size == self.record_size and key.modified == self.stored

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from kbackup._archive.clock import is_ahead, store_time
 from kbackup._archive.commits import (
@@ -17,14 +17,19 @@ from kbackup._archive.commits import (
     commit_keys,
     read_commits,
 )
+from kbackup._archive.envelope import digest
 from kbackup._archive.hints import SHORT_ID, Brief, read_hints, write_hints
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.owners import Owners, Retirement, cluster_id, read_retirements
+from kbackup._archive.records import Record
 from kbackup._archive.series import Lineage
+from kbackup._archive.signatures import is_known_as_signed, judge_backup
 from kbackup._base.errors import StoreError, suggestion
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
 from kbackup._base.times import now
 from kbackup.stores import Store
+from kbackup.stores._view import PastStore
 
 # The hints are written again once this many records are not in them.
 _MOST_UNHINTED = 6
@@ -51,19 +56,43 @@ class _InSeries(Protocol):
     @property
     def named_series(self) -> str | None: ...
 
+    @property
+    def cluster_name(self) -> str | None: ...
+
+
+class Untrusted(NamedTuple):
+    """A backup whose signature is missing or wrong, and why."""
+
+    record: Record
+    brief: Brief
+    problem: str
+
 
 class Overview:
     """The backups that a store lists, each known by a hint or by its record.
 
     A backup without a cluster name goes under the name that its cluster has in other backups.
     `writer` is a cluster that may have no backup yet, and `retiring` is what is not stored yet.
+
+    With a `keyring` whose keys sign this store, a backup that is not trusted is only in
+    `untrusted`. Hints are not signed and could hide a backup, so all records are then read. With
+    `by_hints`, the caller accepts that risk, and knows that the store must be signed.
     """
 
     def __init__(
-        self, store: Store, writer: Lineage | None = None, retiring: Sequence[Retirement] = ()
+        self,
+        store: Store,
+        writer: Lineage | None = None,
+        retiring: Sequence[Retirement] = (),
+        *,
+        keyring: Keyring | None = None,
+        by_hints: bool = False,
     ) -> None:
         self.store, self._writer, self._retiring = store, writer, retiring
-        hinting = in_background(lambda: read_hints(store))
+        self._keyring = keyring if keyring and keyring.trusted_keys.has_keys else None
+        self._by_hints = by_hints
+        self._uses_hints = by_hints or not self._keyring
+        hinting = in_background(lambda: read_hints(store) if self._uses_hints else ([], []))
         self._keys = keys = commit_keys(store)
         hints, self._hint_files = hinting()
         self._briefs = {each.name: each for each in hints if each.describes(keys.get(each.name))}
@@ -71,6 +100,7 @@ class Overview:
         self._hinted = len(self._briefs)
         self._commits: dict[str, Commit] = {}
         self.unreadable: list[UnreadableCommit] = []
+        self.untrusted: list[Untrusted] = []
         self._read([name for name in keys if name not in self._briefs])
         self._learn_names()
 
@@ -78,8 +108,30 @@ class Overview:
     def names(self) -> Iterable[str]:
         return self._keys
 
+    @property
+    def checking(self) -> Keyring | None:
+        """The keyring, if signatures are being checked with it."""
+        keyring = self._keyring
+        return (
+            keyring
+            if keyring and (self._by_hints or is_known_as_signed(self.store, keyring))
+            else None
+        )
+
+    def untrusted_among(self, wanted: Wanted) -> list["Untrusted"]:
+        """Return the backups that are not trusted, and claim to be wanted ones, newest first."""
+        found = (
+            each
+            for each in self.untrusted
+            if wanted.labels.items() <= each.brief.labels.items()
+            and (not wanted.cluster_name or self.is_of(each.brief, wanted.cluster_name))
+        )
+        return sorted(found, key=lambda each: each.brief.stored, reverse=True)
+
     @cached_property
     def present(self) -> datetime:
+        if isinstance(self.store, PastStore):
+            return min(self.store.as_of, now())
         # Only the store can tell whether this machine's clock is behind, or a writer's was ahead.
         newest = max((key.modified for key in self._keys.values()), default=now())
         return store_time(self.store) if is_ahead(newest, now()) else now()
@@ -117,7 +169,10 @@ class Overview:
         return min(brief.stored, self.present) if self.is_misdated(brief) else brief.created
 
     def series_of(self, backup: _InSeries) -> str:
-        return backup.named_series or self._named_series.get(backup.series) or backup.series
+        series = backup.named_series or self._named_series.get(backup.series) or backup.series
+        # A writer key cannot choose its cluster's name, but it can choose a series.
+        is_disputed = backup.cluster_name and series in self._disputed_series
+        return digest(f"{series}/{backup.cluster_name}".encode())[:16] if is_disputed else series
 
     def by_series(self, briefs: Iterable[Brief]) -> dict[str, list[Brief]]:
         found = defaultdict(list)
@@ -210,8 +265,10 @@ class Overview:
         """Write the hints again, if enough has changed."""
         newest = max((key.modified for key in self._keys.values()), default=now())
         # A name could still be used again within the same tick of the store's clock as the newest.
-        settled = [each for each in self._briefs.values() if each.stored < newest]
-        if len(settled) - self._hinted >= _MOST_UNHINTED or self._outdated > self._hinted:
+        known = (*self._briefs.values(), *(each.brief for each in self.untrusted))
+        settled = [each for each in known if each.stored < newest]
+        is_due = len(settled) - self._hinted >= _MOST_UNHINTED or self._outdated > self._hinted
+        if is_due and self._uses_hints:
             write_hints(self.store, settled, self._hint_files)
 
     def _read(self, names: list[str]) -> bool:
@@ -224,15 +281,30 @@ class Overview:
                 name = each.record.name
                 self._commits[name] = each
                 self._briefs[name] = Brief.of(each, self._keys[name].size)
+        self._set_untrusted_apart([name for name in names if name in self._briefs])
         failed = [each for each in self.unreadable if each.read_failed]
         if failed and len(failed) >= min(len(self._keys), FAILURES_IN_AN_OUTAGE):
             raise failed[0].error
         return all(self._briefs.get(name) == brief for name, brief in hinted.items())
 
+    def _set_untrusted_apart(self, names: list[str]) -> None:
+        if self._keyring is None:
+            return
+        # All are judged first, since one signature shows that the store must be signed.
+        verdicts = [judge_backup(self.store, self._keyring, self._commits[n].record) for n in names]
+        for name, verdict in zip(names, verdicts, strict=True):
+            if verdict.problem and self.checking:
+                record, brief = self._commits.pop(name).record, self._briefs.pop(name)
+                self.untrusted.append(Untrusted(record, brief, verdict.problem))
+
     def _learn_names(self) -> None:
         named = [each for each in self._briefs.values() if each.cluster_name]
         self._cluster_names = _if_unique({(e.source_id, e.cluster_name) for e in named})
-        self._named_series = _if_unique({(e.series, e.named_series) for e in named})
+        self._named_series = _if_unique(
+            {(e.series, e.named_series) for e in named if e.named_series}
+        )
+        claims = _if_unique({(e.named_series or e.series, e.cluster_name) for e in named})
+        self._disputed_series = {series for series, name in claims.items() if name is None}
         given = {each.cluster_name for each in (*named, self._writer) if each}
         # A cluster that goes by its context shares that name with one that is given it.
         self._context_names = {
@@ -268,7 +340,7 @@ class Overview:
 
     @cached_property
     def _retirements(self) -> list[Retirement]:
-        return [*read_retirements(self.store), *self._retiring]
+        return [*dict(read_retirements(self.store, self.checking)).values(), *self._retiring]
 
     def _goes_by(self, cluster_name: str | None, source_id: str) -> str:
         known = self._cluster_names.get(source_id) or self._context_names.get(source_id)

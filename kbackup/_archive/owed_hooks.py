@@ -15,10 +15,9 @@ from pydantic import Field
 from kbackup._archive import layout
 from kbackup._archive.blobs import create_key, read_key
 from kbackup._archive.clock import store_time
-from kbackup._archive.records import NewerFormatError, digest, seal, unseal
+from kbackup._archive.envelope import NewerFormatError, Sealed, digest, seal, unseal
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.processes import has_exited
-from kbackup._base.schema import Frozen
 from kbackup._base.threads import map_each, poll
 from kbackup._model.results import Source
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
@@ -37,7 +36,7 @@ _DONE = ".done"
 _KEY = re.compile(rf"{_HOOKS}{layout.ATTEMPT}/(?:[0-9a-f]{{64}}\.json(?:\.done)?|alive/\d+|ended)")
 
 
-class Owed(Frozen):
+class Owed(Sealed):
     """The record of one Pod's post hook. Its key has the digest of the Pod's UID."""
 
     backup: str

@@ -13,9 +13,11 @@ from pydantic import AwareDatetime
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import MAX_RECORD_BYTES, create_key, read_key
-from kbackup._archive.records import NewerFormatError, digest, seal, unseal
+from kbackup._archive.envelope import NewerFormatError, Sealed, digest, seal, unseal
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.keys.signers import Signer
+from kbackup._archive.signatures import judge_signature
 from kbackup._base.errors import DamagedError
-from kbackup._base.schema import Frozen
 from kbackup._model.results import Source, is_same_cluster
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
@@ -25,7 +27,7 @@ _RETIREMENT_KEY = re.compile(rf"{_RETIRED}{layout.ATTEMPT}\.json")
 _TENANTS_ID = re.compile("[0-9a-f]{32}")
 
 
-class Retirement(Frozen):
+class Retirement(Sealed):
     """A user's statement that another cluster has replaced the one that had a name."""
 
     cluster_name: str
@@ -45,15 +47,21 @@ def cluster_id(source: Source) -> str:
     return source.id
 
 
-def put_retirement(store: Store, retirement: Retirement) -> None:
-    create_key(store, f"{_RETIRED}{layout.new_attempt()}.json", seal(retirement))
+def put_retirement(
+    store: Store, retirement: Retirement, signer: Signer | None, key: str = ""
+) -> None:
+    key = key or f"{_RETIRED}{layout.new_attempt()}.json"
+    create_key(store, key, seal(retirement, signer and signer.in_cluster(retirement.id), key))
 
 
-def read_retirements(store: Store) -> Iterator[Retirement]:
-    """Yield the readable retirements. An unreadable one only leaves its clusters separate."""
+def read_retirements(store: Store, checking: Keyring | None) -> Iterator[tuple[str, Retirement]]:
+    """Yield the readable and trusted retirements with their keys. Others leave clusters apart."""
     for key in [each.key for each in store.list(_RETIRED) if _RETIREMENT_KEY.fullmatch(each.key)]:
         with contextlib.suppress(DamagedError, NewerFormatError, KeyArchivedError, KeyMissingError):
-            yield unseal(read_key(store, key, MAX_RECORD_BYTES), Retirement, key)
+            found = unseal(read_key(store, key, MAX_RECORD_BYTES), Retirement, key)
+            name = found.cluster_name
+            if not (checking and judge_signature(store, checking, found.signature, name).problem):
+                yield key, found
 
 
 class Owners:

@@ -8,6 +8,7 @@ import base64
 import hmac
 import os
 import re
+import threading
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -18,6 +19,9 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 # Both as in the age command. 18 takes 256 MiB, and each step doubles memory and time.
 WORK_FACTOR = 18
 MAX_WORK_FACTOR = 22
+
+# One at a time, so that the memory is taken only once.
+_memory = threading.Lock()
 
 _FILE = re.compile(
     rb"(?P<header>age-encryption\.org/v1\n"
@@ -71,9 +75,15 @@ def decrypt(content: bytes, passphrase: str) -> bytes:
         raise ValueError("its contents were changed") from None
 
 
+def stretch(passphrase: str, salt: bytes, factor: int | None = None) -> bytes:
+    """Derive 32 bytes from a passphrase, slowly."""
+    scrypt = Scrypt(salt, length=32, n=1 << (factor or WORK_FACTOR), r=8, p=1)
+    with _memory:
+        return scrypt.derive(passphrase.encode(errors="surrogateescape"))
+
+
 def _key_cipher(passphrase: str, salt: bytes, factor: int) -> ChaCha20Poly1305:
-    scrypt = Scrypt(b"age-encryption.org/v1/scrypt" + salt, length=32, n=1 << factor, r=8, p=1)
-    return ChaCha20Poly1305(scrypt.derive(passphrase.encode(errors="surrogateescape")))
+    return ChaCha20Poly1305(stretch(passphrase, b"age-encryption.org/v1/scrypt" + salt, factor))
 
 
 def _payload_cipher(file_key: bytes, nonce: bytes) -> ChaCha20Poly1305:

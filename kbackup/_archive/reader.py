@@ -3,11 +3,15 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from kbackup._archive.blobs import fetch_blob, unpack
-from kbackup._archive.encryption import Identities, Recipients
+from kbackup._archive.encryption import Recipients
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.keys.trust import SignatureCheck
 from kbackup._archive.records import Blob, Record
+from kbackup._archive.signatures import judge_backup, where_whole
+from kbackup._base.errors import DamagedError
 from kbackup.stores import Store
 
 # A restore reads each chunk to plan and again to apply; most backups then download only once.
@@ -56,11 +60,11 @@ class BlobReader:
 
 
 class BackupReader(BlobReader):
-    """Reads one committed backup's files, and decrypts them with the caller's identities."""
+    """Reads one committed backup's files, and decrypts them with the caller's keys."""
 
-    def __init__(self, store: Store, record: Record, identities: Identities) -> None:
+    def __init__(self, store: Store, record: Record, keyring: Keyring) -> None:
         super().__init__(store, record.prefix)
-        self.record, self.identities = record, identities
+        self.record, self.keyring = record, keyring
 
     @property
     def recipients(self) -> Recipients:
@@ -69,8 +73,24 @@ class BackupReader(BlobReader):
         return Recipients(self.record.recipients, self.fetch(wrapped) if wrapped else None)
 
     @property
+    def verdict(self) -> SignatureCheck:
+        """What the caller's keys say of the backup's signature."""
+        return judge_backup(self.store, self.keyring, self.record)
+
+    @cached_property
+    def where_whole(self) -> str:
+        """A sentence with a leading space, if only the bucket's older versions have it whole."""
+        return where_whole(self.store, self.keyring, self.record.name)
+
+    def fetch(self, blob: Blob) -> bytes:
+        try:
+            return super().fetch(blob)
+        except DamagedError as error:
+            raise DamagedError(f"{error}{self.where_whole}") from None
+
+    @property
     def is_readable(self) -> bool:
-        return not self.record.recipients or self._decrypt is not None or self.identities.offered
+        return not self.record.recipients or self._decrypt is not None or self.keyring.offered
 
     def unlock(self) -> None:
         """Find the identity that decrypts this backup, or raise EncryptionError."""
@@ -78,7 +98,7 @@ class BackupReader(BlobReader):
         with self._lock:
             if record.recipients and self._decrypt is None:
                 wrapped = partial(self.fetch, record.wrapped_key) if record.wrapped_key else None
-                self._decrypt = self.identities.unlock(record.name, record.recipients, wrapped)
+                self._decrypt = self.keyring.unlock(record.name, record.recipients, wrapped)
 
     def read(self, blob: Blob) -> bytes:
         self.unlock()

@@ -1,26 +1,16 @@
-"""The commit record, and the envelope that lets a record check itself."""
+"""The commit record."""
 
-import hashlib
-from typing import Annotated, TypeVar
+from typing import Annotated, Self
 
-import msgspec
-from pydantic import AwareDatetime, BeforeValidator, Field, ValidationError
+from pydantic import AwareDatetime, BeforeValidator, Field
 
 from kbackup._archive import layout
-from kbackup._base.errors import DamagedError, Error
+from kbackup._archive.envelope import Moved, Sealed
+from kbackup._base.errors import DamagedError
 from kbackup._base.schema import Frozen
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap, Source
 from kbackup._model.volumes import Consistency, Method, SavedVolume
-
-FORMAT = 2
-"""The format of backups with volume data, which an older release would copy without that data."""
-
-RecordType = TypeVar("RecordType", bound=Frozen)
-
-
-class NewerFormatError(Error):
-    """The backup is sound, as far as this release can tell, but it cannot read it."""
 
 
 class Blob(Frozen):
@@ -59,6 +49,8 @@ class VolumeData(Frozen):
     repository: str | None = Field(default=None, pattern=f"^{layout.REPOSITORY}$")
     snapshot: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     """restic's snapshot id. A copied backup has a new id, so use this one and not the index's."""
+    tree: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """The digest of its files, which a copy keeps. Only a signed backup has it."""
     password_digest: str | None = None
     content: str | None = None
     """The VolumeSnapshotContent to delete with the backup. A copy in another store has none."""
@@ -67,7 +59,7 @@ class VolumeData(Frozen):
     @classmethod
     def of(cls, volume: SavedVolume) -> "VolumeData":
         fields = volume.model_dump(
-            include={"method", "repository", "password_digest", "content", "consistency"}
+            include={"method", "repository", "tree", "password_digest", "content", "consistency"}
         )
         return cls(**fields, snapshot=volume.repository and volume.snapshot)
 
@@ -107,7 +99,7 @@ class Loss(Frozen):
     """The earlier backup's counts that fell: by namespace, "*" for all, and "data:" for bytes."""
 
 
-class Record(Frozen):
+class Record(Sealed):
     """The commit record, whose presence makes an attempt a backup."""
 
     name: str = Field(pattern=f"^{layout.NAME}$")
@@ -135,12 +127,33 @@ class Record(Frozen):
     volumes: tuple[VolumeData, ...] | None = None
     """The location of each volume's data, in the order of the details' volumes."""
 
+    _signed_attempt: str = ""
+
+    @property
+    def unsigned_format(self) -> int:
+        # A release that knows only format 1 would copy a backup without its volume data.
+        return 2 if self.volumes else 1
+
+    def moved(self, moved: Moved) -> Self:
+        volumes = []
+        for data, snapshot in zip(self.volumes or (), moved.snapshots, strict=True):
+            if data.repository and not (data.tree and snapshot):
+                raise ValueError("nothing would tie the copy's files to the signature")
+            volumes.append(VolumeData(**dict(data) | {"snapshot": snapshot, "content": None}))
+        # No losses: its predecessor in this store may be another backup.
+        changes = {"attempt": moved.attempt, "volumes": volumes or None, "losses": None}
+        record = self.model_validate(dict(self) | changes)
+        record._signed_attempt = self.attempt
+        return record
+
     def saved_volumes(self, details: Details) -> tuple[SavedVolume, ...]:
         listed, places = details.volumes or (), self.volumes or ()
         if len(listed) != len(places):
             raise DamagedError(f"The record of {self.name!r} does not match its volumes.")
         return tuple(
-            volume.model_copy(update={"snapshot": place.snapshot or volume.snapshot})
+            volume.model_copy(
+                update={"snapshot": place.snapshot or volume.snapshot, "tree": place.tree}
+            )
             for volume, place in zip(listed, places, strict=True)
         )
 
@@ -161,50 +174,11 @@ class Record(Frozen):
         return layout.attempt_prefix(self.name, self.attempt)
 
     @property
+    def signed_prefix(self) -> str:
+        """The prefix for which a log's records are signed. A copy keeps the original's."""
+        return layout.attempt_prefix(self.name, self._signed_attempt or self.attempt)
+
+    @property
     def blobs(self) -> tuple[Blob, ...]:
         key = (self.wrapped_key,) if self.wrapped_key else ()
         return (*key, *(self.contents.blobs if self.contents else ()))
-
-
-class _FormatNumber(msgspec.Struct):
-    format: int
-
-
-class _Envelope(msgspec.Struct):
-    sha256: str
-    record: msgspec.Raw
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def seal(record: Frozen) -> bytes:
-    """Encode a record in an envelope that has its format version and checksum."""
-    payload = record.model_dump_json(exclude_none=True).encode()
-    parts = (_version_for(record), digest(payload).encode(), payload)
-    return b'{"format":%d,"sha256":"%s","record":%s}' % parts
-
-
-def _version_for(record: Frozen) -> int:
-    # Without volume data a record stays in format 1, so that earlier releases can read it.
-    return FORMAT if isinstance(record, Record) and record.volumes else 1
-
-
-def unseal(data: bytes, model: type[RecordType], key: str) -> RecordType:
-    try:
-        version = msgspec.json.decode(data, type=_FormatNumber).format
-        if version > FORMAT:
-            raise NewerFormatError(
-                f"{key} has format version {version}, and this kbackup reads up to {FORMAT}. "
-                "Upgrade kbackup."
-            )
-        envelope = msgspec.json.decode(data, type=_Envelope)
-        payload = bytes(envelope.record)
-        is_sound = digest(payload) == envelope.sha256 and data == data.strip()
-        record = model.model_validate_json(payload) if is_sound else None
-        if record is None or version != _version_for(record):
-            raise DamagedError(f"{key} does not match its own checksum.")
-        return record
-    except (msgspec.DecodeError, ValidationError, RecursionError, UnicodeDecodeError):
-        raise DamagedError(f"{key} is not a valid record.") from None

@@ -20,10 +20,14 @@ from kbackup._archive.blobs import (
     unpack,
 )
 from kbackup._archive.commits import PARALLEL_RECORD_READS
-from kbackup._archive.encryption import Identities, Recipients
-from kbackup._archive.records import Blob, NewerFormatError, seal, unseal
+from kbackup._archive.encryption import Recipients
+from kbackup._archive.envelope import NewerFormatError, Sealed, seal, unseal
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.keys.signers import Signer
+from kbackup._archive.keys.trust import SignatureCheck
+from kbackup._archive.records import Blob
+from kbackup._archive.signatures import judge_signature, must_be_signed
 from kbackup._base.errors import DamagedError, NotFoundError, suggestion
-from kbackup._base.schema import Frozen
 from kbackup._base.threads import map_each
 from kbackup._kube.identity import Key
 from kbackup._model.results import Source, Verb
@@ -39,7 +43,7 @@ _KEY = re.compile(
 Row = TypeVar("Row")
 
 
-class Started(Frozen):
+class Started(Sealed):
     """The record that is stored before a restore's first write. It names no object."""
 
     name: str = Field(pattern=f"^{layout.NAME}$")
@@ -59,7 +63,7 @@ class Started(Frozen):
     """Seconds between its keys below alive/. The first records have none, and no deleting/."""
 
 
-class Ended(Frozen):
+class Ended(Sealed):
     """The record that is stored after a restore's last write, unless the process was killed."""
 
     ended: AwareDatetime
@@ -68,7 +72,7 @@ class Ended(Frozen):
     written: Blob
 
 
-class Elsewhere(Frozen):
+class Elsewhere(Sealed):
     """A note in a backup's store about a restore whose record went to another store."""
 
     cluster: Source
@@ -135,6 +139,14 @@ class RestoreRecord(NamedTuple):
         """Whether the restore tried every object."""
         return self.outcome in ("complete", "partial")
 
+    def verdict(self, keyring: Keyring) -> SignatureCheck:
+        """Return what the caller's keys say of the signatures of its start and its end."""
+        signature = self.started.signature
+        cluster = signature.claim.cluster if signature else ""
+        parts = filter(None, (self.started, self.ended))
+        verdicts = (judge_signature(self.store, keyring, e.signature, cluster) for e in parts)
+        return max(verdicts, key=lambda each: (bool(each.problem), each.is_retired_key))
+
     def deletions_begun(self, intents: Intents) -> set[Key]:
         """Return the objects that the restore may have deleted, apart from their dependents."""
         objects = intents.objects
@@ -147,12 +159,12 @@ class RestoreRecord(NamedTuple):
         verbs = ("delete", "update") if replaces else ("delete",)
         return {each.key for each in objects if each.action in verbs and not each.along_with}
 
-    def intents(self, identities: Identities) -> Intents:
-        return self._read("planned/", self.started.planned, Intents, identities)
+    def intents(self, keyring: Keyring) -> Intents:
+        return self._read("planned/", self.started.planned, Intents, keyring)
 
-    def results(self, identities: Identities) -> list[Result] | None:
+    def results(self, keyring: Keyring) -> list[Result] | None:
         return (
-            self._read("written/", self.ended.written, list[Result], identities)
+            self._read("written/", self.ended.written, list[Result], keyring)
             if self.ended
             else None
         )
@@ -170,16 +182,20 @@ class RestoreRecord(NamedTuple):
         wrapped = fetch_blob(self.store, prefix_of(self.started.name), blob) if blob else None
         return Recipients(self.started.recipients, wrapped)
 
-    def _read(self, folder: str, blob: Blob, type: type[Row], identities: Identities) -> Row:
+    def lines(self, folder: str, blob: Blob, keyring: Keyring) -> bytes:
+        """Return one of its files, decrypted and decompressed."""
         started, decrypt = self.started, None
         if started.recipients:
             wrapped = self.recipients().wrapped_key
-            decrypt = identities.unlock(
+            decrypt = keyring.unlock(
                 started.name, started.recipients, (lambda: wrapped) if wrapped else None
             )
-        data = unpack(blob, fetch_blob(self.store, prefix_of(started.name) + folder, blob), decrypt)
+        return unpack(blob, fetch_blob(self.store, prefix_of(started.name) + folder, blob), decrypt)
+
+    def _read(self, folder: str, blob: Blob, type: type[Row], keyring: Keyring) -> Row:
+        started = self.started
         try:
-            return msgspec.json.decode(data, type=type)
+            return msgspec.json.decode(self.lines(folder, blob, keyring), type=type)
         except msgspec.DecodeError as error:
             raise DamagedError(f"The record of {started.name!r} is malformed: {error}.") from None
 
@@ -194,8 +210,11 @@ def put_rows(store: Store, name: str, folder: str, rows: object, recipients: Rec
     )
 
 
-def put_part(store: Store, name: str, part: Started | Ended | Elsewhere) -> None:
-    create_key(store, f"{prefix_of(name)}{type(part).__name__.lower()}.json", seal(part))
+def put_part(
+    store: Store, name: str, part: Started | Ended | Elsewhere, signer: Signer | None = None
+) -> None:
+    key = f"{prefix_of(name)}{type(part).__name__.lower()}.json"
+    create_key(store, key, seal(part, signer, key))
 
 
 def put_deleting(store: Store, name: str, position: int) -> None:
@@ -259,8 +278,13 @@ def read_restore(store: Store, name: str) -> RestoreRecord:
     return RestoreRecord(store, started, unseal(data, Ended, key))
 
 
-def read_restores(store: Store, names: Iterable[str]) -> tuple[list[RestoreRecord], dict[str, str]]:
-    """Read these records. Returns them newest first, and why each other one cannot be read."""
+def read_restores(
+    store: Store, names: Iterable[str], keyring: Keyring | None = None
+) -> tuple[list[RestoreRecord], dict[str, str]]:
+    """Read these records. Returns them newest first, and why each other one cannot be used.
+
+    With a keyring whose keys sign this store, a record that is not trusted cannot be used.
+    """
     unreadable = {}
 
     def read(name: str) -> RestoreRecord | None:
@@ -273,6 +297,13 @@ def read_restores(store: Store, names: Iterable[str]) -> tuple[list[RestoreRecor
             return None
 
     found = [each for each in map_each(read, names, PARALLEL_RECORD_READS) if each]
+    if keyring and keyring.trusted_keys.has_keys:
+        problems = {
+            each.started.name: why for each in found if (why := each.verdict(keyring).problem)
+        }
+        if problems and must_be_signed(store, keyring):
+            unreadable |= {n: f"Its record is not trusted: {why}." for n, why in problems.items()}
+            found = [each for each in found if each.started.name not in problems]
     return sorted(found, key=lambda each: each.started.started, reverse=True), unreadable
 
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kbackup._archive.records import Record, digest
+from kbackup._archive.envelope import digest
+from kbackup._archive.records import Record
 from kbackup._base.errors import UsageError
 from kbackup._kube.catalog import Catalog
 from kbackup._model.filters import Filters

@@ -14,10 +14,10 @@ from kbackup._archive.records import Record
 from kbackup._base.errors import DamagedError
 from kbackup._base.times import timestamp
 from kbackup.stores import KeyArchivedError, KeyMissingError
-from kbackup.stores._protocol import Version, VersionedStore
+from kbackup.stores._protocol import KeyVersion, VersionedStore
 from kbackup.stores._view import version_at
 
-History = list[Version]
+History = list[KeyVersion]
 """The versions of one key, newest first."""
 
 RESTIC_FILE = r"(?:config|(?:keys|index|snapshots|data/[0-9a-f]{2})/[0-9a-f]{64})"
@@ -29,11 +29,11 @@ _NUMBERED = re.compile(r"(log|changes|bases|pruned)/([0-9]{12})")
 _TICK = timedelta(milliseconds=1)
 
 
-class Change(NamedTuple):
+class Tampering(NamedTuple):
     """A write or deletion that took a file from a backup."""
 
-    original: Version
-    by: Version
+    original: KeyVersion
+    by: KeyVersion
     is_forged_mark: bool = False
 
     def __str__(self) -> str:
@@ -42,7 +42,7 @@ class Change(NamedTuple):
         return f"{self.by.key} was {what} at {timestamp(self.by.modified)}"
 
 
-class Past:
+class BucketHistory:
     """The versions in a store. It remembers each answer, since backups share their files."""
 
     def __init__(self, store: VersionedStore) -> None:
@@ -85,20 +85,22 @@ class Past:
                 found[file[1]].append(own)
         return dict(found)
 
-    def change(self, own: History, original: Version | None, moment: datetime) -> Change | None:
+    def change(
+        self, own: History, original: KeyVersion | None, moment: datetime
+    ) -> Tampering | None:
         """Return the write since which a key lacks the original's bytes, at that moment."""
         if original is None or original.modified > moment:
             return None
         so_far = (each for each in own if each.modified <= moment)
         later = list(itertools.takewhile(lambda each: not self._is_same(original, each), so_far))
-        return Change(original, later[-1]) if later else None
+        return Tampering(original, later[-1]) if later else None
 
-    def read(self, version: Version, most_bytes: int) -> bytes:
+    def read(self, version: KeyVersion, most_bytes: int) -> bytes:
         if version.size > most_bytes:
             raise DamagedError(f"{version.key} is longer than the {most_bytes:,} bytes expected.")
         return b"".join(self._parts(version))
 
-    def _parts(self, version: Version) -> Iterator[bytes]:
+    def _parts(self, version: KeyVersion) -> Iterator[bytes]:
         """Yield a version's bytes in parts of one size."""
         with closing(self.store.open_version(version)) as stream:
             part = b""
@@ -109,7 +111,7 @@ class Past:
                     part = b""
             yield part
 
-    def _compare(self, original: Version, other: Version) -> bool:
+    def _compare(self, original: KeyVersion, other: KeyVersion) -> bool:
         if other.is_deletion or other.size != original.size:
             return False
         if other.id == original.id or (other.etag and other.etag == original.etag):
@@ -124,17 +126,19 @@ class Past:
 class StoredBackup:
     """One record that a name has had, with the versions of the files that it needs."""
 
-    def __init__(self, past: Past, record: Record, history: History, same: list[Version]) -> None:
+    def __init__(
+        self, past: BucketHistory, record: Record, history: History, same: list[KeyVersion]
+    ) -> None:
         self._past, self.record, self._history = past, record, history
         self.versions = same
         """The versions that hold this record, oldest first."""
         self.stored = same[0].modified
         """When the record was first stored. Putting it back later does not bring its data back."""
 
-    def record_change(self, moment: datetime) -> Change | None:
+    def record_change(self, moment: datetime) -> Tampering | None:
         return self._past.change(self._history, self.versions[0], moment)
 
-    def file_changes(self, moment: datetime) -> Iterator[Change]:
+    def file_changes(self, moment: datetime) -> Iterator[Tampering]:
         """Yield what has happened to the files below the record's prefix."""
         record, files = self.record, self._past.files_of(self.record)
         needed = {record.prefix + blob.name for blob in record.blobs}
@@ -142,7 +146,7 @@ class StoredBackup:
         if record.contents is None:
             yield from self._log_changes(files, moment)
 
-    def volume_changes(self, repository: str, moment: datetime) -> Iterator[Change]:
+    def volume_changes(self, repository: str, moment: datetime) -> Iterator[Tampering]:
         """Yield what has happened to the files that a repository had at the commit."""
         snapshots = {each.key for each in self.record.volumes or ()}
         for own in self._past.changed_in(repository):
@@ -155,7 +159,7 @@ class StoredBackup:
     def repositories(self) -> list[str]:
         return sorted({each.repository for each in self.record.volumes or () if each.repository})
 
-    def changes(self, moment: datetime) -> Iterator[Change]:
+    def changes(self, moment: datetime) -> Iterator[Tampering]:
         if change := self.record_change(moment):
             yield change
         yield from self.file_changes(moment)
@@ -172,16 +176,16 @@ class StoredBackup:
             moment = min(times) - _TICK
         return max(moment, self.stored)
 
-    def newest_segment(self) -> Version | None:
+    def newest_segment(self) -> KeyVersion | None:
         segments = (own for own in self._past.files_of(self.record) if self._place(own)[0] == "log")
         return _newest(map(self._original, segments))
 
-    def _original(self, own: History) -> Version | None:
+    def _original(self, own: History) -> KeyVersion | None:
         """Return a file as it was at the commit, or as a watcher wrote it afterwards."""
         later = (each for each in reversed(own) if each.modified > self.stored)
         return version_at(own, self.stored) or next((e for e in later if not e.is_deletion), None)
 
-    def _changes(self, files: Iterable[History], moment: datetime) -> Iterator[Change]:
+    def _changes(self, files: Iterable[History], moment: datetime) -> Iterator[Tampering]:
         changed = (own for own in files if len(own) > 1)
         return filter(None, (self._past.change(o, self._original(o), moment) for o in changed))
 
@@ -189,7 +193,7 @@ class StoredBackup:
         found = _NUMBERED.match(own[0].key, len(self.record.prefix))
         return (found[1], int(found[2])) if found else ("", 0)
 
-    def _log_changes(self, files: list[History], moment: datetime) -> Iterator[Change]:
+    def _log_changes(self, files: list[History], moment: datetime) -> Iterator[Tampering]:
         """Yield the changes to a log, apart from what prune has cut from it."""
         placed = [(*self._place(own), own) for own in files]
         parts = [(number, own) for folder, number, own in placed if folder not in ("", "pruned")]
@@ -206,9 +210,9 @@ class StoredBackup:
                 first = number
                 break
             if version_at(own, moment):
-                yield Change(last_cut, mark, is_forged_mark=True)
+                yield Tampering(last_cut, mark, is_forged_mark=True)
         yield from self._changes((own for number, own in parts if number >= first), moment)
 
 
-def _newest(versions: Iterable[Version | None]) -> Version | None:
+def _newest(versions: Iterable[KeyVersion | None]) -> KeyVersion | None:
     return max(filter(None, versions), key=lambda each: each.modified, default=None)

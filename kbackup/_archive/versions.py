@@ -11,14 +11,15 @@ from typing import NamedTuple
 from kbackup._archive import layout
 from kbackup._archive.blobs import MAX_RECORD_BYTES, first_missing, has_key, sizes_below
 from kbackup._archive.commits import PARALLEL_RECORD_READS
-from kbackup._archive.records import NewerFormatError, Record, unseal
-from kbackup._archive.tampering import Change, History, Past, StoredBackup
+from kbackup._archive.envelope import NewerFormatError, unseal
+from kbackup._archive.records import Record
+from kbackup._archive.tampering import BucketHistory, History, StoredBackup, Tampering
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.threads import map_each
 from kbackup._base.times import timestamp
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store
-from kbackup.stores._protocol import Version, VersionedStore, VersionsRefusedError
-from kbackup.stores._view import PRESENT, View
+from kbackup.stores._protocol import KeyVersion, VersionedStore, VersionsRefusedError
+from kbackup.stores._view import PRESENT, PastStore
 
 Accepts = Callable[[Record, datetime], bool]
 """Tells whether to believe a record, given the time at which it was first stored."""
@@ -48,7 +49,7 @@ def as_of_advice(store: Store, name: str, accepts: Accepts) -> str:
     if live is None or not layout.COMMIT_KEY.fullmatch(key):
         return ""
     with contextlib.suppress(StoreError):
-        past = Past(live)
+        past = BucketHistory(live)
         history = next((own for own in live.versions(key) if own[0].key == key), [])
         for backup in _likeliest_first(_backups_in(past, history, accepts), until):
             is_later = backup.stored > until
@@ -57,7 +58,7 @@ def as_of_advice(store: Store, name: str, accepts: Accepts) -> str:
                 if _has_files(store, backup.record):
                     break
                 continue
-            view = View(live, backup.last_whole(PRESENT if is_later else until))
+            view = PastStore(live, backup.last_whole(PRESENT if is_later else until))
             if not any(backup.changes(view.as_of)) and _has_files(view, backup.record):
                 what = change or f"it was stored only at {timestamp(backup.stored)}"
                 return (
@@ -76,7 +77,7 @@ def hidden_backups(store: Store, accepts: Accepts, with_files: bool) -> list[Hid
     live, until = _behind(store)
     if live is None or not live.may_lock():
         return []
-    search = _Search(Past(live), until, accepts, with_files)
+    search = _HiddenSearch(BucketHistory(live), until, accepts, with_files)
     suspects = list(filter(search.is_suspect, live.versions(layout.COMMITS)))
     found = [e for own in map_each(search.hidden, suspects, PARALLEL_RECORD_READS) for e in own]
     if suspects and not found and not live.shows_lock_of(suspects[0][0].key):
@@ -84,10 +85,12 @@ def hidden_backups(store: Store, accepts: Accepts, with_files: bool) -> list[Hid
     return sorted(found, key=lambda each: each.stored, reverse=True)
 
 
-class _Search:
+class _HiddenSearch:
     """Looks for locked backups that were changed, and asks only about keys with a past."""
 
-    def __init__(self, past: Past, until: datetime, accepts: Accepts, with_files: bool) -> None:
+    def __init__(
+        self, past: BucketHistory, until: datetime, accepts: Accepts, with_files: bool
+    ) -> None:
         self._past, self._until, self._accepts, self._with_files = past, until, accepts, with_files
         attempts, repositories = past.list_all() if with_files else ({}, {})
         files = [(prefix.split("/")[1], prefix, own) for prefix, own in attempts.items()]
@@ -120,13 +123,13 @@ class _Search:
                 found.append(Hidden(name, backup.record, backup.stored, str(change), as_of, url))
         return found
 
-    def _first_change(self, backup: StoredBackup) -> Change | None:
+    def _first_change(self, backup: StoredBackup) -> Tampering | None:
         change = backup.record_change(self._until)
         if change or not self._with_files:
             return change
         return next(itertools.chain(backup.file_changes(self._until), self._volumes(backup)), None)
 
-    def _volumes(self, backup: StoredBackup) -> Iterator[Change]:
+    def _volumes(self, backup: StoredBackup) -> Iterator[Tampering]:
         for repository in backup.repositories:
             last = itertools.islice(
                 backup.volume_changes(repository, self._until), _RESTIC_LOCKS_ASKED
@@ -140,18 +143,18 @@ class _Search:
         segment = backup.record.name in self._logs and backup.newest_segment()
         return bool(segment and self._past.lock_on(segment))
 
-    def _any_locked(self, versions: Iterable[Version]) -> bool:
+    def _any_locked(self, versions: Iterable[KeyVersion]) -> bool:
         return any(map(self._past.lock_on, itertools.islice(versions, _RESTIC_LOCKS_ASKED)))
 
 
 def _behind(store: Store) -> tuple[VersionedStore | None, datetime]:
     """Return the store that has the versions, and the moment that `store` shows."""
-    if isinstance(store, View):
+    if isinstance(store, PastStore):
         return store.live, store.as_of
     return store if isinstance(store, VersionedStore) else None, PRESENT
 
 
-def _written(history: History) -> Iterator[Version]:
+def _written(history: History) -> Iterator[KeyVersion]:
     return (each for each in reversed(history) if not each.is_deletion)
 
 
@@ -159,9 +162,9 @@ def _any_below(prefix: str, files: list[History]) -> bool:
     return any(own[0].key.startswith(prefix) for own in files)
 
 
-def _backups_in(past: Past, history: History, accepts: Accepts) -> list[StoredBackup]:
+def _backups_in(past: BucketHistory, history: History, accepts: Accepts) -> list[StoredBackup]:
     """Return each accepted record that a commit key has held, oldest first."""
-    same: dict[bytes, list[Version]] = defaultdict(list)
+    same: dict[bytes, list[KeyVersion]] = defaultdict(list)
     for version in _written(history):
         with contextlib.suppress(DamagedError, KeyMissingError, KeyArchivedError):
             same[past.read(version, MAX_RECORD_BYTES)].append(version)

@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from kbackup._archive.records import Contents, Record, digest
+from kbackup._archive.envelope import digest
+from kbackup._archive.records import Contents, Record
 from kbackup._kube.identity import Key
 from kbackup._model.volumes import Volume
 

@@ -21,7 +21,9 @@ from kbackup._archive.blobs import (
 from kbackup._archive.clock import TOLERANCE
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.encryption import Recipients
-from kbackup._archive.records import Blob, Contents, Details, Loss, Record, VolumeData, seal
+from kbackup._archive.envelope import Moved, seal, seal_copy, unseal
+from kbackup._archive.keys.signers import Signature, Signer
+from kbackup._archive.records import Blob, Contents, Details, Loss, Record, VolumeData
 from kbackup._base.errors import Error, ExistsError, StoreError, UsageError
 from kbackup._base.text import counted
 from kbackup._base.threads import finishes_within, run_each
@@ -53,9 +55,11 @@ class BackupWriter:
         recipients: Recipients,
         started: datetime | None = None,
         *,
+        signer: Signer | None = None,
         secrets_refusal: Error | None = None,
     ) -> None:
         self.store, self.name, self.recipients = store, layout.check_name(name), recipients
+        self.signer = signer
         self.id = layout.new_attempt()
         self.prefix = layout.attempt_prefix(name, self.id)
         self.started = started or now()
@@ -145,7 +149,9 @@ class BackupWriter:
             duration=time.time() - self._began if duration is None else duration,
             source=source,
             series=series,
-            cluster_name=cluster_name or None,
+            cluster_name=cluster_name
+            or (self.signer.claim.cluster if self.signer else None)
+            or None,
             named_series=named_series,
             watch=watch,
             labels=dict(labels or {}),
@@ -159,10 +165,18 @@ class BackupWriter:
             losses=losses,
             volumes=volumes or None,
         )
+        signer = self.signer and self.signer.in_cluster(source.id)
+        return self._publish(seal(record, signer, layout.commit_key(self.name)))
+
+    def commit_copy(self, signature: Signature, volumes: tuple[VolumeData, ...]) -> Record:
+        """Write the record of a copy whose files are unchanged, with the original's signature."""
+        return self._publish(seal_copy(signature, Moved(self.id, [e.snapshot for e in volumes])))
+
+    def _publish(self, sealed: bytes) -> Record:
+        record = unseal(sealed, Record, layout.commit_key(self.name))
         self._check_stored(record)
         if not self.create_only:
             self._refuse_existing()
-        sealed = seal(record)
         # If the answer is lost, the record may be there, and then its data must stay.
         self.may_be_committed = True
         try:
@@ -182,7 +196,7 @@ class BackupWriter:
         if counts["secrets"] and not self.recipients.public_keys:
             warnings.append(
                 f"{counted(counts['secrets'], 'Secret')} stored unencrypted. "
-                "Use --encrypt-to, or --exclude-kind secrets."
+                "Use --writer-key or --encrypt-to, or --exclude-kind secrets."
             )
         if warning := getattr(self.store, "write_warning", ""):
             warnings.append(warning)

@@ -1,13 +1,19 @@
 """Choosing the backup that `latest` stands for."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
-from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import Brief
-from kbackup._archive.overview import Overview, Wanted, why_ambiguous
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.log.reader import EARLIEST
+from kbackup._archive.overview import Overview, Untrusted, Wanted, why_ambiguous
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.series import Earlier
+from kbackup._archive.signatures import how_to_accept
+from kbackup._archive.versions import Hidden
+from kbackup._backups.hidden import hidden_among
 from kbackup._backups.listing import ListedBackup, describe_backups, unreadable_in
 from kbackup._backups.named import about_earlier_log
 from kbackup._backups.shrinkage.series import (
@@ -17,9 +23,11 @@ from kbackup._backups.shrinkage.series import (
     new_losses,
     predecessors,
 )
-from kbackup._base.errors import NotFoundError, StoreError
+from kbackup._base.errors import Error, NotFoundError, SignatureError, StoreError
 from kbackup._base.text import some_of
+from kbackup._base.threads import in_background
 from kbackup._results.backup import BackupInfo, condition_of
+from kbackup.stores import Store
 
 _MOST_LOSS_WARNINGS = 3
 
@@ -47,7 +55,13 @@ def newest_of(overview: Overview, members: list[Brief]) -> Iterator[Brief]:
     yield from predecessors(each for each in periodic if not overview.is_misdated(each))
 
 
-def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> Latest:
+def find_latest(store: Store, wanted: Wanted, keyring: Keyring) -> Latest:
+    """Choose among the trusted backups. `allow_unsigned` counts only if there is none of those."""
+    _ = keyring.trusted_keys  # Its files are read once, before two threads need them.
+    looking = in_background(lambda: hidden_among(store, wanted, keyring))
+    overview = Overview(store, keyring=keyring)
+    if keyring.allow_unsigned and all(each.safety for each in overview.briefs(wanted)):
+        overview = Overview(store)
     briefs: list[Brief] = []
 
     def choose() -> Iterator[Brief]:
@@ -56,12 +70,13 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
             for own in overview.by_owner(members).values():
                 yield from newest_of(overview, own)
 
-    listed = describe_backups(overview, overview.commits(choose), identities)
+    listed = describe_backups(overview, overview.commits(choose), keyring)
     # A log's date and status are not in its record.
     known = {info.name: info for info, _ in (*listed, *unreadable_in(overview))}
     complete = [(info, reader) for info, reader in listed if reader and info.complete]
     if not complete:
-        raise _none_complete(overview, wanted, _statuses(overview, briefs, known))
+        error = _none_complete(overview, wanted, _statuses(overview, briefs, known))
+        raise type(error)(f"{error} {_hidden_after(looking(), EARLIEST)}".strip())
     by_name = {each.name: each for each in briefs}
     newest, reader = min(
         complete, key=lambda pair: (pair[0].misdated, overview.is_retired(by_name[pair[0].name]))
@@ -73,6 +88,7 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
     series = overview.by_series(briefs)[overview.series_of(own)]
     warnings = [
         *_passed_over(overview, newest, briefs, known),
+        *_untrusted_after(overview, wanted, newest),
         *_other_clusters(overview, own, [by_name[info.name] for info, _ in listed]),
     ]
     # Labels do not tell which of the clusters is meant.
@@ -83,17 +99,60 @@ def find_latest(overview: Overview, wanted: Wanted, identities: Identities) -> L
         warnings += about_earlier_log(reader, [r for _, r in listed if r])
     else:
         warnings += losses_since(overview, reader, series)
-    ambiguity = why_ambiguous("latest", name, shared)
-    ambiguity = ambiguity or _ambiguity(overview, listed, by_name)
+    if hidden := _hidden_after(looking(), newest.created):
+        hidden = f"'latest' is {own.name}, but may not be the last. {hidden}"
+        warnings.append(hidden)
+    ambiguity = hidden or why_ambiguous("latest", name, shared)
+    ambiguity = ambiguity or _ambiguity(overview, listed, by_name) or _unchecked(reader, briefs)
     earlier = earlier_backups(overview, own, newest.created, reader.record.losses or ())
     return Latest(reader, tuple(warnings), ambiguity, earlier)
 
 
-def _none_complete(overview: Overview, wanted: Wanted, others: list[str]) -> NotFoundError:
+def _none_complete(overview: Overview, wanted: Wanted, others: list[str]) -> Error:
     more = f" There are: {some_of(others)}." if others else overview.other_clusters(wanted)
     if rescued := [each.name for each in overview.briefs(wanted) if each.rescued]:
         more += f" A rescued backup is never the latest; name it: {some_of(rescued)}."
+    if untrusted := overview.untrusted_among(wanted):
+        return SignatureError(
+            f"No complete backup{wanted} in {overview.store.url} is trusted.{more} These are not: "
+            f"{_with_problems(untrusted)}. {how_to_accept(untrusted[0].record.signature)}"
+        )
     return NotFoundError(f"No complete backup{wanted} in {overview.store.url}.{more}")
+
+
+def _hidden_after(hidden: list[Hidden], moment: datetime) -> str:
+    """Tell of the newest backup that someone has taken away, as kbackup never does."""
+    for each in hidden:
+        if not each.record.safety and (each.record.created > moment or not each.record.contents):
+            return (
+                f"The locked backup {each.name!r} was tampered with: {each.what}. Name a backup, "
+                f"or read that one with --store {shlex.quote(each.url)}"
+            )
+    return ""
+
+
+def _with_problems(untrusted: Iterable[Untrusted]) -> str:
+    return some_of(f"{each.record.name} ({each.problem})" for each in untrusted)
+
+
+def _untrusted_after(overview: Overview, wanted: Wanted, newest: BackupInfo) -> Iterator[str]:
+    others = (each for each in overview.untrusted_among(wanted) if not each.brief.safety)
+    if newer := _with_problems(each for each in others if each.brief.stored > newest.created):
+        yield f"Taking {newest.name}, and passing over newer backups that are not trusted: {newer}."
+
+
+def _unchecked(reader: BackupReader, briefs: list[Brief]) -> str:
+    """Object to a plain `latest` among signed backups, since no missing key would stop it."""
+    record = reader.record
+    if record.recipients or reader.keyring.allow_unsigned or not reader.verdict.problem:
+        return ""
+    if not any(each.signed for each in briefs):
+        return ""
+    return (
+        f"'latest' is {record.name}, which anyone could have put there: the store has signed "
+        "backups, and you gave no key that checks them. Give --identity, --trust or the "
+        "passphrase, or name the backup."
+    )
 
 
 def _statuses(
@@ -146,7 +205,7 @@ def losses_since(overview: Overview, reader: BackupReader, series: list[Brief]) 
         commits = overview.commits(
             lambda: predecessors(each for each in overview.briefs() if each.name in earlier)
         )
-        readers = (BackupReader(overview.store, c.record, reader.identities) for c in commits)
+        readers = (BackupReader(overview.store, c.record, reader.keyring) for c in commits)
         losses = new_losses(summary, [Summary.of(each).with_counts() for each in readers])
     else:
         dates = {each.created for each in earlier.values()} if summary.losses else set()

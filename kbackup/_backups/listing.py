@@ -8,8 +8,9 @@ from typing import NamedTuple
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
 from kbackup._archive.clock import is_ahead
 from kbackup._archive.commits import Commit, is_deleted
-from kbackup._archive.encryption import Identities
+from kbackup._archive.envelope import NewerFormatError
 from kbackup._archive.hints import Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.coverage import about_latest_state
 from kbackup._archive.log.format import Range
 from kbackup._archive.log.reader import Timeline
@@ -17,7 +18,8 @@ from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Details, NewerFormatError
+from kbackup._archive.records import Details
+from kbackup._archive.signatures import is_known_as_signed, judge_backup
 from kbackup._backups.shrinkage.series import Summary, loss_warnings
 from kbackup._base.errors import DamagedError, Error
 from kbackup._base.times import timestamp
@@ -35,19 +37,20 @@ class ListedBackup(NamedTuple):
     reader: BackupReader | None
 
 
-def list_backups(overview: Overview, wanted: Wanted, identities: Identities) -> list[ListedBackup]:
+def list_backups(overview: Overview, wanted: Wanted, keyring: Keyring) -> list[ListedBackup]:
     """List the wanted backups and all unreadable ones, newest first."""
-    found = describe_backups(
-        overview, overview.commits(lambda: overview.briefs(wanted)), identities
-    )
+    commits = overview.commits(lambda: overview.briefs(wanted))
+    for each in commits:  # One signature shows that the backups which lack one are not trusted.
+        judge_backup(overview.store, keyring, each.record)
+    found = describe_backups(overview, commits, keyring)
     return _newest_first(found + unreadable_in(overview))
 
 
 def describe_backups(
-    overview: Overview, commits: Iterable[Commit], identities: Identities
+    overview: Overview, commits: Iterable[Commit], keyring: Keyring
 ) -> list[ListedBackup]:
     """Describe these backups, newest first."""
-    listed = ((c, _listed(BackupReader(overview.store, c.record, identities))) for c in commits)
+    listed = ((c, _listed(BackupReader(overview.store, c.record, keyring))) for c in commits)
     return _newest_first(
         ListedBackup(_with_date_checked(backup.info, commit, overview), backup.reader)
         for commit, backup in listed
@@ -56,7 +59,7 @@ def describe_backups(
 
 
 def oldest_first(
-    overview: Overview, newest_first: list[Brief], since: datetime | None, identities: Identities
+    overview: Overview, newest_first: list[Brief], since: datetime | None, keyring: Keyring
 ) -> Iterator[ListedBackup]:
     """Describe a few backups at a time, from the last one of each series before a moment."""
     names: set[str] = set()
@@ -66,7 +69,7 @@ def oldest_first(
     chosen = [each for each in reversed(newest_first) if each.name in names]
     for start in range(0, len(chosen), _RECORDS_AT_ONCE):
         batch = partial(overview.still_listed, chosen[start : start + _RECORDS_AT_ONCE])
-        listed = describe_backups(overview, overview.commits(batch), identities)
+        listed = describe_backups(overview, overview.commits(batch), keyring)
         overview.forget_records()
         while listed:  # A reader keeps the files that it has read.
             yield listed.pop()
@@ -86,11 +89,27 @@ def caveats_of(reader: BackupReader, objects: StoredObjects | None) -> Caveats:
     record = reader.record
     if isinstance(objects, State):
         end = NO_CAVEATS if objects.moment else about_latest_state(Timeline(reader))
-        return end + Caveats(objects.damage.gaps, objects.stand_ins) + _stored(objects.details)
+        damage = Caveats(objects.damage.gaps, objects.stand_ins)
+        return _about_signature(reader) + end + damage + _stored(objects.details)
     assert record.contents
     own = [each for each in record.losses or () if each.found == record.created]
     shrunk = Caveats(warnings=tuple(loss_warnings(Summary.of(reader), own)))
-    return shrunk + _stored(objects.details if objects else record.contents.details)
+    details = objects.details if objects else record.contents.details
+    return _about_signature(reader) + shrunk + _stored(details)
+
+
+def _is_trusted(reader: BackupReader) -> bool | None:
+    """Return whether the caller's keys vouch for the backup, or None if they cannot tell."""
+    if not reader.verdict.problem:
+        return True
+    return False if is_known_as_signed(reader.store, reader.keyring) else None
+
+
+def _about_signature(reader: BackupReader) -> Caveats:
+    if _is_trusted(reader) is not False:
+        return NO_CAVEATS
+    warning = f"The backup {reader.record.name!r} is not trusted: {reader.verdict.problem}."
+    return Caveats(warnings=(warning,))
 
 
 def _stored(details: Details | None) -> Caveats:
@@ -121,7 +140,7 @@ def _info_of_log(timeline: Timeline) -> BackupInfo:
     if base:
         contents = timeline.base(base.number).contents
         details, complete = contents.details, contents.complete and base.number == tail.base_number
-    damage = Caveats(warnings=tuple(timeline.known_damage()))
+    damage = Caveats(warnings=tuple(timeline.known_damage())) + _about_signature(timeline.reader)
     return _info(
         timeline.reader,
         details,
@@ -180,6 +199,11 @@ def _info(
         expires=record.expires,
         duration=record.duration,
         encrypted=bool(record.recipients),
+        opens_with=(*record.recipients[:-1], "passphrase")
+        if record.wrapped_key
+        else record.recipients,
+        signed_by=str(record.signature.claim) if record.signature else None,
+        trusted=_is_trusted(reader),
         safety=record.safety and not record.rescued,
         rescued=bool(record.rescued),
         continuous=record.contents is None,

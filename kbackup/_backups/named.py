@@ -7,15 +7,16 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from kbackup._archive.commits import read_record
-from kbackup._archive.encryption import Identities
-from kbackup._archive.hints import SHORT_ID, Brief
+from kbackup._archive.envelope import digest
+from kbackup._archive.hints import SHORT_ID, Brief, is_start_of_id
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.coverage import covered_until
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview, Wanted, why_ambiguous
 from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Record, digest
+from kbackup._archive.records import Record
+from kbackup._archive.signatures import read_backup
 from kbackup._backups.shrinkage.thresholds import ANY, has_shrunk
 from kbackup._base.errors import DamagedError, NotFoundError, UsageError
 from kbackup._base.times import timestamp
@@ -37,37 +38,37 @@ class Named(NamedTuple):
 
 
 def find_named(
-    store: Store, name: str, cluster_name: str, at: datetime | None, identities: Identities
+    store: Store, name: str, cluster_name: str, at: datetime | None, keyring: Keyring
 ) -> Named:
     """Open a backup, or the log that a cluster's watcher of this name wrote at that time."""
     try:
-        record = read_record(store, name)
+        record = read_backup(store, keyring, name)
     except NotFoundError:
-        if found := _find_log(store, name, cluster_name, at, identities):
+        if found := _find_log(store, name, cluster_name, at, keyring):
             return found
         raise
     if record.contents is None and not record.watch:
-        found = _find_log(store, name, cluster_name or record.cluster_name or "", at, identities)
+        found = _find_log(store, name, cluster_name or record.cluster_name or "", at, keyring)
         if found:
             return found
     refuse_other_cluster(record, cluster_name)
-    return Named(BackupReader(store, record, identities))
+    return Named(BackupReader(store, record, keyring))
 
 
 def _find_log(
-    store: Store, name: str, cluster_name: str, at: datetime | None, identities: Identities
+    store: Store, name: str, cluster_name: str, at: datetime | None, keyring: Keyring
 ) -> Named | None:
     """Return the newest log that a cluster's watchers of this name had begun at that time."""
     if not cluster_name:
         return None
-    overview = Overview(store)
+    overview = Overview(store, keyring=None if keyring.allow_unsigned else keyring)
 
     def choose() -> list[Brief]:
         own = overview.briefs(Wanted(cluster_name))
         return [each for each in own if each.continuous and name in (each.name, each.watch)]
 
     readers = {
-        each.record.name: BackupReader(store, each.record, identities)
+        each.record.name: BackupReader(store, each.record, keyring)
         for each in overview.commits(choose)
     }
     if not (logs := choose()):
@@ -80,10 +81,14 @@ def _find_log(
     return Named(reader, tuple(warnings), why_ambiguous(name, own_name, shared))
 
 
+def is_of_cluster(record: Record, cluster_name: str) -> bool:
+    """Return whether a backup may be of the cluster with this name or id."""
+    is_its_id = is_start_of_id(cluster_name, record.source.id, cluster_id(record.source))
+    return not cluster_name or record.cluster_name in (None, cluster_name) or is_its_id
+
+
 def refuse_other_cluster(record: Record, cluster_name: str) -> None:
-    ids = record.source.id, cluster_id(record.source)
-    is_its_id = len(cluster_name) >= SHORT_ID and any(id.startswith(cluster_name) for id in ids)
-    if cluster_name and record.cluster_name not in (None, cluster_name) and not is_its_id:
+    if not is_of_cluster(record, cluster_name):
         raise UsageError(
             f"The backup {record.name!r} is of the cluster {record.cluster_name!r}, and not of "
             f"{cluster_name!r}. To use it, pass its --cluster-name, or an empty one."

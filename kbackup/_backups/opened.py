@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kbackup._archive.caveats import NO_CAVEATS, Caveats
-from kbackup._archive.encryption import Identities
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.log.coverage import why_it_ends
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, not_continuous, objects_at
 from kbackup._archive.objects import StoredObjects
-from kbackup._archive.overview import Overview, Wanted
+from kbackup._archive.overview import Wanted
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details, Record
 from kbackup._archive.series import Earlier
@@ -50,14 +51,14 @@ class OpenedBackup:
 
     @classmethod
     def find(
-        cls, store: Store, name: str, at: datetime | None, wanted: Wanted, identities: Identities
+        cls, store: Store, name: str, at: datetime | None, wanted: Wanted, keyring: Keyring
     ) -> "OpenedBackup":
         """Open a backup by its name or as `latest`, and log any warnings about that choice."""
         found: Latest | Named
         if name == "latest":
-            found = find_latest(Overview(store), wanted, identities)
+            found = find_latest(store, wanted, keyring)
         else:
-            found = find_named(store, name, wanted.cluster_name, at, identities)
+            found = find_named(store, name, wanted.cluster_name, at, keyring)
         opened = cls.of(found.reader, at)
         opened._ambiguity, opened._choice = found.ambiguity, Caveats(warnings=found.warnings)
         if isinstance(found, Latest):
@@ -82,11 +83,11 @@ class OpenedBackup:
 
     @classmethod
     def just_written(
-        cls, writer: BackupWriter, record: Record, details: Details, passphrase: str | None
+        cls, writer: BackupWriter, record: Record, details: Details, keyring: Keyring
     ) -> "OpenedBackup":
         """Log a new backup's warnings, and open it with the details that would take a key."""
         warnings = writer.log_warnings(details, writer.contents.counts)
-        reader = BackupReader(writer.store, record, Identities(passphrase=passphrase))
+        reader = BackupReader(writer.store, record, keyring)
         known = {
             "gaps": details.gaps,
             "unpinned": details.unpinned,
@@ -139,6 +140,7 @@ class OpenedBackup:
         """Read the log as it is now. Only a continuous backup has one."""
         if self.reader.record.contents:
             raise not_continuous(self.reader)
+        self.reader.unlock()  # A passphrase that is asked for also checks the log's signatures.
         return Timeline(self.reader)
 
     def refuse_if_doubtful(
@@ -177,6 +179,8 @@ class OpenedBackup:
         if not isinstance(objects, State) or objects.moment:
             return NO_CAVEATS
         warnings = shrinking_warnings(objects.timeline) if self.is_latest else ()
+        if why_it_ends(objects.timeline) and self.reader.where_whole:  # Its end may be deleted.
+            warnings += (self.reader.where_whole.strip(),)
         opened, tail = objects.timeline.tail, Timeline(self.reader).tail
         is_quiet = not tail.changes and tail.last_changes is not None
         last_changes = tail.last_changes if is_quiet else tail.number

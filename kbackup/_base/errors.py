@@ -38,6 +38,10 @@ class DamagedError(Error):
     """Stored data is missing, fails its checksum or is beyond a safety limit."""
 
 
+class SignatureError(DamagedError):
+    """A backup or the record of a restore is not signed with a key that the caller trusts."""
+
+
 class EncryptionError(Error):
     """The key is missing, malformed or not the right one."""
 

@@ -40,11 +40,11 @@ _COMMANDS = {
         "drill": "Rehearse a restore in a sandbox.",
         "prune": "Remove old backups by a retention policy.",
         "delete": "Delete a backup.",
-        "copy": "Copy a backup to another store.",
+        "copy": "Copy backups to another store, or to new keys.",
         "import": "Make a backup from Velero's, or from manifests.",
     },
     "Set up": {
-        "keygen": "Make a key for encrypted backups.",
+        "keygen": "Make the keys that encrypt and sign backups.",
         "demo": "Back up, restore and rescue on a throwaway control plane.",
     },
 }

@@ -10,7 +10,6 @@ import kbackup
 from kbackup._base.arguments import check_http_url
 from kbackup._base.errors import Error, UsageError
 from kbackup._cli.prompts import ask_passphrase, in_terminal, new_passphrase
-from kbackup._model.cluster_names import cluster_name_from
 
 Many = list[str] | None
 
@@ -148,13 +147,13 @@ class ClusterFlags:
     def connect_if_named(self) -> "kbackup.Cluster | None":
         return None if self == ClusterFlags() else self.connect()
 
-    def name_for_metrics(self, cluster_name: str | None) -> str:
+    def name_for_metrics(self, flags: "StoreFlags") -> str:
         """Return the cluster's name for metrics, or "unknown".
 
         It raises nothing, because a run that cannot connect must be reported too.
         """
         with contextlib.suppress(Error):
-            return cluster_name_from(cluster_name) or self.context or self.connect().name
+            return flags.named_cluster() or self.context or self.connect().name
         return "unknown"
 
     def connect_to_write(self) -> "kbackup.Cluster":
@@ -193,7 +192,7 @@ class OutputFlags:
 @Parameter(name="*", group=_GENERAL)
 @dataclass(frozen=True, kw_only=True)
 class StoreFlags(OutputFlags):
-    """The flags that open a store and its backups."""
+    """The flags that open a store, and give the keys that sign what is written there."""
 
     store: Annotated[
         str | None,
@@ -209,15 +208,51 @@ class StoreFlags(OutputFlags):
         ),
     ] = None
     identity: Annotated[
+        Many,
+        option(
+            help="An age key, which opens backups and checks them. By default $KBACKUP_IDENTITY.",
+            metavar="FILE",
+        ),
+    ] = None
+    writer_key: Annotated[
         str | None,
         option(
-            help="An age key, for encrypted backups. By default $KBACKUP_IDENTITY.", metavar="FILE"
+            help="A cluster's key, which encrypts and signs. By default $KBACKUP_WRITER_KEY.",
+            metavar="FILE",
         ),
     ] = None
 
+    def named_cluster(self) -> str:
+        """Return the cluster's name, from the flag, the environment or the writer key."""
+        from kbackup._archive.keys.keyring import Keyring
+
+        return Keyring(writer_key=self.writer_key, cluster_name=self.cluster_name).cluster
+
+    @property
+    def signing(self) -> dict[str, Any]:
+        return {"identity": self.identity, "writer_key": self.writer_key}
+
+
+@Parameter(name="*", group=_GENERAL)
+@dataclass(frozen=True, kw_only=True)
+class ReadingFlags(StoreFlags):
+    """The flags of the commands that read backups, and so check their signatures."""
+
+    trust: Annotated[
+        str | None,
+        option(help="The keys that may sign backups. By default $KBACKUP_TRUST.", metavar="FILE"),
+    ] = None
+    allow_unsigned: Annotated[
+        bool, option(help="Accept a backup whose signature is missing or wrong.")
+    ] = False
+
+    @property
+    def checking(self) -> dict[str, Any]:
+        return self.signing | {"trust": self.trust, "allow_unsigned": self.allow_unsigned}
+
     @property
     def keys(self) -> dict[str, Any]:
-        return {"identity": self.identity, "passphrase": ask_passphrase if in_terminal() else None}
+        return self.checking | {"passphrase": ask_passphrase if in_terminal() else None}
 
     def open(self, name: str, labels: Many = None, at: str | None = None) -> "kbackup.Backup":
         return kbackup.open(
@@ -294,13 +329,15 @@ class EncryptionFlags:
     ] = False
     no_encryption: NoEncryption = False
 
-    def arguments(self, ask_later: bool = False) -> dict[str, Any]:
+    def arguments(self, ask_later: bool = False, known: str | None = None) -> dict[str, Any]:
         from kbackup._archive.encryption import check_one_choice
 
         keys = [key for value in self.encrypt_to or () for key in value.split(",")]
         check_one_choice(bool(keys) or self.passphrase, self.no_encryption)  # Before any prompt.
         passphrase: object = None
-        if self.passphrase:
+        if self.passphrase and known:
+            passphrase = known
+        elif self.passphrase:
             passphrase = new_passphrase if ask_later and in_terminal() else new_passphrase()
         return {
             "encrypt_to": keys or None,

@@ -119,6 +119,7 @@ def summary_of(backup: "kbackup.Backup") -> str:
 
     is_apart = backup.unpinned or (backup.volumes and not backup.point_in_time)
     traits = [condition_of(backup), *(["encrypted"] if backup.encrypted else [])]
+    traits += ["signed"] if backup.signed_by else []
     traits += ["not point-in-time"] if is_apart else []
     contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
     contents += f"; {volumes_text(backup)}" if backup.volume_data else ""

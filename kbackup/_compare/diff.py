@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
@@ -157,6 +158,7 @@ class _Comparer:
     def _one_sided(self, entry: Entry, change: Literal["added", "removed"]) -> Iterator[Change]:
         lacking = self.sides[1] if change == "removed" else self.sides[0]
         never_saved = opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
+        never_saved |= any(is_left_out_with_secrets(entry.key, own) for own in self.own)
         if gap := lacking.gap_over(entry):
             self.drift.unknown.append(Problem(**identify(entry.key), reason=str(gap)))
         elif lacking.objects.exhaustive and not never_saved:

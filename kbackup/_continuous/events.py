@@ -8,7 +8,7 @@ from kbackup._archive.log.writer import LogWriter
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import poll
 from kbackup._capture.related import Needs
-from kbackup._capture.scope import Scope
+from kbackup._capture.scope import Scope, is_left_out_with_secrets
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, decode, encode, index_items
@@ -131,7 +131,7 @@ class EventRecorder:
 
     def _matches(self, entry: Entry, body: bytes) -> bool:
         selection = self.scope.selection
-        if opted_out(entry.labels):
+        if opted_out(entry.labels) or is_left_out_with_secrets(entry.key, selection):
             return False
         if selection.owns(entry):
             return True

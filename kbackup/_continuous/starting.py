@@ -7,26 +7,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kbackup._archive.commits import read_record
-from kbackup._archive.encryption import Identities, Recipients
-from kbackup._archive.log.reader import Timeline
+from kbackup._archive.keys.protection import Protection
 from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import Lineage, lineage_of
-from kbackup._archive.writer import BackupWriter, refuses_overwriting
+from kbackup._archive.writer import BackupWriter
 from kbackup._backups.named import name_of_own_log
 from kbackup._backups.shrinkage.series import about_other_clusters
 from kbackup._base.errors import (
-    DamagedError,
-    Error,
-    ExistsError,
     NotFoundError,
     StoreError,
 )
 from kbackup._base.text import some_of
 from kbackup._capture.scope import survey
 from kbackup._cluster.client import Client
+from kbackup._continuous.resuming import reopen_log, require_create_only
 from kbackup._continuous.session import Session
 from kbackup._continuous.watches import Watches
 from kbackup._display.progress import ProgressOption, reporting
@@ -46,8 +43,7 @@ class WatchOptions:
     skip_forbidden: bool
     cluster_name: str
     labels: Mapping[str, str]
-    recipients: Recipients
-    identities: Identities
+    protection: Protection
 
 
 def start_watching(
@@ -92,20 +88,21 @@ def _start_session(
             watches.stop()
             raise
 
+    recipients, keyring = options.protection.recipients, options.protection.keyring
+    signer = options.protection.signer and options.protection.signer.in_cluster(source.id)
     if record:
-        _check_resumable(record, lineage.series, options.recipients)
-        reader = BackupReader(store, record, options.identities)
-        log_writer = _reopen_log(reader)
+        reader = BackupReader(store, record, keyring)
+        log_writer = reopen_log(reader, lineage.series, recipients, signer)
         with starting(log_writer) as watches:
             watches.resume()
     else:
-        with BackupWriter(store, name, options.recipients) as writer:
-            _require_create_only(store, writer.create_only)
-            log_writer = LogWriter(store, writer.prefix, options.recipients)
+        with BackupWriter(store, name, recipients, signer=signer) as writer:
+            require_create_only(store, writer.create_only)
+            log_writer = LogWriter(store, writer.prefix, recipients, signer)
             with starting(log_writer) as watches:
                 _store_first_base(writer, log_writer, watches, progress)
                 record = writer.commit(None, **lineage._asdict(), labels=options.labels)
-        reader = BackupReader(store, record, options.identities)
+        reader = BackupReader(store, record, keyring)
     session = Session(reader, log_writer, watches, options.max_delay)
     session.await_start()
     return session
@@ -148,41 +145,3 @@ def _store_first_base(
     writer.log_warnings(details, counts)
     if gaps := [gap for gap in details.gaps if not gap.accepted]:
         log.warning("The backup is partial. It lacks %s.", some_of(gaps, 3))
-
-
-def _reopen_log(reader: BackupReader) -> LogWriter:
-    store, record = reader.store, reader.record
-    _require_create_only(store, refuses_overwriting(store, record.prefix))
-    timeline = Timeline(reader)
-    if timeline.last < timeline.first_base:
-        raise DamagedError(f"The log of {record.name!r} has no records left. Choose another name.")
-    log_writer = LogWriter(store, record.prefix, reader.recipients, timeline)
-    for problem in timeline.known_damage():
-        log.warning("%s Resuming after it, with a new base.", problem)
-    return log_writer
-
-
-def _require_create_only(store: Store, create_only: bool) -> None:
-    if not create_only:
-        raise Error(
-            f"{store.url} ignores create-only writes (If-None-Match), so two watchers could "
-            "overwrite each other's segments. Use another store."
-        )
-
-
-def _check_resumable(record: Record, series: str, recipients: Recipients) -> None:
-    def readers(recipients: tuple[str, ...], wrapped: object) -> tuple[set[str], bool]:
-        # The last recipient belongs to the passphrase, and is new each time.
-        return set(recipients[:-1] if wrapped else recipients), bool(wrapped)
-
-    if record.contents:
-        problem = "is not continuous"
-    elif record.series != series:
-        problem = "is of another cluster (see --cluster-name), or has other filters"
-    elif readers(record.recipients, record.wrapped_key) != readers(
-        recipients.public_keys, recipients.wrapped_key
-    ):
-        problem = "is encrypted differently"
-    else:
-        return
-    raise ExistsError(f"The backup {record.name!r} exists, but {problem}. Choose another name.")

@@ -9,9 +9,10 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
+from kbackup._archive.envelope import digest
 from kbackup._archive.log.format import Base
 from kbackup._archive.log.writer import LogWriter, Place
-from kbackup._archive.records import Details, digest
+from kbackup._archive.records import Details
 from kbackup._capture.capture import capture
 from kbackup._capture.describe import describe
 from kbackup._capture.listing import Listed, list_type

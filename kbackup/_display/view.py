@@ -34,6 +34,7 @@ TONES: dict[str, Tone] = {
     "missing": "bad",
     "removed": "bad",
     "damaged": "bad",
+    "untrusted": "bad",
     "delete": "bad",
     "unchanged": "quiet",
     "skip": "quiet",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kbackup._archive.encryption import Encryption
+from kbackup._archive.keys.protection import Protection
 from kbackup._archive.layout import generated_name
 from kbackup._archive.overview import refresh_hints
 from kbackup._archive.records import Details
@@ -39,16 +39,22 @@ def import_source(
     store: Store,
     name: str | None,
     options: ImportOptions,
-    encryption: Encryption,
+    protection: Protection,
     progress: ProgressOption,
 ) -> tuple[OpenedBackup, str]:
     """Store the source's objects. Also returns the end of a sentence if the backup is partial."""
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, store)
     stored_as = generated_name("import") if name is None else name
-    refusal = encryption.refusal(store, "import")
+    refusal = protection.refusal(store, "import")
     with (
-        BackupWriter(store, stored_as, encryption.recipients, secrets_refusal=refusal) as writer,
+        BackupWriter(
+            store,
+            stored_as,
+            protection.recipients,
+            signer=protection.signer,
+            secrets_refusal=refusal,
+        ) as writer,
         recognised(source) as (source, is_database),
     ):
         _refuse_options(name_of(source), is_database, options)
@@ -71,7 +77,7 @@ def import_source(
             created=written.created,
         )
     refresh_hints(store)
-    opened = OpenedBackup.just_written(writer, record, written.details, encryption.passphrase)
+    opened = OpenedBackup.just_written(writer, record, written.details, protection.keyring)
     if opened.info.complete:
         return opened, ""
     gaps = opened.info.gaps

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kbackup._archive.contents import ContentsWriter
-from kbackup._archive.records import digest
+from kbackup._archive.envelope import digest
 from kbackup._archive.writer import refuse_velero_prefix
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError, suggestion

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from kbackup._archive import layout
 from kbackup._archive.blobs import PARALLEL_TRANSFERS, has_key
 from kbackup._archive.commits import all_commits, read_record
-from kbackup._archive.encryption import Identities
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.restores import keys_by_restore
+from kbackup._archive.signatures import must_be_signed
 from kbackup._backups.named import refuse_other_cluster
 from kbackup._base.errors import DamagedError, PartialError, StoreError
 from kbackup._base.text import counted, some_of
@@ -21,19 +22,26 @@ from kbackup.stores import KeyArchivedError, KeyLockedError, LockingStore, Store
 log = logging.getLogger("kbackup")
 
 
-def delete_by_name(
-    store: Store, name: str, cluster_name: str, identities: Identities, volumes: StoredVolumes
-) -> None:
+def delete_by_name(store: Store, name: str, keyring: Keyring, volumes: StoredVolumes) -> None:
     """Delete a backup with its volume data, and say what remains of it; or a restore's record."""
     if not has_key(store, layout.commit_key(name)) and (keys := keys_by_restore(store).get(name)):
         delete_record(store, [each.key for each in keys])
         return
-    record = None
+    record, problem = None, ""
     with contextlib.suppress(DamagedError, KeyArchivedError):
         record = read_record(store, name)
-        refuse_other_cluster(record, cluster_name)
-        volumes.learn_passwords(BackupReader(store, record, identities))
+        refuse_other_cluster(record, keyring.cluster)
+        reader = BackupReader(store, record, keyring)
+        volumes.learn_passwords(reader)
+        if record.volumes and not keyring.allow_unsigned and must_be_signed(store, keyring):
+            problem = reader.verdict.problem
     prefix = delete_backup(store, name)
+    if record and problem:  # A planted record can name any snapshot in the cluster.
+        contents = some_of(filter(None, (each.content for each in record.volumes or ())), 20)
+        raise PartialError(
+            f"{name!r} is deleted, but not the volume data that it names, because {problem}. "
+            + (f"Look at {contents} yourself." if contents else "The next prune removes that.")
+        )
     if record and record.volumes and (left := list(remove_volume_data(store, [record], volumes))):
         raise PartialError(f"{name!r} is deleted, but not all of its volume data. {' '.join(left)}")
     if prefix is None:

@@ -20,7 +20,7 @@ from kbackup.stores._protocol import RetainingStore, Retention
 _DUE_BELOW = 0.9
 
 
-class Kept(NamedTuple):
+class ToKeepLocked(NamedTuple):
     """A backup or a restore's record that retention keeps."""
 
     name: str
@@ -34,7 +34,7 @@ Outcome = datetime | StoreError
 """The new end of a lock, or why it was not extended."""
 
 
-def extend_locks(store: Store, kept: Callable[[], Iterable[Kept]]) -> dict[str, Outcome]:
+def extend_locks(store: Store, kept: Callable[[], Iterable[ToKeepLocked]]) -> dict[str, Outcome]:
     """Lock what is kept for the store's whole period again, and return what was done, by name.
 
     A record is locked after all of its files, so its lock alone tells whether anything is due.
@@ -51,7 +51,7 @@ class _Extension:
         self._until = now() + retention.period
         self._due_before = now() + retention.period * _DUE_BELOW
 
-    def run(self, kept: list[Kept]) -> Iterator[tuple[str, Outcome]]:
+    def run(self, kept: list[ToKeepLocked]) -> Iterator[tuple[str, Outcome]]:
         answers = map_each(self._is_due, kept, PARALLEL_RECORD_READS)
         due = []
         for each, answer in zip(kept, answers, strict=True):
@@ -67,7 +67,7 @@ class _Extension:
             except StoreError as error:
                 yield each.name, error
 
-    def _is_due(self, kept: Kept) -> bool | StoreError:
+    def _is_due(self, kept: ToKeepLocked) -> bool | StoreError:
         try:
             until = self._store.retained_until(kept.record_key)
         except KeyMissingError:
@@ -76,7 +76,7 @@ class _Extension:
             return error
         return until is None or until < self._due_before
 
-    def _lock_repositories(self, due: list[Kept]) -> dict[str | None, str]:
+    def _lock_repositories(self, due: list[ToKeepLocked]) -> dict[str | None, str]:
         """Lock each repository once, and return why that failed, or ""."""
         snapshots = defaultdict(set)
         for data in (data for each in due for data in each.volumes):
@@ -84,7 +84,7 @@ class _Extension:
                 snapshots[data.repository].add(str(data.snapshot))
         return {name: lock_repository(self._store, name, own) for name, own in snapshots.items()}
 
-    def _extend(self, kept: Kept, problems: dict[str | None, str]) -> datetime | None:
+    def _extend(self, kept: ToKeepLocked, problems: dict[str | None, str]) -> datetime | None:
         if (files := kept.files()) is None:
             return None
         with contextlib.suppress(KeyMissingError):  # Another prune has deleted or cut it.

@@ -7,7 +7,7 @@ from functools import cache
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS, create_key
 from kbackup._archive.clock import is_ahead
-from kbackup._archive.log.format import Segment, mark_name
+from kbackup._archive.log.format import Segment, mark_name, record_name
 from kbackup._archive.log.reader import Timeline
 from kbackup._backups.shrinkage.series import Summary, losses_of
 from kbackup._base.threads import map_each
@@ -43,7 +43,10 @@ class Cut:
         refuse_locked(store, record.name, self.keys)
         # Write the mark first, so that half-deleted segments do not look like damage after a crash.
         create_key(store, record.prefix + mark_name(self.first, self.first_base), b"")
-        delete_keys(store, self.keys)
+        # In a signed log, the mark counts only once the record before it is gone.
+        last = record.prefix + record_name(self.first - 1)
+        delete_keys(store, [key for key in self.keys if key == last])
+        delete_keys(store, [key for key in self.keys if key != last])
 
 
 def choose_cut(timeline: Timeline, policy: Policy, now: datetime) -> Cut | str:

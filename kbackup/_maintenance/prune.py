@@ -9,12 +9,13 @@ from typing import Literal
 from kbackup._archive import layout
 from kbackup._archive.clock import TOLERANCE, store_time
 from kbackup._archive.commits import Commit
-from kbackup._archive.encryption import Identities
+from kbackup._archive.envelope import NewerFormatError
 from kbackup._archive.hints import Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import NewerFormatError, Record
+from kbackup._archive.records import Record
 from kbackup._archive.restores import keys_by_restore, prefix_of
 from kbackup._backups.shrinkage.series import Summary, losses_of
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
@@ -31,7 +32,7 @@ from kbackup._maintenance.delete import (
     refuse_locked,
     remove_volume_data,
 )
-from kbackup._maintenance.lock_extension import Kept, Outcome, extend_locks
+from kbackup._maintenance.lock_extension import Outcome, ToKeepLocked, extend_locks
 from kbackup._maintenance.log_pruning import choose_cut, kept_keys
 from kbackup._maintenance.restore_records import RestoreRecords
 from kbackup._maintenance.retention import Contender, Ruling, judge, judge_verified
@@ -67,11 +68,14 @@ class Pruner:
         self._snapshots = all_snapshots(store)
         self._attempts, self._restore_keys = attempts_in(store), keys_by_restore(store)
         self.overview = look()
+        self._keyring = self.overview.checking or Keyring(allow_unsigned=True)
         self._chooses = partial(is_chosen, self.overview)
         self.commits = self.overview.commits(self._to_read)
         self._unreadable = self.overview.unreadable
         self._present = self._read_clock(self._attempts)
-        self._restores = RestoreRecords(store, self._restore_keys, self._present)
+        self._restores = RestoreRecords(
+            store, self._restore_keys, self._present, self.overview.checking
+        )
 
     def _to_read(self) -> list[Brief]:
         """Return the backups whose records must be read: every series with a chosen backup.
@@ -123,8 +127,7 @@ class Pruner:
             yield self._carry_out(
                 entry, keys, entry.name, partial(delete_record, self._store, keys)
             )
-        for each in self._unreadable:
-            yield Pruned(name=each.name, action="keep", reason=str(each.error))
+        yield from self._left_alone()
         in_use = {commit.record.prefix for commit in self.commits}
         unread = set(self.overview.names) - {commit.record.name for commit in self.commits}
         in_use |= {f"{layout.DATA}{name}/" for name in unread}
@@ -137,12 +140,22 @@ class Pruner:
                 yield Pruned(name=layout.VOLUMES, action="fail", reason=reason)
         yield from self._sweep(self._attempts.keys() - in_use - given_up.keys())
 
-    def _to_keep_locked(self) -> Iterator[Kept]:
+    def _left_alone(self) -> Iterator[Pruned]:
+        for each in self._unreadable:
+            yield Pruned(name=each.name, action="keep", reason=str(each.error))
+        for other in self.overview.untrusted:
+            if self._chooses(other.brief):
+                reason = f"{other.problem}, so it counts for nothing; `delete` removes it"
+                yield _entry(other.record, "keep", reason)
+
+    def _to_keep_locked(self) -> Iterator[ToKeepLocked]:
         """Yield what retention keeps. Without a rule, that is only what always stays."""
         policy = Policy(keep_last=1) if self._policy.is_empty else self._policy
         for record in self._kept:
             files = partial(self._kept_files, record, policy)
-            yield Kept(record.name, layout.commit_key(record.name), files, record.volumes or ())
+            yield ToKeepLocked(
+                record.name, layout.commit_key(record.name), files, record.volumes or ()
+            )
         chosen = set()
 
         def choose(restore: Brief) -> bool:
@@ -157,13 +170,13 @@ class Pruner:
                 first = f"{prefix}started.json"
                 keys = (each.key for each in self._restore_keys[name] if each.key != first)
                 needed = [key for key in keys if not key.startswith(f"{prefix}alive/")]
-                yield Kept(prefix, first, needed.copy)
+                yield ToKeepLocked(prefix, first, needed.copy)
 
     def _kept_files(self, record: Record, policy: Policy) -> list[str] | None:
         if record.contents:
             return [record.prefix + blob.name for blob in record.blobs]
         try:
-            timeline = Timeline(BackupReader(self._store, record, Identities()))
+            timeline = Timeline(BackupReader(self._store, record, self._keyring))
             is_held = self._restores.why_needed(record)
             return kept_keys(timeline, None if is_held else policy, self._present)
         except (DamagedError, NewerFormatError, KeyArchivedError):
@@ -172,7 +185,8 @@ class Pruner:
     def _sweep(self, running: set[str]) -> Iterator[Pruned]:
         """Remove the restic snapshots that failed backups and failed deletions have left."""
         busy = being_written(each.key for prefix in running for each in self._attempts[prefix])
-        used = [(data, c.record) for c in self.commits for data in c.record.volumes or ()]
+        records = [*(c.record for c in self.commits), *(u.record for u in self.overview.untrusted)]
+        used = [(data, record) for record in records for data in record.volumes or ()]
         needed = {data.snapshot for data, _ in used}
         own = {data.repository for data, record in used if self._is_chosen(record)}
         foreign = {data.repository for data, _ in used} - own
@@ -202,7 +216,7 @@ class Pruner:
         return store_time(self._store)
 
     def _prune_series(self, members: list[Commit]) -> Iterator[Pruned]:
-        reader = [BackupReader(self._store, commit.record, Identities()) for commit in members]
+        reader = [BackupReader(self._store, commit.record, self._keyring) for commit in members]
         candidates = [self._candidate(each, self._is_chosen(each.record)) for each in members]
         rulings = judge(candidates, self._policy, self._present)
         # A backup that cannot be verified from here does not lose its lock for that.
@@ -295,7 +309,7 @@ class Pruner:
         if reason := self._restores.why_needed(record):  # The restored moment may be encrypted.
             return _entry(record, "keep", reason)
         try:
-            timeline = Timeline(BackupReader(self._store, record, Identities()))
+            timeline = Timeline(BackupReader(self._store, record, self._keyring))
             cut = choose_cut(timeline, self._policy, self._present)
         except (DamagedError, NewerFormatError, KeyArchivedError) as error:
             return _entry(record, "keep", str(error))

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from kbackup._archive.hints import SHORT_ID, Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.overview import Overview, Wanted, refresh_hints
 from kbackup._archive.owners import put_retirement
 from kbackup._archive.series import Exclusions, Lineage, lineage_of
+from kbackup._archive.signatures import must_be_signed
 from kbackup._base.errors import NotFoundError, UsageError
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
@@ -34,7 +36,7 @@ class PruneScope:
 
     def includes(self, overview: Overview, backup: Brief) -> bool:
         if own := self.own:
-            series = (own.series, own.named_series or overview.series_of(own))
+            series = (own.series, overview.series_of(own))
             is_own = overview.owner_of(backup) == overview.id_of(own)
             return is_own and overview.series_of(backup) in series and backup.labels == self.labels
         is_its = not self.cluster_name or overview.is_of(backup, self.cluster_name)
@@ -56,6 +58,7 @@ def own_lineage(
 
 def prune_store(
     store: Store,
+    keyring: Keyring,
     scope: PruneScope,
     policy: Policy,
     retire: list[str],
@@ -64,17 +67,24 @@ def prune_store(
 ) -> Pruning:
     """Retire the clusters with these ids, and then delete what the policy does not keep."""
     name, volumes = scope.cluster_name, StoredVolumes(store, lambda: client_of(cluster))
-    retiring = plan_retirements(Overview(store), name, retire) if retire else []
-    look = partial(Overview, store, scope.own, retiring)
+    checking = None if keyring.allow_unsigned else keyring
+    retiring = plan_retirements(Overview(store, keyring=checking), name, retire) if retire else []
+    signer = keyring.own_signer if retiring and must_be_signed(store, keyring) else None
+    if retiring and keyring.trusted_keys.is_declared and not signer:
+        raise UsageError("--retire stores a record that must be signed. Give --identity too.")
+    look = partial(Overview, store, scope.own, retiring, keyring=checking)
     pruner = Pruner(store, look, scope.includes, policy, dry_run, volumes)
     methods = {data.method for each in pruner.commits for data in each.record.volumes or ()}
     if cluster and not scope.own and "snapshots" not in methods:
         raise UsageError("A cluster tells prune which series is meant by --own-series.")
-    if not scope.own and (others := pruner.overview.other_clusters(Wanted(name))):
+    is_all_untrusted = pruner.overview.untrusted_among(Wanted(name))
+    if not (scope.own or is_all_untrusted) and (
+        others := pruner.overview.other_clusters(Wanted(name))
+    ):
         raise NotFoundError(f"No backup{Wanted(name)} in {store.url}.{others}")
     for each in retiring:
         if not dry_run:
-            put_retirement(store, each)
+            put_retirement(store, each, signer)
         old, new = each.id[:SHORT_ID], each.successor[:SHORT_ID]
         verb = "would count" if dry_run else "now count"
         log.info("The backups of %s under the name %r %s as those of %s.", old, name, verb, new)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from kbackup._archive import layout
 from kbackup._archive.commits import Commit
 from kbackup._archive.hints import Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.records import Record
 from kbackup._archive.restores import Started, prefix_of, read_restores
 from kbackup._base.times import timestamp
@@ -27,11 +28,19 @@ class RestoreRecords:
     """
 
     def __init__(
-        self, store: Store, keys: Mapping[str, list[StoredKey]], present: datetime
+        self,
+        store: Store,
+        keys: Mapping[str, list[StoredKey]],
+        present: datetime,
+        checking: Keyring | None,
     ) -> None:
         self._keys, self._present = keys, present
         records, self._unreadable = read_restores(store, keys)
-        self._started = [each.started for each in records]
+        # A record that is not trusted stays and displaces none. It may still keep a backup.
+        self._untrusted = {
+            e.started.name for e in records if checking and e.verdict(checking).problem
+        }
+        self._started = [e.started for e in records if e.started.name not in self._untrusted]
         self._needed: dict[str, str] = {}
         for _, started, ended in reversed(records):
             if not self._is_recent(started):
@@ -75,7 +84,7 @@ class RestoreRecords:
                 if not (ruling.keep or self._is_recent(started)):
                     reasons[started.name] = "the record of a restore; no rule keeps it"
         self._spare_those_after_a_kept_one(reasons)
-        begun = {*self._unreadable, *(each.name for each in self._started)}
+        begun = {*self._unreadable, *self._untrusted, *(each.name for each in self._started)}
         for name in self._keys.keys() - begun:
             if self._present - self._last_written(name) > ABANDONED_AFTER:
                 reasons[name] = "the record of a restore that never began"

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from kbackup._archive.blobs import first_missing, sizes_below
-from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import SHORT_ID, Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.coverage import about_latest_state, covered_until
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview, Wanted, how_to_settle
@@ -39,6 +39,7 @@ class StatusReader:
     """Reads a few records of each series."""
 
     def __init__(self, overview: Overview, wanted: Wanted, max_age: timedelta | None) -> None:
+        self._keyring = overview.checking or Keyring(allow_unsigned=True)
         self._overview, self._wanted, self._max_age = overview, wanted, max_age
         self.period = max_age or timedelta(days=1)
         self._series: dict[tuple[str, bool], list[Brief]] = {}
@@ -52,7 +53,7 @@ class StatusReader:
 
         def read(members: list[Brief]) -> list[_Part]:
             chosen = (commits[each.name] for each in members if each.name in commits)
-            whole, parts = describe_backups(self._overview, chosen, Identities()), []
+            whole, parts = describe_backups(self._overview, chosen, self._keyring), []
             for own in self._parts(members):
                 names = {each.name for each in own}
                 if listed := [each for each in whole if each.info.name in names]:

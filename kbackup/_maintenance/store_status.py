@@ -1,15 +1,17 @@
 """Judging a whole store: its series, its unreadable and hidden backups, and owed post hooks."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
 from kbackup._archive.commits import Commit
 from kbackup._archive.hints import SHORT_ID, Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.owed_hooks import Debt, left_behind, settle
+from kbackup._archive.signatures import accepting
 from kbackup._archive.versions import Accepts, hidden_backups
 from kbackup._base.errors import NotFoundError
-from kbackup._base.text import counted
+from kbackup._base.text import counted, some_of
 from kbackup._maintenance.status import StatusReader
 from kbackup._results.status import HiddenBackup, OwedHook, SeriesStatus, Status
 from kbackup.stores import Store
@@ -18,6 +20,7 @@ from kbackup.stores._protocol import VersionsRefusedError
 
 def judge_store(
     store: Store,
+    keyring: Keyring,
     wanted: Wanted,
     limit: timedelta | None,
     exclude: list[str],
@@ -25,11 +28,11 @@ def judge_store(
     clear_hooks: list[str],
 ) -> Status:
     """Judge each wanted series that is not excluded, after clearing the named post hooks."""
-    overview = Overview(store)
+    overview = Overview(store, keyring=None if keyring.allow_unsigned else keyring)
     reader = StatusReader(overview, wanted, limit)
     rows = reader.rows()
     owed = _owed_hooks(overview, wanted, exclude, clear_hooks)
-    hidden, notices = _hidden(overview, wanted, exclude, accepts=lambda *_: True)
+    hidden, notices = _hidden(overview, wanted, exclude, accepting(store, overview.checking))
     included = [(brief, row) for brief, row in rows if not _is_excluded(overview, brief, exclude)]
     items, excluded = reader.worst_of_each(included), len(rows) - len(included)
     items += [
@@ -38,6 +41,7 @@ def judge_store(
         if not any(overview.is_of(brief, name) for brief, _ in rows)
     ]
     problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
+    problems += _untrusted(overview, wanted, exclude)
     if not (items or problems or owed or hidden or clear_hooks):
         why = f" {counted(excluded, 'series', 'series')} left out." if excluded else ""
         raise NotFoundError(
@@ -65,6 +69,22 @@ def _is_excluded(overview: Overview, brief: Brief, exclude: list[str]) -> bool:
         overview.is_of(brief, each) or any(fnmatchcase(name, each) for name in names)
         for each in exclude
     )
+
+
+def _untrusted(overview: Overview, wanted: Wanted, exclude: list[str]) -> list[str]:
+    """Name the backups that are not trusted, unless they are from before their cluster signed."""
+    began: dict[str | None, datetime] = {}
+    for brief in (each for each in overview.briefs() if not each.safety):
+        began |= dict.fromkeys(filter(None, (brief.cluster_name, brief.source_id)), brief.created)
+    found = []
+    for each in overview.untrusted_among(wanted):
+        brief = each.brief
+        start = began.get(brief.cluster_name or brief.source_id)
+        is_old = start is not None and brief.stored < start
+        if not (is_old or brief.safety or brief.imported or _is_excluded(overview, brief, exclude)):
+            found.append(f"{brief.name} ({each.problem})")
+    advice = "Delete what was planted, and give each cluster its writer key."
+    return [f"These backups are not trusted: {some_of(found)}. {advice}"] if found else []
 
 
 def _hidden(

@@ -4,15 +4,25 @@ import logging
 from collections.abc import Iterable
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
-from kbackup._archive.commits import is_deleted, read_record
-from kbackup._archive.encryption import Identities
+from kbackup._archive.commits import is_deleted
+from kbackup._archive.envelope import NewerFormatError
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.format import decode_changes
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.objects import read_objects
 from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Blob, Contents, NewerFormatError
+from kbackup._archive.records import Blob, Contents
 from kbackup._archive.restores import has_begun, keys_by_restore, prefix_of, read_restore
+from kbackup._archive.signatures import (
+    how_to_accept,
+    is_known_as_signed,
+    must_be_signed,
+    read_backup,
+    signing_began,
+    where_whole,
+)
+from kbackup._backups.hidden import hidden_among
 from kbackup._backups.latest import find_latest
 from kbackup._backups.named import find_named
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
@@ -30,45 +40,70 @@ def verify_backups(
     store: Store,
     name: str | None,
     wanted: Wanted,
-    identities: Identities,
+    keyring: Keyring,
     volumes: StoredVolumes,
     meter: Meter,
 ) -> Verification:
     """Verify the named backup, or else all wanted ones and the records of restores."""
+    could_check = keyring.known_passphrase is not None
     if name is None:
-        items = _verify_all(store, wanted, identities, volumes, meter)
-        items += _damaged_restores(store)
+        items = _verify_all(store, wanted, keyring, volumes, meter)
+        items += _damaged_restores(store, keyring)
     else:
         items = [
-            _verify_one(
-                store, _resolved(store, name, wanted, identities), identities, volumes, meter
-            )
+            _verify_one(store, _resolved(store, name, wanted, keyring), keyring, volumes, meter)
         ]
+    if keyring.known_passphrase and not could_check:  # It was asked for, and checks signatures too.
+        return verify_backups(store, name, wanted, keyring, volumes, meter)
+    items = [_with_advice(store, keyring, item) for item in items]
     return Verification(items=tuple(sorted(items, key=lambda item: item.name)))
 
 
-def _resolved(store: Store, name: str, wanted: Wanted, identities: Identities) -> str:
+def _with_advice(store: Store, keyring: Keyring, item: Verified) -> Verified:
+    """Say once, with the first problem, at what time the bucket has a damaged backup whole."""
+    if item.ok or item.unchecked or not (advice := where_whole(store, keyring, item.name)):
+        return item
+    first, *others = (each.removesuffix(advice) for each in item.problems)
+    return item.model_copy(update={"problems": (first + advice, *others)})
+
+
+def _hidden(store: Store, wanted: Wanted, keyring: Keyring, listed: set[str]) -> list[Verified]:
+    """Return the locked backups whose records are deleted, so that nothing lists them."""
+    return [
+        Verified(name=each.name, ok=False, problems=(f"It is locked, yet {each.what}.",))
+        for each in hidden_among(store, wanted, keyring)
+        if each.name not in listed
+    ]
+
+
+def _resolved(store: Store, name: str, wanted: Wanted, keyring: Keyring) -> str:
     """Return the name under which `latest`, or a cluster's own log, is stored."""
     if name == "latest":
-        latest = find_latest(Overview(store), wanted, identities)
+        latest = find_latest(store, wanted, keyring)
         for warning in latest.warnings:
             log.warning("%s", warning)
         return latest.reader.record.name
     try:
-        return find_named(store, name, wanted.cluster_name, None, identities).reader.record.name
+        return find_named(store, name, wanted.cluster_name, None, keyring).reader.record.name
     # Verifying the backup reports this error.
     except (DamagedError, NewerFormatError, KeyArchivedError):
         return name
 
 
 def _verify_one(
-    store: Store, name: str, identities: Identities, volumes: StoredVolumes, meter: Meter
+    store: Store, name: str, keyring: Keyring, volumes: StoredVolumes, meter: Meter
 ) -> Verified:
     try:
-        record = read_record(store, name)
+        record = read_backup(store, keyring, name)
     except (DamagedError, NewerFormatError, KeyArchivedError) as error:
         return _failed(name, error)
-    reader = BackupReader(store, record, identities)
+    reader = BackupReader(store, record, keyring)
+    if (
+        reader.verdict.problem
+        and must_be_signed(store, keyring)
+        and (untrusted := _if_untrusted(reader))
+    ):
+        return untrusted
     result = _with_volumes(_verified(reader, meter), reader, volumes, meter, of_all=False)
     if result is None:
         raise NotFoundError(f"{name!r} was deleted while it was being verified.")
@@ -76,16 +111,26 @@ def _verify_one(
 
 
 def _verify_all(
-    store: Store, wanted: Wanted, identities: Identities, volumes: StoredVolumes, meter: Meter
+    store: Store, wanted: Wanted, keyring: Keyring, volumes: StoredVolumes, meter: Meter
 ) -> list[Verified]:
     overview = Overview(store)
     commits, unreadable = overview.commits(lambda: overview.briefs(wanted)), overview.unreadable
-    if not (commits or unreadable):
+    hidden = _hidden(store, wanted, keyring, set(overview.names))
+    if not (commits or unreadable or hidden):
         others = overview.other_clusters(wanted)
         raise NotFoundError(f"There are no backups{wanted} to verify in {store.url}.{others}")
-    results = [_failed(each.name, each.error) for each in unreadable]
+    results = [*hidden, *(_failed(each.name, each.error) for each in unreadable)]
+    must_be_signed(store, keyring)
+    began = signing_began(store, keyring, commits)
     for commit in commits:
-        reader = BackupReader(store, commit.record, identities)
+        reader = BackupReader(store, commit.record, keyring)
+        # A passphrase signs unasked, so its earlier backups must not raise an alarm.
+        is_early = began and commit.stored < began and not commit.record.signature
+        if (keyring.trusted_keys.is_declared or not is_early) and (
+            untrusted := _if_untrusted(reader)
+        ):
+            results.append(untrusted)
+            continue
         try:
             result = _verified(reader, meter)
         except EncryptionError as error:  # Its checksums are right, but the key does not open it.
@@ -98,12 +143,33 @@ def _verify_all(
     return results
 
 
-def _damaged_restores(store: Store) -> list[Verified]:
+def _if_untrusted(reader: BackupReader) -> Verified | None:
+    """Return the result for a backup that a restore would refuse. It may be of any size."""
+    store, keyring, record = reader.store, reader.keyring, reader.record
+    problem = reader.verdict.problem
+    if not problem or keyring.allow_unsigned or not is_known_as_signed(store, keyring):
+        return None
+    said = f"The backup {record.name!r} is not trusted: {problem}."
+    problems = (f"{said} {how_to_accept(record.signature, 'verify')}",)
+    return Verified(name=record.name, ok=False, untrusted=True, problems=problems)
+
+
+def _damaged_restores(store: Store, keyring: Keyring) -> list[Verified]:
     """Check the records of restores, which undo needs, and return those that are damaged."""
 
     def problem(name: str) -> str:
         try:
-            read_restore(store, name).check_files()
+            record = read_restore(store, name)
+            record.check_files()
+            # One with no signature may be from someone who can only check them, and undo asks.
+            why = record.started.signature and record.verdict(keyring).problem
+            if (
+                why
+                and keyring.identities
+                and is_known_as_signed(store, keyring)
+                and not keyring.allow_unsigned
+            ):
+                return f"Its record is not trusted: {why}."
         except NotFoundError:
             return "The start of its record is missing." if has_begun(name, keys[name]) else ""
         except DamagedError as error:
@@ -160,7 +226,7 @@ def _verified(reader: BackupReader, meter: Meter) -> Verified | None:
         except (DamagedError, KeyArchivedError) as error:
             result = _failed(reader.record.name, error)
         if result.ok:
-            return result
+            return result.model_copy(update={"signed": not reader.verdict.problem})
         if is_deleted(reader.store, reader.record):
             return None
         if timeline is None or Timeline(reader).first == timeline.first:
@@ -173,7 +239,7 @@ def _check(reader: BackupReader, timeline: Timeline | None, meter: Meter) -> Ver
     segments, problems = timeline.sound_segments() if timeline else ([], [])
     blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
     problems += _check_digests(reader, blobs, meter)
-    can_ask = record.wrapped_key and reader.identities.passphrase is not None
+    can_ask = record.wrapped_key and reader.keyring.passphrase is not None
     if problems or not (reader.is_readable or can_ask):
         return Verified(name=record.name, ok=not problems, problems=tuple(problems))
     reader.unlock()

@@ -1,4 +1,4 @@
-"""Checking, copying and removing the volume data of a store's backups."""
+"""Checking and removing the volume data of a store's backups."""
 
 import contextlib
 import logging
@@ -11,7 +11,6 @@ from kbackup._archive.blobs import has_key
 from kbackup._archive.log.replay import objects_at
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record, VolumeData
-from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import (
     ClusterError,
     DamagedError,
@@ -41,8 +40,9 @@ class StoredVolumes:
     """The volume data of one store. `connect` is called only for snapshots."""
 
     def __init__(self, store: Store, connect: Callable[[], Client]) -> None:
-        self._store, self._connect = store, connect
+        self.store, self._connect = store, connect
         self._passwords = repositories.Passwords()
+        self._trees: dict[str, dict[str, str]] = {}
         self._checked: dict[tuple[str, bool], str] = {}
 
     def learn_passwords(self, reader: BackupReader) -> None:
@@ -54,7 +54,7 @@ class StoredVolumes:
     def missing(self, record: Record) -> list[str]:
         """Return the restic snapshots of a backup that are gone. This needs no password."""
         keys = (each.key for each in _files_of(record))
-        return [f"{key} is missing." for key in keys if not has_key(self._store, key)]
+        return [f"{key} is missing." for key in keys if not has_key(self.store, key)]
 
     def problems(self, record: Record, meter: Meter, *, of_all: bool) -> list[str]:
         """Read all of a backup's data. `of_all` says that the other backups will be read too."""
@@ -63,17 +63,28 @@ class StoredVolumes:
         found = [self._snapshot_problem(record, each) for each in _snapshots_of(record)]
         for data in _files_of(record):
             meter.advance(0, f"{record.name}: reading its volumes")
+            found.append(self._why_not_signed(data))
             # Backups share their data, so one pass over the repository serves them all.
             if not of_all or self._check(data, read_data=True):
                 try:
-                    self._repository(data).read(str(data.snapshot))
+                    self.repository(data).read(str(data.snapshot))
                 except ResticError as error:
                     found.append(f"{error} {self._leave(str(data.repository))}")
         return list(filter(None, found))
 
+    def _why_not_signed(self, data: VolumeData) -> str:
+        """Say that a snapshot has other files than the signature covers, or return ""."""
+        name = str(data.repository)
+        if data.tree and name not in self._trees:
+            with contextlib.suppress(ResticError):  # Reading the snapshot reports that.
+                self._trees[name] = self.repository(data).trees()
+        tree = self._trees.get(name, {}).get(str(data.snapshot), data.tree)
+        is_other = data.tree and tree != data.tree
+        return f"{data.key} has other files than those that were signed." if is_other else ""
+
     def _leave(self, repository: str) -> str:
         """Keep the next backup from building on a damaged repository, and return a notice."""
-        if repositories.mark_damaged(self._store, repository):
+        if repositories.mark_damaged(self.store, repository):
             return "The next backup saves these files anew."
         return "Run verify with the right to write, so that the next backup saves these files anew."
 
@@ -86,69 +97,10 @@ class StoredVolumes:
             return f"its volume data cannot be verified: {error}"
         return next((f"its volume data is damaged: {each}" for each in found if each), "")
 
-    def copy(self, record: Record, writer: BackupWriter, meter: Meter) -> tuple[VolumeData, ...]:
-        """Copy a backup's files to the writer's store, and return what its record must say."""
-        to, ids = writer.store, dict[str, str]()
-        for name, members in _by_repository(_files_of(record)).items():
-            writer.announce_writes_to(name)
-            if to.url == self._store.url:
-                continue
-            meter.advance(0, "copying volumes")
-            source = self._repository(members[0])
-            target = Repository(backend_of(to), name, source.password)
-            own = [str(each.snapshot) for each in members]
-            ids |= self._copy_and_read(source, target, own, to)
-            if locks.is_closed(to, name) or repositories.is_damaged(to, name):
-                self._close_for(to, name)
-        if to.url == self._store.url:
-            return record.volumes or ()
-        return tuple(
-            each.model_copy(update={"snapshot": ids.get(str(each.snapshot)), "content": None})
-            for each in record.volumes or ()
-        )
-
-    def _copy_and_read(
-        self, source: Repository, target: Repository, snapshots: list[str], to: Store
-    ) -> dict[str, str]:
-        """Copy snapshots, prove that the copies can be read, and return their ids."""
-        is_new, ids = not repositories.exists(to, target.name), {}
-        try:
-            ids = target.copy_from(source, snapshots, is_new)
-            for snapshot in ids.values():
-                target.read(snapshot)
-        except ResticError as error:
-            if not (ids or (not is_new and _has_damage(target))):
-                raise
-            # restic trusts the index, so no later copy would bring a lost pack back.
-            self._close_for(to, target.name)
-            raise DamagedError(
-                f"{repositories.folder_of(target.name)} in {to.url} is damaged, so this backup "
-                f"cannot be copied there. The next backup begins a new repository, and can be "
-                f"copied. {error}"
-            ) from error
-        return ids
-
-    def _close_for(self, to: Store, name: str) -> None:
-        """Close the repository in this store, so that the next backup begins a new one.
-
-        A copy keeps its repository's name, so only this store can begin a new one for both.
-        """
-        try:
-            if not locks.is_closed(self._store, name):
-                locks.close(self._store, name)
-        except StoreError as error:
-            log.warning(
-                "Copies should no longer go to %s in %s, but this store could not be told to "
-                "begin a new repository. %s",
-                repositories.folder_of(name),
-                to.url,
-                error,
-            )
-
     def check_reach(self, record: Record) -> None:
         """Raise UncheckedError unless this backup's data could be removed from here."""
         for data in _files_of(record):
-            self._repository(data)
+            self.repository(data)
         if any(each.content for each in _snapshots_of(record)):
             self._cluster_of(record)
 
@@ -161,16 +113,16 @@ class StoredVolumes:
             for each in record.volumes or ()
             if _identity(each) not in needed
         }
-        for name, members in _by_repository(d for _, d in own.values() if d.repository).items():
+        for name, members in by_repository(d for _, d in own.values() if d.repository).items():
             try:
-                there = repositories.snapshots_in(self._store, name)
+                there = repositories.snapshots_in(self.store, name)
                 if ids := [str(each.snapshot) for each in members if each.snapshot in there]:
-                    locks.refuse_pruning(self._store, name, ids)
-                    if repositories.is_damaged(self._store, name):
-                        repositories.forget_in_damaged(self._store, name, ids)
+                    locks.refuse_pruning(self.store, name, ids)
+                    if repositories.is_damaged(self.store, name):
+                        repositories.forget_in_damaged(self.store, name, ids)
                     else:
-                        self._repository(members[0]).forget(ids)
-                    locks.clear_notes(self._store, name)
+                        self.repository(members[0]).forget(ids)
+                    locks.clear_notes(self.store, name)
             # Not a failure: the remaining snapshots make a later prune try again.
             except KeyLockedError as error:
                 folder = repositories.folder_of(name)
@@ -186,23 +138,23 @@ class StoredVolumes:
 
         If the repository is locked, it raises KeyLockedError, and their data stays.
         """
-        if repositories.is_damaged(self._store, name):
-            locks.refuse_pruning(self._store, name, list(ids))
-            return repositories.forget_in_damaged(self._store, name, ids)
-        repository = self._repository(VolumeData(method="files", repository=name))
+        if repositories.is_damaged(self.store, name):
+            locks.refuse_pruning(self.store, name, list(ids))
+            return repositories.forget_in_damaged(self.store, name, ids)
+        repository = self.repository(VolumeData(method="files", repository=name))
         if own := [each["id"] for each in repository.snapshots() if each["id"] in ids]:
             try:
-                locks.refuse_pruning(self._store, name, own)
+                locks.refuse_pruning(self.store, name, own)
             except KeyLockedError:
                 self._sweep_locked(repository, own)
                 raise
             repository.forget(own)
-            locks.clear_notes(self._store, name)
+            locks.clear_notes(self.store, name)
         return len(own)
 
     def _sweep_locked(self, repository: Repository, unused: list[str]) -> None:
         """Forget the snapshots whose own locks have ended, and see that the data's locks end."""
-        store, name = self._store, repository.name
+        store, name = self.store, repository.name
         if not locks.is_closed(store, name):
             used = sorted(set(repositories.snapshots_in(store, name)).difference(unused))
             if locks.is_worth_closing(store, name, repository.bytes_used_by(used)):
@@ -215,15 +167,15 @@ class StoredVolumes:
         key = str(data.repository), read_data
         if key not in self._checked:
             try:
-                self._repository(data).check(read_data=read_data)
+                self.repository(data).check(read_data=read_data)
             except ResticError as error:
                 self._checked[key] = str(error)
         return self._checked.setdefault(key, "")
 
-    def _repository(self, data: VolumeData) -> Repository:
+    def repository(self, data: VolumeData) -> Repository:
         try:
             password = self._passwords.of(data)
-            return Repository(backend_of(self._store), str(data.repository), password)
+            return Repository(backend_of(self.store), str(data.repository), password)
         except (UsageError, EncryptionError) as error:
             raise UncheckedError(str(error)) from error
 
@@ -261,25 +213,6 @@ class StoredVolumes:
         return self._connect()
 
 
-def lock_files(store: Store, places: Iterable[VolumeData]) -> list[str]:
-    """Give a copy's files the store's lock, and return why some lack it."""
-    found = _by_repository(each for each in places if each.repository).items()
-    problems = (locks.lock_repository(store, n, [str(e.snapshot) for e in own]) for n, own in found)
-    return list(filter(None, problems))
-
-
-def _has_damage(repository: Repository) -> bool:
-    """Whether a repository can be opened, and yet fails its check."""
-    is_open = False
-    try:
-        repository.snapshots()
-        is_open = True
-        repository.check(read_data=False)
-    except ResticError:
-        return is_open
-    return False
-
-
 def _files_of(record: Record) -> list[VolumeData]:
     return [each for each in record.volumes or () if each.method == "files"]
 
@@ -292,7 +225,7 @@ def _identity(data: VolumeData) -> str | None:
     return data.snapshot or data.content
 
 
-def _by_repository(files: Iterable[VolumeData]) -> dict[str, list[VolumeData]]:
+def by_repository(files: Iterable[VolumeData]) -> dict[str, list[VolumeData]]:
     found = defaultdict(list)
     for each in files:
         found[str(each.repository)].append(each)

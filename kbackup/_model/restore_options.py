@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, StrictBool, field_validator
 
 from kbackup._base.schema import Names, OneOrMany
 from kbackup._base.times import Duration
@@ -46,6 +46,7 @@ class RestoreOptions(MoverOptions):
     hooks: bool | None = None
     disable_plugins: Names = ()
     salvage: bool = False
+    allow_unsigned: StrictBool = False
 
     @property
     def updates_existing(self) -> bool:
@@ -103,4 +104,5 @@ class RestoreArguments(FilterArguments, total=False):
     mover_patch: str | os.PathLike[str] | None
     disable_plugins: OneOrMany | None
     salvage: bool
+    allow_unsigned: bool
     timeout: Duration | None

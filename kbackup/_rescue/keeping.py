@@ -5,16 +5,13 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from kbackup._archive.encryption import (
-    EncryptionChoiceError,
-    Passphrase,
-    Recipients,
-    require_encryption_choice,
-)
+from kbackup._archive.encryption import EncryptionChoiceError, Recipients, require_encryption_choice
+from kbackup._archive.keys.keyring import Keyring, Passphrase
+from kbackup._archive.keys.protection import signer_for
 from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import Error, ExistsError, StoreError
@@ -36,9 +33,10 @@ class Destination:
 
     store: Callable[[], Store]
     name: str
-    keys: list[str]
+    keys: Sequence[str]
     passphrase: Passphrase | None
     no_encryption: bool
+    keyring: Keyring
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,6 @@ class Kept:
 
     writer: BackupWriter
     record: Record
-    passphrase: str | None
     elsewhere: str = ""
     """Where the rescue is stored and why, if that is not as the caller wanted."""
 
@@ -75,13 +72,13 @@ class Keeper:
         wanted = self._wanted
         try:
             if callable(wanted.passphrase):
-                self._passphrase = wanted.passphrase()
+                self._passphrase = wanted.keyring.passphrase = wanted.passphrase()
             recipients = Recipients.make(wanted.keys, self._passphrase, wanted.no_encryption)
             self._recipients = recipients
             writer, record = self._write(wanted.store, wanted.name, recipients, details)
         except Exception as error:
             return self.keep_nearby(details, _cause(error))
-        return Kept(writer, record, self._passphrase)
+        return Kept(writer, record)
 
     def keep_nearby(self, details: Details, cause: str) -> Kept:
         """Store the rescue in the default folder, or failing that in a temporary one."""
@@ -96,7 +93,7 @@ class Keeper:
                 except Exception as error:
                     causes.append(_cause(error))
                 else:
-                    self._kept = Kept(writer, record, self._passphrase, self._say(writer, causes))
+                    self._kept = Kept(writer, record, self._say(writer, causes))
                     return self._kept
         raise StoreError(
             f"{' '.join(dict.fromkeys(causes))} Nothing was saved, so run the rescue again AT "
@@ -161,7 +158,8 @@ class Keeper:
                 if any(type.id == "secrets" for type in objects.types):
                     no_encryption = self._wanted.no_encryption
                     require_encryption_choice(store, recipients, no_encryption, "rescue")
-                with BackupWriter(store, name, recipients) as writer:
+                signer = signer_for(recipients, self._wanted.keyring)
+                with BackupWriter(store, name, recipients, signer=signer) as writer:
                     writer.contents.add_all(bodies())
                     move_on()
                     contents = writer.contents.finish(
@@ -189,7 +187,7 @@ def _temporary_folder() -> str:
 def _cause(error: Exception) -> str:
     """Describe a failure in one sentence, without advice that is too late now."""
     if isinstance(error, EncryptionChoiceError):
-        return "Secrets in a remote store need --encrypt-to, a passphrase or --no-encryption."
+        return "Secrets in a remote store need a key, a passphrase or --no-encryption."
     if isinstance(error, ExistsError):
         return "Its name is taken in the store."
     if isinstance(error, EOFError):

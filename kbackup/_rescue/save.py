@@ -76,7 +76,7 @@ def save_past(
             if type(interruption) is not KeyboardInterrupt:  # SIGTERM is about to end the process.
                 log.warning("%s", kept.elsewhere)
                 raise
-    opened = OpenedBackup.just_written(kept.writer, kept.record, details, kept.passphrase)
+    opened = OpenedBackup.just_written(kept.writer, kept.record, details, destination.keyring)
     info = _describe(opened.info, kept, rescued, losses, cluster)
     return Saved(opened, info, kept.elsewhere, is_interrupted)
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from kbackup._archive.encryption import Identities
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.restores import Intent, keys_by_restore, read_restores
 from kbackup._base.errors import DamagedError, EncryptionError, StoreError
 from kbackup._kube.identity import Key
@@ -17,30 +17,33 @@ def leftovers_in(
     target: Source,
     backup: str,
     filters: Filters | None,
-    identities: Identities,
+    keyring: Keyring,
 ) -> dict[Key, str]:
     """Return the UIDs of the dependents that earlier runs of this restore meant to delete.
 
     With the owner gone, the filters may no longer select it. `filters` is None for an undo.
     """
     with contextlib.suppress(StoreError):  # A store that cannot be listed has no record either.
-        return {i.key: i.uid for i in _leftovers(store, target, backup, filters, identities)}
+        return {i.key: i.uid for i in _leftovers(store, target, backup, filters, keyring)}
     return {}
 
 
 def _leftovers(
-    store: Store, target: Source, backup: str, filters: Filters | None, identities: Identities
+    store: Store, target: Source, backup: str, filters: Filters | None, keyring: Keyring
 ) -> Iterator[Intent]:
     listed = keys_by_restore(store)
     deleting = [n for n, keys in listed.items() if any("/deleting/" in each.key for each in keys)]
-    for record in read_restores(store, deleting)[0]:
+    for record in read_restores(store, deleting, keyring)[0]:
         started = record.started
         if started.backup != backup or not is_same_cluster(started.cluster, target):
             continue
+        signature = started.signature
+        if signature and signature.claim.cluster not in ("", keyring.cluster):
+            continue  # Another cluster's writer key can name this cluster too.
         if record.outcome == "complete":
             return
         with contextlib.suppress(EncryptionError, DamagedError):
-            intents = record.intents(identities)
+            intents = record.intents(keyring)
             if intents.filters == (
                 filters and filters.model_dump(exclude_defaults=True, mode="json")
             ):

@@ -17,11 +17,12 @@ from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import is_same_cluster
 from kbackup._restore.leftovers import leftovers_in
+from kbackup._restore.origin import Origin
 from kbackup._restore.plan import planner
 from kbackup._restore.plan.select import Request
 from kbackup._restore.ready import ReadyPlan, make_ready
-from kbackup._restore.record import Origin
 from kbackup._restore.target import described, objections_to, tells_its_cluster
+from kbackup._restore.trusting import refuse_impostor, refuse_untrusted
 from kbackup._volumes.filling import StoredFiles
 from kbackup.rules import Rule
 
@@ -39,9 +40,10 @@ def plan_restore(
 ) -> ReadyPlan:
     """Plan to restore the selected objects, or those of them in `only`, and log the warnings."""
     objects.forget()  # What was read earlier says nothing about the store now.
+    is_doubtful = refuse_untrusted(objects.reader, options.allow_unsigned)
     if options.prune:
         _refuse_prune(objects, only)
-    client, origin = client_of(cluster), _origin(objects, cluster, filters)
+    client, origin = client_of(cluster), _origin(objects, cluster, filters, is_doubtful)
     with reporting(progress) as callback, Meter(callback, "plan") as meter, _explained(objects):
         request = Request(
             objects,
@@ -52,9 +54,12 @@ def plan_restore(
             leftovers=_leftovers(origin) if options.prune else {},
         )
         planned = planner.make_plan(request, client, options, meter, extra_rules=extra_rules)
-    for warning in planned.warnings:
+    # Only a mover would find that a volume's files are damaged, and it knows nothing of versions.
+    has_files = options.volume_data and any(each.repository for each in objects.volumes)
+    lost = [objects.reader.where_whole.strip()] if has_files and objects.reader.where_whole else []
+    for warning in (*lost, *planned.warnings):
         log.warning("%s", warning)
-    return make_ready(planned, origin)
+    return make_ready(planned, origin, lost)
 
 
 def narrow(ready: ReadyPlan, filters: Filters) -> ReadyPlan:
@@ -62,17 +67,22 @@ def narrow(ready: ReadyPlan, filters: Filters) -> ReadyPlan:
     return make_ready(planner.narrow_plan(ready.planned, filters), ready.origin)
 
 
-def _origin(objects: StoredObjects, cluster: Cluster, filters: Filters) -> Origin:
+def _origin(
+    objects: StoredObjects, cluster: Cluster, filters: Filters, is_doubtful: bool
+) -> Origin:
     reader, target = objects.reader, client_of(cluster).source()
     source, moment = reader.record.source, None
     if isinstance(objects, State):
         moment = objects.moment or objects.timeline.tail.end
     is_elsewhere = tells_its_cluster(source) and not is_same_cluster(source, target)
+    if is_same_cluster(source, target) and not reader.verdict.problem:
+        what = f"The backup {objects.name!r}"
+        refuse_impostor(reader.store, reader.keyring, what, reader.record.signature, target)
     return Origin(
         objects.name,
         reader.store,
-        lambda: reader.recipients,
-        reader.identities,
+        None if is_doubtful else lambda: reader.recipients,
+        reader.keyring,
         target,
         flags_of(cluster),
         moment,
@@ -93,9 +103,7 @@ def _taken_here(objects: StoredObjects, origin: Origin) -> datetime | None:
 
 
 def _leftovers(origin: Origin) -> dict[Key, str]:
-    return leftovers_in(
-        origin.store, origin.target, origin.backup, origin.filters, origin.identities
-    )
+    return leftovers_in(origin.store, origin.target, origin.backup, origin.filters, origin.keyring)
 
 
 @contextmanager

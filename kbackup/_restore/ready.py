@@ -9,8 +9,8 @@ from kbackup._base.errors import ExistsError, UsageError
 from kbackup._base.text import counted, some_of
 from kbackup._kube.types.constants import CLAIMS
 from kbackup._model.results import Gap
+from kbackup._restore.origin import Origin
 from kbackup._restore.plan.planner import Planned
-from kbackup._restore.record import Origin
 from kbackup._restore.target import described
 from kbackup._restore.types import Create, Decision, Fail, Fill, Resume, Update
 from kbackup._results.restore import Actions

@@ -5,14 +5,11 @@ import getpass
 import os
 import shlex
 import socket
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
 from kbackup._archive.blobs import put_blob
-from kbackup._archive.encryption import IDENTITY_VARIABLE, Identities, Recipients
 from kbackup._archive.layout import generated_name
 from kbackup._archive.restores import (
     Elsewhere,
@@ -32,49 +29,16 @@ from kbackup._base.own_command import command_words
 from kbackup._base.threads import finishes_within
 from kbackup._base.times import now
 from kbackup._kube.identity import Key
-from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Source
 from kbackup._restore import liveness
+from kbackup._restore.keeping import Keeping
+from kbackup._restore.origin import Origin
 from kbackup._restore.outcomes import Mutation
 from kbackup._restore.safety import SafetyBackup
-from kbackup._restore.target import Objections
 from kbackup._restore.types import Delete, RestorePlan
 from kbackup._results.restore import Actions
-from kbackup.stores import Store
 
 _NOTE_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What is being restored and where to, as a record tells it."""
-
-    backup: str
-    store: Store
-    """Where the backup is."""
-    recipients: Callable[[], Recipients]
-    """Returns the recipients who can read the backup."""
-    identities: Identities
-    target: Source
-    cluster_flags: list[str]
-    moment: datetime | None = None
-    filters: Filters | None = None
-    objections: Objections = field(default_factory=Objections)
-    other_cluster: str | None = None
-    """The cluster that the backup was taken from, if that is not the target."""
-    undoes: str | None = None
-    stops: tuple[str, ...] = ()
-    """The restores that an undo takes for dead, since they have no end."""
-
-
-@dataclass(frozen=True)
-class Keeping:
-    """Where the safety backup and the record go, and who can read them."""
-
-    store: Store
-    recipients: Recipients
-    no_encryption: bool
 
 
 class Recorder:
@@ -128,7 +92,7 @@ class Recorder:
         )
         self._heartbeat = liveness.Heartbeat(store, self.name)
         try:
-            put_part(store, self.name, started)
+            put_part(store, self.name, started, keeping.signer)
         except BaseException:
             self.close()
             raise
@@ -186,18 +150,13 @@ class Recorder:
             self._store,
             self.name,
             Ended(ended=now(), outcome=outcome, counts=report.counts, written=written),
+            self._keeping.signer,
         )
 
     def undo_command(self) -> str:
         words = [*command_words(), "undo", self.name, "--store", self._store.url]
         words += self._origin.cluster_flags
-        identity = self._origin.identities.identity
-        if self._recipients.public_keys and identity and os.path.isfile(identity):
-            words += ["--identity", os.path.abspath(identity)]
-        elif self._recipients.public_keys and not self._recipients.wrapped_key:
-            words += [] if os.environ.get(IDENTITY_VARIABLE) else ["--identity", "KEY_FILE"]
-        if self._keeping.no_encryption and not self._recipients.public_keys:
-            words.append("--no-encryption")
+        words += self._keeping.flags_for_undo()
         if not os.isatty(0):
             words.append("--yes")
         return shlex.join(words)
@@ -239,7 +198,7 @@ def _repeatable(options: RestoreOptions) -> dict[str, Any]:
     A transform that is a function cannot be stored, and is left out.
     """
     stored = options.model_dump(
-        mode="json", exclude_defaults=True, exclude={"transforms", "timeout"}
+        mode="json", exclude_defaults=True, exclude={"transforms", "timeout", "allow_unsigned"}
     )
     files = [os.path.abspath(each) for each in options.transforms if not callable(each)]
     return stored | {"transforms": files}

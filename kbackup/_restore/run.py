@@ -10,14 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kbackup._archive.encryption import (
-    Recipients,
-    check_one_choice,
-    given_keys,
     require_encryption_choice,
 )
+from kbackup._archive.layout import generated_name
 from kbackup._archive.restores import tell_to_stop
+from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import Error, StoreError
-from kbackup._base.schema import OneOrMany
 from kbackup._base.threads import finishes_within
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret
@@ -26,9 +24,10 @@ from kbackup._restore.apply.dry_run import DryRunWriter
 from kbackup._restore.apply.runner import Runner
 from kbackup._restore.apply.wait import await_ready
 from kbackup._restore.apply.writer import Writer
+from kbackup._restore.keeping import Keeping, choose_keeping
 from kbackup._restore.plan.planner import Planned
 from kbackup._restore.ready import ReadyPlan, refuse_unless_allowed
-from kbackup._restore.record import Keeping, Recorder
+from kbackup._restore.record import Recorder
 from kbackup._restore.safety import SafetyBackup, save_live_versions
 from kbackup._restore.types import (
     Decision,
@@ -38,7 +37,6 @@ from kbackup._restore.types import (
     Update,
 )
 from kbackup._results.restore import ReportInfo
-from kbackup.stores import StoreLike, open_store
 
 log = logging.getLogger("kbackup")
 
@@ -71,25 +69,9 @@ class RunResult(NamedTuple):
     was_interrupted: bool = False
 
 
-def keeping_for(
-    ready: ReadyPlan,
-    safety_store: StoreLike | None = None,
-    encrypt_to: OneOrMany | None = None,
-    passphrase: str | None = None,
-    no_encryption: bool = False,
-) -> Keeping:
+def keeping_for(ready: ReadyPlan, **choices: Any) -> Keeping:
     """Choose the store and the keys of a plan's safety backup and record."""
-    origin, keys = ready.origin, given_keys(encrypt_to)
-    store = origin.store if safety_store is None else open_store(safety_store)
-    check_one_choice(bool(keys) or passphrase is not None, no_encryption)
-    recipients = Recipients() if keys or passphrase is not None else origin.recipients()
-    if ready.planned.plan.waves and not recipients.public_keys:
-        # Whoever has opened a plain backup with a passphrase would not want a plain copy.
-        known = origin.identities.passphrase
-        if not (keys or no_encryption) and passphrase is None and isinstance(known, str):
-            passphrase = known
-        recipients = Recipients.make(keys, passphrase, no_encryption)
-    return Keeping(store, recipients, no_encryption)
+    return choose_keeping(ready.origin, bool(ready.planned.plan.waves), **choices)
 
 
 def refuse_before_writing(ready: ReadyPlan, keeping: Keeping) -> None:
@@ -192,8 +174,9 @@ def _prepare(
             planned.client,
             inputs.live.catalog,
             origin.target,
-            keeping.store,
-            keeping.recipients,
+            BackupWriter(
+                keeping.store, generated_name("safety"), keeping.recipients, signer=keeping.signer
+            ),
             planned.volumes,
             callback,
         )

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kbackup._archive.encryption import Recipients
-from kbackup._archive.layout import generated_name
 from kbackup._archive.records import Details, VolumeData
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import ClusterError
@@ -23,7 +21,6 @@ from kbackup._restore.types import Delete, RestorePlan, Update
 from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._volumes.objects import VolumeError
-from kbackup.stores import Store
 
 _MOVERS_AT_ONCE = 4
 
@@ -45,8 +42,7 @@ def save_live_versions(
     client: Client,
     catalog: Catalog,
     target: Source,
-    store: Store,
-    recipients: Recipients,
+    attempt: BackupWriter,
     volumes: VolumePlan,
     callback: ProgressCallback | None,
 ) -> SafetyBackup:
@@ -72,7 +68,7 @@ def save_live_versions(
             versions[key] = uid, "" if is_updated else fingerprint(key, live)
             yield from index_items(type, [raw])
 
-    with BackupWriter(store, generated_name("safety"), recipients) as attempt:
+    with attempt:
         files = _save_live_files(volumes, attempt, target, callback)
         writer = attempt.contents
         details = Details(exhaustive=False, volumes=files.saved or None, warnings=files.warnings)

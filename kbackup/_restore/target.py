@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from kbackup._archive.hints import Brief
-from kbackup._archive.overview import Overview
 from kbackup._archive.reader import BackupReader
 from kbackup._base.text import some_of
 from kbackup._cluster.cluster import Cluster, Naming, naming_of
 from kbackup._model.results import Source, is_same_cluster
+from kbackup._restore.trusting import known_backups
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,13 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
         origin = f"was taken from another cluster, {described(record.source)}"
     advice = f"pass --context {target.name}, or in Python cluster=Cluster(context={target.name!r})"
     if tells_its_cluster(record.source) or record.cluster_name:
-        briefs = Overview(backup.store).briefs()
+        briefs = known_backups(backup.store, backup.keyring, target, record.source)
         own = {record.cluster_name} if record.cluster_name else _names(briefs, record.source, True)
         # An unnamed cluster goes by its context's name, which is enough to doubt the current one.
         here = _names(briefs, target, by_context=naming is Naming.NONE)
-        own |= {record.source.name}
+        own |= (
+            set() if record.signature and record.signature.claim.cluster else {record.source.name}
+        )
         if others := sorted(here - own):
             return Objections(
                 to_any_write=(
@@ -66,6 +68,6 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
 
 def _names(briefs: list[Brief], cluster: Source, by_context: bool) -> set[str]:
     """Return the names under which a store has backups of a cluster."""
-    own = [each for each in briefs if not each.safety and is_same_cluster(each.source, cluster)]
+    own = [each for each in briefs if is_same_cluster(each.source, cluster)]
     names = {each.cluster_name for each in own if each.cluster_name}
     return names or ({each.source_name for each in own} if by_context else set())

@@ -47,6 +47,12 @@ class BackupInfo(Displayed, Frozen):
     expires: datetime | None = None
     duration: float = 0
     encrypted: bool = False
+    opens_with: tuple[str, ...] = ()
+    """The public keys whose identities decrypt it, and "passphrase" if one does."""
+    signed_by: str | None = None
+    """The cluster of its writer key, "(identity)" or "(passphrase)". Only `trusted` proves it."""
+    trusted: bool | None = None
+    """Whether the caller's keys vouch for its signature, or None if they cannot tell."""
     safety: bool = False
     rescued: bool = False
     """True if it was read from the API server's past. It is never `latest`, and prune keeps it."""
@@ -70,10 +76,19 @@ class BackupInfo(Displayed, Frozen):
 
 
 def condition_of(backup: BackupInfo) -> str:
-    """Say in one word whether a backup is complete, partial, damaged or archived."""
+    """Say in one word whether a backup is complete, partial, untrusted, damaged or archived."""
     if backup.damage:
         return "archived" if backup.archived else "damaged"
+    if backup.trusted is False:
+        return "untrusted"
     return "complete" if backup.complete else "partial"
+
+
+def signer_text(backup: BackupInfo) -> str:
+    if backup.signed_by is None:
+        return ""
+    doubt = {True: "", None: ", unchecked", False: ", NOT TRUSTED"}[backup.trusted]
+    return backup.signed_by + doubt
 
 
 Counts = Mapping[tuple[str, str, str], int]
@@ -86,8 +101,10 @@ def labels_text(labels: Mapping[str, str]) -> str:
 
 def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
     def row(backup: BackupInfo) -> Row:
-        traits = ("encrypted", "safety", "rescued", "continuous", "misdated")
-        marks = [name for name in traits if getattr(backup, name)]
+        keys = ", ".join(k if k == "passphrase" else f"{k[:12]}..." for k in backup.opens_with)
+        marks = [f"encrypted to {keys}"] if keys else []
+        traits = ("safety", "rescued", "continuous", "misdated")
+        marks += [name for name in traits if getattr(backup, name)]
         marks += [f"volume {backup.volume_data}"] if backup.volume_data else []
         filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (
@@ -98,13 +115,16 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
             f"{backup.object_count:,}",
             size_text(backup.size),
             backup.source.name or "-",
+            *([signer_text(backup) or "-"] if has_signed else []),
             "; ".join(filter(None, [*filters, *marks, labels_text(backup.labels)])),
         )
         return Row(cells, [backup.damage] if backup.damage else ())
 
     view = View("" if backups else "No backups", limit=limit)
-    columns = ("name", "status", "created", "age", "objects", "size", "cluster", "contents")
-    view.add_table("", columns, backups, row, toned_column=1)
+    has_signed = any(each.signed_by for each in backups)
+    columns = ["name", "status", "created", "age", "objects", "size", "cluster"]
+    columns += ["signed by", "contents"] if has_signed else ["contents"]
+    view.add_table("", tuple(columns), backups, row, toned_column=1)
     return view
 
 
@@ -118,6 +138,8 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "source": " ".join(filter(None, (source.name, source.server, source.version))),
         "filters": "what a restore changed" if backup.safety else str(backup.filters or ""),
         "objects": f"{objects}, encrypted" if backup.encrypted else objects,
+        "signed by": signer_text(backup),
+        "opens with": ", ".join(backup.opens_with),
         "volume data": volumes_text(backup),
         "excluded paths": "  ".join(
             dict.fromkeys(p for v in backup.volumes for p in v.excluded_paths)

@@ -91,7 +91,7 @@ class Status(Displayed, Frozen):
     """The seconds of each period of the timelines."""
     items: tuple[SeriesStatus, ...]
     problems: tuple[str, ...] = ()
-    """Records that cannot be read, and so belong to no known series."""
+    """Records that cannot be read or are not trusted, and so belong to no known series."""
     excluded: int = 0
     owed_hooks: tuple[OwedHook, ...] = ()
     hidden: tuple[HiddenBackup, ...] = ()
@@ -109,7 +109,7 @@ class Status(Displayed, Frozen):
     def _summary(self) -> str:
         states = Counter(item.state for item in self.items)
         parts = [f"{count:,} {state}" for state, count in states.items()]
-        parts += [counted(len(self.problems), "unreadable record")] if self.problems else []
+        parts += [counted(len(self.problems), "problem")] if self.problems else []
         parts += [counted(len(self.owed_hooks), "owed post hook")] if self.owed_hooks else []
         parts += [counted(len(self.hidden), "hidden backup")] if self.hidden else []
         return ", ".join([*parts, *([f"{self.excluded:,} left out"] if self.excluded else [])])

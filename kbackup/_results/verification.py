@@ -26,6 +26,10 @@ class Verified(Frozen):
     """How many claims' data was checked: files are read, and snapshots asked about."""
     unchecked: bool = False
     """True if the checksums are right, but the key does not fit or volume data is out of reach."""
+    untrusted: bool = False
+    """True if its signature is missing or wrong, so that a restore would refuse it."""
+    signed: bool = False
+    """True if its signature was checked, and is right."""
 
 
 class Verification(Displayed, Frozen):
@@ -41,8 +45,10 @@ class Verification(Displayed, Frozen):
     def _summary(self) -> str:
         archived = sum(item.archived for item in self.items)
         unchecked = sum(item.unchecked for item in self.items)
-        damaged = sum(not item.ok for item in self.items) - archived - unchecked
+        untrusted = sum(item.untrusted for item in self.items)
+        damaged = sum(not item.ok for item in self.items) - archived - unchecked - untrusted
         more = f", {archived} archived" if archived else ""
+        more += f", {untrusted} not trusted" if untrusted else ""
         more += f", {unchecked} not fully checked" if unchecked else ""
         records = sum(item.name.endswith("/") for item in self.items)
         more += f", {counted(records, 'damaged record')} of restores" if records else ""
@@ -52,7 +58,10 @@ class Verification(Displayed, Frozen):
         def row(item: Verified) -> Row:
             if item.archived:
                 return Row((item.name, "archived", "no"), item.problems)
-            checked = "checksums and objects" if item.decoded else "checksums"
+            if item.untrusted:
+                return Row((item.name, "untrusted", "signature"), item.problems)
+            checked = "signature, " if item.signed else ""
+            checked += "checksums and objects" if item.decoded else "checksums"
             checked += f", and {counted(item.volumes, 'volume')}" if item.volumes else ""
             status = "partial" if item.unchecked else "ok" if item.ok else "damaged"
             return Row((item.name, status, checked), item.problems)

@@ -24,7 +24,7 @@ from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import Filters
 from kbackup._model.retention_policy import Policy
 from kbackup._scheduling.schedule import Schedule
-from kbackup._scheduling.workloads import MOVER_PATCH
+from kbackup._scheduling.workloads import MOVER_PATCH, WRITER_KEY
 
 log = logging.getLogger("kbackup")
 
@@ -56,7 +56,10 @@ class Commands(NamedTuple):
 def commands_for(
     schedule: Schedule, filters: Filters, options: BackupOptions, policy: Policy
 ) -> Commands:
-    chosen = ["--store", schedule.store, *_naming(schedule.cluster_name, schedule.cluster)]
+    writer = schedule.keyring.writer
+    name = writer.cluster if writer else schedule.cluster_name
+    chosen = ["--store", schedule.store, *_naming(name, schedule.cluster)]
+    chosen += [f"--writer-key={WRITER_KEY}"] if writer else []
     chosen += flags_for({"labels": options.labels | {"schedule": schedule.name}})
     pushing = flags_for({"push_gateway": schedule.push_gateway})
     # A timeout is passed on whenever it is given, because some waits are longer without one.
@@ -102,8 +105,9 @@ def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
     if passphrase:
         log.warning("Each run fails unless the credentials Secret holds %s.", PASSPHRASE_VARIABLE)
         flags.append("--passphrase")
-    check_one_choice(bool(flags), no_encryption)
-    if flags or not (no_encryption or may_select_secrets(filters)):
+    has_key = bool(flags or schedule.keyring.writer)
+    check_one_choice(has_key, no_encryption)
+    if has_key or not (no_encryption or may_select_secrets(filters)):
         return flags
     if not no_encryption and os.environ.get(PASSPHRASE_VARIABLE):
         raise EncryptionChoiceError(
@@ -113,9 +117,9 @@ def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
     if declines_encryption(no_encryption):
         return ["--no-encryption"]
     raise EncryptionChoiceError(
-        "A schedule must say how its backups store Secrets. To encrypt them, pass --encrypt-to KEY "
-        f"(`kbackup keygen FILE` makes one), or --passphrase with {PASSPHRASE_VARIABLE} in the "
-        f"credentials Secret. {HOW_TO_DECLINE}"
+        "A schedule must say how its backups store Secrets. To encrypt them, pass --writer-key "
+        "FILE or --encrypt-to KEY (`kbackup keygen` makes both), or --passphrase with "
+        f"{PASSPHRASE_VARIABLE} in the credentials Secret. {HOW_TO_DECLINE}"
     )
 
 

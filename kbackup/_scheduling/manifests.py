@@ -1,7 +1,10 @@
 """Putting a schedule's manifests together."""
 
+import logging
 import os
+import shlex
 
+from kbackup._archive.keys.files import is_text
 from kbackup._base.errors import UsageError
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
@@ -16,8 +19,10 @@ from kbackup._scheduling.patching import apply_patches, mover_patch_text
 from kbackup._scheduling.rights import rbac_for
 from kbackup._scheduling.schedule import Schedule
 from kbackup._scheduling.volume_rights import volume_rights
-from kbackup._scheduling.workloads import METRICS_PORT, Workloads
+from kbackup._scheduling.workloads import METRICS_PORT, WRITER_KEY, Workloads
 from kbackup._volumes.backends import refuse_unreachable
+
+log = logging.getLogger("kbackup")
 
 
 def manifests_for(
@@ -37,6 +42,7 @@ def manifests_for(
         options.runs_hooks,
         assigns_groups=any(type.group == "security.openshift.io" for type in catalog),
         mover_patch=mover_patch_text(options.mover_patch) if options.mover_patch else None,
+        writer_key_secret=_writer_key_secret(schedule),
     )
     prunes = not policy.is_empty or options.ttl is not None
     workloads = _workloads(maker, schedule, commands, prunes)
@@ -53,6 +59,18 @@ def manifests_for(
             "Give --claim, or mount a volume there with --patch."
         )
     return manifests
+
+
+def _writer_key_secret(schedule: Schedule) -> str | None:
+    """Name the Secret with the writer key. It is not printed, since manifests end up in Git."""
+    if schedule.keyring.writer is None:
+        return None
+    name, given = f"kbackup-{schedule.name}-writer-key", schedule.writer_key
+    file = "FILE" if given is None or is_text(given) else os.fspath(given)
+    command = ["kubectl", "create", "secret", "generic", name, "-n", schedule.run_in]
+    command.append(f"--from-file={WRITER_KEY.name}={file}")
+    log.warning("The Pods start only once they have the writer key: %s", shlex.join(command))
+    return name
 
 
 def _refuse_options(schedule: Schedule, options: BackupOptions) -> None:

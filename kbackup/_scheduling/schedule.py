@@ -4,8 +4,12 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from kbackup._archive.keys.files import KeySource
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.keys.protection import writing_keyring
 from kbackup._base.arguments import check_http_url, check_unicode
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import OneOrMany
@@ -36,6 +40,7 @@ class Schedule:
     ping: str | None
     push_gateway: str | None
     patch: Patch | Sequence[Patch] | None
+    writer_key: KeySource | None
     encrypt_to: OneOrMany | None
     passphrase: bool
     no_encryption: bool
@@ -62,10 +67,16 @@ class Schedule:
             )
         if not self.store or self.store.startswith("memory:"):
             raise UsageError("A schedule needs --store: a bucket, or a folder on a claim.")
+        if re.search("[?&]as_of=", self.store):
+            raise UsageError("A store with as_of can only be read, so it can take no backups.")
         if self.is_folder and not self.store.startswith(("/", "file:///")):
             raise UsageError("A folder in the Pod must be an absolute path.")
         check_http_url("--ping", self.ping)
         check_http_url("--push-gateway", self.push_gateway)
+
+    @cached_property
+    def keyring(self) -> Keyring:
+        return writing_keyring(None, None, self.writer_key, self.cluster_name)
 
     @property
     def is_folder(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
-from kbackup._archive.records import digest
+from kbackup._archive.envelope import digest
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._scheduling.cron import interval_of
 
@@ -17,6 +17,7 @@ _CLAIM_LABEL = "kbackup.io/store-claim"
 # After SIGTERM, the post hooks must still run.
 _HOOK_SECONDS = 120
 MOVER_PATCH = PurePosixPath("/etc/kbackup-movers/patch.yaml")
+WRITER_KEY = PurePosixPath("/etc/kbackup-keys/writer.key")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Workloads:
     """True if the cluster gives each Pod an fsGroup, and refuses any other, as OpenShift does."""
     mover_patch: str | None = None
     """The text of the mover's patch file."""
+    writer_key_secret: str | None = None
 
     def files(self) -> list[Manifest]:
         """Return the ConfigMap that the Pods mount, if they need one."""
@@ -134,6 +136,11 @@ class Workloads:
             {"name": "movers", "configMap": {"name": file["metadata"]["name"]}}
             for file in self.files()
         ]
+        if self.writer_key_secret:
+            # With `items`, a Secret that lacks the key stops the Pod with an event that says so.
+            items = [{"key": WRITER_KEY.name, "path": WRITER_KEY.name}]
+            secret = {"secretName": self.writer_key_secret, "items": items}
+            volumes.append({"name": "writer-key", "secret": secret})
         # The user is the image's own, or the one that OpenShift assigns. Only root could write to
         # a new claim without a group.
         identity = {"fsGroup": _NOBODY} if self.claim and not self.assigns_groups else {}
@@ -157,6 +164,8 @@ class Workloads:
             mounts.append({"name": "store", "mountPath": self._folder})
         if self.mover_patch:
             mounts.append({"name": "movers", "mountPath": str(MOVER_PATCH.parent)})
+        if self.writer_key_secret:
+            mounts.append({"name": "writer-key", "mountPath": str(WRITER_KEY.parent)})
         # Unless one is named, the Pod may get its credentials from its account instead.
         secret = {"name": self.secret or "kbackup-credentials", "optional": self.secret is None}
         return {

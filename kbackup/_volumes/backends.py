@@ -9,7 +9,7 @@ from pathlib import Path
 from kbackup._archive.layout import VOLUMES
 from kbackup._base.errors import UsageError
 from kbackup.stores import BucketUrl, FileStore, Store
-from kbackup.stores._view import View
+from kbackup.stores._view import PastStore
 
 Variables = dict[str, str]
 # Each of restic's variables, and those that the store itself may have taken the value from.
@@ -37,7 +37,7 @@ class Backend:
     authority: str | None = None
     """The file of CA certificates that the store is checked against."""
     warnings: tuple[str, ...] = ()
-    view: View | None = None
+    view: PastStore | None = None
     """The view that this process serves at `root`, for as long as anything refers to it."""
 
 
@@ -54,7 +54,7 @@ def backend_of(store: Store, endpoint: str | None = None) -> Backend:
 
     A view's back end works only on this machine.
     """
-    if isinstance(store, View):
+    if isinstance(store, PastStore):
         return _served(store)
     scheme = store.url.partition("://")[0]
     if scheme == "s3":
@@ -81,7 +81,7 @@ def backend_of(store: Store, endpoint: str | None = None) -> Backend:
     raise UsageError(f"restic cannot use the store {store.url}, so it cannot hold volumes' files.")
 
 
-def _served(view: View) -> Backend:
+def _served(view: PastStore) -> Backend:
     from kbackup._volumes.view_server import serve
 
     return Backend(f"rest:{serve(view)}", view=view)

@@ -60,7 +60,7 @@ class FileSaver:
         passwords: repositories.Passwords | None = None,
     ) -> None:
         self._files, self._writer, self._store = files, writer, writer.store
-        self._is_signed = getattr(self._writer, "signer", None) is not None
+        self._is_signed = self._writer.signer is not None
         self._succession = Succession(writer.store, source, cluster_name)
         self._passwords = passwords or repositories.Passwords()
         self._preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)

@@ -29,7 +29,7 @@ from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.staging import Staging
 from kbackup._volumes.users import Workload
 from kbackup.stores import Store
-from kbackup.stores._view import View
+from kbackup.stores._view import PastStore
 
 log = logging.getLogger("kbackup")
 
@@ -51,7 +51,7 @@ _FILES_BYTES = 960 * 1024
 _AUTHORITY, _GOOGLE_KEY, _AWS_KEYS = "authority.pem", "google.json", "aws-credentials"
 
 
-class _Movers(Movers):
+class _StagingMovers(Movers):
     """Movers that take the copies which were staged for them along when they are closed."""
 
     staging: Staging | None = None
@@ -68,8 +68,8 @@ class Files:
     def __init__(self, client: Client, store: Store, options: MoverOptions) -> None:
         refuse_unreachable(store.url)
         patch = MoverPatch.read(options.mover_patch)
-        self._staging = Staging(store) if isinstance(store, View) else None
-        live = store.live if isinstance(store, View) else store
+        self._staging = Staging(store) if isinstance(store, PastStore) else None
+        live = store.live if isinstance(store, PastStore) else store
         self._backend = backend_of(live, options.mover_endpoint)
         self._mode, _, self._named = options.mover_credentials.partition(":")
         if self._mode == "scoped" and self._backend.scoped is None:
@@ -86,7 +86,7 @@ class Files:
             account=self._named if self._mode == "account" else "",
             patch=patch,
         )
-        self.movers = _Movers(client, access, options._long_timeout)
+        self.movers = _StagingMovers(client, access, options._long_timeout)
         self.movers.staging = self._staging
         namespace = client.transport.connection.namespace or "default"
         sample = Task("save", "kbackup-trial", namespace, "claim", Workload(), {})

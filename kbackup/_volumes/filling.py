@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
 
-from kbackup._archive.records import digest
+from kbackup._archive.envelope import digest
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import UsageError
 from kbackup._base.text import some_of

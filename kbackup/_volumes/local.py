@@ -47,6 +47,10 @@ class Repository:
         listed = self._run("snapshots", "--no-lock", "--json", "--tag", TAG)
         return msgspec.json.decode(listed, type=list[dict[str, Any]] | None) or []
 
+    def trees(self) -> dict[str, str]:
+        """Return the digest of each snapshot's files, by its id."""
+        return {each["id"]: each["tree"] for each in self.snapshots()}
+
     def forget(self, snapshots: list[str], *, with_data: bool = True) -> None:
         """Remove snapshots, and the data that no other has. A backup under way makes it fail."""
         self._run("unlock")  # It removes only the locks of runs that have died.

@@ -22,7 +22,8 @@ from kbackup._archive.blobs import (
     read_key,
     unpack,
 )
-from kbackup._archive.records import Blob, digest
+from kbackup._archive.envelope import digest
+from kbackup._archive.records import Blob
 from kbackup._archive.writer import GIVE_UP_SECONDS
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.threads import map_each, run_each

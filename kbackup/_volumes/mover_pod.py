@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Literal
 
-from kbackup._archive.records import digest
+from kbackup._archive.envelope import digest
 from kbackup._kube.manifests import Manifest, clone, dig, each
 from kbackup._kube.selectors import Selector
 from kbackup._model.volumes import MOVER_LABEL

@@ -14,7 +14,8 @@ import msgspec
 
 from kbackup._archive import layout
 from kbackup._archive.blobs import create_key, has_key, read_key
-from kbackup._archive.records import VolumeData, digest
+from kbackup._archive.envelope import digest
+from kbackup._archive.records import VolumeData
 from kbackup._base.errors import DamagedError, EncryptionError, StoreError, UsageError
 from kbackup._base.times import now
 from kbackup._model.volumes import SavedVolume

@@ -15,8 +15,8 @@ from kbackup._base.text import counted
 from kbackup._base.threads import finishes_within, holding, run_each
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.repositories import folder_of
-from kbackup.stores._protocol import Version
-from kbackup.stores._view import PRESENT, View
+from kbackup.stores._protocol import KeyVersion
+from kbackup.stores._view import PRESENT, PastStore
 
 log = logging.getLogger("kbackup")
 
@@ -28,7 +28,7 @@ _READ_BY_RESTIC = re.compile(RESTIC_FILE)
 class Staging:
     """The copies that one restore makes of a view's repositories, within the bucket."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: PastStore) -> None:
         self._view = view
         self._places: dict[str, str] = {}
         self._turns: dict[str, threading.Semaphore] = {}
@@ -50,7 +50,7 @@ class Staging:
     def _prepare(self, repository: str, tell: Callable[[str], None]) -> str:
         folder, live = folder_of(repository), self._view.live
         then = _restic_files(self._view, folder)
-        if then == _restic_files(View(live, PRESENT), folder):
+        if then == _restic_files(PastStore(live, PRESENT), folder):
             return repository
         tell(f"copying {counted(len(then), 'file')} of its repository as it was")
         prefix = f"{STAGED}{layout.new_attempt()}/{repository}/"
@@ -87,6 +87,6 @@ class Staging:
         run_each(live.delete, keys, PARALLEL_TRANSFERS)
 
 
-def _restic_files(view: View, folder: str) -> dict[str, Version]:
+def _restic_files(view: PastStore, folder: str) -> dict[str, KeyVersion]:
     named = ((each.key.removeprefix(folder), each) for each in view.versions_below(folder))
     return {name: each for name, each in named if _READ_BY_RESTIC.fullmatch(name)}

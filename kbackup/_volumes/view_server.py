@@ -19,8 +19,8 @@ from kbackup._archive.tampering import RESTIC_FILE
 from kbackup._base.errors import StoreError
 from kbackup._volumes.repositories import folder_of
 from kbackup.stores import KeyMissingError
-from kbackup.stores._protocol import Version
-from kbackup.stores._view import View
+from kbackup.stores._protocol import KeyVersion
+from kbackup.stores._view import PastStore
 
 log = logging.getLogger("kbackup")
 
@@ -32,11 +32,11 @@ _RANGE = re.compile(r"bytes=([0-9]{1,18})-([0-9]{0,18})")
 _READ_BY_RESTIC = re.compile(RESTIC_FILE)
 _WITH_SIZES = "application/vnd.x.restic.rest.v2"
 
-_views: WeakValueDictionary[str, View] = WeakValueDictionary()
+_views: WeakValueDictionary[str, PastStore] = WeakValueDictionary()
 _starting = threading.Lock()
 
 
-def serve(view: View) -> str:
+def serve(view: PastStore) -> str:
     """Return the URL of a view's volumes/, which works while the view is in use.
 
     Every user of this machine can reach loopback, so the URL holds a random token.
@@ -51,14 +51,14 @@ def serve(view: View) -> str:
 def _port(_process: int) -> int:
     """Start this process's server. A fork does not inherit the thread."""
     try:
-        server = _Server(("127.0.0.1", 0), _Handler)
+        server = _RestServer(("127.0.0.1", 0), _Handler)
     except OSError as error:
         raise StoreError(f"Cannot listen on loopback, where restic reads as_of: {error}.") from None
     threading.Thread(target=server.serve_forever, daemon=True, name="kbackup view").start()
     return server.server_address[1]
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class _RestServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
@@ -103,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_DELETE = do_POST
 
-    def _send_listing(self, view: View, folder: str, type: str) -> None:
+    def _send_listing(self, view: PastStore, folder: str, type: str) -> None:
         files = [
             {"name": each.key.rpartition("/")[2], "size": each.size}
             for each in view.versions_below(f"{folder}{type}/")
@@ -114,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
-    def _send_file(self, view: View, version: Version) -> None:
+    def _send_file(self, view: PastStore, version: KeyVersion) -> None:
         part, status, headers = range(version.size), HTTPStatus.OK, {}
         if asked := _RANGE.fullmatch(self.headers.get("Range", "")):
             part = part[int(asked[1]) : int(asked[2]) + 1 if asked[2] else None]

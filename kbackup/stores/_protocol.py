@@ -107,7 +107,7 @@ class VersionsRefusedError(StoreError):
     """The caller may not see versions or their locks, or the service has none."""
 
 
-class Version(NamedTuple):
+class KeyVersion(NamedTuple):
     """One write or deletion of a key."""
 
     key: str
@@ -126,16 +126,16 @@ class VersionedStore(RetainingStore, Protocol):
     def check_versioned(self) -> None:
         """Raise StoreError if the store has never kept versions."""
 
-    def versions(self, prefix: str) -> Iterator[list[Version]]:
+    def versions(self, prefix: str) -> Iterator[list[KeyVersion]]:
         """Yield the versions of each key that starts with `prefix`, newest first."""
 
-    def open_version(self, version: Version, part: range | None = None) -> Readable:
+    def open_version(self, version: KeyVersion, part: range | None = None) -> Readable:
         """Start reading a version, or the bytes at these positions of it."""
 
-    def lock_on_version(self, version: Version) -> str | None:
+    def lock_on_version(self, version: KeyVersion) -> str | None:
         """Describe what protects the version from removal, or return None if nothing does."""
 
-    def copy_version(self, version: Version, key: str) -> None:
+    def copy_version(self, version: KeyVersion, key: str) -> None:
         """Copy a version to a key within the store, and ask for no lock on the copy."""
 
     def url_as_of(self, moment: datetime) -> str:

@@ -8,7 +8,7 @@ from kbackup._base.errors import UsageError, suggestion
 from kbackup.stores._file import FileStore
 from kbackup.stores._memory import MemoryStore
 from kbackup.stores._protocol import Store
-from kbackup.stores._view import View, names_a_time, split_as_of
+from kbackup.stores._view import PastStore, names_a_time, split_as_of
 
 StoreLike = str | os.PathLike[str] | Store
 
@@ -51,7 +51,7 @@ def open_store(store: StoreLike | None = None) -> Store:
     return opened
 
 
-def _view_at(url: str) -> View:
+def _view_at(url: str) -> PastStore:
     # Any other store would take the option for a part of its name, or show the present.
     if not url.lower().startswith("s3://"):
         raise UsageError(
@@ -61,7 +61,7 @@ def _view_at(url: str) -> View:
     from kbackup.stores._s3 import S3Store
 
     live, moment = split_as_of(url)
-    return View(S3Store(live), moment)
+    return PastStore(S3Store(live), moment)
 
 
 def default_folder() -> str:

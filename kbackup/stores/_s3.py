@@ -26,10 +26,10 @@ from kbackup.stores._protocol import (
     KeyExistsError,
     KeyLockedError,
     KeyMissingError,
+    KeyVersion,
     Readable,
     Retention,
     StoredKey,
-    Version,
     VersionsRefusedError,
     check_key,
 )
@@ -202,7 +202,7 @@ class S3Store:
                 "the bucket itself needs s3:GetBucketVersioning."
             )
 
-    def versions(self, prefix: str) -> Iterator[builtins.list[Version]]:
+    def versions(self, prefix: str) -> Iterator[builtins.list[KeyVersion]]:
         if self._is_directory_bucket:
             return
         with self._errors(_LIST_VERSIONS, prefix):
@@ -210,20 +210,20 @@ class S3Store:
             for key, own in itertools.groupby(entries, lambda each: str(each["Key"])):
                 yield newest_first(key.removeprefix(self._prefix), own)
 
-    def open_version(self, version: Version, part: range | None = None) -> Readable:
+    def open_version(self, version: KeyVersion, part: range | None = None) -> Readable:
         span = {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
         with self._errors(_READ_VERSION, version.key):
             body = self._s3.get_object(**self._version_at(version), **span)["Body"]
         return _Download(self, version.key, body)
 
-    def lock_on_version(self, version: Version) -> str | None:
+    def lock_on_version(self, version: KeyVersion) -> str | None:
         if not self.may_lock():
             return None
         with contextlib.suppress(KeyMissingError), self._errors(_READ_VERSION, version.key):
             return _lock_in(self._s3.head_object(**self._version_at(version)))
         return None
 
-    def copy_version(self, version: Version, key: str) -> None:
+    def copy_version(self, version: KeyVersion, key: str) -> None:
         options = {name: each for name, each in self._put_options.items() if name != "StorageClass"}
         with self._errors("copy a version to", key):
             self._s3.copy_object(
@@ -297,7 +297,7 @@ class S3Store:
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + check_key(key)}
 
-    def _version_at(self, version: Version) -> dict[str, Any]:
+    def _version_at(self, version: KeyVersion) -> dict[str, Any]:
         return self._at(version.key) | {"VersionId": version.id}
 
     def _paged(self, operation: str, prefix: str, field: str) -> Iterator[dict[str, Any]]:

@@ -5,7 +5,7 @@ from datetime import UTC
 from typing import Any
 from xml.etree import ElementTree
 
-from kbackup.stores._protocol import Version
+from kbackup.stores._protocol import KeyVersion
 
 ENTRIES = "Entries"
 """The field that `keep_order` adds to a page."""
@@ -25,12 +25,12 @@ def keep_order(http_response: Any, parsed: dict[str, Any], **_: object) -> None:
     parsed[ENTRIES] = sorted(entries, key=lambda each: each["Key"])
 
 
-def newest_first(key: str, entries: Iterable[dict[str, Any]]) -> list[Version]:
+def newest_first(key: str, entries: Iterable[dict[str, Any]]) -> list[KeyVersion]:
     """Sort one key's versions, since some services list the delete markers apart."""
     versions = [
         (
             bool(each.get("IsLatest")),
-            Version(
+            KeyVersion(
                 key,
                 each.get("VersionId") or "null",
                 each["LastModified"].astimezone(UTC),

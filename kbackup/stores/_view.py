@@ -11,10 +11,10 @@ from kbackup._base.errors import StoreError, UsageError
 from kbackup._base.times import parse_moment
 from kbackup.stores._protocol import (
     KeyMissingError,
+    KeyVersion,
     Readable,
     Store,
     StoredKey,
-    Version,
     VersionedStore,
     check_key,
 )
@@ -29,7 +29,7 @@ class ReadOnlyError(StoreError):
     """The store is a view of the past, which cannot be changed."""
 
 
-class View:
+class PastStore:
     """A read-only Store that has each key's newest version from no later than `as_of`.
 
     The past does not change, so each folder is listed only once.
@@ -38,7 +38,7 @@ class View:
     def __init__(self, live: VersionedStore, as_of: datetime) -> None:
         self.live, self.as_of = live, as_of
         self.url = live.url_as_of(as_of)
-        self._listed: dict[str, dict[str, Version]] = {}
+        self._listed: dict[str, dict[str, KeyVersion]] = {}
         self._turns: dict[str, threading.Lock] = {}
 
     def put(self, key: str, data: bytes) -> None:
@@ -60,18 +60,18 @@ class View:
         for each in self.versions_below(prefix):
             yield StoredKey(each.key, each.size, each.modified)
 
-    def version_of(self, key: str) -> Version:
+    def version_of(self, key: str) -> KeyVersion:
         """Return the version that the view shows, or raise KeyMissingError."""
         folder = check_key(key)[: key.rfind("/") + 1]
         if version := self._listing(folder or key).get(key):
             return version
         raise KeyMissingError(f"{key} is missing from {self.url}.")
 
-    def versions_below(self, prefix: str) -> Iterator[Version]:
+    def versions_below(self, prefix: str) -> Iterator[KeyVersion]:
         """Yield the version that the view shows of each key below a prefix."""
         return (each for key, each in self._listing(prefix).items() if key.startswith(prefix))
 
-    def _listing(self, prefix: str) -> dict[str, Version]:
+    def _listing(self, prefix: str) -> dict[str, KeyVersion]:
         """Return the listing of this prefix, or an earlier one of a folder above it."""
         above = ["", *(prefix[: slash.end()] for slash in re.finditer("/", prefix)), prefix]
         with self._turns.setdefault(prefix, threading.Lock()):
@@ -85,7 +85,7 @@ class View:
             return self._listed[prefix]
 
 
-def version_at(newest_first: Iterable[Version], moment: datetime) -> Version | None:
+def version_at(newest_first: Iterable[KeyVersion], moment: datetime) -> KeyVersion | None:
     """Return what a key held at that moment, or None if it was not there."""
     found = next((each for each in newest_first if each.modified <= moment), None)
     return None if found is None or found.is_deletion else found
@@ -93,7 +93,7 @@ def version_at(newest_first: Iterable[Version], moment: datetime) -> Version | N
 
 def refuse_view(store: Store) -> None:
     """Raise if the store is a view. For a command that would work before its first write."""
-    if isinstance(store, View):
+    if isinstance(store, PastStore):
         store.refuse_writing()
 
 

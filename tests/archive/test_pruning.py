@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._archive.records import digest
+from kbackup._archive.envelope import digest
 from kbackup._base.times import now
 from kbackup._maintenance import prune
 from kbackup.stores import KeyLockedError, MemoryStore, open_store

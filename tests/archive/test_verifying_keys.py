@@ -25,8 +25,8 @@ def test_a_backup_that_the_key_does_not_open_is_not_ok(store, cli, tmp_path, mon
 
     error, failed = verify(tmp_path / "mine")
     assert (failed, "identity is not among them" in error) == ({"theirs"}, True)
-    error, failed = verify(tmp_path / "typo")
-    assert (failed, "Cannot read the identity" in error) == ({"mine", "theirs"}, True)
+    ran = cli("verify", "--all", "--identity", tmp_path / "typo")
+    assert (ran.status, "Cannot read the identity" in ran.err) == (1, True)
 
 
 def test_the_given_key_goes_before_the_variable(store, cli, tmp_path, monkeypatch):

@@ -50,3 +50,27 @@ def test_a_diff_hides_their_data(source, ns, save):
     source.patch("ConfigMap", ns, RECORD, {"data": record(password="second")["data"]})
     (change,) = kbackup.diff(backup, source.cluster).items
     assert [(each.before, each.after) for each in change.fields] == [("(hidden)", "(hidden)")]
+
+
+def test_a_diff_does_not_call_them_added(source, save):
+    assert not kbackup.diff(save(exclude_kinds="secrets"), source.cluster).items
+
+
+def test_a_watch_without_secrets_never_records_them(source, ns, store):
+    given = {"cluster": source.cluster, "namespaces": ns, "exclude_kinds": "secrets"}
+    with kbackup.watch(store, "live", max_delay="0.4s", **given) as running:
+        source.create(ns, record("sh.helm.release.v1.shop.v2"))
+        source.patch("ConfigMap", ns, RECORD, {"data": record(password="second")["data"]})
+        source.delete("ConfigMap", ns, RECORD)
+        source.patch("ConfigMap", ns, "plain", {"data": {"key": "changed"}})
+        backup = running.flush()
+    assert "sh.helm" not in str(names(backup))
+    for name in (RECORD, "sh.helm.release.v1.shop.v2"):
+        with pytest.raises(kbackup.NotFoundError):
+            kbackup.history(store, f"cm/{name}", ns)
+
+
+def test_a_copy_to_a_remote_store_needs_a_choice(store, save, minio, monkeypatch):
+    monkeypatch.delenv("KBACKUP_NO_ENCRYPTION", raising=False)
+    with pytest.raises(kbackup.UsageError, match="unencrypted"):
+        kbackup.copy(save(), minio.url())

@@ -20,7 +20,7 @@ DEFINITIONS = [
         for kind, group in GROUPS.items()
     ),
     make.definition("User", "user.openshift.io", scope="Cluster"),
-    make.definition("Identity", "user.openshift.io", scope="Cluster", plural="identities"),
+    make.definition("Identity", "user.openshift.io", scope="Cluster", plural="keyring"),
     make.definition("Project", "project.openshift.io", scope="Cluster"),
     make.definition(
         "SecurityContextConstraints",

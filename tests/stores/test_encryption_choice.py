@@ -128,8 +128,6 @@ def test_a_watch_asks_before_there_is_a_secret_and_when_it_resumes(source, ns, r
         watch("live", kinds="cm,secrets")
     with pytest.raises(kbackup.UsageError, match=BOTH_WAYS):
         kbackup.copy(kbackup.open(remote, "live"), remote, "copy")
-    with pytest.raises(kbackup.UsageError, match="cannot be given a new key"):
-        kbackup.copy(kbackup.open(remote, "live"), remote, "copy", passphrase="horse")
     assert remote.written == before
     assert kbackup.copy(kbackup.open(remote, "live"), Remote(), no_encryption=True).complete
     assert kbackup.copy(kbackup.open(remote, "harmless"), Remote()).complete

@@ -40,7 +40,7 @@ def tool(name):
 
 def common_tool(name):
     """The system's own if it has one, as in CI; otherwise conda-forge's."""
-    package = {"age-keygen": "age"}.get(name, name)
+    package = {"age-keygen": "age", "ssh-keygen": "openssh"}.get(name, name)
     return Path(shutil.which(name) or installed([package]) / name)
 
 

@@ -6,7 +6,8 @@ import json
 import kbackup
 from kbackup._archive.commits import read_record
 from kbackup._archive.encryption import Recipients
-from kbackup._archive.records import Details, seal
+from kbackup._archive.envelope import seal
+from kbackup._archive.records import Details
 from kbackup._archive.series import Lineage
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.shrinkage.series import Summary, losses_to_record, stored_predecessors

@@ -13,7 +13,7 @@ import pytest
 
 import kbackup
 from kbackup._archive import owed_hooks
-from kbackup._archive.records import seal, unseal
+from kbackup._archive.envelope import seal, unseal
 from kbackup._volumes import owed
 from kbackup.stores import KeyLockedError, open_store
 from tests.support import make

@@ -4,7 +4,6 @@ import pytest
 
 import kbackup
 from kbackup._archive.records import Record
-from kbackup._volumes import file_saving
 from kbackup._volumes.mover_output import Output
 from kbackup._volumes.repositories import is_damaged
 from kbackup.stores import open_store
@@ -18,14 +17,9 @@ SAVED, LIVE = {"table": b"saved"}, {"table": b"live"}
 
 
 @pytest.fixture(autouse=True)
-def _signing(monkeypatch):
-    start = file_saving.FileSaver.__init__
-
-    def start_signing(saver, *arguments, **more):
-        start(saver, *arguments, **more)
-        saver._is_signed = True
-
-    monkeypatch.setattr(file_saving.FileSaver, "__init__", start_signing)
+def _signing(keys, monkeypatch):
+    monkeypatch.setenv("KBACKUP_WRITER_KEY", str(keys.prod))
+    monkeypatch.setenv("KBACKUP_IDENTITY", str(keys.identity))
 
 
 def test_other_files_than_the_signed_ones_are_refused(

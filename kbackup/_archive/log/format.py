@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 from pydantic import AwareDatetime
 
+from kbackup._archive.envelope import Sealed
 from kbackup._archive.records import Blob, Contents
 from kbackup._base.errors import DamagedError
 from kbackup._base.schema import Frozen
@@ -42,7 +43,7 @@ class NamespaceMark(Frozen):
     """A time at which the namespace had this UID and revision."""
 
 
-class Segment(Frozen):
+class Segment(Sealed):
     """A record that is readable without the key. It adds changes, a base, or only coverage."""
 
     number: int

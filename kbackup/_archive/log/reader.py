@@ -15,6 +15,7 @@ from kbackup._archive.blobs import (
     sizes_below,
 )
 from kbackup._archive.commits import PARALLEL_RECORD_READS
+from kbackup._archive.envelope import digest, unseal
 from kbackup._archive.log.format import (
     RANGES_KEPT,
     Base,
@@ -25,10 +26,11 @@ from kbackup._archive.log.format import (
     record_name,
 )
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import Blob, digest, unseal
+from kbackup._archive.records import Blob
+from kbackup._archive.signatures import judge_signature
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import map_each
-from kbackup.stores import KeyMissingError
+from kbackup.stores import KeyMissingError, StoredKey
 
 _RECORD = re.compile(r"log/([0-9]{12})\.json")
 _CHANGES = re.compile(r"changes/([0-9]{12})-[0-9a-f]{16}\.jsonl\.zst(?:\.age)?")
@@ -50,19 +52,46 @@ class Timeline:
 
     def __init__(self, reader: BackupReader) -> None:
         self.reader = reader
-        self._numbers = sorted(int(found[1]) for found in self._listed("log/", _RECORD))
-        marks = [(int(found[1]), int(found[2])) for found in self._listed("pruned/", _PRUNED)]
-        self.first, self.first_base = max(marks, default=(1, 1))
-        """The first segment and the first base that prune has left."""
-        self.last = max(self._numbers, default=0)
-        self._numbers = [number for number in self._numbers if number >= self.first]
+        self.is_checked = not (reader.keyring.allow_unsigned or reader.verdict.problem)
+        """Whether a record that is not trusted counts as damaged."""
         self._read: dict[int, tuple[Segment, Blob]] = {}
         self._damage: dict[int, str] = {}
+        self._stored = {int(m[1]): each.modified for m, each in self._listed("log/", _RECORD)}
+        self._numbers = sorted(self._stored)
+        marks = [(int(m[1]), int(m[2])) for m, _ in self._listed("pruned/", _PRUNED)]
+        newest_first = sorted(marks, reverse=True)
+        self.first, self.first_base = next(filter(self._is_true_mark, newest_first), (1, 1))
+        """The first segment and the first base that prune has left."""
+        self.last = self._last_number()
+        self._numbers = [number for number in self._numbers if self.first <= number <= self.last]
+        self._damage = {n: why for n, why in self._damage.items() if self.first <= n <= self.last}
 
-    def _listed(self, folder: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+    def _listed(
+        self, folder: str, pattern: re.Pattern[str]
+    ) -> Iterator[tuple[re.Match[str], StoredKey]]:
         prefix = self.reader.record.prefix
-        keys = (each.key.removeprefix(prefix) for each in self.reader.store.list(prefix + folder))
-        return filter(None, map(pattern.fullmatch, keys))
+        for each in self.reader.store.list(prefix + folder):
+            if found := pattern.fullmatch(each.key.removeprefix(prefix)):
+                yield found, each
+
+    def _is_true_mark(self, mark: tuple[int, int]) -> bool:
+        """Return whether a mark of pruning fits the log. Marks are not signed."""
+        if not self.is_checked:
+            return True
+        first, first_base = mark
+        segment = self.sound(first_base)
+        is_its_start = bool(segment and segment.base and segment.base.replay_from == first)
+        return is_its_start and not (first - 1 in self._stored and self.sound(first - 1))
+
+    def _last_number(self) -> int:
+        """Return the last record's number. A stray one far past a signed log is none of its."""
+        last = max(self._numbers, default=0)
+        if self.is_checked:
+            tail = self.sound_until(last)
+            last = tail.number if tail else self.first - 1
+            while last + 1 in self._stored:
+                last += 1
+        return last
 
     def segment(self, number: int) -> Segment:
         if number in self._damage:
@@ -84,7 +113,20 @@ class Timeline:
         segment = unseal(data, Segment, key)
         if segment.number != number or not 0 < segment.base_number <= number:
             raise DamagedError(f"{key} does not belong at number {number}.")
+        if self.is_checked:
+            self._check_signature(segment, key)
         return segment, Blob(name=record_name(number), size=len(data), sha256=digest(data))
+
+    def _check_signature(self, segment: Segment, key: str) -> None:
+        reader, record = self.reader, self.reader.record
+        if segment.signature:
+            segment.signature.stored = self._stored.get(segment.number)
+        signed_as = record.signed_prefix + record_name(segment.number)
+        verdict = judge_signature(
+            reader.store, reader.keyring, segment.signature, record.cluster_name or "", signed_as
+        )
+        if verdict.problem:
+            raise DamagedError(f"{key} is not trusted: {verdict.problem}.")
 
     def sound(self, number: int) -> Segment | None:
         try:
@@ -117,7 +159,10 @@ class Timeline:
     @property
     def tail(self) -> Segment:
         """The last sound record."""
-        return self.sound_until(self.last) or self.segment(max(self.last, self.first))
+        try:
+            return self.sound_until(self.last) or self.segment(max(self.last, self.first))
+        except DamagedError as error:
+            raise DamagedError(f"{error}{self.reader.where_whole}") from None
 
     def base(self, number: int) -> Base:
         base = self.segment(number).base
@@ -236,7 +281,8 @@ class Timeline:
     def _unchecked_changes(self, number: int) -> list[Recorded]:
         """Return a damaged record's changes, if their file exists and passes zstd's checksum."""
         names = self.changes_files.get(number, [])
-        if self.sound(number) or len(names) != 1:
+        # In a signed log, nothing would vouch for that file.
+        if self.is_checked or self.sound(number) or len(names) != 1:
             return []
         try:
             data = read_key(
@@ -250,7 +296,7 @@ class Timeline:
     def changes_files(self) -> dict[int, list[str]]:
         """The names of the files of changes in the store, by segment."""
         names: dict[int, list[str]] = {}
-        for found in self._listed("changes/", _CHANGES):
+        for found, _ in self._listed("changes/", _CHANGES):
             names.setdefault(int(found[1]), []).append(found[0])
         return names
 

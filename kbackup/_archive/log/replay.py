@@ -31,7 +31,8 @@ class Damage:
         return tuple(self._by_problem.values())
 
     def add(self, what: str, problem: object) -> None:
-        reason = f"{what}, because of damage: {str(problem).rstrip('.')}"
+        cause = str(problem).removesuffix(self._timeline.reader.where_whole).rstrip(".")
+        reason = f"{what}, because of damage: {cause}"
         self._by_problem.setdefault(str(problem), gap_in_time(reason))
 
     def add_changes(self, number: int, error: DamagedError) -> None:
@@ -50,6 +51,7 @@ class Damage:
                 f"The backup {self._timeline.reader.record.name!r} lacks "
                 f"{some_of((gap.reason for gap in gaps), 2)}. Moments that do not need this can "
                 "still be read with --at, and --salvage restores what is left."
+                f"{self._timeline.reader.where_whole}"
             )
 
 
@@ -115,6 +117,7 @@ def _state_at(timeline: Timeline, moment: datetime | None = None) -> State:
         f"The backup {timeline.reader.record.name!r} does not cover "
         f"{timestamp(moment, precise=True)}. "
         f"It covers: {some_of(ranges, 10) or 'only its latest state'}.{hint}"
+        f"{timeline.reader.where_whole}"
     )
 
 
@@ -196,6 +199,7 @@ def _possible_bases(timeline: Timeline, last: Segment) -> Iterator[int]:
 def objects_at(reader: BackupReader, moment: datetime | None = None) -> StoredObjects:
     """Read any backup's objects. Only a continuous one has moments to choose from."""
     if reader.record.contents is None:
+        reader.unlock()  # A passphrase that is asked for also checks the log's signatures.
         return _state_at(Timeline(reader), moment)
     if moment:
         raise not_continuous(reader)

@@ -14,6 +14,8 @@ from datetime import datetime, timedelta
 from kbackup._archive.blobs import MAX_RECORD_BYTES, create_key, put_packed, read_key
 from kbackup._archive.contents import CHUNK_BYTES, ContentsWriter
 from kbackup._archive.encryption import Recipients
+from kbackup._archive.envelope import digest, seal
+from kbackup._archive.keys.signers import Signer
 from kbackup._archive.log.format import (
     HEARTBEAT_SECONDS,
     RANGES_KEPT,
@@ -28,7 +30,6 @@ from kbackup._archive.log.format import (
     unique_stem,
 )
 from kbackup._archive.log.reader import EARLIEST, Timeline
-from kbackup._archive.records import digest, seal
 from kbackup._base.errors import ExistsError, NotFoundError, StoreError
 from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import check_cancelled
@@ -74,8 +75,15 @@ class LogWriter:
     """
 
     def __init__(
-        self, store: Store, prefix: str, recipients: Recipients, earlier: Timeline | None = None
+        self,
+        store: Store,
+        prefix: str,
+        recipients: Recipients,
+        signer: Signer | None = None,
+        earlier: Timeline | None = None,
     ):
+        self._signer = signer
+        self._signed_prefix = earlier.reader.record.signed_prefix if earlier else prefix
         self._store, self._prefix, self._recipients = store, prefix, recipients
         # Damaged records at the end keep their numbers, and the last sound one gives the state.
         self._number = self.durable = earlier.last if earlier else 0
@@ -343,7 +351,8 @@ class LogWriter:
             size += blob.size
         self._size = size
         stored = {"changes": blob, "size": size, "previous": self._previous}
-        return seal(segment.model_copy(update=stored))
+        key = self._signed_prefix + record_name(segment.number)
+        return seal(segment.model_copy(update=stored), self._signer, key)
 
     def _check_still_ours(self, number: int) -> None:
         """Raise if the segment before is gone: the log was deleted, or pruned meanwhile."""

@@ -8,11 +8,12 @@ from functools import cache
 from typing import NamedTuple
 
 from kbackup._archive.commits import read_record
+from kbackup._archive.envelope import NewerFormatError
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State, objects_at
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.records import NewerFormatError, Record
+from kbackup._archive.records import Record
 from kbackup._archive.series import Earlier
 from kbackup._archive.volume_sizes import ALL_DATA, claim_name, data_counts, is_data, size_of
 from kbackup._backups.shrinkage.log import is_lasting, lenient_selection, matcher, why_log_shrank
@@ -157,7 +158,7 @@ class _EarlierBackups:
 
         That is so if it is gone, unreadable, or a log that ended too long ago.
         """
-        store, keys = self._latest.reader.store, self._latest.reader.identities
+        store, keys = self._latest.reader.store, self._latest.reader.keyring
         if callable(keys.passphrase):  # Nobody should be asked about a backup they did not choose.
             keys = replace(keys, passphrase=None)
         try:

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from kbackup._archive.clock import is_ahead
-from kbackup._archive.encryption import Identities
 from kbackup._archive.hints import SHORT_ID, Brief
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.reader import EARLIEST
 from kbackup._archive.objects import read_objects
 from kbackup._archive.overview import Overview, described_by_id, how_to_settle
@@ -138,17 +138,21 @@ class Predecessors(list[Summary]):
     warning: str = ""
 
 
-def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
-    """Return the predecessors that a new backup would have. It also renews the store's hints."""
-    overview = Overview(store, lineage)
-    series = {lineage.series, lineage.named_series or overview.series_of(lineage)}
+def stored_predecessors(
+    store: Store, lineage: Lineage, signing: Keyring | None = None
+) -> Predecessors:
+    """Return the predecessors that a new backup would have. It also renews the store's hints.
+
+    With the keys that sign the new backup, only those count that the keys vouch for.
+    """
+    overview = Overview(store, lineage, keyring=signing, by_hints=True)
     before: list[Brief] = []
     recent: list[Brief] = []
 
     def choose() -> list[Brief]:
         members = [
             each
-            for each in overview.in_series(*series)
+            for each in overview.in_series(lineage.series, overview.series_of(lineage))
             if not (each.continuous or is_ahead(each.created, each.stored))
         ]
         # Another cluster's backups stand in only for the first, as after a rebuild.
@@ -163,13 +167,13 @@ def stored_predecessors(store: Store, lineage: Lineage) -> Predecessors:
         if each.read_failed and each.stored >= since:
             raise each.error
     overview.save_hints()
-    summaries = [Summary.of(BackupReader(store, each.record, Identities())) for each in commits]
+    summaries = [Summary.of(BackupReader(store, each.record, Keyring())) for each in commits]
     found = Predecessors(each.with_counts() for each in summaries[: len(before)])
     found.fullest = next(iter(summaries[len(before) :]), None)
     if any(each.record.volumes for each in commits):
         step = len(recent) // _MOST_SAMPLES + 1
         sample = overview.commits(lambda: overview.still_listed(recent[::-step][::-1]))
-        found.recent = [Summary.of(BackupReader(store, c.record, Identities())) for c in sample]
+        found.recent = [Summary.of(BackupReader(store, c.record, Keyring())) for c in sample]
     found.warning = about_other_clusters(overview, lineage)
     return found
 

@@ -39,7 +39,7 @@ def run(
 
     Examples:
       kbackup backup
-      kbackup backup before-upgrade -n shop --store s3://acme/prod --encrypt-to KEY
+      kbackup backup before-upgrade -n shop --store s3://acme/prod --writer-key prod.key
       kbackup backup -n 'team-*' -l app=web --exclude-kind secrets
       kbackup backup monday -n shop --volume-data files --store s3://acme/prod --passphrase
       kbackup backup --context prod,staging --store s3://acme/fleet --no-encryption
@@ -58,13 +58,14 @@ def run(
             progress=progress,
             **given,
             **keys(),
+            **flags.signing,
             **filters.arguments(),
         )
 
     contexts = contexts_of(cluster, all_contexts, flags.cluster_name)
     if not contexts:
         is_reported = metrics_file or alerts != AlertFlags()
-        own = cluster.name_for_metrics(flags.cluster_name) if is_reported else ""
+        own = cluster.name_for_metrics(flags) if is_reported else ""
         run = MonitoredRun(labels_for(own, labels, selected))
         work = partial(take, name, cluster, flags.cluster_name, flags.progress)
         with reporting_backups([run], alerts, metrics_file):

@@ -1,31 +1,51 @@
+import os
 from typing import Annotated
 
+from cyclopts import Parameter
+
 import kbackup
-from kbackup._cli.options import BackupName, EncryptionFlags, Labels, StoreFlags, option
+from kbackup._cli.options import EncryptionFlags, FilterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome, summary_of
 
 
 def run(
-    name: BackupName,
+    name: Annotated[str | None, Parameter(help="The backup's name, or latest.")] = None,
     /,
     *,
     to: Annotated[str, option(help="The other store.", metavar="URL")],
+    every: Annotated[bool, option("--all", help="Every backup that is not there yet.")] = False,
     new_name: Annotated[str | None, option("--as", help="Its name there.", metavar="NAME")] = None,
     label: Labels = None,
     encryption: EncryptionFlags = EncryptionFlags(),
-    flags: StoreFlags = StoreFlags(),
+    filters: FilterFlags = FilterFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
-    """Copy a backup to another store, checked on both sides. Objects need no key.
+    """Copy backups to another store, checked on both sides. They keep their keys and signatures.
 
-    An encrypted backup stays encrypted. A key or a passphrase encrypts the copy.
+    --writer-key, --encrypt-to or --passphrase gives the copies new keys, and filters copy a part.
+    --passphrase takes $KBACKUP_NEW_PASSPHRASE, if that is set.
 
     Examples:
       kbackup copy latest --store s3://acme/prod --to gs://acme-offsite/prod
-      kbackup copy monday --to s3://acme/prod --encrypt-to KEY
+      kbackup copy --all --to s3://acme/new --identity old.txt --writer-key new-prod.key
+      kbackup copy monday -n shop --to s3://shop/backups --identity key.txt --encrypt-to KEY
     """
-    backup, keys = flags.open(name, label), encryption.arguments()
+    if every == (name is not None) or (every and new_name is not None):
+        raise kbackup.UsageError("Give either a backup's name or --all. Only one takes --as.")
+    keys = encryption.arguments(known=os.environ.get("KBACKUP_NEW_PASSPHRASE"))
+    given = {"progress": flags.progress, **keys, **filters.arguments()}
+    if name is not None:
+        backup = flags.open(name, label)
+        print_outcome(
+            lambda: kbackup.copy(backup, to, new_name, writer_key=flags.writer_key, **given),
+            flags,
+            summary_of,
+        )
+        return
+    given |= {"cluster_name": flags.cluster_name, "labels": pairs(label, "=", "--label")}
+    given |= {"old_passphrase": flags.keys["passphrase"], **flags.checking}
     print_outcome(
-        lambda: kbackup.copy(backup, to, new_name, progress=flags.progress, **keys),
+        lambda: kbackup.copy_all(flags.store, to, **given),
         flags,
-        summary_of,
+        lambda result: "" if flags.quiet and result.complete else None,
     )

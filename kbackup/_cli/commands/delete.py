@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import ClusterFlags, StoreFlags, option
+from kbackup._cli.options import ClusterFlags, ReadingFlags, option
 from kbackup._cli.output import print_data
 from kbackup._cli.prompts import confirm
 
@@ -14,7 +14,7 @@ def run(
     *,
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
     cluster: ClusterFlags = ClusterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Delete a backup with its volume data, or a restore's record. No other backup is harmed.
 
@@ -28,7 +28,7 @@ def run(
         name,
         cluster=cluster.connect_if_named(),
         cluster_name=flags.cluster_name,
-        identity=flags.identity,
+        **flags.checking,
     )
     if flags.output != "table":
         print_data({"name": name, "deleted": True}, flags.output)

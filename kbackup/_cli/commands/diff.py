@@ -9,8 +9,8 @@ from kbackup._cli.options import (
     ClusterFlags,
     FilterFlags,
     Labels,
+    ReadingFlags,
     ShowSecrets,
-    StoreFlags,
     option,
 )
 from kbackup._cli.output import print_outcome
@@ -27,7 +27,7 @@ def run(
     label: Labels = None,
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> int:
     """Show what was added, removed and changed since a backup, field by field.
 

@@ -1,5 +1,5 @@
 import kbackup
-from kbackup._cli.options import At, BackupName, FilterFlags, Labels, MappingFlags, StoreFlags
+from kbackup._cli.options import At, BackupName, FilterFlags, Labels, MappingFlags, ReadingFlags
 from kbackup._cli.output import print_outcome
 
 
@@ -11,7 +11,7 @@ def run(
     label: Labels = None,
     mappings: MappingFlags = MappingFlags(),
     filters: FilterFlags = FilterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Restore a backup into a throwaway control plane, and report what would not come back.
 

@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import At, BackupName, FilterFlags, Labels, ShowSecrets, StoreFlags
+from kbackup._cli.options import At, BackupName, FilterFlags, Labels, ReadingFlags, ShowSecrets
 from kbackup._cli.output import print_outcome
 
 
@@ -16,7 +16,7 @@ def run(
     at: At = None,
     label: Labels = None,
     filters: FilterFlags = FilterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Write a backup out as clean YAML, one file for each object. Secrets only if asked for.
 

@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import At, BackupName, FilterFlags, Labels, StoreFlags
+from kbackup._cli.options import At, BackupName, FilterFlags, Labels, ReadingFlags
 from kbackup._cli.output import print_list_object, print_view
 
 
@@ -15,7 +15,7 @@ def run(
     at: At = None,
     label: Labels = None,
     filters: FilterFlags = FilterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Print objects from a backup. JSON and YAML give them as stored, Secret values included.
 

@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import Labels, ShowSecrets, StoreFlags, option, pairs
+from kbackup._cli.options import Labels, ReadingFlags, ShowSecrets, option, pairs
 from kbackup._cli.output import print_result
 
 
@@ -20,7 +20,7 @@ def run(
     ] = None,
     show_secrets: ShowSecrets = False,
     label: Labels = None,
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Show one object's versions across backups: what changed, by whom, and when it vanished.
 

@@ -80,6 +80,7 @@ def run(
         "progress": flags.progress,
         **({} if default_namespace is None else {"default_namespace": default_namespace}),
         **encryption.arguments(),
+        **flags.signing,
         **filters.arguments(),
     }
 

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import kbackup
 from kbackup._base.times import parse_duration
 from kbackup._cli.commands.status import fail_unless_ok
-from kbackup._cli.options import Labels, StoreFlags, option, pairs
+from kbackup._cli.options import Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_result, print_view
 
 
@@ -13,7 +13,7 @@ def run(
         str | None, option(help="Fail if `status --max-age` would.", metavar="2h")
     ] = None,
     label: Labels = None,
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """List the backups in a store, newest first. It needs no key.
 
@@ -26,10 +26,10 @@ def run(
     limit = None if max_age is None else parse_duration(max_age)
     labels = pairs(label, "=", "--label")
     wanted: dict[str, Any] = {"cluster_name": flags.cluster_name, "labels": labels}
-    backups = kbackup.backups(flags.store, **wanted)
+    backups = kbackup.backups(flags.store, **wanted, **flags.signing, trust=flags.trust)
     if flags.output != "table":
         print_result(backups, flags)
     elif not (flags.quiet and max_age):
         print_view(view_of(backups, None), to_stderr=not backups)
     if limit is not None:
-        fail_unless_ok(kbackup.status(flags.store, max_age=limit, **wanted))
+        fail_unless_ok(kbackup.status(flags.store, max_age=limit, **wanted, **flags.checking))

@@ -1,7 +1,7 @@
 from typing import Annotated
 
 import kbackup
-from kbackup._cli.options import BackupName, FilterFlags, Labels, ShowSecrets, StoreFlags, option
+from kbackup._cli.options import BackupName, FilterFlags, Labels, ReadingFlags, ShowSecrets, option
 from kbackup._cli.output import print_outcome
 
 
@@ -17,7 +17,7 @@ def run(
     show_secrets: ShowSecrets = False,
     label: Labels = None,
     filters: FilterFlags = FilterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Show what changed in a continuous backup, when, and by which field manager.
 

@@ -6,8 +6,8 @@ from kbackup._cli.options import (
     FilterFlags,
     Labels,
     Many,
+    ReadingFlags,
     RetentionFlags,
-    StoreFlags,
     option,
     pairs,
 )
@@ -33,7 +33,7 @@ def run(
     retention: RetentionFlags = RetentionFlags(),
     filters: FilterFlags = FilterFlags(),
     cluster: ClusterFlags = ClusterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Delete the backups that no rule keeps. A verified backup of each series always stays.
 
@@ -55,6 +55,7 @@ def run(
             cluster_name=flags.cluster_name,
             volume_data=volume_data,
             dry_run=dry_run,
+            **flags.checking,
             **exclusions.arguments(),
             **retention.arguments(),
             **filters.arguments(),

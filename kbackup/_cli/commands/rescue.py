@@ -60,6 +60,7 @@ def run(
             skip_forbidden=skip_forbidden,
             progress=flags.progress,
             **encryption.arguments(ask_later=True),
+            **flags.signing,
             **filters.arguments(),
         ),
         flags,

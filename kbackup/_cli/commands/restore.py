@@ -9,7 +9,7 @@ from kbackup._cli.options import (
     FilterFlags,
     Labels,
     MappingFlags,
-    StoreFlags,
+    ReadingFlags,
     option,
 )
 from kbackup._cli.output import print_outcome
@@ -59,7 +59,7 @@ def run(
     filters: FilterFlags = FilterFlags(),
     encryption: EncryptionFlags = EncryptionFlags(),
     cluster: ClusterFlags = ClusterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Put a backup's objects into a cluster. What exists is left alone unless you say otherwise.
 

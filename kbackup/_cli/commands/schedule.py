@@ -63,7 +63,7 @@ def run(
     Pipe the output to `kubectl apply -f -`.
 
     Examples:
-      kbackup schedule daily --cron @daily --image IMAGE --store s3://acme/prod --encrypt-to KEY
+      kbackup schedule daily --cron @daily --image IMAGE --store s3://acme/prod --writer-key FILE
       kbackup schedule live --continuous --image IMAGE --store s3://acme/prod --no-encryption
     """
     from kbackup._kube.yaml.writing import to_yaml
@@ -83,6 +83,7 @@ def run(
         ping=alerts.ping,
         push_gateway=alerts.push_gateway,
         patch=patch,
+        writer_key=flags.writer_key,
         encrypt_to=encrypt_to,
         passphrase=passphrase,
         no_encryption=no_encryption,

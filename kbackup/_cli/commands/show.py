@@ -1,9 +1,14 @@
-from kbackup._cli.options import At, BackupName, Labels, StoreFlags
+from kbackup._cli.options import At, BackupName, Labels, ReadingFlags
 from kbackup._cli.output import print_data, print_result
 
 
 def run(
-    name: BackupName, /, *, at: At = None, label: Labels = None, flags: StoreFlags = StoreFlags()
+    name: BackupName,
+    /,
+    *,
+    at: At = None,
+    label: Labels = None,
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Describe a backup: its source, its gaps, and counts by namespace and kind.
 

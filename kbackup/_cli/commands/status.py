@@ -3,12 +3,12 @@ from typing import Annotated, Literal
 
 import kbackup
 from kbackup._base.text import counted, some_of
-from kbackup._cli.options import Labels, Many, StoreFlags, option, pairs
+from kbackup._cli.options import Labels, Many, ReadingFlags, option, pairs
 from kbackup._cli.output import print_result, problem_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class _StatusFlags(StoreFlags):
+class _StatusFlags(ReadingFlags):
     """The usual flags, with one more form of output."""
 
     output: Annotated[
@@ -54,6 +54,7 @@ def run(
         exclude=exclude,
         expect=expect,
         clear_hooks=clear_hook,
+        **flags.checking,
     )
     if flags.output == "prometheus":
         from kbackup._cli.monitoring.metrics import as_text, samples_of_status
@@ -75,4 +76,4 @@ def fail_unless_ok(status: "kbackup.Status") -> None:
                 "backup runs the post hooks. If you have run one, pass its id to "
                 "`kbackup status --clear-hook`."
             )
-        raise kbackup.Error(" ".join([*failing, *status.problems]))
+        raise kbackup.Error(" ".join([*failing, *status.problems, *map(str, status.hidden[:1])]))

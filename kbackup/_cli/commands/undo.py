@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import ClusterFlags, EncryptionFlags, Many, StoreFlags, option
+from kbackup._cli.options import ClusterFlags, EncryptionFlags, Many, ReadingFlags, option
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import confirm_plan, in_terminal
 
@@ -31,7 +31,7 @@ def run(
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
     encryption: EncryptionFlags = EncryptionFlags(),
     cluster: ClusterFlags = ClusterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Take a restore back. What someone has changed since is left alone.
 
@@ -40,7 +40,7 @@ def run(
       kbackup undo restore-20260131-140500-3fa9 --yes
     """
     from kbackup._api.undo import undo_plan
-    from kbackup._archive.encryption import Identities
+    from kbackup._archive.keys.keyring import Keyring
 
     if not (yes or dry_run or in_terminal()):
         raise kbackup.UsageError("undo deletes objects, so without a terminal it needs --yes.")
@@ -51,7 +51,7 @@ def run(
         cluster.connect_to_write(),
         delete_claims,
         {"timeout": timeout, "restore_status": restore_status},
-        Identities(**flags.keys),
+        Keyring(**flags.keys, cluster_name=flags.cluster_name),
         flags.progress,
     )
     if in_terminal() and not (yes or dry_run):

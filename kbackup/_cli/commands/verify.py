@@ -1,12 +1,12 @@
+import contextlib
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import kbackup
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_verification
-from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, StoreFlags, option, pairs
+from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome
-from kbackup._model.cluster_names import cluster_name_from
 
 
 def run(
@@ -17,7 +17,7 @@ def run(
     label: Labels = None,
     alerts: AlertFlags = AlertFlags(),
     cluster: ClusterFlags = ClusterFlags(),
-    flags: StoreFlags = StoreFlags(),
+    flags: ReadingFlags = ReadingFlags(),
 ) -> None:
     """Check every stored byte against its digest. With a key at hand, decode every object too.
 
@@ -36,13 +36,14 @@ def run(
             cluster=cluster.connect_if_named(),
             cluster_name=flags.cluster_name,
             labels=labels,
-            identity=flags.identity,
+            **flags.checking,
             progress=flags.progress,
         )
 
-    run = MonitoredRun(
-        labels_for(cluster_name_from(flags.cluster_name) or "all", labels, name or "all")
-    )
+    own = ""
+    with contextlib.suppress(kbackup.Error):  # The run itself fails on that, and is reported.
+        own = flags.named_cluster() if alerts != AlertFlags() else ""
+    run = MonitoredRun(labels_for(own or "all", labels, name or "all"))
     with reporting_verification(run, alerts):
         print_outcome(
             lambda: run.call(check), flags, lambda result: "" if flags.quiet and result.ok else None

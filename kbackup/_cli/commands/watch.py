@@ -40,14 +40,16 @@ def run(
     """Take a base backup, then record every change until stopped. Run it again to resume.
 
     Examples:
-      kbackup watch live -n shop --store s3://acme/prod --encrypt-to KEY
+      kbackup watch live -n shop --store s3://acme/prod --writer-key prod.key
       kbackup restore live --at 15m --store s3://acme/prod --identity key.txt
     """
     from kbackup._cli.monitoring.runs import labels_for
     from kbackup._cli.monitoring.watcher import WatchMonitor
 
     labels = pairs(label, "=", "--label")
-    own = labels_for(cluster.name_for_metrics(flags.cluster_name), labels, name)
+    own = labels_for(
+        cluster.name_for_metrics(flags) if listen or alerts != AlertFlags() else "", labels, name
+    )
     monitor = WatchMonitor(own, alerts)
     with monitor.running(listen):
         watch = kbackup.watch(
@@ -61,6 +63,7 @@ def run(
             base_every=base_every,
             progress=flags.progress,
             **encryption.arguments(),
+            **flags.signing,
             **filters.arguments(),
         )
         with watch, contextlib.suppress(KeyboardInterrupt):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from kbackup._base.text import counted
 from kbackup._capture.related import related_rounds
-from kbackup._capture.scope import Scope
+from kbackup._capture.scope import Scope, is_left_out_with_secrets
 from kbackup._importing.etcd.ledger import Fate, Ledger, LedgerRow
 from kbackup._importing.etcd.paths import Place
 from kbackup._importing.etcd.snapshot import NOT_SELECTED, ONLY_WHEN_NAMED, Snapshot
-from kbackup._kube.identity import ResourceType, is_builtin_group
+from kbackup._kube.identity import Key, ResourceType, is_builtin_group
 from kbackup._model.results import Gap, hides
 from kbackup._model.selection import EXCLUDE_LABEL, opted_out
 
@@ -68,6 +68,9 @@ class Account:
         type = self._scope.catalog.by_id(place.type_id)
         if type is None:
             return "" if self._may_want_unserved(place) else NOT_SELECTED
+        key = Key(type.group, type.kind, place.namespace, place.name)
+        if is_left_out_with_secrets(key, selection):
+            return NOT_SELECTED
         if selection.collects(type) or type.id in self._may_be_needed:
             return ""
         return ONLY_WHEN_NAMED if selection.wants_type(type) else NOT_SELECTED

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from kbackup._archive.records import digest
+from kbackup._archive.envelope import digest
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError

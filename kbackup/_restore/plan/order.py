@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -126,6 +127,12 @@ def _skipped(decision: Decision, reason: str) -> Skip:
     )
 
 
+def _failed(decision: Decision, reason: str, cause: Literal["unserved", "dependency"]) -> Fail:
+    return Fail(
+        candidate=decision.candidate, reason=reason, warnings=decision.warnings, cause=cause
+    )
+
+
 def _definitions(decisions: _BySource) -> dict[str, Key]:
     """Return, for each unserved type, the CRD or other planned object that provides it."""
     unserved = {d.type.id for d in decisions.values() if d.writes and d.candidate.unserved}
@@ -148,7 +155,7 @@ def _fail_unserved(decisions: _BySource, definitions: Mapping[str, Key]) -> None
     for source, decision in decisions.items():
         unserved = decision.candidate.unserved
         if unserved and decision.writes and decision.type.id not in definitions:
-            decisions[source] = decision.failed(unserved, "unserved")
+            decisions[source] = _failed(decision, unserved, "unserved")
 
 
 def _spread_failures(decisions: _BySource, definitions: Mapping[str, Key]) -> None:
@@ -166,7 +173,7 @@ def _spread_failures(decisions: _BySource, definitions: Mapping[str, Key]) -> No
         for source in required_for.pop(cause, ()):
             if decisions[source].writes:
                 reason = f"it needs {cause}, which fails"
-                decisions[source] = decisions[source].failed(reason, "dependency")
+                decisions[source] = _failed(decisions[source], reason, "dependency")
                 failed.append(decisions[source].key)
 
 
@@ -179,7 +186,7 @@ def _fail_followers(decisions: _BySource) -> None:
             cause = next((key for key in decision.relations.follows if key in causes), None)
             if cause and decision.writes:
                 reason = f"it needs {cause}, which fails"
-                decisions[source] = decision.failed(reason, "dependency")
+                decisions[source] = _failed(decision, reason, "dependency")
                 failed.add(decision.key)
 
 

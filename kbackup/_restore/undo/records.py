@@ -1,10 +1,9 @@
 """Choosing the restores that an undo takes back."""
 
 import contextlib
-from dataclasses import replace
 from typing import NamedTuple
 
-from kbackup._archive.encryption import Identities
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.restores import (
     RestoreRecord,
     has_begun,
@@ -14,12 +13,20 @@ from kbackup._archive.restores import (
     read_restore,
     read_restores,
 )
-from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError, UsageError
+from kbackup._archive.signatures import how_to_accept, must_be_signed
+from kbackup._base.errors import (
+    DamagedError,
+    EncryptionError,
+    NotFoundError,
+    SignatureError,
+    UsageError,
+)
 from kbackup._base.times import timestamp
 from kbackup._kube.identity import Key
 from kbackup._model.results import Source, is_same_cluster
 from kbackup._restore.liveness import refuse_if_running
 from kbackup._restore.target import described
+from kbackup._restore.trusting import refuse_impostor
 from kbackup.stores import Store, StoredKey
 
 
@@ -30,14 +37,16 @@ class Chosen(NamedTuple):
     warnings: list[str]
     undos: list[RestoreRecord]
     """The earlier undos of the newest restore, except those that were undone themselves."""
+    is_doubtful: bool = False
+    """True if the records are not trusted, and the caller has accepted that."""
 
 
-def choose_restores(
-    store: Store, name: str | None, target: Source, identities: Identities
-) -> Chosen:
+def choose_restores(store: Store, name: str | None, target: Source, keyring: Keyring) -> Chosen:
     """Choose a restore, by default the cluster's last, and the stopped runs before it."""
     keys = keys_by_restore(store)
-    records, unreadable = read_restores(store, keys)
+    # The flag accepts the named record, and the runs that it went on with only if it needs that.
+    is_accepted = name is not None and _needs_accepting(read_restore(store, name), keyring)
+    records, unreadable = read_restores(store, keys, None if is_accepted else keyring)
     here = [each for each in records if is_same_cluster(each.started.cluster, target)]
     if name is None:
         # Never an undo, so that running undo twice redoes nothing.
@@ -47,24 +56,41 @@ def choose_restores(
                 _refuse_if_it_may_be_last(store, other, keys[other], unreadable.get(other), target)
         if last is None:
             raise NotFoundError(f"{store.url} has no record of a restore into {target.name}.")
-        last = _before_idle_retries(last, here, identities)
+        last = _before_idle_retries(last, here, keyring)
     else:
-        last = read_restore(store, name)
+        last = next((each for each in records if each.started.name == name), None)
+        if last is None:
+            raise DamagedError(f"The record of {name} changed while it was read. Try again.")
         _refuse_other_cluster(last, target)
-    chosen = _with_earlier_runs(last, here, identities)
-    _refuse_running(chosen.records, here, identities)
-    return chosen
+    chosen = _with_earlier_runs(last, here, keyring)
+    for each in (*chosen.records, *chosen.undos):
+        refuse_impostor(store, keyring, each.started.name, each.started.signature, target)
+    _refuse_running(chosen.records, here, keyring)
+    return chosen._replace(is_doubtful=is_accepted)
+
+
+def _needs_accepting(record: RestoreRecord, keyring: Keyring) -> bool:
+    """Return whether it takes --allow-unsigned to undo this restore. Without that, refuse it."""
+    problem, started = record.verdict(keyring).problem, record.started
+    if not (problem and must_be_signed(record.store, keyring)):
+        return False
+    if keyring.allow_unsigned:
+        return True
+    raise SignatureError(
+        f"Nothing was undone. The record of {started.name} is not trusted: {problem}. "
+        f"{how_to_accept(started.signature, 'undo')}"
+    )
 
 
 def _before_idle_retries(
-    last: RestoreRecord, here: list[RestoreRecord], identities: Identities
+    last: RestoreRecord, here: list[RestoreRecord], keyring: Keyring
 ) -> RestoreRecord:
     """Go back from failed retries that wrote nothing to the unfinished run that they repeated."""
     for earlier in here[here.index(last) + 1 :]:
         is_repeated = earlier.started.backup == last.started.backup and not earlier.started.undoes
         if not is_repeated or earlier.outcome == "complete":
             break
-        if last.outcome != "partial" or not _wrote_nothing(last, identities):
+        if last.outcome != "partial" or not _wrote_nothing(last, keyring):
             break
         last = earlier
     return last
@@ -98,9 +124,7 @@ def _refuse_other_cluster(record: RestoreRecord, target: Source) -> None:
         )
 
 
-def _with_earlier_runs(
-    last: RestoreRecord, here: list[RestoreRecord], identities: Identities
-) -> Chosen:
+def _with_earlier_runs(last: RestoreRecord, here: list[RestoreRecord], keyring: Keyring) -> Chosen:
     started = last.started
     earlier = [each for each in here if each.started.started < started.started]
     undone = {each.started.undoes for each in earlier}
@@ -111,9 +135,9 @@ def _with_earlier_runs(
     chosen = Chosen([last], [f"This undoes {_told(last)}."], undos)
     for position, record in enumerate(earlier):
         other, is_same_backup = record.started, record.started.backup == started.backup
-        if is_same_backup and record.outcome == "partial" and _wrote_nothing(record, identities):
+        if is_same_backup and record.outcome == "partial" and _wrote_nothing(record, keyring):
             continue
-        is_finished = record.is_finished and not _left_half_overwritten(record, chosen, identities)
+        is_finished = record.is_finished and not _left_half_overwritten(record, chosen, keyring)
         if other.name in undone or is_finished:
             if not is_same_backup:
                 continue
@@ -121,7 +145,7 @@ def _with_earlier_runs(
                 chosen.warnings.append(f"The partial {other.name} before it is not taken back.")
             break
         follows = position == len(chosen.records) - 1
-        if _was_continued(record, chosen.records, follows, identities):
+        if _was_continued(record, chosen.records, follows, keyring):
             chosen.records.append(record)
             chosen.warnings.append(
                 f"It also undoes the run that this went on with, {_told(record)}."
@@ -134,22 +158,22 @@ def _with_earlier_runs(
     return chosen
 
 
-def _wrote_nothing(record: RestoreRecord, identities: Identities) -> bool:
-    return all(each.left == "untouched" for each in record.results(identities) or ())
+def _wrote_nothing(record: RestoreRecord, keyring: Keyring) -> bool:
+    return all(each.left == "untouched" for each in record.results(keyring) or ())
 
 
-def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, identities: Identities) -> bool:
+def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, keyring: Keyring) -> bool:
     """Return whether a partial run failed midway in a claim that the next run overwrote."""
     later = chosen.records[-1]
     if record.outcome != "partial" or record.started.backup != later.started.backup:
         return False
-    again = {*record.intents(identities).overwritten} & {*later.intents(identities).overwritten}
-    failed = (r for r in record.results(identities) or () if r.action == "fail")
+    again = {*record.intents(keyring).overwritten} & {*later.intents(keyring).overwritten}
+    failed = (r for r in record.results(keyring) or () if r.action == "fail")
     return any(each.key in again and each.left != "untouched" for each in failed)
 
 
 def _was_continued(
-    record: RestoreRecord, later: list[RestoreRecord], follows: bool, identities: Identities
+    record: RestoreRecord, later: list[RestoreRecord], follows: bool, keyring: Keyring
 ) -> bool:
     """Return whether the later runs took up the work of this stopped one."""
     own, rerun = record.started, later[-1].started
@@ -158,22 +182,23 @@ def _was_continued(
     if own.backup != rerun.backup:
         # `latest` may have moved on between the runs.
         try:
-            if not (follows and record.intents(identities).asks_as(later[-1].intents(identities))):
+            if not (follows and record.intents(keyring).asks_as(later[-1].intents(keyring))):
                 return False
         except (EncryptionError, DamagedError):
             return False
-    return not _planned([record], identities).isdisjoint(_planned(later, identities))
+    return not _planned([record], keyring).isdisjoint(_planned(later, keyring))
 
 
 def _refuse_running(
-    chosen: list[RestoreRecord], here: list[RestoreRecord], identities: Identities
+    chosen: list[RestoreRecord], here: list[RestoreRecord], keyring: Keyring
 ) -> None:
     """Refuse to undo a restore that is running, or beside another that writes the same objects."""
-    names, planned = {each.started.name for each in chosen}, _planned(chosen, identities)
+    names, planned = {each.started.name for each in chosen}, _planned(chosen, keyring)
     for record in chosen:
         if record.ended is None:
             refuse_if_running(record)
-    silent = replace(identities, passphrase=None) if callable(identities.passphrase) else identities
+    silent = keyring.with_keys()
+    silent.passphrase = keyring.known_passphrase
     for record in here:
         if record.ended is None and record.started.name not in names:
             with contextlib.suppress(EncryptionError, DamagedError):  # It is someone else's.
@@ -181,8 +206,8 @@ def _refuse_running(
                     refuse_if_running(record)
 
 
-def _planned(records: list[RestoreRecord], identities: Identities) -> set[Key]:
-    return {each.key for record in records for each in record.intents(identities).objects}
+def _planned(records: list[RestoreRecord], keyring: Keyring) -> set[Key]:
+    return {each.key for record in records for each in record.intents(keyring).objects}
 
 
 def _told(record: RestoreRecord) -> str:

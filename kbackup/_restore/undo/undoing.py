@@ -1,24 +1,24 @@
 """Planning an undo from the records in a store."""
 
-from datetime import datetime
 from functools import partial
 
-from kbackup._archive.commits import read_record
-from kbackup._archive.encryption import Identities
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.objects import spool
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details
 from kbackup._archive.restores import RestoreRecord
+from kbackup._archive.signatures import read_backup, where_whole
 from kbackup._backups.opened import OpenedBackup
-from kbackup._base.errors import NotFoundError
+from kbackup._base.errors import NotFoundError, SignatureError
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._restore.leftovers import leftovers_in
+from kbackup._restore.origin import Origin
 from kbackup._restore.ready import ReadyPlan, make_ready
-from kbackup._restore.record import Origin
+from kbackup._restore.trusting import refuse_untrusted
 from kbackup._restore.undo.planner import Undoing, plan_undo
 from kbackup._restore.undo.records import choose_restores
 from kbackup._restore.undo.touched import PastRun
@@ -32,22 +32,26 @@ def plan_to_undo(
     cluster: Cluster,
     options: RestoreOptions,
     delete_claims: bool,
-    identities: Identities,
+    keyring: Keyring,
     progress: ProgressOption,
 ) -> ReadyPlan:
     """Plan to take back a restore, by default the cluster's last, and the runs that it resumed."""
     client = client_of(cluster)
     target = client.source()
-    records, warnings, undos = choose_restores(store, name, target, identities)
+    could_check = keyring.known_passphrase is not None
+    chosen = choose_restores(store, name, target, keyring)
+    if keyring.known_passphrase and not could_check:  # It was asked for, and checks signatures too.
+        chosen = choose_restores(store, name, target, keyring)
+    records, warnings, undos, is_doubtful = chosen
     started = records[0].started
     backup = started.safety_backup or started.name
     stopped = (each for each in undos if each.outcome != "complete")
-    begun = [each.deletions_begun(each.intents(identities)) for each in stopped]
+    begun = [each.deletions_begun(each.intents(keyring)) for each in stopped]
     undoing = Undoing(
-        [_past_run(record, identities) for record in records],
+        [_past_run(record, keyring) for record in records],
         delete_claims,
-        leftovers_in(store, target, backup, None, identities),
-        {r.key for each in undos for r in each.results(identities) or () if r.action != "fail"},
+        leftovers_in(store, target, backup, None, keyring),
+        {r.key for each in undos for r in each.results(keyring) or () if r.action != "fail"},
         set().union(*begun) if begun else None,
         partial(StoredFiles, store, client),
     )
@@ -56,8 +60,8 @@ def plan_to_undo(
     origin = Origin(
         backup,
         store,
-        records[0].recipients,
-        identities,
+        None if is_doubtful else records[0].recipients,
+        keyring,
         target,
         flags_of(cluster),
         undoes=started.name,
@@ -66,30 +70,51 @@ def plan_to_undo(
     return make_ready(planned, origin, warnings)
 
 
-def _past_run(record: RestoreRecord, identities: Identities) -> PastRun:
+def _past_run(record: RestoreRecord, keyring: Keyring) -> PastRun:
     """Read a restore's record, and open its safety backup."""
-    started, intents = record.started, record.intents(identities)
+    started, intents = record.started, record.intents(keyring)
 
-    def objects(where: StoreLike, backup: str, at: datetime | None = None) -> ObjectSet:
+    def reader_of(where: StoreLike, backup: str) -> BackupReader:
         own = open_store(where)
-        return OpenedBackup.of(BackupReader(own, read_record(own, backup), identities)).at(at)
+        return BackupReader(own, read_backup(own, keyring, backup), keyring)
+
+    def restored() -> ObjectSet:
+        reader = reader_of(started.backup_store or record.store, started.backup)
+        return OpenedBackup.of(reader).at(intents.moment)
+
+    before: ObjectSet
 
     if started.safety_backup:
         try:
-            before = objects(record.store, started.safety_backup)
+            safety = reader_of(record.store, started.safety_backup)
         except NotFoundError:
             raise NotFoundError(
                 f"{started.name} cannot be undone: "
                 f"its safety backup {started.safety_backup} was deleted."
+                f"{where_whole(record.store, keyring, started.safety_backup)}"
             ) from None
+        _refuse_replaced(safety, record)
+        before = OpenedBackup.of(safety).at()
     else:
         before = spool("none", lambda writer: writer.finish(Details(exhaustive=False), (), False))
     return PastRun(
         bool(started.undoes),
         intents,
-        record.results(identities),
+        record.results(keyring),
         record.deletions_begun(intents),
         before,
         before.volumes,
-        lambda: objects(started.backup_store or record.store, started.backup, intents.moment),
+        restored,
     )
+
+
+def _refuse_replaced(safety: BackupReader, record: RestoreRecord) -> None:
+    """Refuse a safety backup that is not trusted, or is signed by another cluster's key."""
+    if refuse_untrusted(safety, False, "use"):
+        return
+    own, other = record.started.signature, safety.record.signature
+    if own and other and other.claim.cluster not in ("", own.claim.cluster):
+        raise SignatureError(
+            f"Nothing was undone. The safety backup {safety.record.name!r} is signed as the "
+            f"cluster {other.claim.cluster!r}, and the record of its restore is not."
+        )

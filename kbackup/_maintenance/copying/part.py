@@ -1,0 +1,85 @@
+"""Choosing the part of a backup that filters select, as a backup with them would have."""
+
+from typing import NamedTuple
+
+from kbackup._archive.objects import StoredObjects
+from kbackup._archive.records import Details
+from kbackup._base.errors import NotFoundError
+from kbackup._capture.related import ROUNDS, Needs
+from kbackup._kube.identity import Entry
+from kbackup._model.filters import Filters
+from kbackup._model.selection import Selection
+
+
+class Excerpt(NamedTuple):
+    """The objects of a copy, and its description."""
+
+    entries: list[Entry]
+    details: Details
+
+
+def part_of(objects: StoredObjects, filters: Filters) -> Excerpt:
+    """Select objects with the cluster-scoped ones that they need, and tell nothing of the rest."""
+    details = objects.details.model_copy(update={"volumes": objects.volumes or None})
+    if filters == Filters():
+        return Excerpt(list(objects.all_entries()), details)
+    selection = objects.selection(filters)
+    entries = list(objects.select(selection))
+    if not entries:
+        raise NotFoundError(selection.why_empty())
+    needs = Needs()
+    entries += _needed(objects, selection, entries, needs)
+    entries.sort(key=lambda entry: entry.type.id)
+    keys = {entry.key for entry in entries}
+    wanted = {type.id for type in objects.catalog if needs.any_of(type.qualified_kind)}
+    joined, is_exact = _joined(objects, selection)
+    changes = {
+        "filters": joined,
+        "exhaustive": details.exhaustive and is_exact,
+        "gaps": tuple(
+            gap
+            for gap in details.gaps
+            if selection.touches(gap) or (gap.type_id in wanted and not gap.namespace)
+        ),
+        "warnings": (),
+        "volumes": tuple(each for each in objects.volumes if each.key in keys) or None,
+    }
+    return Excerpt(entries, details.model_copy(update=changes))
+
+
+def _needed(
+    objects: StoredObjects, selection: Selection, selected: list[Entry], needs: Needs
+) -> list[Entry]:
+    for entry, body in objects.read(selected):
+        needs.note(entry, body)
+    found, keys = [], {entry.key for entry in selected}
+    for kinds in ROUNDS:
+        for type in filter(None, map(objects.catalog.named, kinds)):
+            if selection.may_add(type) and needs.any_of(type.qualified_kind):
+                for entry, body in objects.read(objects.entries(type)):
+                    if entry.key not in keys and needs.includes(entry, body):
+                        needs.note(entry, body)
+                        found.append(entry)
+    return found
+
+
+def _joined(objects: StoredObjects, narrower: Selection) -> tuple[Filters, bool]:
+    """Return filters for both selections, and whether they select nothing that either left out.
+
+    If they may, `--prune` must not take a missing object for one that did not exist.
+    """
+    wider = objects.own_selection
+    first, second = (each.filters.model_dump(exclude_defaults=True) for each in (wider, narrower))
+    fields = first | second
+    for name in {"exclude_namespaces", "exclude_kinds"} & first.keys() & second.keys():
+        fields[name] = first[name] = (*first[name], *second[name])
+    if "namespaces" in first and "namespaces" in second:
+        both = (
+            n for n in objects.namespaces if all(s.wants_namespace(n) for s in (wider, narrower))
+        )
+        if names := tuple(both):
+            fields["namespaces"] = first["namespaces"] = names
+    joined = Selection(Filters(**fields), objects.catalog, objects.namespaces, lenient=True)
+    types = filter(joined.wants_type, objects.catalog)
+    is_within = all(wider.wants_type(type) and narrower.wants_type(type) for type in types)
+    return joined.filters, is_within and first.items() <= fields.items()

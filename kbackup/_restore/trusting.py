@@ -1,0 +1,60 @@
+"""Refusing to restore or undo what the caller's keys do not vouch for."""
+
+from kbackup._archive.hints import Brief
+from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.keys.signers import Signature
+from kbackup._archive.overview import Overview
+from kbackup._archive.reader import BackupReader
+from kbackup._archive.signatures import how_to_accept, is_known_as_signed, must_be_signed
+from kbackup._base.errors import SignatureError
+from kbackup._base.text import some_of
+from kbackup._model.results import Source, is_same_cluster
+from kbackup.stores import Store
+
+
+def refuse_untrusted(reader: BackupReader, allow_unsigned: bool, verb: str = "restore") -> bool:
+    """Raise SignatureError unless the backup may be used. Returns whether that took the flag."""
+    problem, record = reader.verdict.problem, reader.record
+    if not (problem and must_be_signed(reader.store, reader.keyring)):
+        return False
+    if allow_unsigned or reader.keyring.allow_unsigned:
+        return True
+    raise SignatureError(
+        f"Nothing was written. The backup {record.name!r} is not trusted: {problem}. "
+        f"{how_to_accept(record.signature, verb)}{reader.where_whole}"
+    )
+
+
+def known_backups(store: Store, keyring: Keyring, *clusters: Source) -> list[Brief]:
+    """Return these clusters' backups. A name that no trusted record has is left out."""
+    signed = keyring if is_known_as_signed(store, keyring) else None
+    overview = Overview(store, keyring=signed, by_hints=True)
+
+    def own() -> list[Brief]:
+        briefs = (each for each in overview.briefs() if not each.safety)
+        return [e for e in briefs if any(is_same_cluster(e.source, each) for each in clusters)]
+
+    if signed:
+        overview.commits(
+            lambda: {(e.cluster_name, e.source_name, e.source_id): e for e in own()}.values()
+        )
+    return own()
+
+
+def refuse_impostor(
+    store: Store, keyring: Keyring, name: str, signature: Signature | None, target: Source
+) -> None:
+    """Refuse a record that claims to be of the target, if another cluster's writer key signed it.
+
+    A writer key can put any cluster's id into a record.
+    """
+    signer = signature.claim.cluster if signature else ""
+    if signer in ("", keyring.cluster):
+        return
+    names = {each.cluster_name for each in known_backups(store, keyring, target)}
+    if others := sorted(filter(None, names - {signer})):
+        raise SignatureError(
+            f"Nothing was written. {name} is signed as the cluster {signer!r} and claims to be of "
+            f"this cluster, which the store knows as {some_of(others)}. If this cluster is "
+            f"{signer!r}, pass that as --cluster-name."
+        )

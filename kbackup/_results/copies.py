@@ -1,0 +1,54 @@
+"""What copying a whole store did, as a result."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import computed_field
+
+from kbackup._base.schema import Frozen
+from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.view import Row, View
+
+
+class Copied(Frozen):
+    """What became of one backup, or of the record of one restore."""
+
+    name: str
+    """It is `restores/NAME/` for the record of a restore."""
+    action: Literal["copy", "present", "skip", "fail"]
+    """`present` means that an earlier run has copied it."""
+    reason: str = ""
+
+
+class Copies(Displayed, Frozen):
+    """What copying a store did with each backup."""
+
+    store: str
+    """The store that has the copies."""
+    items: tuple[Copied, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def complete(self) -> bool:
+        return all(item.action != "fail" for item in self.items)
+
+    def _summary(self) -> str:
+        counts = sorted(Counter(item.action for item in self.items).items())
+        return ", ".join(f"{count:,} {action}" for action, count in counts)
+
+    def _view(self, limit: int | None) -> View:
+        def row(item: Copied) -> Row:
+            return Row((item.action, item.name, item.reason))
+
+        title, outcome = f"Copy to {self.store}: {self._summary()}", "complete"
+        view = View(title, outcome if self.complete else "partial", limit=limit)
+        told_first = sorted(self.items, key=lambda item: (item.action != "fail", not item.reason))
+        told = sum(bool(item.reason) and item.action != "skip" for item in self.items)
+        view.add_table(
+            "", ("action", "name", "reason"), told_first, row, toned_column=0, always=told
+        )
+        return view
+
+    def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
+        return attribute_rows(self.items, *Copied.model_fields)

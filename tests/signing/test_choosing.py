@@ -1,0 +1,156 @@
+"""What `latest`, `list`, `status`, `verify` and `prune` make of records that are not trusted."""
+
+import os
+import shutil
+from datetime import timedelta
+from pathlib import Path
+
+import msgspec
+import pytest
+
+import kbackup
+from kbackup._archive.commits import read_record
+from kbackup._archive.hints import write_hints
+from kbackup._archive.overview import Overview
+from kbackup._archive.owners import Retirement, put_retirement
+from kbackup._archive.records import VolumeData
+from kbackup._base.times import now
+from kbackup.stores import open_store
+from tests.support.offline import written
+from tests.support.signing import forge, overwrite, read
+
+SOURCE = kbackup.Source(id="0123456789ab", name="prod", server="https://127.0.0.1")
+PROD = {"source": SOURCE, "cluster_name": "prod", "named_series": "n"}
+
+
+@pytest.fixture
+def signed(store, keys):
+    def signed(name, key=keys.prod, **fields):
+        written(store, name, **PROD | fields)
+        forge(store, name, key)
+
+    return signed
+
+
+@pytest.fixture(params=["identity", "last_year", "trust", "prod"])
+def given(request, keys):
+    argument = {"last_year": "identity", "prod": "writer_key"}.get(request.param, request.param)
+    return {argument: getattr(keys, request.param)}
+
+
+def names(store):
+    return {each.name for each in kbackup.backups(store)}
+
+
+def test_planted_records_are_never_latest_ok_or_a_reason_to_prune(store, signed, keys, given):
+    for name in ("first", "second"):
+        signed(name)
+    stranger = type(keys)(keys.identity.parent / "stranger")
+    signed("unsigned", None)
+    signed("other-key", stranger.prod)
+    signed("by-dev", keys.dev)
+    latest = kbackup.open(store, **given)
+    assert (latest.name, latest.trusted) == ("second", True)
+    assert "by-dev" in latest.warnings[0]
+    assert kbackup.open(store, allow_unsigned=True, **given).name == "second"
+    status = kbackup.status(store, **given)
+    assert (status.ok, [each.backup for each in status.items]) == (False, ["second"])
+    verified = kbackup.verify(store, allow_damaged=True, **given)
+    assert {each.name for each in verified.items if each.ok} == {"first", "second"}
+    with pytest.raises(kbackup.SignatureError, match="not signed"):
+        kbackup.verify(store, "unsigned", **given)
+    kbackup.prune(store, keep_last=2, **given)
+    assert names(store) == {"first", "second", "unsigned", "other-key", "by-dev"}
+
+
+def test_backups_from_before_signing_stay_and_raise_no_alarm(store, signed, keys, cli):
+    signed("old", None)
+    with pytest.raises(kbackup.SignatureError, match="--allow-unsigned"):
+        kbackup.open(store, identity=keys.identity)
+    assert kbackup.open(store, identity=keys.identity, allow_unsigned=True).name == "old"
+    assert kbackup.open(store, identity=keys.last_year).name == "old"
+    assert not kbackup.status(store, identity=keys.identity).ok
+    signed("new")
+    assert kbackup.status(store, identity=keys.identity).ok
+    assert list(kbackup.open(store, "old", identity=keys.identity).objects())
+    old, new = sorted(cli("list", "--trust", keys.trust).out.splitlines()[1:], reverse=True)
+    assert (old.split()[1], new.split()[1]) == ("untrusted", "complete")
+    assert "prod, unchecked" in cli("show", "new").out
+    kbackup.prune(store, keep_last=1, writer_key=keys.prod)
+    assert names(store) == {"old", "new"}
+    kbackup.prune(store, keep_last=1, writer_key=keys.prod, allow_unsigned=True)
+    assert names(store) == {"new"}
+
+
+def test_no_changed_byte_of_a_record_is_trusted(store, signed, keys):
+    signed("one")
+    data = read(store, "commits/one.json")
+    for at in range(0, len(data), 7):
+        overwrite(store, "commits/one.json", data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        assert not kbackup.backups(store, trust=keys.trust)[0].trusted, at
+
+
+def test_a_record_is_bound_to_its_name(store, signed, keys, tmp_path):
+    signed("one")
+    shutil.copy(Path(store, "commits/one.json"), Path(store, "commits/two.json"))
+    with pytest.raises(kbackup.DamagedError, match="is the record of 'one'"):
+        kbackup.open(store, "two", trust=keys.trust)
+
+
+def test_a_writer_key_cannot_join_another_clusters_series(store, signed, keys):
+    signed("real")
+    posing = SOURCE.model_copy(update={"id": "production-1"})
+    signed("as-dev", keys.dev, cluster_name="dev")
+    signed("by-id", keys.dev, cluster_name="dev", source=posing)
+    assert kbackup.open(store, trust=keys.trust, cluster_name="prod").name == "real"
+    with pytest.raises(kbackup.NotFoundError):
+        kbackup.open(store, trust=keys.trust, cluster_name="production")
+    kbackup.prune(store, keep_last=1, trust=keys.trust)
+    assert "real" in names(store)
+
+
+def test_a_retired_key_is_judged_by_the_stores_clock(store, signed, keys):
+    signed("before")
+    os.utime(Path(store, "commits/before.json"), (0, now().timestamp() - 7200))
+    successor = keys.successor(retire_at="1h")
+    signed("backdated", created=now() - timedelta(days=1))
+    signed("after", successor)
+    renewed = kbackup.trust_file(keys.identity)
+    for given in ({"identity": keys.identity}, {"identity": keys.last_year, "trust": renewed}):
+        found = {each.name: each.trusted for each in kbackup.backups(store, **given)}
+        assert found == {"before": True, "backdated": False, "after": True}
+    assert kbackup.open(store, "after", identity=keys.last_year).trusted
+    only_new = renewed.splitlines(keepends=True)[-1]
+    assert not kbackup.open(store, "before", identity=keys.last_year, trust=only_new).trusted
+
+
+def test_planted_hints_hide_nothing(store, signed, given):
+    for name in ("first", "second"):
+        signed(name)
+    briefs = Overview(open_store(store)).briefs()
+    write_hints(open_store(store), [msgspec.structs.replace(briefs[0], safety=True)], [])
+    assert kbackup.open(store).name == "first"
+    assert kbackup.open(store, **given).name == "second"
+
+
+def test_only_a_signed_retirement_joins_two_clusters(store, signed, keys):
+    signed("old", source=SOURCE.model_copy(update={"id": "aaaaaaaa-0"}))
+    signed("new")
+    planted = Retirement(cluster_name="prod", id="aaaaaaaa-0", successor=SOURCE.id, until=now())
+    put_retirement(open_store(store), planted, None)
+    kbackup.prune(store, keep_last=1, writer_key=keys.prod)
+    assert names(store) == {"old", "new"}
+    kbackup.prune(store, keep_last=1, writer_key=keys.prod, retire="aaaaaaaa")
+    assert names(store) == {"new"}
+
+
+def test_deleting_a_planted_backup_deletes_no_snapshot_that_it_names(store, signed, keys):
+    signed("planted", None)
+    contents = read_record(open_store(store), "planted").contents.model_copy(
+        update={"details": None}
+    )
+    volumes = (VolumeData(method="snapshots", content="someones"),)
+    forge(store, "planted", volumes=volumes, contents=contents)
+    with pytest.raises(kbackup.PartialError, match="Look at someones yourself"):
+        kbackup.delete(store, "planted", identity=keys.identity)
+    assert not names(store)
