@@ -10,7 +10,11 @@ from kbackup._archive.owed_hooks import Debt, hook_keys
 from kbackup._archive.series import Lineage, lineage_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
-from kbackup._backups.shrinkage.series import compare_with_predecessors, stored_predecessors
+from kbackup._backups.shrinkage.series import (
+    compare_with_predecessors,
+    signed_since,
+    stored_predecessors,
+)
 from kbackup._base.threads import in_background
 from kbackup._base.times import now
 from kbackup._capture.capture import capture
@@ -84,6 +88,7 @@ def take_backup(
             labels=options.labels,
             expires=None if options.ttl is None else writer.started + options.ttl,
             losses=compare_with_predecessors(writer, contents, predecessors, places),
+            signed_since=signed_since(predecessors),
             volumes=places,
         )
     return OpenedBackup.just_written(writer, record, details, keyring)

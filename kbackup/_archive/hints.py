@@ -58,7 +58,10 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
     source_fingerprint: str
     source_root_ca: str
     cluster_id: str
-    signed: bool
+    signed_since: datetime | None
+    """When its series began to be signed, or None if it has no signature."""
+    by_writer_key: bool
+    """True if its signature speaks only for its cluster's name, and not for its id or series."""
 
     @classmethod
     def of(cls, commit: Commit, record_size: int) -> "Brief":
@@ -86,7 +89,8 @@ class Brief(msgspec.Struct, array_like=True, frozen=True, gc=False):
             source_fingerprint=record.source.fingerprint,
             source_root_ca=record.source.root_ca,
             cluster_id=cluster_id(record.source),
-            signed=record.signature is not None,
+            signed_since=(record.signed_since or record.created) if record.signature else None,
+            by_writer_key=bool(record.signer_cluster),
         )
 
     @property

@@ -68,6 +68,20 @@ class Untrusted(NamedTuple):
     problem: str
 
 
+class _KnownNames(NamedTuple):
+    """The name that each cluster id has, and the named form of each series, where that is clear."""
+
+    clusters: dict[str, str | None]
+    series: dict[str, str | None]
+
+    @classmethod
+    def of(cls, named: list[Brief]) -> "_KnownNames":
+        return cls(
+            _if_unique({(each.source_id, each.cluster_name) for each in named}),
+            _if_unique({(each.series, each.named_series) for each in named if each.named_series}),
+        )
+
+
 class Overview:
     """The backups that a store lists, each known by a hint or by its record.
 
@@ -169,10 +183,24 @@ class Overview:
         return min(brief.stored, self.present) if self.is_misdated(brief) else brief.created
 
     def series_of(self, backup: _InSeries) -> str:
-        series = backup.named_series or self._named_series.get(backup.series) or backup.series
+        series = self._claimed_series(backup)
+        if series not in self._disputed_series:
+            return series
         # A writer key cannot choose its cluster's name, but it can choose a series.
-        is_disputed = backup.cluster_name and series in self._disputed_series
-        return digest(f"{series}/{backup.cluster_name}".encode())[:16] if is_disputed else series
+        name = self.name_of(backup) if isinstance(backup, Brief) else backup.cluster_name
+        return digest(f"{series}/{name}".encode())[:16] if name else series
+
+    def _claimed_series(self, backup: _InSeries) -> str:
+        known = self._names_for(backup).series
+        return backup.named_series or known.get(backup.series) or backup.series
+
+    def _names_for(self, backup: _InSeries) -> "_KnownNames":
+        """Return the names that a backup without one may take.
+
+        A writer key can copy any cluster's id, so it lends no name to what another key has signed.
+        """
+        is_signed = isinstance(backup, Brief) and backup.signed_since and not backup.safety
+        return self._vouched_names if is_signed else self._names
 
     def by_series(self, briefs: Iterable[Brief]) -> dict[str, list[Brief]]:
         found = defaultdict(list)
@@ -183,7 +211,7 @@ class Overview:
     def name_of(self, brief: Brief) -> str | None:
         if brief.cluster_name:
             return brief.cluster_name
-        name = self._cluster_names.get(brief.source_id)
+        name = self._names_for(brief).clusters.get(brief.source_id)
         # One wrongly named backup must not give that name to all of its cluster's backups.
         return None if name in self._shared_names else name
 
@@ -299,12 +327,18 @@ class Overview:
 
     def _learn_names(self) -> None:
         named = [each for each in self._briefs.values() if each.cluster_name]
-        self._cluster_names = _if_unique({(e.source_id, e.cluster_name) for e in named})
-        self._named_series = _if_unique(
-            {(e.series, e.named_series) for e in named if e.named_series}
-        )
-        claims = _if_unique({(e.named_series or e.series, e.cluster_name) for e in named})
-        self._disputed_series = {series for series, name in claims.items() if name is None}
+        self._names = _KnownNames.of(named)
+        self._vouched_names = _KnownNames.of([each for each in named if not each.by_writer_key])
+        self._cluster_names = self._names.clusters
+        signed = (each for each in self._briefs.values() if each.signed_since and not each.safety)
+        claims = {
+            (
+                self._claimed_series(e),
+                e.cluster_name or self._names_for(e).clusters.get(e.source_id) or "",
+            )
+            for e in (*named, *signed)
+        }
+        self._disputed_series = {s for s, name in _if_unique(set(claims)).items() if name is None}
         given = {each.cluster_name for each in (*named, self._writer) if each}
         # A cluster that goes by its context shares that name with one that is given it.
         self._context_names = {

@@ -124,6 +124,8 @@ class Record(Sealed):
     """The backup's files, or None for a continuous backup, whose log holds its contents."""
     losses: tuple[Loss, ...] | None = None
     """The recent losses of its series. None if it was not compared with its predecessor."""
+    signed_since: AwareDatetime | None = None
+    """When its series' first signed backup was taken, which prune may have deleted since."""
     volumes: tuple[VolumeData, ...] | None = None
     """The location of each volume's data, in the order of the details' volumes."""
 
@@ -168,6 +170,11 @@ class Record(Sealed):
             [],
             ["snapshots"],
         )
+
+    @property
+    def signer_cluster(self) -> str:
+        """The only cluster that its signature can speak for, or "" if there is no such limit."""
+        return self.signature.claim.cluster if self.signature else ""
 
     @property
     def prefix(self) -> str:

@@ -48,20 +48,15 @@ def is_known_as_signed(store: Store, keyring: Keyring) -> bool:
 
 def must_be_signed(store: Store, keyring: Keyring) -> bool:
     """Return whether an untrusted record of this store is refused. It may read every record."""
-    return keyring.trusted_keys.is_declared or has_own_signature(store, keyring)
-
-
-def has_own_signature(store: Store, keyring: Keyring) -> bool:
-    """Return whether a record in the store is signed with one of the caller's keys."""
-    if keyring.trusted_keys.has_keys and store.url not in keyring.signed_stores:
+    if keyring.trusted_keys.has_keys and not is_known_as_signed(store, keyring):
         any(judge_backup(store, keyring, each.record).is_own_key for each in all_commits(store)[0])
-    return store.url in keyring.signed_stores
+    return is_known_as_signed(store, keyring)
 
 
 def signing_began(store: Store, keyring: Keyring, commits: Iterable[Commit]) -> datetime | None:
-    """Return the signed date of the first trusted backup among these, if there is one."""
+    """Return when signing began, as the trusted backups among these tell, if there are any."""
     trusted = (c.record for c in commits if not judge_backup(store, keyring, c.record).problem)
-    return min((each.created for each in trusted), default=None)
+    return min((each.signed_since or each.created for each in trusted), default=None)
 
 
 def accepting(store: Store, checking: Keyring | None) -> Accepts:

@@ -138,6 +138,7 @@ class BackupWriter:
         safety: bool = False,
         rescued: bool | None = None,
         losses: tuple[Loss, ...] | None = None,
+        signed_since: datetime | None = None,
         volumes: tuple[VolumeData, ...] = (),
     ) -> Record:
         """Write the record that makes this a backup. A continuous one has no `contents`."""
@@ -163,6 +164,7 @@ class BackupWriter:
             wrapped_key=self._wrapped_key,
             contents=contents,
             losses=losses,
+            signed_since=signed_since if self.signer else None,
             volumes=volumes or None,
         )
         signer = self.signer and self.signer.in_cluster(source.id)

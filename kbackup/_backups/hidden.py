@@ -11,12 +11,14 @@ from kbackup._base.errors import StoreError
 from kbackup.stores import Store
 
 
-def hidden_among(store: Store, wanted: Wanted, keyring: Keyring) -> list[Hidden]:
+def hidden_among(
+    store: Store, wanted: Wanted, keyring: Keyring, with_files: bool = False
+) -> list[Hidden]:
     """Return those that are wanted and trusted, newest first."""
     with contextlib.suppress(StoreError):  # Not every caller may see versions; `status` says so.
         return [
             each
-            for each in hidden_backups(store, accepting(store, keyring), with_files=False)
+            for each in hidden_backups(store, accepting(store, keyring), with_files)
             if wanted.labels.items() <= each.record.labels.items()
             and is_of_cluster(each.record, wanted.cluster_name)
         ]

@@ -146,7 +146,7 @@ def _unchecked(reader: BackupReader, briefs: list[Brief]) -> str:
     record = reader.record
     if record.recipients or reader.keyring.allow_unsigned or not reader.verdict.problem:
         return ""
-    if not any(each.signed for each in briefs):
+    if not any(each.signed_since for each in briefs):
         return ""
     return (
         f"'latest' is {record.name}, which anyone could have put there: the store has signed "

@@ -57,8 +57,10 @@ def start_watching(
     """Start a watcher, and warn if another cluster has backups under its cluster's name."""
     session = _start_session(store, name, client, filters, options, progress)
     lineage = Lineage.of(session.reader.record)
+    signing = options.protection.keyring if session.reader.record.signature else None
     with contextlib.suppress(StoreError):  # The watcher runs by now, and waits for the store.
-        if lineage.cluster_name and (said := about_other_clusters(Overview(store), lineage)):
+        overview = lineage.cluster_name and Overview(store, keyring=signing)
+        if overview and (said := about_other_clusters(overview, lineage)):
             log.warning("%s", said)
     return session
 

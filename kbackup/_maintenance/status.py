@@ -149,7 +149,7 @@ class StatusReader:
             reason = f"it has no complete backup, and {newest.name} {_what_is_wrong(newest)}"
             return "damaged" if newest.damage else "stale" if newest.misdated else "partial", reason
         if missing:
-            return "damaged", f"{missing} is missing"
+            return "damaged", f"{missing} is missing or changed"
         age = timedelta(seconds=last["age"])
         if self._max_age is not None and age > self._max_age:
             what = "its log ends" if newest.continuous else "its last complete backup was taken"

@@ -74,8 +74,10 @@ def _is_excluded(overview: Overview, brief: Brief, exclude: list[str]) -> bool:
 def _untrusted(overview: Overview, wanted: Wanted, exclude: list[str]) -> list[str]:
     """Name the backups that are not trusted, unless they are from before their cluster signed."""
     began: dict[str | None, datetime] = {}
-    for brief in (each for each in overview.briefs() if not each.safety):
-        began |= dict.fromkeys(filter(None, (brief.cluster_name, brief.source_id)), brief.created)
+    for brief in overview.briefs():
+        if brief.signed_since and not brief.safety:
+            for own in filter(None, (brief.cluster_name, brief.source_id)):
+                began[own] = min(began.get(own, brief.signed_since), brief.signed_since)
     found = []
     for each in overview.untrusted_among(wanted):
         brief = each.brief

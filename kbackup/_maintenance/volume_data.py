@@ -45,6 +45,9 @@ class StoredVolumes:
         self._trees: dict[str, dict[str, str]] = {}
         self._checked: dict[tuple[str, bool], str] = {}
 
+    def in_store(self, store: Store) -> "StoredVolumes":
+        return StoredVolumes(store, self._connect)
+
     def learn_passwords(self, reader: BackupReader) -> None:
         """Take the passwords that an encrypted backup carries, if it can be unlocked."""
         if reader.record.recipients and _files_of(reader.record) and reader.is_readable:

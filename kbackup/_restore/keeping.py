@@ -57,13 +57,12 @@ def choose_keeping(
         return Keeping(store, Recipients(), no_encryption, keyring)
     is_signed = is_known_as_signed(origin.store, keyring)
     keyring = keyring.with_keys(writer_key)
-    recipients = Recipients()
-    if origin.recipients and not keys and passphrase is None:
-        recipients = origin.recipients()
-    if not recipients.public_keys:
-        if not (keys or no_encryption) and passphrase is None:
-            keys, passphrase = _own_keys(keyring, is_doubtful=origin.recipients is None)
-        recipients = Recipients.make(keys, passphrase, no_encryption)
+    if keys or passphrase is not None:
+        recipients = Recipients.make(keys, passphrase)
+    elif (recipients := origin.recipients()).public_keys:
+        recipients = _own_keys(keyring, True) if origin.is_doubtful else recipients
+    elif not no_encryption:
+        recipients = _own_keys(keyring, origin.is_doubtful)
     if not keyring.known_passphrase:
         keyring = keyring.with_keys(passphrase=passphrase)
     is_signed = is_signed or must_be_signed(store, keyring)
@@ -72,14 +71,12 @@ def choose_keeping(
     return Keeping(store, recipients, no_encryption, keyring, signer, is_signed and not signer)
 
 
-def _own_keys(keyring: Keyring, is_doubtful: bool) -> tuple[list[str], str | None]:
-    """Return the caller's own public keys or passphrase, for a backup that has none to lend."""
-    if keyring.writer:
-        return list(keyring.writer.recipients), None
-    if is_doubtful and keyring.secrets:
-        return list(map(public_half, keyring.secrets)), None
+def _own_keys(keyring: Keyring, with_identities: bool) -> Recipients:
+    """Encrypt to the caller's own keys, since the backup has none, or may name a stranger's."""
+    keys = list(keyring.writer.recipients) if keyring.writer else []
+    keys += map(public_half, keyring.secrets) if with_identities else ()
     # Whoever has opened a plain backup with a passphrase would not want a plain copy.
-    return [], keyring.known_passphrase
+    return Recipients.make(dict.fromkeys(keys), None if keys else keyring.known_passphrase)
 
 
 def _file_flags(flag: str, sources: Iterable[KeySource]) -> list[str]:

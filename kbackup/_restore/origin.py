@@ -19,8 +19,8 @@ class Origin:
     backup: str
     store: Store
     """Where the backup is."""
-    recipients: Callable[[], Recipients] | None
-    """Returns who can read the backup. None if it is not trusted, and could name anyone."""
+    recipients: Callable[[], Recipients]
+    """Returns who can read the backup."""
     keyring: Keyring
     target: Source
     cluster_flags: list[str]
@@ -29,6 +29,8 @@ class Origin:
     objections: Objections = field(default_factory=Objections)
     other_cluster: str | None = None
     """The cluster that the backup was taken from, if that is not the target."""
+    is_doubtful: bool = False
+    """True if a stranger or a mere writer key may have chosen the backup's recipients."""
     undoes: str | None = None
     stops: tuple[str, ...] = ()
     """The restores that an undo takes for dead, since they have no end."""

@@ -81,7 +81,7 @@ def _origin(
     return Origin(
         objects.name,
         reader.store,
-        None if is_doubtful else lambda: reader.recipients,
+        lambda: reader.recipients,
         reader.keyring,
         target,
         flags_of(cluster),
@@ -89,6 +89,7 @@ def _origin(
         filters,
         objections_to(cluster, target, reader),
         other_cluster=described(source) if is_elsewhere else None,
+        is_doubtful=is_doubtful or bool(reader.record.signer_cluster),
     )
 
 

@@ -45,9 +45,7 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
         own = {record.cluster_name} if record.cluster_name else _names(briefs, record.source, True)
         # An unnamed cluster goes by its context's name, which is enough to doubt the current one.
         here = _names(briefs, target, by_context=naming is Naming.NONE)
-        own |= (
-            set() if record.signature and record.signature.claim.cluster else {record.source.name}
-        )
+        own |= set() if record.signer_cluster else {record.source.name}
         if others := sorted(here - own):
             return Objections(
                 to_any_write=(

@@ -1,9 +1,10 @@
 """Refusing to restore or undo what the caller's keys do not vouch for."""
 
-from kbackup._archive.hints import Brief
+from kbackup._archive.hints import Brief, is_start_of_id
 from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.keys.signers import Signature
 from kbackup._archive.overview import Overview
+from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.signatures import how_to_accept, is_known_as_signed, must_be_signed
 from kbackup._base.errors import SignatureError
@@ -19,9 +20,9 @@ def refuse_untrusted(reader: BackupReader, allow_unsigned: bool, verb: str = "re
         return False
     if allow_unsigned or reader.keyring.allow_unsigned:
         return True
+    advice = reader.where_whole.strip() or how_to_accept(record.signature, verb)
     raise SignatureError(
-        f"Nothing was written. The backup {record.name!r} is not trusted: {problem}. "
-        f"{how_to_accept(record.signature, verb)}{reader.where_whole}"
+        f"Nothing was written. The backup {record.name!r} is not trusted: {problem}. {advice}"
     )
 
 
@@ -36,7 +37,9 @@ def known_backups(store: Store, keyring: Keyring, *clusters: Source) -> list[Bri
 
     if signed:
         overview.commits(
-            lambda: {(e.cluster_name, e.source_name, e.source_id): e for e in own()}.values()
+            lambda: {
+                (e.cluster_name, e.source_name, e.source_id, not e.signed_since): e for e in own()
+            }.values()
         )
     return own()
 
@@ -51,10 +54,15 @@ def refuse_impostor(
     signer = signature.claim.cluster if signature else ""
     if signer in ("", keyring.cluster):
         return
-    names = {each.cluster_name for each in known_backups(store, keyring, target)}
-    if others := sorted(filter(None, names - {signer})):
+    # Whoever has that key may also have deleted the target's backups, so the keys are asked too.
+    names = {target.name} & keyring.trusted_keys.clusters
+    if not is_start_of_id(keyring.cluster, target.id, cluster_id(target)):
+        names |= {keyring.cluster} - {""}
+    for each in known_backups(store, keyring, target):
+        names |= {each.cluster_name or "a cluster without a name"} if each.signed_since else set()
+    if others := sorted(names - {signer}):
         raise SignatureError(
-            f"Nothing was written. {name} is signed as the cluster {signer!r} and claims to be of "
-            f"this cluster, which the store knows as {some_of(others)}. If this cluster is "
-            f"{signer!r}, pass that as --cluster-name."
+            f"Nothing was written. {name} is signed as the cluster {signer!r}, yet claims to be of "
+            f"this cluster, which is known as {some_of(others)}. It may be forged with the key of "
+            f"{signer!r}. Only if this cluster is {signer!r}, pass that as --cluster-name."
         )

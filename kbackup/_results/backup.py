@@ -114,7 +114,7 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
             rough_duration(now() - backup.created),
             f"{backup.object_count:,}",
             size_text(backup.size),
-            backup.source.name or "-",
+            (backup.signed_by and backup.cluster_name) or backup.source.name or "-",
             *([signer_text(backup) or "-"] if has_signed else []),
             "; ".join(filter(None, [*filters, *marks, labels_text(backup.labels)])),
         )

@@ -175,7 +175,8 @@ def _add_hidden(view: View, hidden: Sequence[HiddenBackup]) -> None:
     view.add_table(title, ("backup", "cluster", "as_of"), hidden, row)
     if hidden:
         view.notices.append(
-            f"The bucket still has them. Read {hidden[0].name} with "
+            f"The bucket still has them, and `kbackup copy --all` brings them all into a clean "
+            f"store. Or read {hidden[0].name} with "
             f"--store {shlex.quote(hidden[0].store)}"
         )
 

@@ -61,7 +61,10 @@ class FileSaver:
     ) -> None:
         self._files, self._writer, self._store = files, writer, writer.store
         self._is_signed = self._writer.signer is not None
-        self._succession = Succession(writer.store, source, cluster_name)
+        # Unsigned backups and those with a passphrase keep the repositories that they have had.
+        has_own = writer.signer and not writer.recipients.wrapped_key
+        keys = writer.recipients.public_keys if has_own else ()
+        self._succession = Succession(writer.store, source, cluster_name, keys)
         self._passwords = passwords or repositories.Passwords()
         self._preparing: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._repositories: dict[str, str] = {}

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 
 import msgspec
@@ -29,12 +29,13 @@ _LONGEST_BACKUP = timedelta(hours=25)
 _SNAPSHOT_KEY = re.compile(rf"{layout.VOLUMES}({layout.REPOSITORY})/snapshots/([0-9a-f]{{64}})")
 
 
-def repository_of(cluster_id: str, namespace: str) -> str:
+def repository_of(cluster_id: str, namespace: str, keys: Iterable[str] = ()) -> str:
     """Return the name of a namespace's repository.
 
-    It is a digest, because an encrypted backup hides the names of namespaces.
+    It is a digest, because an encrypted backup hides the names of namespaces. A backup carries
+    its repository's password, so other `keys` give another name, and with that another password.
     """
-    return digest(f"{cluster_id}/{namespace}".encode())[:32]
+    return digest("/".join([cluster_id, namespace, *sorted(keys)]).encode())[:32]
 
 
 def folder_of(repository: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 from kbackup._archive import layout
@@ -18,15 +19,20 @@ from kbackup.stores import KeyExistsError, KeyMissingError, Store
 class Succession:
     """Finds the first repository of each of one cluster's namespaces."""
 
-    def __init__(self, store: Store, source: Source, cluster_name: str) -> None:
+    def __init__(
+        self, store: Store, source: Source, cluster_name: str, keys: Sequence[str]
+    ) -> None:
+        self._keys = keys
         self._store, self._source, self._name = store, source, cluster_name
 
     def first_repository(self, namespace: str) -> str:
         """Return a namespace's first repository: the cluster's own, or a predecessor's."""
-        own = repository_of(self._source.id, namespace)
+        own = repository_of(self._source.id, namespace, self._keys)
         if found := self._in_use(own):
             return found
-        earlier = (self._in_use(repository_of(id, namespace)) for id in self._predecessors)
+        earlier = (
+            self._in_use(repository_of(id, namespace, self._keys)) for id in self._predecessors
+        )
         if found := next(filter(None, earlier), ""):
             # The evidence ages out of the store, and this note does not.
             with contextlib.suppress(KeyExistsError):

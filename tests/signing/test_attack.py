@@ -162,6 +162,9 @@ def test_nothing_unsigned_is_restored_and_nothing_real_is_lost(
         backup, to = kbackup.open(view, name, **given), f"{ns}-{name}"
         kbackup.restore(backup, cluster=source.cluster, namespace_map={ns: to})
         assert maps(source, to) == expected
+    kbackup.copy_all(store, tmp_path / "rebuilt", allow_partial=True, cluster_name="prod", **given)
+    for name in real:
+        assert kbackup.verify(tmp_path / "rebuilt", name, **given).items[0].signed
     assert kbackup.copy_all(view, tmp_path / "clean", **given).complete
     assert kbackup.verify(tmp_path / "clean", **given).ok
     assert {each.name for each in kbackup.backups(tmp_path / "clean")} == real.keys()

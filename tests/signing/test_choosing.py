@@ -154,3 +154,14 @@ def test_deleting_a_planted_backup_deletes_no_snapshot_that_it_names(store, sign
     with pytest.raises(kbackup.PartialError, match="Look at someones yourself"):
         kbackup.delete(store, "planted", identity=keys.identity)
     assert not names(store)
+
+
+def test_a_writer_key_lends_its_name_to_nothing_that_another_key_signed(store, signed, keys):
+    signed("real", keys.identity, cluster_name=None, named_series=None)
+    signed("joining", keys.dev, cluster_name="dev")
+    signed("within", keys.dev, cluster_name="dev", named_series=None)
+    assert "real" in {each.backup for each in kbackup.status(store, trust=keys.trust).items}
+    assert kbackup.open(store, trust=keys.trust, cluster_name="prod").name == "real"
+    for given in ({"trust": keys.trust}, {"writer_key": keys.dev}):
+        kbackup.prune(store, keep_last=1, **given)
+    assert "real" in names(store)

@@ -10,6 +10,7 @@ import kbackup
 from kbackup._archive.commits import read_record
 from kbackup._archive.envelope import Moved, seal_copy
 from kbackup._base.times import now
+from kbackup._volumes.repositories import repository_of
 from kbackup.stores import open_store
 from tests.support import make
 from tests.support.checks import contents
@@ -83,7 +84,9 @@ def test_a_fleet_gets_a_new_key_and_nothing_planted_is_signed(store, other, keys
 def test_a_writer_key_encrypts_an_old_plain_store_but_signs_only_as_itself(store, other, keys):
     imported(store, "unnamed", SECRET)
     imported(store, "of-dev", SECRET, cluster_name="dev")
-    result = kbackup.copy_all(store, other, writer_key=keys.prod, allow_partial=True)
+    given = {"writer_key": keys.prod, "allow_partial": True}
+    assert set(actions(kbackup.copy_all(store, other, **given)).values()) == {"fail"}
+    result = kbackup.copy_all(store, other, allow_unsigned=True, **given)
     assert actions(result) == {"unnamed": "copy", "of-dev": "fail"}
     copy = kbackup.open(other, identity=keys.identity)
     assert (copy.signed_by, copy.trusted, copy.encrypted) == ("prod", True, True)
@@ -204,6 +207,7 @@ def test_volumes_keep_their_signature_and_get_new_passwords(
         copy = kbackup.open(renewed, "one", identity=new.identity)
         repositories = [each.volumes[0].repository for each in (original, copy, later)]
         assert repositories[0] != repositories[1] == repositories[2]
+        assert repository_of(copy.source.id, ns, [new.public]) == repositories[2]
         monkeypatch.delenv("KBACKUP_VOLUME_PASSWORD")
         kbackup.restore(copy, cluster=source.cluster, namespace_map={ns: f"{ns}-copy"})
         assert folders.files(f"{ns}-copy", "b") == {"file": b"b"}

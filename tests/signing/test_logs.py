@@ -115,7 +115,7 @@ def test_copying_again_brings_a_log_up_to_date(follow, store, ns, keys, tmp_path
 def test_a_plain_log_is_encrypted_whole(follow, store, ns, keys, tmp_path):
     follow("one")
     copy = tmp_path / "copy"
-    kbackup.copy(kbackup.open(store, "live"), copy, writer_key=keys.prod)
+    kbackup.copy(kbackup.open(store, "live"), copy, writer_key=keys.prod, allow_unsigned=True)
     assert names(copy, identity=keys.identity) == {"one"}
     assert not [p for p in copy.rglob("*") if p.is_file() and ns.encode() in p.read_bytes()]
     assert not list(copy.glob("data/**/*.zst"))

@@ -1,5 +1,6 @@
 """Nothing that is not trusted reaches the cluster, through a restore or an undo."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -143,7 +144,7 @@ def test_an_undo_acts_on_no_forged_part(source, ns, store, save, keys, part, key
 def test_another_clusters_key_cannot_pose_as_this_cluster(source, store, save, keys):
     save("real", writer_key=keys.prod)
     save("posing", writer_key=keys.dev)
-    with pytest.raises(kbackup.SignatureError, match="knows as prod"):
+    with pytest.raises(kbackup.SignatureError, match="known as prod"):
         kbackup.plan(kbackup.open(store, "posing", identity=keys.identity), cluster=source.cluster)
     named = kbackup.open(store, "real", identity=keys.identity, cluster_name="prod")
     assert kbackup.plan(named, cluster=source.cluster).complete
@@ -182,3 +183,52 @@ def test_a_schedule_mounts_the_writer_key_and_never_prints_it(source, ns, keys, 
             mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
             assert f"--writer-key={Path(mounts[volume['name']], file)}" in container["args"]
             assert "--cluster-name=prod" in container["args"]
+
+
+def test_posing_fails_after_new_keys_and_without_the_targets_backups(
+    source, ns, store, save, keys, tmp_path
+):
+    save("posing", writer_key=keys.dev)
+    as_dev = kbackup.open(store, "posing", identity=keys.identity)
+    source.delete("ConfigMap", ns, "settings")
+    kbackup.restore(
+        kbackup.open(store, writer_key=keys.dev, identity=keys.identity), cluster=source.cluster
+    )
+    at = f"restores/{kbackup.restores(store)[0].name}/started.json"
+    overwrite(
+        store, at, seal(unseal(read(store, at), Started, at), WriterKey.read(keys.dev).signer, at)
+    )
+    Path(store, at).with_name("ended.json").unlink()
+    new = type(keys)(tmp_path / "new")
+    both = [keys.identity, new.identity]
+    kbackup.copy_all(store, tmp_path / "renewed", identity=both, encrypt_to=new.public)
+    for where in (store, tmp_path / "renewed"):
+        with pytest.raises(kbackup.SignatureError, match="known as prod"):
+            kbackup.undo(where, cluster=source.cluster, identity=both, cluster_name="prod")
+    assert kbackup.open(tmp_path / "renewed", identity=both).signed_by == "(identity) for dev"
+    config = json.loads(source.kubeconfig.read_text())
+    config["current-context"] = config["contexts"][0]["name"] = "prod"
+    config["clusters"][0]["cluster"] |= {"certificate-authority": str(source.folder / "ca.crt")}
+    (tmp_path / "prod").write_text(json.dumps(config))
+    with pytest.raises(kbackup.SignatureError, match="known as prod"):
+        kbackup.plan(as_dev, cluster=kbackup.Cluster(tmp_path / "prod"))
+
+
+def test_a_writer_key_does_not_choose_who_reads_the_safety_backup(
+    source, ns, store, save, keys, tmp_path
+):
+    save("real", writer_key=keys.prod, encrypt_to=kbackup.keygen(tmp_path / "theirs"))
+    backup = kbackup.open(store, identity=keys.identity)
+    report = change_and_restore(source, ns, backup, no_encryption=True)
+    assert kbackup.open(store, report.safety_backup).opens_with == (keys.public,)
+
+
+def test_pruning_does_not_make_a_planted_backup_look_old(store, save, keys, tmp_path):
+    save("first", writer_key=keys.prod)
+    save("planted", encrypt_to=keys.public, cluster_name="prod")
+    for name in ("second", "third"):
+        save(name, writer_key=keys.prod)
+        kbackup.prune(store, keep_last=1, trust=keys.trust)
+    assert "planted" in kbackup.status(store, trust=keys.trust).problems[0]
+    kbackup.copy_all(store, tmp_path / "copy", identity=keys.identity, allow_unsigned=True)
+    assert not kbackup.open(tmp_path / "copy", "planted", trust=keys.trust).trusted

@@ -3,6 +3,7 @@
 import kbackup
 from kbackup._archive.commits import read_record
 from kbackup._archive.envelope import seal
+from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.keys.writer_keys import WriterKey
 from kbackup.stores import open_store
 
@@ -42,7 +43,10 @@ def overwrite(store, key, data):
 
 
 def forge(store, name, writer_key=None, **fields):
-    """Replace a backup's record with one that has these fields, signed with the key if any."""
+    """Give a backup's record these fields, and sign it with a writer key, an identity or none."""
     record = read_record(open_store(store), name).model_copy(update=fields)
-    key = f"commits/{name}.json"
-    overwrite(store, key, seal(record, writer_key and WriterKey.read(writer_key).signer, key))
+    key, signer = f"commits/{name}.json", None
+    if writer_key:
+        signer = Keyring(writer_key).own_signer if writer_key.suffix == ".txt" else None
+        signer = signer or WriterKey.read(writer_key).signer
+    overwrite(store, key, seal(record, signer, key))

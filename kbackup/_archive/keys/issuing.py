@@ -80,8 +80,11 @@ def _next(identity: IdentityFile, cluster: str, retires: datetime | None) -> Iss
             f"This identity has issued no writer key for {cluster!r}, only for {known}. If another "
             "copy of the identity has, issue the first key here too, and then its successor."
         )
-    if retires - now() > timedelta(days=366):
-        raise UsageError(f"{timestamp(retires)} is over a year from now. Give an earlier time.")
+    if retires - now() > timedelta(days=7):
+        raise UsageError(
+            f"{timestamp(retires)} is over a week from now, and until then the earlier keys would "
+            "stay trusted. Give an earlier time."
+        )
     # A trust file has whole seconds, and what was stored just before must stay trusted.
     whole = retires.replace(microsecond=0) + timedelta(seconds=bool(retires.microsecond))
     # The time keeps an old copy of the identity from issuing a leaked successor again.

@@ -19,14 +19,16 @@ class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
 
     kind: Literal["writer", "identity", "passphrase"]
     cluster: str = ""
-    """The only cluster as which a writer key can sign."""
+    """The only cluster that the record speaks for: that of a writer key, or of the original."""
     serial: int = 0
     """0 for a cluster's first writer key, and for a successor the Unix time of its issue."""
     salt: str = ""
     """For a passphrase, the cluster's id. It keeps one dictionary from serving every attack."""
 
     def __str__(self) -> str:
-        return self.cluster if self.kind == "writer" else f"({self.kind})"
+        if self.kind == "writer":
+            return self.cluster
+        return f"({self.kind}) for {self.cluster}" if self.cluster else f"({self.kind})"
 
 
 @dataclass(eq=False)
@@ -66,7 +68,8 @@ class Signer:
         from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
         claim = claim or Claim("identity")
-        info = f"{_PURPOSE}/{claim.kind}/{claim.serial}/{claim.cluster}".encode()
+        which = f"{claim.serial}/{claim.cluster}" if claim.kind == "writer" else "0/"
+        info = f"{_PURPOSE}/{claim.kind}/{which}".encode()
         return cls(claim, HKDF(SHA256(), 32, None, info).derive(identity.encode()))
 
     @classmethod
@@ -76,7 +79,14 @@ class Signer:
     def in_cluster(self, id: str) -> "Signer":
         """Return the key for the records of this cluster. Only a passphrase's depends on it."""
         is_salted = self.claim.kind == "passphrase"
-        return replace(self, claim=Claim("passphrase", salt=id)) if is_salted else self
+        return (
+            replace(self, claim=msgspec.structs.replace(self.claim, salt=id)) if is_salted else self
+        )
+
+    def only_for(self, cluster: str) -> "Signer":
+        """Return this key, with signatures that count for no more than that cluster's own."""
+        own = self.claim.cluster
+        return replace(self, claim=msgspec.structs.replace(self.claim, cluster=own or cluster))
 
     @property
     def seed(self) -> bytes:

@@ -41,6 +41,12 @@ class Trust:
         """Whether the reader knows, without a look at any store, that backups are signed."""
         return bool(self.trust_file or self.of_writer_key or any(e.issued for e in self.identities))
 
+    @property
+    def clusters(self) -> set[str]:
+        """The names of the clusters that are known to have writer keys."""
+        listed = (name for each in self.trust_file for name in each.names.split(","))
+        return {*listed, *(each.cluster for file in self.identities for each in file.issued)}
+
     def judge(
         self, signature: Signature | None, cluster: str, stored: Callable[[], datetime]
     ) -> SignatureCheck:
@@ -80,7 +86,10 @@ class Trust:
             return
         for file in self.identities:
             if any(key == _derived(secret, claim) for secret in file.secrets):
-                yield [AllowedSigner("*", key, None, file.retired_at(claim.cluster, claim.serial))]
+                end = (
+                    file.retired_at(claim.cluster, claim.serial) if claim.kind == "writer" else None
+                )
+                yield [AllowedSigner("*", key, None, end)]
 
     def _why_unknown(self, claim: Claim) -> str:
         if claim.kind != "passphrase":

@@ -144,12 +144,12 @@ class Timeline:
         positions = reversed(range(bisect.bisect_right(self._numbers, number)))
         return next(filter(None, (self.sound(self._numbers[at]) for at in positions)), None)
 
-    def known_damage(self) -> list[str]:
+    def known_damage(self, since: int = 0) -> list[str]:
         """Return the damage found in the records read so far.
 
         `sound_segments` reads all records.
         """
-        return [self._damage[number] for number in sorted(self._damage)]
+        return [self._damage[number] for number in sorted(self._damage) if number >= since]
 
     def record_blob(self, number: int) -> Blob:
         """Return a segment's record, as a file."""

@@ -178,6 +178,15 @@ def stored_predecessors(
     return found
 
 
+def signed_since(looking_back: Callable[[], Predecessors]) -> datetime | None:
+    """Return when the series of a new backup began to be signed, as its predecessors tell."""
+    try:
+        records = [each.reader.record for each in looking_back() if each.reader]
+    except StoreError:
+        return None
+    return min((e.signed_since or e.created for e in records if e.signature), default=None)
+
+
 def about_other_clusters(overview: Overview, lineage: Lineage) -> str:
     """Warn if another cluster has backups under the name that a new backup takes."""
     if not (name := lineage.cluster_name):

@@ -64,11 +64,17 @@ def run(
     elif successor:
         log.info(
             "Give %s to the cluster now. Only this identity file knows that the earlier keys are "
-            "retired, so renew its other copies and each trust file.",
+            "retired as of %s, so renew its other copies and each trust file.",
             file,
+            retire_at or "now",
         )
     else:
-        log.info("Pass %s as --writer-key. This identity now refuses unsigned backups.", file)
+        log.info(
+            "Pass %s as --writer-key. It is the newest key of %s that this copy of the identity "
+            "knows. The identity now refuses unsigned backups.",
+            file,
+            writer_for,
+        )
     _print(f"{public}\n", {"file": file, "public_key": public}, flags)
 
 

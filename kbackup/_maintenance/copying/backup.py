@@ -175,7 +175,7 @@ class BackupCopy:
 
     def _copy_files(self, contents: Contents, writer: BackupWriter) -> None:
         meter = self._job.meter
-        meter.total = len(contents.blobs)
+        meter.total = (meter.total or 0) + len(contents.blobs)
 
         def copy(blob: Blob) -> None:
             copy_blob(self.reader, writer.store, writer.prefix, blob)
@@ -187,7 +187,7 @@ class BackupCopy:
         self, contents: Contents, writer: BackupWriter
     ) -> tuple[Contents, tuple[VolumeData, ...]]:
         job, record, (entries, details) = self._job, self.reader.record, self.part
-        job.meter.total = len(entries)
+        job.meter.total = (job.meter.total or 0) + len(entries)
         # Only an encrypted backup carries passwords, which its old key would still give away.
         cluster_id = record.source.id if self.choice.recipients and record.recipients else None
         saved = job.volume_copier.copy_saved(details.volumes or (), cluster_id, writer, job.meter)
@@ -217,6 +217,7 @@ class BackupCopy:
             expires=record.expires,
             safety=record.safety,
             rescued=record.rescued,
+            signed_since=record.signed_since,
             volumes=places,
         )
 

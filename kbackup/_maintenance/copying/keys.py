@@ -1,6 +1,6 @@
 """Choosing whom a copy is encrypted to, and who signs it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from kbackup._archive.encryption import Recipients, check_one_choice, public_hal
 from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.keys.signers import Signature, Signer
 from kbackup._archive.keys.trust import SignatureCheck
-from kbackup._archive.signatures import has_own_signature, how_to_accept
+from kbackup._archive.signatures import how_to_accept, must_be_signed
 from kbackup._base.errors import SignatureError, UsageError
 from kbackup.stores import Store
 
@@ -50,10 +50,7 @@ class CopyKeys:
 
     @cached_property
     def must_be_signed(self) -> bool:
-        """Whether the originals must be. A writer key that is given is for the copies."""
-        trust = self.keyring.trusted_keys
-        trust = replace(trust, of_writer_key=()) if self.has_writer_key else trust
-        return trust.is_declared or has_own_signature(self.store, self.keyring)
+        return must_be_signed(self.store, self.keyring)
 
     def choose(self, original: Original, is_changed: bool, may_vouch: bool = True) -> ChosenKeys:
         """Choose the keys, and refuse to sign or to lose a signature unasked.
@@ -73,6 +70,8 @@ class CopyKeys:
         signer = signer if may_vouch or not is_doubtful else None
         if original.signature is None:
             return ChosenKeys(recipients, signer)
+        # A writer key may have lied about its cluster's id, and a stronger key must not back that.
+        signer = signer and signer.only_for(original.signature.claim.cluster)
         why = self._why_sign_again(original, recipients, is_changed)
         if not (why or (signer and is_doubtful)):
             return ChosenKeys(None, None, keeps_signature=True)
@@ -93,11 +92,7 @@ class CopyKeys:
             return "it differs from the original"
         if original.verdict.is_retired_key:
             return "its key is retired, and a copy is stored too late for that key"
-        return (
-            "it is signed with another key"
-            if self.has_writer_key and original.verdict.problem
-            else ""
-        )
+        return ""
 
     def _new_recipients(self, original: Original) -> Recipients | None:
         if original.recipients and not (self._is_given or self.has_writer_key):
@@ -122,7 +117,7 @@ class CopyKeys:
         if writer and fits and (self.has_writer_key or set(writer.recipients) <= set(readers)):
             return writer.signer
         is_expected = original.signature is not None or is_doubtful
-        if is_expected or (recipients and keyring.given_identities):
+        if is_expected or (keyring.allow_unsigned and keyring.given_identities):
             for secret in keyring.secrets:
                 if public_half(secret) in readers:
                     return Signer.of_identity(secret)

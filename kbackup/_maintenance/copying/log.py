@@ -52,7 +52,9 @@ class LogCopier:
         if earlier is None:
             create_key(self.to, self.prefix + mark_name(first, timeline.first_base), b"")
         wanted = [each for each in segments if each.number >= first]
-        self.meter.total = None if self.recipients else len(wanted)
+        self.meter.total = (self.meter.total or 0) + len(wanted)
+        if earlier:  # What is wrong before that is not in the copy.
+            self._problems = timeline.known_damage(since=first)
         copies = map_each(self._with_files, wanted, PARALLEL_TRANSFERS)
         records = self._sealed(copies, earlier)
         for number in set(range(first, timeline.last + 1)) - records.keys():
@@ -85,6 +87,7 @@ class LogCopier:
                 stem, lines = unique_stem("changes", segment.number), reader.read(segment.changes)
                 changes["changes"] = put_packed(self.to, self.prefix, stem, lines, self.recipients)
                 read_back(self.to, self.prefix, [changes["changes"]])
+        self.meter.advance()
         # These name namespaces, and only a watcher that resumes needs them.
         return segment.model_copy(update=changes | {"cursors": {}, "namespace_mark": None})
 
@@ -93,7 +96,7 @@ class LogCopier:
         folder = unique_stem("bases", base.replay_from) + "/"
         writer = ContentsWriter(self.to, self.prefix, recipients, folder)
         whole, is_one_moment = part_of(objects, Filters()), base.contents.point_in_time
-        contents = write_anew(objects, whole, writer, is_one_moment, self.meter)
+        contents = write_anew(objects, whole, writer, is_one_moment, Meter(None, "copy"))
         read_back(self.to, self.prefix, contents.blobs)
         return Base(contents=contents, replay_from=base.replay_from)
 

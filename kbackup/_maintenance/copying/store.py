@@ -1,7 +1,8 @@
 """Copying all of a store, in a way that can be run again."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -12,14 +13,17 @@ from kbackup._archive.overview import Overview, Wanted
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.restores import RestoreRecord, keys_by_restore, prefix_of, read_restores
 from kbackup._archive.signatures import signing_began
+from kbackup._archive.versions import Hidden
+from kbackup._backups.hidden import hidden_among
 from kbackup._base.errors import Error, NotFoundError, StoreError, UsageError
 from kbackup._base.text import counted
+from kbackup._base.times import timestamp
 from kbackup._maintenance.copying.backup import BackupCopy, CopyJob, about_damage
 from kbackup._maintenance.copying.earlier import extend_log, refuse_other
 from kbackup._maintenance.copying.records import copy_restore, copy_retirements
 from kbackup._results.copies import Copied, Copies
 from kbackup._volumes.local import ResticError
-from kbackup.stores import KeyArchivedError, KeyLockedError
+from kbackup.stores import KeyArchivedError, KeyLockedError, open_store
 
 _NOT_VOUCHED_FOR = (
     "it is copied, but NOT SIGNED: nothing shows that it is from before signing began"
@@ -35,12 +39,19 @@ def copy_store(wanted: Wanted, job: CopyJob) -> Copies:
     # Hints could hide a backup, and every record is needed in any case.
     overview.commits(overview.briefs)
     commits = overview.commits(lambda: overview.briefs(wanted))
-    if not (commits or overview.unreadable):
+    hidden = hidden_among(store, wanted, job.keys.keyring, with_files=True)
+    if not (commits or overview.unreadable or hidden):
         others = overview.other_clusters(wanted)
         raise NotFoundError(f"There are no backups{wanted} to copy in {store.url}.{others}")
-    copier = _StoreCopier(job, commits)
-    items = [Copied(name=e.name, action="fail", reason=str(e.error)) for e in overview.unreadable]
-    items += copier.backups()
+    lost = {each.name: each for each in reversed(hidden)}
+    # A log may have gone on since it was damaged.
+    present = [e for e in commits if e.record.name not in lost or not e.record.contents]
+    copier = _StoreCopier(job, present, hidden)
+    copier.refuse_readable_secrets()
+    items = [_recover(each, job) for each in lost.values()]
+    unreadable = (each for each in overview.unreadable if each.name not in lost)
+    items += (Copied(name=each.name, action="fail", reason=str(each.error)) for each in unreadable)
+    items += (e for e in copier.backups() if e.name not in lost or e.action != "present")
     if not (job.is_filtered or wanted.labels):
         items += copier.restores(bool(wanted.cluster_name))
         copy_retirements(job, copier.signers)
@@ -50,8 +61,20 @@ def copy_store(wanted: Wanted, job: CopyJob) -> Copies:
     return Copies(store=job.to.url, items=tuple(items))
 
 
+def _recover(hidden: Hidden, job: CopyJob) -> Copied:
+    """Copy a locked backup that was tampered with from the bucket as it was."""
+    view = open_store(hidden.url)
+    keys, volumes = replace(job.keys, store=view), job.volumes.in_store(view)
+    if job.keys.must_be_signed:
+        keys.keyring.signed_stores.add(view.url)
+    commit = Commit(read_record(view, hidden.name), hidden.stored)
+    (result,) = _StoreCopier(replace(job, keys=keys, volumes=volumes), [commit]).backups()
+    when = f"it is taken as of {timestamp(hidden.as_of, precise=True)}, since {hidden.what}"
+    return result.model_copy(update={"reason": result.reason or when})
+
+
 class _StoreCopier:
-    def __init__(self, job: CopyJob, commits: list[Commit]) -> None:
+    def __init__(self, job: CopyJob, commits: list[Commit], hidden: Iterable[Hidden] = ()) -> None:
         self._job, self._commits = job, commits
         self.signers: dict[str | None, Signer] = {}
         keys = job.keys
@@ -59,7 +82,9 @@ class _StoreCopier:
             with contextlib.suppress(Error):  # It is reported in its turn.
                 if commit.record.wrapped_key and not keys.keyring.known_passphrase:
                     BackupCopy(commit.record, commit.record.name, job)  # It may ask for that.
-        self._signing_began = signing_began(keys.store, keys.keyring, commits)
+        self._signing_began = signing_began(
+            keys.store, keys.keyring, [*commits, *(Commit(e.record, e.stored) for e in hidden)]
+        )
 
     def _may_vouch(self, stored: datetime, is_signed: bool) -> bool:
         """Return whether an untrusted record may be from before signing, and so not planted."""
@@ -69,13 +94,15 @@ class _StoreCopier:
         may_vouch = self._may_vouch(commit.stored, commit.record.signature is not None)
         return BackupCopy(commit.record, commit.record.name, self._job, may_vouch)
 
-    def backups(self) -> Iterator[Copied]:
+    def refuse_readable_secrets(self) -> None:
         for commit in (each for each in self._commits if not each.record.recipients):
-            try:  # Before the first write.
+            try:
                 self._plan(commit).refuse_readable_secrets()
             except Error as error:
                 if isinstance(error, EncryptionChoiceError):
                     raise
+
+    def backups(self) -> Iterator[Copied]:
         for commit in self._commits:
             record = commit.record
             self._job.meter.advance(0, record.name)

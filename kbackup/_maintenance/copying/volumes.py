@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kbackup._archive.blobs import create_key
-from kbackup._archive.envelope import digest
 from kbackup._archive.records import VolumeData
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import DamagedError, SignatureError, StoreError
@@ -72,9 +71,10 @@ class VolumeCopier:
     def _new_target(self, cluster_id: str, namespace: str, writer: BackupWriter) -> NewRepository:
         """Name a repository whose password no earlier backup carries. A rerun finds the same."""
         first, keys = repositories.repository_of(cluster_id, namespace), writer.recipients
-        # A passphrase's key is new in each run.
-        lasting = sorted(keys.public_keys[:-1] if keys.wrapped_key else keys.public_keys)
-        name = digest(f"{first} {self._to.url.partition('?')[0]} {lasting}".encode())[:32]
+        # A passphrase's key is new in each run, so the store stands for it.
+        where = self._to.url.partition("?")[0]
+        lasting = (*keys.public_keys[:-1], where) if keys.wrapped_key else keys.public_keys
+        name = repositories.repository_of(cluster_id, namespace, lasting)
         if self._to.url != self._store.url:  # The cluster's next backups need a new password too.
             with contextlib.suppress(KeyExistsError):
                 create_key(self._to, f"{repositories.folder_of(first)}continues", name.encode())

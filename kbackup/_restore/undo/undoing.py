@@ -60,10 +60,11 @@ def plan_to_undo(
     origin = Origin(
         backup,
         store,
-        None if is_doubtful else records[0].recipients,
+        records[0].recipients,
         keyring,
         target,
         flags_of(cluster),
+        is_doubtful=is_doubtful or bool(started.signature and started.signature.claim.cluster),
         undoes=started.name,
         stops=tuple(each.started.name for each in records if each.ended is None),
     )
