@@ -49,7 +49,9 @@ def test_one_namespace_is_emptied(source, ns, save, store, cli, tmp_path, encryp
     if encrypted:
         assert not [p for p in Path(store).rglob("*.json") if ns.encode() in p.read_bytes()]
 
-    kbackup.restore(kbackup.open(store, "good", identity=tmp_path / "key"), cluster=source.cluster)
+    kbackup.restore(
+        kbackup.open(store, "good", identity=key[-1] if key else None), cluster=source.cluster
+    )
     save("fixed", **options)
     assert "lost most" not in cli("restore", "latest", "--dry-run", *key, on=source).err
     kbackup.prune(store, keep_last=1)

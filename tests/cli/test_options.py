@@ -7,7 +7,7 @@ import pytest
 import kbackup
 from kbackup._api.prune import RetentionArguments
 from kbackup._cli.commands import restore
-from kbackup._cli.options import FilterFlags, MappingFlags, RetentionFlags
+from kbackup._cli.options import FilterFlags, MappingFlags, ReadingFlags, RetentionFlags
 from kbackup._cli.volume_options import FillingFlags
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
@@ -26,6 +26,7 @@ def test_restore_options():
     fields = set(RestoreOptions.model_fields)
     assert fields == set(RestoreArguments.__annotations__) - set(FilterArguments.__annotations__)
     own_flags = fields & set(inspect.signature(restore.run).parameters)
+    own_flags |= fields & set(ReadingFlags().checking)
     assert fields == set(MappingFlags().arguments() | FillingFlags().arguments()) | own_flags
 
 

@@ -11,7 +11,7 @@ from kbackup._base.times import now
 from tests.support import make
 from tests.support.offline import written
 
-OLD, NEW, THIRD = "aaaaaaaa-old", "bbbbbbbb-new", "cccccccc-third"
+OLD, NEW, THIRD = "aaaaaaaa-01", "bbbbbbbb-02", "cccccccc-03"
 GATEWAY = "f" * 32
 
 
