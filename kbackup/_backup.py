@@ -4,9 +4,9 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from kbackup._archive.encryption import may_select_secrets
-from kbackup._archive.keys.protection import Protection
 from kbackup._archive.layout import generated_name
 from kbackup._archive.owed_hooks import Debt, hook_keys
+from kbackup._archive.protection import Protection
 from kbackup._archive.series import Lineage, lineage_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
@@ -54,7 +54,7 @@ def take_backup(
     saver = _saver(client, opened, options)
     # Without Secrets, nothing has to wait in memory for the choice of encryption.
     refusal = protection.refusal(opened) if may_select_secrets(filters) else None
-    signer, keyring = protection.signer, protection.keyring
+    signer, keyring = protection.signer_in(opened), protection.keyring
     if signer:  # A passphrase's key takes a second to derive.
         in_background(lambda: signer.in_cluster(identifying().id).public_key)
     writer = BackupWriter(

@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 from kbackup._api.stored_backup import Backup, as_backup
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
-from kbackup._archive.keys.protection import Protection, writing_keyring
+from kbackup._archive.protection import Protection, writing_keyring
 from kbackup._backup import take_backup
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError

@@ -7,7 +7,7 @@ from typing import IO, Unpack
 from kbackup._api.stored_backup import Backup, as_backup
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
-from kbackup._archive.keys.protection import Protection, writing_keyring
+from kbackup._archive.protection import Protection, writing_keyring
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import OneOrMany, validate_options

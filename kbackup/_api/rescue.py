@@ -8,8 +8,8 @@ from kbackup._api.stored_backup import Backup
 from kbackup._archive.encryption import check_one_choice
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Passphrase
-from kbackup._archive.keys.protection import public_keys_for, writing_keyring
 from kbackup._archive.layout import check_name, generated_name
+from kbackup._archive.protection import public_keys_for, writing_keyring
 from kbackup._base.arguments import checked
 from kbackup._base.errors import Interrupted, PartialError, UsageError
 from kbackup._base.schema import OneOrMany, validate_options

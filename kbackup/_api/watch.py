@@ -11,7 +11,7 @@ from kbackup._archive.encryption import (
 )
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
-from kbackup._archive.keys.protection import Protection, writing_keyring
+from kbackup._archive.protection import Protection, writing_keyring
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany, validate_options

@@ -132,6 +132,16 @@ class Overview:
             else None
         )
 
+    def why_unchecked(self, briefs: Iterable[Brief]) -> str:
+        """Say that the caller gave a key, and yet none of these signed backups can be checked."""
+        signed = [each.name for each in briefs if each.signed_since]
+        if self.checking or not (self._keyring and signed):
+            return ""
+        return (
+            f"Your key or passphrase has signed nothing in this store, so it cannot check "
+            f"{some_of(signed, 3)}. Give the right one or a --trust file, or pass --allow-unsigned."
+        )
+
     def untrusted_among(self, wanted: Wanted) -> list["Untrusted"]:
         """Return the backups that are not trusted, and claim to be wanted ones, newest first."""
         found = (

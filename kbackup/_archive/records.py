@@ -181,6 +181,11 @@ class Record(Sealed):
         return layout.attempt_prefix(self.name, self.attempt)
 
     @property
+    def is_moved(self) -> bool:
+        """Whether it is a copy, whose signature does not cover its attempt."""
+        return bool(self._signed_attempt)
+
+    @property
     def signed_prefix(self) -> str:
         """The prefix for which a log's records are signed. A copy keeps the original's."""
         return layout.attempt_prefix(self.name, self._signed_attempt or self.attempt)

@@ -10,7 +10,7 @@ from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.keys.signers import Signature
 from kbackup._archive.keys.trust import SignatureCheck
 from kbackup._archive.records import Record
-from kbackup._archive.versions import Accepts, as_of_advice
+from kbackup._archive.versions import Accepts, as_of_advice, first_stored
 from kbackup._base.errors import DamagedError, NotFoundError
 from kbackup._base.times import now
 from kbackup.stores import Store
@@ -29,6 +29,10 @@ def judge_signature(
         return signature.stored
 
     verdict = keyring.trusted_keys.judge(signature, cluster, stored)
+    if signature and verdict.problem and verdict.is_retired_key:
+        # Whoever stores a real record again must not make it look too late for its key.
+        signature.stored = first_stored(store, signature.key, signature.message) or stored()
+        verdict = keyring.trusted_keys.judge(signature, cluster, stored)
     if verdict.is_own_key:
         keyring.signed_stores.add(store.url)
     if signature and not verdict.problem and signature.signed_key != (key or signature.key):

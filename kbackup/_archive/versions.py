@@ -68,6 +68,17 @@ def as_of_advice(store: Store, name: str, accepts: Accepts) -> str:
     return ""
 
 
+def first_stored(store: Store, key: str, message: bytes) -> datetime | None:
+    """Return when a key first held this signed message, if the store keeps versions."""
+    live, _ = _behind(store)
+    with contextlib.suppress(StoreError, DamagedError):
+        history = next((own for own in live.versions(key) if own[0].key == key), []) if live else []
+        for version in _written(history):
+            if live and message in BucketHistory(live).read(version, MAX_RECORD_BYTES):
+                return version.modified
+    return None
+
+
 def hidden_backups(store: Store, accepts: Accepts, with_files: bool) -> list[Hidden]:
     """Return the locked backups whose record, or `with_files` any file, was taken away.
 

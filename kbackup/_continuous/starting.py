@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kbackup._archive.commits import read_record
-from kbackup._archive.keys.protection import Protection
 from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.overview import Overview
+from kbackup._archive.protection import Protection
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import Lineage, lineage_of
@@ -91,7 +91,8 @@ def _start_session(
             raise
 
     recipients, keyring = options.protection.recipients, options.protection.keyring
-    signer = options.protection.signer and options.protection.signer.in_cluster(source.id)
+    signer = options.protection.signer_in(store)
+    signer = signer and signer.in_cluster(source.id)
     if record:
         reader = BackupReader(store, record, keyring)
         log_writer = reopen_log(reader, lineage.series, recipients, signer)

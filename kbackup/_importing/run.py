@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kbackup._archive.keys.protection import Protection
 from kbackup._archive.layout import generated_name
 from kbackup._archive.overview import refresh_hints
+from kbackup._archive.protection import Protection
 from kbackup._archive.records import Details
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
@@ -52,7 +52,7 @@ def import_source(
             store,
             stored_as,
             protection.recipients,
-            signer=protection.signer,
+            signer=protection.signer_in(store),
             secrets_refusal=refusal,
         ) as writer,
         recognised(source) as (source, is_database),

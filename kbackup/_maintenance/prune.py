@@ -130,6 +130,7 @@ class Pruner:
         yield from self._left_alone()
         in_use = {commit.record.prefix for commit in self.commits}
         unread = set(self.overview.names) - {commit.record.name for commit in self.commits}
+        unread |= {commit.record.name for commit in self.commits if commit.record.is_moved}
         in_use |= {f"{layout.DATA}{name}/" for name in unread}
         given_up = abandoned(self._attempts, in_use, self._present)
         for prefix, keys in given_up.items():
@@ -145,7 +146,7 @@ class Pruner:
             yield Pruned(name=each.name, action="keep", reason=str(each.error))
         for other in self.overview.untrusted:
             if self._chooses(other.brief):
-                reason = f"{other.problem}, so it counts for nothing; `delete` removes it"
+                reason = f"{other.problem}, so only `delete` or --allow-unsigned removes it"
                 yield _entry(other.record, "keep", reason)
 
     def _to_keep_locked(self) -> Iterator[ToKeepLocked]:

@@ -11,7 +11,7 @@ from kbackup._archive.overview import Overview, Wanted, refresh_hints
 from kbackup._archive.owners import put_retirement
 from kbackup._archive.series import Exclusions, Lineage, lineage_of
 from kbackup._archive.signatures import must_be_signed
-from kbackup._base.errors import NotFoundError, UsageError
+from kbackup._base.errors import NotFoundError, SignatureError, UsageError
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
 from kbackup._maintenance.prune import Pruner
@@ -70,10 +70,15 @@ def prune_store(
     checking = None if keyring.allow_unsigned else keyring
     retiring = plan_retirements(Overview(store, keyring=checking), name, retire) if retire else []
     signer = keyring.own_signer if retiring and must_be_signed(store, keyring) else None
-    if retiring and keyring.trusted_keys.is_declared and not signer:
-        raise UsageError("--retire stores a record that must be signed. Give --identity too.")
     look = partial(Overview, store, scope.own, retiring, keyring=checking)
     pruner = Pruner(store, look, scope.includes, policy, dry_run, volumes)
+    if why := pruner.overview.why_unchecked(pruner.chosen.values()):
+        raise SignatureError(f"Nothing was pruned. {why}")
+    if retiring and not signer and any(each.signed_since for each in pruner.chosen.values()):
+        raise UsageError(
+            "These backups are signed, so --retire must sign its record. Give the --identity, the "
+            "--writer-key or the passphrase."
+        )
     methods = {data.method for each in pruner.commits for data in each.record.volumes or ()}
     if cluster and not scope.own and "snapshots" not in methods:
         raise UsageError("A cluster tells prune which series is meant by --own-series.")

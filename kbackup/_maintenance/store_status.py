@@ -1,5 +1,6 @@
 """Judging a whole store: its series, its unreadable and hidden backups, and owed post hooks."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
@@ -12,6 +13,7 @@ from kbackup._archive.signatures import accepting
 from kbackup._archive.versions import Accepts, hidden_backups
 from kbackup._base.errors import NotFoundError
 from kbackup._base.text import counted, some_of
+from kbackup._base.times import rough_duration
 from kbackup._maintenance.status import StatusReader
 from kbackup._results.status import HiddenBackup, OwedHook, SeriesStatus, Status
 from kbackup.stores import Store
@@ -41,7 +43,9 @@ def judge_store(
         if not any(overview.is_of(brief, name) for brief, _ in rows)
     ]
     problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
-    problems += _untrusted(overview, wanted, exclude)
+    problems += _untrusted(overview, wanted, exclude, limit)
+    judged = (each for each in overview.briefs(wanted) if not _is_excluded(overview, each, exclude))
+    problems += filter(None, [overview.why_unchecked(judged)])
     if not (items or problems or owed or hidden or clear_hooks):
         why = f" {counted(excluded, 'series', 'series')} left out." if excluded else ""
         raise NotFoundError(
@@ -71,22 +75,38 @@ def _is_excluded(overview: Overview, brief: Brief, exclude: list[str]) -> bool:
     )
 
 
-def _untrusted(overview: Overview, wanted: Wanted, exclude: list[str]) -> list[str]:
-    """Name the backups that are not trusted, unless they are from before their cluster signed."""
+def _untrusted(
+    overview: Overview, wanted: Wanted, exclude: list[str], limit: timedelta | None
+) -> Iterator[str]:
+    """Name the backups that may be planted, and the series that stopped before signing began."""
     began: dict[str | None, datetime] = {}
+    going_on = set()
     for brief in overview.briefs():
         if brief.signed_since and not brief.safety:
+            going_on |= {brief.series, brief.named_series or brief.series}
             for own in filter(None, (brief.cluster_name, brief.source_id)):
                 began[own] = min(began.get(own, brief.signed_since), brief.signed_since)
-    found = []
-    for each in overview.untrusted_among(wanted):
-        brief = each.brief
+    planted = []
+    for _, brief, problem in overview.untrusted_among(wanted):
+        if brief.safety or brief.imported or _is_excluded(overview, brief, exclude):
+            continue
         start = began.get(brief.cluster_name or brief.source_id)
-        is_old = start is not None and brief.stored < start
-        if not (is_old or brief.safety or brief.imported or _is_excluded(overview, brief, exclude)):
-            found.append(f"{brief.name} ({each.problem})")
-    advice = "Delete what was planted, and give each cluster its writer key."
-    return [f"These backups are not trusted: {some_of(found)}. {advice}"] if found else []
+        if start is None or brief.stored >= start:
+            planted.append(f"{brief.name} ({problem})")
+        elif going_on.isdisjoint({brief.series, brief.named_series}):
+            going_on.add(brief.series)
+            age = overview.present - brief.created
+            if limit is not None and age > limit:
+                yield (
+                    f"The series {overview.series_of(brief)[:SHORT_ID]} of "
+                    f"{overview.described(brief)} has no signed backup, and {brief.name} was begun "
+                    f"{rough_duration(age)} ago. If that series has ended, --exclude it."
+                )
+    if planted:
+        yield (
+            f"These backups are not trusted: {some_of(planted)}. Delete what was planted, and give "
+            "each cluster its writer key."
+        )
 
 
 def _hidden(

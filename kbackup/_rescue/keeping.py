@@ -11,7 +11,7 @@ from functools import partial
 
 from kbackup._archive.encryption import EncryptionChoiceError, Recipients, require_encryption_choice
 from kbackup._archive.keys.keyring import Keyring, Passphrase
-from kbackup._archive.keys.protection import signer_for
+from kbackup._archive.protection import signer_for
 from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import Error, ExistsError, StoreError
@@ -158,7 +158,7 @@ class Keeper:
                 if any(type.id == "secrets" for type in objects.types):
                     no_encryption = self._wanted.no_encryption
                     require_encryption_choice(store, recipients, no_encryption, "rescue")
-                signer = signer_for(recipients, self._wanted.keyring)
+                signer = signer_for(store, recipients, self._wanted.keyring)
                 with BackupWriter(store, name, recipients, signer=signer) as writer:
                     writer.contents.add_all(bodies())
                     move_on()

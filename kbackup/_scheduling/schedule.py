@@ -9,7 +9,7 @@ from typing import Any
 
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Keyring
-from kbackup._archive.keys.protection import writing_keyring
+from kbackup._archive.protection import writing_keyring
 from kbackup._base.arguments import check_http_url, check_unicode
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import OneOrMany

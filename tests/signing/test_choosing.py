@@ -10,13 +10,18 @@ import pytest
 
 import kbackup
 from kbackup._archive.commits import read_record
+from kbackup._archive.envelope import Moved, seal_copy
 from kbackup._archive.hints import write_hints
+from kbackup._archive.keys.identities import IdentityFile
+from kbackup._archive.layout import new_attempt
 from kbackup._archive.overview import Overview
 from kbackup._archive.owners import Retirement, put_retirement
 from kbackup._archive.records import VolumeData
 from kbackup._base.times import now
 from kbackup.stores import open_store
-from tests.support.offline import written
+from tests.support import make
+from tests.support.kube import eventually
+from tests.support.offline import imported, written
 from tests.support.signing import forge, overwrite, read
 
 SOURCE = kbackup.Source(id="0123456789ab", name="prod", server="https://127.0.0.1")
@@ -140,6 +145,8 @@ def test_only_a_signed_retirement_joins_two_clusters(store, signed, keys):
     put_retirement(open_store(store), planted, None)
     kbackup.prune(store, keep_last=1, writer_key=keys.prod)
     assert names(store) == {"old", "new"}
+    with pytest.raises(kbackup.UsageError, match="must sign its record"):
+        kbackup.prune(store, cluster_name="prod", retire="aaaaaaaa", trust=keys.trust)
     kbackup.prune(store, keep_last=1, writer_key=keys.prod, retire="aaaaaaaa")
     assert names(store) == {"new"}
 
@@ -165,3 +172,56 @@ def test_a_writer_key_lends_its_name_to_nothing_that_another_key_signed(store, s
     for given in ({"trust": keys.trust}, {"writer_key": keys.dev}):
         kbackup.prune(store, keep_last=1, **given)
     assert "real" in names(store)
+
+
+def test_a_key_that_checks_nothing_is_no_licence_to_prune(store, signed, tmp_path):
+    signed("real")
+    signed("planted", None)
+    kbackup.keygen(tmp_path / "wrong")
+    assert "cannot check real" not in str(kbackup.status(store).problems)
+    with pytest.raises(kbackup.SignatureError, match="cannot check real"):
+        kbackup.prune(store, keep_last=1, identity=tmp_path / "wrong")
+    assert not kbackup.status(store, identity=tmp_path / "wrong").ok
+    assert names(store) == {"real", "planted"}
+
+
+def test_a_series_that_stopped_before_signing_is_still_missed(store, signed, keys):
+    signed("dead", None, series="other", named_series="o", created=now() - timedelta(days=2))
+    os.utime(Path(store, "commits/dead.json"), (0, now().timestamp() - 7200))
+    signed("alive")
+    assert kbackup.status(store, trust=keys.trust).ok
+    assert "dead was begun" in kbackup.status(store, trust=keys.trust, max_age="1d").problems[0]
+    assert kbackup.status(store, trust=keys.trust, max_age="1d", exclude="o").ok
+
+
+def test_an_old_copy_of_the_identity_signs_where_it_would_refuse(store, signed, keys, monkeypatch):
+    monkeypatch.setenv("KBACKUP_IDENTITY", str(keys.last_year))
+    thing = make.config_map("c", meta={"namespace": "a"})
+    assert imported(store, "before", thing).signed_by is None
+    signed("real")
+    assert imported(store, "after", thing).signed_by == "(identity)"
+
+
+def test_a_copy_that_points_elsewhere_loses_no_files_to_prune(store, signed, keys, tmp_path):
+    signed("real")
+    other = tmp_path / "other"
+    kbackup.copy(kbackup.open(store, "real"), other)
+    signature = read_record(open_store(other), "real").signature
+    overwrite(other, "commits/real.json", seal_copy(signature, Moved(new_attempt())))
+    files = list(other.glob("data/*/*/*"))
+    for each in files:
+        os.utime(each, (0, 0))
+    kbackup.prune(other, identity=keys.identity)
+    assert [each.exists() for each in files] == [True] * 3
+
+
+def test_storing_a_record_again_does_not_retire_it(minio, keys):
+    bucket = minio.new_bucket(ObjectLockEnabledForBucket=True)
+    store = minio.url(bucket)
+    imported(store, "real", make.config_map("c", meta={"namespace": "a"}), writer_key=keys.prod)
+    keys.successor()
+    retired = IdentityFile.read(keys.identity).retired_at("prod", 0)
+    eventually(lambda: now() > retired)
+    data = read(store, "commits/real.json")
+    minio.client.put_object(Bucket=bucket, Key="some/prefix/commits/real.json", Body=data)
+    assert kbackup.open(store, identity=keys.identity).trusted

@@ -175,6 +175,13 @@ def stored_predecessors(
         sample = overview.commits(lambda: overview.still_listed(recent[::-step][::-1]))
         found.recent = [Summary.of(BackupReader(store, c.record, Keyring())) for c in sample]
     found.warning = about_other_clusters(overview, lineage)
+    if signing and not lineage.cluster_name:
+        own = (b for b in overview.briefs() if b.by_writer_key and b.source_id == lineage.source.id)
+        if name := next((each.cluster_name for each in own), None):
+            found.warning = (
+                f"A writer key signs this cluster's backups as {name!r}. This backup has no "
+                "cluster name, so it does not count as one of those. Pass --cluster-name."
+            )
     return found
 
 

@@ -1,7 +1,8 @@
 """Choosing how a new backup is encrypted and signed."""
 
+import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kbackup._archive.encryption import (
@@ -12,10 +13,13 @@ from kbackup._archive.encryption import (
     public_keys,
     refusal_of_secrets,
 )
+from kbackup._archive.hints import Brief
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring
 from kbackup._archive.keys.signers import Signer
-from kbackup._base.errors import EncryptionError, UsageError
+from kbackup._archive.overview import Overview
+from kbackup._archive.signatures import judge_backup
+from kbackup._base.errors import EncryptionError, StoreError, UsageError
 from kbackup._base.schema import OneOrMany
 from kbackup.stores import Store
 
@@ -26,7 +30,6 @@ class Protection(NamedTuple):
     """Who can read a new backup, and who signs it."""
 
     recipients: Recipients
-    signer: Signer | None
     keyring: Keyring
     is_declined: bool
 
@@ -35,7 +38,10 @@ class Protection(NamedTuple):
         passphrase = keys.passphrase if isinstance(keys.passphrase, str) else None
         public = public_keys_for(encrypt_to, no_encryption, keys)
         recipients = Recipients.make(public, passphrase, no_encryption)
-        return cls(recipients, signer_for(recipients, keys), keys, no_encryption)
+        return cls(recipients, keys, no_encryption)
+
+    def signer_in(self, store: Store) -> Signer | None:
+        return signer_for(store, self.recipients, self.keyring)
 
     def refusal(self, store: Store, what: str = "backup") -> EncryptionChoiceError | None:
         """Return the error to raise if a Secret is about to go into this store."""
@@ -76,16 +82,33 @@ def public_keys_for(
     return tuple(dict.fromkeys([*of_writer, *given]))
 
 
-def signer_for(recipients: Recipients, keyring: Keyring) -> Signer | None:
+def signer_for(store: Store, recipients: Recipients, keyring: Keyring) -> Signer | None:
     """Choose the key that signs a new backup.
 
     Once a store has one signed backup, its unsigned ones are refused. So an identity that is only
-    in the environment signs only if it has issued a writer key.
+    in the environment signs only if it has issued a writer key, or its keys sign this store.
     """
     if keyring.writer:
         return keyring.writer.signer
     if keyring.given_identities or any(each.issued for each in keyring.identities):
         return keyring.own_signer
+    if keyring.identities and _has_own_signature(store, keyring):
+        return keyring.own_signer
     if recipients.wrapped_key and keyring.known_passphrase:
         return Signer.of_passphrase(keyring.known_passphrase)
     return None
+
+
+def _has_own_signature(store: Store, keyring: Keyring) -> bool:
+    """Return whether the caller's keys have signed the newest signed backup of some cluster."""
+    with contextlib.suppress(StoreError):  # Writing the backup reports that.
+        overview = Overview(store)
+
+        def newest() -> Iterable[Brief]:
+            signed = (each for each in reversed(overview.briefs()) if each.signed_since)
+            return {each.cluster_name: each for each in signed}.values()
+
+        return any(
+            judge_backup(store, keyring, e.record).is_own_key for e in overview.commits(newest)
+        )
+    return False
