@@ -3,22 +3,28 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._capture.listing import Listed, fetch_by_name, fetch_past_by_name, list_type
+from kbackup._capture.owned import OwnedObjects
 from kbackup._capture.related import Needs, related_rounds
 from kbackup._capture.releases import SavedReleases, about_split_releases, read_claims
 from kbackup._capture.revision import Pin
 from kbackup._capture.scope import Scope, is_left_out_with_secrets
-from kbackup._capture.sinks import FilteredSink, OnObject, Sink
+from kbackup._capture.sinks import FilteredSink, ListSink, OnObject, Sink
 from kbackup._cluster.discovery import discover
-from kbackup._cluster.lists import FEW
+from kbackup._cluster.lists import FEW, name_selector
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.controllers import REVISION
+from kbackup._kube.grants import GRANT_KINDS
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
-from kbackup._kube.references import GRANT_KINDS
+from kbackup._kube.references import RARELY_SHARED_KINDS
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.types.constants import STATEFUL_SETS
+from kbackup._model.ownership import Ownership
 from kbackup._model.progress import Meter
 from kbackup._model.results import FORBIDDEN, Gap
 from kbackup._model.volumes import MOVER_LABEL
@@ -35,6 +41,7 @@ class Captured:
     unpinned: list[str]
     opted_out: int
     needs: Needs | None
+    ownership: Ownership
     warnings: list[str]
 
 
@@ -47,7 +54,7 @@ def capture(
     on_object: OnObject | None = None,
     needs: Needs | None = None,
 ) -> Captured:
-    """Stream the selected objects into sinks, and then the cluster-scoped ones that they need.
+    """Stream the selected objects into sinks, and then those that they own or need.
 
     `needs` are those of objects that were read in another way.
     """
@@ -77,6 +84,9 @@ class _Capture:
         self.needs = (self.needs or Needs()) if any(self.rounds) else None
         self.taken: dict[str, set[str]] = defaultdict(set)
         """Names of the cluster-scoped objects that are in the backup already, by type."""
+        self.revisions: set[Key] = set()
+        """The ControllerRevisions that are in the backup already."""
+        self.owned = OwnedObjects(self.scope.selection)
         self.opted_out: set[Key] = set()
         self.claims = ReleaseClaims()
         self.releases = SavedReleases()
@@ -89,6 +99,8 @@ class _Capture:
         lists = map_each(self._selected, self.scope.types, self.scope.lists_at_once)
         # Check before dependencies are added: a needed CRD or class does not split its release.
         warnings = about_split_releases(self.scope, self.pin, self.releases)
+        for objects in self.owned.owned():
+            self._add(objects)
         records = {key for key in self.opted_out if is_left_out_with_secrets(key, selection)}
         if records:
             warnings.append(
@@ -99,9 +111,10 @@ class _Capture:
         if self.needs:
             if selection.takes_whole_namespaces:
                 self.needs.names[NAMESPACE].update(self.scope.wanted_namespaces)
+            related += self._held_revisions(self.needs)
             for types in self.rounds:
                 needed = [type for type in types if self.needs.any_of(type.qualified_kind)]
-                related += map_each(self._related, needed, self.scope.lists_at_once)
+                related += chain(*map_each(self._related, needed, self.scope.lists_at_once))
         if not self.scope.past:
             self._excuse_deleted_types(lists)
         gaps = [gap for each in lists + related for gap in each.gaps] + claim_gaps
@@ -112,6 +125,7 @@ class _Capture:
             unpinned=sorted({each.type.id for each in lists + related if not each.pinned}),
             opted_out=len(self.opted_out - records),
             needs=self.needs,
+            ownership=self.owned.ownership,
             warnings=warnings,
         )
 
@@ -133,41 +147,82 @@ class _Capture:
                 entry.release = self.claims.release_of(entry)
             return selection.wants_object(entry)
 
-        return list_type(
-            self.scope,
-            type,
-            self.pin.of(type),
-            lambda: self._sink(type, wanted),
-            {"labelSelector": self.scope.selection.filters.selector},
-        )
+        revision = self.pin.of(type)
+        if self.owned.ownership.may_add_type(type):  # The server's selector would hide dependents.
+            return list_type(
+                self.scope,
+                type,
+                revision,
+                lambda: self.owned.holding(self._sink(type, wanted), wanted),
+            )
+        query = {"labelSelector": selection.filters.selector}
+        return list_type(self.scope, type, revision, lambda: self._sink(type, wanted), query)
 
-    def _related(self, type: ResourceType) -> Listed:
-        needs, taken = self.needs, self.taken[type.id]
+    def _add(self, objects: list[tuple[Entry, bytes]], owns: bool = True) -> None:
+        """Add objects of one type that have been read already."""
+        if objects:
+            sink = self._sink(objects[0][0].type, lambda *_: True, owns)
+            sink.add(objects)
+            sink.keep()
+
+    def _held_revisions(self, needs: Needs) -> list[Listed]:
+        """Read the ControllerRevisions that partitions need, unless the backup has them."""
+        type = self.scope.catalog.named(REVISION)
+        if type is None or not self.scope.selection.may_add(type):
+            return []
+
+        def read(key: Key) -> Listed:
+            scope = self.scope.only_in(key.namespace)
+            query = {"fieldSelector": name_selector(key.name)}
+            sink = partial(self._sink, type, needs.includes, False)
+            return list_type(scope, type, self.pin.of(STATEFUL_SETS), sink, query)
+
+        return map_each(read, sorted(needs.revisions - self.revisions), self.scope.lists_at_once)
+
+    def _related(self, type: ResourceType) -> list[Listed]:
+        needs, kind, taken = self.needs, type.qualified_kind, self.taken[type.id]
         assert needs
 
         def new_sink() -> Sink:
             return self._sink(
                 type,
                 lambda entry, body: entry.name not in taken and needs.includes(entry, body),
+                owns=False,
             )
 
-        names = sorted(needs.names[type.qualified_kind] - taken)
-
         def fetch() -> Listed:
+            names = sorted(needs.names[kind] - taken)
             if self.scope.past:
                 return fetch_past_by_name(self.scope, type, names, new_sink)
             return fetch_by_name(self.scope, type, names, new_sink(), self.pin.revision)
 
-        by_name = type.qualified_kind not in GRANT_KINDS
-        if by_name and len(names) <= FEW:
-            return fetch()
-        listed = list_type(self.scope, type, self.pin.of(type), new_sink)
-        # A tenant may get its own Namespace, but not list them.
-        return fetch() if by_name and listed.gaps else listed
+        if kind in GRANT_KINDS:
+            return [list_type(self.scope, type, self.pin.of(type), new_sink)]
+        if kind in RARELY_SHARED_KINDS or len(needs.names[kind] - taken) <= FEW:
+            lists = [fetch()]
+        else:
+            listed = list_type(self.scope, type, self.pin.of(type), new_sink)
+            # A tenant may get its own Namespace, but not list them.
+            lists = [fetch() if listed.gaps else listed]
+        return [*lists, self._feeders(type, needs)] if needs.searches(kind) else lists
 
-    def _sink(self, type: ResourceType, selects: Callable[[Entry, bytes], bool]) -> Sink:
-        """Make the sink for one try. Its names and releases count only if the try is kept."""
+    def _feeders(self, type: ResourceType, needs: Needs) -> Listed:
+        """Add the ClusterRoles that feed aggregated ones. One list serves every depth."""
+        roles: list[tuple[Entry, bytes]] = []
+        listed = list_type(self.scope, type, self.pin.of(type), lambda: ListSink(roles))
+        others = (pair for pair in roles if pair[0].name not in self.taken[type.id])
+        self._add(needs.take_from(others), owns=False)
+        return listed
+
+    def _sink(
+        self, type: ResourceType, selects: Callable[[Entry, bytes], bool], owns: bool = True
+    ) -> Sink:
+        """Make the sink for one try. Its names and releases count only if the try is kept.
+
+        With `owns`, the dependents of its objects come along.
+        """
         names: set[str] = set()
+        revisions: set[Key] = set()
         releases = SavedReleases()
 
         def wanted(entry: Entry, body: bytes) -> bool:
@@ -184,10 +239,15 @@ class _Capture:
                 self.needs.note(entry, body)
                 if not entry.namespace:
                     names.add(entry.name)
+                elif type.qualified_kind == REVISION:
+                    revisions.add(entry.key)
+            if owns:
+                self.owned.note_taken(body)
             return True
 
         def on_keep() -> None:
             self.taken[type.id] |= names
+            self.revisions |= revisions
             self.releases.update(releases)
 
         return FilteredSink(self.new_sink(), wanted, self.meter, type.id, on_keep)

@@ -16,6 +16,7 @@ from kbackup._capture.scope import Scope
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import current_revision
 from kbackup._kube.identity import ResourceType
+from kbackup._kube.references import RARELY_SHARED_KINDS
 
 # Nobody moves these to an etcd of their own, and a tenant may list the first.
 REFERENCE_TYPES = ("serviceaccounts", "namespaces")
@@ -45,7 +46,10 @@ class Counter:
 
 def choose_pin(scope: Scope) -> Pin:
     """Take the present revision, for the types of the scope that share its counter."""
-    counter = read_counter(scope, chain(scope.types, *related_rounds(scope)))
+    # The rare kinds are fetched by name, and each such object tells its own revision.
+    related = chain(*related_rounds(scope))
+    usual = (type for type in related if type.qualified_kind not in RARELY_SHARED_KINDS)
+    counter = read_counter(scope, chain(scope.types, usual))
     return Pin(str(counter.revision), counter.sharing) if counter else Pin()
 
 

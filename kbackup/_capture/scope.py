@@ -81,6 +81,17 @@ class Scope:
         selection.namespace_labels = namespaces
         return replace(self, namespaces=namespaces, selection=selection)
 
+    def only_in(self, namespace: str) -> "Scope":
+        """Return a scope whose lists ask for this one namespace."""
+        selection = Selection(Filters(namespaces=(namespace,)), self.catalog, {})
+        return replace(
+            self,
+            selection=selection,
+            namespaces={namespace: {}},
+            knows_every_wanted_namespace=True,
+            expects_more_namespaces=False,
+        )
+
     def opts_out(self, entry: Entry) -> bool:
         """Return whether an object is left out although the filters may select it."""
         is_labelled = opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))

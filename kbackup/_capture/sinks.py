@@ -1,7 +1,7 @@
 """Where listed objects go."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from kbackup._kube.identity import Entry
@@ -44,6 +44,23 @@ class FilteredSink:
     def discard(self) -> None:
         self.sink.discard()
         self.meter.advance(-self._count)
+
+
+@dataclass
+class ListSink:
+    """Appends the objects of a try to a list, if the try is kept."""
+
+    kept: list[tuple[Entry, bytes]]
+    _tried: list[tuple[Entry, bytes]] = field(default_factory=list)
+
+    def add(self, objects: Objects) -> None:
+        self._tried += objects
+
+    def keep(self) -> None:
+        self.kept += self._tried
+
+    def discard(self) -> None:
+        pass
 
 
 @dataclass

@@ -10,6 +10,7 @@ from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet, checked_manifest, saved_release_claims
+from kbackup._model.ownership import Ownership
 from kbackup._model.progress import Meter
 from kbackup._model.results import Change, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
@@ -80,6 +81,7 @@ class _Comparer:
             for side in (first, second)
         )
         self.own = [selection.with_claims(claims) for selection in own]
+        self.ownerships = [Ownership(selection) for selection in self.own]
 
     def run(self) -> Drift:
         first, second = (side.objects for side in self.sides)
@@ -120,17 +122,23 @@ class _Comparer:
                 own.owns(entry) or side.objects.find(entry.key) or side.gap_over(entry)
                 for own, side in pairs
             )
-        return all(own.owns(entry) for own in self.own)
+        # In a namespace, what a backup holds beyond its filters came along with its owner.
+        return all(
+            own.owns(entry)
+            or (entry.namespace and side.objects.find(entry.key) and ownership.may_add(entry))
+            for own, ownership, side in zip(self.own, self.ownerships, self.sides, strict=True)
+        )
 
     def _compare_type(self, type: ResourceType) -> None:
         old, new = (side.entries(type) for side in self.sides)
         keys = {key for key, entry in old.items() if self._is_in_scope(entry)}
         keys |= {key for key, entry in new.items() if key not in keys and self._is_in_scope(entry)}
         first, second = (side.objects for side in self.sides)
+        with_status = self.sides[0].engine.status_is_data(Key(type.group, type.kind, "", ""))
         for entry, body in first.read(e for key, e in old.items() if key in keys):
             key = entry.key
             twin = new.pop(key, None)
-            if twin is None or not have_same_bytes(key, body, second.body(twin)):
+            if twin is None or not have_same_bytes(key, body, second.body(twin), with_status):
                 after = second.manifest(twin) if twin else None
                 self._compare(entry, checked_manifest(entry, body), after)
         for entry, body in second.read(e for key, e in new.items() if key in keys):

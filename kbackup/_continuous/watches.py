@@ -165,6 +165,7 @@ class Watches:
         recorder.namespaces_changed.clear()
         dead = [place for place, stream in self._streams.items() if stream.ended_by]
         unseen_since = self._unfollowed_types() if self._selected else {}
+        recorder.begin_base()
         writer, replay_from = log_writer.begin_base()
         scope, auxiliary, newest = self._scope, self._auxiliary_revisions(), Newest()
         pin = choose_pin(scope)
@@ -173,7 +174,7 @@ class Watches:
         continuity.based(newest.witness, replacing=witness, began=began)
         details = describe(scope, captured, writer.counts)
         contents = writer.finish(details, captured.catalog, point_in_time=not details.unpinned)
-        recorder.needs = captured.needs and captured.needs.joined(recorder.needs)
+        recorder.adopt_base(captured)
         wanted = {(each.type.id, name) for each in captured.lists for name in each.revisions}
         with log_writer.adding_base(
             Base(contents=contents, replay_from=replay_from), self._shape()

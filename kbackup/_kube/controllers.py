@@ -1,12 +1,14 @@
 """What Kubernetes' controllers and Helm make, and what they clear away."""
 
-from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, dig
+from kbackup._kube.identity import Key, ResourceType, is_builtin_group
+from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
+
+REVISION = "ControllerRevision.apps"
 
 SHORT_LIVED_KINDS = (
     "Pod",
     "ReplicaSet.apps",
-    "ControllerRevision.apps",
+    REVISION,
     "ReplicationController",
     "Job.batch",
     "EndpointSlice.discovery.k8s.io",
@@ -38,6 +40,47 @@ ADOPTED = ("replicasets.apps", "controllerrevisions.apps", "pods")
 def is_default_account(key: Key) -> bool:
     """Return whether the key is the account that the cluster makes in each Namespace."""
     return (key.qualified_kind, key.name) == ("ServiceAccount", "default")
+
+
+def keeps_data(manifest: Manifest) -> bool:
+    """Return whether the object is a ControllerRevision in which a custom resource keeps data.
+
+    A workload's own revision, also a custom workload's, is a patch that replaces its template.
+    """
+    controller = Key.of(kind_of(controller_of(manifest)), "")
+    if kind_of(manifest) != REVISION or is_builtin_group(controller.group):
+        return False
+    return not dig(manifest, "data", "spec", "template", "$patch")
+
+
+def keeps_data_in_status(type: ResourceType) -> bool:
+    """Return whether a type is known to lack the status subresource, so that status is data.
+
+    Only a type that a cluster was asked about has verbs.
+    """
+    return bool(type.verbs) and not (type.has_status or is_builtin_group(type.group))
+
+
+def partition_of(workload: Manifest) -> int:
+    """Return how many Pods a StatefulSet's partition keeps from being updated."""
+    partition = dig(workload, "spec", "updateStrategy", "rollingUpdate", "partition")
+    return partition if isinstance(partition, int) else 0
+
+
+def held_revision(workload: Manifest) -> Key | None:
+    """Return the older ControllerRevision from which a partition has Pods made, if there is one.
+
+    Only a StatefulSet's status names it.
+    """
+    if kind_of(workload) != "StatefulSet.apps" or not partition_of(workload):
+        return None
+    metadata, status = workload["metadata"], workload.get("status") or {}
+    current, generation = status.get("currentRevision"), metadata.get("generation") or 0
+    # Until the controller has seen a new template, its status names no new revision.
+    is_unseen = (status.get("observedGeneration") or generation) < generation
+    if not current or (current == status.get("updateRevision") and not is_unseen):
+        return None
+    return Key.of(REVISION, current, metadata.get("namespace") or "")
 
 
 def is_spent_hook(manifest: Manifest) -> bool:

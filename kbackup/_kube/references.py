@@ -1,16 +1,18 @@
 """Where Kubernetes' own kinds name other objects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kbackup._kube.identity import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
+    NAMESPACE,
     ROLE,
     ROLE_BINDING,
     STORAGE_CLASS,
     Key,
+    qualified,
 )
 from kbackup._kube.manifests import Manifest, dig, each, kind_of
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CLASS, SNAPSHOT_CONTENT, content_name
@@ -39,6 +41,30 @@ PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
 _RUNTIME_CLASS = "RuntimeClass.node.k8s.io"
 INGRESS_CLASS = "IngressClass.networking.k8s.io"
 
+_ATTRIBUTES_CLASS = "VolumeAttributesClass.storage.k8s.io"
+_DEVICE_CLASS = "DeviceClass.resource.k8s.io"
+_TRUST_BUNDLE = "ClusterTrustBundle.certificates.k8s.io"
+_CREDENTIAL_SPEC = "GMSACredentialSpec.windows.k8s.io"
+_PRIORITY_LEVEL = "PriorityLevelConfiguration.flowcontrol.apiserver.k8s.io"
+_POLICIES = tuple(
+    f"{way}AdmissionPolicy.admissionregistration.k8s.io" for way in ("Validating", "Mutating")
+)
+_INGRESS = "Ingress.networking.k8s.io"
+_DEVICE_CLAIM = "ResourceClaim.resource.k8s.io"
+_DEVICE_CLAIM_TEMPLATE = "ResourceClaimTemplate.resource.k8s.io"
+
+INGRESS_PARAMETERS = ("IngressClassParams.elbv2.k8s.aws", "IngressClassParams.eks.amazonaws.com")
+"""The known kinds of an IngressClass's parameters. Rights to read them are granted in advance."""
+RARELY_SHARED_KINDS = (
+    _ATTRIBUTES_CLASS,
+    _DEVICE_CLASS,
+    _TRUST_BUNDLE,
+    _CREDENTIAL_SPEC,
+    _PRIORITY_LEVEL,
+    *_POLICIES,
+    *INGRESS_PARAMETERS,
+)
+"""The shared kinds that few backups need, and then only a few objects of."""
 SHARED_KINDS = (
     "PersistentVolume",
     SNAPSHOT_CONTENT,
@@ -48,20 +74,27 @@ SHARED_KINDS = (
     _RUNTIME_CLASS,
     INGRESS_CLASS,
     CLUSTER_ROLE,
+    *RARELY_SHARED_KINDS,
 )
 """The cluster-scoped kinds that a reference can lead to, each before those that it refers to."""
-
-GRANT_KINDS = (CLUSTER_ROLE_BINDING, "SecurityContextConstraints.security.openshift.io")
-"""Cluster-scoped kinds that give rights to the accounts that they name."""
 
 # Each row is the kind referred to, and the dotted path of the field that holds its name.
 # A key that has dots of its own stands in brackets.
 _STEP = re.compile(r"\[(.+?)\]|([^.\[]+)")
-_STORAGE_CLASS_PATHS = (
-    "spec.storageClassName",
-    "metadata.annotations[volume.beta.kubernetes.io/storage-class]",
+_VOLUME_CLASSES = (
+    (STORAGE_CLASS, "spec.storageClassName"),
+    (STORAGE_CLASS, "metadata.annotations[volume.beta.kubernetes.io/storage-class]"),
+    (_ATTRIBUTES_CLASS, "spec.volumeAttributesClassName"),
 )
+# Before v1beta2, a request names its class itself.
+_DEVICE_CLASSES = tuple(
+    (_DEVICE_CLASS, f"spec.devices.requests.{form}deviceClassName")
+    for form in ("exactly.", "firstAvailable.", "")
+)
+_WITH_SECRET_REF = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
+_WINDOWS_ACCOUNT = (_CREDENTIAL_SPEC, "securityContext.windowsOptions.gmsaCredentialSpecName")
 _IN_CONTAINER = (
+    _WINDOWS_ACCOUNT,
     ("ConfigMap", "env.valueFrom.configMapKeyRef.name"),
     ("Secret", "env.valueFrom.secretKeyRef.name"),
     ("ConfigMap", "envFrom.configMapRef.name"),
@@ -77,27 +110,35 @@ _IN_POD_SPEC = (
     ("Secret", "volumes.secret.secretName"),
     ("Secret", "volumes.csi.nodePublishSecretRef.name"),
     ("Secret", "volumes.azureFile.secretName"),
-    *(("Secret", f"volumes.{v}.secretRef.name") for v in ("cephfs", "flexVolume", "iscsi", "rbd")),
+    *(("Secret", f"volumes.{v}.secretRef.name") for v in _WITH_SECRET_REF),
+    ("Endpoints", "volumes.glusterfs.endpoints"),
     ("PersistentVolumeClaim", "volumes.persistentVolumeClaim.claimName"),
     ("ConfigMap", "volumes.projected.sources.configMap.name"),
     ("Secret", "volumes.projected.sources.secret.name"),
-    *((STORAGE_CLASS, f"volumes.ephemeral.volumeClaimTemplate.{p}") for p in _STORAGE_CLASS_PATHS),
+    (_TRUST_BUNDLE, "volumes.projected.sources.clusterTrustBundle.name"),
+    *((kind, f"volumes.ephemeral.volumeClaimTemplate.{path}") for kind, path in _VOLUME_CLASSES),
+    (_DEVICE_CLAIM, "resourceClaims.resourceClaimName"),
+    (_DEVICE_CLAIM_TEMPLATE, "resourceClaims.resourceClaimTemplateName"),
+    _WINDOWS_ACCOUNT,
     *((kind, f"{field}.{path}") for field in CONTAINER_LISTS[:2] for kind, path in _IN_CONTAINER),
 )
-_IN_OBJECT = {
-    "PersistentVolumeClaim": (
-        ("PersistentVolume", "spec.volumeName"),
-        *((STORAGE_CLASS, path) for path in _STORAGE_CLASS_PATHS),
+_IN_OBJECT: dict[str, tuple[tuple[str, str], ...]] = {
+    "PersistentVolumeClaim": (("PersistentVolume", "spec.volumeName"), *_VOLUME_CLASSES),
+    "PersistentVolume": _VOLUME_CLASSES,
+    _DEVICE_CLAIM: _DEVICE_CLASSES,
+    _DEVICE_CLAIM_TEMPLATE: tuple((kind, f"spec.{path}") for kind, path in _DEVICE_CLASSES),
+    "FlowSchema.flowcontrol.apiserver.k8s.io": (
+        (_PRIORITY_LEVEL, "spec.priorityLevelConfiguration.name"),
     ),
-    "PersistentVolume": tuple((STORAGE_CLASS, path) for path in _STORAGE_CLASS_PATHS),
+    **{kind.replace(".", "Binding.", 1): ((kind, "spec.policyName"),) for kind in _POLICIES},
     SNAPSHOT: ((SNAPSHOT_CLASS, "spec.volumeSnapshotClassName"),),
     SNAPSHOT_CONTENT: ((SNAPSHOT_CLASS, "spec.volumeSnapshotClassName"),),
     "StatefulSet.apps": (
         ("Service", "spec.serviceName"),
-        *((STORAGE_CLASS, f"spec.volumeClaimTemplates.{path}") for path in _STORAGE_CLASS_PATHS),
+        *((kind, f"spec.volumeClaimTemplates.{path}") for kind, path in _VOLUME_CLASSES),
     ),
     "ServiceAccount": (("Secret", "imagePullSecrets.name"),),
-    "Ingress.networking.k8s.io": (
+    _INGRESS: (
         (INGRESS_CLASS, "spec.ingressClassName"),
         ("Secret", "spec.tls.secretName"),
         ("Service", "spec.defaultBackend.service.name"),
@@ -106,7 +147,7 @@ _IN_OBJECT = {
 }
 _AUTOSCALER = "HorizontalPodAutoscaler.autoscaling"
 REFERRING_KINDS = frozenset(
-    {*POD_SPEC_PATHS, *_IN_OBJECT, ROLE_BINDING, CLUSTER_ROLE_BINDING, _AUTOSCALER}
+    {*POD_SPEC_PATHS, *_IN_OBJECT, ROLE_BINDING, CLUSTER_ROLE_BINDING, INGRESS_CLASS, _AUTOSCALER}
 )
 
 _Tree = dict[str, "_Tree | str"]
@@ -179,8 +220,29 @@ def _typed_references(kind: str, manifest: Manifest) -> Iterator[tuple[str, Mani
     elif kind == _AUTOSCALER:
         for scaled in each(manifest, "spec", "scaleTargetRef"):
             yield kind_of(scaled), scaled, "name"
+        for described in each(manifest, "spec", "metrics", "object", "describedObject"):
+            if described.get("kind") != NAMESPACE:  # That stands for its own, whatever the name.
+                yield kind_of(described), described, "name"
+    elif kind == _INGRESS:
+        yield from _by_group(each(manifest, "spec", "defaultBackend", "resource"))
+        yield from _by_group(
+            each(manifest, "spec", "rules", "http", "paths", "backend", "resource")
+        )
+    elif kind == INGRESS_CLASS:
+        yield from _by_group(
+            p for p in each(manifest, "spec", "parameters") if not p.get("namespace")
+        )
+    elif kind == "PersistentVolumeClaim" and not dig(manifest, "spec", "volumeName"):
+        # Only a claim that has no volume yet is filled from its source.
+        sources = (*each(manifest, "spec", "dataSource"), *each(manifest, "spec", "dataSourceRef"))
+        yield from _by_group(source for source in sources if not source.get("namespace"))
     elif kind == SNAPSHOT:
         yield SNAPSHOT_CONTENT, {"name": content_name(manifest)}, "name"
+
+
+def _by_group(holders: Iterable[Manifest]) -> Iterator[tuple[str, Manifest, str]]:
+    for holder in holders:
+        yield qualified(str(holder.get("kind")), holder.get("apiGroup") or ""), holder, "name"
 
 
 def storage_secrets(manifest: Manifest) -> Iterator[Key]:
@@ -200,24 +262,12 @@ def storage_secrets(manifest: Manifest) -> Iterator[Key]:
     return (Key.of("Secret", name, namespace) for name, namespace in named if name and namespace)
 
 
-def granted_accounts(grant: Manifest) -> Iterator[Key]:
-    """Return the ServiceAccounts that an object of one of the GRANT_KINDS names."""
-    users = list(grant.get("users") or ())
-    for subject in each(grant, "subjects"):
-        if subject.get("kind") == "ServiceAccount":
-            yield Key.of("ServiceAccount", subject.get("name", ""), subject.get("namespace", ""))
-        elif subject.get("kind") == "User":
-            users.append(subject.get("name", ""))
-    for user in users:
-        match user.split(":"):
-            case ["system", "serviceaccount", namespace, name]:
-                yield Key.of("ServiceAccount", name, namespace)
-
-
 def kinds_referred_to(kind: str) -> set[str]:
     kinds = {target for target, _ in _rows_for(kind)}
     if kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING):
         kinds.add(CLUSTER_ROLE)
     elif kind == SNAPSHOT:
         kinds.add(SNAPSHOT_CONTENT)
+    elif kind == INGRESS_CLASS:
+        kinds.update(INGRESS_PARAMETERS)
     return kinds

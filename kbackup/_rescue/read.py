@@ -24,7 +24,7 @@ from kbackup._cluster.lists import METADATA_ONLY, pages
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.controllers import MADE_BY_CONTROLLERS
 from kbackup._kube.identity import Key, ResourceType, is_builtin_group
-from kbackup._kube.types.constants import CRDS, LEASES, NAMESPACES, STATEFUL_SETS
+from kbackup._kube.types.constants import CRDS, LEASES, NAMESPACES, REVISIONS, STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
@@ -224,7 +224,7 @@ def _resolved(scope: Scope, reference: str) -> tuple[ResourceType, str]:
 
 
 def _history(scope: Scope, reference: ResourceType | None) -> Revisions:
-    helping = (*REFERENCE_TYPES, CRDS.id, LEASES.id, STATEFUL_SETS.id)
+    helping = (*REFERENCE_TYPES, CRDS.id, LEASES.id, STATEFUL_SETS.id, REVISIONS.id)
     types = chain(
         filter(None, map(scope.catalog.by_id, helping)), *related_rounds(scope), scope.types
     )

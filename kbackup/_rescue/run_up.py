@@ -26,6 +26,7 @@ from kbackup._kube.metadata import metadata_of
 from kbackup._kube.releases import is_history, status_of
 from kbackup._kube.snapshots import SNAPSHOT_CONTENT
 from kbackup._model.objects import ObjectSet
+from kbackup._model.ownership import Ownership, Ties
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
@@ -89,6 +90,7 @@ class RunUp:
         self._note_teardowns(endings)
         wanted = [each for each in self._nearest(endings) if not scope.opts_out(each.entry)]
         selected = [each for each in wanted if self._is_selected(each.entry)]
+        selected += self._owned(wanted, selected)
         self._by_uid = {each.metadata.uid: each for each in selected}
         selected = [each for each in selected if not self._is_routine(each)]
         self._add(self._read(filter(self._is_lacking, selected)).values())
@@ -223,6 +225,23 @@ class RunUp:
         selection = self._scope.selection
         return selection.collects(entry.type) and selection.wants_object(entry)
 
+    def _owned(self, endings: list[PastVersion], selected: list[PastVersion]) -> list[PastVersion]:
+        """Return the deleted objects that come along as dependents of the selected ones."""
+        selection = self._scope.selection
+        ownership, by_key = Ownership(selection), {each.entry.key: each for each in endings}
+        for key, each in by_key.items():
+            is_outside = selection.collects(each.entry.type) and not self._is_selected(each.entry)
+            if is_outside and ownership.may_add(each.entry):
+                owners = (owner.uid for owner in each.metadata.owner_references or ())
+                ownership.wait(key, Ties(each.metadata.uid, tuple(owners)))
+        if ownership.waiting:
+            held = (e for e in self._base.all_entries() if e.namespace or selection.matches(e))
+            for _, body in self._base.read(held):
+                ownership.take(Ties.of(body).uid)
+            for each in selected:
+                ownership.take(each.metadata.uid)
+        return [by_key[key] for key in sorted(ownership.take_all_owned())]
+
     def _owners(self, version: PastVersion) -> list[PastVersion]:
         uids = (owner.uid for owner in version.metadata.owner_references or ())
         return [self._by_uid[uid] for uid in uids if uid in self._by_uid]
@@ -339,11 +358,12 @@ class RunUp:
 
         def add_deleted() -> None:
             for kinds in ROUNDS:
-                for entry, body in bodies.values():
-                    is_needed = needs.includes(entry, body) or of_moment.includes(entry, body)
-                    if entry.type.qualified_kind in kinds and is_needed:
-                        self._add([(entry, body)])
-                        needs.note(entry, body)
+                pairs = [pair for pair in bodies.values() if pair[0].type.qualified_kind in kinds]
+                for pair in pairs:
+                    if of_moment.includes(*pair):
+                        self._add([pair])
+                        needs.note(*pair)
+                self._add(needs.take_from(pairs))
 
         def add_living(entry: Entry, body: bytes) -> None:
             if not self._base.find(entry.key):

@@ -9,7 +9,7 @@ from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, are_identical, encode, key_of, kind_of
 from kbackup._kube.normalization import only_declared, respelled
 from kbackup._kube.snapshots import content_name
-from kbackup._rules.metadata import SERVER_FIELDS, without_server_fields
+from kbackup._rules.metadata import SERVER_FIELDS, without_nulls, without_server_fields
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SERVER_NOISE = SERVER_FIELDS - {"deletionTimestamp"}
@@ -31,6 +31,7 @@ class Comparison(NamedTuple):
 
         A side with no UID never was in a cluster, and so lacks every default.
         """
+        before = _with_nulls_of(after, before)
         if before_uid and not after_uid:
             return cls(only_declared(before, after), after, before)
         if after_uid and not before_uid:
@@ -49,9 +50,17 @@ class Comparison(NamedTuple):
         return not contents and self.before["metadata"].keys() <= {"name", "namespace"}
 
 
+def _with_nulls_of(other: Manifest, manifest: Manifest) -> Manifest:
+    """Spell the absent fields beside `metadata` as `other` does: as null, or not at all."""
+    if None not in manifest.values() and None not in other.values():
+        return manifest
+    return {name: None for name, value in other.items() if value is None} | without_nulls(manifest)
+
+
 def fingerprints(comparison: Comparison, live: Manifest) -> tuple[bytes, ...]:
     """Return digests of a live object. If a later reading shares one, nobody has edited it."""
-    forms: list[object] = [comparison.before]
+    # Even where status is data, a controller may write it at any moment.
+    forms: list[object] = [{n: v for n, v in comparison.before.items() if n != "status"}]
     generation = live["metadata"].get("generation")
     if generation and not is_builtin_group(key_of(live).group):
         # A custom resource reads differently once its CRD has other defaults or fields.
@@ -59,33 +68,39 @@ def fingerprints(comparison: Comparison, live: Manifest) -> tuple[bytes, ...]:
     return tuple(hashlib.sha256(encode(form)).digest() for form in forms)
 
 
-def is_same_as_stored(first: Manifest, second: Manifest) -> bool:
+def is_same_as_stored(first: Manifest, second: Manifest, with_status: bool = False) -> bool:
     """Return whether two versions are equal without cleaning, ignoring their owners.
 
     Most are, and this check is far quicker than cleaning.
     """
     if first.get("kind") == "VolumeSnapshot" and content_name(first) != content_name(second):
         return False  # Only its status tells that it was taken again.
-    return are_identical(without_server_fields(first), without_server_fields(second))
+    return are_identical(
+        without_server_fields(first, with_status), without_server_fields(second, with_status)
+    )
 
 
-def have_same_bytes(key: Key, first: bytes, second: bytes) -> bool:
-    """Return whether two bodies differ at most in status and server fields.
+def have_same_bytes(key: Key, first: bytes, second: bytes, with_status: bool = False) -> bool:
+    """Return whether two bodies differ at most in server fields, and maybe in status.
 
     No values are decoded.
     """
     if first == second:
         return True
     try:
-        return key.kind != "VolumeSnapshot" and _contents(first) == _contents(second)
+        is_alike = _contents(first, with_status) == _contents(second, with_status)
+        return key.kind != "VolumeSnapshot" and is_alike
     except (msgspec.DecodeError, RecursionError, KeyError):
         return False  # Decoding it in full names the damage.
 
 
-def _contents(body: bytes) -> tuple[dict[str, msgspec.Raw], dict[str, msgspec.Raw]]:
+def _contents(
+    body: bytes, with_status: bool
+) -> tuple[dict[str, msgspec.Raw], dict[str, msgspec.Raw]]:
     fields = _decode_fields(body)
     metadata = _decode_fields(fields.pop("metadata"))
-    fields.pop("status", None)
+    if not with_status:
+        fields.pop("status", None)
     for name in _SERVER_NOISE:
         metadata.pop(name, None)
     return fields, metadata

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, clone, key_of
+from kbackup._kube.controllers import keeps_data_in_status, partition_of
+from kbackup._kube.identity import Key, is_builtin_group
+from kbackup._kube.manifests import Manifest, clone, dig, key_of
 from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.comparison import Comparison, is_same_as_stored
@@ -15,6 +16,7 @@ from kbackup._rules.crashes import TransformError
 from kbackup._rules.exported import Exported, as_exported
 from kbackup._rules.lookups import FixedLookup, SavedLookup
 from kbackup._rules.metadata import unmark, without_server_fields
+from kbackup._rules.partition import two_steps, with_older_template
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
 from kbackup.rules import Side, Stage
@@ -40,6 +42,8 @@ class Prepared(NamedTuple):
     status_asked_for: bool
     uncleaned: Manifest | None
     """The manifest before cleaning, for a comparison. None if the live object equals it anyway."""
+    first_spec: Manifest | None = None
+    """The fields with which a StatefulSet is created, if its partition holds Pods at older ones."""
 
 
 class RuleEngine:
@@ -78,7 +82,39 @@ class RuleEngine:
         self, source: Key, manifest: Manifest, existing: Manifest | None = None
     ) -> Prepared | Rejection:
         """Make a saved object fit to be created. `existing` is one that the create replaces."""
-        return self._prepare(manifest, Context(self.inputs, source, existing, False))
+        older = with_older_template(manifest, self.inputs)
+        prepared = self._prepare(manifest, Context(self.inputs, source, existing, False))
+        if older is None or isinstance(prepared, Rejection):
+            return prepared
+        if not partition_of(prepared.body) or dig(prepared.body, "spec", "replicas") == 0:
+            return prepared
+        if isinstance(older, Rejection):
+            return older
+        return self._in_two_steps(prepared, older, existing)
+
+    def _in_two_steps(
+        self, prepared: Prepared, older: Manifest, existing: Manifest | None
+    ) -> Prepared | Rejection:
+        """Add a StatefulSet's older template, which gets the same rules and transforms."""
+        first = self._prepare(older, Context(self.inputs, prepared.source, existing, False))
+        if isinstance(first, Rejection):
+            return first
+        if (steps := two_steps(prepared.body, first.body, self.inputs)) is None:
+            return prepared
+        effects = prepared.effects._replace(
+            needs=tuple(dict.fromkeys((*prepared.effects.needs, *first.effects.needs))),
+            notes=(*prepared.effects.notes, steps.note),
+            patches_afterwards=(steps.patch, *prepared.effects.patches_afterwards),
+        )
+        return prepared._replace(effects=effects, first_spec=steps.first_spec)
+
+    def status_is_data(self, key: Key) -> bool:
+        """Return whether an object's status is a part of its contents, like any other field."""
+        if is_builtin_group(key.group) or key.qualified_kind in self.inputs.status_kinds:
+            return False
+        catalogs = self.inputs.saved.catalog, self.inputs.live.catalog
+        types = [type for each in catalogs if (type := each.by_kind(key.group, key.kind))]
+        return any(map(keeps_data_in_status, types)) and not any(t.has_status for t in types)
 
     def for_compare(self, source: Key, manifest: Manifest, live: Manifest) -> Prepared | Rejection:
         """Make a saved object fit to be compared with the live one."""
@@ -86,12 +122,13 @@ class RuleEngine:
 
     def for_export(self, source: Key, manifest: Manifest) -> Exported | Rejection:
         """Return the saved object without what the rules remove."""
-        prepared = self.for_create(source, clone(manifest))
+        prepared = self._prepare(clone(manifest), Context(self.inputs, source, None, False))
         if isinstance(prepared, Rejection):
             return prepared
         if prepared.effects.left_to_controller:
             return Rejection("skip", "its controller makes it")
         restores_status = bool(prepared.effects.wants_status and prepared.status)
+        restores_status |= "status" in prepared.body
         return as_exported(source, manifest, prepared.body, restores_status)
 
     def compare_with_live(self, prepared: Prepared, live: Manifest) -> Comparison | Rejection:
@@ -129,6 +166,7 @@ class RuleEngine:
         if metadata.get("deletionTimestamp"):
             return Rejection("skip", "it was being deleted when it was saved")
         unmark(manifest)
+        status_is_data = self.status_is_data(context.source)
         try:
             self._run("select", manifest, context)
             metadata["name"] = context.target.name
@@ -139,7 +177,7 @@ class RuleEngine:
                 manifest = self._transformed(manifest, context)
             context.target = key_of(manifest)
             uncleaned, live = None, context.counterpart
-            if live is not None and not is_same_as_stored(manifest, live):
+            if live is not None and not is_same_as_stored(manifest, live, status_is_data):
                 uncleaned = clone(manifest)
             whole_status = manifest.get("status")
             self._run("clean", manifest, context)
@@ -148,17 +186,18 @@ class RuleEngine:
         metadata = manifest["metadata"]
         kinds = self.inputs.status_kinds
         status_asked_for = bool(kinds) and context.source.qualified_kind in kinds
+        status = whole_status if status_asked_for else manifest.get("status")
         return Prepared(
             context.source,
             context.target,
-            without_server_fields(manifest),
+            without_server_fields(manifest, status_is_data),
             context.effects(),
             metadata.get("uid") or "",
             self.inputs.mark_prefix + (metadata.get("uid") or ""),
             metadata.get("generation"),
             metadata.get("ownerReferences") or [],
             metadata.get("managedFields") or [],
-            whole_status if status_asked_for else manifest.get("status"),
+            None if status_is_data else status,
             status_asked_for,
             uncleaned,
         )
@@ -184,7 +223,7 @@ class RuleEngine:
                 return verdict.rejection
         finally:
             context.drop_effects()
-        return without_server_fields(manifest)
+        return without_server_fields(manifest, self.status_is_data(source))
 
     def _run(self, stage: Stage, manifest: Manifest, context: Context) -> None:
         source = context.source

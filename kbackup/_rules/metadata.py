@@ -1,5 +1,6 @@
 """The metadata that belongs to the server, and the mark of an unfinished restore."""
 
+from kbackup._kube.identity import is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, drop
 from kbackup._kube.metadata import DEFAULT_MANAGER
 
@@ -21,15 +22,28 @@ SERVER_FIELDS = frozenset(
 _NOT_CONTENTS = SERVER_FIELDS | {"ownerReferences"}
 
 
-def without_server_fields(manifest: Manifest) -> Manifest:
-    """Return a shallow copy without what the server or a restore put there, and without owners."""
+def without_server_fields(manifest: Manifest, keep_status: bool = False) -> Manifest:
+    """Return a shallow copy without what the server or a restore put there, and without owners.
+
+    A custom resource keeps its nulls, because its schema may require a field and allow null in it.
+    """
     metadata = {n: v for n, v in manifest["metadata"].items() if v and n not in _NOT_CONTENTS}
     if PENDING in metadata.get("annotations", ()):
         others = {name: v for name, v in metadata.pop("annotations").items() if name != PENDING}
         metadata |= {"annotations": others} if others else {}
     rest = {**manifest, "metadata": metadata}
-    rest.pop("status", None)
-    return {n: v for n, v in rest.items() if v is not None} if None in rest.values() else rest
+    if not keep_status or rest.get("status") is None:
+        rest.pop("status", None)
+    if None in rest.values() and is_builtin_group(
+        split_api_version(rest.get("apiVersion") or "")[0]
+    ):
+        return without_nulls(rest)
+    return rest
+
+
+def without_nulls(manifest: Manifest) -> Manifest:
+    """Return a shallow copy without the nulls beside `metadata`."""
+    return {name: value for name, value in manifest.items() if value is not None}
 
 
 def mark_pending(body: Manifest, mark: str) -> str:

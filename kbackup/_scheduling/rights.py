@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.grants import GRANT_KINDS
 from kbackup._kube.identity import CRD, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest
-from kbackup._kube.references import GRANT_KINDS, REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
-from kbackup._kube.types.constants import STATEFUL_SETS
+from kbackup._kube.references import REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
+from kbackup._kube.types.constants import REVISIONS, STATEFUL_SETS
 from kbackup._model.filters import Filters
 from kbackup._model.selection import Selection
 from kbackup._scheduling.volume_rights import Rights
@@ -24,6 +25,8 @@ def rbac_for(
     chosen = [
         type for type in catalog if selection.wants_type(type) and catalog.original(type) is type
     ]
+    if any(type.id == STATEFUL_SETS.id for type in chosen) and selection.may_add(REVISIONS):
+        chosen.append(REVISIONS)  # A partition may hold Pods at one of them.
     if filters.helm_releases and any(type.id == "persistentvolumeclaims" for type in chosen):
         chosen.append(STATEFUL_SETS)  # They tell which claims belong to a release.
     # RBAC cannot say "all but", nor "all namespaced", and CRDs may come later.

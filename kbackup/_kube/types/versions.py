@@ -3,32 +3,51 @@
 import re
 from collections.abc import Iterable
 
-# Promoted without a change of shape or meaning.
+_BETA = {"v1beta1": "v1"}
+_APPS_BETA = {"v1beta2": "v1"}
+
+# Promoted without a change of shape or meaning: each version, and the one after it.
 _PROMOTED = {
-    "cronjobs.batch": {"v1beta1": "v1"},
+    "controllerrevisions.apps": _BETA | _APPS_BETA,
+    "daemonsets.apps": _APPS_BETA,
+    "deployments.apps": _APPS_BETA,
+    "replicasets.apps": _APPS_BETA,
+    "statefulsets.apps": _APPS_BETA,
+    "cronjobs.batch": {"v2alpha1": "v1beta1"} | _BETA,
     "horizontalpodautoscalers.autoscaling": {"v2beta2": "v2"},
-    "ingressclasses.networking.k8s.io": {"v1beta1": "v1"},
-    "priorityclasses.scheduling.k8s.io": {"v1beta1": "v1"},
-    "runtimeclasses.node.k8s.io": {"v1beta1": "v1"},
-    "apiservices.apiregistration.k8s.io": {"v1beta1": "v1"},
-    "leases.coordination.k8s.io": {"v1beta1": "v1"},
-    "csidrivers.storage.k8s.io": {"v1beta1": "v1"},
-    "storageclasses.storage.k8s.io": {"v1beta1": "v1"},
-    "volumeattributesclasses.storage.k8s.io": {"v1beta1": "v1"},
-    "validatingadmissionpolicies.admissionregistration.k8s.io": {"v1beta1": "v1"},
-    "validatingadmissionpolicybindings.admissionregistration.k8s.io": {"v1beta1": "v1"},
-    "flowschemas.flowcontrol.apiserver.k8s.io": {"v1beta2": "v1", "v1beta3": "v1"},
-    "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io": {"v1beta3": "v1"},
+    "ingressclasses.networking.k8s.io": _BETA,
+    "servicecidrs.networking.k8s.io": _BETA,
+    "priorityclasses.scheduling.k8s.io": {"v1alpha1": "v1beta1"} | _BETA,
+    "runtimeclasses.node.k8s.io": _BETA,
+    "apiservices.apiregistration.k8s.io": _BETA,
+    "leases.coordination.k8s.io": _BETA,
+    "csidrivers.storage.k8s.io": _BETA,
+    "storageclasses.storage.k8s.io": _BETA,
+    "volumeattributesclasses.storage.k8s.io": _BETA,
+    "validatingadmissionpolicies.admissionregistration.k8s.io": _BETA,
+    "validatingadmissionpolicybindings.admissionregistration.k8s.io": _BETA,
+    "flowschemas.flowcontrol.apiserver.k8s.io": {
+        "v1beta1": "v1beta2",
+        "v1beta2": "v1beta3",
+        "v1beta3": "v1",
+    },
+    "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io": {"v1beta1": "v1beta2"},
     **{
-        f"{resource}.rbac.authorization.k8s.io": {"v1beta1": "v1"}
+        f"{resource}.rbac.authorization.k8s.io": _BETA
         for resource in ("roles", "rolebindings", "clusterroles", "clusterrolebindings")
     },
 }
 
 
+def promoted_to(type_id: str, version: str) -> str | None:
+    """Return the next version of a type, if a manifest means the same in it."""
+    return _PROMOTED.get(type_id, {}).get(version)
+
+
 def is_promoted(type_id: str, old: str, new: str) -> bool:
     """Return whether a manifest of the old version means the same in the new one."""
-    return _PROMOTED.get(type_id, {}).get(old) == new
+    following = promoted_to(type_id, old)
+    return following is not None and (following == new or is_promoted(type_id, following, new))
 
 
 def newest(versions: Iterable[str]) -> str:

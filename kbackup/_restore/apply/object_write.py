@@ -14,6 +14,7 @@ from kbackup._kube.types.constants import JOBS
 from kbackup._model.redaction import shown_changes
 from kbackup._restore.apply.check import Checked, check_patch, describe_altered
 from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
+from kbackup._restore.apply.statefulset import await_first_revision
 from kbackup._restore.apply.writer import Writer, WriteRequest
 from kbackup._restore.outcomes import Outcome
 from kbackup._rules.context import RejectedError
@@ -88,6 +89,8 @@ class ObjectWrite:
         prepared, body = self.prepared, self.prepared.body
         if prepared.status is not None and not self.type.has_status:
             body["status"] = prepared.status  # Without the subresource, the status is plain data.
+        if prepared.first_spec:
+            body["spec"] |= prepared.first_spec
         if self.owners:
             body["metadata"]["ownerReferences"] = list(self.owners.values())
         return body
@@ -127,6 +130,8 @@ class ObjectWrite:
         effects = self.prepared.effects
         if self.wants_status:
             live = self._write_status(live)
+        if self.prepared.first_spec and self.writer.takes_effect:
+            await_first_revision(self.writer, self.type, self.prepared.key)
         for patch in effects.patches_afterwards:
             live = self.writer.patch_live(self.type, live, patch)
             self._check_patch(patch, live)

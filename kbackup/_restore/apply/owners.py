@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from kbackup._base.retry import Budget, with_retries
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import Key, ResourceType, split_api_version
+from kbackup._kube.conversion.managed_fields import rename_owned_fields
+from kbackup._kube.identity import Key, ResourceType, is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, kind_of
 from kbackup._kube.metadata import DEFAULT_MANAGER
 from kbackup._restore.apply.writer import Writer, key_in
@@ -148,6 +149,8 @@ def restore_field_managers(
     for entry in managers or ():
         if split_api_version(entry.get("apiVersion", ""))[1] not in (type.version, *type.versions):
             entry["apiVersion"] = type.api_version  # The server drops what it cannot convert.
+            if is_builtin_group(type.group):
+                rename_owned_fields(entry, type.kind)
     if managers:
         patch["managedFields"] = managers
     result = writer.patch_live(type, live, {"metadata": patch})

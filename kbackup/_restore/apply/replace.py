@@ -159,7 +159,7 @@ class Replacer:
         """
         if write.type.id != STATEFUL_SETS.id:
             return None
-        pods = StatefulPods(write.writer, write.type, write.prepared.body)
+        pods = StatefulPods(write.writer, write.type, write.prepared)
         return self._pods.setdefault(write.prepared.key, pods)
 
     def _delete(self, write: ObjectWrite, old: Manifest) -> None:

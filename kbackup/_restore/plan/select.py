@@ -5,17 +5,34 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property, partial
 
+from kbackup._base.errors import DamagedError
+from kbackup._kube.grants import GRANT_KINDS, as_grantee, grantees
 from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import NO_LABELS
-from kbackup._kube.references import GRANT_KINDS, granted_accounts
 from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.objects import ObjectSet
+from kbackup._model.ownership import owned_by_selected
 from kbackup._model.results import Gap
 from kbackup._model.selection import Selection
 from kbackup._restore.plan.versions import choose_version
 from kbackup._restore.types import Candidate, Create, Decision
 from kbackup._restore.volume_types import OpenFiles
 from kbackup._rules.context import RuleInputs
+
+
+class _OwnedEntries:
+    """The saved objects that come along with what one selection selects, as its dependents."""
+
+    def __init__(self, objects: ObjectSet, selection: Selection) -> None:
+        self.gaps: dict[str, Gap] = {}
+        """By type, the damage that may hide some."""
+        found = owned_by_selected(objects, selection, self._note_damage)
+        self.by_key = {entry.key: entry for entry in found}
+
+    def _note_damage(self, entries: list[Entry], error: DamagedError) -> None:
+        reason = f"what the selected objects own is not known: {str(error).rstrip('.')}"
+        for type in {entry.type for entry in entries}:
+            self.gaps[type.id] = Gap(group=type.group, resource=type.resource, reason=reason)
 
 
 @dataclass(frozen=True)
@@ -47,10 +64,14 @@ class Request:
     def named_kinds(self) -> set[str]:
         return {id for selection in self.selections for id in selection.named_kinds}
 
+    @cached_property
+    def _owned(self) -> list[_OwnedEntries]:
+        return [_OwnedEntries(self.objects, selection) for selection in self.selections]
+
     def entries(self) -> list[Entry]:
-        """Return the objects that the last filters select."""
+        """Return the objects that the last filters select, and those that they own."""
         objects, selection = self.objects, self.selections[-1]
-        entries = list(objects.select(selection))
+        entries = [*objects.select(selection), *self._owned[-1].by_key.values()]
         if (type := objects.catalog.named(NAMESPACE)) and not selection.wants_type(type):
             entries += filter(selection.owns, objects.entries(type))
         limit = self.only if self.within is None else self.within
@@ -68,7 +89,8 @@ class Request:
         if not entry.namespace:
             return True
         chosen = self.only is None or source in self.only
-        return chosen and all(selection.matches(entry) for selection in self.selections)
+        pairs = zip(self.selections, self._owned, strict=True)
+        return chosen and all(s.matches(entry) or source in owned.by_key for s, owned in pairs)
 
     def may_add(self, type: ResourceType) -> bool:
         return all(selection.may_add(type) for selection in self.selections)
@@ -87,7 +109,7 @@ class Request:
             gap
             for gap in objects.gaps
             if all(selection.touches(gap) for selection in self.selections) or hides_needs(gap)
-        ]
+        ] + list(self._owned[-1].gaps.values())
 
     def asks_for(self, entry: Entry) -> bool:
         """Return whether a cluster-scoped object is wanted for itself, and so may be changed."""
@@ -139,7 +161,8 @@ class Candidates:
         return self.with_definitions(entries) + self.namespaces_of(entries) + self._new(grants)
 
     def _grants_to(self, decisions: list[Decision]) -> list[Entry]:
-        accounts = {d.candidate.entry.key for d in decisions if d.type.id == "serviceaccounts"}
+        keys = (d.candidate.entry.key for d in decisions if d.type.id == "serviceaccounts")
+        accounts = {grantee for key in keys for grantee in as_grantee(key)}
         if not accounts:
             return []
         types = filter(None, map(self._objects.catalog.named, GRANT_KINDS))
@@ -147,7 +170,7 @@ class Candidates:
         return [
             entry
             for entry in self._addable(keys)
-            if not accounts.isdisjoint(granted_accounts(self._inputs.saved.get(entry.key) or {}))
+            if not accounts.isdisjoint(grantees(self._inputs.saved.get(entry.key) or {}))
         ]
 
     def _addable(self, sources: Iterable[Key]) -> list[Entry]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from kbackup._kube.identity import CRD, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, dig, each
 from kbackup._kube.types.builtin import CONVERT, why_unserved
-from kbackup._kube.types.versions import is_promoted
+from kbackup._kube.conversion.steps import served_successor
+from kbackup._kube.moved_kinds import current_group
 from kbackup._rules.context import RuleInputs
 
 
@@ -18,6 +19,10 @@ class VersionChoice(NamedTuple):
 
 
 def choose_version(saved: ResourceType, inputs: RuleInputs) -> VersionChoice:
+    """Choose the saved version if it is served, or else one to which the manifest converts."""
+    moved = current_group(saved.group, saved.kind) != saved.group
+    if moved and (type := served_successor(saved.api_version, saved.kind, inputs.live.catalog)):
+        return VersionChoice(type)
     served = inputs.live.catalog.by_kind(saved.group, saved.kind)
     if served is None:
         down = inputs.live.catalog.unavailable.get(saved.group)
@@ -32,8 +37,10 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> VersionChoice:
         )
     if saved.version in served.versions:
         return VersionChoice(served.at(saved.version))
+    if type := served_successor(saved.api_version, saved.kind, inputs.live.catalog):
+        return VersionChoice(type)
     for version in served.versions:
-        if is_promoted(saved.id, saved.version, version) or _alike(saved, version, inputs):
+        if _alike(saved, version, inputs):
             return VersionChoice(served.at(version))
     advice = f"; {CONVERT}" if is_builtin_group(saved.group) else ""
     return VersionChoice(
@@ -56,6 +63,7 @@ def _alike(saved: ResourceType, version: str, inputs: RuleInputs) -> bool:
 
 
 def _schemas(definition: Manifest | None) -> dict[str, Manifest | None]:
-    return {
-        version["name"]: version.get("schema") for version in each(definition, "spec", "versions")
-    }
+    # A CRD of v1beta1 may have one version, and one schema for all.
+    spec = dig(definition, "spec")
+    versions = list(each(spec, "versions")) or [{"name": dig(spec, "version")}]
+    return {one["name"]: one.get("schema") or dig(spec, "validation") for one in versions}

@@ -1,6 +1,9 @@
 """Accounts, tokens and roles."""
 
+from kbackup._base.text import some_of
+from kbackup._kube.grants import aggregation_selectors, needed_feeders
 from kbackup._kube.identity import CLUSTER_ROLE
+from kbackup._kube.selectors import Selector
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 
@@ -34,6 +37,51 @@ def reissue_token(secret: Manifest, restore: RestoreContext) -> None:
 def fill_in_default_account(_: Manifest, restore: RestoreContext) -> None:
     if restore.source.name == "default":
         restore.fill_in()
+
+
+@rule(CLUSTER_ROLE, stage="rewrite")
+def bring_feeding_roles(role: Manifest, restore: RestoreContext) -> None:
+    """Bring along the ClusterRoles from which an aggregated one takes its rules.
+
+    A clone brings none that would feed a live role, because the original would gain its rights.
+    """
+    if not (selectors := needed_feeders(role)):
+        return
+    saved = _feeding(selectors, restore.all_saved(CLUSTER_ROLE), restore.source.name)
+    is_clone = restore.options.namespace_map or restore.options.rename
+    for name, labels in saved.items():
+        restored_as = restore.name(CLUSTER_ROLE, name)
+        fed = _live_roles_fed_by(restored_as, labels, restore) if is_clone else []
+        if not fed:
+            restore.needs(CLUSTER_ROLE, restored_as)
+        elif not restore.selected(CLUSTER_ROLE, name, for_itself=True):
+            restore.warn(
+                f"the role {name} that feeds it is not brought along, because everyone who is "
+                f"bound to {some_of(fed, 3)} would gain its rights"
+            )
+    is_unfed = role.get("rules") and not (saved or restore.comparing)
+    if is_unfed and not _feeding(
+        selectors, restore.all_live(CLUSTER_ROLE), role["metadata"]["name"]
+    ):
+        restore.warn("it grants nothing, because the backup lacks the roles that fed it")
+
+
+def _feeding(selectors: list[Selector], roles: list[Manifest], own: str) -> dict[str, Manifest]:
+    """Return the labels of the other roles that any of the selectors matches, by their names."""
+    labels = {role["metadata"]["name"]: role["metadata"].get("labels") or {} for role in roles}
+    labels.pop(own, None)
+    return {name: its for name, its in labels.items() if any(s.matches(its) for s in selectors)}
+
+
+def _live_roles_fed_by(name: str, labels: Manifest, restore: RestoreContext) -> list[str]:
+    """Name the live roles that would gain rules if a role were created."""
+    if restore.live(CLUSTER_ROLE, name):
+        return []
+    return [
+        live["metadata"]["name"]
+        for live in restore.all_live(CLUSTER_ROLE)
+        if any(selector.matches(labels) for selector in aggregation_selectors(live))
+    ]
 
 
 @rule(CLUSTER_ROLE)

@@ -1,5 +1,6 @@
 """What the target makes by itself, or what only described the old cluster."""
 
+from kbackup._kube.controllers import keeps_data
 from kbackup._kube.identity import (
     API_SERVICE,
     CLUSTER_ROLE,
@@ -157,7 +158,7 @@ def keep_history_for_restored_owners(history: Manifest, restore: RestoreContext)
 
     A controller that has moved on would adopt the revision, and renumber its own.
     """
-    if controller_of(history):
+    if controller_of(history) and not keeps_data(history):
         restore.leave_to_controller()
 
 

@@ -1,8 +1,19 @@
-"""Labels and annotations that newer clusters set, and older ones do not."""
+"""What older clusters wrote in another way than newer ones do."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import product
+
+from kbackup._kube.conversion.autoscalers import STATUS_ANNOTATIONS
+from kbackup._kube.builtin_kinds import BUILTIN_KINDS
+from kbackup._kube.identity import split_api_version
+from kbackup._kube.moved_kinds import NEW_GROUPS, OLD_GROUP
+from kbackup._kube.types.builtin import plural_of
 from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
 
 _FLOW_PRODUCER = "api-priority-and-fairness-config-producer-v1"
+_AUTOSCALER = "HorizontalPodAutoscaler.autoscaling"
+_WEBHOOKS = "*WebhookConfiguration.admissionregistration.k8s.io"
 
 
 @rule("*.flowcontrol.apiserver.k8s.io", stage="select")
@@ -26,3 +37,68 @@ def ignore_prefixed_name_label(job: Manifest, restore: RestoreContext) -> None:
     path = "spec", "template", "metadata", "labels", "batch.kubernetes.io/job-name"
     if restore.counterpart and not dig(restore.counterpart, *path):
         drop(job, *path)
+
+
+@rule(_AUTOSCALER)
+def drop_status_annotations(autoscaler: Manifest, _: RestoreContext) -> None:
+    """Drop the annotations in which the older versions show an autoscaler's status."""
+    for annotation in STATUS_ANNOTATIONS:
+        drop(autoscaler, "metadata", "annotations", annotation)
+
+
+@rule(_AUTOSCALER)
+def scale_in_new_group(autoscaler: Manifest, restore: RestoreContext) -> None:
+    """Name an autoscaler's workload in `apps`, since its controller finds none in `extensions`.
+
+    A live autoscaler that still names the old group differs, so that an update repairs it.
+    """
+    path = "spec", "scaleTargetRef"
+    for target in each(autoscaler, *path):
+        group, _ = split_api_version(target.get("apiVersion") or "")
+        has_moved = group == OLD_GROUP and NEW_GROUPS.get(target.get("kind", "")) == "apps"
+        is_shared = dig(restore.counterpart, *path, "apiVersion") == target.get("apiVersion")
+        if has_moved and not is_shared and restore.side != "live":
+            target["apiVersion"] = "apps/v1"
+            restore.note(f"it names its {target['kind']} in apps/v1")
+
+
+@rule(_WEBHOOKS)
+def number_namesakes(configuration: Manifest, restore: RestoreContext) -> None:
+    """Give a number to each webhook that repeats a name, which only v1beta1 allowed."""
+    names = [webhook.get("name") for webhook in each(restore.counterpart, "webhooks")]
+    if len(set(names)) < len(names) or not configuration["apiVersion"].endswith("/v1"):
+        return
+    seen: Counter[str] = Counter()
+    for webhook in each(configuration, "webhooks"):
+        name = webhook.get("name", "")
+        seen[name] += 1
+        if seen[name] > 1:
+            webhook["name"] = f"{seen[name]}.{name}"
+            restore.note(f"a webhook that repeats the name {name} is called {webhook['name']}")
+
+
+@rule(_WEBHOOKS)
+def warn_of_unreachable_rules(configuration: Manifest, restore: RestoreContext) -> None:
+    """Warn of a webhook that asks for a kind only in API versions which the target has removed."""
+    for webhook in () if restore.comparing else each(configuration, "webhooks"):
+        is_reached: dict[str, bool] = defaultdict(bool)
+        for matcher in each(webhook, "rules"):
+            for api_version, kind in _matched_by(matcher):
+                sample = {"apiVersion": api_version, "kind": kind, "metadata": {}}
+                is_reached[kind] |= restore.converted(sample) is sample
+        if missed := sorted(kind for kind, reached in is_reached.items() if not reached):
+            restore.warn(
+                f"its webhook {webhook.get('name')} is not called for {', '.join(missed)}, "
+                "because its rules name only API versions that the cluster has removed"
+            )
+
+
+def _matched_by(matcher: Manifest) -> Iterator[tuple[str, str]]:
+    """Yield each API version and built-in kind that a webhook's rule names."""
+    groups, versions = matcher.get("apiGroups") or (), matcher.get("apiVersions") or ()
+    for kind in BUILTIN_KINDS:
+        if plural_of(kind) in (matcher.get("resources") or ()):
+            for group, version in product(groups, versions):
+                # Every version of the old group is gone, as its only one is.
+                is_old = (group, version) == (OLD_GROUP, "*")
+                yield f"{group}/{'v1beta1' if is_old else version}", kind

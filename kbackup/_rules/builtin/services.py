@@ -81,6 +81,21 @@ def ignore_assigned_families(service: Manifest, restore: RestoreContext) -> None
 
 
 @rule("Service")
+def ignore_dual_stack_defaults(service: Manifest, restore: RestoreContext) -> None:
+    """Ignore the defaults of the fields that came with dual stack, if the other side lacks them."""
+    other, spec = restore.counterpart, service.get("spec") or {}
+    if other is None:
+        return
+    is_for_any_family = spec.get("clusterIP") == "None" and not spec.get("selector")
+    # Releases differ in which of the two they give such a Service.
+    defaults = ("RequireDualStack", "PreferDualStack") if is_for_any_family else ("SingleStack",)
+    if spec.get("ipFamilyPolicy") in defaults and not dig(other, "spec", "ipFamilyPolicy"):
+        del spec["ipFamilyPolicy"]
+    if spec.get("clusterIPs") == [spec.get("clusterIP")] and not dig(other, "spec", "clusterIPs"):
+        del spec["clusterIPs"]
+
+
+@rule("Service")
 def claim_fixed_addresses_first(service: Manifest, restore: RestoreContext) -> None:
     """Write the Services with fixed addresses and ports before the others.
 

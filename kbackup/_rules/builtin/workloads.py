@@ -1,5 +1,6 @@
 """Jobs and the controllers of Pods."""
 
+from kbackup._kube.controllers import held_revision
 from kbackup._kube.manifests import kind_of
 from kbackup._kube.pods import is_finished, why_pods_stay
 from kbackup._kube.selectors import Selector
@@ -105,6 +106,39 @@ def _count_orphans(replica_set: Manifest, restore: RestoreContext) -> int:
         if not (controller_of(pod) or pod["metadata"].get("deletionTimestamp"))
         and not is_finished(pod)
     )
+
+
+@rule("StatefulSet.apps")
+def warn_of_lost_partition(workload: Manifest, restore: RestoreContext) -> None:
+    """Warn where a set cannot be brought to hold Pods at the saved revision.
+
+    Only a new set with replicas can, since a controller never goes back to an older revision.
+    """
+    held = held_revision(workload)
+    if held is None or restore.side != "saved":
+        return
+    if restore.comparing and dig(restore.existing, "status", "currentRevision") != held.name:
+        restore.warn(f"its partition held Pods at the revision {held.name}, and no longer does")
+    elif not restore.comparing and restore.options.paused:
+        restore.warn(
+            f"with no replicas it forgets that its partition held Pods at {held.name}; "
+            "to keep that, delete it and restore it without --paused"
+        )
+
+
+@rule("StatefulSet.apps", "DaemonSet.apps")
+def warn_of_pods_that_were_not_updated(workload: Manifest, restore: RestoreContext) -> None:
+    """Warn if Pods ran an older template under OnDelete, where every new Pod gets the newest."""
+    if restore.comparing or dig(workload, "spec", "updateStrategy", "type") != "OnDelete":
+        return
+    status = workload.get("status") or {}
+    running = status.get("replicas") or status.get("currentNumberScheduled") or 0
+    updated = status.get("updatedReplicas") or status.get("updatedNumberScheduled") or 0
+    if running > updated:
+        restore.warn(
+            f"{running - updated} of its {running} Pods ran an older template, but with "
+            "updateStrategy OnDelete every new Pod gets the saved one"
+        )
 
 
 @rule("Deployment.apps", "DaemonSet.apps")

@@ -5,7 +5,8 @@ import re
 
 from kbackup.rules import Key, Manifest, RestoreContext, dig, rule
 from kbackup_plugins.helm._manifests import edit, rendered_objects
-from kbackup_plugins.helm._records import UNREADABLE, history_of, is_record, pack, unpack
+from kbackup_plugins.helm._records import UNREADABLE, history_of, is_record, pack
+from kbackup_plugins.helm._versions import converted_release
 
 _OWNER_NAMESPACE = "meta.helm.sh/release-namespace"
 _NAMESPACE_KEYS = ("namespace", "kubernetes.io/metadata.name")
@@ -40,7 +41,7 @@ def move_release_record(record: Manifest, restore: RestoreContext) -> None:
 
 def moved_release(record: Manifest, restore: RestoreContext) -> tuple[Manifest, list[Key]]:
     """Return a saved record's release as the target needs it, and the objects taken out of it."""
-    release, shared = unpack(record), []
+    release, shared = converted_release(record, restore), []
     namespace = restore.namespace(restore.source.namespace)
     if namespace == restore.source.namespace:
         return release, []

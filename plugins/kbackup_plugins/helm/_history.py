@@ -18,6 +18,7 @@ from kbackup_plugins.helm._records import (
     revision_of,
     unpack,
 )
+from kbackup_plugins.helm._versions import converted_release
 
 _MOST_NAMED = 5
 
@@ -137,7 +138,7 @@ def _plan_rollback(record: Manifest, live: list[Manifest], restore: RestoreConte
         restore.skip(f"{state}, and no deployed revision is restored")
     release, _ = moved_release(current, restore)
     deployed = list(filter(_is_deployed, live))
-    if deployed == [newest] and _contents(unpack(newest)) == _contents(release):
+    if deployed == [newest] and _contents(converted_release(newest, restore)) == _contents(release):
         restore.skip(f"{state}, with the saved chart and values")
     # An uninstalled release is as good as missing: no live record has to change.
     is_missing = label(newest, "status") == "uninstalled" and not deployed
@@ -167,9 +168,9 @@ def _check_objects(
     """Return the release's objects that are restored, and warnings about the others."""
     home = restore.source.namespace
     wanted = _objects_of(release, restore.namespace(home))
-    present = _objects_of(unpack(newest), restore.namespace(home))
+    present = _objects_of(converted_release(newest, restore), restore.namespace(home))
     restored, left_out, changes_any = [], [], False
-    for source in _objects_of(unpack(current), home):
+    for source in _objects_of(converted_release(current, restore), home):
         key = source._replace(namespace=restore.namespace(source.namespace))
         if key not in wanted:
             continue

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from kbackup.rules import Key, Manifest, dig
+from kbackup_plugins.helm._values import UNTAGGED, as_written, node_of, scalar_value
 
 Keep = Callable[[Key], bool]
 Rename = Callable[[str, str], str]
@@ -23,17 +24,16 @@ _HEADING = re.compile(r"(?:---[ \t]*\n)?(?:#.*\n)*")
 _LINE_END = re.compile("(?<=[\n\x85\u2028\u2029])|(?<=\r)(?!\n)")
 # With its aliases expanded. An object that fits in etcd has fewer.
 _MAX_NODES = 1_000_000
-_UNTAGGED = "untagged"
 
 
 class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
-    DEFAULT_SCALAR_TAG = _UNTAGGED
+    DEFAULT_SCALAR_TAG = UNTAGGED
 
 
 class _Dumper(yaml.BaseDumper):
     """Writes each scalar with the quotes and the tag that it was read with."""
 
-    DEFAULT_SCALAR_TAG = _UNTAGGED  # type: ignore[misc]
+    DEFAULT_SCALAR_TAG = UNTAGGED  # type: ignore[misc]
 
 
 def rendered_objects(text: str) -> dict[Key, Manifest]:
@@ -49,6 +49,39 @@ def edit(text: str, keep: Keep, rename: Rename) -> str:
     """Return a manifest with only the objects to keep, and with their fields renamed."""
     documents = (_with_only(document, keep) for document in _DOCUMENT_START.split(text))
     return "".join(_renamed(document, rename) for document in documents)
+
+
+def replace_objects(text: str, replace: Callable[[Manifest], Manifest | None]) -> str:
+    """Return a manifest with each object replaced, or taken out for None.
+
+    A document keeps its text if `replace` returns each of its objects as it is.
+    """
+    return "".join(_replaced(document, replace) for document in _DOCUMENT_START.split(text))
+
+
+def _replaced(document: str, replace: Callable[[Manifest], Manifest | None]) -> str:
+    root, _ = _parse(document)
+    unwanted, has_changed = set(), False
+    for _, node in list(_objects(root)):
+        old = _typed(node)
+        if (new := replace(old)) is None:
+            unwanted.add(node)
+        elif new is not old:
+            node.value, has_changed = node_of(new).value, True
+    if root is None or not (unwanted or has_changed):
+        return document
+    return _written(root, document) if _prune(root, unwanted) else ""
+
+
+def _typed(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        # A name such as "on" or "1" must keep its quotes too.
+        names = {key.value: as_written(key) for key, _ in node.value}
+        return {names.get(name, name): _typed(value) for name, value in _fields(node).items()}
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(item) for item in node.value]
+    assert isinstance(node, yaml.ScalarNode)
+    return scalar_value(node)
 
 
 def _parse(document: str) -> tuple[yaml.Node | None, bool]:
@@ -132,8 +165,11 @@ def _with_only(document: str, keep: Keep) -> str:
     unwanted = {node for key, node in _objects(root) if not keep(key)}
     if root is None or not (unwanted or has_aliases):
         return document
-    if not _prune(root, unwanted):
-        return ""
+    return _written(root, document) if _prune(root, unwanted) else ""
+
+
+def _written(root: yaml.Node, document: str) -> str:
+    """Return the text of a changed tree, under the comments that its document began with."""
     heading = _HEADING.match(document)
     assert heading
     body = yaml.serialize(_copy(root), Dumper=_Dumper, allow_unicode=True, width=sys.maxsize)

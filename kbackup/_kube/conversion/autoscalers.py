@@ -1,0 +1,86 @@
+"""HorizontalPodAutoscalers of v1 and v2beta1, which keep what they lack fields for in annotations."""
+
+import json
+from typing import Any
+
+from kbackup._kube.conversion.editing import fill, part, without_unset
+from kbackup._kube.manifests import Manifest, drop, each
+
+_PREFIX = "autoscaling.alpha.kubernetes.io/"
+STATUS_ANNOTATIONS = (_PREFIX + "conditions", _PREFIX + "current-metrics")
+
+_DEFAULT_UTILIZATION = 80
+# Each field that holds a metric's target, with its type and field in v2. The first decides the type.
+_TARGETS = {
+    "targetAverageUtilization": ("Utilization", "averageUtilization"),
+    "averageValue": ("AverageValue", "averageValue"),
+    "targetValue": ("Value", "value"),
+    "targetAverageValue": ("AverageValue", "averageValue"),
+}
+
+
+def from_v1(autoscaler: Manifest) -> None:
+    spec = part(autoscaler, "spec")
+    metrics = _from_annotation(autoscaler, "metrics") or []
+    utilization = spec.pop("targetCPUUtilizationPercentage", None)
+    if utilization is not None:
+        metrics.append(_cpu_metric(utilization))
+    spec["metrics"] = metrics
+    drop(autoscaler, "status", "currentCPUUtilizationPercentage")
+    from_v2beta1(autoscaler)
+
+
+def from_v2beta1(autoscaler: Manifest) -> None:
+    spec = part(autoscaler, "spec")
+    fill(spec, metrics=[_cpu_metric(_DEFAULT_UTILIZATION)])
+    for metric in spec["metrics"]:
+        for name in ("resource", "containerResource", "pods", "object", "external"):
+            for source in each(metric, name):
+                _nest_target(source)
+    if behavior := _from_annotation(autoscaler, "behavior"):
+        spec["behavior"] = _with_json_names(behavior)
+    # The controller measures again within seconds.
+    drop(autoscaler, "status", "currentMetrics")
+    for annotation in STATUS_ANNOTATIONS:
+        drop(autoscaler, "metadata", "annotations", annotation)
+
+
+def _cpu_metric(utilization: int) -> Manifest:
+    return {
+        "type": "Resource",
+        "resource": {"name": "cpu", "targetAverageUtilization": utilization},
+    }
+
+
+def _nest_target(source: Manifest) -> None:
+    if "target" in source:
+        source["describedObject"] = source.pop("target")
+    if "metricName" in source:
+        selector = source.pop("selector", None) or source.pop("metricSelector", None)
+        source["metric"] = without_unset(name=source.pop("metricName"), selector=selector)
+    # An object metric always shows a targetValue, even where only its average counts.
+    if source.get("averageValue") and source.get("targetValue") in (0, "0"):
+        del source["targetValue"]
+    target: Manifest = {}
+    for old, (type, new) in _TARGETS.items():
+        if (value := source.pop(old, None)) is not None:
+            target = {"type": type, new: value} | target
+    source["target"] = target
+
+
+def _from_annotation(autoscaler: Manifest, name: str) -> Any:
+    """Take the JSON out of an annotation. A server too ignores one that is not JSON."""
+    try:
+        return json.loads(drop(autoscaler, "metadata", "annotations", _PREFIX + name) or "null")
+    except ValueError:
+        return None
+
+
+def _with_json_names(value: Any) -> Any:
+    """Respell the fields of the behavior annotation, which has Go's capitalised names."""
+    if isinstance(value, list):
+        return [_with_json_names(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name[:1].lower() + name[1:]: _with_json_names(v) for name, v in value.items()}
+    return without_unset(**fields)

@@ -1,0 +1,124 @@
+"""Making a schema of v1beta1 structural, as v1 requires, without changing what it accepts."""
+
+from collections.abc import Iterator
+
+from kbackup._kube.manifests import Manifest, each
+
+_JUNCTORS = ("allOf", "anyOf", "oneOf", "not")
+_PROSE = ("description", "title")
+# These may not appear below a junctor.
+_STRUCTURE = ("type", "additionalProperties", "default", "nullable", *_PROSE)
+_INT_OR_STRING = [{"type": "integer"}, {"type": "string"}]
+_OWN_NAMES = ("name", "generateName")
+# With only these, a schema of metadata says no more than the server checks anyway.
+_DESCRIPTIVE = {"type", "format", "properties", "items", "additionalProperties", "required"}
+_DESCRIPTIVE |= {*_PROSE}
+
+
+def make_structural(root: Manifest) -> None:
+    """Rewrite the parts of a schema that have a structural equivalent, and leave the others.
+
+    It is for a schema that preserves unknown fields, in which a field needs no type.
+    """
+    if root.get("additionalProperties") is True:
+        del root["additionalProperties"]
+    for name in ("apiVersion", "kind"):
+        for field in each(root, "properties", name):
+            field.setdefault("type", "string")
+    for metadata in each(root, "properties", "metadata"):
+        _reduce_metadata(metadata)
+    for _, schema in _levels(root, ""):
+        if schema.get("type") == "array" and not schema.get("items"):
+            schema["items"] = {}
+        _mark_int_or_string(schema)
+        for branch in _branches(schema):
+            _move_structure_out(branch, schema)
+
+
+def why_not_structural(root: Manifest) -> str:
+    """Return what is left that v1 refuses in a schema, or ""."""
+    for metadata in each(root, "properties", "metadata"):
+        if _fields(metadata).keys() - {*_OWN_NAMES} or metadata.get("required"):
+            return "checks more of metadata than the name"
+    for path, schema in _levels(root, ""):
+        for branch in _branches(schema):
+            if field := _structure_in(branch):
+                return f"has `{field}` below allOf, anyOf, oneOf or not, at {path or 'its root'}"
+    return ""
+
+
+def _fields(schema: Manifest) -> Manifest:
+    fields = schema.get("properties")
+    return fields if isinstance(fields, dict) else {}
+
+
+def _levels(schema: Manifest, path: str) -> Iterator[tuple[str, Manifest]]:
+    """Yield a schema, and then those of its fields and items as they are by then."""
+    yield path, schema
+    for name, field in _fields(schema).items():
+        if isinstance(field, dict):
+            yield from _levels(field, f"{path}.{name}")
+    for inner in each([schema.get("items"), schema.get("additionalProperties")]):
+        yield from _levels(inner, f"{path}[*]")
+
+
+def _branches(schema: Manifest) -> Iterator[Manifest]:
+    """Yield the schemas below its junctors, but for the two that spell an integer or a string."""
+    for junctor in _JUNCTORS:
+        if not (junctor == "anyOf" and schema.get(junctor) == _INT_OR_STRING):
+            yield from each(schema, junctor)
+
+
+def _inner(schema: Manifest) -> Iterator[Manifest]:
+    yield from each([*_fields(schema).values(), schema.get("items")])
+    yield from _branches(schema)
+
+
+def _structure_in(branch: Manifest) -> str:
+    own = (name for name in _STRUCTURE if branch.get(name))
+    return next(own, "") or next(filter(None, map(_structure_in, _inner(branch))), "")
+
+
+def _mark_int_or_string(schema: Manifest) -> None:
+    for junctor in ("anyOf", "oneOf"):
+        if schema.get(junctor) in (_INT_OR_STRING, _INT_OR_STRING[::-1]) and "type" not in schema:
+            # v1 takes one of these four forms as it is.
+            if (junctor, schema[junctor]) != ("anyOf", _INT_OR_STRING):
+                del schema[junctor]
+                schema["x-kubernetes-int-or-string"] = True
+
+
+def _move_structure_out(branch: Manifest, outer: Manifest) -> None:
+    """Drop what a branch only repeats or describes, and name its fields outside it too."""
+    for name in _STRUCTURE:
+        if name in _PROSE or branch.get(name) == outer.get(name):
+            branch.pop(name, None)
+    for name, field in (branch.get("properties") or {}).items():
+        if not isinstance(outer.get("additionalProperties"), dict):
+            _move_structure_out(field, outer.setdefault("properties", {}).setdefault(name, {}))
+    if isinstance(branch.get("items"), dict):
+        _move_structure_out(branch["items"], outer.setdefault("items", {}))
+    for nested in _branches(branch):
+        _move_structure_out(nested, outer)
+
+
+def _reduce_metadata(metadata: Manifest) -> None:
+    """Drop the copy of ObjectMeta's own schema that early generators wrote."""
+    metadata["type"] = "object"
+    for name in _PROSE:
+        metadata.pop(name, None)
+    if metadata.get("required") == ["name"]:
+        del metadata["required"]
+    fields = metadata.get("properties") or {}
+    for name, field in list(fields.items()):
+        if name not in _OWN_NAMES and not _adds_checks(name, field):
+            del fields[name]
+    if not fields:
+        metadata.pop("properties", None)
+
+
+def _adds_checks(name: str, field: Manifest) -> bool:
+    if name in ("labels", "annotations") and (field.get("required") or field.get("properties")):
+        return True
+    keywords = (keyword for _, level in _levels(field, "") for keyword in level)
+    return not all(each in _DESCRIPTIVE or each.startswith("x-") for each in keywords)
