@@ -46,12 +46,23 @@ class ApiError(ClusterError):
         return list(dict.fromkeys(cause["field"] for cause in self.causes if cause.get("field")))
 
     @property
-    def is_immutable_field(self) -> bool:
-        """Whether an immutable field was changed. Policies also answer 422, but name no field."""
+    def is_invalid(self) -> bool:
+        """Whether validation refused some fields. Policies also answer 422, but name no field."""
+        return self.status == 422 and bool(self.fields)
+
+    @property
+    def says_immutable(self) -> bool:
+        """Whether the server calls a refused field immutable. Many kinds use other words for it."""
         return self.status == 422 and any(
             cause.get("field") and _IMMUTABLE.search(cause.get("message", ""))
             for cause in self.causes
         )
+
+    @property
+    def is_denial(self) -> bool:
+        """Whether the server understood a write and refused it, as admission and RBAC do."""
+        refused = self.status in (400, 403, 422) and not self.after_lost_answer
+        return refused and not self.is_transient
 
     @property
     def may_have_committed(self) -> bool:
@@ -71,7 +82,7 @@ class ApiError(ClusterError):
     @property
     def is_permanent(self) -> bool:
         """Whether the error would remain even after other objects are created."""
-        return (self.status == 422 and bool(self.fields)) or self.status in (401, 405, 413)
+        return self.is_invalid or self.status in (401, 405, 413)
 
 
 class UnreadableAnswerError(ApiError):

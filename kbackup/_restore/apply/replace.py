@@ -13,6 +13,7 @@ from kbackup._kube.controllers import ADOPTED
 from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.pods import is_finished
+from kbackup._kube.references import PRIORITY_CLASS
 from kbackup._kube.selectors import Selector
 from kbackup._kube.types.constants import ENDPOINTS, STATEFUL_SETS
 from kbackup._restore.apply.dependents import Dependents
@@ -26,6 +27,7 @@ from kbackup._restore.survey import tied_type
 from kbackup._restore.types import Decision, RestorePlan
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import RuleEngine
+from kbackup._rules.metadata import SERVER_FIELDS
 from kbackup.rules import Phase
 
 _HELD_BY_THE_OLD_ONE = ("already allocated", "HealthCheck NodePort", "already marked as default")
@@ -41,13 +43,17 @@ def is_held_by_the_old_one(error: ApiError) -> bool:
     return any(text in error.message for text in _HELD_BY_THE_OLD_ONE)
 
 
-def trial_create(write: ObjectWrite, name: str) -> Manifest | None:
+def trial_create(
+    write: ObjectWrite, name: str, replaced: Manifest | None = None
+) -> Manifest | None:
     """Dry-run a create, fixing refusals as a real one would.
 
     Return the server's answer, or None if the name is taken.
     """
     body = clone(write.body_to_create())
     body["metadata"]["name"] = name
+    if write.type.qualified_kind == PRIORITY_CLASS and dig(replaced, "globalDefault"):
+        body.pop("globalDefault", None)  # Its refusal would hide that of a policy or a webhook.
     while True:
         try:
             request = WriteRequest("create", write.type, write.prepared.key, body)
@@ -58,6 +64,27 @@ def trial_create(write: ObjectWrite, name: str) -> Manifest | None:
                 return None
             if not write.fix(body, error):
                 raise
+
+
+def immutable_fields(write: ObjectWrite, wanted: Manifest, error: ApiError) -> list[str]:
+    """Return the fields of a refused update that the server accepts in a new object.
+
+    No cause tells an immutable field from an invalid value, and each kind words it differently.
+    So the very object that the update would have left is tried as a create.
+    """
+    if not error.is_invalid:
+        return []
+    metadata = {n: v for n, v in wanted["metadata"].items() if n not in SERVER_FIELDS}
+    body = {**wanted, "metadata": metadata}
+    try:
+        write.writer.try_out(WriteRequest("create", write.type, write.prepared.key, body))
+    except ApiError as refusal:
+        if refusal.is_transient:
+            raise
+        # A quota and the name are checked after validation. Any other refusal may hide its result.
+        if refusal.status != 409 and "exceeded quota" not in refusal.message:
+            return []
+    return error.fields
 
 
 class Replacer:
@@ -215,8 +242,10 @@ def _obstacle(write: ObjectWrite, live: Manifest, caller: Caller) -> str:
         key = write.prepared.key
         if tied_type(key, live) == "endpoints" and write.writer.read(ENDPOINTS, key):
             return "Kubernetes would delete its hand-written Endpoints too"
+        if refusal := _refusal_of_any_change(write):
+            return f"the server lets nothing change in it, so its deletion would not end: {refusal}"
         write.check_status_rights()
-        trial_create(write, write.prepared.key.name)
+        trial_create(write, write.prepared.key.name, live)
     except RejectedError as error:
         return error.rejection.reason
     except ApiError as error:
@@ -228,6 +257,15 @@ def _obstacle(write: ObjectWrite, live: Manifest, caller: Caller) -> str:
         if not is_held_by_the_old_one(error):
             return f"the saved one is refused: {error}"
     return ""
+
+
+def _refusal_of_any_change(write: ObjectWrite) -> ApiError | None:
+    """Return why even an empty patch is invalid. The garbage collector ends a deletion with one."""
+    try:
+        write.writer.try_out(WriteRequest("patch", write.type, write.prepared.key, {}))
+    except ApiError as error:
+        return error if error.is_invalid else None
+    return None
 
 
 def _risk(write: ObjectWrite, live: Manifest) -> str:

@@ -13,7 +13,7 @@ from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
-from kbackup._restore.apply.replace import Replacer, trial_create
+from kbackup._restore.apply.replace import Replacer, immutable_fields, trial_create
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
 from kbackup._restore.outcomes import Lacks, Outcome
 from kbackup._restore.types import (
@@ -36,6 +36,14 @@ _Write = tuple[ObjectWrite, Manifest]
 """A write, and the server's answer."""
 _Written = _Write | None
 """A write and its answer, or None if nothing was left to write."""
+
+
+class _ImmutableError(Exception):
+    """The server refused an update because these fields cannot change."""
+
+    def __init__(self, fields: list[str], explanation: str = "") -> None:
+        super().__init__(explanation)
+        self.fields, self.explanation = fields, explanation
 
 
 @dataclass(frozen=True)
@@ -223,11 +231,9 @@ class Step:
     ) -> _Write:
         try:
             return self._change(write, comparison, live)
-        except ApiError as error:
-            if not error.is_immutable_field:
-                raise
-            fields = error.fields
-        return self._replace(live, fields)
+        except _ImmutableError as error:
+            fields, explanation = error.fields, error.explanation
+        return self._replace(live, fields, explanation)
 
     def _change(self, write: ObjectWrite, comparison: Comparison, live: Manifest) -> _Write:
         """Patch the object, and check that the differences are gone."""
@@ -274,9 +280,9 @@ class Step:
         write.note(check_create(write.prepared, created, self._engine))
         return write, created
 
-    def _replace(self, live: Manifest, fields: list[str]) -> _Write:
+    def _replace(self, live: Manifest, fields: list[str], explanation: str = "") -> _Write:
         problem, write = f"{', '.join(fields)} cannot be updated", self._for_create(live)
-        self._replacer.check(write, live, problem)
+        self._replacer.check(write, live, f"{problem} ({explanation})" if explanation else problem)
         try:
             return self._checked(write, self._replacer.replace(write, live))
         finally:
@@ -293,10 +299,16 @@ class Step:
             try:
                 return self._patch(write, wanted, live), warnings
             except ApiError as error:
+                if error.says_immutable:
+                    raise _ImmutableError(error.fields) from error
                 wanted = clone(wanted)  # It shares parts with the live object.
-                if error.is_immutable_field or not (warning := write.fix(wanted, error)):
+                if warning := write.fix(wanted, error):
+                    warnings.append(warning)
+                elif fields := immutable_fields(write, wanted, error):
+                    said = "; ".join(cause.get("message", "") for cause in error.causes)
+                    raise _ImmutableError(fields, said) from error
+                else:
                     raise
-                warnings.append(warning)
 
     def _patch(self, write: ObjectWrite, wanted: Manifest, live: Manifest) -> Written:
         """Patch the live object into the wanted one, provided its resourceVersion is unchanged."""
