@@ -208,7 +208,7 @@ def read_objects(reader: BackupReader, contents: Contents) -> StoredObjects:
     return StoredObjects(reader, read_index(reader, contents), contents.chunks, Overlay())
 
 
-def spool(name: str, write: Callable[[ContentsWriter], Contents]) -> ObjectSet:
+def spool(name: str, write: Callable[[ContentsWriter], Contents]) -> IndexedObjects:
     """Hold what `write` writes in memory, compressed. Nothing is committed."""
     store = MemoryStore()
     contents, reader = write(ContentsWriter(store, "", Recipients())), BlobReader(store, "")

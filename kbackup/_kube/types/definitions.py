@@ -6,16 +6,16 @@ from kbackup._kube.manifests import Manifest, dig, each
 _VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "update", "watch")
 
 
-def defined_by(definition: Manifest) -> ResourceType | None:
+def defined_by(definition: Manifest, wanted: str = "") -> ResourceType | None:
     """Return the type as discovery would list it, or None if the CRD is malformed or serves none.
 
-    The type is in its storage version, if that is served.
+    The type is in the `wanted` version or else in its storage version, if that is served.
     """
     spec, names = definition.get("spec"), dig(definition, "spec", "names")
     # A CRD of v1beta1 may have one version, and its subresources beside it.
     versions = list(each(spec, "versions")) or [{"name": dig(spec, "version")}]
     served = [version for version in versions if version.get("served", True)]
-    served.sort(key=lambda version: not version.get("storage"))
+    served.sort(key=lambda version: (version.get("name") != wanted, not version.get("storage")))
     group, kind, plural = dig(spec, "group"), dig(names, "kind"), dig(names, "plural")
     short, categories = dig(names, "shortNames") or [], dig(names, "categories") or []
     aliases = [*short, *filter(None, [dig(names, "singular")])]

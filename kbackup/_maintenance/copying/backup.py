@@ -17,6 +17,7 @@ from kbackup._archive.series import Lineage, series_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.listing import info_of
 from kbackup._backups.opened import OpenedBackup
+from kbackup._backups.part import Excerpt, part_of
 from kbackup._base.errors import DamagedError, UsageError
 from kbackup._base.text import some_of
 from kbackup._base.threads import run_each
@@ -24,7 +25,6 @@ from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._maintenance.copying.files import copy_blob, read_back, write_anew
 from kbackup._maintenance.copying.keys import ChosenKeys, CopyKeys, Original
 from kbackup._maintenance.copying.log import LogCopier
-from kbackup._maintenance.copying.part import Excerpt, part_of
 from kbackup._maintenance.copying.volumes import VolumeCopier, lock_files
 from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.filters import Filters

@@ -10,8 +10,8 @@ from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents
+from kbackup._backups.part import Excerpt
 from kbackup._base.threads import run_each
-from kbackup._maintenance.copying.part import Excerpt
 from kbackup._model.progress import Meter
 from kbackup.stores import KeyArchivedError, Store
 

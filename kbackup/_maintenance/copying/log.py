@@ -19,10 +19,10 @@ from kbackup._archive.keys.signers import Signer
 from kbackup._archive.log.format import Base, Segment, mark_name, record_name, unique_stem
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.objects import read_objects
+from kbackup._backups.part import part_of
 from kbackup._base.errors import DamagedError
 from kbackup._base.threads import map_each, run_each
 from kbackup._maintenance.copying.files import copy_blob, read_back, write_anew
-from kbackup._maintenance.copying.part import part_of
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup.stores import KeyMissingError, Store

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from kbackup._kube.conversion.steps import served_successor
 from kbackup._kube.identity import CRD, Key, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest, dig, each
-from kbackup._kube.types.builtin import CONVERT, why_unserved
-from kbackup._kube.conversion.steps import served_successor
 from kbackup._kube.moved_kinds import current_group
+from kbackup._kube.types.builtin import CONVERT, why_unserved
+from kbackup._kube.types.definitions import defined_by
 from kbackup._rules.context import RuleInputs
 
 
@@ -28,7 +29,8 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> VersionChoice:
         down = inputs.live.catalog.unavailable.get(saved.group)
         cause = down or why_unserved(saved.group, saved.kind)
         return VersionChoice(
-            saved, f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}"
+            _as_defined(saved, inputs),
+            f"the cluster does not serve {saved.kind} in {saved.api_version}: {cause}",
         )
     if served.namespaced != saved.namespaced:
         scope = "namespaced" if served.namespaced else "cluster-scoped"
@@ -48,6 +50,13 @@ def choose_version(saved: ResourceType, inputs: RuleInputs) -> VersionChoice:
         f"it was saved as {saved.api_version}, but the cluster serves {served.id} only in "
         f"{', '.join(served.versions)}, and no safe conversion is known{advice}",
     )
+
+
+def _as_defined(saved: ResourceType, inputs: RuleInputs) -> ResourceType:
+    """Return the type as its saved CRD will serve it. An import had no discovery to ask."""
+    definition = inputs.saved.get(Key.of(CRD, saved.id))
+    defined = defined_by(definition, saved.version) if definition else None
+    return defined if defined and defined.version == saved.version else saved
 
 
 def _alike(saved: ResourceType, version: str, inputs: RuleInputs) -> bool:

@@ -2,29 +2,34 @@
 
 from typing import NamedTuple
 
-from kbackup._archive.objects import StoredObjects
+from kbackup._archive.objects import IndexedObjects
 from kbackup._archive.records import Details
 from kbackup._base.errors import NotFoundError
 from kbackup._capture.related import ROUNDS, Needs
+from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._kube.identity import Entry
 from kbackup._model.filters import Filters
 from kbackup._model.selection import Selection
 
 
 class Excerpt(NamedTuple):
-    """The objects of a copy, and its description."""
+    """The objects of a copy or an import, and its description."""
 
     entries: list[Entry]
     details: Details
 
 
-def part_of(objects: StoredObjects, filters: Filters) -> Excerpt:
+def part_of(objects: IndexedObjects, filters: Filters) -> Excerpt:
     """Select objects with the cluster-scoped ones that they need, and tell nothing of the rest."""
     details = objects.details.model_copy(update={"volumes": objects.volumes or None})
     if filters == Filters():
         return Excerpt(list(objects.all_entries()), details)
     selection = objects.selection(filters)
-    entries = list(objects.select(selection))
+    entries = [
+        entry
+        for entry in objects.select(selection)
+        if not is_left_out_with_secrets(entry.key, selection)
+    ]
     if not entries:
         raise NotFoundError(selection.why_empty())
     needs = Needs()
@@ -48,7 +53,7 @@ def part_of(objects: StoredObjects, filters: Filters) -> Excerpt:
 
 
 def _needed(
-    objects: StoredObjects, selection: Selection, selected: list[Entry], needs: Needs
+    objects: IndexedObjects, selection: Selection, selected: list[Entry], needs: Needs
 ) -> list[Entry]:
     for entry, body in objects.read(selected):
         needs.note(entry, body)
@@ -63,7 +68,7 @@ def _needed(
     return found
 
 
-def _joined(objects: StoredObjects, narrower: Selection) -> tuple[Filters, bool]:
+def _joined(objects: IndexedObjects, narrower: Selection) -> tuple[Filters, bool]:
     """Return filters for both selections, and whether they select nothing that either left out.
 
     If they may, `--prune` must not take a missing object for one that did not exist.
