@@ -12,7 +12,7 @@ from kbackup._backups.opened import OpenedBackup
 from kbackup._base.text import some_of
 from kbackup._history.events import NEVER, Events, Order
 from kbackup._history.teardowns import Teardowns
-from kbackup._kube.controllers import SHORT_LIVED_KINDS, is_spent_hook
+from kbackup._kube.controllers import SHORT_LIVED_KINDS, is_spent_hook, keeps_data
 from kbackup._kube.identity import NAMESPACE, Key, split_api_version
 from kbackup._kube.manifests import controller_of, dig
 from kbackup._kube.releases import is_history, status_of
@@ -124,7 +124,7 @@ class _Undeleter:
         manifest = self._events.manifest(version)
         if is_spent_hook(manifest):
             return True
-        if not manifest or key.qualified_kind not in SHORT_LIVED_KINDS:
+        if not manifest or key.qualified_kind not in SHORT_LIVED_KINDS or keeps_data(manifest):
             return False
         controller = controller_of(manifest)
         if controller is None:

@@ -12,7 +12,8 @@ class _Managed(msgspec.Struct, gc=False):
     time: datetime | None = None
 
 
-class _OwnerReference(msgspec.Struct, gc=False):
+class _OwnerReference(msgspec.Struct, rename="camel", gc=False):
+    api_version: str = ""
     uid: str = ""
     controller: bool | None = None
 

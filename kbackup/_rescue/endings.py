@@ -17,8 +17,8 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
 from kbackup._cluster.paths import path_of
 from kbackup._cluster.transport import Transport
-from kbackup._kube.controllers import SHORT_LIVED_KINDS
-from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.controllers import REVISION, SHORT_LIVED_KINDS
+from kbackup._kube.identity import Entry, ResourceType, is_builtin_group, split_api_version
 from kbackup._kube.manifests import index_items
 from kbackup._kube.metadata import Metadata, metadata_of
 from kbackup._kube.releases import status_of
@@ -47,7 +47,11 @@ class PastVersion:
     @property
     def is_replaceable(self) -> bool:
         """Whether a controller makes and deletes such objects all the time."""
-        return self.metadata.has_controller and self.entry.type.qualified_kind in SHORT_LIVED_KINDS
+        kind, owners = self.entry.type.qualified_kind, self.metadata.owner_references or ()
+        groups = (split_api_version(owner.api_version)[0] for owner in owners)
+        if kind == REVISION and not all(map(is_builtin_group, groups)):
+            return False  # A custom resource may keep its data in it.
+        return self.metadata.has_controller and kind in SHORT_LIVED_KINDS
 
 
 class _ReplayedEvent(msgspec.Struct):
