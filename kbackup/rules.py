@@ -144,6 +144,13 @@ class RestoreContext(Protocol):
         If not, `live` and `all_live` find nothing, which does not mean that nothing is there.
         """
 
+    def converted(self, manifest: Manifest) -> Manifest | None:
+        """A manifest that this object holds, out of an API version that the target has removed.
+
+        It is the same dict if there is nothing to convert, and None if its kind has no successor.
+        A diff converts for today's Kubernetes, and an export converts nothing.
+        """
+
     def note(self, effect: str) -> None:
         """Add to the reason that the plan gives."""
 

@@ -1,15 +1,19 @@
 """Reading the two sides of a diff, and comparing them."""
 
 from datetime import datetime
+from functools import partial
 
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.text import some_of
 from kbackup._cluster.cluster import Cluster, client_of
+from kbackup._cluster.discovery import discover
 from kbackup._compare.diff import find_drift
 from kbackup._compare.live import read_cluster
+from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.filters import Filters
-from kbackup._model.objects import ObjectSet
+from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._results.diff import DiffInfo
 
@@ -28,16 +32,19 @@ def compare(
     """
     backups = [side for side in (first, second) if isinstance(side, OpenedBackup)]
     saved = [side.at(moment) for side, moment in zip(backups, (at, None), strict=False)]
-    sets: list[ObjectSet] = list(saved)
+    served = partial(_served_types, first, second)
+    sets = [with_moved_kinds(each, served) for each in saved]
+    reference = next(iter(sets), None)
     warnings: list[str] = []
     with Meter(callback, "diff") as meter:
         for position, side in enumerate((first, second)):
             if isinstance(side, Cluster):
-                client, reference = client_of(side), next(iter(saved), None)
+                client = client_of(side)
                 if backups and backups[0].is_latest:
                     warnings += backups[0].about_other_cluster(client.source())
                     backups[0].warn(*warnings)
-                sets.insert(position, read_cluster(client, reference, filters, meter))
+                live = read_cluster(client, reference, filters, meter)
+                sets.insert(position, with_moved_kinds(live, served))
     with Meter(callback, "diff") as meter:
         drift = find_drift(sets[0], sets[1], filters, show_secrets, meter)
     if drift.not_compared:
@@ -54,6 +61,11 @@ def compare(
         warnings=tuple(dict.fromkeys([*(w for each in saved for w in each.warnings), *warnings])),
     )
     return found, frozenset([*(change.key for change in drift.changes), *drift.unshown])
+
+
+def _served_types(*sides: OpenedBackup | Cluster) -> Catalog:
+    cluster = next((side for side in sides if isinstance(side, Cluster)), None)
+    return discover(client_of(cluster).transport) if cluster else builtin_catalog()
 
 
 def _name_of(side: OpenedBackup | Cluster) -> str:

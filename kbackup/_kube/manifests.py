@@ -7,6 +7,7 @@ import msgspec
 
 from kbackup._base.errors import DamagedError
 from kbackup._kube.identity import Entry, Key, ResourceType, qualified, split_api_version
+from kbackup._kube.moved_kinds import current_group
 
 Manifest = dict[str, Any]
 
@@ -105,11 +106,15 @@ def controller_of(manifest: Manifest) -> Manifest | None:
 
 
 def kind_of(reference: Manifest | None) -> str:
-    """Return the kind of a manifest or of a reference to one, written as `Pod` or `Job.batch`."""
+    """Return the kind of a manifest or of a reference to one, written as `Pod` or `Job.batch`.
+
+    A kind that has left `extensions` is written with its new group.
+    """
     if not reference:
         return ""
     group, _ = split_api_version(reference.get("apiVersion", ""))
-    return qualified(str(reference.get("kind")), group)
+    kind = str(reference.get("kind"))
+    return qualified(kind, current_group(group, kind))
 
 
 class _Annotations(msgspec.Struct, gc=False):

@@ -76,7 +76,20 @@ _LATER_DEFAULTS: dict[_Path, Any] = {
     ("spec", "requiresRepublish"): False,
     ("spec", "seLinuxMount"): False,
     ("spec", "storageCapacity"): False,
+    ("spec", "enableServiceLinks"): True,
+    ("spec", "volumeMode"): "Filesystem",
+    ("spec", "fsGroupPolicy"): "ReadWriteOnceWithFSType",
+    ("spec", "volumeLifecycleModes"): ["Persistent"],
+    ("spec", "exempt"): {"lendablePercent": 0, "nominalConcurrencyShares": 0},
+    ("limited", "lendablePercent"): 0,
+    ("preemptionPolicy",): "PreemptLowerPriority",
     ("rollingUpdate", "maxSurge"): 0,
+    ("volumeClaimTemplates", "apiVersion"): "v1",
+    ("volumeClaimTemplates", "kind"): "PersistentVolumeClaim",
+    ("webhooks", "objectSelector"): {},
+    ("webhooks", "reinvocationPolicy"): "Never",
+    ("rules", "scope"): "*",
+    ("service", "port"): 443,
 }
 _MAPS_OF_TEXT = {"annotations", "binaryData", "data", "labels", "matchLabels", "nodeSelector"}
 _SMALLEST_RESOURCE = Decimal("0.001")

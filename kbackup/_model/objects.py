@@ -9,6 +9,7 @@ from kbackup._base.text import some_of
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode
+from kbackup._kube.moved_kinds import current_group
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.filters import Filters
@@ -116,10 +117,15 @@ def checked_manifest(entry: Entry, body: bytes) -> Manifest:
     if not (
         isinstance(metadata, dict)
         and isinstance(manifest.get("apiVersion"), str)
-        and split_api_version(manifest["apiVersion"])[0] == entry.type.group
+        and _is_in_group(manifest["apiVersion"], entry.type)
         and manifest.get("kind") == entry.type.kind
         and metadata.get("name") == entry.name
         and (metadata.get("namespace") or "") == entry.namespace
     ):
         raise DamagedError(f"The object stored as {entry.key} is another one.")
     return manifest
+
+
+def _is_in_group(api_version: str, type: ResourceType) -> bool:
+    group, _ = split_api_version(api_version)
+    return type.group in (group, current_group(group, type.kind))

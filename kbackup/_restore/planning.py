@@ -10,9 +10,11 @@ from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
 from kbackup._base.errors import DamagedError, UsageError
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
+from kbackup._cluster.discovery import discover
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._kube.identity import Key
 from kbackup._model.filters import Filters
+from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import is_same_cluster
@@ -45,9 +47,10 @@ def plan_restore(
         _refuse_prune(objects, only)
     client, origin = client_of(cluster), _origin(objects, cluster, filters, is_doubtful)
     with reporting(progress) as callback, Meter(callback, "plan") as meter, _explained(objects):
+        moved = with_moved_kinds(objects, lambda: discover(client.transport))
         request = Request(
-            objects,
-            (objects.selection(filters, options.salvage),),
+            moved,
+            (moved.selection(filters, options.salvage),),
             only,
             taken_here=_taken_here(objects, origin),
             open_files=partial(StoredFiles, origin.store, client, options),

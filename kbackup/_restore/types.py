@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kbackup._kube.conversion.steps import Converted, convert, later_versions
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, encode
 from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
@@ -38,12 +39,20 @@ class Candidate(Struct, frozen=True, gc=False):
     """Why the target cannot take its type, unless the restore brings the definition."""
     saved: bool = True
     """False for what the backup lacks: a Namespace that is created bare, or an object to delete."""
+    saved_as: str = ""
+    """The saved body's API version, if it is to be written in another."""
 
     def manifest(self, body: bytes) -> Manifest:
         """Decode the saved body, in the version in which it is to be written."""
-        manifest = checked_manifest(self.entry, body)
-        manifest["apiVersion"] = self.type.api_version
-        return manifest
+        return self.converted(body).manifest
+
+    def converted(self, body: bytes) -> Converted:
+        """Do the same, with the notes of the conversion. It may raise ConversionError."""
+        manifest, wanted = checked_manifest(self.entry, body), self.type.api_version
+        if self.saved_as and wanted in later_versions(manifest["apiVersion"], manifest["kind"]):
+            return convert(manifest, wanted)
+        manifest["apiVersion"] = wanted
+        return Converted(manifest, ())
 
 
 def with_bodies(

@@ -2,9 +2,9 @@
 
 import logging
 
-from kbackup._kube.identity import Key, split_api_version
+from kbackup._kube.conversion.steps import in_one_version
+from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest
-from kbackup._kube.types.versions import is_promoted
 from kbackup._model.redaction import field_changes
 from kbackup._model.results import FieldChange
 from kbackup._rules.comparison import Comparison, is_same_as_stored, owner_names
@@ -19,6 +19,7 @@ def changes_between(
     key: Key, first: Manifest, second: Manifest, engine: RuleEngine, show_secrets: bool
 ) -> tuple[FieldChange, ...]:
     """Return the fields that differ after cleaning, owners included."""
+    first, second = in_one_version(first, second)
     owners = owner_names(first), owner_names(second)
     if owners[0] == owners[1] and is_same_as_stored(first, second):
         return ()
@@ -28,8 +29,6 @@ def changes_between(
         comparison = Comparison.of(
             without_server_fields(first), without_server_fields(second), "", ""
         )
-    if _is_renamed_version(key, first, second, engine):
-        comparison.before["apiVersion"] = comparison.after["apiVersion"]
     # A manifest that never was in a cluster says nothing about the owners that it would get.
     if all(
         "uid" in side["metadata"] or names
@@ -41,11 +40,3 @@ def changes_between(
     changes = field_changes(key, comparison.before, comparison.after, show_secrets)
     # The version is only how an object was read. It is shown where it may explain other changes.
     return changes if any(change.path != "apiVersion" for change in changes) else ()
-
-
-def _is_renamed_version(key: Key, first: Manifest, second: Manifest, engine: RuleEngine) -> bool:
-    type = engine.inputs.saved.catalog.by_kind(key.group, key.kind)
-    one, other = (split_api_version(side["apiVersion"])[1] for side in (first, second))
-    return type is not None and (
-        is_promoted(type.id, one, other) or is_promoted(type.id, other, one)
-    )

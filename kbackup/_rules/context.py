@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, NamedTuple, NoReturn, ParamSpec, Protocol, TypeVar
 
 from kbackup._base.errors import Error
+from kbackup._kube.conversion.steps import as_served
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
+from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.redaction import is_secret
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.crashes import describe_crash, frames_of, is_own_frame
@@ -17,6 +20,8 @@ from kbackup.rules import Phase, Refusal, Side
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_todays_types = cache(builtin_catalog)
 
 
 class Selected(Protocol):
@@ -206,6 +211,12 @@ class Context:
         if name is None:
             return self._inputs.live.may_list(kind, namespace or self.target.namespace)
         return not self._inputs.live.is_forbidden(self._in_target(kind, name, namespace))
+
+    def converted(self, manifest: Manifest) -> Manifest | None:
+        served = self._inputs.live.catalog
+        if any(served):
+            return as_served(manifest, served)
+        return as_served(manifest, _todays_types()) if self.side == "stored" else manifest
 
     def note(self, effect: str) -> None:
         self._add("notes", self._credited(effect))

@@ -250,12 +250,13 @@ def test_a_hook_with_a_generated_name_is_left_out_with_a_warning(load):
 @pytest.mark.parametrize(
     ("api_version", "kind", "advice"),
     [
-        ("extensions/v1beta1", "Ingress", "moved it to networking.k8s.io/v1; convert"),
+        ("extensions/v1beta1", "Job", "moved it to batch/v1; convert"),
         (
-            "networking.k8s.io/v1beta1",
-            "Ingress",
+            "node.k8s.io/v1alpha1",
+            "RuntimeClass",
             "only in v1, and no safe conversion is known; con",
         ),
+        ("extensions/v1beta1", "PodSecurityPolicy", "1.25 removed it"),
         ("policy/v1beta1", "PodSecurityPolicy", "1.25 removed it"),
     ],
 )

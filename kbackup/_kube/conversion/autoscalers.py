@@ -1,4 +1,4 @@
-"""HorizontalPodAutoscalers of v1 and v2beta1, which keep what they lack fields for in annotations."""
+"""HorizontalPodAutoscalers of v1 and v2beta1, which have some of their fields in annotations."""
 
 import json
 from typing import Any
@@ -10,7 +10,7 @@ _PREFIX = "autoscaling.alpha.kubernetes.io/"
 STATUS_ANNOTATIONS = (_PREFIX + "conditions", _PREFIX + "current-metrics")
 
 _DEFAULT_UTILIZATION = 80
-# Each field that holds a metric's target, with its type and field in v2. The first decides the type.
+# Each field that holds a metric's target, with its type and field in v2. The first type counts.
 _TARGETS = {
     "targetAverageUtilization": ("Utilization", "averageUtilization"),
     "averageValue": ("AverageValue", "averageValue"),

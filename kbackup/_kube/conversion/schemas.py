@@ -80,12 +80,12 @@ def _structure_in(branch: Manifest) -> str:
 
 
 def _mark_int_or_string(schema: Manifest) -> None:
-    for junctor in ("anyOf", "oneOf"):
-        if schema.get(junctor) in (_INT_OR_STRING, _INT_OR_STRING[::-1]) and "type" not in schema:
-            # v1 takes one of these four forms as it is.
-            if (junctor, schema[junctor]) != ("anyOf", _INT_OR_STRING):
-                del schema[junctor]
-                schema["x-kubernetes-int-or-string"] = True
+    """Respell the ways to say "an integer or a string", but for the one that v1 takes."""
+    backwards = _INT_OR_STRING[::-1]
+    for junctor, types in (("anyOf", backwards), ("oneOf", backwards), ("oneOf", _INT_OR_STRING)):
+        if schema.get(junctor) == types and "type" not in schema:
+            del schema[junctor]
+            schema["x-kubernetes-int-or-string"] = True
 
 
 def _move_structure_out(branch: Manifest, outer: Manifest) -> None:

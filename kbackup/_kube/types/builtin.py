@@ -73,5 +73,7 @@ def why_unserved(group: str, kind: str) -> str:
         return "install its CRD or operator first"
     if successor := builtin_successor(group, kind):
         moved = f"Kubernetes moved it to {successor.api_version}"
-        return f"{moved}, and a restore converts it" if kind in NEW_GROUPS else f"{moved}; {CONVERT}"
+        return (
+            f"{moved}, and a restore converts it" if kind in NEW_GROUPS else f"{moved}; {CONVERT}"
+        )
     return "it is part of Kubernetes, but absent from some releases or off by default"

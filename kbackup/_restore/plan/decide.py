@@ -10,6 +10,8 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from kbackup._base.text import some_of
+from kbackup._kube.conversion.refusals import why_inexpressible
+from kbackup._kube.conversion.steps import ConversionError
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.patches import merged
@@ -46,8 +48,23 @@ def decide(
     """Decide on one object. If a rule or transform renames it, the decision has the new key."""
     if candidate.type.verbs and "create" not in candidate.type.verbs:
         return Skip(candidate=candidate, reason="this kind cannot be created")
+    try:
+        notes = candidate.converted(body).notes if candidate.saved_as else ()
+    except ConversionError as error:
+        uid = live["metadata"].get("uid") if isinstance(live, dict) else None
+        return Fail(candidate=candidate, reason=str(error), live_uid=uid, cause="rule")
+    decision = _decide(candidate, body, live, engine)
+    if notes and decision.writes:
+        return replace(decision, reason=_joined(decision.reason, *notes))
+    return decision
+
+
+def _decide(
+    candidate: Candidate, body: bytes, live: Manifest | Unreadable | None, engine: RuleEngine
+) -> Decision:
     if isinstance(live, Unreadable):
-        return _decide_unreadable(_decide_missing(candidate, body, "it is missing", engine), live)
+        if_missing = _decide_missing(candidate, body, "it is missing", engine, is_certain=False)
+        return _decide_unreadable(if_missing, live)
     if live is None:
         return _decide_missing(candidate, body, "it is missing", engine)
     if live["metadata"].get("deletionTimestamp"):
@@ -69,18 +86,23 @@ def decide_collision(loser: Decision, first: Decision, engine: RuleEngine) -> De
     return Fail(candidate=candidate, reason=reason, cause="rule")
 
 
-def _decide_missing(candidate: Candidate, body: bytes, why: str, engine: RuleEngine) -> Decision:
+def _decide_missing(
+    candidate: Candidate, body: bytes, why: str, engine: RuleEngine, is_certain: bool = True
+) -> Decision:
     prepared = engine.for_create(candidate.entry.key, candidate.manifest(body))
     if isinstance(prepared, Rejection):
         return _rejected(candidate, prepared, None)
     candidate = _renamed(candidate, prepared)
-    return Create(
+    decision = Create(
         candidate=candidate,
         reason=_joined(why, _origin(candidate), *prepared.effects.notes),
         warnings=prepared.effects.warnings + _mentions(prepared, engine.inputs),
         relations=_relations_of(prepared, engine.inputs),
         patches_first=tuple(key for key, _ in prepared.effects.patches_first),
     )
+    if is_certain and (refusal := why_inexpressible(prepared.body)):
+        return Fail(candidate=candidate, reason=refusal, cause="rule")
+    return decision
 
 
 def _decide_unreadable(decision: Decision, live: Unreadable) -> Decision:
@@ -206,6 +228,9 @@ def _decide_different(
         why = f"it differs in {where}"
     else:
         return Skip(candidate=candidate, reason=f"it exists, and differs in {where}", differs=True)
+    # A server lets an object keep what it would refuse in a new one.
+    if (refusal := why_inexpressible(prepared.body)) and not why_inexpressible(live):
+        return Fail(candidate=candidate, reason=refusal, cause="rule")
     return Update(
         candidate=candidate,
         reason=_joined(why, _origin(candidate)),
@@ -282,8 +307,8 @@ def _origin(candidate: Candidate) -> str:
     notes = []
     if saved.key != candidate.key:
         notes.append(f"from {saved.key}")
-    if type.version != saved.type.version:
-        notes.append(f"saved as {saved.type.api_version}, written as {type.api_version}")
+    if candidate.saved_as:
+        notes.append(f"saved as {candidate.saved_as}, written as {type.api_version}")
     if not candidate.asked_for:
         notes.append("what is selected needs it")
     return "; ".join(notes)

@@ -13,6 +13,7 @@ from kbackup._cluster.discovery import discover
 from kbackup._kube.identity import Entry, Key, split_api_version
 from kbackup._kube.manifests import decode
 from kbackup._model.filters import Filters
+from kbackup._model.moved_objects import MovedObjects
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
@@ -323,13 +324,17 @@ class _Planner:
         self._meter.advance(len(pairs))
 
     def _decide(self, candidate: Candidate, body: bytes, live: Live) -> Decision:
-        if not self._request.objects.exhaustive:
-            # Imported manifests of one kind may each have their own version.
-            _, version = split_api_version(checked_manifest(candidate.entry, body)["apiVersion"])
-            type, unserved = self._candidates.version_for(candidate.entry.type.at(version))
-            if (type, unserved) != (candidate.type, candidate.unserved):
-                candidate = replace(candidate, type=type, unserved=unserved)
-                live = read_one(self._client, candidate)
+        objects = self._request.objects
+        if not objects.exhaustive or isinstance(objects, MovedObjects):
+            # Imported or moved objects of one kind may each have their own version.
+            own = checked_manifest(candidate.entry, body)["apiVersion"]
+            group, version = split_api_version(own)
+            saved = replace(candidate.entry.type, group=group, version=version)
+            type, unserved = self._candidates.version_for(saved)
+            is_read = (type, unserved) == (candidate.type, candidate.unserved)
+            saved_as = "" if own == type.api_version else own
+            candidate = replace(candidate, type=type, unserved=unserved, saved_as=saved_as)
+            live = live if is_read else read_one(self._client, candidate)
         decision = self._decide_against(candidate, body, live)
         if decision.key == candidate.key:
             return decision

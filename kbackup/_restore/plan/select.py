@@ -186,7 +186,8 @@ class Candidates:
                 key = self._inputs.renames.target(source)
                 type, unserved = self.version_for(entry.type)
                 asked_for = bool(entry.namespace) or (saved and self._request.asks_for(entry))
-                candidates.append(Candidate(entry, key, type, asked_for, unserved, saved))
+                saved_as = "" if type.version == entry.type.version else entry.type.api_version
+                candidates.append(Candidate(entry, key, type, asked_for, unserved, saved, saved_as))
         return candidates
 
 

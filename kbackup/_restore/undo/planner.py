@@ -69,6 +69,8 @@ class _Live(NamedTuple):
     """The pending mark, if a restore or an undo left the object unfinished."""
     history_of: str
     """The UID of the controller to which the object is left, as an old revision is, or ""."""
+    earlier_fingerprint: str
+    """The fingerprint that an earlier release would have recorded, if that is another."""
 
     @property
     def is_pending(self) -> bool:
@@ -211,6 +213,7 @@ class _UndoPlanner:
                         fingerprint(key, live),
                         pending_for(live),
                         history_of,
+                        fingerprint.with_status_annotations(key, live),
                     )
 
     def _objection(self, key: Key) -> str:
@@ -235,9 +238,8 @@ class _UndoPlanner:
             return "" if self._is_as_restored(key, live) else _UNSURE
         if result.left == "deleted":
             return "" if live.is_pending else _CHANGED
-        is_same = live.uid == result.uid and (
-            live.history_of or live.fingerprint == result.fingerprint
-        )
+        known = live.fingerprint, live.earlier_fingerprint or live.fingerprint
+        is_same = live.uid == result.uid and (live.history_of or result.fingerprint in known)
         return "" if is_same else _CHANGED
 
     def _is_as_restored(self, key: Key, live: _Live) -> bool:

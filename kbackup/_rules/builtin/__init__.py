@@ -8,6 +8,7 @@ from kbackup._rules.builtin import (
     definitions,
     external,
     hosts,
+    legacy_tokens,
     mappings,
     older_clusters,
     order,
@@ -24,6 +25,7 @@ from kbackup._rules.builtin import (
 MODULES = (
     cluster_made,
     older_clusters,
+    legacy_tokens,
     paused,
     mappings,
     hosts,

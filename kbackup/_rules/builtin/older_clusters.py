@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import product
 
-from kbackup._kube.conversion.autoscalers import STATUS_ANNOTATIONS
 from kbackup._kube.builtin_kinds import BUILTIN_KINDS
+from kbackup._kube.conversion.autoscalers import STATUS_ANNOTATIONS
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.moved_kinds import NEW_GROUPS, OLD_GROUP
 from kbackup._kube.types.builtin import plural_of

@@ -23,7 +23,7 @@ class _Changes(NamedTuple):
 
 @rule("Secret", "ConfigMap", stage="rewrite")
 def convert_release_record(record: Manifest, restore: RestoreContext) -> None:
-    """Convert the objects in a revision's manifests, as the restore converts them in the cluster."""
+    """Convert the objects in a revision's manifests, as the restore does the real ones."""
     if not is_record(record):
         return
     try:
