@@ -7,8 +7,10 @@ from kbackup._archive.records import Details
 from kbackup._base.errors import NotFoundError
 from kbackup._capture.related import ROUNDS, Needs
 from kbackup._capture.scope import is_left_out_with_secrets
+from kbackup._kube.controllers import REVISION
 from kbackup._kube.identity import Entry
 from kbackup._model.filters import Filters
+from kbackup._model.ownership import owned_by_selected
 from kbackup._model.selection import Selection
 
 
@@ -20,7 +22,7 @@ class Excerpt(NamedTuple):
 
 
 def part_of(objects: IndexedObjects, filters: Filters) -> Excerpt:
-    """Select objects with the cluster-scoped ones that they need, and tell nothing of the rest."""
+    """Select objects with those that they own or need, and tell nothing of the rest."""
     details = objects.details.model_copy(update={"volumes": objects.volumes or None})
     if filters == Filters():
         return Excerpt(list(objects.all_entries()), details)
@@ -32,6 +34,8 @@ def part_of(objects: IndexedObjects, filters: Filters) -> Excerpt:
     ]
     if not entries:
         raise NotFoundError(selection.why_empty())
+    owned = owned_by_selected(objects, selection)
+    entries += (entry for entry in owned if not is_left_out_with_secrets(entry.key, selection))
     needs = Needs()
     entries += _needed(objects, selection, entries, needs)
     entries.sort(key=lambda entry: entry.type.id)
@@ -58,13 +62,11 @@ def _needed(
     for entry, body in objects.read(selected):
         needs.note(entry, body)
     found, keys = [], {entry.key for entry in selected}
-    for kinds in ROUNDS:
+    for kinds in ((REVISION,), *ROUNDS):
         for type in filter(None, map(objects.catalog.named, kinds)):
             if selection.may_add(type) and needs.any_of(type.qualified_kind):
-                for entry, body in objects.read(objects.entries(type)):
-                    if entry.key not in keys and needs.includes(entry, body):
-                        needs.note(entry, body)
-                        found.append(entry)
+                others = (entry for entry in objects.entries(type) if entry.key not in keys)
+                found += [entry for entry, _ in needs.take_from(objects.read(others))]
     return found
 
 

@@ -21,7 +21,7 @@ def changes_between(
     """Return the fields that differ after cleaning, owners included."""
     first, second = in_one_version(first, second)
     owners = owner_names(first), owner_names(second)
-    if owners[0] == owners[1] and is_same_as_stored(first, second):
+    if owners[0] == owners[1] and is_same_as_stored(first, second, engine.status_is_data(key)):
         return ()
     comparison = engine.compare(key, first, second)
     if isinstance(comparison, Rejection):
