@@ -130,6 +130,12 @@ class RestoreContext(Protocol):
     def saved(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
         """An object of the backup, by its saved name, whether selected or not."""
 
+    def rewritten(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        """The same object after the mappings and transforms. Call it only in the clean stage.
+
+        It is None too if the object is skipped, fails or is left to its controller.
+        """
+
     def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]: ...
 
     def live(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:

@@ -8,6 +8,7 @@ from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
+from kbackup._kube.uids import may_hold_uids
 from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet, checked_manifest, saved_release_claims
 from kbackup._model.ownership import Ownership
@@ -18,6 +19,7 @@ from kbackup._rules.changes import changes_between
 from kbackup._rules.comparison import have_same_bytes
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.registry import RuleRegistry
+from kbackup._rules.uids import align_uids
 
 
 @dataclass
@@ -156,12 +158,19 @@ class _Comparer:
             if len(there) == 1:
                 self.drift.unshown.append(key)
         elif before and after:
+            if may_hold_uids(key):
+                first, second = (side.engine.inputs.saved for side in self.sides)
+                align_uids(before, after, (first, second), self._is_compared)
             if fields := changes_between(
                 key, before, after, self.sides[0].engine, self.show_secrets
             ):
                 self.drift.changes.append(Change(**identify(key), change="changed", fields=fields))
         else:
             self.drift.changes += self._one_sided(entry, "removed" if before else "added")
+
+    def _is_compared(self, key: Key) -> bool:
+        entry = self.sides[0].objects.find(key)
+        return entry is not None and self._is_in_scope(entry)
 
     def _one_sided(self, entry: Entry, change: Literal["added", "removed"]) -> Iterator[Change]:
         lacking = self.sides[1] if change == "removed" else self.sides[0]

@@ -100,6 +100,8 @@ class Relations(Struct, frozen=True, gc=False):
     left_to_controller: bool = False
     follows: tuple[Key, ...] = ()
     """The needed objects whose writes must not fail, even if they exist."""
+    takes_uids_of: tuple[Key, ...] = ()
+    """The objects that are created, and whose new UIDs this one must get."""
 
 
 class Decision(Struct, frozen=True, kw_only=True, gc=False):
@@ -179,6 +181,8 @@ class Update(Decision, frozen=True, kw_only=True, gc=False):
     """UIDs of the owners that it loses: they are being deleted, or the backup lacks them."""
     owners_only: bool = False
     """Whether only the owner references change, and the contents stay."""
+    uids_only: bool = False
+    """Whether it changes only if an object whose UID it holds is replaced."""
 
 
 class LiveObject(NamedTuple):

@@ -1,5 +1,6 @@
 """The RestoreContext that rules get, which records what they decide."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +17,7 @@ from kbackup._rules.crashes import describe_crash, frames_of, is_own_frame
 from kbackup._rules.lookups import Lookup, TargetLookup
 from kbackup._rules.registry import BoundRule
 from kbackup._rules.renames import Renames
+from kbackup._rules.uid_ledger import NewUid, UidLedger
 from kbackup.rules import Phase, Refusal, Side
 
 P = ParamSpec("P")
@@ -47,6 +49,8 @@ class RuleInputs:
     """Rules add the objects whose result would differ under other filters."""
     mark_prefix: str = ""
     """A prefix that sets this run's pending marks apart from a restore's of the same objects."""
+    uids: UidLedger | None = None
+    """Where a plan notes UIDs. Without it, references keep the UIDs that they were saved with."""
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
         """Return the key of an object, without the namespace if its kind has none."""
@@ -90,6 +94,10 @@ class Effects(NamedTuple):
     """The needed objects whose writes must not fail, even if they exist."""
     uid_fields: tuple[tuple[Key, tuple[str, ...]], ...] = ()
     """Each object whose new UID the manifest takes, with the path of the field."""
+    new_uids: tuple[NewUid, ...] = ()
+    """The references that hold the UID of a saved object."""
+    other_uids: tuple[str, ...] = ()
+    """Whatever else in the manifest looks like a UID."""
     provides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -116,8 +124,10 @@ class Context:
         existing: Manifest | None,
         comparing: bool,
         side: Side = "saved",
+        *,
+        rewrite: Callable[[Key], Manifest | None],
     ) -> None:
-        self._inputs = inputs
+        self._inputs, self._rewrite = inputs, rewrite
         self.source = source
         self.target = inputs.renames.target(source)
         self.options = inputs.options
@@ -195,6 +205,10 @@ class Context:
             self._inputs.key(kind, name, namespace or self.source.namespace)
         )
 
+    def rewritten(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
+        self._note_lookup(kind)
+        return self._rewrite(self._inputs.key(kind, name, namespace or self.source.namespace))
+
     def all_saved(self, kind: str, namespace: str | None = None) -> list[Manifest]:
         self._note_lookup(kind)
         return self._inputs.saved.all(kind, namespace or self.source.namespace)
@@ -246,6 +260,15 @@ class Context:
     def use_uid_of(self, kind: str, name: str, *path: str) -> None:
         self.follows(kind, name)
         self._add("uid_fields", (self._in_target(kind, name, None), path))
+
+    def use_new_uid(self, uid: NewUid) -> None:
+        self._add("new_uids", uid)
+        if uid.target not in (None, uid.source):
+            self._effects["remapped"] = True
+
+    def note_uids(self, uids: Iterable[str]) -> None:
+        followed = {each.planned for each in self._effects.get("new_uids", ())}
+        self._effects["other_uids"] = tuple(map(sys.intern, set(uids) - followed))
 
     def provides(self, pattern: str) -> None:
         self._add("provides", pattern)

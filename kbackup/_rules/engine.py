@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kbackup._kube.controllers import keeps_data_in_status, partition_of
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, key_of
+from kbackup._kube.uids import may_hold_uids
 from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.comparison import Comparison, is_same_as_stored
@@ -19,6 +20,7 @@ from kbackup._rules.metadata import unmark, without_server_fields
 from kbackup._rules.partition import two_steps, with_older_template
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
+from kbackup._rules.uids import follow_uids
 from kbackup.rules import Side, Stage
 
 BoundTransform = Callable[[Manifest, Key], Manifest | None]
@@ -75,6 +77,7 @@ class RuleEngine:
             renames=renames,
             selected=None,
             status_kinds=frozenset(),
+            uids=None,
         )
         return RuleEngine(inputs, self._registry)
 
@@ -83,7 +86,7 @@ class RuleEngine:
     ) -> Prepared | Rejection:
         """Make a saved object fit to be created. `existing` is one that the create replaces."""
         older = with_older_template(manifest, self.inputs)
-        prepared = self._prepare(manifest, Context(self.inputs, source, existing, False))
+        prepared = self._prepare(manifest, self._context(source, existing, False))
         if older is None or isinstance(prepared, Rejection):
             return prepared
         if not partition_of(prepared.body) or dig(prepared.body, "spec", "replicas") == 0:
@@ -96,7 +99,7 @@ class RuleEngine:
         self, prepared: Prepared, older: Manifest, existing: Manifest | None
     ) -> Prepared | Rejection:
         """Add a StatefulSet's older template, which gets the same rules and transforms."""
-        first = self._prepare(older, Context(self.inputs, prepared.source, existing, False))
+        first = self._prepare(older, self._context(prepared.source, existing, False))
         if isinstance(first, Rejection):
             return first
         if (steps := two_steps(prepared.body, first.body, self.inputs)) is None:
@@ -118,11 +121,11 @@ class RuleEngine:
 
     def for_compare(self, source: Key, manifest: Manifest, live: Manifest) -> Prepared | Rejection:
         """Make a saved object fit to be compared with the live one."""
-        return self._prepare(manifest, Context(self.inputs, source, live, True))
+        return self._prepare(manifest, self._context(source, live, True))
 
     def for_export(self, source: Key, manifest: Manifest) -> Exported | Rejection:
         """Return the saved object without what the rules remove."""
-        prepared = self._prepare(clone(manifest), Context(self.inputs, source, None, False))
+        prepared = self._prepare(clone(manifest), self._context(source, None, False))
         if isinstance(prepared, Rejection):
             return prepared
         if prepared.effects.left_to_controller:
@@ -154,12 +157,40 @@ class RuleEngine:
 
         If a rule fails, return `in_doubt`.
         """
-        context = Context(self.inputs, source, None, True, "stored")
+        context = self._context(source, None, True, "stored")
         try:
             self._run("select", manifest, context)
         except Verdict as verdict:
             return verdict.rejection.action == "skip" or in_doubt
         return context.effects().left_to_controller
+
+    def _context(
+        self, source: Key, existing: Manifest | None, comparing: bool, side: Side = "saved"
+    ) -> Context:
+        return Context(self.inputs, source, existing, comparing, side, rewrite=self._rewritten)
+
+    def _rewrite(self, manifest: Manifest, context: Context) -> Manifest:
+        """Run the select and rewrite stages, and the transforms."""
+        self._run("select", manifest, context)
+        manifest["metadata"]["name"] = context.target.name
+        if context.target.namespace:
+            manifest["metadata"]["namespace"] = context.target.namespace
+        self._run("rewrite", manifest, context)
+        if self.transforms:
+            manifest = self._transformed(manifest, context)
+        context.target = key_of(manifest)
+        return manifest
+
+    def _rewritten(self, source: Key) -> Manifest | None:
+        """Return a saved object as it is to be, or None if it is not restored for itself."""
+        manifest, context = self.inputs.saved.get(source), self._context(source, None, False)
+        if manifest is None or manifest["metadata"].get("deletionTimestamp"):
+            return None
+        try:
+            manifest = self._rewrite(manifest, context)
+        except Verdict:
+            return None
+        return None if context.effects().left_to_controller else manifest
 
     def _prepare(self, manifest: Manifest, context: Context) -> Prepared | Rejection:
         metadata = manifest["metadata"]
@@ -168,14 +199,9 @@ class RuleEngine:
         unmark(manifest)
         status_is_data = self.status_is_data(context.source)
         try:
-            self._run("select", manifest, context)
-            metadata["name"] = context.target.name
-            if context.target.namespace:
-                metadata["namespace"] = context.target.namespace
-            self._run("rewrite", manifest, context)
-            if self.transforms:
-                manifest = self._transformed(manifest, context)
-            context.target = key_of(manifest)
+            manifest = self._rewrite(manifest, context)
+            if self.inputs.uids and may_hold_uids(context.source):
+                follow_uids(manifest, context, self.inputs)
             uncleaned, live = None, context.counterpart
             if live is not None and not is_same_as_stored(manifest, live, status_is_data):
                 uncleaned = clone(manifest)
@@ -214,7 +240,7 @@ class RuleEngine:
         # A live object that is exactly as saved is cleaned as the saved one.
         if existing is not None:
             side = "saved" if counterpart is existing else "live"
-        manifest, context = clone(manifest), Context(self.inputs, source, existing, True, side)
+        manifest, context = clone(manifest), self._context(source, existing, True, side)
         context.counterpart = counterpart
         try:
             self._run("clean", manifest, context)

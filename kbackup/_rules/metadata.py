@@ -3,8 +3,10 @@
 from kbackup._kube.identity import is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, drop
 from kbackup._kube.metadata import DEFAULT_MANAGER
+from kbackup._model.marks import marking_entry, reveal_marks
 
 PENDING = "kbackup.io/pending"
+"""The annotation that the pending mark owns. Only earlier releases gave it to the object."""
 _PENDING_MANAGER = "kbackup-pending-"
 
 SERVER_FIELDS = frozenset(
@@ -49,29 +51,41 @@ def without_nulls(manifest: Manifest) -> Manifest:
 def mark_pending(body: Manifest, mark: str) -> str:
     """Mark an object as unfinished, and return the field manager to write it with.
 
-    Controllers copy a workload's annotations into its history, where no later patch would remove
-    them. So whatever has a template is marked by the manager's name alone.
+    The mark is an entry in `managedFields`. Controllers would copy an annotation into their
+    history, and admission may refuse to let one go again.
     """
-    if dig(body, "spec", "template") is not None:
-        return _PENDING_MANAGER + mark
     metadata = body["metadata"]
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), PENDING: mark}
+    entry = marking_entry(body, _PENDING_MANAGER + mark, PENDING)
+    metadata["managedFields"] = [*_unmarked(metadata.get("managedFields") or []), entry]
     return DEFAULT_MANAGER
 
 
 def pending_for(live: Manifest) -> str | None:
     """Return the mark of the restore that left this object unfinished, if one did."""
-    if (marked := dig(live, "metadata", "annotations", PENDING)) is not None:
-        return str(marked)
     for entry in live["metadata"].get("managedFields") or ():
         if entry.get("manager", "").startswith(_PENDING_MANAGER):
             return str(entry["manager"].removeprefix(_PENDING_MANAGER))
-    return None
+    marked = dig(live, "metadata", "annotations", PENDING)
+    return None if marked is None else str(marked)
 
 
 def unmark(manifest: Manifest) -> None:
-    """Remove the mark of an unfinished restore."""
+    """Remove the mark of an unfinished restore, and turn kbackup's other marks into annotations."""
     drop(manifest, "metadata", "annotations", PENDING)
-    for entry in manifest["metadata"].get("managedFields") or ():
-        if entry.get("manager", "").startswith(_PENDING_MANAGER):
-            entry["manager"] = DEFAULT_MANAGER
+    metadata = manifest["metadata"]
+    for entry in metadata.get("managedFields") or ():
+        if entry.get("manager", "").startswith(DEFAULT_MANAGER):
+            metadata["managedFields"] = _unmarked(metadata["managedFields"])
+            reveal_marks(manifest)
+            return
+
+
+def _unmarked(managers: list[Manifest]) -> list[Manifest]:
+    kept = []
+    for entry in managers:
+        if not entry.get("manager", "").startswith(_PENDING_MANAGER):
+            kept.append(entry)
+        elif dig(entry, "fieldsV1", "f:metadata", "f:annotations", f"f:{PENDING}") is None:
+            # Earlier releases wrote a whole workload under this name.
+            kept.append(entry | {"manager": DEFAULT_MANAGER})
+    return kept

@@ -25,6 +25,7 @@ from kbackup._kube.disks import is_for_many_nodes
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._kube.types.constants import CLAIMS, PODS, SNAPSHOTS
+from kbackup._model.marks import mark_of
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap, data_gap
 from kbackup._model.volumes import UNFILLED, Consistency, Method, SavedVolume, SavingOptions
@@ -321,7 +322,7 @@ class VolumeSaver:
             raise VolumeError("it was deleted during the backup")
         if dig(claim, "status", "phase") == "Lost":
             raise VolumeError("it has lost its volume")
-        if dig(claim, "metadata", "annotations", UNFILLED):
+        if mark_of(claim, UNFILLED):
             raise VolumeError("a restore has not finished filling it")
         return claim
 

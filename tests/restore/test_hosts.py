@@ -72,7 +72,7 @@ def test_a_clone(source, ns, save, cli):
     ran = cli(*command, "example.com=copy.test", on=source)
     assert (ran.status, source.names("Ingress", copy)) == (3, ["web"])
     assert "it would claim a.org" in ran.out
-    assert "annotation dns still names the old host" in ran.out
+    assert "at metadata.annotations.dns" in " ".join(ran.out.split())
     new = "shop.copy.test"
     assert source.get("Ingress", copy, "web")["spec"] == {
         "rules": [{"host": new}],

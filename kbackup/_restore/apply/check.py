@@ -8,6 +8,7 @@ from kbackup._kube.fields import Difference, differences, same
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.normalization import only_declared, respelled
+from kbackup._model.marks import CREATED_WITH
 from kbackup._model.redaction import shown_changes
 from kbackup._model.results import FieldChange
 from kbackup._rules.comparison import Comparison
@@ -29,7 +30,7 @@ class Checked(NamedTuple):
 
 def check_create(prepared: Prepared, answer: Manifest, engine: RuleEngine) -> Checked:
     """Check the answer to a create of `prepared.body`."""
-    wanted, got = without_server_fields(prepared.body), without_server_fields(answer)
+    wanted, got = (_without_marks(without_server_fields(each)) for each in (prepared.body, answer))
     if "status" in prepared.body:
         wanted["status"], got["status"] = prepared.body["status"], answer.get("status")
     if wanted == got:
@@ -49,6 +50,14 @@ def check_create(prepared: Prepared, answer: Manifest, engine: RuleEngine) -> Ch
                 if not _may_be_addition(each) or any(path.startswith(each[0]) for path in counted)
             ]
     return Checked([e for e in found if e[1] is None], [e for e in found if e[1] is not None])
+
+
+def _without_marks(manifest: Manifest) -> Manifest:
+    """Leave kbackup's own annotations out of a shallow copy. They may be kept elsewhere."""
+    annotations = manifest["metadata"].pop("annotations", {})
+    if others := {name: v for name, v in annotations.items() if name not in CREATED_WITH}:
+        manifest["metadata"]["annotations"] = others
+    return manifest
 
 
 def _may_be_addition(difference: Difference) -> bool:

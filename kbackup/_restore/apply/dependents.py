@@ -12,7 +12,9 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.listing import Found, Inventory, scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, dig
+from kbackup._kube.manifests import Manifest
+from kbackup._model.marks import mark_of
+from kbackup._restore.apply.marks import set_mark
 from kbackup._restore.apply.owners import link, unless_deleted
 from kbackup._restore.apply.writer import Writer, key_in
 
@@ -37,9 +39,9 @@ class Dependents:
                 if reference["uid"] == uid:
                     # The note holds the dependent's UID, so that a copy made by a controller is
                     # ignored.
-                    note = {note_for(key): json.dumps([found["metadata"]["uid"], reference])}
-                    if _annotate(writer, type, found, note):
-                        found["metadata"].setdefault("annotations", {}).update(note)
+                    note = json.dumps([found["metadata"]["uid"], reference])
+                    if _annotate(writer, type, found, note_for(key), note):
+                        found["metadata"].setdefault("annotations", {})[note_for(key)] = note
 
     def unread(self, namespace: str) -> list[str]:
         """Return the types that the caller may not list, so that their objects get no note."""
@@ -48,21 +50,20 @@ class Dependents:
     def awaiting(self, key: Key) -> list[Found]:
         """Return the dependents that carry a note for this owner."""
         note, scanned = note_for(key), self._scan(key.namespace).found
-        return [each for each in scanned if dig(each[1], "metadata", "annotations", note)]
+        return [each for each in scanned if mark_of(each[1], note)]
 
     def relink(self, writer: Writer, key: Key, uid: str) -> list[Found]:
         """Link the dependents that carry a note to the new object, and remove the notes."""
         relinked = []
         for type, found in self._scan(key.namespace).found:
-            metadata = found["metadata"]
-            if note := dig(metadata, "annotations", note_for(key)):
+            if note := mark_of(found, note_for(key)):
                 noted_on, reference = json.loads(note)
                 live = writer.read(type, key_in(type, found))
                 if live and live["metadata"]["uid"] == noted_on:
                     with unless_deleted():
                         link(writer, type, live, [{**reference, "uid": uid}])
                         relinked.append((type, live))
-                _annotate(writer, type, found, {note_for(key): None})
+                _annotate(writer, type, found, note_for(key), None)
         return relinked
 
     def _scan(self, namespace: str) -> Inventory:
@@ -80,10 +81,12 @@ def _matters(raw: bytes) -> bool:
     return b'"ownerReferences"' in raw or NOTE_PREFIX.encode() in raw
 
 
-def _annotate(writer: Writer, type: ResourceType, found: Manifest, annotations: Manifest) -> bool:
-    """Annotate an object, and return whether it was still there."""
+def _annotate(
+    writer: Writer, type: ResourceType, found: Manifest, name: str, note: str | None
+) -> bool:
+    """Set or remove a note, and return whether the object was still there."""
     with unless_deleted():
-        writer.patch_live(type, found, {"metadata": {"annotations": annotations}})
+        set_mark(writer, type, found, name, note)
         return True
     return False
 

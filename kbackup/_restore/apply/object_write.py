@@ -3,17 +3,29 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from kbackup._base.retry import with_retries
 from kbackup._base.threads import poll
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.fields import differences
 from kbackup._kube.identity import Key, ResourceType
-from kbackup._kube.manifests import Manifest, clone, each
+from kbackup._kube.manifests import Manifest, clone, dig, each
 from kbackup._kube.normalization import respelled
+from kbackup._kube.patches import json_patch
 from kbackup._kube.types.constants import JOBS
+from kbackup._kube.uids import with_uids
+from kbackup._model.marks import CREATED_WITH, hide_marks, mark_of
 from kbackup._model.redaction import shown_changes
 from kbackup._restore.apply.check import Checked, check_patch, describe_altered
-from kbackup._restore.apply.owners import link, lone_manager, restore_field_managers, unblock_owners
+from kbackup._restore.apply.marks import set_mark
+from kbackup._restore.apply.owners import (
+    DeletedError,
+    link,
+    lone_manager,
+    on_conflict,
+    restore_field_managers,
+    unblock_owners,
+)
 from kbackup._restore.apply.statefulset import await_first_revision
 from kbackup._restore.apply.writer import Writer, WriteRequest
 from kbackup._restore.outcomes import Outcome
@@ -68,6 +80,8 @@ class ObjectWrite:
     """The caller has further writes of its own."""
     given_up: list[str] = field(default_factory=list)
     """The paths changed to fix a refusal, which a warning already reports."""
+    new_uids: dict[str, str] = field(default_factory=dict)
+    """The UID that each reference should hold, by the one that it may hold instead."""
 
     @property
     def wants_status(self) -> bool:
@@ -112,7 +126,15 @@ class ObjectWrite:
                     return live
             else:
                 self.outcome.warnings += written.warnings
-                return written.manifest
+                return self._with_its_marks(written.manifest)
+
+    def _with_its_marks(self, live: Manifest) -> Manifest:
+        """Give a new object back the marks that admission has removed."""
+        for name in CREATED_WITH if self.writer.takes_effect else ():
+            value = dig(self.prepared.body, "metadata", "annotations", name)
+            if value and not mark_of(live, name):
+                live = set_mark(self.writer, self.type, live, name, value)
+        return live
 
     def patch_others_first(self) -> None:
         for key, operations in self.prepared.effects.patches_first:
@@ -146,6 +168,8 @@ class ObjectWrite:
         References go in a patch of their own, or the restorer would come to own that field.
         """
         marked = pending_for(live) is not None or not self.one_step_manager
+        if self.new_uids:
+            live = self._give_new_uids(live)
         if self.owners:
             live, warnings = link(self.writer, self.type, live, list(self.owners.values()))
             self.outcome.warnings += warnings
@@ -159,6 +183,31 @@ class ObjectWrite:
             self.outcome.warnings += restore_field_managers(
                 self.writer, self.type, live, managers, uids
             )
+
+    def _give_new_uids(self, live: Manifest) -> Manifest:
+        """Patch in the UIDs of the objects that came only after this one, as in a cycle."""
+        unused = [live]
+
+        def attempt() -> Manifest:
+            current = unused.pop() if unused else self.writer.read(self.type, self.prepared.key)
+            if current is None or current["metadata"].get("uid") != live["metadata"].get("uid"):
+                raise DeletedError
+            if not (patch := json_patch(current, with_uids(current, self.new_uids))):
+                return current
+            revision = current["metadata"]["resourceVersion"]
+            patch.append({"op": "add", "path": "/metadata/resourceVersion", "value": revision})
+            request = WriteRequest("patch", self.type, self.prepared.key, patch)
+            return self.writer.send(request, lambda _: current).manifest
+
+        try:
+            return with_retries(attempt, on_conflict)
+        except ApiError as error:
+            if not error.is_denial:
+                raise
+            self.outcome.warnings.append(
+                f"it keeps a saved UID, as the new one was refused: {error}"
+            )
+            return live
 
     def _write_status(self, live: Manifest) -> Manifest:
         status = status_for(self.prepared, live)
@@ -230,6 +279,8 @@ class ObjectWrite:
                 raise error
             refused = clone(prepared.body)
             if not (warning := self.fix(prepared.body, error)):
+                if self.hide_refused_marks(prepared.body, error):
+                    return None
                 raise error
             self.given_up += [path for path, _, _ in differences(refused, prepared.body)]
             self.outcome.warnings.append(warning)
@@ -250,6 +301,17 @@ class ObjectWrite:
         refusal.fields = tuple(error.fields)
         fixes = self.prepared.effects.on_refusal
         return next(filter(None, (fix(body, refusal) for fix in fixes)), None)
+
+    def hide_refused_marks(self, body: Manifest, error: ApiError) -> bool:
+        """Move kbackup's annotations out of a refused body, if it is accepted without them."""
+        hidden = clone(body)
+        if not (error.is_denial and hide_marks(hidden)):
+            return False
+        try:
+            self.writer.try_out(WriteRequest("create", self.type, self.prepared.key, hidden))
+        except ApiError:
+            return False
+        return hide_marks(body)
 
     def check_status_rights(self) -> None:
         """Skip an object that needs its status, if that may not be written."""

@@ -11,9 +11,10 @@ from kbackup._kube.conversion.managed_fields import rename_owned_fields
 from kbackup._kube.identity import Key, ResourceType, is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, kind_of
 from kbackup._kube.metadata import DEFAULT_MANAGER
+from kbackup._model.marks import hidden_marks, managers_with
 from kbackup._restore.apply.writer import Writer, key_in
 from kbackup._restore.types import Decision, Owner
-from kbackup._rules.metadata import PENDING, unmark
+from kbackup._rules.metadata import PENDING, pending_for, unmark
 
 # An owner with many dependents is read again this often, not for each of them.
 _CONFIRMED_SECONDS = 1
@@ -74,8 +75,11 @@ class KnownUids:
                 uid = "" if metadata.get("deletionTimestamp") else metadata.get("uid", "")
                 self._confirmed[key] = uid, now
 
-    def missing_owners(self, decision: Decision) -> list[Key]:
-        return [owner.key for owner in decision.relations.owners if not self.of(owner)]
+    def awaited_by(self, decision: Decision) -> list[Key]:
+        """Return the owners and other objects that do not exist yet, and whose UIDs it needs."""
+        owners = [owner.key for owner in decision.relations.owners if not self.of(owner)]
+        others = decision.relations.takes_uids_of
+        return owners + [key for key in others if key not in self.written and key not in owners]
 
 
 def link(
@@ -144,6 +148,7 @@ def restore_field_managers(
     patch: Manifest = {}
     if dig(live, "metadata", "annotations", PENDING) is not None:
         patch["annotations"] = {PENDING: None}
+    marks, was_marked = hidden_marks(live), pending_for(live) is not None
     unmark(live)
     managers = _with_owner_uids(managed_fields, owner_uids) or live["metadata"].get("managedFields")
     for entry in managers or ():
@@ -151,9 +156,18 @@ def restore_field_managers(
             entry["apiVersion"] = type.api_version  # The server drops what it cannot convert.
             if is_builtin_group(type.group):
                 rename_owned_fields(entry, type.kind)
-    if managers:
-        patch["managedFields"] = managers
-    result = writer.patch_live(type, live, {"metadata": patch})
+    managers = managers_with({**live, "metadata": {"managedFields": managers}}, marks)
+    if managers or was_marked:
+        patch["managedFields"] = managers or [{}]  # An empty list changes nothing.
+    try:
+        result = writer.patch_live(type, live, {"metadata": patch})
+    except ApiError as error:
+        if not error.is_denial or "metadata.uid" in error.fields:
+            raise
+        return [
+            "it is restored, but lacks its field managers and stays marked as unfinished, "
+            f"because the last patch was refused: {error}"
+        ]
     if managed_fields and writer.takes_effect and not result["metadata"].get("managedFields"):
         return ["its field managers could not be restored; a conversion webhook may be down"]
     return []

@@ -112,7 +112,7 @@ class Runner:
         action, reason, warnings = outcome.action, outcome.reason, list(outcome.warnings)
         failure = self._failures.get(decision.key)
         if outcome.state == "awaiting_owner" and not (failure or stopped):
-            missing = ", ".join(map(str, self._uids.missing_owners(decision)))
+            missing = ", ".join(map(str, self._uids.awaited_by(decision)))
             warnings.append(f"it is linked to {missing} when a later restore has created that")
         elif outcome.state != "done" or outcome.lacks:
             action, reason = "fail", failure.reason if failure else stopped
@@ -158,7 +158,7 @@ class Runner:
         failure = self._failures.get(decision.key)
         if self._outcomes[decision.key].state == "done" or (failure and failure.cure == "none"):
             return False
-        return not self._uids.missing_owners(decision)
+        return not self._uids.awaited_by(decision)
 
     def _is_held_back(self, decision: Decision) -> bool:
         """Return whether a write must wait for a failed object. If so, record it as failed too."""
@@ -203,7 +203,7 @@ class Runner:
             lacks = Lacks.HOOK if key in self._hooked else lacks
             self._outcomes[key] = Outcome(decision.action, decision.reason, lacks=lacks)
         outcome = self._outcomes[key]
-        missing_owners = self._uids.missing_owners(decision)
+        awaited = self._uids.awaited_by(decision)
         failure = self._run_step(decision, body, outcome)
         if failure or outcome.warnings:
             known = self._versions(candidate, body, with_live=bool(failure) or is_secret(key))
@@ -216,8 +216,8 @@ class Runner:
             else:
                 self._successes += 1
             if first_try:
-                for owner in missing_owners:
-                    self._awaiting[owner].append(decision)
+                for other in awaited:
+                    self._awaiting[other].append(decision)
         if first_try:
             self._meter.advance(1, decision.type.id)
 

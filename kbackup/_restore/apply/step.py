@@ -9,6 +9,7 @@ from kbackup._kube.fields import differences
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
+from kbackup._kube.uids import with_uids
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
@@ -217,6 +218,9 @@ class Step:
         if decision.owners_only:
             return write, self._patch(write, clone(live), live).manifest
         comparison = self._compare(write, live)
+        if comparison.equal and decision.uids_only and not decision.stale_owners:
+            self._outcome.action, self._outcome.reason = "unchanged", "it is as it was saved"
+            return None
         if comparison.equal and not decision.stale_owners:
             write.patch_others_first()
             return write, live
@@ -364,6 +368,7 @@ class Step:
         write.prepared = write.prepared._replace(effects=effects)
         if isinstance(self._decision, Update) and self._decision.owners_only:
             write.prepared = write.prepared._replace(managed_fields=[], status=None)
+            write.new_uids = {}
         return write
 
     def _write_of(self, prepared: Prepared | Rejection) -> ObjectWrite:
@@ -377,7 +382,10 @@ class Step:
                 raise RejectedError("fail", f"it needs the UID of {key}, which was not restored")
             holder = dig(prepared.body, *parents)
             holder[field] = self._uids.written[key] or holder[field]  # A dry run may give none.
-        awaits_owners = bool(self._uids.missing_owners(decision))
+        new_uids = self._new_uids(prepared)
+        if new_uids:
+            prepared = prepared._replace(body=with_uids(prepared.body, new_uids))
+        awaits_owners = bool(self._uids.awaited_by(decision))
         owners = self._references(prepared.owners)
         return ObjectWrite(
             self._writer,
@@ -388,7 +396,18 @@ class Step:
             self._outcome,
             awaits_owners,
             needs_more=self._outcome.lacks is Lacks.HOOK,
+            new_uids=new_uids,
         )
+
+    def _new_uids(self, prepared: Prepared) -> dict[str, str]:
+        """Return the UID that each reference should hold now, by what it may hold so far."""
+        new_uids: dict[str, str] = {}
+        for each in prepared.effects.new_uids:
+            if each.target:
+                planned = each.saved if each.is_stand_in else each.planned
+                uid = self._uids.written.get(each.target) or planned
+                new_uids |= {each.saved: uid, each.planned: uid}
+        return new_uids
 
     def _references(self, saved: list[Manifest]) -> dict[str, Manifest]:
         """Return the references to the owners that exist so far, by their saved UID."""

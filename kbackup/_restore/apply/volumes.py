@@ -8,7 +8,9 @@ from kbackup._base.threads import map_each, poll
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.types.constants import CLAIMS
+from kbackup._model.marks import mark_of
 from kbackup._model.volumes import UNFILLED
+from kbackup._restore.apply.marks import set_mark
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.outcomes import Outcome
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
@@ -90,7 +92,7 @@ class Filler:
         writer = self._writer.on_behalf_of(key)
         mark = partial(_mark, writer, claim)
         self._files.refuse_if_in_use(key)
-        is_whole = not dig(claim, "metadata", "annotations", UNFILLED)
+        is_whole = not mark_of(claim, UNFILLED)
         if is_whole or filling.overwrites:  # The write also tells undo that the files changed.
             mark(self._backup)
         try:
@@ -140,4 +142,4 @@ class Filler:
 
 
 def _mark(writer: Writer, claim: Manifest, backup: str | None) -> None:
-    writer.patch_live(CLAIMS, claim, {"metadata": {"annotations": {UNFILLED: backup}}})
+    set_mark(writer, CLAIMS, claim, UNFILLED, backup)

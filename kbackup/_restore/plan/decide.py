@@ -15,8 +15,9 @@ from kbackup._kube.conversion.steps import ConversionError
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.patches import merged
+from kbackup._kube.uids import with_uids
 from kbackup._model.redaction import field_changes
-from kbackup._restore.plan.mentions import leftover_mentions
+from kbackup._restore.plan.mentions import missed_rewrites
 from kbackup._restore.types import (
     Candidate,
     Create,
@@ -93,6 +94,7 @@ def _decide_missing(
     if isinstance(prepared, Rejection):
         return _rejected(candidate, prepared, None)
     candidate = _renamed(candidate, prepared)
+    _note_uids(candidate, prepared, "", engine.inputs)
     decision = Create(
         candidate=candidate,
         reason=_joined(why, _origin(candidate), *prepared.effects.notes),
@@ -123,6 +125,7 @@ def _decide_existing(
     if isinstance(prepared, Rejection):
         return _rejected(candidate, prepared, uid)
     candidate = _renamed(candidate, prepared)
+    _note_uids(candidate, prepared, uid, inputs)
     if pending_for(live) == prepared.pending_mark:
         return _decide_unfinished(candidate, body, prepared, live, engine)
     may_change = inputs.options.updates_existing
@@ -176,6 +179,8 @@ def _decide_unfinished(
         live_uid=uid,
     )
     finished = reduce(merged, prepared.effects.patches_afterwards, clone(live))
+    if compared.effects.new_uids:
+        finished = with_uids(finished, {e.saved: e.planned for e in compared.effects.new_uids})
     if inputs.options.existing == "replace" and _is_held_for_its_pods(finished):
         finished["spec"]["updateStrategy"] = dig(compared.body, "spec", "updateStrategy")
     comparison = engine.compare_with_live(compared, finished)
@@ -295,11 +300,18 @@ def _extra_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> tup
 
 
 def _mentions(prepared: Prepared, inputs: RuleInputs) -> tuple[str, ...]:
-    mapping = inputs.options.namespace_map
-    if not mapping:
-        return ()
-    # After a swap of two names, a mention of either is no leftover.
-    return tuple(leftover_mentions(prepared.body, mapping.keys() - set(mapping.values())))
+    return missed_rewrites(prepared.body, prepared.source, inputs)
+
+
+def _note_uids(candidate: Candidate, prepared: Prepared, live_uid: str, inputs: RuleInputs) -> None:
+    if (ledger := inputs.uids) is None:
+        return
+    if prepared.uid and prepared.uid != live_uid:
+        ledger.note_lost(candidate.entry, prepared.uid)
+    if prepared.effects.new_uids:
+        ledger.references[prepared.source] = prepared.effects.new_uids
+    if prepared.effects.other_uids:
+        ledger.held[prepared.source] = prepared.effects.other_uids
 
 
 def _origin(candidate: Candidate) -> str:

@@ -10,7 +10,7 @@ from kbackup._base.errors import DamagedError
 from kbackup._base.threads import map_each
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
-from kbackup._kube.identity import Entry, Key, split_api_version
+from kbackup._kube.identity import Entry, Key, is_builtin_group, split_api_version
 from kbackup._kube.manifests import decode
 from kbackup._model.filters import Filters
 from kbackup._model.moved_objects import MovedObjects
@@ -33,8 +33,10 @@ from kbackup._restore.plan.steps.protocol import PlanChanges, PlanInputs, PlanSt
 from kbackup._restore.plan.steps.pruning import add_deletions
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
+from kbackup._restore.plan.steps.uids import link_by_uid
 from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.plan.steps.whole_releases import keep_releases_whole
+from kbackup._restore.plan.unmatched import check_mappings
 from kbackup._restore.types import (
     Candidate,
     Create,
@@ -52,6 +54,7 @@ from kbackup._rules.lookups import SavedLookup
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
 from kbackup._rules.transforms.modifiers import bind_transform
+from kbackup._rules.uid_ledger import UidLedger
 from kbackup._rules.volume_data import VolumeRules
 from kbackup.rules import Rule
 
@@ -93,6 +96,7 @@ DELETING_STEPS: tuple[PlanStep, ...] = (
 )
 """The last steps of a restore and of an undo."""
 RESTORE_STEPS: tuple[PlanStep, ...] = (
+    link_by_uid,
     warn_of_quotas,
     refuse_taken_disks,
     plan_volumes,
@@ -118,6 +122,7 @@ def make_plan(
     renames.check_namespaces(objects.namespaces)
     saved = SavedLookup(objects, options.salvage)
     check_hosts(options.host_map, objects, saved)
+    check_mappings(options, objects)
     transforms = [bind_transform(each, saved) for each in options.transforms]
     rules = [*VolumeRules(objects, options).rules(), *extra_rules]
     registry = RuleRegistry.installed(options.disable_plugins, rules)
@@ -126,8 +131,9 @@ def make_plan(
     )
     status_kinds = frozenset(type.qualified_kind for type in with_status)
     live = LiveLookup(client, discover(client.transport))
+    uids = UidLedger(not all(is_builtin_group(type.group) for type in objects.types))
     inputs = RuleInputs(
-        saved, live, options, renames, request, status_kinds, mark_prefix=mark_prefix
+        saved, live, options, renames, request, status_kinds, mark_prefix=mark_prefix, uids=uids
     )
     engine = RuleEngine(inputs, registry, transforms)
     planned = _Planner(request, client, engine, meter, {}).run(steps)

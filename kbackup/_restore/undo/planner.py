@@ -15,6 +15,7 @@ from kbackup._kube.controllers import is_default_account
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import controller_of, decode, dig, encode, index_items
 from kbackup._model.filters import Filters
+from kbackup._model.marks import mark_of
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.volumes import UNFILLED, MoverOptions, SavedVolume
@@ -27,6 +28,7 @@ from kbackup._restore.plan.steps.disks import refuse_taken_disks
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
+from kbackup._restore.plan.steps.uids import link_by_uid
 from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.survey import HOLD_DATA, VOLUME
 from kbackup._restore.types import (
@@ -120,6 +122,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         leftovers=undoing.leftovers,
     )
     steps = (
+        link_by_uid,
         warn_of_quotas,
         refuse_taken_disks,
         *([plan_volumes] if before.volumes else []),
@@ -136,7 +139,7 @@ def _with_earlier_marks(planned: Planned, touched: Mapping[Key, Touch]) -> Plann
     fillings = dict(planned.volumes.fillings)
     for key in fillings.keys() & touched.keys():
         claim = touched[key].first.version_before(key)
-        unfinished = dig(claim, "metadata", "annotations", UNFILLED)
+        unfinished = mark_of(claim, UNFILLED)
         fillings[key] = dataclasses.replace(fillings[key], unfinished=unfinished)
     volumes = dataclasses.replace(planned.volumes, fillings=fillings)
     return dataclasses.replace(planned, volumes=volumes)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from kbackup._cluster.client import Client
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, controller_of, dig
+from kbackup._model.marks import hidden_marks, managers_with, mark_of
 from kbackup._restore.apply.dependents import Dependents, note_for
 from kbackup._restore.apply.writer import key_in
 from kbackup._restore.types import Create, Decision, Patch, Relations, live_candidate
@@ -41,9 +42,13 @@ def relinks(
 
 def _operations(found: Manifest, note: str, owner_uid: str) -> Iterator[Manifest]:
     metadata = found["metadata"]
-    noted_on, reference = json.loads(metadata["annotations"][note])
+    noted_on, reference = json.loads(mark_of(found, note) or "")
     yield {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]}
-    yield {"op": "remove", "path": "/metadata/annotations/" + note.replace("/", "~1")}
+    if (marks := hidden_marks(found)).pop(note, None):
+        metadata["managedFields"] = managers = managers_with(found, marks)
+        yield {"op": "add", "path": "/metadata/managedFields", "value": managers or [{}]}
+    else:
+        yield {"op": "remove", "path": "/metadata/annotations/" + note.replace("/", "~1")}
     present = metadata.get("ownerReferences") or []
     has_it = any(each["uid"] == owner_uid for each in present)
     has_rival = reference.get("controller") and controller_of(found)

@@ -20,8 +20,9 @@ from kbackup._kube.hosts import (
     mapped_text,
     traffic_of,
 )
-from kbackup._kube.manifests import LAST_APPLIED, key_of
+from kbackup._kube.manifests import key_of
 from kbackup._model.objects import ObjectSet
+from kbackup._rules.builtin.mappings import warn_of_its_release
 from kbackup._rules.lookups import Lookup
 from kbackup._rules.originals import is_written, live_neighbours, live_original, live_strangers
 from kbackup.rules import Manifest, RestoreContext, dig, rule
@@ -38,16 +39,9 @@ def map_hosts(manifest: Manifest, restore: RestoreContext) -> None:
     for old in sorted(replaced):
         restore.note(f"host {old} becomes {mapped_host(old, mapping)}")
     map_hosts_of(kind, manifest, mapping)
-    done = {LAST_APPLIED}
     for holder, name in _host_annotations(kind, manifest):
         holder[name] = mapped_text(holder[name], mapping)
-        done.add(name)
-    annotations = dig(manifest, "metadata", "annotations") or {}
-    for name, value in annotations.items():
-        if name not in done and any(host in str(value) for host in replaced):
-            restore.warn(f"its annotation {name} still names the old host")
-    if "meta.helm.sh/release-name" in annotations:
-        restore.warn("its Helm release still has the old host, so set the new one when upgrading")
+    warn_of_its_release(manifest, "host", restore)
 
 
 @rule(*ROUTING)

@@ -12,7 +12,7 @@ from kbackup._kube.identity import (
 )
 from kbackup._kube.manifests import encode
 from kbackup._kube.references import CONTAINER_LISTS, POD_SPEC_PATHS, REFERRING_KINDS, references
-from kbackup.rules import Manifest, RestoreContext, dig, each, rule
+from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, rule
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _MAY_SELECT_NAMESPACES = re.compile(b"namespaceSelector|topologyKey")
@@ -106,6 +106,7 @@ def map_names_and_classes(manifest: Manifest, restore: RestoreContext) -> None:
         if target.qualified_kind == STORAGE_CLASS and target.name in classes:
             holder[field] = classes[target.name]
             restore.note(f"storage class {target.name} becomes {holder[field]}")
+            warn_of_its_release(manifest, "storage class", restore)
         else:
             holder[field] = restore.name(target.qualified_kind, target.name)
 
@@ -126,6 +127,16 @@ def map_images(manifest: Manifest, restore: RestoreContext) -> None:
             if prefix := max(filter(image.startswith, images), key=len, default=None):
                 container["image"] = images[prefix] + image.removeprefix(prefix)
                 restore.note(f"image {image} becomes {container['image']}")
+                warn_of_its_release(manifest, "image", restore)
+
+
+def warn_of_its_release(manifest: Manifest, what: str, restore: RestoreContext) -> None:
+    """Warn that Helm would take a mapping back, if the object is part of a release."""
+    release = dig(manifest, "metadata", "annotations", "meta.helm.sh/release-name")
+    if release and not controller_of(manifest):  # A ReplicaSet has its Deployment's annotations.
+        restore.warn(
+            f"its Helm release still has the old {what}, so set the new one when upgrading"
+        )
 
 
 def _map_object_reference(reference: Manifest, kind: str, restore: RestoreContext) -> None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kbackup._kube.snapshots import SNAPSHOT_CONTENT
+from kbackup._model.marks import ORIGINAL_DELETION_POLICY, ORIGINAL_RECLAIM_POLICY, mark_of
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
 
@@ -18,19 +19,18 @@ class _ReclaimPolicy(NamedTuple):
         return str(dig(manifest, "spec", self.field) or "Retain")
 
     def is_set_by_restore(self, manifest: Manifest) -> bool:
-        is_marked = dig(manifest, "metadata", "annotations", self.annotation)
-        return bool(is_marked) and self.of(manifest) == "Retain"
+        return bool(mark_of(manifest, self.annotation)) and self.of(manifest) == "Retain"
 
 
 _POLICIES = {
     "PersistentVolume": _ReclaimPolicy(
         "persistentVolumeReclaimPolicy",
-        "kbackup.io/original-reclaim-policy",
+        ORIGINAL_RECLAIM_POLICY,
         "reclaim policy",
         "disk",
     ),
     SNAPSHOT_CONTENT: _ReclaimPolicy(
-        "deletionPolicy", "kbackup.io/original-deletion-policy", "deletion policy", "snapshot"
+        "deletionPolicy", ORIGINAL_DELETION_POLICY, "deletion policy", "snapshot"
     ),
 }
 

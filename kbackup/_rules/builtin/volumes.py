@@ -95,10 +95,13 @@ def keep_the_default_class_out(claim: Manifest, restore: RestoreContext) -> None
     """
     spec = claim.get("spec", {})
     if spec.get("volumeName") and "storageClassName" not in spec:
-        saved = dig(
-            restore.saved("PersistentVolume", spec["volumeName"]), "spec", "storageClassName"
-        )
-        spec["storageClassName"] = restore.options.storage_class_map.get(saved, saved or "")
+        volume = _as_restored(spec["volumeName"], restore)
+        spec["storageClassName"] = dig(volume, "spec", "storageClassName") or ""
+
+
+def _as_restored(name: str, restore: RestoreContext) -> Manifest | None:
+    """Return a saved volume as the mappings and transforms leave it."""
+    return restore.rewritten("PersistentVolume", name) or restore.saved("PersistentVolume", name)
 
 
 def _decide_without_reading(claim: Manifest, name: str, restore: RestoreContext) -> None:
@@ -153,6 +156,10 @@ def _is_saved_disk(volume: Manifest, restore: RestoreContext) -> bool:
     if not saved["metadata"].get("uid"):  # It never was in a cluster, and lacks the defaults.
         live_disk = only_declared(live_disk, saved_disk)
     paths = [path for path, _, _ in differences(live_disk, saved_disk, "spec")]
+    # A transform may have moved it, and what that wrote lacks the defaults.
+    if paths and (moved := disk_of(_as_restored(name, restore) or saved)) != saved_disk:
+        live_disk = only_declared(disk_of(volume), moved)
+        paths = [path for path, _, _ in differences(live_disk, moved, "spec")]
     if paths and not restore.options.empty_volumes:
         restore.fail(
             f"the live volume {name} is another disk than the saved one: it differs in "

@@ -15,6 +15,7 @@ from kbackup._kube.pods import claim_stems, stem_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
+from kbackup._model.marks import mark_of
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
 from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
@@ -169,7 +170,7 @@ class _VolumePlanner:
     def _awaits_data(self, claim: Manifest | None, key: Key, volume: SavedVolume) -> bool:
         """Return whether a claim is made for its data, and that may not have arrived."""
         if volume.method == "files":
-            return bool(dig(claim, "metadata", "annotations", UNFILLED))
+            return bool(mark_of(claim, UNFILLED))
         name = volume.source_name(key)
         if dig(claim, "spec", "dataSource", "name") != name:
             return False
@@ -322,9 +323,9 @@ class _VolumePlanner:
         return [] if namespace in self._absent else self._live.all(kind, namespace)
 
     def _read_unfilled(self, namespace: str) -> dict[str, str | None]:
-        claims = (found["metadata"] for found in self._all_live(CLAIM, namespace))
-        staying = (item for item in claims if not item.get("deletionTimestamp"))
-        return {item["name"]: dig(item, "annotations", UNFILLED) for item in staying}
+        claims = self._all_live(CLAIM, namespace)
+        staying = (claim for claim in claims if not claim["metadata"].get("deletionTimestamp"))
+        return {claim["metadata"]["name"]: mark_of(claim, UNFILLED) for claim in staying}
 
 
 def _without_data(name: str, saved: Key, is_selected: bool) -> str:
