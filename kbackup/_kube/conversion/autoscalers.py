@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from kbackup._kube.conversion.editing import fill, part, without_unset
-from kbackup._kube.manifests import Manifest, drop, each
+from kbackup._kube.manifests import Manifest, dig, drop, each
 
 _PREFIX = "autoscaling.alpha.kubernetes.io/"
+METRICS = _PREFIX + "metrics"
 STATUS_ANNOTATIONS = (_PREFIX + "conditions", _PREFIX + "current-metrics")
 
 _DEFAULT_UTILIZATION = 80
@@ -45,6 +46,30 @@ def from_v2beta1(autoscaler: Manifest) -> None:
         drop(autoscaler, "metadata", "annotations", annotation)
 
 
+def clear_unused_values(autoscaler: Manifest) -> None:
+    """Remove the target value of each object metric that goes by its average.
+
+    Servers before 1.23 show it as 0, which no server takes. The older versions cannot leave it
+    out, so there it repeats the average.
+    """
+    for target in each(autoscaler, "spec", "metrics", "object", "target"):
+        if target.get("type") == "AverageValue":
+            target.pop("value", None)
+    _repeat_averages(dig(autoscaler, "spec", "metrics"))
+    annotations = autoscaler["metadata"].get("annotations") or {}
+    metrics = _parsed(annotations.get(METRICS))
+    if _repeat_averages(metrics):
+        annotations[METRICS] = json.dumps(metrics, separators=(",", ":"))
+
+
+def _repeat_averages(metrics: Any) -> bool:
+    averaged = [source for source in each(metrics, "object") if source.get("averageValue")]
+    zeros = [source for source in averaged if source.get("targetValue") in (0, "0")]
+    for source in zeros:
+        source["targetValue"] = source["averageValue"]
+    return bool(zeros)
+
+
 def _cpu_metric(utilization: int) -> Manifest:
     return {
         "type": "Resource",
@@ -58,9 +83,6 @@ def _nest_target(source: Manifest) -> None:
     if "metricName" in source:
         selector = source.pop("selector", None) or source.pop("metricSelector", None)
         source["metric"] = without_unset(name=source.pop("metricName"), selector=selector)
-    # An object metric always shows a targetValue, even where only its average counts.
-    if source.get("averageValue") and source.get("targetValue") in (0, "0"):
-        del source["targetValue"]
     target: Manifest = {}
     for old, (type, new) in _TARGETS.items():
         if (value := source.pop(old, None)) is not None:
@@ -69,9 +91,13 @@ def _nest_target(source: Manifest) -> None:
 
 
 def _from_annotation(autoscaler: Manifest, name: str) -> Any:
-    """Take the JSON out of an annotation. A server too ignores one that is not JSON."""
+    return _parsed(drop(autoscaler, "metadata", "annotations", _PREFIX + name))
+
+
+def _parsed(annotation: str | None) -> Any:
+    """Return the JSON in an annotation. A server too ignores one that is not JSON."""
     try:
-        return json.loads(drop(autoscaler, "metadata", "annotations", _PREFIX + name) or "null")
+        return json.loads(annotation or "null")
     except ValueError:
         return None
 

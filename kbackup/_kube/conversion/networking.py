@@ -3,6 +3,8 @@
 from kbackup._kube.conversion.editing import fill, part
 from kbackup._kube.manifests import Manifest, drop, each
 
+HOSTNAME = "kubernetes.io/hostname"
+
 
 def ingress_from_v1beta1(ingress: Manifest) -> None:
     if (default := drop(ingress, "spec", "backend")) is not None:
@@ -21,18 +23,15 @@ def _nest_service(backend: Manifest) -> None:
         backend["service"] = {"name": name, "port": {field: port} if port else {}}
 
 
-def slice_from_v1beta1(slice: Manifest) -> list[str]:
-    lost: set[str] = set()
+def slice_from_v1beta1(slice: Manifest) -> None:
     for endpoint in each(slice, "endpoints"):
         topology = endpoint.pop("topology", None) or {}
         if zone := topology.pop("topology.kubernetes.io/zone", None):
             endpoint["zone"] = zone
-        if node := topology.pop("kubernetes.io/hostname", None):
-            fill(endpoint, nodeName=node)
-        lost.update(topology)
+        if topology.get(HOSTNAME) == endpoint.get("nodeName"):
+            topology.pop(HOSTNAME, None)
+        if topology:
+            endpoint["deprecatedTopology"] = topology
     if slice.get("addressType") == "IP":  # The first release had one type for both families.
         addresses = [one for end in each(slice, "endpoints") for one in end.get("addresses") or ()]
         slice["addressType"] = "IPv6" if any(":" in one for one in addresses) else "IPv4"
-    if lost:
-        return [f"it loses the topology {', '.join(sorted(lost))}, which Kubernetes no longer uses"]
-    return []

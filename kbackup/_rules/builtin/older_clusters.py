@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from kbackup._kube.builtin_kinds import BUILTIN_KINDS
-from kbackup._kube.conversion.autoscalers import STATUS_ANNOTATIONS
+from kbackup._kube.conversion.autoscalers import METRICS, STATUS_ANNOTATIONS, clear_unused_values
+from kbackup._kube.conversion.networking import HOSTNAME
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.moved_kinds import NEW_GROUPS, OLD_GROUP
 from kbackup._kube.types.builtin import plural_of
@@ -37,6 +38,38 @@ def ignore_prefixed_name_label(job: Manifest, restore: RestoreContext) -> None:
     path = "spec", "template", "metadata", "labels", "batch.kubernetes.io/job-name"
     if restore.counterpart and not dig(restore.counterpart, *path):
         drop(job, *path)
+
+
+@rule("Namespace")
+def ignore_name_label(namespace: Manifest, restore: RestoreContext) -> None:
+    """Ignore the label that servers give every Namespace since 1.21, if the other side lacks it."""
+    path = "metadata", "labels", "kubernetes.io/metadata.name"
+    if restore.counterpart and not dig(restore.counterpart, *path):
+        drop(namespace, *path)
+
+
+@rule("EndpointSlice.discovery.k8s.io")
+def move_topology_to_node_name(slice: Manifest, restore: RestoreContext) -> None:
+    """Drop `deprecatedTopology`, which v1 shows but does not take, and keep the node in it."""
+    if any(each(restore.counterpart, "endpoints", "deprecatedTopology")):
+        return
+    for endpoint in each(slice, "endpoints"):
+        topology = endpoint.pop("deprecatedTopology", None) or {}
+        if node := topology.pop(HOSTNAME, None):
+            endpoint.setdefault("nodeName", node)
+        if topology and not restore.comparing:
+            restore.warn(f"it loses the topology {', '.join(topology)}, which v1 has no field for")
+
+
+@rule(_AUTOSCALER)
+def clear_unused_target_values(autoscaler: Manifest, restore: RestoreContext) -> None:
+    """Clear the target values that have no effect, unless the other side has the same metrics."""
+    if not restore.counterpart or _metrics(restore.counterpart) != _metrics(autoscaler):
+        clear_unused_values(autoscaler)
+
+
+def _metrics(autoscaler: Manifest) -> tuple[object, object]:
+    return dig(autoscaler, "spec", "metrics"), dig(autoscaler, "metadata", "annotations", METRICS)
 
 
 @rule(_AUTOSCALER)
