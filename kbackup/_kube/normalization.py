@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Self
 
+from kbackup._kube.conversion.autoscalers import is_same_annotation
 from kbackup._kube.fields import by_key, same
 from kbackup._kube.identity import CRD, is_builtin_group
 from kbackup._kube.manifests import Manifest, kind_of
@@ -173,6 +174,8 @@ class _Aligner:
     def _means_the_same(self, first: Any, second: Any, path: _Path) -> bool:
         if not self.is_typed:
             return False
+        if path[:-1] == ("metadata", "annotations"):
+            return is_same_annotation(path[-1], first, second)
         is_resource = path[-3:-1] in _RESOURCE_LISTS
         if is_resource or path[-2:] in _QUANTITIES:
             return _is_same_amount(first, second, is_rounded=is_resource)

@@ -46,6 +46,17 @@ def from_v2beta1(autoscaler: Manifest) -> None:
         drop(autoscaler, "metadata", "annotations", annotation)
 
 
+def is_same_annotation(name: str, first: Any, second: Any) -> bool:
+    """Return whether two values of an annotation hold the same fields of an autoscaler.
+
+    Each release writes the fields that it knows, and `null` for those that are not set.
+    """
+    if name not in (METRICS, _PREFIX + "behavior"):
+        return False
+    one, other = (_with_json_names(_parsed(str(text))) for text in (first, second))
+    return one is not None and bool(one == other)
+
+
 def clear_unused_values(autoscaler: Manifest) -> None:
     """Remove the target value of each object metric that goes by its average.
 
