@@ -42,8 +42,10 @@ def import_backup(
     """Import an etcd snapshot, a Velero tarball, a backup in a Velero bucket, or manifests.
 
     The source may be a file, a folder, a binary stream, "-" for standard input, or a bucket's URL.
-    Only a snapshot takes filters, the cluster's `encryption_config`, and the `key_prefix` of one
-    of several clusters. An etcd data folder and k3s's SQLite file count as snapshots.
+    Manifests may be compressed or in an archive, as a must-gather, a support bundle and Rancher's
+    backups are. An etcd data folder and k3s's SQLite file count as snapshots. The filters select
+    as they do in a backup. `encryption_config` opens a snapshot or Rancher's backup, and
+    `key_prefix` chooses one of several clusters in a snapshot.
     Secrets go to a remote store only with a `writer_key`, `encrypt_to`, a `passphrase` or
     `no_encryption`. A `writer_key`, an `identity` or a `passphrase` signs the import.
     """

@@ -1,262 +1,237 @@
-"""Objects from files of manifests, as people and kubectl write them."""
+"""Objects from files of manifests, as people, kubectl and the tools that collect them write."""
 
-import base64
 import os
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO, Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
 
-from kbackup._base.errors import DamagedError, UsageError, suggestion
+from kbackup._base.errors import UsageError
 from kbackup._base.limited_reading import TooLargeError, read_limited
 from kbackup._base.text import counted, some_of
-from kbackup._kube.catalog import Catalog
-from kbackup._kube.identity import (
-    CRD,
-    Entry,
-    Key,
-    ResourceType,
-    is_builtin_group,
-    split_api_version,
+from kbackup._importing.documents import (
+    Documents,
+    FoundObject,
+    is_meant_as_object,
+    looks_like_manifest,
 )
-from kbackup._kube.manifests import Manifest, check_depth, dig, encode, index_items, key_of
-from kbackup._kube.types.builtin import builtin_catalog, builtin_successor, plural_of, why_unserved
-from kbackup._kube.types.definitions import defined_by
-from kbackup._kube.types.versions import is_promoted, newest
+from kbackup._importing.dumps import support_bundles
+from kbackup._importing.dumps.cluster_info import without_logs
+from kbackup._importing.dumps.rancher import RancherKeys, give_uids, rancher_file
+from kbackup._importing.dumps.redactions import MASK, without_redactions
+from kbackup._importing.files import SourceFile
+from kbackup._importing.mirrors import without_mirrors
+from kbackup._importing.packing import Expansion
+from kbackup._importing.placing import Placer, indexed
+from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import Entry, Key
+from kbackup._kube.manifests import key_of
 from kbackup._kube.yaml.reading import AliasBudget, read_documents
+from kbackup._model.results import Gap
 
 MAX_FILE_BYTES = 1 << 30
 
-_MOST_NESTED_LISTS = 8
-# A group has up to 253 characters and a version 63. A list's items each get a copy of its type.
-_LONGEST_TYPE_NAME = 320
-_API_VERSION = re.compile("(?:[a-z0-9.-]+/)?[a-z][a-z0-9-]*")
-_KIND = re.compile("[A-Za-z][A-Za-z0-9-]*")
-_ENDINGS = (".yaml", ".yml", ".json")
-# Common neighbours of manifests that are no objects of a cluster.
+# Common neighbours of manifests, which may have some of their fields.
 _TOOL_FILES = ("chart.yaml", "values.yaml", "kustomization.yaml", "kustomization.yml")
-_TOOL_GROUPS = ("kustomize.config.k8s.io/",)
 
 
-@dataclass
+class _Unreadable(NamedTuple):
+    """A file among others that could not be read as manifests."""
+
+    path: str
+    error: UsageError
+    looks_like_manifest: bool
+
+
 class Manifests:
-    """Collects manifests from files, and then resolves their types and namespaces."""
+    """Collects manifests from files, and then settles which are to be stored."""
 
-    default_namespace: str
-    warnings: list[str] = field(default_factory=list)
-    _found: list[tuple[str, Manifest]] = field(default_factory=list)
-    _ignored: list[str] = field(default_factory=list)
-    _budget: AliasBudget = field(default_factory=AliasBudget)
+    def __init__(
+        self, default_namespace: str, encryption_config: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._default_namespace, self._keys = default_namespace, RancherKeys(encryption_config)
+        self.expansion, self._aliases, self._credited = Expansion(), AliasBudget(), 0
+        self.warnings: list[str] = []
+        self.is_from_rancher = self._is_from_troubleshoot = self._is_bundle = False
+        self._found: list[FoundObject] = []
+        self._ignored: list[str] = []
+        self._unopened: list[str] = []
+        self._unreadable: list[_Unreadable] = []
+        self._lacking: dict[Gap, list[str]] = defaultdict(list)
+        """The names of the objects in each gap, if they are known."""
 
-    def read_path(self, path: Path) -> None:
-        try:
-            for file in self._files_in(path) if path.is_dir() else [path]:
-                with file.open("rb") as stream:
-                    self.read(stream, str(file))
-        except OSError as error:
-            raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    @property
+    def is_from_cluster(self) -> bool:
+        """Whether the objects were read from a cluster. Known once `objects` was called."""
+        return all("uid" in each.manifest["metadata"] for each in self._found)
 
-    def _files_in(self, folder: Path) -> Iterator[Path]:
-        for path in sorted(folder.iterdir()):
-            name = path.name.lower()
-            if name.startswith((".", "__macosx")) or name in _TOOL_FILES:
-                self._ignored.append(str(path))
-            elif path.is_dir() and not path.is_symlink():
-                yield from self._files_in(path)
-            elif name.endswith(_ENDINGS) and not path.is_dir():
-                yield path
-            else:
-                self._ignored.append(f"{path}{os.sep}" if path.is_dir() else str(path))
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        return tuple(
+            gap.model_copy(update={"reason": f"{some_of(names, 3)}, {gap.reason}"})
+            if names
+            else gap
+            for gap, names in self._lacking.items()
+        )
 
     def read(self, stream: IO[bytes], where: str) -> None:
+        """Read a file that was named by itself, and so must hold nothing but objects."""
+        documents = Documents()
+        for line, document in self._parsed(self._content(stream, where), where):
+            documents.add(document, f"{where}, line {line}")
+        self._keep(documents)
+
+    def read_all(self, files: Iterable[SourceFile]) -> None:
+        """Read the manifests among the files of a folder or an archive."""
+        for file in files:
+            self._is_from_troubleshoot |= bool(
+                support_bundles.SIGN_OF_TROUBLESHOOT.search(file.path)
+            )
+            if file.stream is None:
+                self._unopened.append(file.path)
+                continue
+            content = self._content(file.stream, file.where)
+            try:
+                self._read_among_others(file, content)
+            except UsageError as error:
+                if file.name in _TOOL_FILES:
+                    self._ignored.append(file.path)
+                else:
+                    is_alike = looks_like_manifest(content) or bool(rancher_file(file.path))
+                    self._unreadable.append(_Unreadable(file.path, error, is_alike))
+
+    def _read_among_others(self, file: SourceFile, content: bytes) -> None:
+        if in_rancher := rancher_file(file.path):
+            self.is_from_rancher = True
+            opened = self._keys.opened(content, in_rancher, file.where)
+            if isinstance(opened, Gap):
+                self._lacking[opened].append(in_rancher.name)
+                return
+            content = opened
+        elif gap := support_bundles.gap_noted_in(file.path, content):
+            self._lacking[gap] = []
+            return
+        parsed = self._parsed(content, file.where)
+        if not any(is_meant_as_object(document) for _, document in parsed):
+            if in_rancher:
+                raise UsageError(f"{file.where}: this is not a Kubernetes object.")
+            self._ignored.append(file.path)
+            return
+        documents = Documents(file.path)
+        for line, document in parsed:
+            documents.add(document, f"{file.where}, line {line}")
+        self._keep(documents)
+
+    def _content(self, stream: IO[bytes], where: str) -> bytes:
         try:
-            content = read_limited(stream, MAX_FILE_BYTES)
+            return read_limited(stream, MAX_FILE_BYTES)
         except TooLargeError as error:
             raise UsageError(f"{where} {error}.") from None
-        self._budget.add_input(content)
-        for line, document in read_documents(content, where, self._budget):
-            self._add(document, f"{where}, line {line}")
 
-    def _add(self, document: Any, where: str) -> None:
-        if isinstance(document, list):
-            self._add_items(document, {}, where)
-        elif _is_list(document):
-            # The items of a server's own list lack their kind.
-            kind = document["kind"].removesuffix("List")
-            implied = {"apiVersion": document.get("apiVersion"), "kind": kind}
-            self._add_items(document["items"] or [], implied, where)
-        elif str(dig(document, "apiVersion")).startswith(_TOOL_GROUPS):
-            self._ignored.append(where)
-        elif dig(document, "metadata", "generateName") and not dig(document, "metadata", "name"):
-            prefix = document["metadata"]["generateName"]
-            self.warnings.append(
-                f"{where}: the {document.get('kind')} {prefix!r} is left out. It has only a "
-                "generateName, so each restore would make another; use `kubectl create` for it."
-            )
-        else:
-            self._found.append((where, _checked(document, where)))
+    def _parsed(self, content: bytes, where: str) -> list[tuple[int, object]]:
+        # Aliases must not multiply what a compression has multiplied already.
+        credit = min(len(content), self.expansion.packed - self._credited)
+        self._aliases.add_input(content[:credit])
+        self._credited += credit
+        return read_documents(without_logs(content, where), where, self._aliases)
 
-    def _add_items(self, items: Any, implied: Manifest, where: str) -> None:
-        if not isinstance(items, list) or where.count(", item ") > _MOST_NESTED_LISTS:
-            raise UsageError(f"{where}: this is not a list of Kubernetes objects.")
-        for number, item in enumerate(items, 1):
-            self._add(implied | item if isinstance(item, dict) else item, f"{where}, item {number}")
+    def _keep(self, documents: Documents) -> None:
+        self._found += documents.found
+        self._ignored += documents.ignored
+        self.warnings += documents.warnings
 
     def objects(self) -> tuple[list[tuple[Entry, bytes]], Catalog]:
-        definitions = (m for _, m in self._found if key_of(m).qualified_kind == CRD)
-        catalog = builtin_catalog().joined(filter(None, map(defined_by, definitions)))
-        placed = {key_of(m)[:2] for _, m in self._found if m["metadata"].get("namespace")}
-        unique: dict[Key, tuple[str, Entry, bytes]] = {}
-        seen: dict[str, ResourceType] = {}
-        versions = self._names_by_version()
-        defaulted = 0
-        for where, manifest in self._found:
-            key, metadata = key_of(manifest), manifest["metadata"]
-            if (type := catalog.by_kind(key.group, key.kind)) is None:
-                type = self._guessed(manifest, key[:2] in placed)
-                _refuse_misspelt(type, catalog, where)
-            # A backup has one version of each type, in which a diff reads the cluster.
-            if type.id not in seen:
-                type = seen[type.id] = type.at(newest(versions[key[:2]]))
-                catalog = Catalog([*catalog, type])
-                self._warn_of_other_versions(type, versions[key[:2]])
-            defaulted += type.namespaced and not key.namespace
-            metadata.pop("namespace", None)
-            if type.namespaced:
-                metadata["namespace"] = key.namespace or self.default_namespace
-            entry, body = _indexed(type, manifest, where)
-            first = unique.setdefault(entry.key, (where, entry, body))
-            if first[2] != body:
+        self._follow_layout()
+        self._settle_unreadable()
+        placer = Placer(self._found, self._default_namespace)
+        unique = self._unique(placer.placed())
+        self.warnings += placer.warnings
+        whole = list(self._unredacted(unique))
+        objects = list(without_mirrors(whole))
+        if mirrors := len(whole) - len(objects):
+            self.warnings.append(
+                f"Left out, as second copies under another API group: {counted(mirrors, 'object')}."
+            )
+        if ignored := self._ignored + self._unopened:
+            files = counted(len(ignored), "file")
+            self.warnings.append(f"Ignored {files} without manifests: {some_of(ignored, 20)}.")
+        return sorted(objects, key=lambda pair: (pair[0].type.id, pair[0].key)), placer.catalog
+
+    def _follow_layout(self) -> None:
+        """In a bundle, keep only what its tool read from the cluster's API."""
+        if self.is_from_rancher or self._is_from_troubleshoot:
+            holds = rancher_file if self.is_from_rancher else support_bundles.IN_TROUBLESHOOT.search
+            others = [e.path for e in self._found] + [e.path for e in self._unreadable]
+            self._ignored += dict.fromkeys(path for path in others if not holds(path))
+            self._found = [each for each in self._found if holds(each.path)]
+            self._unreadable = [each for each in self._unreadable if holds(each.path)]
+        if self.is_from_rancher:
+            give_uids([each.manifest for each in self._found])
+        stored = [each for each in self._found if "uid" in each.manifest["metadata"]]
+        is_gathered = any(support_bundles.IN_MUST_GATHER.search(each.path) for each in stored)
+        self._is_bundle = self.is_from_rancher or self._is_from_troubleshoot or is_gathered
+        views = [key_of(e.manifest) for e in self._found if "uid" not in e.manifest["metadata"]]
+        if self._is_bundle and stored and views:
+            self._found = stored
+            self.warnings.append(
+                f"Left out {counted(len(views), 'object')} with no UID, which the cluster did not "
+                f"store: {some_of(views)}."
+            )
+
+    def _settle_unreadable(self) -> None:
+        """Refuse a damaged manifest. In a bundle, which nobody can mend, it is a gap instead."""
+        for path, error, is_alike in self._unreadable:
+            if not is_alike and (self._is_bundle or ".json" in path.rpartition("/")[2].lower()):
+                self._ignored.append(path)
+            elif not self._is_bundle:
+                raise error
+            else:
+                reason = f"what is in a damaged file ({str(error).removesuffix('.')})"
+                self._lacking[Gap(group="*", resource="*", reason=reason)] = []
+
+    def _unique(
+        self, placed: Iterable[tuple[FoundObject, Entry, bytes]]
+    ) -> Iterable[tuple[FoundObject, Entry, bytes]]:
+        """Take each object once. A bundle's tool may have read it several times."""
+        unique: dict[Key, tuple[FoundObject, Entry, bytes]] = {}
+        for found, entry, body in placed:
+            first, _, first_body = unique.setdefault(entry.key, (found, entry, body))
+            if first_body != body and not self._is_bundle:
                 raise UsageError(
-                    f"{entry.key} is defined twice, and differently: in {first[0]}, and in {where}."
+                    f"{entry.key} is defined twice, and differently: in {first.where}, "
+                    f"and in {found.where}."
                 )
-        if defaulted:
-            self.warnings.append(
-                f"{counted(defaulted, 'object')} named no namespace, "
-                f"and went into {self.default_namespace!r}."
-            )
-        if self._ignored:
-            self.warnings.append(
-                f"Ignored, as they are not manifests: {some_of(self._ignored, 200)}."
-            )
-        ordered = sorted(unique.values(), key=lambda found: (found[1].type.id, found[1].key))
-        return [(entry, body) for _, entry, body in ordered], catalog
+            if _revision(found) > _revision(first):
+                unique[entry.key] = found, entry, body
+        return unique.values()
 
-    def _names_by_version(self) -> dict[tuple[str, str], dict[str, list[str]]]:
-        """Map each group and kind to the names of the objects that are written in each version."""
-        found: dict[tuple[str, str], dict[str, list[str]]] = {}
-        for _, manifest in self._found:
-            key, (_, version) = key_of(manifest), split_api_version(manifest["apiVersion"])
-            found.setdefault(key[:2], {}).setdefault(version, []).append(key.name)
-        return found
-
-    def _warn_of_other_versions(self, type: ResourceType, names: dict[str, list[str]]) -> None:
-        for version in names:
-            if version != type.version and not is_promoted(type.id, version, type.version):
-                self.warnings.append(
-                    f"{type.kind} is compared by diff as {type.api_version}, without "
-                    f"converting what is written as {version}: {some_of(names[version], 10)}. "
-                    "A restore writes each in its own version."
+    def _unredacted(
+        self, placed: Iterable[tuple[FoundObject, Entry, bytes]]
+    ) -> Iterator[tuple[Entry, bytes]]:
+        """Leave out each object whose redacted values would be restored as if they were real."""
+        trimmed = 0
+        for found, entry, body in placed:
+            is_collected = self._is_bundle or "uid" in found.manifest["metadata"]
+            real = without_redactions(found.manifest) if is_collected else found.manifest
+            if real is found.manifest:
+                yield entry, body
+            elif real is not None:
+                trimmed += 1
+                yield indexed(entry.type, real, found.where)
+            else:
+                gap = Gap(
+                    group=entry.type.group,
+                    resource=entry.type.resource,
+                    namespace=None if MASK.search(entry.namespace) else entry.namespace or None,
+                    reason="with values that were redacted when they were collected",
                 )
-
-    def _guessed(self, manifest: Manifest, seen_in_a_namespace: bool) -> ResourceType:
-        group, version = split_api_version(manifest["apiVersion"])
-        kind = manifest["kind"]
-        # A dump from a cluster always names the namespace. A hand-written manifest may not.
-        namespaced = seen_in_a_namespace or not (
-            "uid" in manifest["metadata"] or kind.startswith("Cluster")
-        )
-        if is_builtin_group(group):
-            if successor := builtin_successor(group, kind):
-                namespaced = successor.namespaced
-            why = why_unserved(group, kind)
+                self._lacking[gap].append(entry.name)
+        if trimmed:
             self.warnings.append(
-                f"A cluster may not serve {kind} in {manifest['apiVersion']}: {why}."
+                f"Redacted values that a restore does not need were taken out of "
+                f"{counted(trimmed, 'object')}."
             )
-        elif not seen_in_a_namespace and "uid" not in manifest["metadata"]:
-            scope = "namespaced" if namespaced else "cluster-scoped"
-            self.warnings.append(
-                f"No CRD defines {kind}.{group}, so it is taken to be {scope}. Import its CRD too."
-            )
-        return ResourceType(group, version, plural_of(kind), kind, namespaced)
 
 
-def _is_list(document: Any) -> bool:
-    """Return whether the document only holds other objects.
-
-    A custom AccessList can have `items` of its own.
-    """
-    kind = dig(document, "kind")
-    if not (isinstance(kind, str) and kind.endswith("List") and "items" in document):
-        return False
-    group, _ = split_api_version(str(document.get("apiVersion") or ""))
-    if not dig(document, "metadata", "name") or is_builtin_group(group):
-        return True
-    items = document["items"]
-    if not (isinstance(items, list) and items):
-        return False
-    return all(dig(item, "kind") == kind.removesuffix("List") for item in items)
-
-
-def _refuse_misspelt(guess: ResourceType, catalog: Catalog, where: str) -> None:
-    known = [type.kind for type in catalog if type.group == guess.group]
-    same = catalog.by_id(guess.id)
-    hint = f" Did you mean {same.kind!r}?" if same else suggestion(guess.kind, known)
-    # The core group's kinds are all known, but others may have newer ones.
-    if same or not _KIND.fullmatch(guess.kind) or (hint and not guess.group):
-        raise UsageError(f"{where}: {guess.api_version!r} has no kind {guess.kind!r}.{hint}")
-
-
-def _checked(document: Any, where: str) -> Manifest:
-    if not isinstance(document, dict):
-        raise UsageError(f"{where}: this is not a Kubernetes object.")
-    for path in (("apiVersion",), ("kind",), ("metadata", "name")):
-        value = dig(document, *path)
-        if not (value and isinstance(value, str)):
-            problem = "is missing" if value in (None, "") else "must be text; put it in quotes"
-            raise UsageError(f"{where}: {'.'.join(path)} {problem}.")
-    if max(len(document["apiVersion"]), len(document["kind"])) > _LONGEST_TYPE_NAME:
-        raise UsageError(f"{where}: its apiVersion or kind is longer than Kubernetes allows.")
-    if not _API_VERSION.fullmatch(document["apiVersion"]):
-        raise UsageError(f"{where}: {document['apiVersion']!r} is no apiVersion, as apps/v1 is.")
-    # A YAML anchor may share the document or its metadata.
-    metadata = dict(document["metadata"])
-    manifest: Manifest = document | {"metadata": metadata}
-    if not isinstance(metadata.get("namespace") or "", str):
-        raise UsageError(f"{where}: metadata.namespace must be text; put it in quotes.")
-    _require_texts(metadata, "labels", where)
-    _require_texts(metadata, "annotations", where)
-    kind = key_of(manifest).qualified_kind
-    if kind in ("Secret", "ConfigMap"):
-        _require_texts(manifest, "data", where)
-        _require_texts(manifest, "stringData", where)
-    if kind == "Secret" and (texts := manifest.pop("stringData", None)):
-        encoded = {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}
-        manifest["data"] = (manifest.get("data") or {}) | encoded
-    return manifest
-
-
-def _require_texts(holder: Manifest, name: str, where: str) -> None:
-    values = holder.get(name)
-    if values is None:
-        return
-    if not isinstance(values, dict):
-        raise UsageError(f"{where}: {name} must be a mapping.")
-    for key, value in values.items():
-        if not isinstance(value, str | None):
-            raise UsageError(
-                f"{where}: the value of {key!r} in {name} is not text to kubectl; put it in quotes."
-            )
-    holder[name] = {key: value or "" for key, value in values.items()}
-
-
-def _indexed(type: ResourceType, manifest: Manifest, where: str) -> tuple[Entry, bytes]:
-    try:
-        check_depth(manifest)
-        return index_items(type, [encode(manifest)])[0]
-    except (DamagedError, UnicodeError) as error:
-        cause = (
-            error if isinstance(error, DamagedError) else "it holds text that is not valid Unicode."
-        )
-        raise UsageError(f"{where}: {cause}") from None
+def _revision(found: FoundObject) -> int:
+    text = str(found.manifest["metadata"].get("resourceVersion"))
+    return int(text) if text.isdecimal() and len(text) < 30 else 0

@@ -1,11 +1,10 @@
-"""Finding out what an import's source is, and reading it."""
+"""Reading the objects of a file, a folder, a stream or a bucket."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any, cast
 
 from kbackup._archive.contents import ContentsWriter
 from kbackup._archive.envelope import digest
@@ -14,14 +13,20 @@ from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.text import some_of
 from kbackup._importing import velero
-from kbackup._importing.etcd.database.recognising import GZIP, ImportSource, name_of
+from kbackup._importing.files import files_in_archive, files_in_folder
 from kbackup._importing.manifest_files import Manifests
+from kbackup._importing.packing import COMPRESSED_ENDINGS, Packed
+from kbackup._importing.recognising import Recognised, Sort, recognised
+from kbackup._importing.streams import name_of
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.progress import Meter
-from kbackup._model.results import Source
-from kbackup.stores import KeyMissingError, Readable, Store, open_store
+from kbackup._model.results import Gap, Source
+from kbackup.stores import KeyMissingError, Store, open_store
+
+# Rancher adds .enc to the name of a backup that has encrypted objects.
+_FILE_ENDINGS = (*COMPRESSED_ENDINGS, *".tgz .tar .zip .gz.enc .yaml .yml .json".split())
 
 
 @dataclass
@@ -30,6 +35,9 @@ class Imported:
 
     catalog: Catalog
     warnings: list[str]
+    gaps: tuple[Gap, ...] = ()
+    is_from_cluster: bool = True
+    """False if some manifests are hand-written, and so may name no namespace."""
     record: Manifest | None = None
     """Velero's own description of the backup."""
 
@@ -45,53 +53,63 @@ class Imported:
 
 
 class SourceReader:
-    """Reads manifests, a Velero tarball or a Velero bucket into a backup's contents."""
+    """Reads any source but a cluster's database into a backup's contents."""
 
     def __init__(
-        self, writer: ContentsWriter, meter: Meter, namespace: str, name: str | None
+        self, writer: ContentsWriter, meter: Meter, manifests: Manifests, name: str | None
     ) -> None:
-        self._writer, self._meter, self._name = writer, meter, name
-        self._manifests = Manifests(namespace)
+        self._writer, self._meter, self._manifests, self._name = writer, meter, manifests, name
 
-    def read(self, source: ImportSource) -> Imported:
-        if not isinstance(source, str | os.PathLike):
-            return self._stream(source, name_of(source))
-        location, path = os.fspath(source), expand_path(source)
-        if "://" in location:
-            return self._bucket(location)
-        if (path / velero.RECORD).exists() or any(path.glob(f"backups/*/{velero.RECORD}")):
-            return self._bucket(str(path.absolute()))
-        if path.is_dir():
-            self._manifests.read_path(path)
-            return self._from_manifests()
+    def read(self, found: Recognised) -> Imported:
+        source = found.source
         try:
-            file = path.open("rb")
+            if not isinstance(source, str | os.PathLike):
+                return self._stream(source, found.sort, name_of(source))
+            return self._location(os.fspath(source), found.sort)
         except OSError as error:
-            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-        with file:
-            imported = self._stream(file, str(path))
-        if path.name == f"{path.parent.name}.tar.gz":
+            path = error.filename or name_of(source)
+            raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+    def _location(self, location: str, sort: Sort) -> Imported:
+        path = expand_path(location)
+        if sort == "bucket":
+            return self._bucket(location if "://" in location else str(path.absolute()))
+        if path.is_dir():
+            self._manifests.read_all(files_in_folder(path, self._manifests.expansion))
+            return self._from_manifests()
+        with path.open("rb") as file:
+            imported = self._stream(file, sort, str(path))
+        if sort == "velero" and path.name == f"{path.parent.name}.tar.gz":
             imported.record = velero.read_velero_record(open_store(path.parent), "")
         return imported
 
-    def _stream(self, stream: Any, where: str) -> Imported:
-        buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-        if buffered.peek(2)[:2] == GZIP:
-            return self._archive(buffered, where)
-        self._manifests.read(buffered, where)
+    def _stream(self, stream: Any, sort: Sort, where: str) -> Imported:
+        if sort == "database":
+            raise UsageError(f"{where} is a cluster's database. Download it, and import the file.")
+        manifests = self._manifests
+        packed = Packed(stream, where, manifests.expansion)
+        if sort == "velero":
+            archive = velero.Archive(where)
+            self._write(archive.objects(packed))
+            return Imported(archive.catalog, archive.warnings)
+        if packed.is_archive:
+            manifests.read_all(files_in_archive(packed, where, manifests.expansion))
+        else:
+            manifests.read(packed.content, where)
         return self._from_manifests()
 
     def _from_manifests(self) -> Imported:
-        objects, catalog = self._manifests.objects()
+        manifests = self._manifests
+        objects, catalog = manifests.objects()
         self._write(objects)
-        return Imported(catalog, self._manifests.warnings)
+        return Imported(catalog, manifests.warnings, manifests.gaps, manifests.is_from_cluster)
 
     def _bucket(self, url: str) -> Imported:
-        """Read from the URL of Velero's prefix, of one backup's folder, or of its tarball."""
+        """Read from the URL of Velero's prefix, of one backup's folder, or of one file."""
         address, mark, query, tarball = url, "", "", ""
         if "://" in url:
             address, mark, query = url.partition("?")
-        if address.endswith(".tar.gz"):
+        if "://" in url and address.endswith(_FILE_ENDINGS):
             address, _, tarball = address.rpartition("/")
         store, folder = open_store(address + mark + query), ""
         record = velero.read_velero_record(store, folder)
@@ -103,9 +121,9 @@ class SourceReader:
             stream = store.open(key)
         except KeyMissingError:
             raise UsageError(f"There is no {key} in {store.url}.") from None
-        with closing(stream):
-            imported = self._archive(stream, key)
-        imported.record = record
+        with closing(stream), recognised(cast(IO[bytes], stream), key) as found:
+            imported = self._stream(found.source, found.sort, key)
+        imported.record = record if found.sort == "velero" else None
         return imported
 
     def _choose(self, store: Store) -> str:
@@ -121,13 +139,6 @@ class SourceReader:
             f"{store.url} holds Velero's backups {some_of(names, 20)}. Give one as the name, "
             f"or add /backups/NAME to the source.{suggestion(self._name or '', names)}"
         )
-
-    def _archive(self, stream: Readable, where: str) -> Imported:
-        archive = velero.Archive(where)
-        if self._manifests.default_namespace != "default":
-            archive.warnings.append("-n has no effect: it is for manifests that name no namespace.")
-        self._write(archive.objects(stream))
-        return Imported(archive.catalog, archive.warnings)
 
     def _write(self, objects: Iterable[tuple[Entry, bytes]]) -> None:
         def counted() -> Iterator[tuple[Entry, bytes]]:

@@ -1,20 +1,20 @@
 """Objects from a Velero archive, which is streamed and never unpacked."""
 
-import gzip
 import re
-import tarfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import IO, Any, cast
+from pathlib import Path
 
 import msgspec
 
 from kbackup._archive.blobs import read_key
 from kbackup._archive.contents import MAX_OBJECT_BYTES
-from kbackup._base.errors import DamagedError, Error, UsageError
+from kbackup._base.errors import DamagedError, Error
 from kbackup._base.text import counted, some_of
+from kbackup._importing.mirrors import without_mirrors
+from kbackup._importing.packing import Member, Packed
+from kbackup._importing.streams import read_fully
 from kbackup._kube.catalog import MIRRORS, Catalog
 from kbackup._kube.identity import CRD, Entry, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode, dig, encode, index_items
@@ -22,18 +22,28 @@ from kbackup._kube.snapshots import SNAPSHOT, VELERO_DRIVER, VELERO_HANDLE, cont
 from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._kube.types.definitions import defined_by
 from kbackup._model.results import Gap
-from kbackup.stores import KeyMissingError, Readable, Store
+from kbackup.stores import KeyMissingError, Store
 
 RECORD = "velero-backup.json"
+UNFINISHED = "Velero's backup ended as"
 
-# Manifests compress about tenfold, and Velero stores each twice.
-MAX_EXPANSION = 500
-_EXPANSION_ALLOWANCE = 64 << 20
+_VERSION = "metadata/version"
 _FORMATS = ("1", "1.1.0")
 _CONTENTS = "volumesnapshotcontents.snapshot.storage.k8s.io"
 _OBJECT = re.compile(r"resources/([^/]+)/(?:cluster|namespaces/([^/]+))/[^/]+\.json")
 # Each object is there a second time, in a folder named for its version.
 _VERSIONED_COPY = re.compile(r"resources/[^/]+/[^/]+/(?:cluster|namespaces/[^/]+)/[^/]+\.json")
+
+
+def holds_backups(folder: Path) -> bool:
+    """Return whether a folder is a copy of Velero's prefix, or of one backup's folder in it."""
+    return (folder / RECORD).exists() or any(folder.glob(f"backups/*/{RECORD}"))
+
+
+def belongs_to_archive(name: str) -> bool:
+    """Return whether a file's name shows that its archive is Velero's."""
+    path = name.removeprefix("./")
+    return path == _VERSION or bool(_OBJECT.fullmatch(path))
 
 
 def read_velero_record(store: Store, folder: str) -> Manifest | None:
@@ -48,7 +58,7 @@ def gaps_of(record: Manifest | None) -> tuple[Gap, ...]:
     phase = dig(record, "status", "phase")
     if phase in (None, "Completed"):
         return ()
-    return (Gap(group="*", resource="*", reason=f"Velero's backup ended as {phase}"),)
+    return (Gap(group="*", resource="*", reason=f"{UNFINISHED} {phase}"),)
 
 
 def started_at(record: Manifest | None) -> datetime | None:
@@ -83,13 +93,17 @@ class Archive:
         )
         return Catalog(named).joined(known)
 
-    def objects(self, stream: Readable) -> Iterator[tuple[Entry, bytes]]:
+    def objects(self, archive: Packed) -> Iterator[tuple[Entry, bytes]]:
+        return without_mirrors(self._objects(archive))
+
+    def _objects(self, archive: Packed) -> Iterator[tuple[Entry, bytes]]:
         seen: set[tuple[str, str, str]] = set()
         contents: list[Manifest] = []
-        for path, type_id, namespace, body in self._members(stream):
+        for path, type_id, namespace, body in self._members(archive):
             entry, body = self._indexed(path, type_id, namespace, body)
-            identity = MIRRORS.get(entry.type.id, entry.type.id), entry.namespace, entry.name
-            if identity not in seen and not _is_openshift_mirror(entry):
+            identity = entry.type.id, entry.namespace, entry.name
+            # Velero saves the Namespaces that it needs as such, whatever its filters.
+            if identity not in seen and MIRRORS.get(entry.type.id) != "namespaces":
                 seen.add(identity)
                 if entry.type.qualified_kind == SNAPSHOT:
                     contents += filter(None, [_content_from_annotations(decode(body))])
@@ -100,35 +114,22 @@ class Archive:
                 seen.add((_CONTENTS, "", name))
                 yield self._indexed(name, _CONTENTS, "", encode(content))
 
-    def _members(self, stream: Readable) -> Iterator[tuple[str, str, str, bytes]]:
-        strays, recognised = [], False
-        try:
-            expanded = _Expanded(stream)
-            with tarfile.open(fileobj=cast(IO[bytes], expanded), mode="r|") as archive:
-                while member := archive.next():
-                    archive.members.clear()  # type: ignore[attr-defined]
-                    path = self._checked_path(member)
-                    expanded.allow(member.size)
-                    if member.isfile() and path == "metadata/version":
-                        self._check_format(_content(archive, member))
-                        recognised = True
-                    elif member.isfile() and (found := _OBJECT.fullmatch(path)):
-                        recognised = True
-                        yield path, found[1], found[2] or "", _content(archive, member)
-                    elif not (member.isdir() or _VERSIONED_COPY.fullmatch(path)):
-                        strays.append(path)
-            while expanded.read(1 << 16):  # gzip's checksum comes at the very end.
-                pass
-        except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DamagedError(f"{self.where} is damaged or cut short: {error}.") from None
-        if not recognised:
-            raise UsageError(f"{self.where} is not a Velero backup: it has no resources folder.")
+    def _members(self, archive: Packed) -> Iterator[tuple[str, str, str, bytes]]:
+        strays = []
+        for member in archive.members():
+            path = self._checked_path(member)
+            if member.stream and path == _VERSION:
+                self._check_format(read_fully(member.stream, member.size))
+            elif member.stream and (found := _OBJECT.fullmatch(path)):
+                yield path, found[1], found[2] or "", read_fully(member.stream, member.size)
+            elif not _VERSIONED_COPY.fullmatch(path):
+                strays.append(path)
         if strays:
             self.warnings.append(
                 f"Ignored {counted(len(strays), 'file')} in the archive: {some_of(strays, 20)}."
             )
 
-    def _checked_path(self, member: tarfile.TarInfo) -> str:
+    def _checked_path(self, member: Member) -> str:
         path = member.name.removeprefix("./")
         if path.startswith("/") or ".." in path.split("/"):
             raise DamagedError(f"{self.where} is refused: {path!r} leads out of the archive.")
@@ -181,44 +182,3 @@ def _content_from_annotations(snapshot: Manifest) -> Manifest | None:
             "volumeSnapshotRef": {"name": metadata["name"], "namespace": metadata.get("namespace")},
         },
     }
-
-
-def _is_openshift_mirror(entry: Entry) -> bool:
-    """Return whether the entry is Velero's copy of a Namespace or RBAC under OpenShift's name."""
-    return entry.type.id in MIRRORS and entry.type.group.endswith(".openshift.io")
-
-
-def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    stream = archive.extractfile(member)
-    return stream.read() if stream else b""
-
-
-class _Expanded:
-    """Decompresses, and refuses a bomb: whether in the ratio, or in tar's own headers."""
-
-    def __init__(self, stream: Readable) -> None:
-        self._stream, self._packed, self._expanded = stream, 0, 0
-        self._gzip = gzip.GzipFile(fileobj=cast(Any, _Counting(self)))
-        self.allow(0)
-
-    def allow(self, size: int) -> None:
-        self._until = self._expanded + size + (4 << 20)
-
-    def read(self, size: int) -> bytes:
-        data = self._gzip.read(size)
-        self._expanded += len(data)
-        if self._expanded > min(self._until, self._packed * MAX_EXPANSION + _EXPANSION_ALLOWANCE):
-            raise DamagedError("The archive is refused: it expands far beyond what manifests do.")
-        return data
-
-
-class _Counting:
-    """Counts the compressed bytes that gzip reads."""
-
-    def __init__(self, owner: _Expanded) -> None:
-        self._owner = owner
-
-    def read(self, size: int) -> bytes:
-        data = self._owner._stream.read(size)
-        self._owner._packed += len(data)
-        return data

@@ -11,6 +11,13 @@ _ROUTE = "Route.route.openshift.io"
 _PULL_SECRET = re.compile(r".+-dockercfg-[a-z0-9]{5}")
 _BINDING = "RoleBinding.rbac.authorization.k8s.io"
 _USER = "User.user.openshift.io"
+_MIRRORS = {
+    "Project.project.openshift.io": "Namespace",
+    **{
+        f"{kind}.authorization.openshift.io": f"{kind}.rbac.authorization.k8s.io"
+        for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+    },
+}
 # The bindings that every project is given, each with its account. None stands for all accounts.
 _DEFAULT_BINDINGS = {
     "system:image-pullers": None,
@@ -46,6 +53,14 @@ def skip_generated_secrets(secret: Manifest, restore: RestoreContext) -> None:
 def skip_service_ca(_: Manifest, restore: RestoreContext) -> None:
     if restore.source.name == "openshift-service-ca.crt":
         restore.skip("every project is given its own")
+
+
+@rule(*_MIRRORS, stage="select")
+def skip_mirrors(_: Manifest, restore: RestoreContext) -> None:
+    """OpenShift serves these objects under two names, and a dump may have both."""
+    original = _MIRRORS[restore.source.qualified_kind]
+    if restore.saved(original, restore.source.name):
+        restore.skip(f"it is OpenShift's second copy of a {original}")
 
 
 @rule(_BINDING, stage="select")

@@ -20,13 +20,14 @@ import kbackup
 from kbackup._base.threads import in_background
 from kbackup._importing.etcd import origin
 from kbackup._importing.etcd.database import unpacking
-from kbackup._importing.etcd.database.recognising import first_bytes, recognised
+from kbackup._importing.etcd.database.recognising import first_bytes
 from kbackup._importing.etcd.definitions import SnapshotCrds
 from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.fidelity import lacks_fields
 from kbackup._importing.etcd.ledger import Ledger
 from kbackup._importing.etcd.revisions import with_revision
 from kbackup._importing.etcd.snapshot import Snapshot
+from kbackup._importing.recognising import recognised
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup.sandbox._binaries import version_from

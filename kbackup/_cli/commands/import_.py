@@ -4,7 +4,6 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._base.errors import UsageError
 from kbackup._cli.options import (
     EncryptionFlags,
     FilterFlags,
@@ -19,7 +18,7 @@ from kbackup._cli.output import print_outcome, summary_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SnapshotFilters(FilterFlags):
+class _ImportFilters(FilterFlags):
     """The usual filters without -n, whose meaning depends on the source here."""
 
     namespaces: Annotated[
@@ -32,7 +31,8 @@ def run(
         str,
         Parameter(
             help="An etcd snapshot or data folder, or k3s's state.db; a Velero tarball or bucket; "
-            "a file or folder of manifests; or -.",
+            "a file, folder or archive of manifests, such as a must-gather or Rancher's backup; "
+            "or -.",
             allow_leading_hyphen=True,
         ),
     ],
@@ -43,7 +43,7 @@ def run(
         Many,
         option(
             "-n",
-            help="--namespace for a snapshot, and --default-namespace for manifests.",
+            help="--default-namespace for hand-written manifests, and else --namespace.",
             metavar="NAMESPACE",
         ),
     ] = None,
@@ -51,28 +51,26 @@ def run(
         str | None, option(help="For manifests that name none. By default, default.")
     ] = None,
     encryption_config: Annotated[
-        str | None, option(help="The EncryptionConfiguration of a snapshot.", metavar="FILE")
+        str | None, option(help="For a snapshot, or Rancher's backup.", metavar="FILE")
     ] = None,
     key_prefix: Annotated[
         str | None, option(help="Which cluster, if a snapshot has several.", metavar="/registry")
     ] = None,
     label: NewLabels = None,
     encryption: EncryptionFlags = EncryptionFlags(),
-    filters: _SnapshotFilters = _SnapshotFilters(),
+    filters: _ImportFilters = _ImportFilters(),
     flags: StoreFlags = StoreFlags(),
 ) -> None:
-    """Make an ordinary backup from an etcd snapshot, one of Velero's, or manifests.
+    """Make an ordinary backup from an etcd snapshot, another tool's backup, or manifests.
 
-    No volume data is imported. Only a snapshot takes filters.
+    No volume data is imported.
 
     Examples:
       kbackup import snapshot.db last-night -n shop
       kbackup import s3://acme-velero/backups/nightly-0131 nightly-0131
       helm template shop ./chart | kbackup import - rendered -n shop
     """
-    from kbackup._importing.etcd.database.recognising import recognised
-
-    options = {
+    options: dict[str, Any] = {
         "encryption_config": encryption_config,
         "key_prefix": key_prefix,
         "cluster_name": flags.cluster_name,
@@ -83,20 +81,18 @@ def run(
         **flags.signing,
         **filters.arguments(),
     }
+    options = _with_namespaces(options, namespaces) if namespaces else options
 
     def take() -> kbackup.Backup:
-        if not namespaces:
-            return kbackup.import_backup(source, flags.store, name, **options)
-        with recognised(source) as found:
-            meant = _with_namespaces(options, namespaces, found.is_database)
-            return kbackup.import_backup(found.source, flags.store, name, **meant)
+        return kbackup.import_backup(source, flags.store, name, **options)
 
     print_outcome(take, flags, summary_of)
 
 
-def _with_namespaces(options: dict[str, Any], given: list[str], is_database: bool) -> Any:
-    if is_database:
-        return options | {"namespaces": [*given, *(options["namespaces"] or ())]}
-    if len(given) > 1 or "default_namespace" in options:
-        raise UsageError("Manifests take one default namespace, from -n or --default-namespace.")
-    return options | {"default_namespace": given[0]}
+def _with_namespaces(options: dict[str, Any], given: list[str]) -> dict[str, Any]:
+    """Add -n, which is a filter unless it could be the default namespace."""
+    from kbackup._importing.run import EitherNamespace
+
+    if len(given) == 1 and not set(given[0]) & set(",*?[") and "default_namespace" not in options:
+        return options | {"default_namespace": EitherNamespace(given[0])}
+    return options | {"namespaces": [*given, *(options["namespaces"] or ())]}

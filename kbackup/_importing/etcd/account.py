@@ -12,7 +12,7 @@ from kbackup._kube.identity import Key, ResourceType, is_builtin_group
 from kbackup._model.results import Gap, hides
 from kbackup._model.selection import EXCLUDE_LABEL, opted_out
 
-# Every cluster has some of these, so a database without any does not keep the type.
+# A whole cluster has some of these, so a database without any does not keep the type.
 _IN_EVERY_CLUSTER = ("configmaps", "services")
 
 
@@ -97,7 +97,7 @@ class Account:
 
     def _absent_types(self) -> Iterator[Gap]:
         reason = "none are in the snapshot, so the cluster keeps them in another etcd"
-        for type in self._scope.types:
+        for type in self._scope.types if self._snapshot.has_system_namespace else ():
             if type.id in _IN_EVERY_CLUSTER and not self._ledger.has(type.id):
                 yield Gap(group=type.group, resource=type.resource, reason=reason)
 

@@ -125,6 +125,7 @@ def _survey(
     # Where namespaces or CRDs are gaps, filters may well name what the server does not have.
     unreadable = {tally.place.resource for tally in snapshot.ledger.tallies()}
     is_blind = not unreadable.isdisjoint(("namespaces", "customresourcedefinitions"))
+    is_blind |= not snapshot.has_system_namespace  # It may lack other Namespaces too.
     scope = survey(client, filters, lenient=is_blind)
     return replace(
         scope,

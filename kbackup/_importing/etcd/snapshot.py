@@ -9,7 +9,7 @@ from kbackup._importing.etcd.database.opening import Database
 from kbackup._importing.etcd.database.protobuf import MalformedError
 from kbackup._importing.etcd.encryption import EncryptionKeys, UndecryptableError
 from kbackup._importing.etcd.ledger import Ledger, LedgerRow
-from kbackup._importing.etcd.paths import Place, choose_prefix, find_prefixes, place_of
+from kbackup._importing.etcd.paths import SYSTEM_NAMESPACE, Place, choose_prefix, place_of
 from kbackup._importing.etcd.values import PROTOBUF, ValueHead, head_of
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, decode
@@ -36,8 +36,13 @@ class Snapshot:
     ) -> None:
         self.keys, self.where, self.warnings = database.keys, database.where, database.warnings
         self.ledger, self._encryption = ledger, encryption
-        prefixes = find_prefixes(self.keys)
-        self.prefix = choose_prefix(prefixes, prefix, self.where)
+        self.prefix, prefixes = choose_prefix(self.keys, prefix, self.where)
+        self.has_system_namespace = self.keys.get(self.prefix + SYSTEM_NAMESPACE) is not None
+        if not self.has_system_namespace:
+            self.warnings.append(
+                "The snapshot has no kube-system namespace, so it does not tell its cluster, and "
+                "it may be only a part of one."
+            )
         self._others = tuple(
             other + b"/" for other in prefixes if not (self.prefix + b"/").startswith(other + b"/")
         )

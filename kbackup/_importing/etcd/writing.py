@@ -14,12 +14,12 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.cluster import client_of
 from kbackup._importing.etcd import origin
 from kbackup._importing.etcd.database.opening import open_database
-from kbackup._importing.etcd.database.recognising import ImportSource, name_of
 from kbackup._importing.etcd.encryption import EncryptionKeys
 from kbackup._importing.etcd.importing import Load, import_objects
 from kbackup._importing.etcd.ledger import Ledger
 from kbackup._importing.etcd.snapshot import Snapshot
 from kbackup._importing.imported import ImportedContents
+from kbackup._importing.streams import ImportSource, name_of
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import Source
