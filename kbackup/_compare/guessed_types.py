@@ -26,7 +26,7 @@ def with_real_plurals(
     names = {
         type: replace(type, resource=real.resource, aliases=real.aliases)
         for type in guessed
-        if not catalog.by_id(type.id) and (real := catalog.by_kind(type.group, type.kind))
+        if (real := catalog.by_kind(type.group, type.kind)) and real.id != type.id
     }
     if not names:
         return objects, filters

@@ -1,13 +1,14 @@
 """Reading the two sides of a diff, and comparing them."""
 
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.text import some_of
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._cluster.discovery import discover
 from kbackup._compare.diff import find_drift
+from kbackup._compare.guessed_types import with_real_plurals
 from kbackup._compare.live import read_cluster
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key
@@ -32,8 +33,12 @@ def compare(
     """
     backups = [side for side in (first, second) if isinstance(side, OpenedBackup)]
     saved = [side.at(moment) for side, moment in zip(backups, (at, None), strict=False)]
-    served = partial(_served_types, first, second)
+    served = cache(partial(_served_types, first, second))
     sets = [with_moved_kinds(each, served) for each in saved]
+    for at_side in range(len(sets)):
+        others = [each.catalog for each in sets if each is not sets[at_side]]
+        known = others.pop if others else served
+        sets[at_side], filters = with_real_plurals(sets[at_side], filters, known)
     reference = next(iter(sets), None)
     warnings: list[str] = []
     with Meter(callback, "diff") as meter:

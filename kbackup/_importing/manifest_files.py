@@ -16,7 +16,7 @@ from kbackup._importing.documents import (
 )
 from kbackup._importing.dumps import support_bundles
 from kbackup._importing.dumps.cluster_info import without_logs
-from kbackup._importing.dumps.rancher import RancherKeys, give_uids, rancher_file
+from kbackup._importing.dumps.rancher import RancherFile, RancherKeys, give_uids, rancher_file
 from kbackup._importing.dumps.redactions import MASK, without_redactions
 from kbackup._importing.files import SourceFile
 from kbackup._importing.mirrors import without_mirrors
@@ -90,35 +90,41 @@ class Manifests:
                 self._unopened.append(file.path)
                 continue
             content = self._content(file.stream, file.where)
-            try:
+            if in_rancher := rancher_file(file.path):
+                self._read_ranchers(file, in_rancher, content)
+            elif gap := support_bundles.gap_noted_in(file.path, content):
+                self._lacking[gap] = []
+            else:
                 self._read_among_others(file, content)
-            except UsageError as error:
-                if file.name in _TOOL_FILES:
-                    self._ignored.append(file.path)
-                else:
-                    is_alike = looks_like_manifest(content) or bool(rancher_file(file.path))
-                    self._unreadable.append(_Unreadable(file.path, error, is_alike))
 
-    def _read_among_others(self, file: SourceFile, content: bytes) -> None:
-        if in_rancher := rancher_file(file.path):
-            self.is_from_rancher = True
-            opened = self._keys.opened(content, in_rancher, file.where)
-            if isinstance(opened, Gap):
-                self._lacking[opened].append(in_rancher.name)
-                return
-            content = opened
-        elif gap := support_bundles.gap_noted_in(file.path, content):
-            self._lacking[gap] = []
+    def _read_ranchers(self, file: SourceFile, place: RancherFile, content: bytes) -> None:
+        self.is_from_rancher = True
+        opened = self._keys.opened(content, place)
+        if isinstance(opened, Gap):
+            self._lacking[opened].append(place.name)
+        elif opened.strip():
+            self._read_among_others(file, opened, must_hold_objects=True)
+        else:
+            self._lacking[place.gap("empty")].append(place.name)
+
+    def _read_among_others(
+        self, file: SourceFile, content: bytes, must_hold_objects: bool = False
+    ) -> None:
+        documents, is_meant = Documents(file.path), must_hold_objects
+        try:
+            parsed = self._parsed(content, file.where)
+            is_meant |= any(is_meant_as_object(document) for _, document in parsed)
+            for line, document in parsed if is_meant else ():
+                documents.add(document, f"{file.where}, line {line}")
+        except UsageError as error:
+            if file.name in _TOOL_FILES:
+                self._ignored.append(file.path)
+            else:
+                is_alike = is_meant or looks_like_manifest(content)
+                self._unreadable.append(_Unreadable(file.path, error, is_alike))
             return
-        parsed = self._parsed(content, file.where)
-        if not any(is_meant_as_object(document) for _, document in parsed):
-            if in_rancher:
-                raise UsageError(f"{file.where}: this is not a Kubernetes object.")
+        if not is_meant:
             self._ignored.append(file.path)
-            return
-        documents = Documents(file.path)
-        for line, document in parsed:
-            documents.add(document, f"{file.where}, line {line}")
         self._keep(documents)
 
     def _content(self, stream: IO[bytes], where: str) -> bytes:

@@ -32,12 +32,18 @@ class Placer:
         self._found, self._default_namespace = found, default_namespace
         self.warnings: list[str] = []
         manifests = [each.manifest for each in found]
-        definitions = (m for m in manifests if key_of(m).qualified_kind == CRD)
-        self.catalog = builtin_catalog().joined(filter(None, map(defined_by, definitions)))
         self._placed = {key_of(m)[:2] for m in manifests if m["metadata"].get("namespace")}
         self._versions: dict[tuple[str, str], set[str]] = defaultdict(set)
         for manifest in manifests:
             self._versions[key_of(manifest)[:2]].add(split_api_version(manifest["apiVersion"])[1])
+        definitions = (m for m in manifests if key_of(m).qualified_kind == CRD)
+        self.catalog = builtin_catalog().joined(filter(None, map(self._defined_by, definitions)))
+
+    def _defined_by(self, definition: Manifest) -> ResourceType | None:
+        """Return a CRD's type in the version of its manifests. Subresources differ by version."""
+        type = defined_by(definition)
+        versions = type and self._versions.get((type.group, type.kind))
+        return defined_by(definition, newest(versions)) if versions else type
 
     def placed(self) -> Iterator[tuple[FoundObject, Entry, bytes]]:
         types: dict[tuple[str, str], ResourceType] = {}

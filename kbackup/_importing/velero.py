@@ -81,17 +81,21 @@ class Archive:
     )
     _types: dict[str, ResourceType] = field(default_factory=dict)
     _defined: list[ResourceType] = field(default_factory=list)
+    """The types of its CRDs, in each version that they serve."""
 
     @property
     def catalog(self) -> Catalog:
-        """The archive's types, with short names from its CRDs and from Kubernetes' own."""
-        known = builtin_catalog().joined(self._defined)
-        stored = ((type, known.by_id(type.id) or type) for type in self._types.values())
-        named = (
-            msgspec.structs.replace(t, aliases=k.aliases, categories=k.categories)
-            for t, k in stored
-        )
-        return Catalog(named).joined(known)
+        """The archive's types, as its CRDs and Kubernetes itself describe them."""
+        known = builtin_catalog().joined(reversed(self._defined))
+        defined = {(type.id, type.version): type for type in self._defined}
+
+        def described(type: ResourceType) -> ResourceType:
+            named = known.by_id(type.id) or type
+            return defined.get((type.id, type.version)) or msgspec.structs.replace(
+                type, aliases=named.aliases, categories=named.categories
+            )
+
+        return Catalog(map(described, self._types.values())).joined(known)
 
     def objects(self, archive: Packed) -> Iterator[tuple[Entry, bytes]]:
         return without_mirrors(self._objects(archive))
@@ -160,8 +164,8 @@ class Archive:
                 raise ValueError("it does not belong in its folder")
         except (DamagedError, msgspec.DecodeError, ValueError, KeyError, AttributeError) as error:
             raise DamagedError(f"{path!r} in {self.where} is not a valid object: {error}") from None
-        if type.qualified_kind == CRD:
-            self._defined += filter(None, [defined_by(manifest)])
+        if type.qualified_kind == CRD and (stored := defined_by(manifest)):
+            self._defined += filter(None, (defined_by(manifest, each) for each in stored.versions))
         return entry, body
 
 

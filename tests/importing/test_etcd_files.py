@@ -6,6 +6,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import sqlite3
 import struct
@@ -131,7 +132,7 @@ def test_a_snapshot_has_the_keys_that_etcd_had(saved):
     assert not warnings_of(saved.snapshot)
 
 
-@pytest.mark.parametrize("way", ["gzip", "zip", "tar", "gztar"])
+@pytest.mark.parametrize("way", ["gzip", "zip", "tar", "gztar", "xztar"])
 def test_a_packed_snapshot_is_recognised_as_a_file_and_as_a_stream(saved, way, tmp_path):
     path = packed(saved.snapshot, way, tmp_path)
     assert read(path) == read(io.BytesIO(path.read_bytes())) == saved.before
@@ -237,9 +238,9 @@ BAD_FILES = {
     "damaged or cut short: Compressed file ended": lambda sound: gzip.compress(sound)[:-200],
     "damaged or cut short: File is not a zip": lambda sound: zipped(a=sound)[:-200],
     "holds several databases: a, b": lambda sound: zipped(a=sound, b=sound),
-    "holds no database of etcd or k3s": lambda _: zipped(a="kind: Secret"),
+    "holds no database of etcd or k3s": lambda _: zipped(**{"member/snap/db": "text"}),
     "bbolt database, but not etcd's": lambda sound: sound[:-32].replace(b"meta", b"mete"),
-    "holds no Kubernetes cluster": lambda sound: sound[:-32].replace(b"kube-sys", b"tube-sys"),
+    "holds no Kubernetes cluster": lambda sound: re.sub(b"kube|k8s.|Vers", b"else", sound[:-32]),
     "not k3s's: it has no kine table": lambda _: other_sqlite("CREATE TABLE notes (text)"),
     "no kine table": lambda _: other_sqlite(
         f"CREATE VIEW kine AS {ENDLESS}, 'a' name, 0 deleted, '' value FROM n"
@@ -347,6 +348,31 @@ def test_the_prefix_is_found_and_one_of_several_is_chosen(tmp_path):
         }
 
 
+def test_a_cluster_without_kube_system_is_found_by_its_other_objects(tmp_path):
+    service = b"/b/services/specs/a/web", stored("v1", "Service", "a", "web")
+    definition = json.dumps(make.definition("Thing", "a.io")).encode()
+    crd = CRDS.replace(b"registry", b"c") + b"things.a.io", definition
+    secret = b"/d/secrets/a/db", b"k8s:enc:aescbc:v1:one:..."
+    path = database_with(tmp_path, config_map(1), service, crd, secret)
+    with pytest.raises(kbackup.UsageError, match=r"--key-prefix: /b, /c, /registry\.$"):
+        kbackup.import_backup(path, tmp_path / "store")
+    for prefix, fate in (("/b", "waiting"), ("/c", "waiting"), ("/d", "gap")):
+        with sorted_snapshot(path, prefix) as snapshot:
+            assert snapshot.ledger.totals()[fate, ""] == 1
+            assert "no kube-system" in snapshot.warnings[-1]
+
+
+@pytest.mark.extended
+def test_a_snapshot_without_any_namespace_is_imported(tmp_path):
+    other = b"/registry/configmaps/b/c", stored("v1", "ConfigMap", "b", "c")
+    path = database_with(tmp_path, config_map(1), other)
+    backup = kbackup.import_backup(path, tmp_path / "store", namespaces="a")
+    assert ([each["metadata"]["name"] for each in backup.objects()], backup.complete) == (
+        ["c1"],
+        True,
+    )
+
+
 @pytest.mark.parametrize(
     ("kubelet", "image", "release", "server"),
     [
@@ -402,9 +428,9 @@ def test_a_bad_encryption_config_is_refused(saved, tmp_path, content, cause):
 
 def test_options_that_do_not_fit_the_source_are_refused(saved, tmp_path, cli):
     (tmp_path / "a.json").write_text(json.dumps(make.config_map("a")))
-    for flags in (["-k", "cm"], ["--namespace", "a"], ["--encryption-config", "x"]):
-        ran = cli("import", tmp_path / "a.json", *flags)
-        assert (ran.status, "are for etcd snapshots" in ran.err) == (2, True)
+    for flag in ("--key-prefix", "--encryption-config"):
+        ran = cli("import", tmp_path / "a.json", flag, "x")
+        assert (ran.status, "is for etcd snapshots" in ran.err) == (2, True)
     assert "No such file" in cli("import", tmp_path / "absent.db", "-k", "cm").err
     ran = cli("import", saved.snapshot, "--default-namespace", "a")
     assert (ran.status, "is for manifests" in ran.err) == (2, True)

@@ -158,7 +158,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" fo
         (CLEAN.replace("ConfigMap", "configmap"), "line 1: .* Did you mean 'ConfigMap'"),
         (CLEAN.replace("Secret", "Secert"), "line 11: .* Did you mean 'Secret'"),
         (CLEAN.replace("v1", "V1"), "is no apiVersion"),
-        ("replicas: 3", r"b\.yaml, line 1: apiVersion is missing"),
+        ("kind: Pod\nmetadata: {name: a}", r"b\.yaml, line 1: apiVersion is missing"),
         ("name: {{ .Values.name }}", "template that was not rendered"),
         (CLEAN.encode("latin-1"), r"b\.yaml, line 5: the text is neither"),
         (LAUGHS, "aliases expand beyond"),
@@ -292,3 +292,7 @@ def test_each_manifest_is_restored_in_its_own_version(target, ns, store):
     kbackup.restore(backup, cluster=target.cluster)
     (metric,) = target.get("HorizontalPodAutoscaler", ns, "v1")["spec"]["metrics"]
     assert metric["resource"]["target"]["averageUtilization"] == 50
+    assert not kbackup.diff(backup, target.cluster)
+    target.patch("HorizontalPodAutoscaler", ns, "v1", {"spec": {"maxReplicas": 3}})
+    (changed,) = kbackup.diff(backup, target.cluster).items
+    assert (changed.name, [field.path for field in changed.fields]) == ("v1", ["spec.maxReplicas"])

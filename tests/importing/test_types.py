@@ -47,3 +47,33 @@ def test_a_status_is_no_data_where_the_imports_crd_has_the_subresource(target, n
     assert {"Widget/v1", "Widget/v2"} <= actions(report, "create")
     assert target.get(f"Widget.{group}", ns, "v1")["status"] == {"ok": True}
     assert "status" not in target.get(f"Widget.{group}", ns, "v2")
+
+
+def test_a_guessed_plural_does_not_hide_an_object_from_a_diff(target, ns, store):
+    group = f"{ns}.example.com"
+    target.define(make.definition("Person", group, plural="people"))
+    person = make.any(f"{group}/v1", "Person", "ada", meta={"namespace": ns}, spec={"age": 1})
+    backup = imported(store, "guessed", person, kinds="persons")
+    kbackup.restore(backup, cluster=target.cluster)
+    taken = kbackup.backup(store, "taken", cluster=target.cluster, namespaces=ns)
+    assert not kbackup.diff(backup, target.cluster)
+    assert not kbackup.diff(backup, taken)
+    assert not kbackup.diff(taken, backup)
+    target.patch(f"Person.{group}", ns, "ada", {"spec": {"age": 2}})
+    for kinds in (None, "persons", f"person.{group}", f"people.{group}"):
+        diff = kbackup.diff(backup, target.cluster, kinds=kinds)
+        assert [(each.name, each.change) for each in diff.items] == [("ada", "changed")]
+    diff.plan().apply()
+    assert target.get(f"Person.{group}", ns, "ada")["spec"] == {"age": 1}
+
+
+@pytest.mark.parametrize("load", [stored_as_before, lambda s, *m: imported(s, "new", *m)])
+def test_openshifts_second_copies_are_not_restored(target, ns, store, load):
+    binding = make.binding("readers", "ClusterRole", "view", make.subject(ns, "app"))
+    binding["metadata"]["namespace"] = ns
+    mirror = binding | {"apiVersion": "authorization.openshift.io/v1", "roleRef": {"name": "view"}}
+    project = make.any("project.openshift.io/v1", "Project", ns)
+    backup = load(store, mirror, binding, project, make.any("v1", "Namespace", ns))
+    report = kbackup.restore(backup, cluster=target.cluster)
+    assert actions(report, "create") == {f"Namespace/{ns}", "RoleBinding/readers"}
+    assert not kbackup.diff(backup, target.cluster)

@@ -128,3 +128,37 @@ def test_bad_archives_are_refused_and_leave_nothing(store, source, message):
     with pytest.raises(kbackup.Error, match=message):
         kbackup.import_backup(source(), store, "x")
     assert list(open_store(store).list("")) == []
+
+
+def test_openshifts_copy_is_kept_only_without_its_original(store):
+    def member(group, name):
+        manifest = make.any(f"{group}/v1", "RoleBinding", name, meta={"namespace": "a"})
+        return f"resources/rolebindings.{group}/namespaces/a/{name}.json", json.dumps(
+            manifest
+        ).encode()
+
+    theirs, rbac = "authorization.openshift.io", "rbac.authorization.k8s.io"
+    members = dict([member(theirs, "both"), member(theirs, "alone"), member(rbac, "both")])
+    stored = kbackup.import_backup(archive(members), store, "x").objects()
+    assert {each["metadata"]["name"]: each["apiVersion"] for each in stored} == {
+        "both": f"{rbac}/v1",
+        "alone": f"{theirs}/v1",
+    }
+
+
+@pytest.mark.extended
+def test_a_resource_with_a_status_restores_with_its_crd(target, ns, store):
+    group = f"{ns}.example.com"
+    widget = make.any(
+        f"{group}/v1", "Widget", "w", meta={"namespace": ns, "uid": "1"}, status={"a": 1}
+    )
+    members = {
+        f"resources/widgets.{group}/namespaces/{ns}/w.json": widget,
+        "resources/customresourcedefinitions.apiextensions.k8s.io/cluster/w.json": make.definition(
+            "Widget", group, status=True
+        ),
+    }
+    encoded = {name: json.dumps(manifest).encode() for name, manifest in members.items()}
+    backup = kbackup.import_backup(archive(encoded), store, "x")
+    assert "Widget/w" in actions(kbackup.restore(backup, cluster=target.cluster), "create")
+    assert not kbackup.diff(backup, target.cluster)

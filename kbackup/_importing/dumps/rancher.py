@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from kbackup._base.errors import UsageError
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig, each, key_of, kind_of
 from kbackup._model.results import Gap
@@ -51,23 +50,23 @@ class RancherKeys:
 
         return EncryptionKeys.read(self._config)
 
-    def opened(self, content: bytes, file: RancherFile, where: str) -> bytes | Gap:
+    def opened(self, content: bytes, file: RancherFile) -> bytes | Gap:
         """Return the object's JSON, or the gap that it leaves."""
         if not content.startswith(b'"'):
             return content
         try:
             value = base64.b64decode(content.strip().strip(b'"'), validate=True)
         except ValueError:
-            raise UsageError(f"{where}: this is neither an object nor an encrypted one.") from None
+            return file.gap("damaged")
         if value.startswith(b"{"):  # The identity provider wrote it.
             return value
         if self._config is None:
             return file.gap("encrypted; pass --encryption-config")
-        keys = self._keys
         from kbackup._importing.etcd.encryption import UndecryptableError
 
+        bound_to = "#".join(filter(None, (file.namespace, file.name)))
         try:
-            return keys.decrypt("#".join(filter(None, (file.namespace, file.name))).encode(), value)
+            return self._keys.decrypt(bound_to.encode(errors="replace"), value)
         except UndecryptableError as error:
             return file.gap(str(error))
 

@@ -19,7 +19,7 @@ try:
     from nacl.exceptions import CryptoError
     from nacl.secret import SecretBox
 except ImportError:
-    raise missing_extra("Importing an etcd snapshot", "sandbox") from None
+    raise missing_extra("Importing an etcd snapshot or an encrypted backup", "sandbox") from None
 
 ENCRYPTED = b"k8s:enc:"
 

@@ -7,8 +7,8 @@ from kbackup._base.text import some_of
 from kbackup._importing.etcd.database.keys import Keys, Stored
 from kbackup._importing.etcd.database.protobuf import MalformedError
 from kbackup._importing.etcd.values import head_of
-from kbackup._kube.moved_kinds import current_group
 from kbackup._kube.identity import qualified, split_api_version
+from kbackup._kube.moved_kinds import current_group
 from kbackup._kube.types.builtin import builtin_catalog
 
 SYSTEM_NAMESPACE = b"/namespaces/kube-system"
