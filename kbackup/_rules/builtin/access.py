@@ -2,7 +2,7 @@
 
 from kbackup._base.text import some_of
 from kbackup._kube.grants import aggregation_selectors, needed_feeders
-from kbackup._kube.identity import CLUSTER_ROLE
+from kbackup._kube.identity import CLUSTER_ROLE, NAMESPACE
 from kbackup._kube.selectors import Selector
 from kbackup.rules import Manifest, RestoreContext, dig, drop, rule
 
@@ -41,29 +41,37 @@ def fill_in_default_account(_: Manifest, restore: RestoreContext) -> None:
 
 @rule(CLUSTER_ROLE, stage="rewrite")
 def bring_feeding_roles(role: Manifest, restore: RestoreContext) -> None:
-    """Bring along the ClusterRoles from which an aggregated one takes its rules.
-
-    A clone brings none that would feed a live role, because the original would gain its rights.
-    """
+    """Bring along the ClusterRoles from which an aggregated one takes its rules."""
     if not (selectors := needed_feeders(role)):
         return
     saved = _feeding(selectors, restore.all_saved(CLUSTER_ROLE), restore.source.name)
-    is_clone = restore.options.namespace_map or restore.options.rename
     for name, labels in saved.items():
         restored_as = restore.name(CLUSTER_ROLE, name)
-        fed = _live_roles_fed_by(restored_as, labels, restore) if is_clone else []
-        if not fed:
-            restore.needs(CLUSTER_ROLE, restored_as)
-        elif not restore.selected(CLUSTER_ROLE, name, for_itself=True):
-            restore.warn(
-                f"the role {name} that feeds it is not brought along, because everyone who is "
-                f"bound to {some_of(fed, 3)} would gain its rights"
-            )
+        restore.needs(CLUSTER_ROLE, restored_as)
+        fed = _widened_by_clone(restored_as, labels, restore)
+        if fed and not restore.selected(CLUSTER_ROLE, name, for_itself=True):
+            restore.warn(f"the role {name} that feeds it is not restored, because {_gain(fed)}")
     is_unfed = role.get("rules") and not (saved or restore.comparing)
     if is_unfed and not _feeding(
         selectors, restore.all_live(CLUSTER_ROLE), role["metadata"]["name"]
     ):
         restore.warn("it grants nothing, because the backup lacks the roles that fed it")
+
+
+@rule(CLUSTER_ROLE, stage="rewrite")
+def keep_clones_from_feeding_live_roles(role: Manifest, restore: RestoreContext) -> None:
+    """Skip a feeding role that came along with a clone, if the original would gain its rights."""
+    labels = role["metadata"].get("labels") or {}
+    if restore.is_asked_for or not labels:
+        return
+    if fed := _widened_by_clone(role["metadata"]["name"], labels, restore):
+        selectors = (s for saved in restore.all_saved(CLUSTER_ROLE) for s in needed_feeders(saved))
+        if any(selector.matches(labels) for selector in selectors):
+            restore.skip(f"it only came along with a clone, and {_gain(fed)}")
+
+
+def _gain(roles: list[str]) -> str:
+    return f"everyone who is bound to {some_of(roles, 3)} would gain its rights"
 
 
 def _feeding(selectors: list[Selector], roles: list[Manifest], own: str) -> dict[str, Manifest]:
@@ -73,9 +81,14 @@ def _feeding(selectors: list[Selector], roles: list[Manifest], own: str) -> dict
     return {name: its for name, its in labels.items() if any(s.matches(its) for s in selectors)}
 
 
-def _live_roles_fed_by(name: str, labels: Manifest, restore: RestoreContext) -> list[str]:
-    """Name the live roles that would gain rules if a role were created."""
-    if restore.live(CLUSTER_ROLE, name):
+def _widened_by_clone(name: str, labels: Manifest, restore: RestoreContext) -> list[str]:
+    """Name the live roles that would gain rules if a clone beside its original made a role."""
+    options = restore.options
+    homes = (old for old, new in options.namespace_map.items() if old != new)
+    is_beside = options.rename or any(
+        restore.live(NAMESPACE, home) or not restore.may_read(NAMESPACE, home) for home in homes
+    )
+    if not is_beside or restore.live(CLUSTER_ROLE, name):
         return []
     return [
         live["metadata"]["name"]
