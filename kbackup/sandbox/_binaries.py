@@ -67,6 +67,11 @@ def control_plane(version: str | None, controllers: bool, meter: Meter | None) -
     return programs
 
 
+def has_insecure_port(controller_manager: Path) -> bool:
+    """Return whether it listens on a fixed port of every interface, unless it is told not to."""
+    return (1, 0) < _version_of(controller_manager) < (1, 22)
+
+
 def installed(specs: list[str]) -> Path:
     """Return the folder with these packages' programs."""
     return fetched(specs, "The sandbox", "", log.debug)

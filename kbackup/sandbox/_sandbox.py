@@ -15,7 +15,7 @@ from kbackup._base.threads import poll
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.progress import Meter
-from kbackup.sandbox._binaries import control_plane
+from kbackup.sandbox._binaries import control_plane, has_insecure_port
 from kbackup.sandbox._processes import Processes, free_ports
 
 _START_SECONDS = 120
@@ -181,6 +181,7 @@ class Sandbox:
             "kube-controller-manager",
             "--kubeconfig=kubeconfig",
             "--secure-port=0",
+            *(["--port=0"] if has_insecure_port(self._programs["kube-controller-manager"]) else []),
             "--leader-elect=false",
             "--service-account-private-key-file=accounts.key",
             "--root-ca-file=ca.crt",
