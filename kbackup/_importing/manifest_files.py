@@ -159,7 +159,7 @@ class Manifests:
             )
         if ignored := self._ignored + self._unopened:
             files = counted(len(ignored), "file")
-            self.warnings.append(f"Ignored {files} without manifests: {some_of(ignored, 20)}.")
+            self.warnings.append(f"Ignored {files} without manifests: {some_of(ignored, 10)}.")
         return sorted(objects, key=lambda pair: (pair[0].type.id, pair[0].key)), placer.catalog
 
     def _follow_layout(self) -> None:
@@ -185,14 +185,20 @@ class Manifests:
 
     def _settle_unreadable(self) -> None:
         """Refuse a damaged manifest. In a bundle, which nobody can mend, it is a gap instead."""
+        sound = {each.path for each in self._found} if self._is_from_troubleshoot else set()
         for path, error, is_alike in self._unreadable:
-            if not is_alike and (self._is_bundle or ".json" in path.rpartition("/")[2].lower()):
+            # Troubleshoot writes custom resources twice, and its masks often break the YAML.
+            if f"{path.removesuffix('.yaml')}.json" in sound or (
+                not is_alike and (self._is_bundle or ".json" in path.rpartition("/")[2].lower())
+            ):
                 self._ignored.append(path)
             elif not self._is_bundle:
                 raise error
             else:
                 reason = f"what is in a damaged file ({str(error).removesuffix('.')})"
-                self._lacking[Gap(group="*", resource="*", reason=reason)] = []
+                place = rancher_file(path)
+                gap = place.gap(reason) if place else support_bundles.gap_of_damaged(path, reason)
+                self._lacking[gap] = []
 
     def _unique(
         self, placed: Iterable[tuple[FoundObject, Entry, bytes]]

@@ -135,6 +135,7 @@ def test_a_damaged_file_of_a_bundle_is_a_gap():
     }
     with pytest.raises(kbackup.PartialError, match=r"damaged file \(namespaces/shop/apps/deploy"):
         load(files, kinds=["pods", "deployments"])
+    assert load(files, kinds="pods").complete
 
 
 def test_a_support_bundle_never_passes_a_mask_off_as_a_value():
@@ -157,11 +158,21 @@ def test_a_support_bundle_never_passes_a_mask_off_as_a_value():
         "cluster-resources/pods/shop.json": [untyped(pod)],
         "cluster-resources/ingress/shop.json": [untyped(live(ingress))],
         "cluster-resources/configmaps/shop.json": listed(masked, tokenised),
+        "cluster-resources/custom-resources/things.a.io/shop.json": [
+            live(make.any("a.io/v1", "Thing", "web")) | {"status": {"ip": MASK}}
+        ],
+        "cluster-resources/custom-resources/things.a.io/shop.yaml": f"- kind: Thing\n  ip: {MASK}",
         "cluster-resources/pvcs-errors.json": {"shop": "forbidden"},
         "cluster-resources/pods-errors.json": "",
     }
     backup = load({f"bundle/{name}": value for name, value in files.items()}, allow_partial=True)
-    assert contents(backup) == {"Namespace/shop", "Service/web", "Pod/web", "Ingress/web"}
+    assert contents(backup) == {
+        "Namespace/shop",
+        "Service/web",
+        "Pod/web",
+        "Ingress/web",
+        "Thing/web",
+    }
     assert "***" not in json.dumps(list(backup.objects()))
     assert backup.get("pod/web")["status"] == {"phase": "Succeeded"}
     assert backup.get("ingress/web")["apiVersion"] == "networking.k8s.io/v1beta1"

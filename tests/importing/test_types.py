@@ -77,3 +77,33 @@ def test_openshifts_second_copies_are_not_restored(target, ns, store, load):
     report = kbackup.restore(backup, cluster=target.cluster)
     assert actions(report, "create") == {f"Namespace/{ns}", "RoleBinding/readers"}
     assert not kbackup.diff(backup, target.cluster)
+
+
+def test_a_type_that_an_operator_installs_meanwhile_is_asked_about(target, ns, store):
+    group, olm = f"{ns}.example.com", "operators.coreos.com"
+    target.define(
+        *(
+            make.definition(kind, olm, ["v1alpha1"], status=True)
+            for kind in ("Subscription", "ClusterServiceVersion")
+        )
+    )
+    definition = make.definition("Database", group, status=True)
+    owned = {"customresourcedefinitions": {"owned": [{"name": f"databases.{group}"}]}}
+
+    def saved(api_version, kind, name, **fields):
+        return make.any(api_version, kind, name, meta={"namespace": ns, "uid": name}, **fields)
+
+    backup = imported(
+        store,
+        "dump",
+        saved(f"{olm}/v1alpha1", "Subscription", "db", spec={}, status={"installedCSV": "db.v1"}),
+        saved(f"{olm}/v1alpha1", "ClusterServiceVersion", "db.v1", spec=owned),
+        saved(f"{group}/v1", "Database", "orders", status={"ready": True}),
+    )
+
+    def act_as_olm(event):
+        if event.detail.startswith("retrying"):
+            target.define(definition)
+
+    report = kbackup.restore(backup, cluster=target.cluster, progress=act_as_olm)
+    assert "Database/orders" in actions(report, "create")

@@ -12,6 +12,13 @@ SIGN_OF_TROUBLESHOOT = re.compile(r"(?:^|/)cluster-resources/(?:groups|resources
 IN_TROUBLESHOOT = re.compile(r"(?:^|/)cluster-resources/")
 
 _COLLECTED = re.compile(r"(?:^|/)cluster-resources/([a-z-]+?)(?:(-errors)|/[^/]+)?\.json$")
+_CUSTOM = re.compile(
+    r"/custom-resources/(?P<resource>[^/.]+)\.(?P<group>[^/]+)(?:/(?P<namespace>[^/.]+))?\.\w+$"
+)
+_GATHERED = re.compile(
+    r"(?:^|/)(?:cluster-scoped-resources|namespaces/(?P<namespace>[^/]+))"
+    r"/(?!pods/)(?P<group>[^/]+)/(?P<resource>[a-z0-9-]+)(?:/[^/]+)?\.yaml$"
+)
 _SELF_LINK = re.compile(r"/(?:api|apis/([^/]+))/([^/]+)/(?:namespaces/[^/]+/)?([^/]+)/[^/]+")
 # Troubleshoot's other names are those of the resources, with dashes between their words.
 _RESOURCES = {
@@ -49,6 +56,17 @@ def gap_noted_in(path: str, content: bytes) -> Gap | None:
         return None
     reason = f"not all could be collected, as {path} says"
     return Gap(group=type.group, resource=type.resource, reason=reason)
+
+
+def gap_of_damaged(path: str, reason: str) -> Gap:
+    """Return the gap that a damaged file leaves, as narrow as its path tells."""
+    if type := _type_in(path):
+        return Gap(group=type.group, resource=type.resource, reason=reason)
+    if found := _CUSTOM.search(path) or _GATHERED.search(path):
+        group = "" if found["group"] == "core" else found["group"]
+        namespace = found["namespace"]
+        return Gap(group=group, resource=found["resource"], namespace=namespace, reason=reason)
+    return Gap(group="*", resource="*", reason=reason)
 
 
 def _type_in(path: str) -> ResourceType | None:

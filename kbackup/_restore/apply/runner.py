@@ -20,6 +20,7 @@ from kbackup._model.results import Action
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.dependents import Dependents
 from kbackup._restore.apply.hooks import run_restore_hook
+from kbackup._restore.apply.late_types import LateTypes
 from kbackup._restore.apply.object_write import Learned
 from kbackup._restore.apply.owners import KnownUids
 from kbackup._restore.apply.replace import Replacer
@@ -68,7 +69,13 @@ class Runner:
         )
         replacer = Replacer(plan, engine, named_kinds, self._dependents, self._uids)
         self._shared = Shared(
-            engine, writer, self._uids, Learned(catalog), replacer, Deleter(plan, engine)
+            engine,
+            writer,
+            self._uids,
+            Learned(catalog),
+            replacer,
+            Deleter(plan, engine),
+            LateTypes(),
         )
         self._filler = Filler(volumes, engine, writer)
         self._hooked = hooked if writer.takes_effect else ()

@@ -3,6 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from kbackup._base.retry import with_retries
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.fields import differences
@@ -12,6 +14,7 @@ from kbackup._kube.patches import json_patch
 from kbackup._kube.uids import with_uids
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
+from kbackup._restore.apply.late_types import LateTypes
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
 from kbackup._restore.apply.replace import Replacer, immutable_fields, trial_create
@@ -57,6 +60,7 @@ class Shared:
     learned: Learned
     replacer: Replacer
     deleter: Deleter
+    late_types: LateTypes
 
 
 class Step:
@@ -66,10 +70,11 @@ class Step:
         self._engine, self._uids, self._replacer = shared.engine, shared.uids, shared.replacer
         self._writer, self._learned = shared.writer.on_behalf_of(decision.key), shared.learned
         self._decision, self._body, self._outcome = decision, body, outcome
-        self._deleter = shared.deleter
+        self._deleter, self._late_types = shared.deleter, shared.late_types
         self._is_rescue = isinstance(decision, Update) and bool(decision.stale_owners)
 
     def run(self) -> None:
+        self._complete_type()
         decision, outcome = self._decision, self._outcome
         if isinstance(decision, Delete):
             self._deleter.delete(self._writer, decision, outcome)
@@ -102,6 +107,13 @@ class Step:
             if isinstance(error, ApiError) and error.status != 404:
                 raise
             self._was_deleted()
+
+    def _complete_type(self) -> None:
+        """Ask the target about a type that neither its discovery nor a saved CRD has described."""
+        candidate = self._decision.candidate
+        if candidate.unserved and not candidate.type.verbs and self._writer.takes_effect:
+            type = self._late_types.served(self._writer.client, candidate.type)
+            self._decision = replace(self._decision, candidate=replace(candidate, type=type))
 
     def _was_deleted(self) -> None:
         """Fail an object that was deleted during its restore.
