@@ -68,7 +68,8 @@ def test_the_default_account_is_filled_in(source, target, ns, save, namespace_ex
 def test_an_aggregated_role_does_not_keep_its_saved_rules(source, target, ns, save):
     rule = {"clusterRoleSelectors": [{"matchLabels": {"into": ns}}]}
     source.create(None, make.any(f"{make.RBAC}/v1", "ClusterRole", ns, aggregationRule=rule))
-    source.create(None, make.role(f"{ns}-part", "ClusterRole", labels={"into": ns}))
+    left_out = {"into": ns, "velero.io/exclude-from-backup": "true"}
+    source.create(None, make.role(f"{ns}-part", "ClusterRole", labels=left_out))
     eventually(lambda: source.get("ClusterRole", None, ns)["rules"])
     backup = save(namespaces=None, kinds="clusterrole", names=ns)
     kbackup.restore(backup, cluster=target.cluster)
