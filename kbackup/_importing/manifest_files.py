@@ -34,7 +34,7 @@ MAX_FILE_BYTES = 1 << 30
 _TOOL_FILES = ("chart.yaml", "values.yaml", "kustomization.yaml", "kustomization.yml")
 
 
-class _Unreadable(NamedTuple):
+class _FailedFile(NamedTuple):
     """A file among others that could not be read as manifests."""
 
     path: str
@@ -55,7 +55,7 @@ class Manifests:
         self._found: list[FoundObject] = []
         self._ignored: list[str] = []
         self._unopened: list[str] = []
-        self._unreadable: list[_Unreadable] = []
+        self._unreadable: list[_FailedFile] = []
         self._lacking: dict[Gap, list[str]] = defaultdict(list)
         """The names of the objects in each gap, if they are known."""
 
@@ -121,7 +121,7 @@ class Manifests:
                 self._ignored.append(file.path)
             else:
                 is_alike = is_meant or looks_like_manifest(content)
-                self._unreadable.append(_Unreadable(file.path, error, is_alike))
+                self._unreadable.append(_FailedFile(file.path, error, is_alike))
             return
         if not is_meant:
             self._ignored.append(file.path)

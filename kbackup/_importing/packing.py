@@ -81,7 +81,7 @@ class Packed:
             expansion.packed += stream.seek(0, os.SEEK_END)
             stream.seek(0)
         else:
-            self._look_at(stream if is_member else _Watched(stream, self._count_input))
+            self._look_at(stream if is_member else _CountedReads(stream, self._count_input))
         for magic, decompressing in _COMPRESSIONS:
             if re.match(magic, self.head, re.DOTALL) and not is_tar(self.head):
                 self._is_seekable = False
@@ -153,7 +153,7 @@ class Packed:
             yield file
 
     def _guarded(self, stream: ByteSource, count: Callable[[int], None] | None = None) -> Any:
-        return _Watched(stream, count, self._reporting_damage)
+        return _CountedReads(stream, count, self._reporting_damage)
 
     def _count_input(self, size: int) -> None:
         self._expansion.packed += size
@@ -179,7 +179,7 @@ def is_tar(head: bytes) -> bool:
     return head.startswith((b"ustar\0", b"ustar  \0"), 257)
 
 
-class _Watched:
+class _CountedReads:
     """Counts the bytes that are read, and reads them within a guard."""
 
     def __init__(
