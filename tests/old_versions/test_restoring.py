@@ -10,6 +10,7 @@ import kbackup
 from tests.old_versions import samples
 from tests.support import make
 from tests.support.checks import actions, item, owners, uid
+from tests.support.killing import kill_at
 from tests.support.kube import Refused
 from tests.support.offline import imported
 
@@ -285,3 +286,12 @@ def test_two_backups_differ_only_in_meaning(ns, load):
 def test_a_drill_converts_as_a_restore_does(load):
     manifests = samples.ingress("web"), samples.workload(EXTENSIONS, "DaemonSet", "agent")
     assert kbackup.drill(load(*manifests, samples.definition("Bare", version="v1"))).complete
+
+
+def test_a_killed_restore_of_a_moved_kind_is_undone(target, ns, load, store, proxy):
+    backup = load(samples.ingress("web"))
+    command = ["restore", backup.name, "--store", store, "-y"]
+    assert kill_at(proxy(target), command, lambda r: r.method == "POST" and "/ingresses" in r.path)
+    assert target.get("Ingress", ns, "web")
+    kbackup.undo(store, cluster=target.cluster)
+    assert not target.get("Ingress", ns, "web")

@@ -44,12 +44,6 @@ def promoted_to(type_id: str, version: str) -> str | None:
     return _PROMOTED.get(type_id, {}).get(version)
 
 
-def is_promoted(type_id: str, old: str, new: str) -> bool:
-    """Return whether a manifest of the old version means the same in the new one."""
-    following = promoted_to(type_id, old)
-    return following is not None and (following == new or is_promoted(type_id, following, new))
-
-
 def newest(versions: Iterable[str]) -> str:
     """Return the version that Kubernetes prefers: stable, then beta, then alpha, highest first."""
     return max(versions, key=_priority)

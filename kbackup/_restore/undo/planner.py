@@ -11,11 +11,13 @@ from msgspec.structs import replace
 
 from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
+from kbackup._cluster.discovery import discover
 from kbackup._kube.controllers import is_default_account
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import controller_of, decode, dig, encode, index_items
 from kbackup._model.filters import Filters
 from kbackup._model.marks import mark_of
+from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.volumes import UNFILLED, MoverOptions, SavedVolume
@@ -265,7 +267,7 @@ class _UndoPlanner:
             options = RestoreOptions(**intents.arguments)
             if options.existing in ("fail", "skip"):
                 options = options.model_copy(update={"existing": "update"})
-            objects = run.restored()
+            objects = with_moved_kinds(run.restored(), lambda: discover(self._client.transport))
             selection = objects.selection(Filters(), options.salvage)
             request = Request(objects, (selection,), set(filter(objects.find, only)))
             return make_plan(request, self._client, options, Meter(None, "plan"), ()).plan.by_key
