@@ -208,6 +208,44 @@ def test_a_loose_crd_keeps_its_data_and_its_checks(target, ns, load, cleaned_up,
     assert_at_rest(backup, target)
 
 
+NESTED = {"db": {"host": "h", "none": None}, "list": [{"a": 1}, None, [{"b": 2}]], "none": None}
+OPEN = {"type": "object", "additionalProperties": True}
+EITHER = [{"type": "integer"}, {"type": "string"}]
+# Each form of a schema, with a value that it accepted and kept.
+KEPT = {
+    "open": (OPEN, NESTED),
+    "openAndUntyped": ({"additionalProperties": True}, NESTED),
+    "openWithFields": (OPEN | {"properties": {"db": OPEN}}, NESTED),
+    "openItems": ({"type": "array", "items": OPEN}, [NESTED]),
+    "openValues": ({"type": "object", "additionalProperties": OPEN}, {"a": NESTED}),
+    "openBranch": ({"type": "object", "allOf": [OPEN]}, NESTED),
+    "anyValues": ({"type": "object", "additionalProperties": {}}, NESTED),
+    "untypedMap": ({"additionalProperties": {"description": "Any."}}, NESTED),
+    "untypedItems": ({"items": {"properties": {"none": {}}}}, [NESTED, None]),
+    "anyItems": ({"type": "array"}, [NESTED, None]),
+    "onlyInBranch": ({"anyOf": [{"properties": {"db": {}, "none": {}}}]}, NESTED),
+    "untyped": ({"description": "Any."}, None),
+    "either": ({"anyOf": EITHER}, None),
+    "exactlyOne": ({"oneOf": EITHER}, None),
+    "nullable": ({"type": "string", "nullable": True}, None),
+}
+
+
+def test_no_form_of_an_old_schema_prunes_a_resource(target, ns, load, cleaned_up):
+    group = f"{ns}.example.com"
+    fields = {name: copy.deepcopy(schema) for name, (schema, _) in KEPT.items()}
+    named = {"properties": {"name": {"maxLength": 9}}}
+    root = OPEN | {"properties": {"metadata": named, "spec": {"properties": fields}}}
+    old = samples.definition("Open", group, version="v1", validation={"openAPIV3Schema": root})
+    spec = {name: value for name, (_, value) in KEPT.items()}
+    resource = as_saved(make.any(f"{group}/v1", "Open", "a", spec=spec, extra=NESTED), ns)
+    backup = load(cleaned_up(old), resource)
+    kbackup.restore(backup, cluster=target.cluster)
+    restored = target.get(f"Open.{group}", ns, "a")
+    assert (restored["spec"], restored["extra"]) == (spec, NESTED)
+    assert_at_rest(backup, target)
+
+
 def test_a_crd_that_cannot_be_converted_fails_only_if_it_is_written(target, ns, load):
     group = f"{ns}.example.com"
     either = {"properties": {"spec": {"anyOf": [{"type": "object"}, {"type": "array"}]}}}

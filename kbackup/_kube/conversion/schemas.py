@@ -20,8 +20,6 @@ def make_structural(root: Manifest) -> None:
 
     It is for a schema that preserves unknown fields, in which a field needs no type.
     """
-    if root.get("additionalProperties") is True:
-        del root["additionalProperties"]
     for name in ("apiVersion", "kind"):
         for field in each(root, "properties", name):
             field.setdefault("type", "string")
@@ -35,8 +33,42 @@ def make_structural(root: Manifest) -> None:
             _move_structure_out(branch, schema)
 
 
+def prevent_pruning(root: Manifest) -> None:
+    """Mark each level of a schema, so that a server keeps all that the schema accepts.
+
+    Pruning starts again at each level that has a schema of its own.
+    """
+    fields = {name: field for name, field in _fields(root).items() if name != "metadata"}
+    _keep_unknown_fields(root)
+    for child in each([*fields.values(), root.get("additionalProperties")]):
+        for _, schema in _levels(child, ""):
+            _keep_unknown_fields(schema)
+            _keep_null(schema)
+
+
+def _keep_unknown_fields(schema: Manifest) -> None:
+    # It allows what is allowed anyway, but a server empties every object below it.
+    if schema.get("additionalProperties") is True:
+        del schema["additionalProperties"]
+    is_map = isinstance(schema.get("additionalProperties"), dict)
+    if _is_untyped(schema) or (schema.get("type") == "object" and not is_map):
+        schema["x-kubernetes-preserve-unknown-fields"] = True
+
+
+def _keep_null(schema: Manifest) -> None:
+    """Let a field with no type hold null, as it could. A server drops any other null."""
+    if _is_untyped(schema):
+        schema["nullable"] = True
+
+
+def _is_untyped(schema: Manifest) -> bool:
+    return not (schema.get("type") or schema.get("x-kubernetes-int-or-string"))
+
+
 def why_not_structural(root: Manifest) -> str:
     """Return what is left that v1 refuses in a schema, or ""."""
+    if root.get("additionalProperties") not in (None, True):
+        return "has `additionalProperties` at its root"
     for metadata in each(root, "properties", "metadata"):
         if _fields(metadata).keys() - {*_OWN_NAMES} or metadata.get("required"):
             return "checks more of metadata than the name"
@@ -85,11 +117,14 @@ def _mark_int_or_string(schema: Manifest) -> None:
     for junctor, types in (("anyOf", backwards), ("oneOf", backwards), ("oneOf", _INT_OR_STRING)):
         if schema.get(junctor) == types and "type" not in schema:
             del schema[junctor]
+            _keep_null(schema)
             schema["x-kubernetes-int-or-string"] = True
 
 
 def _move_structure_out(branch: Manifest, outer: Manifest) -> None:
     """Drop what a branch only repeats or describes, and name its fields outside it too."""
+    if branch.get("additionalProperties") is True:
+        del branch["additionalProperties"]
     for name in _STRUCTURE:
         if name in _PROSE or branch.get(name) == outer.get(name):
             branch.pop(name, None)
@@ -111,7 +146,9 @@ def _reduce_metadata(metadata: Manifest) -> None:
         del metadata["required"]
     fields = metadata.get("properties") or {}
     for name, field in list(fields.items()):
-        if name not in _OWN_NAMES and not _adds_checks(name, field):
+        if name in _OWN_NAMES:
+            field.setdefault("type", "string")
+        elif not _adds_checks(name, field):
             del fields[name]
     if not fields:
         metadata.pop("properties", None)

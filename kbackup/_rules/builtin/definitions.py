@@ -1,6 +1,6 @@
 """CustomResourceDefinitions."""
 
-from kbackup._kube.conversion.schemas import make_structural
+from kbackup._kube.conversion.schemas import make_structural, prevent_pruning
 from kbackup._kube.identity import CRD
 from kbackup.rules import Manifest, RestoreContext, dig, drop, each, rule
 
@@ -50,7 +50,7 @@ def preserve_unknown_fields_by_schema(definition: Manifest, restore: RestoreCont
         root.setdefault("type", "object")
         if not both_are_old:
             make_structural(root)
-        _preserve_below(root, is_root=True)
+        prevent_pruning(root)
     restore.note("its schemas preserve unknown fields, in place of spec.preserveUnknownFields")
 
 
@@ -70,19 +70,3 @@ def mark_as_unapproved(definition: Manifest, restore: RestoreContext) -> None:
 
 def _is_written_as_v1beta1(definition: Manifest, restore: RestoreContext) -> bool:
     return definition["apiVersion"].endswith("/v1beta1") and not restore.comparing
-
-
-def _preserve_below(schema: Manifest, is_root: bool = False) -> None:
-    """Mark each level of a schema to preserve unknown fields.
-
-    Pruning starts again at each level that lists properties.
-    """
-    if schema.get("type") in (None, "object") and not (
-        schema.get("x-kubernetes-int-or-string")
-        or isinstance(schema.get("additionalProperties"), dict)
-    ):
-        schema["x-kubernetes-preserve-unknown-fields"] = True
-    properties = (schema.get("properties") or {}).items()
-    children = [child for name, child in properties if not (is_root and name == "metadata")]
-    for child in each([*children, schema.get("items"), schema.get("additionalProperties")]):
-        _preserve_below(child)
