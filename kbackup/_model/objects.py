@@ -9,7 +9,7 @@ from kbackup._base.text import some_of
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType, split_api_version
 from kbackup._kube.manifests import Manifest, decode
-from kbackup._kube.moved_kinds import current_group
+from kbackup._kube.moved_kinds import OLD_GROUP, current_group
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.types.constants import STATEFUL_SETS
 from kbackup._model.filters import Filters
@@ -67,8 +67,11 @@ class ObjectSet(ABC):
 
     def named(self, type: ResourceType, name: str, namespace: str | None) -> Entry | None:
         """Find an object by its name. Without a namespace, the name must be unique."""
-        entries = self.entries(type, namespace if type.namespaced else None)
-        found = [entry for entry in entries if entry.name == name]
+        old = self.catalog.by_kind(OLD_GROUP, type.kind)
+        types = (old, type) if old and self.catalog.original(old).id == type.id else (type,)
+        only = namespace if type.namespaced else None
+        entries = (entry for each in types for entry in self.entries(each, only))
+        found = list({entry.namespace: entry for entry in entries if entry.name == name}.values())
         if len(found) > 1:
             places = some_of(entry.namespace for entry in found)
             raise UsageError(

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase, translate
 
 from kbackup._base.errors import UsageError, suggestion
-from kbackup._kube.catalog import Catalog, is_glob
+from kbackup._kube.catalog import MIRRORS, Catalog, is_glob
 from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.moved_kinds import OLD_GROUP
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.selectors import Selector
 from kbackup._kube.types.constants import STATEFUL_SETS
@@ -95,6 +96,10 @@ class Selection:
                 ids.update(type.id for type in types)
         return ids
 
+    def _id_of(self, type: ResourceType) -> str:
+        """Return the id that filters know a type by, which for a moved kind is its new one."""
+        return (self.catalog.original(type) if type.group == OLD_GROUP else type).id
+
     def check_namespaces(self, known: Collection[str], where: str) -> None:
         for name in self.filters.namespaces:
             if not is_glob(name) and name not in known:
@@ -120,7 +125,8 @@ class Selection:
         return self.filters.cluster_resources == "all"
 
     def wants_type(self, type: ResourceType) -> bool:
-        if type.id in self._excluded_kinds or (self.filters.kinds and type.id not in self._kinds):
+        id = self._id_of(type)
+        if id in self._excluded_kinds or (self.filters.kinds and id not in self._kinds):
             return False
         return type.namespaced or self._wants_cluster_scope
 
@@ -136,7 +142,7 @@ class Selection:
 
     def may_add(self, type: ResourceType) -> bool:
         """Return whether an object may come along because a selected one needs it."""
-        if type.id in self._excluded_kinds:
+        if self._id_of(type) in self._excluded_kinds:
             return False
         return (
             type.namespaced or type.id == "namespaces" or self.filters.cluster_resources != "none"
@@ -173,7 +179,7 @@ class Selection:
 
     def insists_on(self, type: ResourceType) -> bool:
         """Return whether the filters explicitly ask for a type that otherwise only comes along."""
-        is_named = type.id in self.named_kinds or self.filters.cluster_resources == "all"
+        is_named = self._id_of(type) in self.named_kinds or self.filters.cluster_resources == "all"
         return is_named and not type.namespaced and type.id != "namespaces"
 
     def may_want_group(self, group: str) -> bool:
@@ -196,6 +202,8 @@ class Selection:
             if claims and self.wants_type(claims):  # Only the sets tell which claims belong.
                 return True
         type = self.catalog.by_id(gap.type_id)
+        if type is None and gap.group == OLD_GROUP:
+            type = self.catalog.by_id(MIRRORS.get(gap.type_id, ""))
         return self.wants_type(type) if type else self.may_want_group(gap.group)
 
     def why_empty(self) -> str:

@@ -83,3 +83,35 @@ def test_n_selects_from_a_dump_and_places_hand_written_manifests(cli, store, tmp
         assert [each["metadata"]["namespace"] for each in backup.objects()] == expected
     ran = cli("import", TARBALL, "-n", "absent")
     assert (ran.status, "No namespace 'absent'" in ran.err) == (2, True)
+
+
+MOVED = (
+    make.any("extensions/v1beta1", "Deployment", "old"),
+    make.any("apps/v1", "Deployment", "new"),
+    make.any("extensions/v1beta1", "Ingress", "door"),
+)
+DEPLOYMENTS = {"Deployment/old", "Deployment/new"}
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        *(
+            ({"kinds": k}, DEPLOYMENTS)
+            for k in ("deploy", "all", "*.apps", "deployments.extensions")
+        ),
+        ({"kinds": "ing"}, {"Ingress/door"}),
+        ({"exclude_kinds": "deploy"}, {"Ingress/door"}),
+    ],
+)
+def test_a_kind_includes_what_was_saved_under_extensions(store, filters, expected):
+    assert contents(imported(store, "part", *MOVED, **filters)) == expected
+    read = imported(store, "all", *MOVED).objects(**filters)
+    assert {f"{each['kind']}/{each['metadata']['name']}" for each in read} == expected
+
+
+def test_an_object_under_extensions_is_found_by_its_name(store):
+    backup = imported(store, "all", *MOVED)
+    for reference in ("deploy/old", "deployments.extensions/old", "ing/door"):
+        assert backup.get(reference)["apiVersion"] == "extensions/v1beta1"
+    assert backup.get("deploy/new")["apiVersion"] == "apps/v1"
