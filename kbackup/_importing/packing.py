@@ -120,11 +120,20 @@ class Packed:
         # tarfile takes a cut or damaged header for the end, and would leave the rest behind.
         if forward.last != bytes(tarfile.BLOCKSIZE):
             raise tarfile.HeaderError("it lacks the end of a tar archive")
-        while self.content.read(_PART_BYTES):  # A compression's checksum comes at the very end.
-            pass
+        while rest := self.content.read(_PART_BYTES):  # This also reaches a compression's checksum.
+            if rest.strip(b"\0"):
+                raise tarfile.HeaderError(
+                    "data follows the end of the tar archive, so a header was overwritten "
+                    "with zeros or several archives were joined"
+                )
 
     def _zipped(self) -> Iterator[Member]:
         with self._as_file() as file, zipfile.ZipFile(file) as archive:
+            # zipfile reads only the last of several archives.
+            if min((member.header_offset for member in archive.infolist()), default=1) > 0:
+                raise zipfile.BadZipFile(
+                    "its first file is not in its index, as when several archives were joined"
+                )
             for member in archive.infolist():
                 # zipfile would expand the other methods without a bound.
                 is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -252,10 +261,43 @@ class _Zstandard:
         return data
 
 
+class _JoinedStreams:
+    """Decompresses bzip2 or xz. Python's own readers take a damaged later stream for the end."""
+
+    def __init__(
+        self, stream: ByteSource, start: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]
+    ) -> None:
+        self._stream, self._start, self._current = stream, start, start()
+
+    def read(self, size: int, /) -> bytes:
+        while size:
+            packed = b""
+            if self._current.eof:
+                if not (packed := self._after_padding()):
+                    break
+                self._current = self._start()
+            elif self._current.needs_input and not (packed := self._stream.read(_HEAD_BYTES)):
+                raise EOFError("it ends within a compressed stream")
+            if data := self._current.decompress(packed, size):
+                return data
+        return b""
+
+    def _after_padding(self) -> bytes:
+        """Return the start of the next stream, or nothing at the end."""
+        packed = self._current.unused_data
+        while not (start := packed.lstrip(b"\0")):
+            if not (packed := self._stream.read(_HEAD_BYTES)):
+                break
+        return start
+
+
 _COMPRESSIONS: tuple[tuple[bytes, Callable[[Any], ByteSource]], ...] = (
     (b"\x1f\x8b", lambda stream: gzip.GzipFile(fileobj=stream, mode="rb")),
-    (b"BZh[1-9]1AY&SY", bz2.BZ2File),
-    (b"\xfd7zXZ\0", lzma.LZMAFile),
+    (b"BZh[1-9]1AY&SY", lambda stream: _JoinedStreams(stream, bz2.BZ2Decompressor)),
+    (
+        b"\xfd7zXZ\0",
+        lambda stream: _JoinedStreams(stream, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ)),
+    ),
     # pzstd begins with a frame that is to be skipped.
     (b"\\(\xb5/\xfd|[P-_]\\*M\x18", _Zstandard),
 )

@@ -160,3 +160,26 @@ def test_other_files_are_counted_and_named(tmp_path):
 def test_a_damaged_manifest_among_others_is_refused(damaged):
     with pytest.raises(kbackup.UsageError, match=r"^b\.json in the stream, line \d"):
         load(zip_of({"a.json": A, "b.json": damaged}))
+
+
+@pytest.mark.parametrize("way", ARCHIVES)
+def test_joined_archives_are_refused(way):
+    with pytest.raises(kbackup.DamagedError, match="several archives were joined"):
+        load(ARCHIVES[way]({"a.json": A}) + ARCHIVES[way]({"b.json": B}))
+
+
+def test_a_zeroed_header_is_not_the_end_of_a_tar():
+    sound = tar_of({"a.json": A, "b.json": B})
+    with pytest.raises(kbackup.DamagedError, match="data follows the end"):
+        load(sound[:1024] + bytes(512) + sound[1536:])
+    assert load(sound + bytes(5000)).object_count == 2
+
+
+@pytest.mark.parametrize("way", COMPRESSIONS)
+def test_a_later_stream_is_never_dropped(way):
+    first, second = (COMPRESSIONS[way](json.dumps(each).encode()) for each in (A, B))
+    for start in (b"?", b"\0"):
+        with pytest.raises(kbackup.DamagedError, match="damaged or cut short"):
+            load(first + start + second[1:])
+    if way != "zst":  # It has no padding.
+        assert list(load(first + bytes(8) + second + bytes(8)).objects()) == [A, B]
