@@ -183,3 +183,9 @@ def test_a_later_stream_is_never_dropped(way):
             load(first + start + second[1:])
     if way != "zst":  # It has no padding.
         assert list(load(first + bytes(8) + second + bytes(8)).objects()) == [A, B]
+
+
+def test_an_error_in_json_is_called_so():
+    for content in (json.dumps(A)[:40].encode(), zip_of({"a.json": "kind: ["})):
+        with pytest.raises(kbackup.UsageError, match="not valid JSON"):
+            load(content)

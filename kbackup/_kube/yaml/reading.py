@@ -33,6 +33,8 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _TAG = "tag:yaml.org,2002:"
 _MERGE = object()
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_JSON_NAME = re.compile(r"\.json(?:\.\w+)?(?:$| in )", re.IGNORECASE)
 # Files that were joined keep their byte order marks, beside the `---` between them.
 _JOINED_MARK = re.compile(r"^(---[^\n]*\n|(?=\ufeff---))\ufeff", re.MULTILINE)
 
@@ -88,6 +90,7 @@ def read_documents(
         text = _JOINED_MARK.sub(r"\1", text)
     if text.lstrip().startswith(("{", "[")) and (documents := _json_documents(text)):
         return documents
+    syntax = "JSON" if _JSON_START.match(text) or _JSON_NAME.search(where) else "YAML"
     builder = _Builder(yaml.parse(text, _Loader), budget)
     try:
         return list(builder.documents())
@@ -96,9 +99,9 @@ def read_documents(
         line = error.problem_mark.line + 1 if error.problem_mark else builder.line
         has_tab = re.match(r"[ -]*\t", "".join(text.split("\n", line)[line - 1 : line]))
         problem = "it is indented with a tab; use spaces" if has_tab else error.problem
-        raise UsageError(f"{where}, line {line}: not valid YAML: {problem}.") from None
+        raise UsageError(f"{where}, line {line}: not valid {syntax}: {problem}.") from None
     except yaml.YAMLError:
-        raise UsageError(f"{where}: it holds control characters, so it is not YAML.") from None
+        raise UsageError(f"{where}: it holds control characters, so it is not {syntax}.") from None
     except ValueError as error:
         raise UsageError(f"{where}, line {builder.line}: {error}.") from None
 
@@ -207,7 +210,7 @@ class _Builder:
             name = _key_text(key)
             if name in own and own[name] != value:
                 self.line = line
-                raise ValueError(f"the key {name!r} has two values; is a --- missing above?")
+                raise ValueError(f"the key {name!r} has two values, as when a --- is missing above")
             own[name] = value
         return inherited | own
 
@@ -230,5 +233,5 @@ def _scalar(event: Any) -> Any:
 
 def _key_text(key: Any) -> str:
     if key is None or isinstance(key, dict | list):
-        raise ValueError("a key must be text; is this a template that was not rendered?")
+        raise ValueError("a key must be text, so this may be a template that was not rendered")
     return key if isinstance(key, str) else json.dumps(key)
