@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kbackup._base.errors import UsageError
 from kbackup._importing.dumps.support_bundles import implied_type
+from kbackup._importing.pages import ListPage
 from kbackup._kube.builtin_kinds import BUILTIN_KINDS
 from kbackup._kube.identity import is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, key_of
@@ -35,6 +36,7 @@ class Documents:
     found: list[FoundObject] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    pages: list[ListPage] = field(default_factory=list)
 
     def add(self, document: Any, where: str) -> None:
         if isinstance(document, dict) and not {"apiVersion", "kind"} & document.keys():
@@ -46,8 +48,13 @@ class Documents:
             kind = document["kind"].removesuffix("List")
             implied = {"apiVersion": document.get("apiVersion"), "kind": kind}
             self._add_items(document["items"] or [], implied, where)
+            self.pages.append(ListPage.of(document, where))
         elif _is_untyped_list(document):
+            # In YAML the kind follows the items, so a cut takes it away.
+            if "apiVersion" in document:
+                raise UsageError(f"{where}: this list has no kind, so it may be cut short.")
             self._add_items(document["items"], {}, where)
+            self.pages.append(ListPage.of(document, where))
         elif str(dig(document, "apiVersion")).startswith(_TOOL_GROUPS):
             self.ignored.append(where)
         elif dig(document, "metadata", "generateName") and not dig(document, "metadata", "name"):
@@ -85,6 +92,16 @@ def is_meant_as_object(document: Any) -> bool:
         return has_metadata or (is_builtin and str(kind).removesuffix("List") in BUILTIN_KINDS)
     is_stored = dig(metadata, "uid") and dig(metadata, "resourceVersion")
     return is_versioned or bool(is_stored or (has_metadata and (kind or "spec" in document)))
+
+
+def is_empty_list(content: bytes, documents: list[Any]) -> bool:
+    """Return whether a file is one of Go's ways to write a list with no type and no items."""
+    match documents:
+        case [] | [None]:
+            return content.strip() == b"null"
+        case [[]] | [{"metadata": _, "items": None | []}]:
+            return True
+    return False
 
 
 def looks_like_manifest(content: bytes) -> bool:

@@ -11,16 +11,18 @@ from kbackup._base.text import counted, some_of
 from kbackup._importing.documents import (
     Documents,
     FoundObject,
+    is_empty_list,
     is_meant_as_object,
     looks_like_manifest,
 )
 from kbackup._importing.dumps import support_bundles
-from kbackup._importing.dumps.cluster_info import without_logs
+from kbackup._importing.dumps.cluster_info import files_of_dumps, refuse_cut_dump, without_logs
 from kbackup._importing.dumps.rancher import RancherFile, RancherKeys, give_uids, rancher_file
 from kbackup._importing.dumps.redactions import MASK, without_redactions
 from kbackup._importing.files import SourceFile
-from kbackup._importing.mirrors import without_mirrors
+from kbackup._importing.mirrors import refuse_differing_mirrors, without_mirrors
 from kbackup._importing.packing import Expansion
+from kbackup._importing.pages import ListPage, gaps_between
 from kbackup._importing.placing import Placer, indexed
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key
@@ -40,6 +42,8 @@ class _FailedFile(NamedTuple):
     path: str
     error: UsageError
     looks_like_manifest: bool
+    is_harmless: bool = False
+    """Whether it is to be ignored, unless it is at a place where a tool writes objects."""
 
 
 class Manifests:
@@ -55,6 +59,8 @@ class Manifests:
         self._found: list[FoundObject] = []
         self._ignored: list[str] = []
         self._unopened: list[str] = []
+        self._opened: list[str] = []
+        self._pages: list[tuple[str, ListPage]] = []
         self._unreadable: list[_FailedFile] = []
         self._lacking: dict[Gap, list[str]] = defaultdict(list)
         """The names of the objects in each gap, if they are known."""
@@ -63,6 +69,11 @@ class Manifests:
     def is_from_cluster(self) -> bool:
         """Whether the objects were read from a cluster. Known once `objects` was called."""
         return all("uid" in each.manifest["metadata"] for each in self._found)
+
+    @property
+    def namespaces(self) -> set[str]:
+        """The namespaces that hold objects. Known once `objects` was called."""
+        return {key_of(each.manifest).namespace for each in self._found} - {""}
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
@@ -78,6 +89,7 @@ class Manifests:
         documents = Documents()
         for line, document in self._parsed(self._content(stream, where), where):
             documents.add(document, f"{where}, line {line}")
+        refuse_cut_dump([page.kind for page in documents.pages], where)
         self._keep(documents)
 
     def read_all(self, files: Iterable[SourceFile]) -> None:
@@ -89,6 +101,7 @@ class Manifests:
             if file.stream is None:
                 self._unopened.append(file.path)
                 continue
+            self._opened.append(file.path)
             content = self._content(file.stream, file.where)
             if in_rancher := rancher_file(file.path):
                 self._read_ranchers(file, in_rancher, content)
@@ -116,16 +129,20 @@ class Manifests:
             is_meant |= any(is_meant_as_object(document) for _, document in parsed)
             for line, document in parsed if is_meant else ():
                 documents.add(document, f"{file.where}, line {line}")
+            refuse_cut_dump([page.kind for page in documents.pages], file.where)
         except UsageError as error:
-            if file.name in _TOOL_FILES:
-                self._ignored.append(file.path)
-            else:
-                is_alike = is_meant or looks_like_manifest(content)
-                self._unreadable.append(_FailedFile(file.path, error, is_alike))
+            is_alike = is_meant or looks_like_manifest(content)
+            self._unreadable.append(
+                _FailedFile(file.path, error, is_alike, file.name in _TOOL_FILES)
+            )
             return
-        if not is_meant:
+        if is_meant:
+            self._keep(documents)
+        elif is_empty_list(content, [document for _, document in parsed]):
             self._ignored.append(file.path)
-        self._keep(documents)
+        else:
+            lack = UsageError(f"{file.where} should hold objects, but is empty or cut short.")
+            self._unreadable.append(_FailedFile(file.path, lack, False, is_harmless=True))
 
     def _content(self, stream: IO[bytes], where: str) -> bytes:
         try:
@@ -142,6 +159,7 @@ class Manifests:
 
     def _keep(self, documents: Documents) -> None:
         self._found += documents.found
+        self._pages += ((documents.path, page) for page in documents.pages)
         self._ignored += documents.ignored
         self.warnings += documents.warnings
 
@@ -151,6 +169,10 @@ class Manifests:
         placer = Placer(self._found, self._default_namespace)
         unique = self._unique(placer.placed())
         self.warnings += placer.warnings
+        if not self._is_bundle:
+            refuse_differing_mirrors([(entry, found) for found, entry, _ in unique])
+        for gap in gaps_between((page for _, page in self._pages), placer.catalog):
+            self._lacking[gap] = []
         whole = list(self._unredacted(unique))
         objects = list(without_mirrors(whole))
         if mirrors := len(whole) - len(objects):
@@ -170,6 +192,7 @@ class Manifests:
             self._ignored += dict.fromkeys(path for path in others if not holds(path))
             self._found = [each for each in self._found if holds(each.path)]
             self._unreadable = [each for each in self._unreadable if holds(each.path)]
+            self._pages = [(path, page) for path, page in self._pages if holds(path)]
         if self.is_from_rancher:
             give_uids([each.manifest for each in self._found])
         stored = [each for each in self._found if "uid" in each.manifest["metadata"]]
@@ -186,11 +209,12 @@ class Manifests:
     def _settle_unreadable(self) -> None:
         """Refuse a damaged manifest. In a bundle, which nobody can mend, it is a gap instead."""
         sound = {each.path for each in self._found} if self._is_from_troubleshoot else set()
-        for path, error, is_alike in self._unreadable:
+        places = self._places_of_objects()
+        for path, error, is_alike, is_harmless in self._unreadable:
+            may_be_anything = self._is_bundle or ".json" in path.rpartition("/")[2].lower()
+            is_stray = path not in places and (is_harmless or (may_be_anything and not is_alike))
             # Troubleshoot writes custom resources twice, and its masks often break the YAML.
-            if f"{path.removesuffix('.yaml')}.json" in sound or (
-                not is_alike and (self._is_bundle or ".json" in path.rpartition("/")[2].lower())
-            ):
+            if is_stray or f"{path.removesuffix('.yaml')}.json" in sound:
                 self._ignored.append(path)
             elif not self._is_bundle:
                 raise error
@@ -199,6 +223,16 @@ class Manifests:
                 place = rancher_file(path)
                 gap = place.gap(reason) if place else support_bundles.gap_of_damaged(path, reason)
                 self._lacking[gap] = []
+
+    def _places_of_objects(self) -> set[str]:
+        """Return the files that must hold objects, by the layout of the tool that wrote them."""
+        stored = {each.path for each in self._found if "uid" in each.manifest["metadata"]}
+        places = files_of_dumps(self._opened)
+        if self._is_from_troubleshoot or any(map(support_bundles.IN_TROUBLESHOOT.search, stored)):
+            places.update(filter(support_bundles.is_place_in_troubleshoot, self._opened))
+        if any(map(support_bundles.is_place_in_must_gather, stored)):
+            places.update(filter(support_bundles.is_place_in_must_gather, self._opened))
+        return places
 
     def _unique(
         self, placed: Iterable[tuple[FoundObject, Entry, bytes]]

@@ -49,6 +49,20 @@ class ImportOptions(NamedTuple):
         namespaces = (str(self.default_namespace), *self.filters.namespaces)
         return self.filters.model_copy(update={"namespaces": namespaces})
 
+    def warnings_about(self, manifests: Manifests) -> list[str]:
+        """Say so if -n was not a filter, and a filter would have left objects out."""
+        given = self.default_namespace
+        if not isinstance(given, EitherNamespace) or manifests.is_from_cluster:
+            return []
+        others = sorted(manifests.namespaces - {given})
+        if self.filters.namespaces or not others:
+            return []
+        return [
+            f"Objects of other namespaces were not left out: {some_of(others)}. With hand-written "
+            "manifests, -n only places those that name no namespace. To import one namespace, "
+            f"use --namespace {given}."
+        ]
+
 
 def import_source(
     source: ImportSource,
@@ -134,6 +148,7 @@ def _write_objects(
             lacks = [f"It lacks {some_of(imported.gaps, 2)}."] if imported.gaps else []
             why = " ".join([*lacks, *imported.warnings])
             raise UsageError(f"There are no objects in {origin}. {why}".strip())
+        imported.warnings += options.warnings_about(manifests)
         return imported
 
     if options.filters_for(is_from_cluster=True) == Filters():

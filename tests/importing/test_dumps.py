@@ -232,3 +232,92 @@ def test_ranchers_encrypted_objects_need_their_key(tmp_path):
     assert contents(backup) == {"Person/shop", "Secret/db"}
     with pytest.raises(kbackup.UsageError, match=r"Cannot read .*absent"):
         load(files, encryption_config=tmp_path / "absent")
+
+
+REMAINS = pytest.mark.parametrize("remains", ["", "\0" * 99, '{\n  "ki', "apiV"], ids=range(4))
+BUNDLE = {
+    "b/cluster-resources/groups.json": [],
+    "b/cluster-resources/configmaps/shop.json": listed(live(make.config_map("a"))),
+    "b/cluster-resources/services/none.json": "null",
+    "b/cluster-resources/pods/none.json": [],
+    "b/cluster-resources/pvs.json": {"metadata": {}, "items": None},
+    "b/cluster-resources/pod-disruption-budgets-info.json": "",
+    "b/cluster-resources/custom-resources/custom-resources-errors.json": "",
+}
+GATHERED = {"m/namespaces/shop/core/configmaps.yaml": listed(live(make.config_map("a")))}
+DUMPED = "Event ReplicationController Service DaemonSet Deployment ReplicaSet Pod".split()
+
+
+@REMAINS
+@pytest.mark.parametrize(
+    ("sound", "path", "resource"),
+    [
+        (BUNDLE, "b/cluster-resources/services/shop.json", "services"),
+        (BUNDLE, "b/cluster-resources/clusterRoleBindings.json", "clusterrolebindings"),
+        (BUNDLE, "b/cluster-resources/custom-resources/things.a.io/shop.json", "things"),
+        (GATHERED, "m/namespaces/shop/core/services.yaml", "services"),
+        (GATHERED, "m/namespaces/shop/a.io/things/values.yaml", "things"),
+        (GATHERED, "m/namespaces/shop/shop.yaml", "namespaces"),
+        (GATHERED, "m/namespaces/shop/pods/web/web.yaml", "pods"),
+    ],
+)
+def test_a_file_that_lost_its_objects_is_a_gap(sound, path, resource, remains):
+    backup = load(sound | {path: remains}, allow_partial=True)
+    assert [gap.resource for gap in backup.gaps] == [resource]
+
+
+def test_an_error_in_collecting_custom_resources_is_a_gap():
+    path = "b/cluster-resources/custom-resources/custom-resources-errors.json"
+    assert load(BUNDLE).complete
+    with pytest.raises(kbackup.PartialError, match="custom-resources-errors"):
+        load(BUNDLE | {path: {"things.a.io": "forbidden"}})
+
+
+@REMAINS
+@pytest.mark.parametrize("path", ["nodes.json", "shop/deployments.json"])
+def test_a_dumps_folder_with_an_emptied_file_is_refused(path, remains):
+    sound = {
+        "shop/events.json": {"apiVersion": "v1", "kind": "EventList", "items": []},
+        "shop/replication-controllers.json": {"apiVersion": "v1", "kind": "List", "items": []},
+        "shop/services.json": listed(live(make.service("web"))),
+    }
+    assert load(sound).complete
+    with pytest.raises(kbackup.UsageError, match=path):
+        load(sound | {path: remains})
+
+
+def test_a_printed_dump_that_is_cut_between_lists_is_refused():
+    lists = [listed(live(make.any("v1", "Node", "a"), None))]
+    lists += [{"apiVersion": "v1", "kind": f"{kind}List", "items": []} for kind in DUMPED * 2]
+    for count in range(1, len(lists) + 1):
+        printed = "\n".join(map(json.dumps, lists[:count])).encode()
+        if count in (1, 8, 15):
+            assert load(printed).complete
+        else:
+            with pytest.raises(kbackup.UsageError, match=f"before .* {lists[count]['kind']}"):
+                load(printed)
+
+
+def test_a_yaml_list_that_is_cut_among_its_items_is_refused():
+    with pytest.raises(kbackup.UsageError, match="may be cut short"):
+        load(f"apiVersion: v1\nitems:\n- {json.dumps(live(make.service('web')))}".encode())
+
+
+def test_a_list_needs_all_its_pages():
+    first, second, last = (listed(live(make.config_map(name))) for name in "abc")
+    first["metadata"] |= {"continue": "b", "remainingItemCount": 2}
+    second["metadata"] |= {"continue": "c"}
+    for pages in ([first], [second], [first, second], [first, last]):
+        with pytest.raises(kbackup.PartialError, match=r"configmaps.*later pages"):
+            load(json.dumps(pages).encode())
+    assert load(json.dumps([first, second, last]).encode()).complete
+
+
+def test_an_object_under_two_groups_must_be_one_object():
+    old = make.any("extensions/v1beta1", "Deployment", "w", spec={"replicas": 5})
+    same = old | {"apiVersion": "apps/v1"}
+    other = same | {"spec": {"replicas": 1}}
+    with pytest.raises(kbackup.UsageError, match="defined twice, and differently"):
+        load(json.dumps([old, other]).encode())
+    for pair in ([old, same], [live(old), live(other)]):
+        assert load(json.dumps(pair).encode()).object_count == 1

@@ -115,3 +115,11 @@ def test_an_object_under_extensions_is_found_by_its_name(store):
     for reference in ("deploy/old", "deployments.extensions/old", "ing/door"):
         assert backup.get(reference)["apiVersion"] == "extensions/v1beta1"
     assert backup.get("deploy/new")["apiVersion"] == "apps/v1"
+
+
+def test_n_says_when_it_leaves_nothing_out(cli, store, tmp_path):
+    (tmp_path / "all.json").write_text(json.dumps(MANIFESTS))
+    for name, flag in (("placed", "-n"), ("filtered", "--namespace")):
+        assert cli("import", tmp_path / "all.json", name, flag, "shop").status == 0
+        warnings = str(kbackup.open(store, name).warnings)
+        assert ("other namespaces were not left out: other." in warnings) == (flag == "-n")

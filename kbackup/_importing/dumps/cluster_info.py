@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import cycle
 
 from kbackup._base.errors import UsageError
 
@@ -9,6 +11,38 @@ _CONTAINER = rb"logs for container \S{1,253} of pod \S{1,320} ===="
 _START = re.compile(rb"^==== START (%s)\r?$" % _CONTAINER, re.MULTILINE)
 # A log need not end its last line.
 _END = re.compile(rb"==== END (%s)" % _CONTAINER)
+
+# After the nodes, kubectl writes these lists for each namespace, in this order.
+_FILES = {
+    "Event": "events",
+    "ReplicationController": "replication-controllers",
+    "Service": "services",
+    "DaemonSet": "daemonsets",
+    "Deployment": "deployments",
+    "ReplicaSet": "replicasets",
+    "Pod": "pods",
+}
+
+
+def refuse_cut_dump(kinds: Sequence[str], where: str) -> None:
+    """Refuse a file whose lists, of these kinds, are a dump's that stops within a namespace."""
+    done = len(kinds[1:]) % len(_FILES)
+    if done and kinds[0] == "Node" and all(a == b for a, b in zip(kinds[1:], cycle(_FILES))):
+        raise UsageError(
+            f"{where} is a cluster-info dump that is cut short: "
+            f"it ends before a namespace's {list(_FILES)[done]}List."
+        )
+
+
+def files_of_dumps(paths: Collection[str]) -> set[str]:
+    """Return the paths at which the dumps among these files have their lists."""
+    known, found = set(paths), set()
+    for path in paths:
+        folder, sign, ending = path.rpartition("replication-controllers.")
+        if sign and f"{folder}events.{ending}" in known:
+            found |= {f"{folder}{name}.{ending}" for name in _FILES.values()}
+            found.add(re.sub(r"[^/]*/$", "", folder) + f"nodes.{ending}")
+    return found
 
 
 def without_logs(content: bytes, where: str) -> bytes:

@@ -11,14 +11,17 @@ IN_MUST_GATHER = re.compile(r"(?:^|/)(?:cluster-scoped-resources|namespaces/[^/]
 SIGN_OF_TROUBLESHOOT = re.compile(r"(?:^|/)cluster-resources/(?:groups|resources)\.json$")
 IN_TROUBLESHOOT = re.compile(r"(?:^|/)cluster-resources/")
 
-_COLLECTED = re.compile(r"(?:^|/)cluster-resources/([a-z-]+?)(?:(-errors)|/[^/]+)?\.json$")
+_COLLECTED = re.compile(r"(?:^|/)cluster-resources/([A-Za-z-]+?)(?:(-errors|-info)|/[^/]+)?\.json$")
+_CUSTOM_ERRORS = re.compile(r"(?:^|/)cluster-resources/(?:[a-z-]+/)?custom-resources-errors\.json$")
 _CUSTOM = re.compile(
     r"/custom-resources/(?P<resource>[^/.]+)\.(?P<group>[^/]+)(?:/(?P<namespace>[^/.]+))?\.\w+$"
 )
 _GATHERED = re.compile(
     r"(?:^|/)(?:cluster-scoped-resources|namespaces/(?P<namespace>[^/]+))"
-    r"/(?!pods/)(?P<group>[^/]+)/(?P<resource>[a-z0-9-]+)(?:/[^/]+)?\.yaml$"
+    r"/(?!pods/)(?P<group>[^/]+)/(?P<resource>[a-z0-9-]+)(?:/[^/]+)?\.(?:yaml|json)$"
 )
+# A Namespace and each Pod have a folder, with a file of the same name.
+_GATHERED_ALONE = re.compile(r"(?:^|/)namespaces/(?:(?P<pods_of>[^/]+)/pods/)?([^/]+)/\2\.yaml$")
 _SELF_LINK = re.compile(r"/(?:api|apis/([^/]+))/([^/]+)/(?:namespaces/[^/]+/)?([^/]+)/[^/]+")
 # Troubleshoot's other names are those of the resources, with dashes between their words.
 _RESOURCES = {
@@ -52,10 +55,22 @@ def gap_noted_in(path: str, content: bytes) -> Gap | None:
     """Return the gap that a file of Troubleshoot's errors stands for."""
     found = _COLLECTED.search(path)
     type = _type_in(path) if found and found[2] else None
-    if type is None or content.strip() in (b"", b"null", b"[]", b"{}"):
+    if not (type or _CUSTOM_ERRORS.search(path)) or content.strip() in (b"", b"null", b"[]", b"{}"):
         return None
-    reason = f"not all could be collected, as {path} says"
-    return Gap(group=type.group, resource=type.resource, reason=reason)
+    group, resource = (type.group, type.resource) if type else ("*", "*")
+    return Gap(group=group, resource=resource, reason=f"not all could be collected, as {path} says")
+
+
+def is_place_in_troubleshoot(path: str) -> bool:
+    """Return whether Troubleshoot writes objects to a file of this path."""
+    if (found := _COLLECTED.search(path)) and _type_in(path):
+        return not found[2]
+    return bool(IN_TROUBLESHOOT.search(path) and _CUSTOM.search(path))
+
+
+def is_place_in_must_gather(path: str) -> bool:
+    """Return whether must-gather writes objects to a file of this path."""
+    return bool(_GATHERED.search(path) or _GATHERED_ALONE.search(path))
 
 
 def gap_of_damaged(path: str, reason: str) -> Gap:
@@ -66,9 +81,14 @@ def gap_of_damaged(path: str, reason: str) -> Gap:
         group = "" if found["group"] == "core" else found["group"]
         namespace = found["namespace"]
         return Gap(group=group, resource=found["resource"], namespace=namespace, reason=reason)
+    if found := _GATHERED_ALONE.search(path):
+        resource = "pods" if found["pods_of"] else "namespaces"
+        return Gap(group="", resource=resource, namespace=found["pods_of"], reason=reason)
     return Gap(group="*", resource="*", reason=reason)
 
 
 def _type_in(path: str) -> ResourceType | None:
     found = _COLLECTED.search(path)
-    return _TYPES.get(_RESOURCES.get(found[1], found[1].replace("-", ""))) if found else None
+    return (
+        _TYPES.get(_RESOURCES.get(found[1], found[1].replace("-", "").lower())) if found else None
+    )
