@@ -43,6 +43,7 @@ def take_backup(
     progress: ProgressOption,
 ) -> OpenedBackup:
     """Save the selected objects, with their volumes' data on request, and commit the backup."""
+    protection.check_name(name)
     started = now()  # Before the revision is chosen, so the date never overstates the contents.
     # The cluster's round trips overlap with those to the store.
     identifying = in_background(client.source)

@@ -143,7 +143,7 @@ class Plan(Actions):
 
     def _undo_with(self, keeping: Keeping, passphrase: str | None) -> Callable[..., Report]:
         keyring = keeping.keyring
-        return partial(
+        undo = partial(
             kbackup.undo,
             keeping.store,
             cluster=self._cluster,
@@ -155,6 +155,7 @@ class Plan(Actions):
             allow_unsigned=keeping.lacks_signature,
             no_encryption=keeping.no_encryption,
         )
+        return lambda **more: undo(**more)  # The repr of a partial would show the keys.
 
 
 def as_plan(

@@ -40,6 +40,14 @@ class Protection(NamedTuple):
         recipients = Recipients.make(public, passphrase, no_encryption)
         return cls(recipients, keys, no_encryption)
 
+    def check_name(self, name: str | None) -> None:
+        """Refuse the name that `--passphrase VALUE` gives a backup, as that flag takes no value."""
+        if name and name == self.keyring.known_passphrase:
+            raise UsageError(
+                "The backup's name is its passphrase, and names are not secret. --passphrase takes "
+                "no value: it asks, or reads KBACKUP_PASSPHRASE."
+            )
+
     def signer_in(self, store: Store) -> Signer | None:
         return signer_for(store, self.recipients, self.keyring)
 

@@ -50,6 +50,16 @@ def is_known_as_signed(store: Store, keyring: Keyring) -> bool:
     return keyring.trusted_keys.is_declared or store.url in keyring.signed_stores
 
 
+def ask_if_needed(store: Store, keyring: Keyring) -> None:
+    """Ask for the passphrase, if it can be asked for and would check this store's backups."""
+    if callable(keyring.passphrase) and not (
+        keyring.known_passphrase or is_known_as_signed(store, keyring)
+    ):
+        signatures = (each.record.signature for each in all_commits(store)[0])
+        if any(each and each.claim.kind == "passphrase" for each in signatures):
+            keyring.passphrase = keyring.passphrase()
+
+
 def must_be_signed(store: Store, keyring: Keyring) -> bool:
     """Return whether an untrusted record of this store is refused. It may read every record."""
     if keyring.trusted_keys.has_keys and not is_known_as_signed(store, keyring):

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import traceback
 from importlib import import_module
@@ -48,6 +49,12 @@ _COMMANDS = {
         "demo": "Back up, restore and rescue on a throwaway control plane.",
     },
 }
+
+_SECRET = re.compile(r"(?i)AGE-SECRET-KEY-|^signing_key\b|^--passphrase=")
+_ABOUT_SECRETS = (
+    "The arguments are wrong, and are not shown, since they hold a secret. Give a key as a file, "
+    "and a passphrase in KBACKUP_PASSPHRASE."
+)
 
 _SUMMARY = "Back up Kubernetes objects through the API, and restore them."
 _EPILOGUE = """Examples:
@@ -109,7 +116,9 @@ def run(arguments: list[str]) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         name = f"{arguments[0]} " if _is_command(arguments[0]) else ""
-        _complain(f"{error} See `kbackup {name}--help`.")
+        # The parser quotes what it does not understand.
+        said = _ABOUT_SECRETS if any(map(_SECRET.search, arguments)) else error
+        _complain(f"{said} See `kbackup {name}--help`.")
         return WRONG_USAGE
     except KeyboardInterrupt as interruption:
         _complain(str(interruption) or "Interrupted.")

@@ -55,6 +55,7 @@ def start_watching(
     progress: ProgressOption,
 ) -> Session:
     """Start a watcher, and warn if another cluster has backups under its cluster's name."""
+    options.protection.check_name(name)
     session = _start_session(store, name, client, filters, options, progress)
     lineage = Lineage.of(session.reader.record)
     signing = options.protection.keyring if session.reader.record.signature else None

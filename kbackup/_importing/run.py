@@ -75,6 +75,7 @@ def import_source(
     """Store the source's objects. Also returns the end of a sentence if the backup is partial."""
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "-"
     refuse_writing_beside(origin, store)
+    protection.check_name(name)
     stored_as = generated_name("import") if name is None else name
     refusal = protection.refusal(store, "import")
     with (

@@ -15,6 +15,7 @@ from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Blob, Contents
 from kbackup._archive.restores import has_begun, keys_by_restore, prefix_of, read_restore
 from kbackup._archive.signatures import (
+    ask_if_needed,
     how_to_accept,
     is_known_as_signed,
     must_be_signed,
@@ -45,6 +46,7 @@ def verify_backups(
     meter: Meter,
 ) -> Verification:
     """Verify the named backup, or else all wanted ones and the records of restores."""
+    ask_if_needed(store, keyring)
     could_check = keyring.known_passphrase is not None
     if name is None:
         items = _verify_all(store, wanted, keyring, volumes, meter)

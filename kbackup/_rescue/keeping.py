@@ -6,11 +6,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kbackup._archive.encryption import EncryptionChoiceError, Recipients, require_encryption_choice
 from kbackup._archive.keys.keyring import Keyring, Passphrase
+from kbackup._archive.layout import generated_name
 from kbackup._archive.protection import signer_for
 from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
@@ -73,6 +74,8 @@ class Keeper:
         try:
             if callable(wanted.passphrase):
                 self._passphrase = wanted.keyring.passphrase = wanted.passphrase()
+            if wanted.name == self._passphrase:  # As after `--passphrase VALUE`.
+                wanted = self._wanted = replace(wanted, name=generated_name("rescue"))
             recipients = Recipients.make(wanted.keys, self._passphrase, wanted.no_encryption)
             self._recipients = recipients
             writer, record = self._write(wanted.store, wanted.name, recipients, details)

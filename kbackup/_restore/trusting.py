@@ -6,7 +6,12 @@ from kbackup._archive.keys.signers import Signature
 from kbackup._archive.overview import Overview
 from kbackup._archive.owners import cluster_id
 from kbackup._archive.reader import BackupReader
-from kbackup._archive.signatures import how_to_accept, is_known_as_signed, must_be_signed
+from kbackup._archive.signatures import (
+    ask_if_needed,
+    how_to_accept,
+    is_known_as_signed,
+    must_be_signed,
+)
 from kbackup._base.errors import SignatureError
 from kbackup._base.text import some_of
 from kbackup._model.results import Source, is_same_cluster
@@ -15,6 +20,8 @@ from kbackup.stores import Store
 
 def refuse_untrusted(reader: BackupReader, allow_unsigned: bool, verb: str = "restore") -> bool:
     """Raise SignatureError unless the backup may be used. Returns whether that took the flag."""
+    if reader.verdict.problem and not (allow_unsigned or reader.keyring.allow_unsigned):
+        ask_if_needed(reader.store, reader.keyring)
     problem, record = reader.verdict.problem, reader.record
     if not (problem and must_be_signed(reader.store, reader.keyring)):
         return False

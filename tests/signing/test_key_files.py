@@ -1,5 +1,6 @@
 """Issuing keys, and reading their files as people save them."""
 
+import base64
 import json
 import os
 import subprocess
@@ -150,3 +151,30 @@ def test_the_command_issues_keys_and_prints_trust(cli, tmp_path):
     assert cli("keygen", writer, "--writer-for", "dev", "--identity", key).status == 1
     assert "for dev" not in key.read_text()
     assert cli("keygen", tmp_path / "other", "--identity", key).status == 2
+
+
+def test_a_key_in_the_wrong_place_is_never_printed(cli, keys, store, monkeypatch):
+    identity, writer = keys.identity.read_text(), keys.prod.read_text()
+    encoded = base64.b64encode(identity.encode()).decode()
+    secrets = [identity.split()[7][16:], writer.partition("signing_key = '")[2][:44], encoded]
+    assert secrets[0] in identity.partition("AGE-SECRET-KEY-")[2]
+    runs = [
+        cli("list", "--identity", *identity.split()),
+        cli("list", "--writer-key", *writer.split()),
+        cli("status", "--identity", encoded),
+        cli("list", "--writer-key", secrets[1]),
+        cli("backup", "--passphrase=hunter2xyz"),
+    ]
+    monkeypatch.setenv("KBACKUP_PASSPHRASE", "hunter2xyz")
+    runs.append(cli("import", "-", "--passphrase", "hunter2xyz"))
+    assert all(each.status for each in runs)
+    printed = "".join(each.out + each.err for each in runs)
+    assert [each for each in (*secrets, "hunter2xyz") if each in printed] == []
+    assert not os.path.exists(store)
+
+
+def test_an_old_trust_file_does_not_undo_a_retirement(store, keys):
+    imported(store, "late", THING, writer_key=keys.prod)
+    keys.successor(retire_at="1h")
+    both = keys.trust.read_text() + kbackup.trust_file(keys.identity)
+    assert not kbackup.open(store, "late", trust=both).trusted

@@ -87,6 +87,7 @@ def test_each_sign_of_signing_refuses_a_planted_backup(source, ns, store, save, 
 
 
 def test_a_passphrase_signs_and_checks_even_if_it_is_asked_for(source, ns, store, save):
+    save("plain")
     save("real", passphrase="long enough")
     save("planted", passphrase="long enough")
     forge(store, "planted")
@@ -95,6 +96,9 @@ def test_a_passphrase_signs_and_checks_even_if_it_is_asked_for(source, ns, store
             kbackup.plan(
                 kbackup.open(store, "planted", passphrase=passphrase), cluster=source.cluster
             )
+    plain = kbackup.open(store, "plain", passphrase=lambda: "long enough")
+    with pytest.raises(kbackup.SignatureError, match="not signed"):
+        kbackup.plan(plain, cluster=source.cluster)
     latest = kbackup.open(store, passphrase="long enough")
     report = change_and_restore(source, ns, latest)
     assert latest.name == "real"

@@ -63,6 +63,8 @@ def _parsed(line: str) -> Iterator[AllowedSigner]:
     if parts is None or _OPTION.sub("", parts["options"] or ""):
         raise ValueError(f'expected NAME [OPTION="VALUE",...] {KEY_TYPE} KEY')
     options = {name.lower(): value for name, value in _OPTION.findall(parts["options"] or "")}
+    if len(options) < len(_OPTION.findall(parts["options"] or "")):
+        raise ValueError("an option is given twice")
     if options.keys() - {"cert-authority", "namespaces", "valid-after", "valid-before"}:
         raise ValueError("the options are namespaces, valid-after and valid-before")
     after, before = (_time(options.get(name)) for name in ("valid-after", "valid-before"))

@@ -1,6 +1,7 @@
 """Reading and creating the small files that hold keys."""
 
 import os
+import re
 from pathlib import Path
 
 from kbackup._base.arguments import expand_path
@@ -13,6 +14,7 @@ KeySource = str | os.PathLike[str]
 _MAX_BYTES = 1 << 20
 # No path holds one of these. Text that is taken for a path would be quoted in the error.
 _ONLY_IN_TEXT = ("AGE-SECRET-KEY-", "SIGNING_KEY", "SSH-ED25519 ", "\n")
+_ENCODED = re.compile(r"(?=.*[A-Z])[A-Za-z0-9+/_-]{43,}={0,2}")
 
 
 def is_text(source: KeySource) -> bool:
@@ -22,7 +24,7 @@ def is_text(source: KeySource) -> bool:
 def read_source(source: KeySource, what: str) -> tuple[bytes, str]:
     """Return the bytes, and what to call them in a message."""
     if is_text(source):
-        return str(source).encode(errors="surrogatepass"), f"the {what}"
+        return str(source).encode(errors="surrogatepass"), f"the text given as the {what}"
     if not os.fspath(source):
         raise UsageError(f"The {what} is empty. Name a file, or leave it out.")
     try:
@@ -31,7 +33,10 @@ def read_source(source: KeySource, what: str) -> tuple[bytes, str]:
     except TooLargeError as error:
         raise EncryptionError(f"The {what} {source} {error}, so it is no key file.") from None
     except OSError as error:
-        raise EncryptionError(f"Cannot read the {what} {source}: {error.strerror}.") from None
+        path = os.fspath(source)
+        if is_text(path) or _ENCODED.fullmatch(path):
+            path = "(not shown, since it may be a key; give a file, or the file's own text)"
+        raise EncryptionError(f"Cannot read the {what} {path}: {error.strerror}.") from None
 
 
 def create_private_file(path: Path, text: str) -> None:

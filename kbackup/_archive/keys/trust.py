@@ -69,7 +69,8 @@ class Trust:
         if is_replaced and signature.claim.kind == "writer":
             return SignatureCheck(f"the trust file has other keys for {cluster}", True)
         # A record's own date proves nothing, since whoever holds a leaked key can choose it.
-        dated = [own for own in fitting if own and all(map(_has_dates, own))]
+        # A line without dates does not undo one with them, as when a new file is added to an old.
+        dated = list(filter(None, (list(filter(_has_dates, own)) for own in fitting)))
         for own in dated:
             if not any(each.is_valid_at(stored()) for each in own):
                 return SignatureCheck(_why_out_of_date(own[0], stored()), True, True)

@@ -7,7 +7,7 @@ from kbackup._archive.objects import spool
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Details
 from kbackup._archive.restores import RestoreRecord
-from kbackup._archive.signatures import read_backup, where_whole
+from kbackup._archive.signatures import ask_if_needed, read_backup, where_whole
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import NotFoundError, SignatureError
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
@@ -38,6 +38,7 @@ def plan_to_undo(
     """Plan to take back a restore, by default the cluster's last, and the runs that it resumed."""
     client = client_of(cluster)
     target = client.source()
+    ask_if_needed(store, keyring)
     could_check = keyring.known_passphrase is not None
     chosen = choose_restores(store, name, target, keyring)
     if keyring.known_passphrase and not could_check:  # It was asked for, and checks signatures too.
