@@ -28,6 +28,8 @@ LIST_KEYS = (
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w-]*")
 
 Difference = tuple[str, Any, Any]
+NULL = "(null)"
+"""Stands for a null in a difference, where None is an absent field."""
 
 
 def child_path(path: str, name: str) -> str:
@@ -51,6 +53,21 @@ def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]
         yield from _list_differences(before, after, path)
     else:
         yield path, before, after
+
+
+def lone_nulls(before: Manifest, after: Manifest) -> list[Difference]:
+    """Return the fields that are null on one side and absent on the other.
+
+    `differences` takes the two for the same, as Kubernetes' own kinds do.
+    """
+    found = differences(_with_named_nulls(before), _with_named_nulls(after))
+    return [each for each in found if each[1:] in ((NULL, None), (None, NULL))]
+
+
+def _with_named_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: NULL if v is None else _with_named_nulls(v) for name, v in value.items()}
+    return [_with_named_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def same(first: Any, second: Any) -> bool:

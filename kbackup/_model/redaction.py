@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
-from kbackup._kube.fields import Difference, differences
-from kbackup._kube.identity import Key, split_api_version
+from kbackup._kube.fields import Difference, differences, lone_nulls
+from kbackup._kube.identity import Key, is_builtin_group, split_api_version
 from kbackup._kube.manifests import Manifest, dig, encode
 from kbackup._kube.releases import is_config_map_record
 from kbackup._model.passwords.names import Meaning, meaning_of
@@ -49,7 +49,10 @@ def is_secret(key: Key) -> bool:
 def field_changes(
     key: Key, before: Manifest, after: Manifest, show_secrets: bool = False
 ) -> tuple[FieldChange, ...]:
-    return shown_changes(key, differences(before, after), show_secrets, (before, after))
+    found = list(differences(before, after))
+    if not is_builtin_group(key.group):  # In a custom resource, a null may be data.
+        found += [each for each in lone_nulls(before, after) if each not in found]
+    return shown_changes(key, found, show_secrets, (before, after))
 
 
 def shown_changes(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kbackup._kube.fields import LIST_KEYS, same
+from kbackup._kube.fields import LIST_KEYS, NULL, same
 from kbackup._kube.manifests import Manifest, clone, each
 from kbackup._model.redaction import field_changes
 from kbackup._model.results import FieldChange
@@ -111,4 +111,6 @@ def status_changes(prepared: Prepared, live: Manifest) -> tuple[FieldChange, ...
     before, after = {"status": live.get("status")}, {"status": status_for(prepared, live)}
     changes = field_changes(prepared.key, before, after)
     # The server leaves out an observedGeneration of 0.
-    return tuple(c for c in changes if c.after or not c.path.endswith("observedGeneration"))
+    changes = tuple(c for c in changes if c.after or not c.path.endswith("observedGeneration"))
+    # A null alone is no reason to write a status.
+    return tuple(c for c in changes if (c.before, c.after) not in ((NULL, None), (None, NULL)))

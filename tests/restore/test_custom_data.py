@@ -7,6 +7,7 @@ from kbackup._kube.manifests import key_of
 from kbackup._rules.fingerprint import Fingerprinter
 from tests.support import make
 from tests.support.checks import actions, item, owners, uid
+from tests.support.offline import imported
 
 pytestmark = pytest.mark.extended
 GROUP = "data.example.com"
@@ -17,7 +18,9 @@ POLICY = f"Policy.{GROUP}"
 def defined(source):
     free = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     priority = {"type": "integer", "nullable": True}
-    schema = free | {"required": ["priority"], "properties": {"priority": priority}}
+    limits = free | {"properties": {"strict": {"type": "integer"}}}
+    fields = {"priority": priority, "limits": limits}
+    schema = free | {"required": ["priority"], "properties": fields}
     with source.having(make.definition("Policy", GROUP, schema=schema, plural="policies")):
         yield
 
@@ -42,6 +45,31 @@ def test_a_required_null_is_created_updated_and_undone(source, ns, save, cli):
     assert [source.get(POLICY, ns, name)["priority"] for name in ("gone", "edited")] == [None, None]
     assert cli("undo", "--yes", on=source).status == 0
     assert source.get(POLICY, ns, "edited")["priority"] == 10
+
+
+def test_a_nested_null_is_compared_and_updated(source, ns, save):
+    source.create(ns, policy("a", limits={"free": None, "k": 1}))
+    backup = save()
+    put(source, ns, "a", limits={"k": 1})
+    (changed,) = kbackup.diff(backup, source.cluster).items
+    assert [(f.path, f.before, f.after) for f in changed.fields] == [
+        ("limits.free", "(null)", None)
+    ]
+    result = kbackup.restore(backup, cluster=source.cluster, existing="update")
+    assert item(result, "Policy", "a").reason == "it differs in limits.free"
+    assert source.get(POLICY, ns, "a")["limits"] == {"free": None, "k": 1}
+
+
+def test_a_null_that_the_schema_drops_is_named(source, ns, store):
+    saved = policy("a", meta={"uid": "1", "namespace": ns}, limits={"strict": None, "k": 1})
+    backup = imported(store, "null", saved)
+    for action in ("create", "update"):
+        result = kbackup.restore(backup, cluster=source.cluster, existing="update")
+        written = item(result, "Policy", "a")
+        assert (written.action, written.warnings) == (
+            action,
+            ("admission or defaulting changed limits.strict (its null is dropped)",),
+        )
 
 
 def test_neither_a_null_nor_status_changes_a_fingerprint():

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kbackup._base.text import some_of
-from kbackup._kube.fields import Difference, differences, same
+from kbackup._kube.fields import NULL, Difference, differences, lone_nulls, same
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.normalization import only_declared, respelled
@@ -37,7 +37,8 @@ def check_create(prepared: Prepared, answer: Manifest, engine: RuleEngine) -> Ch
         return Checked([], [])
     # A manifest that never was in a cluster is meant to get defaults.
     aligned = respelled if prepared.uid else only_declared
-    found = _differences(prepared.key, aligned(got, wanted), wanted)
+    got = aligned(got, wanted)
+    found = _differences(prepared.key, got, wanted)
     if any(map(_may_be_addition, found)):
         # What the rules leave to the server, such as an address, is no change.
         cleaned = engine.cleaned(prepared.source, answer, wanted)
@@ -49,7 +50,15 @@ def check_create(prepared: Prepared, answer: Manifest, engine: RuleEngine) -> Ch
                 for each in found
                 if not _may_be_addition(each) or any(path.startswith(each[0]) for path in counted)
             ]
-    return Checked([e for e in found if e[1] is None], [e for e in found if e[1] is not None])
+    altered = [e for e in found if e[1] is not None] + _dropped_nulls(prepared.key, got, wanted)
+    return Checked([e for e in found if e[1] is None], altered)
+
+
+def _dropped_nulls(key: Key, got: Manifest, wanted: Manifest) -> list[Difference]:
+    """Return the nulls of a custom resource that its schema does not allow."""
+    if is_builtin_group(key.group):
+        return []
+    return [each for each in lone_nulls(got, wanted) if each[1] is None]
 
 
 def _without_marks(manifest: Manifest) -> Manifest:
@@ -70,7 +79,7 @@ def _may_be_addition(difference: Difference) -> bool:
 def check_update(key: Key, planned: Comparison, remaining: Comparison) -> Checked:
     """Check an update, from the comparisons of the saved object with the old one and the answer."""
     old = {path: value for path, value, _ in differences(planned.before, planned.after)}
-    checked = Checked([], [])
+    checked = Checked([], _dropped_nulls(key, remaining.before, remaining.after))
     for path, got, wanted in _differences(key, remaining.before, remaining.after):
         stayed = path in old and same(old[path], got)
         (checked.missed if stayed or got is None else checked.altered).append((path, got, wanted))
@@ -99,6 +108,8 @@ def describe_altered(key: Key, altered: Iterable[Difference]) -> str:
 def _described(change: FieldChange) -> str:
     if change.after is None:
         return f"{change.path} (added)"
+    if (change.before, change.after) == (None, NULL):
+        return f"{change.path} (its null is dropped)"
     values = repr(change.after), repr(change.before)
     if max(map(len, values)) > _LONGEST_SHOWN:
         return change.path
