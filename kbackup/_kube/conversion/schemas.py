@@ -44,6 +44,17 @@ def prevent_pruning(root: Manifest) -> None:
         for _, schema in _levels(child, ""):
             _keep_unknown_fields(schema)
             _keep_null(schema)
+        for _, schema in _levels(child, ""):
+            for identity in _identities(schema):
+                identity.pop("nullable", None)
+
+
+def _identities(schema: Manifest) -> Iterator[Manifest]:
+    """Yield the schemas of what tells a list's items apart. A server refuses `nullable` there."""
+    if schema.get("x-kubernetes-list-type") in ("set", "map"):
+        yield from each(schema, "items")
+        for key in schema.get("x-kubernetes-list-map-keys") or ():
+            yield from each(schema, "items", "properties", key)
 
 
 def _keep_unknown_fields(schema: Manifest) -> None:
