@@ -145,6 +145,36 @@ def test_the_status_annotations_of_an_autoscaler_are_status(target, ns, load):
     assert_at_rest(backup, target)
 
 
+@pytest.mark.parametrize("version", ["v1", "v2beta1"])
+def test_a_measured_object_is_named_in_its_new_group(target, ns, load, version):
+    ingress = {"apiVersion": EXTENSIONS, "kind": "Ingress", "name": "web"}
+    source = {"target": ingress, "metricName": "hits", "targetValue": "2k"}
+    metrics = [{"type": "Object", "object": source}]
+    if version == "v1":
+        marks = {"autoscaling.alpha.kubernetes.io/metrics": json.dumps(metrics)}
+        scaler = samples.scaler("web", version, marks, minReplicas=1)
+    else:
+        scaler = samples.scaler("web", version, minReplicas=1, metrics=metrics)
+    backup = load(as_saved(scaler, ns))
+    kbackup.restore(backup, cluster=target.cluster)
+    (metric,) = target.get("HorizontalPodAutoscaler", ns, "web")["spec"]["metrics"]
+    assert metric["object"]["describedObject"] == ingress | {"apiVersion": "networking.k8s.io/v1"}
+    assert_at_rest(backup, target)
+
+
+def test_a_rollback_is_not_requested_again(target, ns, load):
+    old = samples.workload(EXTENSIONS, "Deployment", "old", replicas=0, rollbackTo={"revision": 1})
+    new, request = make.deployment("new"), "deprecated.deployment.rollback.to"
+    new["metadata"]["annotations"] = {request: "0"}
+    backup = load(old, new)
+    report = kbackup.restore(backup, cluster=target.cluster)
+    for name in ("old", "new"):
+        (warning,) = item(report, "Deployment", name).warnings
+        assert "the rollback that it asked for is not made" in warning
+        target.observed("Deployment", ns, name)
+    assert_at_rest(backup, target)
+
+
 def test_what_kubernetes_1_17_saved_lacks_only_defaults(target, ns, load):
     port = {"port": 80, "protocol": "TCP", "targetPort": 80}
     spec = {"ports": [port], "sessionAffinity": "None", "type": "ClusterIP"}
@@ -223,6 +253,7 @@ KEPT = {
     "untypedMap": ({"additionalProperties": {"description": "Any."}}, NESTED),
     "untypedItems": ({"items": {"properties": {"none": {}}}}, [NESTED, None]),
     "anyItems": ({"type": "array"}, [NESTED, None]),
+    "set": ({"type": "array", "x-kubernetes-list-type": "set", "items": {}}, [1, "a"]),
     "onlyInBranch": ({"anyOf": [{"properties": {"db": {}, "none": {}}}]}, NESTED),
     "untyped": ({"description": "Any."}, None),
     "either": ({"anyOf": EITHER}, None),

@@ -1,6 +1,7 @@
 """HorizontalPodAutoscalers of v1 and v2beta1, which have some of their fields in annotations."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from kbackup._kube.conversion.editing import fill, part, without_unset
@@ -70,6 +71,21 @@ def clear_unused_values(autoscaler: Manifest) -> None:
     annotations = autoscaler["metadata"].get("annotations") or {}
     metrics = _parsed(annotations.get(METRICS))
     if _repeat_averages(metrics):
+        annotations[METRICS] = json.dumps(metrics, separators=(",", ":"))
+
+
+def references(autoscaler: Manifest) -> Iterator[Manifest]:
+    """Yield an autoscaler's references to its workload and to the objects that it measures.
+
+    A change to one takes effect, also where the metrics are in an annotation.
+    """
+    yield from each(autoscaler, "spec", "scaleTargetRef")
+    field = "target" if autoscaler["apiVersion"].endswith("/v2beta1") else "describedObject"
+    yield from each(autoscaler, "spec", "metrics", "object", field)
+    annotations = autoscaler["metadata"].get("annotations") or {}
+    metrics = _parsed(annotations.get(METRICS))
+    yield from each(metrics, "object", "target")
+    if metrics != _parsed(annotations.get(METRICS)):
         annotations[METRICS] = json.dumps(metrics, separators=(",", ":"))
 
 

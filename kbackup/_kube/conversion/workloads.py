@@ -3,6 +3,8 @@
 from kbackup._kube.conversion.editing import fill, kept_defaults, part
 from kbackup._kube.manifests import Manifest, dig, drop
 
+ROLLBACK = "deprecated.deployment.rollback.to"
+
 # How apps/v1 says "no deadline" and "keep every revision".
 _UNLIMITED = 2**31 - 1
 
@@ -55,7 +57,7 @@ def _update_on_delete(workload: Manifest) -> list[str]:
 def _annotate_rollback(deployment: Manifest) -> None:
     """Move a rollback that was asked for to where today's controller looks for it."""
     if (rollback := drop(deployment, "spec", "rollbackTo")) is not None:
-        _annotate(deployment, "deprecated.deployment.rollback.to", rollback.get("revision") or 0)
+        _annotate(deployment, ROLLBACK, rollback.get("revision") or 0)
 
 
 def _annotate(workload: Manifest, name: str, number: int) -> None:

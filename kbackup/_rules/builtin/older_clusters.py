@@ -5,8 +5,14 @@ from collections.abc import Iterator
 from itertools import product
 
 from kbackup._kube.builtin_kinds import BUILTIN_KINDS
-from kbackup._kube.conversion.autoscalers import METRICS, STATUS_ANNOTATIONS, clear_unused_values
+from kbackup._kube.conversion.autoscalers import (
+    METRICS,
+    STATUS_ANNOTATIONS,
+    clear_unused_values,
+    references,
+)
 from kbackup._kube.conversion.networking import HOSTNAME
+from kbackup._kube.conversion.workloads import ROLLBACK
 from kbackup._kube.identity import split_api_version
 from kbackup._kube.moved_kinds import NEW_GROUPS, OLD_GROUP
 from kbackup._kube.types.builtin import plural_of
@@ -81,18 +87,36 @@ def drop_status_annotations(autoscaler: Manifest, _: RestoreContext) -> None:
 
 @rule(_AUTOSCALER)
 def scale_in_new_group(autoscaler: Manifest, restore: RestoreContext) -> None:
-    """Name an autoscaler's workload in `apps`, since its controller finds none in `extensions`.
+    """Name what an autoscaler scales or measures in its new group, since `extensions` has none.
 
     A live autoscaler that still names the old group differs, so that an update repairs it.
     """
-    path = "spec", "scaleTargetRef"
-    for target in each(autoscaler, *path):
-        group, _ = split_api_version(target.get("apiVersion") or "")
-        has_moved = group == OLD_GROUP and NEW_GROUPS.get(target.get("kind", "")) == "apps"
-        is_shared = dig(restore.counterpart, *path, "apiVersion") == target.get("apiVersion")
-        if has_moved and not is_shared and restore.side != "live":
-            target["apiVersion"] = "apps/v1"
-            restore.note(f"it names its {target['kind']} in apps/v1")
+    if restore.side == "live":
+        return
+    shared = list(references(restore.counterpart)) if restore.counterpart else []
+    for reference in references(autoscaler):
+        group, _ = split_api_version(reference.get("apiVersion") or "")
+        kind = reference.get("kind", "")
+        is_shared = any(
+            (other.get("apiVersion"), other.get("kind")) == (reference.get("apiVersion"), kind)
+            for other in shared
+        )
+        if group == OLD_GROUP and kind in NEW_GROUPS and not is_shared:
+            reference["apiVersion"] = f"{NEW_GROUPS[kind]}/v1"
+            restore.note(f"it names its {kind} in {reference['apiVersion']}")
+
+
+@rule("Deployment.apps")
+def drop_rollback_request(deployment: Manifest, restore: RestoreContext) -> None:
+    """Drop a request for a rollback, unless the other side has the same one.
+
+    The controller would consume it, and replace the saved template with an earlier one.
+    """
+    path = "metadata", "annotations", ROLLBACK
+    if restore.side == "live" or dig(deployment, *path) == dig(restore.counterpart, *path):
+        return
+    if drop(deployment, *path) is not None and not restore.comparing:
+        restore.warn("it keeps its saved template, and the rollback that it asked for is not made")
 
 
 @rule(_WEBHOOKS)
