@@ -118,6 +118,9 @@ class RestoreContext(Protocol):
         With `for_itself`, one that only comes along, and so is never changed, does not count.
         """
 
+    def restores_namespace(self, saved: str) -> bool:
+        """Whether the filters select a saved namespace, or anything in it."""
+
     def namespace(self, saved: str) -> str:
         """What a saved namespace is called in the target."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from kbackup._base.errors import UsageError
 from kbackup._kube.identity import CLUSTER_ROLE_BINDING, NAMESPACE, Key
@@ -10,28 +11,65 @@ from kbackup._kube.selectors import Selector
 
 GRANT_KINDS = (CLUSTER_ROLE_BINDING, "SecurityContextConstraints.security.openshift.io")
 """Cluster-scoped kinds that give rights to the accounts that they name."""
+SUBJECT_FIELDS = ("subjects", "users", "groups")
+"""The lists in which those kinds name them."""
 
 # Every tenant is bound to one of these, and what feeds them is the cluster's own policy.
-_ROLES_OF_THE_CLUSTER = ("admin", "edit", "view")
+ROLES_OF_THE_CLUSTER = ("admin", "edit", "view")
+
+
+class Subject(NamedTuple):
+    """An account, user or group that a grant names."""
+
+    kind: str
+    name: str
+    namespace: str = ""
+
+    @classmethod
+    def of(cls, field: str, item: Any) -> "Subject":
+        """Read an item of one of the SUBJECT_FIELDS."""
+        if not isinstance(item, dict):
+            return cls("Group" if field == "groups" else "User", str(item))
+        kind = item.get("kind", "")
+        namespace = item.get("namespace", "") if kind == "ServiceAccount" else ""
+        return cls(kind, str(item.get("name", "")), namespace)
+
+    @property
+    def grantee(self) -> Key | None:
+        """The ServiceAccount that it stands for, or the Namespace for all of its accounts."""
+        match self.kind, self.name.split(":"):
+            case "ServiceAccount", _:
+                return Key.of(self.kind, self.name, self.namespace)
+            case "User", ["system", "serviceaccount", namespace, name]:
+                return Key.of("ServiceAccount", name, namespace)
+            case "Group", ["system", "serviceaccounts", namespace]:
+                return Key.of(NAMESPACE, namespace)
+        return None
+
+    @property
+    def home(self) -> str:
+        """The namespace that it belongs to, or "" if there is none."""
+        if (key := self.grantee) is None:
+            return ""
+        return key.name if key.qualified_kind == NAMESPACE else key.namespace
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+
+def subjects(grant: Manifest) -> list[Subject]:
+    return [Subject.of(field, item) for field in SUBJECT_FIELDS for item in grant.get(field) or ()]
 
 
 def grantees(grant: Manifest) -> Iterator[Key]:
     """Yield the ServiceAccounts that a grant names, and the Namespaces whose accounts it names."""
-    users, groups = list(grant.get("users") or ()), list(grant.get("groups") or ())
-    for subject in each(grant, "subjects"):
-        kind, name = subject.get("kind"), subject.get("name", "")
-        if kind == "ServiceAccount":
-            yield Key.of(kind, name, subject.get("namespace", ""))
-        elif kind in ("User", "Group"):
-            (users if kind == "User" else groups).append(name)
-    for user in users:
-        match str(user).split(":"):
-            case ["system", "serviceaccount", namespace, name]:
-                yield Key.of("ServiceAccount", name, namespace)
-    for group in groups:
-        match str(group).split(":"):
-            case ["system", "serviceaccounts", namespace]:
-                yield Key.of(NAMESPACE, namespace)
+    return filter(None, (subject.grantee for subject in subjects(grant)))
+
+
+def bound_cluster_role(binding: Manifest) -> str:
+    """Return the name of the ClusterRole that a binding names, or "" if it names a Role."""
+    role = binding.get("roleRef") or {}
+    return "" if role.get("kind") == "Role" else str(role.get("name", ""))
 
 
 def as_grantee(account: Key) -> set[Key]:
@@ -50,4 +88,4 @@ def aggregation_selectors(role: Manifest) -> list[Selector]:
 
 def needed_feeders(role: Manifest) -> list[Selector]:
     """Return the selectors of the ClusterRoles that come along with a role."""
-    return [] if role["metadata"]["name"] in _ROLES_OF_THE_CLUSTER else aggregation_selectors(role)
+    return [] if role["metadata"]["name"] in ROLES_OF_THE_CLUSTER else aggregation_selectors(role)

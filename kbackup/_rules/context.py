@@ -29,6 +29,8 @@ _todays_types = cache(builtin_catalog)
 class Selected(Protocol):
     """What a restore's filters make of saved objects."""
 
+    @property
+    def namespaces(self) -> set[str]: ...
     def is_asked_for(self, source: Key) -> bool: ...
     def includes(self, source: Key) -> bool: ...
 
@@ -176,6 +178,12 @@ class Context:
         if for_itself and not inputs.selected.is_asked_for(key):
             return False
         return inputs.selected.includes(key)
+
+    def restores_namespace(self, saved: str) -> bool:
+        if self._inputs.selected is None:
+            return True
+        self._inputs.asked_about_selection.add(self.source)
+        return saved in self._inputs.selected.namespaces
 
     def namespace(self, saved: str) -> str:
         mapped = self.options.namespace_map.get(saved, saved)

@@ -156,7 +156,7 @@ def test_a_clone(target, ns, save, project):
     )
     assert "annotations" not in target.get("Namespace", None, copy)["metadata"]
     constraints = target.get("SecurityContextConstraints.security.openshift.io", None, ns)
-    assert constraints["users"] == [f"system:serviceaccount:{copy}:robot", "someone"]
+    assert constraints["users"] == [f"system:serviceaccount:{copy}:robot"]
     assert get(target, "DeploymentConfig", copy, "web")["spec"]["triggers"] == [
         {"imageChangeParams": {"from": {"name": "web:1", "namespace": copy}}}
     ]

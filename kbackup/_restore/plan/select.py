@@ -68,6 +68,11 @@ class Request:
     def _owned(self) -> list[_OwnedEntries]:
         return [_OwnedEntries(self.objects, selection) for selection in self.selections]
 
+    @cached_property
+    def namespaces(self) -> set[str]:
+        """The saved namespaces that are selected, or hold something that is."""
+        return _namespaces_of(self.entries())
+
     def entries(self) -> list[Entry]:
         """Return the objects that the last filters select, and those that they own."""
         objects, selection = self.objects, self.selections[-1]
@@ -130,9 +135,8 @@ class Candidates:
 
     def namespaces_of(self, entries: Iterable[Entry]) -> list[Candidate]:
         """Return the Namespaces that hold the entries or are among them."""
-        names = {e.name if e.type.id == "namespaces" else e.namespace for e in entries} - {""}
         found = []
-        for name in sorted(names):
+        for name in sorted(_namespaces_of(entries)):
             if saved := self._addable([Key.of(NAMESPACE, name)]):
                 found += self._new(saved)
             else:
@@ -189,6 +193,10 @@ class Candidates:
                 saved_as = "" if type.version == entry.type.version else entry.type.api_version
                 candidates.append(Candidate(entry, key, type, asked_for, unserved, saved, saved_as))
         return candidates
+
+
+def _namespaces_of(entries: Iterable[Entry]) -> set[str]:
+    return {e.name if e.type.id == "namespaces" else e.namespace for e in entries} - {""}
 
 
 def _kinds_needed_by(writes: Iterable[Decision]) -> set[str]:
