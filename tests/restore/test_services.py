@@ -250,3 +250,32 @@ def test_a_headless_service_replaces_one_with_an_address(source, ns, save):
     source.create(ns, make.service("web"))
     kbackup.restore(backup, cluster=source.cluster, existing="replace")
     assert spec(source, ns, "web")["clusterIPs"] == ["None"]
+
+
+@pytest.mark.extended
+def test_a_headless_service_without_a_selector_is_replaced_and_undone(source, ns, save, store):
+    source.create(ns, make.service("web", clusterIP="None", selector=None))
+    backup = save()
+    source.delete("Service", ns, "web")
+    source.create(ns, make.service("web"))
+    with pytest.raises(kbackup.PartialError, match=r"spec\.clusterIP cannot be updated; --exis"):
+        kbackup.restore(backup, cluster=source.cluster, existing="update")
+    later = save()
+    for restored, is_headless in ((backup, True), (later, False)):
+        report = kbackup.restore(restored, cluster=source.cluster, existing="replace")
+        assert actions(report, "replace") == {"Service/web"}
+        assert (spec(source, ns, "web")["clusterIP"] == "None") is is_headless
+    kbackup.undo(store, cluster=source.cluster)
+    assert spec(source, ns, "web")["clusterIP"] == "None"
+
+
+@pytest.mark.extended
+def test_a_headless_service_and_an_external_name_are_updated_into_each_other(source, ns, save):
+    external = {"type": "ExternalName", "externalName": "example.com", "selector": None}
+    source.create(ns, make.service("a", clusterIP="None"), make.service("b", **external))
+    backup = save()
+    for name in "ab":
+        source.delete("Service", ns, name)
+    source.create(ns, make.service("b", clusterIP="None"), make.service("a", **external))
+    report = kbackup.restore(backup, cluster=source.cluster, existing="update")
+    assert actions(report, "update") == {"Service/a", "Service/b"}

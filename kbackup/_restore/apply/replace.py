@@ -66,6 +66,18 @@ def trial_create(
                 raise
 
 
+def known_immutable_fields(live: Manifest, wanted: Manifest) -> list[str]:
+    """Return the fields of an update that cannot change, and that the server is not asked about.
+
+    It may abort the connection when a Service is made headless, instead of refusing that.
+    """
+    specs = [each.get("spec") or {} for each in (live, wanted)]
+    if kind_of(live) != "Service" or any(spec.get("type") == "ExternalName" for spec in specs):
+        return []
+    was_headless, is_headless = (spec.get("clusterIP") == "None" for spec in specs)
+    return ["spec.clusterIP"] if was_headless != is_headless else []
+
+
 def immutable_fields(write: ObjectWrite, wanted: Manifest, error: ApiError) -> list[str]:
     """Return the fields of a refused update that the server accepts in a new object.
 

@@ -17,7 +17,12 @@ from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.late_types import LateTypes
 from kbackup._restore.apply.object_write import Learned, NameTakenError, ObjectWrite
 from kbackup._restore.apply.owners import DeletedError, KnownUids, on_conflict
-from kbackup._restore.apply.replace import Replacer, immutable_fields, trial_create
+from kbackup._restore.apply.replace import (
+    Replacer,
+    immutable_fields,
+    known_immutable_fields,
+    trial_create,
+)
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
 from kbackup._restore.outcomes import Lacks, Outcome
 from kbackup._restore.types import (
@@ -43,7 +48,7 @@ _Written = _Write | None
 
 
 class _ImmutableError(Exception):
-    """The server refused an update because these fields cannot change."""
+    """An update is impossible, because these fields cannot change."""
 
     def __init__(self, fields: list[str], explanation: str = "") -> None:
         super().__init__(explanation)
@@ -310,6 +315,8 @@ class Step:
         self, write: ObjectWrite, wanted: Manifest, live: Manifest
     ) -> tuple[Written, list[str]]:
         """Patch the object. Also returns a warning for each refusal that a rule fixed."""
+        if fields := known_immutable_fields(live, wanted):
+            raise _ImmutableError(fields)
         warnings: list[str] = []
         while True:
             try:
