@@ -5,19 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kbackup._kube.controllers import keeps_data_in_status, partition_of
+from kbackup._kube.controllers import held_revision, keeps_data_in_status, partition_of
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, dig, key_of
 from kbackup._kube.uids import may_hold_uids
 from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._rules.builtin.workloads import describe_lost_hold
 from kbackup._rules.comparison import Comparison, is_same_as_stored
 from kbackup._rules.context import Context, Effects, Rejection, RuleInputs, Verdict
 from kbackup._rules.crashes import TransformError
 from kbackup._rules.exported import Exported, as_exported
 from kbackup._rules.lookups import FixedLookup, SavedLookup
-from kbackup._rules.metadata import unmark, without_server_fields
-from kbackup._rules.partition import two_steps, with_older_template
+from kbackup._rules.metadata import pending_for, unmark, without_server_fields
+from kbackup._rules.partition import holds_older_template, two_steps, with_older_template
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
 from kbackup._rules.uids import follow_uids
@@ -99,6 +100,7 @@ class RuleEngine:
         self, prepared: Prepared, older: Manifest, existing: Manifest | None
     ) -> Prepared | Rejection:
         """Add a StatefulSet's older template, which gets the same rules and transforms."""
+        held = held_revision(older)
         first = self._prepare(older, self._context(prepared.source, existing, False))
         if isinstance(first, Rejection):
             return first
@@ -106,9 +108,17 @@ class RuleEngine:
             return prepared
         effects = prepared.effects._replace(
             needs=tuple(dict.fromkeys((*prepared.effects.needs, *first.effects.needs))),
-            notes=(*prepared.effects.notes, steps.note),
             patches_afterwards=(steps.patch, *prepared.effects.patches_afterwards),
         )
+        begun = existing if existing and pending_for(existing) == prepared.pending_mark else None
+        if (
+            held
+            and begun
+            and not holds_older_template(begun, first.body, prepared.body, self.inputs)
+        ):
+            effects = effects._replace(warnings=(*effects.warnings, describe_lost_hold(held.name)))
+        else:
+            effects = effects._replace(notes=(*effects.notes, steps.note))
         return prepared._replace(effects=effects, first_spec=steps.first_spec)
 
     def status_is_data(self, key: Key) -> bool:

@@ -7,8 +7,10 @@ that template and only the held Pods, and then gets its saved spec, as it once d
 from typing import NamedTuple
 
 from kbackup._kube.controllers import held_revision, partition_of
+from kbackup._kube.fields import differences
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, are_identical, clone, dig, key_of
+from kbackup._kube.normalization import only_declared
 from kbackup._rules.context import Rejection, RuleInputs
 
 
@@ -58,6 +60,19 @@ def two_steps(wanted: Manifest, older: Manifest, inputs: RuleInputs) -> TwoSteps
     last = {name: spec.get(name, replicas) for name in first}
     note = f"its partition holds {held} of {replicas} Pods at their older template"
     return TwoSteps(first, {"spec": _merge_patch(first, last)}, note)
+
+
+def holds_older_template(
+    live: Manifest, older: Manifest, wanted: Manifest, inputs: RuleInputs
+) -> bool:
+    """Return whether a live set makes the Pods below its partition from the older template."""
+    key = held_revision(live)
+    holder = dig(inputs.live.get(key), "data") if key else live
+    found, old, new = (dig(each, "spec", "template") or {} for each in (holder, older, wanted))
+    if any(differences(only_declared(found, old), old)):
+        return False
+    # What it has beyond the older template is either a default or a part of the new one.
+    return len(list(differences(found, old))) < len(list(differences(found, new)))
 
 
 def _may_have_pods(key: Key, inputs: RuleInputs) -> bool:

@@ -3,6 +3,8 @@
 import pytest
 
 import kbackup
+from kbackup._restore.apply.object_write import ObjectWrite
+from kbackup._rules.context import RejectedError
 from tests.support import make
 from tests.support.checks import assert_unmarked, contents, item
 from tests.support.kube import eventually
@@ -75,6 +77,31 @@ def test_running_pods_are_taken_over_as_they_are(source, ns, save, canary, exist
     assert live["spec"] == canary["spec"]
     assert live["status"]["currentRevision"] == canary["status"]["currentRevision"]
     assert source.uids("Pod", ns) == uids
+
+
+@pytest.mark.parametrize("stage", ["after_create", "finish", "in one step"])
+def test_a_resumed_set_is_said_to_hold_its_pods_only_if_it_does(
+    source, ns, save, canary, monkeypatch, stage
+):
+    def interrupt(*_, **__):
+        raise RejectedError("fail", "interrupted")
+
+    backup, copy, holds = save(kinds="sts"), f"{ns}-copy", stage != "in one step"
+    options = {"namespace_map": {ns: copy}, "image_map": {"app": "mirror/app"}}
+    source.create(None, make.any("v1", "Namespace", copy))
+    with monkeypatch.context() as patched:
+        patched.setattr(ObjectWrite, stage if holds else "finish", interrupt)
+        if not holds:
+            patched.setattr("kbackup._rules.engine.two_steps", lambda *_: None)
+            patched.setattr(ObjectWrite, "one_step_manager", None)
+        with pytest.raises(kbackup.PartialError):
+            kbackup.restore(backup, cluster=source.cluster, **options)
+    resumed = item(kbackup.restore(backup, cluster=source.cluster, **options), "StatefulSet", "db")
+    assert "an interrupted restore began it" in resumed.reason
+    assert ("holds 2 of 3 Pods" in resumed.reason) is holds
+    assert ("and no longer does" in str(resumed.warnings)) is not holds
+    eventually(lambda: len(images(source, copy)) == 3)
+    assert (images(source, copy)["db-0"] == "mirror/app:1") is holds
 
 
 def test_a_set_whose_older_template_is_lost_is_refused(target, ns, store):

@@ -108,6 +108,10 @@ def _count_orphans(replica_set: Manifest, restore: RestoreContext) -> int:
     )
 
 
+def describe_lost_hold(revision: str) -> str:
+    return f"its partition held Pods at the revision {revision}, and no longer does"
+
+
 @rule("StatefulSet.apps")
 def warn_of_lost_partition(workload: Manifest, restore: RestoreContext) -> None:
     """Warn where a set cannot be brought to hold Pods at the saved revision.
@@ -118,7 +122,7 @@ def warn_of_lost_partition(workload: Manifest, restore: RestoreContext) -> None:
     if held is None or restore.side != "saved":
         return
     if restore.comparing and dig(restore.existing, "status", "currentRevision") != held.name:
-        restore.warn(f"its partition held Pods at the revision {held.name}, and no longer does")
+        restore.warn(describe_lost_hold(held.name))
     elif not restore.comparing and restore.options.paused:
         restore.warn(
             f"with no replicas it forgets that its partition held Pods at {held.name}; "
