@@ -129,10 +129,10 @@ def _decide_existing(
     if pending_for(live) == prepared.pending_mark:
         return _decide_unfinished(candidate, body, prepared, live, engine)
     may_change = inputs.options.updates_existing
-    lacks_owners = may_change and _lacks_owners(prepared, live, inputs)
+    missing_owners = _missing_owners(prepared, live, inputs) if may_change else []
     decision: Decision = Unchanged(candidate=candidate, reason="it is as it was saved")
     extra_owners: tuple[str, ...] = ()
-    must_write = lacks_owners or bool(status_changes(prepared, live))
+    must_write = bool(missing_owners or status_changes(prepared, live))
     if may_change and inputs.options.prune:
         extra_owners = _extra_owners(prepared, live, inputs)
         must_write = must_write or bool(extra_owners) or pending_for(live) is not None
@@ -142,8 +142,14 @@ def _decide_existing(
             return _rejected(candidate, comparison, uid)
         if must_write or not comparison.equal:
             decision = _decide_different(candidate, prepared, comparison, live, inputs)
-    if extra_owners and isinstance(decision, Update):
-        decision = replace(decision, stale_owners=extra_owners)
+    live_owners = tuple(
+        (inputs.key(kind_of(each), each["name"], candidate.key.namespace), each["uid"])
+        for each in live["metadata"].get("ownerReferences") or ()
+    )
+    if (missing_owners or extra_owners) and isinstance(decision, Update):
+        lost = [key for key, owner_uid in live_owners if owner_uid in extra_owners]
+        reason = _joined(decision.reason, _change_of_owners(lost, missing_owners))
+        decision = replace(decision, reason=reason, stale_owners=extra_owners)
     is_conflict = candidate.asked_for and candidate.type.id != "namespaces"
     if inputs.options.existing == "fail" and is_conflict and not isinstance(decision, Update):
         decision = Fail(candidate=candidate, reason="it exists already", cause="exists")
@@ -152,10 +158,7 @@ def _decide_existing(
         warnings=decision.warnings + prepared.effects.warnings,
         relations=_relations_of(prepared, inputs),
         live_uid=uid,
-        live_owners=tuple(
-            (inputs.key(kind_of(each), each["name"], candidate.key.namespace), each["uid"])
-            for each in live["metadata"].get("ownerReferences") or ()
-        ),
+        live_owners=live_owners,
     )
 
 
@@ -279,8 +282,16 @@ def _owner(reference: Manifest, source: Key, inputs: RuleInputs) -> Owner:
     return Owner(reference.get("uid", ""), key, bool(reference.get("controller")))
 
 
-def _lacks_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> bool:
-    """Return whether the live object lacks a saved owner that is restored or live."""
+def _change_of_owners(lost: list[Key], gained: list[Key]) -> str:
+    old, new = (some_of([str(key) for key in keys], 3) if keys else "" for keys in (lost, gained))
+    if old and new:
+        return f"its owner changes from {old} to {new}"
+    return f"it becomes owned by {new}" if new else f"it is no longer owned by {old}"
+
+
+def _missing_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> list[Key]:
+    """Return the saved owners that are restored or live, and that the live object lacks."""
+    missing = []
     present = {(kind_of(e), e["name"]) for e in live["metadata"].get("ownerReferences") or ()}
     for reference in prepared.owners:
         saved = _owner(reference, prepared.source, inputs).key
@@ -288,8 +299,8 @@ def _lacks_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> boo
         if present.isdisjoint(
             {(key.qualified_kind, saved.name), (key.qualified_kind, key.name)}
         ) and (inputs.saved.get(key) or inputs.live.get(key)):
-            return True
-    return False
+            missing.append(key)
+    return missing
 
 
 def _extra_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> tuple[str, ...]:
