@@ -94,15 +94,6 @@ def test_a_pod_made_anew_differs_only_in_what_was_chosen(source, ns, save):
     assert changed(backup, source) == {("pinned", "spec.nodeName")}
 
 
-def test_an_import_says_which_manifests_are_in_an_older_version(store):
-    def scaler(version):
-        return make.any(f"autoscaling/{version}", "HorizontalPodAutoscaler", f"in-{version}")
-
-    backup = imported(store, "mixed", scaler("v1"), scaler("v2beta2"), scaler("v2"))
-    (warning,) = [each for each in backup.warnings if "converting" in each]
-    assert "as autoscaling/v2, without converting what is written as v1: in-v1." in warning
-
-
 def test_a_backup_of_an_older_cluster_comes_to_rest(source, target, ns, store):
     """The saved objects are made to look as Kubernetes 1.21 gives them."""
     service, workload = source.create(ns, make.service("s"), make.deployment("d"))

@@ -91,8 +91,12 @@ def test_a_restore_that_was_killed_at_any_write_is_undone(
         "--prune",
         "-y",
     ]
+
+    def is_write(request):
+        return request.method != "GET" and "selfsubject" not in request.path
+
     for nth in itertools.count(first, step):
-        killed = kill_at(through, arguments, lambda r: r.method != "GET", nth)
+        killed = kill_at(through, arguments, is_write, nth)
         assert kbackup.restores(store)[0].outcome == ("unfinished" if killed else "complete")
         kbackup.undo(store, cluster=source.cluster)
         source.collect_garbage(ns)
