@@ -1,6 +1,7 @@
 """Who gets rights from a binding, and which roles feed an aggregated one."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -89,3 +90,23 @@ def aggregation_selectors(role: Manifest) -> list[Selector]:
 def needed_feeders(role: Manifest) -> list[Selector]:
     """Return the selectors of the ClusterRoles that come along with a role."""
     return [] if role["metadata"]["name"] in ROLES_OF_THE_CLUSTER else aggregation_selectors(role)
+
+
+def rights_beyond(role: Manifest, other: Manifest) -> list[str]:
+    """Name what a role allows and the other role does not, such as "list secrets"."""
+    held = set(_rights(other))
+
+    def is_held(right: tuple[str, ...]) -> bool:
+        return not held.isdisjoint(itertools.product(*((part, "*") for part in right)))
+
+    beyond = (right for right in _rights(role) if not is_held(right))
+    return list(dict.fromkeys(f"{verb} {what}" for verb, _, what, _ in beyond))
+
+
+def _rights(role: Manifest) -> Iterator[tuple[str, ...]]:
+    """Yield each verb, group, resource and name that a role allows. A URL has the group "/"."""
+    for rule in each(role, "rules"):
+        verbs, names = rule.get("verbs") or (), rule.get("resourceNames") or ("*",)
+        groups, resources = rule.get("apiGroups") or (), rule.get("resources") or ()
+        yield from itertools.product(verbs, groups, resources, names)
+        yield from itertools.product(verbs, ("/",), rule.get("nonResourceURLs") or (), ("*",))

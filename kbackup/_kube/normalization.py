@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from kbackup._kube.conversion.autoscalers import is_same_annotation
 from kbackup._kube.fields import by_key, same
-from kbackup._kube.identity import CRD, is_builtin_group
+from kbackup._kube.identity import CLUSTER_ROLE, CRD, is_builtin_group
 from kbackup._kube.manifests import Manifest, kind_of
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.references import CONTAINER_LISTS
@@ -58,6 +58,9 @@ _KEPT_WHEN_EMPTY = {
     "automountServiceAccountToken",
     "fsGroup",
     "hostUsers",
+    "labelSelector",
+    "namespaceSelector",
+    "podSelector",
     "runAsGroup",
     "runAsUser",
     "storageClassName",
@@ -93,6 +96,22 @@ _LATER_DEFAULTS: dict[_Path, Any] = {
     ("service", "port"): 443,
 }
 _MAPS_OF_TEXT = {"annotations", "binaryData", "data", "labels", "matchLabels", "nodeSelector"}
+# The server adds nothing to a selector, and every added term changes what it selects.
+_SELECTORS = {
+    "clusterRoleSelectors",
+    "labelSelector",
+    "namespaceSelector",
+    "objectSelector",
+    "podSelector",
+    "selector",
+}
+_NETWORK_POLICY = "NetworkPolicy.networking.k8s.io"
+# In these parts, leaving a field out is a choice: a policy with no `ingress` lets nothing in.
+_WHOLE_PARTS = {
+    _NETWORK_POLICY: "spec",
+    "Role.rbac.authorization.k8s.io": "rules",
+    CLUSTER_ROLE: "rules",
+}
 _SMALLEST_RESOURCE = Decimal("0.001")
 
 
@@ -114,14 +133,14 @@ class _Aligner:
 
     is_typed: bool
     """False for a custom resource or a schema, whose values are stored as they were written."""
-    is_secret: bool
+    kind: str
     drops_defaults: bool
 
     @classmethod
     def of(cls, manifest: Manifest, drops_defaults: bool) -> Self:
         kind = kind_of(manifest)
         is_typed = is_builtin_group(kind.partition(".")[2]) and kind != CRD
-        return cls(is_typed, kind == "Secret", drops_defaults)
+        return cls(is_typed, kind, drops_defaults)
 
     def align(self, actual: Any, other: Any, path: _Path) -> Any:
         if isinstance(actual, dict) and isinstance(other, dict):
@@ -136,8 +155,13 @@ class _Aligner:
         result = {}
         if not self.drops_defaults:
             result = {n: v for n, v in actual.items() if not self._says_nothing(v, (*path, n))}
+        elif self._is_whole(path):
+            defaults = _policy_defaults(other, path) if self.kind == _NETWORK_POLICY else {}
+            result = {n: v for n, v in actual.items() if not same(v, defaults.get(n))}
         for name, value in other.items():
             here = (*path, name)
+            if value is None and self.drops_defaults and name in result:
+                continue
             if self.drops_defaults and self._is_left_to_server(value, name in actual, here):
                 result[name] = value
             elif name in actual:
@@ -145,6 +169,12 @@ class _Aligner:
             elif self._says_nothing(value, here):
                 result[name] = value
         return result
+
+    def _is_whole(self, path: _Path) -> bool:
+        """Return whether a field that a manifest leaves out at this path is meant to be absent."""
+        if not (self.is_typed and path):
+            return False
+        return path[0] == _WHOLE_PARTS.get(self.kind) or not _SELECTORS.isdisjoint(path)
 
     def _says_nothing(self, value: Any, path: _Path) -> bool:
         """Return whether one release of Kubernetes writes this value where another omits it."""
@@ -169,6 +199,8 @@ class _Aligner:
             return self.is_typed and path[-2:] in _DEFAULTED_WHEN_EMPTY
         if len(path) > 1 and path[-2] in _MAPS_OF_TEXT and declared == "":
             return False
+        if self.kind == "PodDisruptionBudget.policy" and path == ("spec", "selector"):
+            return False  # An empty one selects every Pod, and an absent one selects none.
         return not (self.is_typed and path[-1] in _KEPT_WHEN_EMPTY)
 
     def _means_the_same(self, first: Any, second: Any, path: _Path) -> bool:
@@ -179,10 +211,18 @@ class _Aligner:
         is_resource = path[-3:-1] in _RESOURCE_LISTS
         if is_resource or path[-2:] in _QUANTITIES:
             return _is_same_amount(first, second, is_rounded=is_resource)
-        in_data = path[:1] == (("data",) if self.is_secret else ("binaryData",))
+        in_data = path[:1] == (("data",) if self.kind == "Secret" else ("binaryData",))
         if (in_data or path[-2:] in _BASE64) and isinstance(first, str) and isinstance(second, str):
             return "".join(first.splitlines()) == "".join(second.splitlines())
         return False
+
+
+def _policy_defaults(declared: Manifest, path: _Path) -> Manifest:
+    """Return the fields that the server fills in at a path of a NetworkPolicy."""
+    if path == ("spec",):
+        types = ["Ingress", "Egress"] if declared.get("egress") else ["Ingress"]
+        return {"podSelector": {}, "policyTypes": types}
+    return {"protocol": "TCP"} if path[-1] == "ports" else {}
 
 
 def _is_same_amount(first: Any, second: Any, is_rounded: bool) -> bool:

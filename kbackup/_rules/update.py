@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kbackup._kube.fields import LIST_KEYS, NULL, same
-from kbackup._kube.manifests import Manifest, clone, each
+from kbackup._kube.fields import LIST_KEYS, NULL, differences, same
+from kbackup._kube.manifests import Manifest, clone, each, kind_of
 from kbackup._model.redaction import field_changes
 from kbackup._model.results import FieldChange
 from kbackup._rules.comparison import Comparison
@@ -17,6 +17,26 @@ def updated(live: Manifest, comparison: Comparison) -> Manifest:
     cleaned = _changed(comparison.whole_before, comparison.before, comparison.after)
     result: Manifest = _with_uncompared(live, comparison.whole_before, cleaned)
     return result
+
+
+def keep_undeclared_keys(body: Manifest, comparison: Comparison) -> None:
+    """Give a manifest the live keys, labels and annotations that an update would have kept."""
+    wanted = _changed(comparison.whole_before, comparison.before, comparison.after)
+    data = ("data", "binaryData") if kind_of(body) in ("ConfigMap", "Secret") else ()
+    for new, old, names in (
+        (body, wanted, data),
+        (body["metadata"], wanted["metadata"], ("labels", "annotations")),
+    ):
+        for name in names:
+            if kept := old.get(name):
+                new[name] = kept | (new.get(name) or {})
+
+
+def unplanned_changes(planned: Comparison, recreated: Comparison) -> list[str]:
+    """Return the paths that re-creating an object has changed, beyond the planned differences."""
+    known = tuple(path for path, _, _ in differences(planned.before, planned.after))
+    found = differences(planned.whole_before, recreated.whole_before)
+    return [path for path, old, _ in found if old is not None and not path.startswith(known)]
 
 
 def _changed(whole: Any, before: Any, after: Any) -> Any:

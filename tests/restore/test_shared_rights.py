@@ -25,9 +25,7 @@ def assert_calm(backup, kube, kind, name, **options):
     assert (item(again, kind, name).action, *item(again, kind, name).warnings) == ("unchanged",)
 
 
-@pytest.mark.parametrize("suffix", ["", "-copy"])
-def test_a_grant_comes_back_only_for_the_restored_namespace(source, ns, save, suffix):
-    home, options = ns + suffix, {"namespace_map": {ns: ns + suffix}} if suffix else {}
+def test_a_grant_comes_back_only_for_the_restored_namespace(source, ns, save):
     everyone = make.subject(ns, "app"), make.subject("other", "o"), CONTRACTOR
     grant = make.binding(ns, ROLE, "view", *everyone, kind=GRANT)
     source.create(ns, make.account("app"))
@@ -35,13 +33,14 @@ def test_a_grant_comes_back_only_for_the_restored_namespace(source, ns, save, su
         backup = save()
         assert_calm(backup, source, GRANT, ns)
         source.remove(grant)
-        report = kbackup.restore(backup, cluster=source.cluster, **options)
-        assert holders(source, ns) == [(home, "app")]
+        report = kbackup.restore(backup, cluster=source.cluster)
+        assert holders(source, ns) == [(ns, "app")]
+        assert "it grants the role view in the whole cluster" in item(report, GRANT, ns).reason
         (warning,) = item(report, GRANT, ns).warnings
         assert "ServiceAccount other/o" in warning
         assert "User contractor" in warning
         assert f"--kind clusterrolebinding --name {ns} --existing update" in warning
-        assert_calm(backup, source, GRANT, ns, **options)
+        assert_calm(backup, source, GRANT, ns)
         assert not kbackup.diff(backup, source.cluster).items
         whole = {"kinds": "clusterrolebinding", "names": ns, "existing": "update"}
         kbackup.restore(backup, cluster=source.cluster, **whole)
@@ -113,3 +112,48 @@ def test_a_narrowed_grant_can_be_undone(source, ns, save):
         source.remove(grant)
         report = kbackup.restore(backup, cluster=source.cluster)
         assert actions(report.undo(), "delete") == {f"{GRANT}/{ns}"}
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_clone_gets_no_grant_that_its_original_has_lost(source, ns, save, is_renamed):
+    grant = make.binding(ns, ROLE, "cluster-admin", make.subject(ns, "app"), kind=GRANT)
+    source.create(ns, make.account("app"))
+    home, name = (ns, "app2") if is_renamed else (f"{ns}-copy", "app")
+    renames = {"sa/app": name} if is_renamed else {}
+    clone = {"cluster": source.cluster, "namespace_map": {} if is_renamed else {ns: home}}
+    with source.having(grant):
+        backup = save()
+        source.remove(grant)
+        report = kbackup.restore(backup, rename=renames, **clone)
+        assert source.get(GRANT, None, ns) is None
+        (warning,) = item(report, "ServiceAccount", name).warnings
+        assert f"cluster-admin in the whole cluster; --rename clusterrolebinding/{ns}:" in warning
+        renames[f"clusterrolebinding/{ns}"] = f"{ns}-own"
+        kbackup.restore(backup, rename=renames, **clone)
+        assert holders(source, f"{ns}-own") == [(home, name)]
+        source.delete(GRANT, None, f"{ns}-own")
+
+
+@pytest.mark.parametrize("kind", [ROLE, "Role"])
+def test_a_binding_to_a_wider_role_of_the_same_name_says_so(source, target, ns, save, kind):
+    def role(verbs, *resources):
+        rules = [{"apiGroups": [""], "verbs": verbs, "resources": [*resources]}]
+        return make.role(ns, kind) | {"rules": rules}
+
+    def warnings(**options):
+        plan = kbackup.plan(backup, cluster=target.cluster, **options)
+        return item(plan, "RoleBinding", "own").warnings
+
+    home = None if kind == ROLE else ns
+    source.create(ns, make.binding("own", kind, ns, make.subject(ns, "default")))
+    source.create(home, role(["*"], "pods"))
+    backup = save()
+    source.delete(kind, home, ns)
+    target.new_namespace(ns)
+    target.create(home, role(["get"], "pods"))
+    assert not warnings()
+    target.patch(kind, home, ns, role(["list"], "pods", "secrets"))
+    assert f"{kind} {ns} also allows list secrets;" in warnings()[0]
+    assert not warnings(rename={f"{kind.lower()}/{ns}": f"{ns}-old"})
+    assert bool(warnings(existing="update")) == (kind == ROLE)
+    target.delete(kind, home, ns)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kbackup._base.retry import with_retries
+from kbackup._base.text import some_of
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.fields import differences
 from kbackup._kube.identity import split_api_version
@@ -39,7 +40,7 @@ from kbackup._rules.comparison import Comparison, fingerprints
 from kbackup._rules.context import RejectedError, Rejection
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.metadata import mark_pending
-from kbackup._rules.update import updated
+from kbackup._rules.update import keep_undeclared_keys, unplanned_changes, updated
 
 _Write = tuple[ObjectWrite, Manifest]
 """A write, and the server's answer."""
@@ -303,13 +304,27 @@ class Step:
 
     def _replace(self, live: Manifest, fields: list[str], explanation: str = "") -> _Write:
         problem, write = f"{', '.join(fields)} cannot be updated", self._for_create(live)
+        # A manifest that never was in a cluster has no say about the fields that it leaves out.
+        planned = None if write.prepared.uid else self._compare(self._for_update(live), live)
+        if planned:
+            keep_undeclared_keys(write.prepared.body, planned)
         self._replacer.check(write, live, f"{problem} ({explanation})" if explanation else problem)
         try:
-            return self._checked(write, self._replacer.replace(write, live))
+            created = self._replacer.replace(write, live)
+            if planned and self._writer.takes_effect:
+                self._warn_of_unplanned(planned, created)
+            return self._checked(write, created)
         finally:
             if self._decision.key in self._uids.deleted:
                 self._outcome.action = "replace"
                 self._outcome.reason = f"{problem}, so it is deleted and re-created"
+
+    def _warn_of_unplanned(self, planned: Comparison, created: Manifest) -> None:
+        if paths := unplanned_changes(planned, self._compare(self._for_update(created), created)):
+            self._outcome.warnings.append(
+                f"re-creating it has also reset {some_of(paths, 10)}, which the manifest leaves "
+                "out; the safety backup has the old values"
+            )
 
     def _patch_fixing(
         self, write: ObjectWrite, wanted: Manifest, live: Manifest

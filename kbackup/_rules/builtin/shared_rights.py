@@ -8,11 +8,13 @@ from kbackup._kube.grants import (
     Subject,
     aggregation_selectors,
     bound_cluster_role,
+    grantees,
     needed_feeders,
+    rights_beyond,
     subjects,
 )
-from kbackup._kube.identity import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE_BINDING
-from kbackup._kube.manifests import kind_of
+from kbackup._kube.identity import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE_BINDING, Key
+from kbackup._kube.manifests import dig, kind_of
 from kbackup.rules import Manifest, RestoreContext, drop, each, rule
 
 
@@ -25,6 +27,9 @@ def grant_only_to_what_is_restored(grant: Manifest, restore: RestoreContext) -> 
     """
     if restore.is_asked_for or _has_selected_owner(grant, restore):
         return
+    is_binding = kind_of(grant) == CLUSTER_ROLE_BINDING
+    if is_binding and not restore.is_copy and (why := _why_not_for_a_clone(grant, restore)):
+        restore.skip(why)
     saved, live = subjects(grant), subjects(restore.existing or {})
     own = [subject for subject in saved if _is_restored(subject.home, restore)]
     others = [subject for subject in saved if subject not in own and subject not in live]
@@ -34,6 +39,8 @@ def grant_only_to_what_is_restored(grant: Manifest, restore: RestoreContext) -> 
         if others and grant.get(field):
             grant[field] = [e for e in grant[field] if Subject.of(field, e) not in others]
     if restore.existing is None:
+        if role := bound_cluster_role(grant):
+            restore.note(f"it grants the role {role} in the whole cluster")
         if others:
             restore.warn(
                 f"it only came along, so it is restored without {_listed(others)}, outside the "
@@ -46,6 +53,71 @@ def grant_only_to_what_is_restored(grant: Manifest, restore: RestoreContext) -> 
                 f"it exists without {_listed(lacking)}, and is not changed because it only came "
                 f"along; {_how_to_restore_whole(restore)}"
             )
+
+
+@rule("ServiceAccount", NAMESPACE, stage="rewrite")
+def warn_of_withheld_grant(_: Manifest, restore: RestoreContext) -> None:
+    if not restore.is_copy:
+        return
+    for grant in restore.all_saved(CLUSTER_ROLE_BINDING):
+        name = grant["metadata"]["name"]
+        if (
+            restore.source in grantees(grant)
+            and restore.selected(CLUSTER_ROLE_BINDING, name)
+            and not restore.selected(CLUSTER_ROLE_BINDING, name, for_itself=True)
+            and not _has_selected_owner(grant, restore)
+            and (why := _why_not_for_a_clone(grant, restore))
+        ):
+            restore.warn(f"the ClusterRoleBinding {name} is not restored: {why}")
+
+
+def _why_not_for_a_clone(grant: Manifest, restore: RestoreContext) -> str:
+    """Say why a missing ClusterRoleBinding is not created for a clone, or return "" if it is.
+
+    A live one is not extended to a clone either, and its name belongs to the original.
+    """
+    name = grant["metadata"]["name"]
+    if not any(_is_cloned(key, restore) for key in grantees(grant)):
+        return ""
+    if restore.name(CLUSTER_ROLE_BINDING, name) != name or restore.live(CLUSTER_ROLE_BINDING, name):
+        return ""
+    return (
+        f"it would grant a clone the role {bound_cluster_role(grant)} in the whole cluster; "
+        f"--rename clusterrolebinding/{name}:NEW gives the clone a binding of its own"
+    )
+
+
+def _is_cloned(grantee: Key, restore: RestoreContext) -> bool:
+    """Return whether an account or Namespace is restored as a copy, beside its live original."""
+    kind, name, home = grantee.qualified_kind, grantee.name, grantee.namespace or grantee.name
+    if not _is_restored(home, restore):
+        return False
+    if restore.namespace(home) != home:
+        return _may_exist(home, restore)
+    is_renamed = kind != NAMESPACE and restore.name(kind, name, home) != name
+    return is_renamed and bool(restore.live(kind, name, home))
+
+
+@rule(ROLE_BINDING, CLUSTER_ROLE_BINDING, stage="rewrite")
+def warn_of_wider_role(binding: Manifest, restore: RestoreContext) -> None:
+    """Warn if a new binding attaches to a live role that allows more than the saved one did."""
+    name = dig(binding, "roleRef", "name")
+    if restore.existing or not name:
+        return
+    kind = CLUSTER_ROLE if bound_cluster_role(binding) else "Role.rbac.authorization.k8s.io"
+    saved = restore.saved(kind, name)
+    # The cluster writes the rules of its own roles and of aggregated ones.
+    if not saved or "aggregationRule" in saved or "kubernetes.io/bootstrapping" in _labels(saved):
+        return
+    if restore.updates_existing and restore.selected(kind, name, for_itself=True):
+        return
+    live = restore.live(kind, restore.name(kind, name))
+    if live and (beyond := rights_beyond(live, saved)):
+        restore.warn(
+            f"it grants more than it did: the target's {live['kind']} {name} also allows "
+            f"{some_of(beyond, 5)}; --rename {live['kind'].lower()}/{name}:NEW restores the saved "
+            "role beside that one"
+        )
 
 
 @rule(CLUSTER_ROLE, stage="rewrite")
@@ -197,10 +269,11 @@ def _moved(restore: RestoreContext) -> set[str]:
 
 
 def _is_beside_original(restore: RestoreContext) -> bool:
-    return bool(restore.options.rename) or any(
-        restore.live(NAMESPACE, home) or not restore.may_read(NAMESPACE, home)
-        for home in _moved(restore)
-    )
+    return bool(restore.options.rename) or any(_may_exist(h, restore) for h in _moved(restore))
+
+
+def _may_exist(namespace: str, restore: RestoreContext) -> bool:
+    return bool(restore.live(NAMESPACE, namespace)) or not restore.may_read(NAMESPACE, namespace)
 
 
 def _labels(role: Manifest) -> Manifest:
