@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from kbackup._base.errors import UsageError
 from kbackup._importing.documents import FoundObject
 from kbackup._kube.catalog import MIRRORS
+from kbackup._kube.grants import rights_beyond, subjects
 from kbackup._kube.identity import Entry
+from kbackup._kube.manifests import Manifest, dig
 
 _ORIGINALS = frozenset(MIRRORS.values())
 
@@ -36,10 +38,21 @@ def refuse_differing_mirrors(objects: Sequence[tuple[Entry, FoundObject]]) -> No
         original = originals.get((MIRRORS.get(entry.type.id, ""), entry.namespace, entry.name))
         if original is None:
             continue
-        first, second = (e.manifest | {"apiVersion": "", "kind": ""} for e in (mirror, original))
-        uid = mirror.manifest["metadata"].get("uid")
-        if first != second and not (uid and uid == original.manifest["metadata"].get("uid")):
+        if not _is_copy(mirror.manifest, original.manifest, entry.type.group):
             raise UsageError(
                 f"{entry.key} is defined twice, and differently, under two API groups: "
                 f"in {mirror.where}, and in {original.where}."
             )
+
+
+def _is_copy(mirror: Manifest, original: Manifest, group: str) -> bool:
+    uid = mirror["metadata"].get("uid")
+    if uid and uid == original["metadata"].get("uid"):
+        return True
+    if group.endswith(".openshift.io"):  # Its mirrors have other fields, so only rights compare.
+        return _granted(mirror) == _granted(original) and not rights_beyond(mirror, original)
+    return mirror | {"apiVersion": "", "kind": ""} == original | {"apiVersion": "", "kind": ""}
+
+
+def _granted(binding: Manifest) -> tuple[object, set[str]]:
+    return dig(binding, "roleRef", "name"), {subject.name for subject in subjects(binding)}

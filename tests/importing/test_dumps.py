@@ -321,3 +321,11 @@ def test_an_object_under_two_groups_must_be_one_object():
         load(json.dumps([old, other]).encode())
     for pair in ([old, same], [live(old), live(other)]):
         assert load(json.dumps(pair).encode()).object_count == 1
+
+
+def test_an_openshift_mirror_must_grant_what_its_original_grants():
+    binding = make.binding("b", "ClusterRole", "view", make.subject("shop", "app"))
+    mirror = binding | {"apiVersion": "authorization.openshift.io/v1", "roleRef": {"name": "view"}}
+    assert load(json.dumps([mirror, binding]).encode()).object_count == 1
+    with pytest.raises(kbackup.UsageError, match="defined twice, and differently"):
+        load(json.dumps([mirror | {"roleRef": {"name": "edit"}}, binding]).encode())

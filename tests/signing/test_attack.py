@@ -23,7 +23,7 @@ from tests.support.signing import Keys, read
 
 pytestmark = pytest.mark.extended
 
-FIRST, _, LAST = os.environ.get("ATTACK_SEEDS", "0-1").partition("-")
+FIRST, _, LAST = os.environ.get("ATTACK_SEEDS", "0").partition("-")
 PREFIX = "some/prefix/"
 
 

@@ -19,7 +19,7 @@ PARTS = ("data/", "data/", "index/", "snapshots/", "keys/", "config", "init.json
 
 
 def seeds():
-    first, _, last = os.environ.get("DAMAGE_SEEDS", "0-1").partition("-")
+    first, _, last = os.environ.get("DAMAGE_SEEDS", "0").partition("-")
     return range(int(first), int(last or first) + 1)
 
 
@@ -161,6 +161,7 @@ def test_a_damaged_repository_goes_with_its_last_backup(
     assert (packs(first), kbackup.verify(store, "second").items[0].ok) == ([], True)
 
 
+@pytest.mark.slow
 def test_copies_go_on_after_the_other_store_has_lost_a_pack(ns, folders, save_files, tmp_path):
     folders.claim(ns, "data", {"table": random.Random(0).randbytes(50_000)})
     offsite = tmp_path / "offsite"

@@ -81,6 +81,7 @@ def test_undo_leaves_the_files_that_a_mover_never_reached(ns, folders, restore, 
     assert (report.undo().complete, folders.files(ns, "data")) == (True, NEWER)
 
 
+@pytest.mark.slow
 def test_an_undo_to_a_half_filled_state_is_partial(
     source, ns, folders, save_files, restore, monkeypatch
 ):

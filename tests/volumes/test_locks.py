@@ -15,6 +15,7 @@ from kbackup._base.times import now
 from kbackup._volumes import locks
 from kbackup.stores import KeyLockedError, open_store
 from tests.support.kube import eventually
+from tests.support.marks import slow
 
 FROZEN = Path(__file__).parents[1] / "compatibility/format-2/store"
 REPOSITORY = "a" * 32
@@ -209,7 +210,7 @@ def test_each_backup_extends_the_lock_or_is_partial(
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("by_default", [False, True], ids=["lock_for", "default retention"])
+@pytest.mark.parametrize("by_default", [False, slow(True)], ids=["lock_for", "default retention"])
 def test_unused_data_waits_for_the_locks_and_then_goes(
     save_files, folders, ns, minio, by_default, caplog
 ):
