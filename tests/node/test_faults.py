@@ -65,6 +65,7 @@ def test_kill_9_during_a_backup(node, app, good):
     assert kbackup.status(app.store).ok
 
 
+@pytest.mark.slow
 def test_kill_9_during_a_restore(node, app, good):
     copy = f"{app.ns}-killed"
     reached, release = hold(node, lambda r: r.method == "GET" and "/data/" in r.path)
@@ -103,6 +104,7 @@ def test_a_killed_mover_is_a_gap_and_the_post_hook_runs(node, app, good):
     assert not is_frozen(app)
 
 
+@pytest.mark.slow
 def test_a_full_store_is_a_gap(node, app, good, monkeypatch):
     monkeypatch.setattr(mover_watch, "_RETRYING_SECONDS", 1)
     node.s3_proxy.inject(

@@ -64,6 +64,7 @@ def test_files_come_back_before_the_pod_starts(node, tmp_path):
     assert (tmp_path / "restored/data/table").stat().st_size == 2_000_000
 
 
+@pytest.mark.slow
 def test_a_frozen_backup_is_restored_overwritten_and_taken_back(node, tmp_path, monkeypatch):
     def scale(replicas):
         node.kube.patch("StatefulSet", ns, "db", {"spec": {"replicas": replicas}})
@@ -88,6 +89,7 @@ def test_a_frozen_backup_is_restored_overwritten_and_taken_back(node, tmp_path, 
     assert node.exec(ns, "db-0", "sh", "-ec", "cd /data; ls -A; cat table") == "table\nnewer\n"
 
 
+@pytest.mark.slow
 def test_a_tenant_in_a_restricted_namespace(node, tmp_path):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     app = Application(node, security=RESTRICTED, **labels)

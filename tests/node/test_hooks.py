@@ -99,6 +99,7 @@ def test_a_quiet_hook_outlasts_a_load_balancer(app, tmp_path, monkeypatch):
     assert tunnel.asked
 
 
+@pytest.mark.slow
 def test_the_post_hook_runs_after_ctrl_c(node, app):
     app.annotate(hook("pre", "echo pre >>/tmp/log") | THAW)
     process = start("backup", "cut", "-n", app.ns, "--volume-data=files", *app.flags())

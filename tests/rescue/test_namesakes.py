@@ -23,6 +23,7 @@ def make_again(source, ns):
 
 
 @extended
+@pytest.mark.slow
 def test_a_namespace_that_was_deleted_twice(source, ns, rescue):
     source.create(ns, secret("precious", "first"), secret("both", "first"), secret("same", "x"))
     make_again(source, ns)

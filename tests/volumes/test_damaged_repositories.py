@@ -76,6 +76,7 @@ def test_no_run_lies_or_ends_with_neither_version(source, ns, store, folders, sa
     assert folders.files(ns, "data") == live
 
 
+@pytest.mark.slow
 def test_live_files_that_share_a_corrupt_pack_are_saved_anew(
     source, ns, store, folders, save_files
 ):
@@ -111,6 +112,7 @@ def test_nothing_is_overwritten_without_a_store_for_the_live_files(
     assert folders.files(ns, "data") == {"a": b"live"}
 
 
+@pytest.mark.slow
 def test_only_a_rebuilt_cluster_goes_on_with_the_repository(
     source, target, ns, store, folders, save_files, tmp_path
 ):
@@ -143,6 +145,7 @@ def test_a_name_alone_gives_no_cluster_anothers_repository(
     assert stray.volumes[0].repository != first.volumes[0].repository
 
 
+@pytest.mark.slow
 def test_a_damaged_repository_goes_with_its_last_backup(
     ns, store, folders, save_files, monkeypatch
 ):
@@ -173,6 +176,7 @@ def test_copies_go_on_after_the_other_store_has_lost_a_pack(ns, folders, save_fi
     assert kbackup.verify(offsite, "third").ok
 
 
+@pytest.mark.slow
 def test_copies_leave_a_repository_that_verify_has_marked(ns, folders, save_files, tmp_path):
     folders.claim(ns, "data", {"table": b"rows"})
     first, offsite = save_files("first"), tmp_path / "offsite"

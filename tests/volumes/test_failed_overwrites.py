@@ -43,6 +43,7 @@ def die(_, data):
     return 137, ""
 
 
+@pytest.mark.slow
 def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, restore, monkeypatch):
     with monkeypatch.context() as patch:
         instead_of_filling(folders, patch, die)
@@ -107,6 +108,7 @@ def test_undo_marks_a_half_filled_volume_even_if_its_claim_had_no_mark(ns, folde
     assert (undone.complete, folders.files(ns, "data")) == (False, TORN)
 
 
+@pytest.mark.slow
 def test_undo_brings_back_what_a_new_claims_volume_held(source, ns, folders, restore, monkeypatch):
     source.delete(CLAIM, ns, "data")
     eventually(lambda: not source.get(CLAIM, ns, "data"))
@@ -136,6 +138,7 @@ def test_a_half_filled_volume_is_a_gap_even_if_its_claim_has_no_mark(ns, folders
     assert "has not finished filling it" in gap.reason
 
 
+@pytest.mark.slow
 def test_undo_passes_over_a_retry_that_wrote_nothing(
     source, ns, store, folders, restore, monkeypatch
 ):

@@ -79,6 +79,7 @@ def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, sou
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_where_root_is_squashed_the_mover_is_the_workloads_user(
     save_files, folders, source, ns, monkeypatch
 ):
