@@ -44,6 +44,7 @@ def test_what_was_deleted_comes_back_as_it_was_just_before(source, ns, watch, cl
 
 
 @pytest.mark.parametrize("victim", ["Background", "Foreground", "Namespace"])
+@pytest.mark.slow
 def test_history_that_went_down_with_it_returns_but_not_the_debris(source, ns, watch, victim):
     source.create(ns, make.config_map("held", meta={"finalizers": ["example.com/hold"]}))
     running = watch()
@@ -95,6 +96,7 @@ def test_an_ordinary_backup_has_no_deletions(source, save):
         kbackup.plan(save(), cluster=source.cluster, deleted_since="5m")
 
 
+@pytest.mark.slow
 def test_a_namespace_that_came_back_no_longer_dates_later_deletions(source, ns, watch):
     source.create(ns, make.config_map("c", {"v": "first"}))
     running = watch()

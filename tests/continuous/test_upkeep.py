@@ -73,6 +73,7 @@ def bases_in(store):
     return sorted(Path(store).rglob("bases/*/index*"))
 
 
+@pytest.mark.slow
 def test_partial_bases_fill_the_quota(source, ns, store, watch, tmp_path):
     tenant = kbackup.Cluster(source.tenant(tmp_path / "t", ns))
     for _ in range(4):
@@ -89,6 +90,7 @@ def test_a_damaged_newest_base_spares_the_one_before(store, moments):
     assert bases_in(store) == [sound, newest]
 
 
+@pytest.mark.slow
 def test_the_base_before_a_loss_stays(source, ns, store, watch):
     source.create_many(ns, [make.config_map(f"c{n}", labels={"a": "b"}) for n in range(9)])
     for _ in range(2):

@@ -53,6 +53,7 @@ def raising(error):
     return fail
 
 
+@pytest.mark.slow
 def test_a_taken_name_and_a_command_that_runs_as_printed(source, ns, cli, store, default_folder):
     arguments = ("rescue", "oops", "-n", ns, "--before", "secret/s", "-k", "secrets", "-o", "json")
     runs = [cli(*arguments, on=source) for _ in range(3)]
@@ -102,6 +103,7 @@ def test_a_remote_store_needs_the_choice_of_encryption(diverted, source, ns, tmp
     assert rescued.restore_command.endswith("--existing update --no-encryption")
 
 
+@pytest.mark.slow
 def test_it_stays_encrypted_if_it_can_and_says_so_if_not(diverted, store, tmp_path):
     key, dead = tmp_path / "key", Spied(store, raising(kbackup.StoreError("Down.")))
     public = kbackup.keygen(key)

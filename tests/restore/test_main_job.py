@@ -144,6 +144,7 @@ def test_records_of_the_old_cluster_stay_out(source, target, ns, save):
     assert actions(report, "create") == {f"Namespace/{ns}"}
 
 
+@pytest.mark.slow
 def test_a_namespace_that_is_being_deleted_is_awaited(source, ns, save):
     source.create(
         ns, make.config_map("a"), make.config_map("held", meta={"finalizers": ["example.com/hold"]})

@@ -57,6 +57,7 @@ def test_a_failed_ping_warns_and_keeps_its_url_secret(put, cli, receiver):
     assert (ran.status, "s3cr3t" in ran.err) == (2, False)
 
 
+@pytest.mark.slow
 def test_a_watcher_is_unhealthy_while_its_store_is_down(source, ns, minio, receiver):
     (port,) = free_ports(1)
 

@@ -51,6 +51,7 @@ def test_backups_without_a_name_go_under_their_clusters(put, store):
     assert names(store) == ["new", "stranger"]
 
 
+@pytest.mark.slow
 def test_a_watch_goes_on_under_its_name_after_a_rebuild(source, target, ns, store, caplog):
     source.create(ns, make.config_map("precious"))
     given = {"namespaces": ns, "cluster_name": "prod"}

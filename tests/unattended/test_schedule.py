@@ -117,6 +117,7 @@ def test_rights_are_narrow(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_continuous_schedule_runs_a_watch(source, ns, store, scheduled):
     manifests, account = scheduled("--continuous", "-n", ns, "--keep-within", "7d")
     deployment, pruner = manifests[-2:]

@@ -96,6 +96,7 @@ def test_the_records_read_follow_the_series_and_not_the_backups(put, store):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_hints_never_change_an_answer(put, store, tmp_path, seed):
     """Others write, delete and reuse names without knowing of hints, which may also be damaged."""
     chance, hints = random.Random(seed), Path(store, "hints")

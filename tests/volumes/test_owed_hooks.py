@@ -191,6 +191,7 @@ def test_a_pre_hook_that_may_outlast_its_post_hook_stays_owed(take, execs, sourc
     assert (execs.ran, owed_pods(store)) == (CYCLE, [f"{ns}/db"])
 
 
+@pytest.mark.slow
 def test_under_object_lock(leave_frozen, take, execs, minio):
     store = minio.url(minio.new_bucket(ObjectLockEnabledForBucket=True), "&lock_for=1d")
     take(store=store)

@@ -125,6 +125,7 @@ def test_scoped_credentials_open_one_repository(save_files, folders, source, ns,
             mover.list_objects_v2(Bucket=bucket, Prefix=prefix)
 
 
+@pytest.mark.slow
 def test_other_credentials_and_another_password(save_files, folders, source, ns, monkeypatch):
     folders.claim(ns, "data")
     keys = {name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
