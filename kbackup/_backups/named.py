@@ -61,7 +61,7 @@ def _find_log(
     """Return the newest log that a cluster's watchers of this name had begun at that time."""
     if not cluster_name:
         return None
-    overview = Overview(store, keyring=None if keyring.allow_unsigned else keyring)
+    overview = Overview(store, keyring=keyring.for_checking)
 
     def choose() -> list[Brief]:
         own = overview.briefs(Wanted(cluster_name))

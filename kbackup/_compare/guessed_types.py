@@ -1,6 +1,6 @@
 """An import's objects, under the resource names that the other side of a diff knows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -9,8 +9,7 @@ from kbackup._base.errors import UsageError
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType, is_builtin_group
 from kbackup._model.filters import Filters
-from kbackup._model.objects import ObjectSet, OnDamage
-from kbackup._model.selection import NamespaceLabels
+from kbackup._model.objects import ObjectSet, RetypedObjects
 
 
 def with_real_plurals(
@@ -34,15 +33,13 @@ def with_real_plurals(
     return renamed, renamed.respelt(filters)
 
 
-class _RenamedTypes(ObjectSet):
+class _RenamedTypes(RetypedObjects):
     """Gives some types other resource names. Keys and bodies do not depend on those."""
 
     def __init__(self, objects: ObjectSet, names: dict[ResourceType, ResourceType]) -> None:
-        self._objects = objects
+        super().__init__(objects)
         self._new = {old.id: new for old, new in names.items()}
         self._old = {new.id: old for old, new in names.items()}
-        self.name, self.imported, self.warnings = objects.name, objects.imported, objects.warnings
-        self.exhaustive, self.volumes = objects.exhaustive, objects.volumes
         self.catalog = Catalog(map(self._renamed, objects.catalog), objects.catalog.unavailable)
         self.filters = self.respelt(objects.filters)
         self.gaps = tuple(
@@ -73,10 +70,6 @@ class _RenamedTypes(ObjectSet):
     def types(self) -> list[ResourceType]:
         return list(map(self._renamed, self._objects.types))
 
-    @property
-    def namespaces(self) -> NamespaceLabels:
-        return self._objects.namespaces
-
     def entries(self, type: ResourceType, namespace: str | None = None) -> list[Entry]:
         if type.id not in self._old:
             return self._objects.entries(type, namespace)
@@ -85,11 +78,3 @@ class _RenamedTypes(ObjectSet):
     def find(self, key: Key) -> Entry | None:
         entry = self._objects.find(key)
         return entry and replace(entry, type=self._renamed(entry.type))
-
-    def body(self, entry: Entry) -> bytes:
-        return self._objects.body(entry)
-
-    def read(
-        self, entries: Iterable[Entry], on_damage: OnDamage | None = None
-    ) -> Iterator[tuple[Entry, bytes]]:
-        return self._objects.read(entries, on_damage)

@@ -15,7 +15,7 @@ from kbackup.stores import Store
 
 def trace_in_first_cluster(store: Store, wanted: Wanted, query: Query, keyring: Keyring) -> History:
     """Follow the object in the most recently backed up cluster that has it."""
-    overview = Overview(store, keyring=None if keyring.allow_unsigned else keyring)
+    overview = Overview(store, keyring=keyring.for_checking)
     left_out = ""
     if names := some_of(each.record.name for each in overview.untrusted_among(wanted)):
         left_out = f"These backups are not trusted, and need --allow-unsigned to be read: {names}."

@@ -16,3 +16,5 @@ class ImportedContents:
     source: Source
     series: str
     created: datetime | None
+    problem: str = ""
+    """Why the source calls itself incomplete, if it does."""

@@ -111,9 +111,7 @@ def import_source(
     opened = OpenedBackup.just_written(writer, record, written.details, protection.keyring)
     if opened.info.complete:
         return opened, ""
-    gaps = opened.info.gaps
-    is_veleros = gaps[0].reason.startswith(velero.UNFINISHED)
-    return opened, gaps[0].reason if is_veleros else f"lacks {some_of(gaps, 3)}"
+    return opened, written.problem or f"lacks {some_of(opened.info.gaps, 3)}"
 
 
 def _refuse_options(found: Recognised, options: ImportOptions) -> None:
@@ -164,8 +162,9 @@ def _write_objects(
     series = came_from.id
     if details.filters != Filters():  # One part of a source must not retire another.
         series = digest(f"{series} {details.filters}".encode())[:16]
+    problem = "".join(gap.reason for gap in velero.gaps_of(imported.record))
     return ImportedContents(
-        contents, details, came_from, series, velero.started_at(imported.record)
+        contents, details, came_from, series, velero.started_at(imported.record), problem
     )
 
 

@@ -25,7 +25,6 @@ from kbackup._model.results import Gap
 from kbackup.stores import KeyMissingError, Store
 
 RECORD = "velero-backup.json"
-UNFINISHED = "Velero's backup ended as"
 
 _VERSION = "metadata/version"
 _FORMATS = ("1", "1.1.0")
@@ -58,7 +57,7 @@ def gaps_of(record: Manifest | None) -> tuple[Gap, ...]:
     phase = dig(record, "status", "phase")
     if phase in (None, "Completed"):
         return ()
-    return (Gap(group="*", resource="*", reason=f"{UNFINISHED} {phase}"),)
+    return (Gap(group="*", resource="*", reason=f"Velero's backup ended as {phase}"),)
 
 
 def started_at(record: Manifest | None) -> datetime | None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from kbackup._kube.conversion.autoscalers import is_same_annotation
 from kbackup._kube.fields import by_key, same
-from kbackup._kube.identity import CLUSTER_ROLE, CRD, is_builtin_group
+from kbackup._kube.identity import CLUSTER_ROLE, CRD, ROLE, is_builtin_group
 from kbackup._kube.manifests import Manifest, kind_of
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.references import CONTAINER_LISTS
@@ -109,7 +109,7 @@ _NETWORK_POLICY = "NetworkPolicy.networking.k8s.io"
 # In these parts, leaving a field out is a choice: a policy with no `ingress` lets nothing in.
 _WHOLE_PARTS = {
     _NETWORK_POLICY: "spec",
-    "Role.rbac.authorization.k8s.io": "rules",
+    ROLE: "rules",
     CLUSTER_ROLE: "rules",
 }
 _SMALLEST_RESOURCE = Decimal("0.001")

@@ -67,7 +67,7 @@ def prune_store(
 ) -> Pruning:
     """Retire the clusters with these ids, and then delete what the policy does not keep."""
     name, volumes = scope.cluster_name, StoredVolumes(store, lambda: client_of(cluster))
-    checking = None if keyring.allow_unsigned else keyring
+    checking = keyring.for_checking
     retiring = plan_retirements(Overview(store, keyring=checking), name, retire) if retire else []
     signer = keyring.own_signer if retiring and must_be_signed(store, keyring) else None
     look = partial(Overview, store, scope.own, retiring, keyring=checking)

@@ -30,7 +30,7 @@ def judge_store(
     clear_hooks: list[str],
 ) -> Status:
     """Judge each wanted series that is not excluded, after clearing the named post hooks."""
-    overview = Overview(store, keyring=None if keyring.allow_unsigned else keyring)
+    overview = Overview(store, keyring=keyring.for_checking)
     reader = StatusReader(overview, wanted, limit)
     rows = reader.rows()
     owed = _owed_hooks(overview, wanted, exclude, clear_hooks)

@@ -1,15 +1,13 @@
 """A set of objects, with those of the `extensions` group under the groups that they moved to."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.moved_kinds import OLD_GROUP, current_group
-from kbackup._model.objects import ObjectSet, OnDamage
-from kbackup._model.selection import NamespaceLabels
+from kbackup._model.objects import ObjectSet, RetypedObjects
 
 
 def with_moved_kinds(objects: ObjectSet, served: Callable[[], Catalog]) -> ObjectSet:
@@ -24,17 +22,14 @@ def with_moved_kinds(objects: ObjectSet, served: Callable[[], Catalog]) -> Objec
     return MovedObjects(objects, moves) if moves else objects
 
 
-class MovedObjects(ObjectSet):
+class MovedObjects(RetypedObjects):
     """Gives objects their new keys. Their bodies stay as saved, and name the old API version.
 
     Where both groups have an object, it is one object, and the new group's form is used.
     """
 
     def __init__(self, objects: ObjectSet, moves: dict[ResourceType, ResourceType]) -> None:
-        self._objects = objects
-        self.name, self.imported, self.warnings = objects.name, objects.imported, objects.warnings
-        self.filters, self.exhaustive = objects.filters, objects.exhaustive
-        self.volumes = objects.volumes
+        super().__init__(objects)
         self._old = {new.id: old for old, new in moves.items()}
         self._new = {new.id: new for new in moves.values()}
         self._new |= {type.id: type for type in objects.types if type.id in self._new}
@@ -49,10 +44,6 @@ class MovedObjects(ObjectSet):
     def types(self) -> list[ResourceType]:
         stayed = {t.id: t for t in self._objects.types if t not in self._old.values()}
         return sorted((stayed | self._new).values(), key=lambda type: type.id)
-
-    @cached_property
-    def namespaces(self) -> NamespaceLabels:
-        return self._objects.namespaces
 
     def entries(self, type: ResourceType, namespace: str | None = None) -> list[Entry]:
         if type in self._old.values():
@@ -72,11 +63,3 @@ class MovedObjects(ObjectSet):
             return found
         old = self._objects.find(key._replace(group=OLD_GROUP))
         return old and replace(old, type=type)
-
-    def body(self, entry: Entry) -> bytes:
-        return self._objects.body(entry)
-
-    def read(
-        self, entries: Iterable[Entry], on_damage: OnDamage | None = None
-    ) -> Iterator[tuple[Entry, bytes]]:
-        return self._objects.read(entries, on_damage)

@@ -132,3 +132,25 @@ def checked_manifest(entry: Entry, body: bytes) -> Manifest:
 def _is_in_group(api_version: str, type: ResourceType) -> bool:
     group, _ = split_api_version(api_version)
     return type.group in (group, current_group(group, type.kind))
+
+
+class RetypedObjects(ObjectSet):
+    """The bodies of another set, which a subclass lists under other types."""
+
+    def __init__(self, objects: ObjectSet) -> None:
+        self._objects = objects
+        self.name, self.imported, self.warnings = objects.name, objects.imported, objects.warnings
+        self.filters, self.exhaustive = objects.filters, objects.exhaustive
+        self.volumes = objects.volumes
+
+    @property
+    def namespaces(self) -> NamespaceLabels:
+        return self._objects.namespaces
+
+    def body(self, entry: Entry) -> bytes:
+        return self._objects.body(entry)
+
+    def read(
+        self, entries: Iterable[Entry], on_damage: OnDamage | None = None
+    ) -> Iterator[tuple[Entry, bytes]]:
+        return self._objects.read(entries, on_damage)

@@ -54,19 +54,23 @@ class LockedBucket:
         return f"{self.url}&as_of={moment.isoformat()}"
 
     def deny(self, monkeypatch, *actions, keys="*"):
-        """Give this process every right but these."""
-        statements = [
-            {"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::*"]},
-            {"Effect": "Deny", "Action": actions, "Resource": [f"arn:aws:s3:::{keys}"]},
-        ]
-        given = boto3.client("sts", endpoint_url=self.minio.endpoint).assume_role(
-            RoleArn="arn:aws:iam::0:role/any",
-            RoleSessionName="test",
-            Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
-        )["Credentials"]
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", given["AccessKeyId"])
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", given["SecretAccessKey"])
-        monkeypatch.setenv("AWS_SESSION_TOKEN", given["SessionToken"])
+        deny_rights(self.minio, monkeypatch, actions, keys)
+
+
+def deny_rights(minio, monkeypatch, actions, keys):
+    """Give this process every right but these."""
+    statements = [
+        {"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::*"]},
+        {"Effect": "Deny", "Action": actions, "Resource": [f"arn:aws:s3:::{keys}"]},
+    ]
+    given = boto3.client("sts", endpoint_url=minio.endpoint).assume_role(
+        RoleArn="arn:aws:iam::0:role/any",
+        RoleSessionName="test",
+        Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
+    )["Credentials"]
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", given["AccessKeyId"])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", given["SecretAccessKey"])
+    monkeypatch.setenv("AWS_SESSION_TOKEN", given["SessionToken"])
 
 
 def asks(request, parameter):

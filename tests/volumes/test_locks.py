@@ -1,13 +1,11 @@
 """Object Lock on restic's files, on a real MinIO."""
 
-import json
 import os
 import secrets
 import shutil
 from datetime import timedelta
 from pathlib import Path
 
-import boto3
 import pytest
 
 import kbackup
@@ -16,6 +14,7 @@ from kbackup._volumes import locks
 from kbackup.stores import KeyLockedError, open_store
 from tests.support.kube import eventually
 from tests.support.marks import slow
+from tests.support.versioned import deny_rights
 
 FROZEN = Path(__file__).parents[1] / "compatibility/format-2/store"
 REPOSITORY = "a" * 32
@@ -84,22 +83,7 @@ def bucket(minio):
 
 def deny(minio, monkeypatch, action="s3:PutObjectRetention", keys="volumes/*/data/*"):
     """By default on restic's packs alone, so that the backup's own files are still written."""
-    statements = [
-        {"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::*"]},
-        {
-            "Effect": "Deny",
-            "Action": [action],
-            "Resource": [f"arn:aws:s3:::*/{keys}"],
-        },
-    ]
-    given = boto3.client("sts", endpoint_url=minio.endpoint).assume_role(
-        RoleArn="arn:aws:iam::0:role/any",
-        RoleSessionName="test",
-        Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
-    )["Credentials"]
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", given["AccessKeyId"])
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", given["SecretAccessKey"])
-    monkeypatch.setenv("AWS_SESSION_TOKEN", given["SessionToken"])
+    deny_rights(minio, monkeypatch, [action], f"*/{keys}")
 
 
 def test_a_file_is_asked_for_only_when_its_lock_is_too_short(bucket, minio, proxy):

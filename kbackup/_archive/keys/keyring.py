@@ -108,6 +108,11 @@ class Keyring:
         return name or (self.writer.cluster if self.writer and self.cluster_name is None else "")
 
     @property
+    def for_checking(self) -> "Keyring | None":
+        """This keyring, or None if the caller accepts what it does not vouch for."""
+        return None if self.allow_unsigned else self
+
+    @property
     def offered(self) -> bool:
         """Whether there is anything to decrypt with."""
         return bool(self.identity_sources or self.known_passphrase)

@@ -151,9 +151,9 @@ class BackupCopy:
         self._warn(copied)
         if problems:
             return copied, about_damage(problems)
-        return copied, some_of(
-            unlocked, 3
-        ) and f"its volumes' files are not locked: {some_of(unlocked, 3)}."
+        if unlocked:
+            return copied, f"its volumes' files are not locked: {some_of(unlocked, 3)}."
+        return copied, ""
 
     def log_copier(
         self, prefix: str, signed_prefix: str, recipients: Recipients | None

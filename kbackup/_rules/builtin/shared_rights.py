@@ -13,7 +13,14 @@ from kbackup._kube.grants import (
     rights_beyond,
     subjects,
 )
-from kbackup._kube.identity import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE_BINDING, Key
+from kbackup._kube.identity import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    NAMESPACE,
+    ROLE,
+    ROLE_BINDING,
+    Key,
+)
 from kbackup._kube.manifests import dig, kind_of
 from kbackup.rules import Manifest, RestoreContext, drop, each, rule
 
@@ -104,7 +111,7 @@ def warn_of_wider_role(binding: Manifest, restore: RestoreContext) -> None:
     name = dig(binding, "roleRef", "name")
     if restore.existing or not name:
         return
-    kind = CLUSTER_ROLE if bound_cluster_role(binding) else "Role.rbac.authorization.k8s.io"
+    kind = CLUSTER_ROLE if bound_cluster_role(binding) else ROLE
     saved = restore.saved(kind, name)
     # The cluster writes the rules of its own roles and of aggregated ones.
     if not saved or "aggregationRule" in saved or "kubernetes.io/bootstrapping" in _labels(saved):
