@@ -78,6 +78,13 @@ class RestoreContext(Protocol):
         """Whether it is restored under another name, or into another namespace."""
 
     @property
+    def is_another_cluster(self) -> bool:
+        """Whether the target is known to be another cluster than the backup's.
+
+        It is False in a diff, an export, an undo and a drill's sandbox.
+        """
+
+    @property
     def options(self) -> RestoreOptions: ...
 
     @property
@@ -171,6 +178,15 @@ class RestoreContext(Protocol):
 
     def leave_to_controller(self) -> None:
         """Restore it only along with its controller, and leave it out of diffs."""
+
+    def leave_unowned(self) -> None:
+        """Create it without its saved owners. A live object keeps the owners that it has."""
+
+    def mark_infrastructure(self, reason: str) -> None:
+        """Say, in the select stage, that it belongs to the cluster and not to an application.
+
+        Another cluster gets it only on request, and `--prune` never deletes it.
+        """
 
     def needs(
         self, kind: str, name: str, namespace: str | None = None, *, required: bool = False

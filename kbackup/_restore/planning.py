@@ -53,6 +53,7 @@ def plan_restore(
             (moved.selection(filters, options.salvage),),
             only,
             taken_here=_taken_here(objects, origin),
+            is_for_another_cluster=bool(origin.other_cluster),
             open_files=partial(StoredFiles, origin.store, client, options),
             leftovers=_leftovers(origin) if options.prune else {},
         )

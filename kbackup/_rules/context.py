@@ -53,6 +53,7 @@ class RuleInputs:
     """A prefix that sets this run's pending marks apart from a restore's of the same objects."""
     uids: UidLedger | None = None
     """Where a plan notes UIDs. Without it, references keep the UIDs that they were saved with."""
+    is_another_cluster: bool = False
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
         """Return the key of an object, without the namespace if its kind has none."""
@@ -106,6 +107,7 @@ class Effects(NamedTuple):
     remapped: bool = False
     """Whether a reference in it now leads to a copy."""
     left_to_controller: bool = False
+    unowned: bool = False
     fills_in: bool = False
     wants_status: bool = False
     requires_status: bool = False
@@ -133,6 +135,9 @@ class Context:
         self.source = source
         self.target = inputs.renames.target(source)
         self.options = inputs.options
+        self.is_another_cluster = inputs.is_another_cluster
+        self.infrastructure = ""
+        """Why a rule takes the object for a part of the cluster, if one does."""
         self.existing = existing
         self.comparing, self.side = comparing, side
         self.updates_existing = inputs.options.updates_existing
@@ -254,6 +259,12 @@ class Context:
 
     def leave_to_controller(self) -> None:
         self._effects["left_to_controller"] = True
+
+    def leave_unowned(self) -> None:
+        self._effects["unowned"] = True
+
+    def mark_infrastructure(self, reason: str) -> None:
+        self.infrastructure = self.infrastructure or self._credited(reason)
 
     def needs(
         self, kind: str, name: str, namespace: str | None = None, *, required: bool = False

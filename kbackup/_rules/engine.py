@@ -182,6 +182,8 @@ class RuleEngine:
     def _rewrite(self, manifest: Manifest, context: Context) -> Manifest:
         """Run the select and rewrite stages, and the transforms."""
         self._run("select", manifest, context)
+        if context.infrastructure and context.is_another_cluster:
+            raise Verdict("skip", context.infrastructure)
         manifest["metadata"]["name"] = context.target.name
         if context.target.namespace:
             manifest["metadata"]["namespace"] = context.target.namespace
@@ -223,15 +225,16 @@ class RuleEngine:
         kinds = self.inputs.status_kinds
         status_asked_for = bool(kinds) and context.source.qualified_kind in kinds
         status = whole_status if status_asked_for else manifest.get("status")
+        effects = context.effects()
         return Prepared(
             context.source,
             context.target,
             without_server_fields(manifest, status_is_data),
-            context.effects(),
+            effects,
             metadata.get("uid") or "",
             self.inputs.mark_prefix + (metadata.get("uid") or ""),
             metadata.get("generation"),
-            metadata.get("ownerReferences") or [],
+            [] if effects.unowned else metadata.get("ownerReferences") or [],
             metadata.get("managedFields") or [],
             None if status_is_data else status,
             status_asked_for,

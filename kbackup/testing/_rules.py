@@ -38,12 +38,14 @@ def try_rule(
     *,
     saved: Iterable[Manifest] = (),
     live: Iterable[Manifest] = (),
+    another_cluster: bool = False,
     **options: Any,
 ) -> RuleResult:
     """Run only these rules on a copy of the manifest, as a restore would.
 
     `saved` is the rest of the backup, `live` is the target, and `options` are a restore's. If
     `live` holds the object itself, the rules run for a comparison, and otherwise for a create.
+    With `another_cluster`, the target is not the cluster that the backup was taken from.
     """
     chosen = rules_in(rules if isinstance(rules, Iterable | ModuleType) else [rules])
     if not chosen:
@@ -56,7 +58,8 @@ def try_rule(
         raise UsageError("Each manifest needs an apiVersion, a kind and a metadata.name.") from None
     given = validate_options(RestoreOptions, options)
     renames = Renames(given.namespace_map, given.rename, catalog)
-    inputs = RuleInputs(FixedLookup(saved, catalog), FixedLookup(live, catalog), given, renames)
+    lookups = FixedLookup(saved, catalog), FixedLookup(live, catalog)
+    inputs = RuleInputs(*lookups, given, renames, is_another_cluster=another_cluster)
     engine, source = RuleEngine(inputs, registry), key_of(manifest)
     if existing := inputs.live.get(renames.target(source)):
         result = engine.for_compare(source, clone(manifest), existing)

@@ -54,3 +54,15 @@ def test_a_crash_fails_the_object_and_logs_its_traceback(caplog):
 def test_mistakes_are_named(rules, manifest, cause):
     with pytest.raises(kbackup.UsageError, match=cause):
         try_rule(rules, manifest)
+
+
+def test_infrastructure_is_skipped_only_in_another_cluster():
+    @rule("ConfigMap", stage="select")
+    def mark(_, restore):
+        restore.mark_infrastructure("it configures the nodes")
+
+    manifest = make.config_map("nodes", meta={"namespace": "shop"})
+    assert try_rule(mark, manifest).action == "restore"
+    result = try_rule(mark, manifest, another_cluster=True)
+    assert result.action == "skip"
+    assert "it configures the nodes" in result.reason

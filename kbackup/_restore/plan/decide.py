@@ -305,6 +305,8 @@ def _missing_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> l
 
 def _extra_owners(prepared: Prepared, live: Manifest, inputs: RuleInputs) -> tuple[str, ...]:
     """Return the UIDs of the live object's owners that the saved one does not have."""
+    if prepared.effects.unowned:
+        return ()
     saved = {inputs.renames.target(_owner(e, prepared.source, inputs).key) for e in prepared.owners}
     references = live["metadata"].get("ownerReferences") or ()
     return tuple(e["uid"] for e in references if _owner(e, prepared.key, inputs).key not in saved)

@@ -133,7 +133,15 @@ def make_plan(
     live = LiveLookup(client, discover(client.transport))
     uids = UidLedger(not all(is_builtin_group(type.group) for type in objects.types))
     inputs = RuleInputs(
-        saved, live, options, renames, request, status_kinds, mark_prefix=mark_prefix, uids=uids
+        saved,
+        live,
+        options,
+        renames,
+        request,
+        status_kinds,
+        mark_prefix=mark_prefix,
+        uids=uids,
+        is_another_cluster=request.is_for_another_cluster,
     )
     engine = RuleEngine(inputs, registry, transforms)
     planned = _Planner(request, client, engine, meter, {}).run(steps)

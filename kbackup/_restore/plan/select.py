@@ -48,6 +48,7 @@ class Request:
     """The objects of the plan that is being narrowed."""
     taken_here: datetime | None = None
     """When the objects were saved, if that was in the target itself."""
+    is_for_another_cluster: bool = False
     open_files: OpenFiles | None = None
     """Opens the saved files of volumes. Needed only if the backup has any."""
     leftovers: Mapping[Key, str] = field(default_factory=dict)
