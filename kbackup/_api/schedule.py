@@ -18,6 +18,7 @@ from kbackup._model.retention_policy import Policy
 from kbackup._scheduling.manifests import manifests_for
 from kbackup._scheduling.patching import Patch
 from kbackup._scheduling.schedule import Schedule
+from kbackup._scheduling.tenants import default_home
 
 
 class ScheduleArguments(FilterArguments, RetentionArguments, total=False):
@@ -32,7 +33,7 @@ def schedule(
     image: str,
     cron: str | None = None,
     continuous: bool = False,
-    run_in: str = "kbackup",
+    run_in: str | None = None,
     credentials_secret: str | None = None,
     claim: str | None = None,
     cluster: Cluster | None = None,
@@ -67,10 +68,14 @@ def schedule(
     merge patch that names a kind, or a file of those. The file `mover_patch` is put into a
     ConfigMap.
 
+    The Pods run in the namespace `run_in`, by default "kbackup". With `cluster_resources="none"`
+    they run in the first of `namespaces`, and that namespace's admin can apply the manifests.
+
     Unless the filters leave Secrets out, it needs a `writer_key`, `encrypt_to`, `no_encryption`,
     or `passphrase=True`, with which the Pod takes KBACKUP_PASSPHRASE from the `credentials_secret`.
     The Pods mount the writer key from the Secret kbackup-NAME-writer-key, which you create.
     """
     given = dict(locals())
     filters, policy = with_filters(Policy, arguments)
+    given["run_in"] = default_home(filters) if run_in is None else run_in
     return manifests_for(Schedule.among(given), filters, BackupOptions.among(given), policy)

@@ -65,7 +65,8 @@ def _needed(
     for kinds in ((REVISION,), *ROUNDS):
         for type in filter(None, map(objects.catalog.named, kinds)):
             if selection.may_add(type) and needs.any_of(type.qualified_kind):
-                others = (entry for entry in objects.entries(type) if entry.key not in keys)
+                unselected = (entry for entry in objects.entries(type) if entry.key not in keys)
+                others = (entry for entry in unselected if not selection.excludes(entry.key))
                 found += [entry for entry, _ in needs.take_from(objects.read(others))]
     return found
 
@@ -78,7 +79,9 @@ def _joined(objects: IndexedObjects, narrower: Selection) -> tuple[Filters, bool
     wider = objects.own_selection
     first, second = (each.filters.model_dump(exclude_defaults=True) for each in (wider, narrower))
     fields = first | second
-    for name in {"exclude_namespaces", "exclude_kinds"} & first.keys() & second.keys():
+    for name in (
+        {"exclude_namespaces", "exclude_kinds", "exclude_names"} & first.keys() & second.keys()
+    ):
         fields[name] = first[name] = (*first[name], *second[name])
     if "namespaces" in first and "namespaces" in second:
         both = (

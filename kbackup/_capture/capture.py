@@ -223,10 +223,12 @@ class _Capture:
         """
         names: set[str] = set()
         revisions: set[Key] = set()
-        releases = SavedReleases()
+        releases, excludes = SavedReleases(), self.scope.selection.filters.exclude_names
 
         def wanted(entry: Entry, body: bytes) -> bool:
             if MOVER_LABEL in entry.labels or not selects(entry, body):
+                return False
+            if excludes and self.scope.selection.excludes(entry.key):
                 return False
             if self.scope.opts_out(entry):
                 self.opted_out.add(entry.key)

@@ -72,6 +72,7 @@ def _advice(releases: Iterable[str]) -> str:
 def _without_history(scope: Scope, pin: Pin, saved: SavedReleases) -> set[str]:
     newest = newest_records(saved.records)
     whole = {r for r, record in newest.items() if scope.selection.takes_all_of(record.type)}
+    whole = set() if scope.selection.filters.exclude_names else whole
     doubtful = saved.with_objects - whole
     namespaces = sorted({release.partition("/")[0] for release in doubtful} - {""})
     saved_keys = {record.key for record in saved.records}

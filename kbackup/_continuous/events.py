@@ -192,10 +192,9 @@ class EventRecorder:
         return wanted and not opted_out(scope.namespaces.get(namespace, {}))
 
     def _is_needed(self, entry: Entry, body: bytes) -> bool:
-        needs = self._companions.needs
-        return bool(
-            needs and self.scope.selection.may_add(entry.type) and needs.includes(entry, body)
-        )
+        needs, selection = self._companions.needs, self.scope.selection
+        may_add = selection.may_add(entry.type) and not selection.excludes(entry.key)
+        return bool(needs and may_add and needs.includes(entry, body))
 
     def _could_have_matched(self, entry: Entry) -> bool:
         filters = self.scope.selection.filters

@@ -11,6 +11,7 @@ from pydantic import (
 
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import Names, OneOrMany, Options, Texts
+from kbackup._kube.object_patterns import ObjectPattern
 from kbackup._kube.selectors import Selector
 
 ClusterResources = Literal["auto", "all", "none"]
@@ -28,6 +29,7 @@ class Filters(Options):
     kinds: Names = ()
     exclude_kinds: Names = ()
     names: Names = ()
+    exclude_names: Names = ()
     selector: str | None = None
     or_selectors: Texts = ()
     helm_releases: Names = ()
@@ -39,6 +41,13 @@ class Filters(Options):
         if text is not None:
             Selector.parse(text)
         return text
+
+    @field_validator("exclude_names")
+    @classmethod
+    def _check_references(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        for text in texts:
+            ObjectPattern.parse(text)
+        return texts
 
     @field_validator("or_selectors")
     @classmethod
@@ -84,6 +93,7 @@ class FilterArguments(TypedDict, total=False):
     kinds: OneOrMany | None
     exclude_kinds: OneOrMany | None
     names: OneOrMany | None
+    exclude_names: OneOrMany | None
     selector: str | None
     or_selectors: OneOrMany | None
     helm_releases: OneOrMany | None

@@ -1,15 +1,17 @@
 """Filters resolved against the types and namespaces of one cluster or backup."""
 
+import contextlib
 import copy
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase, translate
 
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._kube.catalog import MIRRORS, Catalog, is_glob
-from kbackup._kube.identity import Entry, ResourceType
+from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.moved_kinds import OLD_GROUP
+from kbackup._kube.object_patterns import ObjectPattern
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.selectors import Selector
 from kbackup._kube.types.constants import STATEFUL_SETS
@@ -64,6 +66,7 @@ class Selection:
         self._namespace_excluded = _matcher(filters.exclude_namespaces)
         self._namespace_selector = _parse(filters.namespace_selector)
         self._name = _matcher(filters.names)
+        self._exclusions = dict(self._resolve_exclusions())
         self._release = _matcher(filters.helm_releases)
         self._claims = ReleaseClaims()
         self._selector = _parse(filters.selector)
@@ -95,6 +98,25 @@ class Selection:
             if not only_named or (len(types) == 1 and not is_glob(spelling)):
                 ids.update(type.id for type in types)
         return ids
+
+    def _resolve_exclusions(self) -> Iterator[tuple[str, Callable[[Key], bool]]]:
+        for text in self.filters.exclude_names:
+            pattern = ObjectPattern.parse(text)
+            if self._resolve([pattern.kind] if pattern.kind else ()) == {"namespaces"}:
+                raise UsageError(f"To leave out {text}, use --exclude-namespace {pattern.name}.")
+            with contextlib.suppress(UsageError):  # A stored filter's kind may be gone by now.
+                yield text, pattern.matcher(self.catalog)
+
+    def excludes(self, key: Key) -> bool:
+        """Return whether an object is left out by name. It then does not come along either."""
+        return key.qualified_kind != NAMESPACE and any(m(key) for m in self._exclusions.values())
+
+    def unused_exclusions(self, keys: Iterable[Key]) -> list[str]:
+        """Return the excluded names that none of these objects has."""
+        unused = dict(self._exclusions)
+        for key in keys if unused else ():
+            unused = {text: matches for text, matches in unused.items() if not matches(key)}
+        return list(unused)
 
     def _id_of(self, type: ResourceType) -> str:
         """Return the id that filters know a type by, which for a moved kind is its new one."""
@@ -152,6 +174,8 @@ class Selection:
         """Return whether the object passes every filter but those on types."""
         namespace = entry.name if entry.type.id == "namespaces" else entry.namespace
         if namespace and not self.wants_namespace(namespace):
+            return False
+        if self._exclusions and self.excludes(entry.key):
             return False
         if not self._narrows_objects:
             return True

@@ -342,6 +342,7 @@ class RunUp:
             each
             for each in endings
             if not each.entry.type.namespaced and selection.may_add(each.entry.type)
+            if not selection.excludes(each.entry.key)
             if each.entry.type.qualified_kind not in _NEVER_SWEPT and not self._held(each.entry.key)
         ]
         bodies = self._read(candidates)

@@ -34,6 +34,7 @@ _FLAGS = {
     "kinds": "kind",
     "exclude_kinds": "exclude-kind",
     "names": "name",
+    "exclude_names": "exclude-name",
     "or_selectors": "or-selector",
     "helm_releases": "helm-release",
     "exclude_volumes": "exclude-volume",

@@ -14,22 +14,34 @@ from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import Filters
 from kbackup._model.retention_policy import Policy
+from kbackup._model.selection import Selection
 from kbackup._scheduling.commands import Commands, commands_for
 from kbackup._scheduling.patching import apply_patches, mover_patch_text
-from kbackup._scheduling.rights import rbac_for
+from kbackup._scheduling.rights import rbac_for, tenant_rbac_for
 from kbackup._scheduling.schedule import Schedule
+from kbackup._scheduling.tenants import is_for_tenant, listed_by_admin
 from kbackup._scheduling.volume_rights import volume_rights
 from kbackup._scheduling.workloads import METRICS_PORT, WRITER_KEY, Workloads
 from kbackup._volumes.backends import refuse_unreachable
 
 log = logging.getLogger("kbackup")
 
+_TENANT_LIMIT = (
+    "This schedule saves what a namespace's admin may list, and records other kinds as accepted "
+    "gaps."
+)
+_ASK_THE_CLUSTER = "Pass --context to include the custom resources that the role `view` lacks."
+
 
 def manifests_for(
     schedule: Schedule, filters: Filters, options: BackupOptions, policy: Policy
 ) -> list[Manifest]:
     """Return the account, its rights, and the workloads that take, prune and verify backups."""
-    _refuse_options(schedule, options)
+    _refuse_options(schedule, filters, options)
+    is_tenants = is_for_tenant(filters, schedule.run_in)
+    if is_tenants and not filters.kinds:
+        options = options.model_copy(update={"skip_forbidden": True})
+        log.warning(_TENANT_LIMIT if schedule.cluster else f"{_TENANT_LIMIT} {_ASK_THE_CLUSTER}")
     commands = commands_for(schedule, filters, options, policy)
     catalog = _catalog(filters, schedule.cluster)
     maker = Workloads(
@@ -47,7 +59,15 @@ def manifests_for(
     prunes = not policy.is_empty or options.ttl is not None
     workloads = _workloads(maker, schedule, commands, prunes)
     more = volume_rights(options.volume_data, options.runs_hooks)
-    rights = rbac_for(maker.name, schedule.run_in, filters, catalog, schedule.continuous, more)
+    home, watches = schedule.run_in, schedule.continuous
+    if is_tenants:
+        selection, listable = (
+            Selection(filters, catalog, {}),
+            listed_by_admin(schedule.cluster, home),
+        )
+        rights = tenant_rbac_for(maker.name, home, selection, watches, more, listable)
+    else:
+        rights = rbac_for(maker.name, home, filters, catalog, watches, more)
     manifests = [clone(each) for each in (maker.account(), *rights, *maker.files(), *workloads)]
     patch = schedule.patch
     apply_patches(
@@ -73,7 +93,12 @@ def _writer_key_secret(schedule: Schedule) -> str | None:
     return name
 
 
-def _refuse_options(schedule: Schedule, options: BackupOptions) -> None:
+def _refuse_options(schedule: Schedule, filters: Filters, options: BackupOptions) -> None:
+    if options.volume_data == "snapshots" and is_for_tenant(filters, schedule.run_in):
+        raise UsageError(
+            "Snapshots need rights on the whole cluster. Use --volume-data files, or have a "
+            "cluster's administrator apply a schedule with --run-in kbackup."
+        )
     if schedule.continuous and options.ttl is not None:
         raise UsageError("A continuous backup has no ttl. Use --keep-within.")
     if schedule.continuous and (options.volume_data or options.runs_hooks):
@@ -101,8 +126,7 @@ def _workloads(
 def _catalog(filters: Filters, cluster: Cluster | None) -> Catalog:
     catalog = builtin_catalog()
     try:
-        for kind in (*filters.kinds, *filters.exclude_kinds):
-            catalog.resolve(kind)
+        Selection(filters, catalog, {})
         # What a glob or category covers, only the cluster knows.
         if cluster is None and not any(is_glob(kind) or kind == "all" for kind in filters.kinds):
             return catalog

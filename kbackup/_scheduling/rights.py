@@ -20,15 +20,8 @@ def rbac_for(
     account: str, home: str, filters: Filters, catalog: Catalog, watches: bool, more: Rights
 ) -> list[Manifest]:
     selection = Selection(filters, catalog, {})
-    verbs = ["get", "list", *(["watch"] if watches else [])]
+    verbs, chosen = _verbs(watches), _chosen(selection, catalog)
     plain = bool(filters.namespaces) and not any(map(is_glob, filters.namespaces))
-    chosen = [
-        type for type in catalog if selection.wants_type(type) and catalog.original(type) is type
-    ]
-    if any(type.id == STATEFUL_SETS.id for type in chosen) and selection.may_add(REVISIONS):
-        chosen.append(REVISIONS)  # A partition may hold Pods at one of them.
-    if filters.helm_releases and any(type.id == "persistentvolumeclaims" for type in chosen):
-        chosen.append(STATEFUL_SETS)  # They tell which claims belong to a release.
     # RBAC cannot say "all but", nor "all namespaced", and CRDs may come later.
     everything = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", *verbs[2:]]}]
     inside = _rules((t for t in chosen if t.namespaced), verbs) if filters.kinds else everything
@@ -47,6 +40,48 @@ def rbac_for(
     for namespace in filters.namespaces if plain and inside else ():
         manifests += _granted("Role", account, namespace, inside, account, home)
     return manifests
+
+
+def tenant_rbac_for(
+    account: str,
+    home: str,
+    selection: Selection,
+    watches: bool,
+    more: Rights,
+    listable: list[Manifest],
+) -> list[Manifest]:
+    """Return only Roles and RoleBindings. Without a filter of kinds, they allow `listable`."""
+    verbs, filters = _verbs(watches), selection.filters
+    rules = [rule | {"verbs": verbs[1:]} for rule in listable]
+    if filters.kinds:
+        rules = _rules((t for t in _chosen(selection, selection.catalog) if t.namespaced), verbs)
+    # A Role can allow reading the Namespace that it is in.
+    rules += [{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}, *more.inside]
+    manifests = []
+    for namespace in filters.namespaces:
+        role, binding = _granted("Role", account, namespace, rules, account, home)
+        manifests += [role, binding]
+        if not filters.kinds:
+            view = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": "view"}
+            metadata = {"name": f"{account}-view", "namespace": namespace}
+            manifests.append(binding | {"metadata": metadata, "roleRef": view})
+    return manifests
+
+
+def _verbs(watches: bool) -> list[str]:
+    return ["get", "list", *(["watch"] if watches else [])]
+
+
+def _chosen(selection: Selection, catalog: Catalog) -> list[ResourceType]:
+    chosen = [
+        type for type in catalog if selection.wants_type(type) and catalog.original(type) is type
+    ]
+    if any(type.id == STATEFUL_SETS.id for type in chosen) and selection.may_add(REVISIONS):
+        chosen.append(REVISIONS)  # A partition may hold Pods at one of them.
+    has_claims = any(type.id == "persistentvolumeclaims" for type in chosen)
+    if selection.filters.helm_releases and has_claims:
+        chosen.append(STATEFUL_SETS)  # They tell which claims belong to a release.
+    return chosen
 
 
 def _related(

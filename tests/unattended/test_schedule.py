@@ -271,3 +271,24 @@ def test_a_folder_must_outlast_the_pod(continuous):
         with pytest.raises(kbackup.UsageError, match="would end with the Pod"):
             schedule(patch=patch)
     assert "nfs" in json.dumps(schedule(patch=mounting(nfs={"server": "a", "path": "/"})))
+
+
+@pytest.mark.parametrize("asks", ["nobody", "as the tenant", "as an administrator"])
+def test_a_namespaces_admin_can_apply_its_own_schedule(source, ns, store, cli, tmp_path, asks):
+    source.create(ns, make.secret("db"), make.deployment("web"))
+    tenant = source.tenant(tmp_path / "tenant", ns)
+    config = {"as the tenant": tenant, "as an administrator": source.kubeconfig}.get(asks)
+    flags = ["-n", ns, "--cluster-resources", "none", "--cron", "@daily", "--no-encryption"]
+    flags += ["--kubeconfig", config] if config else []
+    printed = cli("schedule", "own", "--image", "i", "--claim", "c", *flags)
+    source.run("kubectl", "apply", "--kubeconfig", tenant, "-f", "-", input=printed.out)
+    manifests = list(yaml.safe_load_all(printed.out))
+    assert {each["metadata"]["namespace"] for each in manifests} == {ns}
+    user = {"token": source.token_of(ns, "kbackup-own")}
+    account = source.kubeconfig_for(tmp_path / "account", user, ns)
+    pod = manifests[-1]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    ran = cli(*pod["containers"][0]["args"], "--kubeconfig", account)
+    assert ran.status == 0, ran.err
+    (backup,) = kbackup.backups(store)
+    wanted = {f"Namespace/{ns}", "Secret/db", "Deployment/web", "RoleBinding/tenant"}
+    assert wanted <= contents(backup)

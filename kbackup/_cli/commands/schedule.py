@@ -26,8 +26,12 @@ def run(
     cron: Annotated[str | None, option(help="When to run, in UTC.", metavar="EXPR")] = None,
     continuous: Annotated[bool, option(help="A Deployment that runs `watch` instead.")] = False,
     run_in: Annotated[
-        str, option(help="The namespace to run in.", metavar="NAMESPACE")
-    ] = "kbackup",
+        str | None,
+        option(
+            help="Where to run: kbackup, or with --cluster-resources none the first -n.",
+            metavar="NAMESPACE",
+        ),
+    ] = None,
     credentials_secret: Annotated[
         str | None,
         option(

@@ -69,7 +69,7 @@ class Account:
         if type is None:
             return "" if self._may_want_unserved(place) else NOT_SELECTED
         key = Key(type.group, type.kind, place.namespace, place.name)
-        if is_left_out_with_secrets(key, selection):
+        if is_left_out_with_secrets(key, selection) or selection.excludes(key):
             return NOT_SELECTED
         if selection.collects(type) or type.id in self._may_be_needed:
             return ""
