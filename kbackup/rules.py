@@ -57,6 +57,8 @@ class Phase(IntEnum):
     LIMITS = 50
     WORKLOADS = 60
     CUSTOM_RESOURCES = 70
+    INJECTORS = 73
+    INJECTED_WORKLOADS = 76
     ADMISSION = 80
 
 

@@ -64,7 +64,9 @@ def drill(
         cluster = sandbox.cluster
 
         def plan() -> Plan:
-            ready = plan_restore(objects, cluster, filters, options, progress, extra_rules=rules)
+            ready = plan_restore(
+                objects, cluster, filters, options, progress, extra_rules=rules, in_sandbox=True
+            )
             return as_plan(ready, cluster)
 
         report = plan().apply(

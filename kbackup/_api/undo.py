@@ -22,6 +22,7 @@ def undo(
     dry_run: DryRun = False,
     delete_claims: bool = False,
     restore_status: OneOrMany | None = None,
+    bypass_webhooks: OneOrMany | None = None,
     timeout: Duration | None = None,
     safety_store: StoreLike | None = None,
     identity: Identity | None = None,
@@ -47,7 +48,7 @@ def undo(
         name,
         or_current(cluster),
         delete_claims,
-        {"timeout": timeout, "restore_status": restore_status},
+        {"timeout": timeout, "restore_status": restore_status, "bypass_webhooks": bypass_webhooks},
         Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name),
         progress,
     )

@@ -46,6 +46,14 @@ NoEncryption = Annotated[
         help="Store Secrets readable, even in a remote store. Or set $KBACKUP_NO_ENCRYPTION=1.",
     ),
 ]
+BypassWebhook = Annotated[
+    Many,
+    option(
+        "--bypass-webhook",
+        help="Let writes pass while this webhook is down. It is put back afterwards.",
+        metavar="NAME",
+    ),
+]
 SkipForbidden = Annotated[
     bool,
     option("--skip-forbidden", help="Record what you may not list, but call the backup complete."),
@@ -79,6 +87,9 @@ class FilterFlags:
         Many, option("--exclude-kind", "--exclude-resources", help="Not these kinds.")
     ] = None
     names: Annotated[Many, option("--name", help="Only objects with these names.")] = None
+    exclude_names: Annotated[
+        Many, option("--exclude-name", help="Not these objects: db, secret/db, shop/secret/db.")
+    ] = None
     selector: Annotated[
         str | None, option("--selector", "-l", help="Only objects with these labels.")
     ] = None

@@ -41,6 +41,7 @@ def to_html(view: View) -> str:
         f'<div><span class="title">{_text(view.title)}</span>{status}</div>',
         facts and f'<div class="facts">{facts}</div>',
         _notices(view.notices),
+        *map(_table, view.opening),
         f'<div class="summaries">{"".join(map(_table, view.summaries))}</div>',
         _waves(view),
         *map(_table, view.tables),

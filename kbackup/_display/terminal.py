@@ -16,7 +16,7 @@ _MOST_WAVES = 20
 def lines_of(view: View) -> Iterator[Text]:
     blocks = [
         _heading(view),
-        *(_table(table, view) for table in view.summaries),
+        *(_table(table, view) for table in (*view.opening, *view.summaries)),
         _waves(view),
         *(_table(table, view) for table in view.tables),
         _notices(view),

@@ -89,8 +89,10 @@ class View:
     status: str = ""
     facts: list[tuple[str, str]] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    summaries: list[Table] = field(default_factory=list)
+    opening: list[Table] = field(default_factory=list)
     """Tables that come before all else."""
+    summaries: list[Table] = field(default_factory=list)
+    """Narrow tables of counts, which come next."""
     waves: list[list[tuple[str, str, int]]] = field(default_factory=list)
     """For each wave: action, kind and how many."""
     tables: list[Table] = field(default_factory=list)

@@ -105,6 +105,12 @@ def controller_of(manifest: Manifest) -> Manifest | None:
     return next((owner for owner in owners if owner.get("controller")), None)
 
 
+def release_of(manifest: Manifest) -> str:
+    """Return the Helm release that an object belongs to, as "namespace/name", or ""."""
+    metadata = {"name": "", **manifest["metadata"]}
+    return _release(msgspec.convert(metadata, _IndexedMetadata))
+
+
 def kind_of(reference: Manifest | None) -> str:
     """Return the kind of a manifest or of a reference to one, written as `Pod` or `Job.batch`.
 

@@ -38,7 +38,7 @@ POD_SPEC_PATHS = {
 CONTAINER_LISTS = ("containers", "initContainers", "ephemeralContainers")
 
 PRIORITY_CLASS = "PriorityClass.scheduling.k8s.io"
-_RUNTIME_CLASS = "RuntimeClass.node.k8s.io"
+RUNTIME_CLASS = "RuntimeClass.node.k8s.io"
 INGRESS_CLASS = "IngressClass.networking.k8s.io"
 
 _ATTRIBUTES_CLASS = "VolumeAttributesClass.storage.k8s.io"
@@ -71,7 +71,7 @@ SHARED_KINDS = (
     SNAPSHOT_CLASS,
     STORAGE_CLASS,
     PRIORITY_CLASS,
-    _RUNTIME_CLASS,
+    RUNTIME_CLASS,
     INGRESS_CLASS,
     CLUSTER_ROLE,
     *RARELY_SHARED_KINDS,
@@ -104,7 +104,7 @@ _IN_POD_SPEC = (
     ("ServiceAccount", "serviceAccountName"),
     ("ServiceAccount", "serviceAccount"),
     (PRIORITY_CLASS, "priorityClassName"),
-    (_RUNTIME_CLASS, "runtimeClassName"),
+    (RUNTIME_CLASS, "runtimeClassName"),
     ("Secret", "imagePullSecrets.name"),
     ("ConfigMap", "volumes.configMap.name"),
     ("Secret", "volumes.secret.secretName"),

@@ -16,6 +16,7 @@ _SET = re.compile(rf"({_WORD}+)\s+(in|notin)\s*\(([^()]*)\)")
 _EXISTENCE = re.compile(rf"(!?)\s*({_WORD}+)")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _OPERATORS = {"=": "in", "==": "in", "!=": "notin"}
+_SIGNS = {"in": "=", "notin": "!="}
 
 # Far above real use, and short enough that no pattern above can be made slow.
 MAX_LENGTH = 16_384
@@ -28,6 +29,14 @@ class Requirement:
     key: str
     operator: str
     values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        match self.operator, self.values:
+            case "in" | "notin" | "<" | ">", (value,):
+                return f"{self.key}{_SIGNS.get(self.operator, self.operator)}{value}"
+            case "exists" | "absent", _:
+                return f"{'!' * (self.operator == 'absent')}{self.key}"
+        return f"{self.key} {self.operator} ({','.join(self.values)})"
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         value = labels.get(self.key)
@@ -51,6 +60,9 @@ class Selector:
     """A label selector, which matches when all of its requirements do."""
 
     requirements: tuple[Requirement, ...] = ()
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.requirements))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)

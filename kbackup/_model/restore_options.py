@@ -38,6 +38,8 @@ class RestoreOptions(MoverOptions):
     rename: dict[str, str] = Field(default_factory=dict)
     transforms: Annotated[tuple[Any, ...], BeforeValidator(_one_or_many)] = ()
     with_dependencies: bool = False
+    with_infrastructure: bool = False
+    bypass_webhooks: Names = ()
     restore_status: Names = ()
     rebind_volumes: bool = False
     empty_volumes: bool = False
@@ -92,6 +94,8 @@ class RestoreArguments(FilterArguments, total=False):
     rename: Mapping[str, str] | None
     transforms: TransformOrFile | Iterable[TransformOrFile] | None
     with_dependencies: bool
+    with_infrastructure: bool
+    bypass_webhooks: OneOrMany | None
     restore_status: OneOrMany | None
     rebind_volumes: bool
     empty_volumes: bool

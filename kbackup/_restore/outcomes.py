@@ -13,6 +13,7 @@ class Lacks(StrEnum):
 
     DATA = "its data has not arrived"
     HOOK = "its restore hook has not run"
+    BACKEND = "its backend has not answered"
 
 
 class Failure(NamedTuple):
@@ -42,6 +43,11 @@ class Outcome:
     """
     missed: list[FieldChange] = field(default_factory=list)
     """What was written but did not take effect, from the server's value to the wanted one."""
+
+    @property
+    def stays_pending(self) -> bool:
+        """Whether the object keeps its pending mark, so that a rerun does what it lacks."""
+        return self.lacks in (Lacks.HOOK, Lacks.BACKEND)
 
 
 class Safeguard(Protocol):

@@ -12,7 +12,9 @@ from kbackup._base.errors import DamagedError, UsageError
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
 from kbackup._cluster.discovery import discover
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._kube.identity import Key
+from kbackup._kube.addons import SYSTEM
+from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._kube.manifests import dig
 from kbackup._model.filters import Filters
 from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter
@@ -25,6 +27,7 @@ from kbackup._restore.plan.select import Request
 from kbackup._restore.ready import ReadyPlan, make_ready
 from kbackup._restore.target import described, objections_to, tells_its_cluster
 from kbackup._restore.trusting import refuse_impostor, refuse_untrusted
+from kbackup._rules.lookups import SavedLookup
 from kbackup._volumes.filling import StoredFiles
 from kbackup.rules import Rule
 
@@ -39,8 +42,12 @@ def plan_restore(
     progress: ProgressOption,
     only: Collection[Key] | None = None,
     extra_rules: Iterable[Rule] = (),
+    in_sandbox: bool = False,
 ) -> ReadyPlan:
-    """Plan to restore the selected objects, or those of them in `only`, and log the warnings."""
+    """Plan to restore the selected objects, or those of them in `only`, and log the warnings.
+
+    A sandbox runs nothing, so it takes the old cluster's infrastructure, and no webhook is awaited.
+    """
     objects.forget()  # What was read earlier says nothing about the store now.
     is_doubtful = refuse_untrusted(objects.reader, options.allow_unsigned)
     if options.prune:
@@ -53,11 +60,12 @@ def plan_restore(
             (moved.selection(filters, options.salvage),),
             only,
             taken_here=_taken_here(objects, origin),
-            is_for_another_cluster=bool(origin.other_cluster),
+            is_for_another_cluster=not in_sandbox and _is_another_cluster(objects, origin),
             open_files=partial(StoredFiles, origin.store, client, options),
             leftovers=_leftovers(origin) if options.prune else {},
         )
-        planned = planner.make_plan(request, client, options, meter, extra_rules=extra_rules)
+        steps = planner.SANDBOX_STEPS if in_sandbox else planner.RESTORE_STEPS
+        planned = planner.make_plan(request, client, options, meter, steps, extra_rules)
     # Only a mover would find that a volume's files are damaged, and it knows nothing of versions.
     has_files = options.volume_data and any(each.repository for each in objects.volumes)
     lost = [objects.reader.where_whole.strip()] if has_files and objects.reader.where_whole else []
@@ -95,6 +103,16 @@ def _origin(
         other_cluster=described(source) if is_elsewhere else None,
         is_doubtful=is_doubtful or bool(reader.record.signer_cluster),
     )
+
+
+def _is_another_cluster(objects: StoredObjects, origin: Origin) -> bool:
+    """Return whether the target is known not to be the cluster that the objects come from."""
+    if tells_its_cluster(objects.reader.record.source):
+        return bool(origin.other_cluster)
+    # An import tells its cluster only if it holds the Namespace that identifies one.
+    system = SavedLookup(objects, salvage=True).get(Key.of(NAMESPACE, SYSTEM))
+    uid, target = dig(system, "metadata", "uid"), origin.target
+    return bool(uid) and target.id not in (uid, target.fingerprint)
 
 
 def _taken_here(objects: StoredObjects, origin: Origin) -> datetime | None:

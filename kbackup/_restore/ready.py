@@ -43,6 +43,8 @@ def make_ready(planned: Planned, origin: Origin, warnings: Iterable[str] = ()) -
         source=origin.other_cluster,
         undoes=origin.undoes,
         added=planned.added,
+        lacking=planned.lacking,
+        cluster_wide=planned.cluster_wide,
         items=plan.actions,
         gaps=(*planned.gaps, *_lost_chunks(planned)),
         warnings=tuple(said),
@@ -76,7 +78,7 @@ def _objection_to(planned: Planned, origin: Origin) -> str:
     if not planned.plan.waves:
         return ""
     changes = (d for d in planned.plan.writes if _changes_live(d))
-    is_changing = bool(planned.volumes.overwritten) or any(changes)
+    is_changing = bool(planned.volumes.overwritten or planned.backends.bypassed) or any(changes)
     if origin.objections.to_any_write or not is_changing:
         return origin.objections.to_any_write
     return origin.objections.to_changes or _objection_to_mapping(planned, origin)

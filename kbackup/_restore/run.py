@@ -17,6 +17,7 @@ from kbackup._archive.restores import tell_to_stop
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import Error, StoreError
 from kbackup._base.threads import finishes_within
+from kbackup._kube.manifests import each
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret
 from kbackup._model.results import Action, Problem, identify
@@ -87,12 +88,19 @@ def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | No
     """Report what the plan would do, and with `asks_server` what the server says to each write."""
     if not asks_server:
         return RunResult(ReportInfo(**dict(ready.shown), dry_run="client"))
-    writer = DryRunWriter(ready.planned.client, ready.planned.plan)
+    writer = DryRunWriter(
+        ready.planned.client, ready.planned.plan, _bypassed_webhooks(ready.planned)
+    )
     runner = _runner(ready.planned, writer)
     runner.run(callback)
     unchecked = [Problem(**identify(key), reason=why) for key, why in writer.unchecked.items()]
     fields = {"items": tuple(runner.actions()), "dry_run": "server", "unchecked": unchecked}
     return RunResult(ReportInfo(**dict(ready.shown) | fields))
+
+
+def _bypassed_webhooks(planned: Planned) -> set[str]:
+    live = map(planned.engine.inputs.live.get, planned.backends.bypassed)
+    return {webhook["name"] for webhook in each(list(live), "webhooks")}
 
 
 def apply(
@@ -208,6 +216,7 @@ def _runner(planned: Planned, writer: Writer) -> Runner:
         request.named_kinds,
         planned.volumes,
         planned.hooked,
+        planned.backends,
     )
 
 

@@ -9,6 +9,7 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.listing import scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.controllers import MAKES
+from kbackup._kube.finalizers import foreign_finalizers
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT
@@ -38,6 +39,8 @@ class Item(NamedTuple):
     controller: str
     """Its controller's kind, or ""."""
     created: str
+    is_finalized: bool = False
+    """Whether it has a finalizer that Kubernetes itself does not remove."""
 
 
 class Survey:
@@ -146,4 +149,5 @@ def _item_of(type: ResourceType, found: Manifest) -> Item:
         owners,
         kind_of(controller_of(found)),
         metadata.get("creationTimestamp") or "",
+        bool(foreign_finalizers(found)),
     )

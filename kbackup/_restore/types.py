@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from kbackup._kube.conversion.steps import Converted, convert, later_versions
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, encode
+from kbackup._kube.prerequisites import Prerequisite
 from kbackup._model.objects import ObjectSet, OnDamage, checked_manifest
 from kbackup._model.results import Action, FieldChange, Verb
+from kbackup._rules.context import LeftBehind
 from kbackup.rules import Phase
 
 CHANGED_SINCE_PLAN = "it has changed since the plan was made, and was left alone; plan again"
@@ -102,6 +104,7 @@ class Relations(Struct, frozen=True, gc=False):
     """The needed objects whose writes must not fail, even if they exist."""
     takes_uids_of: tuple[Key, ...] = ()
     """The objects that are created, and whose new UIDs this one must get."""
+    prerequisites: tuple[Prerequisite, ...] = ()
 
 
 class Decision(Struct, frozen=True, kw_only=True, gc=False):
@@ -223,6 +226,8 @@ class Delete(Decision, frozen=True, kw_only=True, gc=False):
     """
     frees_adopted: bool = False
     """Whether to free, not delete, the dependents that it controls and that are older than it."""
+    releases: tuple[str, ...] = ()
+    """The finalizers that a restore wrote. They are removed if no controller has taken over."""
     seen: Seen = Seen()
 
     @property
@@ -272,6 +277,7 @@ class Skip(Decision, frozen=True, kw_only=True, gc=False):
 
     differs: bool = False
     """Whether the object exists and differs from the saved one."""
+    left_behind: LeftBehind | None = None
 
 
 class Fail(Decision, frozen=True, kw_only=True, gc=False):

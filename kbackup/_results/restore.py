@@ -18,11 +18,12 @@ from kbackup._display.object_tables import (
     kinds_among,
 )
 from kbackup._display.view import Row, View
+from kbackup._kube.addons import ADDON_WORKLOADS
+from kbackup._kube.identity import CRD, NAMESPACE
 from kbackup._model.results import VERBS, Action, Gap, Problem, all_accepted, identify
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
 _GRAVEST_FIRST = ("fail", "delete", "replace", "update", "create", "skip", "unchanged")
-_MOST_WARNED_ALIKE = 5
 
 
 class Actions(Displayed, Frozen):
@@ -37,6 +38,10 @@ class Actions(Displayed, Frozen):
     """For an undo, the restore that it takes back."""
     added: tuple[Problem, ...] = ()
     """Selected objects that the backup lacks and that remain, for an update, replace or prune."""
+    lacking: tuple[Problem, ...] = ()
+    """What objects need and the target lacks. Each is also a warning or a failure of its object."""
+    cluster_wide: tuple[Problem, ...] = ()
+    """The written objects that act on the whole cluster, each with what it does."""
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -145,9 +150,9 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
         view.facts.insert(1, ("saved from", f"another cluster, {actions.source}"))
     view.add_notices(actions.warnings)
     if large:
+        _open_with_findings(view, actions)
         add_summary(view, ((item, item.action) for item in actions.items), _GRAVEST_FIRST)
-        # Put creations last, so that they are the rows that the limit cuts off.
-        parts["written"].sort(key=lambda item: item.action == "create")
+        parts["written"].sort(key=_interest)
     written, deleted = ("Written", "Deleted") if done else ("To be written", "To be deleted")
     view.add_table(written, _COLUMNS, parts["written"], row, toned_column=0, folded=large)
     view.add_table("Left as they are", _COLUMNS, parts["left"], row, toned_column=0, folded=large)
@@ -158,7 +163,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
         add_skipped(view, parts["skipped"])
     add_problems(view, "Added since the backup, and left", actions.added, whole=True)
     if large:
-        _add_warnings(view, actions.items)
+        _add_warnings(view, actions)
     if any(item.action == "replace" for item in parts["deleted"]):
         deleted += " or replaced"
     deletions = parts["deleted"]
@@ -181,15 +186,38 @@ def _part_for(item: Action) -> str:
     return "skipped" if item.action == "skip" else "unchanged"
 
 
-def _add_warnings(view: View, items: Sequence[Action]) -> None:
-    """Gather the objects' warnings in one table, since not every object has a row."""
-    kinds = kinds_among(items)
+def _interest(item: Action) -> tuple[bool, bool, bool]:
+    """Order the writes so that the limit cuts off the routine ones, and first of all CRDs."""
+    kind = item.key.qualified_kind
+    return item.action == "create", kind in (CRD, NAMESPACE), kind not in ADDON_WORKLOADS
+
+
+def _open_with_findings(view: View, actions: Actions) -> None:
+    """Put what the target lacks, and what acts on all of it, before the counts."""
+    opening = View("", limit=view.limit)
+    _add_reasons(opening, "What the target lacks", "finding", actions.lacking, most_alike=1)
+    _add_reasons(opening, "What acts on the whole cluster", "effect", actions.cluster_wide)
+    view.opening += opening.tables
+
+
+def _add_warnings(view: View, actions: Actions) -> None:
+    """Gather the objects' other warnings in one table, since not every object has a row."""
+    shown = {(each.key, each.reason) for each in actions.lacking}
     warnings = [
-        Problem(**identify(item.key), reason=text) for item in items for text in item.warnings
+        Problem(**identify(item.key), reason=text)
+        for item in actions.items
+        for text in item.warnings
+        if (item.key, text) not in shown
     ]
+    _add_reasons(view, f"Warnings ({len(warnings):,})", "warning", warnings)
+
+
+def _add_reasons(
+    view: View, title: str, column: str, items: Sequence[Problem], most_alike: int = 5
+) -> None:
+    kinds = kinds_among(items)
 
     def row(item: Problem) -> Row:
         return Row((kinds[item.group, item.kind], item.namespace or "-", item.name, item.reason))
 
-    columns = ("kind", "namespace", "name", "warning")
-    add_grouped(view, f"Warnings ({len(warnings):,})", columns, warnings, row, _MOST_WARNED_ALIKE)
+    add_grouped(view, title, ("kind", "namespace", "name", column), items, row, most_alike)

@@ -33,6 +33,8 @@ class Selected(Protocol):
     def namespaces(self) -> set[str]: ...
     def is_asked_for(self, source: Key) -> bool: ...
     def includes(self, source: Key) -> bool: ...
+    def excludes(self, source: Key) -> bool: ...
+    def names(self, source: Key) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,16 @@ class RuleInputs:
         return Key.of(kind, name, namespace)
 
 
+LeftBehind = Literal["infrastructure", "with its node or Pod"]
+"""Why an object stays with the old cluster. What it alone owns then stays too."""
+
+
 class Rejection(NamedTuple):
     """Why an object goes no further."""
 
     action: Literal["skip", "fail"]
     reason: str
+    left_behind: LeftBehind | None = None
 
 
 class RejectedError(Exception):
@@ -81,9 +88,11 @@ class RejectedError(Exception):
 class Verdict(BaseException):
     """Ends the rules for one object. A rule's own `except Exception` does not catch it."""
 
-    def __init__(self, action: Literal["skip", "fail"], reason: str) -> None:
+    def __init__(
+        self, action: Literal["skip", "fail"], reason: str, left_behind: LeftBehind | None = None
+    ) -> None:
         super().__init__(reason)
-        self.rejection = Rejection(action, reason)
+        self.rejection = Rejection(action, reason, left_behind)
 
 
 class Effects(NamedTuple):
@@ -266,6 +275,10 @@ class Context:
     def mark_infrastructure(self, reason: str) -> None:
         self.infrastructure = self.infrastructure or self._credited(reason)
 
+    @property
+    def is_left_to_controller(self) -> bool:
+        return "left_to_controller" in self._effects
+
     def needs(
         self, kind: str, name: str, namespace: str | None = None, *, required: bool = False
     ) -> None:
@@ -355,7 +368,7 @@ class Context:
                     crash = error
                 self._report("a rule's callback", crash)
             except Verdict as verdict:  # The callback runs while applying, long after the rules.
-                raise RejectedError(*verdict.rejection) from None
+                raise RejectedError(*verdict.rejection[:2]) from None
 
         return guarded
 

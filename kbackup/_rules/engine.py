@@ -1,21 +1,25 @@
 """Running one object through the rules and the user's transforms."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from kbackup._kube.controllers import held_revision, keeps_data_in_status, partition_of
 from kbackup._kube.identity import Key, is_builtin_group
-from kbackup._kube.manifests import Manifest, clone, dig, key_of
+from kbackup._kube.manifests import Manifest, clone, controller_of, dig, key_of, kind_of
 from kbackup._kube.uids import may_hold_uids
 from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._rules.builtin.cluster_made import fleeting_owner
 from kbackup._rules.builtin.workloads import describe_lost_hold
 from kbackup._rules.comparison import Comparison, is_same_as_stored
 from kbackup._rules.context import Context, Effects, Rejection, RuleInputs, Verdict
 from kbackup._rules.crashes import TransformError
 from kbackup._rules.exported import Exported, as_exported
+from kbackup._rules.infrastructure import Infrastructure
 from kbackup._rules.lookups import FixedLookup, SavedLookup
 from kbackup._rules.metadata import pending_for, unmark, without_server_fields
 from kbackup._rules.partition import holds_older_template, two_steps, with_older_template
@@ -169,10 +173,62 @@ class RuleEngine:
         """
         context = self._context(source, None, True, "stored")
         try:
-            self._run("select", manifest, context)
+            self._select(manifest, context)
         except Verdict as verdict:
             return verdict.rejection.action == "skip" or in_doubt
         return context.effects().left_to_controller
+
+    def takes_infrastructure(self, source: Key) -> bool:
+        """Return whether a saved object is restored even if it is infrastructure."""
+        inputs = self.inputs
+        if not inputs.is_another_cluster or inputs.options.with_infrastructure:
+            return True
+        return inputs.selected is not None and inputs.selected.names(source)
+
+    def is_infrastructure(self, live: Manifest) -> bool:
+        """Return whether a live object belongs to the target itself."""
+        return bool(self._marked(live) or self._of_target.what_is(live))
+
+    @cached_property
+    def _of_backup(self) -> Infrastructure:
+        return Infrastructure(self.inputs.saved, self._marked)
+
+    @cached_property
+    def _of_target(self) -> Infrastructure:
+        return Infrastructure(self.inputs.live, self._marked)
+
+    def _marked(self, manifest: Manifest) -> str:
+        """Return why a rule pack takes an object for infrastructure, if one does."""
+        context = self._context(key_of(manifest), None, True, "stored")
+        with contextlib.suppress(Verdict):
+            self._run("select", manifest, context)
+        context.drop_effects()
+        return context.infrastructure
+
+    def _select(self, manifest: Manifest, context: Context) -> None:
+        """Run the select stage, and skip what would come back without its owner."""
+        self._run("select", manifest, context)
+        if not manifest["metadata"].get("ownerReferences"):
+            return
+        if owner := fleeting_owner(manifest, context):
+            reason = f"it belongs to a {owner} that is not restored"
+            raise Verdict("skip", reason, "with its node or Pod")
+        selected, controller = self.inputs.selected, controller_of(manifest)
+        if selected and controller and context.is_left_to_controller:
+            key = Key.of(kind_of(controller), controller["name"], context.source.namespace)
+            if selected.excludes(key):
+                raise Verdict("skip", f"its {key.kind} is excluded")
+
+    def _leave_infrastructure_behind(self, manifest: Manifest, context: Context) -> None:
+        if self.takes_infrastructure(context.source):
+            return
+        if context.infrastructure:
+            reason = f"it belongs to the old cluster ({context.infrastructure})"
+        elif what := self._of_backup.what_is(manifest):
+            reason = f"it belongs to the old cluster, as {what}"
+        else:
+            return
+        raise Verdict("skip", reason, "infrastructure")
 
     def _context(
         self, source: Key, existing: Manifest | None, comparing: bool, side: Side = "saved"
@@ -181,9 +237,13 @@ class RuleEngine:
 
     def _rewrite(self, manifest: Manifest, context: Context) -> Manifest:
         """Run the select and rewrite stages, and the transforms."""
-        self._run("select", manifest, context)
-        if context.infrastructure and context.is_another_cluster:
-            raise Verdict("skip", context.infrastructure)
+        try:
+            self._select(manifest, context)
+        except Verdict as verdict:
+            if verdict.rejection.action == "fail":
+                self._leave_infrastructure_behind(manifest, context)
+            raise
+        self._leave_infrastructure_behind(manifest, context)
         manifest["metadata"]["name"] = context.target.name
         if context.target.namespace:
             manifest["metadata"]["namespace"] = context.target.namespace

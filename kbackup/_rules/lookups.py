@@ -46,7 +46,8 @@ class SavedLookup:
         type = self.catalog.named(kind)
         if type is None:
             return []
-        entries = self._objects.entries(type, namespace if type.namespaced else "")
+        only = None if namespace == "*" or not type.namespaced else namespace
+        entries = self._objects.entries(type, only)
         return list(filter(None, (self.get(entry.key) for entry in entries)))
 
 

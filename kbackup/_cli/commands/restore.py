@@ -4,6 +4,7 @@ import kbackup
 from kbackup._cli.options import (
     At,
     BackupName,
+    BypassWebhook,
     ClusterFlags,
     EncryptionFlags,
     FilterFlags,
@@ -39,9 +40,14 @@ def run(
     with_dependencies: Annotated[
         bool, option(help="Also the ConfigMaps, Secrets, accounts and claims that they need.")
     ] = False,
+    with_infrastructure: Annotated[
+        bool, option(help="In another cluster, also the old one's network, DNS and other add-ons.")
+    ] = False,
+    bypass_webhook: BypassWebhook = None,
     wait: Annotated[bool, option(help="Wait until workloads and claims are ready.")] = False,
     timeout: Annotated[
-        str | None, option(help="For webhooks and deletions (60s), and for --wait (5m).")
+        str | None,
+        option(help="For dead webhooks and deletions (60s), and for Pods to be ready (5m)."),
     ] = None,
     salvage: Annotated[bool, option(help="Restore what a damaged backup still holds.")] = False,
     safety_store: Annotated[
@@ -87,6 +93,8 @@ def run(
         existing="skip" if existing == "none" else existing,
         prune=prune,
         with_dependencies=with_dependencies,
+        with_infrastructure=with_infrastructure,
+        bypass_webhooks=bypass_webhook,
         timeout=timeout,
         salvage=salvage,
         progress=flags.progress,

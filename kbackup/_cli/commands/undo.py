@@ -3,7 +3,14 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.options import ClusterFlags, EncryptionFlags, Many, ReadingFlags, option
+from kbackup._cli.options import (
+    BypassWebhook,
+    ClusterFlags,
+    EncryptionFlags,
+    Many,
+    ReadingFlags,
+    option,
+)
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import confirm_plan, in_terminal
 
@@ -24,6 +31,7 @@ def run(
     restore_status: Annotated[
         Many, option(help="Bring back these kinds' status too.", metavar="KINDS")
     ] = None,
+    bypass_webhook: BypassWebhook = None,
     timeout: Annotated[str | None, option(help="For webhooks and deletions (60s).")] = None,
     safety_store: Annotated[
         str | None, option(help="Where to save live objects before changing them.", metavar="URL")
@@ -50,7 +58,7 @@ def run(
         restore,
         cluster.connect_to_write(),
         delete_claims,
-        {"timeout": timeout, "restore_status": restore_status},
+        {"timeout": timeout, "restore_status": restore_status, "bypass_webhooks": bypass_webhook},
         Keyring(**flags.keys, cluster_name=flags.cluster_name),
         flags.progress,
     )

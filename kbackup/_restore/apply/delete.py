@@ -17,7 +17,8 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.listing import scan
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.controllers import INERT, MAKES
-from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._kube.finalizers import foreign_finalizers
+from kbackup._kube.identity import NAMESPACE, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.selectors import Selector
 from kbackup._restore.apply.owners import on_conflict
@@ -39,6 +40,8 @@ from kbackup._rules.engine import RuleEngine
 
 # The time for a controller to clean up after a deletion, such as a Service's Endpoints.
 _CLEARING_SECONDS = 3
+# The time for a controller to show that it is there, by removing its finalizer.
+_FINALIZING_SECONDS = 15
 
 
 class Deleter:
@@ -60,6 +63,8 @@ class Deleter:
             self._check(writer, decision)
         with_retries(lambda: self._delete(writer, own, decision.fingerprint), on_conflict)
         outcome.written = True
+        if decision.releases and writer.takes_effect:
+            outcome.warnings += with_retries(lambda: _release(writer, decision), on_conflict)
         writer.await_deletion(own.type, own.key)
         self._delete_dependents(writer, own, decision, outcome)
         outcome.state = "done"
@@ -206,6 +211,37 @@ class Deleter:
     def _is_restored(self, key: Key) -> bool:
         planned = self._plan.by_key.get(key)
         return planned is not None and planned.writes
+
+
+def _release(writer: Writer, decision: Delete) -> list[str]:
+    """Remove the finalizers that a restore wrote, if no controller does. Return a warning if so.
+
+    A controller that has written a status may have made something, and must clean that up itself.
+    """
+
+    def is_held() -> Manifest | None:
+        live = writer.read(decision.type, decision.key)
+        is_own = live and _uid(live) == decision.live_uid
+        return live if is_own and {*foreign_finalizers(live)} & {*decision.releases} else None
+
+    if poll(lambda: not is_held(), min(_FINALIZING_SECONDS, writer.timeout)):
+        return []
+    if (live := is_held()) is None or _was_taken_over(decision, live):
+        return []
+    finalizers = live["metadata"]["finalizers"]
+    patch = {
+        "finalizers": [name for name in finalizers if name not in decision.releases],
+        "resourceVersion": live["metadata"]["resourceVersion"],
+    }
+    writer.client.patch(decision.type, *decision.key[2:], {"metadata": patch})
+    removed = some_of(name for name in finalizers if name in decision.releases)
+    return [f"no controller removed {removed}, which the restore had written, so the undo did"]
+
+
+def _was_taken_over(decision: Delete, live: Manifest) -> bool:
+    if is_builtin_group(decision.key.group):  # The rest of its status is Kubernetes' own.
+        return bool(dig(live, "status", "loadBalancer", "ingress"))
+    return any((live.get("status") or {}).values())
 
 
 def _labels_of_dependents(owner: LiveObject, manifest: Manifest) -> str:

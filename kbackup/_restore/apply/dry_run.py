@@ -1,12 +1,14 @@
 """The writer of a server-side dry run."""
 
 import uuid
+from collections.abc import Collection
 
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, clone
 from kbackup._restore.apply.replace import is_held_by_the_old_one
+from kbackup._restore.apply.webhooks import dead_webhook_in
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
 from kbackup._restore.types import RestorePlan
 
@@ -20,10 +22,10 @@ class DryRunWriter(Writer):
 
     takes_effect = False
 
-    def __init__(self, client: Client, plan: RestorePlan) -> None:
+    def __init__(self, client: Client, plan: RestorePlan, bypassed: Collection[str] = ()) -> None:
         super().__init__(client, timeout=0)
         self.unchecked: dict[Key, str] = {}
-        self._plan = plan
+        self._plan, self._bypassed = plan, bypassed
         self._created: dict[Key, str] = {}
         """The UID of each object that the dry run pretends to have created."""
         self._deleted: set[Key] = set()
@@ -66,6 +68,9 @@ class DryRunWriter(Writer):
             return self.try_out(request)
         except ApiError as error:
             if key in self._deleted and (error.status == 409 or is_held_by_the_old_one(error)):
+                return None
+            if (webhook := dead_webhook_in(error.message)) in self._bypassed:
+                self.unchecked[key] = f"a dry run does not bypass the webhook {webhook}"
                 return None
             blamed = [other for other in decision.relations.needs if other.name in error.message]
             if not error.is_permanent:

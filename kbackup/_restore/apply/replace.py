@@ -228,7 +228,7 @@ class Replacer:
         try:
             prepared = self._engine.plain().for_create(key, clone(old), old)
             if isinstance(prepared, Rejection):
-                raise RejectedError(*prepared)
+                raise RejectedError(prepared.action, prepared.reason)
             if refused.type.id == "services":
                 prepared.body["spec"] = old["spec"]  # Keep the Service's old addresses.
             write = replace(

@@ -16,7 +16,9 @@ from kbackup._kube.manifests import Manifest, decode
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.redaction import is_secret, scrubbed
-from kbackup._model.results import Action
+from kbackup._model.results import Action, identify
+from kbackup._restore.apply.backends import Backends
+from kbackup._restore.apply.bypass import Bypass
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.dependents import Dependents
 from kbackup._restore.apply.hooks import run_restore_hook
@@ -26,7 +28,9 @@ from kbackup._restore.apply.owners import KnownUids
 from kbackup._restore.apply.replace import Replacer
 from kbackup._restore.apply.step import Shared, Step
 from kbackup._restore.apply.volumes import Filler
+from kbackup._restore.apply.webhooks import DeadWebhooks
 from kbackup._restore.apply.writer import Writer
+from kbackup._restore.backend_types import BackendPlan
 from kbackup._restore.outcomes import Failure, Lacks, Outcome
 from kbackup._restore.types import (
     Candidate,
@@ -59,6 +63,7 @@ class Runner:
         named_kinds: Collection[str],
         volumes: VolumePlan,
         hooked: Collection[Key],
+        backends: BackendPlan,
     ) -> None:
         self._plan, self._objects, self._writer = plan, objects, writer
         self._meter = Meter(None, "restore")
@@ -79,6 +84,15 @@ class Runner:
         )
         self._filler = Filler(volumes, engine, writer)
         self._hooked = hooked if writer.takes_effect else ()
+        backends = backends if writer.takes_effect else BackendPlan()
+        self._staged = backends.staged
+        self._unsettled = {*backends.staged, *backends.injectors}
+        """The configurations and APIServices whose backends have not been waited for yet."""
+        self._unready: dict[Key, str] = {}
+        """The injectors that workloads went on without, each with a warning for them."""
+        self._backends = Backends(backends, writer, engine.inputs.options)
+        self._bypass = Bypass(backends, writer.client, catalog, engine.inputs.options)
+        self._dead_webhooks = DeadWebhooks(writer.client, catalog)
         self._outcomes: dict[Key, Outcome] = {}
         self._failures: dict[Key, Failure] = {}
         self._awaiting: dict[Key, list[Decision]] = defaultdict(list)
@@ -89,19 +103,24 @@ class Runner:
 
     def run(self, callback: ProgressCallback | None) -> None:
         total = len(self._plan.writes)
-        with Meter(callback, "restore", total) as self._meter, contextlib.closing(self._filler):
-            before_admission = True
+        with (
+            Meter(callback, "restore", total) as self._meter,
+            self._bypass.during(has_writes=bool(total)),
+            contextlib.closing(self._filler),
+        ):
+            guards = [Phase.INJECTORS, Phase.ADMISSION]
             for wave in self._plan.waves:
                 if wave.phase >= Phase.ASSIGNED_PORTS:
                     self._fix_refused_services()
-                if wave.phase >= Phase.ADMISSION and before_admission:
+                if guards and wave.phase >= guards[0]:
                     self._retry()  # From here on, a dead webhook may refuse every write.
-                    before_admission = False
+                    guards = [phase for phase in guards if phase > wave.phase]
                 self._write_all(wave.decisions)
             self._fix_refused_services()
             self._retry()
             self._filler.finish(self._outcomes)
             run_each(self._run_hook, self._hooked, self._writer.client.concurrency)
+            self._settle(self._staged)
 
     def actions(self, stopped: str = "") -> Iterator[Action]:
         """Yield what has happened to each object so far. `stopped` says why the run ended early."""
@@ -113,6 +132,9 @@ class Runner:
                 yield as_action(decision, wave, action="skip", reason=f"{decision.other} failed")
             else:
                 yield as_planned
+        for key, why in self._bypass.still_open.items():
+            reason = f"it was bypassed, and still FAILS OPEN: {why}. Any later run puts it back"
+            yield Action(**identify(key), action="fail", reason=reason)
 
     def _action(self, decision: Decision, wave: int | None, stopped: str) -> Action:
         outcome = self._outcomes.get(decision.key) or Outcome(decision.action, decision.reason)
@@ -147,6 +169,8 @@ class Runner:
     def _write_all(self, decisions: Sequence[Decision]) -> None:
         """Write these objects in parallel, then link the dependents that were waiting for them."""
         while decisions:
+            if self._unsettled:
+                self._settle({key for each in decisions for key in self._waits_for(each)})
             self._dependents.forget()
             ready = [decision for decision in decisions if not self._is_held_back(decision)]
             bodies = with_bodies(self._objects, (decision.candidate for decision in ready))
@@ -154,6 +178,45 @@ class Runner:
             arrived = (decision.key for decision in ready if decision.key in self._uids.written)
             waited = {each.key: each for key in arrived for each in self._awaiting.pop(key, ())}
             decisions = [d for d in waited.values() if self._can_be_linked(d)]
+
+    def _waits_for(self, decision: Decision) -> tuple[Key, ...]:
+        return (*decision.relations.follows, *self._plan.requires(decision))
+
+    def _settle(self, keys: Collection[Key]) -> None:
+        """Wait for the backends of these objects, and put the staged ones into force."""
+        due = [key for key in self._unsettled.intersection(keys) if self._can_be_settled(key)]
+        self._unsettled.difference_update(due)
+        run_each(self._settle_one, due, self._writer.client.concurrency)
+
+    def _can_be_settled(self, key: Key) -> bool:
+        is_written = key in self._outcomes and self._outcomes[key].written
+        return key not in self._failures and (is_written or key not in self._staged)
+
+    def _settle_one(self, key: Key) -> None:
+        def tell(state: str) -> None:
+            self._meter.advance(0, f"{key.name}: {state}")
+
+        if key not in self._staged:
+            if problem := self._backends.await_injector(key, tell):
+                self._unready[key] = f"its Pods may not be mutated by {key}, since {problem}"
+            return
+        decision, outcome = self._plan.by_key[key], self._outcomes[key]
+        try:
+            problem = self._backends.put_into_force(key, decision.type, tell)
+        except ApiError as error:
+            problem = f"it could not be put into force: {error}"
+        if problem:
+            self._failures[key] = Failure(problem, "none")
+            self._uids.written.pop(key, None)  # What requires it must not go on.
+        else:
+            self._finish(decision, outcome)
+
+    def _finish(self, decision: Decision, outcome: Outcome) -> None:
+        """Remove the pending mark, which was kept so that a rerun would do the last step."""
+        outcome.lacks = None
+        if outcome.written:
+            outcome.state = "awaiting_owner"
+            self._write_all([decision])
 
     def _fix_refused_services(self) -> None:
         """Retry the refused Services, and let them drop the ports that are taken."""
@@ -208,14 +271,20 @@ class Runner:
         if first_try:
             lacks = Lacks.DATA if key in self._filler.fillings else None
             lacks = Lacks.HOOK if key in self._hooked else lacks
+            lacks = Lacks.BACKEND if key in self._staged else lacks
             self._outcomes[key] = Outcome(decision.action, decision.reason, lacks=lacks)
+            self._outcomes[key].warnings += filter(
+                None, map(self._unready.get, decision.relations.follows)
+            )
         outcome = self._outcomes[key]
         awaited = self._uids.awaited_by(decision)
         failure = self._run_step(decision, body, outcome)
         if failure or outcome.warnings:
             known = self._versions(candidate, body, with_live=bool(failure) or is_secret(key))
             outcome.warnings[:] = [scrubbed(warning, known) for warning in outcome.warnings]
-            failure = failure and failure._replace(reason=scrubbed(failure.reason, known))
+            if failure:
+                reason = self._dead_webhooks.explained(scrubbed(failure.reason, known))
+                failure = failure._replace(reason=reason)
         with self._lock:
             earlier = self._failures.pop(key, None)
             if failure:
@@ -236,10 +305,11 @@ class Runner:
         except VolumeError as error:
             return Failure(str(error), "none")
         except RejectedError as error:
-            action, reason = error.rejection
+            action, reason, _ = error.rejection
             if action == "fail" or outcome.lacks is Lacks.DATA:
                 return Failure(reason, "none")
             outcome.action, outcome.reason, outcome.state = action, reason, "done"
+            outcome.lacks = None if outcome.lacks is Lacks.BACKEND else outcome.lacks
         except ApiError as error:
             if error.is_permanent:
                 return Failure(str(error), "none")
@@ -260,6 +330,8 @@ class Runner:
             self._filler.before_write(key, partial(self._tell, key))
         if not (lacks_data and outcome.state == "done"):
             Step(self._shared, decision, body, outcome).run()
+        if outcome.lacks is Lacks.BACKEND and not outcome.written:
+            outcome.lacks = None  # Someone else has created it since the plan.
         if lacks_data:
             self._filler.after_write(decision, outcome, partial(self._tell, key))
 
@@ -278,11 +350,7 @@ class Runner:
                 self._failures[key] = Failure(problem, "none")
                 return
             outcome.warnings += filter(None, [problem])
-        outcome.lacks = None
-        # The pending mark was kept until now, so that a rerun would run the hook.
-        if outcome.written:
-            outcome.state = "awaiting_owner"
-            self._write_all([self._plan.by_key[key]])
+        self._finish(self._plan.by_key[key], outcome)
 
     def _versions(
         self, candidate: Candidate, body: bytes, with_live: bool

@@ -13,6 +13,7 @@ from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._kube.uids import with_uids
+from kbackup._model.relaxed_webhooks import AWAITING, relax
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.late_types import LateTypes
@@ -143,7 +144,7 @@ class Step:
                 live = self._after_write(write, live, outcome.action == "replace")
             outcome.state = "awaiting_owner"
         if not write.awaits_owners:
-            write.finish(live, keeps_mark=outcome.lacks is Lacks.HOOK)
+            write.finish(live, keeps_mark=outcome.stays_pending)
             outcome.state = "done"
 
     @property
@@ -175,6 +176,8 @@ class Step:
 
     def _create(self) -> _Written:
         decision, write = self._decision, self._for_create()
+        if self._outcome.lacks is Lacks.BACKEND:
+            relax(write.prepared.body, AWAITING)
         try:
             if self._replacer.may_have_orphans(decision):
                 return self._checked(write, self._replacer.create(write))
@@ -380,7 +383,7 @@ class Step:
     def _compare(self, write: ObjectWrite, live: Manifest) -> Comparison:
         comparison = self._engine.compare_with_live(write.prepared, live)
         if isinstance(comparison, Rejection):
-            raise RejectedError(*comparison)
+            raise RejectedError(comparison.action, comparison.reason)
         return comparison
 
     def _for_create(self, existing: Manifest | None = None) -> ObjectWrite:
@@ -408,7 +411,7 @@ class Step:
     def _write_of(self, prepared: Prepared | Rejection) -> ObjectWrite:
         decision = self._decision
         if isinstance(prepared, Rejection):
-            raise RejectedError(*prepared)
+            raise RejectedError(prepared.action, prepared.reason)
         if prepared.key != decision.key:
             raise RejectedError("fail", "a rule or transform gave it another name than in the plan")
         for key, (*parents, field) in prepared.effects.uid_fields:
@@ -429,7 +432,7 @@ class Step:
             owners,
             self._outcome,
             awaits_owners,
-            needs_more=self._outcome.lacks is Lacks.HOOK,
+            needs_more=self._outcome.stays_pending,
             new_uids=new_uids,
         )
 

@@ -76,7 +76,7 @@ def _left_over(workload: Manifest, wanted: int) -> str:
     return f"it still has {counted(extra, 'old Pod')}" if extra > 0 else ""
 
 
-def _pod(pod: Manifest) -> str:
+def why_pod_is_not_ready(pod: Manifest) -> str:
     conditions = {condition["type"]: condition for condition in each(pod, "status", "conditions")}
     phase = dig(pod, "status", "phase")
     if phase == "Succeeded" or dig(conditions, "Ready", "status") == "True":
@@ -103,7 +103,7 @@ _CHECKS: dict[str, Callable[[Manifest], str]] = {
     "daemonsets.apps": _daemon_set,
     "replicasets.apps": _replica_set,
     "replicationcontrollers": _replica_set,
-    "pods": _pod,
+    "pods": why_pod_is_not_ready,
     "persistentvolumeclaims": _claim,
 }
 
@@ -161,7 +161,7 @@ def _cause(client: Client, workload: Manifest) -> str:
     try:
         for page in pages(client.transport, PODS, workload["metadata"]["namespace"]):
             for entry, raw in page.objects:
-                if selector.matches(entry.labels) and (reason := _pod(decode(raw))):
+                if selector.matches(entry.labels) and (reason := why_pod_is_not_ready(decode(raw))):
                     return f"; Pod {entry.name}: {reason}"
     except ApiError:
         pass

@@ -117,6 +117,13 @@ class Writer:
         }
         self.send(WriteRequest("delete", type, key, options))
 
+    def delete_own(self, type: ResourceType, key: Key) -> None:
+        """Delete an object that a restore has created, and has not finished."""
+        live = self.read(type, key)
+        if live and pending_for(live) is not None:
+            options = {"preconditions": {"uid": live["metadata"]["uid"]}}
+            self.send(WriteRequest("delete", type, key, options))
+
     def send(
         self, request: WriteRequest, unpatched: Callable[[Manifest], Manifest] | None = None
     ) -> Written:

@@ -13,6 +13,7 @@ from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._cluster.client import Client
 from kbackup._cluster.listing import Read, list_where_allowed
 from kbackup._cluster.lists import FEW, MOST_PARALLEL_LISTS
+from kbackup._kube.addons import is_system_namespace
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, decode, dig, encode, index_items
@@ -216,6 +217,22 @@ class AddedFinder:
             return False
         return datetime.fromisoformat(created) + _MARGIN < taken
 
+    def _why_it_is_the_targets(self, source: Entry, live: Manifest) -> str:
+        """Say why an object is the target's own, and was not added to the saved applications."""
+        if self._engine.is_infrastructure(live):
+            return "it is a part of the cluster's infrastructure, which --prune never deletes"
+        if not self._inputs.is_another_cluster:
+            return ""
+        # An add-on that nobody recognises must be safe too.
+        namespace = source.name if source.type.id == "namespaces" else source.namespace
+        if not namespace and source.type.id not in self._request.named_kinds:
+            return f"in another cluster, --prune deletes it only with --kind {source.type.id}"
+        if is_system_namespace(namespace):
+            return f"in another cluster, --prune deletes nothing in {namespace}"
+        if namespace and namespace not in self._known_namespaces:
+            return "its namespace is the target's own, since the backup lacks it"
+        return ""
+
     def _why_it_stays(self, source: Entry, entry: Entry, live: Manifest) -> str:
         if self._is_in_gap(source.type, source.namespace):
             return "it lies in a gap of the backup, which may be why that lacks it"
@@ -227,6 +244,8 @@ class AddedFinder:
             return "the backup is imported, so --prune cannot delete it"
         if self._request.only is not None:
             return "a diff's plan deletes nothing; `restore --prune` can"
+        if why := self._why_it_is_the_targets(source, live):
+            return why
         is_guarded = entry.key.qualified_kind in (*HOLD_DATA, *HOLD_OBJECTS)
         if is_guarded and entry.type.id not in self._request.named_kinds:
             return f"--prune deletes it only with --kind {entry.type.id}"

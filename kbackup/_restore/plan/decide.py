@@ -15,6 +15,7 @@ from kbackup._kube.conversion.steps import ConversionError
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig, kind_of
 from kbackup._kube.patches import merged
+from kbackup._kube.prerequisites import Prerequisite, prerequisites_of
 from kbackup._kube.uids import with_uids
 from kbackup._model.redaction import field_changes
 from kbackup._restore.plan.mentions import missed_rewrites
@@ -41,6 +42,8 @@ from kbackup._rules.update import status_changes
 
 # Most objects have the same relations as their neighbours, and share one value.
 _relations = lru_cache(256)(Relations)
+
+_TARGETS_OWN = "the live one is a part of the target's own infrastructure, and is left alone"
 
 
 def decide(
@@ -141,6 +144,8 @@ def _decide_existing(
         if isinstance(comparison, Rejection):
             return _rejected(candidate, comparison, uid)
         if must_write or not comparison.equal:
+            if not engine.takes_infrastructure(source) and engine.is_infrastructure(live):
+                return Skip(candidate=candidate, reason=_TARGETS_OWN, live_uid=uid, differs=True)
             decision = _decide_different(candidate, prepared, comparison, live, inputs)
     live_owners = tuple(
         (inputs.key(kind_of(each), each["name"], candidate.key.namespace), each["uid"])
@@ -156,7 +161,7 @@ def _decide_existing(
     return replace(
         decision,
         warnings=decision.warnings + prepared.effects.warnings,
-        relations=_relations_of(prepared, inputs),
+        relations=_relations_of(prepared, inputs, decision.writes),
         live_uid=uid,
         live_owners=live_owners,
     )
@@ -253,7 +258,8 @@ def _decide_different(
 def _rejected(candidate: Candidate, rejection: Rejection, live_uid: str | None) -> Decision:
     reason = sys.intern(rejection.reason)
     if rejection.action == "skip":
-        return Skip(candidate=candidate, reason=reason, live_uid=live_uid)
+        left = rejection.left_behind
+        return Skip(candidate=candidate, reason=reason, live_uid=live_uid, left_behind=left)
     return Fail(candidate=candidate, reason=reason, live_uid=live_uid, cause="rule")
 
 
@@ -263,7 +269,7 @@ def _renamed(candidate: Candidate, prepared: Prepared) -> Candidate:
     return replace(candidate, key=prepared.key)
 
 
-def _relations_of(prepared: Prepared, inputs: RuleInputs) -> Relations:
+def _relations_of(prepared: Prepared, inputs: RuleInputs, is_written: bool = True) -> Relations:
     effects = prepared.effects
     owners = tuple([_owner(reference, prepared.source, inputs) for reference in prepared.owners])
     return _relations(
@@ -274,7 +280,14 @@ def _relations_of(prepared: Prepared, inputs: RuleInputs) -> Relations:
         effects.provides,
         effects.left_to_controller,
         effects.follows,
+        prerequisites=_prerequisites(prepared) if is_written else (),
     )
+
+
+def _prerequisites(prepared: Prepared) -> tuple[Prerequisite, ...]:
+    if prepared.effects.left_to_controller or prepared.effects.requires_status:
+        return ()  # An old revision or a finished Job starts nothing.
+    return tuple(prerequisites_of(prepared.key.qualified_kind, prepared.body, prepared.status))
 
 
 def _owner(reference: Manifest, source: Key, inputs: RuleInputs) -> Owner:

@@ -8,7 +8,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from kbackup._kube.identity import CRD, Key, kind_name
+from kbackup._kube.addons import SYSTEM
+from kbackup._kube.identity import CRD, NAMESPACE, Key, kind_name
 from kbackup._restore.plan.graph import Waves
 from kbackup._restore.types import (
     Create,
@@ -46,6 +47,7 @@ def order(
 ) -> RestorePlan:
     """Make the plan from decisions by saved key. `going` has the UIDs of owners being deleted."""
     decisions = dict(decided)
+    _leave_with_owners(decisions)
     for source, decision in decisions.items():
         if decision.relations.owners:
             decision = _leave_to_original(decision, decided)
@@ -61,6 +63,22 @@ def order(
             decisions[source] = _with_target_owners(decision, decisions, outside)
     _mark_patched(decisions)
     return _in_waves(decisions, definitions)
+
+
+def _leave_with_owners(decisions: _BySource) -> None:
+    """Skip each object whose owners all stay with the old cluster, at any depth."""
+    left = {s: d for s, d in decisions.items() if isinstance(d, Skip) and d.left_behind}
+    owned = [s for s, d in decisions.items() if left and d.writes and d.relations.owners]
+    while found := [
+        source
+        for source in owned
+        if source not in left and all(o.key in left for o in decisions[source].relations.owners)
+    ]:
+        for source in found:
+            owner = left[decisions[source].relations.owners[0].key]
+            reason = f"it belongs to a {owner.key.kind} that is not restored"
+            skip = replace(decisions[source].skipped(reason), left_behind=owner.left_behind)
+            decisions[source] = left[source] = skip
 
 
 def _leave_to_original(decision: Decision, decided: Mapping[Key, Decision]) -> Decision:
@@ -155,12 +173,24 @@ def _fail_unserved(decisions: _BySource, definitions: Mapping[str, Key]) -> None
     for source, decision in decisions.items():
         unserved = decision.candidate.unserved
         if unserved and decision.writes and decision.type.id not in definitions:
+            if _is_left_behind(decisions.get(Key.of(CRD, decision.type.id))):
+                unserved = (
+                    f"the cluster does not serve {decision.type.id}, whose add-on stays with the "
+                    f"old cluster. Install it first, or pass --exclude-kind {decision.type.id}"
+                )
             decisions[source] = _failed(decision, unserved, "unserved")
+
+
+def _is_left_behind(decision: Decision | None) -> bool:
+    if not (isinstance(decision, Skip) and decision.left_behind):
+        return False
+    return not decision.exists and decision.key != Key.of(NAMESPACE, SYSTEM)
 
 
 def _spread_failures(decisions: _BySource, definitions: Mapping[str, Key]) -> None:
     """Fail each create that requires an object which will not exist."""
-    failed = [d.key for d in _by_key(decisions.values()).values() if _will_be_missing(d)]
+    by_key = _by_key(decisions.values())
+    failed = [d.key for d in by_key.values() if _will_be_missing(d) or _is_left_behind(d)]
     if not failed:
         return
     required_for = defaultdict(list)
@@ -172,7 +202,8 @@ def _spread_failures(decisions: _BySource, definitions: Mapping[str, Key]) -> No
         cause = failed.pop()
         for source in required_for.pop(cause, ()):
             if decisions[source].writes:
-                reason = f"it needs {cause}, which fails"
+                fate = "stays with the old cluster" if _is_left_behind(by_key[cause]) else "fails"
+                reason = f"it needs {cause}, which {fate}"
                 decisions[source] = _failed(decisions[source], reason, "dependency")
                 failed.append(decisions[source].key)
 

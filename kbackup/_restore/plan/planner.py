@@ -17,22 +17,27 @@ from kbackup._model.moved_objects import MovedObjects
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Gap, Problem
+from kbackup._model.results import Gap, Problem, identify
+from kbackup._restore.backend_types import BackendPlan
 from kbackup._restore.plan.added import Added, AddedFinder, added_warnings
 from kbackup._restore.plan.decide import decide, decide_collision
 from kbackup._restore.plan.live import Live, LiveLookup, Pairs, owners_going, read_live, read_one
 from kbackup._restore.plan.order import order, owners_outside
+from kbackup._restore.plan.reach import cluster_wide
 from kbackup._restore.plan.select import Candidates, Request
 from kbackup._restore.plan.steps.access import keep_own_access
+from kbackup._restore.plan.steps.backends import plan_backends
 from kbackup._restore.plan.steps.deletions import check_deletions
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
 from kbackup._restore.plan.steps.hooks import plan_hooks
 from kbackup._restore.plan.steps.in_use import spare_what_is_used
 from kbackup._restore.plan.steps.options import warn_of_options
+from kbackup._restore.plan.steps.outlook import Outlook
 from kbackup._restore.plan.steps.protocol import PlanChanges, PlanInputs, PlanStep
 from kbackup._restore.plan.steps.pruning import add_deletions
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
+from kbackup._restore.plan.steps.target import check_target
 from kbackup._restore.plan.steps.uids import link_by_uid
 from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.plan.steps.whole_releases import keep_releases_whole
@@ -75,6 +80,9 @@ class Planned:
     volumes: VolumePlan
     hooked: frozenset[Key]
     """The workloads whose Pods have a restore hook."""
+    backends: BackendPlan
+    lacking: tuple[Problem, ...]
+    cluster_wide: tuple[Problem, ...]
     steps: Sequence[PlanStep]
     narrowed_from: frozenset[str] | None = None
     """The namespaces of the saved objects in the first, whole plan. None if this is that plan."""
@@ -95,7 +103,7 @@ DELETING_STEPS: tuple[PlanStep, ...] = (
     check_deletions,
 )
 """The last steps of a restore and of an undo."""
-RESTORE_STEPS: tuple[PlanStep, ...] = (
+_FIRST_STEPS: tuple[PlanStep, ...] = (
     link_by_uid,
     warn_of_quotas,
     refuse_taken_disks,
@@ -103,8 +111,10 @@ RESTORE_STEPS: tuple[PlanStep, ...] = (
     plan_hooks,
     warn_of_split_releases,
     warn_of_options,
-    *DELETING_STEPS,
 )
+RESTORE_STEPS = (*_FIRST_STEPS, check_target, plan_backends, *DELETING_STEPS)
+SANDBOX_STEPS = (*_FIRST_STEPS, *DELETING_STEPS)
+"""The steps for a drill's sandbox, which lacks every add-on and calls no webhook."""
 
 
 def make_plan(
@@ -174,6 +184,8 @@ class _Draft:
     volumes: VolumePlan = field(default_factory=VolumePlan)
     hooked: set[Key] = field(default_factory=set)
     going: set[str] = field(default_factory=set)
+    backends: BackendPlan = field(default_factory=BackendPlan)
+    lacking: list[tuple[Key, str]] = field(default_factory=list)
     _is_shared: bool = True
     """Whether `decisions` is still the planner's dict. Most plans change none, and need no copy."""
 
@@ -189,6 +201,8 @@ class _Draft:
         self.volumes = changes.volumes or self.volumes
         self.hooked.update(changes.hooked)
         self.going.update(changes.going)
+        self.backends = changes.backends or self.backends
+        self.lacking += changes.lacking
 
     def _place_of(self, decision: Decision) -> Key:
         source = decision.candidate.entry.key
@@ -243,7 +257,7 @@ class _Planner:
         draft.add(PlanChanges(self._collisions))
         for step in steps:
             draft.add(step(draft.decisions, inputs))
-        return self._finish(draft, added, steps)
+        return self._finish(draft, added, steps, inputs)
 
     def _decide_all(self, entries: list[Entry]) -> Added:
         """Decide on the entries and on what they need, and return what the backup lacks."""
@@ -261,12 +275,15 @@ class _Planner:
         del self._candidates, self._taken  # Ordering is when memory peaks.
         return added
 
-    def _finish(self, draft: _Draft, added: Added, steps: Sequence[PlanStep]) -> Planned:
+    def _finish(
+        self, draft: _Draft, added: Added, steps: Sequence[PlanStep], inputs: PlanInputs
+    ) -> Planned:
         request, plan = self._request, self._order(draft.decisions, draft.going)
         filled = {k: f for k, f in draft.volumes.fillings.items() if _writes(plan.by_key.get(k))}
         deletions = (each for each in plan.writes if isinstance(each, Delete))
         going = {each.key for d in deletions for each in (d.live, *d.cascades_to)}
         remaining = [each for each in added.remaining if each.key not in going]
+        unserved = [(d.key, d.reason) for d in plan.others if _is_unserved(d)]
         gaps = request.gaps(plan.writes)
         # Only --prune promises to deal with what was added, so only for it is that a gap.
         prunes = self._engine.inputs.options.prune
@@ -281,6 +298,9 @@ class _Planner:
             tuple(remaining),
             dataclasses.replace(draft.volumes, fillings=filled),
             frozenset(draft.hooked),
+            draft.backends,
+            tuple(Problem(**identify(key), reason=why) for key, why in (*unserved, *draft.lacking)),
+            tuple(cluster_wide(Outlook(plan.by_key, inputs))),
             steps,
         )
 
@@ -371,6 +391,10 @@ class _Planner:
 
 def _writes(decision: Decision | None) -> bool:
     return decision is not None and decision.writes
+
+
+def _is_unserved(decision: Decision) -> bool:
+    return isinstance(decision, Fail) and decision.cause == "unserved"
 
 
 def _is_alike(first: Candidate, second: Candidate) -> bool:

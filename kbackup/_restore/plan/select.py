@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cache, cached_property, partial
 
 from kbackup._base.errors import DamagedError
+from kbackup._kube.addons import is_system_namespace
 from kbackup._kube.grants import GRANT_KINDS, as_grantee, grantees
 from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import NO_LABELS
@@ -90,7 +91,7 @@ class Request:
     def includes(self, source: Key) -> bool:
         """Return whether an object is selected, or is cluster-scoped and added when needed."""
         entry = self.objects.find(source)
-        if entry is None or not self.may_add(entry.type):
+        if entry is None or not self.may_add(entry.type) or self.excludes(source):
             return False
         if not entry.namespace:
             return True
@@ -100,6 +101,27 @@ class Request:
 
     def may_add(self, type: ResourceType) -> bool:
         return all(selection.may_add(type) for selection in self.selections)
+
+    def excludes(self, source: Key) -> bool:
+        return any(selection.excludes(source) for selection in self.selections)
+
+    def names(self, source: Key) -> bool:
+        """Return whether the filters spell out an object's name, namespace or Helm release.
+
+        What such an object needs counts too, if the filters name a namespace of the add-ons.
+        """
+        namespace = source.name if source.qualified_kind == NAMESPACE else source.namespace
+        given = [selection.filters for selection in self.selections]
+        if any(namespace in each.namespaces or source.name in each.names for each in given):
+            return True
+        if releases := {name for each in given for name in each.helm_releases}:
+            entry = self.objects.find(source)
+            if entry and entry.release.partition("/")[2] in releases:
+                return True
+        if source.namespace or self.is_asked_for(source):
+            return False
+        holds_named = namespace and (releases or any(each.names for each in given))
+        return bool(holds_named) or any(is_system_namespace(n) for e in given for n in e.namespaces)
 
     def gaps(self, writes: Collection[Decision]) -> list[Gap]:
         """Return the backup's gaps that may hide what is selected, or what these writes need."""
@@ -179,7 +201,8 @@ class Candidates:
         ]
 
     def _addable(self, sources: Iterable[Key]) -> list[Entry]:
-        found = (self._objects.find(key) for key in sources if key not in self._seen)
+        new = (key for key in sources if key not in self._seen and not self._request.excludes(key))
+        found = map(self._objects.find, new)
         return [entry for entry in found if entry and self._request.may_add(entry.type)]
 
     def _new(self, entries: list[Entry], saved: bool = True) -> list[Candidate]:

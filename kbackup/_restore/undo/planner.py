@@ -1,5 +1,6 @@
 """Planning an undo: the safety backup is restored, and what the restore created is deleted."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -12,7 +13,9 @@ from msgspec.structs import replace
 from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
+from kbackup._kube.backends import required_backends
 from kbackup._kube.controllers import is_default_account
+from kbackup._kube.finalizers import foreign_finalizers
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import controller_of, decode, dig, encode, index_items
 from kbackup._model.filters import Filters
@@ -25,9 +28,10 @@ from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._restore.plan.live import read_live
 from kbackup._restore.plan.planner import DELETING_STEPS, Planned, make_plan
 from kbackup._restore.plan.select import Request
+from kbackup._restore.plan.steps.bypass import bypass_for_undo
 from kbackup._restore.plan.steps.deletions import is_retained
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
-from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
+from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs, PlanStep
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
 from kbackup._restore.plan.steps.uids import link_by_uid
@@ -75,6 +79,10 @@ class _Live(NamedTuple):
     """The UID of the controller to which the object is left, as an old revision is, or ""."""
     earlier_fingerprint: str
     """The fingerprint that an earlier release would have recorded, if that is another."""
+    finalizers: list[str]
+    """The finalizers that Kubernetes itself does not remove."""
+    backends: list[Key]
+    """For a webhook configuration or an APIService, the Services that it cannot do without."""
 
     @property
     def is_pending(self) -> bool:
@@ -123,13 +131,14 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         open_files=partial(undoing.open_files, options),
         leftovers=undoing.leftovers,
     )
-    steps = (
+    steps: tuple[PlanStep, ...] = (
         link_by_uid,
         warn_of_quotas,
         refuse_taken_disks,
         *([plan_volumes] if before.volumes else []),
         warn_of_split_releases,
         _UndoPlanner(undoing, touched, client).take_back,
+        partial(bypass_for_undo, tuple(given.get("bypass_webhooks", ()))),
         *DELETING_STEPS,
     )
     planned = make_plan(request, client, options, meter, steps, mark_prefix=_UNDO_MARK)
@@ -156,6 +165,7 @@ class _UndoPlanner:
         self._candidates: dict[Key, Candidate] = {}
         self._live: dict[Key, _Live | Unreadable | None] = {}
         self._planned_again = cache(self._plan_again)
+        self._restored = cache(lambda run: run.restored())
 
     def take_back(self, planned: Decisions, inputs: PlanInputs) -> PlanChanges:
         """Hold back the writes to what has changed since, and add the deletions."""
@@ -219,6 +229,8 @@ class _UndoPlanner:
                         pending_for(live),
                         history_of,
                         fingerprint.with_status_annotations(key, live),
+                        foreign_finalizers(live),
+                        required_backends(live),
                     )
 
     def _objection(self, key: Key) -> str:
@@ -321,8 +333,12 @@ class _UndoPlanner:
         # Binding edits a claim or volume, so only its UID is compared.
         is_own = holds_data and isinstance(live, _Live) and live.uid == touch.result.uid
         if (objection := self._objection(key)) and not is_own:
-            return deletion.failed(objection, "changed")
+            if not self._loses_backend(key):
+                return deletion.failed(objection, "changed")
+            warning = "it has changed since the restore, but would block writes without its backend"
+            deletion = replace(deletion, warnings=(warning,))
         assert isinstance(live, _Live)
+        deletion = replace(deletion, releases=self._restored_finalizers(key, live))
         if (saved := self._safety_backups_with_files(key)) and not self._undoing.delete_claims:
             reason = (
                 "the restore created it, and then overwrote the files of its volume. To get "
@@ -339,6 +355,27 @@ class _UndoPlanner:
         if live.history_of or holds_data:
             return deletion
         return replace(deletion, fingerprint=live.fingerprint)
+
+    def _loses_backend(self, key: Key) -> bool:
+        """Return whether the restore created a webhook or APIService, and its Service too.
+
+        A backend edits its own configuration, if only to give it a CA.
+        """
+        live, made = self._live.get(key), self.touched[key].result.uid
+        if not isinstance(live, _Live) or made not in ("", live.uid):
+            return False
+        touches = filter(None, map(self.touched.get, live.backends))
+        return any(touch.was_created for touch in touches)
+
+    def _restored_finalizers(self, key: Key, live: _Live) -> tuple[str, ...]:
+        """Return the live finalizers that came from the backup, if that can still be read."""
+        touch = self.touched[key]
+        with contextlib.suppress(Error):
+            objects = self._restored(touch.first) if live.finalizers else None
+            if objects and (entry := objects.find(touch.intent.source or key)):
+                saved = foreign_finalizers(objects.manifest(entry))
+                return tuple(name for name in live.finalizers if name in saved)
+        return ()
 
     def _was_rebound(self, claim: Key, engine: RuleEngine) -> bool:
         """Return whether the restore freed a volume for the claim, and that volume is retained."""

@@ -1,6 +1,8 @@
 """What the target makes by itself, or what only described the old cluster."""
 
+from kbackup._kube.addons import is_bootstrap_token
 from kbackup._kube.controllers import keeps_data
+from kbackup._kube.finalizers import is_of_cloud_resource
 from kbackup._kube.identity import (
     API_SERVICE,
     CLUSTER_ROLE,
@@ -137,13 +139,44 @@ def skip_managed_slices(slice: Manifest, restore: RestoreContext) -> None:
 
 @rule("Pod", stage="select")
 def skip_pods_that_come_back_or_are_over(pod: Manifest, restore: RestoreContext) -> None:
+    if reason := _why_not_restored(pod):
+        restore.skip(reason)
+
+
+def _why_not_restored(pod: Manifest) -> str:
     if dig(pod, "metadata", "annotations", "kubernetes.io/config.mirror"):
-        restore.skip("it mirrors a static Pod of a node")
+        return "it mirrors a static Pod of a node"
     if is_finished(pod):
-        restore.skip("it has finished, and would run again")
+        return "it has finished, and would run again"
     if controller := controller_of(pod):
         group, _ = split_api_version(controller.get("apiVersion", ""))
-        restore.skip(f"its {kind_name(group, controller['kind'])} makes new Pods")
+        return f"its {kind_name(group, controller['kind'])} makes new Pods"
+    return ""
+
+
+def fleeting_owner(manifest: Manifest, restore: RestoreContext) -> str:
+    """Return "Node" or "Pod" if each of an object's owners is one that no restore brings back."""
+    owners = manifest["metadata"]["ownerReferences"]
+    if not all(kind_of(owner) in ("Node", "Pod") for owner in owners):
+        return ""
+    for name in (owner.get("name", "") for owner in owners if owner["kind"] == "Pod"):
+        pod = restore.saved("Pod", name) or restore.live("Pod", name)
+        if pod and not _why_not_restored(pod):
+            return ""
+    return str(owners[0]["kind"])
+
+
+@rule("Service", "Ingress.networking.k8s.io", "PersistentVolume")
+def drop_cloud_finalizers(manifest: Manifest, _: RestoreContext) -> None:
+    """Without that cloud's controller, the object could never be deleted."""
+    if finalizers := manifest["metadata"].get("finalizers"):
+        manifest["metadata"]["finalizers"] = [f for f in finalizers if not is_of_cloud_resource(f)]
+
+
+@rule("Secret")
+def warn_of_bootstrap_tokens(secret: Manifest, restore: RestoreContext) -> None:
+    if is_bootstrap_token(secret) and restore.is_another_cluster and not restore.comparing:
+        restore.warn("whoever has this token of the old cluster can join a node to the target")
 
 
 @rule("PersistentVolumeClaim", "ResourceClaim.resource.k8s.io", stage="select")

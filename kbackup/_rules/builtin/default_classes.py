@@ -27,7 +27,7 @@ def keep_the_targets_default(manifest: Manifest, restore: RestoreContext) -> Non
     The newest of two defaults wins, and a second default PriorityClass is refused.
     """
     kind = restore.source.qualified_kind
-    if not _is_default(kind, manifest) or _is_default(kind, restore.existing):
+    if not is_default(kind, manifest) or is_default(kind, restore.existing):
         return
     if not restore.is_asked_for:
         why = "it only came along, and a default applies to every namespace"
@@ -49,14 +49,14 @@ def _defaults_that_stay(kind: str, manifest: Manifest, restore: RestoreContext) 
     for live in restore.all_live(kind):
         name = live["metadata"]["name"]
         # Snapshot classes have a default for each driver. The other kinds have no driver.
-        is_rival = _is_default(kind, live) and live.get("driver") == manifest.get("driver")
+        is_rival = is_default(kind, live) and live.get("driver") == manifest.get("driver")
         if not is_rival or name == manifest["metadata"]["name"]:
             continue
         if (
             restore.updates_existing
             and restore.selected(kind, name, for_itself=True)
             and restore.name(kind, name) == name
-            and not _is_default(kind, restore.saved(kind, name))
+            and not is_default(kind, restore.saved(kind, name))
         ):
             restore.needs(kind, name)
         else:
@@ -64,5 +64,5 @@ def _defaults_that_stay(kind: str, manifest: Manifest, restore: RestoreContext) 
     return staying
 
 
-def _is_default(kind: str, manifest: Manifest | None) -> bool:
+def is_default(kind: str, manifest: Manifest | None) -> bool:
     return any(dig(manifest, *path) in ("true", True) for path in _MARKS[kind])

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from kbackup._kube.backends import BACKED_KINDS, service_references
 from kbackup._kube.identity import (
-    API_SERVICE,
     CLUSTER_ROLE_BINDING,
     CRD,
     ROLE_BINDING,
@@ -44,13 +44,9 @@ def map_claim_and_secrets(volume: Manifest, restore: RestoreContext) -> None:
                 _map_object_reference(secret, "Secret", restore)
 
 
-@rule("*WebhookConfiguration.admissionregistration.k8s.io", API_SERVICE, CRD, stage="rewrite")
+@rule(*BACKED_KINDS, stage="rewrite")
 def map_backend_services(manifest: Manifest, restore: RestoreContext) -> None:
-    for service in (
-        *each(manifest, "webhooks", "clientConfig", "service"),
-        *each(manifest, "spec", "service"),
-        *each(manifest, "spec", "conversion", "webhook", "clientConfig", "service"),
-    ):
+    for service in service_references(manifest):
         _map_object_reference(service, "Service", restore)
 
 

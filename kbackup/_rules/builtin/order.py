@@ -2,8 +2,10 @@
 
 import re
 
+from kbackup._kube.backends import WEBHOOK_KINDS
 from kbackup._kube.identity import API_SERVICE, CRD
 from kbackup._kube.references import POD_SPEC_PATHS, REFERRING_KINDS, references
+from kbackup._model.relaxed_webhooks import AWAITING, BYPASSED, close
 from kbackup.rules import Manifest, Phase, RestoreContext, dig, each, rule
 
 _WORKLOAD_COUNT = re.compile(r"count/(?:replicationcontrollers|.+\..+)|replicationcontrollers")
@@ -76,14 +78,12 @@ def serve_before_its_objects(service: Manifest, restore: RestoreContext) -> None
     restore.provides(f"*.{dig(service, 'spec', 'group')}")
 
 
-@rule("MutatingWebhookConfiguration.admissionregistration.k8s.io")
-def warn_of_unmutated_pods(configuration: Manifest, restore: RestoreContext) -> None:
-    covered = {r for rule in each(configuration, "webhooks", "rules") for r in rule["resources"]}
-    if restore.existing is None and covered & {"pods", "*", "*/*"}:
-        restore.warn(
-            "Pods that this restore started came before this webhook, and were not mutated by it; "
-            "restart those that need it"
-        )
+@rule(*WEBHOOK_KINDS)
+def see_relaxed_webhooks_as_closed(configuration: Manifest, restore: RestoreContext) -> None:
+    """A backup taken during a restore must not keep a webhook open. A diff shows the truth."""
+    if restore.side != "stored":
+        close(configuration, BYPASSED)
+        close(configuration, AWAITING)
 
 
 @rule(*REFERRING_KINDS)

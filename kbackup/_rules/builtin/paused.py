@@ -3,8 +3,9 @@
 from collections.abc import Collection
 
 from kbackup._base.text import counted, some_of
+from kbackup._kube.backends import service_references
 from kbackup._kube.hosts import ROUTING
-from kbackup._kube.identity import API_SERVICE, CRD, Key, is_builtin_group
+from kbackup._kube.identity import CRD, Key, is_builtin_group
 from kbackup._kube.manifests import kind_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._rules.builtin import stateful_claims
@@ -91,15 +92,11 @@ def _stays_finished(job: Manifest, restore: RestoreContext) -> bool:
     return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
 
 
-@rule("*WebhookConfiguration.admissionregistration.k8s.io", API_SERVICE, CRD, stage="rewrite")
-def warn_of_paused_backends(manifest: Manifest, restore: RestoreContext) -> None:
+@rule(CRD, stage="rewrite")
+def warn_of_paused_conversion(definition: Manifest, restore: RestoreContext) -> None:
     if not restore.options.paused or restore.existing:
         return
-    for service in (
-        *each(manifest, "webhooks", "clientConfig", "service"),
-        *each(manifest, "spec", "service"),
-        *each(manifest, "spec", "conversion", "webhook", "clientConfig", "service"),
-    ):
+    for service in service_references(definition):
         if restore.selected("Service", service.get("name", ""), service.get("namespace")):
             restore.warn("its backend is paused, so the requests that it handles may fail")
 

@@ -133,7 +133,7 @@ def _is_restored_for_the_claim(name: str, restore: RestoreContext) -> bool:
     volume = restore.saved("PersistentVolume", name)
     if volume is None or not restore.selected("PersistentVolume", name):
         return False
-    if volume["metadata"].get("deletionTimestamp") or _is_released(volume):
+    if _is_released(volume) or restore.rewritten("PersistentVolume", name) is None:
         return False
     holder, claim = dig(volume, "spec", "claimRef") or {}, restore.source
     held_by = holder.get("namespace"), holder.get("name")

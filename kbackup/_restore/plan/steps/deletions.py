@@ -90,10 +90,18 @@ class _Checker:
         links = ((o, uid) for uid, item in survey.items.items() for o in item.owner_uids)
         self._seen = Seen(frozenset(survey.items), frozenset(links))
         self.going: set[str] = set()
+        self._awaits_operators = any(map(self._is_finalized, deletions))
+
+    def _is_finalized(self, deletion: Delete) -> bool:
+        """Return whether the object is gone only once an operator has cleaned up after it."""
+        item = self._survey.items.get(deletion.live.uid)
+        return item is not None and item.is_finalized
 
     def check(self, deletion: Delete) -> Decision:
         cascade = self._cascade(deletion)
         key, phase = deletion.key, Phase.CUSTOM_RESOURCES
+        if self._awaits_operators and not self._is_finalized(deletion):
+            phase = Phase.INJECTORS  # It may be a part of the operator that others wait for.
         if key.qualified_kind in HOLD_OBJECTS:
             if unread := self._survey.unread_contents(key):
                 return _held(deletion, f"it may hold {some_of(unread, 3)}, which cannot be read")

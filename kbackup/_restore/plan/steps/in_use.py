@@ -5,7 +5,9 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from kbackup._base.text import some_of
-from kbackup._kube.identity import STORAGE_CLASS, Key
+from kbackup._kube.addons import ADDON_WORKLOADS
+from kbackup._kube.backends import WEBHOOK_KINDS, required_backends, selects_pods_of
+from kbackup._kube.identity import API_SERVICE, STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
 from kbackup._kube.pods import is_finished, why_pods_stay
 from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
@@ -15,6 +17,7 @@ from kbackup._restore.types import Decision, Delete, Fail, Unchanged, Update, fo
 _NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
 _USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io")
 _STORAGE = ("PersistentVolume", STORAGE_CLASS)
+_CALLERS = (*WEBHOOK_KINDS, API_SERVICE)
 
 
 class _Changed(NamedTuple):
@@ -57,15 +60,18 @@ class Users:
         saved = self._engine.inputs.saved.get(user.candidate.entry.key)
         return not why_pods_stay(saved)
 
-    def rolled_back(self, key: Key) -> list[Key]:
-        """Return the users of `key` that the plan writes and does not delete."""
-        planned = filter(None, map(self._planned.get, self._of(key)))
-        return [each.key for each in planned if each.writes and each.action != "delete"]
+    def written_first(self, key: Key) -> list[Key]:
+        """Return the users of `key` that the plan rolls back, and the webhooks that it deletes."""
+        planned = (each for each in map(self._planned.get, self._of(key)) if each and each.writes)
+        return [d.key for d in planned if d.action != "delete" or d.key.qualified_kind in _CALLERS]
 
     def _of(self, key: Key) -> dict[Key, _Changed]:
-        if key.qualified_kind not in _NAMED_BY_PODS:
+        if key.qualified_kind in ("Service", *ADDON_WORKLOADS):
+            users = self._of_backends.get(key, {})
+        elif key.qualified_kind in _NAMED_BY_PODS:
+            users = self._in_namespace(key.namespace).get(key, {})
+        else:
             return {}
-        users = self._in_namespace(key.namespace).get(key, {})
         if key.qualified_kind == "Secret":
             users = users | self._of_storage.get(key, {})
         # A user that is as it was saved lacked the object at the time of the backup too.
@@ -87,6 +93,19 @@ class Users:
             for live in self._engine.inputs.live.all(kind, ""):
                 for secret in storage_secrets(live):
                     users[secret][key_of(live)] = _last_changed(live)
+        return users
+
+    @cached_property
+    def _of_backends(self) -> _UsersByObject:
+        """The webhooks and APIServices that would block the cluster without each backend."""
+        users: _UsersByObject = defaultdict(dict)
+        lookup = self._engine.inputs.live
+        for live in (each for kind in _CALLERS for each in lookup.all(kind, "")):
+            for key in required_backends(live):
+                service = lookup.get(key) or {}
+                around = (w for kind in ADDON_WORKLOADS for w in lookup.all(kind, key.namespace))
+                for used in (key, *(key_of(w) for w in around if selects_pods_of(service, w))):
+                    users[used][key_of(live)] = _last_changed(live)
         return users
 
     def _written_through(self, live: Manifest) -> Key:
@@ -111,7 +130,7 @@ def spare_what_is_used(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
             why = f"{some_of(staying, 3)} still uses it, and is not rolled back"
             changed.append(held_back(deletion, why))
         else:
-            changed.append(following(deletion, users.rolled_back(deletion.key)))
+            changed.append(following(deletion, users.written_first(deletion.key)))
     return PlanChanges(changed)
 
 

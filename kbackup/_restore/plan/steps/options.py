@@ -6,11 +6,15 @@ from kbackup._rules.transforms.modifiers import Modifiers
 
 
 def warn_of_options(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
-    """Warn of an empty selection, of what --paused cannot stop, and of unused modifiers."""
+    """Warn of an empty selection, of what --paused cannot stop, and of unused options."""
     request = inputs.request
     if inputs.selects_nothing and (request.only is None or request.within is not None):
         return PlanChanges(warnings=[request.selections[-1].why_empty()])
-    warnings: list[str] = []
+    saved = (entry.key for entry in request.objects.all_entries())
+    warnings = [
+        f"--exclude-name {text} matches no object in the backup."
+        for text in request.selections[-1].unused_exclusions(saved)
+    ]
     if inputs.options.paused:
         warnings += paused_warnings([each.key for each in decisions.values() if each.writes])
     for transform in inputs.engine.transforms:
