@@ -101,6 +101,10 @@ class RestoreContext(Protocol):
         """
 
     @property
+    def is_created(self) -> bool:
+        """True when the result is to be created in a cluster: it is not compared or exported."""
+
+    @property
     def side(self) -> Side:
         """Which version the rule has: the "saved" one, or when comparing the "live" one.
 

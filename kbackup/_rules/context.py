@@ -56,6 +56,8 @@ class RuleInputs:
     uids: UidLedger | None = None
     """Where a plan notes UIDs. Without it, references keep the UIDs that they were saved with."""
     is_another_cluster: bool = False
+    has_target: bool = True
+    """False for a diff and an export."""
 
     def key(self, kind: str, name: str, namespace: str) -> Key:
         """Return the key of an object, without the namespace if its kind has none."""
@@ -149,6 +151,7 @@ class Context:
         """Why a rule takes the object for a part of the cluster, if one does."""
         self.existing = existing
         self.comparing, self.side = comparing, side
+        self.is_created = inputs.has_target and not comparing
         self.updates_existing = inputs.options.updates_existing
         self.counterpart = existing if comparing else None
         builtin = is_builtin_group(source.group)

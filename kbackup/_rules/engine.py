@@ -67,7 +67,9 @@ class RuleEngine:
     def without_target(cls, saved: ObjectSet, registry: RuleRegistry | None = None) -> "RuleEngine":
         """Make an engine for diff and export, which restore into no cluster."""
         renames = Renames({}, {}, saved.catalog)
-        inputs = RuleInputs(SavedLookup(saved), FixedLookup(), RestoreOptions(), renames)
+        inputs = RuleInputs(
+            SavedLookup(saved), FixedLookup(), RestoreOptions(), renames, has_target=False
+        )
         return cls(inputs, registry or RuleRegistry.installed())
 
     def with_inputs(self, **changes: Any) -> "RuleEngine":

@@ -50,15 +50,6 @@ def live_original(restore: RestoreContext) -> Manifest | None:
     return restore.live(*place) if restore.may_read(*place) else as_saved(restore)
 
 
-def is_created(restore: RestoreContext) -> bool:
-    """Return whether the object is on its way into a cluster, and not into an export."""
-    if restore.comparing:
-        return False
-    # An export has no target, and every cluster has this namespace.
-    place = "Namespace", "kube-system"
-    return not restore.may_read(*place) or restore.live(*place) is not None
-
-
 def is_updated(restore: RestoreContext) -> bool:
     """Return whether the manifest is the saved object, and is used to update the live one."""
     return restore.comparing and restore.side == "saved" and restore.updates_existing

@@ -9,7 +9,6 @@ from kbackup_plugins._shared import (
     annotation,
     as_saved,
     controller_kind,
-    is_created,
     is_updated,
     keep_live,
     label,
@@ -105,7 +104,7 @@ def start_from_its_claims(cluster: Manifest, restore: RestoreContext) -> None:
     """Create a Cluster after its claims, and fail one that would bootstrap again."""
     restore.never_replace("deleting it would delete its claims")
     keep_live(cluster, restore, "spec", "bootstrap")  # It has been used, and a recovery changes it.
-    if not is_created(restore):
+    if not restore.is_created:
         return
     name, saved = cluster["metadata"]["name"], as_saved(restore)
     claims = [claim for _, claim in _restored_claims(cluster, restore)]

@@ -4,7 +4,6 @@ from kbackup.rules import Manifest, RestoreContext, controller_of, dig, each, ru
 from kbackup_plugins._shared import (
     annotation,
     as_saved,
-    is_created,
     is_updated,
     keep_live,
     kind_of,
@@ -109,7 +108,7 @@ def stand_for_one_cloud_resource(resource: Manifest, restore: RestoreContext) ->
         return
     if restore.comparing:
         _keep_live_identity(resource, restore)
-    elif _only_observes(resource) or not is_created(restore):
+    elif _only_observes(resource) or not restore.is_created:
         return
     elif restore.is_copy and (original := live_original(restore)):
         if _external_name(resource) in map(_external_name, (original, as_saved(restore))):
@@ -159,7 +158,7 @@ def follow_what_it_composes(manifest: Manifest, restore: RestoreContext) -> None
     else:
         return
     keep_live(manifest, restore, *path)
-    if not is_created(restore):
+    if not restore.is_created:
         return
     references = [reference for reference in each(manifest, *path) if reference.get("name")]
     # Only a namespaced composite in another namespace has copies of what it refers to.

@@ -9,7 +9,6 @@ from kbackup_plugins._shared import (
     annotation,
     as_saved,
     controller_kind,
-    is_created,
     keep_live,
     label,
     put,
@@ -89,7 +88,7 @@ def follow_its_claim(volume: Manifest, restore: RestoreContext) -> None:
     """Create a DataVolume after its claim, and fail one that would replace a used disk."""
     restore.never_replace("its claim holds a disk")
     keep_live(volume, restore, "metadata", "annotations", _PRE_POPULATED)
-    if not is_created(restore):
+    if not restore.is_created:
         return
     name = volume["metadata"]["name"]
     restore.needs(CLAIM, name, required=True)
@@ -120,7 +119,7 @@ def follow_its_disks(machine: Manifest, restore: RestoreContext) -> None:
             restore.needs(_DATA_VOLUME, name, required=True)
         if name := name or dig(volume, "persistentVolumeClaim", "claimName"):
             restore.needs(CLAIM, name, required=True)
-    if not (is_created(restore) and dig(machine, "metadata", "uid")):
+    if not (restore.is_created and dig(machine, "metadata", "uid")):
         return
     for template in each(machine, "spec", "dataVolumeTemplates"):
         name = dig(template, "metadata", "name") or ""

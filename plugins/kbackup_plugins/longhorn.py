@@ -1,7 +1,7 @@
 """Longhorn: its records of nodes and processes are skipped, and no Volume is emptied unseen."""
 
 from kbackup.rules import Manifest, RestoreContext, dig, rule
-from kbackup_plugins._shared import CLAIM, as_saved, is_created
+from kbackup_plugins._shared import CLAIM, as_saved
 
 _RECORDS = """
     BackingImageDataSource BackingImageManager Engine EngineFrontend InstanceManager Node Orphan
@@ -34,7 +34,7 @@ def hold_back_empty_volume(volume: Manifest, restore: RestoreContext) -> None:
     """
     restore.never_replace("deleting it would destroy its data")
     saved = as_saved(restore)
-    if not (is_created(restore) and dig(saved, "metadata", "uid")):
+    if not (restore.is_created and dig(saved, "metadata", "uid")):
         return
     # The saved `fromBackup` is what it was first made from, however long ago.
     source = dig(volume, "spec", "fromBackup")

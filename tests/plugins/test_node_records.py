@@ -4,7 +4,6 @@ from kbackup.testing import try_rule
 from kbackup_plugins import calico, cilium, k3s, karpenter, longhorn
 from tests.support import make
 
-TARGET = [make.any("v1", "Namespace", "kube-system")]
 STORED, VIEW = "crd.projectcalico.org/v1", "projectcalico.org/v3"
 LONGHORN = "longhorn.io/v1beta2"
 OWNER = make.any("cilium.io/v2", "CiliumBGPClusterConfig", "all", meta={"uid": "1"})
@@ -81,12 +80,12 @@ def test_a_calico_policy_is_restored_once(stored_name):
 def test_a_longhorn_volume_does_not_come_back_empty_unasked():
     meta = {"namespace": "longhorn-system", "uid": "1"}
     volume = make.any(LONGHORN, "Volume", "pvc-1", meta=meta, spec={"fromBackup": "s3://old"})
-    assert try_rule(longhorn, volume, live=TARGET).action == "fail"
-    assert try_rule(longhorn, volume, live=[*TARGET, volume]).action == "restore"
-    asked = try_rule(longhorn, volume, live=TARGET, empty_volumes=True)
+    assert try_rule(longhorn, volume).action == "fail"
+    assert try_rule(longhorn, volume, live=[volume]).action == "restore"
+    asked = try_rule(longhorn, volume, empty_volumes=True)
     assert "without its data" in asked.warnings[0]
     standby = volume | {"spec": {"fromBackup": "s3://old", "Standby": True}}
-    assert try_rule(longhorn, standby, live=TARGET).action == "restore"
+    assert try_rule(longhorn, standby).action == "restore"
 
 
 def test_a_longhorn_volume_does_not_fail_if_its_claim_gets_another():
@@ -95,4 +94,4 @@ def test_a_longhorn_volume_does_not_fail_if_its_claim_gets_another():
     for spec, action in (({"volumeName": "pvc-1"}, "fail"), ({}, "restore")):
         claim = make.claim("data", **spec)
         claim["metadata"]["namespace"] = "shop"
-        assert try_rule(longhorn, volume, saved=[disk, claim], live=TARGET).action == action
+        assert try_rule(longhorn, volume, saved=[disk, claim]).action == action

@@ -29,9 +29,7 @@ def run(pack, manifest, change=None, live=(), **options):
     if change:
         kind = rule(f"{manifest['kind']}.*", stage="rewrite")
         rules.append(kind(lambda manifest, _: change(manifest)))
-    return try_rule(
-        rules, manifest, live=[make.any("v1", "Namespace", "kube-system"), *live], **options
-    )
+    return try_rule(rules, manifest, live=live, **options)
 
 
 def annotate(annotations):

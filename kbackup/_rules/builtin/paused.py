@@ -109,7 +109,8 @@ def paused_warnings(written: Collection[Key]) -> list[str]:
     custom = {key.qualified_kind for key in written if not is_builtin_group(key.group)}
     if unknown := sorted(custom - ROUTING.keys() - POD_SPEC_PATHS.keys()):
         warnings.append(
-            "Custom resources are not paused, and an operator that is running may start Pods for "
-            f"them: {some_of(unknown, 10)}. --exclude-kind leaves them out."
+            "A custom resource is paused only where its row says so, and an operator that is "
+            f"running may start Pods for the others: {some_of(unknown, 10)}. --exclude-kind "
+            "leaves them out."
         )
     return warnings
