@@ -1,6 +1,8 @@
 # The one list of public names. Type checkers read it, and so does __init__.py.
 from ._api.backup import backup as backup
 from ._api.change_log import log as log
+from ._api.checkpoint import Checkpoint as Checkpoint
+from ._api.checkpoint import checkpoint as checkpoint
 from ._api.copy import copy as copy
 from ._api.copy import copy_all as copy_all
 from ._api.diff import Diff as Diff
@@ -46,6 +48,7 @@ from ._model.filters import Filters as Filters
 from ._model.progress import Progress as Progress
 from ._model.results import Action as Action
 from ._model.results import Change as Change
+from ._model.results import Conflict as Conflict
 from ._model.results import FieldChange as FieldChange
 from ._model.results import Gap as Gap
 from ._model.results import Problem as Problem

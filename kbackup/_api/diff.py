@@ -1,5 +1,6 @@
 """Comparing a backup with a cluster, or with another backup."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 from typing import Unpack
@@ -18,9 +19,10 @@ from kbackup._compare.sides import compare
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._kube.identity import Key
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.picking import Pick, picked
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
 from kbackup._model.results import Change
-from kbackup._restore.planning import plan_restore
+from kbackup._restore.planning import in_target, pick, plan_restore
 from kbackup._results.diff import DiffInfo
 
 
@@ -33,9 +35,44 @@ class Diff(DiffInfo):
     _filters: Filters = Filters()
     _found: frozenset[Key] = frozenset()
     _shown: tuple[Change, ...] = ()
+    _left_out: frozenset[Key] = frozenset()
+    _is_picked: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.items)
+
+    def only(self, *picks: Pick) -> "Diff":
+        """Return a diff of only these objects. Its `plan` brings back only them.
+
+        A pick is a reference such as "deploy/web" or "shop/deploy/web", an item, or a function
+        that takes a `Change`. "ns/shop" stands for that namespace's contents too.
+
+            diff.only("deploy/web", lambda change: change.change == "removed").plan()
+        """
+        return self._picking(picks, keeps=True)
+
+    def without(self, *picks: Pick) -> "Diff":
+        """Return a diff of everything except these objects. It takes what `only` takes.
+
+        diff.without("secret/db").plan().apply()
+        """
+        return self._picking(picks, keeps=False)
+
+    def _picking(self, picks: Iterable[Pick], keeps: bool) -> "Diff":
+        self._refuse_edited()
+        catalog = self._backup.at(self._at).catalog if self._backup else None
+        result = self.model_copy(update={"items": picked(self.items, picks, keeps, catalog)})
+        dropped = {item.key for item in self.items} - {item.key for item in result.items}
+        result._shown, result._is_picked = result.items, True
+        result._left_out = self._left_out if keeps else self._left_out | dropped
+        return result
+
+    def _refuse_edited(self) -> None:
+        if self._backup and self.items != self._shown:
+            raise UsageError(
+                "This diff was edited, so its plan would differ from what it shows. "
+                "Use only() or without() to take a part of a diff."
+            )
 
     @checked
     def plan(
@@ -51,11 +88,7 @@ class Diff(DiffInfo):
         """
         if self._backup is None:
             raise UsageError("A plan needs a backup on one side of the diff.")
-        if self.items != self._shown:
-            raise UsageError(
-                "This diff was edited, so its plan would differ from what it shows. "
-                "Pass filters to plan(), or use Plan.narrow()."
-            )
+        self._refuse_edited()
         own, options = with_filters(RestoreOptions, {"existing": "update", **arguments})
         check = partial(
             self._backup.refuse_if_doubtful,
@@ -68,6 +101,9 @@ class Diff(DiffInfo):
         target = or_current(cluster or (self._cluster and by_default(self._cluster)))
         objects = self._backup.at(self._at, again=True)
         ready = plan_restore(objects, target, own, options, progress, self._found)
+        if self._is_picked:
+            kept = {item.key for item in self.items}
+            ready = pick(ready, in_target(ready, kept), in_target(ready, self._left_out))
         return as_plan(ready, target, check)
 
 

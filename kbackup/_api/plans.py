@@ -1,6 +1,6 @@
 """The plan of a restore, and the report that applying it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Set
 from functools import partial
 from typing import Any, Literal, Unpack
 
@@ -8,6 +8,7 @@ import kbackup
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
 from kbackup._base.errors import (
+    Error,
     Interrupted,
     PartialError,
     UsageError,
@@ -15,8 +16,10 @@ from kbackup._base.errors import (
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._cluster.cluster import Cluster
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._kube.identity import Key
+from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._kube.manifests import Manifest
 from kbackup._model.filters import FilterArguments, Filters
+from kbackup._model.picking import Pick, picked
 from kbackup._model.results import Action
 from kbackup._restore import planning, run
 from kbackup._restore.keeping import Keeping
@@ -89,12 +92,52 @@ class Plan(Actions):
         check_latest()
         return as_plan(planning.narrow(self._ready, chosen), self._cluster, check_latest)
 
+    def only(self, *picks: Pick) -> "Plan":
+        """Return a plan for only these objects, and for what they need.
+
+        A pick is a reference such as "deploy/web" or "shop/deploy/web", an item of a plan, a diff
+        or a log, or a function that takes an `Action`. "ns/shop" stands for its contents too.
+
+            plan.only("deploy/web", lambda item: item.kind == "ConfigMap").apply()
+        """
+        return self._picking(self._keys(picks))
+
+    def without(self, *picks: Pick) -> "Plan":
+        """Return a plan for everything except these objects. It takes what `only` takes.
+
+        plan.without("secret/db").apply()
+        """
+        kept = self._keys(picks, keeps=False)
+        return self._picking(kept, {item.key for item in self.items} - kept)
+
+    def manifest(self, reference: "str | Action") -> Manifest:
+        """Return what would be written for one object. A Secret's values are in it.
+
+        plan.manifest("deploy/web")["spec"]["replicas"]
+        """
+        keys = self._keys([reference])
+        namespaces = {key for key in keys if key.qualified_kind == NAMESPACE}
+        if len(keys := namespaces or keys) != 1:
+            raise UsageError(f"{reference!r} names {len(keys)} objects, and must name one.")
+        return planning.manifest_of(self._ready, *keys)
+
+    def _keys(self, picks: Iterable[Pick], keeps: bool = True) -> set[Key]:
+        self._refuse_edited()
+        inputs = self._ready.planned.engine.inputs
+        catalog = inputs.saved.catalog.joined(inputs.live.catalog)
+        return {item.key for item in picked(self.items, picks, keeps, catalog)}
+
+    def _picking(self, kept: Set[Key], left_out: Set[Key] = frozenset()) -> "Plan":
+        return as_plan(
+            planning.pick(self._ready, kept, left_out), self._cluster, self._check_latest
+        )
+
     def _refuse_edited(self) -> None:
         ready = getattr(self, "_ready", None)
         if ready is None or dict(self) != dict(ready.shown):
             raise UsageError(
                 "This plan was edited, so it no longer shows what it would write. "
-                "Use Plan.narrow() to take a part of a plan."
+                "Use only(), without() or narrow() to take a part of a plan."
             )
 
     def apply(
@@ -139,6 +182,9 @@ class Plan(Actions):
             raise Interrupted(report)
         if not (report.complete or allow_partial):
             raise PartialError(why_partial(report), report)
+        if report.not_ready and not allow_partial:
+            first, count = report.not_ready[0], len(report.not_ready)
+            raise Error(f"Restored, but {count:,} not ready. {first.key}: {first.reason}.", report)
         return report
 
     def _undo_with(self, keeping: Keeping, passphrase: str | None) -> Callable[..., Report]:

@@ -1,12 +1,17 @@
 """Planning and applying a restore."""
 
+import io
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
 from kbackup._api.arguments import with_filters
+from kbackup._api.import_ import import_backup
 from kbackup._api.plans import DryRun, Plan, Report, as_plan
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.keys.files import KeySource
+from kbackup._backups.opened import OpenedBackup
 from kbackup._base.arguments import checked
 from kbackup._base.errors import (
     UsageError,
@@ -16,14 +21,15 @@ from kbackup._base.times import Moment, parse_optional
 from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption
 from kbackup._history.deleted import with_deleted
+from kbackup._kube.manifests import Manifest, encode
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
 from kbackup._restore.planning import plan_restore
-from kbackup.stores import StoreLike
+from kbackup.stores import MemoryStore, StoreLike, open_store
 
 
 @checked
 def plan(
-    backup: Backup,
+    backup: Backup | Manifest | Iterable[Manifest],
     *,
     cluster: Cluster | None = None,
     at: Moment | None = None,
@@ -36,7 +42,8 @@ def plan(
     For a continuous backup, `at` is the moment to restore, and `deleted_since` chooses what was
     deleted after a moment, as it was just before.
     """
-    opened, (filters, options) = opened_of(backup), with_filters(RestoreOptions, arguments)
+    filters, options = with_filters(RestoreOptions, arguments)
+    opened = _opened(backup)
     if at is not None and deleted_since is not None:
         raise UsageError("Give either a moment (--at) or --deleted-since, not both.")
     moment = parse_optional(deleted_since if at is None else at)
@@ -49,11 +56,28 @@ def plan(
     else:
         objects, only = opened.at(moment, options.salvage, again=True), None
     target = or_current(cluster)
-    return as_plan(plan_restore(objects, target, filters, options, progress, only), target, check)
+    ready = plan_restore(objects, target, filters, options, progress, only)
+    if not isinstance(backup, Backup):  # The safety backup must outlast this process.
+        ready = replace(ready, origin=replace(ready.origin, default_safety_store=open_store(None)))
+    return as_plan(ready, target, check)
+
+
+def _opened(backup: Backup | Manifest | Iterable[Manifest]) -> OpenedBackup:
+    """Open a backup, or import manifests into one that is kept in memory."""
+    if isinstance(backup, Backup | str) or not isinstance(backup, Iterable):
+        return opened_of(backup)
+    manifests = [backup] if isinstance(backup, dict) else list(backup)
+    if not (manifests and all(isinstance(each, dict) for each in manifests)):
+        raise UsageError("Expected a Backup, or one or more manifests as dicts.")
+    try:
+        stream = io.BytesIO(encode({"apiVersion": "v1", "kind": "List", "items": manifests}))
+    except TypeError as error:  # It names the type, and not the value.
+        raise UsageError(f"A manifest is not JSON: {error}.") from None
+    return opened_of(import_backup(stream, MemoryStore(), "manifests", no_encryption=True))
 
 
 def restore(
-    backup: Backup,
+    backup: Backup | Manifest | Iterable[Manifest],
     *,
     cluster: Cluster | None = None,
     at: Moment | None = None,
@@ -71,6 +95,7 @@ def restore(
 ) -> Report:
     """Plan a restore and apply it. It is safe to run again after any interruption.
 
+    `backup` may also be a manifest, or several. Their safety backup goes to the default store.
     To change or delete objects in a cluster other than the backup's, name it with `cluster`.
     A backup that the keys given to `open` do not vouch for is refused, unless `allow_unsigned`.
     `writer_key`, `encrypt_to`, `passphrase` and `no_encryption` are for the safety backup.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import model_validator
 
@@ -117,8 +117,9 @@ class FieldChange(Frozen):
     after: Any = None
 
 
-Verb = Literal["create", "update", "replace", "delete", "unchanged", "skip", "fail"]
-VERBS: tuple[Verb, ...] = ("create", "update", "replace", "delete", "unchanged", "skip", "fail")
+Verb = Literal["create", "update", "replace", "delete", "unchanged", "skip", "fail", "untried"]
+VERBS: tuple[Verb, ...] = get_args(Verb)
+UNFINISHED: tuple[Verb, ...] = ("fail", "untried")
 
 
 class Action(ObjectResult):
@@ -138,6 +139,17 @@ class Problem(ObjectResult):
     """An object, and what is the matter with it."""
 
     reason: str
+
+
+class Conflict(ObjectResult):
+    """A field that a revert leaves alone, because it was changed again. None is an absent field."""
+
+    path: str
+    before: Any = None
+    """Its value before the reverted change."""
+    after: Any = None
+    """The value that the reverted change gave it."""
+    now: Any = None
 
 
 class Change(ObjectResult):

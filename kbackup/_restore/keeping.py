@@ -50,7 +50,8 @@ def choose_keeping(
     no_encryption: bool = False,
 ) -> Keeping:
     """Encrypt as the backup is, unless a key is given. Sign if the caller checks signatures."""
-    store = origin.store if safety_store is None else open_store(safety_store)
+    default = origin.default_safety_store or origin.store
+    store = default if safety_store is None else open_store(safety_store)
     keys, keyring = given_keys(encrypt_to), origin.keyring
     check_one_choice(bool(keys) or passphrase is not None, no_encryption)
     if not writes:

@@ -31,6 +31,9 @@ class Origin:
     """The cluster that the backup was taken from, if that is not the target."""
     is_doubtful: bool = False
     """True if a stranger or a mere writer key may have chosen the backup's recipients."""
+    default_safety_store: Store | None = None
+    """Where the safety backup and the record go, if not to the backup's own store."""
+    reverts: str | None = None
     undoes: str | None = None
     stops: tuple[str, ...] = ()
     """The restores that an undo takes for dead, since they have no end."""

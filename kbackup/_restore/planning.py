@@ -1,7 +1,7 @@
 """Planning the restore of a stored backup into a cluster."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
@@ -14,7 +14,7 @@ from kbackup._cluster.discovery import discover
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._kube.addons import SYSTEM
 from kbackup._kube.identity import NAMESPACE, Key
-from kbackup._kube.manifests import dig
+from kbackup._kube.manifests import Manifest, dig
 from kbackup._model.filters import Filters
 from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter
@@ -27,7 +27,12 @@ from kbackup._restore.plan.select import Request
 from kbackup._restore.ready import ReadyPlan, make_ready
 from kbackup._restore.target import described, objections_to, tells_its_cluster
 from kbackup._restore.trusting import refuse_impostor, refuse_untrusted
+from kbackup._restore.types import Create, Delete, Resume, Update, with_bodies
+from kbackup._rules.comparison import Comparison
+from kbackup._rules.context import Rejection
 from kbackup._rules.lookups import SavedLookup
+from kbackup._rules.metadata import without_server_fields
+from kbackup._rules.update import updated
 from kbackup._volumes.filling import StoredFiles
 from kbackup.rules import Rule
 
@@ -77,6 +82,47 @@ def plan_restore(
 def narrow(ready: ReadyPlan, filters: Filters) -> ReadyPlan:
     """Plan again for those of a plan's objects that the filters select."""
     return make_ready(planner.narrow_plan(ready.planned, filters), ready.origin)
+
+
+def pick(ready: ReadyPlan, kept: Set[Key], left_out: Set[Key] = frozenset()) -> ReadyPlan:
+    """Plan again for some of a plan's objects, and for what they need."""
+    planned = planner.pick_from_plan(ready.planned, kept, left_out)
+    going = (d for d in planned.plan.writes if isinstance(d, Delete))
+    written = {
+        *(d.key for d in planned.plan.writes),
+        *(e.key for d in going for e in d.cascades_to),
+    }
+    for key in sorted(written & left_out):
+        advice = f'Pass "ns/{key.name}" to leave out its contents too'
+        raise UsageError(
+            f"{key} cannot be left out, because the rest of the plan writes it. "
+            + (f"{advice}." if key.qualified_kind == NAMESPACE else "Leave out its owner too.")
+        )
+    return make_ready(planned, ready.origin)
+
+
+def in_target(ready: ReadyPlan, sources: Iterable[Key]) -> set[Key]:
+    """Return what these saved objects are called in the target."""
+    decided = ready.planned.decided
+    return {decided[source].key if source in decided else source for source in sources}
+
+
+def manifest_of(ready: ReadyPlan, key: Key) -> Manifest:
+    """Return what a plan sends for an object: the new one, or the live one as it is to be."""
+    planned = ready.planned
+    decision, engine = planned.plan.by_key[key], planned.engine
+    if not isinstance(decision, Create | Resume | Update):
+        raise UsageError(f"The plan writes no manifest for {key}: {decision.reason}.")
+    ((candidate, body),) = with_bodies(planned.request.objects, [decision.candidate])
+    source, saved = candidate.entry.key, candidate.manifest(body)
+    live = planned.client.get(candidate.type, *key[2:]) if isinstance(decision, Update) else None
+    prepared = engine.for_compare(source, saved, live) if live else engine.for_create(source, saved)
+    if isinstance(prepared, Rejection):
+        raise UsageError(f"The plan writes no manifest for {key}: {prepared.reason}.")
+    if live and isinstance(comparison := engine.compare_with_live(prepared, live), Comparison):
+        is_kept = isinstance(decision, Update) and decision.owners_only
+        return without_server_fields(live if is_kept else updated(live, comparison))
+    return prepared.body
 
 
 def _origin(

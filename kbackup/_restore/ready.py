@@ -42,6 +42,7 @@ def make_ready(planned: Planned, origin: Origin, warnings: Iterable[str] = ()) -
         cluster=described(origin.target),
         source=origin.other_cluster,
         undoes=origin.undoes,
+        reverts=origin.reverts,
         added=planned.added,
         lacking=planned.lacking,
         cluster_wide=planned.cluster_wide,

@@ -12,9 +12,22 @@ from kbackup._base.times import timestamp
 from kbackup._display.displayed import Displayed
 from kbackup._display.object_tables import change_counts, kinds_among
 from kbackup._display.view import Row, View
+from kbackup._kube.catalog import Catalog
+from kbackup._model.picking import Pick, picked
 from kbackup._model.results import Change, FieldChange, Gap, all_accepted
 
-_COLUMNS = ("time", "group", "kind", "namespace", "name", "change", "manager", "note")
+_COLUMNS = (
+    "time",
+    "group",
+    "kind",
+    "namespace",
+    "name",
+    "change",
+    "manager",
+    "user",
+    "restore",
+    "note",
+)
 
 
 class LoggedChange(Change):
@@ -23,7 +36,16 @@ class LoggedChange(Change):
     time: datetime
     manager: str | None = None
     """The field manager that made it. Kubernetes records none for a deletion."""
+    user: str | None = None
+    """Who made it, if an audit log tells."""
+    restore: str | None = None
+    """The restore, revert or undo that made it."""
     note: str = ""
+
+    @property
+    def author(self) -> str | None:
+        """The most exact name that is known: the restore's, the user's or the field manager's."""
+        return self.restore or self.user or self.manager
 
 
 class Log(Displayed, Frozen):
@@ -37,11 +59,29 @@ class Log(Displayed, Frozen):
     """How many changes were to objects that the cluster or a controller makes."""
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
+    _catalog: Catalog | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
         return all_accepted(self.gaps)
+
+    def only(self, *picks: Pick) -> "Log":
+        """Return a log of only these changes.
+
+        A pick is a reference such as "deploy/web" or "shop/deploy/web", an item, or a function
+        that takes a `LoggedChange`. "ns/shop" stands for that namespace's contents too.
+
+            log.only(lambda change: change.manager == "cleanup-script")
+        """
+        return self.model_copy(update={"items": picked(self.items, picks, True, self._catalog)})
+
+    def without(self, *picks: Pick) -> "Log":
+        """Return a log of everything except these changes. It takes what `only` takes.
+
+        log.without("secret/db")
+        """
+        return self.model_copy(update={"items": picked(self.items, picks, False, self._catalog)})
 
     def _summary(self) -> str:
         return f"{self.backup!r}: {self._counts_text()}"
@@ -70,10 +110,10 @@ class Log(Displayed, Frozen):
             what = kinds[item.group, item.kind], item.namespace or "-", item.name
             time = timestamp(item.time, precise=True)
             return Row(
-                (time, item.change, *what, item.manager or "-", item.note), fields=item.fields
+                (time, item.change, *what, item.author or "-", item.note), fields=item.fields
             )
 
-        columns = ("time", "change", "kind", "namespace", "name", "manager", "note")
+        columns = ("time", "change", "kind", "namespace", "name", "by", "note")
         view.add_table("", columns, shown, row, toned_column=1, timeline=True)
         view.add_table(
             "Not covered", ("what",), self.gaps, lambda gap: Row((str(gap),)), always=len(self.gaps)

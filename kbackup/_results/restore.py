@@ -1,5 +1,6 @@
 """The plan and the report of a restore, as results."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -20,10 +21,20 @@ from kbackup._display.object_tables import (
 from kbackup._display.view import Row, View
 from kbackup._kube.addons import ADDON_WORKLOADS
 from kbackup._kube.identity import CRD, NAMESPACE
-from kbackup._model.results import VERBS, Action, Gap, Problem, all_accepted, identify
+from kbackup._model.results import (
+    UNFINISHED,
+    VERBS,
+    Action,
+    Conflict,
+    Gap,
+    Problem,
+    all_accepted,
+    identify,
+)
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
-_GRAVEST_FIRST = ("fail", "delete", "replace", "update", "create", "skip", "unchanged")
+_GRAVEST_FIRST = ("fail", "untried", "delete", "replace", "update", "create", "skip", "unchanged")
+_WIDEST_VALUE = 40
 
 
 class Actions(Displayed, Frozen):
@@ -36,6 +47,12 @@ class Actions(Displayed, Frozen):
     """The cluster that the backup was taken from, if that is another."""
     undoes: str | None = None
     """For an undo, the restore that it takes back."""
+    reverts: str | None = None
+    """For a revert, the changes that it takes back."""
+    conflicts: tuple[Conflict, ...] = ()
+    """For a revert, the fields that were changed again since. They make it partial."""
+    not_reverted: tuple[Problem, ...] = ()
+    """For a revert, the changes of its span that it leaves, such as those with no known author."""
     added: tuple[Problem, ...] = ()
     """Selected objects that the backup lacks and that remain, for an update, replace or prune."""
     lacking: tuple[Problem, ...] = ()
@@ -54,7 +71,8 @@ class Actions(Displayed, Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
-        return not self.failures and all_accepted(self.gaps)
+        is_unfinished = any(item.action in UNFINISHED for item in self.items)
+        return not (is_unfinished or self.conflicts) and all_accepted(self.gaps)
 
     @property
     def failures(self) -> tuple[Action, ...]:
@@ -92,10 +110,12 @@ class ReportInfo(Actions):
 def why_partial(report: ReportInfo) -> str:
     """Say why a restore is partial."""
     causes = [f"{item.key}: {item.reason}" for item in report.failures]
+    causes += [f"{i.key}: {i.reason}" for i in report.items if i.action == "untried"]
+    causes += [f"{each.key}: {each.path} was changed again" for each in report.conflicts]
     causes += [f"the backup lacks {gap}" for gap in report.gaps if not gap.accepted]
     more = f", and {len(causes) - 1:,} more" if len(causes) > 1 else ""
     verb = "would be" if report.dry_run else "is"
-    what = "undo" if report.undoes else "restore"
+    what = "undo" if report.undoes else "revert" if report.reverts else "restore"
     return f"The {what} {verb} partial ({_counts_text(report)}). {causes[0]}{more}."
 
 
@@ -105,6 +125,7 @@ def _counts_text(actions: Actions) -> str:
 
 def _plan_view(plan: Actions, limit: int | None) -> View:
     title = f"Plan to undo {plan.undoes}" if plan.undoes else f"Plan to restore {plan.backup}"
+    title = f"Plan to revert {plan.reverts}" if plan.reverts else title
     view = _view(title, plan, limit, done=False)
     view.status = "" if plan.complete else view.status  # "complete" would read as "done".
     waves: dict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -122,7 +143,9 @@ def _report_view(report: ReportInfo, limit: int | None) -> View:
         view.facts.append(("dry run", f"nothing was changed ({report.dry_run} side)"))
     else:
         title = f"Undo of {report.undoes}" if report.undoes else f"Restore of {report.backup}"
+        title = f"Revert of {report.reverts}" if report.reverts else title
         view = _view(title, report, limit, done=True)
+        view.status = "not ready" if report.not_ready and report.complete else view.status
         view.facts.append(("took", f"{report.duration:.1f} s after planning"))
     if report.undo_command:
         view.facts.append(("to undo", report.undo_command))
@@ -169,8 +192,27 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
     deletions = parts["deleted"]
     view.add_table(deleted, _COLUMNS, deletions, row, toned_column=0, always=len(deletions))
     add_grouped(view, "Failures", _COLUMNS, parts["failed"], row, MOST_ALIKE, toned_column=0)
+    add_grouped(view, "Not tried", _COLUMNS, parts["untried"], row, 5, toned_column=0)
+    add_problems(view, "Not reverted", actions.not_reverted, whole=True)
+    _add_conflicts(view, actions.conflicts)
     add_gaps(view, actions.gaps, "Gaps: not in the backup")
     return view
+
+
+def _add_conflicts(view: View, conflicts: Sequence[Conflict]) -> None:
+    kinds = kinds_among(conflicts)
+
+    def shown(value: Any) -> str:
+        text = "(absent)" if value is None else json.dumps(value, ensure_ascii=False)
+        return f"{text[:_WIDEST_VALUE]}…" if view.limit and len(text) > _WIDEST_VALUE else text
+
+    def row(item: Conflict) -> Row:
+        cells = kinds[item.group, item.kind], item.namespace or "-", item.name, item.path
+        return Row((*cells, *map(shown, (item.before, item.after, item.now))))
+
+    title = "Conflicts: changed again since, and left as they are now"
+    columns = ("kind", "namespace", "name", "field", "before", "after", "now")
+    view.add_table(title, columns, conflicts, row, always=len(conflicts))
 
 
 def _part_for(item: Action) -> str:
@@ -179,8 +221,8 @@ def _part_for(item: Action) -> str:
         return "written"
     if item.action in ("delete", "replace"):
         return "deleted"
-    if item.action == "fail":
-        return "failed"
+    if item.action in UNFINISHED:
+        return "failed" if item.action == "fail" else "untried"
     if item.warnings or item.fields or item.differs:
         return "left"
     return "skipped" if item.action == "skip" else "unchanged"

@@ -115,5 +115,6 @@ def test_ctrl_c_stops_promptly_and_reports(target, ns, family, store, proxy):
     assert (process.returncode, "Run it again" in err, "Traceback" in err) == (130, True, False)
     assert (done["Namespace"]["action"], done["Deployment"]["action"]) == ("create", "fail")
     assert "interrupted before its turn" in done["Deployment"]["reason"]
+    assert done["Deployment"]["action"] == "untried"
     kbackup.restore(family, cluster=target.cluster)
     assert_whole(target, ns)

@@ -104,7 +104,7 @@ def run(
     )
     if in_terminal() and not (yes or dry_run):
         confirm_plan(plan, keeping)
-    report = print_outcome(
+    print_outcome(
         lambda: plan.apply(dry_run=dry_run or False, wait=wait, progress=flags.progress, **keeping),
         flags,
         lambda report: (
@@ -113,8 +113,3 @@ def run(
             else None
         ),
     )
-    if report.not_ready:
-        late = report.not_ready
-        raise kbackup.Error(
-            f"Restored, but {len(late):,} not ready. {late[0].key}: {late[0].reason}."
-        )

@@ -151,7 +151,7 @@ class Runner:
                 done = "its deletion was begun" if decision.action == "delete" else "it was written"
                 reason = f"{done}, but not finished: {reason}"
             elif not failure and decision.key not in self._outcomes:
-                reason += " before its turn"
+                action, reason = "untried", f"{reason} before its turn"
         more = {}
         if outcome.missed and action != "fail":
             paths = some_of(dict.fromkeys(field.path for field in outcome.missed), 10)

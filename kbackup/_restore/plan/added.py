@@ -83,7 +83,7 @@ class AddedFinder:
         if self._request.only is not None and source.key not in self._request.known_as_added:
             return
         saved = [found for each in sources if (found := self._objects.find(each.key))]
-        if any(self._request.includes(each.key) for each in saved):
+        if any(self._request.includes(e.key) or not self._request.is_chosen(e.key) for e in saved):
             return
         live = decode(raw)
         is_going = live["metadata"].get("deletionTimestamp")

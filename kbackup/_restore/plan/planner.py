@@ -1,7 +1,7 @@
 """Making a plan: select, read the target and decide until nothing is new; run the steps; order."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -161,13 +161,36 @@ def make_plan(
 
 def narrow_plan(planned: Planned, filters: Filters) -> Planned:
     """Plan again for those of a plan's objects that the filters select, with the same decisions."""
-    objects, options = planned.request.objects, planned.engine.inputs.options
+    request, options = planned.request, planned.engine.inputs.options
+    selection = request.objects.selection(filters, options.salvage)
+    return _narrowed(
+        planned, dataclasses.replace(request, selections=(*request.selections, selection))
+    )
+
+
+def pick_from_plan(planned: Planned, kept: Set[Key], left_out: Set[Key] = frozenset()) -> Planned:
+    """Plan again for some objects, by their keys in the target. Revisions follow their owner."""
+    sources = {source for source, each in planned.decided.items() if each.key in kept}
+    for source, decision in planned.decided.items():
+        if decision.relations.left_to_controller and decision.key not in left_out:
+            controllers = [owner.key for owner in decision.relations.owners if owner.controller]
+            if any(each in sources for each in controllers):
+                sources.add(source)
+            elif any(each in planned.decided for each in controllers):
+                sources.discard(source)
+    excluded = {source for source, each in planned.decided.items() if each.key in left_out}
     request = dataclasses.replace(
         planned.request,
-        selections=(*planned.request.selections, objects.selection(filters, options.salvage)),
-        within=planned.decided,
-        may_delete={d.key for d in planned.plan.writes if isinstance(d, Delete)},
+        picked=sources | (kept - planned.decided.keys()),
+        left_out={*planned.request.left_out, *excluded},
     )
+    return _narrowed(planned, request, kept)
+
+
+def _narrowed(planned: Planned, request: Request, kept: Set[Key] | None = None) -> Planned:
+    deletions = {each.key for each in planned.plan.writes if isinstance(each, Delete)}
+    may_delete = deletions if kept is None else deletions & kept
+    request = dataclasses.replace(request, within=planned.decided, may_delete=may_delete)
     to_redo = planned.engine.inputs.asked_about_selection
     earlier = {key: decision for key, decision in planned.decided.items() if key not in to_redo}
     engine = planned.engine.with_inputs(selected=request)

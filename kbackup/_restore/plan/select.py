@@ -56,6 +56,10 @@ class Request:
     """The UIDs of the dependents that an earlier run was to delete after their owners."""
     may_delete: Collection[Key] | None = None
     """The deletions of the plan that is being narrowed."""
+    picked: Collection[Key] | None = None
+    """The objects of that plan that stay in it, or None if only the filters decide."""
+    left_out: Collection[Key] = ()
+    """The objects that must not even come along."""
 
     @cached_property
     def known_as_added(self) -> set[Key]:
@@ -82,7 +86,13 @@ class Request:
         if (type := objects.catalog.named(NAMESPACE)) and not selection.wants_type(type):
             entries += filter(selection.owns, objects.entries(type))
         limit = self.only if self.within is None else self.within
-        return entries if limit is None else [entry for entry in entries if entry.key in limit]
+        for keys in (each for each in (limit, self.picked) if each is not None):
+            entries = [entry for entry in entries if entry.key in keys]
+        return entries
+
+    def is_chosen(self, source: Key) -> bool:
+        """Return whether an object passes the limits that are not filters."""
+        return all(keys is None or source in keys for keys in (self.only, self.picked))
 
     def is_asked_for(self, source: Key) -> bool:
         entry = self.objects.find(source)
@@ -95,7 +105,7 @@ class Request:
             return False
         if not entry.namespace:
             return True
-        chosen = self.only is None or source in self.only
+        chosen = self.is_chosen(source)
         pairs = zip(self.selections, self._owned, strict=True)
         return chosen and all(s.matches(entry) or source in owned.by_key for s, owned in pairs)
 
@@ -103,7 +113,8 @@ class Request:
         return all(selection.may_add(type) for selection in self.selections)
 
     def excludes(self, source: Key) -> bool:
-        return any(selection.excludes(source) for selection in self.selections)
+        is_left_out = source in self.left_out and source.qualified_kind != NAMESPACE
+        return is_left_out or any(selection.excludes(source) for selection in self.selections)
 
     def names(self, source: Key) -> bool:
         """Return whether the filters spell out an object's name, namespace or Helm release.
@@ -141,7 +152,7 @@ class Request:
 
     def asks_for(self, entry: Entry) -> bool:
         """Return whether a cluster-scoped object is wanted for itself, and so may be changed."""
-        if self.only is not None and entry.key not in self.only:
+        if not self.is_chosen(entry.key):
             return False
         if not all(selection.owns(entry) for selection in self.selections):
             return False

@@ -23,6 +23,7 @@ from kbackup._model.marks import mark_of
 from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.results import UNFINISHED
 from kbackup._model.volumes import UNFILLED, MoverOptions, SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
 from kbackup._restore.plan.live import read_live
@@ -200,7 +201,7 @@ class _UndoPlanner:
         keys = list(self._undoing.half_undone or ())
         for run in self._undoing.runs:
             if run.intents.arguments.get("existing") == "replace":
-                finished = {each.key for each in run.results or () if each.action != "fail"}
+                finished = {each.key for each in run.results or () if each.action not in UNFINISHED}
                 updates = (key for key, intent in run.planned.items() if intent.action == "update")
                 keys += [key for key in updates if key not in finished]
         return list(dict.fromkeys(keys))

@@ -23,7 +23,7 @@ from kbackup._base.errors import (
 )
 from kbackup._base.times import timestamp
 from kbackup._kube.identity import Key
-from kbackup._model.results import Source, is_same_cluster
+from kbackup._model.results import UNFINISHED, Source, is_same_cluster
 from kbackup._restore.liveness import refuse_if_running
 from kbackup._restore.target import described
 from kbackup._restore.trusting import refuse_impostor
@@ -168,7 +168,7 @@ def _left_half_overwritten(record: RestoreRecord, chosen: Chosen, keyring: Keyri
     if record.outcome != "partial" or record.started.backup != later.started.backup:
         return False
     again = {*record.intents(keyring).overwritten} & {*later.intents(keyring).overwritten}
-    failed = (r for r in record.results(keyring) or () if r.action == "fail")
+    failed = (r for r in record.results(keyring) or () if r.action in UNFINISHED)
     return any(each.key in again and each.left != "untouched" for each in failed)
 
 

@@ -15,6 +15,7 @@ from kbackup._display.progress import ProgressOption, reporting
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.results import UNFINISHED
 from kbackup._restore.leftovers import leftovers_in
 from kbackup._restore.origin import Origin
 from kbackup._restore.ready import ReadyPlan, make_ready
@@ -52,7 +53,12 @@ def plan_to_undo(
         [_past_run(record, keyring) for record in records],
         delete_claims,
         leftovers_in(store, target, backup, None, keyring),
-        {r.key for each in undos for r in each.results(keyring) or () if r.action != "fail"},
+        {
+            r.key
+            for each in undos
+            for r in each.results(keyring) or ()
+            if r.action not in UNFINISHED
+        },
         set().union(*begun) if begun else None,
         partial(StoredFiles, store, client),
     )

@@ -8,7 +8,11 @@ from kbackup._rules.transforms.modifiers import Modifiers
 def warn_of_options(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
     """Warn of an empty selection, of what --paused cannot stop, and of unused options."""
     request = inputs.request
-    if inputs.selects_nothing and (request.only is None or request.within is not None):
+    if (
+        inputs.selects_nothing
+        and request.picked is None
+        and (request.only is None or request.within is not None)
+    ):
         return PlanChanges(warnings=[request.selections[-1].why_empty()])
     saved = (entry.key for entry in request.objects.all_entries())
     warnings = [

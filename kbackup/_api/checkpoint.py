@@ -1,0 +1,102 @@
+"""Rolling a selection back when a block of code fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Unpack
+
+from kbackup._api.backup import backup
+from kbackup._api.plans import Report
+from kbackup._api.restore import restore
+from kbackup._api.stored_backup import Backup
+from kbackup._base.arguments import checked
+from kbackup._base.errors import Error, UsageError
+from kbackup._base.schema import validate_options
+from kbackup._base.times import Duration
+from kbackup._cluster.cluster import Cluster, or_current
+from kbackup._display.progress import ProgressOption
+from kbackup._model.filters import FilterArguments, Filters
+from kbackup.stores import MemoryStore
+
+
+@dataclass
+class Checkpoint:
+    """What `checkpoint` has saved, and how it rolled back."""
+
+    backup: Backup
+    """The objects as they were before the block. It is kept in memory."""
+    report: Report | None = None
+    """The rollback's report, once there has been one."""
+
+
+@checked
+@contextmanager
+def checkpoint(
+    *,
+    cluster: Cluster | None = None,
+    always: bool = False,
+    delete_claims: bool = False,
+    skip_forbidden: bool = False,
+    timeout: Duration | None = None,
+    progress: ProgressOption = False,
+    **filters: Unpack[FilterArguments],
+) -> Iterator[Checkpoint]:
+    """Save the selected objects in memory, and roll them back if the `with` block raises.
+
+    The rollback changes back, re-creates and deletes, as `existing="replace", prune=True` does. It
+    takes back what others changed in the selection meanwhile, too. With `always`, it follows any
+    block. Claims that the block created stay, unless `delete_claims`. Volumes' data is not saved.
+
+        with kbackup.checkpoint(cluster=cluster, namespaces="shop"):
+            upgrade()
+    """
+    chosen = validate_options(Filters, filters)
+    if not (chosen.namespaces or chosen.namespace_selector or chosen.kinds):
+        raise UsageError(
+            "A checkpoint of a whole cluster would take back everyone's changes. "
+            'Pass namespaces= or kinds=, or namespaces="*" if you mean that.'
+        )
+    target = or_current(cluster)  # The block may switch the current context.
+    saved = Checkpoint(
+        backup(
+            MemoryStore(),
+            "checkpoint",
+            cluster=target,
+            skip_forbidden=skip_forbidden,
+            no_encryption=True,
+            hooks=False,
+            progress=progress,
+            **filters,
+        )
+    )
+
+    def roll_back() -> None:
+        try:
+            saved.report = restore(
+                saved.backup,
+                cluster=target,
+                existing="replace",
+                prune=True,
+                rebind_volumes=True,
+                kinds=["*", "persistentvolumeclaims"] if delete_claims else None,
+                timeout=timeout,
+                no_encryption=True,
+                progress=progress,
+            )
+        except Error as error:
+            saved.report = error.result
+            raise
+
+    try:
+        yield saved
+    except GeneratorExit:  # The block was never left, and this is being collected.
+        raise
+    except BaseException as failure:
+        try:
+            roll_back()
+        except Error as error:
+            # A handler of the block's own exception would take the cluster for rolled back.
+            raise error from failure
+        raise
+    if always:
+        roll_back()
