@@ -25,6 +25,8 @@ from ._api.rescue import rescue as rescue
 from ._api.restore import plan as plan
 from ._api.restore import restore as restore
 from ._api.restores import restores as restores
+from ._api.revert import plan_revert as plan_revert
+from ._api.revert import revert as revert
 from ._api.schedule import schedule as schedule
 from ._api.status import status as status
 from ._api.stored_backup import Backup as Backup

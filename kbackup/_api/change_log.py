@@ -1,19 +1,25 @@
 """What changed in a continuous backup."""
 
+import os
+from collections.abc import Iterable
 from typing import Unpack
 
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.log.reader import EARLIEST, LATEST
 from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
-from kbackup._base.schema import validate_options
+from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, now, parse_optional, timestamp
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._history.log import read_log
+from kbackup._history.audit import AuditFile
+from kbackup._history.authors import Authors
+from kbackup._history.log import Question, read_log
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
 from kbackup._results.log import Log
+
+AuditFiles = AuditFile | Iterable[AuditFile]
 
 
 @checked
@@ -22,24 +28,57 @@ def log(
     *,
     since: Moment | None = None,
     until: Moment | None = None,
+    manager: OneOrMany | None = None,
+    user: OneOrMany | None = None,
+    audit_log: AuditFiles | None = None,
     show_secrets: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
     **filters: Unpack[FilterArguments],
 ) -> Log:
-    """List what changed in a continuous backup, when, and by which field manager.
+    """List what changed in a continuous backup, when, and who changed it.
 
     `since` and `until` take a time, or "1h" for that long ago; by default the whole log is read.
+    `manager` keeps the changes of these field managers. `audit_log` is the API server's audit log,
+    or several files of it. It names each change's user, and `user` then keeps those users' changes.
     Server noise and what controllers make are left out, as in a diff.
+
+        kbackup.log(backup, since="1h", manager="cleanup-script")
     """
-    opened, chosen = opened_of(backup), validate_options(Filters, filters)
-    start, end = parse_optional(since) or EARLIEST, parse_optional(until) or LATEST
-    if start > min(end, now()):
-        last = timestamp(min(end, now()))
-        raise UsageError(f"--since is {timestamp(start)}, after the end of the span, {last}.")
+    question = question_of(
+        since, until, manager, user, audit_log, validate_options(Filters, filters)
+    )
     with reporting(progress) as callback, Meter(callback, "log") as meter:
-        result = read_log(opened, start, end, chosen, show_secrets, meter)
+        result = read_log(opened_of(backup), question, show_secrets, meter)
     if not (result.complete or allow_partial):
         lacking = some_of((gap for gap in result.gaps if not gap.accepted), 2)
         raise PartialError(f"Changes may be missing, because the backup lacks {lacking}.", result)
     return result
+
+
+def question_of(
+    since: Moment | None,
+    until: Moment | None,
+    manager: OneOrMany | None,
+    user: OneOrMany | None,
+    audit_log: AuditFiles | None,
+    filters: Filters,
+) -> Question:
+    """Check the arguments that choose changes."""
+    start, end = parse_optional(since) or EARLIEST, parse_optional(until) or LATEST
+    if start > min(end, now()):
+        last = timestamp(min(end, now()))
+        raise UsageError(f"--since is {timestamp(start)}, after the end of the span, {last}.")
+    files = (audit_log,) if isinstance(audit_log, str | os.PathLike) else tuple(audit_log or ())
+    authors = Authors(_names("--manager", manager), _names("--user", user))
+    if authors.users and not files:
+        raise UsageError("--user needs --audit-log, because only the audit log names users.")
+    return Question(start, end, filters, authors, files)
+
+
+def _names(flag: str, given: OneOrMany | None) -> tuple[str, ...]:
+    """An unset shell variable must not stand for everyone."""
+    names = tuple(name.strip() for each in listed(given) for name in each.split(","))
+    if given is not None and not (names and all(names)):
+        raise UsageError(f"{flag} is empty. Is a variable unset?")
+    return names

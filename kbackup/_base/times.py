@@ -1,10 +1,13 @@
 """Durations and moments as people write them."""
 
+import logging
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 
 from kbackup._base.arguments import check_type
 from kbackup._base.errors import UsageError
+
+log = logging.getLogger("kbackup")
 
 Duration = str | float | timedelta
 Moment = str | datetime | timedelta
@@ -12,6 +15,9 @@ Moment = str | datetime | timedelta
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_000}
 _PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)(ms|[smhdwy])")
 _DURATION = re.compile(f"(?:{_PART.pattern}){{1,8}}")
+_TIME_OF_DAY = re.compile(
+    r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:[Zz]|[-+][0-9:]{2,5})?"
+)
 _LONGEST = 200 * _SECONDS["y"]
 
 
@@ -39,8 +45,10 @@ def parse_duration(value: Duration) -> timedelta:
 
 
 def parse_moment(value: Moment) -> datetime:
-    """Read an RFC 3339 time, or a duration that means "that long ago"."""
+    """Read an RFC 3339 time, a time of day, or a duration that means "that long ago"."""
     check_type("time", value, Moment)
+    if isinstance(value, str) and _TIME_OF_DAY.fullmatch(value):
+        return _last_time_of_day(value)
     if isinstance(value, timedelta) or (isinstance(value, str) and _DURATION.fullmatch(value)):
         return now() - parse_duration(value)
     try:
@@ -49,9 +57,26 @@ def parse_moment(value: Moment) -> datetime:
             return moment.astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(
-            f"Cannot read the time {value!r}. Write 2026-01-31T14:05:00Z, or 15m for that long ago."
+            f"Cannot read the time {value!r}. Write 2026-01-31T14:05:00Z, 14:05 for that local "
+            "time, or 15m for that long ago."
         ) from None
     raise UsageError(f"The time {str(value)!r} has no time zone. Add Z for UTC, or an offset.")
+
+
+def _last_time_of_day(text: str) -> datetime:
+    """Return when the clock last showed a time: the local clock, unless the text has a zone."""
+    try:
+        shown = time.fromisoformat(text.upper() if text[2] == ":" else f"0{text.upper()}")
+    except ValueError:
+        raise UsageError(f"{text!r} is not a time of day.") from None
+    today = now().astimezone(shown.tzinfo).date()
+    days = (datetime.combine(today - timedelta(back), shown).astimezone() for back in (0, 1))
+    moment = next(each for each in days if each <= now())
+    if moment.utcoffset() and shown.tzinfo is None:  # Results show UTC, which people copy.
+        log.warning(
+            "%s is read as local time, %s. For UTC, write %sZ.", text, timestamp(moment), text
+        )
+    return moment.astimezone(UTC)
 
 
 def timestamp(moment: datetime, precise: bool = False) -> str:

@@ -20,6 +20,7 @@ _COMMANDS = {
     "Save and restore": {
         "backup": "Save a cluster's objects to a store.",
         "restore": "Put a backup's objects into a cluster.",
+        "revert": "Take back one incident, and keep the changes since.",
         "rescue": "Save what was deleted minutes ago, with no earlier backup.",
         "undo": "Take a restore back.",
         "watch": "Back up continuously, to restore to any second.",

@@ -3,23 +3,36 @@
 import itertools
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.log.coverage import about_span
+from kbackup._archive.log.reader import LATEST, Timeline
 from kbackup._archive.log.span import Span, StoredVersion, Transition
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import DamagedError, NotFoundError
+from kbackup._base.text import counted, some_of
 from kbackup._base.times import now, timestamp
+from kbackup._history.audit import AuditFile, read_audit_logs
+from kbackup._history.authors import (
+    Authors,
+    credit_cascades,
+    credit_restores,
+    credit_users,
+    link_cascades,
+)
 from kbackup._history.describing import describe_change, managers_of
+from kbackup._history.steps import Step
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import FieldChange, identify
+from kbackup._model.selection import Selection
 from kbackup._results.log import Log, LoggedChange
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
+from kbackup._rules.metadata import pending_for
 
 # So many changes are read together, so that a file is opened once for all of them.
 _BATCH = 200
@@ -29,46 +42,113 @@ _Bodies = dict[tuple[str, int], Manifest]
 """Manifests by file and line."""
 
 
-def read_log(
+class Question(NamedTuple):
+    """Which changes of a log are asked about."""
+
+    since: datetime
+    until: datetime
+    filters: Filters
+    authors: Authors
+    audit_logs: tuple[AuditFile, ...] = ()
+
+
+class Walk(NamedTuple):
+    """The steps of a span with their authors, and what may be missing from them."""
+
+    span: Span
+    timeline: Timeline
+    selection: Selection
+    steps: list[Step]
+    """The selected objects' steps, and every deletion that may have cascaded to one."""
+    caveats: Caveats
+
+
+def read_log(opened: OpenedBackup, question: Question, show_secrets: bool, meter: Meter) -> Log:
+    """List the changes of the selected objects in a span, and what may be missing from them."""
+    span, timeline, selection, steps, caveats = walk_log(opened, question, show_secrets, meter)
+    selected = [s for s in steps if s.change and is_selected(s.transition, selection)]
+    changes = [each.change for each in selected if each.change and not each.is_left_out]
+    if not changes and span.last.filters != Filters():
+        caveats += Caveats(warnings=(f"The backup follows only {span.last.filters}.",))
+    if unknown := [each.key for each in changes if question.authors.made(each) is None]:
+        warning = (
+            f"Not shown: {counted(len(unknown), 'change')} with no known author, to "
+            f"{some_of(dict.fromkeys(unknown), 10)}.{about_unknown_authors(question)}"
+        )
+        caveats += Caveats(warnings=(warning,))
+    result = Log(
+        backup=opened.info.name,
+        since=max(question.since, timeline.start),
+        until=min(question.until, now()),
+        items=tuple(filter(question.authors.made, changes)),
+        left_out=len(selected) - len(changes),
+        gaps=caveats.gaps,
+        warnings=caveats.warnings,
+    )
+    result._catalog, result._opened = selection.catalog, opened
+    return result
+
+
+def about_unknown_authors(question: Question) -> str:
+    if question.audit_logs and question.authors.users:
+        return " The audit log does not tell who made them."
+    return " Kubernetes records no field manager for a deletion. Use --audit-log and --user."
+
+
+def walk_log(
     opened: OpenedBackup,
-    since: datetime,
-    until: datetime,
-    filters: Filters,
+    question: Question,
     show_secrets: bool,
     meter: Meter,
-) -> Log:
-    """List the changes of the selected objects in a span, and what may be missing from them."""
-    timeline = opened.timeline()
+    goes_on: bool = False,
+) -> Walk:
+    """Read a span. With `goes_on`, add its objects' later steps, and all later deletions."""
+    since, until, timeline = question.since, question.until, opened.timeline()
     if until < timeline.start:
         raise NotFoundError(
             f"The backup {opened.info.name!r} begins at {timestamp(timeline.start, precise=True)}, "
             f"so it knows nothing up to {timestamp(until, precise=True)}."
         )
-    span, asked_until = Span(timeline, since, until), min(until, now())
-    selection, describer = span.selection(filters), _Describer(span, show_secrets)
-    wanted = (
-        step
-        for step in span.transitions()
-        if step.is_certain and step.operation != "status"
-        if any(side and selection.matches(side.entry) for side in (step.before, step.after))
-    )
+    warnings: list[str] = []
+    requests = read_audit_logs(question.audit_logs, warnings)
+    span = Span(timeline, since, LATEST if goes_on else until)
+    selection, describer = span.selection(question.filters), _Describer(span, show_secrets)
+    wanted = _wanted(span, selection, until)
     while batch := list(itertools.islice(wanted, _BATCH)):
-        describer.add(batch)
+        describer.add(batch, until)
         meter.advance(len(batch))
+    steps = describer.steps
+    link_cascades(steps)
+    credit_users(steps, requests, question.authors)
+    credit_restores(steps, opened.reader, describer.version_after)
+    credit_cascades(steps)
+    changes = [step.change for step in steps if step.change and not step.is_left_out]
+    if question.audit_logs and changes and not any(each.user for each in changes):
+        warnings.append("The audit log has none of these changes. Is it of this cluster and time?")
     unread = filter(selection.touches, dict.fromkeys((*span.first.gaps, *span.last.gaps)))
     caveats = about_span(timeline, since, until)
-    caveats += Caveats((*span.damage.gaps, *unread), span.first.stand_ins)
-    if not describer.changes and span.last.filters != Filters():
-        caveats += Caveats(warnings=(f"The backup follows only {span.last.filters}.",))
-    return Log(
-        backup=opened.info.name,
-        since=max(since, timeline.start),
-        until=asked_until,
-        items=tuple(describer.changes),
-        left_out=describer.left_out,
-        gaps=caveats.gaps,
-        warnings=caveats.warnings,
-    )
+    caveats += Caveats((*span.damage.gaps, *unread), (*span.first.stand_ins, *warnings))
+    return Walk(span, timeline, selection, steps, caveats)
+
+
+def is_selected(step: Transition, selection: Selection) -> bool:
+    return any(side and selection.owns(side.entry) for side in (step.before, step.after))
+
+
+def _wanted(span: Span, selection: Selection, until: datetime) -> Iterator[Transition]:
+    seen: set[Key] = set()
+    for step in span.transitions():
+        if not step.is_certain or step.operation == "status":
+            continue
+        is_near = not step.key.namespace or selection.wants_namespace(step.key.namespace)
+        may_cascade = is_near and _is_deletion(step)
+        if step.key in seen or may_cascade or (step.time <= until and is_selected(step, selection)):
+            seen.add(step.key)
+            yield step
+
+
+def _is_deletion(step: Transition) -> bool:
+    return step.operation == "deleted" or step.terminating
 
 
 class _LastSeen(SavedLookup):
@@ -93,21 +173,34 @@ class _Describer:
         self._span, self._show_secrets = span, show_secrets
         self._engine = RuleEngine.without_target(span.first).with_inputs(saved=_LastSeen(span))
         self._damaged: set[str] = set()
-        self.changes: list[LoggedChange] = []
-        self.left_out = 0
+        self.steps: list[Step] = []
 
-    def add(self, batch: list[Transition]) -> None:
-        bodies = self._read([side for step in batch for side in (step.before, step.after) if side])
-        for step in batch:
+    def add(self, batch: list[Transition], until: datetime) -> None:
+        """Add a step for each transition. After `until`, only deletions are described."""
+        described = [step for step in batch if step.time <= until or _is_deletion(step)]
+        bodies = self._read([side for s in described for side in (s.before, s.after) if side])
+        for transition in batch:
+            self.steps.append(step := Step(transition))
+            if transition.time > until and not _is_deletion(transition):
+                continue
             before, after = (
-                bodies.get(_place(side)) if side else None for side in (step.before, step.after)
+                bodies.get(_place(side)) if side else None
+                for side in (transition.before, transition.after)
             )
-            for change in self._describe(step, before, after):
-                there = [clone(manifest) for manifest in (before, after) if manifest]
-                if there and all(self._engine.is_left_to_the_cluster(step.key, m) for m in there):
-                    self.left_out += 1
-                else:
-                    self.changes.append(change)
+            step.change = next(self._describe(transition, before, after), None)
+            if not (there := [manifest for manifest in (before, after) if manifest]):
+                continue
+            metadata = there[-1]["metadata"]
+            step.uid = metadata.get("uid", "")
+            step.owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
+            step.is_pending = after is not None and _is_unfinished(before, after)
+            step.is_left_out = step.change is not None and all(
+                self._engine.is_left_to_the_cluster(transition.key, clone(each)) for each in there
+            )
+
+    def version_after(self, step: Step) -> Manifest | None:
+        after = step.transition.after
+        return self._read([after]).get(_place(after)) if after else None
 
     def _read(self, versions: list[StoredVersion]) -> _Bodies:
         bodies = {}
@@ -144,6 +237,11 @@ class _Describer:
 
 def _place(version: StoredVersion) -> tuple[str, int]:
     return version.blob.name, version.entry.line
+
+
+def _is_unfinished(before: Manifest | None, after: Manifest) -> bool:
+    """Return whether a restore's write has marked the object. Others write beside an old mark."""
+    return pending_for(after) is not None and not (before and pending_for(before) is not None)
 
 
 def _is_terminating(manifest: Manifest | None) -> bool:

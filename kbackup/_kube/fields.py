@@ -82,8 +82,8 @@ def same(first: Any, second: Any) -> bool:
 
 
 def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterator[Difference]:
-    if keyed := by_key(before, after):
-        old, new = keyed
+    if indexed := by_key(before, after):
+        old, new = indexed
         for key in {**old, **new}:
             yield from differences(old.get(key), new.get(key), f"{path}[{key}]")
         # Order matters: init containers run in it, and a variable sees only earlier ones.
@@ -99,13 +99,20 @@ def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterato
 
 def by_key(before: list[Any], after: list[Any]) -> tuple[Manifest, Manifest] | None:
     """Index both lists by the fields that identify their items, or return None if none do."""
-    items = before + after
+    names = list_key(before, after)
+    return (keyed(before, names), keyed(after, names)) if names else None
+
+
+def list_key(*lists: list[Any]) -> tuple[str, ...] | None:
+    """Return the fields that identify the items in each of these lists, or None if none do."""
+    items = [item for each in lists for item in each]
     for names in LIST_KEYS:
-        if all(isinstance(item, dict) and all(name in item for name in names) for item in items):
-            old, new = (
-                {",".join(f"{name}={item[name]}" for name in names): item for item in side}
-                for side in (before, after)
-            )
-            if len(old) == len(before) and len(new) == len(after):
-                return old, new
+        has_them = all(isinstance(item, dict) and all(n in item for n in names) for item in items)
+        if has_them and all(len(keyed(each, names)) == len(each) for each in lists):
+            return names
     return None
+
+
+def keyed(items: list[Manifest], names: tuple[str, ...]) -> Manifest:
+    """Index a list's items by texts such as `name=web`."""
+    return {",".join(f"{name}={item.get(name)}" for name in names): item for item in items}

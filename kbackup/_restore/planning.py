@@ -57,7 +57,7 @@ def plan_restore(
     is_doubtful = refuse_untrusted(objects.reader, options.allow_unsigned)
     if options.prune:
         _refuse_prune(objects, only)
-    client, origin = client_of(cluster), _origin(objects, cluster, filters, is_doubtful)
+    client, origin = client_of(cluster), origin_of(objects, cluster, filters, is_doubtful)
     with reporting(progress) as callback, Meter(callback, "plan") as meter, _explained(objects):
         moved = with_moved_kinds(objects, lambda: discover(client.transport))
         request = Request(
@@ -125,7 +125,7 @@ def manifest_of(ready: ReadyPlan, key: Key) -> Manifest:
     return prepared.body
 
 
-def _origin(
+def origin_of(
     objects: StoredObjects, cluster: Cluster, filters: Filters, is_doubtful: bool
 ) -> Origin:
     reader, target = objects.reader, client_of(cluster).source()

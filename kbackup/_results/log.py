@@ -60,6 +60,8 @@ class Log(Displayed, Frozen):
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[str, ...] = ()
     _catalog: Catalog | None = None
+    _opened: Any = None
+    """The backup, from which `revert` reads the changes."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

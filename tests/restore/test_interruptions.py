@@ -113,8 +113,7 @@ def test_ctrl_c_stops_promptly_and_reports(target, ns, family, store, proxy):
     release.set()
     done = {each["kind"]: each for each in json.loads(out)["items"] if each["action"] != "skip"}
     assert (process.returncode, "Run it again" in err, "Traceback" in err) == (130, True, False)
-    assert (done["Namespace"]["action"], done["Deployment"]["action"]) == ("create", "fail")
+    assert (done["Namespace"]["action"], done["Deployment"]["action"]) == ("create", "untried")
     assert "interrupted before its turn" in done["Deployment"]["reason"]
-    assert done["Deployment"]["action"] == "untried"
     kbackup.restore(family, cluster=target.cluster)
     assert_whole(target, ns)

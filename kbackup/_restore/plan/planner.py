@@ -17,7 +17,7 @@ from kbackup._model.moved_objects import MovedObjects
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Gap, Problem, identify
+from kbackup._model.results import Conflict, Gap, Problem, identify
 from kbackup._restore.backend_types import BackendPlan
 from kbackup._restore.plan.added import Added, AddedFinder, added_warnings
 from kbackup._restore.plan.decide import decide, decide_collision
@@ -83,6 +83,8 @@ class Planned:
     backends: BackendPlan
     lacking: tuple[Problem, ...]
     cluster_wide: tuple[Problem, ...]
+    conflicts: tuple[Conflict, ...]
+    not_reverted: tuple[Problem, ...]
     steps: Sequence[PlanStep]
     narrowed_from: frozenset[str] | None = None
     """The namespaces of the saved objects in the first, whole plan. None if this is that plan."""
@@ -209,6 +211,8 @@ class _Draft:
     going: set[str] = field(default_factory=set)
     backends: BackendPlan = field(default_factory=BackendPlan)
     lacking: list[tuple[Key, str]] = field(default_factory=list)
+    conflicts: list[Conflict] = field(default_factory=list)
+    not_reverted: list[Problem] = field(default_factory=list)
     _is_shared: bool = True
     """Whether `decisions` is still the planner's dict. Most plans change none, and need no copy."""
 
@@ -226,6 +230,8 @@ class _Draft:
         self.going.update(changes.going)
         self.backends = changes.backends or self.backends
         self.lacking += changes.lacking
+        self.conflicts += changes.conflicts
+        self.not_reverted += changes.not_reverted
 
     def _place_of(self, decision: Decision) -> Key:
         source = decision.candidate.entry.key
@@ -324,6 +330,8 @@ class _Planner:
             draft.backends,
             tuple(Problem(**identify(key), reason=why) for key, why in (*unserved, *draft.lacking)),
             tuple(cluster_wide(Outlook(plan.by_key, inputs))),
+            tuple(sorted(draft.conflicts, key=lambda each: each.key)),
+            tuple(draft.not_reverted),
             steps,
         )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kbackup._cluster.client import Client
 from kbackup._kube.identity import Key
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.results import Conflict, Problem
 from kbackup._restore.backend_types import BackendPlan
 from kbackup._restore.plan.select import Request
 from kbackup._restore.types import Decision, Delete
@@ -50,6 +51,8 @@ class PlanChanges(NamedTuple):
     """The workloads whose Pods have a restore hook."""
     going: Iterable[str] = ()
     """The UIDs of what the deletions remove."""
+    conflicts: Iterable[Conflict] = ()
+    not_reverted: Iterable[Problem] = ()
     backends: BackendPlan | None = None
     lacking: Iterable[tuple[Key, str]] = ()
     """The warnings and failures that name something which the target lacks."""
