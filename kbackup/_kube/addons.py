@@ -23,7 +23,7 @@ _NAMES = {
     NETWORK: """
         aws-node amazon-vpc-cni vpc-resource calico tigera canal cilium hubble anetd netd flannel
         kube-flannel weave-net kube-router antrea kube-ovn kindnet kube-multus multus azure-cni
-        azure-cns azure-npm azure-ip-masq-agent ip-masq-agent konnectivity kube-vip metallb svclb
+        azure-cns azure-npm azure-ip-masq-agent ip-masq-agent konnectivity kube-vip metallb
     """,
     _PROXY: "kube-proxy",
     _DNS: "coredns kube-dns node-local-dns nodelocaldns dns-autoscaler",
@@ -39,15 +39,30 @@ _NAMES = {
     """,
     PROVIDER: "aws-auth pod-identity-webhook eks-aws-auth-configmap-validation-webhook",
     _SETUP: """
-        kubeadm-config kubeadm-certs kubelet-config k3s rke2 etcd-certs kube-apiserver
+        kubeadm-config kubeadm-certs kubelet-config k3s k3s-cloud-controller-manager etcd-certs kube-apiserver
         kube-controller-manager kube-scheduler
     """,
 }
+# What add-ons call their parts. A user's `coredns-log-report` is none of them.
+_PARTS = """
+    admin agent allocator apiserver approver attacher auth autoscaler binding ca cert certs client
+    cluster clusterrole clusterrolebinding cni config configmap controller controllers core crd
+    daemon default delegator dns driver ds election endpoint envoy etcd getter gke health helm
+    horizontal ingress install kube leader leases linux local manager metrics mutating net node
+    operator peer plugin provisioner proxy psp reader relay resizer role rolebinding sa secret
+    secrets server service serving snapshotter speaker status system tls typha ui upstream
+    validating validation webhook win windows
+"""
+_SUFFIXES = rf"(?:[-:.](?:{'|'.join(_PARTS.split())}|[a-z]*[0-9][a-z0-9]*))*"
 _BY_NAME = {
-    what: re.compile(rf"(?:system:)?(?:{'|'.join(names.split())})(?:[-:.].*)?")
+    what: re.compile(rf"(?:system:)?(?:{'|'.join(names.split())}){_SUFFIXES}")
     for what, names in _NAMES.items()
 }
-_PREFIXES = {"eks:": PROVIDER, "gke:": PROVIDER, "system:gke-": PROVIDER, "kubeadm:": _SETUP}
+_PREFIXES = {
+    **dict.fromkeys(("eks:", "gke:", "system:gke-"), PROVIDER),
+    **dict.fromkeys(("kubeadm:", "rke2-", "system:rke2-", "system:k3s-"), _SETUP),
+    "svclb-": NETWORK,
+}
 # AKS and k3s leave this ConfigMap to the user.
 _USERS_OWN = ("coredns-custom",)
 # Of cluster-scoped objects, only these groups' are named after their add-on.

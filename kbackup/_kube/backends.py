@@ -1,5 +1,6 @@
 """The Services behind webhooks and APIServices, and which requests a webhook gets."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from kbackup._base.errors import UsageError
@@ -69,15 +70,25 @@ def selects_pods_of(holder: Manifest, workload: Manifest) -> bool:
 
 
 def is_called_for(
-    webhook: Manifest, group: str, resource: str, operations: tuple[str, ...] = ("CREATE",)
+    webhook: Manifest,
+    group: str,
+    resource: str,
+    operations: tuple[str, ...] = ("CREATE",),
+    scope: str = "Namespaced",
 ) -> bool:
     """Return whether a webhook's rules cover writes of this type."""
     return any(
         {"*", *operations} & {*(rule.get("operations") or ())}
         and {"*", group} & {*(rule.get("apiGroups") or ())}
         and {"*", "*/*", resource} & {*(rule.get("resources") or ())}
+        and rule.get("scope", "*") in ("*", scope)
         for rule in each(webhook, "rules")
     )
+
+
+def dead_webhook_in(message: str) -> str:
+    """Return the name of the webhook that a server's message calls dead, or ""."""
+    return found[1] if (found := re.search('failed calling webhook "([^"]+)"', message)) else ""
 
 
 def resources_of(webhooks: list[Manifest]) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
+from kbackup._kube.backends import dead_webhook_in
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, clone
 from kbackup._restore.apply.replace import is_held_by_the_old_one
-from kbackup._restore.apply.webhooks import dead_webhook_in
 from kbackup._restore.apply.writer import Writer, WriteRequest, Written
 from kbackup._restore.types import RestorePlan
 

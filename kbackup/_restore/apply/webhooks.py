@@ -1,14 +1,19 @@
 """Editing a live webhook configuration, probing its webhooks, and naming one that is dead."""
 
 import contextlib
-import re
 from collections.abc import Callable
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.retry import with_retries
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
-from kbackup._kube.backends import WEBHOOK_KINDS, applies_in, fails_closed, is_called_for
+from kbackup._kube.backends import (
+    WEBHOOK_KINDS,
+    applies_in,
+    dead_webhook_in,
+    fails_closed,
+    is_called_for,
+)
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, clone, dig, each, key_of
@@ -17,7 +22,6 @@ from kbackup._kube.types.constants import CONFIG_MAPS, NAMESPACES, PODS, SECRETS
 from kbackup._restore.apply.owners import on_conflict
 from kbackup._restore.apply.writer import Writer, WriteRequest
 
-_DEAD = re.compile(r'failed calling webhook "([^"]+)"')
 _POD = {"containers": [{"name": "probe", "image": "probe"}]}
 _LABELS = {"kbackup.io/probe": "true"}
 _TEMPLATE = {"metadata": {"labels": _LABELS}, "spec": _POD}
@@ -53,11 +57,6 @@ def edit_configuration(
         return writer.send(WriteRequest("patch", type, key, patch)).manifest
 
     return with_retries(attempt, on_conflict)
-
-
-def dead_webhook_in(message: str) -> str:
-    """Return the name of the webhook that a server's message calls dead, or ""."""
-    return found[1] if (found := _DEAD.search(message)) else ""
 
 
 def why_unanswered(client: Client, configuration: Manifest) -> str:

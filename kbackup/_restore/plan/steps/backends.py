@@ -26,7 +26,7 @@ from kbackup._kube.manifests import Manifest, dig, each, key_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._model.relaxed_webhooks import AWAITING, relaxed_in
 from kbackup._restore.backend_types import Backend, BackendPlan
-from kbackup._restore.plan.steps.bypass import Bypass, plan_bypass
+from kbackup._restore.plan.steps.bypass import Bypass, blocked_services, plan_bypass
 from kbackup._restore.plan.steps.outlook import Outlook
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Resume, Skip, Unchanged, Update, following
@@ -70,6 +70,8 @@ class _BackendPlanner:
             self._keep_backends_running()
         injectors = self._order_injectors()
         bypass = plan_bypass(self._live, outlook, self._inputs.options)
+        others = {key: live for key, live in self._live.items() if key not in bypass.wanted}
+        self._changed |= {d.key: d for d in blocked_services(others, outlook, self._inputs)}
         plan = self._plan(injectors, bypass)
         warnings += bypass.warnings
         return PlanChanges(self._changed.values(), warnings, backends=plan, lacking=self._lacking)

@@ -42,11 +42,11 @@ def _about_infrastructure(decisions: Decisions) -> Iterator[str]:
         if isinstance(d, Skip) and d.left_behind == "infrastructure" and not d.exists
     ]
     if left:
-        named = sorted(left, key=lambda key: key.qualified_kind not in ADDON_WORKLOADS)
+        running = [key for key in left if key.qualified_kind in (*ADDON_WORKLOADS, "CronJob.batch")]
         yield (
             f"The old cluster's infrastructure stays behind: {counted(len(left), 'object')}, "
-            f"such as {', '.join(map(str, named[:6]))}. To restore some, name them with --name. "
-            "--with-infrastructure restores them all."
+            f"including {some_of(running, 30) or some_of(left)}. To restore some, name them with "
+            "--name. --with-infrastructure restores them all."
         )
 
 
