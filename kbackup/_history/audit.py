@@ -14,7 +14,7 @@ import msgspec
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError
 from kbackup._base.text import decode_text
-from kbackup._history.steps import Step
+from kbackup._history.steps import LogStep
 from kbackup._kube.identity import qualified
 
 AuditFile = str | os.PathLike[str]
@@ -28,11 +28,11 @@ _VERBS = {
 }
 
 
-class _User(msgspec.Struct):
+class _AuditUser(msgspec.Struct):
     username: str = ""
 
 
-class _Reference(msgspec.Struct, rename="camel"):
+class _AuditReference(msgspec.Struct, rename="camel"):
     resource: str = ""
     api_group: str = ""
     namespace: str = ""
@@ -40,34 +40,34 @@ class _Reference(msgspec.Struct, rename="camel"):
     subresource: str = ""
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
+class _AuditMetadata(msgspec.Struct, rename="camel"):
     name: str = ""
     resource_version: str = ""
 
 
-class _Answer(msgspec.Struct):
+class _AuditAnswer(msgspec.Struct):
     code: int = 0
-    metadata: _Metadata | None = None
+    metadata: _AuditMetadata | None = None
 
 
-class _Event(msgspec.Struct, rename="camel"):
+class _AuditEvent(msgspec.Struct, rename="camel"):
     """An Event of audit.k8s.io/v1, or with `items` an EventList. Request bodies are not read."""
 
-    items: "list[_Event] | None" = None
+    items: "list[_AuditEvent] | None" = None
     audit_id: str = msgspec.field(default="", name="auditID")
     stage: str = ""
     verb: str = ""
     uri: str = msgspec.field(default="", name="requestURI")
-    user: _User | None = None
-    impersonated_user: _User | None = None
+    user: _AuditUser | None = None
+    impersonated_user: _AuditUser | None = None
     user_agent: str = ""
-    object_ref: _Reference | None = None
-    response_status: _Answer | None = None
-    response_object: _Answer | None = None
+    object_ref: _AuditReference | None = None
+    response_status: _AuditAnswer | None = None
+    response_object: _AuditAnswer | None = None
     stage_timestamp: datetime | None = None
 
 
-class Request(NamedTuple):
+class AuditedWrite(NamedTuple):
     """A write that the API server carried out."""
 
     time: datetime
@@ -79,12 +79,12 @@ class Request(NamedTuple):
 
 _Place = tuple[str, str, str]
 """A type's id, a namespace and a name. A request without a name may concern any."""
-Requests = dict[_Place, list[Request]]
+AuditedWrites = dict[_Place, list[AuditedWrite]]
 
 
-def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> Requests:
+def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> AuditedWrites:
     """Return the writes in these files, oldest first."""
-    found: Requests = defaultdict(list)
+    found: AuditedWrites = defaultdict(list)
     events = {e.audit_id: e for file in files for e in _events(file, warnings) if _is_write(e)}
     for event in events.values():
         if not (event.object_ref and event.user and event.stage_timestamp):
@@ -92,10 +92,10 @@ def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> Requests
         about, query = event.object_ref, parse_qs(urlsplit(event.uri).query)
         if "dryRun" in query:
             continue
-        answer = (event.response_object and event.response_object.metadata) or _Metadata()
+        answer = (event.response_object and event.response_object.metadata) or _AuditMetadata()
         namespace = "" if about.resource == "namespaces" else about.namespace
         users = filter(None, (event.user, event.impersonated_user))
-        request = Request(
+        request = AuditedWrite(
             event.stage_timestamp,
             event.verb,
             " as ".join(each.username for each in users),
@@ -108,7 +108,7 @@ def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> Requests
     return {place: sorted(requests) for place, requests in found.items()}
 
 
-def _is_write(event: _Event) -> bool:
+def _is_write(event: _AuditEvent) -> bool:
     about, code = event.object_ref, event.response_status.code if event.response_status else 0
     return bool(
         about
@@ -121,22 +121,22 @@ def _is_write(event: _Event) -> bool:
     )
 
 
-def _events(file: AuditFile, warnings: list[str]) -> Iterator[_Event]:
+def _events(file: AuditFile, warnings: list[str]) -> Iterator[_AuditEvent]:
     path = expand_path(file)
     try:
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"Cannot read the audit log {file}: {error}.") from None
     lines = decode_text(data, file).split("\n")
-    decode, count = msgspec.json.Decoder(_Event).decode, 0
+    decode, count = msgspec.json.Decoder(_AuditEvent).decode, 0
     for number, line in enumerate(lines, 1):
         try:
-            event = decode(line) if line.strip() else _Event(items=[])
+            event = decode(line) if line.strip() else _AuditEvent(items=[])
         except (msgspec.DecodeError, RecursionError):
             if number == len(lines) and count:  # The server was writing it.
                 warnings.append(f"The last line of {file} is cut short, and is left out.")
                 return
-            event = _Event()
+            event = _AuditEvent()
         if event.items is None and not event.audit_id:
             raise UsageError(
                 f"{file}, line {number}: this is not an audit event. Each line must be one JSON "
@@ -149,9 +149,11 @@ def _events(file: AuditFile, warnings: list[str]) -> Iterator[_Event]:
         raise UsageError(f"The audit log {file} is empty.")
 
 
-def requests_of(steps: Iterable[Step], requests: Requests) -> Iterator[tuple[Step, Request]]:
+def requests_of(
+    steps: Iterable[LogStep], requests: AuditedWrites
+) -> Iterator[tuple[LogStep, AuditedWrite]]:
     """Yield each change with the request that made it. One that is in doubt is left out."""
-    by_place: dict[_Place, list[Step]] = defaultdict(list)
+    by_place: dict[_Place, list[LogStep]] = defaultdict(list)
     for step in steps:
         transition = step.transition
         if step.change and transition.operation != "base":
@@ -167,7 +169,7 @@ def requests_of(steps: Iterable[Step], requests: Requests) -> Iterator[tuple[Ste
                 yield step, request
 
 
-def _in_order(steps: list[Step], requests: list[Request]) -> list[int] | None:
+def _in_order(steps: list[LogStep], requests: list[AuditedWrite]) -> list[int] | None:
     """Return the first position that each step's request can have, or None if one is missing."""
     positions, rest = [], enumerate(requests)
     for step in steps:
@@ -177,7 +179,7 @@ def _in_order(steps: list[Step], requests: list[Request]) -> list[int] | None:
     return positions
 
 
-def _fits(step: Step, request: Request) -> bool:
+def _fits(step: LogStep, request: AuditedWrite) -> bool:
     transition = step.transition
     if request.revision:
         return request.revision == transition.revision
@@ -185,7 +187,7 @@ def _fits(step: Step, request: Request) -> bool:
     return request.verb in verbs and abs(request.time - transition.time) <= _TOLERANCE
 
 
-def _choose(step: Step, requests: list[Request]) -> Request | None:
+def _choose(step: LogStep, requests: list[AuditedWrite]) -> AuditedWrite | None:
     """Choose among requests of which some changed nothing, and so left no change."""
     possible = [each for each in requests if _fits(step, each)]
     if exact := [each for each in possible if each.revision]:

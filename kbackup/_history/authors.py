@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.restores import Result, keys_by_restore, read_restores
 from kbackup._base.errors import Error
-from kbackup._history.audit import Requests, requests_of
-from kbackup._history.steps import Step
+from kbackup._history.audit import AuditedWrites, requests_of
+from kbackup._history.steps import LogStep
 from kbackup._kube.identity import CRD, NAMESPACE, Key
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.metadata import DEFAULT_MANAGER
@@ -58,14 +58,14 @@ def _is_among(name: str, patterns: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def link_cascades(steps: list[Step]) -> None:
+def link_cascades(steps: list[LogStep]) -> None:
     """Give each deletion that followed from another one its cause.
 
     Watches of two types keep no order between them, so revisions decide.
     """
     removals = [s for s in steps if s.removes and s.transition.revision.isdecimal()]
-    began: dict[str, Step] = {}
-    emptying: dict[Key, Step] = {}
+    began: dict[str, LogStep] = {}
+    emptying: dict[Key, LogStep] = {}
     for step in sorted(removals, key=lambda each: int(each.transition.revision)):
         key, type = step.transition.key, step.transition.entry.type
         holders = Key.of(NAMESPACE, key.namespace), Key.of(CRD, type.id)
@@ -82,7 +82,7 @@ def link_cascades(steps: list[Step]) -> None:
             emptying.pop(key, None)
 
 
-def credit_users(steps: list[Step], requests: Requests, wanted: Authors) -> None:
+def credit_users(steps: list[LogStep], requests: AuditedWrites, wanted: Authors) -> None:
     for step, request in requests_of((each for each in steps if not each.cause), requests):
         step.credit(user=request.user)
         # A script may give its field manager's name only where a request has one.
@@ -90,20 +90,20 @@ def credit_users(steps: list[Step], requests: Requests, wanted: Authors) -> None
             step.credit(manager=request.manager)
 
 
-def credit_cascades(steps: list[Step]) -> None:
+def credit_cascades(steps: list[LogStep]) -> None:
     for step in steps:
         if step.cause and (first := step.cause.change) and step.change and not step.change.restore:
             step.credit(manager=first.manager, user=first.user, restore=first.restore)
 
 
 def credit_restores(
-    steps: list[Step], reader: BackupReader, read: Callable[[Step], Manifest | None]
+    steps: list[LogStep], reader: BackupReader, read: Callable[[LogStep], Manifest | None]
 ) -> None:
     """Name the restore behind each of its writes, which carry the saved field managers.
 
     `read` returns the object as a step left it.
     """
-    by_key: dict[Key, list[Step]] = defaultdict(list)
+    by_key: dict[Key, list[LogStep]] = defaultdict(list)
     for step in (each for each in steps if each.change):
         by_key[step.transition.key].append(step)
         if step.is_pending:  # Its record may be in another store.
@@ -112,7 +112,7 @@ def credit_restores(
         return
     fingerprint = Fingerprinter()
 
-    def is_last_write(step: Step, result: Result) -> bool:
+    def is_last_write(step: LogStep, result: Result) -> bool:
         if result.left == "deleted" or step.removes or step.uid != result.uid:
             return step.removes and step.uid == result.uid
         manifest = None if step.is_pending else read(step)

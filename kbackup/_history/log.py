@@ -22,7 +22,7 @@ from kbackup._history.authors import (
     link_cascades,
 )
 from kbackup._history.describing import describe_change, managers_of
-from kbackup._history.steps import Step
+from kbackup._history.steps import LogStep
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._model.filters import Filters
@@ -58,7 +58,7 @@ class Walk(NamedTuple):
     span: Span
     timeline: Timeline
     selection: Selection
-    steps: list[Step]
+    steps: list[LogStep]
     """The selected objects' steps, and every deletion that may have cascaded to one."""
     caveats: Caveats
 
@@ -173,14 +173,14 @@ class _Describer:
         self._span, self._show_secrets = span, show_secrets
         self._engine = RuleEngine.without_target(span.first).with_inputs(saved=_LastSeen(span))
         self._damaged: set[str] = set()
-        self.steps: list[Step] = []
+        self.steps: list[LogStep] = []
 
     def add(self, batch: list[Transition], until: datetime) -> None:
         """Add a step for each transition. After `until`, only deletions are described."""
         described = [step for step in batch if step.time <= until or _is_deletion(step)]
         bodies = self._read([side for s in described for side in (s.before, s.after) if side])
         for transition in batch:
-            self.steps.append(step := Step(transition))
+            self.steps.append(step := LogStep(transition))
             if transition.time > until and not _is_deletion(transition):
                 continue
             before, after = (
@@ -198,7 +198,7 @@ class _Describer:
                 self._engine.is_left_to_the_cluster(transition.key, clone(each)) for each in there
             )
 
-    def version_after(self, step: Step) -> Manifest | None:
+    def version_after(self, step: LogStep) -> Manifest | None:
         after = step.transition.after
         return self._read([after]).get(_place(after)) if after else None
 

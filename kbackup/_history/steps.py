@@ -7,7 +7,7 @@ from kbackup._results.log import LoggedChange
 
 
 @dataclass(eq=False)
-class Step:
+class LogStep:
     """A transition of a log, and what the log shows of it."""
 
     transition: Transition
@@ -20,7 +20,7 @@ class Step:
     """The UIDs of the object's owners."""
     is_pending: bool = False
     """Whether a restore had not finished with the object."""
-    cause: "Step | None" = None
+    cause: "LogStep | None" = None
     """For a deletion that Kubernetes made, the deletion that it followed from."""
 
     @property

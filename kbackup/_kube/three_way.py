@@ -10,14 +10,14 @@ ABSENT: Any = object()
 _OPEN_MAPS = ("labels", "annotations", "data", "binaryData", "nodeSelector", "limits", "requests")
 
 
-class Item(NamedTuple):
+class KeyedItem(NamedTuple):
     """A step of a path that picks a list's item by its keys."""
 
     names: tuple[str, ...]
     text: str
 
 
-Path = tuple[str | Item, ...]
+Path = tuple[str | KeyedItem, ...]
 
 
 class Collision(NamedTuple):
@@ -67,7 +67,7 @@ def _merge_maps(
     merged = {}
     for name in ours | theirs:
         old, our, their = (side.get(name, ABSENT) for side in (base, ours, theirs))
-        value = merge(old, our, their, found, (*path, Item(names, name) if names else name))
+        value = merge(old, our, their, found, (*path, KeyedItem(names, name) if names else name))
         if value is not ABSENT:
             merged[name] = value
     return merged
@@ -97,7 +97,7 @@ def _merge_lists(
 
 def value_at(value: Any, path: Path) -> Any:
     for step in path:
-        if isinstance(step, Item) and isinstance(value, list):
+        if isinstance(step, KeyedItem) and isinstance(value, list):
             items = [item for item in value if isinstance(item, dict)]
             value = keyed(items, step.names).get(step.text, ABSENT)
         elif isinstance(step, str) and isinstance(value, dict):
@@ -111,5 +111,5 @@ def path_text(path: Path) -> str:
     """Write a path as a diff does."""
     text = ""
     for step in path:
-        text = f"{text}[{step.text}]" if isinstance(step, Item) else child_path(text, step)
+        text = f"{text}[{step.text}]" if isinstance(step, KeyedItem) else child_path(text, step)
     return text

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kbackup._kube.identity import Key
 
 
-class Backend(NamedTuple):
+class CalledService(NamedTuple):
     """A Service that the API server calls."""
 
     service: Key
@@ -21,7 +21,7 @@ class Backend(NamedTuple):
 class BackendPlan:
     """The configurations and APIServices that need more than a write."""
 
-    backends: Mapping[Key, tuple[Backend, ...]] = field(default_factory=dict)
+    backends: Mapping[Key, tuple[CalledService, ...]] = field(default_factory=dict)
     """The backends of each object below."""
     staged: Set[Key] = frozenset()
     """Restored objects that come into force only once their backends answer."""

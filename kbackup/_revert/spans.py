@@ -14,7 +14,7 @@ from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import DamagedError
 from kbackup._base.times import now, timestamp
 from kbackup._history.log import Question, Walk, about_unknown_authors, is_selected, walk_log
-from kbackup._history.steps import Step
+from kbackup._history.steps import LogStep
 from kbackup._kube.controllers import SHORT_LIVED_KINDS
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest
@@ -40,7 +40,7 @@ def incident_in(
     some = "the changes" if listed is None else "some of the changes"
     title = f"{some}{by} from {timestamp(question.since)} to {end}"
     incident = Incident(title, walk.span.first, question.filters, caveats.gaps, caveats.warnings)
-    _Chooser(walk, question, listed, incident).run()
+    _SpanChooser(walk, question, listed, incident).run()
     return incident
 
 
@@ -56,7 +56,7 @@ def _uncovered_ends(walk: Walk, question: Question) -> Caveats:
     return Caveats(tuple(map(gap_in_time, gaps)))
 
 
-class _Chooser:
+class _SpanChooser:
     """Sorts each object's steps into those that are reverted, and those that stay."""
 
     def __init__(
@@ -67,7 +67,7 @@ class _Chooser:
         """The deletions that cascaded to listed ones. Their objects may be needed again."""
 
     def run(self) -> None:
-        by_key: dict[Key, list[Step]] = defaultdict(list)
+        by_key: dict[Key, list[LogStep]] = defaultdict(list)
         for step in self._walk.steps:
             by_key[step.transition.key].append(step)
         for key, steps in by_key.items():
@@ -81,7 +81,7 @@ class _Chooser:
                 )
                 self._incident.gaps += (lost,)
 
-    def _rebase(self, steps: list[Step]) -> None:
+    def _rebase(self, steps: list[LogStep]) -> None:
         incident, rebase = self._incident, None
         for step in steps:
             transition = step.transition
@@ -94,15 +94,15 @@ class _Chooser:
             if is_reverted and (step.is_left_out or self._is_asked_for(step)):
                 incident.selected.add(transition.key)
 
-    def _is_asked_for(self, step: Step) -> bool:
+    def _is_asked_for(self, step: LogStep) -> bool:
         if self._listed is not None:
             return self._is_listed(step)
         return is_selected(step.transition, self._walk.selection)
 
-    def _is_listed(self, step: Step) -> bool:
+    def _is_listed(self, step: LogStep) -> bool:
         return (step.transition.key, step.transition.time) in (self._listed or ())
 
-    def _is_reverted(self, step: Step) -> bool:
+    def _is_reverted(self, step: LogStep) -> bool:
         if step.change is None:
             return False
         if step.is_left_out:  # A workload's old revisions come back with it.
@@ -117,7 +117,7 @@ class _Chooser:
             )
         return verdict is not False and not doubt
 
-    def _is_wanted(self, step: Step) -> bool | None:
+    def _is_wanted(self, step: LogStep) -> bool | None:
         """Return whether the span and the authors select a change. A cascade follows its cause."""
         if self._listed is not None:
             return self._is_listed(step) or step in self._holders
@@ -126,18 +126,18 @@ class _Chooser:
             return False
         return self._question.authors.made(first.change)
 
-    def _has_owner_back(self, step: Step) -> bool:
+    def _has_owner_back(self, step: LogStep) -> bool:
         owners = (each for uid in step.owners for each in self._removals.get(uid, ()))
         return any(self._is_wanted(each) and self._is_asked_for(each) for each in owners)
 
     @cached_property
-    def _removals(self) -> dict[str, list[Step]]:
+    def _removals(self) -> dict[str, list[LogStep]]:
         found = defaultdict(list)
         for step in (each for each in self._walk.steps if each.removes):
             found[step.uid].append(step)
         return found
 
-    def _doubt(self, step: Step, verdict: bool | None) -> str:
+    def _doubt(self, step: LogStep, verdict: bool | None) -> str:
         """Say why a change that may be wanted is not reverted, or return ""."""
         transition, question = step.transition, self._question
         if transition.operation == "left":

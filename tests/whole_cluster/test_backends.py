@@ -80,7 +80,7 @@ def test_workloads_start_after_their_injector(source, new, ns, backend, save_wit
         kbackup.restore(backup, cluster=new.cluster)
     assert containers(new, ns) == ["app", "sidecar"]
     assert (policy(new, MUTATING, ns), policy(new, VALIDATING, ns)) == (failure_policy, "Fail")
-    assert not kbackup.diff(backup, new.cluster, kinds=[MUTATING, VALIDATING]).changes
+    assert not kbackup.diff(backup, new.cluster, kinds=[MUTATING, VALIDATING]).items
     assert_unmarked(new, None, MUTATING, VALIDATING)
 
 
@@ -97,7 +97,7 @@ def test_a_backend_that_does_not_answer_blocks_nothing(
     assert "FAILS OPEN" in reason
     assert actions(report, "fail") == {f"{MUTATING}/{ns}", "Deployment/web"}
     eventually(lambda: not refuses(new, ns))
-    assert kbackup.diff(backup, new.cluster, kinds=MUTATING).changes
+    assert kbackup.diff(backup, new.cluster, kinds=MUTATING).items
     assert "fails open" in kbackup.plan(backup, cluster=new.cluster, kinds="deploy").warnings[0]
     backend.is_up = True
     with backend.kubelet(new):

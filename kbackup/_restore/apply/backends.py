@@ -15,7 +15,7 @@ from kbackup._model.restore_options import RestoreOptions
 from kbackup._restore.apply.wait import why_pod_is_not_ready
 from kbackup._restore.apply.webhooks import edit_configuration, why_unanswered
 from kbackup._restore.apply.writer import Writer
-from kbackup._restore.backend_types import Backend, BackendPlan
+from kbackup._restore.backend_types import BackendPlan, CalledService
 
 # The time for a change to reach the API server's admission, or the nodes' Service proxies.
 _SPREAD_SECONDS = 0.5
@@ -81,7 +81,7 @@ class Backends:
         return f"{problem}. It is removed again, or no namespace could be deleted"
 
 
-def why_not_ready(client: Client, backends: Iterable[Backend]) -> str:
+def why_not_ready(client: Client, backends: Iterable[CalledService]) -> str:
     """Say which of these backends has no Pod that is ready, or return ""."""
     for backend in backends:
         if (pods := pods_of(client, backend)) is None:
@@ -93,7 +93,7 @@ def why_not_ready(client: Client, backends: Iterable[Backend]) -> str:
     return ""
 
 
-def pods_of(client: Client, backend: Backend) -> list[Manifest] | None:
+def pods_of(client: Client, backend: CalledService) -> list[Manifest] | None:
     """Return a backend's Pods that may come to serve, or None if they cannot be told."""
     if not backend.selector:
         return None

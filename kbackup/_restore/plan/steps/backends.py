@@ -25,8 +25,8 @@ from kbackup._kube.identity import API_SERVICE, Key
 from kbackup._kube.manifests import Manifest, dig, each, key_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._model.relaxed_webhooks import AWAITING, relaxed_in
-from kbackup._restore.backend_types import Backend, BackendPlan
-from kbackup._restore.plan.steps.bypass import Bypass, blocked_services, plan_bypass
+from kbackup._restore.backend_types import BackendPlan, CalledService
+from kbackup._restore.plan.steps.bypass import BypassChoice, blocked_services, plan_bypass
 from kbackup._restore.plan.steps.outlook import Outlook
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Resume, Skip, Unchanged, Update, following
@@ -76,7 +76,7 @@ class _BackendPlanner:
         warnings += bypass.warnings
         return PlanChanges(self._changed.values(), warnings, backends=plan, lacking=self._lacking)
 
-    def _plan(self, injectors: set[Key], bypass: Bypass) -> BackendPlan:
+    def _plan(self, injectors: set[Key], bypass: BypassChoice) -> BackendPlan:
         awaited = self._staged | injectors | bypass.wanted
         backends = {
             key: tuple(map(self._backend, required_backends(wanted) or backends_of(wanted)))
@@ -219,10 +219,10 @@ class _BackendPlanner:
                 "runs, and are not mutated by it; restart those that need it"
             )
 
-    def _backend(self, service: Key) -> Backend:
+    def _backend(self, service: Key) -> CalledService:
         labels = dig(self._outlook.get(service), "spec", "selector") or {}
         selector = ",".join(f"{name}={value}" for name, value in labels.items())
-        return Backend(service, selector, self._is_started(service))
+        return CalledService(service, selector, self._is_started(service))
 
     def _is_started(self, service: Key) -> bool:
         if not any(d.key.namespace == service.namespace for d in self._outlook.writes(*_SERVERS)):

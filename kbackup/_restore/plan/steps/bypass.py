@@ -27,7 +27,7 @@ from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInp
 from kbackup._restore.types import Create, Decision
 
 
-class Bypass(NamedTuple):
+class BypassChoice(NamedTuple):
     """The live configurations that a run relaxes, and those that a killed run has left so."""
 
     wanted: set[Key]
@@ -35,7 +35,9 @@ class Bypass(NamedTuple):
     warnings: list[str]
 
 
-def plan_bypass(live: Mapping[Key, Manifest], outlook: Outlook, options: RestoreOptions) -> Bypass:
+def plan_bypass(
+    live: Mapping[Key, Manifest], outlook: Outlook, options: RestoreOptions
+) -> BypassChoice:
     """Resolve `--bypass-webhook`, which takes the name of a configuration or of its webhook."""
     names = {key: _names_of(configuration) for key, configuration in live.items()}
     known = {name for own in names.values() for name in own}
@@ -62,7 +64,7 @@ def bypass_for_undo(
     return PlanChanges(warnings=warnings, backends=plan)
 
 
-def _bypass(live: Mapping[Key, Manifest], names: tuple[str, ...]) -> Bypass:
+def _bypass(live: Mapping[Key, Manifest], names: tuple[str, ...]) -> BypassChoice:
     wanted = {key for key, each in live.items() if not _names_of(each).isdisjoint(names)}
     # A backend that is down is down for each of its configurations.
     down = {service for key in wanted for service in backends_of(live[key])}
@@ -77,7 +79,7 @@ def _bypass(live: Mapping[Key, Manifest], names: tuple[str, ...]) -> Bypass:
         f"An earlier run was stopped while it bypassed {key}. This run puts it back."
         for key in sorted(left - wanted)
     ]
-    return Bypass(wanted, left, warnings)
+    return BypassChoice(wanted, left, warnings)
 
 
 def _names_of(configuration: Manifest) -> set[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
 from kbackup._cluster.errors import ApiError
@@ -48,7 +48,7 @@ class Outlook:
     def write_of(self, key: Key) -> Decision | None:
         return self._written.get(key.qualified_kind, {}).get(key)
 
-    def prepared(self, decisions: list[Decision]) -> Iterator[tuple[Decision, Prepared]]:
+    def prepared(self, decisions: Sequence[Decision]) -> Iterator[tuple[Decision, Prepared]]:
         """Yield what each of these decisions writes."""
         by_source = {decision.candidate.entry.key: decision for decision in decisions}
         candidates = (decision.candidate for decision in decisions)

@@ -27,7 +27,7 @@ def check_target(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
     """Warn on each object of what it needs and will not find, and say what stays behind."""
     needy = [d for d in decisions.values() if d.relations.prerequisites and d.writes]
     changed, lacking = [], []
-    check = _Check(Outlook(decisions, inputs), inputs)
+    check = _TargetCheck(Outlook(decisions, inputs), inputs)
     for decision in needy:
         if findings := check.findings_of(decision):
             changed.append(decision.warned(*findings))
@@ -50,7 +50,7 @@ def _about_infrastructure(decisions: Decisions) -> Iterator[str]:
         )
 
 
-class _Check:
+class _TargetCheck:
     """Judges each prerequisite once."""
 
     def __init__(self, outlook: Outlook, inputs: PlanInputs) -> None:
