@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from kbackup._archive.caveats import Caveats
@@ -36,6 +36,9 @@ from kbackup._rules.metadata import pending_for
 
 # So many changes are read together, so that a file is opened once for all of them.
 _BATCH = 200
+
+# A request just outside the span must find its own change, or it would be taken for one inside.
+_AUDIT_MARGIN = timedelta(minutes=1)
 
 _AFTER_BREAK = "at some time in the break before"
 _Bodies = dict[tuple[str, int], Manifest]
@@ -111,17 +114,22 @@ def walk_log(
         )
     warnings: list[str] = []
     requests = read_audit_logs(question.audit_logs, warnings)
-    span = Span(timeline, since, LATEST if goes_on else until)
+    margin = _AUDIT_MARGIN if requests else timedelta()
+    start, end = max(since, timeline.start) - margin, min(until, timeline.tail.end) + margin
+    span = Span(timeline, start, LATEST if goes_on else end)
     selection, describer = span.selection(question.filters), _Describer(span, show_secrets)
-    wanted = _wanted(span, selection, until)
+    wanted = _wanted(span, selection, end)
     while batch := list(itertools.islice(wanted, _BATCH)):
-        describer.add(batch, until)
+        describer.add(batch, end)
         meter.advance(len(batch))
     steps = describer.steps
     link_cascades(steps)
     credit_users(steps, requests, question.authors)
     credit_restores(steps, opened.reader, describer.version_after)
     credit_cascades(steps)
+    steps = [
+        s for s in steps if since < s.transition.time and (goes_on or s.transition.time <= until)
+    ]
     changes = [step.change for step in steps if step.change and not step.is_left_out]
     if question.audit_logs and changes and not any(each.user for each in changes):
         warnings.append("The audit log has none of these changes. Is it of this cluster and time?")

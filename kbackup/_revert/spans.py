@@ -39,7 +39,8 @@ def incident_in(
     by = f" by {question.authors}" if str(question.authors) else ""
     some = "the changes" if listed is None else "some of the changes"
     title = f"{some}{by} from {timestamp(question.since)} to {end}"
-    incident = Incident(title, walk.span.first, question.filters, caveats.gaps, caveats.warnings)
+    before = walk.span.state_at(question.since) if question.audit_logs else walk.span.first
+    incident = Incident(title, before, question.filters, caveats.gaps, caveats.warnings)
     _SpanChooser(walk, question, listed, incident).run()
     return incident
 
@@ -122,6 +123,8 @@ class _SpanChooser:
         if self._listed is not None:
             return self._is_listed(step) or step in self._holders
         first = step.cause or step
+        if first.transition.time <= self._question.since:  # The cascade began before the span.
+            first = step
         if first.change is None or first.transition.time > self._question.until:
             return False
         return self._question.authors.made(first.change)

@@ -256,6 +256,6 @@ def test_a_revert_gives_the_history_without_the_incident(
         user=SCRIPT,
         allow_partial=True,
     )
-    assert (report.failures, report.not_reverted, report.gaps) == ((), (), ())
+    assert not [*report.failures, *report.not_reverted, *report.gaps], str(report)
     assert report.complete == (not report.conflicts)
     histories.check(report.conflicts)
