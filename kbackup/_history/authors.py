@@ -119,7 +119,7 @@ def credit_restores(
         return manifest is not None and fingerprint(result.key, manifest) == result.fingerprint
 
     times = [step.transition.time for step in steps]
-    for name, start, end, results in _restores(reader, min(times), max(times)):
+    for name, start, end, results in restores_between(reader, min(times), max(times)):
         for result in results:
             for step in (
                 s for s in by_key.get(result.key, ()) if start <= s.transition.time <= end
@@ -131,7 +131,7 @@ def credit_restores(
                     break
 
 
-def _restores(
+def restores_between(
     reader: BackupReader, since: datetime, until: datetime
 ) -> Iterator[tuple[str, datetime, datetime, list[Result]]]:
     """Yield the readable, finished restores into the backup's cluster that touch a span."""

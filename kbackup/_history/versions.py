@@ -26,14 +26,17 @@ from kbackup._base.errors import (
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import timestamp
 from kbackup._capture.scope import is_left_out_with_secrets
+from kbackup._history.authors import restores_between
 from kbackup._history.describing import Description, describe_change
 from kbackup._kube.identity import Entry, Key
 from kbackup._kube.manifests import Manifest, decode, encode, key_of
+from kbackup._kube.metadata import DEFAULT_MANAGER
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import FieldChange, Gap, hides
 from kbackup._results.backup import BackupInfo
 from kbackup._results.history import History, Version
 from kbackup._rules.engine import RuleEngine
+from kbackup._rules.fingerprint import Fingerprinter
 
 _GAPS_IN_ERROR = 5
 
@@ -120,6 +123,7 @@ class _VersionSearch:
         self._packed: dict[bytes, bytes] = {}
         self.keys: set[Key] = set()
         self.searched = 0
+        self.last_reader: BackupReader | None = None
         self._last_seen: Entry | None = None
         self.failure: Exception | None = None
         """The most likely error to report if nothing is found."""
@@ -131,6 +135,7 @@ class _VersionSearch:
 
     def within(self, info: BackupInfo, reader: BackupReader | None) -> Iterator[Observation]:
         self.searched += 1
+        self.last_reader = reader or self.last_reader
         backup = _SeenIn(info.name, info.source.name, info.continuous)
         try:
             if reader is None:
@@ -270,18 +275,47 @@ _NOTES = {
 }
 
 
+class _RestoredVersions:
+    """Recognises the versions that restores wrote, which carry the saved field managers."""
+
+    def __init__(
+        self, key: Key, observations: list[Observation], reader: BackupReader | None
+    ) -> None:
+        self._key, self._fingerprint = key, Fingerprinter()
+        span = observations[0].time, observations[-1].time
+        self._writes = {
+            name: (start, end, (result.uid, result.fingerprint))
+            for name, start, end, results in (restores_between(reader, *span) if reader else ())
+            for result in results
+            if result.key == key
+        }
+
+    def behind(self, manifest: Manifest, after: datetime, until: datetime) -> str:
+        """Name the restore that left this version between two moments, or return ""."""
+        for name, (start, end, left) in self._writes.items():
+            version = manifest["metadata"].get("uid"), self._fingerprint(self._key, manifest)
+            if start <= until and after <= end and left == version:
+                del self._writes[name]
+                return name
+        return ""
+
+
 def _versions(
     key: Key, observations: list[Observation], search: _VersionSearch, show_secrets: bool
 ) -> Iterator[Version]:
     assert search.some_objects
     engine = RuleEngine.without_target(search.some_objects)
     last: Manifest | None = None
-    for seen in observations:
+    restores = _RestoredVersions(key, observations, search.last_reader)
+    for earlier, seen in zip([observations[0], *observations], observations, strict=False):
         before, manifest = last, decode(zlib.decompress(seen.packed)) if seen.packed else None
         fields, manager, note = Description((), None, "")
         if manifest:
             fields, manager, note = describe_change(key, before, manifest, engine, show_secrets)
         change = _change(seen, before, fields)
+        is_written = change in ("added", "changed") or note
+        if manifest and is_written and (name := restores.behind(manifest, earlier.time, seen.time)):
+            manager, note = DEFAULT_MANAGER, "; ".join(filter(None, [note, f"written by {name}"]))
         if change != "unknown":
             last = manifest
         if (change == "removed" and not before) or (change == "unchanged" and seen.routine):

@@ -39,8 +39,8 @@ _NAMES = {
     """,
     PROVIDER: "aws-auth pod-identity-webhook eks-aws-auth-configmap-validation-webhook",
     _SETUP: """
-        kubeadm-config kubeadm-certs kubelet-config k3s k3s-cloud-controller-manager etcd-certs kube-apiserver
-        kube-controller-manager kube-scheduler
+        kubeadm-config kubeadm-certs kubelet-config k3s k3s-cloud-controller-manager etcd-certs
+        kube-apiserver kube-controller-manager kube-scheduler
     """,
 }
 # What add-ons call their parts. A user's `coredns-log-report` is none of them.

@@ -80,7 +80,7 @@ def assert_reverted(kube, ns):
     ]
 
 
-def test_a_span_is_reverted_and_undone(audited, script, ns, shop, record, cli):
+def test_a_span_is_reverted_and_undone(audited, script, ns, shop, record, cli, store):
     live = record()
     since = live.moment()
     do_harm(script, ns)
@@ -107,6 +107,8 @@ def test_a_span_is_reverted_and_undone(audited, script, ns, shop, record, cli):
     assert {(each.name, each.restore) for each in own.items} == {
         (name, ran.json["name"]) for name in ("web", "settings", "needed", "junk")
     }
+    last = kbackup.history(store, "cm/settings", ns).items[-1]
+    assert (last.manager, last.note) == ("kbackup", f"written by {ran.json['name']}")
     again = kbackup.plan_revert(live.backup, cluster=audited.cluster, since=since, until=until)
     assert (again.waves, len(again.conflicts)) == ([], 2)
     assert cli("undo", "--yes", on=audited).status == 0
