@@ -71,7 +71,7 @@ def project(source, target, ns):
             "Route",
             "generated",
             annotations={"openshift.io/host.generated": "true"},
-            spec={"host": "a.old.example.com"},
+            spec={"host": f"generated-{ns}.old.example.com"},
         ),
         shift("Route", "chosen", spec={"host": f"{ns[1:]}.example.com"}),
         shift("ImageStream", "web"),
@@ -119,7 +119,8 @@ def test_mirrored_kinds_are_stored_once(ns, save, project):
     }
 
 
-def test_a_recovery(target, ns, save, project):
+def test_a_recovery(source, target, ns, save, project):
+    source.create(ns, make.claim("data"))
     backup = save()
     report = kbackup.restore(backup, cluster=target.cluster)
     generated = {
@@ -178,7 +179,9 @@ def test_a_paused_clone_with_its_own_hosts(source, target, ns, save, project):
     clone["host_map"] = {"example.com": "copy.test"}
     report = kbackup.restore(backup, paused=True, **clone)
     assert get(target, "Route", copy, "chosen")["spec"]["host"] == f"{ns[1:]}.copy.test"
-    assert get(target, "Route", copy, "generated")["spec"]["host"] == "a.old.copy.test"
+    assert (
+        get(target, "Route", copy, "generated")["spec"]["host"] == f"generated-{ns}.old.copy.test"
+    )
     assert item(report, "Route", "chosen").warnings == ()
     spec = get(target, "DeploymentConfig", copy, "web")["spec"]
     assert (spec["replicas"], spec["paused"]) == (0, True)

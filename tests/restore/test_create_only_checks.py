@@ -21,8 +21,7 @@ def test_an_ingress_whose_annotation_names_another_class(source, target, ns, sav
     source.create(ns, make.any("networking.k8s.io/v1", "Ingress", "web", spec=spec))
     source.patch("Ingress", ns, "web", {"metadata": {"annotations": {CLASS: "old"}}})
     backup = save()
-    (warning,) = item(kbackup.restore(backup, cluster=target.cluster), "Ingress", "web").warnings
-    assert "lacks the ingress class new" in warning
+    assert item(kbackup.restore(backup, cluster=target.cluster), "Ingress", "web").warnings == ()
     live = target.get("Ingress", ns, "web")
     assert (live["metadata"]["annotations"], live["spec"]) == ({CLASS: "old"}, spec)
     assert_settled(backup, target)
