@@ -26,7 +26,7 @@ def test_restore_options():
     fields = set(RestoreOptions.model_fields)
     assert fields == set(RestoreArguments.__annotations__) - set(FilterArguments.__annotations__)
     own_flags = fields & set(inspect.signature(restore.run).parameters)
-    own_flags |= fields & set(ReadingFlags().checking)
+    own_flags |= fields & {*ReadingFlags().checking, "bypass_webhooks"}
     assert fields == set(MappingFlags().arguments() | FillingFlags().arguments()) | own_flags
 
 

@@ -75,6 +75,7 @@ def kafka(source, target, ns):
 def test_kafka_and_zookeeper_come_back_before_kudos_webhook(source, target, ns, save, kafka):
     guard = make.webhook(ns, make.dead_backend(ns), ["instances"], "Mutating")
     source.create(ns, make.workload("StatefulSet", "manager", labels={"app": "kudo-manager"}))
+    source.create(ns, make.service("absent", selector={"app": "manager"}))
     with source.having(guard):
         backup = save(
             cluster_resources="all",
@@ -82,7 +83,7 @@ def test_kafka_and_zookeeper_come_back_before_kudos_webhook(source, target, ns, 
         )
     try:
         kbackup.restore(save(kinds="pvc"), cluster=target.cluster, kinds="pv")
-        names = [ns, "*kafka*", "*zookeeper*", "manager*"]
+        names = [ns, "*kafka*", "*zookeeper*", "manager*", "absent"]
         report = kbackup.restore(backup, cluster=target.cluster, names=names)
     finally:
         target.remove(guard)

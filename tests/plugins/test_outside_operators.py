@@ -77,9 +77,11 @@ def controller(*arguments):
 def test_two_aws_controllers_do_not_get_one_cluster_name():
     first, second = controller("--cluster-name=a"), controller("--cluster-name", "b")
     assert run(aws_load_balancer, first).action == "restore"
-    assert run(aws_load_balancer, first, **ELSEWHERE).action == "fail"
+    assert run(aws_load_balancer, first, **ELSEWHERE).action == "skip"
+    asked = ELSEWHERE | {"with_infrastructure": True}
+    assert run(aws_load_balancer, first, **asked).action == "fail"
     for existing, action in (("skip", "restore"), ("update", "fail")):
-        result = run(aws_load_balancer, first, live=[second], existing=existing, **ELSEWHERE)
+        result = run(aws_load_balancer, first, live=[second], existing=existing, **asked)
         assert result.action == action
     service = saved("v1", "Service", "web")
     service["metadata"]["finalizers"] = ["service.k8s.aws/resources"]

@@ -21,7 +21,8 @@ def test_an_ingress_whose_annotation_names_another_class(source, target, ns, sav
     source.create(ns, make.any("networking.k8s.io/v1", "Ingress", "web", spec=spec))
     source.patch("Ingress", ns, "web", {"metadata": {"annotations": {CLASS: "old"}}})
     backup = save()
-    assert item(kbackup.restore(backup, cluster=target.cluster), "Ingress", "web").warnings == ()
+    (warning,) = item(kbackup.restore(backup, cluster=target.cluster), "Ingress", "web").warnings
+    assert "lacks the ingress class new" in warning
     live = target.get("Ingress", ns, "web")
     assert (live["metadata"]["annotations"], live["spec"]) == ({CLASS: "old"}, spec)
     assert_settled(backup, target)

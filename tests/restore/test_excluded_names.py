@@ -15,7 +15,7 @@ def test_one_object_is_left_out_of_a_backup_and_a_diff(source, ns, save):
     source.create(ns, make.binding("b", "ClusterRole", ns))
     backup = save(exclude_names=["secret/db", "tmp-*", ns])
     assert contents(backup) == {f"Namespace/{ns}", "ConfigMap/db", "RoleBinding/b"}
-    assert not kbackup.diff(backup, source.cluster).changes
+    assert not kbackup.diff(backup, source.cluster).items
 
 
 def test_an_excluded_object_is_not_written_brought_along_or_pruned(source, target, ns, save):

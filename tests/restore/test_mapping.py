@@ -84,6 +84,7 @@ def test_a_migration_maps_backend_services(source, target, ns, save):
             names=f"*{ns}*",
             kinds="ns,crd,apiservice,validatingwebhookconfiguration",
         )
+    target.create(target.new_namespace(moved), make.service("absent"))
     try:
         kbackup.restore(backup, cluster=target.cluster, namespace_map={ns: moved})
         (hook,) = target.get("ValidatingWebhookConfiguration", None, ns)["webhooks"]

@@ -69,7 +69,7 @@ def test_a_paused_clone_starts_nothing_until_it_is_updated(source, ns, save, cli
     command = ["restore", "nightly", "--map-namespace", f"{ns}:{copy}"]
     ran = cli(*command, "--paused", on=source)
     assert ran.status == 0
-    assert "may start Pods for them: Database.paused.example.com" in ran.out
+    assert "may start Pods for the others: Database.paused.example.com" in ran.out
     for kind, name in SCALED.items():
         assert source.observed(kind, copy, name)["spec"]["replicas"] == 0
     eventually(lambda: is_suspended(source, copy, "busy"))

@@ -174,6 +174,8 @@ def applications(kube):
         ),
         daemon_set("log-shipper", labels=copied, host_path="/var/log"),
         make.config_map("coredns-custom"),
+        make.deployment("coredns-log-report"),
+        make.secret("cluster-autoscaler-slack-token"),
         make.account("eks-admin"),
         make.binding(
             "eks-admin",

@@ -80,7 +80,7 @@ def test_workloads_start_after_their_injector(source, new, ns, backend, save_wit
         kbackup.restore(backup, cluster=new.cluster)
     assert containers(new, ns) == ["app", "sidecar"]
     assert (policy(new, MUTATING, ns), policy(new, VALIDATING, ns)) == (failure_policy, "Fail")
-    assert not kbackup.diff(backup, new.cluster, kinds=[MUTATING, VALIDATING]).changes
+    assert not kbackup.diff(backup, new.cluster, kinds=[MUTATING, VALIDATING]).items
     assert_unmarked(new, None, MUTATING, VALIDATING)
 
 
@@ -97,7 +97,7 @@ def test_a_backend_that_does_not_answer_blocks_nothing(
     assert "FAILS OPEN" in reason
     assert actions(report, "fail") == {f"{MUTATING}/{ns}", "Deployment/web"}
     eventually(lambda: not refuses(new, ns))
-    assert kbackup.diff(backup, new.cluster, kinds=MUTATING).changes
+    assert kbackup.diff(backup, new.cluster, kinds=MUTATING).items
     assert "fails open" in kbackup.plan(backup, cluster=new.cluster, kinds="deploy").warnings[0]
     backend.is_up = True
     with backend.kubelet(new):
@@ -198,3 +198,20 @@ def test_a_killed_bypass_is_put_back(new, ns, dead, store, proxy, cli, next_run)
         assert "puts it back" in cli("restore", dead.name, "-k", "deploy", on=new).out
     assert policy(new, VALIDATING, ns) == "Fail"
     assert not kbackup.plan(meanwhile, cluster=new.cluster, existing="update").waves
+
+
+def test_a_dead_webhook_that_is_asked_about_addresses_is_found_first(source, new, ns, save):
+    source.create(ns, make.service("web"), make.service("headless", clusterIP="None"))
+    guards = [
+        make.webhook(ns, make.dead_backend(ns), ["ipaddresses"], "Mutating"),
+        make.webhook(ns, make.dead_backend(ns)),
+    ]
+    guards[1]["metadata"]["name"] = f"{ns}-named"
+    backup = save()
+    new.new_namespace(ns)
+    with new.having(*guards):
+        eventually(lambda: refuses(new, ns))
+        plan = kbackup.plan(backup, cluster=new.cluster)
+        assert [(each.name, each.reason.split()[-1]) for each in plan.failures] == [("web", ns)]
+        report = kbackup.restore(backup, cluster=new.cluster, bypass_webhooks=f"{ns}-named")
+        assert actions(report, "create") == {"Service/web", "Service/headless"}
