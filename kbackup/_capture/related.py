@@ -5,11 +5,20 @@ from collections.abc import Iterable
 
 from kbackup._capture.scope import Scope
 from kbackup._kube.controllers import REVISION, held_revision
-from kbackup._kube.grants import GRANT_KINDS, as_grantee, grantees, needed_feeders
+from kbackup._kube.grants import (
+    CONSTRAINTS,
+    GRANT_KINDS,
+    as_grantee,
+    grantees,
+    needed_feeders,
+    usable_constraints,
+)
 from kbackup._kube.identity import (
     CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
     CRD,
     NAMESPACE,
+    ROLE,
     Entry,
     Key,
     ResourceType,
@@ -28,9 +37,9 @@ from kbackup._kube.snapshots import SNAPSHOT_CONTENT
 _WITH_CLASSES = ("PersistentVolume", SNAPSHOT_CONTENT)
 # Each round can only add to the needs of later ones, except that roles can need other roles.
 ROUNDS = (
-    (NAMESPACE, *_WITH_CLASSES, *GRANT_KINDS),
+    (NAMESPACE, *_WITH_CLASSES, CLUSTER_ROLE_BINDING),
     tuple(kind for kind in SHARED_KINDS if kind not in (*_WITH_CLASSES, *INGRESS_PARAMETERS)),
-    INGRESS_PARAMETERS,
+    (*INGRESS_PARAMETERS, CONSTRAINTS),
     (CRD,),
 )
 SEARCHED_KINDS = (*GRANT_KINDS, CLUSTER_ROLE)
@@ -76,6 +85,8 @@ class Needs:
             needed.append((CRD, entry.type.id))
         if kind in SEARCHED_KINDS:  # So that a watch also records the change that unties it.
             self.names[kind].add(entry.name)
+        if kind in (ROLE, CLUSTER_ROLE) and b"securitycontextconstraints" in body:
+            needed += [(CONSTRAINTS, name) for name in usable_constraints(decode(body))]
         if kind == "ServiceAccount" and entry.key not in self._grantees:
             self._grantees |= as_grantee(entry.key)
             new += [Key.of(grant, "") for grant in GRANT_KINDS]

@@ -10,7 +10,8 @@ from kbackup._kube.identity import CLUSTER_ROLE_BINDING, NAMESPACE, Key
 from kbackup._kube.manifests import Manifest, each
 from kbackup._kube.selectors import Selector
 
-GRANT_KINDS = (CLUSTER_ROLE_BINDING, "SecurityContextConstraints.security.openshift.io")
+CONSTRAINTS = "SecurityContextConstraints.security.openshift.io"
+GRANT_KINDS = (CLUSTER_ROLE_BINDING, CONSTRAINTS)
 """Cluster-scoped kinds that give rights to the accounts that they name."""
 SUBJECT_FIELDS = ("subjects", "users", "groups")
 """The lists in which those kinds name them."""
@@ -71,6 +72,14 @@ def bound_cluster_role(binding: Manifest) -> str:
     """Return the name of the ClusterRole that a binding names, or "" if it names a Role."""
     role = binding.get("roleRef") or {}
     return "" if role.get("kind") == "Role" else str(role.get("name", ""))
+
+
+def usable_constraints(role: Manifest) -> list[str]:
+    """Name the SecurityContextConstraints that a role lets its subjects use."""
+    rules = (
+        r for r in each(role, "rules") if "securitycontextconstraints" in (r.get("resources") or ())
+    )
+    return [name for rule in rules for name in rule.get("resourceNames") or ()]
 
 
 def as_grantee(account: Key) -> set[Key]:

@@ -1,6 +1,8 @@
 """Telling whether someone has edited a live object, without keeping the object."""
 
 import hashlib
+from collections.abc import Callable
+from functools import cache
 
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.conversion.autoscalers import STATUS_ANNOTATIONS
@@ -22,30 +24,38 @@ class Fingerprinter:
     know no type either, and status never counts.
     """
 
-    def __init__(self) -> None:
-        nothing = FixedLookup()
-        inputs = RuleInputs(nothing, nothing, RestoreOptions(), Renames({}, {}, Catalog(())))
-        self._engine = RuleEngine(inputs, RuleRegistry.built_in())
-
     def __call__(self, key: Key, live: Manifest) -> str:
-        return _digest(self._contents(key, live))
+        return _digest(_contents(key, live, _engine(RuleRegistry.shipped)))
 
-    def with_status_annotations(self, key: Key, live: Manifest) -> str:
-        """Return the fingerprint that earlier releases gave an autoscaler, or "" for the same."""
-        annotations = live["metadata"].get("annotations") or {}
-        if annotations.keys().isdisjoint(STATUS_ANNOTATIONS):
-            return ""
-        contents = self._contents(key, live)
-        status = {name: annotations[name] for name in STATUS_ANNOTATIONS if name in annotations}
-        contents["metadata"]["annotations"] = contents["metadata"].get("annotations", {}) | status
-        return _digest(contents)
+    def as_earlier_releases(self, key: Key, live: Manifest) -> set[str]:
+        """Return the fingerprints that the records of earlier releases may hold for an object.
 
-    def _contents(self, key: Key, live: Manifest) -> Manifest:
-        cleaned = self._engine.cleaned(key, live, live)
-        if isinstance(cleaned, Rejection):
-            cleaned = without_server_fields(live)
-        drop(cleaned, "metadata", "finalizers")  # An operator adds its own to what it meets.
-        return cleaned
+        Those used no rule pack, and counted the annotations that show an autoscaler's status.
+        """
+        contents = _contents(key, live, _engine(RuleRegistry.built_in))
+        found, annotations = {_digest(contents)}, live["metadata"].get("annotations") or {}
+        if status := {
+            name: annotations[name] for name in STATUS_ANNOTATIONS if name in annotations
+        }:
+            metadata = contents["metadata"]
+            metadata["annotations"] = metadata.get("annotations", {}) | status
+            found.add(_digest(contents))
+        return found
+
+
+@cache
+def _engine(registry: Callable[[], RuleRegistry]) -> RuleEngine:
+    nothing = FixedLookup()
+    inputs = RuleInputs(nothing, nothing, RestoreOptions(), Renames({}, {}, Catalog(())))
+    return RuleEngine(inputs, registry())
+
+
+def _contents(key: Key, live: Manifest, engine: RuleEngine) -> Manifest:
+    cleaned = engine.cleaned(key, live, live)
+    if isinstance(cleaned, Rejection):
+        cleaned = without_server_fields(live)
+    drop(cleaned, "metadata", "finalizers")  # An operator adds its own to what it meets.
+    return cleaned
 
 
 def _digest(contents: Manifest) -> str:

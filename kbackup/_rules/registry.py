@@ -34,16 +34,22 @@ class RuleRegistry:
         return cls(("", rule) for module in MODULES for rule in rules_in(module))
 
     @classmethod
+    def shipped(cls) -> "RuleRegistry":
+        """Return the rules that every machine has, whatever other plugins it has installed."""
+        packs = entry_points(group="kbackup.rules")
+        return cls.installed(p.name for p in packs if not p.module.startswith("kbackup_plugins."))
+
+    @classmethod
     def installed(cls, disabled: Iterable[str] = (), extra: Iterable[Rule] = ()) -> "RuleRegistry":
         """Return a registry of the built-in rules, the enabled plugins' rules and `extra`."""
-        packs = entry_points(group="kbackup.rules")
-        for name in set(disabled) - packs.names:
+        packs, disabled = entry_points(group="kbackup.rules"), set(disabled)
+        for name in disabled - packs.names:
             raise UsageError(
                 f"No plugin named {name!r}.{suggestion(name, packs.names)} "
                 f"Installed: {', '.join(sorted(packs.names))}."
             )
         rules = cls.built_in()._rules
-        for name in sorted(packs.names - set(disabled)):
+        for name in sorted(packs.names - disabled):
             try:
                 rules += [(name, rule) for rule in rules_in(packs[name].load())]
             except Exception as error:

@@ -1,6 +1,6 @@
 """A restore's record has a fingerprint of each object that it wrote, and undo computes it again.
 
-If a built-in `clean` rule changes one of these, no earlier restore of that kind can be undone.
+If a shipped `clean` rule changes one of these, no earlier restore of that kind can be undone.
 The objects came from a real API server, and their fingerprints from the first release with undo.
 """
 

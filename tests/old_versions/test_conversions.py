@@ -127,7 +127,7 @@ def test_an_autoscalers_status_changes_no_fingerprint_but_an_earlier_releases():
     status = {"autoscaling.alpha.kubernetes.io/conditions": "[]"}
     live, key, fingerprint = stored(bare, annotations=status), key_of(bare), Fingerprinter()
     assert fingerprint(key, live) == fingerprint(key, bare)
-    assert fingerprint.with_status_annotations(key, live) == "58c9ad3c18666674d08e78f1"
+    assert "58c9ad3c18666674d08e78f1" in fingerprint.as_earlier_releases(key, live)
 
 
 def without_managers(manifest):

@@ -246,3 +246,29 @@ def test_an_identity_gets_the_new_uid_of_its_user(source, target, ns, store, pro
     assert "--existing update" in stale.warnings[0]
     kbackup.restore(backup, cluster=target.cluster, existing="update")
     assert named_uid("ldap") == uid(target.get("User.user.openshift.io", None, ns))
+
+
+def test_what_the_service_ca_adds_does_not_stop_an_undo(source, target, ns, save):
+    asking = {"service.beta.openshift.io/inject-cabundle": "true"}
+    source.create(ns, make.service("web"), make.config_map("trust", annotations=asking))
+    target.new_namespace(ns)
+    report = kbackup.restore(save(), cluster=target.cluster)
+    target.patch("ConfigMap", ns, "trust", {"data": {"service-ca.crt": "the target's"}})
+    issued = {"service.beta.openshift.io/originating-service-name": "web"}
+    owners = [make.reference(target.get("Service", ns, "web"), controller=False)]
+    target.create(ns, make.secret("tls", annotations=issued, meta={"ownerReferences": owners}))
+    assert actions(report.undo(), "delete") == {"Service/web", "ConfigMap/trust"}
+    assert not target.list("Secret", ns)
+
+
+def test_constraints_that_a_role_grants_are_saved(source, ns, save):
+    source.define(*DEFINITIONS)
+    use = {"apiGroups": ["security.openshift.io"], "resources": ["securitycontextconstraints"]}
+    role = make.role(ns, "ClusterRole") | {
+        "rules": [use | {"verbs": ["use"], "resourceNames": [ns]}]
+    }
+    source.create(
+        None, role, make.any("security.openshift.io/v1", "SecurityContextConstraints", ns)
+    )
+    source.create(ns, make.binding("use", "ClusterRole", ns, make.subject(ns, "default")))
+    assert f"SecurityContextConstraints/{ns}" in contents(save())

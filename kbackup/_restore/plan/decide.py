@@ -236,7 +236,7 @@ def _decide_different(
         return Skip(candidate=candidate, reason=reason, differs=True)
     fills_in = prepared.effects.fills_in and comparison.before_is_blank
     if fills_in:
-        why = "the blank one that the cluster made is filled in"
+        why = "the one that the cluster made is filled in"
     elif inputs.options.updates_existing:
         why = f"it differs in {where}"
     else:

@@ -78,8 +78,8 @@ class _Live(NamedTuple):
     """The pending mark, if a restore or an undo left the object unfinished."""
     history_of: str
     """The UID of the controller to which the object is left, as an old revision is, or ""."""
-    earlier_fingerprint: str
-    """The fingerprint that an earlier release would have recorded, if that is another."""
+    earlier_fingerprints: set[str]
+    """The fingerprints that earlier releases may have recorded."""
     finalizers: list[str]
     """The finalizers that Kubernetes itself does not remove."""
     backends: list[Key]
@@ -229,7 +229,7 @@ class _UndoPlanner:
                         fingerprint(key, live),
                         pending_for(live),
                         history_of,
-                        fingerprint.with_status_annotations(key, live),
+                        fingerprint.as_earlier_releases(key, live),
                         foreign_finalizers(live),
                         required_backends(live),
                     )
@@ -256,7 +256,7 @@ class _UndoPlanner:
             return "" if self._is_as_restored(key, live) else _UNSURE
         if result.left == "deleted":
             return "" if live.is_pending else _CHANGED
-        known = live.fingerprint, live.earlier_fingerprint or live.fingerprint
+        known = {live.fingerprint, *live.earlier_fingerprints}
         is_same = live.uid == result.uid and (live.history_of or result.fingerprint in known)
         return "" if is_same else _CHANGED
 

@@ -180,8 +180,8 @@ class _Checker:
                 elif self._is_freed(item, owner, deletion):
                     found.freed.append(live)
                     continue
-                elif self._is_disposable(item):
-                    is_remade = is_made_by(owner, item) or _lasts_with(owner, item)
+                elif (is_generated := self._is_generated(item)) or self._is_disposable(item):
+                    is_remade = is_generated or is_made_by(owner, item) or _lasts_with(owner, item)
                     found.along.append(live._replace(owner=owner.uid, is_remade=is_remade))
                 else:
                     found.kept.append(item)
@@ -196,6 +196,12 @@ class _Checker:
         known = self._survey.items.get(owner.uid)
         is_adopted = item.controller and known and item.created < known.created
         return bool(deletion.frees_adopted and owner.uid in self._deleted and is_adopted)
+
+    def _is_generated(self, item: Item) -> bool:
+        """Return whether a rule knows that the cluster makes a dependent that has no controller."""
+        is_plain = not item.controller and item.live.key.qualified_kind not in HOLD_OBJECTS
+        live = self._engine.inputs.live.get(item.live.key) if is_plain else None
+        return live is not None and is_cluster_made(item, live, self._engine)
 
     def _is_disposable(self, item: Item) -> bool:
         key = item.live.key
