@@ -101,7 +101,9 @@ def _incident(
             raise UsageError("Give a log from kbackup.log() alone. Its only() chooses the changes.")
         listed = {(item.key, item.time) for item in backup.items}
         whole = asked._replace(since=backup.since, until=backup.until)
-        return incident_in(backup._opened, whole, meter, listed)
+        incident = incident_in(backup._opened, whole, meter, listed)
+        incident.warnings = tuple(dict.fromkeys((*incident.warnings, *backup.warnings)))
+        return incident
     opened = opened_of(backup)
     opened.refuse_if_doubtful(moment=asked.since)
     if after is None:

@@ -16,11 +16,15 @@ from kbackup._base.errors import UsageError
 from kbackup._base.text import decode_text
 from kbackup._history.steps import LogStep
 from kbackup._kube.identity import qualified
+from kbackup._kube.selectors import Selector
 
 AuditFile = str | os.PathLike[str]
 
 # How far a change's time may lie from its request's: the watch's delay, and the clocks' difference.
 _TOLERANCE = timedelta(seconds=5)
+# The same, once the usual difference is known and taken off.
+_CLOSE = timedelta(seconds=1.5)
+_ENOUGH_TO_TELL_LAG = 5
 _VERBS = {
     "added": ("create", "patch", "update"),
     "changed": ("patch", "update"),
@@ -64,6 +68,7 @@ class _AuditEvent(msgspec.Struct, rename="camel"):
     object_ref: _AuditReference | None = None
     response_status: _AuditAnswer | None = None
     response_object: _AuditAnswer | None = None
+    request_received_timestamp: datetime | None = None
     stage_timestamp: datetime | None = None
 
 
@@ -75,17 +80,31 @@ class AuditedWrite(NamedTuple):
     user: str
     manager: str
     revision: str
+    began: datetime
+    selector: str
+    """The label selector of a request that deletes a collection."""
 
 
 _Place = tuple[str, str, str]
 """A type's id, a namespace and a name. A request without a name may concern any."""
-AuditedWrites = dict[_Place, list[AuditedWrite]]
 
 
-def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> AuditedWrites:
-    """Return the writes in these files, oldest first."""
-    found: AuditedWrites = defaultdict(list)
-    events = {e.audit_id: e for file in files for e in _events(file, warnings) if _is_write(e)}
+class AuditLog(NamedTuple):
+    """The writes in some files, oldest first, and the time that the files cover."""
+
+    writes: dict[_Place, list[AuditedWrite]]
+    start: datetime
+    end: datetime
+
+
+def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> AuditLog | None:
+    found: dict[_Place, list[AuditedWrite]] = defaultdict(list)
+    events: dict[str, _AuditEvent] = {}
+    times = []
+    for event in (each for file in files for each in _events(file, warnings)):
+        if event.stage_timestamp and event.stage_timestamp.tzinfo:
+            times.append(event.stage_timestamp)
+            events |= {event.audit_id: event} if _is_write(event) else {}
     for event in events.values():
         if not (event.object_ref and event.user and event.stage_timestamp):
             continue
@@ -101,11 +120,14 @@ def read_audit_logs(files: Iterable[AuditFile], warnings: list[str]) -> AuditedW
             " as ".join(each.username for each in users),
             query.get("fieldManager", [event.user_agent.partition("/")[0]])[0],
             "" if about.subresource or "delete" in event.verb else answer.resource_version,
+            event.request_received_timestamp or event.stage_timestamp,
+            query.get("labelSelector", [""])[0],
         )
         found[
             qualified(about.resource, about.api_group), namespace, about.name or answer.name
         ].append(request)
-    return {place: sorted(requests) for place, requests in found.items()}
+    writes = {place: sorted(requests) for place, requests in found.items()}
+    return AuditLog(writes, min(times), max(times)) if times else None
 
 
 def _is_write(event: _AuditEvent) -> bool:
@@ -116,8 +138,6 @@ def _is_write(event: _AuditEvent) -> bool:
         and event.stage == "ResponseComplete"
         and event.verb in ("create", "update", "patch", "delete", "deletecollection")
         and 200 <= code < 300
-        and event.stage_timestamp
-        and event.stage_timestamp.tzinfo
     )
 
 
@@ -149,24 +169,57 @@ def _events(file: AuditFile, warnings: list[str]) -> Iterator[_AuditEvent]:
         raise UsageError(f"The audit log {file} is empty.")
 
 
-def requests_of(
-    steps: Iterable[LogStep], requests: AuditedWrites
-) -> Iterator[tuple[LogStep, AuditedWrite]]:
+def requests_of(steps: Iterable[LogStep], log: AuditLog) -> Iterator[tuple[LogStep, AuditedWrite]]:
     """Yield each change with the request that made it. One that is in doubt is left out."""
     by_place: dict[_Place, list[LogStep]] = defaultdict(list)
     for step in steps:
         transition = step.transition
         if step.change and transition.operation != "base":
             by_place[transition.entry.type.id, *transition.key[2:]].append(step)
+    matches = [
+        pair for place, own in by_place.items() for pair in _by_name(own, log.writes.get(place, []))
+    ]
+    lags = [step.transition.time - request.time for step, request in matches]
+    lag = sorted(lags)[len(lags) // 2] if len(lags) >= _ENOUGH_TO_TELL_LAG else timedelta()
+    # Outside the log, a request that changed nothing would be the only one in sight.
+    yield from (
+        (step, request)
+        for step, request in matches
+        if request.revision or log.start - _CLOSE <= step.transition.time - lag <= log.end + _CLOSE
+    )
     for place, own in by_place.items():
-        named, unnamed = requests.get(place, []), requests.get((*place[:2], ""), [])
-        earliest, latest = _in_order(own, named), _in_order(own[::-1], named[::-1])
-        for at, step in enumerate(own):
-            possible = named if any(_fits(step, each) for each in named) else unnamed
-            if earliest and latest:  # Each change has a request of its own, in the same order.
-                possible = named[earliest[at] : len(named) - latest[-at - 1]]
-            if request := _choose(step, possible):
+        named, unnamed = log.writes.get(place, []), log.writes.get((*place[:2], ""), [])
+        for step in (s for s in own if unnamed and not any(_fits(s, each) for each in named)):
+            if request := _choose(step, [each for each in unnamed if _reaches(each, step, lag)]):
                 yield step, request
+
+
+def _by_name(
+    steps: list[LogStep], named: list[AuditedWrite]
+) -> Iterator[tuple[LogStep, AuditedWrite]]:
+    """Match the changes of one object to the requests that name it."""
+    earliest, latest = _in_order(steps, named), _in_order(steps[::-1], named[::-1])
+    for at, step in enumerate(steps):
+        if earliest and latest:  # Each change has a request of its own, in the same order.
+            request = _choose(step, named[earliest[at] : len(named) - latest[-at - 1]])
+        else:  # Some requests are missing, so being the only one is not enough.
+            request = _choose(step, named)
+            is_told = request and (request.revision or (step.change and step.change.manager))
+            is_alone = sum(each.removes for each in steps) == 1 and step.removes
+            request = request if is_told or is_alone else None
+        if request:
+            yield step, request
+
+
+def _reaches(request: AuditedWrite, step: LogStep, lag: timedelta) -> bool:
+    """Return whether a request without a name was under way, and selects the object."""
+    if not request.began - _CLOSE <= step.transition.time - lag <= request.time + _CLOSE:
+        return False
+    try:
+        labels = step.transition.entry.labels
+        return not request.selector or Selector.parse(request.selector).matches(labels)
+    except UsageError:
+        return False
 
 
 def _in_order(steps: list[LogStep], requests: list[AuditedWrite]) -> list[int] | None:

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.restores import Result, keys_by_restore, read_restores
 from kbackup._base.errors import Error
-from kbackup._history.audit import AuditedWrites, requests_of
+from kbackup._history.audit import AuditLog, requests_of
 from kbackup._history.steps import LogStep
 from kbackup._kube.identity import CRD, NAMESPACE, Key
 from kbackup._kube.manifests import Manifest
@@ -82,8 +82,8 @@ def link_cascades(steps: list[LogStep]) -> None:
             emptying.pop(key, None)
 
 
-def credit_users(steps: list[LogStep], requests: AuditedWrites, wanted: Authors) -> None:
-    for step, request in requests_of((each for each in steps if not each.cause), requests):
+def credit_users(steps: list[LogStep], log: AuditLog, wanted: Authors) -> None:
+    for step, request in requests_of((each for each in steps if not each.cause), log):
         step.credit(user=request.user)
         # A script may give its field manager's name only where a request has one.
         if step.change and not step.change.manager and _is_among(request.manager, wanted.managers):

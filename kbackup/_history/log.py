@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 from kbackup._archive.caveats import Caveats
 from kbackup._archive.log.coverage import about_span
 from kbackup._archive.log.reader import LATEST, Timeline
+from kbackup._archive.log.replay import span_text
 from kbackup._archive.log.span import Span, StoredVersion, Transition
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import DamagedError, NotFoundError
 from kbackup._base.text import counted, some_of
 from kbackup._base.times import now, timestamp
-from kbackup._history.audit import AuditFile, read_audit_logs
+from kbackup._history.audit import AuditFile, AuditLog, read_audit_logs
 from kbackup._history.authors import (
     Authors,
     credit_cascades,
@@ -94,8 +95,8 @@ def read_log(opened: OpenedBackup, question: Question, show_secrets: bool, meter
 
 def about_unknown_authors(question: Question) -> str:
     if question.audit_logs and question.authors.users:
-        return " The audit log does not tell who made them."
-    return " Kubernetes records no field manager for a deletion. Use --audit-log and --user."
+        return " No request in the audit log is sure to be its cause."
+    return " A deletion or a removed field has no field manager. Use --audit-log and --user."
 
 
 def walk_log(
@@ -113,8 +114,8 @@ def walk_log(
             f"so it knows nothing up to {timestamp(until, precise=True)}."
         )
     warnings: list[str] = []
-    requests = read_audit_logs(question.audit_logs, warnings)
-    margin = _AUDIT_MARGIN if requests else timedelta()
+    audit = read_audit_logs(question.audit_logs, warnings)
+    margin = _AUDIT_MARGIN if audit else timedelta()
     start, end = max(since, timeline.start) - margin, min(until, timeline.tail.end) + margin
     span = Span(timeline, start, LATEST if goes_on else end)
     selection, describer = span.selection(question.filters), _Describer(span, show_secrets)
@@ -124,19 +125,32 @@ def walk_log(
         meter.advance(len(batch))
     steps = describer.steps
     link_cascades(steps)
-    credit_users(steps, requests, question.authors)
+    if audit:
+        credit_users(steps, audit, question.authors)
     credit_restores(steps, opened.reader, describer.version_after)
     credit_cascades(steps)
     steps = [
         s for s in steps if since < s.transition.time and (goes_on or s.transition.time <= until)
     ]
-    changes = [step.change for step in steps if step.change and not step.is_left_out]
-    if question.audit_logs and changes and not any(each.user for each in changes):
-        warnings.append("The audit log has none of these changes. Is it of this cluster and time?")
+    if audit:
+        warnings += _about_audit_log(audit, steps, question)
     unread = filter(selection.touches, dict.fromkeys((*span.first.gaps, *span.last.gaps)))
     caveats = about_span(timeline, since, until)
     caveats += Caveats((*span.damage.gaps, *unread), (*span.first.stand_ins, *warnings))
     return Walk(span, timeline, selection, steps, caveats)
+
+
+def _about_audit_log(audit: AuditLog, steps: list[LogStep], question: Question) -> Iterator[str]:
+    asked = (step for step in steps if step.transition.time <= question.until)
+    changes = [step.change for step in asked if step.change and not step.is_left_out]
+    if unknown := sum(not each.user for each in changes):
+        yield (
+            f"The audit log names no user for {unknown:,} of {counted(len(changes), 'change')}. "
+            f"It covers the time {span_text(audit.start, audit.end)}."
+        )
+    users = sorted({each.user for each in changes if each.user})
+    if users and question.authors.users and not any(map(question.authors.made, changes)):
+        yield f"No change is by {question.authors}. The users are: {some_of(users, 10)}."
 
 
 def is_selected(step: Transition, selection: Selection) -> bool:

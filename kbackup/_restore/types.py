@@ -123,6 +123,8 @@ class Decision(Struct, frozen=True, kw_only=True, gc=False):
     """The key and UID of each owner of the live object."""
     patches_first: tuple[Key, ...] = ()
     """Other objects that are patched just before it is written."""
+    leaves: str = ""
+    """The fingerprint that the write leaves, if the backup alone could not tell an undo that."""
 
     @property
     def key(self) -> Key:
@@ -206,6 +208,8 @@ class Seen(NamedTuple):
     uids: frozenset[str] = frozenset()
     links: frozenset[tuple[str, str]] = frozenset()
     """The UIDs of each owner and dependent."""
+    uses: frozenset[tuple[Key, Key]] = frozenset()
+    """Each object to delete, with an object that names it."""
 
 
 class Delete(Decision, frozen=True, kw_only=True, gc=False):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,13 +17,16 @@ from kbackup._restore.plan.steps.in_use import held_back
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.survey import HOLD_DATA, HOLD_OBJECTS
 from kbackup._restore.types import (
+    CHANGED_SINCE_PLAN,
     Candidate,
+    Create,
     Decision,
     Delete,
     Fail,
     Skip,
     Unchanged,
     Unreadable,
+    Update,
     live_candidate,
 )
 from kbackup._revert.incident import Incident, unless_going
@@ -32,54 +36,79 @@ from kbackup.rules import RestoreContext
 _CHANGED_AGAIN = "it was changed again since, and is left alone"
 
 
+class _Merged(NamedTuple):
+    """An object as it is wanted, given the live version with this fingerprint."""
+
+    wanted: Manifest | None
+    live: str
+    conflicts: list[Conflict]
+
+
 class Merger:
     """The rule and the step that turn a restore into a revert."""
 
     def __init__(self, incident: Incident, show_secrets: bool) -> None:
         self._incident, self._show_secrets = incident, show_secrets
-        self._conflicts: dict[Key, list[Conflict]] = {}
+        self._fingerprint = Fingerprinter()
+        self._compared: dict[Key, _Merged] = {}
+        self._created: dict[Key, Manifest | None] = {}
+        self._changed_since: set[Key] = set()
+        self._is_planned = False
 
     def keep_later_changes(self, manifest: Manifest, restore: RestoreContext) -> None:
         """Give an object the changes that its live version has gained since it was last recorded.
 
-        As a rule it runs again for the write, so a later change cannot be overwritten unseen.
+        The first answer stands, so the write is the one that the plan showed, or fails.
         """
-        key = restore.source
         if restore.side != "saved":
             return
-        rebase, live = self._incident.rebases.get(key), restore.existing
-        if live is None and (rebase is None or rebase.actual is not None):
-            if not restore.may_read(key.qualified_kind, key.name):
-                if rebase:
-                    restore.fail("it cannot be read, so its later changes are not known")
-                return
-            live = unless_going(restore.live(key.qualified_kind, key.name))
-        wanted = live
-        if rebase:
-            rebase = rebase.up_to(live)
-            wanted = rebase.wanted
-            if restore.comparing:
-                self._conflicts[key] = rebase.conflicts(self._show_secrets)
-        if wanted is None:
+        key, live = restore.source, restore.existing
+        is_settled = key in self._compared or (self._is_planned and key in self._created)
+        if live and not is_settled:
+            self._compared[key] = self._merged(key, live)
+        if merged := self._compared.get(key):
+            if live and self._fingerprint(key, live) != merged.live:
+                self._changed_since.add(key)
+        elif key not in self._created:
+            self._created[key] = self._unless_deleted(manifest, restore)
+        if not (wanted := self._wanted(key)):
             gone = "another change has deleted it"
             (restore.fail if key.qualified_kind == NAMESPACE else restore.skip)(gone)
-        assert wanted
         manifest.clear()
-        manifest.update(clone(wanted))
+        manifest.update(clone(wanted or {}))
+
+    def _wanted(self, key: Key) -> Manifest | None:
+        return self._compared[key].wanted if key in self._compared else self._created.get(key)
+
+    def _merged(self, key: Key, live: Manifest) -> _Merged:
+        if key not in self._incident.rebases:  # It only came along.
+            return _Merged(clone(live), self._fingerprint(key, live), [])
+        rebase = self._incident.rebases[key].up_to(clone(live))
+        conflicts = rebase.conflicts(self._show_secrets)
+        return _Merged(rebase.wanted, self._fingerprint(key, live), conflicts)
+
+    def _unless_deleted(self, manifest: Manifest, restore: RestoreContext) -> Manifest | None:
+        """Return what to create, or None if a change that is not reverted has deleted it."""
+        key = restore.source
+        rebase = self._incident.rebases.get(key)
+        if rebase and rebase.actual is None:
+            return rebase.wanted
+        if not restore.may_read(key.qualified_kind, key.name):
+            if rebase:
+                restore.fail("it cannot be read, so its later changes are not known")
+            return clone(manifest)
+        live = unless_going(restore.live(key.qualified_kind, key.name))
+        return rebase.up_to(live).wanted if rebase else live
 
     def finish(self, decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
         """Name the conflicts, and add the deletions."""
         changed: list[Decision] = []
         conflicts: list[Conflict] = []
+        self._is_planned = True
         for source, decision in decisions.items():
-            found = self._conflicts.get(source, []) if decision.exists else []
-            conflicts += found
-            if found and isinstance(decision, Unchanged):
-                changed.append(replace(decision.skipped(_CHANGED_AGAIN), differs=True))
-            elif found:
-                changed.append(decision.warned(f"it keeps {counted(len(found), 'later change')}"))
-            elif isinstance(decision, Unchanged):
-                changed.append(replace(decision, reason="it is as it would be without the changes"))
+            merged = self._compared.get(source) if decision.exists else None
+            conflicts += merged.conflicts if merged else ()
+            changed.append(self._explained(decision, merged))
         left = list(self._incident.not_reverted)
         for outcome in _Deletions(self._incident, inputs, self._show_secrets).find():
             if isinstance(outcome, Conflict):
@@ -89,6 +118,18 @@ class Merger:
             else:
                 changed.append(outcome)
         return PlanChanges(changed, conflicts=conflicts, not_reverted=left)
+
+    def _explained(self, decision: Decision, merged: _Merged | None) -> Decision:
+        key, found = decision.key, len(merged.conflicts) if merged else 0
+        if decision.writes and key in self._changed_since:
+            return decision.failed(CHANGED_SINCE_PLAN, "changed")
+        if isinstance(decision, Unchanged) and found:
+            return replace(decision.skipped(_CHANGED_AGAIN), differs=True)
+        if isinstance(decision, Unchanged):
+            return replace(decision, reason="it is as it would be without the changes")
+        if isinstance(decision, Create | Update) and (wanted := self._wanted(key)):
+            decision = replace(decision, leaves=self._fingerprint(key, wanted))
+        return decision.warned(f"it keeps {counted(found, 'later change')}") if found else decision
 
 
 class _Deletions:

@@ -26,6 +26,7 @@ from kbackup._restore.target import described
 from kbackup._restore.trusting import refuse_untrusted
 from kbackup._revert.incident import Incident, WantedObjects
 from kbackup._revert.merging import Merger
+from kbackup._revert.releases import spare_newer_histories
 from kbackup._volumes.filling import StoredFiles
 from kbackup.rules import rule
 
@@ -44,7 +45,9 @@ def plan_reverting(
             f"These changes were made in {origin.other_cluster}, and the target is "
             f"{described(origin.target)}. Choose the cluster with --context."
         )
-    client, objects, given = client_of(cluster), WantedObjects(incident), incident.filters
+    client = client_of(cluster)
+    spare_newer_histories(incident, client)
+    objects, given = WantedObjects(incident), incident.filters
     # The filters have chosen the changes. Here they only name kinds, and keep objects out.
     filters = Filters(
         kinds=("*", *given.kinds) if given.kinds else (),
@@ -67,6 +70,6 @@ def plan_reverting(
     options = options.model_copy(update={"prune": True})
     planned = make_plan(request, client, options, meter, steps, rules)
     warnings = [] if incident.selected else ["No change matches, so there is nothing to revert."]
-    for warning in (*warnings, *planned.warnings):
+    for warning in (*warnings, *incident.warnings, *planned.warnings):
         log.warning("%s", warning)
     return make_ready(planned, origin, warnings)

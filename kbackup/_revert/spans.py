@@ -12,6 +12,7 @@ from kbackup._archive.log.replay import gap_in_time, span_text
 from kbackup._archive.log.span import StoredVersion
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import DamagedError
+from kbackup._base.text import counted
 from kbackup._base.times import now, timestamp
 from kbackup._history.log import Question, Walk, about_unknown_authors, is_selected, walk_log
 from kbackup._history.steps import LogStep
@@ -41,7 +42,17 @@ def incident_in(
     title = f"{some}{by} from {timestamp(question.since)} to {end}"
     before = walk.span.state_at(question.since) if question.audit_logs else walk.span.first
     incident = Incident(title, before, question.filters, caveats.gaps, caveats.warnings)
-    _SpanChooser(walk, question, listed, incident).run()
+    chooser = _SpanChooser(walk, question, listed, incident)
+    chooser.run()
+    if count := chooser.unattributed:
+        unknown = counted(count, "change")
+        if question.authors.users:
+            incident.gaps += (gap_in_time(f"the author of {unknown}, which the audit log lacks"),)
+        else:
+            incident.warnings += (
+                f"NOT REVERTED: {unknown} with no known author, which may be by "
+                f"{question.authors} too. Use --audit-log and --user, or leave --manager out.",
+            )
     return incident
 
 
@@ -64,6 +75,7 @@ class _SpanChooser:
         self, walk: Walk, question: Question, listed: Listed | None, incident: Incident
     ) -> None:
         self._walk, self._question, self._listed, self._incident = walk, question, listed, incident
+        self.unattributed = 0
         self._holders = {s.cause for s in walk.steps if s.cause and self._is_listed(s)}
         """The deletions that cascaded to listed ones. Their objects may be needed again."""
 
@@ -111,7 +123,9 @@ class _SpanChooser:
             return is_history and step.cause is not None and self._has_owner_back(step)
         verdict = self._is_wanted(step)
         doubt = self._doubt(step, verdict) if verdict is not False else ""
-        if doubt and self._is_asked_for(step):
+        is_told = step.cause is not None and step.cause.transition.key == step.transition.key
+        if doubt and self._is_asked_for(step) and not is_told:
+            self.unattributed += verdict is None
             time = timestamp(step.transition.time, precise=True)
             self._incident.leave(
                 step.transition.key, f"it was {step.change.change} at {time}, but {doubt}"

@@ -10,6 +10,7 @@ import kbackup
 from tests.laws.reverting import Histories
 from tests.support import make
 from tests.support.checks import actions, item
+from tests.support.killing import kill_at
 from tests.support.kube import eventually
 
 pytestmark = pytest.mark.extended
@@ -189,6 +190,11 @@ def test_a_write_that_changed_nothing_takes_no_blame(audited, script, record, au
     for name, (contents, user) in saved_as.items():
         (tmp_path / name).write_bytes(contents)
         assert [c.user for c in kbackup.log(live.backup, audit_log=tmp_path / name).items] == [user]
+    first = json.loads(lines[0]) | {"stageTimestamp": "2020-01-01T00:00:00Z"}
+    (tmp_path / "old.log").write_text(json.dumps(first))
+    asked = {"since": live.backup.coverage[0][0], "audit_log": tmp_path / "old.log", "user": SCRIPT}
+    with pytest.raises(kbackup.PartialError, match="the author of 1 change"):
+        kbackup.revert(live.backup, cluster=audited.cluster, **asked)
     (tmp_path / "wrong.log").write_text("I1231 secret-value\n")
     with pytest.raises(kbackup.UsageError, match="line 1: this is not an audit event"):
         kbackup.log(live.backup, audit_log=tmp_path / "wrong.log")
@@ -227,15 +233,24 @@ def test_a_helm_upgrade_is_reverted(audited, ns, store, tmp_path):
     template = make.config_map("{{ .Values.name }}")
     (chart / "templates/map.yaml").write_text(json.dumps(template))
     backups = []
-    for name in ("first", "second"):
+
+    def upgrade(name):
         audited.run(
             "helm", "upgrade", "--install", "shop", chart, "-n", ns, "--set", f"name={name}"
         )
         backups.append(kbackup.backup(store, cluster=audited.cluster, namespaces=ns))
+
+    upgrade("first")
+    upgrade("second")
     kbackup.revert(*backups, cluster=audited.cluster)
     (revision,) = json.loads(audited.run("helm", "history", "shop", "-n", ns, "-o", "json"))
     assert (revision["revision"], revision["status"]) == (1, "deployed")
     assert audited.names("ConfigMap", ns) == ["first", "kube-root-ca.crt"]
+    upgrade("second")
+    upgrade("third")
+    plan = kbackup.plan_revert(backups[0], backups[2], cluster=audited.cluster)
+    assert not [each for each in plan.items if each.kind == "Secret" and each.wave]
+    assert "has gone on to revision 3" in str(plan.warnings)
 
 
 @pytest.mark.parametrize("seed", Histories.seeds())
@@ -261,3 +276,34 @@ def test_a_revert_gives_the_history_without_the_incident(
     assert not [*report.failures, *report.not_reverted, *report.gaps], str(report)
     assert report.complete == (not report.conflicts)
     histories.check(report.conflicts)
+
+
+@pytest.fixture
+def pair(audited, script, ns, shop, store):
+    """The backups from before and after the incident."""
+    before = kbackup.backup(store, "before", cluster=audited.cluster, namespaces=ns)
+    do_harm(script, ns)
+    return before, kbackup.backup(store, "after", cluster=audited.cluster, namespaces=ns)
+
+
+def test_what_happens_after_the_plan_is_left_alone_and_fails(audited, ns, pair):
+    plan = kbackup.plan_revert(*pair, cluster=audited.cluster)
+    audited.create(ns, make.config_map("needed", {"key": "another"}))
+    audited.patch("Secret", ns, "db", {"data": {"password": make.b64("rotated-now")}})
+    audited.create(
+        ns, make.deployment("new", volumes=[{"name": "v", "configMap": {"name": "junk"}}])
+    )
+    report = plan.apply(allow_partial=True)
+    assert actions(report, "fail") == {"ConfigMap/needed", "Secret/db", "ConfigMap/junk"}
+    assert data(audited, ns, "db", "Secret") == {"password": make.b64("rotated-now")}
+
+
+def test_a_killed_revert_is_undone(audited, ns, pair, store, proxy, cli):
+    do_good(audited, ns)
+    assert cli("revert", "before", "after", "--dry-run", on=audited).status == 3
+    command = ["revert", "before", "after", "--yes", "--store", store]
+    assert kill_at(proxy(audited), command, lambda r: r.method == "PATCH" and "/web" in r.path)
+    assert container(audited, ns)["env"] == env(A="1", B="2")
+    ran = cli("undo", "--yes", on=audited)
+    assert ran.status == 0, ran.out
+    assert container(audited, ns)["env"] == env(B="bad", C="3")

@@ -73,6 +73,8 @@ class Deleter:
         """Fail the deletion if it could not be carried out as it was planned."""
         if gained := [item.live.key for item in self._gained(writer, decision)]:
             raise _held(f"it has become the owner of {some_of(gained, 3)} since the plan was made")
+        if users := self._new_users(writer, decision):
+            raise _held(f"{some_of(users, 3)} has come to use it since the plan was made")
         for each in decision.cascades_to:
             live = None if each.is_remade else writer.read(each.type, each.key)
             if live and _uid(live) == each.uid and not writer.is_saved(each.key, live):
@@ -85,6 +87,11 @@ class Deleter:
             is_clear = poll(lambda: not self._about_contents(writer, decision), _CLEARING_SECONDS)
             if not is_clear and (why := self._about_contents(writer, decision)):
                 raise _held(why)
+
+    def _new_users(self, writer: Writer, decision: Delete) -> list[Key]:
+        users = self._surveyed(writer).users.get(decision.key, set())
+        is_new = (user for user in users if (decision.key, user) not in decision.seen.uses)
+        return sorted(user for user in is_new if not self._is_restored(user))
 
     def _gained(self, writer: Writer, decision: Delete) -> Iterator[Item]:
         """Yield the dependents that the plan did not know of, and that no controller has made."""

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from kbackup._base.text import some_of
 from kbackup._kube.addons import ADDON_WORKLOADS
 from kbackup._kube.backends import WEBHOOK_KINDS, required_backends, selects_pods_of
-from kbackup._kube.identity import API_SERVICE, STORAGE_CLASS, Key
+from kbackup._kube.identity import API_SERVICE, ROLE, ROLE_BINDING, STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
 from kbackup._kube.pods import is_finished, why_pods_stay
 from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Decision, Delete, Fail, Unchanged, Update, following
 
-_NAMED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
-_USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io")
+_USED = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim", "Service", ROLE)
+_USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io", ROLE_BINDING)
 _STORAGE = ("PersistentVolume", STORAGE_CLASS)
 _CALLERS = (*WEBHOOK_KINDS, API_SERVICE)
 
@@ -66,12 +66,10 @@ class Users:
         return [d.key for d in planned if d.action != "delete" or d.key.qualified_kind in _CALLERS]
 
     def _of(self, key: Key) -> dict[Key, _Changed]:
-        if key.qualified_kind in ("Service", *ADDON_WORKLOADS):
-            users = self._of_backends.get(key, {})
-        elif key.qualified_kind in _NAMED_BY_PODS:
-            users = self._in_namespace(key.namespace).get(key, {})
-        else:
-            return {}
+        kind = key.qualified_kind
+        users = self._in_namespace(key.namespace).get(key, {}) if kind in _USED else {}
+        if kind in ("Service", *ADDON_WORKLOADS):
+            users = users | self._of_backends.get(key, {})
         if key.qualified_kind == "Secret":
             users = users | self._of_storage.get(key, {})
         # A user that is as it was saved lacked the object at the time of the backup too.
