@@ -10,6 +10,7 @@ from kbackup._archive.envelope import digest
 from kbackup._archive.records import Blob
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.retry import Budget, with_retries
+from kbackup._base.stopping import check_interrupted
 from kbackup.stores import KeyArchivedError, KeyExistsError, KeyMissingError, Store
 
 # Limits on what is read, each far above what is written: a chunk holds 4 MiB and one more object,
@@ -32,6 +33,7 @@ def _budget_for(error: Exception) -> Budget | None:
 
 
 def read_key(store: Store, key: str, most_bytes: int) -> bytes:
+    check_interrupted()
     return with_retries(lambda: _read_once(store, key, most_bytes), _budget_for)
 
 

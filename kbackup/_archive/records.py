@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, BeforeValidator, Field
 from kbackup._archive import layout
 from kbackup._archive.envelope import Moved, Sealed
 from kbackup._base.errors import DamagedError
-from kbackup._base.schema import Frozen
+from kbackup._base.schema import Frozen, fields_of
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap, Source
 from kbackup._model.volumes import Consistency, Method, SavedVolume
@@ -141,10 +141,10 @@ class Record(Sealed):
         for data, snapshot in zip(self.volumes or (), moved.snapshots, strict=True):
             if data.repository and not (data.tree and snapshot):
                 raise ValueError("nothing would tie the copy's files to the signature")
-            volumes.append(VolumeData(**dict(data) | {"snapshot": snapshot, "content": None}))
+            volumes.append(VolumeData(**fields_of(data) | {"snapshot": snapshot, "content": None}))
         # No losses: its predecessor in this store may be another backup.
         changes = {"attempt": moved.attempt, "volumes": volumes or None, "losses": None}
-        record = self.model_validate(dict(self) | changes)
+        record = self.model_validate(fields_of(self) | changes)
         record._signed_attempt = self.attempt
         return record
 

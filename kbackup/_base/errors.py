@@ -5,6 +5,17 @@ from difflib import get_close_matches
 from typing import Any
 
 
+def _reduced(error: BaseException) -> tuple[Any, ...]:
+    """Pickle an exception by its attributes, since its `__init__` may not take its `args`."""
+    return _blank, (type(error), error.args), vars(error)
+
+
+def _blank(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
 class Error(Exception):
     """The base of all of kbackup's failures."""
 
@@ -12,6 +23,8 @@ class Error(Exception):
         super().__init__(message)
         self.result = result
         """The call's partial result, if it has one."""
+
+    __reduce__ = _reduced
 
 
 class UsageError(Error, ValueError):
@@ -50,6 +63,13 @@ class PartialError(Error):
     """Part of the work was done. `result` is the backup, diff or report that says which."""
 
 
+class CancelledError(Error):
+    """The call's `cancel` event was set. After a restore or a rescue, `result` says what was done.
+
+    It is no KeyboardInterrupt, which would stop an event loop or a pool's worker.
+    """
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a restore. `result` reports what was done.
 
@@ -59,6 +79,8 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Any = None) -> None:
         super().__init__("The restore was interrupted. Run it again to finish.")
         self.result = result
+
+    __reduce__ = _reduced
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kbackup._base.stopping import holding_interrupts
+
 # SIGHUP comes when the terminal closes, and SIGQUIT from Ctrl-Backslash. Windows has neither.
 _ENDING = [getattr(signal, n) for n in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, n)]
 
@@ -50,7 +52,8 @@ def holding_signals() -> Iterator[None]:
     earlier = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in heeded}
     _held.append(caught)
     try:
-        yield
+        with holding_interrupts():
+            yield
     finally:
         _held.pop()
         for number, handler in earlier.items():

@@ -4,54 +4,28 @@ ThreadPoolExecutor joins its threads at exit, so one stalled request would hold 
 whole timeout. These threads are daemons, and their waits end when the caller gives up.
 """
 
+import contextlib
+import math
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, TypeVar
+
+from kbackup._base import stopping
+from kbackup._base.crews import start_thread
+from kbackup._base.stopping import Cancelled as Cancelled
+from kbackup._base.stopping import check_cancelled as check_cancelled
+from kbackup._base.stopping import despite_cancellation as despite_cancellation
+from kbackup._base.stopping import stop_with as stop_with
+from kbackup._base.stopping import uninterrupted as uninterrupted
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 # How long the requests under way may take to finish after a stop, so that they can be reported.
 _GRACE_SECONDS = 1.5
-
-_local = threading.local()
-
-
-class Cancelled(BaseException):
-    """The work that this thread belongs to was given up."""
-
-
-def stop_with(event: threading.Event) -> None:
-    """Make this thread's pauses raise Cancelled once the event is set."""
-    _local.stops = (*getattr(_local, "stops", ()), event)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold off cancellation, for steps that would do harm if only the first were taken."""
-    check_cancelled()
-    with despite_cancellation():
-        yield
-
-
-@contextmanager
-def despite_cancellation() -> Iterator[None]:
-    """Go on even if the work was given up, for steps that clean up after it."""
-    stops, _local.stops = getattr(_local, "stops", ()), ()
-    try:
-        yield
-    finally:
-        _local.stops = stops
-
-
-def check_cancelled() -> None:
-    for stop in getattr(_local, "stops", ()):
-        if stop.is_set():
-            raise Cancelled
 
 
 def pause(seconds: float) -> None:
@@ -62,7 +36,7 @@ def pause(seconds: float) -> None:
     check_cancelled()
 
 
-@contextmanager
+@contextlib.contextmanager
 def holding(semaphore: threading.Semaphore) -> Iterator[None]:
     """Hold the semaphore. The wait for it ends if the work is given up."""
     _acquire(semaphore)
@@ -77,6 +51,16 @@ def _acquire(semaphore: threading.Semaphore) -> None:
         check_cancelled()
 
 
+def wait_for(event: threading.Event, seconds: float = math.inf) -> bool:
+    """Wait as `event.wait` does, but let the call's `cancel` event interrupt that."""
+    deadline = time.monotonic() + seconds
+    while not event.wait(min(stopping.LOOK_SECONDS, max(0, deadline - time.monotonic()))):
+        stopping.check_interrupted()
+        if time.monotonic() >= deadline:
+            return False
+    return True
+
+
 def poll(check: Callable[[], T], seconds: float) -> T:
     """Call `check` until its result is true or the time is up, and return the last result."""
     deadline, delay = time.monotonic() + seconds, 0.02
@@ -89,15 +73,21 @@ def poll(check: Callable[[], T], seconds: float) -> T:
 def in_background(work: Callable[[], R]) -> Callable[[], R]:
     """Start work that is safe to abandon, and return a function that waits for its result."""
     future: Future[R] = Future()
+    done = threading.Event()
 
     def run() -> None:
         try:
             future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
+        done.set()
 
-    threading.Thread(target=run, daemon=True, name="kbackup").start()
-    return future.result
+    def result() -> R:
+        wait_for(done)
+        return future.result()
+
+    start_thread(run)
+    return result
 
 
 def finishes_within(work: Callable[[], object], seconds: float) -> bool:
@@ -113,7 +103,7 @@ def finishes_within(work: Callable[[], object], seconds: float) -> bool:
 
     result = in_background(run)
     try:
-        if not done.wait(seconds):
+        if not wait_for(done, seconds):
             return False
     finally:
         given_up.set()
@@ -151,8 +141,9 @@ def stream_each(work: Callable[[T], Iterable[R]], items: Iterable[T], workers: i
     try:
         pool.start_worker()
         while pool.working:
-            kind, value = pool.outbox.get()
+            kind, value = pool.next_message()
             if kind == "error":
+                stopping.check_interrupted()  # The worker may have seen the event first.
                 raise value
             if kind == "done":
                 pool.working -= 1
@@ -175,15 +166,20 @@ class _Pool:
         self._work, self._items, self._most = work, items, most
         self._lock = threading.Lock()
         self._stop = threading.Event()
-        self._stops = (*getattr(_local, "stops", ()), self._stop)
+        self._stops = (*stopping.stops_for_workers(), self._stop)
         self._threads: list[threading.Thread] = []
 
     def start_worker(self) -> None:
         if len(self._threads) < self._most:
-            thread = threading.Thread(target=self._run, daemon=True, name="kbackup")
-            thread.start()
-            self._threads.append(thread)
+            self._threads.append(start_thread(self._run))
             self.working += 1
+
+    def next_message(self) -> tuple[str, Any]:
+        while stopping.may_be_interrupted():
+            stopping.check_interrupted()
+            with contextlib.suppress(queue.Empty):
+                return self.outbox.get(timeout=stopping.LOOK_SECONDS)
+        return self.outbox.get()
 
     def stop(self) -> None:
         self._stop.set()
@@ -192,7 +188,7 @@ class _Pool:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _run(self) -> None:
-        _local.stops = self._stops
+        stop_with(*self._stops)
         try:
             for position, item in enumerate(iter(self._next, None)):
                 if position == 0:

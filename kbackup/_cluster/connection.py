@@ -12,7 +12,7 @@ import urllib3
 from kbackup._base.errors import ClusterError
 from kbackup._cluster.credentials import Credential, fetch_credential, impersonation_headers
 from kbackup._cluster.kubeconfig import KubeContext, pem
-from kbackup._cluster.pools import Tls, new_pool
+from kbackup._cluster.pools import Tls, close_connections, new_pool, pool_like
 from kbackup._cluster.proxies import is_loopback
 
 Headers = list[tuple[str, str]]
@@ -35,6 +35,9 @@ class Connection(Protocol):
 
     def refresh(self, rejected: Headers) -> None:
         """Renew the credential, unless another thread has done so since `rejected`."""
+
+    def close(self) -> None:
+        """Close the connections. A later request opens new ones."""
 
 
 class KubeconfigConnection:
@@ -66,6 +69,10 @@ class KubeconfigConnection:
             if rejected is self._headers:
                 self._renew()
 
+    def close(self) -> None:
+        if self._pool:
+            close_connections(self._pool)
+
     def _renew(self) -> None:
         credential = fetch_credential(self._context)
         if self._pool is None or credential.certificate != self._credential.certificate:
@@ -90,10 +97,11 @@ class KubeconfigConnection:
 
 
 class ApiClientConnection:
-    """Borrows the pool and credentials of a `kubernetes.client.ApiClient`."""
+    """Borrows the settings and credentials of a `kubernetes.client.ApiClient`."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
+        self._pool = pool_like(client.rest_client.pool_manager)
         self._lock = threading.Lock()
         self.name = self.server = client.configuration.host.rstrip("/")
         self.namespace: str | None = None
@@ -106,10 +114,13 @@ class ApiClientConnection:
             settings = self._client.configuration.auth_settings().values()
         headers = [(each["key"], each["value"]) for each in settings if each["value"]]
         own = [pair for pair in self._client.default_headers.items() if pair[0] != "User-Agent"]
-        return self._client.rest_client.pool_manager, headers + own
+        return self._pool, headers + own
 
     def refresh(self, rejected: Headers) -> None:
         """Do nothing: the client's own hook runs before every request."""
+
+    def close(self) -> None:
+        close_connections(self._pool)
 
 
 def _fingerprint(server: str, authority: bytes | None) -> str:

@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from kbackup._base.errors import ClusterError
+from kbackup._base.wording import note_verbatim
 from kbackup._kube.manifests import dig
 
 _IMMUTABLE = re.compile(
@@ -33,6 +34,7 @@ class ApiError(ClusterError):
         self.status = status
         self.retry_after = retry_after
         self.message: str = dig(answer, "message") or body[:300].decode(errors="replace").strip()
+        note_verbatim(self.message)
         self.causes: list[dict[str, str]] = dig(answer, "details", "causes") or []
         self.continue_token: str = dig(answer, "metadata", "continue") or ""
         self.is_conflict = status == 409

@@ -10,6 +10,8 @@ import threading
 from typing import Any
 
 from kbackup._base.errors import ClusterError
+from kbackup._base.stopping import abortable
+from kbackup._base.wording import note_verbatim
 from kbackup._cluster.kubeconfig import pem
 
 SILENT_SECONDS = 180
@@ -37,7 +39,7 @@ def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> bytes:
             stderr=None if interactive else relay.pipe,
         )
     except OSError as error:
-        hint = plugin.get("installHint") or ""
+        hint = note_verbatim(str(plugin.get("installHint") or ""))
         raise _failure(command, f"could not be run: {error.strerror}. {hint}") from None
     except ValueError as error:
         raise _failure(command, f"could not be run: {error}.") from None
@@ -45,7 +47,8 @@ def run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> bytes:
         os.close(relay.pipe)
     with process:
         try:
-            output = _output_of(process, interactive, relay)
+            with abortable(process.kill):
+                output = _output_of(process, interactive, relay)
         except subprocess.TimeoutExpired as error:
             raise _failure(command, f"gave no answer in {error.timeout:.0f} seconds.") from None
         finally:
@@ -66,7 +69,7 @@ class _Relay:
 
     def last_words(self) -> str:
         self._thread.join(1)  # A browser that the plugin started may keep the pipe open.
-        return self.said.strip()
+        return note_verbatim(self.said.strip())
 
     def _copy(self) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -1,8 +1,13 @@
 """Connection pools, with their TLS settings, proxy and keepalives."""
 
+import copy
+import functools
 import socket
 import ssl
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +16,13 @@ from urllib.parse import unquote
 import urllib3
 
 from kbackup._base.errors import ClusterError
+from kbackup._base.stopping import abortable
 from kbackup._cluster.proxies import proxy_from_environment
 
 # A continuous backup holds one connection for each type. Idle slots cost nothing.
 _POOL_SIZE = 1024
+
+_local = threading.local()
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,69 @@ def new_pool(context: str, url: str, tls: Tls, proxy: str | None = None) -> urll
             options["cert_reqs"] = ssl.CERT_NONE
     proxy = proxy or proxy_from_environment(url)
     if not proxy:
-        return urllib3.PoolManager(**options)
+        return _tracked(urllib3.PoolManager(**options))
     try:
-        return _through(proxy if "://" in proxy else f"http://{proxy}", context, tls, options)
+        address = proxy if "://" in proxy else f"http://{proxy}"
+        return _tracked(_through(address, context, tls, options))
     except ValueError:  # Its text would quote the URL, which may hold a password.
         raise ClusterError(f"The proxy of the context {context!r} is not a URL.") from None
+
+
+def pool_like(theirs: urllib3.PoolManager) -> urllib3.PoolManager:
+    """Return a pool with the same TLS settings and proxy, but with connections of its own.
+
+    A kubernetes client's pool keeps only a few, and logs a warning for each one more.
+    """
+    own = copy.copy(theirs)
+    own.pools = type(theirs.pools)()
+    own.connection_pool_kw = theirs.connection_pool_kw | {"maxsize": _POOL_SIZE, "block": False}
+    return _tracked(own)
+
+
+def close_connections(pool: urllib3.PoolManager) -> None:
+    """Close the idle connections now, and the others when their requests end."""
+    hosts = [pool.pools.get(key) for key in pool.pools.keys()]  # noqa: SIM118
+    pool.clear()
+    for each in filter(None, hosts):
+        each.close()
+
+
+@contextmanager
+def abortable_request() -> Iterator[None]:
+    """Hang up on the block's request if its work is given up, rather than wait for a timeout."""
+    sockets: list[socket.socket] = []
+
+    def abort() -> None:
+        for each in sockets:
+            socket.socket.shutdown(each, socket.SHUT_RDWR)  # Beneath TLS, which is being read.
+
+    _local.sockets = sockets
+    try:
+        with abortable(abort):
+            yield
+    finally:
+        _local.sockets = None
+
+
+def _tracked(pool: urllib3.PoolManager) -> urllib3.PoolManager:
+    classes: dict[str, Any] = pool.pool_classes_by_scheme
+    pool.pool_classes_by_scheme = {scheme: _tracking(each) for scheme, each in classes.items()}
+    return pool
+
+
+@functools.cache
+def _tracking(pool_class: Any) -> Any:
+    """Return a pool class that tells `abortable_request` which socket it waits on."""
+    plain = pool_class.ConnectionCls
+
+    def getresponse(connection: Any) -> Any:
+        if (sockets := getattr(_local, "sockets", None)) is not None:
+            # TLS through an HTTPS proxy wraps the socket once more.
+            sockets.append(getattr(connection.sock, "socket", connection.sock))
+        return plain.getresponse(connection)
+
+    tracking = type(plain.__name__, (plain,), {"getresponse": getresponse})
+    return type(pool_class.__name__, (pool_class,), {"ConnectionCls": tracking})
 
 
 def socket_options() -> list[tuple[int, int, int]]:

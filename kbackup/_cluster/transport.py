@@ -15,10 +15,10 @@ import urllib3
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.retry import Budget, with_retries
-from kbackup._base.threads import check_cancelled, pause
+from kbackup._base.threads import check_cancelled, holding, pause
 from kbackup._cluster.connection import Connection, Headers
 from kbackup._cluster.errors import ApiError, UnreachableError
-from kbackup._cluster.pools import keep_alive
+from kbackup._cluster.pools import abortable_request, keep_alive
 from kbackup._version import __version__
 
 log = logging.getLogger("kbackup")
@@ -88,7 +88,7 @@ class Transport:
             pool, credentials = self.connection.session()
             headers = _headers(credentials, accept, content_type if body else None, gzip)
             try:
-                with self._slots:
+                with holding(self._slots), abortable_request():
                     response = self._open(pool, method, target, headers, body, self._timeout)
                     data = _read(response, most_bytes)
             except (urllib3.exceptions.HTTPError, OSError) as error:
@@ -167,6 +167,10 @@ class Transport:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise self._unreachable(error) from error
         return connection.sock, credentials
+
+    def close(self) -> None:
+        self.connection.close()
+        self._route.cache_clear()
 
     def _open(
         self,

@@ -9,13 +9,14 @@ from kbackup._archive.log.coverage import ORDINARY_LAG
 from kbackup._archive.log.format import Segment
 from kbackup._archive.log.writer import LogWriter
 from kbackup._archive.reader import BackupReader
+from kbackup._base.crews import start_thread
 from kbackup._base.errors import (
     ClusterError,
     StoreError,
     UsageError,
 )
 from kbackup._base.retry import Budget, with_retries
-from kbackup._base.threads import Cancelled, finishes_within, pause, poll, stop_with
+from kbackup._base.threads import Cancelled, finishes_within, pause, poll, stop_with, wait_for
 from kbackup._base.times import now
 from kbackup._continuous.cluster_identity import FatalWatchError
 from kbackup._continuous.confirming import Confirmer
@@ -92,8 +93,7 @@ class Session:
         self._make_durable(seconds)
 
     def wait(self) -> None:
-        while not self._stop.wait(1):
-            pass
+        wait_for(self._stop)
         self._raise_failure()
 
     def close(self) -> None:
@@ -106,9 +106,13 @@ class Session:
             self._ticker.join()
             self._make_durable(_CLOSING_SECONDS, stopped=True)
         finally:
-            self._stop.set()
-            self._watches.stop()
-            self._stop_uploading.set()
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Stop at once, and store nothing more."""
+        self._stop.set()
+        self._watches.stop()
+        self._stop_uploading.set()
 
     def _await(self, condition: Callable[[], bool], seconds: float) -> bool:
         """Wait until the condition holds or the session fails. False means that time ran out."""
@@ -180,9 +184,7 @@ class Session:
                 self._stop.set()
                 self._watches.stop()
 
-        thread = threading.Thread(target=run, daemon=True, name=f"kbackup {work.__name__}")
-        thread.start()
-        return thread
+        return start_thread(run, f"kbackup {work.__name__}")
 
 
 def _budget_for(error: Exception) -> Budget | None:

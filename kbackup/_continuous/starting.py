@@ -57,13 +57,22 @@ def start_watching(
     """Start a watcher, and warn if another cluster has backups under its cluster's name."""
     options.protection.check_name(name)
     session = _start_session(store, name, client, filters, options, progress)
+    try:
+        session.await_start()
+        _warn_of_namesakes(store, session, options)
+    except BaseException:
+        session.abandon()
+        raise
+    return session
+
+
+def _warn_of_namesakes(store: Store, session: Session, options: WatchOptions) -> None:
     lineage = Lineage.of(session.reader.record)
     signing = options.protection.keyring if session.reader.record.signature else None
     with contextlib.suppress(StoreError):  # The watcher runs by now, and waits for the store.
         overview = lineage.cluster_name and Overview(store, keyring=signing)
         if overview and (said := about_other_clusters(overview, lineage)):
             log.warning("%s", said)
-    return session
 
 
 def _start_session(
@@ -107,9 +116,7 @@ def _start_session(
                 _store_first_base(writer, log_writer, watches, progress)
                 record = writer.commit(None, **lineage._asdict(), labels=options.labels)
         reader = BackupReader(store, record, keyring)
-    session = Session(reader, log_writer, watches, options.max_delay)
-    session.await_start()
-    return session
+    return Session(reader, log_writer, watches, options.max_delay)
 
 
 def _own_log(

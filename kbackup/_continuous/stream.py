@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from kbackup._archive.log.writer import LogWriter
+from kbackup._base.crews import start_thread
 from kbackup._base.errors import ClusterError
 from kbackup._base.retry import Budget, with_retries
 from kbackup._base.threads import check_cancelled, pause, poll, stop_with
@@ -98,8 +99,7 @@ class Stream:
         self._refused_since: float | None = None
 
     def start(self) -> None:
-        name = f"kbackup watch {self.type.id}"
-        threading.Thread(target=self._run, daemon=True, name=name).start()
+        start_thread(self._run, f"kbackup watch {self.type.id}")
 
     @property
     def position(self) -> Position | None:

@@ -11,10 +11,11 @@ import time
 
 from kbackup._archive.clock import store_time
 from kbackup._archive.restores import RestoreRecord, is_told_to_stop, put_beat, signs_of_life
+from kbackup._base.crews import start_thread
 from kbackup._base.errors import Error, StoreError, UsageError
 from kbackup._base.processes import has_exited
 from kbackup._base.processes import this_process as this_process
-from kbackup._base.threads import finishes_within, poll
+from kbackup._base.threads import Cancelled, finishes_within, poll
 from kbackup.stores import Store
 
 log = logging.getLogger("kbackup")
@@ -36,7 +37,7 @@ class Heartbeat:
         # The monotonic clock stands still while a laptop sleeps.
         self._last = time.time()
         _running_here.add(name)
-        threading.Thread(target=self._run, daemon=True, name="kbackup").start()
+        start_thread(self._run)
 
     def close(self) -> None:
         self._closed.set()
@@ -56,8 +57,9 @@ class Heartbeat:
         return time.time() - self._last > BEAT_SECONDS * (_SILENT_BEATS - 1)
 
     def _run(self) -> None:
-        while not self._closed.wait(BEAT_SECONDS):
-            self._beat()
+        with contextlib.suppress(Cancelled):
+            while not self._closed.wait(BEAT_SECONDS):
+                self._beat()
 
     def _beat(self) -> None:
         began = time.time()

@@ -26,6 +26,7 @@ from kbackup._archive.restores import (
 from kbackup._archive.writer import refuse_velero_prefix
 from kbackup._base.errors import StoreError
 from kbackup._base.own_command import command_words
+from kbackup._base.stopping import holding_interrupts
 from kbackup._base.threads import finishes_within
 from kbackup._base.times import now
 from kbackup._kube.identity import Key
@@ -93,14 +94,15 @@ class Recorder:
         self._heartbeat = liveness.Heartbeat(store, self.name)
         try:
             put_part(store, self.name, started, keeping.signer)
+            if started.backup_store and not store.url.startswith("memory:"):
+                # Without this note, an undo in the backup's store would take back an older restore.
+                note = Elsewhere(cluster=origin.target, store=store.url)
+                # That store may be read-only. A record that is begun must get its end.
+                with contextlib.suppress(StoreError), holding_interrupts():
+                    finishes_within(partial(put_part, origin.store, self.name, note), _NOTE_SECONDS)
         except BaseException:
             self.close()
             raise
-        if started.backup_store and not store.url.startswith("memory:"):
-            # Without this note, an undo in the backup's store would take back an older restore.
-            note = Elsewhere(cluster=origin.target, store=store.url)
-            with contextlib.suppress(StoreError):  # That store may be read-only.
-                finishes_within(partial(put_part, origin.store, self.name, note), _NOTE_SECONDS)
 
     def close(self) -> None:
         self._heartbeat.close()

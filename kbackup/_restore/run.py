@@ -16,6 +16,8 @@ from kbackup._archive.layout import generated_name
 from kbackup._archive.restores import tell_to_stop
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import Error, StoreError
+from kbackup._base.schema import fields_of
+from kbackup._base.stopping import holding_interrupts
 from kbackup._base.threads import finishes_within
 from kbackup._kube.manifests import each
 from kbackup._model.progress import Meter, ProgressCallback
@@ -87,7 +89,7 @@ def refuse_before_writing(ready: ReadyPlan, keeping: Keeping) -> None:
 def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | None) -> RunResult:
     """Report what the plan would do, and with `asks_server` what the server says to each write."""
     if not asks_server:
-        return RunResult(ReportInfo(**dict(ready.shown), dry_run="client"))
+        return RunResult(ReportInfo(**fields_of(ready.shown), dry_run="client"))
     writer = DryRunWriter(
         ready.planned.client, ready.planned.plan, _bypassed_webhooks(ready.planned)
     )
@@ -95,7 +97,7 @@ def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | No
     runner.run(callback)
     unchecked = [Problem(**identify(key), reason=why) for key, why in writer.unchecked.items()]
     fields = {"items": tuple(runner.actions()), "dry_run": "server", "unchecked": unchecked}
-    return RunResult(ReportInfo(**dict(ready.shown) | fields))
+    return RunResult(ReportInfo(**fields_of(ready.shown) | fields))
 
 
 def _bypassed_webhooks(planned: Planned) -> set[str]:
@@ -121,10 +123,11 @@ def apply(
         writer = Writer(planned.client, seconds, recorder)
         runner = _runner(planned, writer)
         stop = _run(runner, warnings, callback)
-        report = ReportInfo(**dict(ready.shown) | {"items": tuple(runner.actions(stop or ""))})
+        report = ReportInfo(**fields_of(ready.shown) | {"items": tuple(runner.actions(stop or ""))})
         if recorder:
             more |= {"name": recorder.name, "undo_command": recorder.undo_command()}
-            warnings += _end_record(recorder, report, writer, stop)
+            with holding_interrupts():
+                warnings += _end_record(recorder, report, writer, stop)
     try:
         if wait and not stop:
             more["not_ready"] = tuple(_await_ready(planned, report.items, callback))
