@@ -1,0 +1,1 @@
+"""What every public call has in common: its checks, its help, its wording and its end."""
