@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from kbackup._base.errors import missing_extra
+from kbackup._calls.public import public
 from kbackup._display.view import DEFAULT_ROWS, View, printable
+from kbackup._model.containers import ItemContainer
 
 
-class Displayed:
+class Displayed(ItemContainer):
     """Gives a result its repr, text, rich, HTML and DataFrame forms."""
 
     def _summary(self) -> str:
@@ -43,8 +45,13 @@ class Displayed:
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         printer.text(repr(self))
 
+    @public
     def to_dataframe(self) -> Any:
-        """Return every row, as a pandas DataFrame."""
+        """Return every row, as a pandas DataFrame.
+
+        Example:
+            kbackup.diff(backup).to_dataframe().groupby("kind").size()
+        """
         try:
             import pandas
         except ImportError:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from kbackup._base.schema import Frozen
+from kbackup._base.stopping import check_interrupted
 
 ProgressStage = Literal[
     "backup",
@@ -55,6 +56,8 @@ class Meter:
         self.advance(0, finished=True)
 
     def advance(self, count: int = 1, detail: str = "", *, finished: bool = False) -> None:
+        if count:  # Long loops that wait for nothing still count their work.
+            check_interrupted()
         with self._lock:
             if self._callback is None:
                 return

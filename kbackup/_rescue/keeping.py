@@ -17,7 +17,7 @@ from kbackup._archive.records import Contents, Details, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import Error, ExistsError, StoreError
 from kbackup._base.signals import holding_signals
-from kbackup._base.threads import check_cancelled, in_background, stop_with
+from kbackup._base.threads import check_cancelled, in_background, stop_with, wait_for
 from kbackup._kube.identity import Entry
 from kbackup._model.objects import ObjectSet
 from kbackup.stores import FileStore, Store
@@ -175,7 +175,7 @@ class Keeper:
 
         result = in_background(write)
         try:
-            while not done.wait(0.1):
+            while not wait_for(done, 0.1):
                 if time.monotonic() - moved_at > PATIENCE_SECONDS:
                     raise StoreError(f"The store has not answered for {PATIENCE_SECONDS:g} s.")
         finally:

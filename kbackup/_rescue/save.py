@@ -10,6 +10,7 @@ from kbackup._archive.records import Contents, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
 from kbackup._base.own_command import command_words
+from kbackup._base.schema import fields_of
 from kbackup._base.signals import unwinding_on_sigterm
 from kbackup._cluster.cluster import Cluster, client_of, command_for
 from kbackup._display.progress import ProgressOption, reporting
@@ -98,7 +99,7 @@ def _describe(
     warnings = (*filter(None, [kept.elsewhere]), *losses.warnings, *backup.warnings)
     warnings += tuple(losses.about_the_command(rescued.moment.named))
     return RescueInfo(
-        **dict(backup) | {"warnings": warnings},
+        **fields_of(backup) | {"warnings": warnings},
         revision=str(rescued.moment.revision),
         moment=rescued.moment.time,
         chosen=rescued.moment.chosen,

@@ -39,7 +39,7 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
     origin = "does not tell its cluster"
     if tells_its_cluster(record.source):
         origin = f"was taken from another cluster, {described(record.source)}"
-    advice = f"pass --context {target.name}, or in Python cluster=Cluster(context={target.name!r})"
+    advice = f"pass --context {target.name}"
     if tells_its_cluster(record.source) or record.cluster_name:
         briefs = known_backups(backup.store, backup.keyring, target, record.source)
         own = {record.cluster_name} if record.cluster_name else _names(briefs, record.source, True)

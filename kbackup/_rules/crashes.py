@@ -4,6 +4,7 @@ import logging
 import traceback
 from pathlib import Path
 
+from kbackup._base.wording import note_verbatim
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest
 from kbackup._model.redaction import scrubbed
@@ -34,7 +35,7 @@ def describe_crash(
     if log.isEnabledFor(logging.DEBUG):
         frames = "".join(traceback.format_tb(error.__traceback__))
         log.debug("Traceback for %s:\n%s%s", key, frames, description)
-    return description
+    return note_verbatim(description)
 
 
 def _place(error: Exception) -> traceback.FrameSummary:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import despite_cancellation
+from kbackup._base.wording import note_verbatim
 from kbackup._cluster.client import Client
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._kube.references import references
@@ -48,7 +49,7 @@ def _run(
             ended = ExecResult(str(error).rstrip("."))
     said = ""
     if ended.problem and ended.output:
-        said = f"; it printed: {_without_secrets(client, pod, ended.output)}"
+        said = f"; it printed: {note_verbatim(_without_secrets(client, pod, ended.output))}"
     problem = f"the {hook.name} of the Pod {key.name} failed: {ended.problem}{said}"
     return ended._replace(problem=ended.problem and problem)
 

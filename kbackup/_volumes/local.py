@@ -13,6 +13,7 @@ import msgspec
 
 from kbackup._base.errors import StoreError, UsageError
 from kbackup._base.programs import fetched
+from kbackup._base.stopping import abortable
 from kbackup._volumes.backends import Backend, Variables
 from kbackup._volumes.mover_output import Output
 from kbackup._volumes.repositories import TAG
@@ -122,7 +123,8 @@ class Repository:
                 stderr=subprocess.PIPE,
             )
             try:
-                output, errors = process.communicate()
+                with abortable(lambda: _stop(process)):
+                    output, errors = process.communicate()
             finally:
                 _stop(process)
         if process.returncode:
