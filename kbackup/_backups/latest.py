@@ -7,7 +7,7 @@ from datetime import datetime
 
 from kbackup._archive.hints import Brief
 from kbackup._archive.keys.keyring import Keyring
-from kbackup._archive.log.reader import EARLIEST
+from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
 from kbackup._archive.overview import Overview, Untrusted, Wanted, why_ambiguous
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.series import Earlier
@@ -26,6 +26,7 @@ from kbackup._backups.shrinkage.series import (
 from kbackup._base.errors import Error, NotFoundError, SignatureError, StoreError
 from kbackup._base.text import some_of
 from kbackup._base.threads import in_background
+from kbackup._base.times import timestamp
 from kbackup._results.backup import BackupInfo, condition_of
 from kbackup.stores import Store
 
@@ -55,8 +56,14 @@ def newest_of(overview: Overview, members: list[Brief]) -> Iterator[Brief]:
     yield from predecessors(each for each in periodic if not overview.is_misdated(each))
 
 
-def find_latest(store: Store, wanted: Wanted, keyring: Keyring) -> Latest:
-    """Choose among the trusted backups. `allow_unsigned` counts only if there is none of those."""
+def find_latest(
+    store: Store, wanted: Wanted, keyring: Keyring, at: datetime | None = None
+) -> Latest:
+    """Choose among the trusted backups. `allow_unsigned` counts only if there is none of those.
+
+    With `at`, only the backups count that were taken by then, and the logs that cover that moment.
+    """
+    until = at or LATEST
     _ = keyring.trusted_keys  # Its files are read once, before two threads need them.
     looking = in_background(lambda: hidden_among(store, wanted, keyring))
     overview = Overview(store, keyring=keyring)
@@ -65,18 +72,22 @@ def find_latest(store: Store, wanted: Wanted, keyring: Keyring) -> Latest:
     briefs: list[Brief] = []
 
     def choose() -> Iterator[Brief]:
-        briefs[:] = (each for each in overview.briefs(wanted) if not each.safety)
+        ordinary = (each for each in overview.briefs(wanted) if not each.safety)
+        briefs[:] = (b for b in ordinary if b.continuous or overview.date_of(b) <= until)
         for members in overview.by_series(briefs).values():
             for own in overview.by_owner(members).values():
                 yield from newest_of(overview, own)
 
     listed = describe_backups(overview, overview.commits(choose), keyring)
+    listed, uncovering = _covering(listed, at) if at else (listed, {})
+    briefs = [each for each in briefs if each.name not in uncovering]
+    unreadable = [each for each in unreadable_in(overview) if each.info.created <= until]
     # A log's date and status are not in its record.
-    known = {info.name: info for info, _ in (*listed, *unreadable_in(overview))}
+    known = {info.name: info for info, _ in (*listed, *unreadable)}
     complete = [(info, reader) for info, reader in listed if reader and info.complete]
     if not complete:
-        error = _none_complete(overview, wanted, _statuses(overview, briefs, known))
-        raise type(error)(f"{error} {_hidden_after(looking(), EARLIEST)}".strip())
+        error = _none_complete(overview, wanted, _statuses(overview, briefs, known), at)
+        raise type(error)(f"{error} {_hidden_after(looking(), EARLIEST, until)}".strip())
     by_name = {each.name: each for each in briefs}
     newest, reader = min(
         complete, key=lambda pair: (pair[0].misdated, overview.is_retired(by_name[pair[0].name]))
@@ -88,9 +99,14 @@ def find_latest(store: Store, wanted: Wanted, keyring: Keyring) -> Latest:
     series = overview.by_series(briefs)[overview.series_of(own)]
     warnings = [
         *_passed_over(overview, newest, briefs, known),
-        *_untrusted_after(overview, wanted, newest),
+        *_untrusted_after(overview, wanted, newest, until),
         *_other_clusters(overview, own, [by_name[info.name] for info, _ in listed]),
     ]
+    if at and (begun := [name for name, start in uncovering.items() if start <= at]):
+        warnings.append(
+            f"Taking {newest.name}, and passing over continuous backups that do not cover "
+            f"{timestamp(at)}: {some_of(begun)}."
+        )
     # Labels do not tell which of the clusters is meant.
     name, unlabelled = overview.written_as(own), overview.briefs(Wanted(wanted.cluster_name))
     if shared := overview.about_shared_name(name, unlabelled):
@@ -99,7 +115,7 @@ def find_latest(store: Store, wanted: Wanted, keyring: Keyring) -> Latest:
         warnings += about_earlier_log(reader, [r for _, r in listed if r])
     else:
         warnings += losses_since(overview, reader, series)
-    if hidden := _hidden_after(looking(), newest.created):
+    if hidden := _hidden_after(looking(), newest.created, until):
         hidden = f"'latest' is {own.name}, but may not be the last. {hidden}"
         warnings.append(hidden)
     ambiguity = hidden or why_ambiguous("latest", name, shared)
@@ -108,22 +124,49 @@ def find_latest(store: Store, wanted: Wanted, keyring: Keyring) -> Latest:
     return Latest(reader, tuple(warnings), ambiguity, earlier)
 
 
-def _none_complete(overview: Overview, wanted: Wanted, others: list[str]) -> Error:
+def _covering(
+    listed: list[ListedBackup], at: datetime
+) -> tuple[list[ListedBackup], dict[str, datetime]]:
+    """Set apart the logs that lack the moment, each with its start.
+
+    If nothing else is complete they stay, because reading one tells which moments it has.
+    """
+    lacking = {
+        info.name: reader.record.created
+        for info, reader in listed
+        if reader and info.continuous and not Timeline(reader).covers(at)
+    }
+    rest = [each for each in listed if each.info.name not in lacking]
+    return (rest, lacking) if any(each.info.complete for each in rest) else (listed, {})
+
+
+def _none_complete(
+    overview: Overview, wanted: Wanted, others: list[str], at: datetime | None
+) -> Error:
+    later = [b for b in overview.briefs(wanted) if at and not b.safety and b.created > at]
+    when = f" at or before {timestamp(at)}" if at else ""
     more = f" There are: {some_of(others)}." if others else overview.other_clusters(wanted)
+    if later:
+        more += f" The first after that is {later[-1].name}, of {timestamp(later[-1].created)}."
     if rescued := [each.name for each in overview.briefs(wanted) if each.rescued]:
         more += f" A rescued backup is never the latest; name it: {some_of(rescued)}."
     if untrusted := overview.untrusted_among(wanted):
         return SignatureError(
-            f"No complete backup{wanted} in {overview.store.url} is trusted.{more} These are not: "
-            f"{_with_problems(untrusted)}. {how_to_accept(untrusted[0].record.signature)}"
+            f"No complete backup{wanted} in {overview.store.url}{when} is trusted.{more} These "
+            f"are not: {_with_problems(untrusted)}. {how_to_accept(untrusted[0].record.signature)}"
         )
-    return NotFoundError(f"No complete backup{wanted} in {overview.store.url}.{more}")
+    return NotFoundError(f"No complete backup{wanted} in {overview.store.url}{when}.{more}")
 
 
-def _hidden_after(hidden: list[Hidden], moment: datetime) -> str:
+def _hidden_after(hidden: list[Hidden], moment: datetime, until: datetime) -> str:
     """Tell of the newest backup that someone has taken away, as kbackup never does."""
     for each in hidden:
-        if not each.record.safety and (each.record.created > moment or not each.record.contents):
+        record = each.record
+        if (
+            not record.safety
+            and record.created <= until
+            and (record.created > moment or not record.contents)
+        ):
             return (
                 f"The locked backup {each.name!r} was tampered with: {each.what}. Name a backup, "
                 f"or read that one with --store {shlex.quote(each.url)}"
@@ -135,8 +178,11 @@ def _with_problems(untrusted: Iterable[Untrusted]) -> str:
     return some_of(f"{each.record.name} ({each.problem})" for each in untrusted)
 
 
-def _untrusted_after(overview: Overview, wanted: Wanted, newest: BackupInfo) -> Iterator[str]:
-    others = (each for each in overview.untrusted_among(wanted) if not each.brief.safety)
+def _untrusted_after(
+    overview: Overview, wanted: Wanted, newest: BackupInfo, until: datetime
+) -> Iterator[str]:
+    untrusted = overview.untrusted_among(wanted)
+    others = (each for each in untrusted if not each.brief.safety and each.brief.created <= until)
     if newer := _with_problems(each for each in others if each.brief.stored > newest.created):
         yield f"Taking {newest.name}, and passing over newer backups that are not trusted: {newer}."
 

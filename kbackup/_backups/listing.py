@@ -13,7 +13,7 @@ from kbackup._archive.hints import Brief
 from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.coverage import about_latest_state
 from kbackup._archive.log.format import Range
-from kbackup._archive.log.reader import Timeline
+from kbackup._archive.log.reader import EARLIEST, LATEST, Timeline
 from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.overview import Overview, Wanted
@@ -37,13 +37,29 @@ class ListedBackup(NamedTuple):
     reader: BackupReader | None
 
 
-def list_backups(overview: Overview, wanted: Wanted, keyring: Keyring) -> list[ListedBackup]:
-    """List the wanted backups and all unreadable ones, newest first."""
-    commits = overview.commits(lambda: overview.briefs(wanted))
+def list_backups(
+    overview: Overview,
+    wanted: Wanted,
+    keyring: Keyring,
+    since: datetime = EARLIEST,
+    until: datetime = LATEST,
+    safety: bool = True,
+) -> list[ListedBackup]:
+    """List the wanted backups and all unreadable ones, newest first.
+
+    A log counts if it began by `until`, and went on at least to `since`.
+    """
+
+    def is_meant(brief: Brief) -> bool:
+        date, is_safety = overview.date_of(brief), brief.safety and not brief.rescued
+        return date <= until and (brief.continuous or date >= since) and (safety or not is_safety)
+
+    commits = overview.commits(lambda: filter(is_meant, overview.briefs(wanted)))
     for each in commits:  # One signature shows that the backups which lack one are not trusted.
         judge_backup(overview.store, keyring, each.record)
     found = describe_backups(overview, commits, keyring)
-    return _newest_first(found + unreadable_in(overview))
+    found += (each for each in unreadable_in(overview) if each.info.created <= until)
+    return _newest_first(each for each in found if each.info.created >= since)
 
 
 def describe_backups(

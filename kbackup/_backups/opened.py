@@ -44,6 +44,8 @@ class OpenedBackup:
 
     None if the caller chose backup or moment.
     """
+    _wanted: Wanted | None = None
+    """What `latest` was chosen by."""
     _choice: Caveats = NO_CAVEATS
     _objects: StoredObjects | None = None
     _is_checked: bool = False
@@ -56,13 +58,17 @@ class OpenedBackup:
         """Open a backup by its name or as `latest`, and log any warnings about that choice."""
         found: Latest | Named
         if name == "latest":
-            found = find_latest(store, wanted, keyring)
+            found = find_latest(store, wanted, keyring, at)
+            if at and found.reader.record.contents:
+                log.info("'latest' at %s is %s.", timestamp(at), found.reader.record.name)
+                at = None
         else:
             found = find_named(store, name, wanted.cluster_name, at, keyring)
         opened = cls.of(found.reader, at)
         opened._ambiguity, opened._choice = found.ambiguity, Caveats(warnings=found.warnings)
         if isinstance(found, Latest):
             opened.is_latest, opened._earlier = True, None if at else found.earlier
+            opened._wanted = wanted
         warnings = (opened._choice + Caveats(warnings=opened.info.warnings)).warnings
         opened.info = opened.info.model_copy(update={"warnings": warnings})
         opened.warn(*found.warnings)
@@ -96,6 +102,18 @@ class OpenedBackup:
             "volumes": tuple(each.public() for each in details.volumes or ()),
         }
         return cls(info_of(reader).model_copy(update=known), reader, _logged=set(warnings))
+
+    def chosen_for(self, moment: datetime | None) -> tuple["OpenedBackup", datetime | None]:
+        """Return the backup that a moment means, and the moment that is left to read in it.
+
+        `latest` is chosen again for that time, unless it is a log that covers it.
+        """
+        if moment is None or self._wanted is None:
+            return self, moment
+        reader = self.reader
+        if self.info.continuous and self.timeline().covers(moment):
+            return self, moment
+        return self.find(reader.store, "latest", moment, self._wanted, reader.keyring), None
 
     @property
     def reader(self) -> BackupReader:

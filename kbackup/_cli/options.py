@@ -32,7 +32,7 @@ At = Annotated[
     str | None,
     option(
         "--at",
-        help="A moment of a continuous backup: RFC 3339, or 15m for that long ago.",
+        help="A moment of a continuous backup, or of latest: RFC 3339, or 15m for that long ago.",
         metavar="TIME",
     ),
 ]

@@ -12,6 +12,13 @@ def run(
     max_age: Annotated[
         str | None, option(help="Fail if `status --max-age` would.", metavar="2h")
     ] = None,
+    since: Annotated[
+        str | None, option(help="Only backups from this time on, or 7d ago.", metavar="TIME")
+    ] = None,
+    until: Annotated[
+        str | None, option(help="Only backups up to this time.", metavar="TIME")
+    ] = None,
+    no_safety: Annotated[bool, option(help="Leave out the safety backups of restores.")] = False,
     label: Labels = None,
     flags: ReadingFlags = ReadingFlags(),
 ) -> None:
@@ -19,6 +26,7 @@ def run(
 
     Examples:
       kbackup list --store s3://acme/prod
+      kbackup list --since 7d --no-safety
       kbackup list --label schedule=hourly --max-age 2h
     """
     from kbackup._display.displayed import view_of
@@ -26,7 +34,15 @@ def run(
     limit = None if max_age is None else parse_duration(max_age)
     labels = pairs(label, "=", "--label")
     wanted: dict[str, Any] = {"cluster_name": flags.cluster_name, "labels": labels}
-    backups = kbackup.backups(flags.store, **wanted, **flags.signing, trust=flags.trust)
+    backups = kbackup.backups(
+        flags.store,
+        since=since,
+        until=until,
+        safety=not no_safety,
+        **wanted,
+        **flags.signing,
+        trust=flags.trust,
+    )
     if flags.output != "table":
         print_result(backups, flags)
     elif not (flags.quiet and max_age):

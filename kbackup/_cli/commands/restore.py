@@ -85,10 +85,12 @@ def run(
         if not (yes or dry_run or in_terminal()):
             raise kbackup.UsageError(f"{danger}, so without a terminal it needs --yes.")
     keeping = {"safety_store": safety_store, **encryption.arguments()}
+    # What is wrong with today's latest backup does not matter to an earlier one.
+    chosen_at = at if name == "latest" and deleted_since is None and not salvage else None
     plan = kbackup.plan(
-        flags.open(name, label),
+        flags.open(name, label, chosen_at),
         cluster=cluster.connect_to_write(),
-        at=at,
+        at=None if chosen_at else at,
         deleted_since=deleted_since,
         existing="skip" if existing == "none" else existing,
         prune=prune,
