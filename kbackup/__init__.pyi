@@ -17,6 +17,7 @@ from ._api.open import Backups as Backups
 from ._api.open import backups as backups
 from ._api.open import delete as delete
 from ._api.open import open as open
+from ._api.plans import DryRun as DryRun
 from ._api.plans import Plan as Plan
 from ._api.plans import Report as Report
 from ._api.prune import prune as prune
@@ -34,6 +35,10 @@ from ._api.undo import undo as undo
 from ._api.verify import verify as verify
 from ._api.watch import Watch as Watch
 from ._api.watch import watch as watch
+from ._archive.keys.files import KeySource as KeySource
+from ._archive.keys.keyring import Identity as Identity
+from ._archive.keys.keyring import Passphrase as Passphrase
+from ._base.errors import CancelledError as CancelledError
 from ._base.errors import ClusterError as ClusterError
 from ._base.errors import DamagedError as DamagedError
 from ._base.errors import EncryptionError as EncryptionError
@@ -45,8 +50,15 @@ from ._base.errors import PartialError as PartialError
 from ._base.errors import SignatureError as SignatureError
 from ._base.errors import StoreError as StoreError
 from ._base.errors import UsageError as UsageError
+from ._base.schema import OneOrMany as OneOrMany
+from ._base.times import Duration as Duration
+from ._base.times import Moment as Moment
 from ._cluster.cluster import Cluster as Cluster
+from ._display.progress import ProgressOption as ProgressOption
+from ._kube.identity import Key as Key
+from ._kube.manifests import Manifest as Manifest
 from ._model.filters import Filters as Filters
+from ._model.picking import Pick as Pick
 from ._model.progress import Progress as Progress
 from ._model.results import Action as Action
 from ._model.results import Change as Change
@@ -72,5 +84,6 @@ from ._results.status import SeriesStatus as SeriesStatus
 from ._results.status import Status as Status
 from ._results.verification import Verification as Verification
 from .stores import Store as Store
+from .stores import StoreLike as StoreLike
 
 __version__: str

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from threading import Event
 from typing import Literal, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup
@@ -9,10 +10,10 @@ from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
 from kbackup._archive.protection import Protection, writing_keyring
 from kbackup._backup import take_backup
-from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Duration
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption
 from kbackup._model.backup_options import BackupOptions
@@ -21,7 +22,7 @@ from kbackup._results.backup import why_incomplete
 from kbackup.stores import StoreLike
 
 
-@checked
+@public
 def backup(
     store: StoreLike | None = None,
     name: str | None = None,
@@ -47,18 +48,22 @@ def backup(
     exclude_paths: OneOrMany | None = None,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Backup:
     """Save the selected objects, and the cluster-scoped ones that they need, under a new name.
 
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
-    `cluster_name` is what the store calls the cluster, also after a rebuild.
-    `volume_data` also saves what the claims hold, and turns the Pods' `hooks` on.
-    `exclude_volumes` leaves out the data of claims, and `exclude_paths` files of every claim.
     Unless `hooks` is False, it first runs the post hooks that an earlier backup has left undone.
-    A `writer_key` encrypts and signs the backup, and names its cluster. Without one, Secrets go to
-    a remote store only with `encrypt_to`, a `passphrase` or `no_encryption`, and an `identity` or
-    the `passphrase` signs.
+    Secrets go to a remote store only with a `writer_key`, `encrypt_to`, a `passphrase` or
+    `no_encryption`.
+
+    Example:
+        backup = kbackup.backup("s3://acme/prod", "nightly", namespaces="shop", ttl="30d")
+
+    Args:
+        volume_data: Also save what the claims hold, as "files" or as "snapshots".
+        timeout: How long a mover may take to start, or a snapshot to be cut. By default "5m".
     """
     options, chosen = BackupOptions.among(locals()), validate_options(Filters, filters)
     keyring = writing_keyring(identity, passphrase, writer_key, cluster_name)

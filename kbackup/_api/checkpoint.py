@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Event
 from typing import Unpack
 
 from kbackup._api.backup import backup
 from kbackup._api.plans import Report
 from kbackup._api.restore import restore
 from kbackup._api.stored_backup import Backup
-from kbackup._base.arguments import checked
 from kbackup._base.errors import Error, UsageError
 from kbackup._base.schema import validate_options
 from kbackup._base.times import Duration
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption
 from kbackup._model.filters import FilterArguments, Filters
@@ -29,7 +30,7 @@ class Checkpoint:
     """The rollback's report, once there has been one."""
 
 
-@checked
+@public
 @contextmanager
 def checkpoint(
     *,
@@ -39,16 +40,23 @@ def checkpoint(
     skip_forbidden: bool = False,
     timeout: Duration | None = None,
     progress: ProgressOption = False,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Iterator[Checkpoint]:
     """Save the selected objects in memory, and roll them back if the `with` block raises.
 
     The rollback changes back, re-creates and deletes, as `existing="replace", prune=True` does. It
-    takes back what others changed in the selection meanwhile, too. With `always`, it follows any
-    block. Claims that the block created stay, unless `delete_claims`. Volumes' data is not saved.
+    takes back what others changed in the selection meanwhile, too. Volumes' data is not saved.
+    It needs `namespaces`, a `namespace_selector` or `kinds`. The block gets a `Checkpoint`.
 
+    Example:
         with kbackup.checkpoint(cluster=cluster, namespaces="shop"):
             upgrade()
+
+    Args:
+        always: Roll back after any block, also one that raises nothing.
+        delete_claims: Also delete the claims that the block created.
+        cancel: An event that ends the saving, with CancelledError. A rollback is never cancelled.
     """
     chosen = validate_options(Filters, filters)
     if not (chosen.namespaces or chosen.namespace_selector or chosen.kinds):
@@ -66,6 +74,7 @@ def checkpoint(
             no_encryption=True,
             hooks=False,
             progress=progress,
+            cancel=cancel,
             **filters,
         )
     )

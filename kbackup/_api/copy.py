@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from threading import Event
 from typing import Any, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup, opened_of
@@ -9,9 +10,9 @@ from kbackup._archive.encryption import given_keys, public_keys
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
 from kbackup._archive.overview import Wanted
-from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import OneOrMany, validate_options
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._maintenance.copying.backup import CopyJob, copy_backup
@@ -26,7 +27,7 @@ from kbackup.stores import StoreLike, open_store
 from kbackup.stores._view import refuse_view
 
 
-@checked
+@public
 def copy(
     backup: Backup,
     to: StoreLike,
@@ -38,6 +39,7 @@ def copy(
     no_encryption: bool = False,
     allow_unsigned: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Backup:
     """Copy a backup, or the part that the filters select, checking each file on both sides.
@@ -45,6 +47,13 @@ def copy(
     A `writer_key`, `encrypt_to` or a `passphrase` gives the copy new keys. Otherwise it keeps its
     keys and its signature, and needs none of them. The Secrets of a plain backup go to a remote
     store only with `no_encryption`. A backup that is not trusted needs `allow_unsigned`.
+
+    Example:
+        kbackup.copy(kbackup.open(store, "nightly"), "s3://acme/offsite")
+
+    Args:
+        to: The store that gets the copy: a folder, a URL or a Store.
+        name: The copy's name. By default the backup's.
     """
     reader = opened_of(backup).reader
     keyring = reader.keyring.with_keys(writer_key, allow_unsigned=allow_unsigned)
@@ -60,7 +69,7 @@ def copy(
     return result
 
 
-@checked
+@public
 def copy_all(
     store: StoreLike | None,
     to: StoreLike,
@@ -77,6 +86,7 @@ def copy_all(
     allow_unsigned: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Copies:
     """Copy each backup with this cluster name and these labels, and the records of restores.
@@ -84,6 +94,16 @@ def copy_all(
     It takes what `copy` takes. `identity`, `old_passphrase` and `trust` open and check the
     originals. Run again, it copies only what is new. If one copy fails, the others go on, and it
     raises PartialError unless `allow_partial`.
+
+    Example:
+        kbackup.copy_all("s3://acme/prod", "s3://acme/offsite", labels={"schedule": "daily"})
+
+    Args:
+        to: The store that gets the copies: a folder, a URL or a Store.
+        cluster_name: Only the backups of the cluster with this name. By default
+            $KBACKUP_CLUSTER_NAME.
+        labels: Only the backups with these labels.
+        old_passphrase: The passphrase that opens the originals, or a function that asks for it.
     """
     keyring = Keyring(identity, old_passphrase, trust, writer_key, allow_unsigned)
     public, opened = public_keys(given_keys(encrypt_to)), open_store(store)

@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Unpack
 
 from kbackup._api.arguments import with_filters
 from kbackup._api.plans import Plan, Report, as_plan
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.objects import StoredObjects
-from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.threads import poll
 from kbackup._base.times import Moment, parse_optional
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption
 from kbackup._kube.identity import API_SERVICE, CRD, Key
@@ -42,25 +43,38 @@ _DISCOVERY_SECONDS = 60
 _ADDRESS_FIELDS = ("spec.clusterIP", "spec.healthCheckNodePort", "spec.ports")
 
 
-@checked
+@public
 def drill(
     backup: Backup,
     *,
     at: Moment | None = None,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **arguments: Unpack[RestoreArguments],
 ) -> Drill:
-    """Restore into a sandbox of the nearest Kubernetes version, and compare the result."""
-    started, opened = time.monotonic(), opened_of(backup)
+    """Restore into a sandbox of the nearest Kubernetes version, and compare the result.
+
+    Example:
+        drill = kbackup.drill(kbackup.open(store, "nightly"), allow_partial=True)
+        print(drill.failures, drill.differences)
+
+    Args:
+        existing: It has no effect: a drill always updates what the sandbox has of its own.
+        volume_data: It has no effect: a sandbox has no node, so no data is restored.
+        hooks: It has no effect: a sandbox runs no Pod.
+        timeout: How long to wait for dead webhooks and deletions. By default "10s".
+    """
+    started = time.monotonic()
+    opened, moment = opened_of(backup).chosen_for(parse_optional(at))
     given = {"timeout": "10s", **arguments, "existing": "update"}
     filters, options = with_filters(RestoreOptions, given | {"volume_data": False, "hooks": False})
-    opened.refuse_if_doubtful(filters, moment=at, volume_data=False)
-    objects = opened.at(parse_optional(at), options.salvage, again=True)
+    opened.refuse_if_doubtful(filters, moment=moment, volume_data=False)
+    objects = opened.at(moment, options.salvage, again=True)
     objects.selection(filters)  # Report wrong filters before a sandbox is started.
     offline = _Offline(objects)
     rules = [rule("*", stage="rewrite")(offline.adapt)]
-    with _sealed_sandbox(backup.source.version, progress) as sandbox:
+    with _sealed_sandbox(opened.info.source.version, progress) as sandbox:
         cluster = sandbox.cluster
 
         def plan() -> Plan:
@@ -75,8 +89,8 @@ def drill(
         failures, differences = _shortfall(report, _plan_again(plan, report), offline)
         version = client_of(cluster).source().version
     result = Drill(
-        backup=backup.name,
-        source_version=backup.source.version,
+        backup=opened.info.name,
+        source_version=opened.info.source.version,
         sandbox_version=version,
         restored=sum(item.action not in ("skip", "fail") for item in report.items),
         duration=time.monotonic() - started,

@@ -2,14 +2,15 @@
 
 import logging
 import os
+from threading import Event
 from typing import Unpack
 
 from kbackup._api.stored_backup import Backup, opened_of
-from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError
 from kbackup._base.schema import validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_optional
+from kbackup._calls.public import public
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._export.exporter import Exporter
 from kbackup._model.filters import FilterArguments, Filters
@@ -19,7 +20,7 @@ from kbackup._results.export import Export
 log = logging.getLogger("kbackup")
 
 
-@checked
+@public
 def export(
     backup: Backup,
     folder: str | os.PathLike[str],
@@ -28,16 +29,25 @@ def export(
     show_secrets: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Export:
-    """Write one clean YAML file for each object, and remove the files of objects that are gone."""
-    objects = opened_of(backup).at(parse_optional(at))
+    """Write one clean YAML file for each object, and remove the files of objects that are gone.
+
+    Example:
+        kbackup.export(kbackup.open(store, "nightly"), "manifests", namespaces="shop")
+
+    Args:
+        folder: Where to write the files. It may hold an earlier export.
+    """
+    opened, moment = opened_of(backup).chosen_for(parse_optional(at))
+    objects = opened.at(moment)
     selection = objects.selection(validate_options(Filters, filters))
     entries = list(objects.select(selection))
     if not entries:
         log.warning("%s", selection.why_empty())
     exporter = Exporter(
-        objects, selection, folder, show_secrets=show_secrets, is_safety_backup=backup.safety
+        objects, selection, folder, show_secrets=show_secrets, is_safety_backup=opened.info.safety
     )
     with reporting(progress) as callback, Meter(callback, "export", len(entries)) as meter:
         result = exporter.run(entries, meter)

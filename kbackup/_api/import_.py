@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from threading import Event
 from typing import IO, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
 from kbackup._archive.protection import Protection, writing_keyring
-from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError
 from kbackup._base.schema import OneOrMany, validate_options
+from kbackup._calls.public import public
 from kbackup._display.progress import ProgressOption
 from kbackup._importing.run import ImportOptions, import_source
 from kbackup._model.backup_options import checked_labels
@@ -19,7 +20,7 @@ from kbackup.stores import StoreLike, open_store
 from kbackup.stores._view import refuse_view
 
 
-@checked
+@public
 def import_backup(
     source: str | os.PathLike[str] | IO[bytes],
     store: StoreLike | None = None,
@@ -37,17 +38,25 @@ def import_backup(
     no_encryption: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Backup:
     """Import an etcd snapshot, a Velero tarball, a backup in a Velero bucket, or manifests.
 
-    The source may be a file, a folder, a binary stream, "-" for standard input, or a bucket's URL.
     Manifests may be compressed or in an archive, as a must-gather, a support bundle and Rancher's
     backups are. An etcd data folder and k3s's SQLite file count as snapshots. The filters select
-    as they do in a backup. `encryption_config` opens a snapshot or Rancher's backup, and
-    `key_prefix` chooses one of several clusters in a snapshot.
-    Secrets go to a remote store only with a `writer_key`, `encrypt_to`, a `passphrase` or
-    `no_encryption`. A `writer_key`, an `identity` or a `passphrase` signs the import.
+    as they do in a backup. Secrets go to a remote store only with a `writer_key`, `encrypt_to`, a
+    `passphrase` or `no_encryption`.
+
+    Example:
+        backup = kbackup.import_backup("snapshot.db", store, "from-etcd", namespaces="shop")
+
+    Args:
+        source: A file, a folder, a binary stream, "-" for standard input, or a bucket's URL.
+        default_namespace: The namespace of the manifests that name none.
+        encryption_config: The API server's EncryptionConfiguration file, which opens a snapshot or
+            Rancher's backup.
+        key_prefix: Which of several clusters in an etcd snapshot to take, such as "/registry".
     """
     keyring = writing_keyring(identity, passphrase, writer_key, cluster_name)
     options = ImportOptions(

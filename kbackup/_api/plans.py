@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Set
 from functools import partial
+from threading import Event
 from typing import Any, Literal, Unpack
 
 import kbackup
@@ -13,11 +14,14 @@ from kbackup._base.errors import (
     PartialError,
     UsageError,
 )
-from kbackup._base.schema import OneOrMany, validate_options
+from kbackup._base.schema import OneOrMany, fields_of, validate_options
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster
 from kbackup._display.progress import ProgressOption, reporting
+from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import NAMESPACE, Key
 from kbackup._kube.manifests import Manifest
+from kbackup._model.containers import refuse_truth
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.picking import Pick, picked
 from kbackup._model.results import Action
@@ -34,7 +38,15 @@ class Report(ReportInfo):
     """What a restore did with each object, and why."""
 
     _undo: Callable[..., "Report"] | None = None
+    _catalog: Catalog | None = None
 
+    def __bool__(self) -> bool:
+        refuse_truth(self, "`.complete`")
+
+    def _instead_of_pickle(self) -> str:
+        return f"To take the restore back, call kbackup.undo(store, {self.name!r})."
+
+    @public
     def undo(
         self,
         *,
@@ -45,8 +57,19 @@ class Report(ReportInfo):
         no_encryption: bool = False,
         allow_partial: bool = False,
         progress: ProgressOption = None,
+        cancel: Event | None = None,
     ) -> "Report":
-        """Take this restore back, as `kbackup.undo` does."""
+        """Take this restore back, as `kbackup.undo` does.
+
+        Example:
+            report = kbackup.restore(backup, existing="update")
+            report.undo()
+
+        Args:
+            identity: An age key that opens the safety backup. By default the keys of the restore.
+            no_encryption: Let the undo's own safety backup hold Secrets readable, even in a remote
+                store.
+        """
         if self.name is None or self._undo is None:
             raise UsageError("This restore cannot be undone: it wrote nothing, or left no record.")
         given = {"identity": identity, "no_encryption": no_encryption}
@@ -68,6 +91,13 @@ class Plan(Actions):
     _cluster: Cluster
     _check_latest: Callable[..., None]
     """Refuses further filters under which `latest` has lost most of its objects."""
+    _catalog: Catalog | None = None
+
+    def __bool__(self) -> bool:
+        refuse_truth(self, "`.waves` for whether it writes anything, `.complete`")
+
+    def _instead_of_pickle(self) -> str:
+        return "Plan again, in the process that applies the plan."
 
     @property
     def overwritten_claims(self) -> list[Key]:
@@ -84,36 +114,49 @@ class Plan(Actions):
                 waves[item.wave - 1].append(item)
         return waves
 
+    @public
     def narrow(self, **filters: Unpack[FilterArguments]) -> "Plan":
-        """Return a plan for only the matching objects, by saved name, and what they need."""
+        """Return a plan for only the matching objects, by saved name, and what they need.
+
+        Example:
+            plan.narrow(kinds="deploy", selector="app=web").apply()
+        """
         self._refuse_edited()
         chosen = validate_options(Filters, filters)
         check_latest = partial(self._check_latest, chosen)
         check_latest()
         return as_plan(planning.narrow(self._ready, chosen), self._cluster, check_latest)
 
+    @public
     def only(self, *picks: Pick) -> "Plan":
         """Return a plan for only these objects, and for what they need.
 
-        A pick is a reference such as "deploy/web" or "shop/deploy/web", an item of a plan, a diff
-        or a log, or a function that takes an `Action`. "ns/shop" stands for its contents too.
+        A reference that matches nothing is refused, because it is probably misspelt.
 
+        Example:
             plan.only("deploy/web", lambda item: item.kind == "ConfigMap").apply()
         """
         return self._picking(self._keys(picks))
 
+    @public
     def without(self, *picks: Pick) -> "Plan":
-        """Return a plan for everything except these objects. It takes what `only` takes.
+        """Return a plan for everything except these objects.
 
-        plan.without("secret/db").apply()
+        Example:
+            plan.without("secret/db").apply()
         """
         kept = self._keys(picks, keeps=False)
         return self._picking(kept, {item.key for item in self.items} - kept)
 
-    def manifest(self, reference: "str | Action") -> Manifest:
+    @public
+    def manifest(self, reference: str | Action) -> Manifest:
         """Return what would be written for one object. A Secret's values are in it.
 
-        plan.manifest("deploy/web")["spec"]["replicas"]
+        Example:
+            plan.manifest("deploy/web")["spec"]["replicas"]
+
+        Args:
+            reference: One object, such as "deploy/web" or "shop/deploy/web", or its item.
         """
         keys = self._keys([reference])
         namespaces = {key for key in keys if key.qualified_kind == NAMESPACE}
@@ -123,9 +166,7 @@ class Plan(Actions):
 
     def _keys(self, picks: Iterable[Pick], keeps: bool = True) -> set[Key]:
         self._refuse_edited()
-        inputs = self._ready.planned.engine.inputs
-        catalog = inputs.saved.catalog.joined(inputs.live.catalog)
-        return {item.key for item in picked(self.items, picks, keeps, catalog)}
+        return {item.key for item in picked(self.items, picks, keeps, self._catalog)}
 
     def _picking(self, kept: Set[Key], left_out: Set[Key] = frozenset()) -> "Plan":
         return as_plan(
@@ -134,12 +175,13 @@ class Plan(Actions):
 
     def _refuse_edited(self) -> None:
         ready = getattr(self, "_ready", None)
-        if ready is None or dict(self) != dict(ready.shown):
+        if ready is None or fields_of(self) != fields_of(ready.shown):
             raise UsageError(
                 "This plan was edited, so it no longer shows what it would write. "
                 "Use only(), without() or narrow() to take a part of a plan."
             )
 
+    @public
     def apply(
         self,
         *,
@@ -152,11 +194,17 @@ class Plan(Actions):
         no_encryption: bool = False,
         allow_partial: bool = False,
         progress: ProgressOption = None,
+        cancel: Event | None = None,
     ) -> Report:
         """Carry the plan out. An object that has changed since is left alone, and reported.
 
         The safety backup is encrypted like the backup, unless another key is given. If the backup's
         signature was checked, the identity, `writer_key` or passphrase signs the safety backup.
+
+        Example:
+            plan = kbackup.plan(backup, existing="update")
+            if plan.complete:
+                report = plan.apply(wait=True)
         """
         self._refuse_edited()
         if dry_run not in (False, True, "client", "server"):
@@ -176,8 +224,8 @@ class Plan(Actions):
                 )
                 undo = self._undo_with(keeping, passphrase)
                 result = run.apply(self._ready, keeping, wait, callback)
-        report = Report(**dict(result.report))
-        report._undo = undo
+        report = Report(**fields_of(result.report))
+        report._undo, report._catalog = undo, self._catalog
         if result.was_interrupted:
             raise Interrupted(report)
         if not (report.complete or allow_partial):
@@ -207,8 +255,10 @@ class Plan(Actions):
 def as_plan(
     ready: ReadyPlan, cluster: Cluster, check_latest: Callable[..., None] = lambda *_: None
 ) -> Plan:
-    plan = Plan(**dict(ready.shown))
+    plan = Plan(**fields_of(ready.shown))
     plan._ready, plan._cluster, plan._check_latest = ready, cluster, check_latest
+    inputs = ready.planned.engine.inputs
+    plan._catalog = inputs.saved.catalog.joined(inputs.live.catalog)
     return plan
 
 

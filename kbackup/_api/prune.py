@@ -1,15 +1,16 @@
 """Removing what a retention policy does not keep."""
 
 from collections.abc import Mapping
+from threading import Event
 from typing import Literal, TypedDict, Unpack
 
 from kbackup._api.arguments import with_filters
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring
-from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.times import Duration
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster
 from kbackup._maintenance.pruning import PruneScope, own_lineage, prune_store
 from kbackup._model.filters import FilterArguments, Filters
@@ -32,7 +33,7 @@ class PruneArguments(FilterArguments, RetentionArguments, total=False):
     pass
 
 
-@checked
+@public
 def prune(
     store: StoreLike | None = None,
     *,
@@ -51,18 +52,27 @@ def prune(
     allow_unsigned: bool = False,
     dry_run: bool = False,
     allow_partial: bool = False,
+    cancel: Event | None = None,
     **keep: Unpack[PruneArguments],
 ) -> Pruning:
     """Delete, series by series, the backups that no rule or ttl keeps.
 
-    `cluster_name` and `labels` narrow what is looked at.
     A sound backup of each series always stays. With no rule, only expired backups and abandoned
-    attempts go. With `own_series`, it looks only at backups that were taken from `cluster` with
-    exactly these labels, filters, `volume_data` and exclusions. It needs no key.
-    Snapshots need `cluster`.
-    `retire` is the id of the cluster that had the name before a rebuild. Its backups count as its
-    successor's from then on.
-    With a key or `trust`, a backup whose signature is missing or wrong stays, and displaces none.
+    attempts go. It needs no key. With a key or `trust`, a backup whose signature is missing or
+    wrong stays, and displaces none.
+
+    Example:
+        pruning = kbackup.prune(store, keep_daily=7, keep_weekly=4, dry_run=True)
+
+    Args:
+        own_series: Look only at the backups that were taken from `cluster` with exactly these
+            labels, filters, `volume_data` and exclusions. Only then do those options apply.
+        retire: The id of the cluster that had the name before a rebuild. Its backups count as its
+            successor's from then on.
+        cluster: The cluster of `own_series`, and of volume snapshots. By default the current one.
+        volume_data: How the series that `own_series` means saves its volumes: "files" or
+            "snapshots".
+        dry_run: Only report what would be deleted.
     """
     filters, policy = with_filters(Policy, keep)
     excluded = {"exclude_volumes": exclude_volumes, "exclude_paths": exclude_paths}

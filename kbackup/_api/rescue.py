@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from threading import Event
 from typing import Unpack
 
 from kbackup._api.stored_backup import Backup
@@ -10,11 +11,11 @@ from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Passphrase
 from kbackup._archive.layout import check_name, generated_name
 from kbackup._archive.protection import public_keys_for, writing_keyring
-from kbackup._base.arguments import checked
 from kbackup._base.errors import Interrupted, PartialError, UsageError
-from kbackup._base.schema import OneOrMany, validate_options
+from kbackup._base.schema import OneOrMany, fields_of, validate_options
 from kbackup._base.threads import in_background
 from kbackup._base.times import Moment, now, parse_moment, timestamp
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster
 from kbackup._display.progress import ProgressOption
 from kbackup._display.view import View
@@ -35,7 +36,7 @@ class Rescue(Backup, RescueInfo):
         return rescue_view(self, limit)
 
 
-@checked
+@public
 def rescue(
     store: StoreLike | None = None,
     name: str | None = None,
@@ -54,6 +55,7 @@ def rescue(
     skip_forbidden: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Rescue:
     """Save the selected objects as they were up to about five minutes ago, with no earlier backup.
@@ -64,7 +66,16 @@ def rescue(
     Nothing is written to the cluster, except the deleted CRDs that `recreate_crds` asks for.
 
     If it cannot be stored as asked, it is kept in the user's data folder, and PartialError carries
-    it unless `allow_partial`. After Ctrl-C, Interrupted does.
+    it unless `allow_partial`. After Ctrl-C Interrupted does, and after `cancel` CancelledError.
+
+    Example:
+        rescued = kbackup.rescue(store, before="deploy/web", namespaces="shop")
+        kbackup.restore(rescued)
+
+    Args:
+        before: Take the last moment before this object, such as "deploy/web", was deleted.
+        at: Take this moment: a time with a zone, or "2m" for that long ago.
+        recreate_crds: Create deleted CRDs again, without which their objects cannot be read.
     """
     chosen, cluster = validate_options(Filters, filters), cluster or Cluster()
     wanted = RescueRequest(
@@ -79,7 +90,7 @@ def rescue(
     opening = in_background(lambda: open_store(store))
     destination = Destination(opening, name, keys, passphrase, no_encryption, keyring)
     saved = save_past(cluster, wanted, destination, keyring.cluster, labels, progress)
-    result = Rescue(**dict(saved.info))
+    result = Rescue(**fields_of(saved.info))
     result._opened = saved.opened
     if saved.was_interrupted:
         raise _RescueInterrupted(result, saved.elsewhere)

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from threading import Event
 from typing import Unpack
 
 from kbackup._api.arguments import with_filters
@@ -12,12 +13,12 @@ from kbackup._api.plans import DryRun, Plan, Report, as_plan
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.keys.files import KeySource
 from kbackup._backups.opened import OpenedBackup
-from kbackup._base.arguments import checked
 from kbackup._base.errors import (
     UsageError,
 )
 from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Moment, parse_optional
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption
 from kbackup._history.deleted import with_deleted
@@ -27,7 +28,7 @@ from kbackup._restore.planning import plan_restore
 from kbackup.stores import MemoryStore, StoreLike, open_store
 
 
-@checked
+@public
 def plan(
     backup: Backup | Manifest | Iterable[Manifest],
     *,
@@ -35,18 +36,27 @@ def plan(
     at: Moment | None = None,
     deleted_since: Moment | None = None,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **arguments: Unpack[RestoreArguments],
 ) -> Plan:
-    """Work out a restore without writing anything. It takes the filters and the restore options.
+    """Work out a restore without writing anything. `Plan.apply` carries it out.
 
-    For a continuous backup, `at` is the moment to restore, and `deleted_since` chooses what was
-    deleted after a moment, as it was just before.
+    Example:
+        plan = kbackup.plan(kbackup.open(store, "nightly"), existing="update")
+        print(plan)
+        plan.without("secret/db").apply()
+
+    Args:
+        backup: A Backup, or one or more manifests as dicts. For manifests, the safety backup goes
+            to the default store.
     """
     filters, options = with_filters(RestoreOptions, arguments)
     opened = _opened(backup)
     if at is not None and deleted_since is not None:
         raise UsageError("Give either a moment (--at) or --deleted-since, not both.")
     moment = parse_optional(deleted_since if at is None else at)
+    if at is not None:
+        opened, moment = opened.chosen_for(moment)
     check = partial(
         opened.refuse_if_doubtful, filters, moment=moment, volume_data=options.volume_data
     )
@@ -76,6 +86,7 @@ def _opened(backup: Backup | Manifest | Iterable[Manifest]) -> OpenedBackup:
     return opened_of(import_backup(stream, MemoryStore(), "manifests", no_encryption=True))
 
 
+@public
 def restore(
     backup: Backup | Manifest | Iterable[Manifest],
     *,
@@ -91,14 +102,22 @@ def restore(
     no_encryption: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **arguments: Unpack[RestoreArguments],
 ) -> Report:
     """Plan a restore and apply it. It is safe to run again after any interruption.
 
-    `backup` may also be a manifest, or several. Their safety backup goes to the default store.
     To change or delete objects in a cluster other than the backup's, name it with `cluster`.
     A backup that the keys given to `open` do not vouch for is refused, unless `allow_unsigned`.
     `writer_key`, `encrypt_to`, `passphrase` and `no_encryption` are for the safety backup.
+
+    Example:
+        backup = kbackup.open("s3://acme/prod", "nightly")
+        report = kbackup.restore(backup, namespaces="shop", existing="update", wait=True)
+
+    Args:
+        backup: A Backup, or one or more manifests as dicts. For manifests, the safety backup goes
+            to the default store.
     """
     return plan(
         backup, cluster=cluster, at=at, deleted_since=deleted_since, progress=progress, **arguments

@@ -7,16 +7,15 @@ from typing import Literal, Unpack
 from kbackup._api.arguments import with_filters
 from kbackup._api.prune import RetentionArguments
 from kbackup._archive.keys.files import KeySource
-from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster
 from kbackup._kube.manifests import Manifest
 from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import FilterArguments
 from kbackup._model.retention_policy import Policy
 from kbackup._scheduling.manifests import manifests_for
-from kbackup._scheduling.patching import Patch
 from kbackup._scheduling.schedule import Schedule
 from kbackup._scheduling.tenants import default_home
 
@@ -25,7 +24,7 @@ class ScheduleArguments(FilterArguments, RetentionArguments, total=False):
     pass
 
 
-@checked
+@public
 def schedule(
     store: str,
     name: str,
@@ -41,7 +40,11 @@ def schedule(
     verify_cron: str | None = None,
     ping: str | None = None,
     push_gateway: str | None = None,
-    patch: Patch | Sequence[Patch] | None = None,
+    patch: str
+    | os.PathLike[str]
+    | Manifest
+    | Sequence[str | os.PathLike[str] | Manifest]
+    | None = None,
     labels: Mapping[str, str] | None = None,
     ttl: Duration | None = None,
     writer_key: KeySource | None = None,
@@ -63,17 +66,37 @@ def schedule(
     """Return a CronJob, or with `continuous` a Deployment, with its account and rights.
 
     Rights are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
-    only to resolve kinds that are not Kubernetes' own. `cluster_name` defaults to its context.
-    `verify_cron` adds a CronJob that verifies the schedule's backups. A `patch` is a strategic
-    merge patch that names a kind, or a file of those. The file `mover_patch` is put into a
-    ConfigMap.
+    only to resolve kinds that are not Kubernetes' own. Unless the filters leave Secrets out, it
+    needs a `writer_key`, `encrypt_to`, `passphrase=True` or `no_encryption`.
 
-    The Pods run in the namespace `run_in`, by default "kbackup". With `cluster_resources="none"`
-    they run in the first of `namespaces`, and that namespace's admin can apply the manifests.
+    Example:
+        manifests = kbackup.schedule(
+            "s3://acme/prod", "hourly", image=image, cron="0 * * * *", encrypt_to=key, keep_last=48
+        )
 
-    Unless the filters leave Secrets out, it needs a `writer_key`, `encrypt_to`, `no_encryption`,
-    or `passphrase=True`, with which the Pod takes KBACKUP_PASSPHRASE from the `credentials_secret`.
-    The Pods mount the writer key from the Secret kbackup-NAME-writer-key, which you create.
+    Args:
+        store: A bucket's URL, or a folder on the `claim`.
+        name: The schedule's name. Its backups get the label schedule=NAME.
+        image: An image built from kbackup's Dockerfile.
+        cron: When to run, in UTC, such as "0 * * * *".
+        continuous: Make a Deployment that runs `watch` instead.
+        run_in: The namespace of the Pods, by default "kbackup". With `cluster_resources="none"` it
+            is the first of `namespaces`, and that namespace's admin can apply the manifests.
+        credentials_secret: A Secret whose keys become the Pods' environment, for the store's
+            credentials.
+        claim: The claim that holds a folder store.
+        cluster_name: What the store calls the cluster. By default its context.
+        verify_cron: When a second CronJob verifies the schedule's backups, in UTC.
+        ping: The URL of a dead man's switch, which is called only on success.
+        push_gateway: The URL of a Prometheus Pushgateway, which is told of any end.
+        patch: Strategic merge patches that each name a kind, or files of those.
+        writer_key: The cluster's writer key. The Pods mount it from the Secret
+            kbackup-NAME-writer-key, which you create.
+        passphrase: Encrypt with the KBACKUP_PASSPHRASE in the `credentials_secret`.
+        mover_patch: A file with a strategic merge patch for the movers' Pods. It is put into a
+            ConfigMap.
+        volume_data: Also save what the claims hold, as "files" or as "snapshots".
+        timeout: How long a mover may take to start, or a snapshot to be cut. By default "5m".
     """
     given = dict(locals())
     filters, policy = with_filters(Policy, arguments)

@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from threading import Event
 
 from kbackup._api.arguments import wanted_backups, words
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring
-from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError
 from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration, parse_duration
+from kbackup._calls.public import public
 from kbackup._maintenance.store_status import judge_store
 from kbackup._results.status import Status
 from kbackup.stores import StoreLike, open_store
 
 
-@checked
+@public
 def status(
     store: StoreLike | None = None,
     *,
@@ -30,13 +31,22 @@ def status(
     trust: KeySource | None = None,
     writer_key: KeySource | None = None,
     allow_unsigned: bool = False,
+    cancel: Event | None = None,
 ) -> Status:
     """Judge each cluster and series by its last complete backup. It needs no key and no cluster.
 
-    `exclude` leaves out clusters or series, by name, id or glob. A cluster in `expect` that has no
-    backup is missing. A store with nothing to judge raises NotFoundError.
-    `clear_hooks` first forgets the owed post hooks with these ids, and runs nothing.
-    With a key or `trust`, only the backups count whose signatures are right.
+    A store with nothing to judge raises NotFoundError. With a key or `trust`, only the backups
+    count whose signatures are right.
+
+    Example:
+        if not (status := kbackup.status(store, max_age="2h")):
+            print(status)
+
+    Args:
+        max_age: How old a series' last complete backup may be, such as "2h". By default any age.
+        exclude: Leave out these clusters or series, by name, id or glob.
+        expect: Clusters that count as missing if they have no backup.
+        clear_hooks: First forget the owed post hooks with these ids. It runs nothing.
     """
     limit = None if max_age is None else parse_duration(max_age)
     if limit == timedelta(0):

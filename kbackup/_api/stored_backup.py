@@ -3,36 +3,67 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
+from kbackup._archive.objects import StoredObjects
 from kbackup._backups.opened import OpenedBackup
-from kbackup._base.arguments import checked
-from kbackup._base.errors import NotFoundError, UsageError, suggestion
-from kbackup._base.schema import validate_options
+from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
+from kbackup._base.schema import fields_of, has_lost, validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_optional
+from kbackup._calls.public import public
 from kbackup._display.view import View
 from kbackup._kube.identity import Entry, ResourceType, kind_name
 from kbackup._kube.manifests import Manifest
+from kbackup._model.containers import has_object
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.results import Gap, hides
-from kbackup._results.backup import BackupInfo, Counts, backup_view
+from kbackup._results.backup import BackupInfo, backup_view
 
 log = logging.getLogger("kbackup")
 
 
 class Backup(BackupInfo):
-    """A backup in a store. Objects are fetched when they are asked for."""
+    """A backup in a store. Objects are fetched when they are asked for.
+
+    `len` counts its objects, `for` yields them as plain dicts, and `"secret/db" in backup` looks
+    for one. It is true even if it has none.
+    """
 
     _opened: OpenedBackup
 
+    @public
+    def __iter__(self) -> Iterator[Manifest]:  # type: ignore[override]
+        objects = opened_of(self).at()
+        _warn_of(objects.gaps)
+        return (checked_manifest(*pair) for pair in _by_type(objects, objects.all_entries()))
+
+    def __len__(self) -> int:
+        if self.damage:
+            raise DamagedError(f"The backup {self.name!r} cannot be read: {self.damage}")
+        if self.continuous and not has_lost(self, "_opened") and opened_of(self).is_readable:
+            return sum(1 for _ in opened_of(self).at().all_entries())  # It may have gone on.
+        return self.object_count
+
+    @public
+    def __contains__(self, wanted: object) -> bool:
+        objects = opened_of(self).at()
+        keys = [entry.key for entry in objects.all_entries()]
+        return has_object(keys, wanted, lambda: objects.catalog)
+
+    @public
     def objects(
         self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
     ) -> Iterator[Manifest]:
-        """Return the matching objects as plain dicts, read lazily, one kind after another."""
-        objects = opened_of(self).at(parse_optional(at))
+        """Return the matching objects as plain dicts, read lazily, one kind after another.
+
+        Example:
+            for deployment in backup.objects(kinds="deploy", namespaces="shop"):
+                print(deployment["spec"]["replicas"])
+        """
+        objects = self._objects_at(at)
         selection = objects.selection(validate_options(Filters, filters))
         _warn_of(filter(selection.touches, objects.gaps))
         selected = objects.select(selection)
@@ -42,20 +73,34 @@ class Backup(BackupInfo):
         entries = itertools.chain(first, selected)
         return (checked_manifest(*pair) for pair in _by_type(objects, entries))
 
+    @public
     def gaps_in(
         self, *, at: Moment | None = None, **filters: Unpack[FilterArguments]
     ) -> tuple[Gap, ...]:
-        """Return the gaps that may hide some of the matching objects."""
-        objects = opened_of(self).at(parse_optional(at))
+        """Return the gaps that may hide some of the matching objects.
+
+        Example:
+            if backup.gaps_in(kinds="secrets"):
+                print("Some Secrets may be missing.")
+        """
+        objects = self._objects_at(at)
         selection = objects.selection(validate_options(Filters, filters))
         return tuple(filter(selection.touches, objects.gaps))
 
-    @checked
+    @public
     def get(
         self, reference: str, namespace: str | None = None, *, at: Moment | None = None
     ) -> Manifest:
-        """Return one object, named like `deployment/web`. A unique name needs no namespace."""
-        objects = opened_of(self).at(parse_optional(at))
+        """Return one object as a plain dict, or raise NotFoundError.
+
+        Example:
+            backup.get("deploy/web", "shop")["spec"]["replicas"]
+
+        Args:
+            reference: The object, as KIND/NAME, such as "deploy/web".
+            namespace: Its namespace. A unique name needs none.
+        """
+        objects = self._objects_at(at)
         type, name = objects.catalog.resolve_object(reference)
         entry = objects.named(type, name, namespace)
         if entry is None:
@@ -63,12 +108,24 @@ class Backup(BackupInfo):
         _warn_of(objects.gaps_in_time)
         return objects.manifest(entry)
 
-    def counts(self) -> Counts | None:
-        """Count the objects by namespace, group and kind. It is None without the key."""
+    @public
+    def counts(self) -> Mapping[tuple[str, str, str], int] | None:
+        """Count the objects by namespace, group and kind. It is None without the key.
+
+        Example:
+            backup.counts()["shop", "apps", "Deployment"]
+        """
         if not opened_of(self).is_readable:
             return None
         entries = opened_of(self).at(salvage=True).all_entries()
         return Counter((entry.namespace, entry.type.group, entry.type.kind) for entry in entries)
+
+    def _objects_at(self, at: Moment | None) -> StoredObjects:
+        opened, moment = opened_of(self).chosen_for(parse_optional(at))
+        return opened.at(moment)
+
+    def _instead_of_pickle(self) -> str:
+        return "For its objects, open it again with kbackup.open(backup.store, backup.name)."
 
     def _why_absent(
         self, objects: ObjectSet, type: ResourceType, name: str, namespace: str | None
@@ -86,7 +143,8 @@ class Backup(BackupInfo):
         return f"The backup {self.name!r} has no {kind} {name!r}{where}.{hint}"
 
     def _view(self, limit: int | None) -> View:
-        return backup_view(self, self.counts(), limit)
+        is_unpickled = has_lost(self, "_opened")
+        return backup_view(self, {} if is_unpickled else self.counts(), limit)
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         rows = (
@@ -97,7 +155,7 @@ class Backup(BackupInfo):
 
 
 def as_backup(opened: OpenedBackup) -> Backup:
-    backup = Backup(**dict(opened.info))
+    backup = Backup(**fields_of(opened.info))
     backup._opened = opened
     return backup
 

@@ -1,11 +1,13 @@
 """Taking a restore back."""
 
+from threading import Event
+
 from kbackup._api.plans import DryRun, Plan, Report, as_plan
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
-from kbackup._base.arguments import checked
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Duration
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption
 from kbackup._model.restore_options import RestoreOptions
@@ -13,7 +15,7 @@ from kbackup._restore.undo.undoing import plan_to_undo
 from kbackup.stores import StoreLike, open_store
 
 
-@checked
+@public
 def undo(
     store: StoreLike | None = None,
     name: str | None = None,
@@ -35,6 +37,7 @@ def undo(
     no_encryption: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
 ) -> Report:
     """Take a restore back, by default this cluster's last: an interrupted one too.
 
@@ -42,6 +45,20 @@ def undo(
     has changed since is left alone, and fails. Claims and volumes stay without `delete_claims`.
     If the restore went on with a run that was stopped, that run is taken back too.
     A record that the keys do not vouch for is refused, unless it is named with `allow_unsigned`.
+
+    Example:
+        print(kbackup.undo(store, dry_run=True))
+        kbackup.undo(store)
+
+    Args:
+        store: The store that has the restore's record. By default $KBACKUP_STORE, or else your data
+            folder.
+        name: The restore's name. By default this cluster's last.
+        cluster_name: The cluster's name in the store. By default $KBACKUP_CLUSTER_NAME.
+        passphrase: The passphrase that opens the safety backup, or a function that asks for it. By
+            default $KBACKUP_PASSPHRASE.
+        timeout: How long to wait for dead webhooks and deletions. By default "60s".
+        safety_store: Where the undo saves the live objects, and its own record. By default `store`.
     """
     plan = undo_plan(
         store,

@@ -1,12 +1,13 @@
 """Verifying backups."""
 
 from collections.abc import Mapping
+from threading import Event
 
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
 from kbackup._archive.overview import Wanted
-from kbackup._base.arguments import checked
 from kbackup._base.errors import DamagedError, PartialError, SignatureError
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._maintenance.verify import verify_backups
@@ -16,7 +17,7 @@ from kbackup._results.verification import Verification, Verified
 from kbackup.stores import StoreLike, open_store
 
 
-@checked
+@public
 def verify(
     store: StoreLike | None = None,
     name: str | None = None,
@@ -31,6 +32,7 @@ def verify(
     allow_unsigned: bool = False,
     allow_damaged: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
 ) -> Verification:
     """Check every stored byte of one backup, or of all with this cluster name and these labels.
 
@@ -39,6 +41,15 @@ def verify(
     DamagedError, and what cannot be checked PartialError, unless `allow_damaged`. The error's
     `result` is the Verification. Any key checks signatures too, and a backup that is not trusted
     raises SignatureError, unless `allow_unsigned`.
+
+    Example:
+        verification = kbackup.verify(store, allow_damaged=True)
+        print([item.name for item in verification if not item.ok])
+
+    Args:
+        name: One backup's name, or "latest". By default all backups.
+        cluster: The cluster to ask about volume snapshots. By default the current one.
+        allow_damaged: Return the Verification whatever it finds, instead of raising.
     """
     opened, keyring = (
         open_store(store),

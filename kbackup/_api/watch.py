@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from threading import Event
 from typing import Self, Unpack
 
 from kbackup._api.stored_backup import Backup, as_backup
@@ -13,9 +14,10 @@ from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity
 from kbackup._archive.protection import Protection, writing_keyring
 from kbackup._backups.opened import OpenedBackup
-from kbackup._base.arguments import checked
+from kbackup._base.crews import Crew
 from kbackup._base.schema import OneOrMany, validate_options
 from kbackup._base.times import Duration, parse_duration
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, client_of
 from kbackup._continuous.session import Session
 from kbackup._continuous.starting import WatchOptions, start_watching
@@ -29,8 +31,8 @@ from kbackup.stores._view import refuse_view
 class Watch:
     """A continuous backup that is running in background threads. Leaving `with` stops it."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, crew: Crew) -> None:
+        self._session, self._crew = session, crew
 
     @property
     def name(self) -> str:
@@ -52,18 +54,55 @@ class Watch:
         """How many objects it followed when it last wrote to the store."""
         return stored.objects if (stored := self._session.last_stored) else None
 
-    def flush(self, timeout: Duration = 60) -> Backup:
-        """Let the changes that are on their way arrive, store them, and return the backup."""
+    @public
+    def flush(
+        self,
+        timeout: Duration = 60,
+        *,
+        cancel: Event | None = None,
+    ) -> Backup:
+        """Let the changes that are on their way arrive, store them, and return the backup.
+
+        Example:
+            backup = watch.flush()
+            kbackup.log(backup, since="5m")
+
+        Args:
+            timeout: How long to wait for the cluster, and then for the store.
+        """
         self._session.flush(parse_duration(timeout).total_seconds())
         return as_backup(OpenedBackup.of(self._session.reader))
 
-    def wait(self) -> None:
-        """Block until the watch is closed, or raise what made it stop."""
+    @public
+    def wait(
+        self,
+        *,
+        cancel: Event | None = None,
+    ) -> None:
+        """Block until the watch is closed, or raise what made it stop.
+
+        Example:
+            with kbackup.watch(store, "live") as watch:
+                watch.wait(cancel=stop)
+
+        Args:
+            cancel: An event that ends the wait with CancelledError. The watch runs until it is
+                closed.
+        """
         self._session.wait()
 
+    @public
     def close(self) -> None:
-        """Write what has been received, and stop."""
-        self._session.close()
+        """Write what has been received, and stop.
+
+        Example:
+            watch = kbackup.watch(store, "live")
+            watch.close()
+        """
+        try:
+            self._session.close()
+        finally:
+            self._crew.disband()
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +114,7 @@ class Watch:
         return f"<Watch {self.name!r}: {'stopped' if self._session.has_stopped else 'running'}>"
 
 
-@checked
+@public
 def watch(
     store: StoreLike | None,
     name: str,
@@ -92,6 +131,7 @@ def watch(
     max_delay: Duration = "5s",
     base_every: Duration = "1h",
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Watch:
     """Take a base backup and follow every change, or resume the continuous backup of this name.
@@ -100,6 +140,17 @@ def watch(
     With a `cluster_name`, other clusters and a rebuilt one get a log of their own under this name.
     A remote store needs a `writer_key`, `encrypt_to`, a `passphrase` or `no_encryption`, unless the
     filters leave Secrets out. It is signed as a backup is.
+
+    Example:
+        with kbackup.watch(store, "live", namespaces="shop") as watch:
+            upgrade()
+            backup = watch.flush()
+
+    Args:
+        name: The continuous backup's name.
+        max_delay: How long a change may take to be stored.
+        base_every: How often to store a full base, from which a moment is replayed.
+        cancel: An event that ends the start with CancelledError. A running watch ends with `close`.
     """
     chosen, opened = validate_options(Filters, filters), open_store(store)
     refuse_view(opened)
@@ -116,4 +167,10 @@ def watch(
     # Even if there is no Secret yet, because the first one would end the watch.
     if may_select_secrets(chosen):
         require_encryption_choice(opened, options.protection.recipients, no_encryption, "watch")
-    return Watch(start_watching(opened, name, client, chosen, options, progress))
+    crew = Crew()  # These threads outlive the call, and end with the watch.
+    try:
+        with crew.hiring():
+            return Watch(start_watching(opened, name, client, chosen, options, progress), crew)
+    except BaseException:
+        crew.disband()
+        raise

@@ -14,10 +14,7 @@ from kbackup.stores import Store
 
 PASSPHRASE_VARIABLE = "KBACKUP_PASSPHRASE"
 NO_ENCRYPTION_VARIABLE = "KBACKUP_NO_ENCRYPTION"
-HOW_TO_DECLINE = (
-    "To store them readable, pass --no-encryption (no_encryption=True in Python) or set "
-    f"{NO_ENCRYPTION_VARIABLE}=1."
-)
+HOW_TO_DECLINE = f"To store them readable, pass --no-encryption or set {NO_ENCRYPTION_VARIABLE}=1."
 
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 

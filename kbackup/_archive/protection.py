@@ -44,8 +44,8 @@ class Protection(NamedTuple):
         """Refuse the name that `--passphrase VALUE` gives a backup, as that flag takes no value."""
         if name and name == self.keyring.known_passphrase:
             raise UsageError(
-                "The backup's name is its passphrase, and names are not secret. --passphrase takes "
-                "no value: it asks, or reads KBACKUP_PASSPHRASE."
+                "The backup's name is its passphrase, and names are not secret. `--passphrase` "
+                "takes no value: it asks, or reads KBACKUP_PASSPHRASE."
             )
 
     def signer_in(self, store: Store) -> Signer | None:

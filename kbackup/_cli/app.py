@@ -12,6 +12,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from kbackup._base.errors import Error, PartialError, UsageError
+from kbackup._base.wording import as_command
 from kbackup._version import __version__
 
 FAILED, WRONG_USAGE, PARTIAL, INTERRUPTED = 1, 2, 3, 130
@@ -113,7 +114,8 @@ def run(arguments: list[str]) -> int:
 
             log_to_stderr(flags)
             verbose = flags.verbose
-        status: int | None = command(*bound.args, **bound.kwargs)
+        with as_command():
+            status: int | None = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
         name = f"{arguments[0]} " if _is_command(arguments[0]) else ""

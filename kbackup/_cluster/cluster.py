@@ -2,11 +2,13 @@
 
 import copy
 import enum
+import inspect
 import os
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
-from kbackup._base.arguments import checked, expand_path
+from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError
+from kbackup._calls.public import public
 from kbackup._cluster.client import Client
 from kbackup._cluster.connection import ApiClientConnection, Connection, KubeconfigConnection
 from kbackup._cluster.kubeconfig import choose_context
@@ -32,11 +34,10 @@ class Cluster:
     """A cluster and the credentials for it. Nothing is sent until it is used.
 
     By default it is the cluster that kubectl would use, or else the one that this Pod runs in.
-    `concurrency` bounds the requests under way, `qps` their rate, and `timeout` the seconds that
-    each waits for data. It is safe to share between threads.
+    It is safe to share between threads. Leaving `with` closes its connections.
     """
 
-    @checked
+    @public
     def __init__(
         self,
         kubeconfig: str | os.PathLike[str] | None = None,
@@ -46,6 +47,17 @@ class Cluster:
         qps: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
+        """Choose a cluster as kubectl does.
+
+        Example:
+            with kbackup.Cluster(context="prod", qps=50) as cluster:
+                kbackup.backup(store, cluster=cluster)
+
+        Args:
+            kubeconfig: A kubeconfig file. By default $KUBECONFIG, or ~/.kube/config.
+            context: One of its contexts. By default the current one.
+            timeout: The seconds that each request waits for data.
+        """
         if "" in (kubeconfig, context):
             raise UsageError("The context or the kubeconfig is empty. Is a variable unset?")
         chosen = choose_context(kubeconfig, context)
@@ -60,7 +72,7 @@ class Cluster:
             self._flags += ["--context", self.name]
 
     @classmethod
-    @checked
+    @public
     def from_api_client(
         cls,
         client: Any,
@@ -69,7 +81,15 @@ class Cluster:
         qps: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Self:
-        """Use the address and credentials of a `kubernetes.client.ApiClient`."""
+        """Use the address and credentials of a `kubernetes.client.ApiClient`.
+
+        Example:
+            cluster = kbackup.Cluster.from_api_client(kubernetes.config.new_client_from_config())
+
+        Args:
+            client: The ApiClient. Its own connections are neither used nor closed.
+            timeout: The seconds that each request waits for data.
+        """
         if not hasattr(client, "rest_client"):
             raise UsageError(f"Expected a kubernetes ApiClient, not {type(client).__name__}.")
         cluster = cls.__new__(cls)
@@ -95,8 +115,40 @@ class Cluster:
         """The API server's address."""
         return self._client.transport.connection.server
 
+    @public
+    def close(self) -> None:
+        """Close the connections. A later call, such as `Report.undo`, opens new ones.
+
+        Example:
+            cluster.close()
+        """
+        self._client.transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A Cluster holds credentials, and cannot be pickled. Pass its kubeconfig and context, "
+            "and make the Cluster in the other process."
+        )
+
     def __repr__(self) -> str:
         return f"<Cluster {self.name!r} at {self.server}>"
+
+
+# A notebook's tooltip shows a class's own docstring, and not that of its __init__.
+if Cluster.__doc__ and Cluster.__init__.__doc__:
+    _options = Cluster.__init__.__doc__.partition("\n")[2]
+    Cluster.__doc__ = f"{inspect.cleandoc(Cluster.__doc__)}\n{_options}"
 
 
 def by_default(cluster: Cluster) -> Cluster:

@@ -103,7 +103,7 @@ def _verify_one(
     if (
         reader.verdict.problem
         and must_be_signed(store, keyring)
-        and (untrusted := _if_untrusted(reader))
+        and (untrusted := _if_untrusted(reader)) is not None
     ):
         return untrusted
     result = _with_volumes(_verified(reader, meter), reader, volumes, meter, of_all=False)
@@ -130,7 +130,7 @@ def _verify_all(
         is_early = began and commit.stored < began and not commit.record.signature
         if (keyring.trusted_keys.is_declared or not is_early) and (
             untrusted := _if_untrusted(reader)
-        ):
+        ) is not None:
             results.append(untrusted)
             continue
         try:
@@ -138,7 +138,7 @@ def _verify_all(
         except EncryptionError as error:  # Its checksums are right, but the key does not open it.
             name, problems = commit.record.name, (str(error),)
             result = Verified(name=name, ok=False, unchecked=True, problems=problems)
-        if result := _with_volumes(result, reader, volumes, meter, of_all=True):
+        if (result := _with_volumes(result, reader, volumes, meter, of_all=True)) is not None:
             results.append(result)
         else:
             log.info("%s was deleted while it was being verified.", commit.record.name)
@@ -201,7 +201,7 @@ def _with_volumes(
 ) -> Verified | None:
     """Add the check of a sound backup's volume data."""
     record = reader.record
-    if not (result and result.ok and record.volumes):
+    if result is None or not (result.ok and record.volumes):
         return result
     volumes.learn_passwords(reader)
     try:

@@ -70,6 +70,9 @@ class BackupInfo(Displayed, Frozen):
     `created` is then the store's time.
     """
 
+    def __bool__(self) -> bool:
+        return True
+
     def _summary(self) -> str:
         objects = counted(self.object_count, "object")
         return f"{self.name!r}: {objects}, {condition_of(self)}, {timestamp(self.created)}"
@@ -155,9 +158,9 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
     add_gaps(view, backup.gaps)
     columns = ("namespace", "claim", "method", "size", "added", "consistency")
     view.add_table("Volumes", columns, backup.volumes, _volume_row)
-    if counts is not None:
+    if counts:
         _add_counts(view, counts)
-    elif not backup.damage:
+    elif counts is None and not backup.damage:
         view.notices.append(
             "Its filters, gaps and counts are encrypted. Give an identity to see them."
         )

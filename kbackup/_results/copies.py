@@ -9,6 +9,7 @@ from pydantic import computed_field
 from kbackup._base.schema import Frozen
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
+from kbackup._model.containers import has_named, refuse_truth
 
 
 class Copied(Frozen):
@@ -32,6 +33,12 @@ class Copies(Displayed, Frozen):
     @property
     def complete(self) -> bool:
         return all(item.action != "fail" for item in self.items)
+
+    def __contains__(self, wanted: object) -> bool:
+        return has_named(self.items, wanted, "name")
+
+    def __bool__(self) -> bool:
+        refuse_truth(self, "`.complete`")
 
     def _summary(self) -> str:
         counts = sorted(Counter(item.action for item in self.items).items())

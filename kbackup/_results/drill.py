@@ -1,7 +1,7 @@
 """A drill as a result."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import computed_field
 
@@ -14,7 +14,10 @@ from kbackup._model.results import Change, Gap, Problem, all_accepted
 
 
 class Drill(Displayed, Frozen):
-    """What came back, and what did not, when a backup was restored into a sandbox."""
+    """What came back, and what did not, when a backup was restored into a sandbox.
+
+    It is true if it is complete.
+    """
 
     backup: str
     source_version: str
@@ -29,10 +32,18 @@ class Drill(Displayed, Frozen):
     gaps: tuple[Gap, ...]
     warnings: tuple[str, ...] = ()
 
+    # It has several lists, and none of them stands for the whole.
+    __iter__: ClassVar[Any] = None
+    __len__: ClassVar[Any] = None
+    __contains__: ClassVar[Any] = None
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
         return not (self.failures or self.differences) and all_accepted(self.gaps)
+
+    def __bool__(self) -> bool:
+        return self.complete
 
     def _summary(self) -> str:
         lost = f"{len(self.failures):,} would not, {len(self.differences):,} differ"

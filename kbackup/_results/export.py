@@ -1,7 +1,7 @@
 """An export as a result."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, computed_field
 
@@ -11,6 +11,7 @@ from kbackup._display.displayed import Displayed
 from kbackup._display.object_tables import add_gaps, add_problems, add_skipped
 from kbackup._display.view import Row, View
 from kbackup._kube.identity import Key
+from kbackup._model.containers import refuse_truth
 from kbackup._model.results import Gap, Problem, all_accepted
 
 
@@ -34,10 +35,19 @@ class Export(Displayed, Frozen):
     _secrets: frozenset[Key] = frozenset()
     """The objects in `left_out` that only `show_secrets` exports."""
 
+    __pickled__ = ("_secrets",)
+    # It has several lists, and none of them stands for the whole.
+    __iter__: ClassVar[Any] = None
+    __len__: ClassVar[Any] = None
+    __contains__: ClassVar[Any] = None
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
         return not self.failures and all_accepted(self.gaps)
+
+    def __bool__(self) -> bool:
+        refuse_truth(self, "`.complete`")
 
     def _summary(self) -> str:
         return f"{counted(len(self.files), 'file')} in {self.folder}"

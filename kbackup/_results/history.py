@@ -7,7 +7,7 @@ from typing import Any, Literal
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
 from kbackup._base.times import timestamp
-from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.displayed import Displayed
 from kbackup._display.view import Row, View
 from kbackup._model.results import FieldChange, Gap
 
@@ -33,6 +33,11 @@ class History(Displayed, Frozen):
     gaps: tuple[Gap, ...] = ()
     """The stretches of continuous backups from which versions may be missing."""
     warnings: tuple[str, ...] = ()
+
+    def __contains__(self, wanted: object) -> bool:
+        if not isinstance(wanted, Version):
+            raise TypeError(f"A History holds Versions, and no {type(wanted).__name__}.")
+        return wanted in self.items
 
     def _summary(self) -> str:
         return (
@@ -61,4 +66,11 @@ class History(Displayed, Frozen):
         return view
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
-        return attribute_rows(self.items, "time", "change", "manager", "backup", "cluster", "note")
+        """Give a row to each changed field, and to each version that has none."""
+        names = ("time", "change", "manager", "backup", "cluster", "note")
+        rows = (
+            (*(getattr(item, name) for name in names), f.path or None, f.before, f.after)
+            for item in self.items
+            for f in item.fields or [FieldChange(path="")]
+        )
+        return (*names, "path", "before", "after"), rows

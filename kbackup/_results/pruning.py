@@ -10,6 +10,7 @@ from kbackup._base.text import counted
 from kbackup._base.times import timestamp
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
+from kbackup._model.containers import has_named, refuse_truth
 
 
 class Pruned(Frozen):
@@ -31,6 +32,12 @@ class Pruning(Displayed, Frozen):
 
     items: tuple[Pruned, ...]
     dry_run: bool
+
+    def __contains__(self, wanted: object) -> bool:
+        return has_named(self.items, wanted, "name")
+
+    def __bool__(self) -> bool:
+        refuse_truth(self, "the `action` of its items")
 
     def _summary(self) -> str:
         found = Counter(item.action for item in self.items)

@@ -1,6 +1,6 @@
 """The records that restores leave, as results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
 from kbackup._kube.identity import kind_name
+from kbackup._model.containers import NamedList, refuse_truth
 from kbackup._model.results import VERBS, Action, Gap, Source
 
 
@@ -42,6 +43,22 @@ class Restore(Displayed, Frozen):
     """The gaps of its report. The gaps and the warnings are filled in only with the items."""
     warnings: tuple[str, ...] = ()
 
+    def __iter__(self) -> Iterator[Action]:  # type: ignore[override]
+        return iter(self._loaded_items())
+
+    def __len__(self) -> int:
+        return len(self._loaded_items())
+
+    def __bool__(self) -> bool:
+        refuse_truth(self, "`.outcome`")
+
+    def _loaded_items(self) -> tuple[Action, ...]:
+        if not (self.items or "items" in self.model_fields_set):
+            raise TypeError(
+                f"A listed Restore has no items. Ask for kbackup.restores(store, {self.name!r})."
+            )
+        return self.items
+
     def _summary(self) -> str:
         return f"{self.name!r}: {self.backup} into {self.cluster.name}, {self.outcome}"
 
@@ -52,7 +69,7 @@ class Restore(Displayed, Frozen):
         return attribute_rows(self.items, "group", "kind", "namespace", "name", "action", "reason")
 
 
-class Restores(Displayed, list[Restore]):
+class Restores(NamedList[Restore], Displayed):
     """A list of restores, newest first."""
 
     def _summary(self) -> str:

@@ -13,6 +13,7 @@ from kbackup._base.text import counted, size_text
 from kbackup._base.times import rough_duration, timestamp
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
+from kbackup._model.containers import has_named
 
 State = Literal["ok", "stale", "partial", "damaged", "missing"]
 Period = Literal["complete", "partial", "none"]
@@ -49,7 +50,7 @@ class HiddenBackup(Frozen):
 
 
 class SeriesStatus(Frozen):
-    """One cluster's backups with the same filters, or its watcher."""
+    """One cluster's backups with the same filters, or its watcher. It is true if it is ok."""
 
     cluster: str
     """The cluster's name, or else its context and id."""
@@ -80,9 +81,12 @@ class SeriesStatus(Frozen):
     """The best backup of each of the latest periods, oldest first."""
     warnings: tuple[str, ...] = ()
 
+    def __bool__(self) -> bool:
+        return self.state == "ok"
+
 
 class Status(Displayed, Frozen):
-    """The state of each cluster and series in a store, the worst first."""
+    """The state of each cluster and series in a store, the worst first. It is true if ok."""
 
     store: str
     time: datetime
@@ -105,6 +109,12 @@ class Status(Displayed, Frozen):
         return not (self.problems or self.owed_hooks or self.hidden) and all(
             item.state == "ok" for item in self.items
         )
+
+    def __contains__(self, wanted: object) -> bool:
+        return has_named(self.items, wanted, "cluster", "series")
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     def _summary(self) -> str:
         states = Counter(item.state for item in self.items)

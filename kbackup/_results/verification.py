@@ -9,10 +9,11 @@ from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
+from kbackup._model.containers import has_named
 
 
 class Verified(Frozen):
-    """What verifying found for one backup."""
+    """What verifying found for one backup. It is true if that is ok."""
 
     name: str
     """It is `restores/NAME/` for the damaged record of a restore."""
@@ -31,9 +32,12 @@ class Verified(Frozen):
     signed: bool = False
     """True if its signature was checked, and is right."""
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 class Verification(Displayed, Frozen):
-    """What verifying found, for each backup."""
+    """What verifying found, for each backup. It is true if all are ok."""
 
     items: tuple[Verified, ...]
 
@@ -41,6 +45,12 @@ class Verification(Displayed, Frozen):
     @property
     def ok(self) -> bool:
         return all(item.ok for item in self.items)
+
+    def __contains__(self, wanted: object) -> bool:
+        return has_named(self.items, wanted, "name")
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     def _summary(self) -> str:
         archived = sum(item.archived for item in self.items)

@@ -113,7 +113,7 @@ def test_a_restore_checks_everything_first_and_can_salvage(target, store, proxy,
     assert len(list(backup.objects())) == 2
     next(Path(store).rglob("000002*")).write_bytes(b"rot")
     through = proxy(target)
-    with pytest.raises(kbackup.DamagedError, match="--salvage"):
+    with pytest.raises(kbackup.DamagedError, match="salvage=True"):
         kbackup.restore(backup, cluster=through.cluster)
     assert through.writes == []
     report = kbackup.restore(backup, cluster=target.cluster, salvage=True, allow_partial=True)

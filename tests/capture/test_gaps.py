@@ -19,7 +19,7 @@ def test_a_tenant_backs_up_and_restores_its_namespace(source, ns, save, tmp_path
     )
     kubeconfig = source.tenant(tmp_path / "tenant", ns)
     tenant = kbackup.Cluster(kubeconfig)
-    with pytest.raises(kbackup.PartialError, match="--skip-forbidden") as caught:
+    with pytest.raises(kbackup.PartialError, match="skip_forbidden=True") as caught:
         save(cluster=tenant)
     gaps = {(gap.type_id, gap.namespace, gap.reason) for gap in caught.value.result.gaps}
     assert ("podtemplates", ns, "forbidden") in gaps

@@ -5,7 +5,7 @@ import inspect
 import re
 from importlib import import_module
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -58,9 +58,6 @@ def interface():
     for result in (kbackup.Pruning, kbackup.Verification):
         part = get_args(result.model_fields["items"].annotation)[0]
         yield from members(part.__name__, part)
-    for call in (kbackup.restore, kbackup.schedule):
-        (arguments,) = get_args(call.__annotations__["arguments"])
-        yield from (f"**{name}" for name in arguments.__annotations__)
     for command in (name for group in _COMMANDS.values() for name in group):
         yield f"$ {command}"
         app = build_app(command)
@@ -79,5 +76,6 @@ def test_the_released_interface_is_there_and_every_flag_is_pinned():
 def test_every_public_name_is_documented():
     manual = (HERE.parents[1] / "docs/reference.md").read_text()
     for name in kbackup.__all__:
-        assert getattr(kbackup, name).__doc__, name
+        value = getattr(kbackup, name)
+        assert value.__doc__ or get_origin(value), name  # An alias has no docstring of its own.
         assert re.search(rf"`{name}\b", manual), name

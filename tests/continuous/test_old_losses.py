@@ -33,5 +33,5 @@ def test_a_decline_over_several_bases(source, ns, store, watch, monkeypatch):
     monkeypatch.setattr(shrinking, "_IN_DETAIL", timedelta(0))
     with pytest.raises(kbackup.UsageError, match="22 down to 8") as caught:
         kbackup.plan(kbackup.open(store), cluster=source.cluster)
-    before = str(caught.value).partition("--deleted-since ")[2].partition(",")[0]
+    before = str(caught.value).partition('deleted_since="')[2].partition('"')[0]
     assert kbackup.open(store, at=before).object_count == 22

@@ -218,7 +218,7 @@ def test_ranchers_encrypted_objects_need_their_key(tmp_path):
     plain = json.dumps(files["secrets.#v1/shop/db.json"]).encode()
     sealed = b"k8s:enc:aesgcm:v1:one:" + nonce + AESGCM(secret).encrypt(nonce, plain, b"shop#db")
     files["secrets.#v1/shop/db.json"] = b'"%s"' % base64.b64encode(sealed)
-    with pytest.raises(kbackup.PartialError, match="db, encrypted; pass --encryption-config"):
+    with pytest.raises(kbackup.PartialError, match="db, encrypted; pass encryption_config="):
         load(files)
     assert load(files, exclude_kinds="secrets").complete
     keys = [{"name": "one", "secret": base64.b64encode(secret).decode()}]

@@ -337,7 +337,7 @@ def test_the_prefix_is_found_and_one_of_several_is_chosen(tmp_path):
         (decoy, stored("v1", "ConfigMap", "namespaces", "kube-system")),
         (b"/tenants/a/namespaces/kube-system", SYSTEM[1]),
     )
-    with pytest.raises(kbackup.UsageError, match=r"--key-prefix: /registry, /tenants/a\.$"):
+    with pytest.raises(kbackup.UsageError, match=r"key_prefix=: /registry, /tenants/a\.$"):
         kbackup.import_backup(path, tmp_path / "store")
     with pytest.raises(kbackup.UsageError, match="no cluster under '/b'"):
         kbackup.import_backup(path, tmp_path / "store", key_prefix="/b")
@@ -354,7 +354,7 @@ def test_a_cluster_without_kube_system_is_found_by_its_other_objects(tmp_path):
     crd = CRDS.replace(b"registry", b"c") + b"things.a.io", definition
     secret = b"/d/secrets/a/db", b"k8s:enc:aescbc:v1:one:..."
     path = database_with(tmp_path, config_map(1), service, crd, secret)
-    with pytest.raises(kbackup.UsageError, match=r"--key-prefix: /b, /c, /registry\.$"):
+    with pytest.raises(kbackup.UsageError, match=r"key_prefix=: /b, /c, /registry\.$"):
         kbackup.import_backup(path, tmp_path / "store")
     for prefix, fate in (("/b", "waiting"), ("/c", "waiting"), ("/d", "gap")):
         with sorted_snapshot(path, prefix) as snapshot:

@@ -318,7 +318,7 @@ def test_what_cannot_be_decoded_is_a_gap_and_the_rest_is_imported(cluster, tmp_p
 
 
 def test_without_the_encryption_config_the_gap_asks_for_it(cluster, store):
-    with pytest.raises(kbackup.UsageError, match="db, encrypted with aescbc; pass --encryption-c"):
+    with pytest.raises(kbackup.UsageError, match="db, encrypted with aescbc; pass encryption_c"):
         kbackup.import_backup(cluster.snapshot, store, kinds="secrets", cluster_resources="none")
     assert not [path for path in Path(store).rglob("*") if path.is_file()]
 

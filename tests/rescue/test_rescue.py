@@ -116,7 +116,7 @@ def test_before_an_object_was_deleted(source, ns, rescue):
         rescue(before="cm/later")
     with pytest.raises(kbackup.NotFoundError, match="Did you mean 'later'"):
         rescue(before="cm/latter")
-    with pytest.raises(kbackup.UsageError, match="use --before crd/NAME"):
+    with pytest.raises(kbackup.UsageError, match='use before="crd/NAME"'):
         rescue(before="sprocket/a")
 
 
@@ -152,7 +152,7 @@ def test_a_tenant_gets_nothing_from_the_present(source, ns, rescue, tmp_path):
     source.create(ns, make.config_map("c"))
     source.delete("ConfigMap", ns, "c")
     source.patch("Namespace", None, ns, {"metadata": {"labels": {"set": "afterwards"}}})
-    with pytest.raises(kbackup.PartialError, match="--skip-forbidden") as raised:
+    with pytest.raises(kbackup.PartialError, match="skip_forbidden=True") as raised:
         rescue(before="cm/c", cluster=tenant)
     rescued = raised.value.result
     assert (value(rescued), list(rescued.objects(kinds="ns", cluster_resources="all"))) == (
@@ -261,7 +261,7 @@ def test_it_is_never_the_latest_and_outlives_retention(
 def test_a_namespace_that_is_younger_than_the_oldest_revision_is_no_empty_success(
     ns, rescue, store
 ):
-    with pytest.raises(kbackup.NotFoundError, match="use --before KIND/NAME or --at"):
+    with pytest.raises(kbackup.NotFoundError, match='use before="KIND/NAME" or at='):
         rescue()
     with pytest.raises(kbackup.NotFoundError, match=f"Did you mean '{ns}'.*whole history"):
         rescue(namespaces=f"{ns}x")

@@ -116,7 +116,7 @@ def test_an_update_does_not_leave_a_service_headless_unsaid(source, ns, save):
     backup = save()
     source.delete("Service", ns, "web")
     source.create(ns, make.service("web", clusterIP="None"))
-    with pytest.raises(kbackup.PartialError, match=r"spec\.clusterIP.*--existing replace"):
+    with pytest.raises(kbackup.PartialError, match=r'spec\.clusterIP.*existing="replace"'):
         kbackup.restore(backup, cluster=source.cluster, existing="update")
     report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
     assert actions(report, "replace") == {"Service/web"}

@@ -44,7 +44,7 @@ def test_a_misspelt_name_or_kind_is_reported(source, ns, save):
     assert "--exclude-name secret/bd matches no object in the backup." in plan.warnings
     for text, message in (
         ("secrt/db", "secrt"),
-        (f"ns/{ns}", "--exclude-namespace"),
+        (f"ns/{ns}", "exclude_namespaces="),
         ("a//b", "KIND"),
     ):
         with pytest.raises(kbackup.UsageError, match=message):

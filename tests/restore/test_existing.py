@@ -79,7 +79,7 @@ def test_a_read_only_store_needs_a_safety_store(source, ns, drifted, store, tmp_
             raise kbackup.StoreError("Access denied.")
 
     backup = kbackup.open(ReadOnly(store))
-    with pytest.raises(kbackup.StoreError, match="--safety-store"):
+    with pytest.raises(kbackup.StoreError, match="safety_store="):
         kbackup.restore(backup, cluster=source.cluster, existing="update")
     assert (data(source, ns)["a"], source.get("ConfigMap", ns, "lost")) == ("9", None)
     report = kbackup.restore(

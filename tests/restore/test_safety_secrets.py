@@ -43,7 +43,7 @@ def test_the_passphrase_of_the_environment_encrypts_it(source, ns, store, update
 def test_a_remote_store_takes_it_only_by_choice(source, ns, update, minio, tmp_path, monkeypatch):
     monkeypatch.delenv("KBACKUP_NO_ENCRYPTION", raising=False)
     remote, key = minio.url(), tmp_path / "key"
-    with pytest.raises(kbackup.UsageError, match=r"--encrypt-to.*--no-encryption"):
+    with pytest.raises(kbackup.UsageError, match=r"encrypt_to=.*no_encryption=True"):
         update(safety_store=remote)
     assert (list(open_store(remote).list("")), password(source, ns)) == ([], make.b64("rotated"))
 

@@ -258,7 +258,7 @@ def test_a_headless_service_without_a_selector_is_replaced_and_undone(source, ns
     backup = save()
     source.delete("Service", ns, "web")
     source.create(ns, make.service("web"))
-    with pytest.raises(kbackup.PartialError, match=r"spec\.clusterIP cannot be updated; --exis"):
+    with pytest.raises(kbackup.PartialError, match=r"spec\.clusterIP cannot be updated; exis"):
         kbackup.restore(backup, cluster=source.cluster, existing="update")
     later = save()
     for restored, is_headless in ((backup, True), (later, False)):

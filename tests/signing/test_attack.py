@@ -154,7 +154,7 @@ def test_nothing_unsigned_is_restored_and_nothing_real_is_lost(
             whole = store
         except kbackup.Error as error:
             assert not kbackup.status(store, **given).ok
-            advice = re.search(r"is whole in --store '([^']+)'", str(error))
+            advice = re.search(r'is whole in store="([^"]+)"', str(error))
             whole = advice[1] if advice else pytest.fail(str(error))
         assert kbackup.verify(whole, name, **given).items[0].signed
 

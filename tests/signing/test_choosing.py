@@ -70,7 +70,7 @@ def test_planted_records_are_never_latest_ok_or_a_reason_to_prune(store, signed,
 
 def test_backups_from_before_signing_stay_and_raise_no_alarm(store, signed, keys, cli):
     signed("old", None)
-    with pytest.raises(kbackup.SignatureError, match="--allow-unsigned"):
+    with pytest.raises(kbackup.SignatureError, match="allow_unsigned=True"):
         kbackup.open(store, identity=keys.identity)
     assert kbackup.open(store, identity=keys.identity, allow_unsigned=True).name == "old"
     assert kbackup.open(store, identity=keys.last_year).name == "old"

@@ -170,7 +170,7 @@ def test_a_team_gets_its_namespace_and_nothing_else(source, ns, store, other, sa
 def test_a_part_never_claims_what_the_original_left_out(source, ns, store, other, save):
     source.create(ns, make.config_map("kept"), make.secret("left-out"))
     part = kbackup.copy(save("maps", kinds="cm"), other, kinds="cm,secrets")
-    with pytest.raises(kbackup.UsageError, match="--prune needs"):
+    with pytest.raises(kbackup.UsageError, match="prune=True needs"):
         kbackup.plan(part, cluster=source.cluster, prune=True)
 
 

@@ -64,7 +64,7 @@ def test_each_sign_of_signing_refuses_a_planted_backup(source, ns, store, save, 
         try:
             kbackup.plan(kbackup.open(store, name, **given), cluster=source.cluster)
         except kbackup.SignatureError as error:
-            return "--allow-unsigned" in str(error)
+            return "allow_unsigned=True" in str(error)
         return False
 
     assert not refused("sealed", identity=keys.last_year)

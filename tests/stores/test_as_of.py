@@ -181,7 +181,7 @@ def test_a_restore_from_a_view_keeps_its_safety_backup_elsewhere(bucket, source,
     bucket.hide(*bucket.listed())
     source.patch("ConfigMap", ns, "a", {"data": {"later": "1"}})
     backup, given = kbackup.open(view), {"cluster": source.cluster, "existing": "update"}
-    with pytest.raises(kbackup.StoreError, match=r"read-only view.*--safety-store"):
+    with pytest.raises(kbackup.StoreError, match=r"read-only view.*safety_store="):
         kbackup.restore(backup, **given)
     report = kbackup.restore(backup, safety_store=store, **given)
     assert "ConfigMap/a" in actions(report, "update")

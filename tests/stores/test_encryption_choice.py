@@ -13,7 +13,7 @@ from kbackup.stores import MemoryStore, open_store
 from tests.support import make
 from tests.support.offline import imported
 
-BOTH_WAYS = r"nothing was stored.*--encrypt-to.*--no-encryption"
+BOTH_WAYS = r"nothing was stored.*encrypt_to=.*no_encryption=True"
 TARBALL = Path(__file__).parents[1] / "data/velero/backups/shop/shop.tar.gz"
 FROZEN_VOLUMES = Path(__file__).parents[1] / "compatibility/format-2/store"
 IN_SHOP = {"meta": {"namespace": "shop"}}
@@ -183,7 +183,7 @@ def scheduled_arguments(store="s3://b", **arguments):
 
 def test_a_schedule_needs_the_choice_for_any_store(key, monkeypatch):
     for arguments in ({}, {"store": "/backups", "claim": "c"}, {"continuous": True}):
-        with pytest.raises(kbackup.UsageError, match=r"--encrypt-to.*--no-encryption"):
+        with pytest.raises(kbackup.UsageError, match=r"encrypt_to=.*no_encryption=True"):
             scheduled_arguments(**arguments)
     with pytest.raises(kbackup.UsageError, match="not both"):
         scheduled_arguments(encrypt_to=key[0], no_encryption=True)

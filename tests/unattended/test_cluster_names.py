@@ -71,7 +71,7 @@ def test_a_watch_goes_on_under_its_name_after_a_rebuild(source, target, ns, stor
         assert newest.name == watch.name
         with pytest.raises(kbackup.UsageError, match=f"'{name}' is ambiguous. 2 clusters"):
             kbackup.plan(newest, cluster=target.cluster)
-        at = caplog.text.partition("--at ")[2].split()[0].rstrip(".")
+        at = caplog.text.partition(' at="')[2].partition('"')[0]
     kbackup.prune(store, keep_last=1)
     for past in (moment, at):
         assert "ConfigMap/precious" in contents(kbackup.open(store, "live", at=past))

@@ -142,7 +142,7 @@ def test_a_continuous_schedule_runs_a_watch(source, ns, store, scheduled):
     ("arguments", "message"),
     [
         ({"cron": "soon"}, "Cannot read the schedule"),
-        ({}, "Give --cron"),
+        ({}, "Give cron="),
         ({"cron": "@daily", "run_in": "A"}, "lower-case"),
     ],
 )

@@ -3,6 +3,7 @@ import gc
 import pytest
 
 import kbackup
+from kbackup._base.schema import fields_of
 from kbackup._restore.types import (
     Create,
     Fail,
@@ -84,7 +85,7 @@ def test_a_decision_is_frozen():
 @pytest.mark.parametrize("live", [None, SAME, OTHER])
 def test_an_action_is_what_validation_would_make(live):
     action = as_action(decided(SAVED, live, **UPDATE), 2, warnings=("late",))
-    validated = kbackup.Action(**dict(action))
+    validated = kbackup.Action(**fields_of(action))
     assert action == validated
     assert action.model_dump_json() == validated.model_dump_json()
     assert (action.name, action.wave, action.warnings) == ("c", 2, ("late",))

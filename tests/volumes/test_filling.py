@@ -47,7 +47,7 @@ def test_a_clone_gets_the_data_and_undo_knows_it(backup, folders, source, ns, mo
     with pytest.raises(kbackup.EncryptionError, match="not the password"):
         kbackup.plan(backup, **given)
     monkeypatch.delenv("KBACKUP_VOLUME_PASSWORD")
-    with pytest.raises(kbackup.UsageError, match="--no-volume-data"):
+    with pytest.raises(kbackup.UsageError, match="volume_data=False"):
         kbackup.plan(backup, **given)
     assert (
         "filled" not in item(kbackup.plan(backup, volume_data=False, **given), CLAIM, "data").reason

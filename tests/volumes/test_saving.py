@@ -29,7 +29,7 @@ def uses(claim):
         ({"store": "a-folder"}, "Pods cannot reach"),
         ({"volume_data": "disks"}, "'files' or 'snapshots'"),
         ({"volume_data": "snapshots"}, "serves no VolumeSnapshots"),
-        ({"volume_data": None, "mover_image": "x"}, "for --volume-data files"),
+        ({"volume_data": None, "mover_image": "x"}, 'for volume_data="files"'),
         ({"mover_credentials": "mine"}, "secret:NAME"),
         ({"mover_endpoint": "minio:9000"}, "http://HOST:PORT"),
     ],

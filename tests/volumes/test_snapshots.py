@@ -60,7 +60,7 @@ def test_a_snapshot_outlives_its_namespace_and_goes_with_its_backup(
 @pytest.mark.slow
 def test_upkeep_says_what_it_cannot_reach(take, driver, source, target, store):
     first, second = (take(name).volumes[0].snapshot for name in ("first", "second"))
-    with pytest.raises(kbackup.PartialError, match="--context"):
+    with pytest.raises(kbackup.PartialError, match=r"Cluster\(context="):
         kbackup.verify(store, "first", cluster=target.cluster)
     kbackup.prune(store, keep_last=1, allow_partial=True)
     assert len(kbackup.backups(store)) == 2

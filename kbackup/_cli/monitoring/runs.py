@@ -88,7 +88,7 @@ def reporting_backups(
 @contextlib.contextmanager
 def reporting_verification(run: MonitoredRun, alerts: AlertFlags) -> Iterator[None]:
     def values_of(run: MonitoredRun) -> dict[str, float | None]:
-        items = run.result.items if run.result else ()
+        items = () if run.result is None else run.result.items
         failed = sum(not item.ok for item in items)
         counts: dict[str, float | None] = {"verify_backups": len(items)}
         return run.values("verify_") | counts | {"verify_failed_backups": failed}
