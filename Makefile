@@ -1,8 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Between them, these use every dependency.
+LOWEST_TESTS := tests/interface tests/compatibility tests/cli/test_commands.py tests/cli/test_options.py \
+	tests/cluster/test_credentials.py tests/stores/test_conformance.py tests/stores/test_cloud_credentials.py \
+	tests/unattended/test_alerts.py tests/unattended/test_cron.py tests/unit/test_modifiers.py \
+	tests/unit/test_field_lines.py tests/unit/test_retry.py tests/restore/test_restore_hooks.py
 
-.PHONY: demo test test-extended test-slow test-node test-azure lint bench
+.PHONY: demo test test-extended test-slow test-node test-azure test-lowest lint bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python -m kbackup demo
@@ -30,6 +35,16 @@ test-slow: $(INSTALLED)
 test-azure: $(INSTALLED)
 	npm install --silent --no-audit --no-fund --prefix .venv/azurite azurite@3.35.0
 	AZURITE=.venv/azurite/node_modules/.bin/azurite-blob $(BIN)/python -m pytest tests/azure/check_azurite.py
+
+# Apart from `make test`, because installing takes minutes. Each `>=` in pyproject.toml becomes a pin.
+# The lowest pandas was built for numpy 1.
+LOWEST := .venv/lowest
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/\[.*\]//; s/>=/==/' >$(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable '.[all]' \
+		'numpy<2' pytest pytest-timeout hypothesis flask flask-cors 'moto[s3]'
+	$(LOWEST)/bin/python -m pytest -m 'not slow and not extended' $(LOWEST_TESTS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks --chart docs/performance.svg $(SCENARIOS)
