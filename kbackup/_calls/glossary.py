@@ -12,6 +12,11 @@ SHARED = """
         "latest", it chooses the backup that was the newest then.
     picks: References such as "deploy/web" or "shop/deploy/web", items of a plan, a diff or a log,
         functions that take an item, or lists of those. "ns/shop" stands for its contents too.
+    since: The start of the span of changes: a time, or "1h" for that long ago.
+    until: The end of that span. By default now.
+    manager: Only the changes of these field managers.
+    user: Only the changes of these users. It needs `audit_log`.
+    audit_log: The API server's audit log, or several files of it, which name each change's user.
     show_secrets: Include passwords and the values of Secrets.
     allow_partial: Return a partial result, instead of raising PartialError with it.
     progress: A function that takes `Progress` events, True for a bar, or False for nothing. None

@@ -37,7 +37,8 @@ class ItemContainer:
 
     def __contains__(self: Any, wanted: object) -> bool:
         """Look for an object, given as a reference, a Key, a manifest or any result's item."""
-        keys = [item.key for item in self]
+        time = getattr(wanted, "time", None)  # A log has many changes of one object.
+        keys = [item.key for item in self if time is None or getattr(item, "time", time) == time]
         return has_object(keys, wanted, self._known_kinds)
 
     def _known_kinds(self) -> Catalog | None:

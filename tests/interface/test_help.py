@@ -17,7 +17,7 @@ from kbackup._model.restore_options import RestoreOptions
 
 # Plugins implement a Store, and a Key is a plain tuple.
 NOT_CALLS = ("Store", "Key")
-NOT_YET_PUBLIC = ("log", "Log.only", "Log.without")
+NOT_YET_PUBLIC = ("log", "Log.only", "Log.without", "plan_revert", "revert")
 
 
 def public_callables():
@@ -65,7 +65,7 @@ def test_a_call_that_can_take_long_can_be_cancelled(name):
         assert parameters["cancel"].kind == inspect.Parameter.KEYWORD_ONLY
 
 
-@pytest.mark.parametrize("name", CALLS)
+@every_call
 def test_the_types_that_signatures_name_are_exported(name):
     function = inspect.unwrap(CALLS[name].__init__ if name == "Cluster" else CALLS[name])
     node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]

@@ -100,6 +100,12 @@ def test_iteration_gives_the_items(made):
         list(made["Restores"][0])
 
 
+def test_a_log_tells_two_changes_of_one_object_apart(made):
+    change = made["Log"].items[0]
+    assert change.model_copy(update={"time": now()}) not in made["Log"]
+    assert change in made["Plan"]
+
+
 def test_truth_is_right_or_refused(made):
     def truth(result):
         try:

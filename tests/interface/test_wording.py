@@ -16,6 +16,7 @@ from tests.support.offline import imported, written
 ROOT = Path(kbackup.__file__).parents[1]
 # Flags of other programs, and of commands that are quoted.
 OF_OTHERS = {"--output-directory", "--encryption-provider-config", "--install-rosetta"}
+OF_OTHERS |= {"--audit-log-path"}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_every_argument_exists():
     calls = [getattr(kbackup, name) for name in kbackup.__all__]
     calls = [kbackup.Cluster, *filter(inspect.isfunction, calls)]
     taken = {name for call in calls for name in inspect.signature(call).parameters}
-    assert set(flags.ARGUMENTS.values()) - taken <= {"manager", "user", "audit_log"}
+    assert set(flags.ARGUMENTS.values()) <= taken
 
 
 def test_an_error_names_the_argument_and_the_command_names_the_flag(store, cli):

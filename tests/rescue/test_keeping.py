@@ -94,7 +94,7 @@ def test_a_store_that_hangs(diverted, tmp_path, monkeypatch):
 
 def test_a_remote_store_needs_the_choice_of_encryption(diverted, source, ns, tmp_path):
     remote, arguments = Remote(tmp_path / "remote"), {"cluster": source.cluster, "namespaces": ns}
-    diverted(remote, "a key, a passphrase or ")
+    diverted(remote, "a key, a passphrase or no_encryption=True")
     assert remote.calls == []
     assert kbackup.rescue(remote, no_encryption=True, **arguments, **LOST).store == remote.url
     assert kbackup.rescue(remote, before="secret/s", kinds="cm", **arguments).store == remote.url
