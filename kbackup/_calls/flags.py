@@ -52,7 +52,7 @@ PHRASES = {
 
 PROSE = frozenset(
     "and annotate are as deletes file for gives in instead is it lacks leaves must names needs "
-    "of on only or restores takes that the to too waits with".split()
+    "of on only or restores takes tell that the to too waits with".split()
 )
 """The words that go on with the sentence after a flag, and so are not its value."""
 

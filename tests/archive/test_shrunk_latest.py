@@ -142,7 +142,7 @@ def test_a_log_is_judged_by_what_is_selected(source, ns, store, base_every):
     assert refusal(store) == refusal(store, kinds="cm") == ""
     said = refusal(store, kinds="secrets")
     assert "(1 down to 0)" in said
-    before = said.partition('deleted_since="')[2].partition('"')[0]
+    before = said.partition("--deleted-since ")[2].partition(",")[0]
     assert kbackup.open(store, at=before).get("secret/password")
     opened_of(kbackup.open(store, at=before)).refuse_if_doubtful(Filters(kinds="secrets"))
     opened_of(kbackup.open(store)).refuse_if_doubtful(Filters(kinds="secrets"), moment=before)
