@@ -1,5 +1,6 @@
 # The one list of public names. Type checkers read it, and so does __init__.py.
 from ._api.backup import backup as backup
+from ._api.change_log import AuditFiles as AuditFiles
 from ._api.change_log import log as log
 from ._api.checkpoint import Checkpoint as Checkpoint
 from ._api.checkpoint import checkpoint as checkpoint

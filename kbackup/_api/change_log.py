@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from threading import Event
 from typing import Unpack
 
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.log.reader import EARLIEST, LATEST
-from kbackup._base.arguments import checked
 from kbackup._base.errors import PartialError, UsageError
 from kbackup._base.schema import OneOrMany, listed, validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, now, parse_optional, timestamp
+from kbackup._calls.public import public
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._history.audit import AuditFile
 from kbackup._history.authors import Authors
@@ -22,7 +23,7 @@ from kbackup._results.log import Log
 AuditFiles = AuditFile | Iterable[AuditFile]
 
 
-@checked
+@public
 def log(
     backup: Backup,
     *,
@@ -34,15 +35,15 @@ def log(
     show_secrets: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Log:
     """List what changed in a continuous backup, when, and who changed it.
 
-    `since` and `until` take a time, or "1h" for that long ago; by default the whole log is read.
-    `manager` keeps the changes of these field managers. `audit_log` is the API server's audit log,
-    or several files of it. It names each change's user, and `user` then keeps those users' changes.
-    Server noise and what controllers make are left out, as in a diff.
+    By default the whole log is read. Server noise and what controllers make are left out, as in a
+    diff.
 
+    Example:
         kbackup.log(backup, since="1h", manager="cleanup-script")
     """
     question = question_of(

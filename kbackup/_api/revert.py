@@ -1,6 +1,7 @@
 """Taking back some changes, and keeping the rest."""
 
 import os
+from threading import Event
 from typing import Literal, Unpack
 
 from kbackup._api.arguments import with_filters
@@ -8,10 +9,10 @@ from kbackup._api.change_log import AuditFiles, question_of
 from kbackup._api.plans import DryRun, Plan, Report, as_plan
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.keys.files import KeySource
-from kbackup._base.arguments import checked
 from kbackup._base.errors import UsageError, suggestion
 from kbackup._base.schema import OneOrMany
 from kbackup._base.times import Duration, Moment
+from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._history.log import Question
@@ -46,7 +47,7 @@ class RevertArguments(FilterArguments, total=False):
     timeout: Duration | None
 
 
-@checked
+@public
 def plan_revert(
     backup: Backup | Log,
     after: Backup | None = None,
@@ -59,12 +60,20 @@ def plan_revert(
     audit_log: AuditFiles | None = None,
     show_secrets: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **arguments: Unpack[RevertArguments],
 ) -> Plan:
     """Work out a revert without writing anything. It takes what `revert` takes.
 
-    plan = kbackup.plan_revert(backup, since="14:02", until="14:05")
-    plan.without("secret/db").apply()
+    Example:
+        plan = kbackup.plan_revert(backup, since="14:02", until="14:05")
+        plan.without("secret/db").apply()
+
+    Args:
+        backup: A continuous backup, the backup from before the changes, or a Log of them.
+        after: The ordinary backup from after the changes.
+        existing: "update" (the default), or "replace", which also deletes and re-creates what
+            cannot be updated.
     """
     for name in arguments.keys() - RevertArguments.__annotations__.keys():
         hint = suggestion(name, RevertArguments.__annotations__)
@@ -112,6 +121,7 @@ def _incident(
     return incident_between(opened, opened_of(after), asked.filters, options.allow_unsigned, meter)
 
 
+@public
 def revert(
     backup: Backup | Log,
     after: Backup | None = None,
@@ -132,6 +142,7 @@ def revert(
     no_encryption: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
+    cancel: Event | None = None,
     **arguments: Unpack[RevertArguments],
 ) -> Report:
     """Take back the changes of a span, field by field, and keep those that came later.
@@ -140,8 +151,15 @@ def revert(
     choose changes as they do for `log`. A field that was changed again since is left alone. It is
     listed in the report's `conflicts`, and makes the result partial.
 
+    Example:
         kbackup.revert(live, since="14:02", until="14:05", manager="cleanup-script")
         kbackup.revert(before_deploy, after_deploy)
+
+    Args:
+        backup: A continuous backup, the backup from before the changes, or a Log of them.
+        after: The ordinary backup from after the changes.
+        existing: "update" (the default), or "replace", which also deletes and re-creates what
+            cannot be updated.
     """
     return plan_revert(
         backup,

@@ -91,6 +91,8 @@ class Intent(msgspec.Struct, array_like=True, gc=False):
     """The object whose write or deletion cascades to this one."""
     uid: str = ""
     """The UID of a dependent that is deleted after the `along_with` object."""
+    leaves: str = ""
+    """The fingerprint that the write leaves, if the backup alone does not tell that."""
 
 
 class Intents(msgspec.Struct):

@@ -141,7 +141,7 @@ def _is_command(word: str) -> bool:
 
 def _with_dry_run_side(arguments: list[str]) -> list[str]:
     """Give a bare `restore --dry-run` the value client, as kubectl does."""
-    if arguments[:1] not in (["restore"], ["undo"]):
+    if arguments[:1] not in (["restore"], ["revert"], ["undo"]):
         return arguments
     following = [*arguments[1:], ""]
     return [

@@ -184,7 +184,10 @@ def _note_writes(result: Result, mutations: list[Mutation], is_under_way: bool) 
 def _intents(plan: RestorePlan) -> Iterator[Intent]:
     for decision in plan.writes:
         key, source = decision.key, decision.candidate.entry.key
-        yield Intent(key, decision.type.version, decision.action, None if source == key else source)
+        renamed_from = None if source == key else source
+        yield Intent(
+            key, decision.type.version, decision.action, renamed_from, leaves=decision.leaves
+        )
         yield from (Intent(other, "", "update", along_with=key) for other in decision.patches_first)
         if isinstance(decision, Delete):
             for each in decision.cascades_to:

@@ -9,6 +9,7 @@ from pydantic import computed_field
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
 from kbackup._base.times import timestamp
+from kbackup._calls.public import public
 from kbackup._display.displayed import Displayed
 from kbackup._display.object_tables import change_counts, kinds_among
 from kbackup._display.view import Row, View
@@ -68,20 +69,21 @@ class Log(Displayed, Frozen):
     def complete(self) -> bool:
         return all_accepted(self.gaps)
 
+    @public
     def only(self, *picks: Pick) -> "Log":
         """Return a log of only these changes.
 
-        A pick is a reference such as "deploy/web" or "shop/deploy/web", an item, or a function
-        that takes a `LoggedChange`. "ns/shop" stands for that namespace's contents too.
-
+        Example:
             log.only(lambda change: change.manager == "cleanup-script")
         """
         return self.model_copy(update={"items": picked(self.items, picks, True, self._catalog)})
 
+    @public
     def without(self, *picks: Pick) -> "Log":
-        """Return a log of everything except these changes. It takes what `only` takes.
+        """Return a log of everything except these changes.
 
-        log.without("secret/db")
+        Example:
+            log.without("secret/db")
         """
         return self.model_copy(update={"items": picked(self.items, picks, False, self._catalog)})
 

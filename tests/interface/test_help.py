@@ -17,7 +17,6 @@ from kbackup._model.restore_options import RestoreOptions
 
 # Plugins implement a Store, and a Key is a plain tuple.
 NOT_CALLS = ("Store", "Key")
-NOT_YET_PUBLIC = ("log", "Log.only", "Log.without", "plan_revert", "revert")
 
 
 def public_callables():
@@ -35,7 +34,7 @@ def public_callables():
 
 
 CALLS = public_callables()
-every_call = pytest.mark.parametrize("name", [name for name in CALLS if name not in NOT_YET_PUBLIC])
+every_call = pytest.mark.parametrize("name", CALLS)
 
 
 @every_call
@@ -75,11 +74,6 @@ def test_the_types_that_signatures_name_are_exported(name):
     standard = [sys.modules[each] for each in ("typing", "collections.abc", "os", "threading")]
     own = {word for word in named - {"None"} if not any(hasattr(m, word) for m in standard)}
     assert own <= set(kbackup.__all__)
-
-
-@pytest.mark.parametrize("name", NOT_YET_PUBLIC)
-def test_the_exceptions_are_still_needed(name):
-    assert "Args:" not in CALLS[name].__doc__
 
 
 def test_the_defaults_that_are_shown_are_the_real_ones():

@@ -263,6 +263,8 @@ class _UndoPlanner:
     def _is_as_restored(self, key: Key, live: _Live) -> bool:
         """Return whether an object is as a write that went unrecorded would have left it."""
         touch = self.touched[key]
+        if touch.intent.leaves == live.fingerprint:
+            return True
         if touch.intent.along_with:
             # A patch made for another object is in no plan. A deletion changes only the owners.
             return not touch.last.goes_with_deletion(key)
