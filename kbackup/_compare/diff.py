@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 from kbackup._capture.scope import is_left_out_with_secrets
+from kbackup._compare.setters import deletion_time, setters_of
+from kbackup._kube.applications import application_of
 from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import Manifest
@@ -13,7 +14,7 @@ from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet, checked_manifest, saved_release_claims
 from kbackup._model.ownership import Ownership
 from kbackup._model.progress import Meter
-from kbackup._model.results import Change, Gap, Problem, hides, identify
+from kbackup._model.results import Change, FieldChange, Gap, Problem, hides, identify
 from kbackup._model.selection import Selection, opted_out
 from kbackup._rules.changes import changes_between
 from kbackup._rules.comparison import have_same_bytes
@@ -164,19 +165,39 @@ class _Comparer:
             if fields := changes_between(
                 key, before, after, self.sides[0].engine, self.show_secrets
             ):
-                self.drift.changes.append(Change(**identify(key), change="changed", fields=fields))
-        else:
-            self.drift.changes += self._one_sided(entry, "removed" if before else "added")
+                self.drift.changes.append(_change(entry, before, after, fields))
+        elif self._is_known_to_be_absent(entry, self.sides[1 if before else 0]):
+            change = _change(entry, before, after)
+            if before and (began := deletion_time(pair[1])):
+                change = change.model_copy(update={"time": began})
+            self.drift.changes.append(change)
 
     def _is_compared(self, key: Key) -> bool:
         entry = self.sides[0].objects.find(key)
         return entry is not None and self._is_in_scope(entry)
 
-    def _one_sided(self, entry: Entry, change: Literal["added", "removed"]) -> Iterator[Change]:
-        lacking = self.sides[1] if change == "removed" else self.sides[0]
+    def _is_known_to_be_absent(self, entry: Entry, lacking: _Side) -> bool:
+        """Return whether a side would hold the object if it existed. One in a gap is unknown."""
         never_saved = opted_out(entry.labels) or opted_out(self.namespaces.get(entry.namespace, {}))
         never_saved |= any(is_left_out_with_secrets(entry.key, own) for own in self.own)
         if gap := lacking.gap_over(entry):
             self.drift.unknown.append(Problem(**identify(entry.key), reason=str(gap)))
-        elif lacking.objects.exhaustive and not never_saved:
-            yield Change(**identify(entry.key), change=change)
+            return False
+        return lacking.objects.exhaustive and not never_saved
+
+
+def _change(
+    entry: Entry,
+    before: Manifest | None,
+    after: Manifest | None,
+    fields: tuple[FieldChange, ...] = (),
+) -> Change:
+    manager, time = setters_of(after, fields or None) if after else (None, None)
+    return Change(
+        **identify(entry.key),
+        change="changed" if fields else "removed" if before else "added",
+        fields=fields,
+        application=application_of(before or after or {}, entry.release),
+        manager=manager,
+        time=time,
+    )

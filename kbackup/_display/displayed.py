@@ -5,8 +5,12 @@ from typing import Any
 
 from kbackup._base.errors import missing_extra
 from kbackup._calls.public import public
+from kbackup._display.errors import draw_results_of_errors
 from kbackup._display.view import DEFAULT_ROWS, View, printable
 from kbackup._model.containers import ItemContainer
+
+# No error can have a result before this module is imported.
+draw_results_of_errors()
 
 
 class Displayed(ItemContainer):

@@ -8,6 +8,8 @@ from typing import Any
 from kbackup._base.text import counted
 from kbackup._display.list_items import hunks, narrowed
 from kbackup._display.view import Tone
+from kbackup._kube.fields import child_path
+from kbackup._kube.manifests import LAST_APPLIED
 from kbackup._kube.yaml.writing import to_yaml
 from kbackup._model.results import FieldChange
 
@@ -23,12 +25,19 @@ _CHARACTERS_AROUND = 40
 _WORDS_BRIDGED = 8
 # A word or one other character. A long word is split, so that a difference is near its start.
 _WORD = re.compile(r"\w{1,32}|\W")
+_LAST_APPLIED = child_path("metadata.annotations", LAST_APPLIED)
 
 Line = tuple[Tone, str]
 
 
+def without_last_applied(fields: Sequence[FieldChange]) -> Sequence[FieldChange]:
+    """Leave out kubectl's copy of the manifest, unless nothing else changed."""
+    return [field for field in fields if field.path != _LAST_APPLIED] or fields
+
+
 def field_lines(fields: Sequence[FieldChange], bounded: bool) -> Iterator[Line]:
-    changes = list(narrowed((each.path, each.before, each.after) for each in fields))
+    shown = without_last_applied(fields) if bounded else fields
+    changes = list(narrowed((each.path, each.before, each.after) for each in shown))
     for path, before, after in changes[: _MOST_FIELDS if bounded else None]:
         yield "plain", f"…{path[-_WIDEST:]}" if bounded and len(path) > _WIDEST else path
         lines = list(_value_lines(before, after, bounded))
@@ -36,6 +45,8 @@ def field_lines(fields: Sequence[FieldChange], bounded: bool) -> Iterator[Line]:
             yield tone, f"  {text[:_WIDEST]}…" if bounded and len(text) > _WIDEST else f"  {text}"
     if bounded and len(changes) > _MOST_FIELDS:
         yield "quiet", f"… {counted(len(changes) - _MOST_FIELDS, 'more field')}"
+    if len(shown) < len(fields):
+        yield "quiet", "… and kubectl's last-applied-configuration"
 
 
 def _first(lines: list[Line], most: int | None) -> list[Line]:

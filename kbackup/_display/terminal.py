@@ -5,20 +5,30 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from kbackup._base.text import some_of
+from kbackup._base.text import counted, some_of
 from kbackup._display.field_lines import field_lines
+from kbackup._display.findings import fair_shares
+from kbackup._display.timeline import Timeline, gravest
+from kbackup._display.tree import Branch, Tree
 from kbackup._display.view import TONES, Row, Table, View, printable, wave_part
 
 _STYLES = {"good": "green", "change": "yellow", "bad": "red", "quiet": "dim", "plain": ""}
 _MOST_WAVES = 20
+_BARS = "·▁▂▃▄▅▆▇█"
+_LABEL_EVERY = 12
+_LONGEST_AUTHOR = 28
+_MOST_BRANCHES = 15
+_MOST_TWIGS = 30
 
 
 def lines_of(view: View) -> Iterator[Text]:
     blocks = [
         _heading(view),
+        *([_timeline(view.timeline)] if view.timeline else []),
         *(_table(table, view) for table in (*view.opening, *view.summaries)),
         _waves(view),
         *(_table(table, view) for table in view.tables),
+        *([_tree(view.tree)] if view.tree and view.tree.in_terminal else []),
         _notices(view),
     ]
     started = False
@@ -41,6 +51,53 @@ def _heading(view: View) -> Iterator[Text]:
     width = max((len(name) for name, _ in view.facts), default=0)
     for name, value in view.facts:
         yield Text.assemble((f"  {name:{width}}  ", "dim"), printable(value))
+
+
+def _timeline(timeline: Timeline) -> Iterator[Text]:
+    names = [Text(printable(lane.author)) for lane in timeline.lanes]
+    width = min(max(name.cell_len for name in names), _LONGEST_AUTHOR)
+    yield Text(timeline.title, "bold")
+    for name, lane in zip(names, timeline.lanes, strict=True):
+        name.truncate(width, overflow="ellipsis", pad=True)
+        bars = (
+            (
+                _BARS[timeline.height_of(period, len(_BARS) - 1)],
+                _STYLES[TONES[gravest(period)] if period else "quiet"],
+            )
+            for period in lane.periods
+        )
+        yield Text.assemble(name, "  ", *bars, "  ", lane.summary)
+    margin = " " * (width + 2)
+    if burst := timeline.burst:
+        yield Text(margin + " " * burst.start + "^" * len(burst), "bold")
+    starts = range(0, timeline.length, _LABEL_EVERY)
+    axis = "".join(f"|{timeline.label_of(at)}".ljust(_LABEL_EVERY) for at in starts)
+    yield Text(margin + axis.rstrip(), "dim")
+    if burst:
+        yield Text(printable(timeline.burst_text))
+
+
+def _tree(tree: Tree) -> Iterator[Text]:
+    """Yield the first two levels, with their counts."""
+    branches = tree.root.branches[:_MOST_BRANCHES]
+    shares = fair_shares([len(each.branches) for each in branches], _MOST_TWIGS)
+    lines: list[tuple[str, Branch]] = []
+    for branch, share in zip(branches, shares, strict=True):
+        lines.append((branch.label, branch))
+        lines += [(f"  {twig.label}", twig) for twig in branch.branches[:share]]
+        rest = [*branch.leaves, *(f for twig in branch.branches[share:] for f in twig.findings)]
+        if share and (rest := [each for each in rest if not each.is_namespace]):
+            lines.append(("  (others)", Branch("", rest, ())))
+    width = max(cell_len(printable(label)) for label, _ in lines)
+    yield Text(tree.title, "bold")
+    for label, each in lines:
+        line = Text(printable(label))
+        line.pad_right(width + 2 - line.cell_len)
+        line += Text(", ").join(Text(f"{n:,} {w}", _STYLES[TONES[w]]) for w, n in each.counts)
+        yield line + Text(each.remark and f"  ({printable(each.remark)})", "dim")
+    if more := len(tree.root.branches) - len(branches):
+        yield Text(f"… and {counted(more, 'more namespace')}", "dim")
+    yield Text("-v or -o json lists every object.", "dim")
 
 
 def _waves(view: View) -> Iterator[Text]:

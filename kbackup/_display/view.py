@@ -4,9 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from kbackup._model.results import FieldChange
+
+if TYPE_CHECKING:
+    from kbackup._display.timeline import Timeline
+    from kbackup._display.tree import Tree
 
 Tone = Literal["good", "change", "bad", "quiet", "plain"]
 T = TypeVar("T")
@@ -27,6 +31,7 @@ TONES: dict[str, Tone] = {
     "interrupted": "change",
     "unfinished": "change",
     "untried": "change",
+    "conflict": "change",
     "locked": "change",
     "archived": "change",
     "fail": "bad",
@@ -91,6 +96,7 @@ class View:
     status: str = ""
     facts: list[tuple[str, str]] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    timeline: "Timeline | None" = None
     opening: list[Table] = field(default_factory=list)
     """Tables that come before all else."""
     summaries: list[Table] = field(default_factory=list)
@@ -98,6 +104,8 @@ class View:
     waves: list[list[tuple[str, str, int]]] = field(default_factory=list)
     """For each wave: action, kind and how many."""
     tables: list[Table] = field(default_factory=list)
+    tree: "Tree | None" = None
+    """Every finding, for when the tables gather some or leave some out."""
     limit: int | None = DEFAULT_ROWS
 
     def add_table(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, Literal, get_args
 
 from pydantic import model_validator
@@ -157,3 +158,9 @@ class Change(ObjectResult):
 
     change: Literal["added", "removed", "changed"]
     fields: tuple[FieldChange, ...] = ()
+    application: str | None = None
+    """Its Helm release, or else its app label or its owner's name."""
+    manager: str | None = None
+    """The field managers that set the second side's values. A removal leaves no name."""
+    time: datetime | None = None
+    """Their last write to the object, so no earlier than the edit. Or when its deletion began."""

@@ -6,14 +6,30 @@ from typing import Any
 
 from pydantic import computed_field
 
+import kbackup
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
 from kbackup._base.times import timestamp
 from kbackup._calls.public import public
 from kbackup._display.displayed import Displayed
+from kbackup._display.findings import Finding
+from kbackup._display.grouping import (
+    Group,
+    authors_cell,
+    explanation,
+    grouped,
+    object_cells,
+    shared_fields,
+    shared_note,
+    size_of,
+)
 from kbackup._display.object_tables import change_counts, kinds_among
-from kbackup._display.view import Row, View
+from kbackup._display.pickable import Pickable
+from kbackup._display.timeline import timeline_of
+from kbackup._display.tree import Tree, by_author, by_namespace, tree_of
+from kbackup._display.view import Row, Table, View
 from kbackup._kube.catalog import Catalog
+from kbackup._kube.identity import KindNames
 from kbackup._model.picking import Pick, picked
 from kbackup._model.results import Change, FieldChange, Gap, all_accepted
 
@@ -49,7 +65,7 @@ class LoggedChange(Change):
         return self.restore or self.user or self.manager
 
 
-class Log(Displayed, Frozen):
+class Log(Displayed, Pickable, Frozen):
     """The changes in a span of a continuous backup, oldest first."""
 
     backup: str
@@ -99,30 +115,43 @@ class Log(Displayed, Frozen):
             f"{self.backup} {span}: {self._counts_text()}", "" if self.complete else "partial"
         )
         view.limit = limit
-        shown = self.items if limit is None else self.items[-limit:]
-        if earlier := len(self.items) - len(shown):
+        findings = self._findings()
+        if len(findings) > 1:
+            view.timeline = timeline_of(findings, self.since, self.until)
+        groups = _largest_and_latest(grouped(findings, limit), findings, limit)
+        if earlier := len(findings) - size_of(groups):
             view.notices.append(f"Not shown: {counted(earlier, 'earlier change')}. -v shows all.")
+        if len(groups) < len(findings):
+            title = "Every change, by author and namespace"
+            view.tree = tree_of(title, findings, by_author, by_namespace)
         if self.left_out:
             view.notices.append(
                 f"Left out: {counted(self.left_out, 'change')} to what the cluster and its "
                 "controllers make, such as a Deployment's Pods."
             )
         view.add_notices(self.warnings)
-        kinds = kinds_among(shown)
-
-        def row(item: LoggedChange) -> Row:
-            what = kinds[item.group, item.kind], item.namespace or "-", item.name
-            time = timestamp(item.time, precise=True)
-            return Row(
-                (time, item.change, *what, item.author or "-", item.note), fields=item.fields
-            )
-
+        kinds = kinds_among(self.items)
         columns = ("time", "change", "kind", "namespace", "name", "by", "note")
-        view.add_table("", columns, shown, row, toned_column=1, timeline=True)
+        if rows := [_row(group, kinds) for group in groups]:
+            view.tables.append(Table("", columns, rows, toned_column=1, timeline=True))
         view.add_table(
             "Not covered", ("what",), self.gaps, lambda gap: Row((str(gap),)), always=len(self.gaps)
         )
         return view
+
+    def _findings(self) -> list[Finding]:
+        return [
+            Finding(
+                i, i.change, i.fields, i.application or "", i.author or "", i.time, i.note, True
+            )
+            for i in self.items
+        ]
+
+    def _choices(self) -> Tree:
+        return tree_of("Tick what to revert", self._findings(), by_author, by_namespace)
+
+    def _plan_of_picked(self, **arguments: Any) -> Any:
+        return kbackup.plan_revert(self, **arguments)
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         rows = (
@@ -136,3 +165,28 @@ class Log(Displayed, Frozen):
             for field in item.fields or [FieldChange(path="")]
         )
         return (*_COLUMNS, "path", "before", "after"), rows
+
+
+def _largest_and_latest(
+    groups: list[Group], findings: list[Finding], limit: int | None
+) -> list[Group]:
+    """Choose the rows, oldest first. Up to half go to large groups, which may be incidents."""
+    positions = {id(finding): at for at, finding in enumerate(findings)}
+    ordered = sorted(groups, key=lambda group: positions[id(group.first)])
+    if limit is None or len(ordered) <= limit:
+        return ordered
+    latest_first = range(len(ordered))[::-1]
+    largest = sorted(latest_first, key=lambda at: -len(ordered[at].members))[: limit // 2]
+    kept = list(dict.fromkeys([*largest, *latest_first]))[:limit]
+    return [ordered[at] for at in sorted(kept)]
+
+
+def _row(group: Group, kinds: KindNames) -> Row:
+    first, last = (
+        timestamp(each.time, precise=True) if each.time else "-"
+        for each in (group.first, group.members[-1])
+    )
+    parts = [f"until {last}"] if len(group.members) > 1 else []
+    note = "; ".join(filter(None, [*parts, shared_note(group)]))
+    cells = first, group.first.word, *object_cells(group, kinds), authors_cell(group), note
+    return Row(cells, fields=shared_fields(group), note=explanation(group, kinds))

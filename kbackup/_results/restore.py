@@ -7,8 +7,22 @@ from typing import Any, Literal
 
 from pydantic import computed_field
 
+from kbackup._base.errors import UsageError
 from kbackup._base.schema import Frozen
+from kbackup._base.text import counted
 from kbackup._display.displayed import Displayed, attribute_rows
+from kbackup._display.findings import GRAVEST_FIRST, of_action
+from kbackup._display.grouping import (
+    Group,
+    explanation,
+    grouped,
+    object_cells,
+    shared_fields,
+    shared_note,
+    singly,
+    size_of,
+    within_limit,
+)
 from kbackup._display.object_tables import (
     MOST_ALIKE,
     add_gaps,
@@ -18,9 +32,11 @@ from kbackup._display.object_tables import (
     add_summary,
     kinds_among,
 )
-from kbackup._display.view import Row, View
+from kbackup._display.pickable import Pickable
+from kbackup._display.tree import Tree, by_kind, by_namespace, tree_of
+from kbackup._display.view import Row, Table, View
 from kbackup._kube.addons import ADDON_WORKLOADS
-from kbackup._kube.identity import CRD, NAMESPACE
+from kbackup._kube.identity import CRD, NAMESPACE, KindNames
 from kbackup._model.results import (
     UNFINISHED,
     VERBS,
@@ -33,7 +49,7 @@ from kbackup._model.results import (
 )
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
-_GRAVEST_FIRST = ("fail", "untried", "delete", "replace", "update", "create", "skip", "unchanged")
+_MOST_UNGROUPED = 20
 _WIDEST_VALUE = 40
 
 
@@ -87,6 +103,19 @@ class Actions(Displayed, Frozen):
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         names = ("group", "kind", "namespace", "name", "action", "reason", "wave", "warnings")
         return attribute_rows(self.items, *names)
+
+
+class PlanInfo(Actions, Pickable):
+    """What a restore would do."""
+
+    def _choices(self) -> Tree:
+        writes = [of_action(i) for i in self.items if _part_for(i) in ("written", "deleted")]
+        return tree_of("Tick what to write", writes, by_namespace, by_kind)
+
+    def _plan_of_picked(self, **arguments: Any) -> Any:
+        if arguments:
+            raise UsageError("The picker of a plan takes no options. Give them to that plan.")
+        return self
 
 
 class ReportInfo(Actions):
@@ -159,7 +188,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
     parts: dict[str, list[Action]] = defaultdict(list)
     for item in actions.items:
         parts[_part_for(item)].append(item)
-    listed = sum(len(parts[name]) for name in ("written", "left", "deleted", "failed"))
+    listed = sum(len(parts[name]) for name in ("written", "left", "deleted", "failed", "untried"))
     large = limit is not None and listed > limit
 
     def row(item: Action) -> Row:
@@ -171,13 +200,18 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
     view.facts = [("cluster", actions.cluster), ("objects", _counts_text(actions))]
     if actions.source:
         view.facts.insert(1, ("saved from", f"another cluster, {actions.source}"))
+    if actions.conflicts:
+        count = counted(len(actions.conflicts), "field")
+        view.facts.append(("conflicts", f"{count} changed again since, and not reverted"))
     view.add_notices(actions.warnings)
     if large:
         _open_with_findings(view, actions)
-        add_summary(view, ((item, item.action) for item in actions.items), _GRAVEST_FIRST)
-        parts["written"].sort(key=_interest)
+        add_summary(view, ((item, item.action) for item in actions.items), GRAVEST_FIRST)
     written, deleted = ("Written", "Deleted") if done else ("To be written", "To be deleted")
-    view.add_table(written, _COLUMNS, parts["written"], row, toned_column=0, folded=large)
+    if not _add_writes(view, written, parts["written"], kinds, large) or large:
+        findings = [of_action(item) for item in actions.items]
+        view.tree = tree_of("Every object, by namespace and kind", findings, by_namespace, by_kind)
+        view.tree.folded = True
     view.add_table("Left as they are", _COLUMNS, parts["left"], row, toned_column=0, folded=large)
     if limit is None:
         rest = parts["skipped"] + parts["unchanged"]
@@ -199,20 +233,56 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
     return view
 
 
+def _add_writes(view: View, title: str, items: list[Action], kinds: KindNames, large: bool) -> bool:
+    """Add the table of what is created or updated. Return whether each has a row of its own."""
+    warned = {} if large else {id(item): item.warnings for item in items if item.warnings}
+    if view.limit is None or not (large or len(items) > _MOST_UNGROUPED):
+        groups = singly(map(of_action, items))
+    else:
+        groups = singly(of_action(item) for item in items if id(item) in warned)
+        groups += grouped([of_action(i) for i in items if id(i) not in warned], view.limit)
+        groups.sort(key=_interest)
+
+    def row(group: Group) -> Row:
+        cells = group.first.word, *object_cells(group, kinds), shared_note(group)
+        warnings = warned.get(id(group.first.item), ())
+        return Row(cells, warnings, shared_fields(group), explanation(group, kinds))
+
+    if shown := within_limit(groups, view.limit):
+        omitted, folded = len(items) - size_of(shown), large and len(shown) > _MOST_UNGROUPED
+        view.tables.append(Table(title, _COLUMNS, list(map(row, shown)), omitted, 0, folded))
+    return len(shown) == len(items)
+
+
 def _add_conflicts(view: View, conflicts: Sequence[Conflict]) -> None:
     kinds = kinds_among(conflicts)
 
-    def shown(value: Any) -> str:
-        text = "(absent)" if value is None else json.dumps(value, ensure_ascii=False)
-        return f"{text[:_WIDEST_VALUE]}…" if view.limit and len(text) > _WIDEST_VALUE else text
-
     def row(item: Conflict) -> Row:
         cells = kinds[item.group, item.kind], item.namespace or "-", item.name, item.path
-        return Row((*cells, *map(shown, (item.before, item.after, item.now))))
+        values = [
+            "(absent)" if value is None else json.dumps(value, ensure_ascii=False)
+            for value in (item.before, item.after, item.now)
+        ]
+        return Row(("conflict", *cells, *(_where_they_differ(values) if view.limit else values)))
 
     title = "Conflicts: changed again since, and left as they are now"
-    columns = ("kind", "namespace", "name", "field", "before", "after", "now")
-    view.add_table(title, columns, conflicts, row, always=len(conflicts))
+    columns = ("", "kind", "namespace", "name", "field", "before", "after", "now")
+    view.add_table(title, columns, conflicts, row, toned_column=0, always=len(conflicts))
+
+
+def _where_they_differ(texts: list[str]) -> list[str]:
+    """Shorten each long text to where it parts from the one most like it, so none read alike."""
+    from rapidfuzz.distance import Prefix
+
+    def shortened(text: str) -> str:
+        if len(text) <= _WIDEST_VALUE:
+            return text
+        shared = (Prefix.similarity(text, other) for other in texts if other != text)
+        start = max(max(shared, default=0) - _WIDEST_VALUE // 2, 0)
+        stop = start + _WIDEST_VALUE
+        return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
+
+    return [shortened(text) for text in texts]
 
 
 def _part_for(item: Action) -> str:
@@ -228,10 +298,11 @@ def _part_for(item: Action) -> str:
     return "skipped" if item.action == "skip" else "unchanged"
 
 
-def _interest(item: Action) -> tuple[bool, bool, bool]:
+def _interest(group: Group) -> tuple[bool, bool, bool, int]:
     """Order the writes so that the limit cuts off the routine ones, and first of all CRDs."""
-    kind = item.key.qualified_kind
-    return item.action == "create", kind in (CRD, NAMESPACE), kind not in ADDON_WORKLOADS
+    kinds = {member.item.key.qualified_kind for member in group.members}
+    is_routine, is_addon = kinds <= {CRD, NAMESPACE}, not kinds.isdisjoint(ADDON_WORKLOADS)
+    return group.first.word == "create", is_routine, not is_addon, -len(group.members)
 
 
 def _open_with_findings(view: View, actions: Actions) -> None:
