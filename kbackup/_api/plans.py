@@ -28,7 +28,7 @@ from kbackup._model.results import Action
 from kbackup._restore import planning, run
 from kbackup._restore.keeping import Keeping
 from kbackup._restore.ready import ReadyPlan
-from kbackup._results.restore import Actions, ReportInfo, why_partial
+from kbackup._results.restore import PlanInfo, ReportInfo, why_partial
 from kbackup.stores import StoreLike
 
 DryRun = bool | Literal["client", "server"]
@@ -84,7 +84,7 @@ class Report(ReportInfo):
         )
 
 
-class Plan(Actions):
+class Plan(PlanInfo):
     """What a restore would do. Making one writes nothing."""
 
     _ready: ReadyPlan
