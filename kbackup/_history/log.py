@@ -24,8 +24,9 @@ from kbackup._history.authors import (
 )
 from kbackup._history.describing import describe_change, managers_of
 from kbackup._history.steps import LogStep
+from kbackup._kube.applications import application_of
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, clone, dig
+from kbackup._kube.manifests import Manifest, clone, dig, release_of
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import FieldChange, identify
@@ -212,6 +213,9 @@ class _Describer:
             step.change = next(self._describe(transition, before, after), None)
             if not (there := [manifest for manifest in (before, after) if manifest]):
                 continue
+            if step.change:
+                application = application_of(there[0], release_of(there[0]))
+                step.change = step.change.model_copy(update={"application": application})
             metadata = there[-1]["metadata"]
             step.uid = metadata.get("uid", "")
             step.owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())

@@ -51,6 +51,7 @@ def test_a_bad_change_is_found(source, ns, watch, cli, monkeypatch):
         ("removed", "old", None),
     ]
     assert [each.time for each in log.items] == sorted(each.time for each in log.items)
+    assert {each.application for each in log.items if each.name == "web"} == {"web"}
     assert "<b>mallory" not in log._repr_html_()
     frame = log.to_dataframe()
     scaled = frame[frame.path == "spec.replicas"]
