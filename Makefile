@@ -7,7 +7,7 @@ LOWEST_TESTS := tests/interface tests/compatibility tests/cli/test_commands.py t
 	tests/unattended/test_alerts.py tests/unattended/test_cron.py tests/unit/test_modifiers.py \
 	tests/unit/test_field_lines.py tests/unit/test_retry.py tests/restore/test_restore_hooks.py
 
-.PHONY: demo test test-extended test-slow test-node test-azure test-lowest lint bench
+.PHONY: demo test test-extended test-slow test-node test-azure test-lowest test-browser lint bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python -m kbackup demo
@@ -47,6 +47,11 @@ test-lowest:
 		'numpy<2' pytest pytest-timeout hypothesis flask flask-cors 'moto[s3]'
 	$(LOWEST)/bin/python -m pytest -m 'not slow and not extended' $(LOWEST_TESTS) \
 		--deselect tests/stores/test_cloud_credentials.py::test_google_credentials_that_fail_say_why_at_once
+
+# Apart from `make test`, because it needs Chromium and JupyterLab. Its pictures go to build/screenshots.
+test-browser: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt jupyterlab playwright
+	$(BIN)/python -m pytest tests/browser/test_jupyterlab.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks --chart docs/performance.svg $(SCENARIOS)

@@ -19,8 +19,8 @@ from tests.support.proxy import Proxy
 from tests.support.signing import Keys
 
 pytest_plugins = ["tests.support.object_stores"]
-# These need QEMU, and run only when named: see `make test-node`.
-collect_ignore = ["node"]
+# These need QEMU or Chromium, and run only when named: see `make test-node` and `make test-browser`.
+collect_ignore = ["node", "browser"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
