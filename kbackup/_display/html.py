@@ -22,6 +22,7 @@ from kbackup._display.view import DEFAULT_ROWS, TONES, Row, Table, View, wave_pa
 _MOST_WAVES = 12
 _MOST_KINDS_IN_A_WAVE = 6
 _OPEN_DETAILS = 5
+_LONGEST_UNBROKEN = 26
 # Even of deletions, failures and warnings, since more would freeze a browser.
 _MOST_ROWS = 5000
 
@@ -78,7 +79,8 @@ def _table(table: Table) -> str:
     columns = [*table.columns, *([f"timeline, {table.period} a mark"] if table.period else [])]
     head = "".join(f"<th {LEFT}>{text(name)}</th>" for name in columns)
     with_fields = [at for at, row in enumerate(table.rows) if row.fields]
-    unfolded = with_fields[:_OPEN_DETAILS]
+    # A row with a note stands for many objects.
+    unfolded = sorted(with_fields, key=lambda at: not table.rows[at].note)[:_OPEN_DETAILS]
     rows = "".join(
         _row(table, row, at < DEFAULT_ROWS, at in unfolded)
         for at, row in enumerate(table.rows[:_MOST_ROWS])
@@ -95,7 +97,7 @@ def _table(table: Table) -> str:
 def _row(table: Table, row: Row, has_fields: bool, unfolded: bool) -> str:
     toned = table.toned_column
     cells = "".join(
-        f"<td {LEFT}>{pill(cell) if at == toned else text(cell)}</td>"
+        f"<td {LEFT}>{pill(cell) if at == toned else _cell(cell)}</td>"
         for at, cell in enumerate(row.cells)
     )
     if table.period:
@@ -109,6 +111,12 @@ def _row(table: Table, row: Row, has_fields: bool, unfolded: bool) -> str:
     tone = "plain" if toned is None else TONES.get(row.cells[toned], "plain")
     more = details and f'<tr class="more"><td {LEFT} colspan="{len(row.cells)}">{details}</td></tr>'
     return f'<tr class="row {tone}">{cells}</tr>{more}'
+
+
+def _cell(plain: str) -> str:
+    """Return a cell's text. A short one, such as a time, is not broken at its hyphens."""
+    is_short = "-" in plain and 1 < len(plain) <= _LONGEST_UNBROKEN
+    return f'<span style="white-space:nowrap">{text(plain)}</span>' if is_short else text(plain)
 
 
 def _period(word: str) -> str:

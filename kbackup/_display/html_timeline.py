@@ -20,9 +20,9 @@ def timeline_html(timeline: Timeline) -> str:
     width = min(_WIDTH // timeline.length, _WIDEST_BAR)
     every = math.ceil(_LABEL_WIDTH / width)
     labels = "".join(
-        f'<span style="display:inline-block;width:{min(every, timeline.length - at) * width}px">'
-        f"|{timeline.label_of(at) if at == 0 or timeline.length - at >= every else ''}</span>"
-        for at in range(0, timeline.length, every)
+        f'<span style="display:inline-block;width:{every * width}px">'
+        f"|{timeline.label_of(at)}</span>"
+        for at in range(0, max(timeline.length - every + 1, 1), every)
     )
     rows = [_lane(timeline, lane, width) for lane in timeline.lanes]
     rows.append(_row("", f'<span class="faint">{labels}</span>', ""))

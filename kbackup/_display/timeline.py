@@ -20,6 +20,8 @@ _ROUND_SECONDS = (
 # A burst has at least so many changes in one period, and so many times those of the average one.
 _SMALLEST_BURST = 5
 _TIMES_THE_AVERAGE = 3
+# It outlasts a short pause, since a namespace's contents go some seconds after its deletion.
+_PAUSE_SECONDS = 10
 
 
 @dataclass
@@ -84,7 +86,7 @@ def timeline_of(findings: Sequence[Finding], since: datetime, until: datetime) -
     start = first // seconds * seconds
     length = int((last - start) // seconds) + 1
     placed = [(int((time - start) // seconds), f) for time, f in zip(times, findings, strict=True)]
-    burst = _burst(Counter(period for period, _ in placed), length)
+    burst = _burst(Counter(period for period, _ in placed), length, 1 + _PAUSE_SECONDS // seconds)
     in_burst = Counter(f.author for period, f in placed if period in burst)
     lanes = _lanes(placed, length, in_burst)
     highest = max(period.total() for lane in lanes for period in lane.periods)
@@ -99,19 +101,20 @@ def timeline_of(findings: Sequence[Finding], since: datetime, until: datetime) -
     return timeline
 
 
-def _burst(totals: Counter[int], length: int) -> range:
-    """Find the busiest period and its busy neighbours, unless the changes are evenly spread."""
+def _burst(totals: Counter[int], length: int, reach: int) -> range:
+    """Find the busiest period and the busy ones in reach, unless changes are evenly spread."""
     ((peak, most),) = totals.most_common(1)
     usual = (totals.total() - most) / max(length - 1, 1)
     if most < max(_SMALLEST_BURST, _TIMES_THE_AVERAGE * usual):
         return range(0)
     busy = max(2, most / 10, 2 * sorted(totals[period] for period in range(length))[length // 2])
-    start, stop = peak, peak + 1
-    while totals[start - 1] >= busy:
-        start -= 1
-    while totals[stop] >= busy:
-        stop += 1
-    return range(start, stop)
+    first = last = peak
+    for period in sorted(
+        (at for at in totals if totals[at] >= busy), key=lambda at: abs(at - peak)
+    ):
+        if first - reach <= period <= last + reach:
+            first, last = min(first, period), max(last, period)
+    return range(first, last + 1)
 
 
 def _lanes(placed: list[tuple[int, Finding]], length: int, in_burst: Counter[str]) -> list[Lane]:

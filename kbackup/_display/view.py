@@ -31,7 +31,6 @@ TONES: dict[str, Tone] = {
     "interrupted": "change",
     "unfinished": "change",
     "untried": "change",
-    "conflict": "change",
     "locked": "change",
     "archived": "change",
     "fail": "bad",

@@ -1,8 +1,9 @@
 """The changes of a continuous backup, as a result."""
 
+import math
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from pydantic import computed_field
 
@@ -182,11 +183,9 @@ def _largest_and_latest(
 
 
 def _row(group: Group, kinds: KindNames) -> Row:
-    first, last = (
-        timestamp(each.time, precise=True) if each.time else "-"
-        for each in (group.first, group.members[-1])
-    )
-    parts = [f"until {last}"] if len(group.members) > 1 else []
-    note = "; ".join(filter(None, [*parts, shared_note(group)]))
-    cells = first, group.first.word, *object_cells(group, kinds), authors_cell(group), note
+    first, last = (cast(datetime, each.time) for each in (group.first, group.members[-1]))
+    took = f"within {math.ceil((last - first).total_seconds()) or 1:,}s" * (len(group.members) > 1)
+    note = "; ".join(filter(None, (took, shared_note(group))))
+    what = group.first.word, *object_cells(group, kinds)
+    cells = timestamp(first, precise=True), *what, authors_cell(group), note
     return Row(cells, fields=shared_fields(group), note=explanation(group, kinds))

@@ -50,6 +50,7 @@ from kbackup._model.results import (
 
 _COLUMNS = ("action", "kind", "namespace", "name", "reason")
 _MOST_UNGROUPED = 20
+_MOST_UNGROUPED_UPDATES = 5
 _WIDEST_VALUE = 40
 
 
@@ -204,6 +205,7 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
         count = counted(len(actions.conflicts), "field")
         view.facts.append(("conflicts", f"{count} changed again since, and not reverted"))
     view.add_notices(actions.warnings)
+    _open_with_conflicts(view, actions.conflicts)
     if large:
         _open_with_findings(view, actions)
         add_summary(view, ((item, item.action) for item in actions.items), GRAVEST_FIRST)
@@ -228,7 +230,6 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
     add_grouped(view, "Failures", _COLUMNS, parts["failed"], row, MOST_ALIKE, toned_column=0)
     add_grouped(view, "Not tried", _COLUMNS, parts["untried"], row, 5, toned_column=0)
     add_problems(view, "Not reverted", actions.not_reverted, whole=True)
-    _add_conflicts(view, actions.conflicts)
     add_gaps(view, actions.gaps, "Gaps: not in the backup")
     return view
 
@@ -236,7 +237,9 @@ def _view(title: str, actions: Actions, limit: int | None, done: bool) -> View:
 def _add_writes(view: View, title: str, items: list[Action], kinds: KindNames, large: bool) -> bool:
     """Add the table of what is created or updated. Return whether each has a row of its own."""
     warned = {} if large else {id(item): item.warnings for item in items if item.warnings}
-    if view.limit is None or not (large or len(items) > _MOST_UNGROUPED):
+    updates = sum(item.action == "update" for item in items)
+    is_long = large or len(items) > _MOST_UNGROUPED or updates > _MOST_UNGROUPED_UPDATES
+    if view.limit is None or not is_long:
         groups = singly(map(of_action, items))
     else:
         groups = singly(of_action(item) for item in items if id(item) in warned)
@@ -254,7 +257,8 @@ def _add_writes(view: View, title: str, items: list[Action], kinds: KindNames, l
     return len(shown) == len(items)
 
 
-def _add_conflicts(view: View, conflicts: Sequence[Conflict]) -> None:
+def _open_with_conflicts(view: View, conflicts: Sequence[Conflict]) -> None:
+    """Put conflicts first, since someone must decide about each."""
     kinds = kinds_among(conflicts)
 
     def row(item: Conflict) -> Row:
@@ -263,11 +267,12 @@ def _add_conflicts(view: View, conflicts: Sequence[Conflict]) -> None:
             "(absent)" if value is None else json.dumps(value, ensure_ascii=False)
             for value in (item.before, item.after, item.now)
         ]
-        return Row(("conflict", *cells, *(_where_they_differ(values) if view.limit else values)))
+        return Row((*cells, *(_where_they_differ(values) if view.limit else values)))
 
     title = "Conflicts: changed again since, and left as they are now"
-    columns = ("", "kind", "namespace", "name", "field", "before", "after", "now")
-    view.add_table(title, columns, conflicts, row, toned_column=0, always=len(conflicts))
+    columns = ("kind", "namespace", "name", "field", "before", "after", "now")
+    if conflicts:
+        view.opening.append(Table(title, columns, [row(item) for item in conflicts]))
 
 
 def _where_they_differ(texts: list[str]) -> list[str]:

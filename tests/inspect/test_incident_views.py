@@ -183,6 +183,13 @@ def test_the_timeline_needs_no_style_sheet_script_or_svg(bad_day):
     assert sorted(heights)[-3:] == [5, 16, 30]
 
 
+def test_a_burst_outlasts_the_pause_before_a_namespace_is_emptied():
+    edits = (logged(10, "changed", f"w{n}", SCALED) for n in range(12))
+    removals = (logged(16, "removed", f"c{n}") for n in range(40))
+    log = log_of(logged(1, "added", "a"), *edits, *removals, minutes=0.5)
+    assert "12:00:10Z to 2030-01-01T12:00:17Z, with 52 changes" in str(log)
+
+
 def test_even_changes_are_no_burst():
     log = log_of(*(logged(n * 5, "added", f"c{n}", manager=f"m{n % 30}") for n in range(540)))
     assert "Busiest" not in str(log)
