@@ -101,7 +101,8 @@ def test_the_recovery_notebook_runs(tmp_path):
     client.execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     html = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    assert all(text in html for text in ("1 removed", "wave 1", "no differences", "Rescued oops"))
+    expected = ("Changes by author", "payments, with", "wave 1", "Conflicts", "3 changed")
+    assert [text for text in expected if text not in html] == []
     assert any("<progress" in message for message in messages)
 
 
