@@ -10,7 +10,6 @@ from kbackup._display.list_items import hunks, narrowed
 from kbackup._display.view import Tone
 from kbackup._kube.fields import child_path
 from kbackup._kube.manifests import LAST_APPLIED
-from kbackup._kube.yaml.writing import to_yaml
 from kbackup._model.results import FieldChange
 
 _MOST_FIELDS = 20
@@ -80,6 +79,8 @@ def _written_out(value: Any) -> list[str]:
     if isinstance(value, str) and _is_long(value):
         return value.split("\n")
     if isinstance(value, dict | list) and _is_long(value):
+        from kbackup._kube.yaml.writing import to_yaml
+
         return to_yaml(value).removesuffix("\n").split("\n")
     return [_json(value)]
 

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import computed_field
 
 from kbackup._base.schema import Frozen
+from kbackup._display.change_table import add_changes
 from kbackup._display.displayed import Displayed
 from kbackup._display.findings import of_change
 from kbackup._display.object_tables import (
     CHANGES,
-    add_changes,
     add_gaps,
     add_problems,
     add_summary,

@@ -7,8 +7,9 @@ from pydantic import computed_field
 
 from kbackup._base.schema import Frozen
 from kbackup._base.text import counted
+from kbackup._display.change_table import add_changes
 from kbackup._display.displayed import Displayed, attribute_rows
-from kbackup._display.object_tables import add_changes, add_gaps, add_problems
+from kbackup._display.object_tables import add_gaps, add_problems
 from kbackup._display.view import View
 from kbackup._model.results import Change, Gap, Problem, all_accepted
 
