@@ -19,7 +19,7 @@ from tests.support.proxy import Proxy
 from tests.support.signing import Keys
 
 pytest_plugins = ["tests.support.object_stores"]
-# These need QEMU or Chromium, and run only when named: see `make test-node` and `make test-browser`.
+# These run only when named: `make test-node` needs QEMU, and `make test-browser` Chromium.
 collect_ignore = ["node", "browser"]
 
 settings.register_profile(

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook, new_output
 from nbformat.sign import NotebookNotary
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 from playwright.sync_api import expect, sync_playwright
 
 import kbackup
@@ -149,8 +149,8 @@ def open_notebook(page, path, cells, trusted=False):
     nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
     if trusted:
         NotebookNotary(data_dir=str(path.parent / "JUPYTER_DATA")).sign(nbformat.read(path, 4))
-    command(page, "docmanager:open", path=path.name)
-    found = page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-CodeCell")
+    opening = "async path => (await jupyterapp.commands.execute('docmanager:open', {path})).id"
+    found = page.locator(f"[id='{page.evaluate(opening, path.name)}'] .jp-CodeCell")
     expect(found).to_have_count(len(cells))
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.ready")
     return found.all()
@@ -222,6 +222,8 @@ def test_a_notebook_that_is_not_trusted_keeps_the_timeline_and_the_tree(incident
     log, diff = open_notebook(page, folder / "sent.ipynb", cells)
     expect(log).to_contain_text("Busiest from")
     assert log.locator(".jp-OutputArea style").count() == 0
+    # The style sheets of a trusted notebook in another tab would apply to this one too.
+    page.locator(".jp-OutputArea style").evaluate_all("all => all.forEach(one => one.remove())")
     bars = log.locator(".lanes div[title] > div")
     heights = [bar.bounding_box()["height"] for bar in bars.all()]
     assert (max(heights), min(heights) < 15) == (30, True)

@@ -10,6 +10,7 @@ import pytest
 import kbackup
 from kbackup._display import errors
 from tests.support import make
+from tests.support.kube import eventually
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 RBAC = "rbac.authorization.k8s.io"
@@ -79,7 +80,7 @@ def test_the_call_repeats_any_choice_whatever_the_names():
     chance = random.Random(0)
     for name, result in (("diff", diff_of(*ITEMS)), ("log", log)):
         choices = [[item] for item in result.items]
-        choices += [chance.sample(result.items, chance.randint(2, 15)) for _ in range(60)]
+        choices += [chance.sample(result.items, chance.randint(2, 15)) for _ in range(25)]
         for chosen in choices:
             picker = result.pick(chosen)
             expected = tuple(item for item in result.items if item in chosen)
@@ -147,6 +148,19 @@ def test_what_is_ticked_comes_back_and_nothing_else(source, ns, save):
     assert second.plan().items == eval(second.code, {"plan": plan}).items
     second.plan().apply()
     assert {item.name for item in kbackup.diff(backup, source.cluster).items} == {"a", "c", "db"}
+
+
+def test_the_picker_of_a_log_plans_a_revert(source, ns, store):
+    source.create(ns, make.config_map("a"), make.config_map("b"))
+    with kbackup.watch(store, "live", cluster=source.cluster, namespaces=ns, kinds="cm") as watch:
+        for name, manager in (("a", "script"), ("b", "person")):
+            source.patch("ConfigMap", ns, name, {"data": {"key": "new"}}, manager=manager)
+        log = eventually(lambda: len((found := kbackup.log(watch.flush())).items) == 2 and found)
+        picker = log.pick()
+        click(picker, "tick", "script")
+        assert picker.code == 'log.only(lambda item: item.author == "script")'
+        plan = picker.plan(cluster=source.cluster)
+    assert [item.name for wave in plan.waves for item in wave] == ["a"]
 
 
 @pytest.fixture

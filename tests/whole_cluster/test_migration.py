@@ -77,7 +77,8 @@ def test_the_plan_opens_with_what_the_target_lacks(saved, new):
     text = str(plan)
     titles = ["What the target lacks", "What acts on the whole cluster", "By namespace"]
     assert sorted(titles, key=text.index) == titles
-    assert "CustomResourceDefinition" not in text.partition("To be written")[2].partition("…")[0]
+    written = text.partition("To be written")[2]
+    assert written.index("Namespace") < written.index("CustomResourceDefinition")
     assert "as a part of its network" in item(plan, "DaemonSet", "aws-node").reason
     mapped = kbackup.plan(saved[0], cluster=new.cluster, storage_class_map={"gp3": "local-path"})
     assert not item(mapped, "PersistentVolumeClaim", "cache").warnings
