@@ -33,7 +33,7 @@ def outputs(result):
         repr(result),
         result._repr_html_(),
         result.model_dump_json(),
-        result.to_dataframe().to_json(),
+        result.to_dataframe().to_json(date_format="iso"),
     ]
 
 
