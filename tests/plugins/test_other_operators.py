@@ -1,6 +1,6 @@
 import kbackup
 from kbackup.testing import try_rule
-from kbackup_plugins import cert_manager, etcd_operator
+from kbackup_plugins import cert_manager, etcd_operator, keda, kopf
 from tests.support import make
 from tests.support.checks import actions, item, owners, uid
 
@@ -178,3 +178,16 @@ def test_a_gateway_follows_its_certificate_and_another_ones_secret_warns():
         "cert-manager.io/v1", "Certificate", "new", spec={"secretName": "tls"}, **place
     )
     assert "issued for old" in try_rule(cert_manager, renamed, saved=[secret]).warnings[0]
+
+
+def test_keda_makes_its_own_autoscalers():
+    owner = make.any("keda.sh/v1alpha1", "ScaledObject", "w", meta={"uid": "1"})
+    kind = "autoscaling/v2", "HorizontalPodAutoscaler"
+    assert try_rule(keda, make.any(*kind, "keda-hpa-w", owner=owner)).action == "skip"
+    assert try_rule(keda, make.any(*kind, "own")).action == "restore"
+
+
+def test_kopfs_copy_of_an_object_is_restored_and_not_compared():
+    noted = make.config_map("c", annotations={"kopf.zalando.org/last-handled-configuration": "{}"})
+    assert try_rule(kopf, noted).manifest["metadata"]["annotations"]
+    assert not try_rule(kopf, noted, live=[noted]).manifest["metadata"].get("annotations")
