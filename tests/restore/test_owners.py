@@ -169,3 +169,17 @@ def test_status_is_restored_on_request(source, target, ns, save):
     }
     assert "status" not in target.get(f"Other.{group}", ns, "x")
     assert target.get(f"Plain.{group}", ns, "x")["status"] == {"phase": "Done"}
+
+
+def test_a_deployment_does_not_adopt_the_history_of_its_canary(source, target, ns, save):
+    canary = make.deployment("canary", selector={"app": "web", "track": "canary"})
+    source.create(ns, make.deployment("web", selector={"app": "web"}), canary)
+    eventually(lambda: len(source.list("ReplicaSet", ns)) == 2)
+    report = kbackup.restore(save(), cluster=target.cluster)
+    sets = {i.name.partition("-")[0]: i for i in report.items if i.kind == "ReplicaSet"}
+    assert (sets["web"].action, sets["canary"].action) == ("create", "skip")
+    assert "the Deployment web selects it too" in sets["canary"].reason
+    eventually(lambda: target.names("ReplicaSet", ns) == source.names("ReplicaSet", ns))
+    for each in target.list("ReplicaSet", ns):
+        (owner,) = each["metadata"]["ownerReferences"]
+        assert each["metadata"]["name"].startswith(owner["name"])

@@ -29,6 +29,7 @@ from kbackup._restore.plan.steps.access import keep_own_access
 from kbackup._restore.plan.steps.backends import plan_backends
 from kbackup._restore.plan.steps.deletions import check_deletions
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
+from kbackup._restore.plan.steps.history import skip_contested_history
 from kbackup._restore.plan.steps.hooks import plan_hooks
 from kbackup._restore.plan.steps.in_use import spare_what_is_used
 from kbackup._restore.plan.steps.options import warn_of_options
@@ -107,6 +108,7 @@ DELETING_STEPS: tuple[PlanStep, ...] = (
 """The last steps of a restore and of an undo."""
 _FIRST_STEPS: tuple[PlanStep, ...] = (
     link_by_uid,
+    skip_contested_history,
     warn_of_quotas,
     refuse_taken_disks,
     plan_volumes,
