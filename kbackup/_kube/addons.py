@@ -26,7 +26,10 @@ _NAMES = {
         azure-cns azure-npm azure-ip-masq-agent ip-masq-agent konnectivity kube-vip metallb
     """,
     _PROXY: "kube-proxy",
-    _DNS: "coredns kube-dns node-local-dns nodelocaldns dns-autoscaler",
+    _DNS: """
+        coredns kube-dns kubedns-config-images cluster-dns node-local-dns nodelocaldns
+        dns-autoscaler
+    """,
     _STORAGE: """
         ebs-csi ebs-external aws-ebs-csi-driver efs-csi aws-efs-csi-driver fsx-csi s3-csi pdcsi
         csi-azuredisk csi-azurefile csi-blob csi-cinder vsphere-csi hcloud-csi csi-do
@@ -37,7 +40,10 @@ _NAMES = {
         aws-load-balancer aws-node-termination-handler cluster-autoscaler karpenter
         eks-pod-identity-agent l7-default-backend metrics-server aggregated-metrics-reader
     """,
-    PROVIDER: "aws-auth pod-identity-webhook eks-aws-auth-configmap-validation-webhook",
+    PROVIDER: """
+        aws-auth pod-identity-webhook eks-aws-auth-configmap-validation-webhook ingress-uid
+        cluster-kubestore clustermetrics gke-common-webhook-lock
+    """,
     _SETUP: """
         kubeadm-config kubeadm-certs kubelet-config k3s k3s-cloud-controller-manager etcd-certs
         kube-apiserver kube-controller-manager kube-scheduler
@@ -64,7 +70,7 @@ _PREFIXES = {
     "svclb-": NETWORK,
 }
 # AKS and k3s leave this ConfigMap to the user.
-_USERS_OWN = ("coredns-custom",)
+USERS_OWN = ("coredns-custom",)
 # Of cluster-scoped objects, only these groups' are named after their add-on.
 _NAMED_GROUPS = (
     "rbac.authorization.k8s.io",
@@ -80,7 +86,7 @@ _NAMESPACES = {
     """,
     _STORAGE: "local-path-storage vmware-system-csi",
     _CLOUD: "karpenter amazon-guardduty",
-    PROVIDER: "gke-system gke-gmp-system gmp-system aks-command",
+    PROVIDER: "gke-system gke-gmp-system gmp-system aks-command app-routing-system",
     _SETUP: "kube-public kube-node-lease",
 }
 _GROUPS = {
@@ -118,6 +124,8 @@ _K3S_FILES = re.compile(
 )
 # A service mesh's plugin runs after the cluster's own, and its applications need it.
 _CHAINED_PLUGINS = re.compile("istio|linkerd|kuma|consul")
+# These CSI drivers give Pods their credentials, and run on any cluster.
+_CREDENTIAL_DRIVERS = re.compile("secrets-store|cert-manager|spiffe")
 
 
 def namespace_is(name: str) -> str:
@@ -140,7 +148,7 @@ def known_as(key: Key, manifest: Manifest) -> str:
         return _STORAGE
     if is_bootstrap_token(manifest):
         return _TOKEN
-    if key.name in _USERS_OWN:
+    if key.name in USERS_OWN:
         return ""
     if key.group in _BY_GROUP and not _POLICY_KINDS.search(key.kind):
         return _BY_GROUP[key.group]
@@ -196,7 +204,9 @@ def _by_work(workload: Manifest) -> str:
         return NETWORK
     images = " ".join(container.get("image", "") for container in _containers(workload))
     if re.search("csi-(?:node-driver-registrar|provisioner|attacher)", images):
-        return _STORAGE
+        return "" if _CREDENTIAL_DRIVERS.search(workload["metadata"]["name"]) else _STORAGE
+    if "rancher/mirrored-library-traefik" in images:  # k3s installs it.
+        return PROVIDER
     return _CLOUD if "cloud-controller-manager" in images else ""
 
 

@@ -16,6 +16,7 @@ Sort = Literal[
     "volume driver",
     "driver",
     "ingress class",
+    "ingress controller",
     "runtime class",
     "priority class",
     "balancer class",
@@ -34,6 +35,7 @@ _OPERATORS = {
     "Gt": ">",
     "Lt": "<",
 }
+OLD_INGRESS_CLASS = "kubernetes.io/ingress.class"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 # The CSI drivers that now serve the volumes which Kubernetes once attached itself.
 _MIGRATED = {
@@ -137,6 +139,12 @@ def _of_service(service: Manifest, status: Manifest | None) -> Iterator[Prerequi
             yield from _named("address", ", ".join(addresses))
 
 
+def _of_ingress(ingress: Manifest, _: Manifest | None) -> list[Prerequisite]:
+    return _named("ingress class", dig(ingress, "spec", "ingressClassName")) or _named(
+        "ingress controller", dig(ingress, "metadata", "annotations", OLD_INGRESS_CLASS)
+    )
+
+
 def _of_autoscaler(autoscaler: Manifest, _: Manifest | None) -> Iterator[Prerequisite]:
     groups = {"Pods": "custom.", "Object": "custom.", "External": "external."}
     for metric in each(autoscaler, "spec", "metrics"):
@@ -153,9 +161,7 @@ _BY_KIND: dict[str, Callable[[Manifest, Manifest | None], Iterable[Prerequisite]
     "Service": _of_service,
     "HorizontalPodAutoscaler.autoscaling": _of_autoscaler,
     STORAGE_CLASS: lambda manifest, _: _named("provisioner", manifest["metadata"]["name"]),
-    "Ingress.networking.k8s.io": lambda ingress, _: _named(
-        "ingress class", dig(ingress, "spec", "ingressClassName")
-    ),
+    "Ingress.networking.k8s.io": _of_ingress,
     CRD: lambda definition, _: [
         Prerequisite("conversion", f"{key.namespace}/{key.name}") for key in backends_of(definition)
     ],

@@ -58,7 +58,8 @@ class Infrastructure:
         if key.namespace not in ("", SYSTEM):
             is_network = key.kind == "DaemonSet" and addons.installs_network(manifest)
             return addons.NETWORK if is_network else ""
-        is_managed = dig(manifest, "metadata", "labels", ADDON_MANAGER_LABEL)
+        may_be_users = key.qualified_kind == NAMESPACE or key.name in addons.USERS_OWN
+        is_managed = not may_be_users and dig(manifest, "metadata", "labels", ADDON_MANAGER_LABEL)
         return addons.known_as(key, manifest) or (
             addons.PROVIDER if is_managed and self._has_addon_manager else ""
         )

@@ -66,6 +66,7 @@ def test_the_plan_opens_with_what_the_target_lacks(saved, new):
         ("PersistentVolumeClaim", "cache"): ["--map-storage-class gp3:local-path"],
         ("StorageClass", "gp3"): ["lacks the provisioner ebs.csi.aws.com"],
         ("Ingress", "web"): ["ingress class alb", "one of nginx"],
+        ("Ingress", "old"): ["serve the ingress class gce"],
         ("Deployment", "batch"): ["labels pool=batch", "runtime class gvisor"],
         ("Service", "web"): ["new address in place of old.elb.example"],
         ("SealedSecret", "db"): ["finalizer bitnami.com/keep"],

@@ -7,7 +7,7 @@ from kbackup._base.text import counted, some_of
 from kbackup._kube.addons import ADDON_WORKLOADS
 from kbackup._kube.identity import API_SERVICE, CLUSTER_ROLE, CRD, ROLE, Key, is_builtin_group
 from kbackup._kube.manifests import dig, each
-from kbackup._kube.prerequisites import Prerequisite
+from kbackup._kube.prerequisites import OLD_INGRESS_CLASS, Prerequisite
 from kbackup._kube.references import INGRESS_CLASS, PRIORITY_CLASS, RUNTIME_CLASS
 from kbackup._restore.plan.steps.outlook import Outlook
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
@@ -82,6 +82,8 @@ class _TargetCheck:
                 return self._about_nodes(needed)
             case "balancer class":
                 return self._about_balancers(name)
+            case "ingress controller":
+                return self._about_ingress_controller(name)
             case "conversion":
                 return self._about_conversion(*name.split("/"))
             case "metrics":
@@ -124,6 +126,23 @@ class _TargetCheck:
         return (
             f"nothing in the target is known to serve the load balancer class {name}, so it may "
             "get no address. Install its controller, or remove the class with --transform"
+        )
+
+    def _about_ingress_controller(self, name: str) -> str:
+        """A class in the old annotation needs no IngressClass, and GKE's own have none."""
+        outlook = self._outlook
+        if not (self._inputs.is_another_cluster and outlook.lacks(Key.of(INGRESS_CLASS, name))):
+            return ""
+        is_gke = any(type.group == "networking.gke.io" for type in self._inputs.live.catalog)
+        if is_gke and name.startswith("gce"):
+            return ""
+        for ingress in outlook.all_live("Ingress.networking.k8s.io", "*"):
+            is_served = dig(ingress, "status", "loadBalancer", "ingress")
+            if is_served and dig(ingress, "metadata", "annotations", OLD_INGRESS_CLASS) == name:
+                return ""
+        return (
+            f"nothing in the target is known to serve the ingress class {name}. Install its "
+            f"controller, or change the annotation {OLD_INGRESS_CLASS} with --transform"
         )
 
     def _about_conversion(self, namespace: str, name: str) -> str:
