@@ -12,7 +12,6 @@ from kbackup._kube.controllers import MAKES
 from kbackup._kube.finalizers import foreign_finalizers
 from kbackup._kube.identity import CRD, NAMESPACE, Key, ResourceType
 from kbackup._kube.manifests import Manifest, controller_of, dig, kind_of
-from kbackup._kube.references import references
 from kbackup._kube.snapshots import SNAPSHOT, SNAPSHOT_CONTENT
 from kbackup._model.volumes import MOVER_LABEL
 from kbackup._restore.types import LiveObject
@@ -61,8 +60,6 @@ class Survey:
         """The objects in each Namespace, and of each CRD."""
         self.tied: dict[Key, list[Item]] = defaultdict(list)
         """What Kubernetes deletes with a Service or an account, although it names no owner."""
-        self.users: dict[Key, set[Key]] = defaultdict(set)
-        """The objects without a controller that name each object."""
         self._catalog = catalog
         found, self._unread = scan(client, catalog if types is None else Catalog(types), places)
         for type, manifest in found:
@@ -72,8 +69,6 @@ class Survey:
             self.items[item.live.uid] = item
             for uid in item.owner_uids:
                 self.dependents[uid].append(item)
-            for used in () if item.controller else references(type.qualified_kind, manifest):
-                self.users[used.target].add(item.live.key)
             if holder := _tied_to(item.live.key, manifest["metadata"]):
                 self.tied[holder].append(item)
             self.contents[Key.of(NAMESPACE, item.live.key.namespace)].append(item)

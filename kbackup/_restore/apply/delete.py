@@ -6,6 +6,7 @@ So a dependent that is new, or that the caller cannot see, only loses its owner.
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
@@ -35,6 +36,7 @@ from kbackup._restore.survey import (
     tied_type,
 )
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Delete, LiveObject, RestorePlan
+from kbackup._restore.usage import USED, uses_in
 from kbackup._rules.context import RejectedError
 from kbackup._rules.engine import RuleEngine
 
@@ -55,6 +57,8 @@ class Deleter:
         self._last_seen: dict[str, Manifest] = {}
         """The last manifest of each deleted object that has a built-in controller, by UID."""
         self._gone: set[str] = set()
+        self._users: dict[str, dict[Key, dict[Key, str]]] = {}
+        """For each namespace, the keys and UIDs of each object's users. Read on first use."""
 
     def delete(self, writer: Writer, decision: Delete, outcome: Outcome) -> None:
         """Delete the object, unless it has changed since the plan, and then its dependents."""
@@ -89,9 +93,22 @@ class Deleter:
                 raise _held(why)
 
     def _new_users(self, writer: Writer, decision: Delete) -> list[Key]:
-        users = self._surveyed(writer).users.get(decision.key, set())
-        is_new = (user for user in users if (decision.key, user) not in decision.seen.uses)
-        return sorted(user for user in is_new if not self._is_restored(user))
+        key, seen = decision.key, decision.seen
+        if key.qualified_kind not in USED:
+            return []
+        with self._lock:
+            if key.namespace not in self._users:
+                found: dict[Key, dict[Key, str]] = defaultdict(dict)
+                for used, user, uid in uses_in(writer.client, self._catalog, key.namespace):
+                    found[used][user] = uid
+                self._users[key.namespace] = found
+        return sorted(
+            user
+            for user, uid in self._users[key.namespace].get(key, {}).items()
+            if not ((key, user) in seen.uses or self._is_restored(user))
+            # This run may have orphaned one of these, and is about to delete it.
+            if not (user.kind in ("Pod", "ReplicaSet", "Job") and uid in seen.uids)
+        )
 
     def _gained(self, writer: Writer, decision: Delete) -> Iterator[Item]:
         """Yield the dependents that the plan did not know of, and that no controller has made."""
@@ -248,7 +265,14 @@ def _release(writer: Writer, decision: Delete) -> list[str]:
 def _was_taken_over(decision: Delete, live: Manifest) -> bool:
     if is_builtin_group(decision.key.group):  # The rest of its status is Kubernetes' own.
         return bool(dig(live, "status", "loadBalancer", "ingress"))
-    return any((live.get("status") or {}).values())
+    # A status may also be the schema's default, or the saved one.
+    created = live["metadata"]["creationTimestamp"]
+    return any((live.get("status") or {}).values()) and any(
+        entry.get("time", "") > created
+        or (entry.get("subresource"), entry.get("time")) == ("status", created)
+        for entry in live["metadata"].get("managedFields") or ()
+        if "f:status" in (entry.get("fieldsV1") or ())
+    )
 
 
 def _labels_of_dependents(owner: LiveObject, manifest: Manifest) -> str:

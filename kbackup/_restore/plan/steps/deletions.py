@@ -88,7 +88,7 @@ class _Checker:
         }
         self._deleted = {deletion.live_uid: deletion.key for deletion in deletions}
         links = ((o, uid) for uid, item in survey.items.items() for o in item.owner_uids)
-        uses = ((d.key, user) for d in deletions for user in survey.users.get(d.key, ()))
+        uses = ((d.key, user) for d in deletions for user in self._users.naming(d.key))
         self._seen = Seen(frozenset(survey.items), frozenset(links), frozenset(uses))
         self.going: set[str] = set()
         self._awaits_operators = any(map(self._is_finalized, deletions))

@@ -7,15 +7,14 @@ from typing import NamedTuple
 from kbackup._base.text import some_of
 from kbackup._kube.addons import ADDON_WORKLOADS
 from kbackup._kube.backends import WEBHOOK_KINDS, required_backends, selects_pods_of
-from kbackup._kube.identity import API_SERVICE, ROLE, ROLE_BINDING, STORAGE_CLASS, Key
+from kbackup._kube.identity import API_SERVICE, STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, key_of, kind_of
-from kbackup._kube.pods import is_finished, why_pods_stay
+from kbackup._kube.pods import why_pods_stay
 from kbackup._kube.references import POD_SPEC_PATHS, references, storage_secrets
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Decision, Delete, Fail, Unchanged, Update, following
+from kbackup._restore.usage import USED, USERS, is_user
 
-_USED = ("ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim", "Service", ROLE)
-_USERS = (*POD_SPEC_PATHS, "ServiceAccount", "Ingress.networking.k8s.io", ROLE_BINDING)
 _STORAGE = ("PersistentVolume", STORAGE_CLASS)
 _CALLERS = (*WEBHOOK_KINDS, API_SERVICE)
 
@@ -42,6 +41,11 @@ class Users:
     def _planned(self) -> dict[Key, Decision]:
         return {each.key: each for each in self._decisions}
 
+    def naming(self, key: Key) -> list[Key]:
+        """Return the objects in its namespace that refer to `key` now."""
+        is_usable = key.qualified_kind in USED
+        return list(self._in_namespace(key.namespace).get(key, ())) if is_usable else []
+
     def staying(self, key: Key) -> list[Key]:
         """Return the live objects that would still refer to `key` after the plan."""
         users = self._of(key)
@@ -67,7 +71,7 @@ class Users:
 
     def _of(self, key: Key) -> dict[Key, _Changed]:
         kind = key.qualified_kind
-        users = self._in_namespace(key.namespace).get(key, {}) if kind in _USED else {}
+        users = self._in_namespace(key.namespace).get(key, {}) if kind in USED else {}
         if kind in ("Service", *ADDON_WORKLOADS):
             users = users | self._of_backends.get(key, {})
         if key.qualified_kind == "Secret":
@@ -77,8 +81,8 @@ class Users:
 
     def _read(self, namespace: str) -> _UsersByObject:
         users: _UsersByObject = defaultdict(dict)
-        for kind in _USERS:
-            for live in filter(_is_user, self._engine.inputs.live.all(kind, namespace)):
+        for kind in USERS:
+            for live in filter(is_user, self._engine.inputs.live.all(kind, namespace)):
                 user, changed = self._written_through(live), _last_changed(live)
                 for reference in references(kind, live):
                     users[reference.target][user] = changed
@@ -130,13 +134,6 @@ def spare_what_is_used(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
         else:
             changed.append(following(deletion, users.written_first(deletion.key)))
     return PlanChanges(changed)
-
-
-def _is_user(live: Manifest) -> bool:
-    """Return whether an object can still start Pods or serve, and no workload controls it."""
-    is_over = dig(live, "status", "completionTime") or is_finished(live)
-    is_part = kind_of(controller_of(live)) in POD_SPEC_PATHS
-    return not (is_part or is_over or live["metadata"].get("deletionTimestamp"))
 
 
 def _last_changed(live: Manifest) -> _Changed:
