@@ -224,9 +224,9 @@ class Plan(PlanInfo):
                 )
                 undo = self._undo_with(keeping, passphrase)
                 result = run.apply(self._ready, keeping, wait, callback)
-        report = Report(**fields_of(result.report))
+        report = Report(**fields_of(result))
         report._undo, report._catalog = undo, self._catalog
-        if result.was_interrupted:
+        if report.interrupted:
             raise Interrupted(report)
         if not (report.complete or allow_partial):
             raise PartialError(why_partial(report), report)

@@ -116,7 +116,9 @@ def credit_restores(
         if result.left == "deleted" or step.removes or step.uid != result.uid:
             return step.removes and step.uid == result.uid
         manifest = None if step.is_pending else read(step)
-        return manifest is not None and fingerprint(result.key, manifest) == result.fingerprint
+        return manifest is not None and fingerprint.recognises(
+            result.key, manifest, result.fingerprint
+        )
 
     times = [step.transition.time for step in steps]
     for name, start, end, results in restores_between(reader, min(times), max(times)):

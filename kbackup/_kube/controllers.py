@@ -90,3 +90,12 @@ def is_spent_hook(manifest: Manifest) -> bool:
     policy = annotations.get("helm.sh/hook-delete-policy", "")
     is_for_uninstall = occasions <= {"pre-delete", "post-delete"}
     return bool(occasions) and (is_for_uninstall or "hook-succeeded" in policy)
+
+
+def is_autoscaled(workload: Manifest) -> bool:
+    """Return whether a HorizontalPodAutoscaler or KEDA was the last to scale a workload."""
+    return any(
+        entry.get("subresource") == "scale"
+        and entry.get("manager") in ("kube-controller-manager", "keda", "keda-operator")
+        for entry in workload["metadata"].get("managedFields") or ()
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from kbackup._archive.encryption import (
     require_encryption_choice,
@@ -65,13 +65,6 @@ def _destroys(decision: Decision) -> bool:
     return isinstance(decision, Delete | Patch | ResumeAndUpdate)
 
 
-class RunResult(NamedTuple):
-    """How a run ended. Its record is made from the same report."""
-
-    report: ReportInfo
-    was_interrupted: bool = False
-
-
 def keeping_for(ready: ReadyPlan, **choices: Any) -> Keeping:
     """Choose the store and the keys of a plan's safety backup and record."""
     return choose_keeping(ready.origin, bool(ready.planned.plan.waves), **choices)
@@ -86,10 +79,10 @@ def refuse_before_writing(ready: ReadyPlan, keeping: Keeping) -> None:
         )
 
 
-def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | None) -> RunResult:
+def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | None) -> ReportInfo:
     """Report what the plan would do, and with `asks_server` what the server says to each write."""
     if not asks_server:
-        return RunResult(ReportInfo(**fields_of(ready.shown), dry_run="client"))
+        return ReportInfo(**fields_of(ready.shown), dry_run="client")
     writer = DryRunWriter(
         ready.planned.client, ready.planned.plan, _bypassed_webhooks(ready.planned)
     )
@@ -97,7 +90,7 @@ def dry_run(ready: ReadyPlan, asks_server: bool, callback: ProgressCallback | No
     runner.run(callback)
     unchecked = [Problem(**identify(key), reason=why) for key, why in writer.unchecked.items()]
     fields = {"items": tuple(runner.actions()), "dry_run": "server", "unchecked": unchecked}
-    return RunResult(ReportInfo(**fields_of(ready.shown) | fields))
+    return ReportInfo(**fields_of(ready.shown) | fields)
 
 
 def _bypassed_webhooks(planned: Planned) -> set[str]:
@@ -107,7 +100,7 @@ def _bypassed_webhooks(planned: Planned) -> set[str]:
 
 def apply(
     ready: ReadyPlan, keeping: Keeping, wait: bool, callback: ProgressCallback | None
-) -> RunResult:
+) -> ReportInfo:
     """Run the plan, after storing its safety backup and the start of its record."""
     started, origin = time.monotonic(), ready.origin
     refuse_before_writing(ready, keeping)
@@ -126,15 +119,18 @@ def apply(
         report = ReportInfo(**fields_of(ready.shown) | {"items": tuple(runner.actions(stop or ""))})
         if recorder:
             more |= {"name": recorder.name, "undo_command": recorder.undo_command()}
-            with holding_interrupts():
-                warnings += _end_record(recorder, report, writer, stop)
+            try:
+                with holding_interrupts():
+                    warnings += _end_record(recorder, report, writer, stop)
+            except KeyboardInterrupt:
+                stop = _Stop.INTERRUPTED
     try:
         if wait and not stop:
             more["not_ready"] = tuple(_await_ready(planned, report.items, callback))
     except KeyboardInterrupt:
         stop = _Stop.INTERRUPTED
     more |= {"warnings": (*warnings, *report.warnings), "duration": time.monotonic() - started}
-    return RunResult(report.model_copy(update=more), stop is _Stop.INTERRUPTED)
+    return report.model_copy(update=more | {"interrupted": stop is _Stop.INTERRUPTED})
 
 
 def _run(runner: Runner, warnings: list[str], callback: ProgressCallback | None) -> _Stop | None:

@@ -129,6 +129,8 @@ class ReportInfo(Actions):
     undo_command: str | None = None
     name: str | None = None
     """The name of this restore's record, if it wrote anything and the store took one."""
+    interrupted: bool = False
+    """Whether Ctrl-C or `cancel` ended the run, even if that was after its last write."""
     not_ready: tuple[Problem, ...] = ()
     unchecked: tuple[Problem, ...] = ()
     """The objects that a server-side dry run could not check."""
@@ -176,6 +178,7 @@ def _report_view(report: ReportInfo, limit: int | None) -> View:
         title = f"Revert of {report.reverts}" if report.reverts else title
         view = _view(title, report, limit, done=True)
         view.status = "not ready" if report.not_ready and report.complete else view.status
+        view.status = "interrupted" if report.interrupted else view.status
         view.facts.append(("took", f"{report.duration:.1f} s after planning"))
     if report.undo_command:
         view.facts.append(("to undo", report.undo_command))

@@ -7,7 +7,7 @@ from functools import cache
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.conversion.autoscalers import STATUS_ANNOTATIONS
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, drop, encode
+from kbackup._kube.manifests import Manifest, dig, drop, encode
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._rules.context import Rejection, RuleInputs
 from kbackup._rules.engine import RuleEngine
@@ -15,6 +15,13 @@ from kbackup._rules.lookups import FixedLookup
 from kbackup._rules.metadata import without_nulls, without_server_fields
 from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
+
+_REPLICAS = "x"
+
+
+def without_replicas(fingerprint: str) -> str:
+    """Return the part of a fingerprint that scaling does not change."""
+    return fingerprint.partition(_REPLICAS)[0]
 
 
 class Fingerprinter:
@@ -25,12 +32,21 @@ class Fingerprinter:
     """
 
     def __call__(self, key: Key, live: Manifest) -> str:
-        return _digest(_contents(key, live, _engine(RuleRegistry.shipped)))
+        contents = _contents(key, live, _engine(RuleRegistry.shipped))
+        if not isinstance(dig(contents, "spec", "replicas"), int):
+            return _digest(contents)
+        replicas = contents["spec"].pop("replicas")
+        return f"{_digest(contents)}{_REPLICAS}{replicas}"
+
+    def recognises(self, key: Key, live: Manifest, recorded: str) -> bool:
+        """Return whether an object is as a record of this or an earlier release says."""
+        return recorded == self(key, live) or recorded in self.as_earlier_releases(key, live)
 
     def as_earlier_releases(self, key: Key, live: Manifest) -> set[str]:
         """Return the fingerprints that the records of earlier releases may hold for an object.
 
-        Those used no rule pack, and counted the annotations that show an autoscaler's status.
+        Those used no rule pack, had the replicas in the digest, and counted the annotations that
+        show an autoscaler's status.
         """
         contents = _contents(key, live, _engine(RuleRegistry.built_in))
         found, annotations = {_digest(contents)}, live["metadata"].get("annotations") or {}

@@ -19,4 +19,6 @@ LINES = Path(__file__).with_name("fingerprints.jsonl").read_text().splitlines()
     "frozen", list(map(json.loads, LINES)), ids=lambda frozen: str(key_of(frozen["object"]))
 )
 def test_an_object_has_the_fingerprint_that_was_recorded(frozen):
-    assert Fingerprinter()(key_of(frozen["object"]), frozen["object"]) == frozen["fingerprint"]
+    assert Fingerprinter().recognises(
+        key_of(frozen["object"]), frozen["object"], frozen["fingerprint"]
+    )

@@ -272,3 +272,42 @@ def test_verify_finds_a_damaged_record(source, store, edited, cli, file):
     assert (ran.status, name in ran.out, "cannot be undone" in ran.out) == (1, True, True)
     kbackup.delete(store, name)
     assert kbackup.verify(store).ok
+
+
+def test_what_autoscalers_and_kopf_write_does_not_hold_an_undo_back(source, target, ns, save):
+    source.create(ns, *map(make.deployment, ("by-hpa", "by-person")), make.service("handled"))
+    report = kbackup.restore(save(), cluster=target.cluster)
+    for name, manager in [("by-hpa", "kube-controller-manager"), ("by-person", "kubectl")]:
+        target.patch("Deployment", ns, name, {"spec": {"replicas": 1}}, "/scale", manager)
+    noted = {"kopf.zalando.org/last-handled-configuration": "{}"}
+    target.patch("Service", ns, "handled", {"metadata": {"annotations": noted}}, manager="kopf")
+    undone = report.undo(allow_partial=True)
+    assert actions(undone, "fail") == {"Deployment/by-person", f"Namespace/{ns}"}
+    assert (target.names("Deployment", ns), target.names("Service", ns)) == (["by-person"], [])
+
+
+def test_a_saved_status_is_not_taken_for_a_live_operator(source, target, ns, save):
+    group = "finalized.example.com"
+    for kube in (source, target):
+        kube.define(make.definition("Pool", group))
+    held = {"finalizers": [f"{group}/clean-up"]}
+    source.create(ns, make.any(f"{group}/v1", "Pool", "p", meta=held, status={"phase": "Up"}))
+    kbackup.restore(backup := save(), cluster=target.cluster)
+    assert target.get(f"Pool.{group}", ns, "p")["status"] == {"phase": "Up"}
+    # The garbage collector may take half a minute to learn of the kind, and to finish the deletion.
+    kbackup.undo(backup.store, cluster=target.cluster, timeout="2s", allow_partial=True)
+    left = target.get(f"Pool.{group}", ns, "p")
+    assert not left or left["metadata"]["finalizers"] == ["orphan"]
+    source.patch(f"Pool.{group}", ns, "p", {"metadata": {"finalizers": None}})
+
+
+def test_an_interrupt_after_the_last_write_is_not_headed_complete(source, target, ns, save):
+    def interrupt(progress):
+        if progress.stage == "wait":
+            raise KeyboardInterrupt
+
+    source.create(ns, make.deployment("web", replicas=1))
+    with pytest.raises(kbackup.Interrupted) as raised:
+        kbackup.restore(save(), cluster=target.cluster, wait=True, progress=interrupt)
+    assert raised.value.result.interrupted
+    assert str(raised.value.result).splitlines()[0].endswith("interrupted")

@@ -14,7 +14,7 @@ from kbackup._base.errors import Error
 from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._kube.backends import required_backends
-from kbackup._kube.controllers import is_default_account
+from kbackup._kube.controllers import is_autoscaled, is_default_account
 from kbackup._kube.finalizers import foreign_finalizers
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import controller_of, decode, dig, encode, index_items
@@ -32,6 +32,7 @@ from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.bypass import bypass_for_undo
 from kbackup._restore.plan.steps.deletions import is_retained
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
+from kbackup._restore.plan.steps.history import skip_contested_history
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs, PlanStep
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
@@ -56,7 +57,7 @@ from kbackup._restore.undo.relinks import relinks
 from kbackup._restore.undo.touched import PastRun, Touch, touched_by, versions_before
 from kbackup._restore.volume_types import SavedFiles
 from kbackup._rules.engine import RuleEngine
-from kbackup._rules.fingerprint import Fingerprinter
+from kbackup._rules.fingerprint import Fingerprinter, without_replicas
 from kbackup._rules.metadata import pending_for
 from kbackup.rules import Phase
 
@@ -84,6 +85,15 @@ class _Live(NamedTuple):
     """The finalizers that Kubernetes itself does not remove."""
     backends: list[Key]
     """For a webhook configuration or an APIService, the Services that it cannot do without."""
+    is_autoscaled: bool
+
+    def matches(self, fingerprint: str) -> bool:
+        """Return whether the object is as it was, but for what an autoscaler has done."""
+        if self.is_autoscaled and without_replicas(fingerprint) == without_replicas(
+            self.fingerprint
+        ):
+            return True
+        return fingerprint in (self.fingerprint, *self.earlier_fingerprints)
 
     @property
     def is_pending(self) -> bool:
@@ -134,6 +144,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     )
     steps: tuple[PlanStep, ...] = (
         link_by_uid,
+        skip_contested_history,
         warn_of_quotas,
         refuse_taken_disks,
         *([plan_volumes] if before.volumes else []),
@@ -232,6 +243,7 @@ class _UndoPlanner:
                         fingerprint.as_earlier_releases(key, live),
                         foreign_finalizers(live),
                         required_backends(live),
+                        is_autoscaled(live),
                     )
 
     def _objection(self, key: Key) -> str:
@@ -256,8 +268,7 @@ class _UndoPlanner:
             return "" if self._is_as_restored(key, live) else _UNSURE
         if result.left == "deleted":
             return "" if live.is_pending else _CHANGED
-        known = {live.fingerprint, *live.earlier_fingerprints}
-        is_same = live.uid == result.uid and (live.history_of or result.fingerprint in known)
+        is_same = live.uid == result.uid and (live.history_of or live.matches(result.fingerprint))
         return "" if is_same else _CHANGED
 
     def _is_as_restored(self, key: Key, live: _Live) -> bool:

@@ -121,9 +121,8 @@ def _joined(later: Touch, run: PastRun, result: Result, fingerprint: Fingerprint
     if found is None:
         # Unless the earlier run deleted it, it was missing already or someone else deleted it.
         return later._replace(first=run) if older and run.may_have_deleted(key) else later
-    is_as_left = (found["metadata"].get("uid"), fingerprint(key, found)) == (
-        result.uid,
-        result.fingerprint,
+    is_as_left = found["metadata"].get("uid") == result.uid and fingerprint.recognises(
+        key, found, result.fingerprint
     )
     contents = partial(_contents, key, fingerprint)
     is_unchanged = older and contents(older) == contents(found)

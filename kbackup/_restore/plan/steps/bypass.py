@@ -76,7 +76,7 @@ def _bypass(live: Mapping[Key, Manifest], names: tuple[str, ...]) -> BypassChoic
         for key in sorted(wanted)
     ]
     warnings += [
-        f"An earlier run was stopped while it bypassed {key}. This run puts it back."
+        f"An earlier run was stopped while it bypassed {key}. Applying this plan puts it back."
         for key in sorted(left - wanted)
     ]
     return BypassChoice(wanted, left, warnings)
