@@ -29,7 +29,7 @@ from kbackup._capture.scope import is_left_out_with_secrets
 from kbackup._history.authors import restores_between
 from kbackup._history.describing import Description, describe_change
 from kbackup._kube.identity import Entry, Key
-from kbackup._kube.manifests import Manifest, decode, encode, key_of
+from kbackup._kube.manifests import Manifest, clone, decode, encode, key_of
 from kbackup._kube.metadata import DEFAULT_MANAGER
 from kbackup._model.objects import ObjectSet
 from kbackup._model.results import FieldChange, Gap, hides
@@ -37,6 +37,7 @@ from kbackup._results.backup import BackupInfo
 from kbackup._results.history import History, Version
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.fingerprint import Fingerprinter
+from kbackup._rules.metadata import without_server_fields
 
 _GAPS_IN_ERROR = 5
 
@@ -300,12 +301,19 @@ class _RestoredVersions:
         return ""
 
 
+def _without_bookkeeping(manifest: Manifest) -> tuple[object, ...]:
+    metadata = manifest["metadata"]
+    state = metadata.get("uid"), metadata.get("deletionTimestamp"), manifest.get("status")
+    return without_server_fields(clone(manifest)), *state
+
+
 def _versions(
     key: Key, observations: list[Observation], search: _VersionSearch, show_secrets: bool
 ) -> Iterator[Version]:
     assert search.some_objects
     engine = RuleEngine.without_target(search.some_objects)
     last: Manifest | None = None
+    name = ""  # The restore that wrote the last version.
     restores = _RestoredVersions(key, observations, search.last_reader)
     for earlier, seen in zip([observations[0], *observations], observations, strict=False):
         before, manifest = last, decode(zlib.decompress(seen.packed)) if seen.packed else None
@@ -314,7 +322,17 @@ def _versions(
             fields, manager, note = describe_change(key, before, manifest, engine, show_secrets)
         change = _change(seen, before, fields)
         is_written = change in ("added", "changed") or note
-        if manifest and is_written and (name := restores.behind(manifest, earlier.time, seen.time)):
+        if (
+            name
+            and seen.note
+            and before
+            and manifest
+            and _without_bookkeeping(before) == _without_bookkeeping(manifest)
+        ):
+            last = manifest  # A restore's last patch only brings the saved field managers back.
+            continue
+        name = restores.behind(manifest, earlier.time, seen.time) if manifest and is_written else ""
+        if name:
             manager, note = DEFAULT_MANAGER, "; ".join(filter(None, [note, f"written by {name}"]))
         if change != "unknown":
             last = manifest
