@@ -167,11 +167,12 @@ class _Offline:
 def _plan_again(plan: Callable[[], Plan], report: Report) -> Plan:
     """Plan again once discovery lists every restored type. Until then, its objects seem missing."""
 
-    def with_every_type() -> Plan | None:
+    def with_every_type() -> list[Plan] | None:
         again = plan()
-        return None if _undiscovered(report, again) else again
+        return None if _undiscovered(report, again) else [again]
 
-    return poll(with_every_type, _DISCOVERY_SECONDS) or plan()
+    found = poll(with_every_type, _DISCOVERY_SECONDS)
+    return found[0] if found else plan()
 
 
 def _undiscovered(report: Report, again: Plan) -> list[Key]:
