@@ -55,6 +55,7 @@ from ._base.schema import OneOrMany as OneOrMany
 from ._base.times import Duration as Duration
 from ._base.times import Moment as Moment
 from ._cluster.cluster import Cluster as Cluster
+from ._display.picker import Picker as Picker
 from ._display.progress import ProgressOption as ProgressOption
 from ._kube.identity import Key as Key
 from ._kube.manifests import Manifest as Manifest

@@ -17,7 +17,7 @@ class _Parameter(inspect.Parameter):
         return _MODULE.sub("", super().__str__())
 
 
-class _Signature(inspect.Signature):
+class _ShortSignature(inspect.Signature):
     def __str__(self) -> str:
         return _MODULE.sub("", super().__str__())
 
@@ -35,7 +35,7 @@ def full_signature(function: Callable[..., Any]) -> inspect.Signature:
             parameters.append(
                 _Parameter(each.name, each.kind, default=each.default, annotation=each.annotation)
             )
-    return _Signature(parameters, return_annotation=written.return_annotation)
+    return _ShortSignature(parameters, return_annotation=written.return_annotation)
 
 
 def _keyword(name: str, annotation: Any) -> _Parameter:

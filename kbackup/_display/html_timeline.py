@@ -6,7 +6,7 @@ from collections import Counter
 from kbackup._base.text import counted
 from kbackup._base.times import timestamp
 from kbackup._display.html_parts import LEFT, faint, folding, notice, text, tint
-from kbackup._display.timeline import Lane, Timeline, gravest
+from kbackup._display.timeline import AuthorTimeline, Lane, gravest
 from kbackup._display.view import TONES
 
 _WIDTH = 528
@@ -16,7 +16,7 @@ _LABEL_WIDTH = 88
 _LONGEST_AUTHOR = 40
 
 
-def timeline_html(timeline: Timeline) -> str:
+def timeline_html(timeline: AuthorTimeline) -> str:
     width = min(_WIDTH // timeline.length, _WIDEST_BAR)
     every = math.ceil(_LABEL_WIDTH / width)
     labels = "".join(
@@ -36,13 +36,13 @@ def _row(author: str, bars: str, summary: str) -> str:
     return f"<tr>{''.join(f'<td {LEFT}>{cell}</td>' for cell in cells)}</tr>"
 
 
-def _lane(timeline: Timeline, lane: Lane, width: int) -> str:
+def _lane(timeline: AuthorTimeline, lane: Lane, width: int) -> str:
     bars = "".join(_bar(timeline, at, period, width) for at, period in enumerate(lane.periods))
     name = lane.author[:_LONGEST_AUTHOR] + "…" * (len(lane.author) > _LONGEST_AUTHOR)
     return _row(f'<span title="{text(lane.author)}">{text(name)}</span>', bars, faint(lane.summary))
 
 
-def _bar(timeline: Timeline, at: int, period: Counter[str], width: int) -> str:
+def _bar(timeline: AuthorTimeline, at: int, period: Counter[str], width: int) -> str:
     height = max(timeline.height_of(period, _HEIGHT), 3) if period else 1
     color = tint(TONES[gravest(period)], 1) if period else tint("quiet", 0.4)
     bar = f"height:{height}px;margin-top:{_HEIGHT + 2 - height}px;margin-right:1px;{color}"

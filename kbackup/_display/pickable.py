@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from kbackup._calls.public import public
 from kbackup._model.picking import Pick
 
 if TYPE_CHECKING:
@@ -20,11 +21,13 @@ class Pickable:
     def _plan_of_picked(self, **arguments: Any) -> "Plan":
         raise NotImplementedError
 
+    @public
     def pick(self, *picks: Pick) -> "Picker":
         """Return tick boxes for a notebook. It needs the `notebook` extra.
 
         What `picks` name, as for `only`, is ticked at first.
 
+        Example:
             picker = diff.pick()
             picker          # Tick what to bring back.
             picker.plan()   # In the next cell. `picker.code` is the call that repeats the choice.

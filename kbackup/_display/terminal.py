@@ -8,7 +8,7 @@ from rich.text import Text
 from kbackup._base.text import counted, some_of
 from kbackup._display.field_lines import field_lines
 from kbackup._display.findings import fair_shares
-from kbackup._display.timeline import Timeline, gravest
+from kbackup._display.timeline import AuthorTimeline, gravest
 from kbackup._display.tree import Branch, Tree
 from kbackup._display.view import TONES, Row, Table, View, printable, wave_part
 
@@ -53,7 +53,7 @@ def _heading(view: View) -> Iterator[Text]:
         yield Text.assemble((f"  {name:{width}}  ", "dim"), printable(value))
 
 
-def _timeline(timeline: Timeline) -> Iterator[Text]:
+def _timeline(timeline: AuthorTimeline) -> Iterator[Text]:
     names = [Text(printable(lane.author)) for lane in timeline.lanes]
     width = min(max(name.cell_len for name in names), _LONGEST_AUTHOR)
     yield Text(timeline.title, "bold")

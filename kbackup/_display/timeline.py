@@ -35,7 +35,7 @@ class Lane:
 
 
 @dataclass
-class Timeline:
+class AuthorTimeline:
     """Lanes over the same periods, and the burst among them if there is one."""
 
     start: datetime
@@ -74,7 +74,7 @@ def gravest(period: Counter[str]) -> str:
     return min(period, key=GRAVEST_FIRST.index)
 
 
-def timeline_of(findings: Sequence[Finding], since: datetime, until: datetime) -> Timeline:
+def timeline_of(findings: Sequence[Finding], since: datetime, until: datetime) -> AuthorTimeline:
     """Count some changes, of which there is at least one, in periods of a round length."""
     times = [(finding.time or since).timestamp() for finding in findings]
     first, last = min(since.timestamp(), *times), max(until.timestamp(), *times)
@@ -90,7 +90,9 @@ def timeline_of(findings: Sequence[Finding], since: datetime, until: datetime) -
     in_burst = Counter(f.author for period, f in placed if period in burst)
     lanes = _lanes(placed, length, in_burst)
     highest = max(period.total() for lane in lanes for period in lane.periods)
-    timeline = Timeline(datetime.fromtimestamp(start, UTC), seconds, lanes, highest, burst, "")
+    timeline = AuthorTimeline(
+        datetime.fromtimestamp(start, UTC), seconds, lanes, highest, burst, ""
+    )
     if burst:
         span = (timestamp(timeline.start_of(period)) for period in (burst.start, burst.stop))
         authors = (f"{n:,} by {name or 'an unknown author'}" for name, n in in_burst.most_common())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from kbackup._model.results import FieldChange
 
 if TYPE_CHECKING:
-    from kbackup._display.timeline import Timeline
+    from kbackup._display.timeline import AuthorTimeline
     from kbackup._display.tree import Tree
 
 Tone = Literal["good", "change", "bad", "quiet", "plain"]
@@ -95,7 +95,7 @@ class View:
     status: str = ""
     facts: list[tuple[str, str]] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    timeline: "Timeline | None" = None
+    timeline: "AuthorTimeline | None" = None
     opening: list[Table] = field(default_factory=list)
     """Tables that come before all else."""
     summaries: list[Table] = field(default_factory=list)

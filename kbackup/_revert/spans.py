@@ -51,7 +51,7 @@ def incident_in(
         else:
             incident.warnings += (
                 f"NOT REVERTED: {unknown} with no known author, which may be by "
-                f"{question.authors} too. Use --audit-log and --user, or leave --manager out.",
+                f"{question.authors} too. Use --audit-log and --user, or omit --manager.",
             )
     return incident
 

@@ -12,7 +12,7 @@ from kbackup._volumes.users import claims_of, is_active
 
 
 @dataclass
-class Group:
+class HookGroup:
     """Claims, and the Pods whose hooks run around them. No Pod or claim is in two groups."""
 
     namespace: str
@@ -42,17 +42,17 @@ def hooks_of(client: Client, pods: Iterable[Manifest]) -> list[PodHooks]:
     return [hooks for pod in running if (hooks := PodHooks(client, pod)).pre or hooks.post]
 
 
-def grouped(claims: list[Key], found: list[PodHooks], selected: Collection[Key]) -> list[Group]:
+def grouped(claims: list[Key], found: list[PodHooks], selected: Collection[Key]) -> list[HookGroup]:
     """Group claims with the Pods whose hooks run around them.
 
     A Pod's hooks run if it uses one of the claims, or is itself `selected`.
     """
-    group_of = {key: Group(key.namespace, [key]) for key in claims}
+    group_of = {key: HookGroup(key.namespace, [key]) for key in claims}
     for hooks in found:
         pod = key_of(hooks.pod)
         parts = {id(g): g for g in filter(None, map(group_of.get, _claims_in(hooks.pod)))}.values()
         if parts or pod in selected:
-            merged = Group(
+            merged = HookGroup(
                 pod.namespace,
                 [key for group in parts for key in group.claims],
                 [*(own for group in parts for own in group.hooks), hooks],

@@ -33,7 +33,7 @@ from kbackup._volumes import repositories
 from kbackup._volumes.choosing import Choice
 from kbackup._volumes.file_saving import FileSaver, ToSave
 from kbackup._volumes.files import Files
-from kbackup._volumes.hook_groups import Group, grouped, hooks_of
+from kbackup._volumes.hook_groups import HookGroup, grouped, hooks_of
 from kbackup._volumes.hooks import PodHooks
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.owed import FrozenPods
@@ -66,7 +66,7 @@ class VolumeSaver:
         self._hooked: set[Key] = set()
         self._added_before: dict[Key, int] = {}
         """The bytes of each claim's first pass."""
-        self._groups: list[Group] = []
+        self._groups: list[HookGroup] = []
         self._options = options
         self._saver: FileSaver | None = None
         self.volumes: list[SavedVolume] = []
@@ -170,7 +170,7 @@ class VolumeSaver:
     def _pods(self, namespace: str) -> list[Manifest]:
         return self._client.all(PODS, namespace)
 
-    def _plan(self, namespace: str) -> list[Group]:
+    def _plan(self, namespace: str) -> list[HookGroup]:
         """Choose a namespace's claims, and group them with their Pods' hooks."""
         try:
             pods = self._pods(namespace)
@@ -184,7 +184,7 @@ class VolumeSaver:
         hooks = hooks_of(self._client, pods) if self._runs_hooks else []
         return grouped(self._choice.choose(namespace, pods), hooks, self._hooked)
 
-    def _save_group(self, group: Group) -> None:
+    def _save_group(self, group: HookGroup) -> None:
         if not self._prepare(group):
             return
         later: list[Callable[[], None] | None] = []
@@ -200,7 +200,7 @@ class VolumeSaver:
             self._lacks_data(key, "a pre hook failed")
         run_each(lambda finish: finish(), filter(None, later), _AT_ONCE)
 
-    def _prepare(self, group: Group) -> bool:
+    def _prepare(self, group: HookGroup) -> bool:
         """Do all the work that can precede freezing the Pods, and return whether to go on."""
         if not group.hooks:
             return True
@@ -235,7 +235,7 @@ class VolumeSaver:
             volume, _ = saver.save(what, partial(self._tell, key))
             self._added_before[key] = volume.bytes_added
 
-    def _account_for(self, group: Group) -> None:
+    def _account_for(self, group: HookGroup) -> None:
         """Tell the store which Pods are no longer frozen, and learn whether they were all along."""
         if failed := [hooks for hooks in group.hooks if hooks.may_be_frozen]:
             with suppress(ClusterError):
@@ -266,7 +266,7 @@ class VolumeSaver:
         elif problem:
             self.warnings.append(f"In {namespace}, {problem}")
 
-    def _take(self, group: Group, key: Key) -> Callable[[], None] | None:
+    def _take(self, group: HookGroup, key: Key) -> Callable[[], None] | None:
         """Copy the files or cut the snapshot. Return the wait that may follow the post hook."""
         tell = partial(self._tell, key)
         with self._as_gap(key):
@@ -283,7 +283,7 @@ class VolumeSaver:
 
     def _keep(
         self,
-        group: Group,
+        group: HookGroup,
         key: Key,
         finish: Callable[[], SavedVolume],
         *writers: list[Manifest] | None,

@@ -15,8 +15,8 @@ from kbackup._calls.signatures import full_signature
 from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreOptions
 
-# Plugins implement a Store, and a Key is a plain tuple.
-NOT_CALLS = ("Store", "Key")
+# Plugins implement a Store, and a Key is a plain tuple. A Picker passes its options on.
+NOT_CALLS = ("Store", "Key", "Picker")
 
 
 def public_callables():
