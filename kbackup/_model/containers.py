@@ -37,8 +37,8 @@ class ItemContainer:
 
     def __contains__(self: Any, wanted: object) -> bool:
         """Look for an object, given as a reference, a Key, a manifest or any result's item."""
-        time = getattr(wanted, "time", None)  # A log has many changes of one object.
-        keys = [item.key for item in self if time is None or getattr(item, "time", time) == time]
+        time = getattr(wanted, "_event_time", None)
+        keys = [item.key for item in self if time is None or item._event_time in (None, time)]
         return has_object(keys, wanted, self._known_kinds)
 
     def _known_kinds(self) -> Catalog | None:

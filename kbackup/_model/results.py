@@ -104,6 +104,11 @@ class ObjectResult(Frozen):
     def key(self) -> Key:
         return Key(self.group, self.kind, self.namespace or "", self.name)
 
+    @property
+    def _event_time(self) -> datetime | None:
+        """What tells it from others about the same object, as in a log."""
+        return None
+
 
 def identify(key: Key) -> dict[str, Any]:
     """Return the arguments of an ObjectResult."""

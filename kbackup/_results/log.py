@@ -61,6 +61,10 @@ class LoggedChange(Change):
     note: str = ""
 
     @property
+    def _event_time(self) -> datetime:
+        return self.time
+
+    @property
     def author(self) -> str | None:
         """The most exact name that is known: the restore's, the user's or the field manager's."""
         return self.restore or self.user or self.manager

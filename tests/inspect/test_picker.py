@@ -72,7 +72,7 @@ def test_ticks_become_a_call():
 def test_the_call_repeats_any_choice_whatever_the_names():
     log_items = [
         kbackup.LoggedChange(
-            **dict(item) | {"time": NOON + timedelta(seconds=n), "manager": HOSTILE[n % 6]}
+            **item.model_dump() | {"time": NOON + timedelta(seconds=n), "manager": HOSTILE[n % 6]}
         )
         for n, item in enumerate(ITEMS + ITEMS[:5])
     ]

@@ -207,7 +207,12 @@ def test_wait_names_what_is_not_ready_and_why(source, target, ns, save, kubelet)
             time.sleep(0.2)
 
     report = kbackup.restore(
-        save(), cluster=target.cluster, wait=True, timeout=60 if kubelet else 1, progress=run_pods
+        save(),
+        cluster=target.cluster,
+        wait=True,
+        timeout=60 if kubelet else 1,
+        progress=run_pods,
+        allow_partial=not kubelet,
     )
     reasons = {each.kind: each.reason for each in report.not_ready}
     assert reasons.keys() == (set() if kubelet else {"Deployment", "PersistentVolumeClaim"})

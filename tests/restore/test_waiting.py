@@ -42,7 +42,9 @@ def rolled_back(source, ns, save):
         source.observed(kind, ns, "web")
 
         def not_ready():
-            report = kbackup.restore(backup, cluster=source.cluster, wait=True, timeout="0.1s")
+            report = kbackup.restore(
+                backup, cluster=source.cluster, wait=True, timeout="0.1s", allow_partial=True
+            )
             return "".join(each.reason for each in report.not_ready)
 
         return not_ready

@@ -13,6 +13,8 @@ from tests.support.kube import Kube, Refused, eventually
 from tests.whole_cluster import providers
 from tests.whole_cluster.backend import Backend
 
+pytestmark = pytest.mark.extended
+
 MUTATING, VALIDATING = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 _addresses = (f"127.96.0.{number}" for number in itertools.count(50))
 

@@ -12,6 +12,8 @@ from tests.support.kube import Kube, eventually
 from tests.whole_cluster import providers
 from tests.whole_cluster.providers import SYSTEM
 
+pytestmark = pytest.mark.extended
+
 ADDON_KINDS = ("DaemonSet", "Deployment", "ConfigMap", "Secret", "ClusterRole", "StorageClass")
 
 
