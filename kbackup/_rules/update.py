@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kbackup._kube.fields import LIST_KEYS, NULL, differences, same
+from kbackup._kube.fields import LIST_KEYS, NULL, by_key, differences, same
 from kbackup._kube.manifests import Manifest, clone, each, kind_of
 from kbackup._model.redaction import field_changes
 from kbackup._model.results import FieldChange
@@ -10,6 +10,15 @@ from kbackup._rules.comparison import Comparison
 from kbackup._rules.engine import Prepared
 
 _ABSENT: Any = object()
+_HAVE_HANDLERS = ("readinessProbe", "livenessProbe", "startupProbe", "postStart", "preStop")
+# In each of these places, the server accepts only one of the fields.
+_ONE_OF = {
+    "env": {"value", "valueFrom"},
+    "valueFrom": {"configMapKeyRef", "secretKeyRef", "fieldRef", "resourceFieldRef"},
+    "envFrom": {"configMapRef", "secretRef"},
+    **{name: {"exec", "httpGet", "tcpSocket", "grpc", "sleep"} for name in _HAVE_HANDLERS},
+}
+_LISTS_OF_ONE_SOURCE = ("volumes", "sources", "metrics")
 
 
 def updated(live: Manifest, comparison: Comparison) -> Manifest:
@@ -39,18 +48,39 @@ def unplanned_changes(planned: Comparison, recreated: Comparison) -> list[str]:
     return [path for path, old, _ in found if old is not None and not path.startswith(known)]
 
 
-def _changed(whole: Any, before: Any, after: Any) -> Any:
+def _changed(whole: Any, before: Any, after: Any, field: str = "") -> Any:
     """Make in `whole` the changes that lead from `before`, a part of it, to `after`."""
     if before is not _ABSENT and same(before, after):
         return whole
+    if all(isinstance(one, list) for one in (whole, before, after)) and len(whole) == len(before):
+        return _changed_items(whole, before, after, field)
     if not all(isinstance(one, dict) for one in (whole, before, after)):
         return after
-    result = {name: value for name, value in whole.items() if name not in before}
+    gained = after.keys() - whole.keys()
+    if gained and field in _LISTS_OF_ONE_SOURCE:
+        return after
+    displaced = _ONE_OF[field] if gained.intersection(_ONE_OF.get(field, ())) else ()
+    result = {n: v for n, v in whole.items() if n not in before and n not in displaced}
     for name, value in after.items():
-        changed = _changed(whole.get(name, _ABSENT), before.get(name, _ABSENT), value)
+        changed = _changed(whole.get(name, _ABSENT), before.get(name, _ABSENT), value, name)
         if changed is not _ABSENT:
             result[name] = changed
     return result
+
+
+def _changed_items(whole: list[Any], before: list[Any], after: list[Any], field: str) -> list[Any]:
+    """Pair the items as the comparison did: by their keys, or else by their positions."""
+    if keyed := by_key(whole, after):
+        pairs = dict(zip(keyed[0], zip(whole, before, strict=True), strict=True))
+        return [
+            _changed(*pairs[key], item, field) if key in pairs else item
+            for key, item in keyed[1].items()
+        ]
+    if len(whole) != len(after):
+        return after
+    return [
+        _changed(one, old, new, field) for one, old, new in zip(whole, before, after, strict=True)
+    ]
 
 
 def _with_uncompared(live: Any, cleaned: Any, wanted: Any) -> Any:

@@ -67,3 +67,28 @@ def test_a_replace_keeps_the_keys_and_labels_that_an_update_keeps(target, ns, st
     assert now["metadata"]["labels"] == {"team": "shop"}
     (warning,) = row.warnings
     assert "has also reset immutable, which the manifest leaves out" in warning
+
+
+def test_an_update_of_a_container_keeps_its_other_fields(target, ns, store):
+    def deployment(volume, **container):
+        pod = {"containers": [{"name": "app", **container}], "volumes": [{"name": "v", **volume}]}
+        manifest = placed(make.deployment("web"), ns)
+        manifest["spec"]["template"]["spec"] = pod
+        return manifest
+
+    kept = {"args": ["--safe"], "securityContext": {"runAsNonRoot": True}}
+    old = {
+        "env": [{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "readinessProbe": {"exec": {"command": ["true"]}, "timeoutSeconds": 7},
+    }
+    target.create(
+        target.new_namespace(ns), deployment({"emptyDir": {}}, image="app:1", **kept, **old)
+    )
+    new = {"image": "app:2", "env": [{"name": "A", "value": "1"}]}
+    probe = {"tcpSocket": {"port": 80}}
+    short = deployment({"configMap": {"name": "c"}}, readinessProbe=probe, **new)
+    kbackup.restore(imported(store, "it", short), cluster=target.cluster, existing="update")
+    pod = target.get("Deployment", ns, "web")["spec"]["template"]["spec"]
+    assert pod["containers"][0].items() >= (kept | new).items()
+    assert pod["containers"][0]["readinessProbe"].items() >= (probe | {"timeoutSeconds": 7}).items()
+    assert pod["volumes"][0].keys() == {"name", "configMap"}
