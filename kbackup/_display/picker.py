@@ -96,9 +96,12 @@ class Picker:
 def _variable_of(result: object) -> str:
     """Return what the notebook calls a result, or else the usual name for one of its class."""
     shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
-    variables = list(shell.user_ns.items()) if shell else []
-    names = (name for name, value in variables if value is result and name.isidentifier())
-    return next((name for name in names if name[0] != "_"), type(result).__name__.lower())
+    variables = dict(shell.user_ns if shell else vars(sys.modules["__main__"]))
+    names = (name for name, value in variables.items() if value is result and name.isidentifier())
+    usual = type(result).__name__.lower()
+    # On another result, such as the one before a `without`, the same call could pick more.
+    fallback = f"unnamed_{usual}" if usual in variables else usual
+    return next((name for name in names if name[0] != "_"), fallback)
 
 
 @cache

@@ -197,3 +197,5 @@ def test_only_an_uncaught_error_with_a_result_draws_it(shell):
 
 def test_the_call_uses_the_name_that_the_notebook_has(shell):
     assert shell.user_ns["found"].pick("ns/gone").code == 'found.only("ns/gone")'
+    whole = shell.user_ns["diff"] = shell.user_ns.pop("found")
+    assert whole.without("cm/c0").pick("ns/gone").code.startswith("unnamed_diff.only(")
