@@ -1,5 +1,7 @@
 """Rolling a selection back when a block of code fails."""
 
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup.stores import MemoryStore
+
+log = logging.getLogger("kbackup")
 
 
 @dataclass
@@ -65,6 +69,9 @@ def checkpoint(
             'Pass namespaces= or kinds=, or namespaces="*" if you mean that.'
         )
     target = or_current(cluster)  # The block may switch the current context.
+    if chosen.selector or chosen.or_selectors or chosen.helm_releases or chosen.namespace_selector:
+        # The block may label an older object. Only its age, in whole seconds, then saves it.
+        time.sleep(1.01 - time.time() % 1)
     saved = Checkpoint(
         backup(
             MemoryStore(),
@@ -80,6 +87,17 @@ def checkpoint(
     )
 
     def roll_back() -> None:
+        try:
+            restore_saved()
+        except KeyboardInterrupt:
+            log.warning(
+                "The rollback goes on, because the checkpoint is only in memory. "
+                "Press Ctrl-C again to stop it, and to lose what is not yet back."
+            )
+            restore_saved()
+            raise KeyboardInterrupt from None
+
+    def restore_saved() -> None:
         try:
             saved.report = restore(
                 saved.backup,

@@ -195,7 +195,8 @@ class BackupWriter:
     def log_warnings(self, details: Details, counts: Counter[str]) -> tuple[str, ...]:
         """Log the warnings about what was written, and return them."""
         warnings = [*details.warnings, *self.warnings]
-        if counts["secrets"] and not self.recipients.public_keys:
+        is_stored = not self.store.url.startswith("memory://")
+        if counts["secrets"] and is_stored and not self.recipients.public_keys:
             warnings.append(
                 f"{counted(counts['secrets'], 'Secret')} stored unencrypted. "
                 "Use --writer-key or --encrypt-to, or --exclude-kind secrets."

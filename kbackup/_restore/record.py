@@ -155,7 +155,9 @@ class Recorder:
             self._keeping.signer,
         )
 
-    def undo_command(self) -> str:
+    def undo_command(self) -> str | None:
+        if self._store.url.startswith("memory://"):  # No other process can read it.
+            return None
         words = [*command_words(), "undo", self.name, "--store", self._store.url]
         words += self._origin.cluster_flags
         words += self._keeping.flags_for_undo()

@@ -106,6 +106,32 @@ def test_a_checkpoint_rolls_back_only_a_block_that_raises(source, ns):
         pass
 
 
+def test_a_rollback_outlasts_the_first_interrupt(source, ns):
+    source.create(ns, *(make.secret(name) for name in "abc"))
+    pending = []
+
+    def interrupt(_progress):
+        if pending:
+            raise pending.pop()
+
+    point = kbackup.checkpoint(
+        cluster=source.cluster, namespaces=ns, always=True, progress=interrupt
+    )
+    with pytest.raises(KeyboardInterrupt), point as saved:  # noqa: PT012
+        source.delete("Secret", ns, "b")
+        pending.append(KeyboardInterrupt)
+    assert (source.names("Secret", ns), saved.report.complete) == (list("abc"), True)
+    assert (saved.report.undo_command, saved.backup.warnings) == (None, ())
+
+
+def test_a_rollback_spares_an_object_that_only_came_into_the_selection(source, ns):
+    source.create(ns, make.secret("older"))
+    with kbackup.checkpoint(cluster=source.cluster, namespaces=ns, selector="t=1", always=True):
+        source.patch("Secret", ns, "older", {"metadata": {"labels": {"t": "1"}}})
+        source.create(ns, make.secret("newer", labels={"t": "1"}))
+    assert source.names("Secret", ns) == ["older"]
+
+
 class TestTheFixture:
     @pytest.fixture
     def is_clean_afterwards(self, source, ns):
