@@ -242,3 +242,16 @@ def test_a_finished_pod_does_not_fail_the_replacement_of_its_job(source, ns, sav
     eventually(lambda: source.get("Job", ns, "migrate")["status"].get("completionTime"))
     report = kbackup.restore(backup, cluster=source.cluster, existing="replace")
     assert "stays unowned" in str(item(report, "Job", "migrate").warnings)
+
+
+def test_an_added_autoscaler_goes_before_its_workload_is_scaled_back(source, ns, save):
+    source.create(ns, make.deployment("web"))
+    backup = save()
+    source.patch("Deployment", ns, "web", {"spec": {"replicas": 1}})
+    scaled = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+    spec = {"scaleTargetRef": scaled, "maxReplicas": 3}
+    source.create(ns, make.any("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec=spec))
+    plan = kbackup.plan(backup, cluster=source.cluster, existing="update", prune=True)
+    autoscaler, workload = (item(plan, k, "web") for k in ("HorizontalPodAutoscaler", "Deployment"))
+    assert (autoscaler.action, workload.action) == ("delete", "update")
+    assert autoscaler.wave < workload.wave

@@ -33,6 +33,8 @@ from kbackup.rules import Phase
 
 # These go first, because they can hold a port that is needed, or refuse the other writes.
 _IN_THE_WAY = ("Service", "ResourceQuota", "LimitRange")
+# These scale a workload until they are gone, and KEDA may do so once more as it lets go.
+_AUTOSCALERS = ("HorizontalPodAutoscaler.autoscaling", "ScaledObject.keda.sh")
 _ADOPTERS = ("deployments.apps", "statefulsets.apps", "daemonsets.apps", "replicasets.apps")
 
 
@@ -153,11 +155,12 @@ class _Checker:
                 yield f"its {some_of(sorted(unread))} cannot be listed, and would keep running"
 
     def _is_in_the_way(self, deletion: Delete) -> bool:
-        """Return whether the object could block a write, adopt a written object or be adopted."""
+        """Return whether the object could block or reverse a write, adopt or be adopted."""
         key, type = deletion.key, deletion.type.id
         return (
             key.qualified_kind in _IN_THE_WAY
             or key.group == "admissionregistration.k8s.io"
+            or (key.qualified_kind in _AUTOSCALERS and key.namespace in self._gain_adopters)
             or (type in _ADOPTERS and key.namespace in self._gain_orphans)
             or (type in ADOPTED and key.namespace in self._gain_adopters)
         )
