@@ -1,6 +1,7 @@
 """A drill as a result."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, ClassVar
 
 from pydantic import computed_field
@@ -15,7 +16,7 @@ from kbackup._model.results import Change, Gap, Problem, all_accepted
 
 
 class Drill(Displayed, Frozen):
-    """What came back, and what did not, when a backup was restored into a sandbox.
+    """What came back, and what did not, when a backup was restored as a rehearsal.
 
     It is true if it is complete.
     """
@@ -23,6 +24,7 @@ class Drill(Displayed, Frozen):
     backup: str
     source_version: str
     sandbox_version: str
+    """The Kubernetes version that it was restored into."""
     restored: int
     duration: float
     restore_duration: float
@@ -32,6 +34,24 @@ class Drill(Displayed, Frozen):
     not_exercised: tuple[Problem, ...]
     gaps: tuple[Gap, ...]
     warnings: tuple[str, ...] = ()
+    live: bool = False
+    """True if it ran in a real cluster, and False in a sandbox."""
+    exercised: tuple[str, ...] = ()
+    """What it tried, in short phrases such as "42 objects"."""
+    never_tried: tuple[str, ...] = ()
+    """What it says nothing about, such as "running Pods"."""
+    problems: tuple[str, ...] = ()
+    """Why it failed, where that is not about one object, such as "the backup is damaged"."""
+    time_to_recover: float | None = None
+    """The seconds from the start of planning until all was back, if it got that far."""
+    data_age: float | None = None
+    """How many seconds old the restored data was when the drill began."""
+    digest: str = ""
+    """The SHA-256 of the backup's commit record, which holds the digest of each of its files."""
+    date: datetime | None = None
+    """When the drill began."""
+    record: str | None = None
+    """The key of its record in the store, or None if none could be stored."""
 
     # It has several lists, and none of them stands for the whole.
     __iter__: ClassVar[Any] = None
@@ -41,14 +61,15 @@ class Drill(Displayed, Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def complete(self) -> bool:
-        return not (self.failures or self.differences) and all_accepted(self.gaps)
+        return not (self.failures or self.differences or self.problems) and all_accepted(self.gaps)
 
     def __bool__(self) -> bool:
         return self.complete
 
     def _summary(self) -> str:
         lost = f"{len(self.failures):,} would not, {len(self.differences):,} differ"
-        return f"{self.backup!r}: {counted(self.restored, 'object')} came back, {lost}"
+        counts = f"{counted(self.restored, 'object')} came back, {lost}"
+        return f"{self.backup!r}: {'; '.join([counts, *self.problems])}"
 
     def _view(self, limit: int | None) -> View:
         view = View(
@@ -56,11 +77,12 @@ class Drill(Displayed, Frozen):
         )
         view.facts = [
             (
-                "sandbox",
+                "cluster" if self.live else "sandbox",
                 f"{self.sandbox_version} (saved from {self.source_version or 'unknown'})",
             ),
             ("took", f"{self.restore_duration:.1f} s to restore, {self.duration:.1f} s in all"),
-            ("never tried", "running Pods, volume data, operators, the real cluster's admission"),
+            ("exercised", ", ".join(self.exercised)),
+            ("never tried", ", ".join(self.never_tried)),
         ]
         view.add_notices(self.warnings)
         add_problems(view, "Would not come back", self.failures, whole=True)
