@@ -1,6 +1,6 @@
-# Prometheus rules for kbackup. The thresholds suit hourly backups and a daily verification.
+# Prometheus rules for kbackup. The thresholds suit hourly backups, a daily verification and a drill each week.
 groups:
-  - name: kbackup-store # From `kbackup status --max-age 2h -o prometheus`.
+  - name: kbackup-store # From `kbackup status --max-age 2h --max-drill-age 8d -o prometheus`.
     rules:
       - alert: KbackupSeriesNotOk
         expr: kbackup_series_ok == 0
@@ -8,7 +8,7 @@ groups:
         annotations:
           summary: "{{ $labels.cluster }} has no recent complete backup. Run kbackup status."
       - alert: KbackupStoreNotOk
-        expr: kbackup_status_ok == 0 unless on () kbackup_series_ok == 0
+        expr: kbackup_status_ok == 0 unless on () (kbackup_series_ok == 0 or kbackup_series_drill_ok == 0)
         labels: { severity: warning }
         annotations:
           summary: A backup's record cannot be read. Run kbackup status.
@@ -17,6 +17,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The last backup of {{ $labels.cluster }} has lost most of its objects."
+      - alert: KbackupSeriesNotDrilled
+        expr: kbackup_series_drill_ok == 0 or kbackup_series_drill_failed == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "A drill of {{ $labels.cluster }} has failed, or none has passed lately. Run kbackup status."
       # Remove this one if you do not run `status`.
       - alert: KbackupStatusNotRunning
         expr: absent(kbackup_status_timestamp_seconds) or time() - kbackup_status_timestamp_seconds > 3600
@@ -43,6 +48,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The backups of {{ $labels.cluster }} are damaged, or were not verified for two days."
+      - alert: KbackupDrillFailed
+        expr: kbackup_drill_last_run_success == 0 or time() - kbackup_drill_last_run_timestamp_seconds > 691200
+        labels: { severity: warning }
+        annotations:
+          summary: "The last drill of {{ $labels.cluster }} failed, or none has run for eight days."
       - alert: KbackupWatcherBehind
         expr: kbackup_watch_healthy == 0 or time() - kbackup_watch_covered_timestamp_seconds > 300
         for: 10m

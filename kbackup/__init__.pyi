@@ -9,6 +9,7 @@ from ._api.copy import copy_all as copy_all
 from ._api.diff import Diff as Diff
 from ._api.diff import diff as diff
 from ._api.drill import drill as drill
+from ._api.drill import drill_all as drill_all
 from ._api.export import export as export
 from ._api.history import history as history
 from ._api.import_ import import_backup as import_backup
@@ -72,12 +73,14 @@ from ._model.results import Source as Source
 from ._model.volumes import Volume as Volume
 from ._results.copies import Copies as Copies
 from ._results.drill import Drill as Drill
+from ._results.drill import Drills as Drills
 from ._results.export import Export as Export
 from ._results.history import History as History
 from ._results.history import Version as Version
 from ._results.log import Log as Log
 from ._results.log import LoggedChange as LoggedChange
 from ._results.pruning import Pruning as Pruning
+from ._results.recorded_drill import RecordedDrill as RecordedDrill
 from ._results.records import Restore as Restore
 from ._results.records import Restores as Restores
 from ._results.status import HiddenBackup as HiddenBackup

@@ -38,6 +38,8 @@ def schedule(
     cluster: Cluster | None = None,
     cluster_name: str | None = None,
     verify_cron: str | None = None,
+    drill_cron: str | None = None,
+    drill_ping: str | None = None,
     ping: str | None = None,
     push_gateway: str | None = None,
     patch: str
@@ -87,6 +89,10 @@ def schedule(
         claim: The claim that holds a folder store.
         cluster_name: What the store calls the cluster. By default its context.
         verify_cron: When a second CronJob verifies the schedule's backups, in UTC.
+        drill_cron: When another CronJob drills the schedule's latest backup, in UTC. For encrypted
+            backups it holds a key that reads them, in the Secret kbackup-NAME-drill-key, which you
+            create.
+        drill_ping: The URL of a dead man's switch for the drills. `ping` is only for the backups.
         ping: The URL of a dead man's switch, which is called only on success.
         push_gateway: The URL of a Prometheus Pushgateway, which is told of any end.
         patch: Strategic merge patches that each name a kind, or files of those.

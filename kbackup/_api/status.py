@@ -21,6 +21,7 @@ def status(
     store: StoreLike | None = None,
     *,
     max_age: Duration | None = None,
+    max_drill_age: Duration | None = None,
     cluster_name: str | None = None,
     labels: Mapping[str, str] | None = None,
     exclude: OneOrMany | None = None,
@@ -44,6 +45,8 @@ def status(
 
     Args:
         max_age: How old a series' last complete backup may be, such as "2h". By default any age.
+        max_drill_age: Fail a series unless a drill has passed within this time, such as "7d", and
+            none has failed since.
         exclude: Leave out these clusters or series, by name, id or glob.
         expect: Clusters that count as missing if they have no backup.
         clear_hooks: First forget the owed post hooks with these ids. It runs nothing.
@@ -51,7 +54,10 @@ def status(
     limit = None if max_age is None else parse_duration(max_age)
     if limit == timedelta(0):
         raise UsageError("--max-age must be more than zero.")
+    drill_limit = None if max_drill_age is None else parse_duration(max_drill_age)
+    if drill_limit == timedelta(0):
+        raise UsageError("--max-drill-age must be more than zero.")
     keyring = Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name)
     wanted = wanted_backups(None, keyring, labels)
     lists = words(exclude), words(expect), words(clear_hooks)
-    return judge_store(open_store(store), keyring, wanted, limit, *lists)
+    return judge_store(open_store(store), keyring, wanted, limit, drill_limit, *lists)

@@ -1,5 +1,6 @@
 """A stored backup, and what can be read from it with no cluster at hand."""
 
+import contextlib
 import itertools
 import logging
 from collections import Counter
@@ -7,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 from kbackup._archive.objects import StoredObjects
+from kbackup._backups.drills import drills_of_backup
 from kbackup._backups.opened import OpenedBackup
-from kbackup._base.errors import DamagedError, NotFoundError, UsageError, suggestion
+from kbackup._base.errors import DamagedError, Error, NotFoundError, UsageError, suggestion
 from kbackup._base.schema import fields_of, has_lost, validate_options
 from kbackup._base.text import some_of
 from kbackup._base.times import Moment, parse_optional
@@ -21,6 +23,7 @@ from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.results import Gap, hides
 from kbackup._results.backup import BackupInfo, backup_view
+from kbackup._results.recorded_drill import RecordedDrill, add_drills
 
 log = logging.getLogger("kbackup")
 
@@ -120,6 +123,20 @@ class Backup(BackupInfo):
         entries = opened_of(self).at(salvage=True).all_entries()
         return Counter((entry.namespace, entry.type.group, entry.type.kind) for entry in entries)
 
+    @public
+    def drills(self, last: int = 10) -> list[RecordedDrill]:
+        """Return the records of this backup's drills, newest first. It needs no key.
+
+        Example:
+            proven = any(drill.passed and not drill.doubt for drill in backup.drills())
+
+        Args:
+            last: The most records to read.
+        """
+        if last < 1:
+            raise UsageError(f"Invalid last: {last} is less than 1.")
+        return drills_of_backup(opened_of(self).reader, last)
+
     def _objects_at(self, at: Moment | None) -> StoredObjects:
         opened, moment = opened_of(self).chosen_for(parse_optional(at))
         return opened.at(moment)
@@ -144,7 +161,10 @@ class Backup(BackupInfo):
 
     def _view(self, limit: int | None) -> View:
         is_unpickled = has_lost(self, "_opened")
-        return backup_view(self, {} if is_unpickled else self.counts(), limit)
+        view = backup_view(self, {} if is_unpickled else self.counts(), limit)
+        with contextlib.suppress(Error):  # One that is unpickled, damaged or deleted is shown too.
+            add_drills(view, [((), each) for each in self.drills()])
+        return view
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         rows = (

@@ -19,7 +19,8 @@ _SAME_NAME = (
     "expect manager max-age max-delay mover-credentials mover-endpoint mover-image mover-patch "
     "namespace-selector passphrase patch ping push-gateway rename restore-status retire retire-at "
     "run-in safety-store selector since store timeout trust ttl until user verify-cron "
-    "volume-data writer-for writer-key"
+    "volume-data writer-for writer-key "
+    "drill-cron drill-ping max-drill-age"
 )
 _PLURAL = (
     "bypass-webhook disable-plugin exclude-kind exclude-name exclude-namespace exclude-path "

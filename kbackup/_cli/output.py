@@ -128,4 +128,5 @@ def summary_of(backup: "kbackup.Backup") -> str:
 
 def problem_of(item: "kbackup.SeriesStatus") -> str:
     which = f"{item.cluster} ({item.contents})" if item.contents else item.cluster
-    return f"{which} is {item.state}: {item.reason}"
+    state = "not proven" if item.state == "drill failed" else item.state
+    return f"{which} is {state}: {item.reason}"

@@ -32,6 +32,7 @@ from kbackup._maintenance.delete import (
     refuse_locked,
     remove_volume_data,
 )
+from kbackup._maintenance.drill_records import drills_to_prune
 from kbackup._maintenance.lock_extension import Outcome, ToKeepLocked, extend_locks
 from kbackup._maintenance.log_pruning import choose_cut, kept_keys
 from kbackup._maintenance.restore_records import RestoreRecords
@@ -127,6 +128,9 @@ class Pruner:
             yield self._carry_out(
                 entry, keys, entry.name, partial(delete_record, self._store, keys)
             )
+        chosen = self.chosen.values()
+        for entry, keys in drills_to_prune(self._store, self._keyring, chosen, self._present):
+            yield self._carry_out(entry, keys, entry.name, partial(delete_keys, self._store, keys))
         yield from self._left_alone()
         in_use = {commit.record.prefix for commit in self.commits}
         unread = set(self.overview.names) - {commit.record.name for commit in self.commits}

@@ -12,6 +12,7 @@ from kbackup._archive.log.coverage import about_latest_state, covered_until
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.overview import Overview, Wanted, how_to_settle
 from kbackup._archive.reader import BackupReader
+from kbackup._backups.drills import Evidence, SeriesDrills
 from kbackup._backups.latest import losses_since, newest_of
 from kbackup._backups.listing import ListedBackup, describe_backups
 from kbackup._backups.named import about_earlier_log
@@ -19,10 +20,12 @@ from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._base.times import rough_duration
 from kbackup._results.backup import BackupInfo, labels_text
-from kbackup._results.status import Period, SeriesStatus, State
+from kbackup._results.status import DRILL_STATES, Period, SeriesStatus, State
 
 PERIODS = 30
 _AT_ONCE = 8
+# Without --max-drill-age, a failure that no drill of its kind has followed is shown for this long.
+_FAILURES_SHOWN = timedelta(days=7)
 
 
 class _Part(NamedTuple):
@@ -33,12 +36,21 @@ class _Part(NamedTuple):
     missing: str
     series: list[Brief]
     listed_of_series: list[ListedBackup]
+    drills: Evidence
 
 
 class StatusReader:
     """Reads a few records of each series."""
 
-    def __init__(self, overview: Overview, wanted: Wanted, max_age: timedelta | None) -> None:
+    def __init__(
+        self,
+        overview: Overview,
+        keyring: Keyring,
+        wanted: Wanted,
+        max_age: timedelta | None,
+        max_drill_age: timedelta | None,
+    ) -> None:
+        self._callers_keys, self._max_drill_age = keyring, max_drill_age
         self._keyring = overview.checking or Keyring(allow_unsigned=True)
         self._overview, self._wanted, self._max_age = overview, wanted, max_age
         self.period = max_age or timedelta(days=1)
@@ -54,12 +66,14 @@ class StatusReader:
         def read(members: list[Brief]) -> list[_Part]:
             chosen = (commits[each.name] for each in members if each.name in commits)
             whole, parts = describe_backups(self._overview, chosen, self._keyring), []
-            for own in self._parts(members):
+            for own in by_cluster(self._overview, members):
                 names = {each.name for each in own}
                 if listed := [each for each in whole if each.info.name in names]:
                     last = _last_complete(listed)
                     missing = _missing_file(last[1]) if last else ""
-                    parts.append(_Part(own[0], listed, missing, members, whole))
+                    drills = SeriesDrills(self._overview, self._callers_keys, own)
+                    evidence = drills.evidence(self._max_drill_age or _FAILURES_SHOWN)
+                    parts.append(_Part(own[0], listed, missing, members, whole, evidence))
             return parts
 
         found = map_each(read, list(self._series.values()), _AT_ONCE)
@@ -68,19 +82,11 @@ class StatusReader:
     def worst_of_each(self, rows: Iterable[tuple[Brief, SeriesStatus]]) -> list[SeriesStatus]:
         """Return each series' worst row, so that no cluster hides another that has its name."""
         found: dict[tuple[str, bool], SeriesStatus] = {}
-        for brief, row in sorted(rows, key=lambda each: each[1].state == "ok"):
+        for brief, row in sorted(
+            rows, key=lambda each: (bool(each[1]), each[1].state in DRILL_STATES)
+        ):
             found.setdefault((self._overview.series_of(brief), brief.continuous), row)
         return list(found.values())
-
-    def _parts(self, members: list[Brief]) -> list[list[Brief]]:
-        """Group the backups by cluster.
-
-        A retired cluster's count only if its successor has none.
-        """
-        return [
-            [each for each in own if not self._overview.is_retired(each)] or own
-            for own in self._overview.by_owner(members).values()
-        ]
 
     def _choose(self) -> Iterator[Brief]:
         overview = self._overview
@@ -93,13 +99,13 @@ class StatusReader:
         }
         for members in self._series.values():
             yield from (each for each in members if each.continuous)
-            for own in self._parts(members):
+            for own in by_cluster(overview, members):
                 yield from newest_of(overview, own)
                 sound = (b for b in own if b.complete and not overview.is_misdated(b))
                 yield from itertools.islice(sound, 2)
 
     def _row(self, part: _Part) -> SeriesStatus:
-        own, listed, missing, members, whole = part
+        own, listed, missing, members, whole, drills = part
         overview, newest = self._overview, listed[0].info
         shared = overview.about_shared_name(own.cluster_name, members)
         warnings = [f"{shared} {how_to_settle(own.cluster_name)}"] if shared else []
@@ -125,6 +131,10 @@ class StatusReader:
         if last and newest is not last[0]:
             warnings.append(f"The newest backup, {newest.name}, {_what_is_wrong(newest)}.")
         state, reason = self._judge(newest, facts, missing)
+        if self._max_drill_age is not None:
+            of_drills = _judge_drills(drills, overview.present, self._max_drill_age)
+            facts["drill_ok"] = of_drills[0] == "ok"
+            state, reason = of_drills if state == "ok" else (state, reason)
         if shared and reason:
             reason += (
                 f" (as id {own.cluster_id[:SHORT_ID]}; if it was rebuilt, see `prune --retire`)"
@@ -140,7 +150,9 @@ class StatusReader:
             gaps=_gaps(newest),
             backups=len(owned),
             timeline=self._timeline(owned, listed),
-            warnings=tuple(warnings),
+            warnings=(*warnings, *drills.warnings),
+            drill=drills.passed,
+            failed_drill=drills.failed,
             **facts,
         )
 
@@ -168,6 +180,26 @@ class StatusReader:
                 if periods[ago] != "complete":
                     periods[ago] = "complete" if is_complete else "partial"
         return tuple(reversed(periods))
+
+
+def by_cluster(overview: Overview, members: list[Brief]) -> list[list[Brief]]:
+    """Group a series' backups by cluster. A retired one's count only if its successor has none."""
+    return [
+        [each for each in own if not overview.is_retired(each)] or own
+        for own in overview.by_owner(members).values()
+    ]
+
+
+def _judge_drills(drills: Evidence, present: datetime, limit: timedelta) -> tuple[State, str]:
+    if failed := drills.failed:
+        kind, why = "live" if failed.live else "sandbox", failed.doubt or ", ".join(failed.problems)
+        when = f"{rough_duration(present - failed.date)} ago"
+        return "drill failed", f"a {kind} drill {failed.about_scope} failed {when}: {why}"
+    if drills.passed is None:
+        return "undrilled", "no drill that stands for it has passed"
+    if (age := present - drills.passed.date) > limit:
+        return "undrilled", f"its last drill passed {rough_duration(age)} ago"
+    return "ok", ""
 
 
 def _last_complete(listed: Iterable[ListedBackup]) -> tuple[BackupInfo, BackupReader] | None:

@@ -25,13 +25,14 @@ def judge_store(
     keyring: Keyring,
     wanted: Wanted,
     limit: timedelta | None,
+    drill_limit: timedelta | None,
     exclude: list[str],
     expect: list[str],
     clear_hooks: list[str],
 ) -> Status:
     """Judge each wanted series that is not excluded, after clearing the named post hooks."""
     overview = Overview(store, keyring=keyring.for_checking)
-    reader = StatusReader(overview, wanted, limit)
+    reader = StatusReader(overview, keyring, wanted, limit, drill_limit)
     rows = reader.rows()
     owed = _owed_hooks(overview, wanted, exclude, clear_hooks)
     hidden, notices = _hidden(overview, wanted, exclude, accepting(store, overview.checking))
@@ -43,7 +44,7 @@ def judge_store(
         if not any(overview.is_of(brief, name) for brief, _ in rows)
     ]
     problems = [str(each.error) for each in overview.unreadable if not each.is_archived]
-    problems += _untrusted(overview, wanted, exclude, limit)
+    problems += about_untrusted(overview, wanted, exclude, limit)
     judged = (each for each in overview.briefs(wanted) if not _is_excluded(overview, each, exclude))
     problems += filter(None, [overview.why_unchecked(judged)])
     if not (items or problems or owed or hidden or clear_hooks):
@@ -57,6 +58,7 @@ def judge_store(
         store=overview.store.url,
         time=overview.present,
         max_age=None if limit is None else limit.total_seconds(),
+        max_drill_age=None if drill_limit is None else drill_limit.total_seconds(),
         period=reader.period.total_seconds(),
         items=tuple(sorted(items, key=lambda row: (row.state == "ok", row.cluster, row.contents))),
         problems=tuple(problems),
@@ -75,7 +77,7 @@ def _is_excluded(overview: Overview, brief: Brief, exclude: list[str]) -> bool:
     )
 
 
-def _untrusted(
+def about_untrusted(
     overview: Overview, wanted: Wanted, exclude: list[str], limit: timedelta | None
 ) -> Iterator[str]:
     """Name the backups that may be planted, and the series that stopped before signing began."""

@@ -14,8 +14,11 @@ from kbackup._base.times import rough_duration, timestamp
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
 from kbackup._model.containers import has_named
+from kbackup._results.recorded_drill import RecordedDrill, add_drills
 
-State = Literal["ok", "stale", "partial", "damaged", "missing"]
+State = Literal["ok", "stale", "partial", "damaged", "missing", "undrilled", "drill failed"]
+DRILL_STATES = ("undrilled", "drill failed")
+"""The states of a series whose backups are in order."""
 Period = Literal["complete", "partial", "none"]
 
 
@@ -80,6 +83,12 @@ class SeriesStatus(Frozen):
     timeline: tuple[Period, ...] = ()
     """The best backup of each of the latest periods, oldest first."""
     warnings: tuple[str, ...] = ()
+    drill: RecordedDrill | None = None
+    """The last drill that passed and stands for the series. Its backup may be pruned by now."""
+    failed_drill: RecordedDrill | None = None
+    """The last drill that failed, unless a later pass of its kind has covered the same."""
+    drill_ok: bool | None = None
+    """Whether its drills satisfy `max_drill_age`, or None if that was not asked."""
 
     def __bool__(self) -> bool:
         return self.state == "ok"
@@ -102,6 +111,7 @@ class Status(Displayed, Frozen):
     """The locked backups that only the bucket's older versions have whole, newest first."""
     notices: tuple[str, ...] = ()
     """What could not be checked. It does not count against `ok`."""
+    max_drill_age: float | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -127,6 +137,13 @@ class Status(Displayed, Frozen):
     def _view(self, limit: int | None) -> View:
         title, period = f"Status of {self.store}: {self._summary()}", timedelta(seconds=self.period)
         view = _series_view(title, self.items, period, limit)
+        drills = [
+            ((item.cluster, item.series, drill.backup or "?"), drill)
+            for item in self.items
+            for drill in (item.failed_drill, item.drill)
+            if drill
+        ]
+        add_drills(view, drills, "cluster", "series", "backup")
         _add_owed_hooks(view, self.owed_hooks)
         _add_hidden(view, self.hidden)
         view.add_notices(self.problems)

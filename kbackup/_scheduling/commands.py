@@ -24,7 +24,7 @@ from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import Filters
 from kbackup._model.retention_policy import Policy
 from kbackup._scheduling.schedule import Schedule
-from kbackup._scheduling.workloads import MOVER_PATCH, WRITER_KEY
+from kbackup._scheduling.workloads import DRILL_KEY, MOVER_PATCH, WRITER_KEY
 
 log = logging.getLogger("kbackup")
 
@@ -52,6 +52,7 @@ class Commands(NamedTuple):
     """The arguments of `backup` or `watch`."""
     pruning: list[str]
     verifying: list[str]
+    drilling: list[str]
 
 
 def commands_for(
@@ -69,10 +70,12 @@ def commands_for(
     of_series = {name: given.pop(name, None) for name in ("volume_data", *options.exclusions)}
     common = [*chosen, *flags_for(filters.model_dump(exclude_defaults=True) | of_series)]
     taking = [*common, *_encryption(schedule, filters), *flags_for(given), *pushing]
+    reading = [f"--identity={DRILL_KEY}"] if schedule.drills_with_identity else []
     return Commands(
         [*taking, *flags_for({"ping": schedule.ping})],
         [*common, "--own-series", *flags_for(policy.model_dump(exclude_defaults=True))],
         ["--all", *chosen, *pushing],
+        ["--all", *chosen, *reading, *pushing, *flags_for({"ping": schedule.drill_ping})],
     )
 
 

@@ -21,7 +21,7 @@ from kbackup._scheduling.rights import rbac_for, tenant_rbac_for
 from kbackup._scheduling.schedule import Schedule
 from kbackup._scheduling.tenants import is_for_tenant, listed_by_admin
 from kbackup._scheduling.volume_rights import volume_rights
-from kbackup._scheduling.workloads import METRICS_PORT, WRITER_KEY, Workloads
+from kbackup._scheduling.workloads import DRILL_KEY, METRICS_PORT, WRITER_KEY, Workloads
 from kbackup._volumes.backends import refuse_unreachable
 
 log = logging.getLogger("kbackup")
@@ -36,7 +36,7 @@ _ASK_THE_CLUSTER = "Pass --context to include the custom resources that the role
 def manifests_for(
     schedule: Schedule, filters: Filters, options: BackupOptions, policy: Policy
 ) -> list[Manifest]:
-    """Return the account, its rights, and the workloads that take, prune and verify backups."""
+    """Return the account, its rights, and the workloads that take, prune, verify and drill."""
     _refuse_options(schedule, filters, options)
     is_tenants = is_for_tenant(filters, schedule.run_in)
     if is_tenants and not filters.kinds:
@@ -73,7 +73,8 @@ def manifests_for(
     apply_patches(
         manifests, [patch] if isinstance(patch, str | os.PathLike | dict) else patch or ()
     )
-    if schedule.is_folder and not all(map(maker.keeps_folder, manifests[-len(workloads) :])):
+    with_pods = (each for each in manifests if each["kind"] in ("CronJob", "Deployment"))
+    if schedule.is_folder and not all(map(maker.keeps_folder, with_pods)):
         raise UsageError(
             f"The folder {schedule.store} would end with the Pod, and the backups with it. "
             "Give --claim, or mount a volume there with --patch."
@@ -90,6 +91,20 @@ def _writer_key_secret(schedule: Schedule) -> str | None:
     command = ["kubectl", "create", "secret", "generic", name, "-n", schedule.run_in]
     command.append(f"--from-file={WRITER_KEY.name}={file}")
     log.warning("The Pods start only once they have the writer key: %s", shlex.join(command))
+    return name
+
+
+def _drill_key_secret(schedule: Schedule) -> str | None:
+    """Name the Secret with the key that reads the backups. Only the drill's Pods mount it."""
+    if not schedule.drills_with_identity:
+        return None
+    name = f"kbackup-{schedule.name}-drill-key"
+    command = ["kubectl", "create", "secret", "generic", name, "-n", schedule.run_in]
+    log.warning(
+        "The drill's Job holds a key that reads these backups, and so does whoever can read its "
+        "Secret. It starts only once it has that key: %s",
+        shlex.join([*command, f"--from-file={DRILL_KEY.name}=KEY_FILE"]),
+    )
     return name
 
 
@@ -120,6 +135,9 @@ def _workloads(
     if schedule.verify_cron is not None:
         verify = ["verify", *commands.verifying]
         found.append(maker.cron_job(schedule.verify_cron, verify, suffix="-verify"))
+    if schedule.drill_cron is not None:
+        drill = ["drill", *commands.drilling]
+        found += maker.drill_job(schedule.drill_cron, drill, _drill_key_secret(schedule))
     return found
 
 

@@ -20,6 +20,7 @@ from kbackup._scheduling.patching import Patch
 # A CronJob's name may have 52 characters, and ours begin with "kbackup-".
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,42}[a-z0-9])?")
 _LONGEST_VERIFIED_NAME = 44 - len("-verify")
+_LONGEST_DRILLED_NAME = 44 - len("-drill")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Schedule:
     cluster: Cluster | None
     cluster_name: str | None
     verify_cron: str | None
+    drill_cron: str | None
+    drill_ping: str | None
     ping: str | None
     push_gateway: str | None
     patch: Patch | Sequence[Patch] | None
@@ -59,8 +62,10 @@ class Schedule:
                 )
         if self.cron is None and not self.continuous:
             raise UsageError("Give --cron, such as '0 * * * *', or --continuous.")
-        for cron in (each for each in (self.cron, self.verify_cron) if each is not None):
-            check_cron(cron)
+        for cron in (self.cron, self.verify_cron, self.drill_cron):
+            if cron is not None:
+                check_cron(cron)
+        self._check_drills()
         if self.verify_cron and len(self.name) > _LONGEST_VERIFIED_NAME:
             raise UsageError(
                 f"With --verify-cron, a name has up to {_LONGEST_VERIFIED_NAME} characters."
@@ -73,6 +78,24 @@ class Schedule:
             raise UsageError("A folder in the Pod must be an absolute path.")
         check_http_url("--ping", self.ping)
         check_http_url("--push-gateway", self.push_gateway)
+
+    def _check_drills(self) -> None:
+        check_http_url("--drill-ping", self.drill_ping)
+        if self.drill_cron and len(self.name) > _LONGEST_DRILLED_NAME:
+            raise UsageError(
+                f"With --drill-cron, a name has up to {_LONGEST_DRILLED_NAME} characters."
+            )
+        if self.drill_ping and not self.drill_cron:
+            raise UsageError("--drill-ping needs --drill-cron.")
+        if self.drill_ping and self.drill_ping == self.ping:
+            raise UsageError(
+                "--drill-ping must differ from --ping, or the backups would hide that drills fail."
+            )
+
+    @property
+    def drills_with_identity(self) -> bool:
+        """Whether a drill needs a key that the Pods which take backups do not have."""
+        return bool(self.keyring.writer or self.encrypt_to) and not self.passphrase
 
     @cached_property
     def keyring(self) -> Keyring:

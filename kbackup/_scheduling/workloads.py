@@ -1,6 +1,6 @@
 """The account, CronJob and Deployment that run kbackup."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
@@ -18,6 +18,9 @@ _CLAIM_LABEL = "kbackup.io/store-claim"
 _HOOK_SECONDS = 120
 MOVER_PATCH = PurePosixPath("/etc/kbackup-movers/patch.yaml")
 WRITER_KEY = PurePosixPath("/etc/kbackup-keys/writer.key")
+DRILL_KEY = PurePosixPath("/etc/kbackup-drill/key.txt")
+# A sandbox may have to be fetched, and takes a whole restore.
+_LEAST_DRILL_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,25 @@ class Workloads:
             "jobTemplate": {"spec": job},
         }
         return self._object("batch/v1", "CronJob", suffix) | {"spec": spec}
+
+    def drill_job(self, cron: str, command: list[str], key_secret: str | None) -> list[Manifest]:
+        """Return an account without rights, and a CronJob that runs a sandbox in its Pod."""
+        own = replace(self, name=f"{self.name}-drill", runs_hooks=False, mover_patch=None)
+        cron_job = own.cron_job(cron, command)
+        job = cron_job["spec"]["jobTemplate"]["spec"]
+        job["activeDeadlineSeconds"] = max(job["activeDeadlineSeconds"], _LEAST_DRILL_SECONDS)
+        pod = job["template"]["spec"]
+        pod["automountServiceAccountToken"] = False
+        (container,) = pod["containers"]
+        container["resources"] = {"requests": {"cpu": "500m", "memory": "1Gi"}}
+        # For the programs of a Kubernetes version that the image lacks. Only /tmp can be written.
+        cache = {"KBACKUP_CACHE": "/tmp/kbackup", "HOME": "/tmp"}
+        container["env"] = [{"name": name, "value": value} for name, value in cache.items()]
+        if key_secret:
+            pod["volumes"].append(_key_volume("drill-key", key_secret, DRILL_KEY))
+            mount = {"name": "drill-key", "mountPath": str(DRILL_KEY.parent)}
+            container["volumeMounts"].append(mount)
+        return [own.account(), cron_job]
 
     def deployment(self, command: list[str]) -> Manifest:
         labels = {"app.kubernetes.io/name": "kbackup", "app.kubernetes.io/instance": self.name}
@@ -137,10 +159,7 @@ class Workloads:
             for file in self.files()
         ]
         if self.writer_key_secret:
-            # With `items`, a Secret that lacks the key stops the Pod with an event that says so.
-            items = [{"key": WRITER_KEY.name, "path": WRITER_KEY.name}]
-            secret = {"secretName": self.writer_key_secret, "items": items}
-            volumes.append({"name": "writer-key", "secret": secret})
+            volumes.append(_key_volume("writer-key", self.writer_key_secret, WRITER_KEY))
         # The user is the image's own, or the one that OpenShift assigns. Only root could write to
         # a new claim without a group.
         identity = {"fsGroup": _NOBODY} if self.claim and not self.assigns_groups else {}
@@ -183,3 +202,9 @@ class Workloads:
             },
             "volumeMounts": mounts,
         }
+
+
+def _key_volume(name: str, secret: str, file: PurePosixPath) -> Manifest:
+    # With `items`, a Secret that lacks the key stops the Pod with an event that says so.
+    items = [{"key": file.name, "path": file.name}]
+    return {"name": name, "secret": {"secretName": secret, "items": items}}

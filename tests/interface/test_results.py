@@ -57,7 +57,8 @@ def made(source, tmp_path_factory):
         kbackup.prune(store, dry_run=True),
         kbackup.copy_all(store, folder / "copy", **keys),
         kbackup.export(backup, folder / "export"),
-        kbackup.Drill(**times, **lists, **names, failures=[failed]),
+        drill := kbackup.Drill(**times, **lists, **names, failures=[failed]),
+        kbackup.Drills(store="x", date=now(), items=[drill]),
     ]
     user = source.config["users"][0]["user"]
     secrets = ["AGE-SECRET-KEY", "PRIVATE KEY", make.b64("hunter2-secret"), source.token]
@@ -115,7 +116,11 @@ def test_truth_is_right_or_refused(made):
 
     refused = {"Plan", "Report", "Restore", "Pruning", "Copies", "Export"}
     assert {name for name in RESULTS if truth(made[name]) is None} == refused
-    assert {name for name in RESULTS if truth(made[name]) is False} == {"Status", "Drill"}
+    assert {name for name in RESULTS if truth(made[name]) is False} == {
+        "Status",
+        "Drill",
+        "Drills",
+    }
     assert not any([made["Diff"].only(), made["Log"].only(), made["Status"].items[0]])
     damaged = made["Verification"].items[0].model_copy(update={"ok": False})
     assert not any([damaged, kbackup.Verification(items=[damaged])])

@@ -21,6 +21,7 @@ _LIBRARY = f"usr/local/lib/python3.{sys.version_info.minor}"
 # Unpacking is slow under emulation, so what no backup loads stays out.
 _UNUSED = re.compile(
     r"^(test|site-packages|config-|idlelib|tkinter|ensurepip|lib2to3|pydoc_data|kubernetes/|aiohttp/)"
+    r"|^(rattler|nacl)/"
     r"|^botocore/data/(?!s3/|sts/)[^/]+/|\.opt-\d\.pyc$|-pytest-|zstandard/_cffi|lib-dynload/_test"
 )
 

@@ -100,6 +100,10 @@ def test_the_example_rules_fire_when_they_should(tmp_path):
         "last_success_timestamp_seconds": "0+60x200",
         "verify_last_run_success": "1x200",
         "watch_healthy": "1x200",
+        "series_drill_ok": "1x200",
+        "series_drill_failed": "0x200",
+        "drill_last_run_success": "1x200",
+        "drill_last_run_timestamp_seconds": "0x200",
         "watch_covered_timestamp_seconds": "0+60x200",
     }
     cases = [
@@ -114,6 +118,10 @@ def test_the_example_rules_fire_when_they_should(tmp_path):
             ["BackupFailed", "BackupStale"],
         ),
         ({"verify_last_run_success": "0x200"}, ["VerifyFailed"]),
+        ({"series_drill_ok": "0x200", "status_ok": "0x200"}, ["SeriesNotDrilled"]),
+        ({"series_drill_ok": "_x200", "series_drill_failed": "1x200"}, ["SeriesNotDrilled"]),
+        ({"drill_last_run_success": "0x200"}, ["DrillFailed"]),
+        ({"drill_last_run_timestamp_seconds": "-700000x200"}, ["DrillFailed"]),
         ({"watch_covered_timestamp_seconds": "0x200"}, ["WatcherBehind"]),
     ]
 

@@ -52,6 +52,15 @@ def run(
     verify_cron: Annotated[
         str | None, option(help="When to verify its backups, in UTC.", metavar="EXPR")
     ] = None,
+    drill_cron: Annotated[
+        str | None,
+        option(
+            help="When to drill, in UTC. That Job holds a key that reads backups.", metavar="EXPR"
+        ),
+    ] = None,
+    drill_ping: Annotated[
+        str | None, option(help="A dead man's switch for the drills.", metavar="URL")
+    ] = None,
     patch: Annotated[
         Many, option(help="Strategic merge patches, each with a kind.", metavar="FILE")
     ] = None,
@@ -84,6 +93,8 @@ def run(
         cluster=cluster.connect() if cluster.kubeconfig or cluster.context else None,
         cluster_name=flags.cluster_name,
         verify_cron=verify_cron,
+        drill_cron=drill_cron,
+        drill_ping=drill_ping,
         ping=alerts.ping,
         push_gateway=alerts.push_gateway,
         patch=patch,

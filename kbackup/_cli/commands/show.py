@@ -10,7 +10,7 @@ def run(
     label: Labels = None,
     flags: ReadingFlags = ReadingFlags(),
 ) -> None:
-    """Describe a backup: its source, its gaps, and counts by namespace and kind.
+    """Describe a backup: its source, its gaps, its drills, and counts by namespace and kind.
 
     Examples:
       kbackup show latest
@@ -25,4 +25,5 @@ def run(
         for (namespace, group, kind), count in (backup.counts() or {}).items()
     ]
     counts.sort(key=lambda row: (row["namespace"] or "", row["kind"], row["group"]))
-    print_data(backup.model_dump(mode="json") | {"counts": counts}, flags.output)
+    drills = [each.model_dump(mode="json") for each in backup.drills()]
+    print_data(backup.model_dump(mode="json") | {"counts": counts, "drills": drills}, flags.output)

@@ -22,6 +22,9 @@ def run(
     max_age: Annotated[
         str | None, option(help="A series with no newer complete backup is stale.", metavar="2h")
     ] = None,
+    max_drill_age: Annotated[
+        str | None, option(help="Fail a series with no newer drill that passed.", metavar="7d")
+    ] = None,
     exclude: Annotated[
         Many,
         option(
@@ -44,11 +47,13 @@ def run(
 
     Examples:
       kbackup status --max-age 2h --store s3://acme/fleet
+      kbackup status --max-age 2h --max-drill-age 7d
       kbackup status --max-age 2h --exclude old-prod -o prometheus
     """
     status = kbackup.status(
         flags.store,
         max_age=max_age,
+        max_drill_age=max_drill_age,
         cluster_name=flags.cluster_name,
         labels=pairs(label, "=", "--label"),
         exclude=exclude,

@@ -2,6 +2,6 @@
 
 metrics  Prometheus gauges, and the file for node_exporter
 sending  a dead man's switch, and a Pushgateway
-runs     what `backup` and `verify` report
+runs     what `backup`, `verify` and `drill` report
 watcher  what `watch` reports and serves
 """

@@ -25,6 +25,13 @@ _HELP = {
     f"verify_{LAST_SUCCESS}": "When the last successful verification ended.",
     "verify_backups": "Backups that the last verification looked at.",
     "verify_failed_backups": "Those that were damaged, or could not be checked.",
+    "drill_last_run_timestamp_seconds": "When the last run of drills ended.",
+    "drill_last_run_success": "1 if every drill of the last run passed.",
+    f"drill_{LAST_SUCCESS}": "When the last run ended in which every drill passed.",
+    "drill_backups": "Backups that the last run drilled.",
+    "drill_failed_backups": "Those whose drill failed, or could not be run.",
+    "drill_recovery_seconds": "The longest time to recover in the last run.",
+    "drill_data_age_seconds": "The age of the oldest data that the last run restored.",
     "watch_healthy": "1 if the watcher follows the cluster, and its changes reach the store.",
     "watch_covered_timestamp_seconds": "The last moment that the store is known to have.",
     "watch_objects": "Objects that the watcher follows.",
@@ -39,6 +46,11 @@ _HELP = {
     "series_shrunk": "1 if that has lost most of the objects or volume data of a recent one.",
     "series_gaps": "Gaps in its newest backup.",
     "series_lag_seconds": "How far its watcher is behind.",
+    "series_drill_ok": "1 if its drills satisfy --max-drill-age.",
+    "series_drill_failed": "1 if a drill has failed, and no later pass has covered the same.",
+    "series_last_drill_timestamp_seconds": "When its last drill that passed began, or 0.",
+    "series_drill_recovery_seconds": "The time to recover in that drill.",
+    "series_drill_data_age_seconds": "The age of the data in that drill.",
 }
 
 
@@ -86,19 +98,27 @@ def _successes_in(path: Path) -> Iterator[tuple[dict[str, str], float]]:
 
 
 def samples_of_status(status: "kbackup.Status") -> Iterator[Sample]:
+    from kbackup._results.status import DRILL_STATES
+
     yield Sample({}, {"status_ok": status.ok, "status_timestamp_seconds": status.time.timestamp()})
     yield Sample({}, {"status_owed_hooks": len(status.owed_hooks)})
     yield Sample({}, {"status_hidden_backups": len(status.hidden)})
     for item in status.items:
         kind = "continuous" if item.continuous else "periodic"
+        drill = item.drill
         created = item.created.timestamp() if item.created else 0
         values: dict[str, float | None] = {
-            "series_ok": item.state == "ok",
+            "series_ok": item.state in ("ok", *DRILL_STATES),
             "series_last_complete_timestamp_seconds": created,
             "series_objects": item.objects,
             "series_size_bytes": item.size,
             "series_shrunk": item.shrunk,
             "series_gaps": item.gaps,
             "series_lag_seconds": item.lag,
+            "series_drill_ok": item.drill_ok,
+            "series_drill_failed": item.failed_drill is not None,
+            "series_last_drill_timestamp_seconds": drill.date.timestamp() if drill else 0,
+            "series_drill_recovery_seconds": drill.time_to_recover if drill else None,
+            "series_drill_data_age_seconds": drill.data_age if drill else None,
         }
         yield Sample({"cluster": item.cluster, "series": item.series, "kind": kind}, values)

@@ -1,4 +1,4 @@
-"""Reporting how backups and verifications ended."""
+"""Reporting how backups, verifications and drills ended."""
 
 import contextlib
 import time
@@ -98,6 +98,29 @@ def reporting_verification(run: MonitoredRun, alerts: AlertFlags) -> Iterator[No
         yield
     finally:
         _alert("verify", [run], values_of, alerts)
+
+
+@contextlib.contextmanager
+def reporting_drills(run: MonitoredRun, alerts: AlertFlags, report: str | None) -> Iterator[None]:
+    """Send the alerts and write the report, however the block ends."""
+
+    def values_of(run: MonitoredRun) -> dict[str, float | None]:
+        drills = list(run.result) if isinstance(run.result, kbackup.Drills) else []
+        drills += [run.result] if isinstance(run.result, kbackup.Drill) else []
+        return run.values("drill_") | {
+            "drill_backups": len(drills),
+            "drill_failed_backups": sum(not each for each in drills),
+            "drill_recovery_seconds": max((e.time_to_recover or 0 for e in drills), default=None),
+            "drill_data_age_seconds": max((e.data_age or 0 for e in drills), default=None),
+        }
+
+    alerts.check()
+    try:
+        yield
+    finally:
+        _alert("drill", [run], values_of, alerts)
+        if report is not None and isinstance(run.result, kbackup.Drill | kbackup.Drills):
+            run.result.write_report(report)
 
 
 def _alert(
