@@ -11,6 +11,7 @@ from ._api.diff import diff as diff
 from ._api.drill import drill as drill
 from ._api.drill import drill_all as drill_all
 from ._api.export import export as export
+from ._api.files import files as files
 from ._api.history import history as history
 from ._api.import_ import import_backup as import_backup
 from ._api.keygen import keygen as keygen
@@ -75,6 +76,8 @@ from ._results.copies import Copies as Copies
 from ._results.drill import Drill as Drill
 from ._results.drill import Drills as Drills
 from ._results.export import Export as Export
+from ._results.files import ClaimFiles as ClaimFiles
+from ._results.files import SavedFile as SavedFile
 from ._results.history import History as History
 from ._results.history import Version as Version
 from ._results.log import Log as Log

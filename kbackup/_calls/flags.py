@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 SWITCHES = frozenset(
     "allow-unsigned continuous delete-claims empty-volumes no-encryption overwrite-volumes "
-    "own-series paused prune rebind-volumes recreate-crds salvage show-secrets skip-forbidden "
-    "successor wait with-dependencies with-infrastructure".split()
+    "own-series paused prune rebind-volumes recreate-crds recursive salvage show-secrets "
+    "skip-forbidden successor wait with-dependencies with-infrastructure".split()
 )
 """The flags that take no value."""
 
@@ -68,8 +68,8 @@ _FLAG = re.compile(r"(?P<article>\ba )?(?<![^\s(])(?P<flag>--[a-z]+(?:-[a-z]+)*|
 _VALUE = re.compile(r""" ('[^']*'|[^\s(`-]\S*?)(?=[.,;:)]*(?:\s|$))""")
 _QUOTED = re.compile(r"""`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?<!\w)"[^"]*"(?!\w)""")
 _COMMANDS = (
-    "backup copy delete diff drill export get history import keygen list log prune rescue restore "
-    "restores revert schedule show status undo verify watch"
+    "backup copy delete diff drill export files get history import keygen list log prune rescue "
+    "restore restores revert schedule show status undo verify watch"
 )
 _COMMAND = re.compile(
     rf"(?<![\w/.-])(?:kubectl|helm|oc|kbackup (?:{_COMMANDS.replace(' ', '|')})) .*?(?=[.;] |$)",

@@ -32,6 +32,7 @@ _COMMANDS = {
         "restores": "List the restores that were made, or show one.",
         "show": "Describe a backup.",
         "get": "Print objects from a backup.",
+        "files": "List a claim's saved files, or fetch them.",
         "diff": "Compare a backup with the cluster, or with another.",
         "log": "Show what changed in a continuous backup, and who did it.",
         "history": "Follow one object through the backups.",

@@ -18,6 +18,8 @@ _TITLES = {
     "restore": "Restoring",
     "wait": "Waiting",
     "diff": "Comparing",
+    "files": "Listing files",
+    "fetch": "Fetching files",
     "export": "Exporting",
     "verify": "Verifying",
     "copy": "Copying",

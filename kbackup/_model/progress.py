@@ -16,6 +16,8 @@ ProgressStage = Literal[
     "wait",
     "diff",
     "export",
+    "files",
+    "fetch",
     "verify",
     "copy",
     "import",

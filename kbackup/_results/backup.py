@@ -156,8 +156,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
     view.facts = [(name, value) for name, value in facts.items() if value]
     view.add_notices([backup.damage] if backup.damage else backup.warnings)
     add_gaps(view, backup.gaps)
-    columns = ("namespace", "claim", "method", "size", "added", "consistency")
-    view.add_table("Volumes", columns, backup.volumes, _volume_row)
+    add_volumes(view, backup.volumes)
     if counts:
         _add_counts(view, counts)
     elif counts is None and not backup.damage:
@@ -192,6 +191,11 @@ def volumes_text(backup: BackupInfo) -> str:
     )
     what = f"{backup.volume_data} of {counted(len(backup.volumes), 'claim')}, {size_text(size)}"
     return f"{what} ({size_text(added)} added)" if backup.volume_data == "files" else what
+
+
+def add_volumes(view: View, volumes: tuple[Volume, ...], title: str = "Volumes") -> None:
+    columns = ("namespace", "claim", "method", "size", "added", "consistency")
+    view.add_table(title, columns, volumes, _volume_row)
 
 
 def _volume_row(volume: Volume) -> Row:

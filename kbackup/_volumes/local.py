@@ -1,13 +1,15 @@
-"""restic on this machine, for looking after the repositories."""
+"""restic on this machine, for reading and looking after the repositories."""
 
+import contextlib
 import logging
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -47,6 +49,26 @@ class Repository:
         """Return the snapshots that kbackup made."""
         listed = self._run("snapshots", "--no-lock", "--json", "--tag", TAG)
         return msgspec.json.decode(listed, type=list[dict[str, Any]] | None) or []
+
+    def snapshot(self, id: str) -> dict[str, Any]:
+        return msgspec.json.decode(
+            self._run("cat", "--no-lock", "snapshot", id), type=dict[str, Any]
+        )
+
+    @contextlib.contextmanager
+    def streamed(self, *arguments: str) -> Iterator[IO[bytes]]:
+        """Run restic, and give its output as it comes. If it fails, the block's end raises."""
+        with tempfile.TemporaryFile() as errors:
+            with self._started(arguments, {}, subprocess.PIPE, errors.fileno()) as process:
+                assert process.stdout
+                with process.stdout as output:
+                    yield output
+                    while output.read(1 << 20):
+                        pass
+                process.wait()
+            if process.returncode:
+                errors.seek(0)
+                raise self._failure(arguments[0], errors.read(1 << 20))
 
     def trees(self) -> dict[str, str]:
         """Return the digest of each snapshot's files, by its id."""
@@ -112,25 +134,36 @@ class Repository:
     def _run(
         self, *arguments: str, variables: Variables | None = None, keep_output: bool = True
     ) -> bytes:
+        stdout = subprocess.PIPE if keep_output else subprocess.DEVNULL
+        with self._started(arguments, variables or {}, stdout, subprocess.PIPE) as process:
+            output, errors = process.communicate()
+        if process.returncode:
+            raise self._failure(arguments[0], errors)
+        return output
+
+    @contextlib.contextmanager
+    def _started(
+        self, arguments: Sequence[str], variables: Variables, stdout: int, stderr: int
+    ) -> Iterator["subprocess.Popen[bytes]"]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RESTIC_", "AWS_"))}
         own = {"RESTIC_REPOSITORY": self._location, "RESTIC_PASSWORD": self.password}
         with tempfile.TemporaryDirectory(prefix="kbackup-restic-") as cache:
             process = subprocess.Popen(
                 [restic_program(), f"--cache-dir={cache}", *_options(self.backend), *arguments],
-                env=inherited | self._credentials() | (variables or {}) | own,
+                env=inherited | self._credentials() | variables | own,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE if keep_output else subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
             )
             try:
                 with abortable(lambda: _stop(process)):
-                    output, errors = process.communicate()
+                    yield process
             finally:
                 _stop(process)
-        if process.returncode:
-            cause = Output.of(errors.decode(errors="replace")).cause[:600]
-            raise ResticError(f"restic {arguments[0]} failed in volumes/{self.name}: {cause}.")
-        return output
+
+    def _failure(self, command: str, errors: bytes) -> ResticError:
+        cause = Output.of(errors.decode(errors="replace")).cause[:600]
+        return ResticError(f"restic {command} failed in volumes/{self.name}: {cause}.")
 
 
 def _options(backend: Backend) -> list[str]:

@@ -59,6 +59,7 @@ def made(source, tmp_path_factory):
         kbackup.export(backup, folder / "export"),
         drill := kbackup.Drill(**times, **lists, **names, failures=[failed]),
         kbackup.Drills(store="x", date=now(), items=[drill]),
+        kbackup.ClaimFiles(backup="x", items=[kbackup.SavedFile("a", "file", 1, 1, 0o600, now())]),
     ]
     user = source.config["users"][0]["user"]
     secrets = ["AGE-SECRET-KEY", "PRIVATE KEY", make.b64("hunter2-secret"), source.token]
@@ -114,7 +115,7 @@ def test_truth_is_right_or_refused(made):
         except TypeError:
             return None
 
-    refused = {"Plan", "Report", "Restore", "Pruning", "Copies", "Export"}
+    refused = {"Plan", "Report", "Restore", "Pruning", "Copies", "Export", "ClaimFiles"}
     assert {name for name in RESULTS if truth(made[name]) is None} == refused
     assert {name for name in RESULTS if truth(made[name]) is False} == {
         "Status",

@@ -55,7 +55,9 @@ def test_a_clone_gets_the_data_and_undo_knows_it(backup, folders, source, ns, mo
 
 
 @pytest.mark.extended
-def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, source, ns, cli):
+def test_a_claim_that_exists_is_overwritten_only_on_request(
+    backup, folders, source, ns, cli, store
+):
     (folders.folder(ns, "data") / "a").write_bytes(b"changed")
     (folders.folder(ns, "data") / "added").write_bytes(b"")
     report = kbackup.restore(backup, cluster=source.cluster)
@@ -73,6 +75,8 @@ def test_a_claim_that_exists_is_overwritten_only_on_request(backup, folders, sou
 
     report = kbackup.restore(backup, cluster=source.cluster, overwrite_volumes=True)
     assert folders.files(ns, "data") == FILES
+    (safety,) = (each for each in kbackup.backups(store) if each.safety)
+    assert "added" in kbackup.files(safety, "data")
     report.undo()
     assert folders.files(ns, "data") == FILES | {"a": b"changed", "added": b""}
     assert report.undo().name is None, "a second undo writes nothing"

@@ -1,0 +1,41 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import kbackup
+from kbackup._cli.options import At, BackupName, Labels, ReadingFlags, option
+from kbackup._cli.output import print_outcome
+
+
+def run(
+    name: BackupName,
+    claim: Annotated[
+        str | None, Parameter(help="NAME or NAMESPACE/NAME. Without it, list the claims.")
+    ] = None,
+    path: Annotated[
+        str | None, Parameter(help="A file or folder, from the claim's root. It is no pattern.")
+    ] = None,
+    /,
+    *,
+    to: Annotated[
+        str | None, option(help="Fetch into this folder. Nothing is overwritten.", metavar="DIR")
+    ] = None,
+    recursive: Annotated[bool, option(help="List the folders below PATH too.")] = False,
+    at: At = None,
+    label: Labels = None,
+    flags: ReadingFlags = ReadingFlags(),
+) -> None:
+    """List a claim's saved files, or fetch them. It needs no cluster.
+
+    Examples:
+      kbackup files monday
+      kbackup files monday shop/uploads invoices
+      kbackup files monday shop/uploads invoices/1042.pdf --to recovered
+    """
+    backup = flags.open(name, label, at)
+    print_outcome(
+        lambda: kbackup.files(
+            backup, claim, path, to=to, recursive=recursive, progress=flags.progress
+        ),
+        flags,
+    )

@@ -1,0 +1,1 @@
+"""Listing and fetching the saved files of a claim, with no cluster."""
