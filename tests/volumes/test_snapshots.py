@@ -57,6 +57,18 @@ def test_a_snapshot_outlives_its_namespace_and_goes_with_its_backup(
     assert volume.snapshot not in driver.taken
 
 
+@pytest.mark.extended
+def test_a_snapshot_makes_a_new_claim_beside_the_live_one(take, driver, source, ns):
+    backup, before = take(), source.get(CLAIM, ns, "data")
+    given = {"cluster": source.cluster, "kinds": "pvc", "rename": {"pvc/data": "recovered"}}
+    report = kbackup.restore(backup, **given)
+    assert driver.made_from[ns, "recovered"] == backup.volumes[0].snapshot
+    report.undo(delete_claims=True)
+    eventually(lambda: not source.get(CLAIM, ns, "recovered"))
+    assert (source.get(CLAIM, ns, "data"), source.names(SNAPSHOT, ns)) == (before, [])
+    assert backup.volumes[0].snapshot in driver.taken
+
+
 @pytest.mark.slow
 def test_upkeep_says_what_it_cannot_reach(take, driver, source, target, store):
     first, second = (take(name).volumes[0].snapshot for name in ("first", "second"))
