@@ -14,7 +14,7 @@ from kbackup._files.choosing import (
     refuse_without_data,
 )
 from kbackup._files.fetching import fetch
-from kbackup._files.listing import ClaimSnapshot, Listing, list_path, open_snapshot
+from kbackup._files.listing import ClaimSnapshot, PathListing, list_path, open_snapshot
 from kbackup._files.placing import placed_at, refuse_if_taken
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter, ProgressCallback
@@ -78,7 +78,7 @@ def _listed(
     path: str,
     depth: int | None,
     progress: ProgressCallback | None,
-) -> Listing:
+) -> PathListing:
     with Meter(progress, "files") as meter:
         listing = list_path(snapshot, path, depth, meter)
     if listing is None:
@@ -92,7 +92,7 @@ def _listed(
     return listing
 
 
-def _result(objects: ObjectSet, volume: SavedVolume, listing: Listing) -> ClaimFiles:
+def _result(objects: ObjectSet, volume: SavedVolume, listing: PathListing) -> ClaimFiles:
     top = listing.top
     return ClaimFiles(
         backup=objects.name,

@@ -14,7 +14,7 @@ from typing import IO
 
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import size_text
-from kbackup._files.listing import ClaimSnapshot, Listing
+from kbackup._files.listing import ClaimSnapshot, PathListing
 from kbackup._files.placing import new_file
 from kbackup._model.progress import Meter
 from kbackup._results.files import FileType
@@ -23,7 +23,7 @@ _PIECE = 1 << 20
 _NOT_AS_LISTED = "What arrived is not what the backup lists, so nothing was fetched"
 
 
-def fetch(snapshot: ClaimSnapshot, listing: Listing, to: Path, meter: Meter) -> None:
+def fetch(snapshot: ClaimSnapshot, listing: PathListing, to: Path, meter: Meter) -> None:
     """Make the listed file or folder at a path that does not exist yet."""
     top, place = listing.top, snapshot.place_of(listing.top.path)
     writer = _LocalWriter(listing, meter)
@@ -45,7 +45,7 @@ def fetch(snapshot: ClaimSnapshot, listing: Listing, to: Path, meter: Meter) -> 
 class _LocalWriter:
     """Makes files, folders and links that only their owner can read, and counts them."""
 
-    def __init__(self, listing: Listing, meter: Meter) -> None:
+    def __init__(self, listing: PathListing, meter: Meter) -> None:
         self._listing, self._meter = listing, meter
         self.counts: Counter[FileType] = Counter()
         self.size = 0

@@ -51,7 +51,7 @@ class ClaimSnapshot:
 
 
 @dataclass
-class Listing:
+class PathListing:
     """What a snapshot has at one path."""
 
     entries: list[SavedFile] = field(default_factory=list)
@@ -104,12 +104,12 @@ def open_snapshot(store: Store, volume: SavedVolume) -> ClaimSnapshot:
 
 def list_path(
     snapshot: ClaimSnapshot, path: str, depth: int | None, meter: Meter
-) -> Listing | None:
+) -> PathListing | None:
     """List what lies at a path, or return None if nothing does.
 
     Only the entries down to `depth` are kept. The deeper ones count towards their folders' totals.
     """
-    listing = Listing()
+    listing = PathListing()
     folders: list[_OpenFolder] = []
     with contextlib.closing(_entries(snapshot, path)) as entries:
         for number, entry in enumerate(entries, 1):
