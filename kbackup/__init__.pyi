@@ -61,6 +61,7 @@ from ._display.picker import Picker as Picker
 from ._display.progress import ProgressOption as ProgressOption
 from ._kube.identity import Key as Key
 from ._kube.manifests import Manifest as Manifest
+from ._model.dumps import Dump as Dump
 from ._model.filters import Filters as Filters
 from ._model.picking import Pick as Pick
 from ._model.progress import Progress as Progress

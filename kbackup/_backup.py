@@ -3,10 +3,11 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from kbackup._archive.encryption import may_select_secrets
+from kbackup._archive.encryption import may_select_secrets, refuse_readable_dumps
 from kbackup._archive.layout import generated_name
 from kbackup._archive.owed_hooks import Debt, hook_keys
 from kbackup._archive.protection import Protection
+from kbackup._archive.records import Details
 from kbackup._archive.series import Lineage, lineage_of
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
@@ -21,8 +22,10 @@ from kbackup._capture.capture import capture
 from kbackup._capture.describe import describe
 from kbackup._capture.revision import choose_pin
 from kbackup._capture.scope import Scope, survey
+from kbackup._capture.sinks import OnObject
 from kbackup._cluster.client import Client
 from kbackup._display.progress import ProgressOption, reporting
+from kbackup._kube.identity import Entry
 from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
@@ -30,6 +33,7 @@ from kbackup.stores import Store, StoredKey, StoreLike, open_store
 from kbackup.stores._view import refuse_view
 
 if TYPE_CHECKING:
+    from kbackup._volumes.dumps.saving import DumpSaver
     from kbackup._volumes.saving import VolumeSaver
 
 
@@ -42,7 +46,7 @@ def take_backup(
     protection: Protection,
     progress: ProgressOption,
 ) -> OpenedBackup:
-    """Save the selected objects, with their volumes' data on request, and commit the backup."""
+    """Save the selected objects, with their data on request, and commit the backup."""
     protection.check_name(name)
     started = now()  # Before the revision is chosen, so the date never overstates the contents.
     # The cluster's round trips overlap with those to the store.
@@ -53,6 +57,9 @@ def take_backup(
     refuse_view(opened)
     hooking = in_background(lambda: hook_keys(opened))
     saver = _saver(client, opened, options)
+    dumper = _dumper(client, options)
+    if dumper:
+        refuse_readable_dumps(opened, protection.recipients, protection.is_declined)
     # Without Secrets, nothing has to wait in memory for the choice of encryption.
     refusal = protection.refusal(opened) if may_select_secrets(filters) else None
     signer, keyring = protection.signer_in(opened), protection.keyring
@@ -63,9 +70,7 @@ def take_backup(
     )
     with writer, ExitStack() as stack:
         scope, source = surveying(), identifying()
-        lineage = lineage_of(
-            source, keyring.cluster, filters, scope.catalog, options.volume_data, options.exclusions
-        )
+        lineage = lineage_of(source, keyring.cluster, filters, scope.catalog, options.of_series)
         owed = _run_owed_hooks(scope, opened, hooking(), lineage, options.hooks is not False)
         predecessors = in_background(
             lambda: stored_predecessors(opened, lineage, keyring if signer else None)
@@ -74,13 +79,19 @@ def take_backup(
             saver.check(scope.catalog)
             stack.callback(lambda: saver.close(writer.may_be_committed))
         with reporting(progress) as report, Meter(report, "backup") as meter:
-            note, batch = saver.note if saver else None, writer.contents.batch
+            note, batch = _noting(saver, dumper), writer.contents.batch
             captured = capture(scope, pinning(), batch, meter, options.skip_forbidden, note)
             writer.release()  # A store that fails must do so before any hook runs.
-            details = describe(scope, captured, writer.contents.counts, bool(options.volume_data))
+            with_data = bool(options.volume_data or options.dumps)
+            details = describe(scope, captured, writer.contents.counts, with_data)
+            if dumper:  # First, since a hook may freeze the database.
+                details = dumper.run(
+                    details, writer.contents.dumps, meter, bool(options.volume_data)
+                )
             if saver:
                 details = saver.run(details, writer, lineage, meter, options.labels, owed)
             is_one_moment = not details.unpinned and (saver is None or saver.is_of_one_moment)
+            is_one_moment &= not _has_several_moments(details)
             contents = writer.contents.finish(details, captured.catalog, is_one_moment)
         places = saver.places if saver else ()
         record = writer.commit(
@@ -101,6 +112,31 @@ def _saver(client: Client, store: Store, options: BackupOptions) -> "VolumeSaver
     from kbackup._volumes.saving import VolumeSaver  # Most backups need not import it.
 
     return VolumeSaver(client, store, options.volume_data, options.runs_hooks, options)
+
+
+def _dumper(client: Client, options: BackupOptions) -> "DumpSaver | None":
+    if not options.dumps:
+        return None
+    from kbackup._volumes.dumps.saving import DumpSaver
+
+    return DumpSaver(client, options)
+
+
+def _noting(*savers: "VolumeSaver | DumpSaver | None") -> OnObject | None:
+    """Return the function that shows each object to the savers, if there are any."""
+    notes = [saver.note for saver in savers if saver]
+
+    def note(entry: Entry, body: bytes) -> None:
+        for each in notes:
+            each(entry, body)
+
+    return note if notes else None
+
+
+def _has_several_moments(details: Details) -> bool:
+    """Return whether a dump was taken at another moment than other data that was in use."""
+    in_use = [each for each in details.volumes or () if each.consistency != "idle"]
+    return bool(details.dumps) and len([*(details.dumps or ()), *in_use]) > 1
 
 
 def _run_owed_hooks(

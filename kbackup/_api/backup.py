@@ -38,6 +38,7 @@ def backup(
     no_encryption: bool = False,
     skip_forbidden: bool = False,
     volume_data: Literal["files", "snapshots"] | None = None,
+    dumps: bool = False,
     hooks: bool | None = None,
     mover_image: str | None = None,
     mover_endpoint: str | None = None,
@@ -55,15 +56,17 @@ def backup(
 
     What cannot be read is stored as a gap, and raises PartialError unless `allow_partial`.
     Unless `hooks` is False, it first runs the post hooks that an earlier backup has left undone.
-    Secrets go to a remote store only with a `writer_key`, `encrypt_to`, a `passphrase` or
-    `no_encryption`.
+    Secrets and dumps go to a remote store only with a `writer_key`, `encrypt_to`, a `passphrase`
+    or `no_encryption`.
 
     Example:
         backup = kbackup.backup("s3://acme/prod", "nightly", namespaces="shop", ttl="30d")
 
     Args:
         volume_data: Also save what the claims hold, as "files" or as "snapshots".
-        timeout: How long a mover may take to start, or a snapshot to be cut. By default "5m".
+        dumps: Also save the output of the Pods' dump commands.
+        timeout: How long a mover may take to start, or a snapshot to be cut (by default "5m"), and
+            how long a dump command may be silent ("1h").
     """
     options, chosen = BackupOptions.among(locals()), validate_options(Filters, filters)
     keyring = writing_keyring(identity, passphrase, writer_key, cluster_name)

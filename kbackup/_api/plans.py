@@ -105,6 +105,11 @@ class Plan(PlanInfo):
         return self._ready.planned.volumes.overwritten
 
     @property
+    def overwritten_databases(self) -> list[Key]:
+        """The live workloads into which the plan loads a dump."""
+        return self._ready.planned.volumes.overwritten_databases
+
+    @property
     def waves(self) -> list[list[Action]]:
         """The writes in order. Those of one wave are made in parallel."""
         self._refuse_edited()

@@ -13,6 +13,7 @@ from kbackup._base.times import Duration
 from kbackup._calls.public import public
 from kbackup._cluster.cluster import Cluster
 from kbackup._maintenance.pruning import PruneScope, own_lineage, prune_store
+from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.retention_policy import Policy
 from kbackup._model.volumes import SavingOptions
@@ -43,6 +44,7 @@ def prune(
     cluster: Cluster | None = None,
     cluster_name: str | None = None,
     volume_data: Literal["files", "snapshots"] | None = None,
+    dumps: bool = False,
     exclude_volumes: OneOrMany | None = None,
     exclude_paths: OneOrMany | None = None,
     identity: Identity | None = None,
@@ -66,20 +68,23 @@ def prune(
 
     Args:
         own_series: Look only at the backups that were taken from `cluster` with exactly these
-            labels, filters, `volume_data` and exclusions. Only then do those options apply.
+            labels, filters, `volume_data`, `dumps` and exclusions. Only then do those options
+            apply.
         retire: The id of the cluster that had the name before a rebuild. Its backups count as its
             successor's from then on.
         cluster: The cluster of `own_series`, and of volume snapshots. By default the current one.
         volume_data: How the series that `own_series` means saves its volumes: "files" or
             "snapshots".
+        dumps: Whether the series that `own_series` means has dumps.
         dry_run: Only report what would be deleted.
     """
     filters, policy = with_filters(Policy, keep)
     excluded = {"exclude_volumes": exclude_volumes, "exclude_paths": exclude_paths}
-    exclusions = validate_options(SavingOptions, excluded).exclusions
-    if not own_series and (volume_data or exclusions or filters != Filters()):
+    saved = validate_options(SavingOptions, excluded).model_dump(exclude_defaults=True)
+    data = BackupOptions(**saved, volume_data=volume_data, dumps=dumps).of_series
+    if not own_series and (data or filters != Filters()):
         raise UsageError(
-            "Filters and --volume-data tell prune which series is meant by --own-series."
+            "Filters, --volume-data and --dumps tell prune which series is meant by --own-series."
         )
     if not own_series and (cluster_name == "" or labels == {}):
         raise UsageError(
@@ -87,7 +92,7 @@ def prune(
         )
     keyring = Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name)
     name = keyring.cluster
-    own = own_lineage(cluster, name, filters, volume_data, exclusions) if own_series else None
+    own = own_lineage(cluster, name, filters, data) if own_series else None
     scope = PruneScope(name, dict(labels or {}), own)
     ids = [id for each in listed(retire) for id in each.split(",")]
     result = prune_store(open_store(store), keyring, scope, policy, ids, cluster, dry_run)

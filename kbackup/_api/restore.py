@@ -57,9 +57,8 @@ def plan(
     moment = parse_optional(deleted_since if at is None else at)
     if at is not None:
         opened, moment = opened.chosen_for(moment)
-    check = partial(
-        opened.refuse_if_doubtful, filters, moment=moment, volume_data=options.volume_data
-    )
+    with_data = options.volume_data or options._loads_dumps
+    check = partial(opened.refuse_if_doubtful, filters, moment=moment, volume_data=with_data)
     check()
     if moment and deleted_since is not None:
         objects, only = with_deleted(opened, moment, options.salvage)

@@ -37,6 +37,7 @@ class RevertArguments(FilterArguments, total=False):
     rebind_volumes: bool
     empty_volumes: bool
     volume_data: bool
+    dumps: bool | None
     hooks: bool | None
     mover_image: str | None
     mover_endpoint: str | None

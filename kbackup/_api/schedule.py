@@ -55,6 +55,7 @@ def schedule(
     no_encryption: bool = False,
     skip_forbidden: bool = False,
     volume_data: Literal["files", "snapshots"] | None = None,
+    dumps: bool = False,
     hooks: bool | None = None,
     mover_image: str | None = None,
     mover_endpoint: str | None = None,
@@ -67,8 +68,8 @@ def schedule(
 ) -> list[Manifest]:
     """Return a CronJob, or with `continuous` a Deployment, with its account and rights.
 
-    Rights are read-only, except for volume data and hooks. Nothing is applied. A cluster is asked
-    only to resolve kinds that are not Kubernetes' own. Unless the filters leave Secrets out, it
+    Rights are read-only, except for volume data, dumps and hooks. Nothing is applied. A cluster
+    is asked only to resolve kinds that are not Kubernetes' own. With Secrets or dumps, it
     needs a `writer_key`, `encrypt_to`, `passphrase=True` or `no_encryption`.
 
     Example:
@@ -102,7 +103,9 @@ def schedule(
         mover_patch: A file with a strategic merge patch for the movers' Pods. It is put into a
             ConfigMap.
         volume_data: Also save what the claims hold, as "files" or as "snapshots".
-        timeout: How long a mover may take to start, or a snapshot to be cut. By default "5m".
+        dumps: Also save the output of the Pods' dump commands.
+        timeout: How long a mover may take to start, or a snapshot to be cut (by default "5m"), and
+            how long a dump command may be silent ("1h").
     """
     given = dict(locals())
     filters, policy = with_filters(Policy, arguments)

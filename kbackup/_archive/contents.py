@@ -16,11 +16,12 @@ from kbackup._archive.blobs import (
     put_packed,
     read_key,
 )
+from kbackup._archive.dumps import DumpWriter
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.envelope import digest
 from kbackup._archive.index import Run, encode_index
 from kbackup._archive.records import Blob, Contents, Details
-from kbackup._archive.volume_sizes import claim_name, marks_of, size_of
+from kbackup._archive.volume_sizes import dump_marks_of, marks_of, sizes_of
 from kbackup._base.errors import Error, StoreError
 from kbackup._base.threads import run_each
 from kbackup._kube.identity import Entry, Key, ResourceType
@@ -48,6 +49,7 @@ class ContentsWriter:
             recipients,
             folder,
         )
+        self.dumps = DumpWriter(store, prefix, recipients)
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         self._chunks: list[Blob] = []
@@ -58,9 +60,10 @@ class ContentsWriter:
         self._in_namespace: Counter[str] = Counter()
         self.namespace_digests: dict[str, str] = {}
         """Under encryption, the digest of each Namespace's UID, stored in place of its name."""
-        self._claim_uids: dict[Key, str] = {}
+        self._uids: dict[Key, str] = {}
+        """Under encryption, the UIDs of the claims and Namespaces."""
         self.claim_digests: dict[str, str] = {}
-        """Under encryption, the digest that replaces each claim's name. `finish` fills it in."""
+        """Under encryption, the digest that replaces each claim's or dump's name, once finished."""
 
     def batch(self) -> "Batch":
         return Batch(self)
@@ -68,6 +71,7 @@ class ContentsWriter:
     def move_to(self, store: Store) -> None:
         """Move the files written so far to another store, and write there. No batch may be open."""
         held, self._store = self._store, store
+        self.dumps = DumpWriter(store, self._prefix, self._recipients)
 
         def move(key: str) -> None:
             create_key(store, key, read_key(held, key, MAX_INDEX_BYTES))
@@ -98,13 +102,15 @@ class ContentsWriter:
             details=None if self._recipients.public_keys else details,
             namespace_counts=self._namespace_counts(),
             volume_sizes=self._volume_sizes(details),
+            dumps=self.dumps.parts_of(details.dumps or ()) or None,
         )
 
     def _volume_sizes(self, details: Details) -> dict[str, int] | None:
-        if not (details.volumes and self._recipients.public_keys):
+        if not ((sizes := sizes_of(details)) and self._recipients.public_keys):
             return None
-        self.claim_digests = marks_of(details.volumes, self._claim_uids)
-        return {self.claim_digests[claim_name(each)]: size_of(each) for each in details.volumes}
+        self.claim_digests = marks_of(details.volumes or (), self._uids)
+        self.claim_digests |= dump_marks_of(details.dumps or (), self._uids)
+        return {self.claim_digests[name]: size for name, size in sizes.items()}
 
     def _namespace_counts(self) -> dict[str, int]:
         counts = {name: count for name, count in self._in_namespace.items() if name}
@@ -164,10 +170,10 @@ class Batch:
                 raise refusal
             if len(body) > MAX_OBJECT_BYTES:
                 raise Error(f"{entry.key} is over the limit of {MAX_OBJECT_BYTES >> 20} MiB.")
-            if is_encrypted and entry.type.id == "namespaces":
-                self._writer.namespace_digests[entry.name] = digest(_uid(body).encode())[:12]
-            elif is_encrypted and entry.type.id == "persistentvolumeclaims":
-                self._writer._claim_uids[entry.key] = _uid(body)
+            if is_encrypted and entry.type.id in ("namespaces", "persistentvolumeclaims"):
+                uid = self._writer._uids[entry.key] = _uid(body)
+                if not entry.namespace:
+                    self._writer.namespace_digests[entry.name] = digest(uid.encode())[:12]
             self._entries.append(entry)
             self._lines.writelines((body, b"\n"))
             if self._lines.tell() >= CHUNK_BYTES:

@@ -160,13 +160,17 @@ def may_select_secrets(filters: Filters) -> bool:
 
 
 def refusal_of_secrets(
-    store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
+    store: Store,
+    recipients: Recipients,
+    no_encryption: bool | None,
+    what: str = "backup",
+    secrets: str = "Secrets",
 ) -> EncryptionChoiceError | None:
     """Return the error for a Secret on its way to this store, or None if Secrets may go there."""
     if recipients.public_keys or is_local(store) or declines_encryption(no_encryption):
         return None
     return EncryptionChoiceError(
-        f"The {what} would put Secrets into {store.url} unencrypted, so nothing was stored. "
+        f"The {what} would put {secrets} into {store.url} unencrypted, so nothing was stored. "
         "To encrypt them, pass --writer-key FILE or --encrypt-to KEY (`kbackup keygen` makes "
         f"both), or set {PASSPHRASE_VARIABLE}. {HOW_TO_DECLINE}"
     )
@@ -180,6 +184,14 @@ def require_encryption_choice(
     Call it before any write.
     """
     if refusal := refusal_of_secrets(store, recipients, no_encryption, what):
+        raise refusal
+
+
+def refuse_readable_dumps(
+    store: Store, recipients: Recipients, no_encryption: bool | None, what: str = "backup"
+) -> None:
+    """Do the same for dumps, which are as secret as Secrets."""
+    if refusal := refusal_of_secrets(store, recipients, no_encryption, what, "dumps"):
         raise refusal
 
 

@@ -13,6 +13,8 @@ from kbackup._base.schema import Frozen
 
 FORMAT = 3
 """The format of signed records, which an older release would copy without their signatures."""
+WITH_DUMPS = 4
+"""The format of unsigned records with dumps, and the newest."""
 
 
 class NewerFormatError(Error):
@@ -101,10 +103,10 @@ def unseal(data: bytes, model: type[SealedType], key: str) -> SealedType:
     """Decode a record and check its checksum. Its signature is left for the reader to judge."""
     try:
         version = msgspec.json.decode(data, type=_FormatNumber).format
-        if version > FORMAT:
+        if version > WITH_DUMPS:
             raise NewerFormatError(
-                f"{key} has format version {version}, and this kbackup reads up to {FORMAT}. "
-                "Upgrade kbackup."
+                f"{key} has format version {version}, and this kbackup reads up to "
+                f"{WITH_DUMPS}. Upgrade kbackup."
             )
         if version == FORMAT:
             record = _unseal_signed(data, model, key)

@@ -67,7 +67,7 @@ _decode_rows = msgspec.json.Decoder(list[_Row]).decode
 
 
 def encode_index(details: Details, types: Iterable[ResourceType], runs: Iterable[Run]) -> bytes:
-    absent = None if details.volumes else {"volumes"}
+    absent = {name for name in ("volumes", "dumps") if not getattr(details, name)}
     header = _IndexHeader(
         msgspec.Raw(details.model_dump_json(exclude=absent).encode()), list(types)
     )

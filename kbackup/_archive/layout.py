@@ -14,6 +14,7 @@ _PACKED = r"jsonl\.zst(?:\.age)?"
 FILE = (
     rf"(?:bases/[0-9]{{12}}-[0-9a-f]{{16}}/)?(?:index|[0-9]{{6,}})\.{_PACKED}"
     rf"|log/[0-9]{{12}}\.json|changes/[0-9]{{12}}-[0-9a-f]{{16}}\.{_PACKED}"
+    r"|dumps/[0-9]{4,}-[0-9]{6,}\.zst(?:\.age)?"
     rf"|pruned/[0-9]{{12}}-[0-9]{{12}}|started|key\.age|{WRITES_TO}{REPOSITORY}"
 )
 # What the file store leaves behind when it is killed in the middle of a write.
@@ -23,6 +24,7 @@ COMMITS = "commits/"
 DATA = "data/"
 HINTS = "hints/"
 VOLUMES = "volumes/"
+DUMPS = "dumps/"
 HINT_KEY = re.compile(rf"{HINTS}{ATTEMPT}\.jsonl\.zst(?:{_TEMPORARY})?")
 COMMIT_KEY = re.compile(rf"{COMMITS}({NAME})\.json")
 TEMPORARY_COMMIT_KEY = re.compile(rf"{COMMITS}{NAME}\.json{_TEMPORARY}")

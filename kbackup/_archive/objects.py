@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache, partial
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.contents import ContentsWriter
+from kbackup._archive.dumps import stored_dumps
 from kbackup._archive.encryption import Recipients
 from kbackup._archive.index import Index, Run, decode_index
 from kbackup._archive.reader import PREFETCH_BYTES, BackupReader, BlobReader
@@ -192,7 +193,8 @@ class StoredObjects(IndexedObjects):
     ) -> None:
         super().__init__(reader.record.name, reader, index, chunks, overlay)
         self.reader = reader
-        self.volumes = reader.record.saved_volumes(self.details)
+        self.volumes, contents = reader.record.saved_volumes(self.details), reader.record.contents
+        self.dumps = stored_dumps(self.details, contents and contents.dumps, reader.read_once)
 
     @property
     def gaps_in_time(self) -> list[Gap]:

@@ -38,6 +38,10 @@ class BlobReader:
         """Return a file decrypted and decompressed."""
         return unpack(blob, self.fetch_cached(blob), self._decrypt)
 
+    def read_once(self, blob: Blob) -> bytes:
+        """Do the same for a file that is not worth remembering."""
+        return unpack(blob, self.fetch(blob), self._decrypt)
+
     def fetch_cached(self, blob: Blob) -> bytes:
         """Fetch a file, and remember the latest few."""
         if (data := self._kept.get(blob.name)) is not None:

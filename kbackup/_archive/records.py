@@ -5,9 +5,10 @@ from typing import Annotated, Self
 from pydantic import AwareDatetime, BeforeValidator, Field
 
 from kbackup._archive import layout
-from kbackup._archive.envelope import Moved, Sealed
+from kbackup._archive.envelope import WITH_DUMPS, Moved, Sealed
 from kbackup._base.errors import DamagedError
 from kbackup._base.schema import Frozen, fields_of
+from kbackup._model.dumps import SavedDump
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap, Source
 from kbackup._model.volumes import Consistency, Method, SavedVolume
@@ -40,6 +41,7 @@ class Details(Frozen):
     exhaustive: bool = True
     """False for a set of chosen objects, where the absence of an object means nothing."""
     volumes: tuple[SavedVolume, ...] | None = None
+    dumps: tuple[SavedDump, ...] | None = None
 
 
 class VolumeData(Frozen):
@@ -81,11 +83,13 @@ class Contents(Frozen):
     namespace_counts: dict[str, int] | None = None
     """Objects in each namespace. Under encryption, a digest of its UID stands for its name."""
     volume_sizes: dict[str, int] | None = None
-    """Under encryption, the bytes of each claim's data, by a digest that stands for the claim."""
+    """Under encryption, the bytes of each claim and dump, by a digest that stands for it."""
+    dumps: tuple[Blob, ...] | None = None
+    """The parts of all dumps, in order."""
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
-        return (self.index, *self.chunks)
+        return (self.index, *self.chunks, *(self.dumps or ()))
 
 
 class Loss(Frozen):
@@ -133,8 +137,20 @@ class Record(Sealed):
 
     @property
     def unsigned_format(self) -> int:
-        # A release that knows only format 1 would copy a backup without its volume data.
+        # A release that knows only the earlier formats would copy a backup without its data.
+        if self.dump_count:
+            return WITH_DUMPS
         return 2 if self.volumes else 1
+
+    @property
+    def dump_count(self) -> int:
+        parts = self.contents.dumps if self.contents else None
+        return len({each.name.partition("-")[0] for each in parts or ()})
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it has volume data or dumps."""
+        return bool(self.volumes or self.dump_count)
 
     def moved(self, moved: Moved) -> Self:
         volumes = []

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kbackup._archive.envelope import digest
 from kbackup._archive.records import Record
@@ -19,7 +19,8 @@ _STREAMS = (
 )
 _STREAM_SERIES = frozenset(digest(path.encode())[:16] for path in _STREAMS)
 
-Exclusions = Mapping[str, tuple[str, ...]]
+DataOptions = Mapping[str, Any]
+"""The options that say which data is saved beside the objects."""
 
 
 class Lineage(NamedTuple):
@@ -51,14 +52,13 @@ def lineage_of(
     name: str,
     filters: Filters,
     catalog: Catalog,
-    volume_data: str | None = None,
-    exclusions: Exclusions | None = None,
+    data: DataOptions | None = None,
 ) -> Lineage:
     """Return the lineage of a new backup of a cluster, whose `name` may be empty."""
-    series = series_of(source.id, filters, catalog, volume_data, exclusions)
+    series = series_of(source.id, filters, catalog, data)
     if not name:
         return Lineage(source, series)
-    named_series = series_of(f"name:{name}", filters, catalog, volume_data, exclusions)
+    named_series = series_of(f"name:{name}", filters, catalog, data)
     return Lineage(source.model_copy(update={"name": name}), series, name, named_series)
 
 
@@ -77,20 +77,20 @@ def series_of(
     source_id: str,
     filters: Filters,
     catalog: Catalog,
-    volume_data: str | None = None,
-    exclusions: Exclusions | None = None,
+    data: DataOptions | None = None,
 ) -> str:
     """Return a digest of the cluster and the filters, whatever their order and spelling.
 
-    Backups with volume data are apart, so that those without it never take their place.
-    So are those that leave some of it out.
+    Backups with volume data or dumps are apart, so that those without never take their place.
+    So are those that leave some data out.
     """
     given = filters.model_dump(exclude_defaults=True)
-    given |= {"volume_data": volume_data} if volume_data else {}
-    given |= exclusions or {}
+    given |= data or {}
     for name in given.keys() & {"kinds", "exclude_kinds"}:
         given[name] = tuple(_canonical(spelling, catalog) for spelling in given[name])
-    ordered = {name: v if isinstance(v, str) else sorted(set(v)) for name, v in given.items()}
+    ordered = {
+        name: v if isinstance(v, str | bool) else sorted(set(v)) for name, v in given.items()
+    }
     return digest(json.dumps([source_id, ordered], sort_keys=True).encode())[:16]
 
 

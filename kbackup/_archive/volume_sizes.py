@@ -1,4 +1,4 @@
-"""How much data a backup has of each claim, in a form that needs no key."""
+"""How much data a backup has of each claim and dump, in a form that needs no key."""
 
 import hashlib
 import hmac
@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 
 from kbackup._archive.envelope import digest
-from kbackup._archive.records import Contents, Record
-from kbackup._kube.identity import Key
+from kbackup._archive.records import Contents, Details, Record
+from kbackup._kube.identity import NAMESPACE, Key
+from kbackup._model.dumps import Dump
 from kbackup._model.volumes import Volume
 
 PASSWORD_VARIABLE = "KBACKUP_VOLUME_PASSWORD"
@@ -23,6 +24,16 @@ def is_data(place: str) -> bool:
 
 def claim_name(volume: Volume) -> str:
     return f"{volume.namespace}/{volume.claim}"
+
+
+def dump_name(dump: Dump) -> str:
+    return f"{dump.namespace}/dump/{dump.name}"
+
+
+def sizes_of(details: Details) -> dict[str, int]:
+    """Return the bytes of each claim and dump, by name."""
+    sizes = {claim_name(each): size_of(each) for each in details.volumes or ()}
+    return sizes | {dump_name(each): each.size for each in details.dumps or ()}
 
 
 def size_of(volume: Volume) -> int:
@@ -50,10 +61,20 @@ def marks_of(volumes: Iterable[Volume], uids: Mapping[Key, str]) -> dict[str, st
     return {claim_name(each): mark(each)[:12] for each in volumes}
 
 
+def dump_marks_of(dumps: Iterable[Dump], uids: Mapping[Key, str]) -> dict[str, str]:
+    """Do the same for dumps. The Namespace's UID keys the digest, or else its position is used."""
+    marks = {}
+    for position, dump in enumerate(dumps):
+        uid = uids.get(Key.of(NAMESPACE, dump.namespace))
+        text = f"dump/{uid}/{dump.name}" if uid else f"dump/{position}"
+        marks[dump_name(dump)] = digest(text.encode())[:12]
+    return marks
+
+
 def data_counts(contents: Contents, record: Record | None = None) -> dict[str, int] | None:
-    """Return the bytes of each claim and of all, or None if only the encrypted index has them."""
+    """Return the bytes of each claim, each dump and all, or None if only the index has them."""
     if contents.details:
-        sizes = {claim_name(each): size_of(each) for each in contents.details.volumes or ()}
+        sizes = sizes_of(contents.details)
     elif contents.volume_sizes is None and record and record.volumes:
         return None
     else:

@@ -176,6 +176,8 @@ class BackupWriter:
 
     def _publish(self, sealed: bytes) -> Record:
         record = unseal(sealed, Record, layout.commit_key(self.name))
+        if len(sealed) > MAX_RECORD_BYTES:
+            raise Error("The backup has too much data for one record. Save its dumps in several.")
         self._check_stored(record)
         if not self.create_only:
             self._refuse_existing()
@@ -200,6 +202,11 @@ class BackupWriter:
             warnings.append(
                 f"{counted(counts['secrets'], 'Secret')} stored unencrypted. "
                 "Use --writer-key or --encrypt-to, or --exclude-kind secrets."
+            )
+        if details.dumps and is_stored and not self.recipients.public_keys:
+            warnings.append(
+                f"{counted(len(details.dumps), 'dump')} stored unencrypted. "
+                "Use --writer-key or --encrypt-to."
             )
         if warning := getattr(self.store, "write_warning", ""):
             warnings.append(warning)

@@ -207,6 +207,8 @@ def _info(
         unpinned=known.unpinned,
         volume_data=record.volumes[0].method if record.volumes else None,
         volumes=tuple(each.public() for each in record.saved_volumes(details)) if details else (),
+        dump_count=record.dump_count,
+        dumps=tuple(each.public() for each in known.dumps or ()),
         source=record.source,
         cluster_name=record.cluster_name,
         filters=details.filters if details else None,

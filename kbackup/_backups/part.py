@@ -52,6 +52,7 @@ def part_of(objects: IndexedObjects, filters: Filters) -> Excerpt:
         ),
         "warnings": (),
         "volumes": tuple(each for each in objects.volumes if each.key in keys) or None,
+        "dumps": tuple(d for d in details.dumps or () if keys & {d.key, d.pod_key}) or None,
     }
     return Excerpt(entries, details.model_copy(update=changes))
 

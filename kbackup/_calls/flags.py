@@ -6,21 +6,20 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 SWITCHES = frozenset(
-    "allow-unsigned continuous delete-claims empty-volumes no-encryption overwrite-volumes "
-    "own-series paused prune rebind-volumes recreate-crds recursive salvage show-secrets "
-    "skip-forbidden successor wait with-dependencies with-infrastructure".split()
+    "allow-network allow-unsigned continuous delete-claims dumps empty-volumes live no-encryption "
+    "overwrite-volumes own-series paused prune rebind-volumes recreate-crds recursive salvage "
+    "show-secrets skip-forbidden successor wait with-dependencies with-infrastructure".split()
 )
 """The flags that take no value."""
 
 _SAME_NAME = (
-    "at audit-log base-every before claim cluster-name cluster-resources credentials-secret cron "
-    "default-namespace deleted-since encrypt-to encryption-config existing identity image "
-    "keep-daily keep-hourly keep-last keep-monthly keep-weekly keep-within key-prefix exclude "
-    "expect manager max-age max-delay mover-credentials mover-endpoint mover-image mover-patch "
-    "namespace-selector passphrase patch ping push-gateway rename restore-status retire retire-at "
-    "run-in safety-store selector since store timeout trust ttl until user verify-cron "
-    "volume-data writer-for writer-key "
-    "drill-cron drill-ping max-drill-age"
+    "at audit-log base-every before check claim cluster-name cluster-resources credentials-secret "
+    "cron default-namespace deleted-since drill-cron drill-ping encrypt-to encryption-config "
+    "exclude existing expect identity image keep-daily keep-hourly keep-last keep-monthly "
+    "keep-weekly keep-within key-prefix manager max-age max-delay max-drill-age mover-credentials "
+    "mover-endpoint mover-image mover-patch namespace-selector passphrase patch ping push-gateway "
+    "rename restore-status retire retire-at run-in safety-store selector since store timeout "
+    "trust ttl until user verify-cron volume-data writer-for writer-key"
 )
 _PLURAL = (
     "bypass-webhook disable-plugin exclude-kind exclude-name exclude-namespace exclude-path "
@@ -42,6 +41,7 @@ ARGUMENTS = {
 
 PHRASES = {
     "--dry-run": "dry_run=True",
+    "--no-dumps": "dumps=False",
     "--no-hooks": "hooks=False",
     "--no-safety": "safety=False",
     "--no-volume-data": "volume_data=False",

@@ -70,7 +70,9 @@ SHARED = """
     rebind_volumes: Give a claim its Released volume back.
     empty_volumes: Give a claim a new, empty volume if it cannot have its own.
     volume_data: Fill missing claims with their saved data. False restores only the objects.
-    overwrite_volumes: Also replace the files of claims that exist, if no Pod uses them.
+    dumps: True loads the dumps instead of restoring their claims' files, and False loads none.
+    overwrite_volumes: Also replace the files of claims that exist, if no Pod uses them, and load
+        dumps into databases that exist.
     disable_plugins: Turn these rule packs off.
     salvage: Restore what a damaged backup still holds.
     timeout: How long to wait for dead webhooks and deletions (by default "60s"), and for Pods to

@@ -115,14 +115,15 @@ def print_list_object(manifests: Iterable[dict[str, Any]], format: str) -> None:
 
 
 def summary_of(backup: "kbackup.Backup") -> str:
-    from kbackup._results.backup import condition_of, volumes_text
+    from kbackup._results.backup import condition_of, dumps_text, volumes_text
 
-    is_apart = backup.unpinned or (backup.volumes and not backup.point_in_time)
+    is_apart = backup.unpinned or ((backup.volumes or backup.dumps) and not backup.point_in_time)
     traits = [condition_of(backup), *(["encrypted"] if backup.encrypted else [])]
     traits += ["signed"] if backup.signed_by else []
     traits += ["not point-in-time"] if is_apart else []
     contents = f"{counted(backup.object_count, 'object')}, {size_text(backup.size)}"
     contents += f"; {volumes_text(backup)}" if backup.volume_data else ""
+    contents += f"; {dumps_text(backup)}" if backup.dump_count else ""
     return f"Saved {backup.name} in {backup.store}: {contents}, {', '.join(traits)}."
 
 

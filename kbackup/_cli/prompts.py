@@ -55,4 +55,6 @@ def confirm_plan(plan: "kbackup.Plan", keeping: dict[str, Any]) -> None:
         question += f", and DELETE {deletions:,}" if deletions else ""
         if claims := len(plan.overwritten_claims):
             question += f", and OVERWRITE the files of {counted(claims, 'claim')}"
+        if databases := len(plan.overwritten_databases):
+            question += f", and OVERWRITE {counted(databases, 'live database')}"
         confirm(f"{question}?")

@@ -8,7 +8,7 @@ from cyclopts import Group, Parameter
 from kbackup._cli.options import Many, NewLabels, SkipForbidden, option, pairs
 
 _OPTIONS = Group("The backup", sort_key=-1)
-_VOLUMES = Group("Volume data", sort_key=0)
+_VOLUMES = Group("Volume data and dumps", sort_key=0)
 
 
 @Parameter(name="*", group=_VOLUMES)
@@ -85,8 +85,10 @@ class BackupFlags(MoverFlags, ExclusionFlags):
     volume_data: Annotated[
         Literal["files", "snapshots"] | None, option(help="Also save what the claims hold.")
     ] = None
+    dumps: Annotated[bool, option(help="Also save the output of the Pods' dump commands.")] = False
     timeout: Annotated[
-        str | None, option(help="For a mover to start, or a snapshot to be cut.", metavar="5m")
+        str | None,
+        option(help="For a mover to start or a snapshot to be cut (5m), or a silent dump (1h)."),
     ] = None
 
     def arguments(self) -> dict[str, Any]:
@@ -106,6 +108,13 @@ class FillingFlags(MoverFlags):
             show_default=False,
         ),
     ] = True
+    dumps: Annotated[
+        bool | None,
+        Parameter(
+            help="Use the dumps instead of their claims' files, or load no dump.",
+            negative="--no-dumps",
+        ),
+    ] = None
     overwrite_volumes: Annotated[
-        bool, option(help="Also replace the files of claims that exist, if no Pod uses them.")
+        bool, option(help="Also replace the data of claims and databases that exist.")
     ] = False

@@ -18,12 +18,12 @@ from kbackup._kube.manifests import dig
 from kbackup._kube.types.constants import PODS
 
 # Each message begins with its channel. The third has the command's end, as a Status.
-_PROTOCOL, _STATUS_CHANNEL = "v4.channel.k8s.io", 3
-_KEPT_OUTPUT_BYTES = 1000
+_PROTOCOL, STATUS_CHANNEL = "v4.channel.k8s.io", 3
+KEPT_OUTPUT_BYTES = 1000
 _HANDSHAKE_SECONDS = 30
 _NOT_BEGUN = Budget(8)
 # As client-go. A load balancer cuts a connection that is idle, as that of a quiet command is.
-_PING_SECONDS = 5
+PING_SECONDS = 5
 
 
 class ExecResult(NamedTuple):
@@ -44,10 +44,8 @@ def run_in_pod(
     why_stop: Callable[[], str],
 ) -> ExecResult:
     """Run a command with no shell. It is given up once `why_stop` returns a reason."""
-    query = urlencode({"container": container, "command": command, "stdout": 1, "stderr": 1}, True)
-    address = f"{transport.connection.server}{path_of(PODS, pod.namespace, pod.name)}/exec?{query}"
     try:
-        stream = with_retries(lambda: _connect(transport, address), _budget_for)
+        stream = open_exec(transport, pod, container, command)
     except (ApiError, UnreachableError) as error:
         may_run = isinstance(error, ApiError) and error.status in (502, 504)
         problem = f"it could not be started: {error}".rstrip(".")
@@ -56,6 +54,16 @@ def run_in_pod(
         return _follow(stream, why_stop)
     finally:
         stream.shutdown()  # type: ignore[no-untyped-call]
+
+
+def open_exec(
+    transport: Transport, pod: Key, container: str, command: Sequence[str], with_input: bool = False
+) -> websocket.WebSocket:
+    """Start a command, and return its stream. Raise ApiError or UnreachableError."""
+    given = {"container": container, "command": command, "stdout": 1, "stderr": 1}
+    query = urlencode(given | ({"stdin": 1} if with_input else {}), True)
+    address = f"{transport.connection.server}{path_of(PODS, pod.namespace, pod.name)}/exec?{query}"
+    return with_retries(lambda: _connect(transport, address), _budget_for)
 
 
 def _budget_for(error: Exception) -> Budget | None:
@@ -88,7 +96,7 @@ def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> ExecRes
     output, problem, pinged = b"", None, time.monotonic()
     stream.settimeout(0.2)
     while not (stop := why_stop()):
-        if time.monotonic() - pinged > _PING_SECONDS:
+        if time.monotonic() - pinged > PING_SECONDS:
             pinged = time.monotonic()
             # The next read reports the failure.
             with contextlib.suppress(websocket.WebSocketException, OSError):
@@ -101,17 +109,17 @@ def _follow(stream: websocket.WebSocket, why_stop: Callable[[], str]) -> ExecRes
             break
         if kind == websocket.ABNF.OPCODE_CLOSE:
             break
-        if len(message) > 1 and message[0] == _STATUS_CHANNEL:
-            problem = _problem_in(message[1:])
+        if len(message) > 1 and message[0] == STATUS_CHANNEL:
+            problem = problem_in(message[1:])
             break
-        output = (output + message[1:])[-_KEPT_OUTPUT_BYTES:]
+        output = (output + message[1:])[-KEPT_OUTPUT_BYTES:]
     said = output.decode(errors="replace").strip()
     if problem is None:
         return ExecResult(stop or "the connection ended before its status arrived", said, "unknown")
     return ExecResult(problem, said, "ended")
 
 
-def _problem_in(message: bytes) -> str:
+def problem_in(message: bytes) -> str:
     try:
         status = msgspec.json.decode(message)
     except msgspec.DecodeError:

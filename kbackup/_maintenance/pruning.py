@@ -9,7 +9,7 @@ from kbackup._archive.hints import SHORT_ID, Brief
 from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.overview import Overview, Wanted, refresh_hints
 from kbackup._archive.owners import put_retirement
-from kbackup._archive.series import Exclusions, Lineage, lineage_of
+from kbackup._archive.series import DataOptions, Lineage, lineage_of
 from kbackup._archive.signatures import must_be_signed
 from kbackup._base.errors import NotFoundError, SignatureError, UsageError
 from kbackup._cluster.cluster import Cluster, client_of
@@ -47,13 +47,12 @@ def own_lineage(
     cluster: Cluster | None,
     name: str,
     filters: Filters,
-    volume_data: str | None,
-    exclusions: Exclusions,
+    data: DataOptions,
 ) -> Lineage:
     """Ask a cluster which series a backup with these arguments would belong to."""
     client = client_of(cluster)
     catalog = discover(client.transport)
-    return lineage_of(client.source(), name, filters, catalog, volume_data, exclusions)
+    return lineage_of(client.source(), name, filters, catalog, data)
 
 
 def prune_store(

@@ -83,7 +83,7 @@ def judge(series: Sequence[Contender], policy: Policy, now: datetime) -> list[Ru
     for loss in (each for each in recent if is_chosen[each.created]):
         until = timestamp(loss.found + KEEP_AFTER_LOSS)
         for at in [at for at in sound if series[at].created <= loss.created][:1]:
-            what = "volume data" if any(map(is_data, loss.counts)) else "objects"
+            what = "data" if any(map(is_data, loss.counts)) else "objects"
             reason = f"a later backup has lost most of its {what}, so it stays until {until}"
             rulings[at] = Ruling(True, reason, relied_on=True)
     for at in sound[:1]:

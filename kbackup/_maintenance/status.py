@@ -234,4 +234,5 @@ def _gaps(backup: BackupInfo) -> int | None:
 def _contents(backup: BackupInfo) -> str:
     parts = ["continuous" if backup.continuous else "", str(backup.filters or "encrypted")]
     parts += [f"volume {backup.volume_data}" if backup.volume_data else ""]
+    parts += ["dumps" if backup.dump_count else ""]
     return "; ".join(filter(None, [*parts, labels_text(backup.labels)]))

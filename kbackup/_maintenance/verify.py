@@ -241,9 +241,10 @@ def _check(reader: BackupReader, timeline: Timeline | None, meter: Meter) -> Ver
     segments, problems = timeline.sound_segments() if timeline else ([], [])
     blobs = [*record.blobs, *(blob for segment in segments for blob in segment.blobs)]
     problems += _check_digests(reader, blobs, meter)
+    dumps = record.dump_count
     can_ask = record.wrapped_key and reader.keyring.passphrase is not None
     if problems or not (reader.is_readable or can_ask):
-        return Verified(name=record.name, ok=not problems, problems=tuple(problems))
+        return Verified(name=record.name, ok=not problems, problems=tuple(problems), dumps=dumps)
     reader.unlock()
     if record.contents:
         problems += _check_objects(reader, record.contents)
@@ -252,7 +253,9 @@ def _check(reader: BackupReader, timeline: Timeline | None, meter: Meter) -> Ver
             problems += _check_objects(reader, segment.base.contents)
         if segment.changes:
             problems += _check_changes(reader, segment.changes)
-    return Verified(name=record.name, ok=not problems, decoded=True, problems=tuple(problems))
+    return Verified(
+        name=record.name, ok=not problems, decoded=True, problems=tuple(problems), dumps=dumps
+    )
 
 
 def first_problem(reader: BackupReader, blobs: Iterable[Blob]) -> str:
@@ -293,11 +296,13 @@ def _check_changes(reader: BackupReader, blob: Blob) -> list[str]:
 
 
 def _check_objects(reader: BackupReader, contents: Contents) -> list[str]:
-    """Check that the index leads to every object, and that each can be decoded."""
+    """Check that the index leads to every object and dump, and that each can be decoded."""
     try:
         objects = read_objects(reader, contents)
         entries = objects.all_entries()
         count = sum(1 for pair in objects.read(entries) if checked_manifest(*pair))
+        for dump in objects.dumps:
+            dump.check()
     except DamagedError as error:
         return [str(error)]
     return [] if count == contents.objects else [f"It has {count} objects, not {contents.objects}."]

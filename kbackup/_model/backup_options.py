@@ -20,6 +20,7 @@ class BackupOptions(SavingOptions):
     ttl: Annotated[timedelta, BeforeValidator(parse_duration)] | None = None
     skip_forbidden: bool = False
     volume_data: Method | None = None
+    dumps: bool = False
     hooks: bool | None = None
 
     @classmethod
@@ -32,6 +33,12 @@ class BackupOptions(SavingOptions):
         return validate_options(cls, own | {"labels": checked_labels(own["labels"])})
 
     @property
+    def of_series(self) -> dict[str, Any]:
+        """The options that are set and that, like filters, are part of what makes a series."""
+        names = {"volume_data", "dumps", "exclude_volumes", "exclude_paths"}
+        return self.model_dump(include=names, exclude_defaults=True)
+
+    @property
     def runs_hooks(self) -> bool:
         return bool(self.volume_data) if self.hooks is None else self.hooks
 
@@ -42,8 +49,10 @@ class BackupOptions(SavingOptions):
                 raise UsageError("The --mover options are for --volume-data files.")
             if self.exclude_paths:
                 raise UsageError("--exclude-path is for --volume-data files.")
-        if not self.volume_data and (self.exclude_volumes or "timeout" in self.model_fields_set):
-            raise UsageError("--exclude-volume and --timeout are for --volume-data.")
+        if not self.volume_data and self.exclude_volumes:
+            raise UsageError("--exclude-volume is for --volume-data.")
+        if "timeout" in self.model_fields_set and not (self.volume_data or self.dumps):
+            raise UsageError("--timeout is for --volume-data and --dumps.")
 
 
 def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from kbackup._kube.manifests import Manifest, dig
+from kbackup._model.dumps import UNLOADED
 from kbackup._model.volumes import UNFILLED
 
 ORIGINAL_RECLAIM_POLICY = "kbackup.io/original-reclaim-policy"
@@ -64,8 +65,9 @@ def hide_marks(body: Manifest) -> bool:
 
 
 def reveal_marks(manifest: Manifest) -> None:
-    """Turn an object's hidden marks into annotations."""
+    """Turn an object's hidden marks into annotations, except the one that is never shown."""
     if marks := hidden_marks(manifest):
+        marks.pop(UNLOADED, None)
         metadata = manifest["metadata"]
         annotations = (metadata.get("annotations") or {}) | marks
         metadata["annotations"] = {n: v for n, v in annotations.items() if v or n not in marks}

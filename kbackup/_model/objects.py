@@ -12,6 +12,7 @@ from kbackup._kube.manifests import Manifest, decode
 from kbackup._kube.moved_kinds import OLD_GROUP, current_group
 from kbackup._kube.releases import ReleaseClaims
 from kbackup._kube.types.constants import STATEFUL_SETS
+from kbackup._model.dumps import StoredDump
 from kbackup._model.filters import Filters
 from kbackup._model.results import Gap
 from kbackup._model.selection import NamespaceLabels, Selection
@@ -35,6 +36,7 @@ class ObjectSet(ABC):
     """Whether an object that the filters select, and that is not here, did not exist."""
     volumes: tuple[SavedVolume, ...] = ()
     """The claims whose data was saved."""
+    dumps: tuple[StoredDump, ...] = ()
 
     @property
     @abstractmethod
@@ -141,7 +143,7 @@ class RetypedObjects(ObjectSet):
         self._objects = objects
         self.name, self.imported, self.warnings = objects.name, objects.imported, objects.warnings
         self.filters, self.exhaustive = objects.filters, objects.exhaustive
-        self.volumes = objects.volumes
+        self.volumes, self.dumps = objects.volumes, objects.dumps
 
     @property
     def namespaces(self) -> NamespaceLabels:

@@ -44,6 +44,7 @@ class RestoreOptions(MoverOptions):
     rebind_volumes: bool = False
     empty_volumes: bool = False
     volume_data: bool = True
+    dumps: bool | None = None
     overwrite_volumes: bool = False
     hooks: bool | None = None
     disable_plugins: Names = ()
@@ -53,6 +54,10 @@ class RestoreOptions(MoverOptions):
     @property
     def updates_existing(self) -> bool:
         return self.existing in ("update", "replace")
+
+    @property
+    def _loads_dumps(self) -> bool:
+        return self.volume_data if self.dumps is None else self.dumps
 
     @field_validator("namespace_map")
     @classmethod
@@ -100,6 +105,7 @@ class RestoreArguments(FilterArguments, total=False):
     rebind_volumes: bool
     empty_volumes: bool
     volume_data: bool
+    dumps: bool | None
     overwrite_volumes: bool
     hooks: bool | None
     mover_image: str | None

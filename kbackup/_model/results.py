@@ -26,6 +26,8 @@ class Gap(Frozen):
     """True under `skip_forbidden`: it is on record, but makes nothing partial."""
     claim: str | None = None
     """The claim whose data is lacking, if the objects themselves were read."""
+    workload: str | None = None
+    """The workload whose dump is lacking, as `StatefulSet.apps/db`."""
 
     @model_validator(mode="before")
     @classmethod

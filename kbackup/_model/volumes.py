@@ -126,11 +126,6 @@ class SavingOptions(MoverOptions):
     exclude_volumes: Names = ()
     exclude_paths: Texts = ()
 
-    @property
-    def exclusions(self) -> dict[str, tuple[str, ...]]:
-        """The exclusions that are set. Like filters, they are part of what makes a series."""
-        return self.model_dump(include={"exclude_volumes", "exclude_paths"}, exclude_defaults=True)
-
     @field_validator("exclude_volumes")
     @classmethod
     def _check_claims(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ class Lacks(StrEnum):
     """What must still happen to an object beside its own writes."""
 
     DATA = "its data has not arrived"
+    DUMP = "its dump has not been loaded"
     HOOK = "its restore hook has not run"
     BACKEND = "its backend has not answered"
 
@@ -36,6 +37,8 @@ class Outcome:
     written: bool = False
     lacks: Lacks | None = None
     warnings: list[str] = field(default_factory=list)
+    marks: dict[str, str] = field(default_factory=dict)
+    """The hidden marks with which it is created."""
     unfinished: list[str] = field(default_factory=list)
     """The work that only the user can finish.
 
@@ -62,8 +65,8 @@ class Safeguard(Protocol):
     def before_deletion(self, key: Key) -> None:
         """Store that the object is about to be deleted, or raise StoreError."""
 
-    def note_kept_files(self, claim: Key) -> None:
-        """Record that a claim's files are unchanged, so that an undo leaves them alone."""
+    def note_kept_files(self, key: Key, are_kept: bool) -> None:
+        """Record whether an object's data is unchanged, so that an undo leaves it alone."""
 
 
 class Mutation(NamedTuple):

@@ -1,12 +1,13 @@
 """A plan that is ready to be applied: what it shows, and why it may be refused."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kbackup._archive.log.replay import State, gap_in_time
 from kbackup._base.errors import ExistsError, UsageError
 from kbackup._base.text import counted, some_of
+from kbackup._kube.identity import Key
 from kbackup._kube.types.constants import CLAIMS
 from kbackup._model.results import Gap
 from kbackup._restore.origin import Origin
@@ -29,9 +30,8 @@ def make_ready(planned: Planned, origin: Origin, warnings: Iterable[str] = ()) -
     """Build a ReadyPlan with its actions, gaps and warnings. The given warnings come first."""
     plan, objects = planned.plan, planned.request.objects
     said = [*warnings, *objects.warnings, *planned.warnings]
-    restored = (
-        d for d in plan.writes if d.action != "delete" and d.key not in planned.volumes.fillings
-    )
+    with_data = {*planned.volumes.fillings, *_claims_of_loads(planned)}
+    restored = (d for d in plan.writes if d.action != "delete" and d.key not in with_data)
     if claims := sum(decision.type.id == CLAIMS.id for decision in restored):
         said.append(f"The data in volumes is not restored ({counted(claims, 'claim')}).")
     said += [f"{a} and {b} need each other, so {a} does not wait." for a, b in sorted(plan.broken)]
@@ -53,6 +53,16 @@ def make_ready(planned: Planned, origin: Origin, warnings: Iterable[str] = ()) -
         warnings=tuple(said),
     )
     return ReadyPlan(planned, origin, shown)
+
+
+def _claims_of_loads(planned: Planned) -> Iterator[Key]:
+    dumps = (dump for load in planned.volumes.loads.values() for dump in load.dumps.values())
+    for dump in dumps:
+        yield from map(planned.engine.inputs.renames.target, dump.saved.claim_keys)
+
+
+def _overwritten(planned: Planned) -> list[Key]:
+    return [*planned.volumes.overwritten, *planned.volumes.overwritten_databases]
 
 
 def _lost_chunks(planned: Planned) -> list[Gap]:
@@ -81,7 +91,7 @@ def _objection_to(planned: Planned, origin: Origin) -> str:
     if not planned.plan.waves:
         return ""
     changes = (d for d in planned.plan.writes if _changes_live(d))
-    is_changing = bool(planned.volumes.overwritten or planned.backends.bypassed) or any(changes)
+    is_changing = bool(_overwritten(planned) or planned.backends.bypassed) or any(changes)
     if origin.objections.to_any_write or not is_changing:
         return origin.objections.to_any_write
     return origin.objections.to_changes or _objection_to_mapping(planned, origin)
@@ -94,7 +104,7 @@ def _objection_to_mapping(planned: Planned, origin: Origin) -> str:
     if not mapped or any(each.filters.namespaces for each in narrowings):
         return ""
     changed = {d.key.namespace for d in plan.writes if _changes_live(d)}
-    changed |= {key.namespace for key in planned.volumes.overwritten}
+    changed |= {key.namespace for key in _overwritten(planned)}
     if not (originals := some_of(sorted(changed - {"", *mapped.values()}))):
         return ""
     if planned.whole_namespaces.isdisjoint(mapped):

@@ -121,8 +121,8 @@ class Recorder:
         if key in self._positions:
             put_deleting(self._store, self.name, self._positions[key])
 
-    def note_kept_files(self, claim: Key) -> None:
-        self._kept_files.add(claim)
+    def note_kept_files(self, key: Key, are_kept: bool) -> None:
+        (self._kept_files.add if are_kept else self._kept_files.discard)(key)
 
     def end(
         self, report: Actions, mutations: list[Mutation], under_way: set[Key], was_stopped: bool

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from kbackup._archive.encryption import (
+    refuse_readable_dumps,
     require_encryption_choice,
 )
 from kbackup._archive.layout import generated_name
@@ -75,6 +76,10 @@ def refuse_before_writing(ready: ReadyPlan, keeping: Keeping) -> None:
     refuse_unless_allowed(ready)
     if any(map(is_secret, ready.planned.plan.changed_objects())):
         require_encryption_choice(
+            keeping.store, keeping.recipients, keeping.no_encryption, "safety backup"
+        )
+    if ready.planned.volumes.dumped_first:
+        refuse_readable_dumps(
             keeping.store, keeping.recipients, keeping.no_encryption, "safety backup"
         )
 
@@ -174,7 +179,7 @@ def _prepare(
     plan, inputs, safety = planned.plan, planned.engine.inputs, SafetyBackup()
     if not plan.waves:
         return safety, None
-    overwritten = planned.volumes.overwritten
+    overwritten = [*planned.volumes.overwritten, *planned.volumes.dumped_first]
     try:
         safety = save_live_versions(
             plan,
@@ -185,6 +190,7 @@ def _prepare(
                 keeping.store, generated_name("safety"), keeping.recipients, signer=keeping.signer
             ),
             planned.volumes,
+            inputs.options,
             callback,
         )
         warnings += safety.warnings

@@ -16,7 +16,8 @@ from kbackup._kube.identity import Entry, Key, ResourceType
 from kbackup._kube.manifests import decode, index_items
 from kbackup._model.progress import Meter, ProgressCallback
 from kbackup._model.results import Source
-from kbackup._model.volumes import SavedVolume
+from kbackup._model.volumes import MoverOptions, SavedVolume
+from kbackup._restore.safety_dumps import LiveDumps
 from kbackup._restore.types import Delete, RestorePlan, Update
 from kbackup._restore.volume_types import VolumePlan
 from kbackup._rules.fingerprint import Fingerprinter
@@ -34,7 +35,7 @@ class SafetyBackup:
     """The UID of each object in it, and the fingerprint of each that is not just updated."""
     warnings: tuple[str, ...] = ()
     refused: dict[Key, str] = field(default_factory=dict)
-    """The claims whose files must not be overwritten, each with the reason."""
+    """The claims and workloads whose data must not be overwritten, each with the reason."""
 
 
 def save_live_versions(
@@ -44,6 +45,7 @@ def save_live_versions(
     target: Source,
     attempt: BackupWriter,
     volumes: VolumePlan,
+    options: MoverOptions,
     callback: ProgressCallback | None,
 ) -> SafetyBackup:
     """Write a safety backup of what the plan changes, if it changes anything."""
@@ -71,7 +73,14 @@ def save_live_versions(
     with attempt:
         files = _save_live_files(volumes, attempt, target, callback)
         writer = attempt.contents
-        details = Details(exhaustive=False, volumes=files.saved or None, warnings=files.warnings)
+        dumps = LiveDumps(volumes, client, attempt, options)
+        dumps.take(callback)
+        details = Details(
+            exhaustive=False,
+            volumes=files.saved or None,
+            dumps=tuple(dumps.saved) or None,
+            warnings=(*files.warnings, *dumps.warnings),
+        )
         for _, of_one_type in itertools.groupby(objects, lambda pair: pair[0].id):
             writer.add_all(stream_each(read, list(of_one_type), client.concurrency))
         types = Catalog([*catalog, *(type for type, _ in objects)])
@@ -80,7 +89,7 @@ def save_live_versions(
         places = tuple(map(VolumeData.of, files.saved))
         attempt.commit(contents, source=target, series=series, safety=True, volumes=places)
     warnings = attempt.log_warnings(details, writer.counts)
-    return SafetyBackup(attempt.name, versions, warnings, files.refused)
+    return SafetyBackup(attempt.name, versions, warnings, files.refused | dumps.refused)
 
 
 class _LiveFiles(NamedTuple):

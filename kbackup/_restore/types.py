@@ -249,7 +249,7 @@ class Patch(Decision, frozen=True, kw_only=True, gc=False):
 
 
 class Fill(Decision, frozen=True, kw_only=True, gc=False):
-    """Give a live claim its saved data, and leave the object as it is."""
+    """Give a live claim or workload its saved data, and leave the object as it is."""
 
     action: ClassVar[Verb] = "update"
     writes: ClassVar[bool] = True

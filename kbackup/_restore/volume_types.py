@@ -1,12 +1,13 @@
-"""What planning hands to applying about the data of claims."""
+"""What planning hands to applying about the data of claims and databases."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from kbackup._kube.identity import Key
+from kbackup._model.dumps import StoredDump, Unloaded
 from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
 from kbackup._volumes.users import Workload
@@ -68,15 +69,49 @@ class Filling:
 
 
 @dataclass(frozen=True)
+class Load:
+    """The dumps that one workload is to get."""
+
+    dumps: Mapping[str, StoredDump]
+    """By their names in the target."""
+    is_new: bool = True
+    """Whether the restore creates the workload, so that its databases hold nothing."""
+    unfinished: Collection[str] = ()
+    """The dumps that an earlier restore has not finished loading."""
+    problem: str = ""
+    """Why the dumps cannot be loaded now, which fails the workload once it is written."""
+    may_follow: bool = True
+    """Whether running the restore again may load them. If not, the workload gets no mark."""
+
+    @property
+    def overwrites(self) -> bool:
+        return not (self.is_new or self.problem) and not set(self.dumps) <= set(self.unfinished)
+
+
+@dataclass(frozen=True)
 class VolumePlan:
-    """The claims to fill, by their key in the target."""
+    """The claims to fill and the workloads to load, by their key in the target."""
 
     backup: str = ""
     fillings: Mapping[Key, Filling] = field(default_factory=dict)
     files: SavedFiles | None = None
     refused: Mapping[Key, str] = field(default_factory=dict)
-    """Why each of these claims cannot be overwritten. It is known once the safety backup is."""
+    """Why each of these cannot be overwritten. It is known once the safety backup is."""
+    loads: Mapping[Key, Load] = field(default_factory=dict)
 
     @property
     def overwritten(self) -> list[Key]:
         return [key for key, each in self.fillings.items() if each.overwrites]
+
+    @property
+    def dumped_first(self) -> list[Key]:
+        """The workloads whose databases hold something, which the safety backup must have."""
+        return [k for k, each in self.loads.items() if not (each.is_new or each.problem)]
+
+    @property
+    def overwritten_databases(self) -> list[Key]:
+        return [key for key, each in self.loads.items() if each.overwrites]
+
+    def mark_for(self, workload: Key) -> str:
+        """Return the mark that a workload has until its first dump is loaded."""
+        return str(Unloaded(self.backup, tuple(self.loads[workload].dumps)))

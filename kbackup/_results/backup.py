@@ -13,6 +13,7 @@ from kbackup._display.displayed import Displayed
 from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
 from kbackup._kube.identity import kind_names
+from kbackup._model.dumps import Dump
 from kbackup._model.filters import Filters
 from kbackup._model.results import FORBIDDEN, Gap, Source
 from kbackup._model.volumes import Method, Volume
@@ -37,6 +38,9 @@ class BackupInfo(Displayed, Frozen):
     """How the data of its claims is saved, if any is."""
     volumes: tuple[Volume, ...] = ()
     """The claims whose data is saved. Empty while an encrypted backup has not been unlocked."""
+    dump_count: int = 0
+    dumps: tuple[Dump, ...] = ()
+    """The dumps of its databases. Empty while an encrypted backup has not been unlocked."""
     source: Source
     cluster_name: str | None = None
     """What its writer called the cluster, if anything."""
@@ -109,6 +113,7 @@ def list_view(backups: Sequence[BackupInfo], limit: int | None) -> View:
         traits = ("safety", "rescued", "continuous", "misdated")
         marks += [name for name in traits if getattr(backup, name)]
         marks += [f"volume {backup.volume_data}"] if backup.volume_data else []
+        marks += [counted(backup.dump_count, "dump")] if backup.dump_count else []
         filters = [str(backup.filters)] if backup.filters and not backup.safety else []
         cells = (
             backup.name,
@@ -144,6 +149,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
         "signed by": signer_text(backup),
         "opens with": ", ".join(backup.opens_with),
         "volume data": volumes_text(backup),
+        "dumps": dumps_text(backup),
         "excluded paths": "  ".join(
             dict.fromkeys(p for v in backup.volumes for p in v.excluded_paths)
         ),
@@ -157,6 +163,7 @@ def backup_view(backup: BackupInfo, counts: Counts | None, limit: int | None) ->
     view.add_notices([backup.damage] if backup.damage else backup.warnings)
     add_gaps(view, backup.gaps)
     add_volumes(view, backup.volumes)
+    add_dumps(view, backup.dumps)
     if counts:
         _add_counts(view, counts)
     elif counts is None and not backup.damage:
@@ -173,7 +180,7 @@ def _moment_text(backup: BackupInfo) -> str:
     def claims(*states: str | None) -> list[str]:
         return [f"{v.namespace}/{v.claim}" for v in backup.volumes if v.consistency in states]
 
-    apart = claims("hooks", "crash")
+    apart = [*claims("hooks", "crash"), *(f"{d.namespace}/dump/{d.name}" for d in backup.dumps)]
     reasons = {
         "read at another revision": backup.unpinned,
         "read while in use": claims("none"),
@@ -196,6 +203,23 @@ def volumes_text(backup: BackupInfo) -> str:
 def add_volumes(view: View, volumes: tuple[Volume, ...], title: str = "Volumes") -> None:
     columns = ("namespace", "claim", "method", "size", "added", "consistency")
     view.add_table(title, columns, volumes, _volume_row)
+
+
+def add_dumps(view: View, dumps: tuple[Dump, ...]) -> None:
+    columns = ("namespace", "dump", "workload", "container", "size", "stored")
+    view.add_table("Dumps", columns, dumps, _dump_row)
+
+
+def dumps_text(backup: BackupInfo) -> str:
+    if not backup.dump_count:
+        return ""
+    size = f" of {size_text(sum(each.size for each in backup.dumps))}" if backup.dumps else ""
+    return counted(backup.dump_count, "dump") + size
+
+
+def _dump_row(dump: Dump) -> Row:
+    sizes = size_text(dump.size), size_text(dump.stored_size)
+    return Row((dump.namespace, dump.name, dump.workload, dump.container, *sizes))
 
 
 def _volume_row(volume: Volume) -> Row:

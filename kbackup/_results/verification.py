@@ -25,6 +25,8 @@ class Verified(Frozen):
     """True if the backup could not be checked, because some of its files are archived."""
     volumes: int = 0
     """How many claims' data was checked: files are read, and snapshots asked about."""
+    dumps: int = 0
+    """How many dumps were checked, in the same way as the objects."""
     unchecked: bool = False
     """True if the checksums are right, but the key does not fit or volume data is out of reach."""
     untrusted: bool = False
@@ -73,6 +75,7 @@ class Verification(Displayed, Frozen):
             checked = "signature, " if item.signed else ""
             checked += "checksums and objects" if item.decoded else "checksums"
             checked += f", and {counted(item.volumes, 'volume')}" if item.volumes else ""
+            checked += f", and {counted(item.dumps, 'dump')}" if item.dumps else ""
             status = "partial" if item.unchecked else "ok" if item.ok else "damaged"
             return Row((item.name, status, checked), item.problems)
 

@@ -15,11 +15,11 @@ from kbackup._restore.plan.planner import DELETING_STEPS, make_plan
 from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.backends import plan_backends
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
+from kbackup._restore.plan.steps.dumps import plan_data
 from kbackup._restore.plan.steps.hooks import plan_hooks
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.target import check_target
 from kbackup._restore.plan.steps.uids import link_by_uid
-from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.planning import origin_of
 from kbackup._restore.ready import ReadyPlan, make_ready
 from kbackup._restore.target import described
@@ -63,7 +63,7 @@ def plan_reverting(
         leftovers=leftovers_in(origin.store, origin.target, origin.backup, given, origin.keyring),
     )
     merger = Merger(incident, show_secrets)
-    first = link_by_uid, warn_of_quotas, refuse_taken_disks, plan_volumes, plan_hooks
+    first = link_by_uid, warn_of_quotas, refuse_taken_disks, plan_data, plan_hooks
     steps = *first, check_target, plan_backends, merger.finish, *DELETING_STEPS
     rules = [rule("*", stage="select")(merger.keep_later_changes)]
     # With `prune`, an object also loses the owners that the changes gave it.

@@ -1,9 +1,11 @@
-"""Rules for a backup with volume data: such a claim gets a new volume, made for that data."""
+"""Rules for the claims whose data a backup has: each gets a new volume, made for that data."""
 
+from kbackup._kube.disks import is_for_many_nodes
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import key_of
 from kbackup._kube.quantities import parse_quantity
 from kbackup._kube.snapshots import SNAPSHOT
+from kbackup._model.dumps import SavedDump
 from kbackup._model.objects import ObjectSet
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
@@ -13,15 +15,30 @@ _VOLUME = "PersistentVolume"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
+def replaced_by_dumps(objects: ObjectSet, options: RestoreOptions) -> set[Key]:
+    """Return the claims whose own data the user has declined in favour of a dump."""
+    return {key for each in objects.dumps if options.dumps for key in each.saved.claim_keys}
+
+
+def volumes_to_restore(objects: ObjectSet, options: RestoreOptions) -> dict[Key, SavedVolume]:
+    declined = replaced_by_dumps(objects, options)
+    return {v.key: v for v in objects.volumes if options.volume_data and v.key not in declined}
+
+
 class VolumeRules:
     """Knows which claims are to get their saved data."""
 
     def __init__(self, objects: ObjectSet, options: RestoreOptions) -> None:
         self._backup = objects.name
-        self.saved = {each.key: each for each in objects.volumes if options.volume_data}
+        self.saved = volumes_to_restore(objects, options)
+        self._dumped: dict[Key, SavedDump] = {
+            key: each.saved
+            for each in (objects.dumps if options._loads_dumps else ())
+            for key in each.saved.claim_keys
+        }
 
     def rules(self) -> list[Rule]:
-        if not self.saved:
+        if not (self.saved or self._dumped):
             return []
         return [
             rule(_VOLUME, stage="rewrite")(self.skip_the_old_volume),
@@ -32,8 +49,8 @@ class VolumeRules:
     def skip_the_old_volume(self, volume: Manifest, restore: RestoreContext) -> None:
         reference = dig(restore.saved(_VOLUME, restore.source.name), "spec", "claimRef") or {}
         claim = Key.of(CLAIM, reference.get("name", ""), reference.get("namespace", ""))
-        data = self._data_for(claim, restore)
-        if restore.comparing or not data or _keeps_its_volume(data, restore):
+        method = self._method_for(claim, restore)
+        if restore.comparing or not method or _keeps_its_volume(claim, method, restore):
             return
         is_its = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName")
         if is_its == restore.source.name and restore.selected(CLAIM, claim.name, claim.namespace):
@@ -44,14 +61,14 @@ class VolumeRules:
 
         A claim that exists keeps the volume that it has, and that is no difference.
         """
-        if not (data := self._data_for(restore.source, restore)):
+        if not (method := self._method_for(restore.source, restore)):
             return
         live = (dig(restore.existing, "spec") or {}) if restore.comparing else {}
         fields = ["dataSource", "dataSourceRef"]
-        if restore.comparing or not _keeps_its_volume(data, restore):
+        if restore.comparing or not _keeps_its_volume(restore.source, method, restore):
             fields.append("volumeName")
         # Without its selector, it could take anyone's free volume of that class.
-        if restore.comparing or data.method == "snapshots" or _changes_class(data.key, restore):
+        if restore.comparing or method == "snapshots" or _changes_class(restore.source, restore):
             fields.append("selector")
         for field in fields:
             drop(claim, "spec", field)
@@ -80,6 +97,22 @@ class VolumeRules:
             requests["storage"] = f"{-(-volume.size >> 20)}Mi"
             restore.note(f"it asks for {requests['storage']}, the size of its snapshot")
 
+    def _method_for(self, claim: Key, restore: RestoreContext) -> str:
+        """Return "files", "snapshots" or "dump" for a claim that is to get data, or else ""."""
+        if claim in self.saved:
+            return volume.method if (volume := self._data_for(claim, restore)) else ""
+        dump = self._dumped.get(claim)
+        if dump is None or not restore.selected(
+            dump.key.qualified_kind, dump.key.name, claim.namespace
+        ):
+            return ""
+        if _takes_its_old_disk(claim, restore):
+            return ""
+        # A disk that may still exist has newer data than the dump, or other data beside it.
+        is_shared = is_for_many_nodes(restore.saved(CLAIM, claim.name, claim.namespace) or {})
+        may_remain = _keeps_its_name(claim, restore) and (is_shared or _is_retained(claim, restore))
+        return "" if may_remain and not restore.options.dumps else "dump"
+
     def _data_for(self, claim: Key, restore: RestoreContext) -> SavedVolume | None:
         volume = self.saved.get(claim)
         return None if volume is None or _takes_its_old_disk(claim, restore) else volume
@@ -95,10 +128,9 @@ def _keeps_its_name(claim: Key, restore: RestoreContext) -> bool:
     return in_target == (claim.namespace, claim.name)
 
 
-def _keeps_its_volume(data: SavedVolume, restore: RestoreContext) -> bool:
+def _keeps_its_volume(claim: Key, method: str, restore: RestoreContext) -> bool:
     """Return whether the claim's own volume is filled, as no provisioner would make another."""
-    claim = data.key
-    if data.method != "files" or restore.options.empty_volumes:
+    if method == "snapshots" or restore.options.empty_volumes:
         return False
     if _changes_class(claim, restore) or not _keeps_its_name(claim, restore):
         return False
@@ -116,9 +148,11 @@ def _keeps_its_volume(data: SavedVolume, restore: RestoreContext) -> bool:
 
 def _takes_its_old_disk(claim: Key, restore: RestoreContext) -> bool:
     """Return whether the user asks for the claim's old disk, and that disk is retained."""
-    if not restore.options.rebind_volumes:
-        return False
+    is_asked = restore.options.rebind_volumes
+    return is_asked and _is_retained(claim, restore) and _keeps_its_name(claim, restore)
+
+
+def _is_retained(claim: Key, restore: RestoreContext) -> bool:
     name = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName") or ""
     volume = restore.live(_VOLUME, name) or restore.saved(_VOLUME, name)
-    is_retained = dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Retain"
-    return is_retained and _keeps_its_name(claim, restore)
+    return bool(dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Retain")

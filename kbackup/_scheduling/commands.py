@@ -67,10 +67,15 @@ def commands_for(
     # A timeout is passed on whenever it is given, because some waits are longer without one.
     given = options.model_dump(exclude_unset=True, exclude={"labels"})
     given |= {"mover_patch": MOVER_PATCH} if options.mover_patch else {}
-    of_series = {name: given.pop(name, None) for name in ("volume_data", *options.exclusions)}
+    of_series = {name: given.pop(name) for name in options.of_series}
     common = [*chosen, *flags_for(filters.model_dump(exclude_defaults=True) | of_series)]
-    taking = [*common, *_encryption(schedule, filters), *flags_for(given), *pushing]
     reading = [f"--identity={DRILL_KEY}"] if schedule.drills_with_identity else []
+    taking = [
+        *common,
+        *_encryption(schedule, may_select_secrets(filters) or options.dumps),
+        *flags_for(given),
+        *pushing,
+    ]
     return Commands(
         [*taking, *flags_for({"ping": schedule.ping})],
         [*common, "--own-series", *flags_for(policy.model_dump(exclude_defaults=True))],
@@ -97,7 +102,7 @@ def flags_for(options: Mapping[str, object]) -> list[str]:
     return flags
 
 
-def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
+def _encryption(schedule: Schedule, has_secrets: bool) -> list[str]:
     """Return the encryption flags for the Pod, which has none of this process's variables."""
     passphrase, no_encryption = schedule.passphrase, schedule.no_encryption
     if not isinstance(passphrase, bool | None):
@@ -111,7 +116,7 @@ def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
         flags.append("--passphrase")
     has_key = bool(flags or schedule.keyring.writer)
     check_one_choice(has_key, no_encryption)
-    if has_key or not (no_encryption or may_select_secrets(filters)):
+    if has_key or not (no_encryption or has_secrets):
         return flags
     if not no_encryption and os.environ.get(PASSPHRASE_VARIABLE):
         raise EncryptionChoiceError(
@@ -121,7 +126,7 @@ def _encryption(schedule: Schedule, filters: Filters) -> list[str]:
     if declines_encryption(no_encryption):
         return ["--no-encryption"]
     raise EncryptionChoiceError(
-        "A schedule must say how its backups store Secrets. To encrypt them, pass --writer-key "
+        "A schedule must say how it stores Secrets and dumps. To encrypt them, pass --writer-key "
         "FILE or --encrypt-to KEY (`kbackup keygen` makes both), or --passphrase with "
         f"{PASSPHRASE_VARIABLE} in the credentials Secret. {HOW_TO_DECLINE}"
     )

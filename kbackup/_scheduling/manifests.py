@@ -58,7 +58,7 @@ def manifests_for(
     )
     prunes = not policy.is_empty or options.ttl is not None
     workloads = _workloads(maker, schedule, commands, prunes)
-    more = volume_rights(options.volume_data, options.runs_hooks)
+    more = volume_rights(options.volume_data, options.runs_hooks or options.dumps)
     home, watches = schedule.run_in, schedule.continuous
     if is_tenants:
         selection, listable = (
@@ -116,8 +116,10 @@ def _refuse_options(schedule: Schedule, filters: Filters, options: BackupOptions
         )
     if schedule.continuous and options.ttl is not None:
         raise UsageError("A continuous backup has no ttl. Use --keep-within.")
-    if schedule.continuous and (options.volume_data or options.runs_hooks):
-        raise UsageError("A continuous backup has no volume data or hooks. Schedule them apart.")
+    if schedule.continuous and (options.volume_data or options.runs_hooks or options.dumps):
+        raise UsageError(
+            "A continuous backup has no volume data, dumps or hooks. Schedule them apart."
+        )
     if options.volume_data == "files":
         refuse_unreachable(schedule.store)
 

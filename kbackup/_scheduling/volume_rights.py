@@ -1,4 +1,4 @@
-"""The rights that volume data and hooks need, beside those of a backup."""
+"""The rights that volume data, dumps and hooks need, beside those of a backup."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Rights(NamedTuple):
     outside: list[Manifest]
 
 
-def volume_rights(method: str | None, runs_hooks: bool) -> Rights:
+def volume_rights(method: str | None, runs_commands: bool) -> Rights:
     inside, outside = [], []
     if method:
         inside += [_rule("", "persistentvolumeclaims", "get"), _rule("", "pods", "list")]
@@ -37,7 +37,7 @@ def volume_rights(method: str | None, runs_hooks: bool) -> Rights:
             _rule(_SNAPSHOTS, "volumesnapshotclasses", "list"),
             _rule(_SNAPSHOTS, "volumesnapshotcontents", "get", "patch", "delete"),
         ]
-    if runs_hooks:
+    if runs_commands:
         inside += [_rule("", "pods", "list"), _rule("", "pods/exec", "get", "create")]
     return Rights(inside, outside)
 

@@ -130,7 +130,7 @@ class Choice:
         owner = f"{stem}*" if (stem := user["metadata"].get("generateName")) else key.name
         for volume in each(spec, "volumes"):
             name, wish = volume["name"], _wish(user, volume["name"])
-            kind = next((field for field in volume if field not in _NO_DATA), None)
+            kind = data_source_of(volume)
             if kind is None or wish == OPT_OUT or (kind in _ENDS_WITH_POD and not runs):
                 continue
             is_asked = wish == OPT_IN and runs
@@ -146,7 +146,7 @@ class Choice:
                 self.gaps.append(
                     Gap(group="", resource=PODS.resource, namespace=key.namespace, reason=reason)
                 )
-            elif _may_hold_data(kind, volume, spec):
+            elif may_hold_data(kind, volume, spec):
                 self._unsaved[key.namespace][f"{name} of {owner} ({kind})"] = None
 
     def _name_missed(self, claim: Key, is_asked: bool) -> None:
@@ -178,7 +178,12 @@ def _is_from(pod: Manifest, workload: Manifest) -> bool:
     return is_alike and bool(controller_of(pod)) and key_of(pod).name.startswith(stem)
 
 
-def _may_hold_data(kind: str, volume: Manifest, spec: Manifest | None) -> bool:
+def data_source_of(volume: Manifest) -> str | None:
+    """Return a volume's type, or None if it only shows objects or an image."""
+    return next((field for field in volume if field not in _NO_DATA), None)
+
+
+def may_hold_data(kind: str, volume: Manifest, spec: Manifest | None) -> bool:
     """Return whether a volume may hold data that is worth saving.
 
     Memory, sockets, devices, and what a node or driver offers to read do not.

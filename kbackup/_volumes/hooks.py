@@ -49,12 +49,12 @@ def _run(
             ended = ExecResult(str(error).rstrip("."))
     said = ""
     if ended.problem and ended.output:
-        said = f"; it printed: {note_verbatim(_without_secrets(client, pod, ended.output))}"
+        said = f"; it printed: {note_verbatim(without_secrets(client, pod, ended.output))}"
     problem = f"the {hook.name} of the Pod {key.name} failed: {ended.problem}{said}"
     return ended._replace(problem=ended.problem and problem)
 
 
-def _without_secrets(client: Client, pod: Manifest, output: str) -> str:
+def without_secrets(client: Client, pod: Manifest, output: str) -> str:
     """Blank what looks like a password, and the values of the Pod's Secrets that can be read."""
     known: list[Manifest | None] = [pod, {"output": output}]
     for key in {found.target for found in references("Pod", pod) if is_secret(found.target)}:

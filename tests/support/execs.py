@@ -40,22 +40,26 @@ class Execs:
             return True
         if not request.path.endswith("/exec"):
             return False
-        digest = hashlib.sha1((request.headers["Sec-WebSocket-Key"] + _GUID).encode()).digest()
-        headers = {
-            "Upgrade": "websocket",
-            "Connection": "Upgrade",
-            "Sec-WebSocket-Accept": base64.b64encode(digest).decode(),
-            "Sec-WebSocket-Protocol": request.headers["Sec-WebSocket-Protocol"],
-        }
         command = f"{request.query['command']} {request.path.split('/')[-2]}"
         self.ran.append(command)
-        request.answer(101, headers=headers)
+        accept_websocket(request)
         failure = self.during.get(command, lambda: None)()
         status = {"status": "Failure", "message": failure} if failure else {"status": "Success"}
         for message in (b"\2" + self.prints, b"\3" + json.dumps(status).encode()):
             request._handler.wfile.write(bytes([0x82, len(message)]) + message)
         request._handler.close_connection = True
         return True
+
+
+def accept_websocket(request):
+    digest = hashlib.sha1((request.headers["Sec-WebSocket-Key"] + _GUID).encode()).digest()
+    headers = {
+        "Upgrade": "websocket",
+        "Connection": "Upgrade",
+        "Sec-WebSocket-Accept": base64.b64encode(digest).decode(),
+        "Sec-WebSocket-Protocol": request.headers["Sec-WebSocket-Protocol"],
+    }
+    request.answer(101, headers=headers)
 
 
 def run_pod(kube, ns, name, annotations=HOOKS, claims=(), volumes=(), labels=None, **spec):

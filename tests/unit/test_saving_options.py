@@ -44,10 +44,10 @@ def test_what_would_not_do_as_meant_is_refused(method, given, message):
 
 def test_only_exclusions_make_another_series():
     def series(**given):
-        exclusions = BackupOptions.among({"volume_data": "files", **given}).exclusions
-        return series_of("id", Filters(), builtin_catalog(), "files", exclusions)
+        data = BackupOptions.among({"volume_data": "files", **given}).of_series
+        return series_of("id", Filters(), builtin_catalog(), data)
 
-    plain = series_of("id", Filters(), builtin_catalog(), "files")
+    plain = series_of("id", Filters(), builtin_catalog(), {"volume_data": "files"})
     assert series() == series(timeout="1m", exclude_paths=[]) == plain
     assert series(exclude_volumes="a,b") == series(exclude_volumes=["b", "a"])
     assert len({plain, series(exclude_volumes="a"), series(exclude_paths="a")}) == 3

@@ -15,7 +15,14 @@ from kbackup._archive.objects import StoredObjects
 from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import Earlier
-from kbackup._archive.volume_sizes import ALL_DATA, claim_name, data_counts, is_data, size_of
+from kbackup._archive.volume_sizes import (
+    ALL_DATA,
+    claim_name,
+    data_counts,
+    dump_name,
+    is_data,
+    sizes_of,
+)
 from kbackup._backups.shrinkage.log import is_lasting, lenient_selection, matcher, why_log_shrank
 from kbackup._backups.shrinkage.thresholds import OVER_HALF, has_lost_data, has_shrunk
 from kbackup._base.errors import DamagedError, EncryptionError, NotFoundError
@@ -48,7 +55,7 @@ def why_too_small(
 def why_too_little_data(
     latest: StoredObjects, moment: datetime, earlier: Sequence[Earlier], filters: Sequence[Filters]
 ) -> str:
-    """Return a reason if `latest` has lost most of the data of a selected claim."""
+    """Return a reason if `latest` has lost most of the data of a selected claim or dump."""
     if isinstance(latest, State):
         return ""
     return _EarlierBackups(latest, moment, earlier, filters).of_data()
@@ -95,12 +102,13 @@ class _EarlierBackups:
 
     def of_data(self) -> str:
         sampled = (self._earlier[at] for at in self._samples())
-        # A backup with no volume data is compared only with those just before it or a loss.
-        compared = (each for each in sampled if self._latest.volumes or each.is_just_before)
+        has_data = self._latest.reader.record.has_data
+        # A backup with no data is compared only with those just before it or a loss.
+        compared = (each for each in sampled if has_data or each.is_just_before)
         return next(filter(None, map(self._data_compared_with, compared)), "")
 
     def _data_compared_with(self, earlier: Earlier) -> str:
-        if not (found := self._open(earlier)) or not found[0].record.volumes:
+        if not (found := self._open(earlier)) or not found[0].record.has_data:
             return ""
         lost = _lost_by_records(found[0].record, self._latest.reader.record)
         if lost is False:
@@ -108,20 +116,21 @@ class _EarlierBackups:
         try:
             detail = some_of(self._lost_claims(objects_at(found[0])))
         except _UNREADABLE:
-            detail = "that backup cannot be read to tell of which claim" if lost else ""
+            detail = "that backup cannot be read to tell of which claim or dump" if lost else ""
         return detail and (
-            f"'latest' is refused: {self._latest.name!r} has lost most of the volume data that "
+            f"'latest' is refused: {self._latest.name!r} has lost most of the data that "
             f"{earlier.name!r} has ({detail}). Name the backup that you mean."
         )
 
-    def _lost_claims(self, before: ObjectSet) -> Iterator[str]:
-        sizes = {each.key: size_of(each) for each in self._latest.volumes}
+    def _lost_claims(self, before: StoredObjects) -> Iterator[str]:
+        had, has = sizes_of(before.details), sizes_of(self._latest.details)
+        holders = {claim_name(each): each.key for each in before.volumes}
+        holders |= {dump_name(each.saved): each.saved.key for each in before.dumps}
         selected = {entry.key for entry in self._selected(before)} if self._filters else None
-        for each in before.volumes:
-            is_selected = selected is None or each.key in selected
-            if is_selected and has_lost_data(size_of(each), sizes.get(each.key, 0)):
-                left = size_text(sizes[each.key]) if each.key in sizes else "nothing"
-                yield f"{size_text(each.size)} down to {left} in {claim_name(each)}"
+        for name, key in holders.items():
+            if (selected is None or key in selected) and has_lost_data(had[name], has.get(name, 0)):
+                left = size_text(has[name]) if name in has else "nothing"
+                yield f"{size_text(had[name])} down to {left} in {name}"
 
     def _samples(self) -> Iterator[int]:
         """Yield the positions of the backups to compare with.

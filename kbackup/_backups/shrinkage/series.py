@@ -170,7 +170,7 @@ def stored_predecessors(
     summaries = [Summary.of(BackupReader(store, each.record, Keyring())) for each in commits]
     found = Predecessors(each.with_counts() for each in summaries[: len(before)])
     found.fullest = next(iter(summaries[len(before) :]), None)
-    if any(each.record.volumes for each in commits):
+    if any(each.record.has_data for each in commits):
         step = len(recent) // _MOST_SAMPLES + 1
         sample = overview.commits(lambda: overview.still_listed(recent[::-step][::-1]))
         found.recent = [Summary.of(BackupReader(store, c.record, Keyring())) for c in sample]
@@ -388,7 +388,7 @@ def loss_warnings(
             )
         if parts := _lost_data(backup, lost, names or {}):
             warnings.append(
-                f"The backup {backup.name!r} has lost most of the volume data that "
+                f"The backup {backup.name!r} has lost most of the data that "
                 f"{loss.backup!r} has: {some_of(parts)}. See `kbackup show {loss.backup}`."
             )
     return warnings
@@ -398,7 +398,9 @@ def _lost_data(backup: Summary, lost: Mapping[str, int], names: Mapping[str, str
     parts = []
     claims = [place for place in lost if is_data(place) and place != ALL_DATA]
     for place in claims or lost.keys() & {ALL_DATA}:
-        claim = names.get(place, "one claim") if backup.encrypted else place.removeprefix(DATA)
+        claim = (
+            names.get(place, "one claim or dump") if backup.encrypted else place.removeprefix(DATA)
+        )
         where = f"in {claim}" if claims else "overall"
         left = (backup.data or {}).get(place)
         after = "nothing" if left is None else size_text(left)

@@ -79,5 +79,6 @@ def run(
 
     runs = {context: MonitoredRun(labels_for(context, labels, selected)) for context in contexts}
     with reporting_backups(list(runs.values()), alerts, metrics_file):
+        runs_in_pods = bool(options.volume_data or options.hooks or options.dumps)
         keys()  # A passphrase is asked for once.
-        run_all(runs, take_one, flags, one_by_one=bool(options.volume_data or options.hooks))
+        run_all(runs, take_one, flags, one_by_one=runs_in_pods)

@@ -29,6 +29,7 @@ def run(
     volume_data: Annotated[
         Literal["files", "snapshots"] | None, option(help="Of the backups that --own-series means.")
     ] = None,
+    dumps: Annotated[bool, option(help="The backups that --own-series means have dumps.")] = False,
     exclusions: ExclusionFlags = ExclusionFlags(),
     retention: RetentionFlags = RetentionFlags(),
     filters: FilterFlags = FilterFlags(),
@@ -54,6 +55,7 @@ def run(
             cluster=cluster.connect_if_named(),
             cluster_name=flags.cluster_name,
             volume_data=volume_data,
+            dumps=dumps,
             dry_run=dry_run,
             **flags.checking,
             **exclusions.arguments(),

@@ -79,7 +79,7 @@ def run(
     deleting = {
         "--prune deletes objects": prune,
         "--existing replace deletes objects": existing == "replace",
-        "--overwrite-volumes deletes files": volumes.overwrite_volumes,
+        "--overwrite-volumes deletes data": volumes.overwrite_volumes,
     }
     for danger in (text for text, is_given in deleting.items() if is_given):
         if not (yes or dry_run or in_terminal()):

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
-from kbackup._archive.encryption import Recipients, may_select_secrets, refusal_of_secrets
+from kbackup._archive.encryption import (
+    Recipients,
+    may_select_secrets,
+    refusal_of_secrets,
+    refuse_readable_dumps,
+)
 from kbackup._archive.envelope import digest
 from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import objects_at
@@ -113,13 +118,15 @@ class BackupCopy:
         return part_of(self._objects, self._job.filters)
 
     def refuse_readable_secrets(self) -> None:
-        """Refuse a plain copy with Secrets for a remote store, unless the caller chose that."""
+        """Refuse a plain copy with Secrets or dumps for a remote store, unless that was chosen."""
         job = self._job
         if self.choice.recipients or self.reader.record.recipients:
             return
         refusal = refusal_of_secrets(job.to, Recipients(), job.keys.no_encryption, "copy")
         if refusal and self._may_hold_secrets():
             raise refusal
+        if refusal and self.reader.record.dump_count and self.part.details.dumps:
+            refuse_readable_dumps(job.to, Recipients(), job.keys.no_encryption, "copy")
 
     def _may_hold_secrets(self) -> bool:
         if self.reader.record.contents:

@@ -29,7 +29,13 @@ def write_anew(
         entries = list(of_one_type)
         writer.add_all(objects.read(entries))
         meter.advance(len(entries))
-    return writer.finish(part.details, objects.catalog, point_in_time)
+    dumps = tuple(
+        saved.model_copy(update=writer.dumps.write(read())._asdict())
+        for saved, read in objects.dumps
+        if saved in (part.details.dumps or ())
+    )
+    details = part.details.model_copy(update={"dumps": dumps or None})
+    return writer.finish(details, objects.catalog, point_in_time)
 
 
 def read_back(to: Store, prefix: str, blobs: Iterable[Blob]) -> None:

@@ -21,6 +21,13 @@ def set_mark(
     else:
         if mark_of(live, name) == value or not writer.takes_effect:
             return live
+    return set_hidden_mark(writer, type, live, name, value)
+
+
+def set_hidden_mark(
+    writer: Writer, type: ResourceType, live: Manifest, name: str, value: str | None
+) -> Manifest:
+    """Do the same in `managedFields` alone."""
     return with_retries(lambda: _set_hidden(writer, type, live, name, value), on_conflict)
 
 

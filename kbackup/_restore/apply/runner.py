@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
-from kbackup._base.errors import Error
+from kbackup._base.errors import ClusterError, Error
 from kbackup._base.text import some_of
 from kbackup._base.threads import pause, run_each
 from kbackup._cluster.errors import ApiError, UnreachableError
@@ -21,6 +21,7 @@ from kbackup._restore.apply.backends import Backends
 from kbackup._restore.apply.bypass import Bypass
 from kbackup._restore.apply.delete import Deleter
 from kbackup._restore.apply.dependents import Dependents
+from kbackup._restore.apply.dumps import Loader
 from kbackup._restore.apply.hooks import run_restore_hook
 from kbackup._restore.apply.late_types import LateTypes
 from kbackup._restore.apply.object_write import Learned
@@ -83,11 +84,12 @@ class Runner:
             LateTypes(),
         )
         self._filler = Filler(volumes, engine, writer)
+        self._loader = Loader(volumes, writer, engine.inputs.options._long_timeout)
         self._hooked = hooked if writer.takes_effect else ()
         backends = backends if writer.takes_effect else BackendPlan()
         self._staged = backends.staged
-        self._unsettled = {*backends.staged, *backends.injectors}
-        """The configurations and APIServices whose backends have not been waited for yet."""
+        self._unsettled = {*backends.staged, *backends.injectors, *self._loader.loads}
+        """The objects whose backends have not been waited for yet, or whose dumps are to come."""
         self._unready: dict[Key, str] = {}
         """The injectors that workloads went on without, each with a warning for them."""
         self._backends = Backends(backends, writer, engine.inputs.options)
@@ -118,6 +120,7 @@ class Runner:
                 self._write_all(wave.decisions)
             self._fix_refused_services()
             self._retry()
+            self._settle(self._loader.loads)
             self._filler.finish(self._outcomes)
             run_each(self._run_hook, self._hooked, self._writer.client.concurrency)
             self._settle(self._staged)
@@ -183,12 +186,14 @@ class Runner:
         return (*decision.relations.follows, *self._plan.requires(decision))
 
     def _settle(self, keys: Collection[Key]) -> None:
-        """Wait for the backends of these objects, and put the staged ones into force."""
+        """Wait for these objects' backends, put the staged ones into force, and load dumps."""
         due = [key for key in self._unsettled.intersection(keys) if self._can_be_settled(key)]
         self._unsettled.difference_update(due)
         run_each(self._settle_one, due, self._writer.client.concurrency)
 
     def _can_be_settled(self, key: Key) -> bool:
+        if key in self._loader.loads:
+            return key in self._outcomes and key not in self._failures
         is_written = key in self._outcomes and self._outcomes[key].written
         return key not in self._failures and (is_written or key not in self._staged)
 
@@ -196,6 +201,9 @@ class Runner:
         def tell(state: str) -> None:
             self._meter.advance(0, f"{key.name}: {state}")
 
+        if key in self._loader.loads:
+            self._load(key)
+            return
         if key not in self._staged:
             if problem := self._backends.await_injector(key, tell):
                 self._unready[key] = f"its Pods may not be mutated by {key}, since {problem}"
@@ -210,6 +218,17 @@ class Runner:
             self._uids.written.pop(key, None)  # What requires it must not go on.
         else:
             self._finish(decision, outcome)
+
+    def _load(self, key: Key) -> None:
+        outcome = self._outcomes[key]
+        try:
+            self._loader.load(self._plan.by_key[key], outcome, partial(self._tell, key))
+        except VolumeError as error:
+            self._failures[key] = Failure(str(error), "none")
+        except ClusterError as error:
+            self._failures[key] = Failure(f"{Lacks.DUMP}: {error}", "none")
+        else:
+            outcome.lacks = None if outcome.lacks is Lacks.DUMP else outcome.lacks
 
     def _finish(self, decision: Decision, outcome: Outcome) -> None:
         """Remove the pending mark, which was kept so that a rerun would do the last step."""
@@ -270,9 +289,11 @@ class Runner:
         first_try, started = key not in self._outcomes, time.monotonic()
         if first_try:
             lacks = Lacks.DATA if key in self._filler.fillings else None
+            lacks = Lacks.DUMP if key in self._loader.loads else lacks
             lacks = Lacks.HOOK if key in self._hooked else lacks
             lacks = Lacks.BACKEND if key in self._staged else lacks
             self._outcomes[key] = Outcome(decision.action, decision.reason, lacks=lacks)
+            self._outcomes[key].marks = self._loader.marks_for(key)
             self._outcomes[key].warnings += filter(
                 None, map(self._unready.get, decision.relations.follows)
             )
@@ -306,7 +327,7 @@ class Runner:
             return Failure(str(error), "none")
         except RejectedError as error:
             action, reason, _ = error.rejection
-            if action == "fail" or outcome.lacks is Lacks.DATA:
+            if action == "fail" or outcome.lacks in (Lacks.DATA, Lacks.DUMP):
                 return Failure(reason, "none")
             outcome.action, outcome.reason, outcome.state = action, reason, "done"
             outcome.lacks = None if outcome.lacks is Lacks.BACKEND else outcome.lacks
@@ -326,6 +347,7 @@ class Runner:
 
     def _write(self, decision: Decision, body: bytes, outcome: Outcome) -> None:
         key, lacks_data = decision.key, outcome.lacks is Lacks.DATA
+        self._loader.before_write(key)
         if lacks_data:
             self._filler.before_write(key, partial(self._tell, key))
         if not (lacks_data and outcome.state == "done"):

@@ -13,6 +13,7 @@ from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._kube.uids import with_uids
+from kbackup._model.marks import managers_with
 from kbackup._model.relaxed_webhooks import AWAITING, relax
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
@@ -178,6 +179,9 @@ class Step:
         decision, write = self._decision, self._for_create()
         if self._outcome.lacks is Lacks.BACKEND:
             relax(write.prepared.body, AWAITING)
+        if marks := self._outcome.marks:
+            body = write.prepared.body
+            body["metadata"]["managedFields"] = managers_with(body, marks)
         try:
             if self._replacer.may_have_orphans(decision):
                 return self._checked(write, self._replacer.create(write))

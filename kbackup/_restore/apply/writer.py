@@ -90,9 +90,9 @@ class Writer:
             return True
         return self._safeguard.saved(key) == (live["metadata"]["uid"], self.fingerprint(key, live))
 
-    def note_kept_files(self, claim: Key) -> None:
+    def note_kept_files(self, key: Key, are_kept: bool = True) -> None:
         if self._safeguard:
-            self._safeguard.note_kept_files(claim)
+            self._safeguard.note_kept_files(key, are_kept)
 
     def delete(self, type: ResourceType, live: Manifest, is_remade: bool = False) -> None:
         """Delete exactly this version of an object, and orphan its dependents.

@@ -29,6 +29,7 @@ from kbackup._restore.plan.steps.access import keep_own_access
 from kbackup._restore.plan.steps.backends import plan_backends
 from kbackup._restore.plan.steps.deletions import check_deletions
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
+from kbackup._restore.plan.steps.dumps import plan_data
 from kbackup._restore.plan.steps.history import skip_contested_history
 from kbackup._restore.plan.steps.hooks import plan_hooks
 from kbackup._restore.plan.steps.in_use import spare_what_is_used
@@ -40,7 +41,6 @@ from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
 from kbackup._restore.plan.steps.target import check_target
 from kbackup._restore.plan.steps.uids import link_by_uid
-from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.plan.steps.whole_releases import keep_releases_whole
 from kbackup._restore.plan.unmatched import check_mappings
 from kbackup._restore.types import (
@@ -111,7 +111,7 @@ _FIRST_STEPS: tuple[PlanStep, ...] = (
     skip_contested_history,
     warn_of_quotas,
     refuse_taken_disks,
-    plan_volumes,
+    plan_data,
     plan_hooks,
     warn_of_split_releases,
     warn_of_options,
@@ -311,6 +311,7 @@ class _Planner:
     ) -> Planned:
         request, plan = self._request, self._order(draft.decisions, draft.going)
         filled = {k: f for k, f in draft.volumes.fillings.items() if _writes(plan.by_key.get(k))}
+        loads = {k: each for k, each in draft.volumes.loads.items() if _writes(plan.by_key.get(k))}
         deletions = (each for each in plan.writes if isinstance(each, Delete))
         going = {each.key for d in deletions for each in (d.live, *d.cascades_to)}
         remaining = [each for each in added.remaining if each.key not in going]
@@ -327,7 +328,7 @@ class _Planner:
             self._engine,
             self._decided,
             tuple(remaining),
-            dataclasses.replace(draft.volumes, fillings=filled),
+            dataclasses.replace(draft.volumes, fillings=filled, loads=loads),
             frozenset(draft.hooked),
             draft.backends,
             tuple(Problem(**identify(key), reason=why) for key, why in (*unserved, *draft.lacking)),

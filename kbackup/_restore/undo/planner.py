@@ -32,12 +32,12 @@ from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.bypass import bypass_for_undo
 from kbackup._restore.plan.steps.deletions import is_retained
 from kbackup._restore.plan.steps.disks import refuse_taken_disks
+from kbackup._restore.plan.steps.dumps import plan_data
 from kbackup._restore.plan.steps.history import skip_contested_history
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs, PlanStep
 from kbackup._restore.plan.steps.quotas import warn_of_quotas
 from kbackup._restore.plan.steps.releases import warn_of_split_releases
 from kbackup._restore.plan.steps.uids import link_by_uid
-from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.survey import HOLD_DATA, VOLUME
 from kbackup._restore.types import (
     Candidate,
@@ -129,6 +129,9 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     replaced = {each.key for run in undoing.runs for each in run.replaced_files}
     replaced.difference_update(undoing.refilled)
     before.volumes = tuple(each for each in before.volumes if each.key in replaced)
+    loaded = {each.saved.key for run in undoing.runs for each in run.replaced_dumps}
+    loaded.difference_update(undoing.refilled)
+    before.dumps = tuple(each for each in before.dumps if each.saved.key in loaded)
     given = undoing.runs[0].intents.arguments
     update = {name: given[name] for name in MoverOptions.model_fields.keys() & given.keys()}
     wanted = (*options.restore_status, *given.get("restore_status", ()))
@@ -147,7 +150,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         skip_contested_history,
         warn_of_quotas,
         refuse_taken_disks,
-        *([plan_volumes] if before.volumes else []),
+        *([plan_data] if before.volumes or before.dumps else []),
         warn_of_split_releases,
         _UndoPlanner(undoing, touched, client).take_back,
         partial(bypass_for_undo, tuple(given.get("bypass_webhooks", ()))),
@@ -304,8 +307,10 @@ class _UndoPlanner:
     def _checked(self, decision: Decision) -> Decision:
         touch = self.touched[decision.key]
         runs = [run for run in self._undoing.runs if decision.key in run.intents.overwritten]
-        if runs and all(each.key != decision.key for run in runs for each in run.saved_files):
-            reason = "the restore overwrote its files, and its safety backup lacks the earlier ones"
+        saved = {each.key for run in runs for each in run.saved_files}
+        saved |= {each.saved.key for run in runs for each in run.saved_dumps}
+        if runs and decision.key not in saved:
+            reason = "the restore overwrote its data, and its safety backup lacks the earlier data"
             return decision.failed(reason, "changed")
         if decision.key not in self._undoing.refilled:
             for name in self._safety_backups_with_files(decision.key)[:-1]:
@@ -315,17 +320,18 @@ class _UndoPlanner:
         if is_unsure and _changes_only_owners(decision):
             return decision
         if decision.writes and (objection := self._objection(decision.key)):
-            if saved := self._safety_backups_with_files(decision.key):
-                objection += f". For its files, restore {saved[-1]} with --overwrite-volumes"
+            if names := self._safety_backups_with_files(decision.key):
+                objection += f". For its data, restore {names[-1]} with --overwrite-volumes"
             return decision.failed(objection, "changed")
         return decision
 
     def _safety_backups_with_files(self, claim: Key) -> list[str]:
-        """Return the names of the safety backups that hold a claim's files, newest first."""
+        """Return the names of the safety backups that hold an object's data, newest first."""
         return [
             run.before.name
             for run in self._undoing.runs
             if any(each.key == claim and each.files != 0 for each in run.replaced_files)
+            or any(each.saved.key == claim for each in run.replaced_dumps)
         ]
 
     def _deletion(self, key: Key, engine: RuleEngine) -> Decision | None:
@@ -353,7 +359,8 @@ class _UndoPlanner:
             deletion = replace(deletion, warnings=(warning,))
         assert isinstance(live, _Live)
         deletion = replace(deletion, releases=self._restored_finalizers(key, live))
-        if (saved := self._safety_backups_with_files(key)) and not self._undoing.delete_claims:
+        saved = self._safety_backups_with_files(key) if holds_data else []
+        if saved and not self._undoing.delete_claims:
             reason = (
                 "the restore created it, and then overwrote the files of its volume. To get "
                 f"those back, restore {saved[-1]} with --overwrite-volumes"

@@ -12,6 +12,7 @@ from kbackup._archive.restores import Intent, Intents, Result
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, drop
+from kbackup._model.dumps import StoredDump
 from kbackup._model.objects import ObjectSet
 from kbackup._model.volumes import SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
@@ -33,6 +34,8 @@ class PastRun:
     """Its safety backup, or no objects."""
     saved_files: tuple[SavedVolume, ...]
     """The earlier files of the claims that the run overwrote."""
+    saved_dumps: tuple[StoredDump, ...]
+    """The earlier data of the databases that the run loaded into."""
     restored: Callable[[], ObjectSet]
     """Opens the backup that it restored. That is needed only where a write's fate is unknown."""
 
@@ -62,6 +65,12 @@ class PastRun:
         """The saved files of the claims that it may have begun to overwrite."""
         touched = {each.key for each in self.touched() if not each.kept_files}
         return tuple(each for each in self.saved_files if each.key in touched)
+
+    @cached_property
+    def replaced_dumps(self) -> tuple[StoredDump, ...]:
+        """The dumps of the databases that it may have begun to load into."""
+        touched = {each.key for each in self.touched() if not each.kept_files}
+        return tuple(each for each in self.saved_dumps if each.saved.key in touched)
 
     def goes_with_deletion(self, key: Key) -> bool:
         """Return whether the object is a dependent of one that the run was to delete."""
@@ -155,4 +164,6 @@ def versions_before(runs: list[PastRun], touches: dict[Key, Touch]) -> ObjectSet
 
     joined = spool(runs[0].before.name, write)
     joined.volumes = tuple({each.key: each for run in runs for each in run.replaced_files}.values())
+    dumps = {(d.saved.key, d.saved.name): d for run in runs for d in run.replaced_dumps}
+    joined.dumps = tuple(dumps.values())
     return joined

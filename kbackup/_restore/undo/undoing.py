@@ -112,6 +112,7 @@ def _past_run(record: RestoreRecord, keyring: Keyring) -> PastRun:
         record.deletions_begun(intents),
         before,
         before.volumes,
+        before.dumps,
         restored,
     )
 

@@ -22,7 +22,7 @@ from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInp
 from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume, following
 from kbackup._restore.volume_types import Filling, SavedFiles, VolumePlan
 from kbackup._rules.engine import Prepared, RuleEngine
-from kbackup._rules.volume_data import NO_PROVISIONER
+from kbackup._rules.volume_data import NO_PROVISIONER, replaced_by_dumps, volumes_to_restore
 from kbackup._volumes.users import WORKLOAD_KINDS, Workload, could_mount, workload_for
 from kbackup.rules import Phase
 
@@ -46,10 +46,10 @@ class _VolumePlanner:
         self._request, self._engine, self._absent = request, engine, absent
         objects = request.objects
         self._options, self._live = engine.inputs.options, engine.inputs.live
-        self._saved = {item.key: item for item in objects.volumes if self._options.volume_data}
+        self._saved = volumes_to_restore(objects, self._options)
         lacking = (gap for gap in objects.gaps if gap.claim and self._options.volume_data)
         self._unsaved = {Key.of(CLAIM, str(gap.claim), gap.namespace or "") for gap in lacking}
-        self._unsaved -= self._saved.keys()
+        self._unsaved -= self._saved.keys() | replaced_by_dumps(objects, self._options)
         self._never_empty = {*self._saved, *(() if self._options.empty_volumes else self._unsaved)}
         """The claims that must not start empty."""
         self._owned = cache(self._read_owned)
@@ -139,12 +139,7 @@ class _VolumePlanner:
         """Warn of a new claim that no provisioner serves. Refuse it if no volume is free for it."""
         spec = claim.get("spec") or {}
         name = spec.get("storageClassName")
-        key = Key.of(STORAGE_CLASS, name or "")
-        found = self._live.get(key) or self._engine.inputs.saved.get(key)
-        is_static = (
-            name == "" or spec.get("selector") or dig(found, "provisioner") == NO_PROVISIONER
-        )
-        if spec.get("volumeName") or not is_static:
+        if spec.get("volumeName") or not is_static(claim, self._engine):
             return []
         selector = Selector.from_manifest(spec.get("selector") or {})
         free = [
@@ -326,6 +321,15 @@ class _VolumePlanner:
         claims = self._all_live(CLAIM, namespace)
         staying = (claim for claim in claims if not claim["metadata"].get("deletionTimestamp"))
         return {claim["metadata"]["name"]: mark_of(claim, UNFILLED) for claim in staying}
+
+
+def is_static(claim: Manifest, engine: RuleEngine) -> bool:
+    """Return whether no provisioner serves a claim, so that it takes a volume that exists."""
+    spec = claim.get("spec") or {}
+    name = spec.get("storageClassName")
+    key = Key.of(STORAGE_CLASS, name or "")
+    found = engine.inputs.live.get(key) or engine.inputs.saved.get(key)
+    return bool(name == "" or spec.get("selector") or dig(found, "provisioner") == NO_PROVISIONER)
 
 
 def _without_data(name: str, saved: Key, is_selected: bool) -> str:

@@ -1,0 +1,106 @@
+"""Loading a workload's dumps, each into its Pod once that is ready."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from kbackup._base.threads import holding, poll
+from kbackup._kube.identity import Key
+from kbackup._kube.manifests import Manifest, dig
+from kbackup._kube.types.constants import PODS
+from kbackup._model.dumps import UNLOADED, Unloaded
+from kbackup._restore.apply.marks import set_hidden_mark
+from kbackup._restore.apply.wait import why_pod_is_not_ready
+from kbackup._restore.apply.writer import Writer
+from kbackup._restore.outcomes import Outcome
+from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
+from kbackup._restore.volume_types import Load, VolumePlan
+from kbackup._volumes.dumps.commands import DUMPS_AT_ONCE, load_dump
+from kbackup._volumes.dumps.pods import is_ready, pods_by_dump
+from kbackup._volumes.objects import VolumeError
+
+_AGAIN = "Run the restore again to finish it"
+
+
+class Loader:
+    """Carries out the loads of a VolumePlan. Its methods raise VolumeError for one that fails."""
+
+    def __init__(self, plan: VolumePlan, writer: Writer, seconds: float) -> None:
+        """`seconds` is how long to wait for each Pod."""
+        self.loads: Mapping[Key, Load] = plan.loads if writer.takes_effect else {}
+        self._plan, self._writer, self._seconds = plan, writer, seconds
+        for key in self.loads:  # Until its load begins, an undo must leave its data alone.
+            writer.note_kept_files(key)
+        self._turns = threading.Semaphore(DUMPS_AT_ONCE)
+
+    def marks_for(self, key: Key) -> dict[str, str]:
+        """Return the marks with which an object is created, so that a rerun finishes its load."""
+        is_marked = key in self.loads and self.loads[key].may_follow
+        return {UNLOADED: self._plan.mark_for(key)} if is_marked else {}
+
+    def before_write(self, key: Key) -> None:
+        if key in self.loads and (reason := self._plan.refused.get(key)):
+            raise VolumeError(f"{reason}; its data is as it was")
+
+    def load(self, decision: Decision, outcome: Outcome, tell: Callable[[str], None]) -> None:
+        key, load = decision.key, self.loads[decision.key]
+        if load.problem:
+            raise VolumeError(load.problem)
+        workload = self._own_workload(decision, outcome)
+        lacking = list(load.dumps) if load.is_new else list(load.unfinished)
+        for name, dump in load.dumps.items():
+            pod = self._ready_pod(key, name, tell)
+            if load.is_new and _created(pod) < _created(workload):
+                raise VolumeError(
+                    f"its Pod {name} was there before it, so its dump is not loaded; see "
+                    "--overwrite-volumes"
+                )
+            lacking += [name] * (name not in lacking)
+            self._mark(decision, workload, lacking)
+            outcome.written = True
+            self._writer.note_kept_files(key, False)
+            try:
+                with holding(self._turns):
+                    tell(f"loading the dump of {name}")
+                    load_dump(self._writer.client, pod, dump, tell)
+            except VolumeError as error:
+                or_undo = ", or undo it" if load.overwrites else ""
+                raise VolumeError(f"{str(error).rstrip('.')}. {_AGAIN}{or_undo}") from error
+            lacking.remove(name)
+            self._mark(decision, workload, lacking)
+
+    def _own_workload(self, decision: Decision, outcome: Outcome) -> Manifest:
+        """Read the workload, which must be the one that was created, or whose data was saved."""
+        workload = self._writer.read(decision.type, decision.key)
+        is_new = self.loads[decision.key].is_new
+        is_as_planned = not is_new and dig(workload, "metadata", "uid") == decision.live_uid
+        if workload is None or not (outcome.written or is_as_planned):
+            raise VolumeError(CHANGED_SINCE_PLAN)
+        return workload
+
+    def _ready_pod(self, key: Key, name: str, tell: Callable[[str], None]) -> Manifest:
+        client, why = self._writer.client, ""
+
+        def find() -> Manifest | None:
+            nonlocal why
+            pod = pods_by_dump(key, client.all(PODS, key.namespace)).get(name)
+            if pod and is_ready(pod):
+                return pod
+            why = f"its Pod is not ready: {why_pod_is_not_ready(pod)}" if pod else "it has no Pod"
+            tell(f"waiting, since {why}")
+            return None
+
+        if pod := poll(find, self._seconds):
+            return pod
+        raise VolumeError(
+            f"the dump of {name} is not loaded, because after {self._seconds:g} s {why}. {_AGAIN}"
+        )
+
+    def _mark(self, decision: Decision, workload: Manifest, lacking: list[str]) -> None:
+        """Note which dumps a workload lacks. The write also tells an undo that its data changed."""
+        value = str(Unloaded(self._plan.backup, tuple(lacking))) if lacking else None
+        writer = self._writer.on_behalf_of(decision.key)
+        set_hidden_mark(writer, decision.type, workload, UNLOADED, value)
+
+
+def _created(manifest: Manifest) -> str:
+    return str(manifest["metadata"]["creationTimestamp"])

@@ -1,0 +1,1 @@
+"""Dumping the databases in Pods, and loading the dumps."""

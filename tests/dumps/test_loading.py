@@ -1,0 +1,243 @@
+import random
+import threading
+from pathlib import Path
+
+import pytest
+
+import kbackup
+from kbackup._archive import dumps
+from tests.dumps.databases import LOAD, commands, contents, item
+from tests.support import make
+from tests.support.kube import eventually
+
+ROWS = random.Random(2).randbytes(700_000)
+
+
+@pytest.fixture(autouse=True)
+def _small_parts(monkeypatch):
+    monkeypatch.setattr(dumps, "PART_BYTES", 200_000)
+
+
+def add_clients(kube, ns):
+    address = [{"name": "URL", "valueFrom": {"secretKeyRef": {"name": "url", "key": "password"}}}]
+    service = make.service("db", selector={"app": "db"})
+    web = make.deployment("web", replicas=1)
+    web["spec"]["template"]["spec"]["containers"][0]["env"] = address
+    kube.create(ns, service, make.secret("url", "postgres://db:5432"), web, make.deployment("docs"))
+
+
+def test_new_workloads_get_their_dumps_before_their_clients_start(databases, dump, pods, ns):
+    databases.stateful_set(ROWS, b"second")
+    databases.deployment(b"cached", name="cache")
+    add_clients(databases.kube, ns)
+    backup, copy, at_load = dump(), f"{ns}-copy", []
+    pods.fault = lambda r: (
+        r.path.endswith("db-1/exec") and at_load.append(databases.kube.names("Pod", copy))
+    )
+
+    assert databases.clone(backup, dry_run="server").complete
+    report = databases.clone(backup, rename={"deploy/cache": "memo"})
+
+    assert report.complete, report.failures
+    assert "its 2 dumps of 700.0 kB are loaded" in item(report, "StatefulSet").reason
+    assert not any("is not restored" in each for each in report.warnings)
+    assert databases.rows(2, ns=copy) == [ROWS, b"second"]
+    assert databases.rows(name="cache", ns=copy) == [b"cached"]
+    assert not any(name.startswith("web") for name in at_load[0])
+    assert item(report, "Deployment", "docs").wave < item(report, "Deployment", "web").wave
+
+    databases.write(b"new", b"newer", ns=copy)
+    again = databases.clone(backup, rename={"deploy/cache": "memo"}, existing="update")
+
+    assert item(again, "StatefulSet").action == "unchanged"
+    assert "DUMP is not loaded" in item(again, "StatefulSet").warnings[0]
+    assert databases.rows(2, ns=copy) == [b"new", b"newer"]
+
+
+def test_a_failed_load_fails_the_workload_and_a_rerun_finishes_it(
+    databases, dump, pods, ns, tmp_path
+):
+    broken = tmp_path / "broken"
+    load = f"cat >new; if grep -q second new && [ -e {broken} ]; then echo disk full; exit 4; fi"
+    databases.stateful_set(b"first", b"second", annotations=commands(load=f"{load}; mv new rows"))
+    add_clients(databases.kube, ns)
+    backup, other, copy = dump(), dump(), f"{ns}-copy"
+    broken.touch()
+
+    report = databases.clone(backup)
+
+    assert "status 4; it printed: disk full" in item(report, "StatefulSet").reason
+    assert item(report, "StatefulSet").action == item(report, "Deployment", "web").action == "fail"
+    assert databases.kube.names("Deployment", copy) == ["docs"]
+    databases.write(b"written since", b"half", ns=copy)
+    (gap,) = dump(namespaces=copy, allow_partial=True).gaps
+    assert gap.reason.startswith("the dump of db-1: it may hold only a part")
+    assert "has not finished loading" in item(databases.clone(other), "StatefulSet").reason
+    assert not databases.clone(backup).complete
+
+    broken.unlink()
+    report = databases.clone(backup)
+
+    assert report.complete, report.failures
+    assert databases.rows(2, ns=copy) == [b"written since", b"second"]
+    assert contents(kbackup.open(backup.store, report.safety_backup)) == {"db-1": b"half"}
+    assert databases.kube.names("Deployment", copy) == ["docs", "web"]
+    assert dump(namespaces=copy).complete
+
+
+def test_a_load_never_takes_a_part_of_its_input_for_the_whole(databases, dump, pods, ns, store):
+    databases.deployment(ROWS)
+    backup, copy = dump(), f"{ns}-copy"
+
+    def load_fails(because, **more):
+        reason = item(databases.clone(backup, **more), "Deployment").reason
+        assert because in reason
+        eventually(lambda: all(each.poll() is not None for each in pods.processes))
+        assert databases.rows(ns=copy) == [None]
+
+    for pods.cut_input_after in (300_000, len(ROWS)):
+        load_fails("the connection ended")
+    pods.cut_input_after = float("inf")
+
+    (pod,) = databases.kube.names("Pod", copy)
+    for script, because in (("true", "before it had read all"), ("exit 5", "status 5")):
+        patch = {"metadata": {"annotations": {LOAD: commands(load=script)[LOAD]}}}
+        databases.kube.patch("Pod", copy, pod, patch)
+        load_fails(because)
+    databases.kube.patch("Pod", copy, pod, {"metadata": {"annotations": commands()}})
+
+    part = sorted(Path(store).glob(f"data/{backup.name}/*/dumps/*"))[-1]
+    part.write_bytes(b"x" * part.stat().st_size)
+    load_fails("does not match its checksum")
+    copy = f"{ns}-fresh"
+    load_fails("does not match its checksum", copy="fresh")
+
+    given_up = databases.clone(backup, copy="fresh", dumps=False)
+    assert "given up" in item(given_up, "Deployment").reason
+    assert databases.clone(backup, copy="fresh").complete
+
+
+def test_a_live_database_is_overwritten_only_on_request_and_undo_brings_it_back(
+    databases, dump, pods, store, cli
+):
+    databases.stateful_set(ROWS)
+    backup = dump()
+    databases.write(b"today")
+
+    plan = kbackup.plan(backup, cluster=pods.cluster, overwrite_volumes=True)
+    assert [key.name for key in plan.overwritten_databases] == ["db"]
+    assert "needs --yes" in cli("restore", backup.name, "--overwrite-volumes", on=pods).err
+    assert plan.apply().complete
+    assert databases.rows() == [ROWS]
+
+    databases.write(b"after the restore")
+    undone = databases.undo(store)
+
+    assert undone.complete, undone.failures
+    assert databases.rows() == [b"today"]
+    assert contents(kbackup.open(store, undone.safety_backup)) == {"db-0": b"after the restore"}
+    databases.write(b"later")
+    assert databases.undo(store).complete
+    assert databases.rows() == [b"later"]
+
+    (databases.folders()[0] / "rows").rename(databases.folders()[0] / "aside")
+    refused = item(databases.restore(backup, overwrite_volumes=True), "StatefulSet")
+    assert "could not be saved first" in refused.reason
+    assert databases.rows() == [None]
+
+
+def test_an_overwrite_that_stops_halfway_can_be_undone(databases, dump, pods, store, tmp_path):
+    hold = tmp_path / "hold"
+    load = f"rm -f rows; [ ! -e {hold} ] || sleep 600; cat >rows"
+    databases.deployment(ROWS, annotations=commands(load=load))
+    backup, cancel = dump(), threading.Event()
+    databases.write(b"today")
+    hold.touch()
+    stop = threading.Thread(
+        target=lambda: (eventually(lambda: databases.rows() == [None]), cancel.set())
+    )
+    stop.start()
+
+    with pytest.raises(kbackup.CancelledError):
+        databases.restore(backup, overwrite_volumes=True, cancel=cancel)
+
+    stop.join()
+    hold.unlink()
+    undone = databases.undo(store)
+    assert undone.complete, undone.failures
+    assert databases.rows() == [b"today"]
+    assert dump().complete
+
+
+def test_a_new_workload_on_data_that_exists_is_not_loaded(databases, dump, pods, ns):
+    kube = databases.kube
+    databases.stateful_set(b"old")
+    databases.deployment(b"old", name="orphan")
+    databases.deployment(b"old", name="remote", volumes=[])
+    path = [{"name": "data", "nfs": {"server": "127.0.0.1", "path": "/"}}]
+    databases.deployment(b"old", name="nfs", volumes=path)
+    databases.deployment(b"old", name="k8up", annotations={"k8up.io/backupcommand": "cat rows"})
+    backup = dump()
+    databases.write(b"newer")
+    databases.write(b"newer", name="orphan")
+    kube.delete("Deployment", ns, "orphan", propagationPolicy="Orphan")
+    kube.delete("StatefulSet", ns, "db", propagationPolicy="Foreground")
+    for name in ("remote", "nfs", "k8up"):
+        kube.delete("Deployment", ns, name, propagationPolicy="Foreground")
+    pods.ran.clear()
+
+    report = databases.restore(backup, overwrite_volumes=True)
+
+    assert not pods.ran
+    assert databases.rows() == databases.rows(name="orphan") == [b"newer"]
+    assert "the claim data-db-0 has its data" in item(report, "StatefulSet").reason
+    assert "the running Pod" in item(report, "Deployment", "orphan").reason
+    assert "may be a live one elsewhere" in item(report, "Deployment", "remote").warnings[0]
+    failures = {each.name: each.reason for each in report.failures}
+    assert failures.keys() == {"nfs", "k8up"}
+    assert "its nfs volume may hold live data" in failures["nfs"]
+    assert f"it has no {LOAD}" in failures["k8up"]
+
+
+def test_a_workload_whose_dump_is_a_gap_does_not_start_empty_unasked(databases, dump, ns):
+    databases.stateful_set(b"rows", annotations=commands("false"))
+    backup = dump(allow_partial=True)
+
+    report = databases.clone(backup, kinds="statefulsets")
+
+    assert "its dump is a gap" in item(report, "StatefulSet").reason
+    assert not databases.kube.names("StatefulSet", f"{ns}-copy")
+    assert item(databases.clone(backup, empty_volumes=True), "StatefulSet").action == "create"
+
+
+def test_a_paused_workload_gets_its_dump_once_it_has_replicas(databases, dump, ns):
+    databases.stateful_set(b"rows")
+    backup = dump()
+
+    assert "too few replicas" in item(databases.clone(backup, paused=True), "StatefulSet").reason
+    report = databases.clone(backup, existing="update")
+
+    assert report.complete, report.failures
+    assert databases.rows(ns=f"{ns}-copy") == [b"rows"]
+
+
+def test_the_plan_says_whether_files_or_the_dump_are_used(databases, dump, ns, minio, monkeypatch):
+    monkeypatch.setenv("KBACKUP_VOLUME_PASSWORD", "correct horse")
+    databases.stateful_set(b"rows", annotations=commands(load="(cat; echo ' loaded') >rows"))
+    (databases.folders()[0] / "upload").write_bytes(b"beside the database")
+    backup = dump(store=minio.url(), volume_data="files", no_encryption=True)
+
+    def files_of(copy, **more):
+        report = databases.clone(backup, copy, **more)
+        assert report.complete, report.failures
+        (folder,) = databases.folders(ns=f"{ns}-{copy}")
+        return item(report, "StatefulSet").reason, {
+            f.name: f.read_bytes() for f in folder.iterdir()
+        }
+
+    reason, files = files_of("both")
+    assert "on top of the files of data-db-0" in reason
+    assert files == {"rows": b"rows loaded\n", "upload": b"beside the database"}
+    assert files_of("dump", dumps=True)[1] == {"rows": b"rows loaded\n"}
+    in_use = databases.restore(backup, overwrite_volumes=True, dry_run=True)
+    assert "pass --dumps to use the dump" in item(in_use, "StatefulSet").reason
