@@ -9,7 +9,7 @@ from kbackup._base.threads import poll
 from kbackup.sandbox import Sandbox
 from kbackup.sandbox._binaries import VERSIONS, installed
 from kbackup.sandbox._processes import Processes, free_ports
-from tests.node import machine, provisioner
+from tests.node import machine, policies, provisioner
 from tests.support.kube import Kube
 from tests.support.object_stores import S3
 from tests.support.proxy import Proxy
@@ -31,6 +31,7 @@ class Node:
     s3: S3
     s3_proxy: Proxy
     console: Path
+    shell: machine.Shell
 
     # The API server reaches the kubelet by this name, through a forwarded port.
     name = "localhost"
@@ -38,10 +39,13 @@ class Node:
     """It has restic 0.14."""
     new_image = "localhost/tools:2"
     """The same with restic 0.18."""
+    postgres_image = "localhost/postgres:1"
+    """The first with PostgreSQL 15, which it starts."""
     mover_endpoint = f"http://{machine.STORE}"
     faulty_endpoint = f"http://{machine.FAULTY_STORE}"
     storage_class = provisioner.WAITING_CLASS
     immediate_class = provisioner.IMMEDIATE_CLASS
+    retaining_class = provisioner.RETAINING_CLASS
 
     def running(self, namespace, pod, seconds=240):
         """Wait until the Pod exists and all its containers run, and return it."""
@@ -64,6 +68,13 @@ class Node:
     def exec(self, namespace, pod, *command):
         """The command's output. It must succeed."""
         return self.kube.run("kubectl", "exec", "-n", namespace, pod, "--", *command)
+
+    def enforcing_policies(self):
+        """A context in which the node enforces NetworkPolicies.
+
+        It yields a function that waits until the latest changes hold for Pods that already run.
+        """
+        return policies.enforcing(self.kube, self.shell)
 
     def console_tail(self):
         lines = self.console.read_text(errors="replace").splitlines()
@@ -89,8 +100,9 @@ def running_node(s3_port, image=None):
         Sandbox(api_server_flags=_API_SERVER_FLAGS, controller_flags=_CONTROLLER_FLAGS) as sandbox,
         contextlib.closing(Proxy(endpoint)) as proxy,
         contextlib.closing(Processes()) as processes,
+        contextlib.closing(machine.Shell(processes.folder / "shell")) as shell,
     ):
-        node = Node(Kube(sandbox), S3(endpoint), proxy, processes.folder / "qemu.log")
+        node = Node(Kube(sandbox), S3(endpoint), proxy, processes.folder / "qemu.log", shell)
         _start_guest(processes, guest, node, image)
         flags = [f"--kubeconfig={sandbox.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
         processes.start("kube-scheduler", [str(programs / "kube-scheduler"), *flags])
@@ -106,7 +118,8 @@ def _start_guest(processes, guest, node, image):
         machine.FAULTY_STORE: node.s3_proxy.url,
     }
     forwards = {address: urlsplit(url).port for address, url in urls.items()}
-    command = machine.qemu_command(guest, node.kube.token, *free_ports(1), forwards, image)
+    (port,) = free_ports(1)
+    command = machine.qemu_command(guest, node.kube.token, port, forwards, node.shell, image)
     # QEMU keeps the guest's writes in TMPDIR.
     processes.start("qemu", command, {"TMPDIR": str(processes.folder)})
 

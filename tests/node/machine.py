@@ -1,10 +1,12 @@
-"""Building the node's guest, and the QEMU command that boots it."""
+"""Building the node's guest, the QEMU command that boots it, and a shell in it."""
 
 import fcntl
 import hashlib
 import os
 import shutil
+import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import platformdirs
@@ -31,7 +33,7 @@ def require_programs():
 
 def built_guest(kubelet, restic):
     """The folder with the guest's kernel, initrd and disk, built on first use."""
-    inputs = [(_SCRIPTS / name).read_text() for name in ("build", "init")]
+    inputs = [path.read_text() for path in sorted(_SCRIPTS.iterdir())]
     digest = hashlib.sha256(
         repr([*inputs, str(kubelet), str(restic), VOLUME_COUNT]).encode()
     ).hexdigest()
@@ -53,7 +55,7 @@ def built_guest(kubelet, restic):
     return folder
 
 
-def qemu_command(guest, token, kubelet_port, forwards, image=None):
+def qemu_command(guest, token, kubelet_port, forwards, shell, image=None):
     """`forwards` maps the only addresses that the guest can reach to ports on loopback."""
     network = [
         "user,id=net,restrict=on",
@@ -72,7 +74,41 @@ def qemu_command(guest, token, kubelet_port, forwards, image=None):
         *(["-drive", f"file={image},format=raw,if=virtio,readonly=on"] if image else []),
         *("-device", "virtio-net-pci,netdev=net,romfile="),
         *("-netdev", ",".join(network)),
+        *("-chardev", f"socket,id=shell,path={shell.path},server=on,wait=off"),
+        *("-device", "virtio-serial-pci", "-device", "virtserialport,chardev=shell"),
     ]
+
+
+class Shell:
+    """Root's shell in the guest, outside any Pod, behind a socket that QEMU makes at `path`."""
+
+    _END = "the script ended with status "
+
+    def __init__(self, path):
+        self.path, self._lock, self._stream = path, threading.Lock(), None
+
+    def run(self, script):
+        """The script's output. It stops at the first command that fails, and must succeed."""
+        with self._lock:
+            if not self._stream:
+                with socket.socket(socket.AF_UNIX) as connection:
+                    connection.settimeout(240)
+                    connection.connect(str(self.path))
+                    self._stream = connection.makefile("rwb")
+            self._stream.write(f"(set -e\n{script}\n) </dev/null; echo {self._END}$?\n".encode())
+            self._stream.flush()
+            output = ""
+            while self._END not in output:
+                line = self._stream.readline()
+                assert line, f"The guest ended during:\n{script}"
+                output += line.decode(errors="replace")
+        output, _, status = output.partition(self._END)
+        assert int(status) == 0, f"This failed in the guest:\n{script}\n{output}"
+        return output
+
+    def close(self):
+        if self._stream:
+            self._stream.close()
 
 
 def _machine(guest, accelerator):

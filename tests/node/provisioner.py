@@ -7,8 +7,13 @@ from tests.node.machine import VOLUME_COUNT
 from tests.support import make
 from tests.support.kube import Refused
 
-WAITING_CLASS, IMMEDIATE_CLASS = "local", "local-immediate"
+WAITING_CLASS, IMMEDIATE_CLASS, RETAINING_CLASS = "local", "local-immediate", "local-retain"
 
+_CLASSES = {
+    WAITING_CLASS: ("WaitForFirstConsumer", "Delete"),
+    IMMEDIATE_CLASS: ("Immediate", "Delete"),
+    RETAINING_CLASS: ("WaitForFirstConsumer", "Retain"),
+}
 _NAME = "example.com/host-path"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 # Kubernetes sets this once a volume is due: with WaitForFirstConsumer, after it chose a node.
@@ -17,8 +22,8 @@ _WANTED_FROM = "volume.kubernetes.io/storage-provisioner"
 
 @contextlib.contextmanager
 def provisioning(kube, node_name):
-    for name, mode in {WAITING_CLASS: "WaitForFirstConsumer", IMMEDIATE_CLASS: "Immediate"}.items():
-        fields = {"provisioner": _NAME, "volumeBindingMode": mode, "reclaimPolicy": "Delete"}
+    for name, (mode, policy) in _CLASSES.items():
+        fields = {"provisioner": _NAME, "volumeBindingMode": mode, "reclaimPolicy": policy}
         kube.create(None, make.any("storage.k8s.io/v1", "StorageClass", name, **fields))
     stop = threading.Event()
     thread = threading.Thread(target=_serve, args=(kube, node_name, stop), daemon=True)
@@ -36,8 +41,11 @@ def _serve(kube, node_name, stop):
     while not stop.wait(0.3):
         volumes = {each["metadata"]["name"]: each for each in kube.list("PersistentVolume")}
         for claim in kube.list("PersistentVolumeClaim"):
-            if _needs_volume(claim) and _volume_name(claim) not in volumes:
-                kube.create(None, _volume(claim, directories.pop(), node_name))
+            if not _needs_volume(claim) or _volume_name(claim) in volumes:
+                continue
+            if found := kube.get("StorageClass", None, claim["spec"]["storageClassName"]):
+                policy = found["reclaimPolicy"]
+                kube.create(None, _volume(claim, directories.pop(), node_name, policy))
         for name, volume in volumes.items():
             if _is_to_delete(volume):
                 # A test may have deleted it, or changed its policy, since it was listed.
@@ -68,7 +76,7 @@ def _volume_name(claim):
     return f"pvc-{claim['metadata']['uid']}"
 
 
-def _volume(claim, directory, node_name):
+def _volume(claim, directory, node_name, policy):
     identity = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
     on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node_name]}
     spec = {
@@ -77,7 +85,7 @@ def _volume(claim, directory, node_name):
         "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **identity},
         "hostPath": {"path": directory, "type": "Directory"},
         "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_node]}]}},
-        "persistentVolumeReclaimPolicy": "Delete",
+        "persistentVolumeReclaimPolicy": policy,
         "storageClassName": claim["spec"]["storageClassName"],
     }
     annotations = {_PROVISIONED_BY: _NAME}
