@@ -17,7 +17,7 @@ from kbackup._archive.tampering import BucketHistory, History, StoredBackup, Tam
 from kbackup._base.errors import DamagedError, StoreError
 from kbackup._base.threads import map_each
 from kbackup._base.times import timestamp
-from kbackup.stores import KeyArchivedError, KeyMissingError, Store
+from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 from kbackup.stores._protocol import KeyVersion, VersionedStore, VersionsRefusedError
 from kbackup.stores._view import PRESENT, PastStore
 
@@ -94,6 +94,20 @@ def hidden_backups(store: Store, accepts: Accepts, with_files: bool) -> list[Hid
     if suspects and not found and not live.shows_lock_of(suspects[0][0].key):
         raise VersionsRefusedError(f"Seeing the locks in {live.url} needs s3:GetObjectRetention.")
     return sorted(found, key=lambda each: each.stored, reverse=True)
+
+
+def deleted_keys(store: Store, prefix: str) -> list[StoredKey]:
+    """Return the keys that a bucket with Object Lock has only as older versions.
+
+    A caller who may not see versions gets none, and so does a view.
+    """
+    live, until = _behind(store)
+    with contextlib.suppress(VersionsRefusedError):
+        if live and until == PRESENT and live.may_lock():
+            gone = (own for own in live.versions(prefix) if own[0].is_deletion)
+            written = (each for own in gone for each in own[1:] if not each.is_deletion)
+            return list({e.key: StoredKey(e.key, e.size, e.modified) for e in written}.values())
+    return []
 
 
 class _HiddenSearch:

@@ -24,6 +24,7 @@ from kbackup._archive.reader import BackupReader
 from kbackup._archive.records import Record
 from kbackup._archive.series import series_key
 from kbackup._archive.signatures import is_known_as_signed, judge_signature
+from kbackup._archive.versions import deleted_keys
 from kbackup._base.errors import DamagedError, NotFoundError, StoreError
 from kbackup._base.threads import map_each
 from kbackup._base.times import now, timestamp
@@ -150,10 +151,10 @@ class SeriesDrills:
 
     def evidence(self, memory: timedelta) -> Evidence:
         """Find the last pass and failure. A failure that precedes that pass counts for `memory`."""
-        store, present, found = self._overview.store, self._overview.present, self._found
+        present, found = self._overview.present, self._found
         prefixes = {drills_prefix(e.series, e.cluster_name, e.continuous) for e in self._backups}
         try:
-            keys = _newest_first((k for p in prefixes for k in list_drills(store, p)), present)
+            keys = _newest_first((k for p in prefixes for k in self._keys(p)), present)
         except StoreError as error:
             return Evidence(warnings=[f"Its drills cannot be listed. {error}"])
         found.passed = self._first_pass(each for each in keys if each.scope == "whole")
@@ -161,21 +162,31 @@ class SeriesDrills:
         for at, each in enumerate(keys):
             if found.failed or (since and each.when(present) < since):
                 break
-            if not each.passed and not self._first_pass(_covering(each, keys[:at])):
-                found.failed = self._failure(each)
+            failed = None if each.passed else self._failure(each)
+            if failed and not self._first_pass(_covering(each, keys[:at]), no_older_than=failed):
+                found.failed = failed
         if keys and keys[0].passed and keys[0].scope != "whole":
             what = self._reader.read(keys[0])[0].about_scope
             found.warnings.append(f"Its last drill does not stand for the series: it was {what}.")
         return found
 
-    def _first_pass(self, keys: Iterable[DrillKey]) -> RecordedDrill | None:
+    def _keys(self, prefix: str) -> list[DrillKey]:
+        """List the drills, with the failures that someone has deleted from a locked bucket."""
+        store = self._overview.store
+        deleted = filter(None, map(DrillKey.of, deleted_keys(store, prefix)))
+        return [*list_drills(store, prefix), *(each for each in deleted if not each.passed)]
+
+    def _first_pass(
+        self, keys: Iterable[DrillKey], no_older_than: RecordedDrill | None = None
+    ) -> RecordedDrill | None:
         for listed in (each for each in keys if each.passed):
             if listed not in self._passes:
                 if sum(bool(each.doubt) for each in self._passes.values()) >= _MOST_DOUBTFUL:
                     return None
                 self._passes[listed] = self._read_pass(listed)
-            if not self._passes[listed].doubt:
-                return self._passes[listed]
+            drill = self._passes[listed]
+            if not (drill.doubt or (no_older_than and _has_older_data(drill, no_older_than))):
+                return drill
         return None
 
     def _read_pass(self, listed: DrillKey) -> RecordedDrill:
@@ -213,6 +224,14 @@ class SeriesDrills:
         if digest(data) == record.digest or named.created > record.date:
             return ""
         return f"{named.name} is not the backup that was drilled"
+
+
+def _has_older_data(drill: RecordedDrill, other: RecordedDrill) -> bool:
+    """Return whether a drill restored an earlier backup or moment than the other did."""
+    if drill.data_age is None or other.data_age is None:
+        return False
+    later_by = (drill.date - other.date).total_seconds()
+    return round(drill.data_age - other.data_age - later_by, 3) > 0
 
 
 def _covering(failed: DrillKey, later: Iterable[DrillKey]) -> Iterable[DrillKey]:

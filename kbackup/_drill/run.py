@@ -8,6 +8,7 @@ from typing import Any
 from kbackup._archive.drills import plain_scope
 from kbackup._archive.hints import SHORT_ID
 from kbackup._archive.keys.keyring import Keyring
+from kbackup._archive.log.reader import Timeline
 from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
 from kbackup._archive.overview import Wanted
@@ -77,6 +78,9 @@ class _DrillAttempt:
         taken = record.created if record.contents else None
         if isinstance(objects, State):
             taken = objects.moment or objects.timeline.tail.end
+        elif taken is None:
+            with contextlib.suppress(DamagedError):
+                taken = Timeline(reader).tail.end
         scope = scope_of(reader, taken or self._date, objects, self._filters, self._options)
         warnings = (*(objects.warnings if objects else ()), *found.warnings)
         drill = Drill(

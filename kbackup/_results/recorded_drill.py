@@ -53,7 +53,9 @@ def seconds_text(seconds: float | None) -> str:
 
 
 def never_tried_text(phrases: Sequence[str], objects: int) -> str:
-    return ", ".join([*phrases, *([f"{counted(objects, 'object')} in part"] if objects else [])])
+    return ", ".join(
+        [*phrases, *([f"all or part of {counted(objects, 'object')}"] if objects else [])]
+    )
 
 
 def add_drills(

@@ -20,6 +20,7 @@ from tests.support import make
 from tests.support.drills import drilled, reading
 from tests.support.offline import GAP, written
 from tests.support.stores import Spied
+from tests.support.versioned import LockedBucket
 
 
 def row(store, limit="7d", **arguments):
@@ -105,6 +106,15 @@ def test_a_failure_stands_until_its_kind_passes_with_the_same_objects(put, store
     found = row(store)
     assert (found.state, "cannot be read" in found.reason) == ("drill failed", True)
     assert "is the record of another drill" in found.warnings[0]
+
+
+def test_the_pass_of_an_earlier_backup_does_not_clear_a_failure(put, store):
+    earlier, latest = put("earlier", hours=1), put("newest")
+    drilled(latest, passes=False)
+    drilled(earlier)
+    assert (row(store).state, row(store).failed_drill.backup) == ("drill failed", "newest")
+    drilled(put("next"))
+    assert row(store).state == "ok"
 
 
 def test_a_pass_of_another_time_backup_or_store_does_not_count(put, store, tmp_path):
@@ -239,6 +249,21 @@ def test_a_store_that_cannot_be_written_gets_a_warning(put, store, caplog):
     drill = drilled(kbackup.open(Spied(store, refuse), "one"))
     assert (drill.complete, drill.record, records(store)) == (True, None, [])
     assert ("left no record" in drill.warnings[0], "Access denied" in caplog.text) == (True, True)
+
+
+def test_a_locked_bucket_keeps_a_failure_that_someone_deletes(put, minio):
+    bucket = LockedBucket(minio)
+    backup = put("one", store=bucket.url)
+    drilled(backup)
+    view = bucket.view()
+    assert (row(bucket.plain).state, kbackup.verify(bucket.url).ok) == ("ok", True)
+    assert [each.action for each in kbackup.prune(bucket.url, keep_last=1)] == ["keep"]
+    bucket.hide(drilled(backup, passes=False).record)
+    status = kbackup.status(bucket.url, max_drill_age="7d")
+    assert (status.items[0].state, status.hidden, status.problems) == ("drill failed", (), ())
+    assert (row(view).state, drilled(kbackup.open(view, "one")).record) == ("ok", None)
+    drilled(backup)
+    assert row(bucket.url).state == "ok"
 
 
 def test_years_of_drills_cost_one_read_and_are_thinned_out(put, store, monkeypatch):
