@@ -26,7 +26,9 @@ from kbackup.stores import Store
 def list_claims(objects: ObjectSet) -> ClaimFiles:
     refuse_without_data(objects)
     volumes = tuple(each.public() for each in objects.volumes)
-    return ClaimFiles(backup=objects.name, volumes=volumes, gaps=claim_gaps(objects))
+    dumps = tuple(each.saved.public() for each in objects.dumps)
+    gaps = (*claim_gaps(objects), *(gap for gap in objects.gaps if gap.workload))
+    return ClaimFiles(backup=objects.name, volumes=volumes, dumps=dumps, gaps=gaps)
 
 
 def list_files(

@@ -24,10 +24,12 @@ def claim_gaps(objects: ObjectSet) -> tuple[Gap, ...]:
 
 
 def refuse_without_data(objects: ObjectSet) -> None:
-    if not (objects.volumes or any(gap.claim for gap in objects.gaps)):
+    if not (
+        objects.volumes or objects.dumps or any(gap.claim or gap.workload for gap in objects.gaps)
+    ):
         raise NotFoundError(
-            f"The backup {objects.name!r} has no volume data. Files are saved only with "
-            "--volume-data files."
+            f"The backup {objects.name!r} has no volume data or dumps. They are saved only with "
+            "--volume-data files and --dumps."
         )
 
 

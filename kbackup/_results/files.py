@@ -13,9 +13,10 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
 from kbackup._model.containers import has_named, refuse_truth
+from kbackup._model.dumps import Dump
 from kbackup._model.results import Gap, all_accepted
 from kbackup._model.volumes import Volume
-from kbackup._results.backup import add_volumes
+from kbackup._results.backup import add_dumps, add_volumes
 
 FileType = Literal["file", "folder", "link", "special"]
 
@@ -46,11 +47,11 @@ class SavedFile:
 
 
 class ClaimFiles(Displayed, Frozen):
-    """The files that were listed or fetched. If no claim was named, it has only `volumes`."""
+    """The files that were listed or fetched. If nothing was named, it has only what can be."""
 
     backup: str
     claim: str | None = None
-    """As `namespace/name`."""
+    """As `namespace/name`, or `namespace/dump/name`."""
     path: _WithPaths = ""
     files: int = 0
     """How many regular files lie at `path` or below it."""
@@ -61,6 +62,8 @@ class ClaimFiles(Displayed, Frozen):
     """What a folder holds, or else the one file or folder that was asked for."""
     volumes: tuple[Volume, ...] = ()
     """The claim that was named, or else every claim whose data the backup has."""
+    dumps: tuple[Dump, ...] = ()
+    """The same for dumps."""
     gaps: tuple[Gap, ...] = ()
     warnings: tuple[_WithPaths, ...] = ()
 
@@ -77,7 +80,8 @@ class ClaimFiles(Displayed, Frozen):
 
     def _summary(self) -> str:
         if self.claim is None:
-            return f"{self.backup} has the data of {counted(len(self.volumes), 'claim')}"
+            dumps = f", and {counted(len(self.dumps), 'dump')}" if self.dumps else ""
+            return f"{self.backup} has the data of {counted(len(self.volumes), 'claim')}{dumps}"
         amount = f"{counted(self.files, 'file')}, {size_text(self.size)}"
         if self.fetched:
             return f"Fetched {amount}, to {_escaped(self.fetched)}"
@@ -87,6 +91,7 @@ class ClaimFiles(Displayed, Frozen):
         view = View(self._summary(), "" if self.complete else "partial", limit=limit)
         if self.claim is None:
             add_volumes(view, self.volumes, "")
+            add_dumps(view, self.dumps)
         elif self.fetched:
             view.facts = [("from", f"{self.claim} in {self.backup}")]
         else:

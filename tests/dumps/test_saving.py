@@ -139,8 +139,8 @@ def test_dumps_are_protected_and_kept_like_the_backup(databases, dump, store, tm
 
     part = parts_in(store)[-1]
     part.write_bytes(part.read_bytes()[:-1] + b"?")
-    (found,) = kbackup.verify(store, "first", **opened).items
-    assert f"{part.name} does not match its checksum" in found.problems[0]
+    with pytest.raises(kbackup.DamagedError, match=f"{part.name} does not match its checksum"):
+        kbackup.verify(store, "first", **opened)
 
 
 def test_readable_dumps_go_to_a_remote_store_only_on_request(databases, dump, minio, pods):
@@ -170,3 +170,24 @@ def test_a_dump_that_has_shrunk_is_not_trusted_blindly(databases, dump, pods, ns
     assert {each.name: each.action for each in pruning.items} == {"full": "keep", "emptied": "keep"}
     kbackup.delete(store, "full", **more)
     assert len(parts_in(store)) == 1
+
+
+def test_a_dump_is_fetched_with_no_cluster(databases, dump, cli, ns, store, tmp_path):
+    databases.stateful_set(ROWS)
+    databases.deployment(
+        b"sql", name="old", annotations=commands() | {"k8up.io/file-extension": ".sql"}
+    )
+    dump("monday")
+    to = ["--to", tmp_path / "out"]
+
+    assert "2 dumps" in cli("files", "monday").out
+    assert cli("files", "monday", "dump/db-0", *to).status == 0
+    assert cli("files", "monday", f"{ns}/old", *to).status == 0
+
+    fetched = {each.name: each.read_bytes() for each in (tmp_path / "out").iterdir()}
+    assert fetched == {"db-0.dump": ROWS, "old.sql": b"sql"}
+    assert "never overwritten" in cli("files", "monday", "db-0", *to).err
+    assert f"Its dumps are {ns}/dump/db-0" in cli("files", "monday", "dump/db", *to).err
+    max(parts_in(store), key=lambda each: each.stat().st_size).unlink()
+    assert "is missing" in cli("files", "monday", "db-0", "--to", tmp_path / "again").err
+    assert not list((tmp_path / "again").iterdir())

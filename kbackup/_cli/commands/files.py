@@ -10,7 +10,7 @@ from kbackup._cli.output import print_outcome
 def run(
     name: BackupName,
     claim: Annotated[
-        str | None, Parameter(help="NAME or NAMESPACE/NAME. Without it, list the claims.")
+        str | None, Parameter(help="[NAMESPACE/]NAME, or dump/NAME. Without it, list those.")
     ] = None,
     path: Annotated[
         str | None, Parameter(help="A file or folder, from the claim's root. It is no pattern.")
@@ -25,12 +25,13 @@ def run(
     label: Labels = None,
     flags: ReadingFlags = ReadingFlags(),
 ) -> None:
-    """List a claim's saved files, or fetch them. It needs no cluster.
+    """List a claim's saved files, or fetch them or a dump. It needs no cluster.
 
     Examples:
       kbackup files monday
       kbackup files monday shop/uploads invoices
       kbackup files monday shop/uploads invoices/1042.pdf --to recovered
+      kbackup files monday dump/db-0 --to .
     """
     backup = flags.open(name, label, at)
     print_outcome(
