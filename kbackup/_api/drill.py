@@ -8,12 +8,18 @@ from kbackup._api.arguments import wanted_backups, with_filters
 from kbackup._api.stored_backup import Backup, as_backup, opened_of
 from kbackup._archive.keys.files import KeySource
 from kbackup._archive.keys.keyring import Identity, Keyring, Passphrase
+from kbackup._base.errors import UsageError
 from kbackup._base.times import Moment, parse_optional
 from kbackup._calls.public import public
+from kbackup._cluster.cluster import Cluster, or_current
 from kbackup._display.progress import ProgressOption
 from kbackup._drill.every import drill_every_series
+from kbackup._drill.live.check import Check
+from kbackup._drill.live.trial import live_arguments, live_trial
 from kbackup._drill.run import find_for_drill, run_drill
 from kbackup._drill.sandbox import SANDBOX, sandbox_arguments
+from kbackup._drill.trial import Trial
+from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
 from kbackup._results.drill import Drill, Drills
 from kbackup.stores import StoreLike, open_store
@@ -24,6 +30,10 @@ def drill(
     backup: Backup,
     *,
     at: Moment | None = None,
+    live: bool = False,
+    cluster: Cluster | None = None,
+    check: Check | None = None,
+    allow_network: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
     cancel: Event | None = None,
@@ -38,15 +48,22 @@ def drill(
         print(drill.failures, drill.differences)
 
     Args:
-        existing: It has no effect: a drill always updates what the sandbox has of its own.
-        volume_data: It has no effect: a sandbox has no node, so no data is restored.
-        hooks: It has no effect: a sandbox runs no Pod.
-        timeout: How long to wait for dead webhooks and deletions. By default "10s".
+        live: Restore into temporary namespaces of a real cluster instead, with volume data and
+            dumps. Wait for the workloads, run the `check`, and remove the copy.
+        cluster: The cluster of a live drill. By default the current one.
+        check: A command to run against the live copy, with a KUBECONFIG for it. Or a function that
+            takes a DrillCopy, and fails by raising or by returning False.
+        allow_network: Go on without proof that the cluster keeps the live copy off the network.
+        existing: Leave it out: a drill always updates what the sandbox has of its own.
+        volume_data: False makes a live drill restore only objects. A sandbox restores no data.
+        hooks: Whether a live drill runs restore hooks. A sandbox runs no Pod.
+        timeout: How long a live drill waits for Pods and for its check (by default "5m"), and a
+            sandbox for dead webhooks and deletions ("10s").
     """
     opened, moment = opened_of(backup), parse_optional(at)
-    filters, options = with_filters(RestoreOptions, sandbox_arguments(arguments))
+    filters, options, trial = _trial_for(live, cluster, check, allow_network, arguments)
     return run_drill(
-        opened, moment, filters, options, SANDBOX, allow_partial=allow_partial, progress=progress
+        opened, moment, filters, options, trial, allow_partial=allow_partial, progress=progress
     )
 
 
@@ -60,12 +77,16 @@ def drill_all(
     passphrase: Passphrase | None = None,
     trust: KeySource | None = None,
     writer_key: KeySource | None = None,
+    live: bool = False,
+    cluster: Cluster | None = None,
+    check: Check | None = None,
+    allow_network: bool = False,
     allow_partial: bool = False,
     progress: ProgressOption = None,
     cancel: Event | None = None,
     **arguments: Unpack[RestoreArguments],
 ) -> Drills:
-    """Drill the latest backup of each series in a sandbox. One that fails stops no other.
+    """Drill the latest backup of each series. One that fails stops no other.
 
     A store with nothing to drill raises NotFoundError.
 
@@ -74,17 +95,39 @@ def drill_all(
         drills.write_report("drills.html")
 
     Args:
-        existing: It has no effect: a drill always updates what the sandbox has of its own.
-        volume_data: It has no effect: a sandbox has no node, so no data is restored.
-        hooks: It has no effect: a sandbox runs no Pod.
-        timeout: How long to wait for dead webhooks and deletions. By default "10s".
+        live: Restore into temporary namespaces of a real cluster instead, with volume data and
+            dumps. Wait for the workloads, run the `check`, and remove the copy.
+        cluster: The cluster of a live drill. By default the current one.
+        check: A command to run against the live copy, with a KUBECONFIG for it. Or a function that
+            takes a DrillCopy, and fails by raising or by returning False.
+        allow_network: Go on without proof that the cluster keeps the live copy off the network.
+        existing: Leave it out: a drill always updates what the sandbox has of its own.
+        volume_data: False makes a live drill restore only objects. A sandbox restores no data.
+        hooks: Whether a live drill runs restore hooks. A sandbox runs no Pod.
+        timeout: How long a live drill waits for Pods and for its check (by default "5m"), and a
+            sandbox for dead webhooks and deletions ("10s").
     """
-    filters, options = with_filters(RestoreOptions, sandbox_arguments(arguments))
+    filters, options, trial = _trial_for(live, cluster, check, allow_network, arguments)
     keyring = Keyring(identity, passphrase, trust, writer_key, options.allow_unsigned, cluster_name)
     chosen = open_store(store), keyring, wanted_backups(None, keyring, labels)
     return drill_every_series(
-        *chosen, filters, options, SANDBOX, allow_partial=allow_partial, progress=progress
+        *chosen, filters, options, trial, allow_partial=allow_partial, progress=progress
     )
+
+
+def _trial_for(
+    live: bool,
+    cluster: Cluster | None,
+    check: Check | None,
+    allow_network: bool,
+    arguments: RestoreArguments,
+) -> tuple[Filters, RestoreOptions, Trial]:
+    if not live:
+        if cluster is not None or check is not None or allow_network:
+            raise UsageError("A cluster, --check and --allow-network are for a drill with --live.")
+        return *with_filters(RestoreOptions, sandbox_arguments(arguments)), SANDBOX
+    filters, options = with_filters(RestoreOptions, live_arguments(arguments))
+    return filters, options, live_trial(or_current(cluster), check, allow_network)
 
 
 def open_to_drill(

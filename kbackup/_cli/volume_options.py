@@ -97,8 +97,8 @@ class BackupFlags(MoverFlags, ExclusionFlags):
 
 @Parameter(name="*", group=_VOLUMES)
 @dataclass(frozen=True, kw_only=True)
-class FillingFlags(MoverFlags):
-    """The flags for restoring volume data."""
+class DataFlags(MoverFlags):
+    """The flags for giving new claims and workloads their data."""
 
     volume_data: Annotated[
         bool,
@@ -115,6 +115,13 @@ class FillingFlags(MoverFlags):
             negative="--no-dumps",
         ),
     ] = None
+
+
+@Parameter(name="*", group=_VOLUMES)
+@dataclass(frozen=True, kw_only=True)
+class FillingFlags(DataFlags):
+    """The same for a restore, which may also replace data."""
+
     overwrite_volumes: Annotated[
         bool, option(help="Also replace the data of claims and databases that exist.")
     ] = False

@@ -39,6 +39,9 @@ class Connection(Protocol):
     def close(self) -> None:
         """Close the connections. A later request opens new ones."""
 
+    def for_kubeconfig(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the cluster and the user of a kubeconfig that connects in the same way."""
+
 
 class KubeconfigConnection:
     """Connects as a kubeconfig context says, and renews its credential before it expires."""
@@ -72,6 +75,13 @@ class KubeconfigConnection:
     def close(self) -> None:
         if self._pool:
             close_connections(self._pool)
+
+    def for_kubeconfig(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        user = dict(self._context.user)
+        # A refresh through the copy could spend the refresh token of the original.
+        if user.pop("auth-provider", None):
+            user |= _token_in(self.session()[1])
+        return {**self._context.cluster, "server": self.server}, user
 
     def _renew(self) -> None:
         credential = fetch_credential(self._context)
@@ -121,6 +131,36 @@ class ApiClientConnection:
 
     def close(self) -> None:
         close_connections(self._pool)
+
+    def for_kubeconfig(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        settings = self._client.configuration
+        cluster = {
+            "server": self.server,
+            "certificate-authority": settings.verify_ssl and _absolute(settings.ssl_ca_cert),
+            "insecure-skip-tls-verify": not settings.verify_ssl,
+            "proxy-url": settings.proxy,
+            "tls-server-name": getattr(settings, "tls_server_name", None),
+        }
+        user = {
+            "client-certificate": _absolute(settings.cert_file),
+            "client-key": _absolute(settings.key_file),
+            "as": self._client.default_headers.get("Impersonate-User"),
+            **_token_in(self.session()[1]),
+        }
+        return _given(cluster), _given(user)
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value}
+
+
+def _absolute(path: str | None) -> str | None:
+    return path and str(Path(path).absolute())
+
+
+def _token_in(headers: Headers) -> dict[str, Any]:
+    found = (value.partition(" ") for name, value in headers if name.lower() == "authorization")
+    return next(({"token": token} for scheme, _, token in found if scheme.lower() == "bearer"), {})
 
 
 def _fingerprint(server: str, authority: bytes | None) -> str:

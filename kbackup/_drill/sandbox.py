@@ -39,12 +39,18 @@ _IDLE_CONTROLLERS = (
 # Discovery lists a new type a moment after it is served, and much later on a busy machine.
 _DISCOVERY_SECONDS = 60
 _ADDRESS_FIELDS = ("spec.clusterIP", "spec.healthCheckNodePort", "spec.ports")
-_NEVER_TRIED = ("running Pods", "volume data", "operators", "the real cluster's admission")
+_NEVER_TRIED = (
+    "running Pods",
+    "volume data and dumps",
+    "operators",
+    "the real cluster's admission",
+)
+_WITHOUT_PODS = {"volume_data": False, "dumps": None, "hooks": False}
 
 
 def sandbox_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return a caller's restore arguments, with those that a sandbox needs."""
-    return {"timeout": "10s", **given, "existing": "update", "volume_data": False, "hooks": False}
+    return {"timeout": "10s", **given, "existing": "update", **_WITHOUT_PODS}
 
 
 def _try_in_sandbox(rehearsal: Rehearsal) -> TrialFindings:
@@ -54,7 +60,7 @@ def _try_in_sandbox(rehearsal: Rehearsal) -> TrialFindings:
     rules = [rule("*", stage="rewrite")(offline.adapt)]
     with _sealed_sandbox(rehearsal.opened.info.source.version, progress) as sandbox:
         chosen = (objects, sandbox.cluster, rehearsal.filters, rehearsal.options, progress)
-        plan = partial(plan_restore, *chosen, extra_rules=rules, in_sandbox=True)
+        plan = partial(plan_restore, *chosen, extra_rules=rules, purpose="sandbox")
         started = time.monotonic()
         report = _apply(plan(), progress)
         time_to_recover = time.monotonic() - started

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from typing import Literal
 
 from kbackup._archive.log.replay import State
 from kbackup._archive.objects import StoredObjects
@@ -47,11 +48,12 @@ def plan_restore(
     progress: ProgressOption,
     only: Collection[Key] | None = None,
     extra_rules: Iterable[Rule] = (),
-    in_sandbox: bool = False,
+    purpose: Literal["restore", "sandbox", "live drill"] = "restore",
 ) -> ReadyPlan:
     """Plan to restore the selected objects, or those of them in `only`, and log the warnings.
 
     A sandbox runs nothing, so it takes the old cluster's infrastructure, and no webhook is awaited.
+    A live drill never takes it, even in the backup's own cluster.
     """
     objects.forget()  # What was read earlier says nothing about the store now.
     is_doubtful = refuse_untrusted(objects.reader, options.allow_unsigned)
@@ -65,11 +67,12 @@ def plan_restore(
             (moved.selection(filters, options.salvage),),
             only,
             taken_here=_taken_here(objects, origin),
-            is_for_another_cluster=not in_sandbox and _is_another_cluster(objects, origin),
+            is_for_another_cluster=purpose == "live drill"
+            or (purpose == "restore" and _is_another_cluster(objects, origin)),
             open_files=partial(StoredFiles, origin.store, client, options),
             leftovers=_leftovers(origin) if options.prune else {},
         )
-        steps = planner.SANDBOX_STEPS if in_sandbox else planner.RESTORE_STEPS
+        steps = planner.SANDBOX_STEPS if purpose == "sandbox" else planner.RESTORE_STEPS
         planned = planner.make_plan(request, client, options, meter, steps, extra_rules)
     # Only a mover would find that a volume's files are damaged, and it knows nothing of versions.
     has_files = options.volume_data and any(each.repository for each in objects.volumes)

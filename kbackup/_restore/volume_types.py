@@ -69,7 +69,7 @@ class Filling:
 
 
 @dataclass(frozen=True)
-class Load:
+class DumpLoad:
     """The dumps that one workload is to get."""
 
     dumps: Mapping[str, StoredDump]
@@ -97,7 +97,7 @@ class VolumePlan:
     files: SavedFiles | None = None
     refused: Mapping[Key, str] = field(default_factory=dict)
     """Why each of these cannot be overwritten. It is known once the safety backup is."""
-    loads: Mapping[Key, Load] = field(default_factory=dict)
+    loads: Mapping[Key, DumpLoad] = field(default_factory=dict)
 
     @property
     def overwritten(self) -> list[Key]:

@@ -22,15 +22,15 @@ OWN_FILES = "/run/kbackup"
 USERS_FILES = "/credentials"
 NAME_LABEL = "kbackup.io/mover-name"
 
-_NOBODY = 65532
+NOBODY = 65532
 _REPLICAS_LABEL = "kbackup.io/mover-for"
 # A sidecar would keep the Pod from ever finishing.
-_NO_MESH_LABELS = {
+NO_MESH_LABELS = {
     "sidecar.istio.io/inject": "false",
     "istio.io/dataplane-mode": "none",
     "kuma.io/sidecar-injection": "disabled",
 }
-_ANNOTATIONS = {
+NO_MESH_ANNOTATIONS = {
     "sidecar.istio.io/inject": "false",
     "linkerd.io/inject": "disabled",
     "consul.hashicorp.com/connect-inject": "false",
@@ -117,8 +117,8 @@ def mover_pod(task: Task, access: Access, identity: Identity, node: str = "") ->
         **_placement(task),
     }
     labels = {MOVER_LABEL: task.verb, NAME_LABEL: task.name, _REPLICAS_LABEL: _replicas(workload)}
-    labels |= _NO_MESH_LABELS | (_ACCOUNT_LABELS if access.account else {})
-    metadata = {"labels": labels, "annotations": _ANNOTATIONS}
+    labels |= NO_MESH_LABELS | (_ACCOUNT_LABELS if access.account else {})
+    metadata = {"labels": labels, "annotations": NO_MESH_ANNOTATIONS}
     pod = access.patch.applied_to({"metadata": metadata, "spec": spec})
     if node:  # No other node has the files, whatever a patch prefers.
         pod["spec"] |= {"nodeName": node, "nodeSelector": None, "affinity": None}
@@ -154,7 +154,7 @@ def _security(task: Task, identity: Identity) -> Manifest:
         return own | {"runAsUser": 0, "runAsGroup": 0}
     if identity == "assigned":
         return own | {"runAsNonRoot": True}
-    user, groups = theirs.get("runAsUser") or _NOBODY, list(theirs.get("supplementalGroups") or ())
+    user, groups = theirs.get("runAsUser") or NOBODY, list(theirs.get("supplementalGroups") or ())
     own |= {"runAsNonRoot": True, "runAsUser": user, "runAsGroup": theirs.get("runAsGroup")}
     if task.verb == "fill":
         return own | {"supplementalGroups": groups, "fsGroup": theirs.get("fsGroup", user)}

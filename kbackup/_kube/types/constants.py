@@ -15,6 +15,7 @@ REVISIONS = ResourceType("apps", "v1", "controllerrevisions", "ControllerRevisio
 STATEFUL_SETS = ResourceType("apps", "v1", "statefulsets", "StatefulSet", True)
 JOBS = ResourceType("batch", "v1", "jobs", "Job", True)
 LEASES = ResourceType("coordination.k8s.io", "v1", "leases", "Lease", True)
+NETWORK_POLICIES = ResourceType("networking.k8s.io", "v1", "networkpolicies", "NetworkPolicy", True)
 SNAPSHOTS = ResourceType(GROUP, "v1", "volumesnapshots", "VolumeSnapshot", True)
 
 # These are cluster-scoped.

@@ -13,7 +13,7 @@ from kbackup._restore.apply.wait import why_pod_is_not_ready
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.outcomes import Outcome
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
-from kbackup._restore.volume_types import Load, VolumePlan
+from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._volumes.dumps.commands import DUMPS_AT_ONCE, load_dump
 from kbackup._volumes.dumps.pods import is_ready, pods_by_dump
 from kbackup._volumes.objects import VolumeError
@@ -26,7 +26,7 @@ class Loader:
 
     def __init__(self, plan: VolumePlan, writer: Writer, seconds: float) -> None:
         """`seconds` is how long to wait for each Pod."""
-        self.loads: Mapping[Key, Load] = plan.loads if writer.takes_effect else {}
+        self.loads: Mapping[Key, DumpLoad] = plan.loads if writer.takes_effect else {}
         self._plan, self._writer, self._seconds = plan, writer, seconds
         for key in self.loads:  # Until its load begins, an undo must leave its data alone.
             writer.note_kept_files(key)

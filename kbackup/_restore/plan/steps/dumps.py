@@ -18,7 +18,7 @@ from kbackup._restore.plan.steps.dump_storage import Holdings, StorageSurvey
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.plan.steps.volumes import plan_volumes
 from kbackup._restore.types import Create, Decision, Fail, Fill, Patch, Relations
-from kbackup._restore.volume_types import Load, VolumePlan
+from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._rules.engine import Prepared
 from kbackup._rules.volume_data import volumes_to_restore
 from kbackup._volumes.dumps import annotations
@@ -59,7 +59,7 @@ class _DumpPlanner:
         self._survey = StorageSurvey(decided, inputs, volumes.fillings)
         gaps = (gap for gap in self._objects.gaps if gap.workload)
         self._lacking = {workload_key(str(gap.workload), gap.namespace or "") for gap in gaps}
-        self.loads: dict[Key, Load] = {}
+        self.loads: dict[Key, DumpLoad] = {}
 
     def plan(self) -> dict[Key, Decision]:
         before, by_workload = dict(self._decided), defaultdict(list)
@@ -119,10 +119,10 @@ class _DumpPlanner:
                 f"its dump is NOT loaded, because {some_of(maybe_live, 3)} may hold live data. "
                 f"To load it all the same, {_ONCE_IT_RUNS}"
             )
-            return self._with_load(decision, Load(dumps, problem=problem, may_follow=False))
+            return self._with_load(decision, DumpLoad(dumps, problem=problem, may_follow=False))
         if no_command:
             return self._with_load(decision, _by_hand(dumps, no_command))
-        load = Load(dumps, problem=_why_no_pods(workload, dumps))
+        load = DumpLoad(dumps, problem=_why_no_pods(workload, dumps))
         return self._with_load(
             decision, load, _about(holdings), _warnings(workload, holdings, dumps)
         )
@@ -173,7 +173,7 @@ class _DumpPlanner:
         source = decision.candidate.entry.key
         if why := self._why_no_command(next(iter(pods.values()), live), source, dumps):
             return decision.failed(_by_hand(dumps, why).problem, "volume")
-        load = Load(dumps, is_new=False, unfinished=unloaded.names if unloaded else ())
+        load = DumpLoad(dumps, is_new=False, unfinished=unloaded.names if unloaded else ())
         is_live = [name for name in dumps if name not in load.unfinished]
         if idle := [name for name in is_live if not (name in pods and is_running(pods[name]))]:
             reason = f"{some_of(idle, 3)} is not running, so its present data cannot be saved first"
@@ -202,7 +202,7 @@ class _DumpPlanner:
         return "" if is_kept and not is_removed else f"it has no {annotations.LOAD}"
 
     def _with_load(
-        self, decision: Decision, load: Load, note: str = "", warnings: Iterable[str] = ()
+        self, decision: Decision, load: DumpLoad, note: str = "", warnings: Iterable[str] = ()
     ) -> Decision:
         self.loads[decision.key] = load
         if load.problem:
@@ -245,9 +245,9 @@ def _why_not_needed(holdings: Holdings) -> str:
     return ""
 
 
-def _by_hand(dumps: _Dumps, why: str) -> Load:
+def _by_hand(dumps: _Dumps, why: str) -> DumpLoad:
     problem = f"its dump is NOT loaded, because {why}. `kbackup files` fetches the dump"
-    return Load(dumps, problem=problem, may_follow=False)
+    return DumpLoad(dumps, problem=problem, may_follow=False)
 
 
 def _why_no_pods(workload: Manifest, dumps: _Dumps) -> str:
