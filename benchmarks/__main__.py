@@ -14,6 +14,7 @@ import kbackup_plugins
 from benchmarks import workload
 from benchmarks.backing_up import backup_20k, heavy_objects, large, many_types, signing, start_up
 from benchmarks.bench import Bench
+from benchmarks.dumps import dumps
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from benchmarks.importing import etcd_snapshot
 from benchmarks.realistic import realistic
@@ -26,7 +27,16 @@ from tests.support.object_stores import running_minio
 
 # In this order, because `large` adds to the cluster.
 ON_THE_REFERENCE_CLUSTER = (backup_20k, signing, restore_20k, latency, planning, continuous, large)
-ON_THEIR_OWN = (realistic, heavy_objects, many_types, rescue, etcd_snapshot, years, volume_data)
+ON_THEIR_OWN = (
+    realistic,
+    heavy_objects,
+    many_types,
+    rescue,
+    etcd_snapshot,
+    years,
+    volume_data,
+    dumps,
+)
 _MET = {True: "yes", False: "**no**", None: ""}
 
 

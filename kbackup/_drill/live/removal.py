@@ -110,7 +110,8 @@ def _remove_cluster_objects(client: Client, namespaces: Mapping[str, str | None]
     others: list[str] = []
 
     def remaining() -> list[str]:
-        own, others[:] = [], []
+        own: list[str] = []
+        others.clear()
         for type, holder, manifest in _cluster_objects(client):
             if holder in namespaces:
                 is_own = type is not VOLUMES or _was_made_for_it(manifest, namespaces[holder])

@@ -79,21 +79,12 @@ class _Live(NamedTuple):
     """The pending mark, if a restore or an undo left the object unfinished."""
     history_of: str
     """The UID of the controller to which the object is left, as an old revision is, or ""."""
-    earlier_fingerprints: set[str]
-    """The fingerprints that earlier releases may have recorded."""
+    is_as_recorded: bool
+    """Whether the record has its fingerprint, but for what an autoscaler has done."""
     finalizers: list[str]
     """The finalizers that Kubernetes itself does not remove."""
     backends: list[Key]
     """For a webhook configuration or an APIService, the Services that it cannot do without."""
-    is_autoscaled: bool
-
-    def matches(self, fingerprint: str) -> bool:
-        """Return whether the object is as it was, but for what an autoscaler has done."""
-        if self.is_autoscaled and without_replicas(fingerprint) == without_replicas(
-            self.fingerprint
-        ):
-            return True
-        return fingerprint in (self.fingerprint, *self.earlier_fingerprints)
 
     @property
     def is_pending(self) -> bool:
@@ -238,15 +229,18 @@ class _UndoPlanner:
                     controller = controller_of(live)
                     is_history = controller and engine.is_left_to_the_cluster(key, live)
                     history_of = controller["uid"] if controller and is_history else ""
+                    own, recorded = fingerprint(key, live), self.touched[key].result.fingerprint
+                    is_scaled = without_replicas(own) == without_replicas(recorded)
                     self._live[key] = _Live(
                         live["metadata"].get("uid", ""),
-                        fingerprint(key, live),
+                        own,
                         pending_for(live),
                         history_of,
-                        fingerprint.as_earlier_releases(key, live),
+                        own == recorded
+                        or (is_scaled and is_autoscaled(live))
+                        or recorded in fingerprint.as_earlier_releases(key, live),
                         foreign_finalizers(live),
                         required_backends(live),
-                        is_autoscaled(live),
                     )
 
     def _objection(self, key: Key) -> str:
@@ -271,7 +265,7 @@ class _UndoPlanner:
             return "" if self._is_as_restored(key, live) else _UNSURE
         if result.left == "deleted":
             return "" if live.is_pending else _CHANGED
-        is_same = live.uid == result.uid and (live.history_of or live.matches(result.fingerprint))
+        is_same = live.uid == result.uid and (live.history_of or live.is_as_recorded)
         return "" if is_same else _CHANGED
 
     def _is_as_restored(self, key: Key, live: _Live) -> bool:
