@@ -38,9 +38,10 @@ wait
 """
 # The command's input stays open until the client confirms that it has sent all. If the stream is
 # cut, the command is killed, and so never takes half of its input for the whole.
+# containerd closes the input once an output is closed, so descriptor 4 keeps standard error open.
 _WRITING = """
 a=$1 b=$2 size=$3; shift 3
-exec 2>&1 3>&1
+exec 4>&2 2>&1 3>&1
 say() { printf '%s%s:%03d' "$a" "$b" "$1" >&3; }
 command -v head >/dev/null && command -v wc >/dev/null && command -v cat >/dev/null ||
   { say 902; read -r _; exit; }
@@ -249,7 +250,9 @@ class _Shell:
 
 
 def _why_ended(problem: str) -> str:
-    """Say why the shell itself has ended."""
+    """Say why the shell itself has ended, without the command, which the server quotes."""
     if '"sh"' in problem and "not found" in problem:
         return "the container has no sh, which is needed to prove that the stream is whole"
-    return f"it was stopped: {problem}" if problem else _CUT
+    if code := re.search(r"exit code (\d+)$", problem):
+        return f"its shell was stopped, with status {code[1]}"
+    return f"it was stopped: {problem.partition('[sh -c')[0].strip()}" if problem else _CUT

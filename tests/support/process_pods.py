@@ -126,6 +126,7 @@ class _Bridge:
             self._queue(self.channels[pipe], data)
         else:
             del self.channels[pipe]
+            self.input_left = 0  # As in containerd, the end of any output ends the input.
 
     def _queue(self, channel, data):
         self.to_client += ABNF(1, 0, 0, 0, ABNF.OPCODE_BINARY, 0, bytes([channel]) + data).format()
