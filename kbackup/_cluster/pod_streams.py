@@ -37,17 +37,21 @@ printf '%s%s:%03d' "$a" "$b" $?
 wait
 """
 # The command's input stays open until the client confirms that it has sent all. If the stream is
-# cut, the command is killed, and so never takes half of its input for the whole.
+# cut, the command is killed, so it never takes half of its input for the whole, nor ends unseen.
 # containerd closes the input once an output is closed, so descriptor 4 keeps standard error open.
-_WRITING = """
+# An earlier load, whose client vanished without a word, is found by this script's first line.
+_WRITING = """: TAG
 a=$1 b=$2 size=$3; shift 3
+for p in /proc/[0-9]*; do
+  read -r line <"$p/cmdline" && [ "${p#/proc/}" != $$ ] &&
+    case $line in *"sh-c: TAG") kill -9 "-${p#/proc/}" ;; esac
+done 2>/dev/null
 exec 4>&2 2>&1 3>&1
 say() { printf '%s%s:%03d' "$a" "$b" "$1" >&3; }
 command -v head >/dev/null && command -v wc >/dev/null && command -v cat >/dev/null ||
   { say 902; read -r _; exit; }
-{ head -c "$size" && say 900 && read -r _ || kill -9 -$$; } |
+{ head -c "$size" && say 900 && read -r _ && exec >&- && read -r _ || kill -9 -$$; } |
   { "$@" 3>&-; s=$?; [ $s -ne 0 ] || [ $(wc -c) -eq 0 ] || s=901; say $s; cat >/dev/null; }
-read -r _
 """
 _HAS_ARRIVED = 900
 _OWN_STATUSES = {
@@ -101,9 +105,13 @@ def feed(
     size: int,
     pieces: Iterable[bytes],
 ) -> None:
-    """Run a command on exactly `size` bytes of input, or raise StreamError."""
+    """Run a command on exactly `size` bytes of input, or raise StreamError.
+
+    It first kills any command that an earlier call has left running in that container.
+    """
     arguments = [str(size), *command]
-    with contextlib.closing(_Shell(transport, pod, container, _WRITING, arguments)) as shell:
+    script = _WRITING.replace("TAG", f"kbackup-load-{pod.namespace}.{pod.name}")
+    with contextlib.closing(_Shell(transport, pod, container, script, arguments)) as shell:
         shell.keeps_output = True
         messages = (
             piece[at : at + _MESSAGE_BYTES]

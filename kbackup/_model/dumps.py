@@ -84,14 +84,17 @@ class Unloaded(NamedTuple):
 
     backup: str
     names: tuple[str, ...]
+    withheld: tuple[str, ...] = ()
+    """The dumps that were not loaded on purpose, so that the user must decide."""
 
     @classmethod
     def parse(cls, text: str) -> "Unloaded":
         backup, *names = text.split(",")
-        return cls(backup, tuple(names))
+        withheld = tuple(name.removesuffix("?") for name in names if name.endswith("?"))
+        return cls(backup, tuple(name for name in names if not name.endswith("?")), withheld)
 
     def __str__(self) -> str:
-        return ",".join([self.backup, *self.names])
+        return ",".join([self.backup, *self.names, *(f"{name}?" for name in self.withheld)])
 
 
 def workload_text(key: Key) -> str:

@@ -68,6 +68,8 @@ class Filters(Options):
         return fields
 
     def _check_as_arguments(self) -> None:
+        for kind, _, name in (each.partition("/") for each in self.names if "/" in each):
+            raise UsageError(f"No name has a slash. Write --kind {kind} --name {name}.")
         for name in _SELECTING:
             if name in self.model_fields_set and not getattr(self, name):
                 raise UsageError(

@@ -12,7 +12,7 @@ class Lacks(StrEnum):
     """What must still happen to an object beside its own writes."""
 
     DATA = "its data has not arrived"
-    DUMP = "its dump has not been loaded"
+    DUMP = "the load of its dump has not finished"
     HOOK = "its restore hook has not run"
     BACKEND = "its backend has not answered"
 

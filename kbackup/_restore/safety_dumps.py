@@ -54,6 +54,7 @@ class LiveDumps:
         def tell(state: str) -> None:
             self._meter.advance(0, f"saving {key.namespace}/{name} first: {state}")
 
+        tell("its dump")
         load = self._volumes.loads[key]
         pod = pods_by_dump(key, self._client.all(PODS, key.namespace)).get(name)
         try:

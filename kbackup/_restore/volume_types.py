@@ -77,15 +77,17 @@ class DumpLoad:
     is_new: bool = True
     """Whether the restore creates the workload, so that its databases hold nothing."""
     unfinished: Collection[str] = ()
-    """The dumps that an earlier restore has not finished loading."""
+    """The dumps whose databases hold nothing of value: they are half loaded, or on new claims."""
+    postponed: tuple[str, ...] = ()
+    """The further dumps that have no Pod yet, and that a later restore loads."""
+    withheld: tuple[str, ...] = ()
+    """The further dumps that are loaded only if the user asks for that."""
     problem: str = ""
-    """Why the dumps cannot be loaded now, which fails the workload once it is written."""
-    may_follow: bool = True
-    """Whether running the restore again may load them. If not, the workload gets no mark."""
+    """Why those are not loaded. It fails the workload, once the others are."""
 
     @property
     def overwrites(self) -> bool:
-        return not (self.is_new or self.problem) and not set(self.dumps) <= set(self.unfinished)
+        return not self.is_new and not set(self.dumps) <= set(self.unfinished)
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,14 @@ class VolumePlan:
     @property
     def dumped_first(self) -> list[Key]:
         """The workloads whose databases hold something, which the safety backup must have."""
-        return [k for k, each in self.loads.items() if not (each.is_new or each.problem)]
+        return [k for k, each in self.loads.items() if each.dumps and not each.is_new]
 
     @property
     def overwritten_databases(self) -> list[Key]:
         return [key for key, each in self.loads.items() if each.overwrites]
 
-    def mark_for(self, workload: Key) -> str:
-        """Return the mark that a workload has until its first dump is loaded."""
-        return str(Unloaded(self.backup, tuple(self.loads[workload].dumps)))
+    def mark_for(self, workload: Key, lacking: Iterable[str]) -> str | None:
+        """Return a workload's mark while it lacks these of the dumps that it is to get."""
+        load = self.loads[workload]
+        mark = Unloaded(self.backup, (*lacking, *load.postponed), load.withheld)
+        return str(mark) if mark.names or mark.withheld else None

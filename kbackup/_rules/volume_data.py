@@ -54,7 +54,8 @@ class VolumeRules:
             return
         is_its = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName")
         if is_its == restore.source.name and restore.selected(CLAIM, claim.name, claim.namespace):
-            restore.skip("its claim gets a new volume, with the saved data")
+            data = "for the dump" if method == "dump" else "with the saved data"
+            restore.skip(f"its claim gets a new volume, {data}")
 
     def ask_for_a_new_volume(self, claim: Manifest, restore: RestoreContext) -> None:
         """Drop the old volume and data source from a claim that is to get saved data.

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from kbackup._base.errors import ClusterError
@@ -55,11 +54,13 @@ def _run(
 
 
 def without_secrets(client: Client, pod: Manifest, output: str) -> str:
-    """Blank what looks like a password, and the values of the Pod's Secrets that can be read."""
+    """Blank what looks like a password, and the values of the Pod's Secrets."""
     known: list[Manifest | None] = [pod, {"output": output}]
     for key in {found.target for found in references("Pod", pod) if is_secret(found.target)}:
-        with suppress(ClusterError):
+        try:
             known.append(client.get(SECRETS, key.namespace, key.name))
+        except ClusterError:
+            return "(hidden, because it may hold the values of Secrets that you cannot read)"
     return scrubbed(output, known)
 
 

@@ -6,6 +6,10 @@ import pytest
 
 import kbackup
 from kbackup._archive import dumps
+from kbackup._base.threads import in_background
+from kbackup._cluster.cluster import client_of
+from kbackup._cluster.pod_streams import StreamError, feed
+from kbackup._kube.identity import Key
 from tests.dumps.databases import LOAD, commands, contents, item
 from tests.support import make
 from tests.support.kube import eventually
@@ -39,7 +43,7 @@ def test_new_workloads_get_their_dumps_before_their_clients_start(databases, dum
     report = databases.clone(backup, rename={"deploy/cache": "memo"})
 
     assert report.complete, report.failures
-    assert "its 2 dumps of 700.0 kB are loaded" in item(report, "StatefulSet").reason
+    assert "the dump of db-0, db-1 (700.0 kB) is loaded" in item(report, "StatefulSet").reason
     assert not any("is not restored" in each for each in report.warnings)
     assert databases.rows(2, ns=copy) == [ROWS, b"second"]
     assert databases.rows(name="cache", ns=copy) == [b"cached"]
@@ -148,7 +152,7 @@ def test_a_live_database_is_overwritten_only_on_request_and_undo_brings_it_back(
 
 def test_an_overwrite_that_stops_halfway_can_be_undone(databases, dump, pods, store, tmp_path):
     hold = tmp_path / "hold"
-    load = f"rm -f rows; [ ! -e {hold} ] || sleep 600; cat >rows"
+    load = f"cat >new; rm -f rows; [ ! -e {hold} ] || sleep 600; mv new rows"
     databases.deployment(ROWS, annotations=commands(load=load))
     backup, cancel = dump(), threading.Event()
     databases.write(b"today")
@@ -162,6 +166,8 @@ def test_an_overwrite_that_stops_halfway_can_be_undone(databases, dump, pods, st
         databases.restore(backup, overwrite_volumes=True, cancel=cancel)
 
     stop.join()
+    # It has all of its input, and would otherwise overwrite what the undo brings back.
+    assert eventually(pods.processes[-1].poll) == -9
     hold.unlink()
     undone = databases.undo(store)
     assert undone.complete, undone.failures
@@ -190,13 +196,40 @@ def test_a_new_workload_on_data_that_exists_is_not_loaded(databases, dump, pods,
 
     assert not pods.ran
     assert databases.rows() == databases.rows(name="orphan") == [b"newer"]
-    assert "the claim data-db-0 has its data" in item(report, "StatefulSet").reason
+    assert "the claim data-db-0 still has its data" in item(report, "StatefulSet").reason
     assert "the running Pod" in item(report, "Deployment", "orphan").reason
     assert "may be a live one elsewhere" in item(report, "Deployment", "remote").warnings[0]
     failures = {each.name: each.reason for each in report.failures}
     assert failures.keys() == {"nfs", "k8up"}
     assert "its nfs volume may hold live data" in failures["nfs"]
     assert f"it has no {LOAD}" in failures["k8up"]
+    # Until the user decides, neither a restore nor a backup takes those for whole.
+    assert {each.name for each in databases.restore(backup).failures} == failures.keys()
+    databases.write(b"by hand", name="k8up")
+    (gap,) = dump(names="k8up", allow_partial=True).gaps
+    assert "has not finished loading" in gap.reason
+    databases.write(b"live", name="nfs")
+    assert databases.restore(backup, names="nfs", overwrite_volumes=True).complete
+    assert databases.rows(name="nfs") == [b"old"]
+
+
+def test_a_pod_that_has_lost_its_claim_gets_its_dump_alone(databases, dump, ns):
+    kube = databases.kube
+    databases.stateful_set(b"zero", b"one")
+    databases.pods.claim(ns, "cache")
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "cache"}}]
+    databases.deployment(b"cached", name="cache", volumes=volumes)
+    backup = dump()
+    databases.write(b"newer", b"newer")
+    kube.delete("StatefulSet", ns, "db", propagationPolicy="Foreground")
+    for claim in ("data-db-1", "cache"):
+        kube.delete("PersistentVolumeClaim", ns, claim)
+
+    report = databases.restore(backup)
+
+    assert report.complete, report.failures
+    assert databases.rows(2) == [b"newer", b"one"]
+    assert databases.rows(name="cache") == [b"cached"]
 
 
 def test_a_workload_whose_dump_is_a_gap_does_not_start_empty_unasked(databases, dump, ns):
@@ -236,8 +269,22 @@ def test_the_plan_says_whether_files_or_the_dump_are_used(databases, dump, ns, m
         }
 
     reason, files = files_of("both")
-    assert "on top of the files of data-db-0" in reason
+    assert "the files of data-db-0 were read while in use, so its dump goes on top" in reason
     assert files == {"rows": b"rows loaded\n", "upload": b"beside the database"}
     assert files_of("dump", dumps=True)[1] == {"rows": b"rows loaded\n"}
     in_use = databases.restore(backup, overwrite_volumes=True, dry_run=True)
     assert "pass --dumps to use the dump" in item(in_use, "StatefulSet").reason
+
+
+def test_a_load_ends_an_earlier_one_whose_client_has_vanished(databases, pods, ns):
+    databases.deployment(b"rows")
+    (pod,) = databases.kube.names("Pod", ns)
+    where = client_of(pods.cluster).transport, Key.of("Pod", pod, ns), "app"
+    stale = ["sh", "-c", "cat >began; sleep 600"]
+    earlier = in_background(lambda: feed(*where, stale, 1, [b"x"]))
+    eventually((databases.folders()[0] / "began").exists)
+
+    feed(*where, ["cat"], 1, [b"x"])
+
+    with pytest.raises(StreamError):
+        earlier()

@@ -93,6 +93,9 @@ def test_a_dump_that_is_not_known_to_be_whole_is_a_gap(databases, dump, pods, ns
     assert any("parked has no replicas" in each for each in backup.warnings)
     assert contents(backup) == {"sound": b"fine\n"}
     assert len(parts_in(store)) == 1
+    pods.fault = lambda request: "/secrets/" in request.path and request.refuse(403)
+    (gap,) = dump(names="fails", allow_partial=True).gaps
+    assert "it printed: (hidden, because" in gap.reason
     # A command that is given up must not go on holding the database's locks.
     eventually(lambda: all(each.poll() is not None for each in pods.processes))
 
@@ -191,3 +194,7 @@ def test_a_dump_is_fetched_with_no_cluster(databases, dump, cli, ns, store, tmp_
     max(parts_in(store), key=lambda each: each.stat().st_size).unlink()
     assert "is missing" in cli("files", "monday", "db-0", "--to", tmp_path / "again").err
     assert not list((tmp_path / "again").iterdir())
+
+
+def test_a_name_with_its_kind_is_refused_since_it_would_match_nothing(cli, source):
+    assert "Write --kind sts --name db." in cli("backup", "--name", "sts/db", on=source).err

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 import kbackup
+from kbackup._base.threads import in_background
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.pod_streams import StreamError, feed, output_of
 from kbackup._kube.identity import Key
@@ -111,7 +112,11 @@ def test_streams_are_whole_or_known_not_to_be(node):
     assert node.exec(ns, "tools", "ls", "/tmp").split() == ["new"]
     with pytest.raises(StreamError, match="status 3"):
         feed(*where, ["sh", "-c", "exit 3"], size, [data])
+    stale = in_background(lambda: feed(*where, ["sh", "-c", "cat; sleep 888"], 1, [b"x"]))
+    eventually(lambda: runs("sleep 888"))
     feed(*where, load, size, [data])
+    with pytest.raises(StreamError, match="status 137"):
+        stale()
 
     read = bytearray()
     with output_of(*where, ["cat", "/tmp/rows"], 60) as pieces:

@@ -26,6 +26,7 @@ _BUFFERED = 1 << 20
 class ProcessPods:
     def __init__(self, kube, proxy, folders, root):
         self.kube, self.proxy, self._folders, self._root = kube, proxy, folders, root
+        self.claim = folders.claim
         self.cluster, self.kubeconfig = proxy.cluster, proxy.kubeconfig
         self.runs = lambda pod: False
         """Tells which Pods to start."""

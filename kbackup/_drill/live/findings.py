@@ -87,7 +87,8 @@ def _unloaded(planned: Planned) -> Iterator[tuple[Key, str]]:
         source = dump.saved.key
         decision = planned.decided.get(source)
         is_selected = decision is not None or dump.saved.pod_key in planned.decided
-        if is_selected and not (decision and decision.key in planned.volumes.loads):
+        load = planned.volumes.loads.get(decision.key) if decision else None
+        if is_selected and not (load and dump in load.dumps.values()):
             try:
                 dump.check()
             except DamagedError as error:

@@ -74,6 +74,11 @@ def _remove_namespace(client: Client, namespace: Manifest) -> str:
     name = key_of(namespace).name
     if not drill_of(namespace):
         return f"it has lost the label {DRILL_LABEL}"
+    # First, so that Kubernetes finishes the work if this process does not live to.
+    created = namespace["metadata"]["creationTimestamp"]
+    for type, holder, volume in _cluster_objects(client):
+        if type is VOLUMES and holder == name and _was_made_for_it(volume, created):
+            _let_go(client, type, volume)
     # Deleting the namespace would remove the NetworkPolicy while its Pods still run.
     if not poll(lambda: _delete_pods(client, name), _SECONDS):
         return "its Pods do not end"

@@ -7,7 +7,8 @@ from kbackup._base.threads import holding, poll
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.types.constants import PODS
-from kbackup._model.dumps import UNLOADED, Unloaded
+from kbackup._model.dumps import UNLOADED
+from kbackup._model.marks import mark_of
 from kbackup._restore.apply.marks import set_hidden_mark
 from kbackup._restore.apply.wait import why_pod_is_not_ready
 from kbackup._restore.apply.writer import Writer
@@ -34,8 +35,8 @@ class Loader:
 
     def marks_for(self, key: Key) -> dict[str, str]:
         """Return the marks with which an object is created, so that a rerun finishes its load."""
-        is_marked = key in self.loads and self.loads[key].may_follow
-        return {UNLOADED: self._plan.mark_for(key)} if is_marked else {}
+        mark = self._plan.mark_for(key, self.loads[key].dumps) if key in self.loads else None
+        return {UNLOADED: mark} if mark else {}
 
     def before_write(self, key: Key) -> None:
         if key in self.loads and (reason := self._plan.refused.get(key)):
@@ -43,10 +44,11 @@ class Loader:
 
     def load(self, decision: Decision, outcome: Outcome, tell: Callable[[str], None]) -> None:
         key, load = decision.key, self.loads[decision.key]
-        if load.problem:
-            raise VolumeError(load.problem)
         workload = self._own_workload(decision, outcome)
         lacking = list(load.dumps) if load.is_new else list(load.unfinished)
+        mark = self._plan.mark_for(key, lacking)
+        if mark and mark != mark_of(workload, UNLOADED):
+            self._mark(decision, workload, lacking)
         for name, dump in load.dumps.items():
             pod = self._ready_pod(key, name, tell)
             if load.is_new and _created(pod) < _created(workload):
@@ -67,6 +69,8 @@ class Loader:
                 raise VolumeError(f"{str(error).rstrip('.')}. {_AGAIN}{or_undo}") from error
             lacking.remove(name)
             self._mark(decision, workload, lacking)
+        if load.problem:
+            raise VolumeError(load.problem)
 
     def _own_workload(self, decision: Decision, outcome: Outcome) -> Manifest:
         """Read the workload, which must be the one that was created, or whose data was saved."""
@@ -97,7 +101,7 @@ class Loader:
 
     def _mark(self, decision: Decision, workload: Manifest, lacking: list[str]) -> None:
         """Note which dumps a workload lacks. The write also tells an undo that its data changed."""
-        value = str(Unloaded(self._plan.backup, tuple(lacking))) if lacking else None
+        value = self._plan.mark_for(decision.key, lacking)
         writer = self._writer.on_behalf_of(decision.key)
         set_hidden_mark(writer, decision.type, workload, UNLOADED, value)
 

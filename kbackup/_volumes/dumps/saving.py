@@ -136,7 +136,10 @@ class DumpSaver:
     def _check_loadable(self, what: _ToDump, pod: Manifest) -> None:
         """Name what would keep a restore from bringing this database back."""
         workload, name = what
-        if (unloaded := self._unloaded.get(workload)) and name in unloaded.names:
+        if (unloaded := self._unloaded.get(workload)) and name in (
+            *unloaded.names,
+            *unloaded.withheld,
+        ):
             why = (
                 f"it may hold only a part of the data, because a restore of {unloaded.backup} has "
                 "not finished loading it. Run that restore again, or give it up with --no-dumps"

@@ -1,4 +1,4 @@
-"""Finding what a new workload's volumes will hold, which decides whether it may get its dump."""
+"""Finding what a Pod's volumes will hold, which decides whether it may get its dump."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,14 +8,14 @@ from kbackup._kube.manifests import Manifest, controller_of, dig, each, key_of, 
 from kbackup._kube.pods import claim_stems
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.selectors import Selector
-from kbackup._model.dumps import StoredDump
+from kbackup._model.dumps import SavedDump
 from kbackup._model.volumes import CLAIM
 from kbackup._restore.plan.steps.protocol import Decisions, PlanInputs
 from kbackup._restore.plan.steps.volumes import is_static
 from kbackup._restore.types import Create
 from kbackup._restore.volume_types import Filling
 from kbackup._rules.engine import Prepared
-from kbackup._volumes.dumps.pods import Storage, expected_dumps, is_staying
+from kbackup._volumes.dumps.pods import ALIKE, Storage, is_staying
 from kbackup._volumes.users import pod_template
 
 _ENDS_WITH_POD = ("emptyDir", "ephemeral")
@@ -23,10 +23,12 @@ _ENDS_WITH_POD = ("emptyDir", "ephemeral")
 
 @dataclass
 class Holdings:
-    """The names of a workload's volumes, by what they will hold when it starts."""
+    """The names of a Pod's volumes, by what they will hold when it starts."""
 
     empty: list[str] = field(default_factory=list)
     """The claims that start empty."""
+    remade: list[str] = field(default_factory=list)
+    """Those of them that are gone, and that the plan creates."""
     has_scratch: bool = False
     """Whether it has a volume that ends with its Pod."""
     whole_files: list[str] = field(default_factory=list)
@@ -48,7 +50,7 @@ class Holdings:
 
 
 class StorageSurvey:
-    """Looks at the volumes of the workloads that a plan creates."""
+    """Looks at the volumes of the workloads that have dumps."""
 
     def __init__(
         self, decided: Decisions, inputs: PlanInputs, fillings: Mapping[Key, Filling]
@@ -58,34 +60,33 @@ class StorageSurvey:
         self._claims = {d.key: d for d in decided.values() if d.key.qualified_kind == CLAIM}
 
     def holdings(
-        self, workload: Manifest, source: Key, dumps: Mapping[str, StoredDump]
+        self, workload: Manifest, source: Key, pod: str, dump: SavedDump | None
     ) -> Holdings:
-        """`workload` is as it will be created, and `source` is its key in the backup."""
+        """Look at one Pod of a workload, given as it will be and by its key in the backup."""
         found, key = Holdings(), key_of(workload)
-        claims, others = self._volumes(workload, dumps)
+        claims, others = self._volumes(workload, pod, dump)
         for name, template in claims.items():
             self._add_claim(found, Key.of(CLAIM, name, key.namespace), source, template)
         found.has_scratch = any(type in _ENDS_WITH_POD for type in others)
         found.unknown += (f"its {type} volume" for type in others if type not in _ENDS_WITH_POD)
-        found.own_data += (f"the running Pod {name}" for name in self._orphans(workload))
+        orphans = (n for n in self._orphans(workload) if n == pod or key.qualified_kind in ALIKE)
+        found.own_data += (f"the running Pod {name}" for name in orphans)
         return found
 
     def _volumes(
-        self, workload: Manifest, dumps: Mapping[str, StoredDump]
+        self, workload: Manifest, pod: str, dump: SavedDump | None
     ) -> tuple[dict[str, Manifest | None], Iterable[str]]:
         """Return the claims, each with any template that it is made from, and the other types."""
         key = key_of(workload)
         if key.qualified_kind not in POD_SPEC_PATHS:  # Only its dumped Pods tell.
-            saved = [dump.saved for dump in dumps.values()]
-            sources = (claim for dump in saved for claim in dump.claim_keys)
+            sources = dump.claim_keys if dump else ()
             names = (self._rules.renames.target(claim).name for claim in sources)
-            return dict.fromkeys(names), {type for dump in saved for type in dump.other_volumes}
+            return dict.fromkeys(names), dump.other_volumes if dump else ()
         storage = Storage.of(pod_template(workload).get("spec"))
         claims: dict[str, Manifest | None] = dict.fromkeys(storage.claims)
-        pods = [*dumps, *(expected_dumps(workload) or ())]
         templates = each(workload, "spec", "volumeClaimTemplates")
         for stem, template in zip(claim_stems(workload), templates, strict=False):
-            claims |= {f"{stem}-{pod.rpartition('-')[2]}": template for pod in pods}
+            claims[f"{stem}-{pod.rpartition('-')[2]}"] = template
         return claims, storage.other_volumes
 
     def _add_claim(self, found: Holdings, key: Key, owner: Key, template: Manifest | None) -> None:
@@ -106,6 +107,8 @@ class StorageSurvey:
             found.unknown.append(what)
         else:
             found.empty.append(key.name)
+            if isinstance(decision, Create) and self._rules.live.get(key) is None:
+                found.remade.append(key.name)
 
     def _exists(self, volume: str, claim: Key) -> bool:
         """Return whether a claim's old disk is known to be there."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -11,23 +10,25 @@ from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.types.constants import PODS
-from kbackup._model.dumps import UNLOADED, StoredDump, Unloaded, workload_key
+from kbackup._model.dumps import UNLOADED, SavedDump, StoredDump, Unloaded, workload_key
 from kbackup._model.marks import hidden_marks, managers_with, mark_of
 from kbackup._restore.plan.steps.dump_clients import waiting_for
-from kbackup._restore.plan.steps.dump_storage import Holdings, StorageSurvey
+from kbackup._restore.plan.steps.dump_storage import StorageSurvey
+from kbackup._restore.plan.steps.dump_verdicts import DumpVerdict, verdict_on, why_not_needed
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.plan.steps.volumes import plan_volumes
-from kbackup._restore.types import Create, Decision, Fail, Fill, Patch, Relations
+from kbackup._restore.types import Create, Decision, Fail, Fill, Patch, Relations, Update
 from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._rules.engine import Prepared
 from kbackup._rules.volume_data import volumes_to_restore
 from kbackup._volumes.dumps import annotations
-from kbackup._volumes.dumps.pods import ALIKE, expected_dumps, is_running, pods_by_dump
+from kbackup._volumes.dumps.pods import expected_dumps, is_running, pods_by_dump
 from kbackup._volumes.objects import VolumeError
+from kbackup._volumes.users import claims_of
 from kbackup.rules import Phase
 
 _Dumps = dict[str, StoredDump]
-_ONCE_IT_RUNS = "restore again with --overwrite-volumes once it runs"
+_BY_HAND = "`kbackup files` fetches the dump"
 
 
 def plan_data(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
@@ -44,9 +45,13 @@ def plan_data(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
         f"The dump of {saved.namespace}/{saved.name} is NOT loaded, because {saved.key} is not "
         "restored. `kbackup files` fetches the dump."
         for saved, _ in (objects.dumps if inputs.options._loads_dumps else ())
-        if saved.pod_key in decisions and saved.key not in decisions
+        if saved.key not in decisions and not decisions.keys().isdisjoint(_parts_of(saved))
     ]
     return PlanChanges(changed.values(), [*changes.warnings, *warnings], volumes=volumes)
+
+
+def _parts_of(dump: SavedDump) -> list[Key]:
+    return [dump.pod_key, *dump.claim_keys]
 
 
 class _DumpPlanner:
@@ -95,61 +100,109 @@ class _DumpPlanner:
         prepared = self._inputs.engine.for_create(source, self._saved.get(source) or {})
         assert isinstance(prepared, Prepared)
         workload = prepared.body
-        holdings = self._survey.holdings(workload, source, dumps)
-        if why := _why_not_needed(holdings):
-            return _noted(decision, why) if dumps else decision
-        if source in self._lacking and not holdings.torn_files and not self._options.empty_volumes:
+        if source in self._lacking and self._starts_empty(workload, source, dumps):
             reason = (
                 "its dump is a gap in this backup. Restore it from another backup, or pass "
                 "--empty-volumes to accept what there is"
             )
             return decision.failed(reason, "volume")
-        if not dumps:
-            return decision
-        if not holdings.has_volumes:
-            return decision.warned(
-                "its dump is NOT loaded, because it has no volume, so its database may be a live "
-                f"one elsewhere. To load it, {_ONCE_IT_RUNS}"
-            )
-        no_command = self._why_no_command(workload, source, dumps)
-        if no_command and holdings.torn_files:
-            return decision.warned(f"its files are used, and not its dump, because {no_command}")
-        if maybe_live := [*holdings.own_data, *holdings.unknown]:
-            problem = (
-                f"its dump is NOT loaded, because {some_of(maybe_live, 3)} may hold live data. "
-                f"To load it all the same, {_ONCE_IT_RUNS}"
-            )
-            return self._with_load(decision, DumpLoad(dumps, problem=problem, may_follow=False))
-        if no_command:
-            return self._with_load(decision, _by_hand(dumps, no_command))
-        load = DumpLoad(dumps, problem=_why_no_pods(workload, dumps))
-        return self._with_load(
-            decision, load, _about(holdings), _warnings(workload, holdings, dumps)
+        verdicts = self._verdicts(workload, source, dumps)
+        decision = _noted(decision, *(each.note for each in verdicts.values()))
+        decision = decision.warned(
+            *dict.fromkeys(filter(None, (v.warning for v in verdicts.values())))
         )
+        wanted = {name: dumps[name] for name, each in verdicts.items() if each.loads}
+        withheld = {name: each.objection for name, each in verdicts.items() if each.objection}
+        if not (wanted or withheld):
+            return decision
+        return self._with_load(decision, _load_for(workload, DumpLoad(wanted), withheld))
+
+    def _starts_empty(self, workload: Manifest, source: Key, dumps: _Dumps) -> bool:
+        """Return whether a Pod with no dump would start without data, and that is not accepted."""
+        names = {*(expected_dumps(workload) or [workload["metadata"]["name"]])} - dumps.keys()
+        found = (self._survey.holdings(workload, source, name, None) for name in names)
+        is_empty = any(not (why_not_needed(each) or each.torn_files) for each in found)
+        return is_empty and not self._options.empty_volumes
+
+    def _verdicts(self, workload: Manifest, source: Key, dumps: _Dumps) -> dict[str, DumpVerdict]:
+        no_command = self._why_no_command(workload, source, dumps)
+        return {
+            name: verdict_on(
+                self._survey.holdings(workload, source, name, d.saved), workload, no_command
+            )
+            for name, d in dumps.items()
+        }
+
+    def _with_lost_claims(
+        self, live: Manifest, source: Key, dumps: _Dumps
+    ) -> dict[str, DumpVerdict]:
+        """Judge the Pods of a live workload that get an empty claim, as if they were new."""
+        verdicts = {n: v for n, v in self._verdicts(live, source, dumps).items() if v.remade}
+        for name, pod in self._pods(key_of(live)).items() if verdicts else ():
+            # In a rollout, a Pod may still run on another claim.
+            if name in verdicts and set(verdicts[name].remade).isdisjoint(claims_of(pod["spec"])):
+                del verdicts[name]
+        return verdicts
+
+    def _pods(self, workload: Key) -> dict[str, Manifest]:
+        return pods_by_dump(workload, self._live.all(PODS.kind, workload.namespace))
 
     def _decide_existing(self, decision: Decision, live: Manifest, dumps: _Dumps) -> Decision:
         source, mark = decision.candidate.entry.key, mark_of(live, UNLOADED)
-        unloaded = Unloaded.parse(mark) if mark else None
-        if unloaded and unloaded.backup == self._objects.name:
-            # Those that were loaded have been live since.
-            if not self._options.overwrite_volumes:
-                dumps = {name: dump for name, dump in dumps.items() if name in unloaded.names}
-        elif unloaded and not self._options.overwrite_volumes:
+        unloaded = Unloaded.parse(mark) if mark else Unloaded(self._objects.name, ())
+        if self._options.overwrite_volumes:
+            if unloaded.withheld and unloaded.backup == self._objects.name:
+                # The restore that advised the option has left the other Pods with their data.
+                dumps = {
+                    n: d for n, d in dumps.items() if n in (*unloaded.names, *unloaded.withheld)
+                }
+            return self._overwrite(decision, live, dumps, unloaded.names)
+        if unloaded.backup != self._objects.name:
             reason = (
                 f"a restore of {unloaded.backup} has not finished loading its dump. Run that "
                 "again, or pass --overwrite-volumes for this backup's dump, or --no-dumps for none"
             )
             return decision.failed(reason, "volume")
-        elif not self._options.overwrite_volumes:
+        remade = self._with_lost_claims(live, source, dumps)
+        names = [*unloaded.names, *(name for name, each in remade.items() if each.loads)]
+        withheld = dict.fromkeys(unloaded.withheld, "an earlier restore could not load it safely")
+        withheld |= {name: each.objection for name, each in remade.items() if each.objection}
+        if not (names or withheld):
             warning = "it exists, so its DUMP is not loaded; see --overwrite-volumes"
             return decision.warned(warning) if dumps else decision
-        if self._options.overwrite_volumes and source in self._lacking:
+        wanted = {name: dump for name, dump in dumps.items() if name in names}
+        load = DumpLoad(wanted, is_new=False, unfinished=tuple(wanted))
+        after = self._saved.get(source) if isinstance(decision, Update) else None
+        noted = "what it holds by now is dumped first, if that is possible" * bool(wanted)
+        return self._with_load(decision, _load_for(after or live, load, withheld), noted)
+
+    def _overwrite(
+        self, decision: Decision, live: Manifest, dumps: _Dumps, unfinished: tuple[str, ...]
+    ) -> Decision:
+        source = decision.candidate.entry.key
+        if source in self._lacking:
             return decision.failed("its dump is a gap in this backup", "volume")
         if not dumps:
             return decision
-        if self._options.overwrite_volumes and (settled := self._by_files(decision, dumps)):
+        if settled := self._by_files(decision, dumps):
             return settled
-        return self._load_existing(decision, live, dumps, unloaded)
+        pods = self._pods(decision.key)
+        if why := self._why_no_command(next(iter(pods.values()), live), source, dumps):
+            return decision.failed(f"its dump is NOT loaded, because {why}. {_BY_HAND}", "volume")
+        remade = (n for n, v in self._with_lost_claims(live, source, dumps).items() if v.loads)
+        load = DumpLoad(
+            dumps, is_new=False, unfinished=tuple(dict.fromkeys([*unfinished, *remade]))
+        )
+        is_live = [name for name in dumps if name not in load.unfinished]
+        if idle := [name for name in is_live if not (name in pods and is_running(pods[name]))]:
+            reason = f"{some_of(idle, 3)} is not running, so its present data cannot be saved first"
+            return decision.failed(reason, "volume")
+        if not is_live:
+            return self._with_load(
+                decision, load, "what it holds is dumped first, if that is possible"
+            )
+        warning = "its present data is dumped into the safety backup, and then REPLACED"
+        return self._with_load(decision.warned(warning), load)
 
     def _by_files(self, decision: Decision, dumps: _Dumps) -> Decision | None:
         """Decide on a workload whose claims have saved files too, since those go first."""
@@ -165,25 +218,6 @@ class _DumpPlanner:
             )
             return decision.failed(reason, "volume")
         return None
-
-    def _load_existing(
-        self, decision: Decision, live: Manifest, dumps: _Dumps, unloaded: Unloaded | None
-    ) -> Decision:
-        pods = pods_by_dump(decision.key, self._live.all(PODS.kind, decision.key.namespace))
-        source = decision.candidate.entry.key
-        if why := self._why_no_command(next(iter(pods.values()), live), source, dumps):
-            return decision.failed(_by_hand(dumps, why).problem, "volume")
-        load = DumpLoad(dumps, is_new=False, unfinished=unloaded.names if unloaded else ())
-        is_live = [name for name in dumps if name not in load.unfinished]
-        if idle := [name for name in is_live if not (name in pods and is_running(pods[name]))]:
-            reason = f"{some_of(idle, 3)} is not running, so its present data cannot be saved first"
-            return decision.failed(reason, "volume")
-        if is_live:
-            warning = "its present data is dumped into the safety backup, and then REPLACED"
-            return self._with_load(decision, load, warnings=[warning])
-        problem = "" if decision.writes else _why_no_pods(live, dumps)
-        note = "an earlier restore began that, and what it holds now is dumped first"
-        return self._with_load(decision, dataclasses.replace(load, problem=problem), note)
 
     def _why_no_command(self, workload: Manifest, source: Key, dumps: _Dumps) -> str:
         """Say why no command would load a workload's dumps, or return ""."""
@@ -201,19 +235,13 @@ class _DumpPlanner:
         is_removed = was_in_template and not dig(workload, "metadata", "uid")
         return "" if is_kept and not is_removed else f"it has no {annotations.LOAD}"
 
-    def _with_load(
-        self, decision: Decision, load: DumpLoad, note: str = "", warnings: Iterable[str] = ()
-    ) -> Decision:
+    def _with_load(self, decision: Decision, load: DumpLoad, note: str = "") -> Decision:
         self.loads[decision.key] = load
+        size = size_text(sum(each.saved.size for each in load.dumps.values()))
+        loaded = f"the dump of {some_of(load.dumps, 3)} ({size}) is loaded" * bool(load.dumps)
+        reason = "; ".join(filter(None, [loaded, note]))
         if load.problem:
             decision = decision.warned(f"it will fail: {load.problem}")
-            reason = ""
-        else:
-            size = size_text(sum(each.saved.size for each in load.dumps.values()))
-            what = "its dump" if len(load.dumps) == 1 else f"its {len(load.dumps)} dumps"
-            verb = "is" if len(load.dumps) == 1 else "are"
-            reason = "; ".join(filter(None, [f"{what} of {size} {verb} loaded", note]))
-            decision = decision.warned(*warnings)
         if decision.writes:
             return _noted(decision, reason)
         return Fill(
@@ -230,52 +258,36 @@ def _has_template(manifest: Manifest) -> bool:
     return bool(manifest) and key_of(manifest).qualified_kind in POD_SPEC_PATHS
 
 
-def _noted(decision: Decision, note: str) -> Decision:
-    return replace(decision, reason="; ".join(filter(None, [decision.reason, note])))
-
-
-def _why_not_needed(holdings: Holdings) -> str:
-    """Say why a new workload has its data without its dump, or return ""."""
-    if holdings.empty or holdings.torn_files or holdings.unknown:
-        return ""
-    if holdings.own_data:
-        return f"its dump is not loaded, because {some_of(holdings.own_data, 3)} has its data"
-    if holdings.whole_files:
-        return "the saved data of its claims is used, and not its dump; see --dumps"
-    return ""
-
-
-def _by_hand(dumps: _Dumps, why: str) -> DumpLoad:
-    problem = f"its dump is NOT loaded, because {why}. `kbackup files` fetches the dump"
-    return DumpLoad(dumps, problem=problem, may_follow=False)
-
-
-def _why_no_pods(workload: Manifest, dumps: _Dumps) -> str:
-    expected = expected_dumps(workload)
-    if missing := [name for name in dumps if expected is not None and name not in expected]:
-        return (
-            f"the dump of {some_of(missing, 3)} is NOT loaded, because it has too few replicas. "
-            "Give it its replicas, and run the restore again"
-        )
-    return ""
-
-
-def _about(holdings: Holdings) -> str:
-    if not holdings.torn_files:
-        return ""
-    return (
-        f"that is on top of the files of {some_of(holdings.torn_files, 3)}, which were read while "
-        "in use; --dumps uses the dump alone"
+def _noted(decision: Decision, *notes: str) -> Decision:
+    return replace(
+        decision, reason="; ".join(filter(None, dict.fromkeys([decision.reason, *notes])))
     )
 
 
-def _warnings(workload: Manifest, holdings: Holdings, dumps: _Dumps) -> Iterator[str]:
-    has_replicas = key_of(workload).qualified_kind in ALIKE
-    if has_replicas and (dig(workload, "spec", "replicas") or 1) > 1 and not holdings.has_claims:
-        yield "its dump is loaded into only one of its Pods, and each has a volume of its own"
-    if len(holdings.empty) > len(dumps):
-        claims = some_of(holdings.empty, 3)
-        yield f"the claims {claims} start EMPTY, and get only what the dump holds"
+def _load_for(workload: Manifest, load: DumpLoad, withheld: dict[str, str]) -> DumpLoad:
+    """Set aside the dumps that have no Pod, and say why those and the `withheld` are not loaded."""
+    expected = expected_dumps(workload)
+    postponed = tuple(name for name in load.dumps if expected is not None and name not in expected)
+    problems = [
+        f"the dump of {name} is NOT loaded, because {why}. To load it, restore again with "
+        f"--overwrite-volumes once it runs. {_BY_HAND}, and --no-dumps accepts the data as it is"
+        for name, why in list(withheld.items())[:1]
+    ]
+    if others := list(withheld)[1:]:
+        problems.append(f"The same holds for {some_of(others, 3)}")
+    if postponed and not withheld:
+        problems.append(
+            f"the dump of {some_of(postponed, 3)} is NOT loaded, because the workload has too few "
+            "replicas. Once it has them, run the restore again"
+        )
+    return dataclasses.replace(
+        load,
+        dumps={name: dump for name, dump in load.dumps.items() if name not in postponed},
+        unfinished=tuple(name for name in load.unfinished if name not in postponed),
+        postponed=postponed,
+        withheld=tuple(withheld),
+        problem=". ".join(problems),
+    )
 
 
 def _giving_up(decision: Decision, live: Manifest) -> Decision:
