@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.grants import GRANT_KINDS
-from kbackup._kube.identity import CRD, ResourceType, is_builtin_group
+from kbackup._kube.identity import CLUSTER_ROLE, CRD, ROLE, ResourceType, is_builtin_group
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.references import REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
 from kbackup._kube.types.constants import REVISIONS, STATEFUL_SETS
@@ -14,6 +14,10 @@ from kbackup._model.selection import Selection
 from kbackup._scheduling.volume_rights import Rights
 
 _RBAC = "rbac.authorization.k8s.io"
+# Roles name these on OpenShift. A schedule is often printed without a cluster to ask.
+_CONSTRAINTS = ResourceType(
+    "security.openshift.io", "v1", "securitycontextconstraints", "SecurityContextConstraints", False
+)
 
 
 def rbac_for(
@@ -96,9 +100,10 @@ def _related(
         needed |= {target for kind in referring for target in kinds_referred_to(kind)} & set(
             SHARED_KINDS
         )
-    return [
-        type for type in filter(None, map(catalog.named, sorted(needed))) if selection.may_add(type)
-    ]
+    types = list(filter(None, map(catalog.named, sorted(needed))))
+    if (kinds | needed) & {ROLE, CLUSTER_ROLE}:
+        types.append(_CONSTRAINTS)
+    return [type for type in types if selection.may_add(type)]
 
 
 def _namespace_rules(filters: Filters, plain: bool, verbs: list[str]) -> list[Manifest]:

@@ -68,6 +68,15 @@ def test_the_account_can_run_its_own_command(source, ns, store, cli, scheduled, 
         make.claim("data", volumeName="v"),
         make.deployment("web"),
     )
+    kind = "SecurityContextConstraints"
+    source.define(
+        make.definition(kind, "security.openshift.io", scope="Cluster", plural=kind.lower())
+    )
+    use = {"apiGroups": ["security.openshift.io"], "resources": [kind.lower()], "verbs": ["use"]}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role"}
+    source.create(
+        ns, role | {"metadata": {"name": "root"}, "rules": [use | {"resourceNames": ["anyuid"]}]}
+    )
     manifests, account = scheduled(
         "--cron", "0 * * * *", "--keep-last", "1", *filters.replace("NS", ns).split()
     )
