@@ -59,6 +59,7 @@ from ._base.times import Moment as Moment
 from ._cluster.cluster import Cluster as Cluster
 from ._display.picker import Picker as Picker
 from ._display.progress import ProgressOption as ProgressOption
+from ._drill.live.check import Check as Check
 from ._drill.live.check import DrillCopy as DrillCopy
 from ._kube.identity import Key as Key
 from ._kube.manifests import Manifest as Manifest

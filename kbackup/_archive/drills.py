@@ -42,6 +42,7 @@ class DrillRecord(Sealed):
     live: bool
     scope: str = Field(pattern=f"^(?:{_SCOPE})$")
     passed: bool
+    checked: bool = False
     problems: tuple[str, ...] = ()
     exercised: tuple[str, ...] = ()
     never_tried: tuple[str, ...] = ()

@@ -89,6 +89,7 @@ class DrillReader:
         is_refused = problem and (self._is_checked or (self._needs_signature and not signature))
         told = ("backup", "digest", "problems", "exercised", "never_tried", "not_exercised")
         facts = {name: getattr(record, name) for name in (*told, "time_to_recover", "data_age")}
+        facts["checked"] = record.checked
         facts["signed_by"] = str(signature.claim) if signature else None
         facts["trusted"] = not problem if is_refused or not problem else None
         drill = known.model_copy(update=facts)
@@ -163,7 +164,7 @@ class SeriesDrills:
             if found.failed or (since and each.when(present) < since):
                 break
             failed = None if each.passed else self._failure(each)
-            if failed and not self._first_pass(_covering(each, keys[:at]), no_older_than=failed):
+            if failed and not self._first_pass(_covering(each, keys[:at]), instead_of=failed):
                 found.failed = failed
         if keys and keys[0].passed and keys[0].scope != "whole":
             what = self._reader.read(keys[0])[0].about_scope
@@ -177,7 +178,7 @@ class SeriesDrills:
         return [*list_drills(store, prefix), *(each for each in deleted if not each.passed)]
 
     def _first_pass(
-        self, keys: Iterable[DrillKey], no_older_than: RecordedDrill | None = None
+        self, keys: Iterable[DrillKey], instead_of: RecordedDrill | None = None
     ) -> RecordedDrill | None:
         for listed in (each for each in keys if each.passed):
             if listed not in self._passes:
@@ -185,7 +186,7 @@ class SeriesDrills:
                     return None
                 self._passes[listed] = self._read_pass(listed)
             drill = self._passes[listed]
-            if not (drill.doubt or (no_older_than and _has_older_data(drill, no_older_than))):
+            if not (drill.doubt or (instead_of and _proves_less(drill, instead_of))):
                 return drill
         return None
 
@@ -226,8 +227,10 @@ class SeriesDrills:
         return f"{named.name} is not the backup that was drilled"
 
 
-def _has_older_data(drill: RecordedDrill, other: RecordedDrill) -> bool:
-    """Return whether a drill restored an earlier backup or moment than the other did."""
+def _proves_less(drill: RecordedDrill, other: RecordedDrill) -> bool:
+    """Return whether a drill lacks the other's check, or restored an earlier backup or moment."""
+    if other.checked and not drill.checked:
+        return True
     if drill.data_age is None or other.data_age is None:
         return False
     later_by = (drill.date - other.date).total_seconds()

@@ -50,16 +50,24 @@ def holding_signals() -> Iterator[None]:
     numbers = (signal.SIGINT, *_ENDING) if _is_main_thread() else ()
     heeded = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
     earlier = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in heeded}
-    _held.append(caught)
     try:
-        with holding_interrupts():
+        with holding_interrupts(), despite_deadline():
             yield
     finally:
-        _held.pop()
         for number, handler in earlier.items():
             signal.signal(number, handler or signal.SIG_DFL)
         for first in caught[:1]:
             signal.raise_signal(first)
+
+
+@contextmanager
+def despite_deadline() -> Iterator[None]:
+    """Keep the command from ending itself soon after SIGTERM. The work must have a time limit."""
+    _held.append(None)
+    try:
+        yield
+    finally:
+        _held.pop()
 
 
 def are_held() -> bool:

@@ -104,8 +104,10 @@ def _enforce_deadline(signals: socket.socket) -> None:
         # A wait on a lock misses a signal that came just before it, or went to another thread.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
     time.sleep(STOP_SECONDS)
-    while are_held():  # A post hook is running, and has a time limit of its own.
-        time.sleep(0.1)
+    while are_held():  # A post hook or a drill's removal has a time limit of its own.
+        while are_held():
+            time.sleep(0.1)
+        time.sleep(1)  # For the work to end by itself.
     message = (
         f"error: Still waiting {STOP_SECONDS} s after SIGTERM, so it stopped without finishing. "
         "What the store has not confirmed may not be stored.\n"

@@ -34,14 +34,22 @@ def scope_of(
     objects: StoredObjects | None,
     filters: Filters,
     options: RestoreOptions,
+    live: bool,
 ) -> str:
     """Return "whole" if a drill of data from that time stands for the series, or else why not."""
     if reader.verdict.problem and must_be_signed(reader.store, reader.keyring):
         return "untrusted"
     # A transform can drop any object, and a safety backup holds only what a restore changed.
-    if options.transforms or reader.record.safety or not _selects_all(objects, filters):
-        return f"part-{_tag_of(reader, filters)}"
+    lacks_data = live and _leaves_data_out(reader.record, options)
+    is_part = bool(options.transforms) or reader.record.safety or not _selects_all(objects, filters)
+    if is_part or lacks_data:
+        return f"part-{_tag_of(reader, filters, lacks_data)}"
     return "old" if _is_superseded(reader, taken) else "whole"
+
+
+def _leaves_data_out(record: Record, options: RestoreOptions) -> bool:
+    lacks_files = record.volumes and not options.volume_data
+    return bool(lacks_files or (record.dump_count and not options._loads_dumps))
 
 
 def _selects_all(objects: StoredObjects | None, filters: Filters) -> bool:
@@ -51,11 +59,12 @@ def _selects_all(objects: StoredObjects | None, filters: Filters) -> bool:
     return selected == sum(1 for _ in objects.all_entries())
 
 
-def _tag_of(reader: BackupReader, filters: Filters) -> str:
+def _tag_of(reader: BackupReader, filters: Filters, lacks_data: bool) -> str:
     """Return a tag for these filters. It is keyed, so that nobody can try namespaces against it."""
     signer = reader.keyring.own_signer if reader.record.recipients else None
     key = signer.in_cluster(reader.record.source.id).seed if signer else b""
-    return hmac.new(key, f"kbackup drill/{filters}".encode(), "sha256").hexdigest()[:8]
+    text = f"kbackup drill/{filters}{'/no data' * lacks_data}"
+    return hmac.new(key, text.encode(), "sha256").hexdigest()[:8]
 
 
 def _is_superseded(reader: BackupReader, taken: datetime) -> bool:
@@ -96,6 +105,7 @@ def leave_record(
         live=drill.live,
         scope=scope,
         passed=drill.complete,
+        checked=drill.checked,
         problems=shortfalls(drill),
         exercised=drill.exercised,
         never_tried=drill.never_tried,

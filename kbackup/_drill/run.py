@@ -81,7 +81,9 @@ class _DrillAttempt:
         elif taken is None:
             with contextlib.suppress(DamagedError):
                 taken = Timeline(reader).tail.end
-        scope = scope_of(reader, taken or self._date, objects, self._filters, self._options)
+        scope = scope_of(
+            reader, taken or self._date, objects, self._filters, self._options, self._live
+        )
         warnings = (*(objects.warnings if objects else ()), *found.warnings)
         drill = Drill(
             **vars(found) | {"warnings": warnings},

@@ -34,6 +34,7 @@ class TrialFindings:
     restored: int = 0
     restore_duration: float = 0
     time_to_recover: float | None = None
+    checked: bool = False
     exercised: tuple[str, ...] = ()
     never_tried: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()

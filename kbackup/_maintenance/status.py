@@ -192,11 +192,12 @@ def by_cluster(overview: Overview, members: list[Brief]) -> list[list[Brief]]:
 
 def _judge_drills(drills: Evidence, present: datetime, limit: timedelta) -> tuple[State, str]:
     if failed := drills.failed:
-        kind, why = "live" if failed.live else "sandbox", failed.doubt or ", ".join(failed.problems)
+        kind = "live" if failed.live else "sandbox"
+        why = "; ".join(filter(None, (", ".join(failed.problems), failed.doubt)))
         when = f"{rough_duration(present - failed.date)} ago"
         return "drill failed", f"a {kind} drill {failed.about_scope} failed {when}: {why}"
     if drills.passed is None:
-        return "undrilled", "no drill that stands for it has passed"
+        return "undrilled", "no drill of a whole, recent backup has passed"
     if (age := present - drills.passed.date) > limit:
         return "undrilled", f"its last drill passed {rough_duration(age)} ago"
     return "ok", ""

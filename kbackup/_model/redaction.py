@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from kbackup._kube.fields import Difference, differences, lone_nulls
 from kbackup._kube.identity import Key, is_builtin_group, split_api_version
@@ -222,7 +223,7 @@ def _forms(value: bytes) -> set[str]:
     forms = {text, text.strip(), *(line for line in lines if len(line) < _SHORTEST_PART)}
     for _ in range(2):
         forms |= {quoted for form in forms for quoted in _quoted(form)}
-    return forms | {repr(value)[2:-1]}
+    return forms | {repr(value)[2:-1], quote(value), quote(value, safe=""), quote_plus(value)}
 
 
 def _quoted(text: str) -> Iterator[str]:

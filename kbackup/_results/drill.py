@@ -43,6 +43,8 @@ class Drill(Displayed, Frozen):
     warnings: tuple[str, ...] = ()
     live: bool = False
     """True if it ran in a real cluster, and False in a sandbox."""
+    checked: bool = False
+    """Whether a check was run against its copy."""
     exercised: tuple[str, ...] = ()
     """What it tried, in short phrases such as "42 objects"."""
     never_tried: tuple[str, ...] = ()
@@ -132,7 +134,8 @@ class Drill(Displayed, Frozen):
 
 
 def why_short(drill: Drill) -> str:
-    return f"The drill fell short. {drill._summary()}, {counted(len(drill.gaps), 'gap')}."
+    gaps = f" The backup has {counted(len(drill.gaps), 'gap')}." if drill.gaps else ""
+    return f"The drill fell short. {drill._summary()}.{gaps}"
 
 
 class Drills(Displayed, Frozen):

@@ -25,6 +25,7 @@ class RecordedDrill(Frozen):
     passed: bool
     live: bool
     scope: Scope
+    checked: bool = False
     backup: str = ""
     digest: str = ""
     problems: tuple[str, ...] = ()

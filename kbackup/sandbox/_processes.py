@@ -33,6 +33,7 @@ class Processes:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="kbackup-sandbox-"))
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._groups: list[int] = []
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG, "kbackup-watchdog", self.folder],
             stdin=subprocess.PIPE,
@@ -58,6 +59,11 @@ class Processes:
             )
         self._tell_watchdog()
 
+    def adopt_group(self, leader: int) -> None:
+        """Kill another's process group too, should the owner die."""
+        self._groups.append(-leader)
+        self._tell_watchdog()
+
     def stop(self, name: str) -> None:
         process = self._running.pop(name)
         process.send_signal(signal.SIGKILL)  # The data is thrown away, so nothing needs flushing.
@@ -74,12 +80,15 @@ class Processes:
     def close(self) -> None:
         for name in reversed(list(self._running)):
             self.stop(name)
+        if self._groups:
+            self._groups.clear()
+            self._tell_watchdog()
         self._watchdog.communicate()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _tell_watchdog(self) -> None:
         assert self._watchdog.stdin
-        ids = " ".join(str(process.pid) for process in self._running.values())
+        ids = " ".join(map(str, [*(each.pid for each in self._running.values()), *self._groups]))
         self._watchdog.stdin.write(f"{ids}\n".encode())
 
 

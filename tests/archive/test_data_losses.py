@@ -124,7 +124,7 @@ def test_what_counts_as_a_loss(before, after, is_loss):
 @pytest.mark.parametrize("left", [{"db": 0}, {"db": None}, {}], ids=["empty", "unsaved", "gone"])
 def test_a_small_claim_is_lost_beside_a_large_one(series, left):
     series.add("good", 40, db=3 * MB, media=900 * MB)
-    assert "volume data that 'good' has: 3.0 MB down to" in series.add(
+    assert "of the data that 'good' has: 3.0 MB down to" in series.add(
         "bad", 1, media=900 * MB, **left
     )
     assert series.add("next", media=900 * MB, **left) == ""

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import kbackup
-from kbackup._drill.live import namespaces
+from kbackup._drill.live import namespaces, watching
 from tests.support import make
 from tests.support.kube import eventually, tool
 from tests.support.volumes import CLASS
@@ -22,7 +21,8 @@ PREFIX = "kbackup-drill-"
 
 
 @pytest.fixture
-def drill(pods, source):
+def drill(pods, source, monkeypatch):
+    monkeypatch.setattr(watching, "STEADY_SECONDS", 0.1)
     pods.runs = lambda pod: not pod["metadata"]["name"].startswith("kbackup-probe")
 
     def drill(backup, **more):
@@ -65,6 +65,10 @@ def add_what_could_reach_production(kube, ns):
     )
     template = web["spec"]["template"]
     template["metadata"]["annotations"] = {"k8s.v1.cni.cncf.io/networks": "production"}
+    apart = {"labelSelector": {}, "topologyKey": "zone", "namespaces": ["production"]}
+    template["spec"]["affinity"] = {
+        "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
+    }
     template["spec"]["containers"][0] |= {
         "ports": [{"containerPort": 80, "hostPort": 80}],
         "env": [{"name": "DB", "value": f"db.{ns}.svc:5432"}],
@@ -86,7 +90,10 @@ def add_what_could_reach_production(kube, ns):
     everything = {"podSelector": {}, "policyTypes": ["Egress"], "egress": [{}]}
     policy = make.any("networking.k8s.io/v1", "NetworkPolicy", "open", spec=everything)
     rights = make.binding("admin", "ClusterRole", "admin", make.subject(ns, "default"))
-    kube.create(ns, web, agent, balancer, secret, cron, ingress, policy, rights, make.job("once"))
+    alias = make.service("alias", type="ExternalName", externalName=f"db.{ns}.svc.cluster.local")
+    kube.create(
+        ns, alias, web, agent, balancer, secret, cron, ingress, policy, rights, make.job("once")
+    )
 
 
 def test_the_copy_runs_with_its_data_and_cannot_reach_production(drill, databases, dump, pods, ns):
@@ -115,7 +122,7 @@ def test_the_copy_runs_with_its_data_and_cannot_reach_production(drill, database
     assert seen["copy"].namespaces == {ns: own}
     assert seen["rows"] == [b"rows"]
     assert {"2 running workloads", "1 dump", "the check"} <= set(result.exercised)
-    assert "1 privileged workload" in result.never_tried
+    assert {"1 privileged workload", "isolation from the network"} <= set(result.never_tried)
     assert {"agent", "bill", "once", "open", "web", "admin"} <= {
         e.name for e in result.not_exercised
     }
@@ -126,9 +133,12 @@ def test_the_copy_runs_with_its_data_and_cannot_reach_production(drill, database
     assert (service["spec"]["type"], service["spec"].get("externalIPs")) == ("ClusterIP", None)
     assert not {"labels", "annotations"} & {*service["metadata"], *secret["metadata"]}
     assert base64.b64decode(secret["data"]["password"]).endswith(f"@db.{own}/shop".encode())
+    assert seen["Service"]["alias"]["spec"]["externalName"] == f"db.{own}.svc.cluster.local"
     (web,) = seen["Deployment"].values()
     text = json.dumps(web["spec"])
-    assert not [w for w in ("hostNetwork", "hostPort", "nfs", "priority", "cni") if w in text]
+    assert not [
+        w for w in ("hostNetwork", "hostPort", "nfs", "priority", "production") if w in text
+    ]
     assert f"db.{own}.svc:5432" in text
     assert own not in {each["metadata"].get("namespace") for each in seen["beside"].objects()}
 
@@ -147,7 +157,9 @@ def test_the_copy_runs_with_its_data_and_cannot_reach_production(drill, database
     assert databases.rows() == [b"rows"]
 
 
-def test_a_failed_check_fails_the_drill_and_its_record(drill, databases, dump, pods, ns, cli):
+def test_a_failed_check_fails_the_drill_and_its_record(
+    drill, databases, dump, pods, ns, cli, store
+):
     databases.deployment(b"rows")
     databases.kube.create(ns, make.secret("db", "hunter2-secret"))
     dump("nightly")
@@ -162,8 +174,30 @@ def test_a_failed_check_fails_the_drill_and_its_record(drill, databases, dump, p
     assert ran.json["problems"] == ["the check ended with status 7"]
     assert f"in {PREFIX}" in ran.json["warnings"][-1]
     assert "hunter2" not in ran.out + ran.err
-    assert cli("status", "--max-drill-age", "7d").status
+    assert drill(kbackup.open(store)).complete
+    assert "the check ended with status 7" in cli("status", "--max-drill-age", "7d").err
     assert not drills_in(databases.kube)
+
+
+def test_only_pods_that_stay_up_count(drill, databases, dump, pods, ns, monkeypatch):
+    kube = databases.kube
+    databases.deployment(b"rows")
+    nowhere = make.workload("DaemonSet", "nowhere")
+    del nowhere["spec"]["replicas"]
+    kube.create(ns, nowhere)
+
+    def crash(event):
+        if event.detail.startswith("watching"):
+            (own,) = drills_in(kube)
+            ended = {"name": "app", "restartCount": 1, "image": "", "imageID": "", "ready": True}
+            kube.set_status("Pod", own, *kube.names("Pod", own), containerStatuses=[ended])
+
+    result = drill(dump(), progress=crash, dumps=False)
+
+    assert "was ready, but then a container ended" in result.failures[0].reason
+    assert not any("running" in phrase for phrase in result.exercised)
+    assert "1 workload with no Pods" in result.never_tried
+    assert result.scope == "part"
 
 
 def test_it_refuses_before_its_first_write(drill, databases, dump, pods, ns, tmp_path):
@@ -210,20 +244,22 @@ def test_what_a_stopped_drill_made_is_removed(drill, databases, dump, pods, tmp_
     kube, began = databases.kube, tmp_path / "began"
     databases.deployment(b"rows")
     backup = dump()
-    command = [sys.executable, "-m", "kbackup", "drill", backup.name, "--store", backup.store]
+    start = f"import {watching.__name__} as w; w.STEADY_SECONDS = 0\n"
+    start += "from kbackup._cli.main import main; main()"
+    command = [sys.executable, "-c", start, "drill", backup.name, "--store", backup.store]
     command += ["--live", "--allow-network", "--yes", "--kubeconfig", pods.kubeconfig]
-    command += ["--check", f"sh -c 'echo $$ >{began}; exec sleep 600'"]
+    command += ["--check", f"sh -c 'echo $$ $KUBECONFIG >{began}; exec sleep 600'"]
 
     def stopped_by(number):
         began.unlink(missing_ok=True)
         with subprocess.Popen(command) as process:
-            check = int(eventually(lambda: began.exists() and began.read_text()))
+            check, kubeconfig = eventually(lambda: began.exists() and began.read_text()).split()
             process.send_signal(number)
-        return check
+        eventually(lambda: not (Path(kubeconfig).exists() or Path(f"/proc/{check}/cwd").exists()))
 
-    assert not Path(f"/proc/{stopped_by(signal.SIGTERM)}").exists()
+    stopped_by(signal.SIGTERM)
     assert not drills_in(kube)
-    os.kill(stopped_by(signal.SIGKILL), signal.SIGKILL)
+    stopped_by(signal.SIGKILL)
     assert len(drills_in(kube)) == 1
 
     # These belong to a drill on another machine, and to someone who has copied the label.

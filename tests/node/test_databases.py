@@ -12,6 +12,7 @@ import kbackup
 from kbackup._base.threads import in_background
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.pod_streams import StreamError, feed, output_of
+from kbackup._drill.live import watching
 from kbackup._kube.identity import Key
 from tests.node.postgres import Postgres
 from tests.support import make
@@ -37,7 +38,8 @@ def leftovers(kube):
     return [name for name in names if name.startswith("kbackup-drill")]
 
 
-def test_postgres_comes_back_and_a_live_drill_proves_it(node, store, keys):
+def test_postgres_comes_back_and_a_live_drill_proves_it(node, store, keys, monkeypatch):
+    monkeypatch.setattr(watching, "STEADY_SECONDS", 1)
     kube, ns = node.kube, node.kube.new_namespace(f"t{secrets.token_hex(4)}")
     db = Postgres(node, ANNOTATIONS["annotations"], POSTGRES_USER="app", POSTGRES_DB="shop")
     db.start(ns)

@@ -7,11 +7,12 @@ import contextlib
 import json
 import math
 import os
-import select
+import selectors
 import ssl
 import struct
 import subprocess
 import threading
+from selectors import EVENT_READ, EVENT_WRITE
 from urllib.parse import parse_qs, urlsplit
 
 from websocket import ABNF
@@ -104,7 +105,7 @@ class _Bridge:
             wants_input = len(self.to_process) < _BUFFERED and self.input_left > 0
             reading = [*self.channels] * (len(self.to_client) < _BUFFERED)
             writing = [connection] * bool(self.to_client) + [stdin] * bool(self.to_process)
-            readable, writable, _ = select.select(reading + [connection] * wants_input, writing, [])
+            readable, writable = _ready(reading + [connection] * wants_input, writing)
             with contextlib.suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError):
                 if connection in writable:
                     del self.to_client[: connection.send(self.to_client[:16384])]
@@ -142,6 +143,17 @@ class _Bridge:
                 self.input_left -= len(data)
                 self.to_process += data
         return True
+
+
+def _ready(reading, writing):
+    """Wait as `select` does, which cannot take the high descriptors of a long run."""
+    with selectors.PollSelector() as selector:
+        for file in {*reading, *writing}:
+            selector.register(
+                file, EVENT_READ * (file in reading) | EVENT_WRITE * (file in writing)
+            )
+        found = selector.select()
+    return [[k.fileobj for k, has in found if has & event] for event in (EVENT_READ, EVENT_WRITE)]
 
 
 def _first_frame(buffer):

@@ -8,7 +8,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from kbackup._base.errors import UsageError
 from kbackup._base.threads import poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.cluster import Cluster
+from kbackup.sandbox._processes import Processes
 
 _KEPT_OUTPUT_BYTES = 2000
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*' """, re.VERBOSE)
@@ -41,6 +41,8 @@ Check = str | os.PathLike[str] | Sequence[str] | Callable[[DrillCopy], bool | No
 
 def checked_command(check: Check) -> Sequence[str]:
     """Return a check's words, or raise UsageError if it cannot run. A function has none."""
+    if os.name != "posix":
+        raise UsageError("A check needs Linux or macOS. On Windows, use WSL.")
     if callable(check):
         return ()
     try:
@@ -69,14 +71,18 @@ def run_check(
     check: Check, client: Client, namespaces: Mapping[str, str], seconds: float
 ) -> tuple[str, str]:
     """Return why a check failed, or "", and what it said. The first namespace is its default."""
-    with _copy_for(client, namespaces) as copy:
+    # Its watchdog removes the credentials and ends the check, even after kill -9.
+    with (
+        contextlib.closing(Processes()) as guard,
+        _copy_for(client, namespaces, guard.folder / "kubeconfig") as copy,
+    ):
         if callable(check):
             return _call(check, copy)
-        return _run(checked_command(check), copy, seconds)
+        return _run(checked_command(check), copy, seconds, guard)
 
 
 @contextlib.contextmanager
-def _copy_for(client: Client, namespaces: Mapping[str, str]) -> Iterator[DrillCopy]:
+def _copy_for(client: Client, namespaces: Mapping[str, str], path: Path) -> Iterator[DrillCopy]:
     """Write a kubeconfig that has no other cluster, so that no tool can choose the wrong one."""
     cluster, user = client.transport.connection.for_kubeconfig()
     first = next(iter(namespaces))
@@ -91,12 +97,10 @@ def _copy_for(client: Client, namespaces: Mapping[str, str]) -> Iterator[DrillCo
         ],
         "current-context": first,
     }
-    with tempfile.TemporaryDirectory(prefix="kbackup-drill-") as folder:
-        path = Path(folder, "kubeconfig")
-        path.touch(0o600)
-        path.write_text(json.dumps(config, default=str))
-        with Cluster(path) as own_cluster:
-            yield DrillCopy(own_cluster, str(path), namespaces[first], dict(namespaces))
+    path.touch(0o600)
+    path.write_text(json.dumps(config, default=str))
+    with Cluster(path) as own_cluster:
+        yield DrillCopy(own_cluster, str(path), namespaces[first], dict(namespaces))
 
 
 def _call(check: Callable[[DrillCopy], object], copy: DrillCopy) -> tuple[str, str]:
@@ -112,7 +116,9 @@ def _call(check: Callable[[DrillCopy], object], copy: DrillCopy) -> tuple[str, s
     return "the check returned neither True, False nor None", type(result).__name__
 
 
-def _run(words: Sequence[str], copy: DrillCopy, seconds: float) -> tuple[str, str]:
+def _run(
+    words: Sequence[str], copy: DrillCopy, seconds: float, guard: Processes
+) -> tuple[str, str]:
     environment = {**os.environ, "KUBECONFIG": copy.kubeconfig, "DRILL_NAMESPACE": copy.namespace}
     for name in ("HELM_KUBECONTEXT", "HELM_NAMESPACE"):  # They would go before the kubeconfig.
         environment.pop(name, None)
@@ -129,6 +135,7 @@ def _run(words: Sequence[str], copy: DrillCopy, seconds: float) -> tuple[str, st
         except OSError as error:
             return "the check could not be started", str(error.strerror)
         try:
+            guard.adopt_group(process.pid)
             has_ended = poll(lambda: process.poll() is not None, seconds)
         finally:
             _end_with_its_children(process)
@@ -142,8 +149,5 @@ def _run(words: Sequence[str], copy: DrillCopy, seconds: float) -> tuple[str, st
 def _end_with_its_children(process: subprocess.Popen[bytes]) -> None:
     """Kill a check's process group, in which a port-forward may still be running."""
     with contextlib.suppress(OSError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGKILL)
     process.wait()

@@ -64,7 +64,7 @@ class Confinement:
         """`namespaces` maps the saved ones to the drill's, and `services` names those in each."""
         self._namespaces = namespaces
         self._addresses = [
-            (re.compile(rf"(?<![\w-])({'|'.join(names)})\.{saved}(?![\w-])".encode()), saved)
+            (re.compile(rf"(?<![\w-])({'|'.join(names)})\.{saved}(?![\w-])".encode(), re.I), saved)
             for saved, names in services.items()
             if names
         ]
@@ -76,7 +76,9 @@ class Confinement:
         # The built-in rules must see the confined object, and a transform must not undo it.
         return [
             rule("*", stage="select")(self.keep_only_safe_kinds),
-            rule("ConfigMap", "Secret", *POD_SPEC_PATHS, stage="rewrite")(self.point_at_the_copy),
+            rule("ConfigMap", "Secret", "Service", *POD_SPEC_PATHS, stage="rewrite")(
+                self.point_at_the_copy
+            ),
             rule(*KINDS, stage="rewrite")(self.confine),
             rule(*KINDS)(self.confine),
             rule(*KINDS)(self.hide_from_controllers),
@@ -134,6 +136,11 @@ class Confinement:
         # A priority would let it evict the cluster's own Pods.
         for field in ("hostNetwork", "nodeName", "priorityClassName", "priority"):
             drop(spec, field)
+        # The scheduler would also keep those namespaces' own Pods away from the copy's.
+        anti_affinity = dig(spec, "affinity", "podAntiAffinity")
+        for term in each(anti_affinity, "requiredDuringSchedulingIgnoredDuringExecution"):
+            drop(term, "namespaces")
+            drop(term, "namespaceSelector")
         for port in each(containers, "ports"):
             drop(port, "hostPort")
             drop(port, "hostIP")
@@ -207,6 +214,8 @@ def _is_helm_record(manifest: Manifest) -> bool:
 
 def _settings(manifest: Manifest, kind: str) -> Iterator[tuple[Any, Any]]:
     """Yield the holder and the index of each text that may hold an address."""
+    if dig(manifest, "spec", "externalName"):
+        yield manifest["spec"], "externalName"
     if kind not in POD_SPEC_PATHS:
         yield from ((manifest["data"], name) for name in manifest.get("data") or ())
         return

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from kbackup._base.errors import DamagedError
 from kbackup._base.text import counted
 from kbackup._drill.live.confining import WORKLOADS, Confinement
+from kbackup._drill.live.watching import Steadiness
 from kbackup._drill.trial import TrialFindings
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import dig
 from kbackup._model.results import Problem, identify
 from kbackup._model.volumes import CLAIM
 from kbackup._restore.plan.planner import Planned
-from kbackup._restore.planning import manifest_of
 from kbackup._restore.ready import ReadyPlan
 from kbackup._results.restore import ReportInfo
 
@@ -19,21 +18,27 @@ _NOT_ISOLATED = "It was not proven that the copy, with its Secrets, is cut off f
 
 
 def findings_of(
-    ready: ReadyPlan, report: ReportInfo, confinement: Confinement, is_isolated: bool
+    ready: ReadyPlan,
+    report: ReportInfo,
+    confinement: Confinement,
+    pods: Steadiness,
+    is_isolated: bool,
 ) -> TrialFindings:
     """Judge a drill's restore. Objects go by their saved names, since the copy will be gone."""
     planned = ready.planned
     saved = {key: each.candidate.entry.key for key, each in planned.plan.by_key.items()}
-    failures = {each.key: each.reason for each in report.failures}
+    failures = pods.failed | {each.key: each.reason for each in report.failures}
     failures |= {each.key: f"it is not ready: {each.reason}" for each in report.not_ready}
     back = {each.key for each in report.items if each.action in ("create", "update", "unchanged")}
     back -= failures.keys()
     loads = [planned.volumes.loads[key] for key in back & planned.volumes.loads.keys()]
-    running = sum(_runs(ready, key) for key in back)
+    running = len(back & pods.running)
+    idle = [key for key in back - pods.running if key.qualified_kind in WORKLOADS]
     empty = _empty_claims(planned, back)
     unloaded = dict(_unloaded(planned))
     untried = {key: why for key, why in confinement.untried.items() if key in planned.decided}
     untried |= {saved[key]: "it started empty, since the backup lacks its data" for key in empty}
+    untried |= {saved[key]: "it had no Pods" for key in idle}
     untried |= dict.fromkeys(unloaded, "its dump was read, but not loaded")
     by_source = {saved.get(key, key): why for key, why in failures.items()}
     by_source |= {key: damage for key, damage in unloaded.items() if damage}
@@ -45,6 +50,7 @@ def findings_of(
     )
     never_tried = (
         (len(confinement.skipped_workloads), "privileged workload", "{}"),
+        (len(idle), "workload", "{} with no Pods"),
         (len(empty), "claim", "the data of {}"),
         (len(unloaded), "workload", "the dumps of {}"),
     )
@@ -55,6 +61,7 @@ def findings_of(
         restore_duration=report.duration,
         exercised=_phrases(exercised),
         never_tried=(
+            *([] if is_isolated else ["isolation from the network"]),
             *_phrases(never_tried),
             "operators",
             "traffic from outside",
@@ -66,11 +73,6 @@ def findings_of(
         gaps=report.gaps,
         warnings=() if is_isolated else (_NOT_ISOLATED,),
     )
-
-
-def _runs(ready: ReadyPlan, key: Key) -> bool:
-    is_workload = key.qualified_kind in WORKLOADS
-    return is_workload and dig(manifest_of(ready, key), "spec", "replicas") != 0
 
 
 def _empty_claims(planned: Planned, back: set[Key]) -> list[Key]:

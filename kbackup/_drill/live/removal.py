@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from kbackup._base.errors import ClusterError
-from kbackup._base.text import counted, some_of
+from kbackup._base.text import some_of
 from kbackup._base.threads import map_each, poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
@@ -30,6 +30,8 @@ _KINDS = (
 )
 POD_MAKERS = tuple(filter(None, map(builtin_catalog().by_id, _KINDS)))
 _SECONDS = 300
+# What an earlier drill could not remove must not hold this one up.
+_SECONDS_FOR_EARLIER = 30
 
 
 def remove_abandoned(client: Client, server_time: datetime) -> list[str]:
@@ -42,12 +44,12 @@ def remove_abandoned(client: Client, server_time: datetime) -> list[str]:
     names |= {n for n in holders if _id_in(n) not in running and not _namespace(client, n)}
     if not names:
         return []
-    log.info("Removing %s that an earlier drill has left.", counted(len(names), "namespace"))
-    left = remove(client, sorted(names))
-    return [f"An earlier drill has left what cannot be removed: {some_of(left)}."] if left else []
+    log.info("Removing %s, which an earlier drill has left.", some_of(sorted(names)))
+    left = remove(client, sorted(names), _SECONDS_FOR_EARLIER)
+    return [f"An earlier drill has left what is not removed yet: {some_of(left)}."] if left else []
 
 
-def remove(client: Client, names: Collection[str]) -> list[str]:
+def remove(client: Client, names: Collection[str], seconds: float = _SECONDS) -> list[str]:
     """Remove drills' namespaces, and return what is left of them, each with the reason."""
     created: dict[str, str] = {}
 
@@ -55,7 +57,7 @@ def remove(client: Client, names: Collection[str]) -> list[str]:
         try:
             if namespace := _namespace(client, name):
                 created[name] = namespace["metadata"]["creationTimestamp"]
-            why = _remove_namespace(client, namespace) if namespace else ""
+            why = _remove_namespace(client, namespace, seconds) if namespace else ""
         except ClusterError as error:
             why = str(error).rstrip(".")
         return why and f"the namespace {name} ({why})"
@@ -64,12 +66,12 @@ def remove(client: Client, names: Collection[str]) -> list[str]:
     # A volume stays for as long as its namespace does, which is reported already.
     gone = {name: created.get(name) for name in names if not left[name]}
     try:
-        return [*filter(None, left.values()), *_remove_cluster_objects(client, gone)]
+        return [*filter(None, left.values()), *_remove_cluster_objects(client, gone, seconds)]
     except ClusterError as error:
         return [*filter(None, left.values()), f"its volumes ({str(error).rstrip('.')})"]
 
 
-def _remove_namespace(client: Client, namespace: Manifest) -> str:
+def _remove_namespace(client: Client, namespace: Manifest, seconds: float) -> str:
     """Return why a namespace is still there, or ""."""
     name = key_of(namespace).name
     if not drill_of(namespace):
@@ -80,13 +82,13 @@ def _remove_namespace(client: Client, namespace: Manifest) -> str:
         if type is VOLUMES and holder == name and _was_made_for_it(volume, created):
             _let_go(client, type, volume)
     # Deleting the namespace would remove the NetworkPolicy while its Pods still run.
-    if not poll(lambda: _delete_pods(client, name), _SECONDS):
+    if not poll(lambda: _delete_pods(client, name), seconds):
         return "its Pods do not end"
     delete_own(client, NAMESPACES, "", name, namespace["metadata"]["uid"])
     # Kubernetes waits longer and longer for the claims that it has only just deleted.
     for claim in client.all(CLAIMS, name):
         _delete(client, CLAIMS, claim, {})
-    is_gone = poll(lambda: _namespace(client, name) is None, _SECONDS)
+    is_gone = poll(lambda: _namespace(client, name) is None, seconds)
     return "" if is_gone else "it is still being deleted"
 
 
@@ -97,7 +99,9 @@ def _delete_pods(client: Client, namespace: str) -> bool:
         for each in client.all(type, namespace):
             is_empty = False
             if dig(each, "metadata", "deletionGracePeriodSeconds") not in (0, 1):
-                options = {"propagationPolicy": "Background", "gracePeriodSeconds": 1}
+                # The garbage collector would give each Pod its whole grace period.
+                policy = "Background" if type is PODS else "Orphan"
+                options = {"propagationPolicy": policy, "gracePeriodSeconds": 1}
                 _delete(client, type, each, options)
     return is_empty
 
@@ -110,7 +114,9 @@ def _delete(client: Client, type: ResourceType, manifest: Manifest, options: Man
             raise
 
 
-def _remove_cluster_objects(client: Client, namespaces: Mapping[str, str | None]) -> list[str]:
+def _remove_cluster_objects(
+    client: Client, namespaces: Mapping[str, str | None], seconds: float
+) -> list[str]:
     """Remove what belongs to namespaces that are gone. Each has its creation time, if known."""
     others: list[str] = []
 
@@ -125,7 +131,7 @@ def _remove_cluster_objects(client: Client, namespaces: Mapping[str, str | None]
                     _let_go(client, type, manifest)
         return own
 
-    left = [] if poll(lambda: not remaining(), _SECONDS) else remaining()
+    left = [] if poll(lambda: not remaining(), seconds) else remaining()
     return [*left, *(f"{each} (it may be older than the drill)" for each in others)]
 
 

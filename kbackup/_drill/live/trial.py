@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from kbackup._base.errors import ClusterError, UsageError
-from kbackup._base.signals import unwinding_on_sigterm
-from kbackup._base.text import counted, some_of
+from kbackup._base.signals import despite_deadline, unwinding_on_sigterm
+from kbackup._base.text import some_of
 from kbackup._base.threads import despite_cancellation
 from kbackup._base.wording import note_verbatim
 from kbackup._cluster.cluster import Cluster, client_of
@@ -21,6 +21,7 @@ from kbackup._drill.live.confining import WORKLOADS, Confinement
 from kbackup._drill.live.findings import findings_of
 from kbackup._drill.live.namespaces import DrillNamespaces
 from kbackup._drill.live.probe import NetworkProbe, UnprovenError
+from kbackup._drill.live.watching import watch_pods
 from kbackup._drill.trial import Rehearsal, Trial, TrialFindings
 from kbackup._kube.addons import is_system_namespace
 from kbackup._model.progress import Meter
@@ -35,6 +36,7 @@ from kbackup.stores import MemoryStore
 
 log = logging.getLogger("kbackup")
 
+_SHOWN_LINES = 15
 _NOT_FOR_A_DRILL = {
     "namespace_map": "--map-namespace",
     "existing": "--existing",
@@ -88,9 +90,11 @@ class _LiveDrill:
             self._isolate()
             started = time.monotonic()
             report = self._restore(ready)
-            found = findings_of(ready, report, confinement, is_isolated=not self.allow_network)
-            found = replace(found, time_to_recover=planning + time.monotonic() - started)
-            found = self._checked(found)
+            seconds = planning + time.monotonic() - started
+            with reporting(self.rehearsal.progress) as callback, Meter(callback, "wait") as meter:
+                pods = watch_pods(self._client, self._namespaces.values(), meter)
+            found = findings_of(ready, report, confinement, pods, not self.allow_network)
+            found = self._checked(replace(found, time_to_recover=seconds))
         # One that was killed a moment before this began has been silent for long enough by now.
         with contextlib.suppress(ClusterError):
             warnings = warnings or removal.remove_abandoned(self._client, self._own.server_time())
@@ -186,12 +190,13 @@ class _LiveDrill:
         log.info("Running the check.")
         seconds = self.rehearsal.options._long_timeout
         problem, said = run_check(self.check, self._client, self._namespaces, seconds)
-        found = replace(found, exercised=(*found.exercised, "the check"))
+        found = replace(found, exercised=(*found.exercised, "the check"), checked=True)
         if not problem:
             return found
         secrets = [each for name in self._namespaces for each in self._saved.all("Secret", name)]
         said = scrubbed(said, [*secrets, {"output": said}])
-        warnings = [f"The check said: {note_verbatim(said)}"] if said else []
+        lines = [line for line in said.splitlines() if line.strip()][-_SHOWN_LINES:]
+        warnings = [f"The check said: {note_verbatim(line)}" for line in lines]
         return replace(found, problems=(problem,), warnings=(*found.warnings, *warnings))
 
     @contextlib.contextmanager
@@ -199,12 +204,12 @@ class _LiveDrill:
         try:
             yield
         finally:
-            with contextlib.closing(self._own), despite_cancellation():
+            with contextlib.closing(self._own), despite_cancellation(), despite_deadline():
                 self._remove()
 
     def _remove(self) -> None:
         names = self._own.made
-        log.info("Removing the drill's %s.", counted(len(names), "namespace"))
+        log.info("Removing %s.", some_of(names))
         try:
             left = removal.remove(self._client, names)
         except KeyboardInterrupt:

@@ -142,6 +142,8 @@ def await_ready(
             if not reason:
                 del waiting[key]
                 meter.advance()
+            elif key == next(iter(waiting)):
+                meter.advance(0, f"{key}: {reason}")
         return not waiting
 
     poll(all_ready, seconds)
