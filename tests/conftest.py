@@ -43,6 +43,7 @@ def pytest_configure(config):
     os.environ.update(
         KUBECONFIG=f"{empty.name}/no-kubeconfig",
         XDG_DATA_HOME=f"{empty.name}/data",
+        XDG_CONFIG_HOME=f"{empty.name}/config",
         KBACKUP_STORE=f"{empty.name}/store",
         AWS_ACCESS_KEY_ID="testing",
         AWS_SECRET_ACCESS_KEY="testing-secret",

@@ -13,7 +13,7 @@ from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.threads import run_each
 from kbackup._cli.monitoring.runs import MonitoredRun
 from kbackup._cli.options import ClusterFlags, OutputFlags
-from kbackup._cli.output import log_context, print_data, print_view
+from kbackup._cli.output import log_context, print_data, print_names, print_view
 
 log = logging.getLogger("kbackup")
 
@@ -105,7 +105,9 @@ def _print(runs: dict[str, MonitoredRun], flags: OutputFlags) -> None:
         cells = (context, _status(run), *figures, f"{run.seconds:.1f}s")
         return Row(cells, [str(run.error)] if run.error else ())
 
-    if flags.output != "table":
+    if flags.output == "name":
+        print_names(run.result.name for run in runs.values() if run.result)
+    elif flags.output != "table":
         print_data([data(*item) for item in runs.items()], flags.output)
     elif not flags.quiet or any(run.error for run in runs.values()):
         view, columns = View("", limit=None), ("cluster", "status", "backup", "objects", "size")

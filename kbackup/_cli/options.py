@@ -9,20 +9,22 @@ from cyclopts import Group, Parameter
 import kbackup
 from kbackup._base.arguments import check_http_url
 from kbackup._base.errors import Error, UsageError
+from kbackup._cli.completing import backup_names
 from kbackup._cli.prompts import ask_passphrase, in_terminal, new_passphrase
 
 Many = list[str] | None
 
+COMMON = Parameter(group=Group("Common options", sort_key=-10))
 _FILTERS = Group("Filters (lists repeat or take commas; names take globs)", sort_key=1)
 _CLUSTER = Group("Cluster", sort_key=2)
-_GENERAL = Group("Store and output", sort_key=3)
+_GENERAL = Group("Keys and messages", sort_key=3)
 
 
 def option(*names: str, help: str, metavar: str | None = None) -> Parameter:
     return Parameter(name=names or None, help=help, metavar=metavar, show_default=False)
 
 
-BackupName = Annotated[str, Parameter(help="The backup's name, or latest.")]
+BackupName = Annotated[str, Parameter(help="The backup's name, or latest.", completer=backup_names)]
 NewName = Annotated[
     str | None, Parameter(help="The new backup's name. By default, made from the time.")
 ]
@@ -66,8 +68,13 @@ class FilterFlags:
     """The flags for `Filters`."""
 
     namespaces: Annotated[
-        Many, option("--namespace", "-n", "--include-namespaces", help="Only these namespaces.")
+        Many,
+        option("--namespace", "-n", "--include-namespaces", help="Only these namespaces."),
+        COMMON,
     ] = None
+    all_namespaces: Annotated[
+        bool, option("--all-namespaces", "-A", help="Every namespace, which is the default.")
+    ] = False
     exclude_namespaces: Annotated[
         Many, option("--exclude-namespace", "--exclude-namespaces", help="Not these namespaces.")
     ] = None
@@ -108,11 +115,16 @@ class FilterFlags:
         from kbackup._model.filters import Filters
 
         # Unchecked, because a run with invalid filters must be reported under them too.
-        given = {k: tuple(v) if isinstance(v, list) else v for k, v in asdict(self).items() if v}
+        given = {k: tuple(v) if isinstance(v, list) else v for k, v in self._given().items() if v}
         return str(Filters().model_copy(update=given))
 
     def arguments(self) -> Any:
-        return asdict(self)
+        if self.all_namespaces and self.namespaces:
+            raise UsageError("Give either -A or -n, not both.")
+        return self._given()
+
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "all_namespaces"}
 
 
 @Parameter(name="*", group=Group("Retention, for each series", sort_key=0))
@@ -151,7 +163,14 @@ class ClusterFlags:
     kubeconfig: Annotated[
         str | None, option(help="By default, what kubectl uses.", metavar="FILE")
     ] = None
-    context: Annotated[str | None, option(help="The kubeconfig context.")] = None
+    context: Annotated[str | None, option(help="The kubeconfig context."), COMMON] = None
+    as_user: Annotated[
+        str | None, option("--as", help="Act as this user, as kubectl does.", metavar="USER")
+    ] = None
+    as_groups: Annotated[
+        Many,
+        option("--as-group", help="With --as, act as a member of this group.", metavar="GROUP"),
+    ] = None
     concurrency: Annotated[int | None, option(help="Most requests at once. By default 16.")] = None
     qps: Annotated[float | None, option(help="Most requests a second. By default no limit.")] = None
 
@@ -177,7 +196,8 @@ class ClusterFlags:
         limits: dict[str, Any] = (
             {} if self.concurrency is None else {"concurrency": self.concurrency}
         )
-        return kbackup.Cluster(self.kubeconfig, self.context, qps=self.qps, **limits)
+        limits |= {"qps": self.qps, "as_user": self.as_user, "as_groups": self.as_groups}
+        return kbackup.Cluster(self.kubeconfig, self.context, **limits)
 
 
 @Parameter(name="*", group=_GENERAL)
@@ -186,7 +206,9 @@ class OutputFlags:
     """The flags that every command has."""
 
     output: Annotated[
-        Literal["table", "json", "yaml"], option("--output", "-o", help="How to print results.")
+        Literal["table", "json", "yaml", "name"],
+        option("--output", "-o", help="How to print results."),
+        COMMON,
     ] = "table"
     verbose: Annotated[
         bool, option("--verbose", "-v", help="Every row, every request, and tracebacks.")
@@ -210,6 +232,7 @@ class StoreFlags(OutputFlags):
         option(
             help="A folder or URL. By default $KBACKUP_STORE, or your data folder.", metavar="URL"
         ),
+        COMMON,
     ] = None
     cluster_name: Annotated[
         str | None,
@@ -276,7 +299,7 @@ class ReadingFlags(StoreFlags):
         )
 
 
-@Parameter(name="*", group=Group("Changes on the way", sort_key=0))
+@Parameter(name="*", group=Group("Changes on the way", sort_key=4))
 @dataclass(frozen=True, kw_only=True)
 class MappingFlags:
     """The flags that change objects on their way into a cluster."""
@@ -357,7 +380,7 @@ class EncryptionFlags:
         }
 
 
-@Parameter(name="*", group=Group("Alerts", sort_key=0))
+@Parameter(name="*", group=Group("Alerts", sort_key=6))
 @dataclass(frozen=True, kw_only=True)
 class AlertFlags:
     """The flags that tell a monitoring system how a command went."""

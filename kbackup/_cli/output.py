@@ -47,7 +47,7 @@ def print_view(view: "View", to_stderr: bool = False) -> None:
     from kbackup._display.terminal import lines_of
 
     console = Console(stderr=to_stderr, soft_wrap=True, highlight=False)
-    for line in lines_of(view):
+    for line in lines_of(view, console.width if console.is_terminal else None):
         if console.is_terminal:
             console.print(line)
         else:
@@ -68,7 +68,9 @@ def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) 
     from kbackup._display.displayed import view_of
     from kbackup._display.view import DEFAULT_ROWS, printable
 
-    if flags.output != "table":
+    if flags.output == "name":
+        print_names(_names_in(result))
+    elif flags.output != "table":
         many = isinstance(result, list)
         dumps = [each.model_dump(mode="json") for each in (result if many else [result])]
         print_data(dumps if many else dumps[0], flags.output)
@@ -76,6 +78,31 @@ def print_result(result: Any, flags: "OutputFlags", summary: str | None = None) 
         print_view(view_of(result, None if flags.verbose else DEFAULT_ROWS))
     elif not flags.quiet:
         print(printable(summary))
+
+
+def print_names(names: Iterable[str]) -> None:
+    from kbackup._display.view import printable
+
+    for name in names:
+        print(printable(name))
+
+
+def object_name(group: str, kind: str, name: str) -> str:
+    """Name an object as `kubectl get -o name` does."""
+    return f"{kind.lower()}{'.' if group else ''}{group}/{name}"
+
+
+def _names_in(result: Any) -> Iterable[str]:
+    if isinstance(result, list):
+        return (each.name for each in result)
+    if isinstance(result, kbackup.Diff):
+        return (object_name(each.group, each.kind, each.name) for each in result.items)
+    if isinstance(result, kbackup.ClaimFiles):
+        if result.claim:
+            return (each.path for each in result.items)
+        claims = [f"{each.namespace}/{each.claim}" for each in result.volumes]
+        return [*claims, *(f"{each.namespace}/dump/{each.name}" for each in result.dumps)]
+    return [result.name]
 
 
 def print_outcome(

@@ -8,7 +8,7 @@ from cyclopts import Group, Parameter
 from kbackup._cli.options import Many, NewLabels, SkipForbidden, option, pairs
 
 _OPTIONS = Group("The backup", sort_key=-1)
-_VOLUMES = Group("Volume data and dumps", sort_key=0)
+_VOLUMES = Group("Volume data and dumps", sort_key=5)
 
 
 @Parameter(name="*", group=_VOLUMES)

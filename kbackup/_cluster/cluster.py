@@ -1,6 +1,7 @@
 """The public handle on a cluster."""
 
 import copy
+import dataclasses
 import enum
 import inspect
 import os
@@ -8,6 +9,7 @@ from typing import Any, NoReturn, Self
 
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import UsageError
+from kbackup._base.schema import OneOrMany, listed
 from kbackup._calls.public import public
 from kbackup._cluster.client import Client
 from kbackup._cluster.connection import ApiClientConnection, Connection, KubeconfigConnection
@@ -43,6 +45,8 @@ class Cluster:
         kubeconfig: str | os.PathLike[str] | None = None,
         context: str | None = None,
         *,
+        as_user: str | None = None,
+        as_groups: OneOrMany | None = None,
         concurrency: int = DEFAULT_CONCURRENCY,
         qps: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
@@ -56,11 +60,19 @@ class Cluster:
         Args:
             kubeconfig: A kubeconfig file. By default $KUBECONFIG, or ~/.kube/config.
             context: One of its contexts. By default the current one.
+            as_user: A user to impersonate, in place of any that the context impersonates.
+            as_groups: The groups to impersonate with that user.
             timeout: The seconds that each request waits for data.
         """
         if "" in (kubeconfig, context):
             raise UsageError("The context or the kubeconfig is empty. Is a variable unset?")
+        groups = [*listed(as_groups)]
+        if "" in (as_user, *groups) or (groups and as_user is None):
+            raise UsageError("To impersonate, name a user, and leave no group empty.")
         chosen = choose_context(kubeconfig, context)
+        if as_user:
+            own = {name: v for name, v in chosen.user.items() if name.partition("-")[0] != "as"}
+            chosen = dataclasses.replace(chosen, user=own | {"as": as_user, "as-groups": groups})
         self._connect(KubeconfigConnection(chosen), concurrency, qps, timeout)
         self._files = [os.path.abspath(path) for path in chosen.files if path.exists()]
         self._naming = Naming.CONTEXT if context else Naming.CLUSTER
@@ -70,6 +82,8 @@ class Cluster:
         self._is_bare = not (kubeconfig or context)
         if self.name != "in-cluster":
             self._flags += ["--context", self.name]
+        if as_user:
+            self._flags += [f"--as={as_user}", *(f"--as-group={group}" for group in groups)]
 
     @classmethod
     @public

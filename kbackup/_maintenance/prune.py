@@ -100,7 +100,7 @@ class Pruner:
         return record.name in self.chosen
 
     def run(self) -> Iterator[Pruned]:
-        entries = list(self._remove())
+        entries = list(map(self._with_series, self._remove()))
         # Last, since restic can free a repository's unused data only while it has no lock.
         outcomes = {} if self._dry_run else extend_locks(self._store, self._to_keep_locked)
         for entry in entries:
@@ -108,6 +108,12 @@ class Pruner:
         for name, outcome in outcomes.items():
             if isinstance(outcome, StoreError):
                 yield Pruned(name=name, action="fail", reason=_not_extended(outcome))
+
+    def _with_series(self, entry: Pruned) -> Pruned:
+        """Give a backup's row the series that `status` shows, which goes by the cluster's name."""
+        if entry.series and (brief := self._briefs.get(entry.name)):
+            return entry.model_copy(update={"series": self.overview.series_of(brief)})
+        return entry
 
     def _remove(self) -> Iterator[Pruned]:
         # Each of the clusters that share a name has the quotas to itself.

@@ -54,17 +54,25 @@ class Decoder(Sandbox):
         address = self._etcd.removeprefix("https://")
         with closing(http.client.HTTPSConnection(address, timeout=_SECONDS, context=tls)) as etcd:
             poll(lambda: self._is_ready(etcd), _SECONDS)
-            self.revision = _call(etcd, "range", {"key": _text(b"/")})
-            loaded = []
-            for batch in _batches(self._past()):
-                self.revision = _put(etcd, batch)
-                loaded.append((batch[0][0], batch[-1][0] + b"\0"))
-            # In the same batches, since etcd gives each request only a few seconds.
-            for first, end in loaded:
-                _call(etcd, "deleterange", {"key": _text(first), "range_end": _text(end)})
-            for batch in _batches(self._present()):
-                _put(etcd, batch)
+            try:
+                self._load(etcd)
+            except Error:
+                if failure := poll(self._processes.first_failure, 1):  # It tells the cause.
+                    raise Error(f"The sandbox did not start: {failure}") from None
+                raise
         super()._start_api_server()
+
+    def _load(self, etcd: http.client.HTTPConnection) -> None:
+        self.revision = _call(etcd, "range", {"key": _text(b"/")})
+        loaded = []
+        for batch in _batches(self._past()):
+            self.revision = _put(etcd, batch)
+            loaded.append((batch[0][0], batch[-1][0] + b"\0"))
+        # In the same batches, since etcd gives each request only a few seconds.
+        for first, end in loaded:
+            _call(etcd, "deleterange", {"key": _text(first), "range_end": _text(end)})
+        for batch in _batches(self._present()):
+            _put(etcd, batch)
 
     def _is_ready(self, etcd: http.client.HTTPConnection) -> bool:
         if failure := self._processes.first_failure():

@@ -17,6 +17,7 @@ while read -r line; do running=$line; done
 [ -z "$running" ] || { kill -9 $running; sleep 1; }
 rm -rf "$1"
 """
+_LEAST_FREE_BYTES = 1 << 20
 
 
 def free_ports(count: int) -> list[int]:
@@ -74,8 +75,18 @@ class Processes:
         for name, process in self._running.items():
             if process.poll() is not None:
                 log = (self.folder / f"{name}.log").read_text(errors="replace")
+                if self._is_full(log):
+                    return (
+                        f"the temporary folder {self.folder.parent} is full. Make room there, or "
+                        "set TMPDIR to a larger one."
+                    )
                 return f"{name} exited: {' '.join(log.splitlines()[-3:])[-600:]}"
         return None
+
+    def _is_full(self, log: str) -> bool:
+        # A full disk may have no room for the message either.
+        is_said = any(words in log.lower() for words in ("no space left", "disk quota exceeded"))
+        return is_said or shutil.disk_usage(self.folder).free < _LEAST_FREE_BYTES
 
     def close(self) -> None:
         for name in reversed(list(self._running)):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import kbackup
-from kbackup._cli.app import build_app
+from kbackup._cli.command_table import build_app
 from kbackup._cluster.cluster import client_of
 from kbackup.sandbox import Sandbox
 from kbackup.stores import FileStore, MemoryStore

@@ -7,12 +7,10 @@ import sys
 import pytest
 import yaml
 
-from kbackup._cli.app import _COMMANDS
+from kbackup._cli.command_table import COMMANDS
 from tests.support import make
 from tests.support.killing import start
 from tests.support.offline import GAP, written
-
-COMMANDS = [name for group in _COMMANDS.values() for name in group]
 
 
 def test_the_main_job_and_its_json(source, target, ns, cli):

@@ -10,7 +10,7 @@ from typing import get_args, get_origin
 from pydantic import BaseModel
 
 import kbackup
-from kbackup._cli.app import _COMMANDS, build_app
+from kbackup._cli.command_table import COMMANDS, build_app
 
 HERE = Path(__file__).parent
 MODULES = ("kbackup", "kbackup.rules", "kbackup.sandbox", "kbackup.stores", "kbackup.testing")
@@ -58,7 +58,7 @@ def interface():
     for result in (kbackup.Pruning, kbackup.Verification):
         part = get_args(result.model_fields["items"].annotation)[0]
         yield from members(part.__name__, part)
-    for command in (name for group in _COMMANDS.values() for name in group):
+    for command in COMMANDS:
         yield f"$ {command}"
         app = build_app(command)
         for argument in app[command].assemble_argument_collection(

@@ -4,7 +4,7 @@ import pytest
 
 import kbackup
 from kbackup._archive.series import series_of
-from kbackup._cli.app import build_app
+from kbackup._cli.command_table import build_app
 from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import Filters

@@ -4,12 +4,15 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._cli.completing import backup_names
 from kbackup._cli.options import EncryptionFlags, FilterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome, summary_of
 
 
 def run(
-    name: Annotated[str | None, Parameter(help="The backup's name, or latest.")] = None,
+    name: Annotated[
+        str | None, Parameter(help="The backup's name, or latest.", completer=backup_names)
+    ] = None,
     /,
     *,
     to: Annotated[str, option(help="The other store.", metavar="URL")],

@@ -1,36 +1,63 @@
+import logging
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._base.text import counted, some_of
+from kbackup._cli.completing import own_names
 from kbackup._cli.options import ClusterFlags, ReadingFlags, option
 from kbackup._cli.output import print_data
 from kbackup._cli.prompts import confirm
 
+log = logging.getLogger("kbackup")
+
 
 def run(
-    name: Annotated[str, Parameter(help="A backup's own name, or a restore's; never latest.")],
+    names: Annotated[
+        list[str],
+        Parameter(help="Backups' own names, or restores'; never latest.", completer=own_names),
+    ],
     /,
     *,
     yes: Annotated[bool, option("--yes", "-y", help="Do not ask first.")] = False,
     cluster: ClusterFlags = ClusterFlags(),
     flags: ReadingFlags = ReadingFlags(),
 ) -> None:
-    """Delete a backup with its volume data, or a restore's record. No other backup is harmed.
+    """Delete backups with their volume data, or restores' records. No other backup is harmed.
+
+    Of several names, one that cannot be deleted stops no other.
 
     Examples:
       kbackup delete nightly --store s3://acme/prod
+      kbackup delete monday tuesday --yes
     """
+    names = list(dict.fromkeys(names))
+    if len(names) > 1 and names[0] in ("backup", "backups", "restore", "restores"):
+        raise kbackup.UsageError(f"Give only the names, without {names[0]!r} before them.")
     if not yes:
-        confirm(f"Delete {name} for good?")
-    kbackup.delete(
-        flags.store,
-        name,
-        cluster=cluster.connect_if_named(),
-        cluster_name=flags.cluster_name,
-        **flags.checking,
-    )
+        confirm(f"Delete {some_of(names, 20)} for good?")
+    connected, errors = cluster.connect_if_named(), dict[str, kbackup.Error]()
+    for name in names:
+        try:
+            kbackup.delete(
+                flags.store,
+                name,
+                cluster=connected,
+                cluster_name=flags.cluster_name,
+                **flags.checking,
+            )
+        except kbackup.Error as error:
+            if len(names) == 1:
+                raise
+            errors[name] = error
+            log.error("%s", error)
+        else:
+            if flags.output == "table" and not flags.quiet:
+                print(f"Deleted {name}.")
     if flags.output != "table":
-        print_data({"name": name, "deleted": True}, flags.output)
-    elif not flags.quiet:
-        print(f"Deleted {name}.")
+        results = [{"name": name, "deleted": name not in errors} for name in names]
+        print_data(results if len(names) > 1 else results[0], flags.output)
+    if errors:
+        failure = kbackup.Error if len(errors) == len(names) else kbackup.PartialError
+        raise failure(f"{counted(len(errors), 'deletion')} failed: {some_of(errors, 20)}.")

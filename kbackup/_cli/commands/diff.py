@@ -3,6 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._cli.completing import backup_names
 from kbackup._cli.options import (
     At,
     BackupName,
@@ -18,7 +19,10 @@ from kbackup._cli.output import print_outcome
 
 def run(
     name: BackupName,
-    other: Annotated[str | None, Parameter(help="Another backup. By default, the cluster.")] = None,
+    other: Annotated[
+        str | None,
+        Parameter(help="Another backup. By default, the cluster.", completer=backup_names),
+    ] = None,
     /,
     *,
     exit_code: Annotated[bool, option(help="Exit with 1 if anything differs.")] = False,

@@ -4,6 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._cli.completing import backup_names
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_drills
 from kbackup._cli.options import (
     AlertFlags,
@@ -22,7 +23,9 @@ from kbackup._cli.volume_options import DataFlags
 
 
 def run(
-    name: Annotated[str | None, Parameter(help="The backup's name, or latest.")] = None,
+    name: Annotated[
+        str | None, Parameter(help="The backup's name, or latest.", completer=backup_names)
+    ] = None,
     /,
     *,
     every: Annotated[bool, option("--all", help="The latest backup of each series.")] = False,

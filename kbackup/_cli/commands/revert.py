@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._cli.completing import backup_names
 from kbackup._cli.options import (
     BackupName,
     BypassWebhook,
@@ -23,7 +24,10 @@ from kbackup._cli.volume_options import FillingFlags
 
 def run(
     name: BackupName,
-    after: Annotated[str | None, Parameter(help="For two ordinary backups, the later one.")] = None,
+    after: Annotated[
+        str | None,
+        Parameter(help="For two ordinary backups, the later one.", completer=backup_names),
+    ] = None,
     /,
     *,
     span: SpanFlags = SpanFlags(),

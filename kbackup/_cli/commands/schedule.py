@@ -90,7 +90,9 @@ def run(
         run_in=run_in,
         credentials_secret=credentials_secret,
         claim=claim,
-        cluster=cluster.connect() if cluster.kubeconfig or cluster.context else None,
+        cluster=cluster.connect()
+        if cluster.kubeconfig or cluster.context or cluster.as_user
+        else None,
         cluster_name=flags.cluster_name,
         verify_cron=verify_cron,
         drill_cron=drill_cron,

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import kbackup
 from kbackup._base.text import counted, some_of
-from kbackup._cli.options import Labels, Many, ReadingFlags, option, pairs
+from kbackup._cli.options import COMMON, Labels, Many, ReadingFlags, option, pairs
 from kbackup._cli.output import print_result, problem_of
 
 
@@ -14,6 +14,7 @@ class _StatusFlags(ReadingFlags):
     output: Annotated[
         Literal["table", "json", "yaml", "prometheus"],
         option("--output", "-o", help="How to print results."),
+        COMMON,
     ] = "table"  # type: ignore[assignment]
 
 

@@ -4,13 +4,16 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._cli.completing import backup_names
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_verification
 from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome
 
 
 def run(
-    name: Annotated[str | None, Parameter(help="The backup's name, or latest.")] = None,
+    name: Annotated[
+        str | None, Parameter(help="The backup's name, or latest.", completer=backup_names)
+    ] = None,
     /,
     *,
     every: Annotated[bool, option("--all", help="Every backup in the store.")] = False,

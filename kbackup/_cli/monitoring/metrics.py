@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import kbackup
 from kbackup._base.text import decode_text
+from kbackup._display.view import printable
 
 LAST_SUCCESS = "last_success_timestamp_seconds"
 
@@ -63,13 +64,19 @@ class Sample(NamedTuple):
 
 def registry_of(samples: Iterable[Sample]) -> CollectorRegistry:
     registry, gauges = CollectorRegistry(), dict[str, Gauge]()
-    for labels, values in samples:
+    for given, values in samples:
+        labels = _printable(given)
         for name, value in values.items():
             if value is not None:
                 if name not in gauges:
                     gauges[name] = Gauge(f"kbackup_{name}", _HELP[name], labels, registry=registry)
                 (gauges[name].labels(**labels) if labels else gauges[name]).set(value)
     return registry
+
+
+def _printable(labels: dict[str, str]) -> dict[str, str]:
+    """Escape control characters, which the text format would pass on to a terminal."""
+    return {name: printable(value) for name, value in labels.items()}
 
 
 def as_text(samples: Iterable[Sample]) -> str:
@@ -80,7 +87,7 @@ def write_file(path: Path, samples: list[Sample]) -> None:
     """Write a file for node_exporter's textfile collector, keeping each last success."""
     earlier = list(_successes_in(path))
     for labels, values in samples:
-        own = (value for its_labels, value in earlier if its_labels == labels)
+        own = (value for its_labels, value in earlier if its_labels == _printable(labels))
         values[LAST_SUCCESS] = values[LAST_SUCCESS] or next(own, 0)
     try:
         write_to_textfile(str(path), registry_of(samples))
