@@ -56,6 +56,16 @@ def pytest_configure(config):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("slow_after_first") and not item.get_closest_marker("slow"):
+            if item.function in seen:
+                item.add_marker("slow")
+            seen.add(item.function)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _less_garbage_collection():
     """The servers and this process would spend much of the run on it."""

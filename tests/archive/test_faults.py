@@ -53,6 +53,7 @@ def names(store):
 
 
 @pytest.mark.parametrize("command", ["backup", "delete", "prune"])
+@pytest.mark.slow_after_first
 def test_kill_9_at_any_step(source, ns, tmp_path, command):
     arguments = {
         "backup": ["backup", "new", "-n", ns, "-k", "cm", "--kubeconfig", source.kubeconfig],

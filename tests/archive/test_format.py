@@ -189,6 +189,7 @@ json_values = st.recursive(
 
 @given(st.data(), json_values)
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
+@pytest.mark.slow
 def test_any_edit_of_a_record_is_read_or_refused(tmp_path_factory, data, value):
     store = tmp_path_factory.mktemp("edited")
     written(store, "one")

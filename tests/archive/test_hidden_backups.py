@@ -10,6 +10,8 @@ from kbackup.stores import open_store
 from tests.support.offline import written
 from tests.support.versioned import LockedBucket, asks, note_parameters
 
+pytestmark = pytest.mark.extended
+
 RECORD = "commits/one.json"
 
 
@@ -47,6 +49,7 @@ def chunk_of(bucket):
         (lambda b: (b.write(chunk_of(b)), b.write(RECORD, b.read(RECORD))), "zst was over", False),
     ],
 )
+@pytest.mark.slow_after_first
 def test_damage_is_reported_with_a_time_that_works(bucket, damage, what, is_record):
     written(bucket.url, "one")
     assert (advised(bucket.url), hidden(bucket.url)) == ("", [])
@@ -63,6 +66,7 @@ def test_damage_is_reported_with_a_time_that_works(bucket, damage, what, is_reco
 
 
 @pytest.mark.parametrize("encryption", [{}, {"ServerSideEncryption": "aws:kms"}])
+@pytest.mark.slow_after_first
 def test_putting_the_same_bytes_back_clears_the_report(bucket, encryption):
     written(bucket.url, "one")
     saved = {key: bucket.read(key) for key in bucket.listed()}

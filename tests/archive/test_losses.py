@@ -25,6 +25,7 @@ def objects(**counts):
 
 
 @pytest.mark.parametrize("encrypted", [False, True], ids=["plain", "encrypted"])
+@pytest.mark.slow_after_first
 def test_one_namespace_is_emptied(source, ns, save, store, cli, tmp_path, encrypted):
     large = source.new_namespace(f"{ns}-large")
     source.create_many(large, [make.config_map(f"c{n}") for n in range(40)])

@@ -76,6 +76,7 @@ def split(tmp_path_factory):
             yield kube
 
 
+@pytest.mark.slow
 def test_kinds_in_another_etcd_are_whole_but_not_pinned(split, store):
     split.create_many("default", [make.config_map(f"c{n}") for n in range(60)])
     template = {"spec": make.pod_spec()}

@@ -137,6 +137,7 @@ def test_latest_passes_over_partial_backups_and_refuses_to_guess_a_series(source
 
 
 @pytest.mark.parametrize("answer", ["y", "n"])
+@pytest.mark.slow_after_first
 def test_a_terminal_is_told_the_cluster_and_asked(source, target, ns, save, store, answer):
     controller, terminal = pty.openpty()
     process = start(

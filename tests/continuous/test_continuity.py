@@ -70,6 +70,7 @@ def cut_off(through):
 
 
 @pytest.mark.parametrize("case", ["behind", slow("passed"), slow("passed-at-once"), slow("bumped")])
+@pytest.mark.slow
 def test_a_restored_etcd_costs_only_the_stretch_around_it(
     kube, store, start, proxy, case, monkeypatch
 ):
@@ -206,6 +207,7 @@ def test_a_tenant_goes_on_when_its_namespace_is_made_again(source, ns, start, pr
     assert "ConfigMap/again" in contents(start("live", tenant, **selected).flush())
 
 
+@pytest.mark.slow
 def test_reconnecting_watches_share_a_check_and_wait_for_it(source, ns, start, proxy):
     through = proxy(source)
     running = start("live", through.cluster, namespaces=ns)

@@ -104,6 +104,7 @@ def damaged_in_turn(folder, how):
 
 
 @pytest.mark.parametrize("how", ["cut", slow("missing")])
+@pytest.mark.slow
 def test_damage_costs_only_the_moments_that_need_the_file(log, copy, store, how):
     refused = 0
     versions = [len(kbackup.history(store, f"cm/c{n}").items) for n in (0, 1)]
@@ -128,6 +129,7 @@ def test_damage_costs_only_the_moments_that_need_the_file(log, copy, store, how)
     assert refused > len(log.moments)
 
 
+@pytest.mark.slow
 def test_deleted_since_is_right_or_names_the_damage(source, log, copy, store):
     def plan(since, **options):
         backup = kbackup.open(store, "live")

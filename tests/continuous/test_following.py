@@ -16,6 +16,8 @@ from tests.support.killing import start
 from tests.support.kube import Kube, eventually
 from tests.support.stores import Spied
 
+pytestmark = pytest.mark.extended
+
 
 def latest(store, **options):
     return contents(kbackup.open(store, "live", **options))
@@ -111,7 +113,6 @@ def test_later_types_and_namespaces_are_followed(source, ns, watch):
     )
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("may_watch_crds", [True, False])
 def test_the_time_before_a_new_type_is_followed_is_not_covered(
     source, ns, watch, proxy, may_watch_crds
@@ -204,6 +205,7 @@ def test_after_a_restart_of_the_api_server_a_new_base_follows(store, watch):
     assert len(list(Path(store).rglob("bases/*"))) >= 2
 
 
+@pytest.mark.slow
 def test_while_the_store_is_down_memory_is_bounded_and_nothing_is_skipped(
     source, ns, store, watch, monkeypatch, caplog
 ):
@@ -262,6 +264,7 @@ def test_what_it_refuses(source, ns, store, watch, save, moto, proxy):
         watch()
 
 
+@pytest.mark.slow
 def test_sigterm_flushes_and_an_encrypted_watch_resumes_without_the_key(
     source, ns, store, tmp_path
 ):

@@ -57,6 +57,7 @@ def advice(bucket):
     return as_of_advice(open_store(bucket.url), "live", lambda *_: True)
 
 
+@pytest.mark.slow
 def test_a_log_is_cut_as_far_as_its_locks_allow(bucket):
     second, third = bases(bucket)[1:3]
     bucket.lock(*numbered(bucket, number_of(third)))
@@ -85,6 +86,7 @@ def test_only_the_kept_base_and_what_follows_it_are_extended(bucket):
 
 
 @pytest.mark.parametrize("forges_mark", [False, True])
+@pytest.mark.slow_after_first
 def test_a_log_is_whole_just_before_the_first_damage(bucket, forges_mark, cli):
     bucket.lock(*numbered(bucket))  # The record's own lock has ended.
     first, last = bases(bucket)[0], bases(bucket)[-1]

@@ -22,6 +22,7 @@ def rows(log):
     return [(each.change, each.name, each.manager) for each in log.items]
 
 
+@pytest.mark.slow
 def test_a_bad_change_is_found(source, ns, watch, cli, monkeypatch):
     monkeypatch.setattr(change_log, "_BATCH", 3)
     source.create(ns, make.deployment("web", replicas=1), make.secret("db"), make.config_map("old"))

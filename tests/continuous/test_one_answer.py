@@ -38,6 +38,7 @@ def reasons(result):
 
 
 @pytest.mark.parametrize("is_damaged", [False, True], ids=["stopped", "damaged"])
+@pytest.mark.slow_after_first
 def test_all_readers_agree(target, ns, files, cli, tmp_path, is_damaged):
     if is_damaged:
         files("log/*.json")[-1].write_bytes(b"{")

@@ -100,6 +100,7 @@ def test_a_watcher_that_is_killed_before_it_notices(source, ns, store, watch, th
 
 
 @pytest.mark.parametrize("has_missed", [True, False])
+@pytest.mark.slow_after_first
 def test_a_reset_costs_the_time_before_it_only_if_something_was_missed(
     store, watch, through, stall, edit, has_missed
 ):

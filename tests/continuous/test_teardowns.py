@@ -47,6 +47,7 @@ def undelete(kube, running, since="1h"):
         ("secret", ["--keep-history"], {2: "superseded", 3: "uninstalled", 4: "deployed"}),
     ],
 )
+@pytest.mark.slow_after_first
 def test_an_uninstalled_release_is_deployed_again(
     source, ns, watch, tmp_path, driver, flags, history
 ):
@@ -78,6 +79,7 @@ def test_a_release_whose_last_upgrade_had_failed(source, ns, watch, tmp_path):
 
 
 @pytest.mark.parametrize("begins", ["within the span", "before the span"])
+@pytest.mark.slow_after_first
 def test_what_a_hook_does_during_an_uninstall_is_undone(source, ns, watch, tmp_path, begins):
     pod = make.pod("drain", restartPolicy="Never")
     pod["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
@@ -97,6 +99,7 @@ def test_what_a_hook_does_during_an_uninstall_is_undone(source, ns, watch, tmp_p
 
 @pytest.mark.parametrize("begins", ["within the span", "before the span"])
 @pytest.mark.parametrize("policy", ["Background", "Foreground"])
+@pytest.mark.slow_after_first
 def test_what_an_operator_does_to_finalize_is_undone(source, ns, watch, policy, begins):
     owner = source.create(ns, make.config_map("database", meta=HOLD))
     web = make.deployment("web", replicas=2)

@@ -17,6 +17,8 @@ from tests.support import make
 from tests.support.kube import eventually, tool
 from tests.support.volumes import CLASS
 
+pytestmark = pytest.mark.extended
+
 PREFIX = "kbackup-drill-"
 
 
@@ -239,7 +241,6 @@ def test_nothing_is_restored_without_proof_of_the_policy(drill, databases, dump,
     assert not drills_in(databases.kube)
 
 
-@pytest.mark.extended
 def test_what_a_stopped_drill_made_is_removed(drill, databases, dump, pods, tmp_path, monkeypatch):
     kube, began = databases.kube, tmp_path / "began"
     databases.deployment(b"rows")

@@ -14,6 +14,8 @@ from tests.dumps.databases import LOAD, commands, contents, item
 from tests.support import make
 from tests.support.kube import eventually
 
+pytestmark = pytest.mark.extended
+
 ROWS = random.Random(2).randbytes(700_000)
 
 

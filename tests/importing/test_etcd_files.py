@@ -300,6 +300,7 @@ def mutated(content, rng):
 
 
 @pytest.mark.parametrize("kind", ["db", "log", "sqlite", "zip", "tar", "gztar"])
+@pytest.mark.slow_after_first
 def test_no_damage_makes_the_reader_crash_hang_or_grow(saved, k3s, kind, tmp_path):
     """Set FUZZ_ROUNDS for a longer run."""
     data = shutil.copytree(saved.data, tmp_path / "data")

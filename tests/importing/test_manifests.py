@@ -193,6 +193,7 @@ def test_standard_input(store):
     }
 
 
+@pytest.mark.slow
 def test_hand_written_manifests_restore_and_show_only_real_drift(target, ns, load):
     group = f"{ns}.example.com"
     manifests = [

@@ -60,6 +60,7 @@ def test_a_real_backup_restores_with_its_owners(target, store):
 
 
 @pytest.mark.parametrize("path", ["", "/backups/shop", "/backups/shop/shop.tar.gz"])
+@pytest.mark.slow_after_first
 def test_from_a_bucket_which_is_never_written_to(minio, store, path):
     url = minio.url()
     for file in TARBALL.parent.iterdir():

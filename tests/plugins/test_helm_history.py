@@ -10,6 +10,8 @@ from tests.support.checks import item
 from tests.support.helm import Helm, packed, unpacked
 from tests.support.proxy import admission
 
+pytestmark = pytest.mark.extended
+
 RECORD = "sh.helm.release.v1.shop.v"
 
 
@@ -38,6 +40,7 @@ def green(helm, save):
 
 
 @pytest.mark.parametrize("kind", ["Secret", "ConfigMap"])
+@pytest.mark.slow_after_first
 def test_an_update_is_a_rollback(store, save, helm, restore, kind):
     helm.driver = kind.lower()
     helm.upgrade(colour="red")
@@ -59,6 +62,7 @@ def test_an_update_is_a_rollback(store, save, helm, restore, kind):
 
 
 @pytest.mark.parametrize("status", ["failed", "pending-upgrade", "uninstalled"])
+@pytest.mark.slow_after_first
 def test_whatever_became_of_the_newest_revision(source, ns, helm, green, restore, status):
     if status == "uninstalled":
         helm.upgrade(colour="bad")

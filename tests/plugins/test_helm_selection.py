@@ -60,6 +60,7 @@ def claims_in(backup, **filters):
     return [each["metadata"]["name"] for each in backup.objects(kinds="pvc", **filters)]
 
 
+@pytest.mark.slow
 def test_a_backup_warns_of_objects_without_their_history(shop, source, ns, cli, save):
     for name, filters in {
         "labels": ["-l", "app=mine"],
@@ -79,6 +80,7 @@ def test_a_backup_warns_of_objects_without_their_history(shop, source, ns, cli, 
     assert f"the history of the Helm release {ns}/shop, but none of the objects" in warning
 
 
+@pytest.mark.slow
 def test_a_backup_is_quiet_when_nothing_is_split(shop, source, ns, save):
     for filters in (
         {},
@@ -102,6 +104,7 @@ def test_a_backup_warns_when_it_may_not_read_the_history(shop, source, ns, save,
     assert len(about_helm(save(cluster=limited, kinds="cm", skip_forbidden=True))) == 1
 
 
+@pytest.mark.slow
 def test_a_plan_warns_of_either_split(shop, source, target, ns, save):
     backup = save()
 
@@ -124,6 +127,7 @@ def test_a_plan_warns_of_either_split(shop, source, target, ns, save):
     assert warnings(source, kinds="secrets,cm") == [], "the Service is live"
 
 
+@pytest.mark.slow
 def test_a_release_is_saved_with_its_claims_and_their_volumes(database, source, target, ns, save):
     backup = save(helm_releases="shop")
     assert claims_in(backup) == CLAIMS
@@ -157,6 +161,7 @@ def test_a_release_is_taken_from_a_whole_backup_with_its_claims(
     assert listed["revision"] == "2"
 
 
+@pytest.mark.slow
 def test_a_watch_follows_claims_that_are_made_later(source, ns, store, helm):
     arguments = {"namespaces": ns, "helm_releases": "shop", "max_delay": "0.4s"}
     with kbackup.watch(store, "live", cluster=source.cluster, **arguments) as running:

@@ -117,6 +117,7 @@ def test_the_platform_stays_behind_and_its_users_objects_do_not(manifest):
     assert try_rule(openshift, manifest).action == "restore"
 
 
+@pytest.mark.slow
 def test_another_clusters_default_constraints_gain_the_grants_alone(source, target, ns, store):
     definitions = (
         make.definition("ClusterVersion", "config.openshift.io", scope="Cluster"),

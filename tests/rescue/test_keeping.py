@@ -71,6 +71,7 @@ def test_a_taken_name_and_a_command_that_runs_as_printed(source, ns, cli, store,
     assert source.get("Secret", ns, "s")
 
 
+@pytest.mark.slow
 def test_a_store_that_is_full_broken_or_misspelt(diverted, tmp_path, monkeypatch):
     def fill_up(call, key):
         if call == "put" and key.endswith(".zst"):

@@ -42,6 +42,7 @@ def test_a_namespace_that_was_deleted_twice(source, ns, rescue):
 
 
 @extended
+@pytest.mark.slow
 def test_a_namespace_that_is_there_again_is_not_overwritten(source, ns, rescue):
     source.create(ns, secret("precious", "first"), make.config_map("c", {"key": "old"}))
     make_again(source, ns)
@@ -72,6 +73,7 @@ def test_in_a_young_namespace_the_first_of_a_name_is_saved(source, ns, rescue):
 
 @extended
 @pytest.mark.parametrize("may_watch", [True, False])
+@pytest.mark.slow_after_first
 def test_a_brief_life_among_many_revisions_is_found(source, ns, rescue, proxy, may_watch):
     def noise(prefix):
         source.create_many(ns, [make.config_map(f"{prefix}{n}") for n in range(300)])

@@ -99,6 +99,7 @@ def test_a_namespace_that_is_stuck_and_a_disk_that_is_at_stake(source, ns, rescu
     assert f"Still being deleted: Namespace {ns}" in said
 
 
+@pytest.mark.slow
 def test_before_an_object_was_deleted(source, ns, rescue):
     source.create(ns, make.config_map("c"), make.role("a,b=c"))
     source.patch("ConfigMap", ns, "c", {"data": {"key": "edited"}})
@@ -258,6 +259,7 @@ def test_it_is_never_the_latest_and_outlives_retention(
     assert kbackup.copy(kbackup.open(store, "second"), tmp_path / "other").rescued
 
 
+@pytest.mark.slow
 def test_a_namespace_that_is_younger_than_the_oldest_revision_is_no_empty_success(
     ns, rescue, store
 ):
@@ -269,6 +271,7 @@ def test_a_namespace_that_is_younger_than_the_oldest_revision_is_no_empty_succes
 
 
 @pytest.mark.parametrize("more_files", [0, 1])
+@pytest.mark.slow_after_first
 def test_the_restore_command_names_the_kubeconfig(
     source, ns, store, tmp_path, monkeypatch, more_files
 ):

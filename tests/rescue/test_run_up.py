@@ -28,6 +28,7 @@ def value(backup, name, namespace=None):
 
 
 @extended
+@pytest.mark.slow
 def test_kubectl_delete_of_a_folder(source, ns, store, cli, tmp_path):
     subject, binding = make.subject(ns, "app"), {"kind": "ClusterRoleBinding"}
     shared = [
@@ -92,6 +93,7 @@ def test_what_was_made_or_edited_in_the_run_up_is_not_lost(source, ns, rescue, p
 
 @extended
 @pytest.mark.parametrize("flags", [[], ["--keep-history"]])
+@pytest.mark.slow_after_first
 def test_helm_uninstall_and_then_the_namespace(source, ns, rescue, tmp_path, flags):
     helm = Helm(source, ns, tmp_path)
     helm.upgrade(colour="red")
@@ -104,6 +106,7 @@ def test_helm_uninstall_and_then_the_namespace(source, ns, rescue, tmp_path, fla
 
 
 @extended
+@pytest.mark.slow
 def test_delete_all_with_no_deleted_namespace(source, ns, rescue):
     source.create(ns, make.service("web"), make.deployment("web", replicas=1), make.pod("bare"))
     (replaced,) = eventually(lambda: set(source.names("Pod", ns)) - {"bare"})

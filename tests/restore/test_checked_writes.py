@@ -92,6 +92,7 @@ def test_an_update_keeps_a_saved_null_and_reports_a_default(source, ns, save):
 
 
 @pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.slow_after_first
 def test_an_update_restores_the_status_if_asked(source, ns, save, size):
     source.define(things(ns, size={"type": "integer"}))
     source.create(ns, thing(ns, size=1))

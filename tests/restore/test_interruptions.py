@@ -53,6 +53,7 @@ def test_after_a_kill_at_any_write_the_next_run_converges(target, ns, family, st
 
 
 @pytest.mark.parametrize("fault", [slow("reset"), "lose_answer"])
+@pytest.mark.slow
 def test_a_broken_connection_at_any_write_is_ridden_out(target, ns, family, proxy, fault):
     through = proxy(target)
     for nth in itertools.count(1):

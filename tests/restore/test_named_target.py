@@ -85,6 +85,7 @@ def test_the_backups_own_cluster_needs_no_naming(source, ns, save, monkeypatch):
 
 
 @pytest.mark.parametrize("as_tenant", [False, True])
+@pytest.mark.slow_after_first
 def test_two_clusters_behind_one_address_are_two(
     source, target, ns, store, save, proxy, tmp_path, as_tenant
 ):

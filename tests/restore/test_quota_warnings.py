@@ -74,6 +74,7 @@ def test_a_saved_quota_that_was_exceeded(source, target, ns, save):
         (quota({"pods": "1"}, scopes=["BestEffort"]), {}, "pods would be 2,"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_a_live_quota_refuses_pods_just_when_it_is_said(
     source, target, ns, save, limit, resources, says
 ):

@@ -130,6 +130,7 @@ def test_what_controllers_made_since_the_plan_goes_too(source, ns, save):
     assert source.list("ReplicaSet", ns) == []
 
 
+@pytest.mark.slow
 def test_a_rerun_deletes_what_a_killed_run_left_of_a_workload(source, ns, store, save, proxy):
     backup = save()
     source.create(ns, make.deployment("web", replicas=1))
@@ -154,6 +155,7 @@ def test_undo_gives_a_freed_claim_its_owner_back(source, ns, save):
 
 
 @pytest.mark.parametrize("trouble", ["gains", "unlisted"])
+@pytest.mark.slow_after_first
 def test_a_namespace_is_looked_into_just_before_it_goes(source, target, ns, save, proxy, trouble):
     source.create(ns, make.config_map("c"))
     through = proxy(target)

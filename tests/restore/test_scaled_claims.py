@@ -37,6 +37,7 @@ def settled_claims(kube, ns, pods):
     ],
     ids=["fewer replicas", "a live Retain", "replace", "another start"],
 )
+@pytest.mark.slow_after_first
 def test_a_rollback_that_would_delete_claims_is_refused(
     source, ns, store, saved, live, existing, lost, tmp_path
 ):

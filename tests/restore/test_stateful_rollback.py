@@ -54,6 +54,7 @@ def settled(source, ns, selector, uids):
     [(PLAIN, LONGER), (LONGER, PLAIN), (LONGER, {**LONGER, "app": "other"})],
     ids=["label added", "label removed", "value changed"],
 )
+@pytest.mark.slow_after_first
 def test_a_changed_selector_rolls_back_without_a_restart(source, ns, upgraded, cli, old, new):
     backup, uids = upgraded(old, new)
     ran = cli("restore", backup.name, "--existing", "replace", "--yes", on=source)
@@ -76,6 +77,7 @@ def test_pods_of_another_template_are_not_passed_off_as_current(source, ns, upgr
 
 
 @pytest.mark.parametrize("method", ["DELETE", "POST"])
+@pytest.mark.slow_after_first
 def test_a_killed_replacement_is_finished_by_the_next_run(
     source, ns, upgraded, proxy, store, method
 ):

@@ -173,6 +173,7 @@ def test_a_namespace_or_crd_that_has_gained_objects_stays(target, ns, applicatio
         ("StatefulSet", ["ControllerRevision", "Pod"]),
     ],
 )
+@pytest.mark.slow_after_first
 def test_what_a_restored_workload_adopted_stays(source, ns, save, kind, dependents):
     def uids():
         return [source.uids(each, ns) for each in dependents]

@@ -17,6 +17,8 @@ from tests.support import make
 from tests.support.checks import actions, assert_unmarked, item, owners, uid
 from tests.support.killing import kill_at, start
 
+pytestmark = pytest.mark.extended
+
 NAMES = [f"c{n}" for n in range(6)]
 
 
@@ -48,6 +50,7 @@ def one_by_one(backup, *flags):
 
 @pytest.mark.parametrize("verb", ["POST", "PATCH", "DELETE"])
 @pytest.mark.parametrize("status", [500, 504])
+@pytest.mark.slow_after_first
 def test_a_write_that_commits_and_answers_an_error_is_undone(source, ns, save, proxy, verb, status):
     source.create(ns, make.config_map("edited"), make.config_map("deleted"))
     backup, through = save(), proxy(source)
@@ -82,6 +85,7 @@ def test_anothers_object_is_not_taken_for_ours_after_an_error(source, ns, save, 
 
 @pytest.mark.parametrize("nth", [3, 4])
 @pytest.mark.parametrize("damage", ["edited", "deleted", "added"])
+@pytest.mark.slow_after_first
 def test_undo_takes_back_a_killed_run_and_its_rerun(source, ns, store, edited, proxy, damage, nth):
     for name in NAMES:
         if damage == "deleted":
@@ -112,6 +116,7 @@ def test_a_killed_run_of_other_objects_is_named_and_left(source, ns, store, edit
 
 
 @pytest.mark.parametrize("existing", ["update", "replace"])
+@pytest.mark.slow_after_first
 def test_undo_revives_nothing_that_someone_else_deleted(source, ns, store, edited, proxy, existing):
     source.create(ns, make.config_map("added"))
     arguments = one_by_one(edited, "--existing", existing, "--prune")
@@ -123,6 +128,7 @@ def test_undo_revives_nothing_that_someone_else_deleted(source, ns, store, edite
     assert values(source, ns) == dict.fromkeys(NAMES[:5], "newer")
 
 
+@pytest.mark.slow
 def test_the_safety_backup_of_an_interrupted_update_restores_at_once(
     source, ns, store, edited, proxy
 ):
@@ -138,6 +144,7 @@ def test_the_safety_backup_of_an_interrupted_update_restores_at_once(
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.slow_after_first
 def test_a_running_restore_is_not_undone(source, ns, store, edited, proxy, monkeypatch, elsewhere):
     through, held, go_on = proxy(source), threading.Event(), threading.Event()
     monkeypatch.setattr(liveness, "BEAT_SECONDS", 0.5)
@@ -156,7 +163,6 @@ def test_a_running_restore_is_not_undone(source, ns, store, edited, proxy, monke
     assert values(source, ns) == dict.fromkeys(NAMES, "newer")
 
 
-@pytest.mark.extended
 def test_a_suspended_restore_stops_once_it_was_undone(source, ns, store, edited, proxy):
     through, held = proxy(source), threading.Event()
 
@@ -201,7 +207,6 @@ def test_an_older_restore_is_not_undone_in_place_of_the_last(source, store, edit
         kbackup.undo(store, cluster=source.cluster)
 
 
-@pytest.mark.extended
 def test_undo_brings_a_status_back_on_request(source, ns, save):
     kind = f"Thing.{ns}.example.com"
     with source.having(make.definition("Thing", f"{ns}.example.com", status=True)):
@@ -224,6 +229,7 @@ def test_a_run_that_was_killed_before_it_linked_an_owner_is_undone(source, ns, s
 
 
 @pytest.mark.parametrize("method", ["DELETE", "POST"])
+@pytest.mark.slow_after_first
 def test_a_killed_undo_is_finished_by_its_rerun(source, ns, store, save, proxy, method):
     source.create(ns, make.config_map("c", immutable=True))
     backup = save(kinds="cm")

@@ -140,6 +140,7 @@ def test_two_ordinary_backups_are_reverted(audited, script, ns, shop, store):
     assert_reverted(audited, ns)
 
 
+@pytest.mark.slow
 def test_authors_are_chosen_by_manager_and_by_user(audited, script, ns, shop, record, audit_log):
     other = audited.new_namespace(f"{ns}-other")
     audited.create(other, make.deployment("api"), make.secret("key"))
@@ -254,6 +255,7 @@ def test_a_helm_upgrade_is_reverted(audited, ns, store, tmp_path):
 
 
 @pytest.mark.parametrize("seed", Histories.seeds())
+@pytest.mark.slow_after_first
 def test_a_revert_gives_the_history_without_the_incident(
     audited, script, ns, record, audit_log, seed
 ):

@@ -191,6 +191,7 @@ def test_a_restore_can_be_undone_from_the_copy(
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_volumes_keep_their_signature_and_get_new_passwords(
     source, ns, save, minio, keys, new, tmp_path, monkeypatch
 ):

@@ -81,6 +81,7 @@ def test_a_successor_resumes_the_log_and_so_does_a_watcher_of_its_copy(
     assert kbackup.verify(tmp_path / "copy", identity=keys.identity).ok
 
 
+@pytest.mark.slow
 def test_a_watcher_resumes_only_its_own_log(follow, store, keys, tmp_path):
     follow(writer_key=keys.prod)
     with pytest.raises(kbackup.ExistsError, match="no key was given to sign"):
@@ -97,6 +98,7 @@ def test_a_watcher_resumes_only_its_own_log(follow, store, keys, tmp_path):
 
 
 @pytest.mark.parametrize("has_new_keys", [False, True])
+@pytest.mark.slow_after_first
 def test_copying_again_brings_a_log_up_to_date(follow, store, ns, keys, tmp_path, has_new_keys):
     new = type(keys)(tmp_path / "new") if has_new_keys else keys
     given = {"identity": keys.identity, "writer_key": new.prod} if has_new_keys else {}

@@ -14,6 +14,8 @@ from tests.support.offline import written
 from tests.support.versioned import LockedBucket, asks, note_parameters
 from tests.support.volumes import read
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def bucket(minio):
@@ -131,6 +133,7 @@ def test_a_bucket_without_versions_is_refused(bucket, minio, monkeypatch):
     ("right", "refused"),
     [("s3:ListBucketVersions", "versions"), ("s3:GetObjectVersion", "versionId")],
 )
+@pytest.mark.slow_after_first
 def test_a_missing_right_is_named(bucket, minio, proxy, right, refused):
     written(bucket.url, "one")
     through, denied = proxy(minio.endpoint), b"<Error><Code>AccessDenied</Code></Error>"
@@ -139,6 +142,7 @@ def test_a_missing_right_is_named(bucket, minio, proxy, right, refused):
         kbackup.open(minio.url(bucket.name, "&as_of=0s", through.url), "one")
 
 
+@pytest.mark.slow
 def test_commands_read_a_view_and_leave_the_bucket_alone(bucket, cli, tmp_path):
     written(bucket.url, "one")
     written(bucket.url, "two", make.config_map("c", meta={"namespace": "a"}, labels={"a": "b"}))
@@ -173,7 +177,6 @@ def test_commands_read_a_view_and_leave_the_bucket_alone(bucket, cli, tmp_path):
     assert [after[e] == before[e] for e in ("Versions", "DeleteMarkers")] == [True, True]
 
 
-@pytest.mark.extended
 def test_a_restore_from_a_view_keeps_its_safety_backup_elsewhere(bucket, source, ns, save, store):
     source.create(ns, make.config_map("a"))
     save("one", bucket.url, kinds="cm")

@@ -75,6 +75,7 @@ def test_one_writer_wins_when_every_first_try_fails(adapter, through, fault):
 
 
 @faults
+@pytest.mark.slow_after_first
 def test_every_request_of_a_backups_life_may_fail_once(adapter, through, fault):
     failed = set()
 

@@ -198,6 +198,7 @@ def test_a_schedule_needs_the_choice_for_any_store(key, monkeypatch):
         scheduled_arguments()
 
 
+@pytest.mark.slow
 def test_a_cron_job_carries_the_choice(source, ns, minio, cli, monkeypatch):
     source.create(ns, make.secret("s"))
 

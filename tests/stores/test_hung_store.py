@@ -116,6 +116,7 @@ def manifests(tmp_path):
 
 @pytest.mark.parametrize("client", ["boto3", "obstore"])
 @pytest.mark.parametrize("moment", ["first request", "probe", "chunk", "commit"])
+@pytest.mark.slow_after_first
 def test_import(stopped, manifests, client, moment):
     errors = stopped(client, moment, "import", manifests, "--store", stopped.url)
     assert ("A later prune removes it" in errors) == (moment in ("probe", "chunk"))
@@ -131,6 +132,7 @@ def test_the_clean_up_after_a_failure(stopped, tmp_path, client):
 
 @pytest.mark.parametrize("client", ["boto3", "obstore"])
 @pytest.mark.parametrize("command", ["backup", "watch"])
+@pytest.mark.slow_after_first
 def test_reading_a_cluster(stopped, source, ns, client, command):
     flags = ["-n", ns, "--kubeconfig", source.kubeconfig, "--store", stopped.url]
     stopped(client, "chunk", command, "one", "--no-encryption", *flags)

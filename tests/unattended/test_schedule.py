@@ -283,6 +283,7 @@ def test_a_folder_must_outlast_the_pod(continuous):
 
 
 @pytest.mark.parametrize("asks", ["nobody", "as the tenant", "as an administrator"])
+@pytest.mark.slow_after_first
 def test_a_namespaces_admin_can_apply_its_own_schedule(source, ns, store, cli, tmp_path, asks):
     source.create(ns, make.secret("db"), make.deployment("web"))
     tenant = source.tenant(tmp_path / "tenant", ns)

@@ -58,6 +58,7 @@ def test_one_backup_of_another_cluster_displaces_nothing(
     assert restore().json["backup"] == "p2"
 
 
+@pytest.mark.slow
 def test_a_rebuilt_cluster_is_backed_up_and_pruned_unattended(source, target, ns, store, cli):
     source.create(ns, *(make.config_map(f"c{n}") for n in range(9)))
     target.new_namespace(ns)

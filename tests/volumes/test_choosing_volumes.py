@@ -30,6 +30,7 @@ def fill_by_hand(folders, ns):
 
 
 @pytest.mark.parametrize("selects", [False, True])
+@pytest.mark.slow_after_first
 def test_a_static_volume_comes_back_and_nobody_elses_is_taken(
     source, ns, folders, save_files, selects
 ):
@@ -53,6 +54,7 @@ def test_a_static_volume_comes_back_and_nobody_elses_is_taken(
         source.delete(CLAIM, ns, "data")
 
 
+@pytest.mark.slow
 def test_a_new_claims_volume_is_never_wiped_unsaved(source, ns, folders, save_files, proxy):
     folders.claim(ns, "data", FILES)
     backup, through, copy = save_files(), proxy(source), f"{ns}-copy"

@@ -58,6 +58,7 @@ def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, resto
     assert folders.files(ns, "data") == LIVE
 
 
+@pytest.mark.slow
 def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restore, monkeypatch):
     save = FileSaver.save_for_certain
 
@@ -73,6 +74,7 @@ def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restor
     assert folders.files(ns, "data") == NEWER
 
 
+@pytest.mark.slow
 def test_undo_leaves_the_files_that_a_mover_never_reached(ns, folders, restore, monkeypatch):
     with monkeypatch.context() as patch:
         instead_of_filling(folders, patch, lambda *_: (ExitStatus.NOT_BEGUN.value, ""))
@@ -101,6 +103,7 @@ def test_an_undo_to_a_half_filled_state_is_partial(
     assert UNFILLED not in source.get(CLAIM, ns, "data")["metadata"]["annotations"]
 
 
+@pytest.mark.slow
 def test_undo_marks_a_half_filled_volume_even_if_its_claim_had_no_mark(ns, folders, restore):
     hold(folders, ns, TORN)
     undone = restore(overwrite_volumes=True).undo(allow_partial=True)
@@ -121,6 +124,7 @@ def test_undo_brings_back_what_a_new_claims_volume_held(source, ns, folders, res
     assert folders.files(ns, "data") == LIVE
 
 
+@pytest.mark.slow
 def test_a_pod_that_starts_meanwhile_stops_the_mover(source, ns, folders, restore, monkeypatch):
     def start_pod_while_pending(mover, _):
         source.create(ns, make.pod("user", volumes=VOLUMES))

@@ -145,6 +145,7 @@ def test_an_encrypted_backup_needs_only_its_identity(
     assert not [each for each in open_store(store).list("volumes/") if "/data/" in each.key]
 
 
+@pytest.mark.slow
 def test_no_workload_starts_on_a_new_claim_in_place_of_a_saved_one(save_files, folders, source, ns):
     group, copy = f"{ns}.example.com", f"{ns}-copy"
     source.define(make.definition("Datastore", group))

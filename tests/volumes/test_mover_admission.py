@@ -14,6 +14,8 @@ from tests.support.kube import Refused, eventually
 from tests.support.movers import Bench
 from tests.support.proxy import admission
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def bench(source, ns, store):
@@ -34,7 +36,6 @@ def administrator(source, tmp_path):
     return kbackup.Cluster(source.kubeconfig_for(tmp_path / "administrator", user))
 
 
-@pytest.mark.extended
 def test_it_goes_without_root_when_only_the_caller_may_have_it(bench, source, ns, administrator):
     pods = {
         "apiGroups": [""],
@@ -67,7 +68,6 @@ def test_it_goes_without_root_when_only_the_caller_may_have_it(bench, source, ns
     assert bench.user == 70
 
 
-@pytest.mark.extended
 def test_openshift_assigns_a_user_from_the_namespaces_range(bench, source, ns, administrator):
     def constrain(request):
         context = request["object"]["spec"]["securityContext"]
@@ -84,7 +84,6 @@ def test_openshift_assigns_a_user_from_the_namespaces_range(bench, source, ns, a
     assert bench.user == 1000680000
 
 
-@pytest.mark.extended
 def test_a_refusal_of_every_user_is_reported(bench, source, ns):
     def refuse(request):
         user = request["object"]["spec"]["securityContext"].get("runAsUser")
@@ -138,7 +137,6 @@ def test_a_ratio_ties_the_limit_to_the_free_requests():
     assert {"name": "GOMEMLIMIT", "value": str(300 * 2**20)} in container(pod)["env"]
 
 
-@pytest.mark.extended
 def test_four_movers_take_turns_in_a_small_quota(bench, monkeypatch):
     monkeypatch.setattr(movers, "_QUOTA_LAG_SECONDS", 2)
     bench.quota(limits_memory="900Mi", limits_cpu="2")
@@ -219,6 +217,7 @@ def containers(**fields):
         (containers(volumeMounts=[{"mountPath": "/data", "subPath": "x"}]), "the mount /data"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_a_bad_patch_is_refused_before_any_write(bench, store, tmp_path, text, message):
     if text is not None:
         (tmp_path / "patch.yaml").write_text(text)
@@ -228,7 +227,6 @@ def test_a_bad_patch_is_refused_before_any_write(bench, store, tmp_path, text, m
     assert not list(open_store(store).list(""))
 
 
-@pytest.mark.extended
 def test_a_misspelt_field_is_refused_where_only_the_mover_can_be_tried(bench, source, ns, tmp_path):
     (tmp_path / "patch.yaml").write_text("spec: {nodeselector: {a: b}}")
     source.tenant(tmp_path / "tenant", ns)

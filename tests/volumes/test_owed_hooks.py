@@ -275,6 +275,7 @@ def frozen_command(execs, ns, store, **options):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM])
+@pytest.mark.slow_after_first
 def test_a_signal_with_the_terminal_closed(execs, ns, store, tmp_path, number):
     terminal, its_end = os.openpty()
     with frozen_command(execs, ns, store, stdout=its_end, stderr=its_end, cwd=tmp_path) as process:

@@ -98,6 +98,7 @@ def test_claims_are_saved_or_named_as_gaps(save_files, folders, source, ns, cli,
     assert json.loads(read(store, "commits/one.json"))["format"] == 2
 
 
+@pytest.mark.slow
 def test_scoped_credentials_open_one_repository(save_files, folders, source, ns, minio):
     other, bucket = source.new_namespace(f"{ns}-other"), minio.new_bucket()
     for each in (ns, other):

@@ -69,6 +69,7 @@ def test_deleting_removes_only_what_no_other_backup_has(
     assert sum(each.volumes for each in kbackup.verify(store).items) == 1
 
 
+@pytest.mark.slow
 def test_prune_spares_a_backup_under_way_and_the_last_with_its_files(
     save_files, folders, ns, store, minio
 ):

@@ -149,6 +149,7 @@ def test_a_pod_that_is_replaced_in_the_first_pass(
         ([(HOOKS, "a"), (HOOKS, "b")], ["hooks", "hooks"], "no; saved one after another: NS/a"),
     ],
 )
+@pytest.mark.slow_after_first
 def test_point_in_time(save_files, folders, source, ns, execs, cli, pods, consistency, said):
     for name in "ab":
         folders.claim(ns, name)
@@ -184,6 +185,7 @@ def test_snapshots_are_of_one_moment_alone_or_between_hooks(save, source, ns, ex
             source.delete(CONTENT, None, name)
 
 
+@pytest.mark.slow
 def test_prune_tells_the_series_with_exclusions_apart(save, source, ns, store, cli):
     for name in ("whole", "old", "new"):
         save(name, volume_data="files", exclude_volumes=None if name == "whole" else "cache")

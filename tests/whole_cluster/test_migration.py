@@ -58,6 +58,7 @@ def contents_of(kube):
     }
 
 
+@pytest.mark.slow
 def test_the_plan_opens_with_what_the_target_lacks(saved, new):
     plan = kbackup.plan(saved[0], cluster=new.cluster)
     lacking = {(each.kind, each.name): "" for each in plan.lacking}
