@@ -15,6 +15,7 @@ from benchmarks import workload
 from benchmarks.backing_up import backup_20k, heavy_objects, large, many_types, signing, start_up
 from benchmarks.bench import Bench
 from benchmarks.dumps import dumps
+from benchmarks.far_away import far_away
 from benchmarks.harness import Run, control_plane, use_dummy_credentials
 from benchmarks.importing import etcd_snapshot
 from benchmarks.realistic import realistic
@@ -31,6 +32,7 @@ ON_THEIR_OWN = (
     realistic,
     heavy_objects,
     many_types,
+    far_away,
     rescue,
     etcd_snapshot,
     years,

@@ -23,8 +23,8 @@ def connect(kubeconfig):
     return request
 
 
-def read_floor(kubeconfig, *paths):
-    """Every type by 4 threads, in pages of 500, with the bytes thrown away."""
+def read_floor(kubeconfig, *paths, threads=4):
+    """Every type by a few threads, in pages of 500, with the bytes thrown away."""
     request = connect(kubeconfig)
 
     def drain(path):
@@ -37,8 +37,12 @@ def read_floor(kubeconfig, *paths):
             if not token:
                 return count
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return sum(pool.map(drain, paths))
+
+
+def distant_read_floor(kubeconfig, *paths):
+    return read_floor(kubeconfig, *paths, threads=16)
 
 
 def write_floor(kubeconfig, requests_file):

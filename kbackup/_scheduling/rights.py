@@ -5,7 +5,14 @@ from collections.abc import Iterable
 
 from kbackup._kube.catalog import Catalog, is_glob
 from kbackup._kube.grants import GRANT_KINDS
-from kbackup._kube.identity import CLUSTER_ROLE, CRD, ROLE, ResourceType, is_builtin_group
+from kbackup._kube.identity import (
+    API_SERVICE,
+    CLUSTER_ROLE,
+    CRD,
+    ROLE,
+    ResourceType,
+    is_builtin_group,
+)
 from kbackup._kube.manifests import Manifest
 from kbackup._kube.references import REFERRING_KINDS, SHARED_KINDS, kinds_referred_to
 from kbackup._kube.types.constants import REVISIONS, STATEFUL_SETS
@@ -95,6 +102,8 @@ def _related(
     needed = set(GRANT_KINDS if "ServiceAccount" in kinds else ())
     if not selection.filters.kinds or any(not is_builtin_group(type.group) for type in chosen):
         needed.add(CRD)
+    if not selection.filters.kinds:
+        needed.add(API_SERVICE)  # They tell which types need not be asked for their revision.
     for _ in range(2):  # A claim leads to its volume, and that to its class.
         referring = (kinds | needed) & REFERRING_KINDS
         needed |= {target for kind in referring for target in kinds_referred_to(kind)} & set(

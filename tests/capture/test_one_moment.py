@@ -9,6 +9,7 @@ import urllib3
 
 import kbackup
 from kbackup._archive import contents as chunks
+from kbackup._capture import revision
 from kbackup._cluster import lists
 from kbackup.sandbox import Sandbox
 from tests.support import make
@@ -177,3 +178,33 @@ def test_a_second_counter_that_passes_by_the_first_is_not_pinned(store, proxy):
             )
             backup = kbackup.backup(store, cluster=through.cluster, kinds=kinds)
             assert (len(hit), backup.point_in_time, backup.unpinned) == (1, False, ("configmaps",))
+
+
+def test_one_custom_resource_is_asked_for_the_revision_of_all(source, ns, save, proxy, monkeypatch):
+    monkeypatch.setattr(revision, "_FEW_TYPES", 1)
+    group, kinds = "probed.example.com", ("One", "Two", "Three")
+    source.define(*(make.definition(kind, group) for kind in kinds))
+    source.create(ns, *(make.any(f"{group}/v1", kind, "it") for kind in kinds))
+    through = proxy(source)
+
+    def asked_by(name):
+        asked = set()
+
+        def note(request):
+            if group in request.path and request.query.get("limit") == "1":
+                asked.add(request.path)
+            return refuses(request) and (request.refuse(403) or True)
+
+        through.fault = note
+        chosen = [f"{kind}.{group}" for kind in kinds]
+        backup = save(name, cluster=through.cluster, kinds=chosen, cluster_resources="none")
+        assert (backup.point_in_time, len(list(backup.objects(names="it")))) == (True, 3)
+        return len(asked)
+
+    def refuses(request):
+        return is_tenant and request.path.endswith("/apiservices")
+
+    is_tenant = False
+    assert asked_by("admin") == 1
+    is_tenant = True
+    assert asked_by("tenant") == 3
