@@ -152,6 +152,26 @@ def test_a_live_database_is_overwritten_only_on_request_and_undo_brings_it_back(
     assert databases.rows() == [None]
 
 
+def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store, ns):
+    kube = databases.kube
+    databases.deployment(ROWS)
+    backup = dump()
+    kube.patch("Deployment", ns, "db", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
+
+    def has_only(version):
+        return [pod["metadata"]["labels"].get("v") for pod in kube.list("Pod", ns)] == [version]
+
+    eventually(lambda: has_only("2"))
+    databases.write(b"today")
+
+    assert databases.restore(backup, existing="update", overwrite_volumes=True).complete
+    eventually(lambda: has_only(None))
+    assert databases.rows() == [ROWS]
+    assert databases.undo(store).complete
+    eventually(lambda: has_only("2"))
+    assert databases.rows() == [b"today"]
+
+
 def test_an_overwrite_that_stops_halfway_can_be_undone(databases, dump, pods, store, tmp_path):
     hold = tmp_path / "hold"
     load = f"cat >new; rm -f rows; [ ! -e {hold} ] || sleep 600; mv new rows"

@@ -16,7 +16,7 @@ from kbackup._restore.outcomes import Outcome
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
 from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._volumes.dumps.commands import DUMPS_AT_ONCE, load_dump
-from kbackup._volumes.dumps.pods import is_ready, pods_by_dump
+from kbackup._volumes.dumps.pods import awaits_rollout, is_ready, pods_by_dump
 from kbackup._volumes.objects import VolumeError
 
 _AGAIN = "Run the restore again to finish it"
@@ -50,7 +50,7 @@ class Loader:
         if mark and mark != mark_of(workload, UNLOADED):
             self._mark(decision, workload, lacking)
         for name, dump in load.dumps.items():
-            pod = self._ready_pod(key, name, tell)
+            pod = self._ready_pod(decision, name, tell)
             if load.is_new and _created(pod) < _created(workload):
                 raise VolumeError(
                     f"its Pod {name} was there before it, so its dump is not loaded; see "
@@ -81,15 +81,22 @@ class Loader:
             raise VolumeError(CHANGED_SINCE_PLAN)
         return workload
 
-    def _ready_pod(self, key: Key, name: str, tell: Callable[[str], None]) -> Manifest:
-        client, why = self._writer.client, ""
+    def _ready_pod(self, decision: Decision, name: str, tell: Callable[[str], None]) -> Manifest:
+        """Wait for the Pod of a dump. One that a rollout replaces may take the data with it."""
+        client, key, why = self._writer.client, decision.key, ""
 
         def find() -> Manifest | None:
             nonlocal why
+            workload = self._writer.read(decision.type, key)
             pod = pods_by_dump(key, client.all(PODS, key.namespace)).get(name)
-            if pod and is_ready(pod):
+            if not (pod and workload):
+                why = "it has no Pod"
+            elif not is_ready(pod):
+                why = f"its Pod is not ready: {why_pod_is_not_ready(pod)}"
+            elif awaits_rollout(workload, pod):
+                why = "its rollout has not finished"
+            else:
                 return pod
-            why = f"its Pod is not ready: {why_pod_is_not_ready(pod)}" if pod else "it has no Pod"
             tell(f"waiting, since {why}")
             return None
 
