@@ -8,7 +8,6 @@ from threading import Event
 from typing import Unpack
 
 from kbackup._api.arguments import with_filters
-from kbackup._api.import_ import import_backup
 from kbackup._api.plans import DryRun, Plan, Report, as_plan
 from kbackup._api.stored_backup import Backup, opened_of
 from kbackup._archive.keys.files import KeySource
@@ -82,6 +81,8 @@ def _opened(backup: Backup | Manifest | Iterable[Manifest]) -> OpenedBackup:
         stream = io.BytesIO(encode({"apiVersion": "v1", "kind": "List", "items": manifests}))
     except TypeError as error:  # It names the type, and not the value.
         raise UsageError(f"A manifest is not JSON: {error}.") from None
+    from kbackup._api.import_ import import_backup  # Few restores need it, and it loads slowly.
+
     return opened_of(import_backup(stream, MemoryStore(), "manifests", no_encryption=True))
 
 

@@ -8,6 +8,7 @@ from importlib.metadata import entry_points
 from types import ModuleType
 
 from kbackup._base.errors import Error, UsageError, suggestion
+from kbackup._kube.catalog import is_glob
 from kbackup._kube.identity import qualified
 from kbackup._rules.builtin import MODULES
 from kbackup.rules import Manifest, RestoreContext, Rule, Stage, _FunctionRule
@@ -64,8 +65,13 @@ class RuleRegistry:
         return [
             BoundRule(pack, rule.name, rule.function if isinstance(rule, _FunctionRule) else rule)
             for pack, rule in self._rules
-            if rule.stage == stage and any(fnmatchcase(kind, each) for each in rule.kinds)
+            if rule.stage == stage and any(_matches(kind, each) for each in rule.kinds)
         ]
+
+
+def _matches(kind: str, pattern: str) -> bool:
+    # Compiling hundreds of plain names as patterns would slow every start.
+    return fnmatchcase(kind, pattern) if is_glob(pattern) else kind == pattern
 
 
 def rules_in(pack: ModuleType | Iterable[Rule]) -> list[Rule]:
