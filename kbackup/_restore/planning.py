@@ -188,7 +188,8 @@ def _explained(objects: StoredObjects) -> Iterator[None]:
             raise
         raise UsageError(f"{error} The backup lacks {objects.gaps_in_time[0]}.") from error
     except DamagedError as error:
-        raise DamagedError(f"{error} Nothing was written. --salvage restores the rest.") from error
+        advice = "A restore with --salvage brings back the rest."
+        raise DamagedError(f"{error} Nothing was written. {advice}") from error
 
 
 def _refuse_prune(objects: StoredObjects, only: Collection[Key] | None) -> None:

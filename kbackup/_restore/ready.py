@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kbackup._archive.log.replay import State, gap_in_time
-from kbackup._base.errors import ExistsError, UsageError
+from kbackup._base.errors import ExistsError, NotFoundError, UsageError
 from kbackup._base.text import counted, some_of
 from kbackup._kube.identity import Key
 from kbackup._kube.types.constants import CLAIMS
@@ -78,7 +78,13 @@ def _lost_chunks(planned: Planned) -> list[Gap]:
 
 
 def refuse_unless_allowed(ready: ReadyPlan) -> None:
-    """Refuse a plan for a doubtful target, or with `existing="fail"` for objects that exist."""
+    """Refuse a plan for a doubtful target or for nothing, and one that `existing="fail"` bars."""
+    planned, request = ready.planned, ready.planned.request
+    # With --prune, going back to nothing is a result.
+    is_by_filters = request.only is None and request.picked is None
+    is_by_filters &= not planned.engine.inputs.options.prune
+    if is_by_filters and not (planned.decided or planned.plan.writes or planned.gaps):
+        raise NotFoundError(f"Nothing was restored. {request.selections[-1].why_empty()}")
     if objection := _objection_to(ready.planned, ready.origin):
         raise UsageError(f"Nothing was written. {objection}")
     others = ready.planned.plan.others

@@ -61,6 +61,15 @@ def test_filters_choose_what_comes_back_with_what_it_needs(source, target, ns, s
     }
 
 
+def test_a_restore_of_nothing_is_no_success(source, target, ns, save):
+    source.create(ns, make.config_map("settings"))
+    backup = save()
+    plan = kbackup.plan(backup, cluster=target.cluster, names="setings")
+    assert (plan.items, "No objects match" in plan.warnings[0]) == ((), True)
+    with pytest.raises(kbackup.NotFoundError, match=r"Nothing was restored.*setings"):
+        plan.apply()
+
+
 def test_one_failure_does_not_stop_the_rest(source, target, ns, save):
     source.create(ns, make.config_map("bad"), make.config_map("good"))
 
