@@ -143,6 +143,13 @@ def post_for(manifest) -> tuple[str, str]:
     return path_of(_BUILTIN.by_kind(*key[:2]) or custom, key.namespace), json.dumps(manifest)
 
 
+def posts_in(waves, file: Path) -> Path:
+    """Write the requests that the peer `write_floor` sends."""
+    lines = ("\n".join(" ".join(post_for(each)) for each in wave) for wave in waves)
+    file.write_text("\n\n".join(lines))
+    return file
+
+
 def namespace_names(start, stop) -> list[str]:
     return [f"bench-{number:04}" for number in range(start, stop)]
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import workload
 from benchmarks.bench import Bench
-from benchmarks.harness import control_plane, in_turns, kbackup, namespace_names
+from benchmarks.harness import control_plane, in_turns, kbackup, namespace_names, peer, posts_in
 from tests.support import make
 from tests.support.kube import Kube, eventually
 
@@ -30,6 +30,8 @@ def realistic(reference: Bench):
             },
             5,
         )
+    with control_plane(controllers=True) as bare:
+        posting = peer("write_floor", bare.kubeconfig, posts_in(_waves(), bench.folder / "posts"))
     with control_plane(controllers=True) as empty:
         flags[-1] = empty.kubeconfig
         restore = kbackup("restore", "realistic", *flags, "-o", "json")
@@ -49,13 +51,25 @@ def realistic(reference: Bench):
         None,
     )
     created = json.loads(restore.out)["counts"]["create"]
+    share = posting.seconds / restore.seconds
     yield (
         "Its restore into an empty cluster",
-        "",
-        f"{created:,} objects in {restore.seconds:.0f} s, "
+        "at least 85% of the floor's rate",
+        f"{share:.0%}: {created:,} objects in {restore.seconds:.0f} s, "
         f"{restore.cpu_seconds:.0f} s of CPU, {restore.megabytes:.0f} MB",
-        None,
+        share >= 0.85,
     )
+
+
+def _waves():
+    """The objects that people made. The floor leaves the ReplicaSets to the controller."""
+    names = namespace_names(0, _NAMESPACES)
+    contents = [each for name in names for n in range(_RELEASES) for each in _release(name, n)]
+    return [
+        [*map(_definition, range(_DEFINITIONS)), *map(workload.namespace, names)],
+        [each for each in contents if not each["kind"].startswith("Part")],
+        [each for each in contents if each["kind"].startswith("Part")],
+    ]
 
 
 def _fill(plane):

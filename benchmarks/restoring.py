@@ -15,7 +15,7 @@ from benchmarks.harness import (
     in_turns,
     kbackup,
     namespace_names,
-    post_for,
+    posts_in,
 )
 from kbackup._api.stored_backup import opened_of
 from kbackup._archive.encryption import Recipients
@@ -49,10 +49,7 @@ def restore_20k(bench: Bench):
         custom,
     ]
     total = sum(map(len, waves))
-    requests = bench.folder / "requests"
-    requests.write_text(
-        "\n\n".join("\n".join(" ".join(post_for(each)) for each in wave) for wave in waves)
-    )
+    requests = posts_in(waves, bench.folder / "requests")
 
     shares, runs, writes, extra = [], [], [], []
     for number in range(2):
