@@ -172,6 +172,33 @@ def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store, 
     assert databases.rows() == [b"today"]
 
 
+def test_a_claim_that_a_rollback_returns_to_is_not_overwritten_unsaved(databases, dump, store, ns):
+    kube = databases.kube
+
+    def on(claim):
+        return [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
+
+    def rows_on(claim):
+        eventually(lambda: [p["spec"]["volumes"][:1] for p in kube.list("Pod", ns)] == [on(claim)])
+        return databases.rows()
+
+    for name in ("first", "second"):
+        databases.pods.claim(ns, name, {})
+    databases.deployment(ROWS, volumes=on("first"))
+    backup = dump()
+    databases.write(b"left behind")
+    kube.patch("Deployment", ns, "db", {"spec": {"template": {"spec": {"volumes": on("second")}}}})
+    assert rows_on("second") == [None]
+
+    report = databases.restore(backup, existing="update", overwrite_volumes=True)
+    assert "goes back to the claim first" in item(report, "Deployment").reason
+    assert (report.complete, rows_on("first")) == (False, [b"left behind"])
+    assert databases.restore(backup, existing="update", overwrite_volumes=True).complete
+    assert databases.rows() == [ROWS]
+    assert databases.undo(store).complete
+    assert databases.rows() == [b"left behind"]
+
+
 def test_an_overwrite_that_stops_halfway_can_be_undone(databases, dump, pods, store, tmp_path):
     hold = tmp_path / "hold"
     load = f"cat >new; rm -f rows; [ ! -e {hold} ] || sleep 600; mv new rows"

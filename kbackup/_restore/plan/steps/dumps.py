@@ -12,6 +12,7 @@ from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.types.constants import PODS
 from kbackup._model.dumps import UNLOADED, SavedDump, StoredDump, Unloaded, workload_key
 from kbackup._model.marks import hidden_marks, managers_with, mark_of
+from kbackup._model.volumes import CLAIM
 from kbackup._restore.plan.steps.dump_clients import waiting_for
 from kbackup._restore.plan.steps.dump_storage import StorageSurvey
 from kbackup._restore.plan.steps.dump_verdicts import DumpVerdict, verdict_on, why_not_needed
@@ -22,7 +23,7 @@ from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._rules.engine import Prepared
 from kbackup._rules.volume_data import volumes_to_restore
 from kbackup._volumes.dumps import annotations
-from kbackup._volumes.dumps.pods import expected_dumps, is_running, pods_by_dump
+from kbackup._volumes.dumps.pods import Storage, expected_dumps, is_running, pods_by_dump
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import claims_of
 from kbackup.rules import Phase
@@ -189,6 +190,10 @@ class _DumpPlanner:
         pods = self._pods(decision.key)
         if why := self._why_no_command(next(iter(pods.values()), live), source, dumps):
             return decision.failed(f"its dump is NOT loaded, because {why}. {_BY_HAND}", "volume")
+        if claims := self._claims_returned_to(decision, live):
+            why = f"it goes back to the claim {claims[0]}, whose data could not be saved first"
+            load = _load_for(live, DumpLoad({}, is_new=False), dict.fromkeys(dumps, why))
+            return self._with_load(decision, load)
         remade = (n for n, v in self._with_lost_claims(live, source, dumps).items() if v.loads)
         load = DumpLoad(
             dumps, is_new=False, unfinished=tuple(dict.fromkeys([*unfinished, *remade]))
@@ -203,6 +208,16 @@ class _DumpPlanner:
             )
         warning = "its present data is dumped into the safety backup, and then REPLACED"
         return self._with_load(decision.warned(warning), load)
+
+    def _claims_returned_to(self, decision: Decision, live: Manifest) -> list[str]:
+        """Name the existing claims that an update gives a workload, and that it does not mount."""
+        source, renames = decision.candidate.entry.key, self._inputs.engine.inputs.renames
+        if not (isinstance(decision, Update) and _has_template(live)):
+            return []
+        path = POD_SPEC_PATHS[source.qualified_kind]
+        saved, mounted = (Storage.of(dig(e, *path)).claims for e in (self._saved.get(source), live))
+        keys = (renames.target(Key.of(CLAIM, name, source.namespace)) for name in saved)
+        return [key.name for key in keys if key.name not in mounted and self._live.get(key)]
 
     def _by_files(self, decision: Decision, dumps: _Dumps) -> Decision | None:
         """Decide on a workload whose claims have saved files too, since those go first."""
