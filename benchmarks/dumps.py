@@ -4,8 +4,8 @@ import json
 import shlex
 from urllib.parse import urlsplit
 
+import kbackup as library
 from benchmarks.harness import in_turns, kbackup, timed
-from kbackup import keygen
 from tests.node.cluster import running_node
 from tests.support import make
 from tests.support.kube import common_tool, tool
@@ -16,16 +16,16 @@ _SMALL, _LARGE = 50, 200
 
 
 def dumps(bench):
-    identity, writer = bench.folder / "dumps-key.txt", bench.folder / "dumps.key"
-    keygen(identity)
-    keygen(writer, writer_for="bench", identity=identity)
+    keys = identity, writer = bench.folder / "dumps-key.txt", bench.folder / "dumps.key"
+    library.keygen(identity)
+    library.keygen(writer, writer_for="bench", identity=identity)
     with running_minio() as minio, running_node(urlsplit(minio.endpoint).port) as node:
         ns = node.kube.new_namespace("dumps")
         node.kube.create(ns, make.pod("db", image=node.image))
         node.running(ns, "db")
         rows = f"head -c {_BLOCK_BYTES} /dev/urandom | base64 | head -c {_BLOCK_BYTES} >/tmp/rows"
         node.exec(ns, "db", "sh", "-c", rows)
-        small, large = (_compare(bench, node, ns, writer, size) for size in (_SMALL, _LARGE))
+        small, large = (_compare(bench, node, ns, keys, size) for size in (_SMALL, _LARGE))
     ratio = large["kbackup"].seconds / large["kubectl"].seconds
     yield (
         f"A dump of {_LARGE} MB",
@@ -42,7 +42,8 @@ def dumps(bench):
     )
 
 
-def _compare(bench, node, ns, writer, megabytes):
+def _compare(bench, node, ns, keys, megabytes):
+    identity, writer = keys
     command = ["cat", *["/tmp/rows"] * (megabytes * 10**6 // _BLOCK_BYTES)]
     annotations = {"kbackup.io/dump-command": json.dumps(command)}
     node.kube.patch("Pod", ns, "db", {"metadata": {"annotations": annotations}})
@@ -56,7 +57,8 @@ def _compare(bench, node, ns, writer, megabytes):
     def ours():
         keeping = ["--store", bench.folder / "dumps", "--writer-key", writer]
         run = kbackup("backup", "--dumps", *where, *keeping, "-o", "json")
-        assert json.loads(run.out)["dumps"][0]["size"] == megabytes * 10**6
+        saved = library.open(bench.folder / "dumps", json.loads(run.out)["name"], identity=identity)
+        assert saved.dumps[0].size == megabytes * 10**6
         return run
 
     return in_turns({"kubectl": bare, "kbackup": ours})
