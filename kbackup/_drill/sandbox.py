@@ -15,7 +15,7 @@ from kbackup._base.text import counted
 from kbackup._base.threads import poll
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._drill.trial import Rehearsal, Trial, TrialFindings
+from kbackup._drill.trial import Rehearsal, Trial, TrialFindings, selected_dumps
 from kbackup._kube.identity import API_SERVICE, CRD, Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._model.results import Change, Problem, identify
@@ -62,8 +62,12 @@ def _try_in_sandbox(rehearsal: Rehearsal) -> TrialFindings:
         chosen = (objects, sandbox.cluster, rehearsal.filters, rehearsal.options, progress)
         plan = partial(plan_restore, *chosen, extra_rules=rules, purpose="sandbox")
         started = time.monotonic()
-        report = _apply(plan(), progress)
+        ready = plan()
+        report = _apply(ready, progress)
         time_to_recover = time.monotonic() - started
+        for dump in selected_dumps(ready.planned):  # Loading needs a Pod, but damage shows without.
+            dump.check()
+        del ready
         failures, differences = _shortfall(report, _plan_again(plan, report), offline)
         version = client_of(sandbox.cluster).source().version
     restored = sum(item.action not in ("skip", "fail") for item in report.items)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from kbackup._archive.objects import StoredObjects
 from kbackup._backups.opened import OpenedBackup
 from kbackup._display.progress import ProgressOption
+from kbackup._model.dumps import StoredDump
 from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import Change, Gap, Problem
+from kbackup._restore.plan.planner import Planned
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,9 @@ class Trial:
 
     run: Callable[[Rehearsal], TrialFindings]
     live: bool = False
+
+
+def selected_dumps(planned: Planned) -> list[StoredDump]:
+    """Return the dumps of the workloads and Pods that a plan has decided on."""
+    dumps, decided = planned.request.objects.dumps, planned.decided
+    return [each for each in dumps if each.saved.key in decided or each.saved.pod_key in decided]

@@ -233,7 +233,7 @@ def test_nothing_is_restored_without_proof_of_the_policy(drill, databases, dump,
     databases.deployment(b"rows")
     backup = dump()
 
-    with pytest.raises(kbackup.UsageError, match="the probe did not run within 1 s"):
+    with pytest.raises(kbackup.UsageError, match="the probe gave no result within 1 s"):
         drill(backup, allow_network=False, timeout="1s")
 
     created = {r.path.rpartition("/")[2] for r in pods.proxy.writes if r.method == "POST"}

@@ -146,6 +146,17 @@ def test_dumps_are_protected_and_kept_like_the_backup(databases, dump, store, tm
         kbackup.verify(store, "first", **opened)
 
 
+@pytest.mark.extended
+def test_a_sandbox_drill_fails_on_a_damaged_dump(databases, dump, store):
+    databases.deployment(ROWS)
+    backup = dump()
+    (file,) = parts_in(store)
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(kbackup.DamagedError):
+        kbackup.drill(backup)
+    assert [each.passed for each in backup.drills()] == [False]
+
+
 def test_readable_dumps_go_to_a_remote_store_only_on_request(databases, dump, minio, pods):
     databases.deployment(b"rows")
     url = minio.url()

@@ -6,7 +6,7 @@ from kbackup._base.errors import DamagedError
 from kbackup._base.text import counted
 from kbackup._drill.live.confining import WORKLOADS, Confinement
 from kbackup._drill.live.watching import Steadiness
-from kbackup._drill.trial import TrialFindings
+from kbackup._drill.trial import TrialFindings, selected_dumps
 from kbackup._kube.identity import Key
 from kbackup._model.results import Problem, identify
 from kbackup._model.volumes import CLAIM
@@ -85,12 +85,11 @@ def _empty_claims(planned: Planned, back: set[Key]) -> list[Key]:
 
 def _unloaded(planned: Planned) -> Iterator[tuple[Key, str]]:
     """Read the selected dumps that are not loaded. Yield each one's workload, and any damage."""
-    for dump in planned.request.objects.dumps:
+    for dump in selected_dumps(planned):
         source = dump.saved.key
         decision = planned.decided.get(source)
-        is_selected = decision is not None or dump.saved.pod_key in planned.decided
         load = planned.volumes.loads.get(decision.key) if decision else None
-        if is_selected and not (load and dump in load.dumps.values()):
+        if not (load and dump in load.dumps.values()):
             try:
                 dump.check()
             except DamagedError as error:

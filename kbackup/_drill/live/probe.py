@@ -128,7 +128,8 @@ class NetworkProbe:
 
         if found := poll(look, seconds):
             return found
-        raise UnprovenError(f"the probe did not run within {seconds:g} s ({why})")
+        why = why or "its Pod still runs"
+        raise UnprovenError(f"the probe gave no result within {seconds:g} s ({why}); see --timeout")
 
 
 def _has_address(pod: Manifest) -> bool:
