@@ -69,7 +69,7 @@ _RIGHTS = {_LIST_VERSIONS: "s3:ListBucketVersions", _READ_VERSION: "s3:GetObject
 
 
 class S3Store:
-    """A Store at s3://bucket/prefix. docs/stores.md has the options."""
+    """A Store at s3://bucket/prefix. docs/reference/stores.md has the options."""
 
     def __init__(self, url: str) -> None:
         self.url = url

@@ -84,7 +84,7 @@ def test_an_upload_that_is_corrupted_on_the_way_is_refused(minio, proxy):
 
 
 def test_the_documented_rights_are_enough_for_lock_for(minio, store, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/stores.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/stores.md").read_text()
     rights = re.findall(r"`(s3:\w+)`", re.search(r"A backup, and .*?\n\n", manual, re.DOTALL)[0])
     url = minio.url(minio.new_bucket(ObjectLockEnabledForBucket=True), "&lock_for=1h")
     sts, backup = boto3.client("sts", endpoint_url=minio.endpoint), written(store, "one")
