@@ -14,7 +14,7 @@ from kbackup._model.volumes import Method, SavingOptions
 
 
 class BackupOptions(SavingOptions):
-    """The options that `backup` and `schedule` share. docs/volumes.md explains most of them."""
+    """The options that `backup` and `schedule` share. docs/reference/volumes.md explains most."""
 
     labels: dict[str, str] = Field(default_factory=dict)
     ttl: Annotated[timedelta, BeforeValidator(parse_duration)] | None = None

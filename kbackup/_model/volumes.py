@@ -92,7 +92,7 @@ def _as_text(path: object) -> object:
 
 
 class MoverOptions(Options):
-    """How the Pods that move files run. docs/volumes.md explains each option."""
+    """How the Pods that move files run. docs/reference/volumes.md explains each option."""
 
     mover_image: str = Field(default=DEFAULT_IMAGE, pattern=r"^\S+$")
     mover_endpoint: str | None = None

@@ -18,7 +18,7 @@ from tests.node.postgres import Postgres
 from tests.support import make
 from tests.support.kube import eventually, tool
 
-_PAGE = (Path(__file__).parents[2] / "docs/databases.md").read_text()
+_PAGE = (Path(__file__).parents[2] / "docs/backup/databases.md").read_text()
 ANNOTATIONS = yaml.safe_load(re.search(r"```yaml\n(.*?)```", _PAGE, re.DOTALL)[1])["metadata"]
 
 # Each order and its payment are one transaction, so a consistent dump has as many of both.

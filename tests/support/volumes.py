@@ -215,7 +215,7 @@ def read(store, key):
 
 
 def restore_as_the_docs_say(s3, bucket, name, folder):
-    page = (Path(__file__).parents[2] / "docs/volumes.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/volumes.md").read_text()
     block = re.search(r"## With restic alone.*?```console\n(.*?)```", page, re.DOTALL)[1]
     script = re.sub(r"^\$ ", "", block, flags=re.MULTILINE).replace("monday", name)
     store = f"{s3.endpoint}/{bucket}/some/prefix"
