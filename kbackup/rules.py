@@ -7,7 +7,7 @@
             restore.note("the router picks a new host")
 
 A rule changes its manifest in place. It is called more than once for an object, so it must give
-the same result each time, and do no I/O of its own. docs/plugins.md shows how to ship rules.
+the same result each time, and do no I/O of its own. docs/project/plugins.md shows how to ship one.
 """
 
 from collections.abc import Callable

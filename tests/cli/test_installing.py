@@ -118,7 +118,7 @@ def test_the_outside_plugin_of_the_docs_is_found_and_used(
 ):
     plugin = tmp_path / "plugin"
     plugin.mkdir()
-    blocks = (ROOT / "docs/plugins.md").read_text().split("```")[1::2]
+    blocks = (ROOT / "docs/project/plugins.md").read_text().split("```")[1::2]
     for block in blocks:
         _, first_line, rest = block.split("\n", 2)
         if first_line.startswith("# ") and first_line.endswith((".py", ".toml")):

@@ -124,7 +124,7 @@ def test_a_watchs_threads_end_when_it_is_closed(source, ns, store):
 
 
 def test_the_manuals_recipe_stops_a_restore_and_not_the_event_loop(many, stall, store):
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     recipe = {"kbackup": kbackup}
     exec(re.search(r"(?s)import asyncio.*?(?=async def main)", manual)[0], recipe)
     through, began = stall(lambda request: request.method == "POST")

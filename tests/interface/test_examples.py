@@ -1,4 +1,4 @@
-"""The manual's first examples print what it says they do. tests/compatibility runs them all."""
+"""The README's first examples print what it says they do. tests/manual runs the manual's."""
 
 import re
 import shlex
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import kbackup
 from tests.support import make
 
 ROOT = Path(__file__).parents[2]
@@ -46,19 +45,3 @@ def test_the_readmes_program(blocks, source, ns):
     exec(blocks("README.md", "python")[0], names)
     assert names["report"].complete
     assert source.names("Deployment", f"{ns}-copy") == ["web"]
-
-
-def test_browsing_and_bringing_back(blocks, cli, source, ns, save, store):
-    save("nightly")
-    listed, shown, got, history = (
-        cli(*words).out for words in commands(blocks("docs/recovery.md", "sh")[0])
-    )
-    assert re.search(r"nightly +complete", listed)
-    assert re.search(rf"(?s)^Backup nightly +complete.*{ns} .*1 Deployment", shown)
-    assert re.search(r"(?s)kind: Deployment\n.* name: web\n", got)
-    assert re.search(r"added .* nightly", history)
-    source.delete("Deployment", ns, "web")
-    source.delete("ConfigMap", ns, "settings")
-    exec(blocks("docs/recovery.md", "python")[0], {"kbackup": kbackup, "store": store})
-    assert source.names("Deployment", ns) == ["web"]
-    assert "settings" not in source.names("ConfigMap", ns)
