@@ -1,6 +1,6 @@
 """The fields by which an object claims a balancer, an address or a name outside the cluster.
 
-Routing by host is in hosts.py. docs/clones.md lists the clouds and add-ons for users.
+Routing by host is in hosts.py. docs/reference/clones.md lists the clouds and add-ons for users.
 """
 
 import ipaddress

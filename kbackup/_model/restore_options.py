@@ -26,7 +26,7 @@ def _one_or_many(value: Any) -> Any:
 
 
 class RestoreOptions(MoverOptions):
-    """How to restore. docs/restore.md and docs/clones.md explain each option."""
+    """How to restore. docs/reference/restore.md and clones.md explain each option."""
 
     existing: Existing = "skip"
     prune: bool = False

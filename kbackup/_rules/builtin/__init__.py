@@ -1,4 +1,4 @@
-"""Rules for Kubernetes' own kinds. docs/restore.md has them as a table."""
+"""Rules for Kubernetes' own kinds. docs/reference/kinds.md describes them."""
 
 from kbackup._rules.builtin import (
     access,
