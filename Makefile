@@ -53,6 +53,10 @@ test-browser: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt jupyterlab playwright
 	$(BIN)/python -m pytest tests/browser/test_jupyterlab.py
 
+.PHONY: docs
+docs: .venv/installed-for-docs
+	$(BIN)/python -m mkdocs build --strict
+
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks --chart docs/performance.svg $(SCENARIOS)
 
@@ -70,4 +74,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 .venv/installed-for-demo: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[sandbox]'
+	touch $@
+
+.venv/installed-for-docs: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[docs]'
 	touch $@

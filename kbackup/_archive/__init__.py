@@ -1,1 +1,1 @@
-"""The storage format of docs/format.md: writing, reading and looking after backups."""
+"""The storage format of docs/reference/format.md: writing, reading and looking after backups."""

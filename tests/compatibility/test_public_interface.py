@@ -74,8 +74,14 @@ def test_the_released_interface_is_there_and_every_flag_is_pinned():
 
 
 def test_every_public_name_is_documented():
-    manual = (HERE.parents[1] / "docs/reference.md").read_text()
+    page = (HERE.parents[1] / "docs/reference/api.md").read_text()
+    shown = re.findall(r"(?m)^::: (.+)$", page)  # mkdocstrings shows a module with its `__all__`.
+    assert sorted(shown) == sorted([*MODULES[1:], *(f"kbackup.{n}" for n in kbackup.__all__)])
     for name in kbackup.__all__:
         value = getattr(kbackup, name)
         assert value.__doc__ or get_origin(value), name  # An alias has no docstring of its own.
-        assert re.search(rf"`{name}\b", manual), name
+
+
+def test_every_command_stands_beside_its_call():
+    page = (HERE.parents[1] / "docs/reference/commands.md").read_text()
+    assert set(re.findall(r"(?m)^\| \[`(\w+)", page)) == set(COMMANDS)
