@@ -10,7 +10,6 @@ theme:
   icon:
     logo: material/backup-restore
   features:
-    - content.code.copy
     - navigation.footer
     - navigation.top
     - search.highlight
@@ -23,6 +22,7 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Switch to the light theme}
 extra_css: [_site/manual.css]
+extra_javascript: [_site/search.js]
 exclude_docs: |
   _site/*.py
   __pycache__/
@@ -41,8 +41,8 @@ markdown_extensions:
 
 hooks: [docs/_site/hooks.py]
 plugins:
-  # Splitting at dots and underscores lets "dry_run" and "Plan.apply" be found by their parts.
-  - search: {separator: '[\s\-_.,:=()\[\]"`/]+'}
+  # Splitting at dots and brackets lets "Plan.apply()" be found by its parts.
+  - search: {separator: '[\s\-.,:;=()\[\]"`/]+'}
   - autorefs: {link_titles: false}
   - mkdocstrings:
       handlers:
@@ -58,11 +58,12 @@ plugins:
             show_if_no_docstring: true
             inherited_members: true
             members_order: source
-            filters: ["!^_", "!^model_", "^__init__$"]
+            filters: ["!^_", "!^model_"]
             merge_init_into_class: true
             separate_signature: true
             show_signature_annotations: true
             signature_crossrefs: true
+            unwrap_annotated: true
             line_length: 88
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}

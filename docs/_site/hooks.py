@@ -12,19 +12,24 @@ from cyclopts.docs.markdown import generate_markdown_docs
 from kbackup._cli.command_table import COMMANDS, build_app
 
 _ROOT = Path(__file__).parents[2]
+# The API and the changelog name everything, and would hide the guides.
+_SEARCH_BOOSTS = {"api": 0.3, "changelog": 0.3, "troubleshooting": 2}
 _MARK = re.compile(r"<!-- generated: (\w+) -->.*", re.DOTALL)
 _OPTION = re.compile(r"(?m)^(\* `[^`]+`: )(.*?)((?: +\*+\[[^]]*\]\*+)*)$")
+_LONE_DASH = re.compile(r'\N{EN DASH}\s*<div class="doc-md-description">\s*</div>')
 _PRIVATE_TOOLTIP = re.compile(r' title="kbackup(\.\w+)*\._[^"]*"')
 
 
-def on_page_markdown(markdown, **_):
+def on_page_markdown(markdown, page, **_):
+    if boost := _SEARCH_BOOSTS.get(page.file.name):
+        page.meta["search"] = {"boost": boost}
     parts = {"commands": _commands, "changelog": _changelog}
     return _MARK.sub(lambda mark: parts[mark[1]](), markdown)
 
 
 def on_post_page(html, **_):
-    """Drop the tooltips in which mkdocstrings names the private module of a type."""
-    return _PRIVATE_TOOLTIP.sub("", html)
+    """Drop mkdocstrings' tooltips that name private modules, and its dashes before no text."""
+    return _LONE_DASH.sub("", _PRIVATE_TOOLTIP.sub("", html))
 
 
 def _changelog():

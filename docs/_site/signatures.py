@@ -1,4 +1,4 @@
-"""A Griffe extension that shows each call as `help()` does.
+"""A Griffe extension that shows each call as `help()` does, and each class's fields as a list.
 
 Griffe reads the source, which keeps the names of types such as `Moment`. But `@public` adds the
 shared options to a call's signature and docstring only when the call is imported.
@@ -13,15 +13,15 @@ import griffe
 _EXAMPLE = re.compile(r"(?m)^Example:\n((?:(?: {4}.*)?\n)*(?: {4}.*))")
 
 
-class PublicCalls(griffe.Extension):
+class PublicInterface(griffe.Extension):
     def on_package(self, *, pkg, **_):
-        for each in _defined_in(pkg):
-            if each.is_function and any(
-                d.callable_path.endswith(".public") for d in each.decorators
-            ):
+        defined = list(_defined_in(pkg))
+        for each in defined:
+            if each.is_function and any(str(d.value) == "public" for d in each.decorators):
                 _complete(each, griffe.dynamic_import(each.path))
             if each.docstring:
                 each.docstring.value = _EXAMPLE.sub(_fenced, each.docstring.value)
+        _list_fields([each for each in defined if each.is_class])
 
 
 def _defined_in(parent):
@@ -57,3 +57,31 @@ def _complete(function, imported):
 
 def _fenced(example):
     return f"```python\n{textwrap.dedent(example[1]).strip()}\n```"
+
+
+def _list_fields(classes):
+    """Move each class's fields into one list in its docstring, instead of a section for each."""
+    fields = [(cls, list(filter(_is_field, cls.all_members.values()))) for cls in classes]
+    for cls, members in fields:
+        if members:
+            cls.docstring = cls.docstring or griffe.Docstring("", parent=cls)
+            cls.docstring.parser = "google"
+            cls.docstring.parsed.append(griffe.DocstringSectionAttributes([*map(_row, members)]))
+    for cls, members in fields:
+        for each in members:
+            cls.members.pop(each.name, None)
+
+
+def _is_field(member):
+    if member.is_alias and not member.inherited:  # An import.
+        return False
+    is_public = not member.name.startswith(("_", "model_"))
+    return is_public and member.is_attribute
+
+
+def _row(field):
+    text = field.docstring.value if field.docstring else ""
+    annotation = field.annotation
+    if "_WithPaths" in str(annotation):  # A private alias, which only changes how JSON is written.
+        annotation = str(annotation).replace("_WithPaths", "str")
+    return griffe.DocstringAttribute(field.name, annotation=annotation, description=text)
