@@ -58,7 +58,7 @@ docs: .venv/installed-for-docs
 	$(BIN)/python -m mkdocs build --strict
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks --chart docs/performance.svg $(SCENARIOS)
+	$(BIN)/python -m benchmarks --chart docs/project/benchmarks.svg $(SCENARIOS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
