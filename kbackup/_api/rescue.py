@@ -58,11 +58,12 @@ def rescue(
     cancel: Event | None = None,
     **filters: Unpack[FilterArguments],
 ) -> Rescue:
-    """Save the selected objects as they were up to about five minutes ago, with no earlier backup.
+    """Save the selected objects as they were a few minutes ago, with no earlier backup.
 
     The moment is the last one before `before`, such as "deploy/web", was deleted, or a namespace
     that the filters name; or `at`; or else the oldest that the API server still has.
-    What was deleted in the five minutes before that deletion is saved too.
+    What was deleted in the five minutes before that deletion is saved too, if the server
+    still has it.
     Nothing is written to the cluster, except the deleted CRDs that `recreate_crds` asks for.
 
     If it cannot be stored as asked, it is kept in the user's data folder, and PartialError carries

@@ -65,7 +65,7 @@ def refuse_velero_verb(arguments: list[str], name: str | None = None) -> None:
         if name is None and (at := words.index(verb)) and words[at - 1].startswith("--"):
             return
         raise UsageError(
-            f"kbackup has no `{command} {verb}`, as Velero does. Use {verbs[verb]}. "
+            f"`{command} {verb}` is Velero's command. With kbackup, use {verbs[verb]}. "
             f"If {verb!r} is really the name, put `--` before it."
         )
 

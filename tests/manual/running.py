@@ -10,6 +10,7 @@ import re
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +46,7 @@ def run_examples(examples, home):
                     os.killpg(shell.pid, signal.SIGKILL)
         output.seek(0)
         printed = output.read().replace(str(home), "~").replace(sys.prefix, "~/.venv")
-    printed = re.sub(r"(?m) +$", "", printed)
+    printed = re.sub(r"(?m) +$", "", printed).replace(f"you@{socket.gethostname()}", "you@pc")
     parts = re.findall(rf"(?s)(.*?){marker}(\d+)\n", printed)
     assert len(parts) == len(examples), f"The shell ended early:\n{printed}"
     return [(e, int(status), text) for e, (text, status) in zip(examples, parts, strict=True)]
@@ -74,6 +75,7 @@ def _environment(home, script, servers):
         "XDG_DATA_HOME": str(home / ".local/share"),
         "XDG_CONFIG_HOME": str(home / ".config"),
         "KUBECONFIG": str(home / "kubeconfig"),
+        "LOGNAME": "you",
         "COLUMNS": "100",
         "PYTHONUNBUFFERED": "1",
     }
