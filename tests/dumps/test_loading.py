@@ -164,6 +164,9 @@ def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store, 
     eventually(lambda: has_only("2"))
     databases.write(b"today")
 
+    refused = item(databases.restore(backup, existing="update"), "Deployment")
+    assert (refused.action, "in an emptyDir" in refused.reason) == ("fail", True)
+    assert (has_only("2"), databases.rows()) == (True, [b"today"])
     assert databases.restore(backup, existing="update", overwrite_volumes=True).complete
     eventually(lambda: has_only(None))
     assert databases.rows() == [ROWS]

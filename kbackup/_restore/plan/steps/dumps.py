@@ -169,6 +169,13 @@ class _DumpPlanner:
         withheld = dict.fromkeys(unloaded.withheld, "an earlier restore could not load it safely")
         withheld |= {name: each.objection for name, each in remade.items() if each.objection}
         if not (names or withheld):
+            if dumps and self._loses_its_data(decision):
+                reason = (
+                    "the update would replace its Pods, whose data is in an emptyDir. Pass "
+                    "--overwrite-volumes to save that data and load the dump, or --no-dumps to "
+                    "start empty"
+                )
+                return decision.failed(reason, "volume")
             warning = "it exists, so its DUMP is not loaded; see --overwrite-volumes"
             return decision.warned(warning) if dumps else decision
         wanted = {name: dump for name, dump in dumps.items() if name in names}
@@ -208,6 +215,14 @@ class _DumpPlanner:
             )
         warning = "its present data is dumped into the safety backup, and then REPLACED"
         return self._with_load(decision.warned(warning), load)
+
+    def _loses_its_data(self, decision: Decision) -> bool:
+        """Return whether an update replaces running Pods that keep their data to themselves."""
+        changes = decision.fields if isinstance(decision, Update) else ()
+        if not any(each.path.startswith(("spec.template", "spec.selector")) for each in changes):
+            return False
+        running = filter(is_running, self._pods(decision.key).values())
+        return any(Storage.of(pod["spec"]) == ((), ("emptyDir",)) for pod in running)
 
     def _claims_returned_to(self, decision: Decision, live: Manifest) -> list[str]:
         """Name the existing claims that an update gives a workload, and that it does not mount."""
