@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -146,6 +147,8 @@ def test_bash_completes_commands_and_the_names_of_backups(saved, cli, store, tmp
 
     assert completed("restore", "--store", store, "mo") == ["monday"]
     assert sorted(completed("res")) == ["rescue", "restore", "restores"]
+    script = cli("completion", "zsh").out
+    assert re.search(r"(?m)^compdef (\w+) kbackup$", script)[1] + "() {" in script
     for shell in ("zsh", "fish"):
         assert "__complete" in cli("completion", shell).out
 
