@@ -80,9 +80,10 @@ def _lost_chunks(planned: Planned) -> list[Gap]:
 def refuse_unless_allowed(ready: ReadyPlan) -> None:
     """Refuse a plan for a doubtful target or for nothing, and one that `existing="fail"` bars."""
     planned, request = ready.planned, ready.planned.request
-    # With --prune, going back to nothing is a result.
     is_by_filters = request.only is None and request.picked is None
-    is_by_filters &= not planned.engine.inputs.options.prune
+    # With --prune, going back to nothing is a result, unless a name matches nothing anywhere.
+    if planned.engine.inputs.options.prune and not request.selections[-1].filters.names:
+        is_by_filters = False
     if is_by_filters and not (planned.decided or planned.plan.writes or planned.gaps):
         raise NotFoundError(f"Nothing was restored. {request.selections[-1].why_empty()}")
     if objection := _objection_to(ready.planned, ready.origin):

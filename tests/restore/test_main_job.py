@@ -68,6 +68,8 @@ def test_a_restore_of_nothing_is_no_success(source, target, ns, save):
     assert (plan.items, "No objects match" in plan.warnings[0]) == ((), True)
     with pytest.raises(kbackup.NotFoundError, match=r"Nothing was restored.*setings"):
         plan.apply()
+    with pytest.raises(kbackup.NotFoundError):
+        kbackup.restore(backup, cluster=source.cluster, namespaces=ns, names="setings", prune=True)
 
 
 def test_one_failure_does_not_stop_the_rest(source, target, ns, save):

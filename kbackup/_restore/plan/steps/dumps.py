@@ -207,7 +207,10 @@ class _DumpPlanner:
         )
         is_live = [name for name in dumps if name not in load.unfinished]
         if idle := [name for name in is_live if not (name in pods and is_running(pods[name]))]:
-            reason = f"{some_of(idle, 3)} is not running, so its present data cannot be saved first"
+            reason = (
+                f"{some_of(idle, 3)} is not running, so its present data cannot be saved first. "
+                "Start it or scale the workload up, and run the restore again"
+            )
             return decision.failed(reason, "volume")
         if not is_live:
             return self._with_load(
