@@ -89,7 +89,7 @@ def test_a_post_hook_that_does_not_succeed_is_a_gap(app, more, reason):
 
 
 def test_a_quiet_hook_outlasts_a_load_balancer(app, tmp_path, monkeypatch):
-    monkeypatch.setattr(pod_exec, "_PING_SECONDS", 1)
+    monkeypatch.setattr(pod_exec, "PING_SECONDS", 1)
     app.annotate(hook("pre", "sleep 8"))
     with Tunnel(app.kube, "http") as tunnel:
         tunnel.idle_seconds = 5
