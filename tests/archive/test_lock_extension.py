@@ -27,6 +27,7 @@ def extended(bucket):
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_only_what_a_rule_keeps_is_extended(bucket):
     for name in ("old", "broken", "kept", "newest"):
         written(bucket.url, name)

@@ -114,6 +114,7 @@ def test_later_types_and_namespaces_are_followed(source, ns, watch):
 
 
 @pytest.mark.parametrize("may_watch_crds", [True, False])
+@pytest.mark.slow
 def test_the_time_before_a_new_type_is_followed_is_not_covered(
     source, ns, watch, proxy, may_watch_crds
 ):

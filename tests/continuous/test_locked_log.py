@@ -75,6 +75,7 @@ def test_a_log_is_cut_as_far_as_its_locks_allow(bucket):
     assert (kbackup.status(bucket.url).hidden, advice(bucket)) == ((), "")
 
 
+@pytest.mark.slow
 def test_only_the_kept_base_and_what_follows_it_are_extended(bucket):
     bucket.lock(*numbered(bucket))
     for count, rules in ((1, {}), (2, {"keep_last": 2})):

@@ -44,6 +44,7 @@ def value_at(store, moment):
         return "not covered" if "does not cover" in str(error) else error
 
 
+@pytest.mark.slow
 def test_every_watch_stalls(store, watch, through, stall, edit, monkeypatch, caplog):
     monkeypatch.setattr(log_writer, "HEARTBEAT_SECONDS", 1)
     monkeypatch.setattr(transport, "_CONNECT_SECONDS", 3)

@@ -77,6 +77,7 @@ def test_the_undo_command_reverses_everything(source, ns, store, damaged, cli):
 
 @pytest.mark.extended
 @pytest.mark.parametrize(("first", "step"), [(4, 5), pytest.param(1, 2, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_restore_that_was_killed_at_any_write_is_undone(
     source, ns, store, damaged, proxy, first, step
 ):

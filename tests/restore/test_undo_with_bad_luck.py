@@ -163,6 +163,7 @@ def test_a_running_restore_is_not_undone(source, ns, store, edited, proxy, monke
     assert values(source, ns) == dict.fromkeys(NAMES, "newer")
 
 
+@pytest.mark.slow
 def test_a_suspended_restore_stops_once_it_was_undone(source, ns, store, edited, proxy):
     through, held = proxy(source), threading.Event()
 

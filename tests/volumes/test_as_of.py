@@ -55,6 +55,7 @@ def test_the_server_only_reads_and_only_for_its_token(bucket):
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_verify_and_copy_read_the_older_versions(bucket, minio, tmp_path, monkeypatch):
     monkeypatch.setenv("KBACKUP_VOLUME_PASSWORD", "frozen")
     kbackup.copy(kbackup.open(shutil.copytree(FROZEN, tmp_path / "frozen"), "files"), bucket.url)

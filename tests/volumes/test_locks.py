@@ -164,6 +164,7 @@ def test_a_caller_who_may_not_see_locks_does_not_prune(bucket, minio, monkeypatc
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_a_copy_is_locked_or_partial(bucket, minio, tmp_path, monkeypatch):
     monkeypatch.setenv("KBACKUP_VOLUME_PASSWORD", "frozen")
     original = kbackup.open(shutil.copytree(FROZEN, tmp_path / "frozen"), "files")
@@ -195,6 +196,7 @@ def test_each_backup_extends_the_lock_or_is_partial(
 
 @pytest.mark.extended
 @pytest.mark.parametrize("by_default", [False, slow(True)], ids=["lock_for", "default retention"])
+@pytest.mark.slow
 def test_unused_data_waits_for_the_locks_and_then_goes(
     save_files, folders, ns, minio, by_default, caplog
 ):

@@ -43,6 +43,7 @@ def test_a_copy_has_the_files_and_verify_reads_them(
 
 
 @pytest.mark.extended
+@pytest.mark.slow
 def test_deleting_removes_only_what_no_other_backup_has(
     save, save_files, folders, ns, store, monkeypatch
 ):
@@ -105,7 +106,7 @@ def test_prune_keeps_the_backup_before_a_claim_was_emptied(
     kbackup.prune(store, keep_last=1)
     assert kbackup.status(store).items[0].shrunk
     given = {"cluster": source.cluster, "namespace_map": {ns: f"{ns}-copy"}}
-    with pytest.raises(kbackup.UsageError, match=r"'latest' is refused.*volume data that 'good'"):
+    with pytest.raises(kbackup.UsageError, match=r"'latest' is refused.*of the data that 'good'"):
         kbackup.restore(kbackup.open(store, identity=tmp_path / "key"), **given)
     kbackup.restore(kbackup.open(store, "good", identity=tmp_path / "key"), **given)
     assert folders.files(f"{ns}-copy", "data") == files
