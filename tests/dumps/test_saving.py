@@ -150,7 +150,7 @@ def test_dumps_are_protected_and_kept_like_the_backup(databases, dump, store, tm
 def test_a_sandbox_drill_fails_on_a_damaged_dump(databases, dump, store):
     databases.deployment(ROWS)
     backup = dump()
-    (file,) = parts_in(store)
+    file = parts_in(store)[-1]
     file.write_bytes(file.read_bytes()[:-1])
     with pytest.raises(kbackup.DamagedError):
         kbackup.drill(backup)
