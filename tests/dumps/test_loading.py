@@ -174,6 +174,12 @@ def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store, 
     eventually(lambda: has_only("2"))
     assert databases.rows() == [b"today"]
 
+    pending = {"paused": True, "template": {"metadata": {"labels": {"v": "3"}}}}
+    kube.patch("Deployment", ns, "db", {"spec": pending})
+    held = databases.restore(backup, overwrite_volumes=True, timeout="3s")
+    assert "its rollout has not finished" in item(held, "Deployment").reason
+    assert databases.rows() == [b"today"]
+
 
 def test_a_claim_that_a_rollback_returns_to_is_not_overwritten_unsaved(databases, dump, store, ns):
     kube = databases.kube

@@ -55,7 +55,7 @@ def awaits_rollout(workload: Manifest, pod: Manifest) -> bool:
     """Return whether a rollout of the workload may yet replace this Pod of it."""
     kind, spec = key_of(workload).qualified_kind, workload["spec"]
     status = workload.get("status") or {}
-    is_held = spec.get("paused") or dig(spec, "updateStrategy", "type") == "OnDelete"
+    is_held = dig(spec, "updateStrategy", "type") == "OnDelete"
     if kind not in (DEPLOYMENT, STATEFUL_SET, _DAEMON_SET) or is_held:
         return False
     if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
