@@ -66,7 +66,8 @@ def verify(
         raise PartialError(f"{first.name!r} could not be verified: {first.problems[0]}", result)
     if first.untrusted:
         raise SignatureError(first.problems[0], result)
-    raise DamagedError(f"The backup {first.name!r} is damaged: {first.problems[0]}", result)
+    what = "record" if "/" in first.name else "backup"
+    raise DamagedError(f"The {what} {first.name!r} is damaged: {first.problems[0]}", result)
 
 
 def _is_unchecked(item: Verified) -> bool:

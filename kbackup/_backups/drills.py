@@ -57,6 +57,11 @@ def _commit_bytes(store: Store, name: str) -> bytes:
         raise NotFoundError(f"The backup {name!r} was deleted from {store.url}.") from None
 
 
+def prefixes_of(backups: Iterable[Brief]) -> set[str]:
+    """Return where the drills of these backups' series are."""
+    return {drills_prefix(each.series, each.cluster_name, each.continuous) for each in backups}
+
+
 class DrillReader:
     """Reads records, and says why each may not be believed.
 
@@ -84,9 +89,8 @@ class DrillReader:
             record = read_drill(self._store, listed)
         except (DamagedError, NewerFormatError, StoreError) as error:
             return _doubted(known, f"it cannot be read: {str(error).rstrip('.')}"), None
-        signature, cluster = record.signature, record.cluster_name or ""
-        problem = judge_signature(self._store, self._keyring, signature, cluster).problem
-        is_refused = problem and (self._is_checked or (self._needs_signature and not signature))
+        signature = record.signature
+        problem, is_refused = self._judge(record)
         told = ("backup", "digest", "problems", "exercised", "never_tried", "not_exercised")
         facts = {name: getattr(record, name) for name in (*told, "time_to_recover", "data_age")}
         facts["checked"] = record.checked
@@ -100,6 +104,18 @@ class DrillReader:
         if record.store not in places_of(self._store):
             drill = _doubted(drill, f"it was a drill of another store, {record.store}")
         return drill, record
+
+    def why_refused(self, record: DrillRecord) -> str:
+        """Return why a record's signature is refused, or "" if it is not."""
+        problem, is_refused = self._judge(record)
+        return problem if is_refused else ""
+
+    def _judge(self, record: DrillRecord) -> tuple[str, bool]:
+        """Return what is wrong with a record's signature, and whether it is refused for that."""
+        signature, cluster = record.signature, record.cluster_name or ""
+        problem = judge_signature(self._store, self._keyring, signature, cluster).problem
+        is_required = self._is_checked or (self._needs_signature and not signature)
+        return problem, bool(problem) and is_required
 
 
 def _doubted(drill: RecordedDrill, why: str) -> RecordedDrill:
@@ -153,7 +169,7 @@ class SeriesDrills:
     def evidence(self, memory: timedelta) -> Evidence:
         """Find the last pass and failure. A failure that precedes that pass counts for `memory`."""
         present, found = self._overview.present, self._found
-        prefixes = {drills_prefix(e.series, e.cluster_name, e.continuous) for e in self._backups}
+        prefixes = prefixes_of(self._backups)
         try:
             keys = _newest_first((k for p in prefixes for k in self._keys(p)), present)
         except StoreError as error:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-from kbackup._archive.drills import DrillKey, drills_prefix
+from kbackup._archive.drills import DrillKey
 from kbackup._archive.hints import Brief
 from kbackup._archive.keys.keyring import Keyring
-from kbackup._backups.drills import DrillReader
+from kbackup._backups.drills import DrillReader, prefixes_of
 from kbackup._base.text import counted
 from kbackup._base.threads import map_each
 from kbackup._maintenance.debris import ABANDONED_AFTER
@@ -27,7 +27,7 @@ def drills_to_prune(
     store: Store, keyring: Keyring, backups: Iterable[Brief], present: datetime
 ) -> Iterator[tuple[Pruned, list[str]]]:
     """Yield a row for each of these backups' series that has records to delete, with their keys."""
-    prefixes = sorted({drills_prefix(e.series, e.cluster_name, e.continuous) for e in backups})
+    prefixes = sorted(prefixes_of(backups))
     reader = DrillReader(store, keyring, present, is_signed=False)
     listings = map_each(lambda prefix: list(store.list(prefix)), prefixes, _AT_ONCE)
     for prefix, listed in zip(prefixes, listings, strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from kbackup._archive.blobs import PARALLEL_TRANSFERS
 from kbackup._archive.commits import is_deleted
+from kbackup._archive.drills import DRILLS, DrillKey, list_drills, read_drill
 from kbackup._archive.envelope import NewerFormatError
 from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.log.format import decode_changes
@@ -23,16 +24,18 @@ from kbackup._archive.signatures import (
     signing_began,
     where_whole,
 )
+from kbackup._backups.drills import DrillReader, prefixes_of
 from kbackup._backups.hidden import hidden_among
 from kbackup._backups.latest import find_latest
 from kbackup._backups.named import find_named
 from kbackup._base.errors import DamagedError, EncryptionError, Error, NotFoundError, StoreError
 from kbackup._base.threads import map_each, run_each
+from kbackup._base.times import now
 from kbackup._maintenance.volume_data import StoredVolumes, UncheckedError
 from kbackup._model.objects import checked_manifest
 from kbackup._model.progress import Meter
 from kbackup._results.verification import Verification, Verified
-from kbackup.stores import KeyArchivedError, Store
+from kbackup.stores import KeyArchivedError, KeyMissingError, Store
 
 log = logging.getLogger("kbackup")
 
@@ -45,12 +48,14 @@ def verify_backups(
     volumes: StoredVolumes,
     meter: Meter,
 ) -> Verification:
-    """Verify the named backup, or else all wanted ones and the records of restores."""
+    """Verify the named backup, or else all wanted ones and the records of restores and drills."""
     ask_if_needed(store, keyring)
     could_check = keyring.known_passphrase is not None
     if name is None:
-        items = _verify_all(store, wanted, keyring, volumes, meter)
+        overview = Overview(store)
+        items = _verify_all(overview, wanted, keyring, volumes, meter)
         items += _damaged_restores(store, keyring)
+        items += _damaged_drills(overview, wanted, keyring)
     else:
         items = [
             _verify_one(store, _resolved(store, name, wanted, keyring), keyring, volumes, meter)
@@ -113,9 +118,9 @@ def _verify_one(
 
 
 def _verify_all(
-    store: Store, wanted: Wanted, keyring: Keyring, volumes: StoredVolumes, meter: Meter
+    overview: Overview, wanted: Wanted, keyring: Keyring, volumes: StoredVolumes, meter: Meter
 ) -> list[Verified]:
-    overview = Overview(store)
+    store = overview.store
     commits, unreadable = overview.commits(lambda: overview.briefs(wanted)), overview.unreadable
     hidden = _hidden(store, wanted, keyring, set(overview.names))
     if not (commits or unreadable or hidden):
@@ -189,6 +194,37 @@ def _damaged_restores(store: Store, keyring: Keyring) -> list[Verified]:
         # What a prune has removed meanwhile is no damage.
         for name in (keys_by_restore(store) if problems else ())
         if name in problems
+    ]
+
+
+def _damaged_drills(overview: Overview, wanted: Wanted, keyring: Keyring) -> list[Verified]:
+    """Check the records of the wanted backups' drills, and return those that are damaged."""
+    store, trusted = overview.store, keyring.trusted_keys
+    reader = DrillReader(store, keyring, now(), is_signed=False)
+    # A writer key or a passphrase does not know each key that has signed in years of drills.
+    knows_signers = trusted.identities or trusted.trust_file
+
+    def problem(listed: DrillKey) -> str:
+        try:
+            record = read_drill(store, listed)
+            # One with no signature may be from someone who can only check them, and status warns.
+            if record.signature and knows_signers and (why := reader.why_refused(record)):
+                return f"Its record is not trusted: {why}."
+        except KeyMissingError:
+            pass  # What a prune has removed meanwhile is no damage.
+        except DamagedError as error:
+            return str(error)
+        except (NewerFormatError, KeyArchivedError) as error:
+            log.warning("The record %s was not checked. %s", listed.key, error)
+        return ""
+
+    prefixes = {DRILLS} if wanted == Wanted() else prefixes_of(overview.briefs(wanted))
+    keys = [each for prefix in prefixes for each in list_drills(store, prefix)]
+    advice = "This record proves nothing. To be rid of it, remove its file from the store."
+    return [
+        Verified(name=listed.key, ok=False, problems=(found, advice))
+        for listed, found in zip(keys, map_each(problem, keys, PARALLEL_TRANSFERS), strict=True)
+        if found
     ]
 
 

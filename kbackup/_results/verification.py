@@ -1,5 +1,6 @@
 """What verify found, as a result."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,7 @@ class Verified(Frozen):
     """What verifying found for one backup. It is true if that is ok."""
 
     name: str
-    """It is `restores/NAME/` for the damaged record of a restore."""
+    """It is `restores/NAME/` for the damaged record of a restore, and the key for a drill's."""
     ok: bool
     decoded: bool = False
     """False if only checksums were checked, as they are without the key."""
@@ -62,8 +63,10 @@ class Verification(Displayed, Frozen):
         more = f", {archived} archived" if archived else ""
         more += f", {untrusted} not trusted" if untrusted else ""
         more += f", {unchecked} not fully checked" if unchecked else ""
-        records = sum(item.name.endswith("/") for item in self.items)
-        more += f", {counted(records, 'damaged record')} of restores" if records else ""
+        folders = Counter(item.name.partition("/")[0] for item in self.items if "/" in item.name)
+        for folder, count in folders.items():
+            more += f", {counted(count, 'damaged record')} of {folder}"
+        records = folders.total()
         return f"{counted(len(self.items) - records, 'backup')}, {damaged - records} damaged{more}"
 
     def _view(self, limit: int | None) -> View:

@@ -106,6 +106,14 @@ def test_a_failure_stands_until_its_kind_passes_with_the_same_objects(put, store
     found = row(store)
     assert (found.state, "cannot be read" in found.reason) == ("drill failed", True)
     assert "is the record of another drill" in found.warnings[0]
+    ran = cli("verify", "--all")
+    assert (ran.status, "The record 'drills/" in ran.err) == (1, True)
+    verified = kbackup.verify(store, cluster_name="prod", allow_damaged=True)
+    assert last.record in verified
+    assert "1 backup, 0 damaged, 2 damaged records of drills" in repr(verified)
+    put("other", "dev")
+    assert kbackup.verify(store, "one").ok
+    assert kbackup.verify(store, cluster_name="dev").ok
 
 
 def test_the_pass_of_an_earlier_backup_does_not_clear_a_failure(put, store):
@@ -127,6 +135,7 @@ def test_a_pass_of_another_time_backup_or_store_does_not_count(put, store, tmp_p
     kbackup.copy_all(store, tmp_path / "copy")
     assert (records(tmp_path / "copy"), row(tmp_path / "copy").state) == ([], "undrilled")
     mirror = row(shutil.copytree(store, tmp_path / "mirror"))
+    assert kbackup.verify(tmp_path / "mirror").ok
     assert (mirror.state, "another store" in mirror.warnings[0]) == ("undrilled", True)
     (tmp_path / "link").symlink_to(store)
     assert row(tmp_path / "link").state == "ok"
@@ -199,6 +208,12 @@ def test_only_a_key_that_may_sign_for_the_cluster_counts(
         found = row(store, trust=keys.trust)
         assert (found.state, why in found.warnings[0]) == ("undrilled", True)
         assert "unproven" in cli("show", "one", "--trust", keys.trust).out
+        for checking in ({"trust": keys.trust}, {"identity": keys.identity}):
+            verified = kbackup.verify(store, allow_damaged=True, **checking)
+            assert [why in e.problems[0] for e in verified if not e.ok] == [True] * bool(signer)
+        # A writer key does not know every key that may have signed.
+        for lenient in ({"writer_key": keys.prod}, {"trust": keys.trust, "allow_unsigned": True}):
+            assert kbackup.verify(store, allow_damaged=True, **lenient).ok == (not fields)
 
     # An index that cannot be read stops `open`, before any drill has begun.
     drilled(backup)
@@ -262,8 +277,10 @@ def test_a_locked_bucket_keeps_a_failure_that_someone_deletes(put, minio):
     status = kbackup.status(bucket.url, max_drill_age="7d")
     assert (status.items[0].state, status.hidden, status.problems) == ("drill failed", (), ())
     assert (row(view).state, drilled(kbackup.open(view, "one")).record) == ("ok", None)
-    drilled(backup)
+    last = drilled(backup).record
     assert row(bucket.url).state == "ok"
+    bucket.write(last)
+    assert [e.name for e in kbackup.verify(bucket.url, allow_damaged=True) if not e] == [last]
 
 
 def test_years_of_drills_cost_one_read_and_are_thinned_out(put, store, monkeypatch):
