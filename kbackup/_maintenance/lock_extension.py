@@ -21,7 +21,7 @@ _DUE_BELOW = 0.9
 
 
 class ToKeepLocked(NamedTuple):
-    """A backup or a restore's record that retention keeps."""
+    """A backup, or the record of a restore or a drill, that retention keeps."""
 
     name: str
     record_key: str

@@ -32,7 +32,7 @@ from kbackup._maintenance.delete import (
     refuse_locked,
     remove_volume_data,
 )
-from kbackup._maintenance.drill_records import drills_to_prune
+from kbackup._maintenance.drill_records import DrillRecords
 from kbackup._maintenance.lock_extension import Outcome, ToKeepLocked, extend_locks
 from kbackup._maintenance.log_pruning import choose_cut, kept_keys
 from kbackup._maintenance.restore_records import RestoreRecords
@@ -77,6 +77,7 @@ class Pruner:
         self._restores = RestoreRecords(
             store, self._restore_keys, self._present, self.overview.checking
         )
+        self._drills = DrillRecords(store, self._keyring, self.chosen.values(), self._present)
 
     def _to_read(self) -> list[Brief]:
         """Return the backups whose records must be read: every series with a chosen backup.
@@ -134,8 +135,7 @@ class Pruner:
             yield self._carry_out(
                 entry, keys, entry.name, partial(delete_record, self._store, keys)
             )
-        chosen = self.chosen.values()
-        for entry, keys in drills_to_prune(self._store, self._keyring, chosen, self._present):
+        for entry, keys in self._drills.to_prune():
             yield self._carry_out(entry, keys, entry.name, partial(delete_keys, self._store, keys))
         yield from self._left_alone()
         in_use = {commit.record.prefix for commit in self.commits}
@@ -182,6 +182,7 @@ class Pruner:
                 keys = (each.key for each in self._restore_keys[name] if each.key != first)
                 needed = [key for key in keys if not key.startswith(f"{prefix}alive/")]
                 yield ToKeepLocked(prefix, first, needed.copy)
+        yield from self._drills.to_keep_locked()
 
     def _kept_files(self, record: Record, policy: Policy) -> list[str] | None:
         if record.contents:

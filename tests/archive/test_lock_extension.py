@@ -7,6 +7,7 @@ import pytest
 import kbackup
 from kbackup._base.times import now
 from tests.support import make
+from tests.support.drills import drilled
 from tests.support.offline import written
 from tests.support.versioned import LockedBucket, note_parameters
 
@@ -83,6 +84,25 @@ def test_a_failure_is_a_row_and_is_tried_again(bucket, monkeypatch):
     assert [(each.name, each.action) for each in raised.value.result.items] == [("one", "fail")]
     kbackup.prune(bucket.locking("10d"))
     assert extended(bucket) == {"one"}
+
+
+def test_the_records_of_drills_stay_locked_until_they_are_thinned_out(bucket, monkeypatch):
+    backup, url = written(bucket.plain, "one"), bucket.locking("10d")
+    first, damaged = drilled(backup).record, drilled(backup, passes=False).record
+    bucket.write(damaged)
+    kbackup.prune(url)
+    assert bucket.until(first) > now() + timedelta(days=9)
+    assert bucket.until(damaged) is None
+
+    monkeypatch.setattr("kbackup._maintenance.drill_records.KEEP_ALL", timedelta(days=-1))
+    _, last = (drilled(backup).record for _ in range(2))
+    for dry_run in (True, False):
+        rows = kbackup.prune(url, dry_run=dry_run).items
+        assert [each.action for each in rows] == ["keep", "delete", "locked"]
+    assert bucket.listed("drills/") == [first, damaged, last]
+    assert bucket.until(last) > now() + timedelta(days=9)
+    kbackup.prune(bucket.locking("20d"))
+    assert bucket.until(first) < now() + timedelta(days=11) < bucket.until(last)
 
 
 @pytest.mark.extended
