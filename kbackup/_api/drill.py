@@ -46,19 +46,6 @@ def drill(
     Example:
         drill = kbackup.drill(kbackup.open(store, "nightly"), allow_partial=True)
         print(drill.failures, drill.differences)
-
-    Args:
-        live: Restore into temporary namespaces of a real cluster instead, with volume data and
-            dumps. Wait for the workloads, run the `check`, and remove the copy.
-        cluster: The cluster of a live drill. By default the current one.
-        check: A command to run against the live copy, with a KUBECONFIG for it. Or a function that
-            takes a DrillCopy, and fails by raising or by returning False.
-        allow_network: Go on without proof that the cluster keeps the live copy off the network.
-        existing: Leave it out: a drill always updates what the sandbox has of its own.
-        volume_data: False makes a live drill restore only objects. A sandbox restores no data.
-        hooks: Whether a live drill runs restore hooks. A sandbox runs no Pod.
-        timeout: How long a live drill waits for Pods and for its check (by default "5m"), and a
-            sandbox for dead webhooks and deletions ("10s").
     """
     opened, moment = opened_of(backup), parse_optional(at)
     filters, options, trial = _trial_for(live, cluster, check, allow_network, arguments)
@@ -93,19 +80,6 @@ def drill_all(
     Example:
         drills = kbackup.drill_all(store, identity="key.txt", allow_partial=True)
         drills.write_report("drills.html")
-
-    Args:
-        live: Restore into temporary namespaces of a real cluster instead, with volume data and
-            dumps. Wait for the workloads, run the `check`, and remove the copy.
-        cluster: The cluster of a live drill. By default the current one.
-        check: A command to run against the live copy, with a KUBECONFIG for it. Or a function that
-            takes a DrillCopy, and fails by raising or by returning False.
-        allow_network: Go on without proof that the cluster keeps the live copy off the network.
-        existing: Leave it out: a drill always updates what the sandbox has of its own.
-        volume_data: False makes a live drill restore only objects. A sandbox restores no data.
-        hooks: Whether a live drill runs restore hooks. A sandbox runs no Pod.
-        timeout: How long a live drill waits for Pods and for its check (by default "5m"), and a
-            sandbox for dead webhooks and deletions ("10s").
     """
     filters, options, trial = _trial_for(live, cluster, check, allow_network, arguments)
     keyring = Keyring(identity, passphrase, trust, writer_key, options.allow_unsigned, cluster_name)

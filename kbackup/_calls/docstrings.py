@@ -22,6 +22,8 @@ def full_docstring(written: str | None, parameters: Collection[str]) -> str | No
     known = _entries(glossary.SHARED)
     if "encrypt_to" in parameters:
         known = known | _entries(glossary.STORING)
+    if "allow_network" in parameters:
+        known = known | _entries(glossary.DRILLING)
     if own := _ARGS.search(text):
         known, text = known | _entries(own[1]), text.replace(own[0], "")
     lines = [known[name] for name in parameters if name in known]

@@ -120,3 +120,18 @@ STORING = """
     no_encryption: Store Secrets readable, even in a remote store.
 """
 """What options mean in the calls that store a backup, which are those that take `encrypt_to`."""
+
+DRILLING = """
+    live: Restore into temporary namespaces of a real cluster instead, with volume data and
+        dumps. Wait for the workloads, run the `check`, and remove the copy.
+    cluster: The cluster of a live drill. By default the current one.
+    check: A command to run against the live copy, with a KUBECONFIG for it. Or a function that
+        takes a DrillCopy, and fails by raising or by returning False.
+    allow_network: Go on without proof that the cluster keeps the live copy off the network.
+    existing: Leave it out: a drill always updates what the sandbox has of its own.
+    volume_data: False makes a live drill restore only objects. A sandbox restores no data.
+    hooks: Whether a live drill runs restore hooks. A sandbox runs no Pod.
+    timeout: How long a live drill waits for Pods and for its check (by default "5m"), and a
+        sandbox for dead webhooks and deletions ("10s").
+"""
+"""What options mean in the calls that drill, which are those that take `allow_network`."""

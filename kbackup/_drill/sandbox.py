@@ -15,7 +15,7 @@ from kbackup._base.text import counted
 from kbackup._base.threads import poll
 from kbackup._cluster.cluster import client_of
 from kbackup._display.progress import ProgressOption, reporting
-from kbackup._drill.trial import Rehearsal, Trial, TrialFindings, selected_dumps
+from kbackup._drill.trial import Rehearsal, Trial, TrialFindings, as_problems, selected_dumps
 from kbackup._kube.identity import API_SERVICE, CRD, Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._model.results import Change, Problem, identify
@@ -80,7 +80,7 @@ def _try_in_sandbox(rehearsal: Rehearsal) -> TrialFindings:
         never_tried=_NEVER_TRIED,
         failures=failures,
         differences=differences,
-        not_exercised=_as_problems(offline.untried),
+        not_exercised=as_problems(offline.untried),
         gaps=report.gaps,
     )
 
@@ -201,8 +201,4 @@ def _shortfall(
                 f.model_copy(update={"before": f.after, "after": f.before}) for f in fields
             )
             differences.append(Change(**identify(item.key), change="changed", fields=swapped))
-    return _as_problems(failures), tuple(differences)
-
-
-def _as_problems(reasons: Mapping[Key, str]) -> tuple[Problem, ...]:
-    return tuple(Problem(**identify(key), reason=why) for key, why in reasons.items())
+    return as_problems(failures), tuple(differences)

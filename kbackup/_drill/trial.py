@@ -1,15 +1,16 @@
 """What one kind of drill is given, and what it finds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from kbackup._archive.objects import StoredObjects
 from kbackup._backups.opened import OpenedBackup
 from kbackup._display.progress import ProgressOption
+from kbackup._kube.identity import Key
 from kbackup._model.dumps import StoredDump
 from kbackup._model.filters import Filters
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import Change, Gap, Problem
+from kbackup._model.results import Change, Gap, Problem, identify
 from kbackup._restore.plan.planner import Planned
 
 
@@ -53,6 +54,11 @@ class Trial:
 
     run: Callable[[Rehearsal], TrialFindings]
     live: bool = False
+
+
+def as_problems(reasons: Mapping[Key, str]) -> tuple[Problem, ...]:
+    """Return a Problem for each object, in the order of their keys."""
+    return tuple(Problem(**identify(key), reason=why) for key, why in sorted(reasons.items()))
 
 
 def selected_dumps(planned: Planned) -> list[StoredDump]:

@@ -86,4 +86,5 @@ def test_the_defaults_that_are_shown_are_the_real_ones():
 
 def test_the_glossary_explains_only_what_some_call_takes():
     taken = {name for call in CALLS.values() for name in inspect.signature(call).parameters}
-    assert set(re.findall(r"(?m)^    (\w+): ", glossary.SHARED + glossary.STORING)) <= taken
+    explained = glossary.SHARED + glossary.STORING + glossary.DRILLING
+    assert set(re.findall(r"(?m)^    (\w+): ", explained)) <= taken

@@ -6,9 +6,8 @@ from kbackup._base.errors import DamagedError
 from kbackup._base.text import counted
 from kbackup._drill.live.confining import WORKLOADS, Confinement
 from kbackup._drill.live.watching import Steadiness
-from kbackup._drill.trial import TrialFindings, selected_dumps
+from kbackup._drill.trial import TrialFindings, as_problems, selected_dumps
 from kbackup._kube.identity import Key
-from kbackup._model.results import Problem, identify
 from kbackup._model.volumes import CLAIM
 from kbackup._restore.plan.planner import Planned
 from kbackup._restore.ready import ReadyPlan
@@ -68,8 +67,8 @@ def findings_of(
             "Jobs and schedules",
         ),
         problems=("it has no workload that a drill can run",) if has_run_nothing else (),
-        failures=_as_problems(by_source),
-        not_exercised=_as_problems(untried),
+        failures=as_problems(by_source),
+        not_exercised=as_problems(untried),
         gaps=report.gaps,
         warnings=() if is_isolated else (_NOT_ISOLATED,),
     )
@@ -100,7 +99,3 @@ def _unloaded(planned: Planned) -> Iterator[tuple[Key, str]]:
 
 def _phrases(counts: tuple[tuple[int, str, str], ...]) -> tuple[str, ...]:
     return tuple(phrase.format(counted(number, noun)) for number, noun, phrase in counts if number)
-
-
-def _as_problems(reasons: dict[Key, str]) -> tuple[Problem, ...]:
-    return tuple(Problem(**identify(key), reason=why) for key, why in sorted(reasons.items()))
