@@ -38,6 +38,7 @@ def schedule(
     cluster: Cluster | None = None,
     cluster_name: str | None = None,
     verify_cron: str | None = None,
+    verify_ping: str | None = None,
     drill_cron: str | None = None,
     drill_ping: str | None = None,
     ping: str | None = None,
@@ -90,6 +91,7 @@ def schedule(
         claim: The claim that holds a folder store.
         cluster_name: What the store calls the cluster. By default its context.
         verify_cron: When a second CronJob verifies the schedule's backups, in UTC.
+        verify_ping: The URL of a dead man's switch for that verification.
         drill_cron: When another CronJob drills the schedule's latest backup, in UTC. For encrypted
             backups it holds a key that reads them, in the Secret kbackup-NAME-drill-key, which you
             create.

@@ -19,7 +19,7 @@ _SAME_NAME = (
     "keep-weekly keep-within key-prefix manager max-age max-delay max-drill-age mover-credentials "
     "mover-endpoint mover-image mover-patch namespace-selector passphrase patch ping push-gateway "
     "rename restore-status retire retire-at run-in safety-store selector since store timeout "
-    "trust ttl until user verify-cron volume-data writer-for writer-key"
+    "trust ttl until user verify-cron verify-ping volume-data writer-for writer-key"
 )
 _PLURAL = (
     "bypass-webhook disable-plugin exclude-kind exclude-name exclude-namespace exclude-path "

@@ -79,7 +79,7 @@ def commands_for(
     return Commands(
         [*taking, *flags_for({"ping": schedule.ping})],
         [*common, "--own-series", *flags_for(policy.model_dump(exclude_defaults=True))],
-        ["--all", *chosen, *pushing],
+        ["--all", *chosen, *pushing, *flags_for({"ping": schedule.verify_ping})],
         ["--all", *chosen, *reading, *pushing, *flags_for({"ping": schedule.drill_ping})],
     )
 

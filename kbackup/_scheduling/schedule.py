@@ -38,6 +38,7 @@ class Schedule:
     cluster: Cluster | None
     cluster_name: str | None
     verify_cron: str | None
+    verify_ping: str | None
     drill_cron: str | None
     drill_ping: str | None
     ping: str | None
@@ -65,7 +66,10 @@ class Schedule:
         for cron in (self.cron, self.verify_cron, self.drill_cron):
             if cron is not None:
                 check_cron(cron)
-        self._check_drills()
+        if self.drill_cron and len(self.name) > _LONGEST_DRILLED_NAME:
+            raise UsageError(
+                f"With --drill-cron, a name has up to {_LONGEST_DRILLED_NAME} characters."
+            )
         if self.verify_cron and len(self.name) > _LONGEST_VERIFIED_NAME:
             raise UsageError(
                 f"With --verify-cron, a name has up to {_LONGEST_VERIFIED_NAME} characters."
@@ -76,21 +80,26 @@ class Schedule:
             raise UsageError("A store with as_of can only be read, so it can take no backups.")
         if self.is_folder and not self.store.startswith(("/", "file:///")):
             raise UsageError("A folder in the Pod must be an absolute path.")
-        check_http_url("--ping", self.ping)
+        self._check_pings()
         check_http_url("--push-gateway", self.push_gateway)
 
-    def _check_drills(self) -> None:
-        check_http_url("--drill-ping", self.drill_ping)
-        if self.drill_cron and len(self.name) > _LONGEST_DRILLED_NAME:
-            raise UsageError(
-                f"With --drill-cron, a name has up to {_LONGEST_DRILLED_NAME} characters."
-            )
+    def _check_pings(self) -> None:
+        if self.verify_ping and not self.verify_cron:
+            raise UsageError("--verify-ping needs --verify-cron.")
         if self.drill_ping and not self.drill_cron:
             raise UsageError("--drill-ping needs --drill-cron.")
-        if self.drill_ping and self.drill_ping == self.ping:
-            raise UsageError(
-                "--drill-ping must differ from --ping, or the backups would hide that drills fail."
-            )
+        urls = {
+            "--ping": self.ping,
+            "--verify-ping": self.verify_ping,
+            "--drill-ping": self.drill_ping,
+        }
+        flag_of: dict[str, str] = {}
+        for flag, url in urls.items():
+            check_http_url(flag, url)
+            if url and (other := flag_of.setdefault(url, flag)) != flag:
+                raise UsageError(
+                    f"{flag} must differ from {other}, or one Job would hide that the other fails."
+                )
 
     @property
     def drills_with_identity(self) -> bool:

@@ -101,6 +101,9 @@ def test_no_key_is_mounted_where_none_is_needed(keys):
         ({"drill_cron": "soon"}, "Cannot read the schedule"),
         ({"drill_cron": None, "drill_ping": "https://example.com"}, "needs drill_cron="),
         ({"ping": "https://example.com", "drill_ping": "https://example.com"}, "must differ"),
+        ({"verify_ping": "https://example.com"}, "needs verify_cron="),
+        ({"verify_cron": "@daily", "verify_ping": "example.com"}, "takes a URL"),
+        ({"verify_cron": "@daily", "verify_ping": "http://a", "drill_ping": "http://a"}, "differ"),
         ({"name": "x" * 39}, "up to 38"),
     ],
 )

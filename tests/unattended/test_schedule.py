@@ -221,10 +221,11 @@ def test_a_schedule_prunes_only_what_it_made(source, target, ns, store, cli):
     assert cli("prune", "--keep-last", "1", "-n", ns).status == 2
 
 
-def test_the_example_patch_and_a_verification(source, ns, cli, scheduled, tmp_path):
+def test_the_example_patch_and_a_verification(source, ns, cli, scheduled, receiver, tmp_path):
     patch = tmp_path / "patch.yaml"
     patch.write_text(PATCH.read_text().replace("\n", "\r\n"), "utf-16")
     flags = ["--cron", "@hourly", "--verify-cron", "@daily", "--keep-last", "2", "--patch", patch]
+    flags += ["--ping", f"{receiver.url}/backups", "--verify-ping", f"{receiver.url}/verified"]
     manifests, account = scheduled("-n", ns, *flags, "--kubeconfig", source.kubeconfig)
     assert "eks.amazonaws.com/role-arn" in manifests[0]["metadata"]["annotations"]
     for job in (each["spec"]["jobTemplate"]["spec"] for each in manifests[-2:]):
@@ -237,6 +238,7 @@ def test_the_example_patch_and_a_verification(source, ns, cli, scheduled, tmp_pa
             assert "--cluster-name=sandbox" in each["args"]
             assert cli(*each["args"], "--kubeconfig", account).status == 0
     assert each["args"][:2] == ["verify", "--all"]
+    assert [request.path for request in receiver.requests] == ["/backups", "/verified"]
 
 
 @pytest.mark.parametrize(

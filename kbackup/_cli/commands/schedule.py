@@ -52,6 +52,9 @@ def run(
     verify_cron: Annotated[
         str | None, option(help="When to verify its backups, in UTC.", metavar="EXPR")
     ] = None,
+    verify_ping: Annotated[
+        str | None, option(help="A dead man's switch for the verification.", metavar="URL")
+    ] = None,
     drill_cron: Annotated[
         str | None,
         option(
@@ -95,6 +98,7 @@ def run(
         else None,
         cluster_name=flags.cluster_name,
         verify_cron=verify_cron,
+        verify_ping=verify_ping,
         drill_cron=drill_cron,
         drill_ping=drill_ping,
         ping=alerts.ping,
