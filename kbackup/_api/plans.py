@@ -52,6 +52,7 @@ class Report(ReportInfo):
         *,
         dry_run: DryRun = False,
         delete_claims: bool = False,
+        overwrite_volumes: bool = False,
         restore_status: OneOrMany | None = None,
         identity: Identity | None = None,
         no_encryption: bool = False,
@@ -66,6 +67,7 @@ class Report(ReportInfo):
             report.undo()
 
         Args:
+            overwrite_volumes: Load a database's earlier data even while it has running clients.
             identity: An age key that opens the safety backup. By default the keys of the restore.
             no_encryption: Let the undo's own safety backup hold Secrets readable, even in a remote
                 store.
@@ -78,6 +80,7 @@ class Report(ReportInfo):
             name=self.name,
             dry_run=dry_run,
             delete_claims=delete_claims,
+            overwrite_volumes=overwrite_volumes,
             restore_status=restore_status,
             allow_partial=allow_partial,
             progress=progress,

@@ -23,6 +23,7 @@ def undo(
     cluster: Cluster | None = None,
     dry_run: DryRun = False,
     delete_claims: bool = False,
+    overwrite_volumes: bool = False,
     restore_status: OneOrMany | None = None,
     bypass_webhooks: OneOrMany | None = None,
     timeout: Duration | None = None,
@@ -54,6 +55,8 @@ def undo(
         store: The store that has the restore's record. By default $KBACKUP_STORE, or else your data
             folder.
         name: The restore's name. By default this cluster's last.
+        overwrite_volumes: Load a database's earlier data even while it has running clients. What
+            they write during the undo is lost.
         cluster_name: The cluster's name in the store. By default $KBACKUP_CLUSTER_NAME.
         passphrase: The passphrase that opens the safety backup, or a function that asks for it. By
             default $KBACKUP_PASSPHRASE.
@@ -65,7 +68,12 @@ def undo(
         name,
         or_current(cluster),
         delete_claims,
-        {"timeout": timeout, "restore_status": restore_status, "bypass_webhooks": bypass_webhooks},
+        {
+            "timeout": timeout,
+            "restore_status": restore_status,
+            "bypass_webhooks": bypass_webhooks,
+            "overwrite_volumes": overwrite_volumes,
+        },
         Keyring(identity, passphrase, trust, writer_key, allow_unsigned, cluster_name),
         progress,
     )

@@ -223,7 +223,16 @@ def _forms(value: bytes) -> set[str]:
     forms = {text, text.strip(), *(line for line in lines if len(line) < _SHORTEST_PART)}
     for _ in range(2):
         forms |= {quoted for form in forms for quoted in _quoted(form)}
-    return forms | {repr(value)[2:-1], quote(value), quote(value, safe=""), quote_plus(value)}
+    forms |= {repr(value)[2:-1], quote(value), quote(value, safe=""), quote_plus(value)}
+    return forms | set(_within_base64(value))
+
+
+def _within_base64(value: bytes) -> Iterator[str]:
+    """Yield how a value looks within longer text in base64, as in `user:password` of a header."""
+    for shift in range(3):
+        # The characters at either end also depend on the neighbouring bytes.
+        start, end = (0, 2, 3)[shift], (shift + len(value)) * 8 // 6
+        yield base64.b64encode(bytes(shift) + value).decode()[start:end]
 
 
 def _quoted(text: str) -> Iterator[str]:

@@ -78,6 +78,10 @@ class DumpLoad:
     """Whether the restore creates the workload, so that its databases hold nothing."""
     unfinished: Collection[str] = ()
     """The dumps whose databases hold nothing of value: they are half loaded, or on new claims."""
+    emptied: Mapping[str, str] = field(default_factory=dict)
+    """The UIDs of the Pods that the workload's update ends with their data, by dump."""
+    resumes: bool = False
+    """Whether the workload is written as paused, and must roll out before its dumps are loaded."""
     postponed: tuple[str, ...] = ()
     """The further dumps that have no Pod yet, and that a later restore loads."""
     withheld: tuple[str, ...] = ()

@@ -9,10 +9,8 @@ from kbackup._base.threads import despite_cancellation
 from kbackup._base.wording import note_verbatim
 from kbackup._cluster.client import Client
 from kbackup._kube.manifests import Manifest, dig, key_of
-from kbackup._kube.references import references
-from kbackup._kube.types.constants import SECRETS
-from kbackup._model.redaction import is_secret, scrubbed
 from kbackup._volumes.hook_annotations import LEGACY_PRE, POST, PRE, Hook, hook_in
+from kbackup._volumes.pod_secrets import without_secrets
 
 if TYPE_CHECKING:
     from kbackup._cluster.pod_exec import ExecResult
@@ -40,28 +38,19 @@ def _run(
         return f"it did not end in {hook.seconds:g} s" if time.monotonic() > deadline else ""
 
     ended = ExecResult(hook.problem)
+    container = hook.container or pod["spec"]["containers"][0]["name"]
     if not hook.problem:
-        container = hook.container or pod["spec"]["containers"][0]["name"]
         try:
             ended = run_in_pod(client.transport, key, container, hook.command, why_stop)
         except ClusterError as error:
             ended = ExecResult(str(error).rstrip("."))
     said = ""
     if ended.problem and ended.output:
-        said = f"; it printed: {note_verbatim(without_secrets(client, pod, ended.output))}"
+        said = (
+            f"; it printed: {note_verbatim(without_secrets(client, pod, container, ended.output))}"
+        )
     problem = f"the {hook.name} of the Pod {key.name} failed: {ended.problem}{said}"
     return ended._replace(problem=ended.problem and problem)
-
-
-def without_secrets(client: Client, pod: Manifest, output: str) -> str:
-    """Blank what looks like a password, and the values of the Pod's Secrets."""
-    known: list[Manifest | None] = [pod, {"output": output}]
-    for key in {found.target for found in references("Pod", pod) if is_secret(found.target)}:
-        try:
-            known.append(client.get(SECRETS, key.namespace, key.name))
-        except ClusterError:
-            return "(hidden, because it may hold the values of Secrets that you cannot read)"
-    return scrubbed(output, known)
 
 
 class PodHooks:

@@ -25,13 +25,13 @@ class Databases:
         manifest = make.stateful_set(name, len(rows))
         manifest["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] = CLASS
         del manifest["spec"]["persistentVolumeClaimRetentionPolicy"]
-        self._start(manifest, annotations, rows)
+        self.start(manifest, annotations, rows)
         eventually(lambda: all(c["status"]["phase"] == "Bound" for c in self._claims()))
 
     def deployment(self, *rows, name="db", annotations=None, volumes=SCRATCH):
-        self._start(make.deployment(name, replicas=len(rows), volumes=volumes), annotations, rows)
+        self.start(make.deployment(name, replicas=len(rows), volumes=volumes), annotations, rows)
 
-    def _start(self, manifest, annotations, rows):
+    def start(self, manifest, annotations, rows):
         manifest["spec"]["template"]["metadata"]["annotations"] = annotations or commands()
         self.kube.create(self.ns, manifest)
         self.write(*rows, name=manifest["metadata"]["name"])

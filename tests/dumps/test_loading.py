@@ -10,13 +10,14 @@ from kbackup._base.threads import in_background
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.pod_streams import StreamError, feed
 from kbackup._kube.identity import Key
-from tests.dumps.databases import LOAD, commands, contents, item
+from tests.dumps.databases import LOAD, SCRATCH, commands, contents, item
 from tests.support import make
 from tests.support.kube import eventually
 
 pytestmark = pytest.mark.extended
 
 ROWS = random.Random(2).randbytes(700_000)
+RECREATE = {"type": "Recreate", "rollingUpdate": None}
 
 
 @pytest.fixture(autouse=True)
@@ -152,33 +153,138 @@ def test_a_live_database_is_overwritten_only_on_request_and_undo_brings_it_back(
     assert databases.rows() == [None]
 
 
-def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store, ns):
-    kube = databases.kube
+def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store):
     databases.deployment(ROWS)
     backup = dump()
-    kube.patch("Deployment", ns, "db", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
-
-    def has_only(version):
-        return [pod["metadata"]["labels"].get("v") for pod in kube.list("Pod", ns)] == [version]
-
-    eventually(lambda: has_only("2"))
+    change_template(databases, "Deployment", "2")
+    await_only(databases, "2")
     databases.write(b"today")
 
     refused = item(databases.restore(backup, existing="update"), "Deployment")
     assert (refused.action, "in an emptyDir" in refused.reason) == ("fail", True)
-    assert (has_only("2"), databases.rows()) == (True, [b"today"])
+    await_only(databases, "2")
+    assert databases.rows() == [b"today"]
     assert databases.restore(backup, existing="update", overwrite_volumes=True).complete
-    eventually(lambda: has_only(None))
+    await_only(databases, None)
     assert databases.rows() == [ROWS]
     assert databases.undo(store).complete
-    eventually(lambda: has_only("2"))
+    await_only(databases, "2")
     assert databases.rows() == [b"today"]
 
-    pending = {"paused": True, "template": {"metadata": {"labels": {"v": "3"}}}}
-    kube.patch("Deployment", ns, "db", {"spec": pending})
-    held = databases.restore(backup, overwrite_volumes=True, timeout="3s")
-    assert "its rollout has not finished" in item(held, "Deployment").reason
+    change_template(databases, "Deployment", "3", paused=True)
+    held = databases.restore(backup, overwrite_volumes=True)
+    assert "Resume the rollout" in item(held, "Deployment").reason
     assert databases.rows() == [b"today"]
+
+
+def change_template(databases, kind, version, **spec):
+    template = {"metadata": {"labels": {"v": version}}}
+    databases.kube.patch(kind, databases.ns, "db", {"spec": {"template": template, **spec}})
+
+
+def await_only(databases, version):
+    def versions():
+        return [p["metadata"]["labels"].get("v") for p in databases.kube.list("Pod", databases.ns)]
+
+    eventually(lambda: versions() == [version])
+
+
+def test_an_undo_rolls_out_before_it_pauses_again(databases, dump, store, ns):
+    databases.deployment(ROWS)
+    backup = dump()
+    change_template(databases, "Deployment", "2")
+    await_only(databases, "2")
+    databases.write(b"today")
+    databases.kube.patch("Deployment", ns, "db", {"spec": {"paused": True}})
+    assert databases.restore(backup, existing="update", overwrite_volumes=True).complete
+
+    undone = databases.undo(store)
+
+    assert undone.complete, undone.failures
+    await_only(databases, "2")
+    assert databases.kube.get("Deployment", ns, "db")["spec"]["paused"]
+    assert databases.rows() == [b"today"]
+    assert any("has undone it already" in each for each in databases.undo(store).warnings)
+
+
+def test_no_update_ends_a_pod_that_has_its_data_to_itself(databases, dump, ns):
+    kube, manifest = databases.kube, make.stateful_set("db", 1)
+    del manifest["spec"]["volumeClaimTemplates"]
+    manifest["spec"]["template"]["spec"]["volumes"] = SCRATCH
+    manifest["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    databases.start(manifest, None, [b"today"])
+    change_template(databases, "StatefulSet", "2")
+    backup = dump()
+
+    def failure(**more):
+        found = item(databases.restore(backup, existing="update", **more), "StatefulSet")
+        assert (found.action, databases.rows()) == ("fail", [b"today"])
+        return found.reason
+
+    def roll(manifest):
+        if manifest["kind"] == "StatefulSet":
+            manifest["spec"]["updateStrategy"] = {"type": "RollingUpdate"}
+
+    assert "in an emptyDir" in failure(transforms=[roll])
+    assert "in an emptyDir" in failure(paused=True)
+    assert "Delete that Pod" in failure(overwrite_volumes=True)
+    kube.patch("StatefulSet", ns, "db", {"spec": {"replicas": 2}})
+    databases.write(b"today", b"unsaved")
+    report = databases.restore(backup, existing="update", overwrite_volumes=True)
+    assert "the Pod of db-1, whose data" in item(report, "StatefulSet").reason
+    assert databases.rows(2) == [b"today", b"unsaved"]
+
+
+def test_undo_brings_back_what_a_failed_rollout_has_emptied(databases, dump, pods, store, ns):
+    databases.deployment(ROWS)
+    databases.kube.patch("Deployment", ns, "db", {"spec": {"strategy": RECREATE}})
+    backup, runs = dump(), pods.runs
+    change_template(databases, "Deployment", "2")
+    await_only(databases, "2")
+    databases.write(b"today")
+    pods.runs = lambda pod: False
+
+    report = databases.restore(backup, existing="update", overwrite_volumes=True, timeout="2s")
+    assert "is not loaded" in item(report, "Deployment").reason
+    assert not databases.undo(store, timeout="1s").complete
+    pods.runs = runs
+    undone = databases.undo(store)
+
+    assert undone.complete, undone.failures
+    await_only(databases, "2")
+    assert databases.rows() == [b"today"]
+
+
+def test_undo_leaves_a_database_alone_while_its_clients_run(databases, dump, store, ns):
+    databases.deployment(ROWS)
+    add_clients(databases.kube, ns)
+    backup = dump()
+    databases.folders(name="web")
+    databases.write(b"today")
+    report = databases.restore(backup, overwrite_volumes=True)
+    assert "the Deployment web may write to it" in item(report, "Deployment").warnings[1]
+
+    assert "Stop those clients first" in item(databases.undo(store), "Deployment").reason
+    assert databases.rows() == [ROWS]
+    assert report.undo(overwrite_volumes=True).complete
+    assert databases.rows() == [b"today"]
+
+
+def test_a_failing_load_shows_no_earlier_value_of_a_secret(databases, dump, pods, ns):
+    kube, values = databases.kube, ["at-the-start-7Q", "in-the-backup-8R", "only-today-9S"]
+    kube.create(ns, make.secret("db", values[1]))
+    load = 'tr a-z a-z; echo "$WORD"; echo "me:$WORD" | base64; exit 1'
+    manifest = make.deployment("db", replicas=1, volumes=SCRATCH)
+    variable = {"name": "WORD", "valueFrom": {"secretKeyRef": {"name": "db", "key": "password"}}}
+    manifest["spec"]["template"]["spec"]["containers"][0]["env"] = [variable]
+    pods.environment["WORD"] = values[0]
+    databases.start(manifest, commands(load=load), [f"row {values[1]} ".encode()])
+    backup = dump()
+    kube.patch("Secret", ns, "db", {"stringData": {"password": values[2]}})
+
+    reason = item(databases.restore(backup, overwrite_volumes=True), "Deployment").reason
+
+    assert "it printed: row (hidden) (hidden)\nbWU6(hidden)" in reason
 
 
 def test_a_claim_that_a_rollback_returns_to_is_not_overwritten_unsaved(databases, dump, store, ns):

@@ -34,6 +34,8 @@ class ProcessPods:
         self.ran = []
         """The Pod and the container of each exec."""
         self.processes = []
+        self.environment = {}
+        """The variables that the containers got at their start."""
         self.cut_output_after = self.cut_input_after = math.inf
         """After so many bytes the stream ends, with a status of success."""
         self.fault = lambda request: False
@@ -76,7 +78,12 @@ class ProcessPods:
         self.ran.append((name, query["container"][0]))
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(
-            query["command"], cwd=self.folder(ns, name), start_new_session=True, bufsize=0, **pipes
+            query["command"],
+            cwd=self.folder(ns, name),
+            env=os.environ | self.environment,
+            start_new_session=True,
+            bufsize=0,
+            **pipes,
         )
         self.processes.append(process)
         accept_websocket(request)

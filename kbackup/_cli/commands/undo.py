@@ -28,6 +28,9 @@ def run(
     delete_claims: Annotated[
         bool, option(help="Also delete the claims and volumes that it created.")
     ] = False,
+    overwrite_volumes: Annotated[
+        bool, option(help="Load a database's earlier data even while it has running clients.")
+    ] = False,
     restore_status: Annotated[
         Many, option(help="Bring back these kinds' status too.", metavar="KINDS")
     ] = None,
@@ -58,7 +61,12 @@ def run(
         restore,
         cluster.connect_to_write(),
         delete_claims,
-        {"timeout": timeout, "restore_status": restore_status, "bypass_webhooks": bypass_webhook},
+        {
+            "timeout": timeout,
+            "restore_status": restore_status,
+            "bypass_webhooks": bypass_webhook,
+            "overwrite_volumes": overwrite_volumes,
+        },
         Keyring(**flags.keys, cluster_name=flags.cluster_name),
         flags.progress,
     )

@@ -1,34 +1,31 @@
 """Loading a workload's dumps, each into its Pod once that is ready."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from kbackup._base.threads import holding, poll
+from kbackup._base.threads import holding
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig
-from kbackup._kube.types.constants import PODS
-from kbackup._model.dumps import UNLOADED
+from kbackup._model.dumps import UNLOADED, StoredDump
 from kbackup._model.marks import mark_of
+from kbackup._restore.apply.dump_pods import AGAIN, AwaitedPods
 from kbackup._restore.apply.marks import set_hidden_mark
-from kbackup._restore.apply.wait import why_pod_is_not_ready
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.outcomes import Outcome
 from kbackup._restore.types import CHANGED_SINCE_PLAN, Decision
 from kbackup._restore.volume_types import DumpLoad, VolumePlan
+from kbackup._rules.lookups import Lookup
 from kbackup._volumes.dumps.commands import DUMPS_AT_ONCE, load_dump
-from kbackup._volumes.dumps.pods import awaits_rollout, is_ready, pods_by_dump
 from kbackup._volumes.objects import VolumeError
-
-_AGAIN = "Run the restore again to finish it"
 
 
 class Loader:
     """Carries out the loads of a VolumePlan. Its methods raise VolumeError for one that fails."""
 
-    def __init__(self, plan: VolumePlan, writer: Writer, seconds: float) -> None:
+    def __init__(self, plan: VolumePlan, writer: Writer, saved: Lookup, seconds: float) -> None:
         """`seconds` is how long to wait for each Pod."""
         self.loads: Mapping[Key, DumpLoad] = plan.loads if writer.takes_effect else {}
-        self._plan, self._writer, self._seconds = plan, writer, seconds
+        self._plan, self._writer, self._saved, self._seconds = plan, writer, saved, seconds
         for key in self.loads:  # Until its load begins, an undo must leave its data alone.
             writer.note_kept_files(key)
         self._turns = threading.Semaphore(DUMPS_AT_ONCE)
@@ -49,28 +46,39 @@ class Loader:
         mark = self._plan.mark_for(key, lacking)
         if mark and mark != mark_of(workload, UNLOADED):
             self._mark(decision, workload, lacking)
+
+        def note_lost(name: str) -> None:
+            lacking.extend([name] * (name not in lacking))
+            self._mark(decision, workload, lacking)
+            outcome.written = True
+            self._writer.note_kept_files(key, False)
+
+        pods = AwaitedPods(self._writer, decision, self._seconds, tell, load.emptied, note_lost)
+        if load.resumes and load.dumps:
+            pods.roll_out()
         for name, dump in load.dumps.items():
-            pod = self._ready_pod(decision, name, tell)
+            pod = pods.ready(name)
             if load.is_new and _created(pod) < _created(workload):
                 raise VolumeError(
                     f"its Pod {name} was there before it, so its dump is not loaded; see "
                     "--overwrite-volumes"
                 )
-            lacking += [name] * (name not in lacking)
-            self._mark(decision, workload, lacking)
-            outcome.written = True
-            self._writer.note_kept_files(key, False)
+            note_lost(name)
             try:
                 with holding(self._turns):
                     tell(f"loading the dump of {name}")
-                    load_dump(self._writer.client, pod, dump, tell)
+                    load_dump(self._writer.client, pod, dump, tell, self._secrets_beside(dump))
             except VolumeError as error:
                 or_undo = ", or undo it" if load.overwrites else ""
-                raise VolumeError(f"{str(error).rstrip('.')}. {_AGAIN}{or_undo}") from error
+                raise VolumeError(f"{str(error).rstrip('.')}. {AGAIN}{or_undo}") from error
             lacking.remove(name)
             self._mark(decision, workload, lacking)
         if load.problem:
             raise VolumeError(load.problem)
+
+    def _secrets_beside(self, dump: StoredDump) -> Iterator[Manifest]:
+        """Yield the saved Secrets, whose values a dump may hold and a failing load may quote."""
+        yield from self._saved.all("Secret", dump.saved.namespace)
 
     def _own_workload(self, decision: Decision, outcome: Outcome) -> Manifest:
         """Read the workload, which must be the one that was created, or whose data was saved."""
@@ -80,31 +88,6 @@ class Loader:
         if workload is None or not (outcome.written or is_as_planned):
             raise VolumeError(CHANGED_SINCE_PLAN)
         return workload
-
-    def _ready_pod(self, decision: Decision, name: str, tell: Callable[[str], None]) -> Manifest:
-        """Wait for the Pod of a dump. One that a rollout replaces may take the data with it."""
-        client, key, why = self._writer.client, decision.key, ""
-
-        def find() -> Manifest | None:
-            nonlocal why
-            workload = self._writer.read(decision.type, key)
-            pod = pods_by_dump(key, client.all(PODS, key.namespace)).get(name)
-            if not (pod and workload):
-                why = "it has no Pod"
-            elif not is_ready(pod):
-                why = f"its Pod is not ready: {why_pod_is_not_ready(pod)}"
-            elif awaits_rollout(workload, pod):
-                why = "its rollout has not finished"
-            else:
-                return pod
-            tell(f"waiting, since {why}")
-            return None
-
-        if pod := poll(find, self._seconds):
-            return pod
-        raise VolumeError(
-            f"the dump of {name} is not loaded, because after {self._seconds:g} s {why}. {_AGAIN}"
-        )
 
     def _mark(self, decision: Decision, workload: Manifest, lacking: list[str]) -> None:
         """Note which dumps a workload lacks. The write also tells an undo that its data changed."""

@@ -84,7 +84,9 @@ class Runner:
             LateTypes(),
         )
         self._filler = Filler(volumes, engine, writer)
-        self._loader = Loader(volumes, writer, engine.inputs.options._long_timeout)
+        self._loader = Loader(
+            volumes, writer, engine.inputs.saved, engine.inputs.options._long_timeout
+        )
         self._hooked = hooked if writer.takes_effect else ()
         backends = backends if writer.takes_effect else BackendPlan()
         self._staged = backends.staged

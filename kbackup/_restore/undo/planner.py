@@ -45,6 +45,7 @@ from kbackup._restore.types import (
     Decision,
     Delete,
     Fail,
+    Fill,
     Patch,
     Relations,
     Resume,
@@ -107,6 +108,8 @@ class Undoing:
     """The claims that an earlier undo has given their files back."""
     half_undone: Collection[Key] | None
     """The objects that an incomplete earlier undo may have deleted. None without such an undo."""
+    put_back: Collection[Key]
+    """The objects that an incomplete earlier undo may have written."""
     open_files: Callable[[RestoreOptions, Iterable[SavedVolume]], SavedFiles]
 
 
@@ -128,6 +131,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     wanted = (*options.restore_status, *given.get("restore_status", ()))
     update["restore_status"] = wanted if before.types else ()
     update |= {"existing": "replace", "prune": True, "overwrite_volumes": True, "hooks": False}
+    put_data_back = partial(plan_data, spares_busy=not options.overwrite_volumes)
     options = options.model_copy(update=update)
     request = Request(
         before,
@@ -141,7 +145,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         skip_contested_history,
         warn_of_quotas,
         refuse_taken_disks,
-        *([plan_data] if before.volumes or before.dumps else []),
+        *([put_data_back] if before.volumes or before.dumps else []),
         warn_of_split_releases,
         _UndoPlanner(undoing, touched, client).take_back,
         partial(bypass_for_undo, tuple(given.get("bypass_webhooks", ()))),
@@ -313,6 +317,8 @@ class _UndoPlanner:
         is_unsure = touch.result.left == "unknown" or self._undoing.half_undone is not None
         if is_unsure and _changes_only_owners(decision):
             return decision
+        if isinstance(decision, Fill) and decision.key in self._undoing.put_back:
+            return decision  # An earlier undo has put the object back, but not its data.
         if decision.writes and (objection := self._objection(decision.key)):
             if names := self._safety_backups_with_files(decision.key):
                 objection += f". For its data, restore {names[-1]} with --overwrite-volumes"

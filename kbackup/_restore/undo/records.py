@@ -133,6 +133,11 @@ def _with_earlier_runs(last: RestoreRecord, here: list[RestoreRecord], keyring: 
         r for r in here if r.started.undoes == started.name and r.started.name not in taken_back
     ]
     chosen = Chosen([last], [f"This undoes {_told(last)}."], undos)
+    if done := next((each for each in undos if each.outcome == "complete"), None):
+        chosen.warnings.append(
+            f"{done.started.name} has undone it already. To undo an earlier restore, name that "
+            "one; `kbackup restores` lists them."
+        )
     for position, record in enumerate(earlier):
         other, is_same_backup = record.started, record.started.backup == started.backup
         if is_same_backup and record.outcome == "partial" and _wrote_nothing(record, keyring):

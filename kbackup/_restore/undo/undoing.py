@@ -12,6 +12,7 @@ from kbackup._backups.opened import OpenedBackup
 from kbackup._base.errors import NotFoundError, SignatureError
 from kbackup._cluster.cluster import Cluster, client_of, flags_of
 from kbackup._display.progress import ProgressOption, reporting
+from kbackup._kube.identity import Key
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
@@ -47,7 +48,7 @@ def plan_to_undo(
     records, warnings, undos, is_doubtful = chosen
     started = records[0].started
     backup = started.safety_backup or started.name
-    stopped = (each for each in undos if each.outcome != "complete")
+    stopped = [each for each in undos if each.outcome != "complete"]
     begun = [each.deletions_begun(each.intents(keyring)) for each in stopped]
     undoing = Undoing(
         [_past_run(record, keyring) for record in records],
@@ -60,6 +61,7 @@ def plan_to_undo(
             if r.action not in UNFINISHED
         },
         set().union(*begun) if begun else None,
+        {key for each in stopped for key in _maybe_written(each, keyring)},
         partial(StoredFiles, store, client),
     )
     with reporting(progress) as callback, Meter(callback, "plan") as meter:
@@ -76,6 +78,12 @@ def plan_to_undo(
         stops=tuple(each.started.name for each in records if each.ended is None),
     )
     return make_ready(planned, origin, warnings)
+
+
+def _maybe_written(record: RestoreRecord, keyring: Keyring) -> list[Key]:
+    if (results := record.results(keyring)) is None:
+        return [each.key for each in record.intents(keyring).objects]
+    return [each.key for each in results if each.left != "untouched"]
 
 
 def _past_run(record: RestoreRecord, keyring: Keyring) -> PastRun:

@@ -13,8 +13,8 @@ from kbackup._model.dumps import SavedDump, StoredDump, workload_text
 from kbackup._model.volumes import MoverOptions
 from kbackup._volumes.dumps import annotations
 from kbackup._volumes.dumps.pods import Storage, is_running, workload_of
-from kbackup._volumes.hooks import without_secrets
 from kbackup._volumes.objects import VolumeError
+from kbackup._volumes.pod_secrets import without_secrets
 
 if TYPE_CHECKING:
     from kbackup._archive.dumps import DumpWriter
@@ -52,7 +52,7 @@ def take_dump(
     is_given = "timeout" in options.model_fields_set
     seconds = options.timeout.total_seconds() if is_given else _SILENT_SECONDS
     with (
-        _as_failure_of("dump", client, pod),
+        _as_failure_of("dump", client, pod, container),
         output_of(client.transport, key_of(pod), container, command, seconds) as pieces,
     ):
         written = writer.write(_told(pieces, tell, "dumped"))
@@ -72,8 +72,17 @@ def take_dump(
     )
 
 
-def load_dump(client: Client, pod: Manifest, dump: StoredDump, tell: Callable[[str], None]) -> None:
-    """Feed a dump to a Pod's load command, or to the saved one, or raise VolumeError."""
+def load_dump(
+    client: Client,
+    pod: Manifest,
+    dump: StoredDump,
+    tell: Callable[[str], None],
+    secrets: Iterable[Manifest],
+) -> None:
+    """Feed a dump to a Pod's load command, or to the saved one, or raise VolumeError.
+
+    `secrets` are those that were saved with the dump. They are kept out of an error.
+    """
     from kbackup._cluster.pod_streams import feed
 
     saved = dump.saved
@@ -82,7 +91,7 @@ def load_dump(client: Client, pod: Manifest, dump: StoredDump, tell: Callable[[s
         raise VolumeError(f"the Pod {key_of(pod).name} has no {annotations.LOAD}")
     container = annotations.container_of(pod, saved.container)
     try:
-        with _as_failure_of("load", client, pod):
+        with _as_failure_of("load", client, pod, container, secrets):
             pieces = _told(dump.read(), tell, f"of {size_text(saved.size)} loaded")
             feed(client.transport, key_of(pod), container, command, saved.size, pieces)
     except (DamagedError, StoreError) as error:
@@ -100,15 +109,17 @@ def _told(pieces: Iterable[bytes], tell: Callable[[str], None], done: str) -> It
 
 
 @contextlib.contextmanager
-def _as_failure_of(what: str, client: Client, pod: Manifest) -> Iterator[None]:
+def _as_failure_of(
+    what: str, client: Client, pod: Manifest, container: str, secrets: Iterable[Manifest] = ()
+) -> Iterator[None]:
     from kbackup._cluster.pod_streams import StreamError
 
     failed = f"the {what} command failed in the Pod {key_of(pod).name}"
     try:
         yield
     except StreamError as error:
-        output = error.output and note_verbatim(without_secrets(client, pod, error.output))
-        said = f"; it printed: {output}" if output else ""
+        output = error.output and without_secrets(client, pod, container, error.output, secrets)
+        said = f"; it printed: {note_verbatim(output)}" if output else ""
         raise VolumeError(f"{failed}: {error}{said}") from None
     except ClusterError as error:
         raise VolumeError(f"{failed}: it could not be started: {error}".rstrip(".")) from error

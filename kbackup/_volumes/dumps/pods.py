@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kbackup._kube.controllers import partition_of
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, controller_of, dig, each, key_of, kind_of
 from kbackup._volumes.choosing import data_source_of, may_hold_data
 from kbackup._volumes.users import is_active
 
 DEPLOYMENT, STATEFUL_SET = "Deployment.apps", "StatefulSet.apps"
-_REPLICA_SET, _DAEMON_SET = "ReplicaSet.apps", "DaemonSet.apps"
+_REPLICA_SET = "ReplicaSet.apps"
 ALIKE = (DEPLOYMENT, _REPLICA_SET, "ReplicationController")
 """The kinds whose replicas are all alike, so that one dump stands for them."""
+ENDS_WITH_POD = ("emptyDir", "ephemeral")
 
 
 def workload_of(pod: Manifest) -> Key:
@@ -51,25 +51,6 @@ def is_staying(pod: Manifest) -> bool:
     return is_active(pod) and not pod["metadata"].get("deletionTimestamp")
 
 
-def awaits_rollout(workload: Manifest, pod: Manifest) -> bool:
-    """Return whether a rollout of the workload may yet replace this Pod of it."""
-    kind, spec = key_of(workload).qualified_kind, workload["spec"]
-    status = workload.get("status") or {}
-    is_held = dig(spec, "updateStrategy", "type") == "OnDelete"
-    if kind not in (DEPLOYMENT, STATEFUL_SET, _DAEMON_SET) or is_held:
-        return False
-    if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
-        return True
-    if kind == STATEFUL_SET:
-        first = dig(spec, "ordinals", "start") or 0
-        is_below = int(key_of(pod).name.rpartition("-")[2]) - first < partition_of(workload)
-        revision = dig(pod, "metadata", "labels", "controller-revision-hash")
-        return not is_below and bool(revision != status.get("updateRevision"))
-    if kind == _DAEMON_SET:
-        return bool(status.get("updatedNumberScheduled", 0) < status["currentNumberScheduled"])
-    return bool(status.get("updatedReplicas", 0) < status.get("replicas", 0))
-
-
 def is_running(pod: Manifest) -> bool:
     return bool(dig(pod, "status", "phase") == "Running")
 
@@ -85,6 +66,12 @@ class Storage(NamedTuple):
     claims: tuple[str, ...]
     other_volumes: tuple[str, ...]
     """The types of the others, such as emptyDir."""
+
+    @property
+    def ends_with_pod(self) -> bool:
+        """Whether there are volumes, and none of them outlasts the Pod."""
+        others = self.other_volumes
+        return bool(others) and not self.claims and all(each in ENDS_WITH_POD for each in others)
 
     @classmethod
     def of(cls, spec: Manifest | None) -> "Storage":

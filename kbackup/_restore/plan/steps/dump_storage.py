@@ -15,10 +15,8 @@ from kbackup._restore.plan.steps.volumes import is_static
 from kbackup._restore.types import Create
 from kbackup._restore.volume_types import Filling
 from kbackup._rules.engine import Prepared
-from kbackup._volumes.dumps.pods import ALIKE, Storage, is_staying
+from kbackup._volumes.dumps.pods import ALIKE, ENDS_WITH_POD, Storage, is_staying
 from kbackup._volumes.users import pod_template
-
-_ENDS_WITH_POD = ("emptyDir", "ephemeral")
 
 
 @dataclass
@@ -67,8 +65,8 @@ class StorageSurvey:
         claims, others = self._volumes(workload, pod, dump)
         for name, template in claims.items():
             self._add_claim(found, Key.of(CLAIM, name, key.namespace), source, template)
-        found.has_scratch = any(type in _ENDS_WITH_POD for type in others)
-        found.unknown += (f"its {type} volume" for type in others if type not in _ENDS_WITH_POD)
+        found.has_scratch = any(type in ENDS_WITH_POD for type in others)
+        found.unknown += (f"its {type} volume" for type in others if type not in ENDS_WITH_POD)
         orphans = (n for n in self._orphans(workload) if n == pod or key.qualified_kind in ALIKE)
         found.own_data += (f"the running Pod {name}" for name in orphans)
         return found

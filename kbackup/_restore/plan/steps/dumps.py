@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -9,21 +10,20 @@ from kbackup._base.text import size_text, some_of
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig, key_of
 from kbackup._kube.references import POD_SPEC_PATHS
-from kbackup._kube.types.constants import PODS
 from kbackup._model.dumps import UNLOADED, SavedDump, StoredDump, Unloaded, workload_key
 from kbackup._model.marks import hidden_marks, managers_with, mark_of
-from kbackup._model.volumes import CLAIM
-from kbackup._restore.plan.steps.dump_clients import waiting_for
+from kbackup._restore.plan.steps.dump_clients import running_clients, waiting_for
 from kbackup._restore.plan.steps.dump_storage import StorageSurvey
+from kbackup._restore.plan.steps.dump_updates import LiveWorkload
 from kbackup._restore.plan.steps.dump_verdicts import DumpVerdict, verdict_on, why_not_needed
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.plan.steps.volumes import plan_volumes
-from kbackup._restore.types import Create, Decision, Fail, Fill, Patch, Relations, Update
+from kbackup._restore.types import Create, Decision, Fail, Fill, Patch, Relations
 from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._rules.engine import Prepared
 from kbackup._rules.volume_data import volumes_to_restore
 from kbackup._volumes.dumps import annotations
-from kbackup._volumes.dumps.pods import Storage, expected_dumps, is_running, pods_by_dump
+from kbackup._volumes.dumps.pods import expected_dumps, is_running
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import claims_of
 from kbackup.rules import Phase
@@ -32,14 +32,17 @@ _Dumps = dict[str, StoredDump]
 _BY_HAND = "`kbackup files` fetches the dump"
 
 
-def plan_data(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
-    """Choose the claims to fill, and then the dumps to load, which depend on that."""
+def plan_data(decisions: Decisions, inputs: PlanInputs, spares_busy: bool = False) -> PlanChanges:
+    """Choose the claims to fill, and then the dumps to load, which depend on that.
+
+    With `spares_busy`, a database that has running clients is not overwritten.
+    """
     changes, objects = plan_volumes(decisions, inputs), inputs.request.objects
     if not (objects.dumps or any(gap.workload for gap in objects.gaps)):
         return changes
     assert changes.volumes
     changed = {each.candidate.entry.key: each for each in changes.decisions}
-    planner = _DumpPlanner({**decisions, **changed}, inputs, changes.volumes)
+    planner = _DumpPlanner({**decisions, **changed}, inputs, changes.volumes, spares_busy)
     changed |= planner.plan()
     volumes = dataclasses.replace(changes.volumes, loads=planner.loads)
     warnings = [
@@ -58,7 +61,14 @@ def _parts_of(dump: SavedDump) -> list[Key]:
 class _DumpPlanner:
     """Changes the decisions on the workloads that have dumps, and on those that use them."""
 
-    def __init__(self, decided: dict[Key, Decision], inputs: PlanInputs, volumes: VolumePlan):
+    def __init__(
+        self,
+        decided: dict[Key, Decision],
+        inputs: PlanInputs,
+        volumes: VolumePlan,
+        spares_busy: bool,
+    ):
+        self._spares_busy = spares_busy
         self._decided, self._inputs, self._volumes = decided, inputs, volumes
         self._objects, self._options = inputs.request.objects, inputs.options
         self._saved, self._live = inputs.engine.inputs.saved, inputs.engine.inputs.live
@@ -93,7 +103,8 @@ class _DumpPlanner:
         if isinstance(decision, Create):
             return self._decide_new(decision, dumps)
         if live:
-            return self._decide_existing(decision, live, dumps)
+            workload = LiveWorkload(decision, live, self._inputs.engine)
+            return self._decide_existing(decision, workload, dumps)
         return decision.warned("its dump is not loaded; `kbackup files` fetches it")
 
     def _decide_new(self, decision: Decision, dumps: _Dumps) -> Decision:
@@ -135,21 +146,18 @@ class _DumpPlanner:
         }
 
     def _with_lost_claims(
-        self, live: Manifest, source: Key, dumps: _Dumps
+        self, live: LiveWorkload, source: Key, dumps: _Dumps
     ) -> dict[str, DumpVerdict]:
         """Judge the Pods of a live workload that get an empty claim, as if they were new."""
-        verdicts = {n: v for n, v in self._verdicts(live, source, dumps).items() if v.remade}
-        for name, pod in self._pods(key_of(live)).items() if verdicts else ():
+        verdicts = {n: v for n, v in self._verdicts(live.before, source, dumps).items() if v.remade}
+        for name, pod in live.pods.items():
             # In a rollout, a Pod may still run on another claim.
             if name in verdicts and set(verdicts[name].remade).isdisjoint(claims_of(pod["spec"])):
                 del verdicts[name]
         return verdicts
 
-    def _pods(self, workload: Key) -> dict[str, Manifest]:
-        return pods_by_dump(workload, self._live.all(PODS.kind, workload.namespace))
-
-    def _decide_existing(self, decision: Decision, live: Manifest, dumps: _Dumps) -> Decision:
-        source, mark = decision.candidate.entry.key, mark_of(live, UNLOADED)
+    def _decide_existing(self, decision: Decision, live: LiveWorkload, dumps: _Dumps) -> Decision:
+        source, mark = decision.candidate.entry.key, mark_of(live.before, UNLOADED)
         unloaded = Unloaded.parse(mark) if mark else Unloaded(self._objects.name, ())
         if self._options.overwrite_volumes:
             if unloaded.withheld and unloaded.backup == self._objects.name:
@@ -164,78 +172,78 @@ class _DumpPlanner:
                 "again, or pass --overwrite-volumes for this backup's dump, or --no-dumps for none"
             )
             return decision.failed(reason, "volume")
+        if emptied := [name for name in live.emptied() if name not in unloaded.names]:
+            return decision.failed(_why_not_emptied(emptied, dumps), "volume")
         remade = self._with_lost_claims(live, source, dumps)
         names = [*unloaded.names, *(name for name, each in remade.items() if each.loads)]
         withheld = dict.fromkeys(unloaded.withheld, "an earlier restore could not load it safely")
         withheld |= {name: each.objection for name, each in remade.items() if each.objection}
         if not (names or withheld):
-            if dumps and self._loses_its_data(decision):
-                reason = (
-                    "the update would replace its Pods, whose data is in an emptyDir. Pass "
-                    "--overwrite-volumes to save that data and load the dump, or --no-dumps to "
-                    "start empty"
-                )
-                return decision.failed(reason, "volume")
             warning = "it exists, so its DUMP is not loaded; see --overwrite-volumes"
             return decision.warned(warning) if dumps else decision
         wanted = {name: dump for name, dump in dumps.items() if name in names}
-        load = DumpLoad(wanted, is_new=False, unfinished=tuple(wanted))
-        after = self._saved.get(source) if isinstance(decision, Update) else None
+        load = _load_for(live.after, _into(live, wanted, wanted), withheld)
         noted = "what it holds by now is dumped first, if that is possible" * bool(wanted)
-        return self._with_load(decision, _load_for(after or live, load, withheld), noted)
+        return self._with_load(decision, load, noted)
 
     def _overwrite(
-        self, decision: Decision, live: Manifest, dumps: _Dumps, unfinished: tuple[str, ...]
+        self, decision: Decision, live: LiveWorkload, dumps: _Dumps, unfinished: tuple[str, ...]
     ) -> Decision:
         source = decision.candidate.entry.key
         if source in self._lacking:
             return decision.failed("its dump is a gap in this backup", "volume")
+        if unsaved := [name for name in live.emptied() if name not in dumps]:
+            return decision.failed(_why_not_emptied(unsaved, dumps), "volume")
         if not dumps:
             return decision
         if settled := self._by_files(decision, dumps):
             return settled
-        pods = self._pods(decision.key)
-        if why := self._why_no_command(next(iter(pods.values()), live), source, dumps):
+        if why := self._why_no_command(next(iter(live.pods.values()), live.before), source, dumps):
             return decision.failed(f"its dump is NOT loaded, because {why}. {_BY_HAND}", "volume")
-        if claims := self._claims_returned_to(decision, live):
+        if claims := live.claims_returned_to():
             why = f"it goes back to the claim {claims[0]}, whose data could not be saved first"
-            load = _load_for(live, DumpLoad({}, is_new=False), dict.fromkeys(dumps, why))
+            load = _load_for(live.before, DumpLoad({}, is_new=False), dict.fromkeys(dumps, why))
             return self._with_load(decision, load)
         remade = (n for n, v in self._with_lost_claims(live, source, dumps).items() if v.loads)
-        load = DumpLoad(
-            dumps, is_new=False, unfinished=tuple(dict.fromkeys([*unfinished, *remade]))
-        )
+        load = _into(live, dumps, [*unfinished, *remade, *filter(live.holds_nothing, dumps)])
         is_live = [name for name in dumps if name not in load.unfinished]
-        if idle := [name for name in is_live if not (name in pods and is_running(pods[name]))]:
+        if idle := [n for n in is_live if not (n in live.pods and is_running(live.pods[n]))]:
             reason = (
                 f"{some_of(idle, 3)} is not running, so its present data cannot be saved first. "
                 "Start it or scale the workload up, and run the restore again"
             )
             return decision.failed(reason, "volume")
         if not is_live:
+            load = _load_for(live.after, load, {})
             return self._with_load(
                 decision, load, "what it holds is dumped first, if that is possible"
             )
-        warning = "its present data is dumped into the safety backup, and then REPLACED"
-        return self._with_load(decision.warned(warning), load)
+        return self._overwrite_running(decision, live, load)
 
-    def _loses_its_data(self, decision: Decision) -> bool:
-        """Return whether an update replaces running Pods that keep their data to themselves."""
-        changes = decision.fields if isinstance(decision, Update) else ()
-        if not any(each.path.startswith(("spec.template", "spec.selector")) for each in changes):
-            return False
-        running = filter(is_running, self._pods(decision.key).values())
-        return any(Storage.of(pod["spec"]) == ((), ("emptyDir",)) for pod in running)
-
-    def _claims_returned_to(self, decision: Decision, live: Manifest) -> list[str]:
-        """Name the existing claims that an update gives a workload, and that it does not mount."""
-        source, renames = decision.candidate.entry.key, self._inputs.engine.inputs.renames
-        if not (isinstance(decision, Update) and _has_template(live)):
-            return []
-        path = POD_SPEC_PATHS[source.qualified_kind]
-        saved, mounted = (Storage.of(dig(e, *path)).claims for e in (self._saved.get(source), live))
-        keys = (renames.target(Key.of(CLAIM, name, source.namespace)) for name in saved)
-        return [key.name for key in keys if key.name not in mounted and self._live.get(key)]
+    def _overwrite_running(
+        self, decision: Decision, live: LiveWorkload, load: DumpLoad
+    ) -> Decision:
+        warnings = ["its present data is dumped into the safety backup, and then REPLACED"]
+        if clients := running_clients(live.pods.values(), self._live):
+            risk = (
+                f"{some_of(clients, 3)} may write to it, and what is written between the safety "
+                "dump and the load is lost"
+            )
+            if self._spares_busy:
+                reason = f"{risk}. Stop those clients first, or pass --overwrite-volumes"
+                return decision.failed(reason, "volume")
+            warnings.append(risk)
+        renames = self._inputs.engine.inputs.renames
+        for name, dump in load.dumps.items():
+            own, given = (
+                live.claims_of(name),
+                [renames.target(c).name for c in dump.saved.claim_keys],
+            )
+            if own and given and set(own).isdisjoint(given):
+                warnings.append(
+                    f"its dump was made on the claim {given[0]}, but goes into the claim {own[0]}"
+                )
+        return self._with_load(decision.warned(*warnings), load)
 
     def _by_files(self, decision: Decision, dumps: _Dumps) -> Decision | None:
         """Decide on a workload whose claims have saved files too, since those go first."""
@@ -289,6 +297,26 @@ class _DumpPlanner:
 
 def _has_template(manifest: Manifest) -> bool:
     return bool(manifest) and key_of(manifest).qualified_kind in POD_SPEC_PATHS
+
+
+def _why_not_emptied(names: list[str], dumps: _Dumps) -> str:
+    saved = "--overwrite-volumes to save that data and load the dump, or " * (
+        dumps.keys() >= set(names)
+    )
+    return (
+        f"the update would end the Pod of {some_of(names, 3)}, whose data is in an emptyDir. "
+        f"Pass {saved}--no-dumps to give that data up"
+    )
+
+
+def _into(live: LiveWorkload, dumps: _Dumps, unfinished: Iterable[str]) -> DumpLoad:
+    return DumpLoad(
+        dumps,
+        is_new=False,
+        unfinished=tuple(dict.fromkeys(unfinished)),
+        emptied=live.emptied(),
+        resumes=live.is_paused_too_early,
+    )
 
 
 def _noted(decision: Decision, *notes: str) -> Decision:
