@@ -29,6 +29,7 @@ from kbackup._kube.identity import Entry
 from kbackup._model.backup_options import BackupOptions
 from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
+from kbackup._model.unmatched import Unmatched
 from kbackup.stores import Store, StoredKey, StoreLike, open_store
 from kbackup.stores._view import refuse_view
 
@@ -79,8 +80,12 @@ def take_backup(
             saver.check(scope.catalog)
             stack.callback(lambda: saver.close(writer.may_be_committed))
         with reporting(progress) as report, Meter(report, "backup") as meter:
-            note, batch = _noting(saver, dumper), writer.contents.batch
+            # That a cluster has no object of some kind is usual.
+            unmatched = Unmatched(scope.selection, with_kinds=False)
+            note, batch = _noting(saver, dumper, unmatched), writer.contents.batch
             captured = capture(scope, pinning(), batch, meter, options.skip_forbidden, note)
+            if writer.contents.counts:  # An empty backup has a warning of its own.
+                captured.warnings.extend(unmatched.warnings())
             writer.release()  # A store that fails must do so before any hook runs.
             with_data = bool(options.volume_data or options.dumps)
             details = describe(scope, captured, writer.contents.counts, with_data)
@@ -122,7 +127,7 @@ def _dumper(client: Client, options: BackupOptions) -> "DumpSaver | None":
     return DumpSaver(client, options)
 
 
-def _noting(*savers: "VolumeSaver | DumpSaver | None") -> OnObject | None:
+def _noting(*savers: "VolumeSaver | DumpSaver | Unmatched | None") -> OnObject | None:
     """Return the function that shows each object to the savers, if there are any."""
     notes = [saver.note for saver in savers if saver]
 

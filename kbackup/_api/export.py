@@ -15,6 +15,7 @@ from kbackup._display.progress import ProgressOption, reporting
 from kbackup._export.exporter import Exporter
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
+from kbackup._model.unmatched import unmatched_warnings
 from kbackup._results.export import Export
 
 log = logging.getLogger("kbackup")
@@ -44,8 +45,8 @@ def export(
     objects = opened.at(moment)
     selection = objects.selection(validate_options(Filters, filters))
     entries = list(objects.select(selection))
-    if not entries:
-        log.warning("%s", selection.why_empty())
+    for warning in unmatched_warnings(objects, selection) if entries else [selection.why_empty()]:
+        log.warning("%s", warning)
     exporter = Exporter(
         objects, selection, folder, show_secrets=show_secrets, is_safety_backup=opened.info.safety
     )

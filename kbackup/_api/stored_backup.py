@@ -22,6 +22,7 @@ from kbackup._model.containers import has_object
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.objects import ObjectSet, checked_manifest
 from kbackup._model.results import Gap, hides
+from kbackup._model.unmatched import unmatched_warnings
 from kbackup._results.backup import BackupInfo, backup_view
 from kbackup._results.recorded_drill import RecordedDrill, add_drills
 
@@ -71,8 +72,8 @@ class Backup(BackupInfo):
         _warn_of(filter(selection.touches, objects.gaps))
         selected = objects.select(selection)
         first = list(itertools.islice(selected, 1))
-        if not first:
-            log.warning("%s", selection.why_empty())
+        for warning in unmatched_warnings(objects, selection) if first else [selection.why_empty()]:
+            log.warning("%s", warning)
         entries = itertools.chain(first, selected)
         return (checked_manifest(*pair) for pair in _by_type(objects, entries))
 

@@ -1,5 +1,6 @@
 """Choosing the part of a backup that filters select, as a backup with them would have."""
 
+import logging
 from typing import NamedTuple
 
 from kbackup._archive.objects import IndexedObjects
@@ -12,6 +13,9 @@ from kbackup._kube.identity import Entry
 from kbackup._model.filters import Filters
 from kbackup._model.ownership import owned_by_selected
 from kbackup._model.selection import Selection
+from kbackup._model.unmatched import unmatched_warnings
+
+log = logging.getLogger("kbackup")
 
 
 class Excerpt(NamedTuple):
@@ -38,6 +42,8 @@ def part_of(objects: IndexedObjects, filters: Filters) -> Excerpt:
     entries += (entry for entry in owned if not is_left_out_with_secrets(entry.key, selection))
     needs = Needs()
     entries += _needed(objects, selection, entries, needs)
+    for warning in unmatched_warnings(objects, selection, entries):
+        log.warning("%s", warning)
     entries.sort(key=lambda entry: entry.type.id)
     keys = {entry.key for entry in entries}
     wanted = {type.id for type in objects.catalog if needs.any_of(type.qualified_kind)}

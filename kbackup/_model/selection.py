@@ -60,7 +60,11 @@ class Selection:
         self._lenient = lenient
         self._kinds = self._resolve(filters.kinds)
         self._excluded_kinds = self._resolve(filters.exclude_kinds)
-        self.named_kinds = self._resolve(filters.kinds, only_named=True)
+        self.kind_spellings = {
+            id: each for each in filters.kinds for id in self._resolve([each], only_named=True)
+        }
+        """For the id of each type that was asked for by name, how the filters spell it."""
+        self.named_kinds = set(self.kind_spellings)
         """Ids of the types that were asked for by name, not by a glob or category."""
         self._namespace_included = _matcher(filters.namespaces or ["*"])
         self._namespace_excluded = _matcher(filters.exclude_namespaces)
@@ -187,9 +191,12 @@ class Selection:
             and (not self.filters.helm_releases or self._in_release(entry))
         )
 
+    def release_of(self, entry: Entry) -> str:
+        """Return an object's Helm release as "namespace/name", or ""."""
+        return entry.release or self._claims.release_of(entry)
+
     def _in_release(self, entry: Entry) -> bool:
-        release = entry.release or self._claims.release_of(entry)
-        namespace, _, name = release.partition("/")
+        namespace, _, name = self.release_of(entry).partition("/")
         return bool(name and self._release(name) and self.wants_namespace(namespace))
 
     def matches(self, entry: Entry) -> bool:

@@ -38,8 +38,26 @@ def test_an_excluded_object_is_not_written_brought_along_or_pruned(source, targe
     assert all(name.startswith("web-") for name in target.names("ReplicaSet", ns))
 
 
-def test_a_misspelt_name_or_kind_is_reported(source, ns, save):
-    backup = save()
+def test_a_misspelt_name_or_kind_is_reported(source, ns, save, cli, tmp_path, caplog):
+    source.create(ns, make.config_map("c"), make.secret("db"))
+    backup, misspelt = save("saved"), "--name cc matches no object in the backup. Did you mean 'c'?"
+    ran = cli("restore", "saved", "--name", "c,cc", on=source)
+    assert (ran.status, misspelt in " ".join(ran.out.split())) == (0, True), ran.out + ran.err
+    caplog.clear()
+    kbackup.export(backup, tmp_path / "out", names="c,cc")
+    assert caplog.messages == [misspelt.replace("--name cc", 'names="cc"')]
+    assert save(names="c,cc").warnings == ("--name cc matches no object in the backup.",)
+
+    def warnings(**given):
+        return kbackup.plan(backup, cluster=source.cluster, **given).warnings
+
+    assert warnings(kinds="cm,deploy", names="c,db,x*") == (
+        "--kind deploy matches no object in the backup.",
+        "--name db matches only objects that the other filters leave out.",
+    )
+    source.create(ns, make.config_map("new"))
+    assert not warnings(names="c,new", prune=True)
+
     plan = kbackup.plan(backup, cluster=source.cluster, exclude_names="secret/bd")
     assert "--exclude-name secret/bd matches no object in the backup." in plan.warnings
     for text, message in (
