@@ -2,7 +2,7 @@
 
 import re
 
-from kbackup._kube.manifests import Manifest
+from kbackup._kube.manifests import Manifest, dig
 
 # The fields of a volume source that say how its disk is used, not which one it is.
 _SETTING = re.compile(
@@ -27,3 +27,19 @@ def is_for_many_nodes(manifest: Manifest) -> bool:
     """Return whether the access modes of a claim or a volume let several nodes mount it."""
     modes = manifest["spec"].get("accessModes", ())
     return not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(modes)
+
+
+def binds_late(storage_class: Manifest | None) -> bool:
+    """Return whether a class gives a claim its volume only once a Pod mounts that claim."""
+    return bool(dig(storage_class, "volumeBindingMode") == "WaitForFirstConsumer")
+
+
+def why_it_awaits_a_pod(claim: Manifest | None, storage_class: Manifest | None) -> str:
+    """Say that a claim gets no volume until a Pod mounts it, or return "" if that is not so."""
+    has_node = dig(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")
+    if not (claim and binds_late(storage_class)) or has_node or dig(claim, "spec", "volumeName"):
+        return ""
+    name = dig(storage_class, "metadata", "name")
+    return (
+        f"it stays Pending until a Pod mounts it, since the class {name} has WaitForFirstConsumer"
+    )

@@ -27,7 +27,13 @@ Consistency = Literal["idle", "hooks", "crash", "none"]
 _CREDENTIALS = re.compile(r"shared|scoped(?::arn:\S+)?|(?:secret|account):[a-z0-9][a-z0-9.-]*")
 
 SOURCE_NAME = re.compile(r"kbackup-[0-9a-f]{20}")
-"""Matches what `SavedVolume.source_name` returns."""
+"""Matches what `source_name` returns."""
+
+
+def source_name(claim: Key, handle: str) -> str:
+    """Name the VolumeSnapshot from which a claim is made. A rerun or an undo finds the same one."""
+    text = f"{claim.namespace}/{claim.name}/{handle}"
+    return f"kbackup-{hashlib.sha256(text.encode()).hexdigest()[:20]}"
 
 
 class Volume(Frozen):
@@ -77,9 +83,7 @@ class SavedVolume(Volume):
     """The VolumeSnapshotContent that keeps the snapshot."""
 
     def source_name(self, claim: Key) -> str:
-        """Name the VolumeSnapshot from which a claim is made. A rerun finds the same one."""
-        text = f"{claim.namespace}/{claim.name}/{self.snapshot}"
-        return f"kbackup-{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+        return source_name(claim, self.snapshot)
 
     def public(self) -> Volume:
         return Volume(**self.model_dump(include=set(Volume.model_fields)))

@@ -62,6 +62,8 @@ class Filling:
     others: OtherFiles = "refuse"
     unfinished: str | None = None
     """The backup that had only begun to fill the claim when these files were saved."""
+    is_unused: bool = False
+    """Whether the claim binds only for a Pod, and nothing is going to start one."""
 
     @property
     def overwrites(self) -> bool:

@@ -179,7 +179,10 @@ class Snapshotter:
 
 
 class Driver(Snapshotter):
-    """Also deletes snapshots, and provisions the claims of the class `csi` from them."""
+    """Also deletes snapshots, and provisions the claims of the class `csi` from them.
+
+    A claim of the class `csi-late` must have a node first.
+    """
 
     def __init__(self, kube):
         super().__init__(kube)
@@ -193,7 +196,9 @@ class Driver(Snapshotter):
         with self._lock, contextlib.suppress(Refused):
             self._delete()
             for claim in self.kube.list("PersistentVolumeClaim"):
-                if claim["spec"].get("storageClassName") == "csi":
+                name, marks = claim["spec"].get("storageClassName"), claim["metadata"]
+                has_node = "volume.kubernetes.io/selected-node" in marks.get("annotations", ())
+                if name == "csi" or (name == "csi-late" and has_node):
                     self._provision(claim)
 
     def _take(self, content):

@@ -18,7 +18,8 @@ VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 @pytest.fixture(scope="module")
 def driver(source):
     storage = make.any("storage.k8s.io/v1", "StorageClass", "csi", provisioner=DRIVER)
-    with Driver(source).running() as running, source.having(storage, snapshot_class("only")):
+    late = storage | {"metadata": {"name": "csi-late"}, "volumeBindingMode": "WaitForFirstConsumer"}
+    with Driver(source).running() as running, source.having(storage, late, snapshot_class("only")):
         yield running
         for name in source.names(CONTENT):
             source.delete(CONTENT, None, name)
@@ -66,6 +67,55 @@ def test_a_snapshot_makes_a_new_claim_beside_the_live_one(take, driver, source, 
     report.undo(delete_claims=True)
     eventually(lambda: not source.get(CLAIM, ns, "recovered"))
     assert (source.get(CLAIM, ns, "data"), source.names(SNAPSHOT, ns)) == (before, [])
+    assert backup.volumes[0].snapshot in driver.taken
+
+
+@pytest.mark.extended
+def test_a_claim_that_waits_for_a_pod_says_so_and_is_undone_whole(take, source, ns):
+    backup = take()
+    given = {"cluster": source.cluster, "kinds": "pvc", "rename": {"pvc/data": "recovered"}}
+    report = kbackup.restore(backup, storage_class_map={"csi": "csi-late"}, timeout="20s", **given)
+    said = " ".join(item(report, CLAIM, "recovered").warnings)
+    (temporary,) = source.names(SNAPSHOT, ns)
+    assert ("Pending until a Pod mounts it" in said, temporary in said) == (True, True), said
+    assert report.duration < 20, "nothing mounts it, so there is nothing to wait for"
+
+    assert not actions(report.undo(dry_run=True), "delete"), "the claim stays, and needs them"
+    assert actions(report.undo(delete_claims=True, dry_run=True), "delete") == {
+        f"{CLAIM}/recovered",
+        f"VolumeSnapshot/{temporary}",
+        f"VolumeSnapshotContent/{temporary}",
+    }
+
+
+@pytest.mark.slow
+def test_undo_keeps_a_temporary_snapshot_only_while_its_claim_needs_it(
+    take, driver, source, ns, store
+):
+    backup, contents, here = take(), source.names(CONTENT), {"cluster": source.cluster}
+    given = here | {"storage_class_map": {"csi": "csi-late"}, "timeout": "1s"}
+    with pytest.raises(kbackup.Error, match=r"not ready.*until a Pod mounts it") as raised:
+        kbackup.restore(backup, kinds="pvc", rename={"pvc/data": "new"}, wait=True, **given)
+    report = raised.value.result
+    mount = [{"name": "data", "persistentVolumeClaim": {"claimName": "new"}}]
+    source.create(ns, make.deployment("reader", volumes=mount))
+    assert not actions(report.undo(delete_claims=True, allow_partial=True), "delete")
+    source.delete("Deployment", ns, "reader")
+    undone = report.undo(delete_claims=True)
+    assert (source.names(SNAPSHOT, ns), source.names(CONTENT)) == ([], contents)
+
+    kbackup.undo(store, undone.name, **here)
+    node = {"annotations": {"volume.kubernetes.io/selected-node": "one"}}
+    source.patch(CLAIM, ns, "new", {"metadata": node})
+    eventually(lambda: driver.made_from.get((ns, "new")) == backup.volumes[0].snapshot)
+    source.delete(CLAIM, ns, "new")
+    report.undo(delete_claims=True)
+    assert (source.names(SNAPSHOT, ns), source.names(CONTENT)) == ([], contents)
+
+    report = kbackup.restore(backup, namespace_map={ns: f"{ns}-copy"}, **given)
+    assert "until a Pod mounts it" in item(report, CLAIM, "data").warnings[0]
+    report.undo(delete_claims=True)
+    assert source.names(CONTENT) == contents
     assert backup.volumes[0].snapshot in driver.taken
 
 

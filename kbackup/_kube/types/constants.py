@@ -26,6 +26,7 @@ API_SERVICES = ResourceType("apiregistration.k8s.io", "v1", "apiservices", "APIS
 CRDS = ResourceType(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False
 )
+STORAGE_CLASSES = ResourceType("storage.k8s.io", "v1", "storageclasses", "StorageClass", False)
 SNAPSHOT_CLASSES = ResourceType(GROUP, "v1", "volumesnapshotclasses", "VolumeSnapshotClass", False)
 SNAPSHOT_CONTENTS = ResourceType(
     GROUP, "v1", "volumesnapshotcontents", "VolumeSnapshotContent", False

@@ -5,6 +5,7 @@ from functools import partial
 
 from kbackup._base.errors import ClusterError
 from kbackup._base.threads import map_each, poll
+from kbackup._kube.disks import binds_late, why_it_awaits_a_pod
 from kbackup._kube.identity import STORAGE_CLASS, Key
 from kbackup._kube.manifests import Manifest, dig
 from kbackup._kube.types.constants import CLAIMS
@@ -56,7 +57,7 @@ class Filler:
             self._fill(key, claim, filling, outcome, tell)
         elif dig(claim, "spec", "dataSource", "name") != filling.volume.source_name(key):
             raise VolumeError("it does not name its snapshot, and would get an empty volume")
-        elif self._binds_at_once(claim):
+        elif not binds_late(self._class_of(claim)):
             self._await_bound(key, self._inputs.options._long_timeout)
         else:  # The volume is made once the Pod has a node, and the Pod waits for this step.
             self._binding.append(key)
@@ -66,13 +67,17 @@ class Filler:
         """Clear away the VolumeSnapshots of the claims that waited for a Pod."""
 
         def settle(key: Key) -> None:
+            filling = self.fillings[key]
+            gets_no_pod = filling.is_unused or self._inputs.options.paused
             try:
-                self._await_bound(key, 0 if self._inputs.options.paused else self._writer.timeout)
+                self._await_bound(key, 0 if gets_no_pod else self._writer.timeout)
             except (VolumeError, ClusterError) as error:
-                name = self.fillings[key].volume.source_name(key)
-                outcomes[key].warnings.append(
-                    f"{error}. Its VolumeSnapshot and content, {name}, stay until a later restore"
-                )
+                outcomes[key].warnings += [
+                    str(error),
+                    f"keep the backup until it is Bound. Its temporary VolumeSnapshot and content, "
+                    f"{filling.volume.source_name(key)}, stay until you then run the restore "
+                    "again, or undo it with --delete-claims",
+                ]
 
         map_each(settle, self._binding, self._writer.client.concurrency)
 
@@ -124,10 +129,9 @@ class Filler:
                 f"{filling.unfinished} had left. `kbackup restores` lists that run; undo it too"
             )
 
-    def _binds_at_once(self, claim: Manifest) -> bool:
+    def _class_of(self, claim: Manifest | None) -> Manifest | None:
         key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")
-        found = self._inputs.live.get(key) or self._inputs.saved.get(key)
-        return bool(dig(found, "volumeBindingMode") != "WaitForFirstConsumer")
+        return self._inputs.live.get(key) or self._inputs.saved.get(key)
 
     def _await_bound(self, key: Key, seconds: float) -> None:
         def is_bound() -> bool:
@@ -136,6 +140,8 @@ class Filler:
         client = self._writer.client
         if not poll(is_bound, seconds):
             claim = self._writer.read(CLAIMS, key)
+            if why := why_it_awaits_a_pod(claim, self._class_of(claim)):
+                raise VolumeError(why)
             why = last_warning(client, claim) if claim else ""
             raise VolumeError(f"it has no volume yet{why}")
         snapshots.withdraw(client, key, self.fillings[key].volume)

@@ -7,10 +7,11 @@ from kbackup._base.threads import map_each, poll
 from kbackup._cluster.client import Client
 from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import pages
+from kbackup._kube.disks import why_it_awaits_a_pod
 from kbackup._kube.identity import Key, ResourceType
 from kbackup._kube.manifests import Manifest, decode, dig, each
 from kbackup._kube.selectors import Selector
-from kbackup._kube.types.constants import PODS
+from kbackup._kube.types.constants import CLAIMS, PODS, STORAGE_CLASSES
 from kbackup._model.progress import Meter
 from kbackup._model.results import Problem, identify
 
@@ -134,7 +135,11 @@ def await_ready(
         except ApiError as error:
             return str(error)
         reason = _why_not_ready(live, waiting[key])
-        return reason + _cause(client, live) if explain and live and reason else reason
+        if not (explain and live and reason):
+            return reason
+        if waiting[key].id == CLAIMS.id:
+            return _about_its_class(client, live) or reason
+        return reason + _cause(client, live)
 
     def all_ready() -> bool:
         keys = list(waiting)
@@ -149,6 +154,14 @@ def await_ready(
     poll(all_ready, seconds)
     reasons = map_each(lambda key: hindrance(key, explain=True), waiting, client.concurrency)
     return [Problem(**identify(k), reason=r) for k, r in zip(waiting, reasons, strict=True) if r]
+
+
+def _about_its_class(client: Client, claim: Manifest) -> str:
+    name = dig(claim, "spec", "storageClassName")
+    try:
+        return why_it_awaits_a_pod(claim, client.get(STORAGE_CLASSES, "", name) if name else None)
+    except ApiError:
+        return ""
 
 
 def _cause(client: Client, workload: Manifest) -> str:

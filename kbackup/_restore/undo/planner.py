@@ -55,6 +55,7 @@ from kbackup._restore.types import (
     live_candidate,
 )
 from kbackup._restore.undo.relinks import relinks
+from kbackup._restore.undo.snapshots import delete_temporary_snapshots
 from kbackup._restore.undo.touched import PastRun, Touch, touched_by, versions_before
 from kbackup._restore.volume_types import SavedFiles
 from kbackup._rules.engine import RuleEngine
@@ -148,6 +149,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         *([put_data_back] if before.volumes or before.dumps else []),
         warn_of_split_releases,
         _UndoPlanner(undoing, touched, client).take_back,
+        partial(delete_temporary_snapshots, undoing.runs),
         partial(bypass_for_undo, tuple(given.get("bypass_webhooks", ()))),
         *DELETING_STEPS,
     )

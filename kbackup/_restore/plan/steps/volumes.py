@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kbackup._base.errors import UsageError
 from kbackup._base.text import size_text, some_of
+from kbackup._kube.disks import why_it_awaits_a_pod
 from kbackup._kube.identity import STORAGE_CLASS, Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, controller_of, dig, each, key_of, kind_of
 from kbackup._kube.pods import claim_stems, stem_of
@@ -66,7 +67,7 @@ class _VolumePlanner:
             changed[source] = self._decide_without_data(decided[source])
         files = self._open_files(changed)
         held = {d.key: source for source, d in changed.items() if self._holds_back(d)}
-        followed = defaultdict(list)
+        followed, used = defaultdict(list), set[Key]()
         for key, source in held.items():
             for user in self._users_and_owners(source):
                 followed[user].append(key)
@@ -83,8 +84,24 @@ class _VolumePlanner:
                     changed[source] = decision.failed(why, "volume")
                 elif first:
                     changed[source] = following(decision, first)
+                    used.update(first)
+        for key in self._fillings.keys() - used:
+            changed[held[key]] = self._warned_if_unused(changed[held[key]])
         volumes = VolumePlan(self._request.objects.name, self._fillings, files)
         return PlanChanges(changed.values(), files.warnings if files else (), volumes=volumes)
+
+    def _warned_if_unused(self, decision: Decision) -> Decision:
+        """Warn of a claim that is made from a snapshot only for a Pod, if nothing mounts it."""
+        key, filling = decision.key, self._fillings[decision.key]
+        if filling.volume.method != "snapshots":  # A mover is the first Pod of any other.
+            return decision
+        claim = self._to_create(decision) if isinstance(decision, Create) else self._live.get(key)
+        why = why_it_awaits_a_pod(claim, class_of(claim, self._engine))
+        live = (m for kind in (*WORKLOAD_KINDS, "Pod") for m in self._all_live(kind, key.namespace))
+        if not why or could_mount(key.name, live):
+            return decision
+        self._fillings[key] = dataclasses.replace(filling, is_unused=True)
+        return decision.warned(why)
 
     def _holds_back(self, claim: Decision) -> bool:
         is_missing = isinstance(claim, Fail) and (claim.cause == "volume" or not claim.exists)
@@ -191,10 +208,8 @@ class _VolumePlanner:
             raise _UnfillableError(
                 "its data is a snapshot, and the cluster serves no VolumeSnapshots"
             )
-        key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")
-        found = self._live.get(key) or self._engine.inputs.saved.get(key)
         # Another provisioner may ignore the snapshot, and give it an empty volume.
-        if dig(found, "provisioner") != volume.driver:
+        if dig(class_of(claim, self._engine), "provisioner") != volume.driver:
             raise _UnfillableError(
                 f"its snapshot needs a storage class of {volume.driver}; see --map-storage-class"
             )
@@ -323,12 +338,16 @@ class _VolumePlanner:
         return {claim["metadata"]["name"]: mark_of(claim, UNFILLED) for claim in staying}
 
 
+def class_of(claim: Manifest | None, engine: RuleEngine) -> Manifest | None:
+    """Return a claim's StorageClass as the target has it, or else as it was saved."""
+    key = Key.of(STORAGE_CLASS, dig(claim, "spec", "storageClassName") or "")
+    return engine.inputs.live.get(key) or engine.inputs.saved.get(key)
+
+
 def is_static(claim: Manifest, engine: RuleEngine) -> bool:
     """Return whether no provisioner serves a claim, so that it takes a volume that exists."""
     spec = claim.get("spec") or {}
-    name = spec.get("storageClassName")
-    key = Key.of(STORAGE_CLASS, name or "")
-    found = engine.inputs.live.get(key) or engine.inputs.saved.get(key)
+    name, found = spec.get("storageClassName"), class_of(claim, engine)
     return bool(name == "" or spec.get("selector") or dig(found, "provisioner") == NO_PROVISIONER)
 
 
