@@ -68,6 +68,8 @@ class VolumeRules:
         fields = ["dataSource", "dataSourceRef"]
         if restore.comparing or not _keeps_its_volume(restore.source, method, restore):
             fields.append("volumeName")
+            if not restore.comparing:
+                _warn_of_its_old_disk(restore.source, restore)
         # Without its selector, it could take anyone's free volume of that class.
         if restore.comparing or method == "snapshots" or _changes_class(restore.source, restore):
             fields.append("selector")
@@ -153,7 +155,28 @@ def _takes_its_old_disk(claim: Key, restore: RestoreContext) -> bool:
     return is_asked and _is_retained(claim, restore) and _keeps_its_name(claim, restore)
 
 
+def _warn_of_its_old_disk(claim: Key, restore: RestoreContext) -> None:
+    """Warn where a claim gets a new volume, although it could have its retained disk back."""
+    if not (_keeps_its_name(claim, restore) and _is_retained(claim, restore)):
+        return
+    name = _volume_of(claim, restore)
+    live = restore.live(_VOLUME, name)
+    holder = dig(live, "spec", "claimRef")
+    if holder and (holder.get("namespace"), holder.get("name")) != (claim.namespace, claim.name):
+        return
+    state = "is retained, and may hold" if live else "was retained, so its disk may still hold"
+    restore.warn(
+        f"its old volume {name} {state} NEWER data than the backup. That disk is left as it is. "
+        "To use it instead, pass --rebind-volumes. If this restore has run, first undo it with "
+        "--delete-claims"
+    )
+
+
+def _volume_of(claim: Key, restore: RestoreContext) -> str:
+    return dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName") or ""
+
+
 def _is_retained(claim: Key, restore: RestoreContext) -> bool:
-    name = dig(restore.saved(CLAIM, claim.name, claim.namespace), "spec", "volumeName") or ""
+    name = _volume_of(claim, restore)
     volume = restore.live(_VOLUME, name) or restore.saved(_VOLUME, name)
     return bool(dig(volume, "spec", "persistentVolumeReclaimPolicy") == "Retain")

@@ -23,7 +23,9 @@ MARKS = {
 APART = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "kubernetes.io/hostname"}
 
 
-def test_the_new_claim_gets_the_files_and_belongs_to_nobody(save_files, folders, source, ns, cli):
+def test_the_new_claim_gets_the_files_and_belongs_to_nobody(
+    save_files, folders, source, target, ns, cli
+):
     folders.claim(ns, "data-db-0", SAVED, accessModes=["ReadWriteOncePod"])
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}
     workload = make.stateful_set("db", replicas=0, affinity=affinity, nodeSelector={"zone": "b"})
@@ -74,6 +76,11 @@ def test_the_new_claim_gets_the_files_and_belongs_to_nobody(save_files, folders,
     assert ran.status == 0, ran.out + ran.err
     eventually(lambda: not source.get(CLAIM, ns, "recovered"))
     assert (live(), folders.files(ns, "data-db-0")) == (before, LIVE)
+
+    # Only under its own name could the claim have its retained disk back.
+    assert disk not in str(item(together, CLAIM, "data-new-0").warnings)
+    elsewhere = kbackup.plan(backup, cluster=target.cluster, kinds="pvc")
+    assert f"{disk} was retained" in item(elsewhere, CLAIM, "data-db-0").warnings[0]
 
 
 @pytest.mark.slow
