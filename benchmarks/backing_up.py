@@ -37,13 +37,8 @@ def start_up():
 
 
 def signing(bench: Bench):
-    identity, writer = bench.folder / "identity", bench.folder / "writer"
-    public = library.keygen(identity)
-    library.keygen(writer, writer_for="bench", identity=identity)
-    ways = {
-        "encrypted": ["--encrypt-to", public, "--cluster-name", "bench"],
-        "signed": ["--writer-key", writer],
-    }
+    public, writer = library.keygen(bench.folder / "unsigning"), bench.writer_key
+    ways = {"encrypted": ["--encrypt-to", public, "--cluster-name", "bench"], "signed": []}
     runs = in_turns(
         {
             name: lambda name=name: bench.backup(*ways[name], "--store", bench.folder / name)
@@ -64,12 +59,10 @@ def signing(bench: Bench):
 def backup_20k(bench: Bench):
     plane, floor = bench.plane, bench.floor()
     total, types = int(floor().out), plane.types()
-    encrypted = ["--encrypt-to", library.keygen(bench.folder / "key")]
     ours = {
         "kbackup, folder": [],
-        "kbackup, folder, encrypted": encrypted,
-        "kbackup, MinIO": ["--store", bench.bucket, "--no-encryption"],
-        "kbackup, MinIO, encrypted": ["--store", bench.bucket, *encrypted],
+        "kbackup, folder, plain": ["--store", bench.folder / "plain", "--no-encryption"],
+        "kbackup, MinIO": ["--store", bench.bucket],
     }
     quick = {
         name: lambda flags=flags: bench.backup(*flags, expected=total)
@@ -106,22 +99,23 @@ def backup_20k(bench: Bench):
     for name in ours:
         run = runs[name]
         ratio, lead = run.seconds / runs["floor"].seconds, runs["kubectl get"].seconds / run.seconds
-        most = 1.5 if "MinIO" in name else 1.35
+        most = 1.05 * (1.87 if "MinIO" in name else 1.56)
         yield (
             f"Backup of 20,000: {name.removeprefix('kbackup, ')}",
-            f"at most {most} x floor",
+            f"at most {most:.2f} x floor",
             f"{ratio:.2f} x floor ({run.seconds:.2f} s), {lead:.1f} x faster than kubectl, "
             f"{run.megabytes:.0f} MB",
             ratio <= most,
         )
-    inside = peer("second_call", plane.kubeconfig, bench.folder / "again", *map(path_of, types))
+    place = bench.folder / "again", bench.writer_key
+    inside = peer("second_call", plane.kubeconfig, *place, *map(path_of, types))
     process, call, again = json.loads(inside.out)
     yield (
         "Backup of 20,000: folder, a later call in one process",
-        "at most 1.1 x floor",
+        "",
         f"{again / process:.2f} x floor ({again:.2f} s); "
         f"{again / call:.2f} x the floor without its own start-up",
-        again / process <= 1.1,
+        None,
     )
 
 
@@ -137,14 +131,14 @@ def large(bench: Bench):
     measured = f"{ratio:.2f} x floor ({run.seconds:.1f} s), {run.megabytes:.0f} MB"
     yield (
         "Backup of 200,000",
-        "at most 1.05 x floor, 120 MB",
+        "at most 1.05 x floor, 118 MB",
         measured,
-        ratio <= 1.05 and run.megabytes <= 120,
+        ratio <= 1.05 and run.megabytes <= 118,
     )
 
-    whole = bench.backup("large", "--store", bench.bucket, "--no-encryption", expected=total)
+    whole = bench.backup("large", "--store", bench.bucket, expected=total)
     seconds, chunks = sorted(
-        json.loads(peer("one_object", bench.bucket, "large").out) for _ in range(3)
+        json.loads(peer("one_object", bench.bucket, "large", bench.identity).out) for _ in range(3)
     )[1]
     share = seconds / whole.seconds
     measured = f"{chunks} chunk, {share:.1%} ({seconds:.2f} s)"

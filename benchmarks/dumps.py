@@ -16,9 +16,7 @@ _SMALL, _LARGE = 50, 200
 
 
 def dumps(bench):
-    keys = identity, writer = bench.folder / "dumps-key.txt", bench.folder / "dumps.key"
-    library.keygen(identity)
-    library.keygen(writer, writer_for="bench", identity=identity)
+    keys = bench.identity, bench.writer_key
     with running_minio() as minio, running_node(urlsplit(minio.endpoint).port) as node:
         ns = node.kube.new_namespace("dumps")
         node.kube.create(ns, make.pod("db", image=node.image))

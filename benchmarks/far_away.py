@@ -6,7 +6,6 @@ import time
 
 from benchmarks import workload
 from benchmarks.harness import KBACKUP, Run, control_plane, distant, in_turns, kbackup, peer
-from kbackup import keygen
 from kbackup._cluster.paths import path_of
 from tests.support.kube import Kube
 
@@ -14,9 +13,6 @@ _URGENT = ("secrets", "persistentvolumeclaims", "configmaps")
 
 
 def far_away(bench):
-    identity, writer = bench.folder / "far-key.txt", bench.folder / "far.key"
-    keygen(identity)
-    keygen(writer, writer_for="bench", identity=identity)
     with control_plane(controllers=True) as plane, distant(plane, 0.05) as kubeconfig:
         plane.define(
             [workload.definition(), *(workload.definition(f"Kind{n}x") for n in range(299))]
@@ -27,7 +23,7 @@ def far_away(bench):
             "--store",
             bench.folder / "far",
             "--writer-key",
-            writer,
+            bench.writer_key,
             "--kubeconfig",
             kubeconfig,
         ]

@@ -55,7 +55,7 @@ def write_floor(kubeconfig, requests_file):
     return count
 
 
-def second_call(kubeconfig, store, *paths):
+def second_call(kubeconfig, store, writer_key, *paths):
     """Prints the median seconds of the floor, as a process and as a call, and of a backup call."""
     import statistics
     import subprocess
@@ -67,7 +67,11 @@ def second_call(kubeconfig, store, *paths):
     calls = {
         "floor's process": lambda: int(subprocess.check_output(floor)),
         "floor": lambda: read_floor(kubeconfig, *paths),
-        "backup": lambda: kbackup.backup(store, cluster=kbackup.Cluster(kubeconfig)).object_count,
+        "backup": lambda: (
+            kbackup.backup(
+                store, cluster=kbackup.Cluster(kubeconfig), writer_key=writer_key
+            ).object_count
+        ),
     }
     seconds, counts = {name: [] for name in calls}, set()
     for _ in range(10):
@@ -100,7 +104,7 @@ def official_client(kubeconfig, *type_ids):
         return count
 
 
-def one_object(store, name):
+def one_object(store, name, identity):
     """Prints the seconds for one object, start-up aside, and the chunks fetched."""
     import time
 
@@ -108,11 +112,13 @@ def one_object(store, name):
     import kbackup.stores
 
     opened, fetched = kbackup.stores.open_store(store), []
-    kbackup.open(opened, name)
+    kbackup.open(opened, name, identity=identity)
     fetch = opened.open
     opened.open = lambda key: fetched.append(key) or fetch(key)
     started = time.perf_counter()
-    kbackup.open(opened, name).get("deployment/deployment-7", namespace="bench-0003")
+    kbackup.open(opened, name, identity=identity).get(
+        "deployment/deployment-7", namespace="bench-0003"
+    )
     return json.dumps([time.perf_counter() - started, sum("/0" in key for key in fetched)])
 
 

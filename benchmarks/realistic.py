@@ -17,10 +17,11 @@ _DEFINITIONS, _NAMESPACES, _RELEASES, _REPLICAS, _REVISIONS = 100, 25, 8, 5, 3
 
 def realistic(reference: Bench):
     with control_plane(controllers=True) as plane:
-        bench = Bench(plane, reference.folder, reference.bucket)
+        (folder := reference.folder / "realistic").mkdir()
+        bench = Bench(plane, folder, reference.bucket)
         _fill(plane)
         saved = json.loads(bench.backup("realistic").out)
-        flags = ["--store", bench.store, "--kubeconfig", plane.kubeconfig]
+        flags = [*bench.reading, "--kubeconfig", plane.kubeconfig]
         runs = in_turns(
             {
                 "floor": bench.floor(),

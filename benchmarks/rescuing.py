@@ -14,7 +14,15 @@ def rescue(bench):
         plane.define([workload.definition()])
         plane.fill(0, 2)
         kube.delete("Namespace", None, "bench-0000")
-        flags = ["--store", bench.store, "--kubeconfig", plane.kubeconfig, "-o", "json"]
+        flags = [
+            "--store",
+            bench.folder / "rescues",
+            "--kubeconfig",
+            plane.kubeconfig,
+            "-o",
+            "json",
+        ]
+        flags += ["--writer-key", bench.writer_key]
         runs = in_turns(
             {
                 "rescue": lambda: kbackup("rescue", "-n", "bench-0000", *flags),

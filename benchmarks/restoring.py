@@ -18,7 +18,7 @@ from benchmarks.harness import (
     posts_in,
 )
 from kbackup._api.stored_backup import opened_of
-from kbackup._archive.encryption import Recipients
+from kbackup._archive.protection import Protection, writing_keyring
 from kbackup._archive.writer import BackupWriter
 from kbackup._kube.manifests import index_items
 
@@ -29,8 +29,7 @@ def _restore(bench: Bench, plane: Plane, name: str, *flags, kubeconfig=None):
         "restore",
         name,
         *flags,
-        "--store",
-        bench.store,
+        *bench.reading,
         "--kubeconfig",
         kubeconfig or plane.kubeconfig,
         "-o",
@@ -55,7 +54,7 @@ def restore_20k(bench: Bench):
     for number in range(2):
         with control_plane() as bare, control_plane() as empty:
             before = bare.requests(), empty.requests(), empty.writes()
-            flags = ["--store", bench.store, "--kubeconfig", empty.kubeconfig, "-o", "json"]
+            flags = [*bench.reading, "--kubeconfig", empty.kubeconfig, "-o", "json"]
             pair = in_slices(
                 {
                     "bare POSTs": (*PEER, "write_floor", bare.kubeconfig, requests),
@@ -96,7 +95,7 @@ def restore_20k(bench: Bench):
 
 def nothing_to_change(bench: Bench, restored: Plane, name: str):
     """On the restored cluster, where every UID and address differs from the backup's."""
-    flags = ["--store", bench.store, "--kubeconfig", restored.kubeconfig]
+    flags = [*bench.reading, "--kubeconfig", restored.kubeconfig]
     before = restored.writes()
     runs = in_turns(
         {
@@ -153,8 +152,7 @@ def planning(bench: Bench):
                 "restore",
                 name,
                 "--dry-run",
-                "--store",
-                bench.store,
+                *bench.reading,
                 "--kubeconfig",
                 empty.kubeconfig,
             )
@@ -165,17 +163,20 @@ def planning(bench: Bench):
     measured = f"{growth:.1f} x ({run.seconds:.1f} s), {run.megabytes:.0f} MB"
     yield (
         "Plan for 200,000",
-        "at most 11 x the time of 20,000, 300 MB",
+        "at most 11 x the time of 20,000, 295 MB",
         measured,
-        growth <= 11 and run.megabytes <= 300,
+        growth <= 11 and run.megabytes <= 295,
     )
 
 
 def _multiply(bench: Bench, name: str, new_name: str) -> None:
     """A plan reads only the backup, so copying its namespaces spares filling a cluster."""
-    backup = library.open(bench.store, name)
+    backup = library.open(bench.store, name, identity=bench.identity)
     snapshot = opened_of(backup).at()
-    with BackupWriter(snapshot.reader.store, new_name, Recipients()) as attempt:
+    store, keys = snapshot.reader.store, writing_keyring(None, None, bench.writer_key, None)
+    protection = Protection.of(None, False, keys)
+    signer = protection.signer_in(store)
+    with BackupWriter(store, new_name, protection.recipients, signer=signer) as attempt:
         writer = attempt.contents
         for type in snapshot.types:
             bodies = [body for _, body in snapshot.read(snapshot.entries(type))]
@@ -190,4 +191,4 @@ def _multiply(bench: Bench, name: str, new_name: str) -> None:
                 )
             batch.keep()
         contents = writer.finish(snapshot.details, snapshot.catalog, point_in_time=False)
-        attempt.commit(source=backup.source, series="", contents=contents)
+        attempt.commit(source=backup.source, cluster_name="bench", series="", contents=contents)

@@ -32,6 +32,8 @@ def continuous(bench: Bench):
         "live",
         "--store",
         bench.store,
+        "--writer-key",
+        bench.writer_key,
         "--kubeconfig",
         plane.kubeconfig,
     ]
@@ -72,7 +74,8 @@ def continuous(bench: Bench):
 
 
 def _delays_until_durable(bench: Bench, written):
-    timeline, delays = Timeline(opened_of(library.open(bench.store, "live")).reader), []
+    live = library.open(bench.store, "live", identity=bench.identity)
+    timeline, delays = Timeline(opened_of(live).reader), []
     for number in range(1, timeline.last + 1):
         durable = (
             (bench.store / timeline.reader.record.prefix / record_name(number)).stat().st_mtime
