@@ -1,6 +1,7 @@
 """Telling whether someone has edited a live object, without keeping the object."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 from functools import cache
 
@@ -17,6 +18,7 @@ from kbackup._rules.registry import RuleRegistry
 from kbackup._rules.renames import Renames
 
 _REPLICAS = "x"
+_making = threading.Lock()
 
 
 def without_replicas(fingerprint: str) -> str:
@@ -59,8 +61,13 @@ class Fingerprinter:
         return found
 
 
-@cache
 def _engine(registry: Callable[[], RuleRegistry]) -> RuleEngine:
+    with _making:  # Or each thread of a restore would load the rules at its first write.
+        return _made_engine(registry)
+
+
+@cache
+def _made_engine(registry: Callable[[], RuleRegistry]) -> RuleEngine:
     nothing = FixedLookup()
     inputs = RuleInputs(nothing, nothing, RestoreOptions(), Renames({}, {}, Catalog(())))
     return RuleEngine(inputs, registry())

@@ -76,4 +76,6 @@ def _matches(kind: str, pattern: str) -> bool:
 
 def rules_in(pack: ModuleType | Iterable[Rule]) -> list[Rule]:
     members: Iterable[object] = vars(pack).values() if isinstance(pack, ModuleType) else list(pack)
-    return [each for each in members if not isinstance(each, type) and isinstance(each, Rule)]
+    # Checking a protocol is slow, and most members of a module are no rules.
+    likely = (each for each in members if hasattr(each, "kinds") and not isinstance(each, type))
+    return [each for each in likely if isinstance(each, (_FunctionRule, Rule))]
