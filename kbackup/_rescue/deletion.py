@@ -7,7 +7,7 @@ from datetime import datetime
 
 from kbackup._base.threads import map_each
 from kbackup._kube.metadata import Metadata
-from kbackup._rescue.search import backwards, first_where, spread
+from kbackup._rescue.search import AT_ONCE, backwards, first_where, spread
 
 Look = Callable[[int], list[Metadata] | None]
 """The objects of one name at a revision, or None if that revision was compacted."""
@@ -16,7 +16,6 @@ Look = Callable[[int], list[Metadata] | None]
 _MOST_TRIES = 1024
 # Where the name is in use now, it has most likely never been deleted.
 _MOST_TRIES_IF_LIVE = 32
-_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,12 @@ class DeletionSearch:
 
     def among(self, revisions: list[int]) -> Deletion | None:
         """Return the last deletion, given the revision before each one that a watch reported."""
-        map_each(self._at, revisions, _AT_ONCE)
+        map_each(self._at, revisions, AT_ONCE)
         found = max(filter(self._lost, revisions), default=None)
         return None if found is None else self._last_from(found)
 
     def find(self, oldest: Callable[[], int]) -> Deletion | None:
+        map_each(self._at, itertools.islice(backwards(self._present), AT_ONCE), AT_ONCE)
         recent = itertools.takewhile(lambda at: self._at(at) is not None, backwards(self._present))
         found = next(filter(self._lost, recent), None) or self._anywhere(oldest())
         if found is None and not self.was_always_there(oldest()):
@@ -65,7 +65,9 @@ class DeletionSearch:
         """
         if not (self.live and self._is_unique):
             return None
-        birth = first_where(lambda at: self._holds_live(self._at(at) or ()), oldest, self._present)
+        birth = first_where(
+            lambda at: self._holds_live(self._at(at) or ()), oldest, self._present, AT_ONCE
+        )
         tries = itertools.takewhile(lambda at: at >= oldest, backwards(birth))
         return next(filter(self._lost, tries), None)
 
@@ -89,10 +91,10 @@ class DeletionSearch:
         )
         batch = [oldest]
         while batch:
-            lost = map_each(self._lost, batch, _AT_ONCE)
+            lost = map_each(self._lost, batch, AT_ONCE)
             if found := [at for at, each in zip(batch, lost, strict=True) if each]:
                 return max(found)
-            batch = list(itertools.islice(tries, _AT_ONCE))
+            batch = list(itertools.islice(tries, AT_ONCE))
         return None
 
     def _holds_live(self, found: Iterable[Metadata]) -> bool:
@@ -103,7 +105,7 @@ class DeletionSearch:
             return self._at(revision) is not None and not self._lost(revision)
 
         known = min((at for at in self._seen if at > whole and is_gone(at)), default=self._present)
-        gone = first_where(is_gone, whole + 1, known)
+        gone = first_where(is_gone, whole + 1, known, AT_ONCE)
         if not (lost := self._lost(gone - 1)):
             return None  # The revision was compacted meanwhile.
         uids = {each.uid for each in lost}
@@ -112,6 +114,6 @@ class DeletionSearch:
         if not self._is_unique:
             # Namesakes in other namespaces may have gone a little earlier.
             written = [int(m.resource_version) for m in lost if m.resource_version.isdecimal()]
-            map_each(self._at, {*written, *backwards(gone)}, _AT_ONCE)
+            map_each(self._at, {*written, *backwards(gone)}, AT_ONCE)
         namespaces = {each.namespace for at in list(self._seen) for each in self._lost(at)}
         return Deletion(gone - 1, time, tuple(sorted(namespaces)))

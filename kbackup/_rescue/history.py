@@ -11,7 +11,7 @@ from kbackup._cluster.errors import ApiError
 from kbackup._cluster.lists import METADATA_ONLY, name_selector, pages
 from kbackup._kube.identity import ResourceType
 from kbackup._kube.metadata import Metadata, metadata_of
-from kbackup._rescue.search import first_where
+from kbackup._rescue.search import AT_ONCE, first_where
 
 
 def _is_compacted(answer: object) -> bool:
@@ -66,7 +66,7 @@ class Revisions:
         suspects = [type for type in self.scope.catalog if self.shares_counter(type)]
         oldest, type = 1, self.counter.reference
         while oldest <= self.present:
-            oldest = self._oldest_of(type, oldest)
+            oldest = self.oldest_of(type, oldest)
             if oldest > self.present or not (suspects := self._compacted_at(oldest, suspects)):
                 break
             oldest, type = oldest + 1, suspects[0]
@@ -75,8 +75,13 @@ class Revisions:
     def forget_oldest(self) -> None:
         self.__dict__.pop("oldest", None)
 
-    def _oldest_of(self, type: ResourceType, low: int) -> int:
-        return first_where(lambda at: not self._compacted_at(at, [type]), low, self.present)
+    def oldest_of(self, type: ResourceType, low: int = 1) -> int:
+        """Return the oldest revision at which one type can be listed."""
+
+        def is_kept(revision: int) -> bool:
+            return not _is_compacted(list_revision(self.scope, type, str(revision)))
+
+        return first_where(is_kept, low, self.present, AT_ONCE)
 
     def _compacted_at(self, revision: int, types: list[ResourceType]) -> list[ResourceType]:
         answers = map_each(

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from kbackup._base.errors import ClusterError, NotFoundError, UsageError, suggestion
 from kbackup._base.text import some_of
-from kbackup._base.threads import map_each
+from kbackup._base.threads import in_background, map_each
 from kbackup._base.times import now, rough_duration, timestamp
 from kbackup._cluster.errors import ApiError
 from kbackup._kube.catalog import is_glob
@@ -111,6 +111,7 @@ class Chooser:
             )
             return replace(self.oldest(), warnings=(warning,))
         names = self._named_namespaces()
+        oldest = in_background(lambda: self._history.oldest_of(NAMESPACES))
         results = dict(zip(names, map_each(self._deletion_of, names, 4), strict=True))
         deleted = {name: found for name, (found, _) in results.items() if found}
         lost = [name for name, (found, is_live) in results.items() if not (found or is_live)]
@@ -119,7 +120,9 @@ class Chooser:
             raise self.too_late(f"No trace of the namespace {some_of(lost)} was found.{hint}")
         if not deleted:
             return self.oldest()
-        firsts = map_each(lambda name: self._first_of_loop(name, deleted[name]), deleted, 4)
+        firsts = map_each(
+            lambda name: self._first_of_loop(name, deleted[name], oldest()), deleted, 4
+        )
         deleted = dict(zip(deleted, firsts, strict=True))
         name, first = min(deleted.items(), key=lambda pair: pair[1].revision)
         chosen = f"just before the Namespace {name} was deleted"
@@ -129,26 +132,28 @@ class Chooser:
         goes_on = any(results[name][1] for name in deleted)
         return PastMoment(first.revision, chosen, first.time, namespaces=revisions, goes_on=goes_on)
 
-    def _first_of_loop(self, namespace: str, deletion: Deletion) -> Deletion:
+    def _first_of_loop(self, namespace: str, deletion: Deletion, low: int) -> Deletion:
         """Return the first of a namespace's deletions that followed closely on each other.
 
         Where a sync deletes and creates it in a loop, the first held what cannot be made again.
         """
-        endings = self._endings(NAMESPACES, namespace, deletion.revision)
+        endings = self._endings(NAMESPACES, namespace, low, deletion.revision)
         for earlier in sorted((each.revision for each in endings), reverse=True):
+            if earlier < self._history.oldest:  # That asks every type, so it is asked only now.
+                break
             start, end = map(self.clock.time_of, (earlier, deletion.revision))
             if start and end and end - start >= RUN_UP:
                 break
             deletion = replace(deletion, revision=earlier, time=None)
         return deletion
 
-    def _endings(self, type: ResourceType, name: str, high: int) -> list[PastVersion]:
-        """Return the objects of a name, or of any for "", that were deleted by a revision."""
+    def _endings(self, type: ResourceType, name: str, low: int, high: int) -> list[PastVersion]:
+        """Return the objects of a name, or of any for "", deleted between two revisions."""
         history, transport = self._history, self._scope.client.transport
         places = [Watched(transport, type, namespace, name) for namespace in history.places(type)]
 
         def endings(place: Watched) -> list[PastVersion]:
-            return place.endings(history.oldest, high) if history.oldest < high else []
+            return place.endings(low, high) if low < high else []
 
         try:
             return [each for found in map_each(endings, places, 8) for each in found]
@@ -166,7 +171,8 @@ class Chooser:
             whole = (each for each in earlier if not each.deleted)
             # A namespace that was terminating at the oldest revision is no recent loss.
             stuck = {each.uid for each in earlier if each.deleted}
-            since = (each.metadata for each in self._endings(NAMESPACES, "", history.present))
+            ended = self._endings(NAMESPACES, "", history.oldest, history.present)
+            since = (each.metadata for each in ended)
             for each in (*whole, *since, *present):
                 wanted = self._scope.selection.wants_namespace(each.name)
                 if wanted and each.uid not in live | stuck:
@@ -184,7 +190,8 @@ class Chooser:
         return search.find(lambda: self._history.oldest)
 
     def _replayed(self, type: ResourceType, name: str) -> list[int]:
-        return [each.revision for each in self._endings(type, name, self._history.present)]
+        ended = self._endings(type, name, self._history.oldest, self._history.present)
+        return [each.revision for each in ended]
 
     def _search(self, type: ResourceType, name: str) -> DeletionSearch:
         places = self._history.places(type)

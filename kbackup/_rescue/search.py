@@ -1,12 +1,22 @@
-"""Finding a revision with few requests. No I/O."""
+"""Finding a revision with few round trips. No I/O."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
+from kbackup._base.threads import map_each
 
-def first_where(holds: Callable[[int], bool], low: int, high: int) -> int:
+AT_ONCE = 16
+"""How many revisions a search tries at once, where the past may be compacted while it waits."""
+
+
+def first_where(holds: Callable[[int], bool], low: int, high: int, at_once: int = 1) -> int:
     """Return the first revision in [low, high] from which `holds` is true, or high + 1."""
-    return low + bisect_left(range(low, high + 1), True, key=holds)
+    end = max(low, high + 1)
+    while low < end:
+        tries = sorted({low + (end - low) * n // (at_once + 1) for n in range(1, at_once + 1)})
+        answers = map_each(holds, tries, at_once) if at_once > 1 else map(holds, tries)
+        end = next((at for at, is_true in zip(tries, answers, strict=True) if is_true), end)
+        low = max((at + 1 for at in tries if at < end), default=low)
+    return end
 
 
 def backwards(present: int) -> Iterator[int]:

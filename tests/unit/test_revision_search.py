@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kbackup._kube.metadata import Metadata
 from kbackup._rescue.clock import Bracket
 from kbackup._rescue.deletion import DeletionSearch
-from kbackup._rescue.search import spread
+from kbackup._rescue.search import AT_ONCE, first_where, spread
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
 
@@ -16,6 +16,16 @@ NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
 @given(st.integers(1, 300), st.integers(-1, 300))
 def test_spread_has_each_revision_once(low, length):
     assert sorted(spread(low, low + length)) == list(range(low, low + length + 1))
+
+
+@given(st.integers(1, 300), st.integers(-2, 300), st.integers(0, 700), st.sampled_from([1, 2, 16]))
+def test_the_first_revision_is_found_however_many_are_tried_at_once(low, length, first, at_once):
+    tried = []
+
+    found = first_where(lambda at: tried.append(at) or at >= first, low, low + length, at_once)
+
+    assert found == max(low, min(first, low + length + 1))
+    assert all(low <= at <= low + length for at in tried)
 
 
 def search(lives, oldest, present):
@@ -52,7 +62,7 @@ def test_an_object_that_was_made_again_hides_nothing():
 
 def test_a_busy_cluster_takes_few_looks():
     found, looks = search([(5, 999_950_000, 999_950_400)], 999_800_000, 10**9)
-    assert (found.revision, looks < 40) == (999_949_999, True)
+    assert (found.revision, looks < 5 * AT_ONCE) == (999_949_999, True)
     assert search([(5, 2 * 10**9, 2 * 10**9)], 999_800_000, 10**9)[1] < 25
 
 
