@@ -77,7 +77,8 @@ class Interrupted(KeyboardInterrupt):
     """
 
     def __init__(self, result: Any = None) -> None:
-        super().__init__("The restore was interrupted. Run it again to finish.")
+        what = "undo" if getattr(result, "undoes", None) else "restore"
+        super().__init__(f"The {what} was interrupted. Run it again to finish.")
         self.result = result
 
     __reduce__ = _reduced

@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 SWITCHES = frozenset(
-    "allow-network allow-unsigned continuous delete-claims dumps empty-volumes live no-encryption "
-    "overwrite-volumes own-series paused prune rebind-volumes recreate-crds recursive salvage "
-    "show-secrets skip-forbidden successor wait with-dependencies with-infrastructure".split()
+    "allow-network allow-unsaved allow-unsigned continuous delete-claims dumps empty-volumes live "
+    "no-encryption overwrite-volumes own-series paused prune rebind-volumes recreate-crds "
+    "recursive salvage show-secrets skip-forbidden successor wait with-dependencies "
+    "with-infrastructure".split()
 )
 """The flags that take no value."""
 

@@ -73,6 +73,8 @@ SHARED = """
     dumps: True loads the dumps instead of restoring their claims' files, and False loads none.
     overwrite_volumes: Also replace the files of claims that exist, if no Pod uses them, and load
         dumps into databases that exist.
+    allow_unsaved: Load a dump even if the database's present data cannot be dumped first. That
+        data is then lost.
     disable_plugins: Turn these rule packs off.
     salvage: Restore what a damaged backup still holds.
     timeout: How long to wait for dead webhooks and deletions (by default "60s"), and for Pods to

@@ -117,6 +117,11 @@ class DataFlags(MoverFlags):
     ] = None
 
 
+AllowUnsaved = Annotated[
+    bool, option(help="Load a dump even if the present data cannot be dumped first.")
+]
+
+
 @Parameter(name="*", group=_VOLUMES)
 @dataclass(frozen=True, kw_only=True)
 class FillingFlags(DataFlags):
@@ -125,3 +130,11 @@ class FillingFlags(DataFlags):
     overwrite_volumes: Annotated[
         bool, option(help="Also replace the data of claims and databases that exist.")
     ] = False
+
+
+@Parameter(name="*", group=_VOLUMES)
+@dataclass(frozen=True, kw_only=True)
+class OverwritingFlags(FillingFlags):
+    """The same, with what only `restore` has."""
+
+    allow_unsaved: AllowUnsaved = False

@@ -13,6 +13,8 @@ from kbackup._model.volumes import CLAIM
 UNLOADED = "kbackup.io/unloaded"
 """The mark of a workload whose dump has not been loaded to its end. It is never an annotation,
 because a Deployment would copy it to its ReplicaSet, and get it back with a rollback."""
+BY_UNDO = "(undo)"
+"""Stands in that mark for the backup, since an undo may load from several safety backups."""
 
 
 class Dump(Frozen):
@@ -87,14 +89,24 @@ class Unloaded(NamedTuple):
     withheld: tuple[str, ...] = ()
     """The dumps that were not loaded on purpose, so that the user must decide."""
 
+    was_in_use: bool = False
+    """Whether the database was there before the restore, so that clients may go on writing."""
+
     @classmethod
     def parse(cls, text: str) -> "Unloaded":
-        backup, *names = text.split(",")
+        backup, *names = text.removesuffix(",!").split(",")
         withheld = tuple(name.removesuffix("?") for name in names if name.endswith("?"))
-        return cls(backup, tuple(name for name in names if not name.endswith("?")), withheld)
+        lacking = tuple(name for name in names if not name.endswith("?"))
+        return cls(backup, lacking, withheld, text.endswith(",!"))
 
     def __str__(self) -> str:
-        return ",".join([self.backup, *self.names, *(f"{name}?" for name in self.withheld)])
+        withheld = (f"{name}?" for name in self.withheld)
+        return ",".join([self.backup, *self.names, *withheld, *"!" * self.was_in_use])
+
+    @property
+    def run(self) -> str:
+        """What left the load unfinished, in words."""
+        return "an undo" if self.backup == BY_UNDO else f"a restore of {self.backup}"
 
 
 def workload_text(key: Key) -> str:

@@ -46,6 +46,7 @@ class RestoreOptions(MoverOptions):
     volume_data: bool = True
     dumps: bool | None = None
     overwrite_volumes: bool = False
+    allow_unsaved: bool = False
     hooks: bool | None = None
     disable_plugins: Names = ()
     salvage: bool = False
@@ -107,6 +108,7 @@ class RestoreArguments(FilterArguments, total=False):
     volume_data: bool
     dumps: bool | None
     overwrite_volumes: bool
+    allow_unsaved: bool
     hooks: bool | None
     mover_image: str | None
     mover_endpoint: str | None

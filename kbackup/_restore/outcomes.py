@@ -38,7 +38,7 @@ class Outcome:
     lacks: Lacks | None = None
     warnings: list[str] = field(default_factory=list)
     marks: dict[str, str] = field(default_factory=dict)
-    """The hidden marks with which it is created."""
+    """The hidden marks with which it is written."""
     unfinished: list[str] = field(default_factory=list)
     """The work that only the user can finish.
 

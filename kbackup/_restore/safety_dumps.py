@@ -23,6 +23,7 @@ class LiveDumps:
     ) -> None:
         self._volumes, self._client, self._options = volumes, client, options
         self._writer, self._meter = attempt.contents.dumps, Meter(None, "restore")
+        self._name = attempt.name
         self.saved: list[SavedDump] = []
         self.refused: dict[Key, str] = {}
         """The workloads that must not be loaded into, each with the reason."""
@@ -63,9 +64,9 @@ class LiveDumps:
             like = load.dumps[name].saved
             return take_dump(self._client, pod, name, self._writer, self._options, tell, like)
         except VolumeError as error:
-            if name not in load.unfinished:
-                raise
-            # The dump command may be unable to read what half a load has left.
+            if name not in load.may_go_unsaved:
+                advice = "To lose that data, pass --allow-unsaved"
+                raise VolumeError(f"{str(error).rstrip('.')}. {advice}") from error
             if pod and is_running(pod):
-                self.warnings.append(f"The half-loaded {key} was not dumped first: {error}.")
+                self.warnings.append(f"{self._name} lacks the data of {key}: {error}.")
             return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from kbackup._kube.identity import Key
-from kbackup._model.dumps import StoredDump, Unloaded
+from kbackup._model.dumps import BY_UNDO, StoredDump, Unloaded
 from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
 from kbackup._volumes.users import Workload
@@ -79,9 +79,13 @@ class DumpLoad:
     is_new: bool = True
     """Whether the restore creates the workload, so that its databases hold nothing."""
     unfinished: Collection[str] = ()
-    """The dumps whose databases hold nothing of value: they are half loaded, or on new claims."""
-    emptied: Mapping[str, str] = field(default_factory=dict)
-    """The UIDs of the Pods that the workload's update ends with their data, by dump."""
+    """The dumps whose databases are half loaded, or start on new volumes."""
+    may_go_unsaved: Collection[str] = ()
+    """The dumps that are loaded even if their databases cannot be dumped first."""
+    was_in_use: bool = False
+    """Whether the databases were there before any restore began to load them."""
+    emptied: Collection[str] = ()
+    """The dumps whose Pods the workload's update ends, with their data."""
     resumes: bool = False
     """Whether the workload is written as paused, and must roll out before its dumps are loaded."""
     postponed: tuple[str, ...] = ()
@@ -90,6 +94,11 @@ class DumpLoad:
     """The further dumps that are loaded only if the user asks for that."""
     problem: str = ""
     """Why those are not loaded. It fails the workload, once the others are."""
+
+    @property
+    def lacking_once_written(self) -> list[str]:
+        """The dumps that the workload lacks from its own write on."""
+        return [*(self.dumps if self.is_new else dict.fromkeys([*self.unfinished, *self.emptied]))]
 
     @property
     def overwrites(self) -> bool:
@@ -106,6 +115,7 @@ class VolumePlan:
     refused: Mapping[Key, str] = field(default_factory=dict)
     """Why each of these cannot be overwritten. It is known once the safety backup is."""
     loads: Mapping[Key, DumpLoad] = field(default_factory=dict)
+    is_undo: bool = False
 
     @property
     def overwritten(self) -> list[Key]:
@@ -122,6 +132,6 @@ class VolumePlan:
 
     def mark_for(self, workload: Key, lacking: Iterable[str]) -> str | None:
         """Return a workload's mark while it lacks these of the dumps that it is to get."""
-        load = self.loads[workload]
-        mark = Unloaded(self.backup, (*lacking, *load.postponed), load.withheld)
+        load, backup = self.loads[workload], BY_UNDO if self.is_undo else self.backup
+        mark = Unloaded(backup, (*lacking, *load.postponed), load.withheld, load.was_in_use)
         return str(mark) if mark.names or mark.withheld else None

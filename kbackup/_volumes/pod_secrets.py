@@ -25,6 +25,8 @@ def without_secrets(
         secrets = [found for k in keys if (found := client.get(SECRETS, k.namespace, k.name))]
     except ClusterError:
         return "(hidden, because it may hold the values of Secrets that you cannot read)"
+    if name := _changed_file(pod, secrets):
+        return f"(hidden, because it may hold an earlier value of the Secret {name})"
     names = {key.name for key in keys}
     secrets += (secret for secret in earlier if secret["metadata"]["name"] in names)
     try:
@@ -37,26 +39,22 @@ def without_secrets(
 def _held_by(
     client: Client, pod: Manifest, name: str, secrets: list[Manifest]
 ) -> Iterator[Manifest]:
-    """Yield the values that a container got at its start, and keeps when a Secret is changed."""
+    """Yield the variables that a container got at its start, and keeps when a Secret changes."""
     from kbackup._cluster.pod_streams import output_of
-
-    def read(path: str) -> bytes:
-        where = client.transport, key_of(pod), name
-        with output_of(*where, ["cat", path], _READING_SECONDS) as pieces:
-            return b"".join(pieces)
 
     containers = (one for field in CONTAINER_LISTS for one in each(pod, "spec", field))
     container = next((one for one in containers if one["name"] == name), {})
-    values = [read(path) for path in _files_from_secrets(pod, container)]
     variables = _variables_from_secrets(container, secrets)
-    if variables or any(each(container, "envFrom", "secretRef")):
-        pairs = (line.partition(b"=") for line in read("/proc/self/environ").split(b"\0"))
-        environment = {key.decode(errors="replace"): value for key, _, value in pairs}
-        values += (environment[key] for key in variables & environment.keys())
-        # A key may have left its Secret since, so passwords are known by their names too.
-        yield {key: value.decode(errors="replace") for key, value in environment.items()}
-    data = {str(number): base64.b64encode(value).decode() for number, value in enumerate(values)}
+    if not (variables or any(each(container, "envFrom", "secretRef"))):
+        return
+    command = ["cat", "/proc/self/environ"]
+    with output_of(client.transport, key_of(pod), name, command, _READING_SECONDS) as pieces:
+        pairs = [line.partition(b"=") for line in b"".join(pieces).split(b"\0")]
+    environment = {key.decode(errors="replace"): value for key, _, value in pairs}
+    data = {k: base64.b64encode(environment[k]).decode() for k in variables & environment.keys()}
     yield {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
+    # A key may have left its Secret since, so passwords are known by their names too.
+    yield {key: value.decode(errors="replace") for key, value in environment.items()}
 
 
 def _variables_from_secrets(container: Manifest, secrets: list[Manifest]) -> set[str]:
@@ -67,12 +65,25 @@ def _variables_from_secrets(container: Manifest, secrets: list[Manifest]) -> set
     return names
 
 
-def _files_from_secrets(pod: Manifest, container: Manifest) -> list[str]:
-    """Return the paths of the files that are mounted by subPath, which are never refreshed."""
-    volumes = {
-        volume["name"]
-        for volume in each(pod, "spec", "volumes")
-        if "secret" in volume or any(each(volume, "projected", "sources", "secret"))
-    }
-    mounts = (one for one in each(container, "volumeMounts") if one["name"] in volumes)
-    return [one["mountPath"] for one in mounts if one.get("subPath") or one.get("subPathExpr")]
+def _changed_file(pod: Manifest, secrets: list[Manifest]) -> str:
+    """Name a mounted Secret that was changed or deleted after the Pod was made, or return "".
+
+    A program may have copied its earlier files anywhere.
+    """
+    volumes, live = list(each(pod, "spec", "volumes")), {key_of(s).name: s for s in secrets}
+    for source in (*each(volumes, "secret"), *each(volumes, "projected", "sources", "secret")):
+        name = str(source.get("secretName") or source.get("name"))
+        if _is_newer(live[name], pod) if name in live else not source.get("optional"):
+            return name
+    return ""
+
+
+def _is_newer(secret: Manifest, pod: Manifest) -> bool:
+    own, other = secret["metadata"], pod["metadata"]
+    times = [own["creationTimestamp"], *(one.get("time", "") for one in each(own, "managedFields"))]
+    # A restore brings the saved times back, but not the revision.
+    revisions = own["resourceVersion"], other["resourceVersion"]
+    is_later = all(map(str.isdecimal, revisions)) and int(revisions[0]) > int(revisions[1])
+    return is_later or bool(
+        max(times) > (dig(pod, "status", "startTime") or other["creationTimestamp"])
+    )

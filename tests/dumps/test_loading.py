@@ -173,8 +173,8 @@ def test_a_dump_goes_into_the_pod_that_a_rollout_leaves(databases, dump, store):
 
     change_template(databases, "Deployment", "3", paused=True)
     held = databases.restore(backup, overwrite_volumes=True)
-    assert "Resume the rollout" in item(held, "Deployment").reason
-    assert databases.rows() == [b"today"]
+    assert "lost once the held rollout" in item(held, "Deployment").warnings[-1]
+    assert databases.rows() == [ROWS]
 
 
 def change_template(databases, kind, version, **spec):
@@ -227,7 +227,6 @@ def test_no_update_ends_a_pod_that_has_its_data_to_itself(databases, dump, ns):
 
     assert "in an emptyDir" in failure(transforms=[roll])
     assert "in an emptyDir" in failure(paused=True)
-    assert "Delete that Pod" in failure(overwrite_volumes=True)
     kube.patch("StatefulSet", ns, "db", {"spec": {"replicas": 2}})
     databases.write(b"today", b"unsaved")
     report = databases.restore(backup, existing="update", overwrite_volumes=True)
@@ -235,19 +234,32 @@ def test_no_update_ends_a_pod_that_has_its_data_to_itself(databases, dump, ns):
     assert databases.rows(2) == [b"today", b"unsaved"]
 
 
-def test_undo_brings_back_what_a_failed_rollout_has_emptied(databases, dump, pods, store, ns):
+def test_undo_brings_back_what_a_stopped_update_has_emptied(databases, dump, pods, store, ns):
     databases.deployment(ROWS)
     databases.kube.patch("Deployment", ns, "db", {"spec": {"strategy": RECREATE}})
-    backup, runs = dump(), pods.runs
+    backup, runs, cancel = dump(), pods.runs, threading.Event()
     change_template(databases, "Deployment", "2")
     await_only(databases, "2")
     databases.write(b"today")
     pods.runs = lambda pod: False
 
-    report = databases.restore(backup, existing="update", overwrite_volumes=True, timeout="2s")
-    assert "is not loaded" in item(report, "Deployment").reason
+    def stop_after_update(request):
+        if request.method == "PATCH":
+            answer = request.forward()
+            request.answer(answer.status, answer.data)
+            cancel.set()
+        return request.method == "PATCH"
+
+    pods.fault = stop_after_update
+    with pytest.raises(kbackup.CancelledError):
+        databases.restore(backup, existing="update", overwrite_volumes=True, cancel=cancel)
+    pods.fault = lambda request: False
+    await_only(databases, None)
     assert not databases.undo(store, timeout="1s").complete
     pods.runs = runs
+    databases.write(b"empty")
+    (gap,) = dump(allow_partial=True).gaps
+    assert "an undo has not finished loading it" in gap.reason
     undone = databases.undo(store)
 
     assert undone.complete, undone.failures
@@ -333,7 +345,10 @@ def test_an_overwrite_that_stops_halfway_can_be_undone(databases, dump, pods, st
     # It has all of its input, and would otherwise overwrite what the undo brings back.
     assert eventually(pods.processes[-1].poll) == -9
     hold.unlink()
-    undone = databases.undo(store)
+    # It was in use, so it may have new rows although its dump command fails.
+    for refused in (databases.restore(backup), databases.undo(store)):
+        assert "pass --allow-unsaved" in item(refused, "Deployment").reason
+    undone = databases.undo(store, allow_unsaved=True)
     assert undone.complete, undone.failures
     assert databases.rows() == [b"today"]
     assert dump().complete

@@ -93,6 +93,9 @@ def test_a_dump_that_is_not_known_to_be_whole_is_a_gap(databases, dump, pods, ns
     assert any("parked has no replicas" in each for each in backup.warnings)
     assert contents(backup) == {"sound": b"fine\n"}
     assert len(parts_in(store)) == 1
+    databases.kube.patch("Secret", ns, "db", {"stringData": {"password": "rotated"}})
+    (gap,) = dump(names="fails", allow_partial=True).gaps
+    assert gap.reason.endswith("may hold an earlier value of the Secret db)")
     pods.fault = lambda request: "/secrets/" in request.path and request.refuse(403)
     (gap,) = dump(names="fails", allow_partial=True).gaps
     assert "it printed: (hidden, because" in gap.reason

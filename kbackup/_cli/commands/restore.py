@@ -15,7 +15,7 @@ from kbackup._cli.options import (
 )
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import confirm_plan, in_terminal
-from kbackup._cli.volume_options import FillingFlags
+from kbackup._cli.volume_options import OverwritingFlags
 
 
 def run(
@@ -61,7 +61,7 @@ def run(
     ] = None,
     label: Labels = None,
     mappings: MappingFlags = MappingFlags(),
-    volumes: FillingFlags = FillingFlags(),
+    volumes: OverwritingFlags = OverwritingFlags(),
     filters: FilterFlags = FilterFlags(),
     encryption: EncryptionFlags = EncryptionFlags(),
     cluster: ClusterFlags = ClusterFlags(),

@@ -13,6 +13,7 @@ from kbackup._cli.options import (
 )
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import confirm_plan, in_terminal
+from kbackup._cli.volume_options import AllowUnsaved
 
 
 def run(
@@ -31,6 +32,7 @@ def run(
     overwrite_volumes: Annotated[
         bool, option(help="Load a database's earlier data even while it has running clients.")
     ] = False,
+    allow_unsaved: AllowUnsaved = False,
     restore_status: Annotated[
         Many, option(help="Bring back these kinds' status too.", metavar="KINDS")
     ] = None,
@@ -66,6 +68,7 @@ def run(
             "restore_status": restore_status,
             "bypass_webhooks": bypass_webhook,
             "overwrite_volumes": overwrite_volumes,
+            "allow_unsaved": allow_unsaved,
         },
         Keyring(**flags.keys, cluster_name=flags.cluster_name),
         flags.progress,

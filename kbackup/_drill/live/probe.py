@@ -40,6 +40,10 @@ _RESOURCES = {"cpu": "100m", "memory": "64Mi"}
 class UnprovenError(Error):
     """It is not known that the cluster enforces the policy. The text is the reason."""
 
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(reason)
+        self.advice = advice or "Choose a cluster that enforces NetworkPolicies"
+
 
 class NetworkProbe:
     """Runs the three Pods."""
@@ -122,14 +126,18 @@ class NetworkProbe:
             if _status_of(live) == _NO_NC or any(reason in why for reason in _HOPELESS):
                 problem = "it has no nc" if _status_of(live) else why
                 image = self._options.mover_image
-                raise UnprovenError(f"the probe cannot use {image} ({problem}); see --mover-image")
+                advice = (
+                    "Name an image that the cluster can pull, and that has nc, with --mover-image"
+                )
+                raise UnprovenError(f"the probe cannot use {image} ({problem})", advice)
             self._tell(f"probing the network: {key.name}")
             return live if is_done(live) else None
 
         if found := poll(look, seconds):
             return found
         why = why or "its Pod still runs"
-        raise UnprovenError(f"the probe gave no result within {seconds:g} s ({why}); see --timeout")
+        reason = f"the probe gave no result within {seconds:g} s ({why})"
+        raise UnprovenError(reason, "Give it more time with --timeout")
 
 
 def _has_address(pod: Manifest) -> bool:

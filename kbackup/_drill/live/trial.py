@@ -162,8 +162,7 @@ class _LiveDrill:
             raise UsageError(
                 "Nothing was restored, because the cluster is not known to keep the copy off the "
                 f"network: {error}. The copy holds the backup's Secrets, and could use them "
-                "against production. Choose a cluster that enforces NetworkPolicies, or pass "
-                "--allow-network."
+                f"against production. {error.advice}, or pass --allow-network."
             ) from None
 
     def _restore(self, ready: ReadyPlan) -> ReportInfo:

@@ -1,10 +1,9 @@
 """Waiting for the Pod that is to get a dump, and that will keep it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from kbackup._base.threads import poll
-from kbackup._kube.manifests import Manifest, dig, key_of
-from kbackup._kube.pods import why_pods_stay
+from kbackup._kube.manifests import Manifest
 from kbackup._kube.types.constants import PODS
 from kbackup._restore.apply.wait import why_pod_is_not_ready
 from kbackup._restore.apply.writer import Writer
@@ -20,18 +19,10 @@ class AwaitedPods:
     """The Pods of one workload. Its methods raise VolumeError if they wait in vain."""
 
     def __init__(
-        self,
-        writer: Writer,
-        decision: Decision,
-        seconds: float,
-        tell: Callable[[str], None],
-        emptied: Mapping[str, str],
-        note_lost: Callable[[str], None],
+        self, writer: Writer, decision: Decision, seconds: float, tell: Callable[[str], None]
     ) -> None:
-        """`note_lost` gets the name of each of the `emptied` dumps, once its old Pod is gone."""
         self._writer, self._type, self._key = writer, decision.type, decision.key
         self._seconds, self._tell = seconds, tell
-        self._emptied, self._note_lost = dict(emptied), note_lost
 
     def roll_out(self) -> None:
         """Let a paused Deployment replace its outdated Pods, and pause it again."""
@@ -67,30 +58,16 @@ class AwaitedPods:
         return workload
 
     def _pods(self) -> dict[str, Manifest]:
-        pods = pods_by_dump(self._key, self._writer.client.all(PODS, self._key.namespace))
-        for name, uid in list(self._emptied.items()):
-            if dig(pods.get(name), "metadata", "uid") != uid:
-                del self._emptied[name]
-                self._note_lost(name)
-        return pods
+        return pods_by_dump(self._key, self._writer.client.all(PODS, self._key.namespace))
 
 
 def _why_not(workload: Manifest, pod: Manifest) -> str:
-    """Say why a Pod cannot get its dump yet, or return "". Raise VolumeError if it never can."""
+    """Say why a Pod cannot get its dump yet, or return ""."""
     if not is_ready(pod):
         return f"its Pod is not ready: {why_pod_is_not_ready(pod)}"
     if not rollouts.rolls_out(workload):
         return ""
     if not rollouts.is_observed(workload):
         return "its controller has not seen it yet"
-    if rollouts.is_below_partition(workload, pod) or not rollouts.is_outdated(workload, pod):
-        return ""
-    if not (held := why_pods_stay(workload)):
-        return "its rollout has not finished"
-    if rollouts.passes_data_on(workload, pod):
-        return ""
-    step = "Resume the rollout" if dig(workload, "spec", "paused") else "Delete that Pod"
-    raise VolumeError(
-        f"its dump is not loaded, because {held}, and its Pod {key_of(pod).name} runs an older "
-        f"template. The next Pod would not have the data. {step}, and run the same command again"
-    )
+    is_going = rollouts.is_outdated(workload, pod) and not rollouts.is_held(workload, pod)
+    return "its rollout has not finished" if is_going else ""

@@ -26,34 +26,29 @@ class Loader:
         """`seconds` is how long to wait for each Pod."""
         self.loads: Mapping[Key, DumpLoad] = plan.loads if writer.takes_effect else {}
         self._plan, self._writer, self._saved, self._seconds = plan, writer, saved, seconds
-        for key in self.loads:  # Until its load begins, an undo must leave its data alone.
-            writer.note_kept_files(key)
+        for key, load in self.loads.items():
+            if not load.emptied:  # Until its load begins, an undo must leave its data alone.
+                writer.note_kept_files(key)
         self._turns = threading.Semaphore(DUMPS_AT_ONCE)
 
     def marks_for(self, key: Key) -> dict[str, str]:
-        """Return the marks with which an object is created, so that a rerun finishes its load."""
-        mark = self._plan.mark_for(key, self.loads[key].dumps) if key in self.loads else None
+        """Return the marks with which an object is written, so that a rerun finishes its load."""
+        load = self.loads.get(key)
+        mark = load and self._plan.mark_for(key, load.lacking_once_written)
         return {UNLOADED: mark} if mark else {}
 
     def before_write(self, key: Key) -> None:
         if key in self.loads and (reason := self._plan.refused.get(key)):
-            raise VolumeError(f"{reason}; its data is as it was")
+            raise VolumeError(f"it is left as it was, because {reason}")
 
     def load(self, decision: Decision, outcome: Outcome, tell: Callable[[str], None]) -> None:
         key, load = decision.key, self.loads[decision.key]
         workload = self._own_workload(decision, outcome)
-        lacking = list(load.dumps) if load.is_new else list(load.unfinished)
+        lacking = load.lacking_once_written
         mark = self._plan.mark_for(key, lacking)
         if mark and mark != mark_of(workload, UNLOADED):
             self._mark(decision, workload, lacking)
-
-        def note_lost(name: str) -> None:
-            lacking.extend([name] * (name not in lacking))
-            self._mark(decision, workload, lacking)
-            outcome.written = True
-            self._writer.note_kept_files(key, False)
-
-        pods = AwaitedPods(self._writer, decision, self._seconds, tell, load.emptied, note_lost)
+        pods = AwaitedPods(self._writer, decision, self._seconds, tell)
         if load.resumes and load.dumps:
             pods.roll_out()
         for name, dump in load.dumps.items():
@@ -63,7 +58,10 @@ class Loader:
                     f"its Pod {name} was there before it, so its dump is not loaded; see "
                     "--overwrite-volumes"
                 )
-            note_lost(name)
+            lacking += [name] * (name not in lacking)
+            self._mark(decision, workload, lacking)
+            outcome.written = True
+            self._writer.note_kept_files(key, False)
             try:
                 with holding(self._turns):
                     tell(f"loading the dump of {name}")

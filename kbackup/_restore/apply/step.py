@@ -13,7 +13,7 @@ from kbackup._kube.identity import split_api_version
 from kbackup._kube.manifests import Manifest, clone, dig
 from kbackup._kube.patches import json_patch
 from kbackup._kube.uids import with_uids
-from kbackup._model.marks import managers_with
+from kbackup._model.marks import hidden_marks, managers_with
 from kbackup._model.relaxed_webhooks import AWAITING, relax
 from kbackup._restore.apply.check import Checked, check_create, check_update
 from kbackup._restore.apply.delete import Deleter
@@ -179,9 +179,7 @@ class Step:
         decision, write = self._decision, self._for_create()
         if self._outcome.lacks is Lacks.BACKEND:
             relax(write.prepared.body, AWAITING)
-        if marks := self._outcome.marks:
-            body = write.prepared.body
-            body["metadata"]["managedFields"] = managers_with(body, marks)
+        self._add_marks(write.prepared.body)
         try:
             if self._replacer.may_have_orphans(decision):
                 return self._checked(write, self._replacer.create(write))
@@ -202,6 +200,10 @@ class Step:
             reason = "another one appeared after the plan was made, and was left alone"
             raise RejectedError("skip", reason)
         raise RejectedError("fail", CHANGED_SINCE_PLAN)
+
+    def _add_marks(self, body: Manifest) -> None:
+        if marks := self._outcome.marks:
+            body["metadata"]["managedFields"] = managers_with(body, hidden_marks(body) | marks)
 
     def _resume(self) -> _Written:
         decision = self._decision
@@ -316,6 +318,7 @@ class Step:
         if planned:
             keep_undeclared_keys(write.prepared.body, planned)
         self._replacer.check(write, live, f"{problem} ({explanation})" if explanation else problem)
+        self._add_marks(write.prepared.body)
         try:
             created = self._replacer.replace(write, live)
             if planned and self._writer.takes_effect:
@@ -363,6 +366,7 @@ class Step:
             owners = live["metadata"].get("ownerReferences") or ()
             kept = [each for each in owners if each["uid"] not in decision.stale_owners]
             wanted["metadata"]["ownerReferences"] = kept
+        self._add_marks(wanted)
         manager = write.one_step_manager or mark_pending(wanted, prepared.pending_mark)
         revision = live["metadata"]["resourceVersion"]
         patch = [{"op": "add", "path": "/metadata/resourceVersion", "value": revision}]

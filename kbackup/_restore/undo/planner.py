@@ -164,7 +164,7 @@ def _with_earlier_marks(planned: Planned, touched: Mapping[Key, Touch]) -> Plann
         claim = touched[key].first.version_before(key)
         unfinished = mark_of(claim, UNFILLED)
         fillings[key] = dataclasses.replace(fillings[key], unfinished=unfinished)
-    volumes = dataclasses.replace(planned.volumes, fillings=fillings)
+    volumes = dataclasses.replace(planned.volumes, fillings=fillings, is_undo=True)
     return dataclasses.replace(planned, volumes=volumes)
 
 
@@ -314,7 +314,7 @@ class _UndoPlanner:
             return decision.failed(reason, "changed")
         if decision.key not in self._undoing.refilled:
             for name in self._safety_backups_with_files(decision.key)[:-1]:
-                warning = f"what was written to it between the runs is kept only in {name}"
+                warning = f"what it held between the runs is not brought back, and is in {name}"
                 decision = decision.warned(warning)
         is_unsure = touch.result.left == "unknown" or self._undoing.half_undone is not None
         if is_unsure and _changes_only_owners(decision):

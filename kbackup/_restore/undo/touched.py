@@ -12,7 +12,8 @@ from kbackup._archive.restores import Intent, Intents, Result
 from kbackup._kube.catalog import Catalog
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, drop
-from kbackup._model.dumps import StoredDump
+from kbackup._model.dumps import UNLOADED, StoredDump
+from kbackup._model.marks import mark_of
 from kbackup._model.objects import ObjectSet
 from kbackup._model.volumes import SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
@@ -135,7 +136,8 @@ def _joined(later: Touch, run: PastRun, result: Result, fingerprint: Fingerprint
     )
     contents = partial(_contents, key, fingerprint)
     is_unchanged = older and contents(older) == contents(found)
-    if is_as_left or is_unchanged or pending_for(found) is not None:
+    is_unfinished = pending_for(found) is not None or mark_of(found, UNLOADED)
+    if is_as_left or is_unchanged or is_unfinished:
         return later._replace(first=run)
     # An object written on behalf of another differs from its saved version by design.
     return later._replace(first=run, is_in_doubt=not run.planned[key].along_with)

@@ -1,9 +1,9 @@
-"""Whether a workload's controller replaces a Pod, and whether the Pod's data goes with it."""
+"""Whether a workload's controller replaces a Pod."""
 
 from kbackup._kube.controllers import partition_of
 from kbackup._kube.manifests import Manifest, dig, key_of
-from kbackup._kube.pods import claim_stems, stem_of, why_pods_stay
-from kbackup._volumes.dumps.pods import DEPLOYMENT, STATEFUL_SET, Storage, expected_dumps
+from kbackup._kube.pods import why_pods_stay
+from kbackup._volumes.dumps.pods import DEPLOYMENT, STATEFUL_SET, expected_dumps
 
 _DAEMON_SET = "DaemonSet.apps"
 
@@ -35,10 +35,10 @@ def is_outdated(workload: Manifest, pod: Manifest) -> bool:
     return bool(revision != dig(workload, "status", "updateRevision"))
 
 
-def is_below_partition(workload: Manifest, pod: Manifest) -> bool:
-    """Return whether a StatefulSet keeps this Pod at its older template, even if it is deleted."""
+def is_held(workload: Manifest, pod: Manifest) -> bool:
+    """Return whether a pause, OnDelete or a partition keeps a Pod from being replaced."""
     if not (partition := partition_of(workload)):
-        return False
+        return bool(why_pods_stay(workload))
     first = dig(workload, "spec", "ordinals", "start") or 0
     return bool(int(key_of(pod).name.rpartition("-")[2]) - first < partition)
 
@@ -47,14 +47,10 @@ def is_ended_by(before: Manifest, after: Manifest, pod: Manifest) -> bool:
     """Return whether an update of a workload, from `before` to `after`, may end this Pod."""
     if _is_scaled_away(before, after, pod):
         return True
-    if not rolls_out(before) or _is_held(after, pod):
+    if not rolls_out(before) or is_held(after, pod):
         return False
     differs = any(before["spec"][name] != after["spec"][name] for name in ("template", "selector"))
-    return differs or (_is_held(before, pod) and is_outdated(before, pod))
-
-
-def _is_held(workload: Manifest, pod: Manifest) -> bool:
-    return bool(why_pods_stay(workload)) or is_below_partition(workload, pod)
+    return differs or (is_held(before, pod) and is_outdated(before, pod))
 
 
 def _is_scaled_away(before: Manifest, after: Manifest, pod: Manifest) -> bool:
@@ -62,11 +58,3 @@ def _is_scaled_away(before: Manifest, after: Manifest, pod: Manifest) -> bool:
         return key_of(pod).name not in (expected_dumps(after) or ())
     old, new = (dig(each, "spec", "replicas") for each in (before, after))
     return bool(old is not None and new is not None and new < old)
-
-
-def passes_data_on(workload: Manifest, pod: Manifest) -> bool:
-    """Return whether a Pod that is made from the template gets the data of this Pod."""
-    own, wanted = Storage.of(pod["spec"]), Storage.of(dig(workload, "spec", "template", "spec"))
-    stems = claim_stems(workload)
-    named = {claim for claim in own.claims if stem_of(claim) not in stems}
-    return not own.ends_with_pod and named == set(wanted.claims)

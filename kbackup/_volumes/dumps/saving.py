@@ -141,8 +141,8 @@ class DumpSaver:
             *unloaded.withheld,
         ):
             why = (
-                f"it may hold only a part of the data, because a restore of {unloaded.backup} has "
-                "not finished loading it. Run that restore again, or give it up with --no-dumps"
+                f"it may hold only a part of the data, because {unloaded.run} has not finished "
+                "loading it. Run that again, or give it up by restoring with --no-dumps"
             )
             self._gaps.append(dump_gap(workload, name, why))
         try:

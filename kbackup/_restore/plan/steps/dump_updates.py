@@ -11,7 +11,13 @@ from kbackup._rules.comparison import Comparison
 from kbackup._rules.engine import Prepared, RuleEngine
 from kbackup._rules.update import updated
 from kbackup._volumes.dumps.pods import Storage, is_running, pods_by_dump
-from kbackup._volumes.dumps.rollouts import is_ended_by, is_rolled_out
+from kbackup._volumes.dumps.rollouts import (
+    is_ended_by,
+    is_held,
+    is_outdated,
+    is_rolled_out,
+    rolls_out,
+)
 from kbackup._volumes.users import pod_template
 
 
@@ -29,16 +35,29 @@ class LiveWorkload:
         self.pods = pods_by_dump(self.key, self._lookup.all(PODS.kind, self.key.namespace))
         """Its Pods, by the names of their dumps."""
 
-    def emptied(self) -> dict[str, str]:
-        """Return the UIDs of the Pods that the update ends with their data, by dump."""
-        return {
-            name: pod["metadata"]["uid"]
+    def emptied(self) -> list[str]:
+        """Name the dumps whose Pods the update ends, with their data."""
+        return [
+            name
             for name, pod in self.pods.items()
             if self.after is not self.before
             and is_running(pod)
             and Storage.of(pod["spec"]).ends_with_pod
             and is_ended_by(self.before, self.after, pod)
-        }
+        ]
+
+    def held_back(self) -> list[Manifest]:
+        """Return the Pods that go on running an older template, because the rollout is held."""
+        if not rolls_out(self.before) or self.is_paused_too_early:
+            return []
+        differs = pod_template(self.before) != pod_template(self.after)
+        held = (pod for pod in self.pods.values() if is_held(self.after, pod))
+        return [pod for pod in held if differs or is_outdated(self.before, pod)]
+
+    def claims_awaited(self) -> list[str]:
+        """Name the claims that its template has, and that a held Pod does not mount yet."""
+        own = (Storage.of(pod["spec"]).claims for pod in self.held_back())
+        return [c for claims in own for c in _storage(self.after).claims if c not in claims]
 
     def holds_nothing(self, name: str) -> bool:
         """Return whether a dump's Pod has not started, and can have no data until it does."""

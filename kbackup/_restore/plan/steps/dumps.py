@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -23,13 +23,14 @@ from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._rules.engine import Prepared
 from kbackup._rules.volume_data import volumes_to_restore
 from kbackup._volumes.dumps import annotations
-from kbackup._volumes.dumps.pods import expected_dumps, is_running
+from kbackup._volumes.dumps.pods import Storage, expected_dumps, is_running
 from kbackup._volumes.objects import VolumeError
 from kbackup._volumes.users import claims_of
 from kbackup.rules import Phase
 
 _Dumps = dict[str, StoredDump]
 _BY_HAND = "`kbackup files` fetches the dump"
+_DUMPED_FIRST = "what it holds by now is dumped first"
 
 
 def plan_data(decisions: Decisions, inputs: PlanInputs, spares_busy: bool = False) -> PlanChanges:
@@ -165,10 +166,10 @@ class _DumpPlanner:
                 dumps = {
                     n: d for n, d in dumps.items() if n in (*unloaded.names, *unloaded.withheld)
                 }
-            return self._overwrite(decision, live, dumps, unloaded.names)
+            return self._overwrite(decision, live, dumps, unloaded)
         if unloaded.backup != self._objects.name:
             reason = (
-                f"a restore of {unloaded.backup} has not finished loading its dump. Run that "
+                f"{unloaded.run} has not finished loading its dump. Run that "
                 "again, or pass --overwrite-volumes for this backup's dump, or --no-dumps for none"
             )
             return decision.failed(reason, "volume")
@@ -182,12 +183,38 @@ class _DumpPlanner:
             warning = "it exists, so its DUMP is not loaded; see --overwrite-volumes"
             return decision.warned(warning) if dumps else decision
         wanted = {name: dump for name, dump in dumps.items() if name in names}
-        load = _load_for(live.after, _into(live, wanted, wanted), withheld)
-        noted = "what it holds by now is dumped first, if that is possible" * bool(wanted)
-        return self._with_load(decision, load, noted)
+        load = _load_for(live.after, self._into(live, wanted, unloaded, remade), withheld)
+        return self._with_load(decision, load, _DUMPED_FIRST * bool(wanted))
+
+    def _into(
+        self,
+        live: LiveWorkload,
+        dumps: _Dumps,
+        unloaded: Unloaded,
+        remade: Mapping[str, DumpVerdict],
+    ) -> DumpLoad:
+        """Plan a load into a workload that exists."""
+        blank = [n for n in dumps if (n in remade and remade[n].loads) or live.holds_nothing(n)]
+        unfinished = tuple(name for name in dumps if name in blank or name in unloaded.names)
+        was_in_use = unloaded.was_in_use or len(unfinished) < len(dumps)
+        # A dump command may fail on a database that a restore has made, and has only begun to load.
+        is_unused = not (was_in_use or self._clients_of(live))
+        return DumpLoad(
+            dumps,
+            is_new=False,
+            unfinished=unfinished,
+            may_go_unsaved=[*dumps] if self._options.allow_unsaved or is_unused else blank,
+            was_in_use=was_in_use,
+            emptied=live.emptied(),
+            resumes=live.is_paused_too_early,
+        )
+
+    def _clients_of(self, live: LiveWorkload) -> list[str]:
+        running = list(filter(is_running, live.pods.values()))
+        return running_clients(running, self._live) if running else []
 
     def _overwrite(
-        self, decision: Decision, live: LiveWorkload, dumps: _Dumps, unfinished: tuple[str, ...]
+        self, decision: Decision, live: LiveWorkload, dumps: _Dumps, unloaded: Unloaded
     ) -> Decision:
         source = decision.candidate.entry.key
         if source in self._lacking:
@@ -204,27 +231,29 @@ class _DumpPlanner:
             why = f"it goes back to the claim {claims[0]}, whose data could not be saved first"
             load = _load_for(live.before, DumpLoad({}, is_new=False), dict.fromkeys(dumps, why))
             return self._with_load(decision, load)
-        remade = (n for n, v in self._with_lost_claims(live, source, dumps).items() if v.loads)
-        load = _into(live, dumps, [*unfinished, *remade, *filter(live.holds_nothing, dumps)])
-        is_live = [name for name in dumps if name not in load.unfinished]
-        if idle := [n for n in is_live if not (n in live.pods and is_running(live.pods[n]))]:
+        if claims := live.claims_awaited():
             reason = (
-                f"{some_of(idle, 3)} is not running, so its present data cannot be saved first. "
-                "Start it or scale the workload up, and run the restore again"
+                f"its rollout is held, so its Pod does not mount the claim {claims[0]} yet. "
+                "Restore it with --no-dumps, let the Pod be replaced, and run this restore again"
             )
             return decision.failed(reason, "volume")
-        if not is_live:
-            load = _load_for(live.after, load, {})
-            return self._with_load(
-                decision, load, "what it holds is dumped first, if that is possible"
+        load = self._into(live, dumps, unloaded, self._with_lost_claims(live, source, dumps))
+        to_save = (name for name in dumps if name not in load.may_go_unsaved)
+        if idle := [n for n in to_save if not (n in live.pods and is_running(live.pods[n]))]:
+            reason = (
+                f"{some_of(idle, 3)} is not running, so its present data cannot be saved first. "
+                "Start it and run the command again, or pass --allow-unsaved to lose that data"
             )
-        return self._overwrite_running(decision, live, load)
+            return decision.failed(reason, "volume")
+        return self._warned_of_overwrite(decision, live, load)
 
-    def _overwrite_running(
+    def _warned_of_overwrite(
         self, decision: Decision, live: LiveWorkload, load: DumpLoad
     ) -> Decision:
         warnings = ["its present data is dumped into the safety backup, and then REPLACED"]
-        if clients := running_clients(live.pods.values(), self._live):
+        if not load.overwrites:
+            warnings, load = [], _load_for(live.after, load, {})
+        if clients := self._clients_of(live):
             risk = (
                 f"{some_of(clients, 3)} may write to it, and what is written between the safety "
                 "dump and the load is lost"
@@ -233,6 +262,12 @@ class _DumpPlanner:
                 reason = f"{risk}. Stop those clients first, or pass --overwrite-volumes"
                 return decision.failed(reason, "volume")
             warnings.append(risk)
+        warnings += (
+            f"its Pod {key_of(pod).name} runs an older template, and has its data in an emptyDir. "
+            "That data is lost once the held rollout replaces the Pod"
+            for pod in live.held_back()
+            if Storage.of(pod["spec"]).ends_with_pod
+        )
         renames = self._inputs.engine.inputs.renames
         for name, dump in load.dumps.items():
             own, given = (
@@ -243,7 +278,9 @@ class _DumpPlanner:
                 warnings.append(
                     f"its dump was made on the claim {given[0]}, but goes into the claim {own[0]}"
                 )
-        return self._with_load(decision.warned(*warnings), load)
+        return self._with_load(
+            decision.warned(*warnings), load, _DUMPED_FIRST * (not load.overwrites)
+        )
 
     def _by_files(self, decision: Decision, dumps: _Dumps) -> Decision | None:
         """Decide on a workload whose claims have saved files too, since those go first."""
@@ -306,16 +343,6 @@ def _why_not_emptied(names: list[str], dumps: _Dumps) -> str:
     return (
         f"the update would end the Pod of {some_of(names, 3)}, whose data is in an emptyDir. "
         f"Pass {saved}--no-dumps to give that data up"
-    )
-
-
-def _into(live: LiveWorkload, dumps: _Dumps, unfinished: Iterable[str]) -> DumpLoad:
-    return DumpLoad(
-        dumps,
-        is_new=False,
-        unfinished=tuple(dict.fromkeys(unfinished)),
-        emptied=live.emptied(),
-        resumes=live.is_paused_too_early,
     )
 
 
