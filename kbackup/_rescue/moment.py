@@ -1,6 +1,6 @@
 """Choosing the revision to save."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
@@ -66,7 +66,7 @@ class Chooser:
         what = f"{type.kind} {name}"
         search = self._search(type, name)
         # Trying revisions can miss a brief life, and then finds no deletion or an earlier one.
-        deletion = search.among(self._replayed(type, name)) or self._find(search)
+        deletion = search.among(self._replayed(type, name)) or search.find(self._oldest_of(type))
         if deletion is None:
             state = (
                 "exists, and no deletion of it" if search.live else "is gone, and no trace of it"
@@ -111,8 +111,9 @@ class Chooser:
             )
             return replace(self.oldest(), warnings=(warning,))
         names = self._named_namespaces()
-        oldest = in_background(lambda: self._history.oldest_of(NAMESPACES))
-        results = dict(zip(names, map_each(self._deletion_of, names, 4), strict=True))
+        oldest = self._oldest_of(NAMESPACES)
+        searched = map_each(lambda name: self._deletion_of(name, oldest), names, 4)
+        results = dict(zip(names, searched, strict=True))
         deleted = {name: found for name, (found, _) in results.items() if found}
         lost = [name for name, (found, is_live) in results.items() if not (found or is_live)]
         if lost and not deleted:
@@ -139,7 +140,7 @@ class Chooser:
         """
         endings = self._endings(NAMESPACES, namespace, low, deletion.revision)
         for earlier in sorted((each.revision for each in endings), reverse=True):
-            if earlier < self._history.oldest:  # That asks every type, so it is asked only now.
+            if earlier < self._history.oldest:
                 break
             start, end = map(self.clock.time_of, (earlier, deletion.revision))
             if start and end and end - start >= RUN_UP:
@@ -179,15 +180,18 @@ class Chooser:
                     names.add(each.name)
         return sorted(names)
 
-    def _deletion_of(self, namespace: str) -> tuple[Deletion | None, bool]:
+    def _deletion_of(
+        self, namespace: str, oldest: Callable[[], int]
+    ) -> tuple[Deletion | None, bool]:
         search = self._search(NAMESPACES, namespace)
-        found = self._find(search)
-        if found is None and not search.was_always_there(self._history.oldest):
+        found = search.find(oldest)
+        if found is None and not search.was_always_there(oldest()):
             found = search.among(self._replayed(NAMESPACES, namespace))
         return found, bool(search.live)
 
-    def _find(self, search: DeletionSearch) -> Deletion | None:
-        return search.find(lambda: self._history.oldest)
+    def _oldest_of(self, type: ResourceType) -> Callable[[], int]:
+        """Begin to find how far back one type goes. Asking every type would delay the reading."""
+        return in_background(lambda: self._history.oldest_of(type))
 
     def _replayed(self, type: ResourceType, name: str) -> list[int]:
         ended = self._endings(type, name, self._history.oldest, self._history.present)
