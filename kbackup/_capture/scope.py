@@ -25,7 +25,7 @@ from kbackup._model.selection import NamespaceLabels, Selection, opted_out
 
 # Most types fit into their first page, and cost only a round trip. So many lists are begun at once,
 # and few go on to their large pages.
-_MOST_BEGUN_LISTS = 16
+_MOST_BEGUN_LISTS = 32
 _MOST_LONG_LISTS = 5
 
 

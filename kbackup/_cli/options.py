@@ -171,7 +171,7 @@ class ClusterFlags:
         Many,
         option("--as-group", help="With --as, act as a member of this group.", metavar="GROUP"),
     ] = None
-    concurrency: Annotated[int | None, option(help="Most requests at once. By default 16.")] = None
+    concurrency: Annotated[int | None, option(help="Most requests at once. By default 32.")] = None
     qps: Annotated[float | None, option(help="Most requests a second. By default no limit.")] = None
 
     def connect_if_named(self) -> "kbackup.Cluster | None":

@@ -17,7 +17,7 @@ from kbackup._cluster.kubeconfig import choose_context
 from kbackup._cluster.transport import Transport
 
 # Hides the latency of a distant server, yet takes a small share of its default 600 seats.
-DEFAULT_CONCURRENCY = 16
+DEFAULT_CONCURRENCY = 32
 # Just over the server's own limit on a request, so that its explanation arrives first.
 DEFAULT_TIMEOUT = 70
 
