@@ -1,6 +1,6 @@
 """Working out what some runs of one restore did to each object, and what it was like before."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,8 +15,10 @@ from kbackup._kube.manifests import Manifest, drop
 from kbackup._model.dumps import UNLOADED, StoredDump
 from kbackup._model.marks import mark_of
 from kbackup._model.objects import ObjectSet
+from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.volumes import SavedVolume
 from kbackup._restore.apply.dependents import NOTE_PREFIX
+from kbackup._restore.volume_types import SavedFiles
 from kbackup._rules.fingerprint import Fingerprinter
 from kbackup._rules.metadata import pending_for
 
@@ -86,6 +88,23 @@ class PastRun:
     def version_before(self, key: Key) -> Manifest | None:
         entry = self.before.find(key)
         return self.before.manifest(entry) if entry else None
+
+
+@dataclass(frozen=True)
+class Undoing:
+    """A restore to take back."""
+
+    runs: list[PastRun]
+    """The restore's runs, newest first."""
+    delete_claims: bool
+    leftovers: Mapping[Key, str]
+    refilled: Collection[Key]
+    """The claims that an earlier undo has given their files back."""
+    half_undone: Collection[Key] | None
+    """The objects that an incomplete earlier undo may have deleted. None without such an undo."""
+    put_back: Collection[Key]
+    """The objects that an incomplete earlier undo may have written."""
+    open_files: Callable[[RestoreOptions, Iterable[SavedVolume]], SavedFiles]
 
 
 class Touch(NamedTuple):

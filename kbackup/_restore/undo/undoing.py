@@ -21,9 +21,9 @@ from kbackup._restore.leftovers import leftovers_in
 from kbackup._restore.origin import Origin
 from kbackup._restore.ready import ReadyPlan, make_ready
 from kbackup._restore.trusting import refuse_untrusted
-from kbackup._restore.undo.planner import Undoing, plan_undo
+from kbackup._restore.undo.planner import plan_undo
 from kbackup._restore.undo.records import choose_restores
-from kbackup._restore.undo.touched import PastRun
+from kbackup._restore.undo.touched import PastRun, Undoing
 from kbackup._volumes.filling import StoredFiles
 from kbackup.stores import Store, StoreLike, open_store
 
