@@ -6,6 +6,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import kbackup
@@ -20,6 +21,29 @@ log_context = threading.local()
 """Thread-local state, whose `prefix` begins each message of the thread."""
 
 
+class _SeenWarnings:
+    """The warnings that a person has read already, because both streams go to their terminal."""
+
+    def __init__(self) -> None:
+        self._is_terminal = False
+        self._texts: set[str] = set()
+
+    def begin(self) -> None:
+        self._is_terminal = all(each and each.isatty() for each in (sys.stdout, sys.stderr))
+        self._texts.clear()
+
+    def add(self, *texts: str) -> None:
+        if self._is_terminal:
+            self._texts.update(texts)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._texts
+
+
+# The log line is the one that stays, because some warnings cannot wait for the report.
+_seen = _SeenWarnings()
+
+
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from kbackup._display.view import printable
@@ -29,9 +53,12 @@ class _StderrHandler(logging.Handler):
         text = getattr(log_context, "prefix", "") + record.getMessage()
         with contextlib.suppress(OSError):  # A closed terminal must not stop a post hook.
             sys.stderr.write(f"{prefix}{printable(text)}\n")
+        if record.levelno >= logging.WARNING:
+            _seen.add(text)
 
 
 def log_to_stderr(flags: "OutputFlags") -> None:
+    _seen.begin()
     log = logging.getLogger("kbackup")
     if flags.verbose:
         log.setLevel(logging.DEBUG)
@@ -42,10 +69,13 @@ def log_to_stderr(flags: "OutputFlags") -> None:
 
 
 def print_view(view: "View", to_stderr: bool = False) -> None:
+    """Print a view, without the notices that the terminal has shown already."""
     from rich.console import Console
 
     from kbackup._display.terminal import lines_of
 
+    view = replace(view, notices=[each for each in view.notices if each not in _seen])
+    _seen.add(*view.notices)
     console = Console(stderr=to_stderr, soft_wrap=True, highlight=False)
     for line in lines_of(view, console.width if console.is_terminal else None):
         if console.is_terminal:

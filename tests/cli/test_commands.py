@@ -1,3 +1,4 @@
+import contextlib
 import os
 import pty
 import re
@@ -147,6 +148,23 @@ def test_a_terminal_is_told_the_cluster_and_asked(source, target, ns, save, stor
     _, asked = process.communicate(timeout=60)
     assert f"to sandbox ({target.server})? [y/N]" in asked
     assert (process.returncode == 0) == bool(target.get("Namespace", None, ns)) == (answer == "y")
+
+
+def test_a_terminal_sees_a_warning_once(source, ns, save, store, cli):
+    source.create(ns, make.config_map("c"))
+    save("one", names="c,absent")
+    words = "restore", "one", "--dry-run", "--store", store, "--kubeconfig", source.kubeconfig
+    controller, terminal = pty.openpty()
+    both = start(*words, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # Linux ends a terminal's output with EIO.
+        while chunk := os.read(controller, 4096):
+            shown += chunk
+    os.close(controller)
+    assert (both.wait(60), shown.count(b"--name absent")) == (0, 1)
+    piped = cli("restore", "one", "--dry-run", on=source)
+    assert (piped.out.count("--name absent"), piped.err.count("--name absent")) == (1, 1)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
