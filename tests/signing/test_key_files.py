@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -149,6 +150,8 @@ def test_the_command_issues_keys_and_prints_trust(cli, tmp_path):
     line = cli("keygen", writer, "--writer-for", "prod", "--identity", key).out
     assert cli("keygen", "--print-trust", "--identity", key).out.endswith(line)
     assert cli("keygen", writer, "--writer-for", "dev", "--identity", key).status == 1
+    renewing = "--writer-for", "prod", "--identity", key, "--successor", "--retire-at", "3d"
+    assert re.search(r"as of \d{4}-\S+Z,", cli("keygen", f"{writer}-2", *renewing).err)
     assert "for dev" not in key.read_text()
     assert cli("keygen", tmp_path / "other", "--identity", key).status == 2
 

@@ -4,6 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._base.times import parse_optional, timestamp
 from kbackup._cli.options import Many, OutputFlags, option
 from kbackup._cli.output import print_data
 
@@ -51,13 +52,14 @@ def run(
         return
     if not file:
         raise kbackup.UsageError("Name the file to write, as in `kbackup keygen key.txt`.")
+    retires = parse_optional(retire_at)
     public = kbackup.keygen(
         file,
         writer_for=writer_for,
         identity=identity,
         encrypt_to=encrypt_to,
         successor=successor,
-        retire_at=retire_at,
+        retire_at=retires,
     )
     if writer_for is None:
         log.info("Keep %s safe, and outside the cluster: nothing else opens the backups.", file)
@@ -66,7 +68,7 @@ def run(
             "Give %s to the cluster now. Only this identity file knows that the earlier keys are "
             "retired as of %s, so renew its other copies and each trust file.",
             file,
-            retire_at or "now",
+            timestamp(retires) if retires else "now",
         )
     else:
         log.info(
