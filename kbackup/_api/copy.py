@@ -22,7 +22,7 @@ from kbackup._maintenance.volume_data import StoredVolumes
 from kbackup._model.cluster_names import cluster_name_from
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.progress import Meter
-from kbackup._results.copies import Copies
+from kbackup._results.copies import Copies, named_reason
 from kbackup.stores import StoreLike, open_store
 from kbackup.stores._view import refuse_view
 
@@ -112,7 +112,7 @@ def copy_all(
         result = copy_store(Wanted(cluster_name_from(cluster_name), labels or {}), job)
     if not (result.complete or allow_partial):
         first = next(each for each in result.items if each.action == "fail")
-        raise PartialError(f"Not everything was copied. {first.name}: {first.reason}", result)
+        raise PartialError(f"Not everything was copied. {named_reason(first)}", result)
     return result
 
 

@@ -11,6 +11,8 @@ from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.view import Row, View
 from kbackup._model.containers import has_named, refuse_truth
 
+_OUTCOMES = {"copy": "copied", "present": "already there", "skip": "skipped", "fail": "failed"}
+
 
 class Copied(Frozen):
     """What became of one backup, or of the record of one restore."""
@@ -20,6 +22,11 @@ class Copied(Frozen):
     action: Literal["copy", "present", "skip", "fail"]
     """`present` means that an earlier run has copied it."""
     reason: str = ""
+
+
+def named_reason(item: Copied) -> str:
+    """Return an item's reason, after its name unless the reason has that already."""
+    return item.reason if repr(item.name) in item.reason else f"{item.name}: {item.reason}"
 
 
 class Copies(Displayed, Frozen):
@@ -41,8 +48,8 @@ class Copies(Displayed, Frozen):
         refuse_truth(self, "`.complete`")
 
     def _summary(self) -> str:
-        counts = sorted(Counter(item.action for item in self.items).items())
-        return ", ".join(f"{count:,} {action}" for action, count in counts)
+        counts: Counter[str] = Counter(item.action for item in self.items)
+        return ", ".join(f"{counts[a]:,} {word}" for a, word in _OUTCOMES.items() if counts[a])
 
     def _view(self, limit: int | None) -> View:
         def row(item: Copied) -> Row:

@@ -123,6 +123,11 @@ def test_another_backup_of_the_name_is_not_taken_for_the_copy(store, other, keys
     with pytest.raises(kbackup.PartialError) as caught:
         kbackup.copy_all(store, other, identity=keys.identity, writer_key=new.prod)
     assert set(actions(caught.value.result).values()) == {"fail"}
+    assert repr(caught.value.result) == "<Copies 3 failed>"
+    assert str(caught.value).startswith("Not everything was copied. damaged: Its copy lacks")
+    imported(store, "unsigned", SECRET)
+    with pytest.raises(kbackup.PartialError, match=r"copied\. 'unsigned' is not trusted"):
+        kbackup.copy_all(store, other / "clean", identity=keys.identity, writer_key=new.prod)
 
 
 def test_readable_secrets_stop_it_before_the_first_write(store, keys, minio):

@@ -21,7 +21,7 @@ from kbackup._base.times import timestamp
 from kbackup._maintenance.copying.backup import BackupCopy, CopyJob, about_damage
 from kbackup._maintenance.copying.earlier import extend_log, refuse_other
 from kbackup._maintenance.copying.records import copy_restore, copy_retirements
-from kbackup._results.copies import Copied, Copies
+from kbackup._results.copies import Copied, Copies, named_reason
 from kbackup._volumes.local import ResticError
 from kbackup.stores import KeyArchivedError, KeyLockedError, open_store
 
@@ -57,7 +57,7 @@ def copy_store(wanted: Wanted, job: CopyJob) -> Copies:
         copy_retirements(job, copier.signers)
     job.finish()
     if all(each.action == "skip" for each in items):
-        raise NotFoundError(f"Nothing was copied. {items[0].name}: {items[0].reason}")
+        raise NotFoundError(f"Nothing was copied. {named_reason(items[0])}")
     return Copies(store=job.to.url, items=tuple(items))
 
 
