@@ -27,6 +27,8 @@ from kbackup._rules.uids import align_uids
 class Drift:
     """What differs between two sets of objects, and what could not be compared."""
 
+    asked: Selection
+    """The filters, resolved against both sets."""
     changes: list[Change] = field(default_factory=list)
     unknown: list[Problem] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -71,11 +73,12 @@ class _Comparer:
     ) -> None:
         registry = RuleRegistry.installed()
         self.sides = _Side(first, registry), _Side(second, registry)
-        self.show_secrets, self.meter, self.drift = show_secrets, meter, Drift()
+        self.show_secrets, self.meter = show_secrets, meter
         self.catalog = first.catalog.joined(second.catalog)
         self.namespaces = {**second.namespaces, **first.namespaces}
         claims = saved_release_claims(first, second)
         self.asked = Selection(filters, self.catalog, self.namespaces).with_claims(claims)
+        self.drift = Drift(self.asked)
         named = any(not is_glob(name) for name in filters.namespaces)
         if named and not (first.gaps or second.gaps):
             self.asked.check_namespaces(self.namespaces, "either side")

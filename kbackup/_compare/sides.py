@@ -16,6 +16,7 @@ from kbackup._kube.types.builtin import builtin_catalog
 from kbackup._model.filters import Filters
 from kbackup._model.moved_objects import with_moved_kinds
 from kbackup._model.progress import Meter, ProgressCallback
+from kbackup._model.unmatched import unmatched_warnings
 from kbackup._results.diff import DiffInfo
 
 
@@ -52,6 +53,9 @@ def compare(
                 sets.insert(position, with_moved_kinds(live, served))
     with Meter(callback, "diff") as meter:
         drift = find_drift(sets[0], sets[1], filters, show_secrets, meter)
+    if backups:
+        kept, other = sets if first is backups[0] else reversed(sets)
+        warnings += unmatched_warnings(kept, drift.asked, other.select(drift.asked))
     if drift.not_compared:
         warnings.append(
             "These cluster-scoped objects only came along with the backup, and are not compared: "

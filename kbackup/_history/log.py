@@ -31,6 +31,7 @@ from kbackup._model.filters import Filters
 from kbackup._model.progress import Meter
 from kbackup._model.results import FieldChange, identify
 from kbackup._model.selection import Selection
+from kbackup._model.unmatched import unmatched_warnings
 from kbackup._results.log import Log, LoggedChange
 from kbackup._rules.engine import RuleEngine
 from kbackup._rules.lookups import SavedLookup
@@ -135,6 +136,9 @@ def walk_log(
     ]
     if audit:
         warnings += _about_audit_log(audit, steps, question)
+    changed = (s.transition.entry for s in steps if is_selected(s.transition, selection))
+    along = itertools.chain(changed, span.last.select(selection))
+    warnings += unmatched_warnings(span.first, selection, along)
     unread = filter(selection.touches, dict.fromkeys((*span.first.gaps, *span.last.gaps)))
     caveats = about_span(timeline, since, until)
     caveats += Caveats((*span.damage.gaps, *unread), (*span.first.stand_ins, *warnings))

@@ -10,6 +10,7 @@ from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.results import Gap, is_same_cluster
+from kbackup._model.unmatched import unmatched_warnings
 from kbackup._restore.target import described, tells_its_cluster
 from kbackup._restore.trusting import refuse_untrusted
 from kbackup._revert.incident import OLDER, Incident, is_older, unless_going
@@ -25,7 +26,9 @@ def incident_between(
     drift = find_drift(before, after, filters, False, meter)
     title = f"the changes from {before.name} to {after.name}"
     gaps = (*drift.gaps, *_not_comparable(before, after))
-    incident = Incident(title, before, filters, gaps, (*before.warnings, *after.warnings))
+    unmatched = unmatched_warnings(before, drift.asked, after.select(drift.asked))
+    warnings = (*before.warnings, *after.warnings, *unmatched)
+    incident = Incident(title, before, filters, gaps, warnings)
     for change in drift.changes:
         new = _version(after, change.key)
         if change.change == "added" and new and is_older(new, first.info.created):

@@ -46,6 +46,10 @@ def test_a_misspelt_name_or_kind_is_reported(source, ns, save, cli, tmp_path, ca
     caplog.clear()
     kbackup.export(backup, tmp_path / "out", names="c,cc")
     assert caplog.messages == [misspelt.replace("--name cc", 'names="cc"')]
+    assert misspelt in kbackup.diff(backup, source.cluster, names="c,cc").warnings
+    assert misspelt in kbackup.diff(source.cluster, backup, names="c,cc").warnings
+    reverting = kbackup.plan_revert(backup, save("later"), cluster=source.cluster, names="c,cc")
+    assert reverting.warnings.count(misspelt) == 1
     assert save(names="c,cc").warnings == ("--name cc matches no object in the backup.",)
 
     def warnings(**given):

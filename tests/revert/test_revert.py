@@ -217,6 +217,13 @@ def test_deletions_obey_the_rules_of_prune(audited, script, ns, record):
     assert (actions(plan, "delete"), actions(plan, "fail")) == ({"ConfigMap/junk"}, {"Secret/used"})
     assert {each.name for each in plan.not_reverted} == {"data", "unseen"}
     early = kbackup.plan_revert(live.backup, cluster=audited.cluster, since="1h", names="junk")
+    asked = {"since": since, "names": "junk,absent"}
+    for result in (
+        kbackup.log(live.backup, **asked),
+        kbackup.plan_revert(live.backup, cluster=audited.cluster, **asked),
+    ):
+        unmatched = [each for each in result.warnings if each.startswith("--name")]
+        assert unmatched == ["--name absent matches no object in the backup."]
     assert "before it began" in early.gaps[0].reason
     assert not early.complete
 
