@@ -144,7 +144,7 @@ def why_partial(report: ReportInfo) -> str:
     causes = [f"{item.key}: {item.reason}" for item in report.failures]
     causes += [f"{i.key}: {i.reason}" for i in report.items if i.action == "untried"]
     causes += [f"{each.key}: {each.path} was changed again" for each in report.conflicts]
-    causes += [f"the backup lacks {gap}" for gap in report.gaps if not gap.accepted]
+    causes += [f"The backup lacks {gap}" for gap in report.gaps if not gap.accepted]
     more = f", and {len(causes) - 1:,} more" if len(causes) > 1 else ""
     verb = "would be" if report.dry_run else "is"
     what = "undo" if report.undoes else "revert" if report.reverts else "restore"

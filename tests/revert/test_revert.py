@@ -226,6 +226,8 @@ def test_deletions_obey_the_rules_of_prune(audited, script, ns, record):
         assert unmatched == ["--name absent matches no object in the backup."]
     assert "before it began" in early.gaps[0].reason
     assert not early.complete
+    with pytest.raises(kbackup.PartialError, match=r"\)\. The backup lacks the time"):
+        early.apply(dry_run=True)
 
 
 def test_another_cluster_is_refused(audited, source, ns, record):
