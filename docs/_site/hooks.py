@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cyclopts.docs.markdown import generate_markdown_docs
 
-from kbackup._cli.command_table import COMMANDS, build_app
+from kbackup._cli.command_table import COMMANDS, PRINT_NAMES, build_app
 
 _ROOT = Path(__file__).parents[2]
 # The API and the changelog name everything, and would hide the guides.
@@ -51,6 +51,8 @@ def _command(name):
     text = generate_markdown_docs(
         app, commands_filter=[name], no_root_title=True, generate_toc=False
     )
+    if name not in PRINT_NAMES:
+        text = text.replace("table, json, yaml, name]", "table, json, yaml]")
     # Help is plain text, in which *.tmp is no emphasis.
     text = _OPTION.sub(lambda m: m[1] + re.sub(r"[*<\[]", _entity, m[2]) + m[3], text)
     text = text.replace("```console", "```text")

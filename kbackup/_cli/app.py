@@ -14,12 +14,10 @@ from kbackup._base.errors import Error, PartialError, UsageError
 from kbackup._base.wording import as_command
 from kbackup._cli import usage
 from kbackup._cli.arguments import normalised
-from kbackup._cli.command_table import build_app
+from kbackup._cli.command_table import PRINT_NAMES, build_app
 from kbackup._cli.settings import settings_applied
 
 FAILED, WRONG_USAGE, PARTIAL, INTERRUPTED = 1, 2, 3, 130
-
-_PRINT_NAMES = ("backup", "list", "restores", "get", "diff", "files")
 
 
 def run(arguments: list[str]) -> int:
@@ -35,8 +33,8 @@ def run(arguments: list[str]) -> int:
 
             log_to_stderr(flags)
             verbose = flags.verbose
-            if flags.output == "name" and arguments[0] not in _PRINT_NAMES:
-                raise UsageError(f"-o name is only for {', '.join(_PRINT_NAMES)}.")
+            if flags.output == "name" and arguments[0] not in PRINT_NAMES:
+                raise UsageError(f"-o name is only for {', '.join(PRINT_NAMES)}.")
         with as_command(), settings_applied() if flags else contextlib.nullcontext():
             status: int | None = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()

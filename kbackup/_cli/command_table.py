@@ -52,6 +52,8 @@ _GROUPS = {
     },
 }
 COMMANDS = tuple(name for group in _GROUPS.values() for name in group)
+PRINT_NAMES = ("backup", "list", "restores", "get", "diff", "files")
+"""The commands that take `-o name`."""
 
 _SUMMARY = "Back up Kubernetes objects through the API, and restore them."
 _EPILOGUE = """Examples:
