@@ -3,6 +3,7 @@
 Each cluster has a log of its own, and so has a cluster that was rebuilt.
 """
 
+import shlex
 from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
@@ -91,7 +92,7 @@ def refuse_other_cluster(record: Record, cluster_name: str) -> None:
     if not is_of_cluster(record, cluster_name):
         raise UsageError(
             f"The backup {record.name!r} is of the cluster {record.cluster_name!r}, and not of "
-            f"{cluster_name!r}. To use it, pass its --cluster-name, or an empty one."
+            f"{cluster_name!r}. To use it, pass --cluster-name {shlex.quote(record.cluster_name)}."
         )
 
 

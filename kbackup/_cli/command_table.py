@@ -61,6 +61,7 @@ _EPILOGUE = """Examples:
   kbackup restore nightly --dry-run --store s3://acme/prod
   kbackup help restore
 
+The store and the keys may come from ~/.config/kbackup/config.toml, or $KBACKUP_CONFIG.
 Exit status: 0 complete, 1 failed, 2 wrong usage, 3 partial."""
 
 

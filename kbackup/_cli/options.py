@@ -230,7 +230,8 @@ class StoreFlags(OutputFlags):
     store: Annotated[
         str | None,
         option(
-            help="A folder or URL. By default $KBACKUP_STORE, or your data folder.", metavar="URL"
+            help="A folder or URL. By default $KBACKUP_STORE, the settings, or your data folder.",
+            metavar="URL",
         ),
         COMMON,
     ] = None
@@ -359,7 +360,7 @@ class EncryptionFlags:
         Many, option(help="Encrypt to this age public key.", metavar="AGE_KEY")
     ] = None
     passphrase: Annotated[
-        bool, option(help="Encrypt with a passphrase. Setting $KBACKUP_PASSPHRASE does too.")
+        bool, option(help="Encrypt with a passphrase. Without a key, $KBACKUP_PASSPHRASE does too.")
     ] = False
     no_encryption: NoEncryption = False
 

@@ -1,6 +1,7 @@
 """The settings file, which stands in for the variables that name the store and the keys."""
 
 import contextlib
+import logging
 import os
 import tomllib
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from cyclopts import CycloptsError
 from cyclopts.config import Toml
 
 from kbackup._base.arguments import expand_path
-from kbackup._base.errors import UsageError, suggestion
+from kbackup._base.errors import Error, UsageError, suggestion
 from kbackup._base.text import decode_text
 
 # They become variables and not flags: the flag --identity would make every backup sign its store.
@@ -23,6 +24,11 @@ _VARIABLES = {
     "writer-key": "KBACKUP_WRITER_KEY",
     "trust": "KBACKUP_TRUST",
 }
+_IGNORING = f"KBACKUP_CONFIG={os.devnull} ignores the file."
+
+log = logging.getLogger("kbackup")
+_applied: dict[str, str] = {}
+"""The variables that the file has set, while a command runs."""
 
 
 class _SettingsFile(Toml):
@@ -33,28 +39,63 @@ class _SettingsFile(Toml):
 @contextlib.contextmanager
 def settings_applied() -> Iterator[None]:
     """Give each variable that is not set the value that the settings file has for it."""
-    added = {name: value for name, value in _read().items() if not os.environ.get(name)}
-    earlier = {name: os.environ[name] for name in added if name in os.environ}
-    os.environ.update(added)
+    _applied.update((name, value) for name, value in _read().items() if not os.environ.get(name))
+    earlier = {name: os.environ[name] for name in _applied if name in os.environ}
+    os.environ.update(_applied)
     try:
         yield
+    except Error as error:
+        error.args = (f"{error}{_about_origin(str(error))}", *error.args[1:])
+        raise
     finally:
-        for name in added:
+        for name in _applied:
             os.environ.pop(name, None)
         os.environ.update(earlier)
+        _applied.clear()
+
+
+def cluster_from_settings(given: str | None) -> str:
+    """Return the cluster's name if it comes from the settings file, and not from the flag."""
+    return _applied.get(_VARIABLES["cluster-name"], "") if given is None else ""
+
+
+def note_narrowing(given: str | None) -> None:
+    """Say that a command covers only one cluster of a store, although no flag says so."""
+    if name := cluster_from_settings(given):
+        said = "This covers only the cluster %r, as %s says. --cluster-name '' covers all."
+        log.info(said, name, _path())
+
+
+def _about_origin(message: str) -> str:
+    """Return a sentence, with a leading space, for an error that quotes a key or a name."""
+    for name, variable in _VARIABLES.items():
+        value = _applied.get(variable)
+        quoted = repr(value) if name == "cluster-name" else value
+        if value and name != "store" and str(quoted) in message:
+            return f" That {name} is set in {_path()}. {_IGNORING}"
+    return ""
+
+
+def _path() -> Path:
+    named = os.environ.get("KBACKUP_CONFIG")
+    return expand_path(named) if named else platformdirs.user_config_path("kbackup") / "config.toml"
 
 
 def _read() -> dict[str, str]:
-    named = os.environ.get("KBACKUP_CONFIG")
-    path = expand_path(named) if named else platformdirs.user_config_path("kbackup") / "config.toml"
+    path = _path()
     try:
-        settings = _SettingsFile(path, must_exist=bool(named)).config
+        settings = _SettingsFile(path, must_exist=bool(os.environ.get("KBACKUP_CONFIG"))).config
     except FileNotFoundError:
         raise UsageError(f"KBACKUP_CONFIG names {path}, which does not exist.") from None
     except (CycloptsError, OSError) as error:
         cause = str(error.__cause__ or error).rstrip(".")
-        raise UsageError(f"The settings file {path} cannot be read: {cause}.") from None
-    return dict(_variable(name, value, path) for name, value in settings.items())
+        hint = " Text needs quotes." * ("Invalid value" in cause)
+        problem = f"The settings file {path} cannot be read: {cause}.{hint}"
+        raise UsageError(f"{problem} {_IGNORING}") from None
+    try:
+        return dict(_variable(name, value, path) for name, value in settings.items())
+    except UsageError as error:
+        raise UsageError(f"{error} {_IGNORING}") from None
 
 
 def _variable(name: str, value: object, path: Path) -> tuple[str, str]:
@@ -62,11 +103,15 @@ def _variable(name: str, value: object, path: Path) -> tuple[str, str]:
     if name not in _VARIABLES:
         hint = suggestion(name, _VARIABLES) or f" The settings are {', '.join(_VARIABLES)}."
         raise UsageError(f"{path} has the unknown setting {name!r}.{hint}")
-    if not (isinstance(value, str) and value and value.isprintable()):
+    if value == "":
+        raise UsageError(f"In {path}, {name} is empty. Remove that line.")
+    if not (isinstance(value, str) and value.isprintable()):
         # In double quotes, a Windows path such as "C:\backups" holds control characters.
         raise UsageError(
             f"In {path}, {name} must be one line of text. Use single quotes for a path."
         )
+    if value.startswith("$"):
+        raise UsageError(f"In {path}, {name} starts with a variable. Only ~ is expanded.")
     is_path = (
         name != "cluster-name" and ":/" not in value and "AGE-SECRET-KEY-" not in value.upper()
     )

@@ -26,6 +26,7 @@ _FOR_VELERO_VERBS = {
         "create": "`kbackup backup NAME`",
         "get": "`kbackup list`",
         "list": "`kbackup list`",
+        "ls": "`kbackup list`",
         "describe": "`kbackup show NAME`",
         "logs": "`kbackup show NAME`, which has its warnings and gaps",
         "download": "`kbackup export NAME FOLDER`",
@@ -88,6 +89,8 @@ def _reworded(error: CycloptsError, command: str) -> str:
     argument, unused = error.argument, error.unused_tokens or []
     if isinstance(error, UnknownCommandError):
         return _about_command(unused)
+    if "--from-backup" in str(error):
+        return "Give the backup without a flag, as in `kbackup restore BACKUP`."
     if isinstance(error, UnusedCliTokensError):
         words = some_of(map(repr, unused))
         return f"`kbackup {command}` does not take {words}. Is a flag or a quote missing before it?"

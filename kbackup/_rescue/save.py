@@ -1,11 +1,13 @@
 """Rescuing from start to end: read the past, compare it with the present, and store it."""
 
 import logging
+import os
 import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from kbackup._archive.encryption import is_local
+from kbackup._archive.keys.keyring import IDENTITY_VARIABLE
 from kbackup._archive.records import Contents, Record
 from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
@@ -87,7 +89,7 @@ def _describe(
 ) -> RescueInfo:
     words = [*command_words(), "restore", backup.name, "--store", backup.store]
     words = command_for(cluster, words) + losses.restore_flags(rescued.moment.named)
-    if backup.encrypted and not kept.record.wrapped_key:
+    if backup.encrypted and not (kept.record.wrapped_key or os.environ.get(IDENTITY_VARIABLE)):
         words += ["--identity", "KEY_FILE"]
     has_secrets = kept.writer.contents.counts["secrets"]
     if (

@@ -40,7 +40,7 @@ def rescue_view(rescue: RescueInfo, limit: int | None) -> View:
     facts = {
         "moment": f"{when}{rescue.chosen} (revision {rescue.revision})",
         "saved": f"{saved}{', encrypted' if rescue.encrypted else ''}, in {rescue.store}",
-        "missing now": some_of((f"{n:,} {kind}" for kind, n in by_kind.most_common()), 8)
+        "deleted since": some_of((f"{n:,} {kind}" for kind, n in by_kind.most_common()), 8)
         or "nothing",
         "changed since": changed if rescue.changed else "",
         "restore with": rescue.restore_command,

@@ -66,6 +66,10 @@ def test_flags_may_come_first_and_results_may_be_names(saved, cli, store, tmp_pa
     assert cli("diff", "monday", "tuesday", "-o", "name").out == ""
     assert "`kbackup list`" in cli("get", "backups").err
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(store, "torn")
+    Path("torn/commits/monday.json").write_text("{")
+    torn = cli("list", "--store", "torn", "--label", "team=other", "-o", "name")
+    assert (torn.out, "monday is left out" in torn.err) == ("", True)
     shutil.copytree(store, "restore")  # A flag's value is no command.
     assert sorted(cli("--store", "restore", "list", "-o", "name").out.split()) == names
 
@@ -79,6 +83,7 @@ def test_version_and_help_are_commands(cli):
 
 
 def test_one_name_that_cannot_be_deleted_stops_no_other(saved, cli, store):
+    assert "needs --yes" in cli("delete", "monday", "tuesday").err
     ran = cli("delete", "monday", "sunday", "tuesday", "--yes")
 
     assert ran.status == 3
@@ -121,6 +126,8 @@ def test_the_settings_file_stands_in_for_variables(saved, cli, store, tmp_path, 
         "stor = 'x'": "Did you mean 'store'?",
         "passphrase = 'hunter2'": "unknown setting 'passphrase'",
         "store = hunter2": "line 1",
+        "store = ''": "is empty",
+        "store = '$HOME/x'": "Only ~ is expanded",
         "store = 3": "one line of text",
         'store = "C:\\backups"': "single quotes",
     }.items():
@@ -129,6 +136,22 @@ def test_the_settings_file_stands_in_for_variables(saved, cli, store, tmp_path, 
         assert (ran.status, said in ran.err, "hunter2" in ran.err) == (2, True, False), ran.err
     settings.unlink()
     assert "does not exist" in cli("list").err
+
+
+def test_the_name_in_the_settings_file_is_given_to_no_other_context(
+    source, ns, cli, tmp_path, monkeypatch
+):
+    (settings := tmp_path / "config.toml").write_text("cluster-name = 'prod'")
+    monkeypatch.setenv("KBACKUP_CONFIG", str(settings))
+    command = ["backup", "-n", ns, "--context", source.cluster.name]
+
+    refused = cli(*command, on=source)
+
+    assert (refused.status, f"is set in {settings}" in refused.err) == (2, True)
+    assert cli(*command, "--cluster-name", "prod", on=source).status == 0
+    assert cli(*command, on=source).status == 0
+    for covering in (["list"], ["status"], ["verify", "--all"]):
+        assert "covers only the cluster 'prod'" in cli(*covering).err
 
 
 def test_bash_completes_commands_and_the_names_of_backups(saved, cli, store, tmp_path):

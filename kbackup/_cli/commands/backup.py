@@ -3,7 +3,7 @@ from functools import cache, partial
 from typing import Annotated
 
 import kbackup
-from kbackup._cli.contexts import contexts_of, name_in, run_all
+from kbackup._cli.contexts import contexts_of, name_in, refuse_name_of_other_context, run_all
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_backups
 from kbackup._cli.options import (
     AlertFlags,
@@ -64,6 +64,7 @@ def run(
 
     contexts = contexts_of(cluster, all_contexts, flags.cluster_name)
     if not contexts:
+        refuse_name_of_other_context(cluster, flags)
         is_reported = metrics_file or alerts != AlertFlags()
         own = cluster.name_for_metrics(flags) if is_reported else ""
         run = MonitoredRun(labels_for(own, labels, selected))

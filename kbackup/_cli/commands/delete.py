@@ -8,7 +8,7 @@ from kbackup._base.text import counted, some_of
 from kbackup._cli.completing import own_names
 from kbackup._cli.options import ClusterFlags, ReadingFlags, option
 from kbackup._cli.output import print_data
-from kbackup._cli.prompts import confirm
+from kbackup._cli.prompts import confirm, in_terminal
 
 log = logging.getLogger("kbackup")
 
@@ -35,6 +35,8 @@ def run(
     names = list(dict.fromkeys(names))
     if len(names) > 1 and names[0] in ("backup", "backups", "restore", "restores"):
         raise kbackup.UsageError(f"Give only the names, without {names[0]!r} before them.")
+    if len(names) > 1 and not (yes or in_terminal()):  # As under xargs, where nobody is asked.
+        raise kbackup.UsageError("Without a terminal, deleting several names needs --yes.")
     if not yes:
         confirm(f"Delete {some_of(names, 20)} for good?")
     connected, errors = cluster.connect_if_named(), dict[str, kbackup.Error]()

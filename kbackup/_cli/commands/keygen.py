@@ -72,8 +72,8 @@ def run(
         )
     else:
         log.info(
-            "Pass %s as --writer-key. It is the newest key of %s that this copy of the identity "
-            "knows. The identity now refuses unsigned backups.",
+            "Pass %s as --writer-key. It encrypts and signs the backups of the cluster %s. "
+            "The identity now refuses unsigned backups.",
             file,
             writer_for,
         )

@@ -1,10 +1,15 @@
+import logging
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import kbackup
 from kbackup._base.times import parse_duration
 from kbackup._cli.commands.status import fail_unless_ok
 from kbackup._cli.options import Labels, ReadingFlags, option, pairs
-from kbackup._cli.output import print_result, print_view
+from kbackup._cli.output import print_names, print_result, print_view
+from kbackup._cli.settings import note_narrowing
+
+log = logging.getLogger("kbackup")
 
 
 def run(
@@ -43,9 +48,21 @@ def run(
         **flags.signing,
         trust=flags.trust,
     )
-    if flags.output != "table":
+    note_narrowing(flags.cluster_name)
+    if flags.output == "name":
+        print_names(_names_among(backups))
+    elif flags.output != "table":
         print_result(backups, flags)
     elif not (flags.quiet and max_age):
         print_view(view_of(backups, None), to_stderr=not backups)
     if limit is not None:
         fail_unless_ok(kbackup.status(flags.store, max_age=limit, **wanted, **flags.checking))
+
+
+def _names_among(backups: Iterable["kbackup.Backup"]) -> Iterator[str]:
+    """Yield the names for another command. No filter can tell whose an unreadable backup is."""
+    for each in backups:
+        if each.damage:
+            log.warning("%s is left out. %s", each.name, each.damage)
+        else:
+            yield each.name

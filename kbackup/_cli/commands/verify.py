@@ -8,6 +8,7 @@ from kbackup._cli.completing import backup_names
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_verification
 from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome
+from kbackup._cli.settings import note_narrowing
 
 
 def run(
@@ -30,6 +31,8 @@ def run(
     """
     if every == (name is not None):
         raise kbackup.UsageError("Give either a backup's name or --all.")
+    if every:
+        note_narrowing(flags.cluster_name)
     labels = pairs(label, "=", "--label")
 
     def check() -> kbackup.Verification:

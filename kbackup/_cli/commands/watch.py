@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
+from kbackup._cli.contexts import refuse_name_of_other_context
 from kbackup._cli.options import (
     AlertFlags,
     ClusterFlags,
@@ -46,6 +47,7 @@ def run(
     from kbackup._cli.monitoring.runs import labels_for
     from kbackup._cli.monitoring.watcher import WatchMonitor
 
+    refuse_name_of_other_context(cluster, flags)
     labels = pairs(label, "=", "--label")
     own = labels_for(
         cluster.name_for_metrics(flags) if listen or alerts != AlertFlags() else "", labels, name
