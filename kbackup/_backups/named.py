@@ -90,9 +90,10 @@ def is_of_cluster(record: Record, cluster_name: str) -> bool:
 
 def refuse_other_cluster(record: Record, cluster_name: str) -> None:
     if not is_of_cluster(record, cluster_name):
+        own = shlex.quote(record.cluster_name or "")
         raise UsageError(
             f"The backup {record.name!r} is of the cluster {record.cluster_name!r}, and not of "
-            f"{cluster_name!r}. To use it, pass --cluster-name {shlex.quote(record.cluster_name)}."
+            f"{cluster_name!r}. To use it, pass --cluster-name {own}."
         )
 
 

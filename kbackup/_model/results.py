@@ -45,6 +45,8 @@ class Gap(Frozen):
     def __str__(self) -> str:
         if self.group == "*" and not self.namespace:  # A span of time, or all that is left.
             return self.reason
+        if self.workload:  # The Pod is there, and only its dump is lacking.
+            return self.reason.replace(":", f" in {self.namespace}:", 1)
         return f"{self.type_id}{' in ' + self.namespace if self.namespace else ''}: {self.reason}"
 
 

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, Protocol
 from kbackup._kube.identity import Key
 from kbackup._model.results import FieldChange, Verb
 
+WRITTEN = "it was written"
+
 
 class Lacks(StrEnum):
     """What must still happen to an object beside its own writes."""

@@ -65,7 +65,7 @@ class LiveDumps:
             return take_dump(self._client, pod, name, self._writer, self._options, tell, like)
         except VolumeError as error:
             if name not in load.may_go_unsaved:
-                advice = "To lose that data, pass --allow-unsaved"
+                advice = "Mend that and run the command again, or pass --allow-unsaved to lose it"
                 raise VolumeError(f"{str(error).rstrip('.')}. {advice}") from error
             if pod and is_running(pod):
                 self.warnings.append(f"{self._name} lacks the data of {key}: {error}.")

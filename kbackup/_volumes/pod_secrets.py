@@ -10,7 +10,7 @@ from kbackup._kube.references import CONTAINER_LISTS, references
 from kbackup._kube.types.constants import SECRETS
 from kbackup._model.redaction import is_secret, scrubbed
 
-_READING_SECONDS = 10
+_READING_SECONDS = 30
 
 
 def without_secrets(

@@ -267,6 +267,27 @@ def test_undo_brings_back_what_a_stopped_update_has_emptied(databases, dump, pod
     assert databases.rows() == [b"today"]
 
 
+def test_an_undo_that_failed_does_not_hide_the_first_run(databases, dump, store, tmp_path):
+    broken = tmp_path / "broken"
+    load = f"cat >new; [ ! -e {broken} ] || {{ echo half >rows; exit 3; }}; mv new rows"
+    databases.deployment(ROWS, annotations=commands(load=load))
+    databases.deployment(ROWS, name="sound")
+    backup = dump()
+    for name in ("db", "sound"):
+        databases.write(b"today", name=name)
+    broken.touch()
+    assert not databases.restore(backup, overwrite_volumes=True).complete
+    assert not databases.undo(store).complete
+    databases.write(b"since the undo", name="sound")
+    broken.unlink()
+    assert databases.restore(backup, overwrite_volumes=True).complete
+
+    undone = databases.undo(store)
+
+    assert undone.complete, undone.failures
+    assert (databases.rows(), databases.rows(name="sound")) == ([b"today"], [b"since the undo"])
+
+
 def test_undo_leaves_a_database_alone_while_its_clients_run(databases, dump, store, ns):
     databases.deployment(ROWS)
     add_clients(databases.kube, ns)

@@ -9,6 +9,8 @@ from kbackup._drill.live.watching import Steadiness
 from kbackup._drill.trial import TrialFindings, as_problems, selected_dumps
 from kbackup._kube.identity import Key
 from kbackup._model.volumes import CLAIM
+from kbackup._restore.apply.dump_pods import AGAIN
+from kbackup._restore.outcomes import WRITTEN
 from kbackup._restore.plan.planner import Planned
 from kbackup._restore.ready import ReadyPlan
 from kbackup._results.restore import ReportInfo
@@ -39,7 +41,7 @@ def findings_of(
     untried |= {saved[key]: "it started empty, since the backup lacks its data" for key in empty}
     untried |= {saved[key]: "it had no Pods" for key in idle}
     untried |= dict.fromkeys(unloaded, "its dump was read, but not loaded")
-    by_source = {saved.get(key, key): why for key, why in failures.items()}
+    by_source = {saved.get(key, key): _about_copy(why) for key, why in failures.items()}
     by_source |= {key: damage for key, damage in unloaded.items() if damage}
     exercised = (
         (len(back), "object", "{}"),
@@ -72,6 +74,11 @@ def findings_of(
         gaps=report.gaps,
         warnings=() if is_isolated else (_NOT_ISOLATED,),
     )
+
+
+def _about_copy(reason: str) -> str:
+    """Take out what a restore says of finishing an object, since a drill removes its copy."""
+    return reason.removeprefix(f"{WRITTEN}, but not finished: ").removesuffix(f". {AGAIN}")
 
 
 def _empty_claims(planned: Planned, back: set[Key]) -> list[Key]:

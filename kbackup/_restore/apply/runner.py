@@ -32,7 +32,7 @@ from kbackup._restore.apply.volumes import Filler
 from kbackup._restore.apply.webhooks import DeadWebhooks
 from kbackup._restore.apply.writer import Writer
 from kbackup._restore.backend_types import BackendPlan
-from kbackup._restore.outcomes import Failure, Lacks, Outcome
+from kbackup._restore.outcomes import WRITTEN, Failure, Lacks, Outcome
 from kbackup._restore.types import (
     Candidate,
     Decision,
@@ -153,7 +153,7 @@ class Runner:
             if outcome.lacks and outcome.written and not failure:
                 reason = f"{stopped}, and {outcome.lacks}"
             if outcome.written:
-                done = "its deletion was begun" if decision.action == "delete" else "it was written"
+                done = "its deletion was begun" if decision.action == "delete" else WRITTEN
                 reason = f"{done}, but not finished: {reason}"
             elif not failure and decision.key not in self._outcomes:
                 action, reason = "untried", f"{reason} before its turn"

@@ -1,6 +1,7 @@
 """Choosing the restores that an undo takes back."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from kbackup._archive.keys.keyring import Keyring
@@ -37,6 +38,8 @@ class Chosen(NamedTuple):
     warnings: list[str]
     undos: list[RestoreRecord]
     """The earlier undos of the newest restore, except those that were undone themselves."""
+    taken_back: dict[str, set[Key]]
+    """For each earlier run, the objects that an incomplete undo has finished with."""
     is_doubtful: bool = False
     """True if the records are not trusted, and the caller has accepted that."""
 
@@ -127,12 +130,12 @@ def _refuse_other_cluster(record: RestoreRecord, target: Source) -> None:
 def _with_earlier_runs(last: RestoreRecord, here: list[RestoreRecord], keyring: Keyring) -> Chosen:
     started = last.started
     earlier = [each for each in here if each.started.started < started.started]
-    undone = {each.started.undoes for each in earlier}
+    undone = {each.started.undoes for each in earlier if each.outcome == "complete"}
     taken_back = {each.started.undoes for each in here}
     undos = [
         r for r in here if r.started.undoes == started.name and r.started.name not in taken_back
     ]
-    chosen = Chosen([last], [f"This undoes {_told(last)}."], undos)
+    chosen = Chosen([last], [f"This undoes {_told(last)}."], undos, {})
     if done := next((each for each in undos if each.outcome == "complete"), None):
         chosen.warnings.append(
             f"{done.started.name} has undone it already. To undo an earlier restore, name that "
@@ -152,6 +155,8 @@ def _with_earlier_runs(last: RestoreRecord, here: list[RestoreRecord], keyring: 
         follows = position == len(chosen.records) - 1
         if _was_continued(record, chosen.records, follows, keyring):
             chosen.records.append(record)
+            own = (each for each in here if each.started.undoes == other.name)
+            chosen.taken_back[other.name] = finished_by(own, keyring)
             chosen.warnings.append(
                 f"It also undoes the run that this went on with, {_told(record)}."
             )
@@ -161,6 +166,11 @@ def _with_earlier_runs(last: RestoreRecord, here: list[RestoreRecord], keyring: 
                 "Name it to undo it too."
             )
     return chosen
+
+
+def finished_by(undos: Iterable[RestoreRecord], keyring: Keyring) -> set[Key]:
+    results = (result for each in undos for result in each.results(keyring) or ())
+    return {each.key for each in results if each.action not in UNFINISHED}
 
 
 def _wrote_nothing(record: RestoreRecord, keyring: Keyring) -> bool:

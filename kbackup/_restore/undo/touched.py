@@ -41,6 +41,8 @@ class PastRun:
     """The earlier data of the databases that the run loaded into."""
     restored: Callable[[], ObjectSet]
     """Opens the backup that it restored. That is needed only where a write's fate is unknown."""
+    taken_back: Collection[Key] = ()
+    """The objects that an undo had put back before the next run began."""
 
     @cached_property
     def planned(self) -> dict[Key, Intent]:
@@ -60,7 +62,7 @@ class PastRun:
                 result.left = result.left if is_known or not is_reached else "unknown"
             elif self.results is None and (intent.action != "delete" or key in self.deleting):
                 result.left = "unknown"
-            if result.left != "untouched":
+            if result.left != "untouched" and key not in self.taken_back:
                 yield result
 
     @cached_property

@@ -1,5 +1,6 @@
 """Planning an undo from the records in a store."""
 
+from collections.abc import Collection
 from functools import partial
 
 from kbackup._archive.keys.keyring import Keyring
@@ -16,13 +17,12 @@ from kbackup._kube.identity import Key
 from kbackup._model.objects import ObjectSet
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
-from kbackup._model.results import UNFINISHED
 from kbackup._restore.leftovers import leftovers_in
 from kbackup._restore.origin import Origin
 from kbackup._restore.ready import ReadyPlan, make_ready
 from kbackup._restore.trusting import refuse_untrusted
 from kbackup._restore.undo.planner import plan_undo
-from kbackup._restore.undo.records import choose_restores
+from kbackup._restore.undo.records import choose_restores, finished_by
 from kbackup._restore.undo.touched import PastRun, Undoing
 from kbackup._volumes.filling import StoredFiles
 from kbackup.stores import Store, StoreLike, open_store
@@ -45,21 +45,16 @@ def plan_to_undo(
     chosen = choose_restores(store, name, target, keyring)
     if keyring.known_passphrase and not could_check:  # It was asked for, and checks signatures too.
         chosen = choose_restores(store, name, target, keyring)
-    records, warnings, undos, is_doubtful = chosen
+    records, warnings, undos, taken_back, is_doubtful = chosen
     started = records[0].started
     backup = started.safety_backup or started.name
     stopped = [each for each in undos if each.outcome != "complete"]
     begun = [each.deletions_begun(each.intents(keyring)) for each in stopped]
     undoing = Undoing(
-        [_past_run(record, keyring) for record in records],
+        [_past_run(each, taken_back.get(each.started.name, ()), keyring) for each in records],
         delete_claims,
         leftovers_in(store, target, backup, None, keyring),
-        {
-            r.key
-            for each in undos
-            for r in each.results(keyring) or ()
-            if r.action not in UNFINISHED
-        },
+        finished_by(undos, keyring),
         set().union(*begun) if begun else None,
         {key for each in stopped for key in _maybe_written(each, keyring)},
         partial(StoredFiles, store, client),
@@ -86,7 +81,7 @@ def _maybe_written(record: RestoreRecord, keyring: Keyring) -> list[Key]:
     return [each.key for each in results if each.left != "untouched"]
 
 
-def _past_run(record: RestoreRecord, keyring: Keyring) -> PastRun:
+def _past_run(record: RestoreRecord, taken_back: Collection[Key], keyring: Keyring) -> PastRun:
     """Read a restore's record, and open its safety backup."""
     started, intents = record.started, record.intents(keyring)
 
@@ -122,6 +117,7 @@ def _past_run(record: RestoreRecord, keyring: Keyring) -> PastRun:
         before.volumes,
         before.dumps,
         restored,
+        taken_back,
     )
 
 
