@@ -24,6 +24,8 @@ _ByName = dict[tuple[str, str], list[Candidate]]
 # Up to this many objects of one type and namespace are read by name.
 _FEW_OBJECTS = 3
 _CHUNKS_AT_ONCE = 8
+# A lookup keeps what it lists, so it reads these by name however many are asked for.
+_LARGE = ("secrets", "configmaps")
 
 
 class Others(Protocol):
@@ -130,7 +132,9 @@ class LiveLookup:
         self._objects: dict[Key, bytes | None] = {}
         self._lists: dict[tuple[str, str], dict[str, bytes] | None] = {}
         self._forbidden: set[Key] = set()
-        self._reads: Counter[str] = Counter()
+        self._reads: Counter[tuple[str, str]] = Counter()
+        self.missing_namespaces: set[str] = set()
+        """The namespaces that are known not to exist, so that nothing in them is asked for."""
         self._lock = threading.Lock()
 
     def get(self, key: Key) -> Manifest | None:
@@ -180,9 +184,12 @@ class LiveLookup:
         )
 
     def _read(self, type: ResourceType, key: Key) -> bytes | None:
-        self._reads[type.id] += 1
-        many = not type.namespaced and self._reads[type.id] > _FEW_OBJECTS
-        if many and (listed := self._list(type, "")) is not None:
+        if key.namespace in self.missing_namespaces:
+            return None
+        self._reads[type.id, key.namespace] += 1
+        may_list = not type.namespaced or (key.namespace and type.id not in _LARGE)
+        many = may_list and self._reads[type.id, key.namespace] > _FEW_OBJECTS
+        if many and (listed := self._list(type, key.namespace * type.namespaced)) is not None:
             return listed.get(key.name)
         try:
             return self._client.get_raw(type, key.namespace, key.name)
@@ -197,6 +204,8 @@ class LiveLookup:
 
         The namespace "*" means all, and then the keys are "namespace/name".
         """
+        if namespace in self.missing_namespaces:
+            return {}
         with self._lock:
             if (type.id, namespace) not in self._lists:
                 try:

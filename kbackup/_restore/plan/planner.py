@@ -12,6 +12,7 @@ from kbackup._cluster.client import Client
 from kbackup._cluster.discovery import discover
 from kbackup._kube.identity import Entry, Key, is_builtin_group, split_api_version
 from kbackup._kube.manifests import decode
+from kbackup._kube.types.constants import NAMESPACES
 from kbackup._model.filters import Filters
 from kbackup._model.moved_objects import MovedObjects
 from kbackup._model.objects import checked_manifest
@@ -375,6 +376,9 @@ class _Planner:
 
     def _decide_pairs(self, pairs: Pairs, found: dict[int, Decision]) -> None:
         by_entry = {id(pair[0].entry): pair for pair in pairs}
+        self._live.missing_namespaces.update(
+            each.key.name for each, live in pairs if live is None and each.type.id == NAMESPACES.id
+        )
 
         def lose(entries: list[Entry], error: DamagedError) -> None:
             if not self._engine.inputs.options.salvage:
