@@ -1,7 +1,7 @@
 """Finding what the update of a live workload does to the data of its Pods."""
 
 from kbackup._kube.identity import Key
-from kbackup._kube.manifests import Manifest, clone, dig, key_of
+from kbackup._kube.manifests import Manifest, clone, dig, each, key_of
 from kbackup._kube.pods import claim_stems
 from kbackup._kube.references import POD_SPEC_PATHS
 from kbackup._kube.types.constants import PODS
@@ -63,9 +63,11 @@ class LiveWorkload:
         """Return whether a dump's Pod has not started, and can have no data until it does."""
         pod = self.pods.get(name)
         if pod is not None:
-            return not is_running(pod) and Storage.of(pod["spec"]).ends_with_pod
+            # A Pod is Pending again after its node has restarted, and keeps its emptyDir.
+            has_run = is_running(pod) or any(each(pod, "status", "containerStatuses", "lastState"))
+            return not has_run and Storage.of(pod["spec"]).ends_with_pod
         both = (self.before, self.after)
-        return all(_storage(each).ends_with_pod and not claim_stems(each) for each in both)
+        return all(_storage(one).ends_with_pod and not claim_stems(one) for one in both)
 
     def claims_returned_to(self) -> list[str]:
         """Name the existing claims that the update gives it, and that it does not mount now."""

@@ -270,17 +270,14 @@ class _DumpPlanner:
         )
         renames = self._inputs.engine.inputs.renames
         for name, dump in load.dumps.items():
-            own, given = (
-                live.claims_of(name),
-                [renames.target(c).name for c in dump.saved.claim_keys],
-            )
+            own = live.claims_of(name)
+            given = [renames.target(claim).name for claim in dump.saved.claim_keys]
             if own and given and set(own).isdisjoint(given):
                 warnings.append(
                     f"its dump was made on the claim {given[0]}, but goes into the claim {own[0]}"
                 )
-        return self._with_load(
-            decision.warned(*warnings), load, _DUMPED_FIRST * (not load.overwrites)
-        )
+        note = "" if load.overwrites else _DUMPED_FIRST
+        return self._with_load(decision.warned(*warnings), load, note)
 
     def _by_files(self, decision: Decision, dumps: _Dumps) -> Decision | None:
         """Decide on a workload whose claims have saved files too, since those go first."""
@@ -337,9 +334,8 @@ def _has_template(manifest: Manifest) -> bool:
 
 
 def _why_not_emptied(names: list[str], dumps: _Dumps) -> str:
-    saved = "--overwrite-volumes to save that data and load the dump, or " * (
-        dumps.keys() >= set(names)
-    )
+    has_dumps = dumps.keys() >= set(names)
+    saved = "--overwrite-volumes to save that data and load the dump, or " if has_dumps else ""
     return (
         f"the update would end the Pod of {some_of(names, 3)}, whose data is in an emptyDir. "
         f"Pass {saved}--no-dumps to give that data up"
