@@ -93,7 +93,7 @@ def _readings(
     """Return each type's own revision, and then the reference's."""
 
     def read(some: list[ResourceType]) -> dict[str, int | ApiError | None]:
-        found = map_each(lambda type: list_revision(scope, type), some, scope.client.concurrency)
+        found = map_each(lambda type: list_revision(scope, type), some, scope.small_lists_at_once)
         return dict(zip((type.id for type in some), found, strict=True))
 
     alike = [type for type in types if type.id in custom]

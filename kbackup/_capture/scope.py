@@ -26,6 +26,8 @@ from kbackup._model.selection import NamespaceLabels, Selection, opted_out
 # Most types fit into their first page, and cost only a round trip. So many lists are begun at once,
 # and few go on to their large pages.
 _MOST_BEGUN_LISTS = 32
+# A further connection costs a handshake, which pays only where there are more types than this.
+_FEW_TYPES, _LISTS_FOR_FEW_TYPES = 128, 16
 _MOST_LONG_LISTS = 5
 
 
@@ -57,10 +59,15 @@ class Scope:
     """A semaphore that each list of the present holds from its second page on."""
 
     @property
+    def small_lists_at_once(self) -> int:
+        most = _MOST_BEGUN_LISTS if len(self.types) > _FEW_TYPES else _LISTS_FOR_FEW_TYPES
+        return min(self.client.concurrency, most)
+
+    @property
     def lists_at_once(self) -> int:
         # The past may be compacted at any moment, so there the order of the types counts.
-        most = MOST_PARALLEL_LISTS if self.past else _MOST_BEGUN_LISTS
-        return min(self.client.concurrency, most)
+        most = self.small_lists_at_once
+        return min(most, MOST_PARALLEL_LISTS) if self.past else most
 
     @property
     def wanted_namespaces(self) -> list[str]:
