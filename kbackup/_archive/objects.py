@@ -173,9 +173,12 @@ class IndexedObjects(ObjectSet):
     def _index_by_name(self, type: ResourceType, namespace: str) -> dict[str, Entry]:
         return {entry.name: entry for entry in self.entries(type, namespace)}
 
+    def close_chunks(self) -> None:
+        self._lines.cache_clear()
+
     def forget(self) -> None:
         """Make the next reads go to the store again."""
-        self._lines.cache_clear()
+        self.close_chunks()
         self._reader.forget()
 
 

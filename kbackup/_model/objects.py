@@ -63,6 +63,9 @@ class ObjectSet(ABC):
     ) -> Iterator[tuple[Entry, bytes]]:
         """Read many bodies, in whatever order is cheapest. Damage raises, unless it is handled."""
 
+    def close_chunks(self) -> None:  # noqa: B027
+        """Free the bodies that were unpacked for `body`, if any are kept."""
+
     def all_entries(self) -> Iterator[Entry]:
         for type in self.types:
             yield from self.entries(type)

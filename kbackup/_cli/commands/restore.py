@@ -87,27 +87,32 @@ def run(
     keeping = {"safety_store": safety_store, **encryption.arguments()}
     # What is wrong with today's latest backup does not matter to an earlier one.
     chosen_at = at if name == "latest" and deleted_since is None and not salvage else None
-    plan = kbackup.plan(
-        flags.open(name, label, chosen_at),
-        cluster=cluster.connect_to_write(),
-        at=None if chosen_at else at,
-        deleted_since=deleted_since,
-        existing="skip" if existing == "none" else existing,
-        prune=prune,
-        with_dependencies=with_dependencies,
-        with_infrastructure=with_infrastructure,
-        bypass_webhooks=bypass_webhook,
-        timeout=timeout,
-        salvage=salvage,
-        progress=flags.progress,
-        **mappings.arguments(),
-        **volumes.arguments(),
-        **filters.arguments(),
-    )
-    if in_terminal() and not (yes or dry_run):
-        confirm_plan(plan, keeping)
+
+    def carry_out() -> kbackup.Report:
+        """Plan and apply. The plan ends with this call, which leaves its memory to the report."""
+        plan = kbackup.plan(
+            flags.open(name, label, chosen_at),
+            cluster=cluster.connect_to_write(),
+            at=None if chosen_at else at,
+            deleted_since=deleted_since,
+            existing="skip" if existing == "none" else existing,
+            prune=prune,
+            with_dependencies=with_dependencies,
+            with_infrastructure=with_infrastructure,
+            bypass_webhooks=bypass_webhook,
+            timeout=timeout,
+            salvage=salvage,
+            progress=flags.progress,
+            **mappings.arguments(),
+            **volumes.arguments(),
+            **filters.arguments(),
+        )
+        if in_terminal() and not (yes or dry_run):
+            confirm_plan(plan, keeping)
+        return plan.apply(dry_run=dry_run or False, wait=wait, progress=flags.progress, **keeping)
+
     print_outcome(
-        lambda: plan.apply(dry_run=dry_run or False, wait=wait, progress=flags.progress, **keeping),
+        carry_out,
         flags,
         lambda report: (
             ""

@@ -289,6 +289,7 @@ class _Planner:
         draft.add(PlanChanges(self._collisions))
         for step in steps:
             draft.add(step(draft.decisions, inputs))
+        self._request.objects.close_chunks()
         return self._finish(draft, added, steps, inputs)
 
     def _decide_all(self, entries: list[Entry]) -> Added:
