@@ -3,13 +3,17 @@
 import fcntl
 import hashlib
 import os
+import select
 import shutil
 import socket
 import subprocess
 import threading
+from functools import partial
 from pathlib import Path
 
 import platformdirs
+
+from kbackup._base.threads import poll
 
 VOLUME_COUNT = 2000
 API_SERVER, STORE, FAULTY_STORE = "10.0.2.100:6443", "10.0.2.101:9000", "10.0.2.102:9000"
@@ -79,6 +83,12 @@ def qemu_command(guest, token, kubelet_port, forwards, shell, image=None):
     ]
 
 
+def _answers(connection):
+    """A shell that began before the connection did is about to end, and drops what it is sent."""
+    connection.sendall(b"echo\n")
+    return select.select([connection], [], [], 1)[0]
+
+
 class Shell:
     """Root's shell in the guest, outside any Pod, behind a socket that QEMU makes at `path`."""
 
@@ -94,7 +104,11 @@ class Shell:
                 with socket.socket(socket.AF_UNIX) as connection:
                     connection.settimeout(240)
                     connection.connect(str(self.path))
+                    assert poll(partial(_answers, connection), 240), "The guest has no shell."
                     self._stream = connection.makefile("rwb")
+                    connection.sendall(b"echo greeted\n")
+                    while self._stream.readline() == b"\n":
+                        pass
             self._stream.write(f"(set -e\n{script}\n) </dev/null; echo {self._END}$?\n".encode())
             self._stream.flush()
             output = ""
