@@ -8,7 +8,7 @@ import kbackup
 from kbackup._api.prune import RetentionArguments
 from kbackup._cli.commands import restore
 from kbackup._cli.options import FilterFlags, MappingFlags, ReadingFlags, RetentionFlags
-from kbackup._cli.volume_options import FillingFlags
+from kbackup._cli.volume_options import OverwritingFlags
 from kbackup._model.filters import FilterArguments, Filters
 from kbackup._model.restore_options import RestoreArguments, RestoreOptions
 from kbackup._model.retention_policy import Policy
@@ -27,7 +27,7 @@ def test_restore_options():
     assert fields == set(RestoreArguments.__annotations__) - set(FilterArguments.__annotations__)
     own_flags = fields & set(inspect.signature(restore.run).parameters)
     own_flags |= fields & {*ReadingFlags().checking, "bypass_webhooks"}
-    assert fields == set(MappingFlags().arguments() | FillingFlags().arguments()) | own_flags
+    assert fields == set(MappingFlags().arguments() | OverwritingFlags().arguments()) | own_flags
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_restore_options():
         (Filters, FilterFlags),
         (Policy, RetentionFlags),
         (RestoreOptions, MappingFlags),
-        (RestoreOptions, FillingFlags),
+        (RestoreOptions, OverwritingFlags),
     ],
 )
 def test_flags_default_to_what_the_library_does(model, flags):

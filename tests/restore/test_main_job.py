@@ -20,6 +20,7 @@ def test_a_whole_cluster_restores_into_an_empty_one(store, proxy):
         assert report.counts["create"] == 200 + 20 + 2
         assert not [each for each in report.items if each.warnings or "differs" in each.reason]
         asked = [r.path for r in new.requests if r.method == "GET" and "/shop/" in r.path]
+        asked = [path for path in asked if "/replicasets/" not in path]  # Applying reads those.
         assert len(asked) < 10, "nothing is looked up in a namespace that is missing"
         plain = [r for r in new.writes if "/replicasets" not in r.path]
         assert len(plain) == 200 + 2, "one write for each object that has one manager and no owner"
