@@ -63,6 +63,22 @@ def test_one_namespace_is_emptied(source, ns, save, store, cli, tmp_path, encryp
     assert names(store) == ["next"]
 
 
+def test_a_namespace_in_a_rebuilt_cluster_is_not_called_lost_for_certain(
+    source, target, ns, save, tmp_path
+):
+    source.create_many(ns, [make.config_map(f"c{n}") for n in range(20)])
+    options = {"encrypt_to": kbackup.keygen(tmp_path / "key"), "cluster_name": "prod"}
+    old = save("old", **options)
+    kbackup.restore(
+        kbackup.open(old.store, "old", identity=tmp_path / "key"), cluster=target.cluster
+    )
+
+    new = kbackup.backup(old.store, cluster=target.cluster, namespaces=ns, **options)
+
+    (warning,) = (each for each in new.warnings if "22 down to 0" in each)
+    assert "was created again counts as lost too" in warning
+
+
 def test_backups_that_were_never_compared_are_compared_when_it_matters(store, caplog):
     written(store, "older", *objects(shop=20, other=30))
     written(store, "good", *objects(shop=20, other=30))

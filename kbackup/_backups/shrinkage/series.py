@@ -385,13 +385,23 @@ def loss_warnings(
             warnings.append(
                 f"The backup {backup.name!r} has lost most of the objects that {loss.backup!r} "
                 f"has: {some_of(parts)}. See `kbackup diff {loss.backup} {backup.name}`."
+                + _doubt(backup, [place for place in lost if not is_data(place)])
             )
         if parts := _lost_data(backup, lost, names or {}):
             warnings.append(
                 f"The backup {backup.name!r} has lost most of the data that "
                 f"{loss.backup!r} has: {some_of(parts)}. See `kbackup show {loss.backup}`."
+                + _doubt(backup, list(filter(is_data, lost)))
             )
     return warnings
+
+
+def _doubt(backup: Summary, places: list[str]) -> str:
+    """Return a sentence, with a leading space, if the places may only have new digests."""
+    known = {OVERALL, ALL_DATA, *(backup.contents.namespace_counts or ()), *(backup.data or ())}
+    if not (backup.encrypted and known.isdisjoint(places)):
+        return ""
+    return " Under encryption, a namespace or claim that was created again counts as lost too."
 
 
 def _lost_data(backup: Summary, lost: Mapping[str, int], names: Mapping[str, str]) -> list[str]:
