@@ -100,7 +100,10 @@ def read_backup(store: Store, keyring: Keyring, name: str) -> Record:
     try:
         return read_record(store, name)
     except (NotFoundError, DamagedError, NewerFormatError) as error:
-        raise type(error)(f"{error}{where_whole(store, keyring, name)}") from None
+        advice = where_whole(store, keyring, name)
+        if isinstance(error, DamagedError) and not advice:
+            advice = f" So the backup {name!r} is damaged. `kbackup list` shows the others."
+        raise type(error)(f"{error}{advice}") from None
 
 
 def how_to_accept(signature: Signature | None, verb: str = "restore") -> str:

@@ -15,10 +15,10 @@ def describe(
 ) -> Details:
     """Return a backup's details, or raise if nothing could be read. `counts` are by type."""
     if captured.gaps and not any(each.revisions for each in captured.lists):
-        raise ClusterError(
-            f"Nothing could be read: {some_of(captured.gaps, 2)}. "
-            "If your rights cover only some namespaces, name them with -n."
-        )
+        advice = "If your rights cover only some namespaces, name them with -n."
+        if scope.selection.filters.namespaces:
+            advice = "`kubectl auth can-i --list` shows your rights in a namespace."
+        raise ClusterError(f"Nothing could be read: {some_of(captured.gaps, 2)}. {advice}")
     warnings = [] if counts else [f"The backup is EMPTY. {scope.selection.why_empty()}"]
     warnings += ([] if with_data else volume_warnings(counts)) + captured.warnings
     if captured.opted_out:

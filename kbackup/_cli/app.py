@@ -35,7 +35,7 @@ def run(arguments: list[str]) -> int:
             verbose = flags.verbose
             if flags.output == "name" and arguments[0] not in PRINT_NAMES:
                 raise UsageError(f"-o name is only for {', '.join(PRINT_NAMES)}.")
-        with as_command(), settings_applied() if flags else contextlib.nullcontext():
+        with as_command(), settings_applied(flags) if flags else contextlib.nullcontext():
             status: int | None = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
@@ -67,8 +67,9 @@ def _parsed(arguments: list[str]) -> tuple[Callable[..., Any], inspect.BoundArgu
 
 
 def _complete(arguments: list[str]) -> int:
+    words = [*normalised(arguments[1:-1]), *arguments[1:][-1:]]  # The last one is being typed.
     with settings_applied(), contextlib.suppress(SystemExit):
-        build_app(*arguments[1:2])(arguments)
+        build_app(*words[:1])([arguments[0], *words])
     return 0
 
 

@@ -12,9 +12,8 @@ from kbackup._base.errors import Error, PartialError, UsageError
 from kbackup._base.text import counted, size_text, some_of
 from kbackup._base.threads import run_each
 from kbackup._cli.monitoring.runs import MonitoredRun
-from kbackup._cli.options import ClusterFlags, OutputFlags, StoreFlags
+from kbackup._cli.options import ClusterFlags, OutputFlags
 from kbackup._cli.output import log_context, print_data, print_names, print_view
-from kbackup._cli.settings import cluster_from_settings
 
 log = logging.getLogger("kbackup")
 
@@ -38,19 +37,6 @@ def contexts_of(cluster: ClusterFlags, every: bool, cluster_name: str | None) ->
     if not any(named):
         raise UsageError("There is no context to back up.")
     return list(dict.fromkeys(filter(None, named)))
-
-
-def refuse_name_of_other_context(cluster: ClusterFlags, flags: StoreFlags) -> None:
-    """Refuse to save a named context under the name in the settings file, unless it has had it."""
-    name = cluster_from_settings(flags.cluster_name)
-    if not (name and cluster.context) or cluster.context == name:
-        return
-    earlier, server = kbackup.backups(flags.store, cluster_name=name), cluster.connect().server
-    if not any(each.source.server == server for each in earlier):
-        raise UsageError(
-            f"Nothing was saved, because the context {cluster.context!r} may not be the cluster "
-            f"{name!r}. Pass --cluster-name with its name; for {name} that is needed only once."
-        )
 
 
 def name_in(context: str, contexts: list[str], name: str | None) -> str:

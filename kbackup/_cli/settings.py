@@ -1,19 +1,18 @@
 """The settings file, which stands in for the variables that name the store and the keys."""
 
 import contextlib
-import logging
 import os
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from cyclopts import CycloptsError
 from cyclopts.config import Toml
 
 from kbackup._base.arguments import expand_path
 from kbackup._base.errors import Error, UsageError, suggestion
+from kbackup._base.own_command import SETTINGS_VARIABLE, settings_path
 from kbackup._base.text import decode_text
 
 # They become variables and not flags: the flag --identity would make every backup sign its store.
@@ -24,9 +23,8 @@ _VARIABLES = {
     "writer-key": "KBACKUP_WRITER_KEY",
     "trust": "KBACKUP_TRUST",
 }
-_IGNORING = f"KBACKUP_CONFIG={os.devnull} ignores the file."
+_IGNORING = f"{SETTINGS_VARIABLE}={os.devnull} ignores the file."
 
-log = logging.getLogger("kbackup")
 _applied: dict[str, str] = {}
 """The variables that the file has set, while a command runs."""
 
@@ -37,9 +35,14 @@ class _SettingsFile(Toml):
 
 
 @contextlib.contextmanager
-def settings_applied() -> Iterator[None]:
-    """Give each variable that is not set the value that the settings file has for it."""
-    _applied.update((name, value) for name, value in _read().items() if not os.environ.get(name))
+def settings_applied(flags: object = None) -> Iterator[None]:
+    """Set the variable of each setting in the file that no variable or flag overrides."""
+    _applied.update(
+        (_VARIABLES[name], value)
+        for name, value in _read().items()
+        if not os.environ.get(_VARIABLES[name])
+        and getattr(flags, name.replace("-", "_"), None) is None
+    )
     earlier = {name: os.environ[name] for name in _applied if name in os.environ}
     os.environ.update(_applied)
     try:
@@ -54,51 +57,40 @@ def settings_applied() -> Iterator[None]:
         _applied.clear()
 
 
-def cluster_from_settings(given: str | None) -> str:
-    """Return the cluster's name if it comes from the settings file, and not from the flag."""
-    return _applied.get(_VARIABLES["cluster-name"], "") if given is None else ""
-
-
-def note_narrowing(given: str | None) -> None:
-    """Say that a command covers only one cluster of a store, although no flag says so."""
-    if name := cluster_from_settings(given):
-        said = "This covers only the cluster %r, as %s says. --cluster-name '' covers all."
-        log.info(said, name, _path())
+def is_from_settings(name: str) -> bool:
+    """Return whether the running command has this setting from the file."""
+    return _VARIABLES[name] in _applied
 
 
 def _about_origin(message: str) -> str:
-    """Return a sentence, with a leading space, for an error that quotes a key or a name."""
+    """Return a sentence, with a leading space, for an error about a key or a name."""
     for name, variable in _VARIABLES.items():
         value = _applied.get(variable)
         quoted = repr(value) if name == "cluster-name" else value
-        if value and name != "store" and str(quoted) in message:
-            return f" That {name} is set in {_path()}. {_IGNORING}"
+        is_meant = str(quoted) in message or f"The {name.replace('-', ' ')} " in message
+        if value and name != "store" and is_meant and SETTINGS_VARIABLE not in message:
+            return f" That {name} is set in {settings_path()}. {_IGNORING}"
     return ""
 
 
-def _path() -> Path:
-    named = os.environ.get("KBACKUP_CONFIG")
-    return expand_path(named) if named else platformdirs.user_config_path("kbackup") / "config.toml"
-
-
 def _read() -> dict[str, str]:
-    path = _path()
+    path = settings_path()
     try:
-        settings = _SettingsFile(path, must_exist=bool(os.environ.get("KBACKUP_CONFIG"))).config
+        settings = _SettingsFile(path, must_exist=bool(os.environ.get(SETTINGS_VARIABLE))).config
     except FileNotFoundError:
-        raise UsageError(f"KBACKUP_CONFIG names {path}, which does not exist.") from None
+        raise UsageError(f"{SETTINGS_VARIABLE} names {path}, which does not exist.") from None
     except (CycloptsError, OSError) as error:
         cause = str(error.__cause__ or error).rstrip(".")
         hint = " Text needs quotes." * ("Invalid value" in cause)
         problem = f"The settings file {path} cannot be read: {cause}.{hint}"
         raise UsageError(f"{problem} {_IGNORING}") from None
     try:
-        return dict(_variable(name, value, path) for name, value in settings.items())
+        return dict(_setting(name, value, path) for name, value in settings.items())
     except UsageError as error:
         raise UsageError(f"{error} {_IGNORING}") from None
 
 
-def _variable(name: str, value: object, path: Path) -> tuple[str, str]:
+def _setting(name: str, value: object, path: Path) -> tuple[str, str]:
     name = name.replace("_", "-")
     if name not in _VARIABLES:
         hint = suggestion(name, _VARIABLES) or f" The settings are {', '.join(_VARIABLES)}."
@@ -110,10 +102,12 @@ def _variable(name: str, value: object, path: Path) -> tuple[str, str]:
         raise UsageError(
             f"In {path}, {name} must be one line of text. Use single quotes for a path."
         )
+    if value != value.strip():
+        raise UsageError(f"In {path}, {name} has a space before or after its value.")
     if value.startswith("$"):
         raise UsageError(f"In {path}, {name} starts with a variable. Only ~ is expanded.")
     is_path = (
         name != "cluster-name" and ":/" not in value and "AGE-SECRET-KEY-" not in value.upper()
     )
     # A path counts from the file, so that the store does not move with the current folder.
-    return _VARIABLES[name], str(path.absolute().parent / expand_path(value)) if is_path else value
+    return name, str(path.absolute().parent / expand_path(value)) if is_path else value

@@ -59,6 +59,11 @@ def refuse_velero_verb(arguments: list[str], name: str | None = None) -> None:
     `name` is the parsed name, or None if the arguments could not be parsed.
     """
     command = arguments[0] if arguments else ""
+    if name == "help" and "--" not in arguments:
+        raise UsageError(
+            f"For help, use `kbackup help {command}`. If 'help' is really the name, put `--` "
+            "before it."
+        )
     verbs, words = _FOR_VELERO_VERBS.get(command, {}), arguments[1:]
     verb = next((word for word in words if word in verbs), "") if name is None else name
     # After `--` it is meant as a name, as is the value of a flag.
@@ -91,6 +96,9 @@ def _reworded(error: CycloptsError, command: str) -> str:
         return _about_command(unused)
     if "--from-backup" in str(error):
         return "Give the backup without a flag, as in `kbackup restore BACKUP`."
+    unknown = re.match(r"Unknown option: (-[\w-]+)", str(error))
+    if unknown and (hint := _hint_for(unknown[1], command)):
+        return f"`kbackup {command}` has no option {unknown[1]}. {hint}"
     if isinstance(error, UnusedCliTokensError):
         words = some_of(map(repr, unused))
         return f"`kbackup {command}` does not take {words}. Is a flag or a quote missing before it?"
@@ -106,6 +114,18 @@ def _reworded(error: CycloptsError, command: str) -> str:
         if argument and argument.is_flag():
             return f"{error.token.keyword} takes no value."
     return str(error)
+
+
+def _hint_for(flag: str, command: str) -> str:
+    """Return what to use in place of a flag of Velero or kubectl that the command lacks."""
+    if flag == "--confirm":
+        return "To skip a question, pass --yes."
+    if (command, flag) == ("delete", "--all"):
+        return "Give the names, or use `kbackup prune`."
+    if flag in ("--context", "--kubeconfig", "-n", "--namespace", "-A", "--all-namespaces"):
+        is_about_store = command in ("list", "status", "show", "verify", "restores")
+        return "It reads only the store. Choose a cluster with --cluster-name." * is_about_store
+    return ""
 
 
 def _about_command(words: list[str]) -> str:

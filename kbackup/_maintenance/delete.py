@@ -45,7 +45,11 @@ def delete_by_name(store: Store, name: str, keyring: Keyring, volumes: StoredVol
     if record and record.volumes and (left := list(remove_volume_data(store, [record], volumes))):
         raise PartialError(f"{name!r} is deleted, but not all of its volume data. {' '.join(left)}")
     if prefix is None:
-        log.warning("The record of %r could not be read, so its data is left for `prune`.", name)
+        log.warning(
+            "The record of %r could not be read, so its data remains. `prune` removes that data "
+            "once it is two days old.",
+            name,
+        )
     if kept := prefix and hidden_versions(store, prefix):
         log.warning(
             "%s keeps versions: %s of %r remain, hidden, until a lifecycle rule removes them.",

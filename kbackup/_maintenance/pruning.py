@@ -80,7 +80,10 @@ def prune_store(
         )
     methods = {data.method for each in pruner.commits for data in each.record.volumes or ()}
     if cluster and not scope.own and "snapshots" not in methods:
-        raise UsageError("A cluster tells prune which series is meant by --own-series.")
+        raise UsageError(
+            "These backups have no snapshots, so prune needs a cluster only for --own-series. "
+            "To prune one cluster's backups, pass --cluster-name."
+        )
     is_all_untrusted = pruner.overview.untrusted_among(Wanted(name))
     if not (scope.own or is_all_untrusted) and (
         others := pruner.overview.other_clusters(Wanted(name))

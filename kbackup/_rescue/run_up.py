@@ -106,7 +106,7 @@ class RunUp:
         """Return the words to append to the reason for the moment, or ""."""
         if not self.earlier:
             return ""
-        when = "from the same sweep"
+        when = "from shortly before or after"
         if self._moment.is_guess:
             when = "that came and went since"
         elif self._moment.goes_on or self._sweep.repeats:

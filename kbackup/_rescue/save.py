@@ -88,6 +88,7 @@ def _describe(
     backup: BackupInfo, kept: Kept, rescued: Rescued, losses: Missing, cluster: Cluster
 ) -> RescueInfo:
     words = [*command_words(), "restore", backup.name, "--store", backup.store]
+    words += ["--cluster-name", backup.cluster_name] if backup.cluster_name else []
     words = command_for(cluster, words) + losses.restore_flags(rescued.moment.named)
     if backup.encrypted and not (kept.record.wrapped_key or os.environ.get(IDENTITY_VARIABLE)):
         words += ["--identity", "KEY_FILE"]

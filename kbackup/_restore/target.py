@@ -40,6 +40,13 @@ def objections_to(cluster: Cluster, target: Source, backup: BackupReader) -> Obj
     if tells_its_cluster(record.source):
         origin = f"was taken from another cluster, {described(record.source)}"
     advice = f"pass --context {target.name}"
+    if record.rescued and naming is Naming.NONE:  # It is made to go back where it came from.
+        return Objections(
+            to_any_write=(
+                f"The rescue {record.name!r} {origin}, and not from the current context, "
+                f"{described(target)}. Name the cluster to restore into with --context."
+            )
+        )
     if tells_its_cluster(record.source) or record.cluster_name:
         briefs = known_backups(backup.store, backup.keyring, target, record.source)
         own = {record.cluster_name} if record.cluster_name else _names(briefs, record.source, True)

@@ -1,6 +1,5 @@
 """The command line as a user of kubectl or Velero types it."""
 
-import codecs
 import json
 import os
 import re
@@ -48,6 +47,9 @@ def saved(store, tmp_path):
         ("backup --label get --unknown", "Unknown option: --unknown"),
         ("get monday -A -n shop", "either -A or -n"),
         ("prune --keep-last 1 -o name", "-o name is only for"),
+        ("backup help", "`kbackup help backup`"),
+        ("delete monday --confirm", "pass --yes"),
+        ("list --context prod", "Choose a cluster with --cluster-name."),
         ("help bakup", "Did you mean 'backup'?"),
     ],
 )
@@ -108,52 +110,6 @@ def test_another_user_can_be_impersonated(source, ns, cli):
     assert "name a user" in cli("backup", "--as-group", "viewers", on=source).err
 
 
-def test_the_settings_file_stands_in_for_variables(saved, cli, store, tmp_path, monkeypatch):
-    (settings := tmp_path / "config.toml").write_text("")
-    monkeypatch.setenv("KBACKUP_CONFIG", str(settings))
-    monkeypatch.delenv("KBACKUP_STORE")
-    text = f"# Für die Firma\r\nstore = '{Path(store).name}'\r\n"
-
-    for data in (text.encode(), codecs.BOM_UTF8 + text.encode(), text.encode("utf-16")):
-        settings.write_bytes(data)
-        assert "monday" in cli("list").out
-    assert "KBACKUP_STORE" not in os.environ
-    assert "monday" not in cli("list", "--store", tmp_path / "other").out
-    monkeypatch.setenv("KBACKUP_STORE", str(tmp_path / "other"))
-    assert "monday" not in cli("list").out
-
-    for text, said in {
-        "stor = 'x'": "Did you mean 'store'?",
-        "passphrase = 'hunter2'": "unknown setting 'passphrase'",
-        "store = hunter2": "line 1",
-        "store = ''": "is empty",
-        "store = '$HOME/x'": "Only ~ is expanded",
-        "store = 3": "one line of text",
-        'store = "C:\\backups"': "single quotes",
-    }.items():
-        settings.write_text(text)
-        ran = cli("list")
-        assert (ran.status, said in ran.err, "hunter2" in ran.err) == (2, True, False), ran.err
-    settings.unlink()
-    assert "does not exist" in cli("list").err
-
-
-def test_the_name_in_the_settings_file_is_given_to_no_other_context(
-    source, ns, cli, tmp_path, monkeypatch
-):
-    (settings := tmp_path / "config.toml").write_text("cluster-name = 'prod'")
-    monkeypatch.setenv("KBACKUP_CONFIG", str(settings))
-    command = ["backup", "-n", ns, "--context", source.cluster.name]
-
-    refused = cli(*command, on=source)
-
-    assert (refused.status, f"is set in {settings}" in refused.err) == (2, True)
-    assert cli(*command, "--cluster-name", "prod", on=source).status == 0
-    assert cli(*command, on=source).status == 0
-    for covering in (["list"], ["status"], ["verify", "--all"]):
-        assert "covers only the cluster 'prod'" in cli(*covering).err
-
-
 def test_bash_completes_commands_and_the_names_of_backups(saved, cli, store, tmp_path):
     (tmp_path / "script").write_text(cli("completion", "bash").out)
     program = tmp_path / "kbackup"
@@ -161,7 +117,7 @@ def test_bash_completes_commands_and_the_names_of_backups(saved, cli, store, tmp
     program.chmod(0o755)
 
     def completed(*words):
-        ask = 'source script; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _kbackup; '
+        ask = 'source script; COMP_LINE="$*"; COMP_POINT=${#COMP_LINE}; _kbackup_whole_words; '
         ask += "echo ${COMPREPLY[*]}"
         command = ["bash", "-c", ask, "bash", "kbackup", *words]
         path = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "KBACKUP_STORE": "elsewhere"}
@@ -169,6 +125,8 @@ def test_bash_completes_commands_and_the_names_of_backups(saved, cli, store, tmp
         return done.stdout.decode().split()
 
     assert completed("restore", "--store", store, "mo") == ["monday"]
+    assert completed("--store", store, "restore", "mo") == ["monday"]
+    assert completed("restore", f"--store=file://{store}", "mo") == ["monday"]
     assert sorted(completed("res")) == ["rescue", "restore", "restores"]
     script = cli("completion", "zsh").out
     assert re.search(r"(?m)^compdef (\w+) kbackup$", script)[1] + "() {" in script

@@ -8,6 +8,8 @@ from tests.manual.pages import ROOT
 # The source inserts these words into a sentence, where the page spells them out.
 INSERTED = (
     "The backup",
+    "Nothing was saved",
+    "was taken from another cluster",
     "safety backup",
     "KBACKUP_VOLUME_PASSWORD",
     "KBACKUP_PASSPHRASE",

@@ -52,7 +52,7 @@ def test_kubectl_delete_of_a_folder(source, ns, store, cli, tmp_path):
 
     ran = cli("rescue", "oops", "-n", ns, on=source)
     assert ran.status == 0, ran.err
-    assert "from the same sweep" in ran.out
+    assert "from shortly before or after" in ran.out
     assert f"ConfigMap {ns}/c" in ran.err
     rescued = kbackup.open(store, "oops")
     assert (rescued.point_in_time, "configmaps" in rescued.unpinned) == (False, True)

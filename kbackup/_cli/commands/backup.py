@@ -1,9 +1,9 @@
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Annotated
 
 import kbackup
-from kbackup._cli.contexts import contexts_of, name_in, refuse_name_of_other_context, run_all
+from kbackup._cli.contexts import contexts_of, name_in, run_all
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_backups
 from kbackup._cli.options import (
     AlertFlags,
@@ -15,6 +15,7 @@ from kbackup._cli.options import (
     option,
 )
 from kbackup._cli.output import print_outcome, summary_of
+from kbackup._cli.settings_cluster import refuse_other_context
 from kbackup._cli.volume_options import BackupFlags
 
 
@@ -62,15 +63,17 @@ def run(
             **filters.arguments(),
         )
 
+    def take_only() -> kbackup.Backup:
+        refuse_other_context(cluster, flags, "Nothing was saved")
+        return take(name, cluster, flags.cluster_name, flags.progress)
+
     contexts = contexts_of(cluster, all_contexts, flags.cluster_name)
     if not contexts:
-        refuse_name_of_other_context(cluster, flags)
         is_reported = metrics_file or alerts != AlertFlags()
         own = cluster.name_for_metrics(flags) if is_reported else ""
         run = MonitoredRun(labels_for(own, labels, selected))
-        work = partial(take, name, cluster, flags.cluster_name, flags.progress)
         with reporting_backups([run], alerts, metrics_file):
-            print_outcome(lambda: run.call(work), flags, summary_of)
+            print_outcome(lambda: run.call(take_only), flags, summary_of)
         return
 
     def take_one(context: str) -> kbackup.Backup:

@@ -7,7 +7,7 @@ from kbackup._base.times import parse_duration
 from kbackup._cli.commands.status import fail_unless_ok
 from kbackup._cli.options import Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_names, print_result, print_view
-from kbackup._cli.settings import note_narrowing
+from kbackup._cli.settings_cluster import note_narrowing
 
 log = logging.getLogger("kbackup")
 
@@ -48,7 +48,7 @@ def run(
         **flags.signing,
         trust=flags.trust,
     )
-    note_narrowing(flags.cluster_name)
+    note_narrowing(flags)
     if flags.output == "name":
         print_names(_names_among(backups))
     elif flags.output != "table":

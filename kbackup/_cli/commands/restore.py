@@ -15,6 +15,7 @@ from kbackup._cli.options import (
 )
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import confirm_plan, in_terminal
+from kbackup._cli.settings_cluster import refuse_other_context
 from kbackup._cli.volume_options import OverwritingFlags
 
 
@@ -90,8 +91,11 @@ def run(
 
     def carry_out() -> kbackup.Report:
         """Plan and apply. The plan ends with this call, which leaves its memory to the report."""
+        backup = flags.open(name, label, chosen_at)
+        if name == "latest" or backup.continuous:  # Each cluster has its own.
+            refuse_other_context(cluster, flags, "Nothing was written")
         plan = kbackup.plan(
-            flags.open(name, label, chosen_at),
+            backup,
             cluster=cluster.connect_to_write(),
             at=None if chosen_at else at,
             deleted_since=deleted_since,

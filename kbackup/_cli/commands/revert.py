@@ -18,6 +18,7 @@ from kbackup._cli.options import (
 )
 from kbackup._cli.output import print_outcome
 from kbackup._cli.prompts import confirm_plan, in_terminal
+from kbackup._cli.settings_cluster import refuse_other_context
 from kbackup._cli.span_options import SpanFlags
 from kbackup._cli.volume_options import FillingFlags
 
@@ -80,8 +81,11 @@ def run(
     if filling.pop("overwrite_volumes"):
         raise kbackup.UsageError("A revert overwrites no volume. Use restore --overwrite-volumes.")
     keeping = {"safety_store": safety_store, **encryption.arguments()}
+    backup = flags.open(name, label)
+    if "latest" in (name, after) or backup.continuous:  # Each cluster has its own.
+        refuse_other_context(cluster, flags, "Nothing was written")
     plan = kbackup.plan_revert(
-        flags.open(name, label),
+        backup,
         None if after is None else flags.open(after, label),
         cluster=cluster.connect_to_write(),
         existing=existing,

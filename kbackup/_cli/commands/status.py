@@ -5,7 +5,7 @@ import kbackup
 from kbackup._base.text import counted, some_of
 from kbackup._cli.options import COMMON, Labels, Many, ReadingFlags, option, pairs
 from kbackup._cli.output import print_result, problem_of
-from kbackup._cli.settings import note_narrowing
+from kbackup._cli.settings_cluster import note_narrowing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ def run(
       kbackup status --max-age 2h --max-drill-age 7d
       kbackup status --max-age 2h --exclude old-prod -o prometheus
     """
-    note_narrowing(flags.cluster_name)
+    note_narrowing(flags)
     status = kbackup.status(
         flags.store,
         max_age=max_age,

@@ -8,7 +8,7 @@ from kbackup._cli.completing import backup_names
 from kbackup._cli.monitoring.runs import MonitoredRun, labels_for, reporting_verification
 from kbackup._cli.options import AlertFlags, ClusterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome
-from kbackup._cli.settings import note_narrowing
+from kbackup._cli.settings_cluster import note_narrowing
 
 
 def run(
@@ -32,7 +32,7 @@ def run(
     if every == (name is not None):
         raise kbackup.UsageError("Give either a backup's name or --all.")
     if every:
-        note_narrowing(flags.cluster_name)
+        note_narrowing(flags)
     labels = pairs(label, "=", "--label")
 
     def check() -> kbackup.Verification:

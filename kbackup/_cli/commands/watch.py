@@ -5,7 +5,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import kbackup
-from kbackup._cli.contexts import refuse_name_of_other_context
 from kbackup._cli.options import (
     AlertFlags,
     ClusterFlags,
@@ -17,6 +16,7 @@ from kbackup._cli.options import (
     option,
     pairs,
 )
+from kbackup._cli.settings_cluster import refuse_other_context
 
 log = logging.getLogger("kbackup")
 
@@ -47,13 +47,13 @@ def run(
     from kbackup._cli.monitoring.runs import labels_for
     from kbackup._cli.monitoring.watcher import WatchMonitor
 
-    refuse_name_of_other_context(cluster, flags)
     labels = pairs(label, "=", "--label")
     own = labels_for(
         cluster.name_for_metrics(flags) if listen or alerts != AlertFlags() else "", labels, name
     )
     monitor = WatchMonitor(own, alerts)
     with monitor.running(listen):
+        refuse_other_context(cluster, flags, "Nothing was saved")
         watch = kbackup.watch(
             flags.store,
             name,
