@@ -106,6 +106,8 @@ class Intents(msgspec.Struct):
     filters: dict[str, Any] | None = None
     gaps: list[dict[str, Any]] = []
     warnings: list[str] = []
+    unsaved_dumps: list[tuple[Key, str]] = []
+    """The workload and the dump's name of each database that the plan overwrites unsaved."""
 
     def asks_as(self, other: "Intents") -> bool:
         """Return whether both restores were given the same filters and options."""

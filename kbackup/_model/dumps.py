@@ -14,7 +14,7 @@ UNLOADED = "kbackup.io/unloaded"
 """The mark of a workload whose dump has not been loaded to its end. It is never an annotation,
 because a Deployment would copy it to its ReplicaSet, and get it back with a rollback."""
 BY_UNDO = "(undo)"
-"""Stands in that mark for the backup, since an undo may load from several safety backups."""
+"""Stands before the backup's name in that mark, if an undo loads from a safety backup."""
 
 
 class Dump(Frozen):
@@ -50,6 +50,8 @@ class SavedDump(Dump):
     load_command: tuple[str, ...] = Field(default=(), repr=False)
     extension: str = ""
     """The ending that K8up's annotation asks for in a file's name."""
+    unfinished: str = ""
+    """In a safety backup, the workload's mark, if this database was only half loaded."""
 
     @property
     def claim_keys(self) -> list[Key]:
@@ -88,25 +90,31 @@ class Unloaded(NamedTuple):
     names: tuple[str, ...]
     withheld: tuple[str, ...] = ()
     """The dumps that were not loaded on purpose, so that the user must decide."""
-
     was_in_use: bool = False
     """Whether the database was there before the restore, so that clients may go on writing."""
+    untouched: tuple[str, ...] = ()
+    """The dumps that are still to overwrite their databases, which are whole so far."""
 
     @classmethod
     def parse(cls, text: str) -> "Unloaded":
         backup, *names = text.removesuffix(",!").split(",")
-        withheld = tuple(name.removesuffix("?") for name in names if name.endswith("?"))
-        lacking = tuple(name for name in names if not name.endswith("?"))
-        return cls(backup, lacking, withheld, text.endswith(",!"))
+        lacking = tuple(name for name in names if not name.endswith(("?", "+")))
+        withheld, untouched = (tuple(n[:-1] for n in names if n.endswith(sign)) for sign in "?+")
+        return cls(backup, lacking, withheld, text.endswith(",!"), untouched)
 
     def __str__(self) -> str:
-        withheld = (f"{name}?" for name in self.withheld)
-        return ",".join([self.backup, *self.names, *withheld, *"!" * self.was_in_use])
+        others = [*(f"{n}?" for n in self.withheld), *(f"{n}+" for n in self.untouched)]
+        return ",".join([self.backup, *self.names, *others, *"!" * self.was_in_use])
+
+    @property
+    def remaining(self) -> tuple[str, ...]:
+        """The dumps that are not loaded, for whatever reason."""
+        return *self.names, *self.withheld, *self.untouched
 
     @property
     def run(self) -> str:
         """What left the load unfinished, in words."""
-        return "an undo" if self.backup == BY_UNDO else f"a restore of {self.backup}"
+        return "an undo" if self.backup.startswith(BY_UNDO) else f"a restore of {self.backup}"
 
 
 def workload_text(key: Key) -> str:

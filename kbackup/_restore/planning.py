@@ -23,6 +23,7 @@ from kbackup._model.restore_options import RestoreOptions
 from kbackup._model.results import is_same_cluster
 from kbackup._restore.leftovers import leftovers_in
 from kbackup._restore.origin import Origin
+from kbackup._restore.overwritten import already_overwritten
 from kbackup._restore.plan import planner
 from kbackup._restore.plan.select import Request
 from kbackup._restore.ready import ReadyPlan, make_ready
@@ -71,6 +72,7 @@ def plan_restore(
             or (purpose == "restore" and _is_another_cluster(objects, origin)),
             open_files=partial(StoredFiles, origin.store, client, options),
             leftovers=_leftovers(origin) if options.prune else {},
+            overwritten=already_overwritten(origin) if options.overwrite_volumes else {},
         )
         steps = planner.SANDBOX_STEPS if purpose == "sandbox" else planner.RESTORE_STEPS
         planned = planner.make_plan(request, client, options, meter, steps, extra_rules)

@@ -64,7 +64,7 @@ class Recorder:
         refuse_velero_prefix(store)
         intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)), overwritten)
         intents.gaps = [gap.model_dump(mode="json") for gap in shown.gaps]
-        intents.warnings = list(shown.warnings)
+        intents.warnings, intents.unsaved_dumps = list(shown.warnings), list(safety.unsaved_dumps)
         if origin.filters is not None:
             intents.filters = origin.filters.model_dump(exclude_defaults=True, mode="json")
         self._positions = {

@@ -36,6 +36,8 @@ class SafetyBackup:
     warnings: tuple[str, ...] = ()
     refused: dict[Key, str] = field(default_factory=dict)
     """The claims and workloads whose data must not be overwritten, each with the reason."""
+    unsaved_dumps: tuple[tuple[Key, str], ...] = ()
+    """The workload and the dump's name of each database that it lacks, and that is overwritten."""
 
 
 def save_live_versions(
@@ -89,7 +91,8 @@ def save_live_versions(
         places = tuple(map(VolumeData.of, files.saved))
         attempt.commit(contents, source=target, series=series, safety=True, volumes=places)
     warnings = attempt.log_warnings(details, writer.counts)
-    return SafetyBackup(attempt.name, versions, warnings, files.refused | dumps.refused)
+    refused = files.refused | dumps.refused
+    return SafetyBackup(attempt.name, versions, warnings, refused, tuple(dumps.unsaved))
 
 
 class _LiveFiles(NamedTuple):

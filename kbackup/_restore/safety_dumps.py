@@ -4,6 +4,7 @@ from kbackup._archive.writer import BackupWriter
 from kbackup._base.errors import ClusterError, DamagedError
 from kbackup._base.threads import run_each
 from kbackup._cluster.client import Client
+from kbackup._cluster.errors import ApiError
 from kbackup._kube.identity import Key
 from kbackup._kube.types.constants import PODS
 from kbackup._model.dumps import SavedDump
@@ -28,6 +29,8 @@ class LiveDumps:
         self.refused: dict[Key, str] = {}
         """The workloads that must not be loaded into, each with the reason."""
         self.warnings: list[str] = []
+        self.unsaved: list[tuple[Key, str]] = []
+        """The workload and the dump's name of each database that is overwritten unsaved."""
 
     def take(self, callback: ProgressCallback | None) -> None:
         if workloads := self._volumes.dumped_first:
@@ -62,11 +65,17 @@ class LiveDumps:
             if pod is None:
                 raise VolumeError(f"{name} has no Pod")
             like = load.dumps[name].saved
-            return take_dump(self._client, pod, name, self._writer, self._options, tell, like)
+            dump = take_dump(self._client, pod, name, self._writer, self._options, tell, like)
         except VolumeError as error:
+            if isinstance(error.__cause__, ApiError) and error.__cause__.status == 403:
+                raise  # The load would be refused too.
             if name not in load.may_go_unsaved:
                 advice = "Mend that and run the command again, or pass --allow-unsaved to lose it"
                 raise VolumeError(f"{str(error).rstrip('.')}. {advice}") from error
             if pod and is_running(pod):
                 self.warnings.append(f"{self._name} lacks the data of {key}: {error}.")
+            if name not in load.unfinished:
+                self.unsaved.append((key, name))
             return None
+        is_torn = load.found is not None and name in load.found.names
+        return dump.model_copy(update={"unfinished": str(load.found)}) if is_torn else dump

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from kbackup._kube.identity import Key
-from kbackup._model.dumps import BY_UNDO, StoredDump, Unloaded
+from kbackup._model.dumps import StoredDump, Unloaded
 from kbackup._model.results import Source
 from kbackup._model.volumes import SavedVolume
 from kbackup._volumes.users import Workload
@@ -76,6 +76,10 @@ class DumpLoad:
 
     dumps: Mapping[str, StoredDump]
     """By their names in the target."""
+    source: str = ""
+    """What the workload's mark names as the source of the dumps."""
+    found: Unloaded | None = None
+    """The mark that an earlier run has left on the workload."""
     is_new: bool = True
     """Whether the restore creates the workload, so that its databases hold nothing."""
     unfinished: Collection[str] = ()
@@ -104,6 +108,22 @@ class DumpLoad:
     def overwrites(self) -> bool:
         return not self.is_new and not set(self.dumps) <= set(self.unfinished)
 
+    @property
+    def brings_back(self) -> Unloaded | None:
+        """The unfinished load in whose middle some of these dumps were taken, if there is one."""
+        torn = {n: d.saved.unfinished for n, d in self.dumps.items() if d.saved.unfinished}
+        if not torn:
+            return None
+        return Unloaded.parse(next(iter(torn.values())))._replace(names=tuple(torn))
+
+    def mark(self, lacking: Collection[str], loaded: Collection[str] = ()) -> str | None:
+        """Return the workload's mark while it lacks these dumps, and has got those."""
+        untouched = tuple(name for name in self.dumps if name not in (*lacking, *loaded))
+        names = (*lacking, *self.postponed)
+        if names or self.withheld or (untouched and loaded):
+            return str(Unloaded(self.source, names, self.withheld, self.was_in_use, untouched))
+        return str(self.brings_back) if loaded and self.brings_back else None
+
 
 @dataclass(frozen=True)
 class VolumePlan:
@@ -115,7 +135,6 @@ class VolumePlan:
     refused: Mapping[Key, str] = field(default_factory=dict)
     """Why each of these cannot be overwritten. It is known once the safety backup is."""
     loads: Mapping[Key, DumpLoad] = field(default_factory=dict)
-    is_undo: bool = False
 
     @property
     def overwritten(self) -> list[Key]:
@@ -129,9 +148,3 @@ class VolumePlan:
     @property
     def overwritten_databases(self) -> list[Key]:
         return [key for key, each in self.loads.items() if each.overwrites]
-
-    def mark_for(self, workload: Key, lacking: Iterable[str]) -> str | None:
-        """Return a workload's mark while it lacks these of the dumps that it is to get."""
-        load, backup = self.loads[workload], BY_UNDO if self.is_undo else self.backup
-        mark = Unloaded(backup, (*lacking, *load.postponed), load.withheld, load.was_in_use)
-        return str(mark) if mark.names or mark.withheld else None

@@ -67,6 +67,14 @@ class Databases:
         return self.kube.list("PersistentVolumeClaim", self.ns)
 
 
+def add_clients(kube, ns):
+    address = [{"name": "URL", "valueFrom": {"secretKeyRef": {"name": "url", "key": "password"}}}]
+    service = make.service("db", selector={"app": "db"})
+    web = make.deployment("web", replicas=1)
+    web["spec"]["template"]["spec"]["containers"][0]["env"] = address
+    kube.create(ns, service, make.secret("url", "postgres://db:5432"), web, make.deployment("docs"))
+
+
 def item(result, kind, name="db"):
     (found,) = (each for each in result.items if (each.kind, each.name) == (kind, name))
     return found

@@ -10,7 +10,7 @@ from kbackup._base.threads import in_background
 from kbackup._cluster.cluster import client_of
 from kbackup._cluster.pod_streams import StreamError, feed
 from kbackup._kube.identity import Key
-from tests.dumps.databases import LOAD, SCRATCH, commands, contents, item
+from tests.dumps.databases import LOAD, SCRATCH, add_clients, commands, contents, item
 from tests.support import make
 from tests.support.kube import eventually
 
@@ -23,14 +23,6 @@ RECREATE = {"type": "Recreate", "rollingUpdate": None}
 @pytest.fixture(autouse=True)
 def _small_parts(monkeypatch):
     monkeypatch.setattr(dumps, "PART_BYTES", 200_000)
-
-
-def add_clients(kube, ns):
-    address = [{"name": "URL", "valueFrom": {"secretKeyRef": {"name": "url", "key": "password"}}}]
-    service = make.service("db", selector={"app": "db"})
-    web = make.deployment("web", replicas=1)
-    web["spec"]["template"]["spec"]["containers"][0]["env"] = address
-    kube.create(ns, service, make.secret("url", "postgres://db:5432"), web, make.deployment("docs"))
 
 
 def test_new_workloads_get_their_dumps_before_their_clients_start(databases, dump, pods, ns):
@@ -317,7 +309,7 @@ def test_a_failing_load_shows_no_earlier_value_of_a_secret(databases, dump, pods
 
     reason = item(databases.restore(backup, overwrite_volumes=True), "Deployment").reason
 
-    assert "it printed: row (hidden) (hidden)\nbWU6(hidden)" in reason
+    assert "it printed: row (hidden) (hidden) bWU6(hidden)" in reason
 
 
 def test_a_claim_that_a_rollback_returns_to_is_not_overwritten_unsaved(databases, dump, store, ns):

@@ -59,6 +59,24 @@ def test_what_was_written_after_a_failure_is_saved_too(ns, store, folders, resto
 
 
 @pytest.mark.slow
+def test_a_rerun_leaves_a_finished_claim_alone(source, ns, folders, save_files):
+    for name in ("data", "busy"):
+        folders.claim(ns, name, SAVED)
+    backup = save_files()
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "busy"}}]
+    source.create(ns, make.deployment("user", replicas=1, volumes=volumes))
+    options = {"cluster": source.cluster, "overwrite_volumes": True, "allow_partial": True}
+    assert [each.name for each in kbackup.restore(backup, **options).failures] == ["busy"]
+    hold(folders, ns, NEWER)
+    source.delete("Deployment", ns, "user", propagationPolicy="Foreground")
+
+    assert kbackup.restore(backup, **options).complete
+    assert folders.files(ns, "data") == NEWER
+    assert kbackup.restore(backup, **options).complete
+    assert folders.files(ns, "data") == SAVED
+
+
+@pytest.mark.slow
 def test_a_write_after_the_safety_backup_stops_the_overwrite(ns, folders, restore, monkeypatch):
     save = FileSaver.save_for_certain
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
+from kbackup._base.text import some_of
 from kbackup._base.threads import holding
 from kbackup._kube.identity import Key
 from kbackup._kube.manifests import Manifest, dig
@@ -34,7 +35,7 @@ class Loader:
     def marks_for(self, key: Key) -> dict[str, str]:
         """Return the marks with which an object is written, so that a rerun finishes its load."""
         load = self.loads.get(key)
-        mark = load and self._plan.mark_for(key, load.lacking_once_written)
+        mark = load and load.mark(load.lacking_once_written)
         return {UNLOADED: mark} if mark else {}
 
     def before_write(self, key: Key) -> None:
@@ -42,12 +43,31 @@ class Loader:
             raise VolumeError(f"it is left as it was, because {reason}")
 
     def load(self, decision: Decision, outcome: Outcome, tell: Callable[[str], None]) -> None:
-        key, load = decision.key, self.loads[decision.key]
-        workload = self._own_workload(decision, outcome)
-        lacking = load.lacking_once_written
-        mark = self._plan.mark_for(key, lacking)
+        load, workload = self.loads[decision.key], self._own_workload(decision, outcome)
+        mark = load.mark(load.lacking_once_written)
         if mark and mark != mark_of(workload, UNLOADED):
-            self._mark(decision, workload, lacking)
+            self._mark(decision, workload, mark)
+        loaded: list[str] = []
+        try:
+            self._load_each(decision, workload, outcome, tell, loaded)
+        except VolumeError as error:
+            if not loaded:
+                raise
+            raise VolumeError(f"the dump of {some_of(loaded, 3)} is loaded, but {error}") from error
+        if load.problem:
+            raise VolumeError(load.problem)
+
+    def _load_each(
+        self,
+        decision: Decision,
+        workload: Manifest,
+        outcome: Outcome,
+        tell: Callable[[str], None],
+        loaded: list[str],
+    ) -> None:
+        """Load a workload's dumps in turn, and add the name of each to `loaded`."""
+        key, load = decision.key, self.loads[decision.key]
+        lacking = load.lacking_once_written
         pods = AwaitedPods(self._writer, decision, self._seconds, tell)
         if load.resumes and load.dumps:
             pods.roll_out()
@@ -59,7 +79,7 @@ class Loader:
                     "--overwrite-volumes"
                 )
             lacking += [name] * (name not in lacking)
-            self._mark(decision, workload, lacking)
+            self._mark(decision, workload, load.mark(lacking, loaded))
             outcome.written = True
             self._writer.note_kept_files(key, False)
             try:
@@ -70,9 +90,8 @@ class Loader:
                 or_undo = ", or undo it" if load.overwrites else ""
                 raise VolumeError(f"{str(error).rstrip('.')}. {AGAIN}{or_undo}") from error
             lacking.remove(name)
-            self._mark(decision, workload, lacking)
-        if load.problem:
-            raise VolumeError(load.problem)
+            loaded.append(name)
+            self._mark(decision, workload, load.mark(lacking, loaded))
 
     def _secrets_beside(self, dump: StoredDump) -> Iterator[Manifest]:
         """Yield the saved Secrets, whose values a dump may hold and a failing load may quote."""
@@ -87,9 +106,8 @@ class Loader:
             raise VolumeError(CHANGED_SINCE_PLAN)
         return workload
 
-    def _mark(self, decision: Decision, workload: Manifest, lacking: list[str]) -> None:
+    def _mark(self, decision: Decision, workload: Manifest, value: str | None) -> None:
         """Note which dumps a workload lacks. The write also tells an undo that its data changed."""
-        value = self._plan.mark_for(decision.key, lacking)
         writer = self._writer.on_behalf_of(decision.key)
         set_hidden_mark(writer, decision.type, workload, UNLOADED, value)
 

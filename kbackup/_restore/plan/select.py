@@ -54,6 +54,8 @@ class Request:
     """Opens the saved files of volumes. Needed only if the backup has any."""
     leftovers: Mapping[Key, str] = field(default_factory=dict)
     """The UIDs of the dependents that an earlier run was to delete after their owners."""
+    overwritten: Mapping[Key, str] = field(default_factory=dict)
+    """The claims and workloads whose data an earlier run has overwritten, each with its name."""
     may_delete: Collection[Key] | None = None
     """The deletions of the plan that is being narrowed."""
     picked: Collection[Key] | None = None

@@ -1,15 +1,17 @@
 """Planning an undo: the safety backup is restored, and what the restore created is deleted."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from kbackup._cluster.client import Client
 from kbackup._kube.identity import Key
+from kbackup._model.dumps import dump_gap
 from kbackup._model.filters import Filters
 from kbackup._model.marks import mark_of
 from kbackup._model.progress import Meter
 from kbackup._model.restore_options import RestoreOptions
+from kbackup._model.results import Gap
 from kbackup._model.volumes import UNFILLED, MoverOptions
 from kbackup._restore.plan.planner import DELETING_STEPS, Planned, make_plan
 from kbackup._restore.plan.select import Request
@@ -24,7 +26,7 @@ from kbackup._restore.plan.steps.uids import link_by_uid
 from kbackup._restore.undo.edits import UNDO_MARK
 from kbackup._restore.undo.snapshots import delete_temporary_snapshots
 from kbackup._restore.undo.taking_back import UndoPlanner
-from kbackup._restore.undo.touched import Touch, Undoing, touched_by, versions_before
+from kbackup._restore.undo.touched import PastRun, Touch, Undoing, touched_by, versions_before
 
 
 def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: Meter) -> Planned:
@@ -45,7 +47,7 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
     wanted = (*options.restore_status, *given.get("restore_status", ()))
     update["restore_status"] = wanted if before.types else ()
     update |= {"existing": "replace", "prune": True, "overwrite_volumes": True, "hooks": False}
-    put_data_back = partial(plan_data, spares_busy=not options.overwrite_volumes)
+    put_data_back = partial(plan_data, is_undo=True, spares_busy=not options.overwrite_volumes)
     options = options.model_copy(update=update)
     request = Request(
         before,
@@ -67,7 +69,26 @@ def plan_undo(undoing: Undoing, client: Client, options: RestoreOptions, meter: 
         *DELETING_STEPS,
     )
     planned = make_plan(request, client, options, meter, steps, mark_prefix=UNDO_MARK)
-    return _with_earlier_marks(planned, touched)
+    gaps = *planned.gaps, *_unsaved_dumps(undoing.runs), *_half_loaded_dumps(planned)
+    return _with_earlier_marks(dataclasses.replace(planned, gaps=gaps), touched)
+
+
+def _half_loaded_dumps(planned: Planned) -> Iterator[Gap]:
+    for key, load in planned.volumes.loads.items():
+        for name in load.brings_back.names if load.brings_back else ():
+            yield dump_gap(key, name, "it holds only what an unfinished load had left")
+
+
+def _unsaved_dumps(runs: list[PastRun]) -> Iterator[Gap]:
+    """Yield a gap for each database whose data was not saved before its first overwrite."""
+    seen: set[tuple[Key, str]] = set()
+    for run in reversed(runs):
+        begun = {each.key for each in run.touched() if not each.kept_files}
+        for key, name in run.intents.unsaved_dumps:
+            if key in begun and (key, name) not in seen:
+                seen.add((key, name))
+                yield dump_gap(key, name, "the restore was allowed to overwrite it unsaved")
+        seen.update((each.saved.key, each.saved.name) for each in run.replaced_dumps)
 
 
 def _with_earlier_marks(planned: Planned, touched: Mapping[Key, Touch]) -> Planned:
@@ -77,5 +98,5 @@ def _with_earlier_marks(planned: Planned, touched: Mapping[Key, Touch]) -> Plann
         claim = touched[key].first.version_before(key)
         unfinished = mark_of(claim, UNFILLED)
         fillings[key] = dataclasses.replace(fillings[key], unfinished=unfinished)
-    volumes = dataclasses.replace(planned.volumes, fillings=fillings, is_undo=True)
+    volumes = dataclasses.replace(planned.volumes, fillings=fillings)
     return dataclasses.replace(planned, volumes=volumes)

@@ -65,7 +65,7 @@ def choose_restores(store: Store, name: str | None, target: Source, keyring: Key
         if last is None:
             raise DamagedError(f"The record of {name} changed while it was read. Try again.")
         _refuse_other_cluster(last, target)
-    chosen = _with_earlier_runs(last, here, keyring)
+    chosen = _with_earlier_runs(last, here, keyring, _undos_of(last, here, keyring))
     for each in (*chosen.records, *chosen.undos):
         refuse_impostor(store, keyring, each.started.name, each.started.signature, target)
     _refuse_running(chosen.records, here, keyring)
@@ -127,14 +127,25 @@ def _refuse_other_cluster(record: RestoreRecord, target: Source) -> None:
         )
 
 
-def _with_earlier_runs(last: RestoreRecord, here: list[RestoreRecord], keyring: Keyring) -> Chosen:
+def _undos_of(
+    run: RestoreRecord, here: list[RestoreRecord], keyring: Keyring
+) -> list[RestoreRecord]:
+    """Return the undos of a run, alone or with its reruns, except those that were undone."""
+    taken_back = {each.started.undoes for each in here}
+    names = {run.started.name}
+    for later in here[: here.index(run)] if run.outcome != "complete" else ():
+        if later.started.name in taken_back and later.started.backup == run.started.backup:
+            together = _with_earlier_runs(later, here, keyring, []).records
+            names |= {later.started.name} if run in together else set()
+    return [r for r in here if r.started.undoes in names and r.started.name not in taken_back]
+
+
+def _with_earlier_runs(
+    last: RestoreRecord, here: list[RestoreRecord], keyring: Keyring, undos: list[RestoreRecord]
+) -> Chosen:
     started = last.started
     earlier = [each for each in here if each.started.started < started.started]
     undone = {each.started.undoes for each in earlier if each.outcome == "complete"}
-    taken_back = {each.started.undoes for each in here}
-    undos = [
-        r for r in here if r.started.undoes == started.name and r.started.name not in taken_back
-    ]
     chosen = Chosen([last], [f"This undoes {_told(last)}."], undos, {})
     if done := next((each for each in undos if each.outcome == "complete"), None):
         chosen.warnings.append(

@@ -119,7 +119,7 @@ def _as_failure_of(
         yield
     except StreamError as error:
         output = error.output and without_secrets(client, pod, container, error.output, secrets)
-        said = f"; it printed: {note_verbatim(output)}" if output else ""
+        said = f"; it printed: {note_verbatim(' '.join(output.split()))}" if output else ""
         raise VolumeError(f"{failed}: {error}{said}") from None
     except ClusterError as error:
         raise VolumeError(f"{failed}: it could not be started: {error}".rstrip(".")) from error

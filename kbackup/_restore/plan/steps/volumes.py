@@ -18,6 +18,7 @@ from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
 from kbackup._model.marks import mark_of
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
+from kbackup._restore.overwritten import why_not_again
 from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume, following
@@ -118,6 +119,8 @@ class _VolumePlanner:
         if is_whole and not options.overwrite_volumes:
             warning = "it exists, so its saved DATA is not restored; see --overwrite-volumes"
             return decision.warned(warning)
+        if is_whole and (run := self._request.overwritten.get(decision.key)):
+            return decision.warned(why_not_again(run))
         try:
             self._check(decision.key, claim, volume, is_whole)
             warnings = self._about_free_volumes(claim) if is_new else []
