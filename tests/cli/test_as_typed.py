@@ -16,6 +16,7 @@ from kbackup._cli.monitoring.metrics import Sample, as_text
 from kbackup.sandbox._processes import Processes
 from tests.support import make
 from tests.support.kube import eventually
+from tests.support.offline import written
 
 
 @pytest.fixture
@@ -92,6 +93,16 @@ def test_one_name_that_cannot_be_deleted_stops_no_other(saved, cli, store):
     assert ran.out.split() == ["Deleted", "monday.", "Deleted", "tuesday."]
     assert "1 deletion failed: sunday" in ran.err
     assert [each.name for each in kbackup.backups(store)] == ["get"]
+
+
+def test_a_list_of_names_deletes_no_safety_backup(saved, cli, store):
+    written(store, "safety", safety=True)
+
+    ran = cli("delete", "monday", "safety", "--yes")
+
+    assert (ran.status, "give its name alone" in ran.err) == (3, True)
+    assert {each.name for each in kbackup.backups(store)} == {"safety", "tuesday", "get"}
+    assert cli("delete", "safety", "--yes").status == 0
 
 
 def test_another_user_can_be_impersonated(source, ns, cli):

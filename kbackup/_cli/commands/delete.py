@@ -42,6 +42,8 @@ def run(
     connected, errors = cluster.connect_if_named(), dict[str, kbackup.Error]()
     for name in names:
         try:
+            if len(names) > 1:
+                _refuse_safety_backup(flags.store, name)
             kbackup.delete(
                 flags.store,
                 name,
@@ -63,3 +65,19 @@ def run(
     if errors:
         failure = kbackup.Error if len(errors) == len(names) else kbackup.PartialError
         raise failure(f"{counted(len(errors), 'deletion')} failed: {some_of(errors, 20)}.")
+
+
+def _refuse_safety_backup(store: str | None, name: str) -> None:
+    """Keep a list of names from taking along the only copy of what a restore has changed."""
+    from kbackup._archive.commits import read_record
+    from kbackup.stores import open_store
+
+    try:
+        record = read_record(open_store(store), name)
+    except kbackup.Error:  # Deleting deals with a record that is missing or damaged.
+        return
+    if record.safety and not record.rescued:
+        raise kbackup.UsageError(
+            f"{name!r} is not deleted, because it is a safety backup, which `undo` needs. "
+            "To delete it, give its name alone."
+        )
