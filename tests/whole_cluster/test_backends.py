@@ -100,7 +100,7 @@ def test_a_backend_that_does_not_answer_blocks_nothing(
     assert actions(report, "fail") == {f"{MUTATING}/{ns}", "Deployment/web"}
     eventually(lambda: not refuses(new, ns))
     assert kbackup.diff(backup, new.cluster, kinds=MUTATING).items
-    assert "fails open" in kbackup.plan(backup, cluster=new.cluster, kinds="deploy").warnings[0]
+    assert "fails open" in kbackup.plan(backup, cluster=new.cluster, kinds="deploy").warnings[-1]
     backend.is_up = True
     with backend.kubelet(new):
         kbackup.restore(backup, cluster=new.cluster)
