@@ -48,10 +48,10 @@ def new_pool(context: str, url: str, tls: Tls, proxy: str | None = None) -> urll
             options["cert_reqs"] = ssl.CERT_NONE
     proxy = proxy or proxy_from_environment(url)
     if not proxy:
-        return _tracked(urllib3.PoolManager(**options))
+        return _adapted(urllib3.PoolManager(**options))
     try:
         address = proxy if "://" in proxy else f"http://{proxy}"
-        return _tracked(_through(address, context, tls, options))
+        return _adapted(_through(address, context, tls, options))
     except ValueError:  # Its text would quote the URL, which may hold a password.
         raise ClusterError(f"The proxy of the context {context!r} is not a URL.") from None
 
@@ -64,7 +64,7 @@ def pool_like(theirs: urllib3.PoolManager) -> urllib3.PoolManager:
     own = copy.copy(theirs)
     own.pools = type(theirs.pools)()
     own.connection_pool_kw = theirs.connection_pool_kw | {"maxsize": _POOL_SIZE, "block": False}
-    return _tracked(own)
+    return _adapted(own)
 
 
 def close_connections(pool: urllib3.PoolManager) -> None:
@@ -92,16 +92,26 @@ def abortable_request() -> Iterator[None]:
         _local.sockets = None
 
 
-def _tracked(pool: urllib3.PoolManager) -> urllib3.PoolManager:
+def _adapted(pool: urllib3.PoolManager) -> urllib3.PoolManager:
     classes: dict[str, Any] = pool.pool_classes_by_scheme
-    pool.pool_classes_by_scheme = {scheme: _tracking(each) for scheme, each in classes.items()}
+    pool.pool_classes_by_scheme = {scheme: _pool_class(each) for scheme, each in classes.items()}
     return pool
 
 
 @functools.cache
-def _tracking(pool_class: Any) -> Any:
-    """Return a pool class that tells `abortable_request` which socket it waits on."""
-    plain = pool_class.ConnectionCls
+def _pool_class(plain_pool: Any) -> Any:
+    """Return a pool class whose connections send a request in one piece, and can be aborted."""
+    plain = plain_pool.ConnectionCls
+
+    def request(connection: Any, *arguments: Any, **options: Any) -> None:
+        # urllib3 sends the headers and the body apart, which wakes the server twice for each write.
+        parts: list[bytes] = []
+        connection.send = parts.append
+        try:
+            plain.request(connection, *arguments, **options)
+        finally:
+            del connection.send
+        connection.send(b"".join(parts))
 
     def getresponse(connection: Any) -> Any:
         if (sockets := getattr(_local, "sockets", None)) is not None:
@@ -109,8 +119,8 @@ def _tracking(pool_class: Any) -> Any:
             sockets.append(getattr(connection.sock, "socket", connection.sock))
         return plain.getresponse(connection)
 
-    tracking = type(plain.__name__, (plain,), {"getresponse": getresponse})
-    return type(pool_class.__name__, (pool_class,), {"ConnectionCls": tracking})
+    own = type(plain.__name__, (plain,), {"request": request, "getresponse": getresponse})
+    return type(plain_pool.__name__, (plain_pool,), {"ConnectionCls": own})
 
 
 def socket_options() -> list[tuple[int, int, int]]:
