@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, NoReturn, ParamSpec, Protocol, TypeVar
 
+from msgspec import Struct
+
 from kbackup._base.errors import Error
 from kbackup._kube.conversion.steps import as_served
 from kbackup._kube.identity import Key, is_builtin_group
@@ -97,7 +99,7 @@ class Verdict(BaseException):
         self.rejection = Rejection(action, reason, left_behind)
 
 
-class Effects(NamedTuple):
+class Effects(Struct, frozen=True):
     """What the rules asked for, beside their changes to the manifest."""
 
     phase: Phase = Phase.CONFIGURATION
@@ -167,8 +169,10 @@ class Context:
 
     def effects(self) -> Effects:
         """Return what the rules asked for. Call this only once."""
-        requires = [key for key, required in self._needed.items() if required]
-        effects = Effects(self.phase, tuple(self._needed), tuple(requires), **self._effects)
+        needs = tuple(self._needed)
+        effects = Effects(
+            self.phase, needs, tuple(filter(self._needed.get, needs)), **self._effects
+        )
         self.drop_effects()
         return effects
 

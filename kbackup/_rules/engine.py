@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from kbackup._kube.controllers import held_revision, keeps_data_in_status, partition_of
 from kbackup._kube.identity import Key, is_builtin_group
 from kbackup._kube.manifests import Manifest, clone, controller_of, dig, key_of, kind_of
@@ -112,7 +114,8 @@ class RuleEngine:
             return first
         if (steps := two_steps(prepared.body, first.body, self.inputs)) is None:
             return prepared
-        effects = prepared.effects._replace(
+        effects = structs.replace(
+            prepared.effects,
             needs=tuple(dict.fromkeys((*prepared.effects.needs, *first.effects.needs))),
             patches_afterwards=(steps.patch, *prepared.effects.patches_afterwards),
         )
@@ -122,9 +125,11 @@ class RuleEngine:
             and begun
             and not holds_older_template(begun, first.body, prepared.body, self.inputs)
         ):
-            effects = effects._replace(warnings=(*effects.warnings, describe_lost_hold(held.name)))
+            effects = structs.replace(
+                effects, warnings=(*effects.warnings, describe_lost_hold(held.name))
+            )
         else:
-            effects = effects._replace(notes=(*effects.notes, steps.note))
+            effects = structs.replace(effects, notes=(*effects.notes, steps.note))
         return prepared._replace(effects=effects, first_spec=steps.first_spec)
 
     def status_is_data(self, key: Key) -> bool:

@@ -407,8 +407,8 @@ class Step:
         candidate = self._decision.candidate
         manifest = candidate.manifest(self._body)
         write = self._write_of(self._engine.for_compare(candidate.entry.key, manifest, live))
-        effects = write.prepared.effects._replace(
-            wants_status=False, waits=(), patches_afterwards=()
+        effects = replace(
+            write.prepared.effects, wants_status=False, waits=(), patches_afterwards=()
         )
         write.prepared = write.prepared._replace(effects=effects)
         if isinstance(self._decision, Update) and self._decision.owners_only:

@@ -11,6 +11,7 @@ from kbackup._kube.grants import GRANT_KINDS, as_grantee, grantees
 from kbackup._kube.identity import CRD, NAMESPACE, Entry, Key, ResourceType
 from kbackup._kube.manifests import NO_LABELS
 from kbackup._kube.types.constants import NAMESPACES
+from kbackup._model.filters import Filters
 from kbackup._model.objects import ObjectSet
 from kbackup._model.ownership import owned_by_selected
 from kbackup._model.results import Gap
@@ -73,6 +74,11 @@ class Request:
         return {id for selection in self.selections for id in selection.named_kinds}
 
     @cached_property
+    def _naming_filters(self) -> list[Filters]:
+        given = (selection.filters for selection in self.selections)
+        return [each for each in given if each.namespaces or each.names or each.helm_releases]
+
+    @cached_property
     def _owned(self) -> list[_OwnedEntries]:
         return [_OwnedEntries(self.objects, selection) for selection in self.selections]
 
@@ -124,7 +130,9 @@ class Request:
         What such an object needs counts too, if the filters name a namespace of the add-ons.
         """
         namespace = source.name if source.qualified_kind == NAMESPACE else source.namespace
-        given = [selection.filters for selection in self.selections]
+        given = self._naming_filters
+        if not given:
+            return False
         if any(namespace in each.namespaces or source.name in each.names for each in given):
             return True
         if releases := {name for each in given for name in each.helm_releases}:
