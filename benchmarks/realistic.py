@@ -31,13 +31,7 @@ def realistic(reference: Bench):
             },
             5,
         )
-    with control_plane(controllers=True) as bare:
-        posting = peer("write_floor", bare.kubeconfig, posts_in(_waves(), bench.folder / "posts"))
-    with control_plane(controllers=True) as empty:
-        flags[-1] = empty.kubeconfig
-        restore = kbackup("restore", "realistic", *flags, "-o", "json")
-        target = Kube(empty.sandbox)
-        eventually(lambda: len(target.list("Pod")) == _NAMESPACES * _RELEASES * _REPLICAS, 600)
+    posting, restore = _into_empty_clusters(bench)
     floor, backup, diff, unchanged = (run.seconds for run in runs.values())
     yield (
         f"Realistic cluster of {saved['objects']:,} objects: backup",
@@ -60,6 +54,24 @@ def realistic(reference: Bench):
         f"{restore.cpu_seconds:.0f} s of CPU, {restore.megabytes:.0f} MB",
         share >= 0.85,
     )
+
+
+def _into_empty_clusters(bench):
+    """The floor and the restore. Single runs differ by a third, with what the controllers do."""
+    posts = posts_in(_waves(), bench.folder / "posts")
+
+    def post():
+        with control_plane(controllers=True) as bare:
+            return peer("write_floor", bare.kubeconfig, posts)
+
+    def restore():
+        with control_plane(controllers=True) as empty:
+            flags = [*bench.reading, "--kubeconfig", empty.kubeconfig, "-o", "json"]
+            run, target = kbackup("restore", "realistic", *flags), Kube(empty.sandbox)
+            eventually(lambda: len(target.list("Pod")) == _NAMESPACES * _RELEASES * _REPLICAS, 600)
+            return run
+
+    return in_turns({"bare POSTs": post, "restore": restore}, 5).values()
 
 
 def _waves():
