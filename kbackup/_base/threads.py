@@ -62,12 +62,19 @@ def wait_for(event: threading.Event, seconds: float = math.inf) -> bool:
 
 
 def poll(check: Callable[[], T], seconds: float) -> T:
-    """Call `check` until its result is true or the time is up, and return the last result."""
+    """Call `check` until its result is true or the time is up, and return the last result.
+
+    A slow check is repeated less often, since the server that it asks is probably busy.
+    """
     deadline, delay = time.monotonic() + seconds, 0.02
-    while not (result := check()) and (left := deadline - time.monotonic()) > 0:
-        pause(min(delay, left))
-        delay = min(delay * 1.5, 1.0)
-    return result
+    while True:
+        began = time.monotonic()
+        result, ended = check(), time.monotonic()
+        if result or ended >= deadline:
+            return result
+        delay = min(max(delay, 8 * (ended - began)), 1.0)
+        pause(min(delay, deadline - ended))
+        delay *= 1.5
 
 
 def in_background(work: Callable[[], R]) -> Callable[[], R]:
