@@ -116,6 +116,9 @@ def test_the_applications_come_back_and_the_target_still_works(saved, new):
     assert accepts_token(new, "uvwxyz")
     assert not accepts_token(new, "abcdef")
 
+    # The garbage collector learns of a new kind only at its next discovery.
+    new.create("shop", make.any("bitnami.com/v1", "SealedSecret", "probe"))
+    new.delete("SealedSecret.bitnami.com", "shop", "probe", propagationPolicy="Orphan")
     undone = kbackup.undo(backup.store, cluster=new.cluster, delete_claims=True, timeout="8s")
     assert "so the undo did" in item(undone, "SealedSecret", "db").warnings[-1]
     assert not new.get("Namespace", None, "shop")
