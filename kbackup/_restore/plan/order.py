@@ -62,7 +62,10 @@ def order(
         if decision.writes and decision.relations.owners:
             decisions[source] = _with_target_owners(decision, decisions, outside)
     _mark_patched(decisions)
-    return _in_waves(decisions, definitions)
+    by_key = _by_key(decisions.values())
+    others = tuple(d for d in decisions.values() if not d.writes)
+    del decisions  # Sorting into waves is when memory peaks.
+    return _in_waves(by_key, others, definitions)
 
 
 def _leave_with_owners(decisions: _BySource) -> None:
@@ -276,41 +279,43 @@ def _by_key(decisions: Iterable[Decision]) -> dict[Key, Decision]:
     return by_key
 
 
-def _in_waves(decisions: _BySource, definitions: Mapping[str, Key]) -> RestorePlan:
-    writes = {d.key: d for d in decisions.values() if d.writes}
-    ranks = {key: int(d.relations.phase) for key, d in writes.items()}
+def _in_waves(
+    by_key: Mapping[Key, Decision], others: tuple[Decision, ...], definitions: Mapping[str, Key]
+) -> RestorePlan:
+    ranks = {key: int(d.relations.phase) for key, d in by_key.items() if d.writes}
     # Most need only their Namespace, and share one tuple.
     shared = lru_cache(256)(lambda *keys: keys)
-    needs = {k: shared(*d.relations.needs, *required_by(d, definitions)) for k, d in writes.items()}
-    dependents = _dependents_first(writes)
+    writes = ((key, by_key[key]) for key in ranks)
+    needs = {k: shared(*d.relations.needs, *required_by(d, definitions)) for k, d in writes}
+    dependents = _dependents_first(by_key)
     graph = Waves(ranks, needs, dependents)
     del ranks, needs
     waves = (
-        Wave(Phase(graph.place[keys[0]][0]), tuple(writes[key] for key in keys))
+        Wave(Phase(graph.place[keys[0]][0]), tuple(by_key[key] for key in keys))
         for keys in graph.as_lists()
     )
     return RestorePlan(
         waves=tuple(waves),
-        others=tuple(d for d in decisions.values() if not d.writes),
-        by_key=_by_key(decisions.values()),
+        others=others,
+        by_key=by_key,
         definitions=definitions,
         dependents=dependents,
         broken=frozenset(graph.broken),
     )
 
 
-def _dependents_first(writes: Mapping[Key, Decision]) -> dict[Key, list[Key]]:
+def _dependents_first(by_key: Mapping[Key, Decision]) -> dict[Key, list[Key]]:
     """List, for each owner, the dependents to write before it.
 
     An owner that came first would make its dependents anew, before they could be restored. One
     that is being replaced must not have a dependent written beside it, with its old UID.
     """
     dependents = defaultdict(list)
-    for decision in writes.values():
-        if decision.relations.phase >= Phase.ADMISSION:
+    for decision in by_key.values():
+        if not decision.writes or decision.relations.phase >= Phase.ADMISSION:
             continue
         for owner in decision.relations.owners:
-            planned = writes.get(owner.key)
-            if planned and planned.relations.phase > Phase.DEFINITIONS:
+            planned = by_key.get(owner.key)
+            if planned and planned.writes and planned.relations.phase > Phase.DEFINITIONS:
                 dependents[owner.key].append(decision.key)
     return dict(dependents)
