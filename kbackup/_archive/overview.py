@@ -18,7 +18,7 @@ from kbackup._archive.commits import (
     read_commits,
 )
 from kbackup._archive.envelope import digest
-from kbackup._archive.hints import SHORT_ID, Brief, read_hints, write_hints
+from kbackup._archive.hints import SHORT_ID, Brief, is_start_of_id, read_hints, write_hints
 from kbackup._archive.keys.keyring import Keyring
 from kbackup._archive.owners import Owners, Retirement, cluster_id, read_retirements
 from kbackup._archive.records import Record
@@ -271,7 +271,7 @@ class Overview:
         owners = self.by_owner(b for b in newest_first if self.written_as(b) == name)
         if len(owners) < 2:
             return ""
-        listed = some_of((described_by_id(own[0]) for own in owners.values()), 10)
+        listed = some_of((described_by_id(id, own[0]) for id, own in owners.items()), 10)
         return f"{len(owners)} clusters have backups under the name {name!r}: {listed}."
 
     def cluster_of(self, brief: Brief) -> str:
@@ -286,7 +286,12 @@ class Overview:
 
         A cluster without a name is matched by its context.
         """
-        return (self.name_of(brief) or brief.source_name) == name or brief.has_id(name)
+        if (self.name_of(brief) or brief.source_name) == name or brief.has_id(name):
+            return True
+        # A tenant's backup has another id than its administrator's.
+        goes_by = self._goes_by(brief.cluster_name, brief.source_id)
+        has_others = goes_by in self._with_several_ids
+        return has_others and is_start_of_id(name, self._owners.writer(goes_by, brief.cluster_id))
 
     def other_clusters(self, wanted: Wanted) -> str:
         """List the store's clusters if the wanted name matches none.
@@ -391,8 +396,8 @@ class Overview:
         return cluster_name or known or source_id
 
 
-def described_by_id(newest: Brief) -> str:
-    return f"id {newest.cluster_id[:SHORT_ID]} ({newest.source_server}, last in {newest.name})"
+def described_by_id(id: str, newest: Brief) -> str:
+    return f"id {id[:SHORT_ID]} ({newest.source_server}, last in {newest.name})"
 
 
 def how_to_settle(name: str | None) -> str:

@@ -63,7 +63,8 @@ def refuse_impostor(
         return
     # Whoever has that key may also have deleted the target's backups, so the keys are asked too.
     names = {target.name} & keyring.trusted_keys.clusters
-    if not is_start_of_id(keyring.cluster, target.id, cluster_id(target)):
+    as_tenant = target.model_copy(update={"id": target.fingerprint})
+    if not is_start_of_id(keyring.cluster, target.id, cluster_id(target), cluster_id(as_tenant)):
         names |= {keyring.cluster} - {""}
     for each in known_backups(store, keyring, target):
         names |= {each.cluster_name or "a cluster without a name"} if each.signed_since else set()

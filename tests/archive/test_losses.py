@@ -76,6 +76,7 @@ def test_a_namespace_in_a_rebuilt_cluster_is_not_called_lost_for_certain(
     new = kbackup.backup(old.store, cluster=target.cluster, namespaces=ns, **options)
 
     (warning,) = (each for each in new.warnings if "22 down to 0" in each)
+    assert "may have lost" in warning
     assert "was created again counts as lost too" in warning
 
 

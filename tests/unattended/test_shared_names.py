@@ -189,6 +189,13 @@ def test_a_tenant_that_fits_two_clusters_does_not_join_them(store):
     assert names(store) == ["b0", "b1", "b2"]
 
 
+def test_the_id_in_an_error_selects_a_tenants_backups_and_the_administrators(store):
+    write_in_turn(store, [by(OLD, GATEWAY), by(GATEWAY, GATEWAY), by(NEW)], "prod")
+
+    assert f"id {OLD[:8]} (" in opened_of(kbackup.open(store))._ambiguity
+    assert [each.name for each in kbackup.backups(store, cluster_name=OLD[:8])] == ["b1", "b0"]
+
+
 def write_in_turn(store, sources, name):
     for number, source in enumerate(sources):
         record = {"source": source, "series": source.id, "cluster_name": name, "named_series": name}

@@ -202,7 +202,7 @@ def about_other_clusters(overview: Overview, lineage: Lineage) -> str:
     others.pop(overview.id_of(lineage), None)
     if not others:
         return ""
-    listed = some_of((described_by_id(own[0]) for own in others.values()), 10)
+    listed = some_of((described_by_id(id, own[0]) for id, own in others.items()), 10)
     return (
         f"Another cluster has backups under the name {name!r}: {listed}. This cluster has the id "
         f"{cluster_id(lineage.source)[:SHORT_ID]}. Each is pruned by itself, and `restore latest` "
@@ -382,26 +382,27 @@ def loss_warnings(
                 where = f"in {place}"
             parts.append(f"{before:,} down to {backup.count(place):,} {where}")
         if parts:
+            has, doubt = _certainty(backup, [place for place in lost if not is_data(place)])
             warnings.append(
-                f"The backup {backup.name!r} has lost most of the objects that {loss.backup!r} "
-                f"has: {some_of(parts)}. See `kbackup diff {loss.backup} {backup.name}`."
-                + _doubt(backup, [place for place in lost if not is_data(place)])
+                f"The backup {backup.name!r} {has} lost most of the objects that {loss.backup!r} "
+                f"has: {some_of(parts)}. See `kbackup diff {loss.backup} {backup.name}`.{doubt}"
             )
         if parts := _lost_data(backup, lost, names or {}):
+            has, doubt = _certainty(backup, list(filter(is_data, lost)))
             warnings.append(
-                f"The backup {backup.name!r} has lost most of the data that "
-                f"{loss.backup!r} has: {some_of(parts)}. See `kbackup show {loss.backup}`."
-                + _doubt(backup, list(filter(is_data, lost)))
+                f"The backup {backup.name!r} {has} lost most of the data that "
+                f"{loss.backup!r} has: {some_of(parts)}. See `kbackup show {loss.backup}`.{doubt}"
             )
     return warnings
 
 
-def _doubt(backup: Summary, places: list[str]) -> str:
-    """Return a sentence, with a leading space, if the places may only have new digests."""
+def _certainty(backup: Summary, places: list[str]) -> tuple[str, str]:
+    """Return a loss's verb, and a sentence to add if the places may only have new digests."""
     known = {OVERALL, ALL_DATA, *(backup.contents.namespace_counts or ()), *(backup.data or ())}
     if not (backup.encrypted and known.isdisjoint(places)):
-        return ""
-    return " Under encryption, a namespace or claim that was created again counts as lost too."
+        return "has", ""
+    doubt = " Under encryption, a namespace or claim that was created again counts as lost too."
+    return "may have", doubt
 
 
 def _lost_data(backup: Summary, lost: Mapping[str, int], names: Mapping[str, str]) -> list[str]:
