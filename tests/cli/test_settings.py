@@ -11,6 +11,7 @@ import pytest
 
 import kbackup
 from tests.support import make
+from tests.support.offline import written
 
 
 @pytest.fixture
@@ -75,8 +76,9 @@ def test_no_other_cluster_is_saved_under_the_files_name(for_prod, source, target
     assert refuses("backup", "-n", "default", on=target)
     assert refuses("backup", "-n", "default", "--context", target.cluster.name, on=target)
     assert refuses("watch", "live", "-n", "default", on=target)
+    assert refuses("rescue", "-n", "default", on=target)
     assert len(kbackup.backups(store)) == 2
-    for covering in (["list"], ["status"], ["verify", "--all"]):
+    for covering in (["list"], ["status"], ["verify", "--all"], ["prune", "--keep-last", "9"]):
         assert "covers only the cluster 'prod'" in cli(*covering).err
 
 
@@ -93,6 +95,28 @@ def test_the_files_name_chooses_no_latest_for_another_cluster(for_prod, source, 
     assert cli("restore", "latest", on=source).status == 0
     assert cli("restore", "one", "--dry-run", *named, on=target).status == 0
     assert cli("restore", "latest", "--cluster-name", "prod", *named, on=target).status == 0
+
+
+def test_copying_all_leaves_no_cluster_out_unasked(settings, store, cli, tmp_path):
+    settings.write_text("cluster-name = 'prod'")
+    command = "copy", "--all", "--to", tmp_path / "copy"
+    written(store, "own", cluster_name="prod")
+    assert cli(*command).status == 0
+    written(store, "other", cluster_name="staging", source=kbackup.Source(id="y"), series="t")
+
+    assert "the store has other backups too" in cli(*command).err
+    assert cli(*command, "--cluster-name", "").status == 0
+    assert len(kbackup.backups(tmp_path / "copy")) == 2
+
+
+def test_a_broken_store_stops_no_rescue(settings, source, ns, cli, tmp_path):
+    settings.write_text("cluster-name = 'prod'")
+    source.create(ns, make.config_map("settings"))
+    command = "rescue", "-n", ns, "--before", "cm/settings", "--store", settings / "below-a-file"
+    assert f"The context is {source.cluster.name!r}." in cli(*command, on=source).err
+    source.delete("ConfigMap", ns, "settings")
+
+    assert "It is kept as" in cli(*command, on=source).err
 
 
 def test_an_error_blames_the_setting_and_not_the_flag(settings, source, ns, cli, tmp_path):

@@ -7,6 +7,7 @@ import kbackup
 from kbackup._cli.completing import backup_names
 from kbackup._cli.options import EncryptionFlags, FilterFlags, Labels, ReadingFlags, option, pairs
 from kbackup._cli.output import print_outcome, summary_of
+from kbackup._cli.settings_cluster import refuse_narrowing
 
 
 def run(
@@ -45,6 +46,7 @@ def run(
             summary_of,
         )
         return
+    refuse_narrowing(flags, "Nothing was copied")
     given |= {"cluster_name": flags.cluster_name, "labels": pairs(label, "=", "--label")}
     given |= {"old_passphrase": flags.keys["passphrase"], **flags.checking}
     print_outcome(

@@ -12,6 +12,7 @@ from kbackup._cli.options import (
     pairs,
 )
 from kbackup._cli.output import print_outcome
+from kbackup._cli.settings_cluster import note_narrowing
 from kbackup._cli.volume_options import ExclusionFlags
 
 
@@ -46,6 +47,7 @@ def run(
       kbackup prune --keep-last 3 --own-series --context prod -n shop
       kbackup prune --cluster-name prod --retire 3f2a9c1e
     """
+    note_narrowing(flags)
     print_outcome(
         lambda: kbackup.prune(
             flags.store,

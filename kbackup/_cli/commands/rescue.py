@@ -13,6 +13,7 @@ from kbackup._cli.options import (
     pairs,
 )
 from kbackup._cli.output import print_outcome
+from kbackup._cli.settings_cluster import refuse_other_context_quickly
 
 
 def run(
@@ -47,11 +48,14 @@ def run(
       kbackup rescue oops -n shop --before deploy/web
       kbackup rescue oops --at 3m
     """
-    print_outcome(
-        lambda: kbackup.rescue(
+    connected = cluster.connect()
+    refuse_other_context_quickly(cluster, flags, "Nothing was rescued")
+
+    def rescue() -> kbackup.Rescue:
+        return kbackup.rescue(
             flags.store,
             name,
-            cluster=cluster.connect(),
+            cluster=connected,
             cluster_name=flags.cluster_name,
             before=before,
             at=at,
@@ -62,6 +66,9 @@ def run(
             **encryption.arguments(ask_later=True),
             **flags.signing,
             **filters.arguments(),
-        ),
-        flags,
-    )
+        )
+
+    try:
+        print_outcome(rescue, flags)
+    except kbackup.NotFoundError as error:  # The wrong context would look just like that.
+        raise kbackup.NotFoundError(f"{error} The context is {connected.name!r}.") from error
