@@ -115,7 +115,7 @@ def _save_live_files(
 
     def save(key: Key) -> SavedVolume | None:
         def tell(state: str) -> None:
-            meter.advance(0, f"saving {key.namespace}/{key.name} first: {state}")
+            meter.advance(0, f"{key.namespace}/{key.name}: saving it first, {state}")
 
         filling = volumes.fillings[key]
         try:

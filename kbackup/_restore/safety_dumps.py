@@ -56,7 +56,7 @@ class LiveDumps:
 
     def _dump(self, key: Key, name: str) -> SavedDump | None:
         def tell(state: str) -> None:
-            self._meter.advance(0, f"saving {key.namespace}/{name} first: {state}")
+            self._meter.advance(0, f"{key.namespace}/{name}: saving it first, {state}")
 
         tell("its dump")
         load = self._volumes.loads[key]

@@ -91,7 +91,7 @@ class UndoPlanner:
             return decision.failed(reason, "changed")
         if decision.key not in self._undoing.refilled:
             for name in self._safety_backups_with_files(decision.key)[:-1]:
-                warning = f"what it held between the runs is not brought back, and is in {name}"
+                warning = f"what a rerun overwrote in it is not brought back, and is in {name}"
                 decision = decision.warned(warning)
         is_unsure = touch.result.left == "unknown" or self._undoing.half_undone is not None
         if is_unsure and changes_only_owners(decision):
