@@ -78,6 +78,14 @@ def serve_before_its_objects(service: Manifest, restore: RestoreContext) -> None
     restore.provides(f"*.{dig(service, 'spec', 'group')}")
 
 
+@rule(*WEBHOOK_KINDS, stage="rewrite")
+def spell_out_old_failure_policy(configuration: Manifest, restore: RestoreContext) -> None:
+    """Give a v1beta1 webhook its default policy, which is the opposite of v1's."""
+    if configuration["apiVersion"].endswith("/v1beta1"):
+        for webhook in each(configuration, "webhooks"):
+            webhook.setdefault("failurePolicy", "Ignore")
+
+
 @rule(*WEBHOOK_KINDS)
 def see_relaxed_webhooks_as_closed(configuration: Manifest, restore: RestoreContext) -> None:
     """A backup taken during a restore must not keep a webhook open. A diff shows the truth."""
