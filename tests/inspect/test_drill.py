@@ -101,4 +101,4 @@ def test_a_type_that_discovery_is_slow_to_list_does_not_count_as_deleted(store, 
     monkeypatch.setattr(Sandbox, "cluster", property(lagging_cluster))
     thing = make.any("example.com/v1", "Thing", "t")
     drill = kbackup.drill(imported(store, "one", make.definition("Thing", "example.com"), thing))
-    assert (drill.failures, drill.differences, len(hidden[-1])) == ((), (), 2)
+    assert (drill.failures, drill.differences, sum(map(len, hidden))) == ((), (), 2)
