@@ -81,7 +81,9 @@ def prune(
     filters, policy = with_filters(Policy, keep)
     excluded = {"exclude_volumes": exclude_volumes, "exclude_paths": exclude_paths}
     saved = validate_options(SavingOptions, excluded).model_dump(exclude_defaults=True)
-    data = BackupOptions(**saved, volume_data=volume_data, dumps=dumps).of_series
+    data = validate_options(
+        BackupOptions, saved | {"volume_data": volume_data, "dumps": dumps}
+    ).of_series
     if not own_series and (data or filters != Filters()):
         raise UsageError(
             "Filters, --volume-data and --dumps tell prune which series is meant by --own-series."

@@ -47,3 +47,8 @@ def size_text(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
+
+
+def with_bytes_escaped(text: str) -> str:
+    r"""Write each byte of a file's name that is not UTF-8 as `\xff`."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -15,7 +15,7 @@ from kbackup._archive.writer import BackupWriter
 from kbackup._backups.opened import OpenedBackup
 from kbackup._backups.part import part_of
 from kbackup._base.errors import UsageError
-from kbackup._base.text import some_of
+from kbackup._base.text import some_of, with_bytes_escaped
 from kbackup._capture.describe import volume_warnings
 from kbackup._display.progress import ProgressOption, reporting
 from kbackup._importing import velero
@@ -156,7 +156,10 @@ def _write_objects(
     else:
         imported, details = _write_part(read, name_of(found.source), options, writer.contents)
     warnings = (*imported.warnings, *volume_warnings(writer.contents.counts))
-    details = details.model_copy(update={"warnings": warnings})
+    # Both may name files, whose names need not be UTF-8.
+    gaps = (g.model_copy(update={"reason": with_bytes_escaped(g.reason)}) for g in details.gaps)
+    said = {"warnings": tuple(map(with_bytes_escaped, warnings)), "gaps": tuple(gaps)}
+    details = details.model_copy(update=said)
     contents = writer.contents.finish(details, imported.catalog, point_in_time=False)
     came_from = imported.source(origin, unique=writer.id)
     series = came_from.id

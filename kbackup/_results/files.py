@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import PlainSerializer, SkipValidation, computed_field
 
 from kbackup._base.schema import Frozen
-from kbackup._base.text import counted, size_text
+from kbackup._base.text import counted, size_text, with_bytes_escaped
 from kbackup._display.displayed import Displayed, attribute_rows
 from kbackup._display.object_tables import add_gaps
 from kbackup._display.view import Row, View
@@ -21,12 +21,7 @@ from kbackup._results.backup import add_dumps, add_volumes
 FileType = Literal["file", "folder", "link", "special"]
 
 
-def _escaped(text: str) -> str:
-    r"""Write each byte of a file's name that is not UTF-8 as `\xff`."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-_WithPaths = Annotated[SkipValidation[str], PlainSerializer(_escaped, when_used="json")]
+_WithPaths = Annotated[SkipValidation[str], PlainSerializer(with_bytes_escaped, when_used="json")]
 
 
 # A model would take four times the memory, and a claim can have millions of files.
@@ -84,7 +79,7 @@ class ClaimFiles(Displayed, Frozen):
             return f"{self.backup} has the data of {counted(len(self.volumes), 'claim')}{dumps}"
         amount = f"{counted(self.files, 'file')}, {size_text(self.size)}"
         if self.fetched:
-            return f"Fetched {amount}, to {_escaped(self.fetched)}"
+            return f"Fetched {amount}, to {with_bytes_escaped(self.fetched)}"
         return f"{self.claim} in {self.backup}: {amount}"
 
     def _view(self, limit: int | None) -> View:
@@ -97,19 +92,24 @@ class ClaimFiles(Displayed, Frozen):
         else:
             view.add_table("", ("modified (utc)", "size", "files", "path"), self.items, _row)
         add_gaps(view, self.gaps, "Gaps: not in the backup")
-        view.add_notices(map(_escaped, self.warnings))
+        view.add_notices(map(with_bytes_escaped, self.warnings))
         return view
 
     def _rows(self) -> tuple[Iterable[str], Iterable[Iterable[Any]]]:
         if self.claim is None:
             return attribute_rows(self.volumes, *Volume.model_fields)
-        rows = ((_escaped(e.path), e.type, e.size, e.files, e.mode, e.modified) for e in self.items)
+        rows = (
+            (with_bytes_escaped(e.path), e.type, e.size, e.files, e.mode, e.modified)
+            for e in self.items
+        )
         return ("path", "type", "size", "files", "mode", "modified"), rows
 
 
 def _row(item: SavedFile) -> Row:
     modified = f"{item.modified:%Y-%m-%d %H:%M}" if item.modified else "?"
     if item.type == "folder":
-        return Row((modified, size_text(item.size), f"{item.files:,}", f"{_escaped(item.path)}/"))
+        return Row(
+            (modified, size_text(item.size), f"{item.files:,}", f"{with_bytes_escaped(item.path)}/")
+        )
     size = size_text(item.size) if item.type == "file" else item.type
-    return Row((modified, size, "", _escaped(item.path)))
+    return Row((modified, size, "", with_bytes_escaped(item.path)))
