@@ -28,7 +28,7 @@ from kbackup._model.selection import NamespaceLabels, Selection, opted_out
 _MOST_BEGUN_LISTS = 32
 # A further connection costs a handshake, which pays only where there are more types than this.
 _FEW_TYPES, _LISTS_FOR_FEW_TYPES = 128, 16
-_MOST_LONG_LISTS = 5
+_MOST_LONG_LISTS = 3
 
 
 @dataclass(frozen=True)
