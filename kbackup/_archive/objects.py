@@ -175,6 +175,7 @@ class IndexedObjects(ObjectSet):
 
     def close_chunks(self) -> None:
         self._lines.cache_clear()
+        self._reader.forget_prefetched()
 
     def forget(self) -> None:
         """Make the next reads go to the store again."""

@@ -56,6 +56,11 @@ class BlobReader:
                 self._kept_bytes -= len(self._kept.popitem(last=False)[1])
         return data
 
+    def forget_prefetched(self) -> None:
+        """Free what is kept of a backup that is too large to be kept whole."""
+        if self._most_bytes < _KEPT_BYTES:
+            self.forget()
+
     def forget(self) -> None:
         """Make the next reads go to the store again."""
         with self._lock:
