@@ -30,11 +30,3 @@ def already_overwritten(origin: Origin) -> dict[Key, str]:
             done = (r.key for r in record.results(keyring) or () if r.action not in UNFINISHED)
             found |= {key: started.name for key in done if key in intents.overwritten}
     return found
-
-
-def why_not_again(run: str) -> str:
-    """Return the warning for data that an earlier run has overwritten."""
-    return (
-        f"{run} has given it its data already, so this rerun leaves it alone. To overwrite it "
-        "again, select it with --name"
-    )

@@ -7,12 +7,12 @@ from kbackup._kube.identity import Key
 from kbackup._kube.manifests import key_of
 from kbackup._model.dumps import UNLOADED, Unloaded
 from kbackup._model.marks import mark_of
-from kbackup._restore.overwritten import why_not_again
 from kbackup._restore.plan.steps.dump_clients import running_clients
 from kbackup._restore.plan.steps.dump_loads import BY_HAND, Dumps, Loads, load_for
 from kbackup._restore.plan.steps.dump_updates import LiveWorkload
 from kbackup._restore.plan.steps.dump_verdicts import DumpVerdict
 from kbackup._restore.plan.steps.protocol import Decisions, PlanInputs
+from kbackup._restore.plan.steps.volumes import why_not_again
 from kbackup._restore.types import Decision
 from kbackup._restore.volume_types import DumpLoad, VolumePlan
 from kbackup._rules.volume_data import volumes_to_restore

@@ -18,7 +18,6 @@ from kbackup._kube.selectors import Selector
 from kbackup._kube.snapshots import SNAPSHOT
 from kbackup._model.marks import mark_of
 from kbackup._model.volumes import CLAIM, UNFILLED, SavedVolume
-from kbackup._restore.overwritten import why_not_again
 from kbackup._restore.plan.select import Request
 from kbackup._restore.plan.steps.protocol import Decisions, PlanChanges, PlanInputs
 from kbackup._restore.types import Create, Decision, Fail, Fill, Relations, Resume, following
@@ -39,6 +38,14 @@ class _UnfillableError(Exception):
 def plan_volumes(decisions: Decisions, inputs: PlanInputs) -> PlanChanges:
     """Choose the claims to fill, and make what uses them wait."""
     return _VolumePlanner(inputs.request, inputs.engine, inputs.absent_namespaces).plan(decisions)
+
+
+def why_not_again(run: str) -> str:
+    """Return the warning for data that an earlier run has overwritten."""
+    return (
+        f"{run} has given it its data already, so this rerun leaves it alone. To overwrite it "
+        "again, select it with --name"
+    )
 
 
 class _VolumePlanner:
