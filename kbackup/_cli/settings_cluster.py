@@ -8,6 +8,7 @@ import os
 
 from kbackup._base.errors import Error, UsageError
 from kbackup._base.own_command import SETTINGS_VARIABLE, settings_path
+from kbackup._base.text import some_of
 from kbackup._base.threads import finishes_within
 from kbackup._cli.options import ClusterFlags, StoreFlags
 from kbackup._cli.settings import is_from_settings
@@ -43,14 +44,17 @@ def refuse_other_context(cluster: ClusterFlags, flags: StoreFlags, refusal: str)
         target = client_of(connected).source()
     # No key is read, since one may come through a pipe. The check is against slips, not forgeries.
     briefs = Overview(open_store(flags.store), by_hints=True).briefs()
-    named = (each for each in briefs if each.cluster_name == name and not each.safety)
-    if not any(is_same_cluster(each.source, target) for each in named):
-        raise _OtherContextError(
-            f"{refusal}, because the context {target.name!r} may not be the cluster {name!r}, "
-            f"which {settings_path()} names. If the context is wrong, pass --context. Only if "
-            f"{target.name!r} is that cluster, or is to get its data, pass --cluster-name {name}. "
-            f"To work on another cluster, name its settings file in {SETTINGS_VARIABLE}."
-        )
+    own = (each for each in briefs if not each.safety and is_same_cluster(each.source, target))
+    known_as = {each.cluster_name for each in own if each.cluster_name}
+    if name in known_as:
+        return
+    known = f" The store knows it as {some_of(sorted(known_as))}." if known_as else ""
+    raise _OtherContextError(
+        f"{refusal}, because the context {target.name!r} may not be the cluster {name!r}, "
+        f"which {settings_path()} names.{known} If the context is wrong, pass --context. Only if "
+        f"{target.name!r} is that cluster, or is to get its data, pass --cluster-name {name}. "
+        f"To work on another cluster, name its settings file in {SETTINGS_VARIABLE}."
+    )
 
 
 def refuse_other_context_quickly(cluster: ClusterFlags, flags: StoreFlags, refusal: str) -> None:

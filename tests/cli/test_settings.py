@@ -78,6 +78,8 @@ def test_no_other_cluster_is_saved_under_the_files_name(for_prod, source, target
     assert refuses("watch", "live", "-n", "default", on=target)
     assert refuses("rescue", "-n", "default", on=target)
     assert len(kbackup.backups(store)) == 2
+    kbackup.backup(store, cluster=target.cluster, cluster_name="staging", namespaces="default")
+    assert "The store knows it as staging." in cli("backup", on=target).err
     for covering in (["list"], ["status"], ["verify", "--all"], ["prune", "--keep-last", "9"]):
         assert "covers only the cluster 'prod'" in cli(*covering).err
 
