@@ -30,6 +30,7 @@ from kbackup._archive.signatures import judge_signature, must_be_signed
 from kbackup._base.errors import DamagedError, NotFoundError, suggestion
 from kbackup._base.threads import map_each
 from kbackup._kube.identity import Key
+from kbackup._model.filters import Filters
 from kbackup._model.results import Source, Verb
 from kbackup.stores import KeyArchivedError, KeyMissingError, Store, StoredKey
 
@@ -112,6 +113,11 @@ class Intents(msgspec.Struct):
     def asks_as(self, other: "Intents") -> bool:
         """Return whether both restores were given the same filters and options."""
         return (self.filters, self.arguments) == (other.filters, other.arguments)
+
+
+def recorded_filters(filters: Filters | None) -> dict[str, Any] | None:
+    """Return filters as `Intents` holds them."""
+    return None if filters is None else filters.model_dump(exclude_defaults=True, mode="json")
 
 
 class Result(msgspec.Struct, array_like=True, gc=False):

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from kbackup._archive.keys.keyring import Keyring
-from kbackup._archive.restores import Intent, keys_by_restore, read_restores
+from kbackup._archive.restores import Intent, keys_by_restore, read_restores, recorded_filters
 from kbackup._base.errors import DamagedError, EncryptionError, StoreError
 from kbackup._kube.identity import Key
 from kbackup._model.filters import Filters
@@ -44,8 +44,6 @@ def _leftovers(
             return
         with contextlib.suppress(EncryptionError, DamagedError):
             intents = record.intents(keyring)
-            if intents.filters == (
-                filters and filters.model_dump(exclude_defaults=True, mode="json")
-            ):
+            if intents.filters == recorded_filters(filters):
                 begun = record.deletions_begun(intents)
                 yield from (i for i in intents.objects if i.uid and i.along_with in begun)

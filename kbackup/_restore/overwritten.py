@@ -2,7 +2,7 @@
 
 import contextlib
 
-from kbackup._archive.restores import keys_by_restore, read_restores
+from kbackup._archive.restores import keys_by_restore, read_restores, recorded_filters
 from kbackup._base.errors import DamagedError, EncryptionError, StoreError
 from kbackup._kube.identity import Key
 from kbackup._model.results import UNFINISHED, is_same_cluster
@@ -16,7 +16,7 @@ def already_overwritten(origin: Origin) -> dict[Key, str]:
     """
     found: dict[Key, str] = {}
     store, keyring = origin.store, origin.keyring
-    filters = origin.filters and origin.filters.model_dump(exclude_defaults=True, mode="json")
+    filters = recorded_filters(origin.filters)
     with contextlib.suppress(StoreError, EncryptionError, DamagedError):
         for record in read_restores(store, keys_by_restore(store), keyring)[0]:
             started = record.started

@@ -22,6 +22,7 @@ from kbackup._archive.restores import (
     put_deleting,
     put_part,
     put_rows,
+    recorded_filters,
 )
 from kbackup._archive.writer import refuse_velero_prefix
 from kbackup._base.errors import StoreError
@@ -65,8 +66,7 @@ class Recorder:
         intents = Intents(_repeatable(options), origin.moment, list(_intents(plan)), overwritten)
         intents.gaps = [gap.model_dump(mode="json") for gap in shown.gaps]
         intents.warnings, intents.unsaved_dumps = list(shown.warnings), list(safety.unsaved_dumps)
-        if origin.filters is not None:
-            intents.filters = origin.filters.model_dump(exclude_defaults=True, mode="json")
+        intents.filters = recorded_filters(origin.filters)
         self._positions = {
             each.key: position
             for position, each in enumerate(intents.objects)

@@ -83,9 +83,8 @@ def _unsaved_dumps(runs: list[PastRun]) -> Iterator[Gap]:
     """Yield a gap for each database whose data was not saved before its first overwrite."""
     seen: set[tuple[Key, str]] = set()
     for run in reversed(runs):
-        begun = {each.key for each in run.touched() if not each.kept_files}
         for key, name in run.intents.unsaved_dumps:
-            if key in begun and (key, name) not in seen:
+            if key in run.begun and (key, name) not in seen:
                 seen.add((key, name))
                 yield dump_gap(key, name, "the restore was allowed to overwrite it unsaved")
         seen.update((each.saved.key, each.saved.name) for each in run.replaced_dumps)

@@ -66,16 +66,19 @@ class PastRun:
                 yield result
 
     @cached_property
+    def begun(self) -> set[Key]:
+        """The objects whose data, if they have any, it may have begun to overwrite."""
+        return {each.key for each in self.touched() if not each.kept_files}
+
+    @cached_property
     def replaced_files(self) -> tuple[SavedVolume, ...]:
         """The saved files of the claims that it may have begun to overwrite."""
-        touched = {each.key for each in self.touched() if not each.kept_files}
-        return tuple(each for each in self.saved_files if each.key in touched)
+        return tuple(each for each in self.saved_files if each.key in self.begun)
 
     @cached_property
     def replaced_dumps(self) -> tuple[StoredDump, ...]:
         """The dumps of the databases that it may have begun to load into."""
-        touched = {each.key for each in self.touched() if not each.kept_files}
-        return tuple(each for each in self.saved_dumps if each.saved.key in touched)
+        return tuple(each for each in self.saved_dumps if each.saved.key in self.begun)
 
     def goes_with_deletion(self, key: Key) -> bool:
         """Return whether the object is a dependent of one that the run was to delete."""
